@@ -1,7 +1,15 @@
 import pytest
 
 from elbowroom.kube.errors import BadInput
-from tests.runway.plan.planning import OUR_DISKS, cluster, disk_node, outcome, plan, storage_class
+from tests.runway.plan.planning import (
+    OUR_DISKS,
+    cluster,
+    disk_node,
+    group,
+    outcome,
+    plan,
+    storage_class,
+)
 from tests.support import disks, ranges
 from tests.support import workloads as made
 from tests.support.snapshots import calico, thing
@@ -345,3 +353,10 @@ def test_a_disk_pool_counts_the_nodes_that_have_its_group():
 def test_a_bad_workload_is_refused_with_its_cause(document, cause):
     with pytest.raises(BadInput, match=cause):
         plan(cluster(*TWO), document)
+
+
+def test_what_lies_beside_a_workload_counts_as_applied():
+    daemons = made.workload("DaemonSet", "logs", None, made.pod_spec("1"))
+    four_blocks = ranges.pod_range("r", "10.1.0.0/22 by 24")
+    answer = plan(cluster(), group(cpu="2"), daemons, four_blocks, deployment(20), group())
+    assert (answer.wanted, *outcome(answer)) == (20, 4 * 3, "addresses")

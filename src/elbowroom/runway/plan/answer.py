@@ -1,5 +1,8 @@
 """What every kind of plan answers with."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
 import msgspec
 
 from elbowroom.model.walls import Wall
@@ -34,3 +37,30 @@ class Plan(msgspec.Struct, rename="camel", kw_only=True):
     not_modelled: list[str] = []
     unknown: list[str] = []
     notes: list[str] = []
+
+
+def together(plans: Sequence[Plan]) -> Plan:
+    """The first that does not fit gives the wall and the fix."""
+    if len(plans) == 1:
+        return plans[0]
+    worst = min(plans, key=lambda each: (False, None, True).index(each.fits))
+    shares = {each.name: each for plan in (*plans, worst) for each in plan.nodes}
+    counts: Counter[str] = Counter()
+    for plan in plans:
+        counts.update({each.name: each.count for each in plan.nodes})
+
+    def union(lists: Iterable[list[str]]) -> list[str]:
+        return list(dict.fromkeys(item for each in lists for item in each))
+
+    known = [each.count for each in plans if each.count is not None]
+    return msgspec.structs.replace(
+        worst,
+        summary=" ".join(each.summary for each in plans),
+        wanted=sum(each.wanted for each in plans),
+        count=sum(known) if len(known) == len(plans) else None,
+        nodes=[msgspec.structs.replace(x, count=counts[name]) for name, x in shares.items()],
+        steps=union(each.steps for each in plans),
+        not_modelled=union(each.not_modelled for each in plans),
+        unknown=union(each.unknown for each in plans),
+        notes=union(each.notes for each in plans),
+    )

@@ -1,16 +1,14 @@
 """A plan for what a file holds: workloads, or kinds of ours. The rest of it counts as applied."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
-
 from elbowroom.api.common import GROUP
-from elbowroom.api.diskpool import ALL_DISK_POOLS
+from elbowroom.api.diskpool import ALL_DISK_POOLS, DiskPool
 from elbowroom.api.headroom import ALL_HEADROOMS, Headroom
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS
-from elbowroom.api.podrange import ALL_POD_RANGES
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.api.podrange import ALL_POD_RANGES, PodRange
 from elbowroom.api.scaler import ALL_SCALERS, ProportionalScaler
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.manifests import Manifest
@@ -23,8 +21,8 @@ from elbowroom.model.snapshot import Snapshot
 from elbowroom.nodes import template
 from elbowroom.runway import headrooms, sources
 from elbowroom.runway.doctor import range_steps
-from elbowroom.runway.plan import adding, caveats, pools, queries, replicas, workloads
-from elbowroom.runway.plan.answer import Plan
+from elbowroom.runway.plan import adding, applying, caveats, pools, replicas, workloads
+from elbowroom.runway.plan.answer import Plan, together
 from elbowroom.runway.plan.replicas import WORKLOAD_KINDS, Replicas
 
 _OUR_KINDS: dict[str, Query[Any]] = {
@@ -51,29 +49,24 @@ def plan_file(
 ) -> Plan:
     """Changes the snapshot, as applying the file would change the cluster."""
     plans, pods, scalers = list[Plan](), list[Replicas](), list[ProportionalScaler]()
-    with_workloads = any(map(_is_workload, manifests))
-    for manifest in (each for each in manifests if not _is_workload(each)):
-        query = _our_query(manifest)
-        item = sources.decode(manifest, query) if query else None
-        if isinstance(item, ProportionalScaler):
-            scalers.append(item)
-        elif item and query is ALL_POD_RANGES and not with_workloads:
-            plans.append(range_steps.plan_range(snapshot, item))
-        elif item and query is ALL_NODE_GROUPS:
-            for problem in (*template.refusals(item), *template.problems(item)):
-                raise BadInput(f"{manifest}: {problem}")
-            plans += [] if with_workloads else [adding.node_group(snapshot, item)]
-        _apply(snapshot, manifest, namespace)
-        if item and query is ALL_DISK_POOLS and not with_workloads:
-            plans.append(pools.disk_pool(snapshot, item))
-        elif isinstance(item, Headroom) and not with_workloads:
-            plans += _placeholders(snapshot, item, pods)
-    for manifest in filter(_is_workload, manifests):
+    subjects = list(filter(_is_workload, manifests))
+    for query, run in itertools.groupby(itertools.filterfalse(_is_workload, manifests), _our_query):
+        if query is None:
+            applying.apply(snapshot, run, namespace)
+            continue
+        for item in (_decode_ours(manifest, query) for manifest in run):
+            if isinstance(item, ProportionalScaler):
+                scalers.append(item)
+            elif subjects:
+                applying.store(snapshot, query, [item])
+            else:
+                plans += _plan_ours(snapshot, query, item, pods)
+    for manifest in subjects:
         pods.append(replicas.of_workload(manifest, manifest.namespace or namespace, snapshot))
     plans += [plan for scaler in scalers for plan in _scale(snapshot, scaler, pods)]
     if count is not None:
         pods[0].wanted = count
-    plan = _together([*(workloads.plan_each(snapshot, pods) if pods else ()), *plans])
+    plan = together([*(workloads.plan_each(snapshot, pods) if pods else ()), *plans])
     daemons = (each for each in manifests if each.kind == "DaemonSet")
     plan.not_modelled += [f"the pods of {each} on the nodes of today" for each in daemons]
     return plan
@@ -87,22 +80,29 @@ def _our_query(manifest: Manifest) -> Query[Any] | None:
     return _OUR_KINDS.get(manifest.kind) if manifest.group == GROUP else None
 
 
-def _apply(snapshot: Snapshot, manifest: Manifest, namespace: str) -> None:
-    for query in queries.QUERIES:
-        resource, where = query.resource, manifest.namespace or namespace
-        same_kind = (resource.group, resource.kind) == (manifest.group, manifest.kind)
-        if not same_kind or not query.covers(where, manifest.name):
-            continue
-        item = sources.decode(manifest, query)
-        item.metadata.namespace = where if resource.namespaced else ""
-        items = {each.key: each for each in snapshot[query]}
-        old = items.get(item.key)
-        # Applying changes neither a status nor the volume that a claim has.
-        if old and resource.kind == "PersistentVolumeClaim":
-            continue
-        if old and hasattr(old, "status"):
-            item.status = old.status
-        snapshot[query] = filter(query.keeps, (items | {item.key: item}).values())
+def _decode_ours(manifest: Manifest, query: Query[Any]) -> Any:
+    item = sources.decode(manifest, query)
+    if isinstance(item, NodeGroup):
+        for problem in (*template.refusals(item), *template.problems(item)):
+            raise BadInput(f"{manifest}: {problem}")
+    return item
+
+
+def _plan_ours(
+    snapshot: Snapshot, query: Query[Any], item: Any, pods: list[Replicas]
+) -> list[Plan]:
+    """Applies it too. A range or a group is judged against the one that it replaces."""
+    plans = []
+    if isinstance(item, PodRange):
+        plans = [range_steps.plan_range(snapshot, item)]
+    elif isinstance(item, NodeGroup):
+        plans = [adding.node_group(snapshot, item)]
+    applying.store(snapshot, query, [item])
+    if isinstance(item, DiskPool):
+        plans = [pools.disk_pool(snapshot, item)]
+    elif isinstance(item, Headroom):
+        plans = _placeholders(snapshot, item, pods)
+    return plans
 
 
 def _placeholders(snapshot: Snapshot, headroom: Headroom, pods: list[Replicas]) -> list[Plan]:
@@ -123,11 +123,8 @@ def _scale(snapshot: Snapshot, scaler: ProportionalScaler, pods: list[Replicas])
     """Sets the replicas of its target. Yields a plan only if that is not in the file."""
     if problem := validation.scaler_problem(scaler.spec):
         raise BadInput(f"ProportionalScaler {scaler.name}: {problem}")
-    size, selector, target = (
-        proportional.ClusterSize(),
-        scaler.spec.node_selector,
-        scaler.spec.target,
-    )
+    selector, target = scaler.spec.node_selector, scaler.spec.target
+    size = proportional.ClusterSize()
     for node in snapshot[ALL_NODES]:
         if selector is None or selector.matches(node.metadata.labels):
             size.add(node)
@@ -141,30 +138,3 @@ def _scale(snapshot: Snapshot, scaler: ProportionalScaler, pods: list[Replicas])
         )
         why = snapshot.unknown.get(ALL_NODES) or f"the file lacks that {target.kind}"
         yield caveats.cannot_tell(what, wanted, why, snapshot)
-
-
-def _together(plans: Sequence[Plan]) -> Plan:
-    """The first that does not fit gives the wall and the fix."""
-    if len(plans) == 1:
-        return plans[0]
-    worst = min(plans, key=lambda each: (False, None, True).index(each.fits))
-    shares = {each.name: each for plan in (*plans, worst) for each in plan.nodes}
-    counts: Counter[str] = Counter()
-    for plan in plans:
-        counts.update({each.name: each.count for each in plan.nodes})
-
-    def union(lists: Iterable[list[str]]) -> list[str]:
-        return list(dict.fromkeys(item for each in lists for item in each))
-
-    known = [each.count for each in plans if each.count is not None]
-    return msgspec.structs.replace(
-        worst,
-        summary=" ".join(each.summary for each in plans),
-        wanted=sum(each.wanted for each in plans),
-        count=sum(known) if len(known) == len(plans) else None,
-        nodes=[msgspec.structs.replace(x, count=counts[name]) for name, x in shares.items()],
-        steps=union(each.steps for each in plans),
-        not_modelled=union(each.not_modelled for each in plans),
-        unknown=union(each.unknown for each in plans),
-        notes=union(each.notes for each in plans),
-    )

@@ -1,6 +1,8 @@
 import pytest
 
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.kube.errors import BadInput
+from elbowroom.model.fit.expansion import Expansion, waiting_pods
 from tests.runway.plan.planning import (
     OUR_DISKS,
     cluster,
@@ -360,3 +362,18 @@ def test_what_lies_beside_a_workload_counts_as_applied():
     four_blocks = ranges.pod_range("r", "10.1.0.0/22 by 24")
     answer = plan(cluster(), group(cpu="2"), daemons, four_blocks, deployment(20), group())
     assert (answer.wanted, *outcome(answer)) == (20, 4 * 3, "addresses")
+
+
+def test_only_a_small_block_is_said_to_mislead_the_scheduler():
+    nodes = node("small", podCIDR="10.1.0.0/28"), node("blockless", ready=False)
+    notes = plan(cluster(*nodes), deployment(20, cpu="1m")).notes
+    assert any(note.endswith("more pods on small than can start there.") for note in notes)
+
+
+def test_a_plan_picks_the_groups_that_the_operator_will():
+    groups = group("large", cpu="40", template={"maxPods": 500}), group("small", cpu="4050m")
+    snapshot = cluster(*groups, *(pod(f"p{i}", cpu="100m") for i in range(400)))
+    future = Expansion(snapshot, snapshot[ALL_NODE_GROUPS])
+    future.place_all([future.floor.ask(each) for each in waiting_pods(snapshot)])
+    answer = plan(cluster(*groups), deployment(400, cpu="100m"))
+    assert [each.added_by for each in answer.nodes] == list(future.added.elements()) == ["large"]

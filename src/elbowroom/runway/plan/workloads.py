@@ -13,12 +13,13 @@ from elbowroom.model.fit.expansion import Expansion
 from elbowroom.model.fit.floor import Ask, Floor
 from elbowroom.model.headroom.pods import is_placeholder
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.walls import Nearness
 from elbowroom.runway.plan import caveats, more_room
 from elbowroom.runway.plan.answer import NodeShare, Plan
 from elbowroom.runway.plan.replicas import REVISION_LABELS, Replicas
 
-# Enough of the queue to judge which group's node the replicas would fill best.
-_LOOKAHEAD = 256
+# As in `Expansion.place_all`, so that a plan picks the group that the operator will.
+_LOOKAHEAD = 500
 _SURGE = "the rolling update, which needs room for new pods while the old ones still run"
 
 
@@ -54,12 +55,20 @@ def _plan(snapshot: Snapshot, future: Expansion, replicas: Replicas) -> Plan:
         shares[berth.name] += 1
         queue.advance()
     plan.count, plan.fits = shares.total(), not queue.left
+    small_blocks = []
     for name, berth in floor.berths.items():
         share = NodeShare(name, shares[name], added_by=berth.added_by)
         if refusal := floor.refusal(queue.next, berth):
             share.wall, share.reason = refusal.wall, refusal.reason
+            if refusal.wall == "addresses" and refusal.nearness is Nearness.BARRED:
+                small_blocks.append(name)
         plan.nodes.append(share)
     plan.notes = list(_notes(plan, len(kept), future.added - added, floor.preempted - preempted))
+    if small_blocks:
+        plan.notes.append(
+            "The scheduler does not count addresses: it may put more pods on"
+            f" {wording.listed(small_blocks, 5)} than can start there."
+        )
     if not queue.next.tenant.requests.keys() & {"cpu", "memory"}:
         plan.notes.append("The pod requests no CPU and no memory, so neither limits the count.")
     plan.summary = f"{_what(replicas)} {'fits' if replicas.wanted == 1 else 'fit'}."
@@ -89,7 +98,7 @@ class _Queue:
         self._index, self.next = next(self._asks)
 
     def following(self) -> Iterator[Ask]:
-        asks = islice(self._from(self._index + 1), min(self.left - 1, _LOOKAHEAD))
+        asks = islice(self._from(self._index + 1), min(self.left, _LOOKAHEAD) - 1)
         return (ask for _, ask in asks)
 
     def rest(self) -> Iterator[Ask]:
@@ -153,8 +162,3 @@ def _notes(plan: Plan, kept: int, added: Counter[str], preempted: int) -> Iterat
         yield f"NodeGroup {group} would add {wording.counted(nodes, 'node')}."
     if preempted:
         yield f"{wording.counted(preempted, 'placeholder')} would give way."
-    if small := [x.name for x in plan.nodes if x.wall == "addresses" and "room for" in x.reason]:
-        yield (
-            f"The scheduler does not count addresses: it may put more pods on"
-            f" {wording.listed(small, 5)} than can start there."
-        )

@@ -175,3 +175,16 @@ def test_a_file_that_lacks_a_kind_gives_no_confident_answer():
     in_use = FOUR_BLOCKS | {"status": {"nodes": 4}}
     assert add_nodes(cluster(in_use), 1, None).reason == "the file has no Nodes"
     assert plan(cluster(pod("p", "a")), deployment()).reason == "the file has no Nodes"
+
+
+def test_the_fix_tries_each_kind_of_node_on_all_the_pods():
+    gpu = {"gpu": "yes"}
+    objects = [
+        node("lost", "8", labels=gpu),
+        pod("any", "lost", cpu="3"),
+        pod("picky", "lost", cpu="2", nodeSelector=gpu),
+        node("commonest", "4"),
+        node("gpu", "5", labels=gpu),
+        *(pod(x, x, cpu="4", owner="DaemonSet/d") for x in ("commonest", "gpu")),
+    ]
+    assert lose_nodes(cluster(*objects), 1).fix == "Add 1 node like gpu."

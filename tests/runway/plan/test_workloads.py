@@ -377,3 +377,9 @@ def test_a_plan_picks_the_groups_that_the_operator_will():
     future.place_all([future.floor.ask(each) for each in waiting_pods(snapshot)])
     answer = plan(cluster(*groups), deployment(400, cpu="100m"))
     assert [each.added_by for each in answer.nodes] == list(future.added.elements()) == ["large"]
+
+
+def test_working_out_a_fix_takes_no_room_from_the_next_workload():
+    web = deployment(8, topologySpreadConstraints=made.spread(ZONE))
+    answer = plan(cluster(*zoned("1", "4")), web, deployment(2, name="api"))
+    assert (answer.count, "2 replicas of Deployment api fit." in answer.summary) == (3 + 2, True)

@@ -8,7 +8,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.model import wording
 from elbowroom.model.fit import newcomers
 from elbowroom.model.fit.allowance import size_of
-from elbowroom.model.fit.berth import Berth
+from elbowroom.model.fit.berth import Berth, Tenant
 from elbowroom.model.fit.expansion import Expansion
 from elbowroom.model.fit.floor import Ask
 from elbowroom.model.fit.newcomers import Model
@@ -35,7 +35,9 @@ def remedy(snapshot: Snapshot, future: Expansion, asks: Iterator[Ask], left: int
     for failing in (each for each in stopped if each.status.setback):
         return Remedy(f"See why it fails: kubectl describe nodegroup {failing.name}", [])
     for model, group in _kinds(future, stopped, refusals):
-        if nodes := _nodes_needed(future, model, first, asks, left):
+        # Each kind is tried on all the pods, also those that an earlier kind did not take.
+        asks, rest = itertools.tee(asks)
+        if nodes := _nodes_needed(future, model, itertools.chain([first], rest), left):
             needs = adding.remedy_for(snapshot, allowance, model, group, nodes)
             return needs if stopped else _with_advice(needs, _advice(model, group, nodes))
     return Remedy(_when_no_node_helps(first, list(refusals.values())), [])
@@ -70,23 +72,28 @@ def _kind(node: Node, volumes: Volumes) -> object:
     return node.status.allocatable, labels, volumes.disks_of(node)
 
 
-def _nodes_needed(
-    future: Expansion, model: Model, first: Ask, rest: Iterator[Ask], left: int
-) -> int:
-    """Zero if such nodes do not take them all. The floor is left with no more nodes than it had."""
-    floor, tried, placed = future.floor, list[Berth](), 0
-    for ask in itertools.chain([first], rest):
-        if not floor.place(ask):
+def _nodes_needed(future: Expansion, model: Model, asks: Iterator[Ask], left: int) -> int:
+    """Zero if such nodes do not take them all. The trial's nodes and pods leave the floor again."""
+    floor, tried, placed = future.floor, list[Berth](), list[tuple[Tenant, Berth]]()
+    helps = True
+    for ask in asks:
+        berth = floor.place(ask)
+        if berth is None:
             if len(tried) == _MOST_TRIED:
                 break
             tried.append(future.install(model, model.named(f"(trial {len(tried)})")))
-            if not floor.place(ask):
-                placed = 0
-                break
-        placed += 1
+            berth = floor.place(ask)
+        if berth is None:
+            helps = False
+            break
+        placed.append((next(reversed(berth.tenants)), berth))
+    # A new node can lift a spread, and so let pods on to the nodes of today.
+    for tenant, berth in placed:
+        if tenant in berth.tenants:
+            floor.lift(tenant, berth)
     for berth in tried:
         floor.remove_node(berth)
-    return -(-left * len(tried) // placed) if placed else 0
+    return -(-left * len(tried) // len(placed)) if helps and placed else 0
 
 
 def _advice(model: Model, group: NodeGroup | None, nodes: int) -> str:

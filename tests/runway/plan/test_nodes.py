@@ -188,3 +188,11 @@ def test_the_fix_tries_each_kind_of_node_on_all_the_pods():
         *(pod(x, x, cpu="4", owner="DaemonSet/d") for x in ("commonest", "gpu")),
     ]
     assert lose_nodes(cluster(*objects), 1).fix == "Add 1 node like gpu."
+
+
+@pytest.mark.parametrize(("priority", "evicts"), [(5, False), (4, True)])
+def test_evicting_is_named_only_where_a_pod_ranks_lower(priority, evicts):
+    stay = pod("high", "b", priority=9), pod("low", "b", priority=priority)
+    objects = node("a"), node("b"), pod("moves", "a", cpu="4", priority=5), *stay
+    answer = lose_nodes(cluster(*objects, made.placeholder("spare", "b")), 1)
+    assert any("evicting" in each for each in answer.not_modelled) == evicts

@@ -1,5 +1,7 @@
 """PodDisruptionBudgets, and the pods that they guard."""
 
+from collections import Counter
+
 import msgspec
 
 from elbowroom.kube.meta import Object, Struct
@@ -40,14 +42,15 @@ BUDGETS = Query(
 
 
 class Budgets:
-    """Each is filed under a label that its pods must have, if there is one."""
+    """Each is filed under the rarest label that its pods must have, if there is one."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._filed: dict[tuple[str, tuple[str, str] | None], list[Budget]] = {}
-        for budget in snapshot[BUDGETS]:
-            if budget.spec.selector is not None:
-                label = next(iter(budget.spec.selector.match_labels.items()), None)
-                self._filed.setdefault((budget.metadata.namespace, label), []).append(budget)
+        asked = [(x, x.spec.selector.match_labels) for x in snapshot[BUDGETS] if x.spec.selector]
+        uses = Counter(label for _, labels in asked for label in labels.items())
+        for budget, labels in asked:
+            label = min(labels.items(), key=uses.__getitem__, default=None)
+            self._filed.setdefault((budget.metadata.namespace, label), []).append(budget)
 
     def selecting(self, pod: Pod) -> list[Budget]:
         labels = pod.metadata.labels

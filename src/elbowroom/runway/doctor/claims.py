@@ -98,15 +98,17 @@ def tied_pods(facts: Facts) -> Results:
     }
     for pod in facts.pods:
         tied = [] if pod.spec.node_name else [places[x] for x in pod.claim_keys if x in places]
+        if not tied:
+            continue
         nodes = wording.listed(sorted(set().union(*tied)))
-        if tied and not set.intersection(*tied):
+        if not set.intersection(*tied):
             yield error(
                 "claims-on-different-nodes",
                 named("Pod", pod),
                 f"its volumes are on different nodes ({nodes}), so it can run on none",
                 "move or delete all but one node's claims, and use WaitForFirstConsumer classes",
             )
-        elif tied and waited_long(facts, pod):
+        elif waited_long(facts, pod):
             yield warning(
                 "pod-tied-to-node",
                 named("Pod", pod),

@@ -1,5 +1,7 @@
 """Node groups: what stops them from growing, and from shrinking."""
 
+from collections import Counter
+
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
@@ -49,13 +51,13 @@ def maximums(facts: Facts) -> Results:
     allowed = allowance.Allowance(facts.snapshot)
     if allowed.supply.unknown:
         yield f"cannot check groups' maximums against pod blocks: {allowed.supply.unknown}"
-    unserved = [node.metadata.labels.get(GROUP_LABEL) for node in allowed.unserved]
+    unserved = Counter(node.metadata.labels.get(GROUP_LABEL) for node in allowed.unserved)
     within = []
     for group in groups:
         room = allowed.addresses_for(group)
         if room.count is None or room.limit is None:
             continue
-        reach = allowance.size_of(group) - unserved.count(group.name) + room.count
+        reach = allowance.size_of(group) - unserved[group.name] + room.count
         if reach >= _most(group):
             within.append(group)
         else:

@@ -1,13 +1,13 @@
 """What a plan could not read, and what it does not model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
 from elbowroom.kube.objects.templates import ALL_LIMIT_RANGES, ALL_RESOURCE_QUOTAS
 from elbowroom.model.fit import company
 from elbowroom.model.fit.floor import Ask, Floor
-from elbowroom.model.headroom.pods import Role, role
+from elbowroom.model.headroom.pods import is_placeholder
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.runway.plan.answer import Plan
 
@@ -65,11 +65,15 @@ def not_modelled(ask: Ask, floor: Floor, snapshot: Snapshot) -> Iterator[str]:
             yield "limits on how many volumes a node can attach"
 
 
-def would_evict(ask: Ask, floor: Floor) -> bool:
+def would_evict(asks: Iterable[Ask], floor: Floor) -> bool:
     """Whether the scheduler could make room by evicting pods that are no placeholders."""
+    lowest = {}
+    for berth in floor.berths.values():
+        others = (each for each in berth.tenants if not is_placeholder(each.pod))
+        if tenant := min(others, key=lambda each: each.pod.spec.priority, default=None):
+            lowest[berth] = tenant
     return any(
-        ask.tenant.preempts(each) and role(each.pod) is not Role.PLACEHOLDER
-        for berth in floor.berths.values()
-        if not berth.exclusion(ask.pod)
-        for each in berth.tenants
+        ask.tenant.preempts(tenant) and not berth.exclusion(ask.pod)
+        for ask in {each.shape: each for each in asks}.values()
+        for berth, tenant in lowest.items()
     )

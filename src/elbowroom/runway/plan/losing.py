@@ -65,7 +65,7 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> Plan:
         plan.summary = (
             f"{caveats.some_fit(plan.count or 0, what)} elsewhere; then {walls.STOPS[wall]}."
         )
-        if any(caveats.would_evict(ask, floor) for ask in {x.shape: x for x in left}.values()):
+        if caveats.would_evict(left, floor):
             plan.not_modelled.append(caveats.EVICTING)
         movable = [ask for ask in left if not any(each.pin for each in ask.wants)]
         if movable:

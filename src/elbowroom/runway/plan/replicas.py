@@ -57,7 +57,7 @@ class Replicas:
         return f"{self.kind} {self.name}"
 
     def owns(self, pod: Pod) -> bool:
-        labels, owner = pod.metadata.labels, pod.controller
+        labels = pod.metadata.labels
         if self.kind == "Headroom":
             return self.pod.metadata.labels.items() <= labels.items()
         if pod.metadata.namespace != self.pod.metadata.namespace or pod.terminating:
@@ -67,6 +67,7 @@ class Replicas:
         expected = self.kind, self.name
         if self.kind == "Deployment":
             expected = "ReplicaSet", f"{self.name}-{labels.get(REVISION_LABELS[self.kind])}"
+        owner = pod.controller
         return owner is not None and (owner.kind, owner.name) == expected
 
     def pod_name(self, index: int) -> str:

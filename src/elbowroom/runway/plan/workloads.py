@@ -77,7 +77,7 @@ def _plan(snapshot: Snapshot, future: Expansion, replicas: Replicas) -> Plan:
         plan.wall, plan.reason = wall.wall, wall.reason
         stop = f"then {walls.STOPS[wall.wall]}"
         plan.summary = f"{caveats.some_fit(plan.count, _what(replicas))}; {stop}."
-        if caveats.would_evict(queue.next, floor):
+        if caveats.would_evict([queue.next], floor):
             plan.not_modelled.append(caveats.EVICTING)
         remedy = more_room.remedy(snapshot, future, queue.rest(), queue.left)
         plan.fix, plan.steps = remedy.fix, remedy.steps

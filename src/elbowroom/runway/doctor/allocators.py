@@ -1,6 +1,7 @@
 """Who gives nodes their blocks: exactly one program must, and it must be able to start."""
 
-from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
+from collections.abc import Iterator
+
 from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.taints import Taint, admits
@@ -9,8 +10,8 @@ from elbowroom.model.addresses import builtin, supply, surroundings
 from elbowroom.model.addresses.surroundings import ANOTHER_ALLOCATOR
 from elbowroom.model.components import COMPONENT_DEPLOYMENTS, COMPONENT_PODS, KUBEADM_CONFIG
 from elbowroom.runway.doctor import network_settings
-from elbowroom.runway.doctor.check import Facts, Results, check, not_ready
-from elbowroom.runway.doctor.finding import error, named, warning
+from elbowroom.runway.doctor.check import RANGES, Facts, Results, check, not_ready
+from elbowroom.runway.doctor.finding import Finding, error, named, warning
 
 API_ADDRESS = "KUBERNETES_SERVICE_HOST"
 # Either leads a pod past the `kubernetes` Service.
@@ -22,7 +23,6 @@ TURN_OFF = (
 
 _DUPLICATES = "so two nodes can get the same addresses"
 _NEW_NODE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/network-unavailable")
-_RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
 
 
 def _ours_are_meant_to_serve(facts: Facts) -> list[str]:
@@ -35,7 +35,7 @@ def _ours_are_meant_to_serve(facts: Facts) -> list[str]:
 
 @check(
     "for two allocators",
-    *_RANGES,
+    *RANGES,
     COMPONENT_PODS,
     KUBEADM_CONFIG,
     surroundings.UPSTREAM_LEASES,
@@ -75,13 +75,13 @@ def rivals(facts: Facts) -> Results:
                 )
 
 
-@check("for allocators that may wake", *_RANGES, COMPONENT_PODS, KUBEADM_CONFIG)
+@check("for allocators that may wake", *RANGES, COMPONENT_PODS, KUBEADM_CONFIG)
 def dormant_rivals(facts: Facts) -> Results:
     if facts.declared_ranges:
         yield from dormant(facts)
 
 
-def dormant(facts: Facts) -> Results:
+def dormant(facts: Facts) -> Iterator[Finding]:
     snapshot = facts.snapshot
     if surroundings.kubeadm_allocates(snapshot) and not builtin.allocating(snapshot):
         yield warning(
@@ -118,13 +118,13 @@ def built_in_range(facts: Facts) -> Results:
             )
 
 
-@check("that the operator can start on a new node", *_RANGES, COMPONENT_DEPLOYMENTS)
+@check("that the operator can start on a new node", *RANGES, COMPONENT_DEPLOYMENTS)
 def bootstrap(facts: Facts) -> Results:
     if _ours_are_meant_to_serve(facts):
         yield from operator_pod(facts)
 
 
-def operator_pod(facts: Facts) -> Results:
+def operator_pod(facts: Facts) -> Iterator[Finding]:
     proxies = network_settings.kube_proxies(facts.snapshot)
     proxy_waits = any(each.mode == "NodeCIDR" for each in proxies)
     for operator in components.deployed(facts.snapshot, components.OPERATOR):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
 from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import ALL_NODES, Node
@@ -11,11 +10,10 @@ from elbowroom.model.addresses import builtin, cni, supply, surroundings
 from elbowroom.model.addresses.block import Block
 from elbowroom.model.addresses.ranges import UNUSABLE_ADDRESSES, Range, mask_for_capacity
 from elbowroom.model.addresses.waits import Wait
-from elbowroom.runway.doctor.check import Facts, Results, check, not_ready
+from elbowroom.runway.doctor.check import RANGES, Facts, Results, check, not_ready
 from elbowroom.runway.doctor.finding import Finding, error, named, warning
 
 _REJOIN = "drain the node, delete its Node and reset the machine, so that it gets a new block"
-_RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
 
 
 @check("for overlapping blocks", ALL_NODES)
@@ -102,7 +100,7 @@ def _waits(node: Node, why: str, fix: str) -> Finding:
     return error("node-without-block", named("Node", node), f"it has no pod block: {why}", fix)
 
 
-@check("the ranges", *_RANGES, ALL_NODES, surroundings.ALL_SERVICE_CIDRS)
+@check("the ranges", *RANGES, ALL_NODES, surroundings.ALL_SERVICE_CIDRS)
 def ranges(facts: Facts) -> Results:
     for range in facts.declared_ranges:
         if range.problem:
@@ -121,8 +119,8 @@ def ranges(facts: Facts) -> Results:
             )
         if not (range.disabled or range.terminating):
             yield from clashes(facts, range)
+    settings = builtin.allocating(facts.snapshot)
     for range in facts.ranges:
-        settings = builtin.allocating(facts.snapshot)
         if range.kind == supply.BUILT_IN and range.problem and settings:
             yield f"cannot check the range of {settings.object}: {range.problem}"
     for source in facts.snapshot[ALL_POD_RANGES]:
@@ -154,7 +152,7 @@ def clashes(facts: Facts, range: Range) -> Iterator[Finding]:
             )
 
 
-@check("that the CNI uses node blocks", *_RANGES, *cni.QUERIES)
+@check("that the CNI uses node blocks", *RANGES, *cni.QUERIES)
 def plugin(facts: Facts) -> Results:
     if facts.declared_ranges:
         yield from ignoring_plugin(facts)

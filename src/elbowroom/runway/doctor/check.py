@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
+from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.kube.meta import Condition, Object, find_condition
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
@@ -22,6 +24,9 @@ from elbowroom.runway.doctor.finding import Diagnosis, Finding
 
 # What controllers put right by themselves is no finding until it has lasted this long.
 PATIENCE = timedelta(minutes=2)
+
+# What `Facts.declared_ranges` comes from.
+RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
 
 # A string says what cannot be known.
 Results = Iterator[Finding | str]
@@ -45,6 +50,10 @@ class Facts:
     def declared_ranges(self) -> list[Range]:
         """PodRanges and ClusterCIDRs."""
         return [each for each in self.ranges if each.kind != supply.BUILT_IN]
+
+    @functools.cached_property
+    def range_cidrs(self) -> set[Block]:
+        return {cut.cidr for each in self.ranges for cut in each.cuts}
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
-from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.resource import Query, Resource
@@ -14,7 +12,7 @@ from elbowroom.model.addresses.block import Block, parse_valid
 from elbowroom.model.addresses.space import AddressSpace
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.runway.doctor import network_settings
-from elbowroom.runway.doctor.check import Facts, Results, check
+from elbowroom.runway.doctor.check import RANGES, Facts, Results, check
 from elbowroom.runway.doctor.finding import Finding, named, warning
 
 OUTSIDE_THE_CLUSTER = "firewalls, NAT, routers and proxy exemptions outside the cluster"
@@ -57,7 +55,7 @@ POLICIES = Query(
     ),
     keep=_names_addresses,
 )
-_IN_USE = (ALL_NODES, ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
+_IN_USE = (ALL_NODES, *RANGES)
 
 
 def pod_networks(facts: Facts) -> list[Block]:
@@ -77,7 +75,7 @@ def pod_networks(facts: Facts) -> list[Block]:
 def settings(facts: Facts) -> Results:
     networks = pod_networks(facts)
     yield from uncovered(facts.snapshot, networks)
-    given = {cut.cidr for each in facts.ranges for cut in each.cuts}.intersection(networks)
+    given = facts.range_cidrs.intersection(networks)
     if len(given) > len({each.width for each in given}):
         yield f"cannot check that {OUTSIDE_THE_CLUSTER} know each of {_listed(sorted(given))}"
 
@@ -104,8 +102,8 @@ def uncovered(snapshot: Snapshot, networks: Sequence[Block]) -> Iterator[Finding
 @check("NetworkPolicies", *_IN_USE, POLICIES)
 def policies(facts: Facts) -> Results:
     # Only whole ranges: a rule that names one node's block means that node.
-    given = {cut.cidr for each in facts.ranges for cut in each.cuts}
-    yield from uneven_policies(facts.snapshot, [x for x in pod_networks(facts) if x in given])
+    ranges = [each for each in pod_networks(facts) if each in facts.range_cidrs]
+    yield from uneven_policies(facts.snapshot, ranges)
 
 
 def uneven_policies(snapshot: Snapshot, ranges: Sequence[Block]) -> Iterator[Finding]:

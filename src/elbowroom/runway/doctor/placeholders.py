@@ -15,8 +15,8 @@ from elbowroom.runway.doctor.finding import error, named, warning
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+CUTOFF_FLAG = "expendable-pods-priority-cutoff"
 
-_CUTOFF_FLAG = "expendable-pods-priority-cutoff"
 _USUAL_CUTOFF = -10
 _SOUNDS_LIKE_ONE = re.compile("over-?provision|placeholder|balloon")
 
@@ -57,9 +57,9 @@ def cutoff(facts: Facts) -> Results:
     priorities = {named("Headroom", each): PRIORITY for each in facts.snapshot[ALL_HEADROOMS]}
     priorities |= {owner_of(pod): pod.spec.priority for pod in facts.placeholders}
     for autoscaler, flags in _autoscalers(facts):
-        text = flags.get(_CUTOFF_FLAG, str(_USUAL_CUTOFF))
+        text = flags.get(CUTOFF_FLAG, str(_USUAL_CUTOFF))
         if not re.fullmatch(r"[-+]?[0-9]{1,10}", text):
-            yield f"cannot check the cut-off of {autoscaler}: --{_CUTOFF_FLAG} is not a number"
+            yield f"cannot check the cut-off of {autoscaler}: --{CUTOFF_FLAG} is not a number"
             continue
         limit = int(text)
         if ignored := {owner: value for owner, value in priorities.items() if value < limit}:
@@ -69,9 +69,9 @@ def cutoff(facts: Facts) -> Results:
                 autoscaler,
                 f"it adds no node for a pod with a priority below {limit}, and the placeholders of"
                 f" {wording.listed(sorted(ignored), 3)} have {lowest}: used room is never replaced",
-                f"set --{_CUTOFF_FLAG}={min(lowest, _USUAL_CUTOFF)}"
+                f"set --{CUTOFF_FLAG}={_USUAL_CUTOFF}"
                 if lowest >= _USUAL_CUTOFF
-                else f"give the placeholders a priority from -10 to -1, with --{_CUTOFF_FLAG}=-10",
+                else f"give the placeholders a priority from -10 to -1, with --{CUTOFF_FLAG}=-10",
             )
             continue
         expendable = [x for x in facts.pods if x.spec.node_name and x.spec.priority < limit]
@@ -81,7 +81,7 @@ def cutoff(facts: Facts) -> Results:
                 autoscaler,
                 f"it takes the room of {wording.counted(len(expendable), 'pod')} with a priority"
                 f" below {limit} for free, so it adds no node for the placeholders that wait",
-                f"lower --{_CUTOFF_FLAG} to {min(x.spec.priority for x in expendable)}",
+                f"lower --{CUTOFF_FLAG} to {min(x.spec.priority for x in expendable)}",
             )
 
 

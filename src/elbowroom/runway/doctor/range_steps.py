@@ -115,10 +115,8 @@ def _takeover(facts: Facts, range: Range) -> Iterator[str]:
         yield "start `elbowroom operator --parts addresses`; nodes that join until then wait"
 
 
-def _as_steps(results: Iterable[Finding | str]) -> Iterator[str]:
-    for each in results:
-        if isinstance(each, Finding):
-            yield f"{each.object}: {each.fix}. Otherwise: {each.message}"
+def _as_steps(findings: Iterable[Finding]) -> Iterator[str]:
+    return (f"{each.object}: {each.fix}. Otherwise: {each.message}" for each in findings)
 
 
 def _notes(facts: Facts, range: Range, others: list[Range]) -> Iterator[str]:

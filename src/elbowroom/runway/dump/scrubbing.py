@@ -16,7 +16,7 @@ from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.cluster import ConfigMap
-from elbowroom.kube.objects.storage import SELECTED_NODE
+from elbowroom.kube.objects.storage import DEFAULT_CLASS, SELECTED_NODE
 from elbowroom.kube.resource import Resource
 from elbowroom.model.disks.needs import FS_TYPE_PARAMETER
 from elbowroom.runway.doctor.placeholders import DO_NOT_DISRUPT, SAFE_TO_EVICT
@@ -25,12 +25,12 @@ from elbowroom.runway.dump import config_maps, programs
 # Annotations and StorageClass parameters, by key and by the domain before the slash.
 _KEYS = (
     SELECTED_NODE,
+    DEFAULT_CLASS,
     SAFE_TO_EVICT,
     DO_NOT_DISRUPT,
     FS_TYPE_PARAMETER,
     "kubernetes.io/config.mirror",
     "volume.beta.kubernetes.io/storage-class",
-    "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
     "topolvm.io/device-class",
     "topolvm.cybozu.com/device-class",

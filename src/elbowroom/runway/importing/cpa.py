@@ -1,6 +1,7 @@
 """cluster-proportional-autoscaler as a ProportionalScaler or, for placeholders, a Headroom."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,11 +96,12 @@ def convert(found: Found, choices: Choices) -> Imported:
             raise BadInput(f"{each.source}: {error}") from None
         result.manifests += one.manifests
         result.notes += [f"{each.source}: {note}" for note in one.notes]
-    made = [
+    made = Counter(
         (x["kind"], x["metadata"].get("namespace"), x["metadata"]["name"]) for x in result.manifests
-    ]
-    for kind, _, name in {each for each in made if made.count(each) > 1}:
-        result.notes.append(f"more than one {kind} is named {name}: rename all but one")
+    )
+    for (kind, _, name), count in made.items():
+        if count > 1:
+            result.notes.append(f"more than one {kind} is named {name}: rename all but one")
     return result
 
 

@@ -180,10 +180,8 @@ def _storage_class(theirs: StorageClass, pool: str, notes: list[str]) -> Storage
     for term in theirs.allowed_topologies:
         for each in term.match_label_expressions:
             if each.key == f"topology.{theirs.provisioner}/node":
-                each.key, each.values = (
-                    TOPOLOGY_LABEL,
-                    tuple(map(needs.topology_value, each.values)),
-                )
+                each.key = TOPOLOGY_LABEL
+                each.values = tuple(map(needs.topology_value, each.values))
     annotations = {x: y for x, y in theirs.metadata.annotations.items() if x == DEFAULT_CLASS}
     if any(key.startswith("resize.topolvm.io/") for key in theirs.metadata.annotations):
         notes.append(f"StorageClass {theirs.name}: pvc-autoresizer's annotation is left out")

@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from elbowroom.api.nodegroup import cidr_problem
+from elbowroom.cli import reading
 from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import comma_separated
 from elbowroom.cli.screen import Screen
@@ -41,7 +40,7 @@ class Session:
             report = audit(await service.view())
             if not as_json:
                 return _show(report)
-            print(msgspec.json.format(msgspec.json.encode(report)).decode())
+            reading.emit(report, "json")
             return 1 if report.all_faults else 0
 
         return self._run(act)

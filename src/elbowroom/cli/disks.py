@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import cyclopts
 from cyclopts import Parameter
 
+from elbowroom.cli.connecting import with_client
 from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
 from elbowroom.kube.errors import BadInput, Failure
+from elbowroom.model import wording
 
 if TYPE_CHECKING:
     from elbowroom.disks.admin.plan import Plan
@@ -66,11 +68,8 @@ def adopt(
         ("--undo", undo, source != "orphans"),
     ):
         if given and not suits:
-            raise BadInput(
-                f"{flag} does not go with --from {source}"
-                if source
-                else f"{flag} does not go with --lv"
-            )
+            chosen = f"--from {source}" if source else "--lv"
+            raise BadInput(f"{flag} does not go with {chosen}")
     if lv is not None and not (node and (claim or undo)):
         raise BadInput("--lv needs --node and --claim")
 
@@ -145,27 +144,23 @@ def replace(
 def _run(
     planned: Callable[["Client", "Survey"], Awaitable["Plan"]], consent: Consent, cluster: Cluster
 ) -> int:
-    import asyncio
-
     from elbowroom.disks.admin.survey import Survey
-    from elbowroom.kube.client import connect
 
-    async def run() -> int:
-        async with connect(cluster.credentials(), "elbowroom-disks") as client:
-            plan = await planned(client, await Survey.take(client))
-            blockers = list(dict.fromkeys(plan.blockers))
-            if blockers and not consent.dry_run:
-                more = f" (--dry-run lists {len(blockers) - 1} more)" if blockers[1:] else ""
-                raise Failure(blockers[0] + more)
-            steps = [step.text for step in plan.steps] or ([] if blockers else ["nothing to do"])
-            for line in (*steps, *plan.notes, *(f"blocked: {each}" for each in blockers)):
-                print("".join(each if each.isprintable() else "?" for each in line), flush=True)
-            if consent.dry_run or not plan.steps:
-                return 1 if blockers else 0
-            consent.require(plan.question)
-            for number, step in enumerate(plan.steps, 1):
-                await step.act()
-                tell(f"done: {number} of {len(plan.steps)}")
-            return 0
+    async def run(client: "Client") -> int:
+        plan = await planned(client, await Survey.take(client))
+        blockers = list(dict.fromkeys(plan.blockers))
+        if blockers and not consent.dry_run:
+            more = f" (--dry-run lists {len(blockers) - 1} more)" if blockers[1:] else ""
+            raise Failure(blockers[0] + more)
+        steps = [step.text for step in plan.steps] or ([] if blockers else ["nothing to do"])
+        for line in (*steps, *plan.notes, *(f"blocked: {each}" for each in blockers)):
+            print(wording.printable(line), flush=True)
+        if consent.dry_run or not plan.steps:
+            return 1 if blockers else 0
+        consent.require(plan.question)
+        for number, step in enumerate(plan.steps, 1):
+            await step.act()
+            tell(f"done: {number} of {len(plan.steps)}")
+        return 0
 
-    return asyncio.run(run())
+    return with_client(cluster, run, "elbowroom-disks")

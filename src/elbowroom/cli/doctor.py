@@ -32,19 +32,19 @@ def doctor(
     from elbowroom.runway.doctor import diagnosis
 
     examine = diagnosis.before_uninstall if before_uninstall else diagnosis.diagnose
+    queries = diagnosis.QUERIES
     if output == "html":
         from elbowroom.runway.page import render
 
-        queries = tuple(dict.fromkeys((*diagnosis.QUERIES, *render.QUERIES)))
-        snapshot = reading.take(files, cluster, queries)
-        found = examine(snapshot)
+        queries = tuple(dict.fromkeys((*queries, *render.QUERIES)))
+    snapshot = reading.take(files, cluster, queries)
+    found = examine(snapshot)
+    if output == "text":
+        _show(found)
+    elif output == "html":
         print(render.doctor_page(snapshot, found))
     else:
-        found = examine(reading.take(files, cluster, diagnosis.QUERIES))
-        if output == "text":
-            _show(found)
-        else:
-            reading.emit(found, output)
+        reading.emit(found, output)
     return 1 if found.findings else 0
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
+from elbowroom.cli import reading
 from elbowroom.kube.errors import BadInput
 
 app = App(name="headroom", help="Choose how much spare room to hold.")
@@ -56,8 +57,6 @@ def simulate(
     output
         The form of the result.
     """
-    import msgspec
-
     from elbowroom.api.headroom import ALL_HEADROOMS
     from elbowroom.cli import headroom_chart
     from elbowroom.kube import quantity
@@ -85,7 +84,7 @@ def simulate(
     )
     result = comparison.compare(read(trace), choices)
     if output == "json":
-        print(msgspec.json.format(msgspec.json.encode(result)).decode())
+        reading.emit(result, output)
     else:
         headroom_chart.show(result)
 

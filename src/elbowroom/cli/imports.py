@@ -5,6 +5,7 @@ import cyclopts
 from cyclopts import Parameter
 
 from elbowroom.cli import options, reading
+from elbowroom.cli.connecting import with_client
 from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
 from elbowroom.kube.errors import BadInput
 
@@ -79,17 +80,10 @@ def cpa(
     output
         The form of the result.
     """
-    import asyncio
-
-    from elbowroom.kube.client import connect
     from elbowroom.runway.importing import cpa as importer
 
-    async def read() -> importer.Found:
-        async with connect(cluster.credentials(), "elbowroom") as client:
-            return await importer.from_cluster(client)
-
     choices = importer.Choices(target, {**options.pairs("--requests", "NAME=AMOUNT", requests)})
-    found = importer.from_files(files) if files else asyncio.run(read())
+    found = importer.from_files(files) if files else with_client(cluster, importer.from_cluster)
     _print(importer.convert(found, choices), output)
 
 

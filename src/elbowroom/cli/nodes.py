@@ -1,19 +1,14 @@
 import os
 import shlex
 import sys
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
+from elbowroom.cli.connecting import with_client
 from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
 from elbowroom.kube.errors import Failure
-
-if TYPE_CHECKING:
-    from elbowroom.kube.client import Client
-
-T = TypeVar("T")
 
 app = App(name="nodes", help="Act on one node of a NodeGroup.")
 
@@ -49,7 +44,7 @@ def ssh(
     from elbowroom.nodes import by_hand
 
     login, _, name = node.rpartition("@")
-    group, member = _with_client(cluster, lambda client: by_hand.find_member(client, name))
+    group, member = with_client(cluster, lambda client: by_hand.find_member(client, name))
     command = [*by_hand.ssh_command(group, member, user or login), *arguments]
     if show:
         print(shlex.join(command))
@@ -85,7 +80,7 @@ def join_command(
     from elbowroom.nodes import by_hand
 
     life = timedelta(minutes=minutes)
-    command = _with_client(cluster, lambda client: by_hand.join_command(client, node, life))
+    command = with_client(cluster, lambda client: by_hand.join_command(client, node, life))
     tell(f"Run this on {node} within {minutes} min. It holds a secret.")
     print(command)
 
@@ -112,24 +107,12 @@ def mark(
     """
     from elbowroom.nodes import by_hand
 
-    group, member = _with_client(cluster, lambda client: by_hand.find_markable(client, node))
+    group, member = with_client(cluster, lambda client: by_hand.find_markable(client, node))
     if consent.dry_run:
         print(f"node/{member.name} would be marked")
         return
     if destroy_local_volumes:
         consent.require(f"let the local volumes of {member.name} be destroyed with it")
-    _with_client(cluster, lambda client: by_hand.mark(client, member, destroy_local_volumes))
+    with_client(cluster, lambda client: by_hand.mark(client, member, destroy_local_volumes))
     print(f"node/{member.name} marked")
     tell(f"It goes first when NodeGroup {group.name} has more nodes than replicas.")
-
-
-def _with_client(cluster: Cluster, act: "Callable[[Client], Awaitable[T]]") -> T:
-    import asyncio
-
-    from elbowroom.kube.client import connect
-
-    async def run() -> T:
-        async with connect(cluster.credentials(), "elbowroom") as client:
-            return await act(client)
-
-    return asyncio.run(run())

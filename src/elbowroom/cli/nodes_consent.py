@@ -7,10 +7,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from elbowroom.kube.errors import Failure
+from elbowroom.model import wording
 
 
 def tell(text: str) -> None:
-    print("".join(each if each.isprintable() else "?" for each in text), file=sys.stderr)
+    print(wording.printable(text), file=sys.stderr)
 
 
 @Parameter(name="*")

@@ -1,0 +1,25 @@
+"""Runs one piece of work against the cluster, from a command that is not itself async."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from elbowroom.cli.options import Cluster
+
+if TYPE_CHECKING:
+    from elbowroom.kube.client import Client
+
+T = TypeVar("T")
+
+
+def with_client(
+    cluster: Cluster, act: "Callable[[Client], Awaitable[T]]", manager: str = "elbowroom"
+) -> T:
+    import asyncio
+
+    from elbowroom.kube.client import connect
+
+    async def run() -> T:
+        async with connect(cluster.credentials(), manager) as client:
+            return await act(client)
+
+    return asyncio.run(run())

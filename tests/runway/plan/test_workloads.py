@@ -361,7 +361,8 @@ def test_what_lies_beside_a_workload_counts_as_applied():
     daemons = made.workload("DaemonSet", "logs", None, made.pod_spec("1"))
     four_blocks = ranges.pod_range("r", "10.1.0.0/22 by 24")
     answer = plan(cluster(), group(cpu="2"), daemons, four_blocks, deployment(20), group())
-    assert (answer.wanted, *outcome(answer)) == (20, 4 * 3, "addresses")
+    # The group keeps its first status, so each node has 2 cores, less 1 for the daemon.
+    assert (answer.wanted, *outcome(answer)) == (20, 4, "addresses")
 
 
 def test_only_a_small_block_is_said_to_mislead_the_scheduler():

@@ -1,8 +1,10 @@
 """A group whose VMs we deploy: reads the cloud, asks the planner, and carries out its steps."""
 
+import asyncio
+import dataclasses
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -15,6 +17,7 @@ from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import Failure
 from elbowroom.model.fit.allowance import Allowance
+from elbowroom.model.snapshot import Snapshot
 from elbowroom.nodes import blueprint, new_node, planner, report, survey, template, tokens
 from elbowroom.nodes.cluster import CachedFacts
 from elbowroom.nodes.facts import Progress, Step
@@ -60,20 +63,18 @@ class OwnGroup:
         coming = new_node.describe(
             group.status.new_node, revision, filter(None, alike), drawn.estimate if drawn else None
         )
-        plan = planner.plan(
-            Situation(
-                group,
-                seen,
-                self._cluster,
-                progress,
-                meta.utc_now(),
-                _suffix,
-                cannot_deploy,
-                reserved,
-                free,
-                lambda: self._free_blocks(group),
-            )
+        it = Situation(
+            group,
+            seen,
+            self._cluster,
+            progress,
+            meta.utc_now(),
+            _suffix,
+            cannot_deploy,
+            reserved,
+            free,
         )
+        plan = await plan_within_walls(it, self._walls.snapshot)
         plan.new_node, plan.free_addresses = coming, free
         return plan
 
@@ -89,11 +90,8 @@ class OwnGroup:
                 token = await tokens.issue(self._client, member.name, expires)
                 await vms.deploy(self._cloud, member.name, drawn.for_node(member.name, token))
             case "welcome":
-                labels = {
-                    key: value
-                    for key, value in group.spec.node_template.labels.items()
-                    if not kubelet_may_set(key) and not any(template.problems(group))
-                }
+                wanted = {} if any(template.problems(group)) else group.spec.node_template.labels
+                labels = {key: value for key, value in wanted.items() if not kubelet_may_set(key)}
                 await self._nodes.welcome(member, labels)
             case "drain":
                 await tokens.revoke(self._client, member.name)
@@ -106,21 +104,38 @@ class OwnGroup:
                 await self._nodes.forget(member.name)
         return None
 
-    def _free_blocks(self, group: NodeGroup) -> int | None:
-        """Beyond the group's members and the nodes that other groups are getting."""
-        snapshot = self._walls.snapshot()
-        as_it_is = replace(group, spec=replace(group.spec, replicas=None))
-        others = [each for each in snapshot[ALL_NODE_GROUPS] if each.name != group.name]
-        snapshot[ALL_NODE_GROUPS] = [*others, as_it_is]
-        allowance = Allowance(snapshot)
-        return allowance.blocks_for(allowance.models[group.name]).count
-
     async def _draw(self, site: survey.Site, group: NodeGroup) -> None:
         generation, expires = self._drawn
         stale = generation != group.metadata.generation or time.monotonic() > expires
         if stale and not group.terminating:
             self._blueprint = await blueprint.draw(self._client, site, group)
             self._drawn = group.metadata.generation, time.monotonic() + _BLUEPRINT_SECONDS
+
+
+class _BlocksUncounted(Exception):
+    pass
+
+
+async def plan_within_walls(it: Situation, snapshot: Callable[[], Snapshot]) -> Plan:
+    """Counting free blocks is a pass over every node: it is done on demand, and in a thread."""
+
+    def uncounted() -> int | None:
+        raise _BlocksUncounted
+
+    try:
+        return planner.plan(dataclasses.replace(it, free_blocks=uncounted))
+    except _BlocksUncounted:
+        blocks = await asyncio.to_thread(_free_blocks, snapshot(), it.group)
+    return planner.plan(dataclasses.replace(it, free_blocks=lambda: blocks))
+
+
+def _free_blocks(snapshot: Snapshot, group: NodeGroup) -> int | None:
+    """Beyond the group's members and the nodes that other groups are getting."""
+    as_it_is = replace(group, spec=replace(group.spec, replicas=None))
+    others = [each for each in snapshot[ALL_NODE_GROUPS] if each.name != group.name]
+    snapshot[ALL_NODE_GROUPS] = [*others, as_it_is]
+    allowance = Allowance(snapshot)
+    return allowance.blocks_for(allowance.models[group.name]).count
 
 
 def _suffix() -> str:

@@ -81,39 +81,42 @@ class CachedFacts:
         self.nodes = caches.of(ALL_NODES)
         self.volumes = caches.of(ALL_PERSISTENT_VOLUMES)
         self.claims = caches.of(ALL_CLAIMS)
-        self._pods = caches.of(ALL_PODS)
         self._storages = caches.of(ALL_NODE_STORAGES)
+        # While the caches are empty: a later index is built in one pass that does not yield.
+        self._pods_on = caches.of(ALL_PODS).index(node_of)
+        self._failing = self.nodes.index(_failing)
+        self._pinned = self.volumes.index(pins)
+        self._being_made_on = self.claims.index(_being_made_on)
 
     def node(self, name: str) -> NodeFacts | None:
         node = self.nodes.get(name)
         return facts_of(node) if node else None
 
     def failures(self) -> tuple[int, int]:
-        return len(self.nodes.index(_failing)[True]), len(self.nodes)
+        return len(self._failing[True]), len(self.nodes)
 
     def local_volumes(self, name: str) -> list[str]:
         node = self.nodes.get(name)
         labels = node.metadata.labels if node else {}
-        pinned = self.volumes.index(pins)
         found = {
             volume.name
             for pin in (name, *map("=".join, labels.items()))
-            for volume in pinned[pin]
+            for volume in self._pinned[pin]
             if not self._dies_with_its_pod(volume)
         }
         # A retained logical volume outlives its PersistentVolume, and then only its agent knows.
         storage = self._storages.get(name)
         for group in storage.status.volume_groups if storage else ():
             found.update(each for each in group.volumes if not self.volumes.get(each))
-        return sorted(found | {claim.key for claim in self.claims.index(_being_made_on)[name]})
+        return sorted(found | {claim.key for claim in self._being_made_on[name]})
 
     def is_empty(self, name: str) -> bool:
-        return not any(map(must_leave, self._pods.index(node_of)[name]))
+        return not any(map(must_leave, self._pods_on[name]))
 
     def load(self, name: str) -> float:
         """The largest share of CPU, memory or pod slots that a drain would have to move."""
         node = self.nodes.get(name)
-        pods = [pod for pod in self._pods.index(node_of)[name] if must_leave(pod)]
+        pods = [pod for pod in self._pods_on[name] if must_leave(pod)]
         if node is None or not pods:
             return 0
         used = {"pods": len(pods), "cpu": 0, "memory": 0}

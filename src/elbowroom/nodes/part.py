@@ -27,8 +27,9 @@ class NodeGroups:
             keeper = GroupKeeper(client, events, self._groups, self._cluster, self._walls, clouds)
             with (
                 self._groups.subscribed(keeper.on_group),
-                self._cluster.nodes.subscribed(keeper.on_node),
-                self._cluster.volumes.subscribed(keeper.on_volume),
+                # Every group is queued by now, so only what changes from here on matters.
+                self._cluster.nodes.subscribed(keeper.on_node, replay=False),
+                self._cluster.volumes.subscribed(keeper.on_volume, replay=False),
                 metrics.published(self._groups),
             ):
                 await keeper.run()

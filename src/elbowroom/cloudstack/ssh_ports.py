@@ -97,7 +97,9 @@ class _Planner:
         self.plan = PortPlan()
         self.owned: dict[str, list[Rule]] = defaultdict(list)
         self._gateway = gateway
-        self._foreign: list[Rule] = []
+        # Another group on the address may have thousands of rules, each for one port.
+        self._foreign_by_port: dict[int, list[Rule]] = defaultdict(list)
+        self._foreign_ranges: list[Rule] = []
         intents = {member.ssh_port: member for member in members if member.opening}
         for rule in (*rules.listeners, *rules.firewalls):
             tags = rule.tags
@@ -106,8 +108,10 @@ class _Planner:
                 self.owned[tags[marks.NODE]].append(rule)
             elif not tags and member and self._intended(member, rule):
                 self.owned[member.name].append(rule)
+            elif len(rule.ports) == 1:
+                self._foreign_by_port[rule.ports.start].append(rule)
             else:
-                self._foreign.append(rule)
+                self._foreign_ranges.append(rule)
         taken = {*reserved, *(member.ssh_port for member in members)}
         self._free = _free_ports(gateway.first_port, rules, taken)
 
@@ -134,10 +138,13 @@ class _Planner:
         else:
             member.ssh_port, member.forwarded = None, False
 
+    def _foreign_on(self, port: int) -> list[Rule]:
+        near = (*self._foreign_by_port.get(port, ()), *self._foreign_ranges)
+        return [rule for rule in near if rule.overlaps(one_port(port))]
+
     def _has_port(self, member: Member) -> bool:
         if member.ssh_port:
-            port = one_port(member.ssh_port)
-            rivals = [rule for rule in self._foreign if rule.overlaps(port)]
+            rivals = self._foreign_on(member.ssh_port)
             if member.forwarded:
                 for rival in (rule for rule in rivals if not isinstance(rule, Firewall)):
                     message = f"{member.name}'s port is held by {rival}, which is not ours: move it"
@@ -183,7 +190,7 @@ class _Planner:
         if not member.forwarded:
             # Someone else may still win the port, and their firewall rule could look like ours.
             return changes
-        others = [x for x in self._foreign if isinstance(x, Firewall) and x.overlaps(port)]
+        others = [x for x in self._foreign_on(port.start) if isinstance(x, Firewall)]
         admitted = {cidr for rule in (*kept, *others) for cidr in rule.cidrs}
         for cidr in cidrs:
             if cidr not in admitted:

@@ -12,7 +12,7 @@ from elbowroom.api.diskpool import POOL_PARAMETER, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.disks import volume_source
 from elbowroom.disks.books import Books
-from elbowroom.disks.csi import calls, rpc, wire
+from elbowroom.disks.csi import calls, rpc, topologies, wire
 from elbowroom.disks.csi.capability import fs_type_of
 from elbowroom.disks.csi.identity import IDENTITY, rpc_capabilities
 from elbowroom.disks.csi.rpc import RpcError
@@ -20,9 +20,10 @@ from elbowroom.disks.csi.snapshots import SnapshotCalls
 from elbowroom.disks.growth import CannotGrow, grow
 from elbowroom.disks.inventory import check_pool
 from elbowroom.disks.settings import DiskSettings
-from elbowroom.kube import errors
+from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.node import Node
 from elbowroom.model.disks import choice, copies, needs
 from elbowroom.model.disks.needs import Need
 
@@ -82,6 +83,11 @@ def _source_id(request: Any) -> str:
     return str(source.snapshot.snapshot_id or source.volume.volume_id)
 
 
+def _topology_of(node: Node) -> list[str]:
+    labels = node.metadata.labels
+    return [labels[TOPOLOGY_LABEL]] if TOPOLOGY_LABEL in labels else []
+
+
 def _described(record: DiskVolume, mkfs_options: str = "") -> Json:
     return {
         "volume_id": record.name,
@@ -98,6 +104,7 @@ class _Calls:
         self._books = books
         self._ledger = books.ledger
         self._records = books.inventory.records
+        self._by_topology = books.inventory.nodes.index(_topology_of)
         self._scoring = scoring
 
     async def create(self, request: Any) -> Json:
@@ -128,22 +135,27 @@ class _Calls:
             is_snapshot = request.volume_content_source.HasField("snapshot")
             source = calls.existing(self._books, _source_id(request), snapshot=is_snapshot)
             need = copies.copy_need(self._ledger, need, source)
-        topologies = request.accessibility_requirements
-        allowed = self._nodes_in(topologies.requisite)
-        roomy = choice.best_first(self._ledger, allowed, [need], self._scoring)
-        if not roomy:
-            why = choice.why_no_room(self._ledger, allowed, [need])
-            raise RpcError(StatusCode.RESOURCE_EXHAUSTED, why)
-        preferred = (
-            x for each in topologies.preferred for x in self._nodes_in([each]) if x in roomy
-        )
-        node = next(preferred, roomy[0])
+        node = self._node_for(need, request.accessibility_requirements)
         spec = self._books.spec_for(node, need, None)
         if limit and spec.size > limit:
             raise RpcError(
                 StatusCode.OUT_OF_RANGE, f"the smallest volume that will do has {spec.size} bytes"
             )
         return await self._books.promise(need.volume, spec)
+
+    def _node_for(self, need: Need, wishes: Any) -> str:
+        """It does not yield, so that the room is still there when it is promised."""
+        nodes = list(self._ledger.nodes())
+        allowed = [node.name for node in nodes]
+        if wishes.requisite:
+            allowed = list(topologies.ranked(nodes, wishes.requisite))
+        roomy = choice.best_first(self._ledger, allowed, [need], self._scoring)
+        if not roomy:
+            why = choice.why_no_room(self._ledger, allowed, [need])
+            raise RpcError(StatusCode.RESOURCE_EXHAUSTED, why)
+        fitting = set(roomy)
+        preferred = topologies.ranked((x for x in nodes if x.name in fitting), wishes.preferred)
+        return min(preferred, key=preferred.__getitem__, default=roomy[0])
 
     async def delete(self, request: Any) -> None:
         rpc.require(request, "volume_id")
@@ -169,11 +181,15 @@ class _Calls:
     async def capacity(self, request: Any) -> Json:
         named = POOL_PARAMETER in request.parameters
         pools = [_parameters(request.parameters).pool] if named else self._ledger.pools
-        where = [request.accessible_topology] if request.HasField("accessible_topology") else []
+        segments = dict(request.accessible_topology.segments)
+        # The sidecar asks once for each node.
+        one = segments.get(TOPOLOGY_LABEL)
+        nodes = list(self._ledger.nodes()) if one is None else self._by_topology[one]
         by_group = {
-            (node, site.group, site.layout.thin_pool): self._ledger.offer(node, pool)
-            for node in self._nodes_in(where)
-            for pool, site in self._ledger.sites(node).items()
+            (node.name, site.group, site.layout.thin_pool): self._ledger.offer(node.name, pool)
+            async for node in tasks.paced(nodes)
+            if segments.items() <= node.metadata.labels.items()
+            for pool, site in self._ledger.sites(node.name).items()
             if pool in pools
         }
         largest = {"value": max(by_group.values(), default=0)}
@@ -192,12 +208,3 @@ class _Calls:
         except errors.BadInput as error:
             return {"message": str(error)}
         return {"confirmed": {"volume_capabilities": request.volume_capabilities}}
-
-    def _nodes_in(self, topologies: Any) -> list[str]:
-        """All nodes, if there is no topology."""
-        segments = [dict(each.segments).items() for each in topologies]
-        return [
-            node.name
-            for node in self._ledger.nodes()
-            if not segments or any(each <= node.metadata.labels.items() for each in segments)
-        ]

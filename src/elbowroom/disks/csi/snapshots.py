@@ -50,12 +50,12 @@ class SnapshotCalls:
         await calls.remove(self._books, request.snapshot_id, snapshot=True)
 
     async def list(self, request: Any) -> Json:
+        named = request.snapshot_id
+        records = filter(None, [self._records.get(named)]) if named else iter(self._records)
         wanted = (
             record
-            for record in self._records
-            if record.spec.snapshot
-            and request.snapshot_id in ("", record.name)
-            and request.source_volume_id in ("", record.spec.source)
+            for record in records
+            if record.spec.snapshot and request.source_volume_id in ("", record.spec.source)
         )
         page, token = calls.page_of(wanted, request)
         return {"entries": [{"snapshot": _described(x)} for x in page], "next_token": token}

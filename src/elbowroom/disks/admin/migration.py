@@ -5,7 +5,7 @@ from functools import partial
 
 from elbowroom.api.diskpool import DRIVER, TOPOLVM_DRIVERS
 from elbowroom.api.diskvolume import Adoption, ClaimName, DiskVolumeSpec
-from elbowroom.disks.admin import acts, handover, journal, topolvm
+from elbowroom.disks.admin import handover, journal, topolvm
 from elbowroom.disks.admin.journal import ClassEntry, VolumeEntry
 from elbowroom.disks.admin.plan import Plan, Step
 from elbowroom.disks.admin.survey import Survey
@@ -63,7 +63,7 @@ class Migration:
                 plan.blockers.append(str(error))
         due = [x for x in entries.values() if not self._has_driver(x, DRIVER)]
         for node in sorted({entry.spec.node for entry in due}):
-            running = await topolvm.running(self._client, node, survey.pods.values())
+            running = await topolvm.running(self._client, node, survey.pods_on(node))
             plan.blockers += filter(None, [running])
         plan.blockers += self._users(due)
         for entry in entries.values():
@@ -114,8 +114,7 @@ class Migration:
         return handover.has_driver(self._survey.volumes.get(entry.name), driver)
 
     def _users(self, entries: list[VolumeEntry]) -> list[str]:
-        pods = [pod for pod in self._survey.pods.values() if pod.spec.volumes]
-        found = (acts.in_use(pods, x.spec.claim.key) for x in entries if x.spec.claim)
+        found = (self._survey.in_use(x.spec.claim.key) for x in entries if x.spec.claim)
         return list(filter(None, found))
 
     def _new_entry(
@@ -140,12 +139,10 @@ class Migration:
             raise BadInput(f"{volume.name} suits DiskPools {' and '.join(pools)}: pass --pool")
         ref = volume.spec.claim_ref
         spec = DiskVolumeSpec(
-            *(
-                theirs.node,
-                chosen or pools[0],
-                found.volume_group,
-                min(volume.capacity, found.size),
-            ),
+            theirs.node,
+            chosen or pools[0],
+            found.volume_group,
+            min(volume.capacity, found.size),
             claim=ClaimName(ref.namespace, ref.name, ref.uid) if ref else None,
             provisioned=True,
             adopt=Adoption(name, volume.spec.volume_mode),

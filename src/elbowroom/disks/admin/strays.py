@@ -145,7 +145,7 @@ def undo_plain(client: Client, survey: Survey, node: str, path: str) -> Plan:
         return plan
     if volume := survey.volumes.get(stray.handle):
         if claim := survey.claim_on(volume):
-            plan.blockers += filter(None, [acts.in_use(survey.pods.values(), claim.key)])
+            plan.blockers += filter(None, [survey.in_use(claim.key)])
             act = partial(_delete_claim, client, node, claim, volume)
             plan.steps.append(Step(f"delete claim {claim.key}", act))
         forget = partial(acts.forget_volume, client, volume)

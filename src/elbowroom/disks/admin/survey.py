@@ -1,11 +1,14 @@
 """One reading of everything about disks."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from elbowroom.api.diskpool import ALL_DISK_POOLS
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES, NodeStorage, UnmanagedVolume
+from elbowroom.disks.admin import acts
 from elbowroom.kube import errors
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Object
@@ -61,6 +64,13 @@ class Survey:
             survey.ledger.set_reports(name, found.status.volume_groups)
         return survey
 
+    def pods_on(self, node: str) -> list[Pod]:
+        return self._pods_by_node.get(node, [])
+
+    def in_use(self, claim_key: str) -> str | None:
+        """Why the claim's volume cannot change hands now."""
+        return acts.in_use(self._pods_by_claim.get(claim_key, ()), claim_key)
+
     def storage_of(self, node: str) -> NodeStorage:
         if node not in self.storages:
             lack = (
@@ -88,3 +98,18 @@ class Survey:
                 " apply one, and see that the agent has registered there"
             )
         return pools
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for pod in self.pods.values():
+            found[pod.spec.node_name].append(pod)
+        return found
+
+    @cached_property
+    def _pods_by_claim(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for pod in self.pods.values():
+            for key in pod.claim_keys:
+                found[key].append(pod)
+        return found

@@ -5,8 +5,8 @@ The claim's spec is its owner's, and stays. The resizer follows the volume's rec
 
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.disks.books import Books
+from elbowroom.disks.claim_loop import ClaimLoop
 from elbowroom.kube import errors, quantity
-from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.storage import CLAIMS, Claim
 from elbowroom.model import wording
 from elbowroom.model.disks import autogrowth
@@ -15,30 +15,16 @@ from elbowroom.model.disks.autogrowth import Policy
 _RETRY_SECONDS = 15
 
 
-class AutoGrowth:
+class AutoGrowth(ClaimLoop):
     def __init__(self, books: Books) -> None:
-        self._books = books
-        self._inventory = books.inventory
-        self._controller = Controller("disk-autogrowth", self._reconcile, workers=4)
-
-    async def run(self) -> None:
-        async with (
-            self._inventory.claims.followed(self._on_claim),
-            self._inventory.records.followed(self._on_record),
-        ):
-            await self._controller.run()
+        super().__init__(books, "disk-autogrowth", workers=4)
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
         if new and any(x and autogrowth.is_asked(x.metadata.annotations) for x in (old, new)):
             self._controller.queue.add(new.key)
 
-    def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
-        claim = self._inventory.claim_on(new.name) if new else None
-        if (
-            new
-            and claim
-            and (new.spec.watched_size or autogrowth.is_asked(claim.metadata.annotations))
-        ):
+    def _on_record(self, claim: Claim, record: DiskVolume) -> None:
+        if record.spec.watched_size or autogrowth.is_asked(claim.metadata.annotations):
             self._controller.queue.add(claim.key)
 
     async def _reconcile(self, key: str) -> float | None:

@@ -6,10 +6,10 @@ import time
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.disks.books import Books
+from elbowroom.disks.claim_loop import ClaimLoop
 from elbowroom.disks.growth import CannotGrow, grow
 from elbowroom.disks.inventory import handle_of
 from elbowroom.kube import errors, meta, quantity
-from elbowroom.kube.controller import Controller
 from elbowroom.kube.meta import Condition, Json
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, Claim, PersistentVolume
@@ -26,20 +26,11 @@ _CONDITIONS = {
 _RETRY_SECONDS = 5
 
 
-class Resizer:
+class Resizer(ClaimLoop):
     def __init__(self, books: Books) -> None:
-        self._books = books
-        self._inventory = books.inventory
-        self._controller = Controller("disk-growth", self._reconcile, workers=8)
+        super().__init__(books, "disk-growth", workers=8)
         # By claim: the request that was refused, and when to try it again.
         self._refused: dict[str, tuple[int, float]] = {}
-
-    async def run(self) -> None:
-        async with (
-            self._inventory.claims.followed(self._on_claim),
-            self._inventory.records.followed(self._on_record),
-        ):
-            await self._controller.run()
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
         if new and new.status.phase == "Bound":
@@ -48,9 +39,8 @@ class Resizer:
         elif old:
             self._refused.pop(old.key, None)
 
-    def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
-        if new:
-            self._on_claim(None, self._inventory.claim_on(new.name))
+    def _on_record(self, claim: Claim, record: DiskVolume) -> None:
+        self._on_claim(None, claim)
 
     def _wanted(self, claim: Claim) -> int:
         """More than the request, for a claim that grows by itself."""

@@ -110,9 +110,8 @@ class Groups:
             return
         data, metadata = thin.planned_sizes(group.size, wanted.size_percent, group.extent)
         if path not in report.thin_pools:
-            everything = (*report.volumes.values(), *report.thin_pools.values())
             data = min(data, group.free - 2 * metadata)
-            if data > 0 and all(tags.ours(x.tags) for x in everything if x.group == name):
+            if data > 0 and all(tags.ours(x.tags) for x in report.held_by(name)):
                 sizes = ("-L", f"{data}b", "--poolmetadatasize", f"{metadata}b")
                 options = ("--type", "thin-pool", "-Z", "y", "-y", "--addtag", tags.THIN_POOL)
                 await self._allocate("lvcreate", "-n", wanted.pool, *sizes, *options, name)

@@ -99,7 +99,4 @@ class Replacer:
 
     async def _with_health(self, health: Health) -> list[str]:
         report = await self._lvm.report(fresh=True)
-        everything = (*report.volumes.values(), *report.thin_pools.values())
-        return [
-            x.id for x in everything if (x.group, x.health) == (self._order.volume_group, health)
-        ]
+        return [x.id for x in report.held_by(self._order.volume_group) if x.health == health]

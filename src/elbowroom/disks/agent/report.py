@@ -88,6 +88,10 @@ class Report:
     # Names that two groups have. LVM refuses to act on either, so they are left out above.
     ambiguous: set[str] = field(default_factory=set)
 
+    def held_by(self, group: str) -> list[LogicalVolume]:
+        """Its volumes and thin pools."""
+        return [x for x in (*self.volumes.values(), *self.thin_pools.values()) if x.group == group]
+
 
 class _Section(msgspec.Struct):
     vg: list[Row] = []

@@ -5,7 +5,13 @@ from collections.abc import Callable
 from typing import Literal
 
 from elbowroom.api.diskpool import ALL_DISK_POOLS, DiskPool
-from elbowroom.api.nodestorage import NODE_STORAGES, NodeStorage, ReplacementStatus, SkippedDisk
+from elbowroom.api.nodestorage import (
+    NODE_STORAGES,
+    NodeStorage,
+    Replacement,
+    ReplacementStatus,
+    SkippedDisk,
+)
 from elbowroom.disks.agent.groups import Groups
 from elbowroom.disks.agent.host import Host
 from elbowroom.disks.agent.replacement import Replacer
@@ -17,6 +23,14 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.resource import Query
 from elbowroom.model.disks.pools import pool_of
+
+
+def _open_order(storage: NodeStorage | None) -> Replacement | None:
+    """The replacement that is asked for, until it is done or has failed."""
+    if storage is None or (order := storage.spec.replace) is None:
+        return None
+    last = storage.status.replacement
+    return None if last and last.id == order.id and last.phase != "Working" else order
 
 
 class Upkeep:
@@ -78,27 +92,17 @@ class Upkeep:
         # Afterwards, so that a thin pool is sized for all of its group's disks.
         for pool, entry in entries:
             try:
-                if pool.thin and not self._is_replacing(name):
+                # It cannot shrink, so it must not spread into the room that a move needs.
+                if pool.thin and not _open_order(self._storages.get(name)):
                     await self._groups.keep_thin_pool(entry.name, pool.thin)
             except errors.Failure as error:
                 problems.append(f"thin pool {entry.name}/{pool.layout.thin_pool}: {error}")
         self.skipped, self.problems = list(skipped.values()), problems
         self.on_change()
 
-    def _is_replacing(self, name: str) -> bool:
-        """A thin pool cannot shrink, so it must not spread into the room that a move needs."""
-        storage = self._storages.get(name)
-        if storage is None or (order := storage.spec.replace) is None:
-            return False
-        last = storage.status.replacement
-        return not (last and last.id == order.id and last.phase != "Working")
-
     async def _replace(self, name: str) -> None:
         storage = self._storages.get(name)
-        if storage is None or (order := storage.spec.replace) is None:
-            return
-        last = storage.status.replacement
-        if last and last.id == order.id and last.phase != "Working":
+        if storage is None or (order := _open_order(storage)) is None:
             return
 
         async def report(phase: Literal["Working", "Done", "Failed"], message: str) -> None:

@@ -2,11 +2,7 @@
 
 from elbowroom.cloudstack import ssh_ports
 from elbowroom.nodes.facts import Step
-from elbowroom.nodes.situation import (
-    Plan,
-    Situation,
-    orphans_of,
-)
+from elbowroom.nodes.situation import Plan, Situation, orphans_of
 
 
 def plan_ssh(it: Situation, plan: Plan) -> set[str]:

@@ -7,13 +7,7 @@ from elbowroom.cloudstack import marks
 from elbowroom.cloudstack.errors import CloudError, Problem, Throttled
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.nodes import victims
-from elbowroom.nodes.situation import (
-    OUTDATED,
-    SCALE_DOWN,
-    UNREADY,
-    Plan,
-    Situation,
-)
+from elbowroom.nodes.situation import OUTDATED, SCALE_DOWN, UNREADY, Plan, Situation
 
 
 def advance(it: Situation, plan: Plan, member: Member) -> None:

@@ -3,7 +3,7 @@
 The members are stored before any step runs, so each act has a record that outlives a crash.
 """
 
-import copy
+from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import Member
 from elbowroom.cloudstack import marks
@@ -13,17 +13,12 @@ from elbowroom.cloudstack.objects import Vm
 from elbowroom.model import wording
 from elbowroom.nodes import access, membership, sizing, victims
 from elbowroom.nodes.facts import Action, Step
-from elbowroom.nodes.situation import (
-    Plan,
-    Situation,
-    last_setback,
-    orphans_of,
-)
+from elbowroom.nodes.situation import Plan, Situation, last_setback, orphans_of
 
 
 def plan(it: Situation) -> Plan:
-    plan = Plan(copy.deepcopy(it.group.status.members), last_setback(it.group))
-    plan.cannot_deploy = it.cannot_deploy
+    members = [replace(each, opening=list(each.opening)) for each in it.group.status.members]
+    plan = Plan(members, last_setback(it.group), cannot_deploy=it.cannot_deploy)
     for member in plan.own:
         membership.advance(it, plan, member)
     membership.list_external(it, plan)

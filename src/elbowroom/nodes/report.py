@@ -20,7 +20,7 @@ UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "
 def status_of(
     group: NodeGroup, plan: Plan, cluster: ClusterFacts, progress: Progress, now: datetime
 ) -> NodeGroupStatus:
-    own = [member for member in plan.members if not member.external]
+    own = plan.own
     staying = {each.name: cluster.node(each.name) for each in own if each.phase == "Joined"}
     # The operator may run outside a CKS cluster, and see none of its nodes.
     unseen = group.spec.cks is not None and not any(staying.values())

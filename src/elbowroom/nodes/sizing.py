@@ -4,14 +4,7 @@ from elbowroom.api.nodegroup import Member
 from elbowroom.cloudstack.errors import Problem
 from elbowroom.nodes import repair, template, victims
 from elbowroom.nodes.rollout import Roll
-from elbowroom.nodes.situation import (
-    OUTDATED,
-    SCALE_DOWN,
-    Plan,
-    Situation,
-    orphans_of,
-    retry_time,
-)
+from elbowroom.nodes.situation import OUTDATED, SCALE_DOWN, Plan, Situation, orphans_of, retry_time
 
 
 def resize(it: Situation, plan: Plan) -> None:
@@ -68,7 +61,7 @@ def _reclaim(it: Situation, plan: Plan, most: int) -> None:
 
 
 def _buy(it: Situation, plan: Plan, how_many: int) -> None:
-    if it.cannot_deploy or not how_many:
+    if it.cannot_deploy:
         return
     if plan.setback:
         due = retry_time(plan.setback)

@@ -56,9 +56,9 @@ def choose(
         node = cluster.node(member.name)
         if (problem := protection(cluster, member.name)) is None:
             chosen.append(member)
-        else:
+        elif member.name in named or (node and node.marked):
             # No other node goes in place of the one that the user named.
-            (held if member.name in named or (node and node.marked) else passed_over).append(
-                problem
-            )
+            held.append(problem)
+        else:
+            passed_over.append(problem)
     return chosen, held + passed_over[: how_many - len(chosen) - len(held)]

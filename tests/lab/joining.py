@@ -6,6 +6,7 @@ import sys
 from elbowroom.api.nodegroup import NODE_GROUPS
 from elbowroom.kube import yamltext
 from elbowroom.kube.objects.secret import SECRETS
+from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
 from tests.lab import cloud
 from tests.lab.lab import HUB
 from tests.support.ranges import manifest
@@ -48,13 +49,7 @@ async def order_a_vm(lab):
     spec = {
         "replicas": 1,
         "nodeTemplate": {"labels": labels, "taints": [TAINT], "maxPods": 42},
-        "cloudstack": {
-            "credentialsSecret": "cloudstack",
-            "zone": "zone-1",
-            "network": "k8s",
-            "serviceOffering": "medium",
-            "template": "ubuntu-k8s",
-        },
+        "cloudstack": GROUP_SETTINGS,
     }
 
     async def listens():

@@ -5,6 +5,7 @@ import binascii
 import ipaddress
 import re
 
+from elbowroom.sandbox.cloud.network import remove_rule
 from elbowroom.sandbox.cloud.state import (
     Deferred,
     Form,
@@ -15,8 +16,8 @@ from elbowroom.sandbox.cloud.state import (
     items,
     maps,
     number,
+    public,
 )
-from elbowroom.sandbox.cloud.state import public as shown
 
 _HOST_NAME = re.compile(r"[A-Za-z](?:[-A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 _GIB = 2**30
@@ -95,7 +96,7 @@ def deploy(state: State, form: Form) -> Deferred:
     def work() -> Record:
         if vm["state"] == "Starting":
             vm["state"] = "Running" if flag(form, "startvm", True) else "Stopped"
-        return {"virtualmachine": shown(vm)}
+        return {"virtualmachine": public(vm)}
 
     return Deferred(work, vm["id"], True, lambda: vm.update(state="Error", nic=[]))
 
@@ -114,7 +115,7 @@ def destroy(state: State, form: Form) -> Deferred:
         vm["state"] = "Destroyed"
         if flag(form, "expunge"):
             expunge(state, vm)
-        return {"virtualmachine": shown(vm)}
+        return {"virtualmachine": public(vm)}
 
     return Deferred(work, vm["id"])
 
@@ -122,9 +123,7 @@ def destroy(state: State, form: Form) -> Deferred:
 def expunge(state: State, vm: Record) -> None:
     """Data disks are detached and kept, and so are firewall rules that were made apart."""
     for rule in state.where("portforwardingrule", virtualmachineid=vm["id"]):
-        state.remove("portforwardingrule", rule)
-        for linked in state.where("firewallrule", _forward=rule["id"]):
-            state.remove("firewallrule", linked)
+        remove_rule(state, "portforwardingrule", rule)
     for volume in state.where("volume", virtualmachineid=vm["id"]):
         del volume["virtualmachineid"]
         if volume["type"] == "ROOT":
@@ -138,7 +137,7 @@ def power(state: State, form: Form, to: str) -> Deferred:
     def work() -> Record:
         vm["state"] = to
         vm["_boots"] += to == "Running"
-        return {"virtualmachine": shown(vm)}
+        return {"virtualmachine": public(vm)}
 
     return Deferred(work, vm["id"])
 

@@ -16,6 +16,14 @@ from elbowroom.sandbox.files import write_private
 from elbowroom.sandbox.processes import free_port, python_module
 
 SECRET_NAME = "cloudstack"
+# The least `spec.cloudstack` with which a NodeGroup gets nodes from the seeded cloud.
+GROUP_SETTINGS = {
+    "credentialsSecret": SECRET_NAME,
+    "zone": "zone-1",
+    "network": "k8s",
+    "serviceOffering": "medium",
+    "template": "ubuntu-k8s",
+}
 
 
 class Config(msgspec.Struct):

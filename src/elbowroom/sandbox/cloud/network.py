@@ -60,6 +60,13 @@ def store_forward(
     )
 
 
+def remove_rule(state: State, kind: str, rule: Record) -> None:
+    """With the firewall rule that `openfirewall` made for it."""
+    state.remove(kind, rule)
+    for linked in state.where("firewallrule", _forward=rule["id"]):
+        state.remove("firewallrule", linked)
+
+
 def create_firewall(state: State, form: Form) -> Deferred:
     ip = state.argument("publicipaddress", form, "ipaddressid")
     ports = _ports(form, "startport", "endport") if "startport" in form else range(0)
@@ -124,9 +131,7 @@ def delete_rule(state: State, form: Form, kind: str) -> Deferred:
     rule = state.argument(kind, form, "id")
 
     def work() -> Record:
-        state.remove(kind, rule)
-        for linked in state.where("firewallrule", _forward=rule["id"]):
-            state.remove("firewallrule", linked)
+        remove_rule(state, kind, rule)
         return {"success": True}
 
     return Deferred(work, rule["id"])

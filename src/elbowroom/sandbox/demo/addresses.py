@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from elbowroom.api.podrange import POD_RANGES, PodRange
 from elbowroom.kube import meta
 from elbowroom.kube.meta import Json
-from elbowroom.kube.objects.cluster import EVENTS, Event
 from elbowroom.kube.objects.node import ALL_NODES, NODES, Node
-from elbowroom.kube.resource import Query
+from elbowroom.sandbox.demo.objects import manifest
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.machines.registration import Machine, add_nodes
 
@@ -43,13 +42,7 @@ async def _fill_two_ranges(stage: Stage) -> None:
 async def _node_waits(stage: Stage) -> None:
     stage.step("Node 33 waits, and says why")
     [node] = await _add(stage, 1, Machine())
-
-    async def explained() -> Event | None:
-        events = (await stage.client.list(Query(EVENTS, "default"))).items
-        wanted = (node.name, "CIDRNotAvailable")
-        return next((e for e in events if (e.involved_object.name, e.reason) == wanted), None)
-
-    event = await stage.until(f"an Event on {node.name}", explained)
+    event = await stage.event(f"an Event on {node.name}", "CIDRNotAvailable", node.name)
     await stage.kubectl("events", f"--for=node/{node.name}", "--types=Warning")
     await stage.elbowroom("status")
     node = await stage.client.get(NODES, node.name)
@@ -66,11 +59,11 @@ async def _third_range(stage: Stage) -> None:
         node = await stage.client.get(NODES, "n33")
         return node if node.pod_cidrs else None
 
-    manifest = _range("range-3", _THIRD, 24)
+    third = _range("range-3", _THIRD, 24)
     # Sent from here, so that the clock does not count kubectl's own start.
-    stage.show_apply(manifest)
+    stage.show_apply(third)
     began = time.monotonic()
-    await stage.client.apply(POD_RANGES, manifest)
+    await stage.client.apply(POD_RANGES, third)
     node = await stage.until("a block on n33", served, every=0.005)
     seconds = time.monotonic() - began
     stage.claim(_inside([node], _THIRD), f"n33 got {node.pod_cidrs[0]}")
@@ -122,12 +115,7 @@ async def _range_in_use(stage: Stage) -> None:
 
 
 def _range(name: str, cidr: str, mask: int, **spec: object) -> Json:
-    return {
-        "apiVersion": POD_RANGES.api_version,
-        "kind": POD_RANGES.kind,
-        "metadata": {"name": name},
-        "spec": {"ipv4": {"cidr": cidr, "nodeMaskSize": mask}, **spec},
-    }
+    return manifest(POD_RANGES, name, {"ipv4": {"cidr": cidr, "nodeMaskSize": mask}, **spec})
 
 
 async def _add(stage: Stage, how_many: int, machine: Machine) -> list[Node]:

@@ -6,11 +6,10 @@ from elbowroom.api.diskpool import DISK_POOLS, FREE_ANNOTATION_PREFIX
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.podrange import POD_RANGES
 from elbowroom.kube.meta import Json
-from elbowroom.kube.objects.cluster import EVENTS, Event
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.objects.storage import CLAIMS, Claim
-from elbowroom.kube.resource import Query
+from elbowroom.sandbox.demo.objects import claim_spec, manifest
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.disks import pools
 from elbowroom.sandbox.disks.state import EXTENT
@@ -41,12 +40,8 @@ async def _two_nodes(stage: Stage) -> None:
     entries = [
         {"name": x, "nodeSelector": {"matchLabels": {_HOSTNAME: n}}} for n, x in groups.items()
     ]
-    pool = {
-        "apiVersion": DISK_POOLS.api_version,
-        "kind": DISK_POOLS.kind,
-        "metadata": {"name": "ssd"},
-    }
-    await stage.apply(pool | {"spec": {"volumeGroups": entries}}, pools.storage_class("ssd", "ssd"))
+    pool = manifest(DISK_POOLS, "ssd", {"volumeGroups": entries})
+    await stage.apply(pool, pools.storage_class("ssd", "ssd"))
     for node in groups:
         await _shows_free(stage, node, _GROUP)
     await stage.kubectl("get", "nodestorages")
@@ -108,25 +103,13 @@ async def _grow(stage: Stage) -> None:
 async def _too_large(stage: Stage) -> None:
     stage.step("A claim that fits nowhere says why")
     await stage.apply(*_workload("large", "12Gi", None), show=False)
-
-    async def explained() -> Event | None:
-        events = (await stage.client.list(Query(EVENTS, "default"))).items
-        wanted = ("large", "ProvisioningFailed")
-        return next((e for e in events if (e.involved_object.name, e.reason) == wanted), None)
-
-    event = await stage.until("an Event on the claim", explained)
+    event = await stage.event("an Event on the claim", "ProvisioningFailed", "large")
     await stage.kubectl("events", "--for=pvc/large", "--types=Warning")
     stage.claim("12Gi" in event.message and "10.99Gi" in event.message, "its Event has the figures")
     await stage.elbowroom("status")
 
 
 def _workload(name: str, size: str, node: str | None) -> list[Json]:
-    names = {"name": name, "namespace": "default"}
-    claim = {
-        "storageClassName": "ssd",
-        "accessModes": ["ReadWriteOnce"],
-        "resources": {"requests": {"storage": size}},
-    }
     mounts = [{"name": "data", "mountPath": "/data"}]
     pod: Json = {
         "containers": [{"name": "web", "image": "nginx", "volumeMounts": mounts}],
@@ -135,8 +118,8 @@ def _workload(name: str, size: str, node: str | None) -> list[Json]:
     if node:
         pod["nodeSelector"] = {_HOSTNAME: node}
     return [
-        {"apiVersion": "v1", "kind": CLAIMS.kind, "metadata": names, "spec": claim},
-        {"apiVersion": "v1", "kind": PODS.kind, "metadata": names, "spec": pod},
+        manifest(CLAIMS, name, claim_spec(size), namespace="default"),
+        manifest(PODS, name, pod, namespace="default"),
     ]
 
 
@@ -152,9 +135,8 @@ async def _shows_free(stage: Stage, name: str, free: int) -> None:
     annotation = f"{FREE_ANNOTATION_PREFIX}ssd"
 
     async def shown() -> bool:
-        return (await stage.client.get(NODES, name)).metadata.annotations.get(annotation) == str(
-            free
-        )
+        node = await stage.client.get(NODES, name)
+        return node.metadata.annotations.get(annotation) == str(free)
 
     text = f"{name} has the annotation {annotation}: {free}"
     stage.claim(await stage.until(text, shown), text)

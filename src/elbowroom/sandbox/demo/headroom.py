@@ -11,6 +11,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, PODS, Pod
 from elbowroom.kube.resource import Query
 from elbowroom.model.headroom.pods import is_placeholder
+from elbowroom.sandbox.demo.objects import manifest, nodes_of
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.machines.registration import Machine, add_nodes
 
@@ -52,7 +53,7 @@ async def _burst_waits(stage: Stage) -> float:
     node = await _boot(stage)
     pods = await _running(stage, "first", _BURST)
     waited = time.monotonic() - began
-    stage.claim(_nodes_of(pods) == {node.name}, f"they waited {waited:.2f} s, for {node.name}")
+    stage.claim(nodes_of(pods) == {node.name}, f"they waited {waited:.2f} s, for {node.name}")
     return waited
 
 
@@ -69,11 +70,11 @@ async def _hold_room(stage: Stage) -> None:
 
 async def _burst_preempts(stage: Stage, without: float) -> None:
     stage.step("With headroom, the same burst preempts the placeholders")
-    held_on = _nodes_of(await _placeholders(stage))
+    held_on = nodes_of(await _placeholders(stage))
     began = await _start(stage, "second", _BURST)
     pods = await _running(stage, "second", _BURST)
     waited = time.monotonic() - began
-    stage.claim(_nodes_of(pods) == held_on, f"they run where the placeholders were: {min(held_on)}")
+    stage.claim(nodes_of(pods) == held_on, f"they run where the placeholders were: {min(held_on)}")
     stage.claim(
         waited < without / 2, f"they waited {waited:.2f} s, against {without:.2f} s without"
     )
@@ -83,7 +84,7 @@ async def _burst_preempts(stage: Stage, without: float) -> None:
     await stage.kubectl("get", "headrooms")
     node = await _boot(stage)
     await _counted(stage, held=_BURST, pending=0)
-    back = _nodes_of(await _placeholders(stage)) == {node.name}
+    back = nodes_of(await _placeholders(stage)) == {node.name}
     stage.claim(back, f"{_BURST} placeholders hold {node.name}")
     await stage.elbowroom("status")
 
@@ -104,12 +105,7 @@ async def _one_for_each_node(stage: Stage) -> None:
 
 
 def _headroom(size: Json) -> Json:
-    return {
-        "apiVersion": HEADROOMS.api_version,
-        "kind": HEADROOMS.kind,
-        "metadata": {"name": "spare"},
-        "spec": {"placeholder": {"requests": _REQUESTS}, "size": size},
-    }
+    return manifest(HEADROOMS, "spare", {"placeholder": {"requests": _REQUESTS}, "size": size})
 
 
 async def _add(stage: Stage, how_many: int) -> list[Node]:
@@ -160,7 +156,3 @@ async def _counted(stage: Stage, held: int, pending: int) -> Headroom:
         return found if (found.status.held, found.status.pending) == (held, pending) else None
 
     return await stage.until(f"{held} placeholders held and {pending} pending", counted)
-
-
-def _nodes_of(pods: list[Pod]) -> set[str]:
-    return {pod.spec.node_name for pod in pods}

@@ -4,49 +4,32 @@ from datetime import timedelta
 
 from elbowroom.api.nodegroup import NODE_GROUPS, NodeGroup
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.cloudstack import catalog, errors, transport
+from elbowroom.cloudstack import catalog, errors
 from elbowroom.cloudstack.cks.requests import CksCall
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.objects import Firewall, Forward, KubernetesCluster, Vm
 from elbowroom.kube import meta
-from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import NODES
 from elbowroom.nodes import by_hand
+from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
+from elbowroom.sandbox.demo.objects import manifest
 from elbowroom.sandbox.demo.stage import Stage
 
 _CKS_ADDRESS, _GROUP_ADDRESS = "203.0.113.10", "203.0.113.7"
-_GROUP: Json = {
-    "apiVersion": NODE_GROUPS.api_version,
-    "kind": NODE_GROUPS.kind,
-    "metadata": {"name": "workers"},
-    "spec": {
-        "replicas": 2,
-        "cloudstack": {
-            "credentialsSecret": "cloudstack",
-            "zone": "zone-1",
-            "network": "k8s",
-            "serviceOffering": "medium",
-            "template": "ubuntu-k8s",
-            "ssh": {"publicIP": _GROUP_ADDRESS, "sourceCIDRs": ["198.51.100.0/24"]},
-            "externalNodes": ["gpu-box"],
-        },
-    },
+_SETTINGS = {
+    **GROUP_SETTINGS,
+    "ssh": {"publicIP": _GROUP_ADDRESS, "sourceCIDRs": ["198.51.100.0/24"]},
+    "externalNodes": ["gpu-box"],
 }
-_RANGE: Json = {
-    "apiVersion": POD_RANGES.api_version,
-    "kind": POD_RANGES.kind,
-    "metadata": {"name": "cloud-pods"},
-    "spec": {"ipv4": {"cidr": "10.64.0.0/16", "nodeMaskSize": 24}},
-}
+_GROUP = manifest(NODE_GROUPS, "workers", {"replicas": 2, "cloudstack": _SETTINGS})
+_RANGE = manifest(POD_RANGES, "cloud-pods", {"ipv4": {"cidr": "10.64.0.0/16", "nodeMaskSize": 24}})
 
 # Each open port, with the node that it leads to and the rules that make it so.
 _Doors = dict[int, tuple[str, str, str]]
 
 
 async def play(stage: Stage) -> None:
-    account = transport.Account.from_environment(stage.sandbox.cloud, None)
-    async with transport.connected(account) as send:
-        cloud = Cloud(account, send)
+    async with stage.cloud() as cloud:
         await _cks_breaks(stage, cloud)
         await _cks_is_mended(stage, cloud)
         await _group_scales(stage, cloud)

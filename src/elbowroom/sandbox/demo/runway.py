@@ -6,16 +6,15 @@ from collections.abc import Callable
 from elbowroom.api.headroom import HEADROOMS
 from elbowroom.api.nodegroup import CAN_GROW, GROUP_LABEL, NODE_GROUPS, NodeGroup
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.cloudstack import transport
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.kube import meta, yamltext
 from elbowroom.kube.meta import Json
-from elbowroom.kube.objects.cluster import EVENTS
 from elbowroom.kube.objects.node import ALL_NODES, NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.resource import Query
 from elbowroom.model.headroom.pods import is_placeholder
+from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
+from elbowroom.sandbox.demo.objects import claim_spec, manifest, nodes_of
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.disks.pools import storage_class
 
@@ -24,9 +23,7 @@ _SPARE = 2
 
 
 async def play(stage: Stage) -> None:
-    account = transport.Account.from_environment(stage.sandbox.cloud, None)
-    async with transport.connected(account) as send:
-        cloud = Cloud(account, send)
+    async with stage.cloud() as cloud:
         await _begin(stage)
         await _load_rises(stage)
         await _addresses_run_out(stage, cloud)
@@ -38,7 +35,7 @@ async def _begin(stage: Stage) -> None:
     stage.step("A range with four blocks, a group that scales, and headroom for two more pods")
     spare = {"placeholder": {"requests": _REQUESTS}, "size": {"replicas": _SPARE}}
     await stage.apply(
-        _ours(POD_RANGES.kind, "pods", {"ipv4": {"cidr": "10.64.0.0/22", "nodeMaskSize": 24}}),
+        manifest(POD_RANGES, "pods", {"ipv4": {"cidr": "10.64.0.0/22", "nodeMaskSize": 24}}),
         _group("workers", {"min": 2, "max": 20}, "50Gi"),
         storage_class("ssd", "ssd"),
     )
@@ -46,7 +43,7 @@ async def _begin(stage: Stage) -> None:
     stage.save("web.yaml", _workload("Deployment", "web", 2, _REQUESTS))
     await stage.kubectl("apply", "-f", "web.yaml")
     await _running(stage, _of("web"), 2)
-    await stage.apply(_ours(HEADROOMS.kind, "spare", spare))
+    await stage.apply(manifest(HEADROOMS, "spare", spare))
     await _running(stage, is_placeholder, _SPARE)
     stage.claim(await _has(stage, "workers", 2), "two nodes hold two pods and two placeholders")
     shown = await stage.elbowroom("status")
@@ -58,8 +55,8 @@ async def _load_rises(stage: Stage) -> None:
     old = {node.name for node in (await stage.client.list(ALL_NODES)).items}
     await stage.kubectl("scale", "deployment", "web", "--replicas=4")
     pods = await _running(stage, _of("web"), 4)
-    stage.claim(_nodes_of(pods) == old, "the new pods start where the placeholders were")
-    new = _nodes_of(await _running(stage, is_placeholder, _SPARE))
+    stage.claim(nodes_of(pods) == old, "the new pods start where the placeholders were")
+    new = nodes_of(await _running(stage, is_placeholder, _SPARE))
     await _has(stage, "workers", 3)
     stage.claim(len(new) == 1 and not new & old, f"the placeholders have bought {min(new)}")
 
@@ -75,15 +72,10 @@ async def _addresses_run_out(stage: Stage, cloud: Cloud) -> None:
         counted = found and found.reason == "OutOfAddresses" and "4 waiting" in found.message
         return found if counted else None
 
-    async def told() -> str | None:
-        events = (await stage.client.list(Query(EVENTS, "default"))).items
-        said = (x.message for x in events if x.reason == "GrowthBlocked")
-        return next(said, None)
-
     wall = await stage.until("the group to name its wall", at_the_wall)
     stage.claim("add a PodRange" in wall.message, f"the group says: {wall.message}")
-    event = await stage.until("an Event on a pod", told)
-    stage.claim("pod addresses" in event, f"a pod says: {event}")
+    event = await stage.event("an Event on a pod", "GrowthBlocked")
+    stage.claim("pod addresses" in event.message, f"a pod says: {event.message}")
     await _none_is_wasted(stage, cloud, 4)
     shown = await stage.elbowroom("status")
     stage.claim("pod addresses have run out" in shown, "status names the wall")
@@ -127,7 +119,7 @@ async def _large_claims(stage: Stage, cloud: Cloud) -> None:
 async def _none_is_wasted(stage: Stage, cloud: Cloud, how_many: int) -> None:
     vms = {x.name for x in await cloud.all(Vm) if x.name.startswith(("workers-", "storage-"))}
     served = {node.name for node in (await stage.client.list(ALL_NODES)).items if node.pod_cidrs}
-    used = _nodes_of((await stage.client.list(ALL_PODS)).items) - {""}
+    used = nodes_of((await stage.client.list(ALL_PODS)).items) - {""}
     stage.claim(
         len(vms) == how_many and vms == served == used,
         f"no VM is wasted: the cloud has {how_many}, each with a block and with pods",
@@ -156,28 +148,13 @@ def _of(app: str) -> Callable[[Pod], bool]:
     return lambda pod: pod.metadata.labels.get("app") == app
 
 
-def _nodes_of(pods: list[Pod]) -> set[str]:
-    return {pod.spec.node_name for pod in pods}
-
-
-def _ours(kind: str, name: str, spec: Json) -> Json:
-    version = NODE_GROUPS.api_version
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-
-
 def _group(name: str, scaling: Json, disk: str) -> Json:
     spec = {
         "scaling": scaling,
         "nodeTemplate": {"disks": [{"pool": "ssd", "size": disk, "diskOffering": "local-ssd"}]},
-        "cloudstack": {
-            "credentialsSecret": "cloudstack",
-            "zone": "zone-1",
-            "network": "k8s",
-            "serviceOffering": "medium",
-            "template": "ubuntu-k8s",
-        },
+        "cloudstack": GROUP_SETTINGS,
     }
-    return _ours(NODE_GROUPS.kind, name, spec)
+    return manifest(NODE_GROUPS, name, spec)
 
 
 def _workload(kind: str, name: str, replicas: int, requests: Json) -> Json:
@@ -193,9 +170,4 @@ def _workload(kind: str, name: str, replicas: int, requests: Json) -> Json:
 
 
 def _claim(name: str, size: str) -> Json:
-    spec = {
-        "storageClassName": "ssd",
-        "accessModes": ["ReadWriteOnce"],
-        "resources": {"requests": {"storage": size}},
-    }
-    return {"metadata": {"name": name}, "spec": spec}
+    return {"metadata": {"name": name}, "spec": claim_spec(size)}

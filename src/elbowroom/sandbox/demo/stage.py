@@ -1,17 +1,22 @@
 """What a chapter works with: a sandbox, a narrator, and claims that can fail."""
 
 import asyncio
+import contextlib
 import os
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
+from elbowroom.cloudstack import transport
+from elbowroom.cloudstack.client import Cloud
 from elbowroom.kube import yamltext
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.cluster import EVENTS, Event
+from elbowroom.kube.resource import Query
 from elbowroom.sandbox import polling
 from elbowroom.sandbox.cluster import Sandbox
 from elbowroom.sandbox.errors import SandboxError
@@ -47,6 +52,22 @@ class Stage:
             return await polling.until(what, probe, seconds=60, every=every)
         except polling.TimedOut as error:
             raise ClaimFailed(str(error)) from error
+
+    async def event(self, what: str, reason: str, about: str | None = None) -> Event:
+        """Waits for an Event with this reason, on the object of this name or on any."""
+
+        async def recorded() -> Event | None:
+            events = (await self.client.list(Query(EVENTS, "default"))).items
+            alike = (each for each in events if each.reason == reason)
+            return next((x for x in alike if about in (None, x.involved_object.name)), None)
+
+        return await self.until(what, recorded)
+
+    @contextlib.asynccontextmanager
+    async def cloud(self) -> AsyncIterator[Cloud]:
+        account = transport.Account.from_environment(self.sandbox.cloud, None)
+        async with transport.connected(account) as send:
+            yield Cloud(account, send)
 
     def echo(self, *words: str) -> None:
         self._print(f"$ {shlex.join(words)}", "cyan")

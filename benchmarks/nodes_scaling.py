@@ -10,17 +10,11 @@ from elbowroom.kube import meta, tasks
 from elbowroom.sandbox import polling
 from elbowroom.sandbox.cloud import launch, seed, server
 from elbowroom.sandbox.cloud.boot import Booter
+from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
 from elbowroom.sandbox.cloud.simulator import Simulator
 from elbowroom.sandbox.processes import free_port
 
-GROUP = {
-    "credentialsSecret": "cloudstack",
-    "zone": "zone-1",
-    "network": "k8s",
-    "serviceOffering": "medium",
-    "template": "ubuntu-k8s",
-    "ssh": {"sourceCIDRs": ["198.51.100.0/24"]},
-}
+GROUP = GROUP_SETTINGS | {"ssh": {"sourceCIDRs": ["198.51.100.0/24"]}}
 
 
 async def scale(client, simulator, replicas):

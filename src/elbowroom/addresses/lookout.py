@@ -7,7 +7,6 @@ from typing import Any
 
 import structlog
 
-from elbowroom.kube import meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -72,11 +71,7 @@ class Lookout:
                 self._controller.queue.add("cluster")
 
     def survey(self) -> None:
-        snapshot = Snapshot(meta.utc_now())
-        for cache in self._caches:
-            snapshot[cache.query] = cache
-            if cache.forbidden:
-                snapshot.unknown[cache.query] = cache.forbidden
+        snapshot = Snapshot.of(self._caches)
         found = surroundings.survey(
             snapshot, service_ranges=self._service_ranges, own_namespace=self._namespace
         )

@@ -35,7 +35,11 @@ class Member(Struct):
 
     @property
     def counted(self) -> bool:
-        return self.phase in ("Deploying", "Joining", "Joined")
+        return self.coming or self.phase == "Joined"
+
+    @property
+    def coming(self) -> bool:
+        return self.phase in ("Deploying", "Joining")
 
 
 class PublicAddress(Struct):

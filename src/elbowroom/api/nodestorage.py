@@ -111,6 +111,12 @@ class NodeStorage(Object):
     )
 
     @property
+    def open_order(self) -> Replacement | None:
+        """The replacement that is asked for, until it is done or has failed."""
+        order, last = self.spec.replace, self.status.replacement
+        return None if order and last and last.id == order.id and last.phase != "Working" else order
+
+    @property
     def degraded(self) -> Condition | None:
         """The condition, if it holds."""
         found = find_condition(self.status.conditions, DEGRADED)

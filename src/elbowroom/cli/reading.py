@@ -1,11 +1,13 @@
 """What the commands that only read share: where they read from, and how they print."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from elbowroom.cli.connecting import with_client
 from elbowroom.cli.options import Cluster
 
 if TYPE_CHECKING:
@@ -15,22 +17,17 @@ if TYPE_CHECKING:
 Files = Annotated[tuple[Path, ...], Parameter(name="--from", allow_leading_hyphen=True)]
 Output = Annotated[Literal["text", "json", "yaml", "html"], Parameter(alias="-o")]
 
+_OBJECTS_PER_COLLECTION = 100_000
+
 
 def take(files: Sequence[Path], cluster: Cluster, queries: "Sequence[Query[Any]]") -> "Snapshot":
     from elbowroom.runway import sources
 
+    # What is read stays to the end, so looking for garbage in it is wasted.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if files:
         return sources.from_files(files, queries)
-
-    import asyncio
-
-    from elbowroom.kube.client import connect
-
-    async def read() -> "Snapshot":
-        async with connect(cluster.credentials(), "elbowroom") as client:
-            return await sources.from_cluster(client, queries)
-
-    return asyncio.run(read())
+    return with_client(cluster, lambda client: sources.from_cluster(client, queries))
 
 
 def emit(report: object, output: Literal["json", "yaml"]) -> None:

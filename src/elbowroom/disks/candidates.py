@@ -142,7 +142,7 @@ def _has_compute(node: Node, requests: dict[str, int], rivals: Sequence[Pod]) ->
         used.update(effective_requests(other) | {"pods": 1})
     allocatable = node.status.allocatable
     return all(
-        used[name] <= quantity.in_scheduler_units(name, quantity.parse(allocatable.get(name, 0)))
+        used[name] <= quantity.for_scheduler(name, allocatable.get(name, 0))
         for name, amount in requests.items()
         if amount
     )

@@ -55,6 +55,11 @@ def filter_reply(call: Call, failed: dict[str, str]) -> Json:
     return reply | {"NodeNames": [name for name in names if name not in failed]}
 
 
+def prioritize_reply(names: list[str], scores: list[int] | None = None) -> list[Json]:
+    pairs = zip(names, scores or [0] * len(names), strict=True)
+    return [{"Host": name, "Score": score} for name, score in pairs]
+
+
 @dataclass
 class _Undecided:
     # Zero when the room is held on one node.
@@ -88,8 +93,7 @@ class Extender:
         failed: dict[str, str] = {}
         tight: list[str] = []
         names = call.names
-        for name in names:
-            spare = self._ledger.spare(name, needs)
+        for name, spare in zip(names, self._ledger.spares(names, needs), strict=True):
             if spare is None or spare < 0:
                 failed[name] = no_room
             elif spare < self._floating:
@@ -104,13 +108,9 @@ class Extender:
         return filter_reply(call, failed)
 
     def prioritize(self, call: Call) -> list[Json]:
-        needs = self._needs(call.pod)
-        return [
-            {"Host": name, "Score": choice.score(self._ledger, name, needs, self._scoring)}
-            if needs
-            else {"Host": name, "Score": 0}
-            for name in call.names
-        ]
+        needs, names = self._needs(call.pod), call.names
+        scores = choice.scores(self._ledger, names, needs, self._scoring) if needs else None
+        return prioritize_reply(names, scores)
 
     def _needs(self, pod: Pod) -> list[Need]:
         inventory = self._books.inventory

@@ -140,7 +140,9 @@ class Cache(Store[T]):
 
     async def _compare(self, remembered: set[str]) -> Differences[T]:
         try:
-            async with contextlib.aclosing(self._client.pages(self.query)) as pages:
+            # Once we are ready, calls have to be answered meanwhile.
+            pages = self._client.pages(self.query, small=self.loaded.is_set())
+            async with contextlib.aclosing(pages):
                 async for page in pages:
                     if page.first:
                         found = Differences(self._objects, remembered)
@@ -182,6 +184,8 @@ class Cache(Store[T]):
         elif item is not None:
             held = self.get(item.key)
             if held is None or held.version < change.version:
+                if not change.deleted:
+                    item.compact()
                 self._set(item.key, None if change.deleted else item)
             elif change.deleted and held.uid == item.uid:
                 self._set(item.key, None)

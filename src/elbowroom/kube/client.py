@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from elbowroom.kube import errors, replies
+from elbowroom.kube import errors, replies, tasks
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.meta import Json, Object, ObjectMeta
 from elbowroom.kube.objects.pod import PODS
@@ -17,6 +17,8 @@ from elbowroom.kube.transport import Request, Transport, WriteGate
 T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
+# Nothing else runs while a page is decoded.
+_SMALL_PAGE_SIZE = 200
 _LIST_RESTARTS = 3
 # How long past a watch's own timeout a silent server is given.
 _WATCH_GRACE_SECONDS = 5
@@ -58,18 +60,21 @@ class Client:
             async for page in pages:
                 if page.first:
                     whole = Listing(page.version)
+                async for item in tasks.paced(page.items):
+                    item.compact()
                 whole.items += page.items
                 whole.unreadable += page.unreadable
         return whole
 
-    async def pages(self, query: Query[T]) -> AsyncGenerator[Listing[T], None]:
+    async def pages(
+        self, query: Query[T], *, small: bool = False
+    ) -> AsyncGenerator[Listing[T], None]:
         """If the list expires on the way, it starts again: a first page voids all before it."""
         token, restarts = "", 0
+        size = min(PAGE_SIZE, _SMALL_PAGE_SIZE) if small else PAGE_SIZE
         while True:
             try:
-                listing, following = replies.listing(
-                    await self._page(query, PAGE_SIZE, token), query
-                )
+                listing, following = replies.listing(await self._page(query, size, token), query)
             except errors.Expired:
                 if (restarts := restarts + 1) > _LIST_RESTARTS:
                     raise
@@ -141,10 +146,10 @@ class Client:
         return replies.decode(reply, resource.type)
 
     async def patch_for_metadata(self, resource: Resource[T], target: T, patch: Json) -> ObjectMeta:
-        """As `patch` with `if_unchanged`, but the server encodes only the new metadata."""
+        """A strategic `patch` with `if_unchanged`. The server encodes only the new metadata."""
         path = resource.path(target.metadata.namespace, target.name)
-        body = _guarded(patch, target, if_unchanged=True)
-        reply = await self._write("PATCH", path, body, "merge-patch+json", accept=_METADATA_ONLY)
+        body, kind = _guarded(patch, target, if_unchanged=True), "strategic-merge-patch+json"
+        reply = await self._write("PATCH", path, body, kind, accept=_METADATA_ONLY)
         return replies.decode(reply, Object).metadata
 
     async def delete(

@@ -1,6 +1,8 @@
 """The one loop that calls reconcilers, and logs, counts and retries for them."""
 
+import asyncio
 import itertools
+import time
 from collections.abc import Awaitable, Callable
 
 import prometheus_client
@@ -17,7 +19,22 @@ _RUNS = prometheus_client.Counter(
 )
 _DEPTH = prometheus_client.Gauge("controller_queue_depth", "Keys that await work.", ["controller"])
 
+_BACKLOG_KEYS = 50
+_BUSY_SHARE = 0.5
+_RUNNING: set["Controller"] = set()
+
 log = structlog.get_logger()
+
+
+async def until_calm(every: float, longest: float) -> None:
+    """For work that can wait: until no queue has a backlog and the process has CPU to spare."""
+    deadline = time.monotonic() + longest
+    while time.monotonic() < deadline:
+        used = time.process_time()
+        await asyncio.sleep(every)
+        busy = time.process_time() - used > every * _BUSY_SHARE
+        if not busy and all(len(each.queue) < _BACKLOG_KEYS for each in _RUNNING):
+            return
 
 
 class Controller:
@@ -32,9 +49,11 @@ class Controller:
 
     async def run(self) -> None:
         _DEPTH.labels(self._name).set_function(self.queue.__len__)
+        _RUNNING.add(self)
         try:
             await tasks.first(*(self._work() for _ in range(self._workers)))
         finally:
+            _RUNNING.remove(self)
             self.queue.close()
             _DEPTH.labels(self._name).set_function(lambda: 0)
 

@@ -35,6 +35,7 @@ class Differences(Generic[T]):
             key = item.key
             self._unseen.discard(key)
             if key in self._remembered or not is_same(self._held.get(key), item):
+                item.compact()
                 self._changed[key] = item
 
     def changes(self) -> Iterator[tuple[str, T | None]]:

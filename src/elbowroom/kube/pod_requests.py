@@ -13,10 +13,31 @@ _Amounts = dict[str, Fraction]
 _Requests = Mapping[str, Quantity]
 
 _KNOWN = Pool()
+# By the identity of the containers, which the pods of a workload share.
+_RECENT: dict[int, tuple[tuple[Container, ...], tuple[Container, ...], dict[str, int]]] = {}
+_MOST_RECENT = 1024
 
 
 def effective_requests(pod: Pod) -> dict[str, int]:
     """Millicores for `cpu`, whole units for every other resource."""
+    spec, status = pod.spec, pod.status
+    if (
+        spec.resources
+        or spec.overhead
+        or status.container_statuses
+        or status.init_container_statuses
+    ):
+        return dict(_by_content(pod))
+    recent = _RECENT.get(id(spec.containers))
+    if recent is None or recent[1] is not spec.init_containers:
+        if len(_RECENT) >= _MOST_RECENT:
+            _RECENT.clear()
+        recent = spec.containers, spec.init_containers, _by_content(pod)
+        _RECENT[id(spec.containers)] = recent
+    return recent[2].copy()
+
+
+def _by_content(pod: Pod) -> dict[str, int]:
     spec, status = pod.spec, pod.status
     infeasible = bool(status.conditions) and any(
         each.type == "PodResizePending" and each.reason == "Infeasible"
@@ -25,7 +46,7 @@ def effective_requests(pod: Pod) -> dict[str, int]:
     asked = (spec.containers, spec.init_containers, spec.resources, spec.overhead)
     reported = (status.container_statuses, status.init_container_statuses)
     inputs = (asked, reported, status.allocated_resources, status.resources, infeasible)
-    return dict(_KNOWN.get(inputs, lambda: _computed(pod, infeasible)))
+    return _KNOWN.get(inputs, lambda: _computed(pod, infeasible))
 
 
 def _computed(pod: Pod, infeasible: bool) -> dict[str, int]:

@@ -35,6 +35,7 @@ def _away_from_zero(amount: Fraction) -> int:
     return math.ceil(amount) if amount >= 0 else math.floor(amount)
 
 
+@lru_cache(maxsize=4096)
 def value(quantity: Quantity) -> int:
     """Whole units, such as bytes."""
     return _away_from_zero(parse(quantity))
@@ -44,6 +45,7 @@ def whole_gib(size: Quantity) -> int:
     return -(-value(size) // GIB)
 
 
+@lru_cache(maxsize=4096)
 def milli(quantity: Quantity) -> int:
     """Thousandths, such as millicores."""
     return _away_from_zero(parse(quantity) * 1000)
@@ -52,6 +54,10 @@ def milli(quantity: Quantity) -> int:
 def in_scheduler_units(resource: str, amount: Fraction) -> int:
     """Millicores for CPU, whole units for every other resource."""
     return _away_from_zero(amount * 1000 if resource == "cpu" else amount)
+
+
+def for_scheduler(resource: str, quantity: Quantity) -> int:
+    return milli(quantity) if resource == "cpu" else value(quantity)
 
 
 def binary(amount: int) -> str:

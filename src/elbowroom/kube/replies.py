@@ -1,5 +1,6 @@
 """Decodes what the API server sends: objects, the pages of a list, and watch events."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -52,9 +53,14 @@ class _Page(meta.Struct, Generic[Reply]):
     items: list[Reply] | None = None
 
 
-class _WatchEvent(meta.Struct):
+class _WatchEvent(meta.Struct, Generic[Reply]):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
-    object: msgspec.Raw
+    object: Reply
+
+
+@functools.cache
+def _event_decoder(type: type[Object]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(_WatchEvent[type])  # type: ignore[valid-type]
 
 
 def decode(body: bytes | msgspec.Raw, type: type[Reply]) -> Reply:
@@ -74,7 +80,7 @@ def _item(raw: msgspec.Raw, type: type[T]) -> T | Unreadable:
 
 
 def listing(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
-    """One page, and the token for the next."""
+    """One page, and the token for the next. Whoever keeps an item compacts it."""
     type = query.resource.type
     items: Sequence[T | Unreadable]
     try:
@@ -89,19 +95,27 @@ def listing(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
         if isinstance(item, Unreadable):
             found.unreadable.append(item)
         elif query.keeps(item):
-            item.compact()
             found.items.append(item)
     return found, page.metadata.next
 
 
 def change(line: bytes, query: Query[T]) -> Change[T]:
-    event = decode(line, _WatchEvent)
-    if event.type == "ERROR":
-        raise status_error(event.object)
-    if event.type == "BOOKMARK":
-        return Change(decode(event.object, Object).version, None)
-    item = _item(event.object, query.resource.type)
+    """Whoever keeps the object compacts it."""
+    try:
+        event = _event_decoder(query.resource.type).decode(line)
+    except msgspec.DecodeError:
+        event = None
+    if event and event.type not in ("ERROR", "BOOKMARK"):
+        return _change_of(event.object, event.type == "DELETED", query)
+    raw = decode(line, _WatchEvent[msgspec.Raw])
+    if raw.type == "ERROR":
+        raise status_error(raw.object)
+    if raw.type == "BOOKMARK":
+        return Change(decode(raw.object, Object).version, None)
+    return _change_of(_item(raw.object, query.resource.type), raw.type == "DELETED", query)
+
+
+def _change_of(item: T | Unreadable, deleted: bool, query: Query[T]) -> Change[T]:
     if isinstance(item, Unreadable):
-        return Change(item.object.version, item, event.type == "DELETED")
-    item.compact()
-    return Change(item.version, item, event.type == "DELETED" or not query.keeps(item))
+        return Change(item.object.version, item, deleted)
+    return Change(item.version, item, deleted or not query.keeps(item))

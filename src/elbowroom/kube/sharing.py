@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,8 +10,10 @@ from typing import Any, TypeVar
 import msgspec
 
 T = TypeVar("T")
+Group = TypeVar("Group", bound=tuple[Any, ...])
 
 _LONGEST_TEXT = 64
+_FEWEST_TO_SWEEP = 1024
 _encode = msgspec.json.Encoder().encode
 
 
@@ -28,13 +31,50 @@ class Pool:
 
     def get(self, inputs: object, compute: Callable[[], T]) -> T:
         """What was computed earlier for equal inputs, or else a new result."""
-        digest = hashlib.sha256(_encode(inputs)).digest()[:15]
+        digest = _digest(inputs)
         # Each step is atomic, and between them another thread can at worst cause a second copy.
         found: T | None = self._values.pop(digest, None)
         result = self._values[digest] = compute() if found is None else found
         if len(self._values) > self._size:
             self._values.popitem(last=False)
         return result
+
+
+class HeldPool:
+    """Shares tuples for as long as anyone holds their first item, however many there are.
+
+    A pool of one size would keep the parts of old revisions, and split those of quiet workloads.
+    """
+
+    def __init__(self) -> None:
+        self._groups: dict[bytes, Any] = {}
+        self._sweep_at = _FEWEST_TO_SWEEP
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def share(self, group: Group) -> Group:
+        digest = _digest(group)
+        found: Group | None = self._groups.get(digest)
+        if found is None:
+            if len(self._groups) >= self._sweep_at:
+                self._sweep()
+            found = self._groups[digest] = with_shared_text(group)
+        return found
+
+    def _sweep(self) -> None:
+        # Neither a tuple nor a dict can have a weak reference.
+        unheld = _references(([],))
+        self._groups = {key: x for key, x in self._groups.items() if _references(x) > unheld}
+        self._sweep_at = max(_FEWEST_TO_SWEEP, len(self._groups) * 9 // 8)
+
+
+def _references(group: tuple[Any, ...]) -> int:
+    return sys.getrefcount(group[0])
+
+
+def _digest(value: object) -> bytes:
+    return hashlib.sha256(_encode(value)).digest()[:15]
 
 
 @functools.lru_cache(maxsize=16384)
@@ -49,7 +89,7 @@ def with_shared_text(value: Any) -> Any:
     if kind is str:
         return text(value) if len(value) <= _LONGEST_TEXT else value
     if kind is dict:
-        return {with_shared_text(key): with_shared_text(each) for key, each in value.items()}
+        return dict(zip(map(text, value), map(with_shared_text, value.values()), strict=True))
     if kind is list or kind is tuple:
         return kind(tuple(map(with_shared_text, value)))
     if isinstance(value, msgspec.Struct) and not value.__struct_config__.frozen:

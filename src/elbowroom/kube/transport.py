@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from yarl import URL
 
 from elbowroom.kube import errors
 from elbowroom.kube.backoff import Backoff
+from elbowroom.kube.batching import Batching
 from elbowroom.kube.credentials import Access, Credentials
 
 # Entered just before each attempt at a write is sent; it raises to stop the attempt.
@@ -110,11 +112,13 @@ class Transport:
         access = await self._credentials.current()
         try:
             async with self._send(request, access) as response:
-                unfinished = b""
+                unfinished, batching = b"", Batching()
                 async for chunk in response.content.iter_any():
                     *complete, unfinished = (unfinished + chunk).split(b"\n")
                     for line in filter(None, complete):
                         yield line
+                    if pause := batching.pause_after(len(complete), len(chunk), time.monotonic()):
+                        await _hold_back(response, pause)
         except errors.Unauthorized:
             await self._credentials.renew(access)
             raise
@@ -151,6 +155,18 @@ class Transport:
             raise errors.OutcomeUnknown(f"{access.server} did not answer in time") from error
         except (aiohttp.ClientError, OSError) as error:
             raise errors.OutcomeUnknown(f"cannot reach {access.server}: {_why(error)}") from error
+
+
+async def _hold_back(response: aiohttp.ClientResponse, seconds: float) -> None:
+    stream = response.connection and response.connection.transport
+    if not stream or stream.is_closing():
+        return
+    stream.pause_reading()
+    try:
+        await asyncio.sleep(seconds)
+    finally:
+        if not stream.is_closing():
+            stream.resume_reading()
 
 
 def status_error(body: bytes | msgspec.Raw, http_code: int = 500) -> errors.ApiError:

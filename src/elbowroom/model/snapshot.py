@@ -1,10 +1,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from elbowroom.kube.meta import Object
+from elbowroom.kube.meta import Object, utc_now
 from elbowroom.kube.resource import Query
+
+if TYPE_CHECKING:
+    from elbowroom.kube.cache import Cache
 
 T = TypeVar("T", bound=Object)
 
@@ -21,6 +24,16 @@ class Snapshot:
     # The queries that `elbowroom snapshot` answered in full, if one of the files came from it.
     recorded: frozenset[Query[Any]] = frozenset()
     _objects: dict[Query[Any], Sequence[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, caches: Iterable["Cache[Any]"]) -> "Snapshot":
+        """Copies only references, and later changes do not reach it, so a thread may read it."""
+        snapshot = cls(utc_now())
+        for cache in caches:
+            snapshot[cache.query] = cache
+            if cache.forbidden:
+                snapshot.unknown[cache.query] = cache.forbidden
+        return snapshot
 
     def __getitem__(self, query: Query[T]) -> Sequence[T]:
         return self._objects.get(query, ())

@@ -124,7 +124,7 @@ class CachedFacts:
             for resource in ("cpu", "memory"):
                 used[resource] += requests.get(resource, 0)
         room = {
-            resource: quantity.in_scheduler_units(resource, quantity.parse(amount))
+            resource: quantity.for_scheduler(resource, amount)
             for resource, amount in node.status.allocatable.items()
         }
         return max(amount / max(room.get(resource, 0), 1) for resource, amount in used.items())

@@ -186,7 +186,7 @@ class GroupKeeper:
         """Lets the group go with no call to the cloud, which may be out of reach for good."""
         await self._stop_work(group.name)
         for member in group.status.members:
-            if member.phase in ("Deploying", "Joining"):
+            if member.coming:
                 await tokens.revoke(self._client, member.name)
             elif member.phase == "Draining":
                 await NodeSteps(self._client, self._cluster).uncordon(member.name)

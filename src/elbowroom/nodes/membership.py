@@ -18,7 +18,7 @@ def advance(it: Situation, plan: Plan, member: Member) -> None:
     member.revision = member.revision or (node and node.revision) or it.revision
     # A Ready node is a second witness against a cloud that has lost sight of its VM.
     vanished = bool(member.vm_id) and vm is None and not (node and node.ready)
-    if member.phase in ("Deploying", "Joining"):
+    if member.coming:
         _await_join(it, plan, member, vm, registered=node is not None)
     elif vm and (member.phase == "Lost" or (node and _given_up(member))):
         member.phase, member.reason = "Joined", ""

@@ -28,7 +28,7 @@ def status_of(
     blockless = [name for name in unready if (node := staying[name]) and not node.has_block]
     if need_no_blocks(filter(None, staying.values())):
         blockless = []
-    coming = [member.name for member in own if member.phase in ("Deploying", "Joining")]
+    coming = [member.name for member in own if member.coming]
     going = [member.name for member in own if not member.counted]
     problems = [*plan.problems, *_failed_steps(plan, progress)]
     if blockless:

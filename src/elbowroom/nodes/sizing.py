@@ -70,7 +70,7 @@ def _buy(it: Situation, plan: Plan, how_many: int) -> None:
             return
         # One VM finds out whether the fault has gone.
         since = plan.setback.time
-        coming = (x for x in plan.members if x.phase in ("Deploying", "Joining"))
+        coming = (x for x in plan.members if x.coming)
         probes = (x for x in coming if x.created and x.created > since)
         how_many = 0 if any(probes) else 1
     taken = {*it.survey.vms, *(member.name for member in plan.members)}

@@ -1,7 +1,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from elbowroom.kube import meta
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.resource import Query
 from elbowroom.model.snapshot import Snapshot
@@ -14,9 +13,4 @@ class Watch:
         self._caches = [caches.of(query, optional=True) for query in queries]
 
     def snapshot(self) -> Snapshot:
-        """Later changes do not reach it, so a thread may read it."""
-        taken = Snapshot(meta.utc_now())
-        taken.unknown = {each.query: each.forbidden for each in self._caches if each.forbidden}
-        for cache in self._caches:
-            taken[cache.query] = cache
-        return taken
+        return Snapshot.of(self._caches)

@@ -31,6 +31,8 @@ COMPONENT = "elbowroom"
 _DRAIN_SECONDS = 1.5
 # While a thread passes over all pods, the loop waits this long after each of its system calls.
 _THREAD_TURN_SECONDS = 0.0005
+# Nearly all garbage here has no cycle, and needs no collection.
+_OBJECTS_PER_COLLECTION = 10_000
 
 _LEADER = prometheus_client.Gauge("elbowroom_leader", "1 while this operator leads.")
 
@@ -40,6 +42,7 @@ log = structlog.get_logger()
 async def run(credentials: Credentials, settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT."""
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     with tasks.stop_signal() as stop:
         async with connect(credentials, COMPONENT) as client:
             caches = Caches(client)

@@ -7,7 +7,7 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from elbowroom.disks.extender import Call, filter_reply
+from elbowroom.disks.extender import Call, filter_reply, prioritize_reply
 from elbowroom.disks.part import Disks
 from elbowroom.kube import meta
 from elbowroom.operator.tls import Renewing
@@ -50,8 +50,7 @@ class SchedulerCalls:
         if self._disks and call.pod.spec.volumes and (reply := await self._forward(request, body)):
             return reply
         # No opinion. The provisioner still keeps a node from being overbooked.
-        neutral = filter_reply(call, {}) if filtering else [{"Host": x, "Score": 0} for x in names]
-        return json_response(neutral)
+        return json_response(filter_reply(call, {}) if filtering else prioritize_reply(names))
 
     async def _forward(self, request: web.Request, body: bytes) -> web.Response | None:
         leader = self._leader_url()

@@ -51,7 +51,7 @@ def report(snapshot: Snapshot, census: Census) -> ComputeReport:
     for node in snapshot[ALL_NODES]:
         with blamed_on(node):
             for name, amount in node.status.allocatable.items():
-                allocatable[name] += quantity.in_scheduler_units(name, quantity.parse(amount))
+                allocatable[name] += quantity.for_scheduler(name, amount)
         load = census.load(node.name)
         requested.update(load.workloads + load.overhead)
         placeholders.update(load.placeholders)

@@ -57,7 +57,7 @@ def _report(headroom: Headroom, snapshot: Snapshot, census: Census) -> HeadroomR
     try:
         tracker = Tracker(headroom, _past(headroom))
     except BadInput as error:
-        if not snapshot.live and not headroom.metadata.resource_version:
+        if snapshot.is_preview(headroom):
             raise BadInput(f"Headroom {headroom.name}: {error}") from None
         found.ready, found.state, found.message = False, verdict.INVALID_SPEC, str(error)
         return found

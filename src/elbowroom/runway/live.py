@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from elbowroom.kube import meta, tasks
-from elbowroom.kube.cache import Cache, Caches
+from elbowroom.kube import tasks
+from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import Forbidden
 from elbowroom.kube.objects.node import ALL_NODES
@@ -29,16 +28,6 @@ class Reading:
     notices: list[Notice]
     # Why it may be out of date.
     outage: str | None = None
-
-
-def snapshot_of(caches: Iterable[Cache[Any]]) -> Snapshot:
-    """Copies only references, and later changes do not reach it, so a thread may read it."""
-    snapshot = Snapshot(meta.utc_now())
-    for cache in caches:
-        snapshot[cache.query] = cache
-        if cache.forbidden:
-            snapshot.unknown[cache.query] = cache.forbidden
-    return snapshot
 
 
 async def follow(client: Client, show: Callable[[Reading], None]) -> None:
@@ -65,7 +54,7 @@ async def _show_changes(caches: Caches, show: Callable[[Reading], None]) -> None
         while True:
             changed.clear()
             began = time.monotonic()
-            reading = await asyncio.to_thread(_read, snapshot_of(caches))
+            reading = await asyncio.to_thread(_read, Snapshot.of(caches))
             earliest = began + (time.monotonic() - began) * _PAUSE_PER_BUSY_SECOND
             while True:
                 show(dataclasses.replace(reading, outage=_outage(caches)))

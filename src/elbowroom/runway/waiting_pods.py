@@ -6,12 +6,13 @@ from typing import Any
 
 import msgspec
 
-from elbowroom.kube.meta import Object, Struct
-from elbowroom.kube.objects.pod import ALL_PODS, PODS
+from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
 from elbowroom.model.headroom.pods import is_placeholder
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.walls import Wall
+
+QUERIES: tuple[Query[Any], ...] = (ALL_PODS,)
 
 _EXAMPLES = 3
 _SIGNS: dict[Wall, re.Pattern[str]] = {
@@ -25,32 +26,6 @@ _RULES = re.compile(r"untolerated taint|affinity|topology spread|were unschedula
 _OTHER_SHORTAGE = re.compile(r"Insufficient |persistent volumes|volume count")
 
 
-class _Condition(Struct):
-    type: str = ""
-    reason: str = ""
-    message: str = ""
-
-
-class _Status(Struct):
-    conditions: tuple[_Condition, ...] = ()
-
-    def __post_init__(self) -> None:
-        self.conditions = tuple(x for x in self.conditions if x.reason == "Unschedulable")
-
-
-class RefusedPod(Object):
-    status: _Status = msgspec.field(default_factory=_Status)
-
-
-def _is_refused(pod: RefusedPod) -> bool:
-    return bool(pod.status.conditions)
-
-
-# Apart from the other pods, which would all have to carry their messages.
-REFUSED_PODS = Query(PODS.viewed_as(RefusedPod), keep=_is_refused, fields="spec.nodeName=")
-QUERIES: tuple[Query[Any], ...] = (ALL_PODS, REFUSED_PODS)
-
-
 class WaitingPods(msgspec.Struct):
     # Placeholders apart.
     count: int
@@ -62,16 +37,16 @@ class WaitingPods(msgspec.Struct):
 def report(snapshot: Snapshot) -> WaitingPods | None:
     if not snapshot.saw_all(ALL_PODS):
         return None
-    messages = {pod.key: pod.status.conditions[0].message for pod in snapshot[REFUSED_PODS]}
-    keys = sorted(
-        pod.key
+    messages = sorted(
+        (pod.key, refusal.message)
         for pod in snapshot[ALL_PODS]
         if not pod.spec.node_name
-        and pod.unschedulable
+        and (refusal := pod.refusal)
         and not (pod.terminating or pod.status.finished or is_placeholder(pod))
     )
-    walls = Counter(filter(None, (wall_in(messages.get(key, "")) for key in keys)))
-    return WaitingPods(len(keys), dict(walls.most_common()), keys[:_EXAMPLES])
+    walls = Counter(filter(None, (wall_in(message) for _, message in messages)))
+    examples = [key for key, _ in messages[:_EXAMPLES]]
+    return WaitingPods(len(messages), dict(walls.most_common()), examples)
 
 
 def wall_in(message: str) -> Wall | None:

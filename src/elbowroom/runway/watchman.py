@@ -22,7 +22,7 @@ from typing import Any
 
 import structlog
 
-from elbowroom.kube import errors, meta
+from elbowroom.kube import controller, errors, meta
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
@@ -32,14 +32,15 @@ from elbowroom.kube.resource import Query
 from elbowroom.kube.term import Term
 from elbowroom.model import wording
 from elbowroom.model.snapshot import Snapshot
-from elbowroom.runway import history, live, metrics, sources, status
-from elbowroom.runway.waiting_pods import REFUSED_PODS
+from elbowroom.runway import history, metrics, sources, status
 
 _PAUSE_SECONDS = 5.0
 # A reading passes over every pod, so in a large cluster the pause grows with its cost.
 _PAUSE_PER_BUSY_SECOND = 50
 _PAUSES_PER_LIST, _PAUSES_PER_RETRY = 60, 6
-_NEVER_LISTED = (ALL_PODS, REFUSED_PODS, history.HISTORIES)
+# For how long a reading gives way to the parts' own work.
+_PAUSES_OF_WAITING = 12
+_NEVER_LISTED = (ALL_PODS, history.HISTORIES)
 
 log = structlog.get_logger()
 
@@ -66,6 +67,7 @@ class Watchman:
         with board.published():
             while True:
                 busy = 0.0
+                await controller.until_calm(self._pause / 10, self._pause * _PAUSES_OF_WAITING)
                 try:
                     if time.monotonic() >= next_list:
                         whole = await self._list(client, listed) & await diary.open()
@@ -97,7 +99,7 @@ class Watchman:
 
     def _snapshot(self, listed: dict[Query[Any], Snapshot], diary: "_Diary") -> Snapshot:
         caches = {cache.query: cache for cache in self._caches if cache.query in status.QUERIES}
-        snapshot = live.snapshot_of(caches.values())
+        snapshot = Snapshot.of(caches.values())
         snapshot.time = self._clock()
         for query, listing in listed.items():
             snapshot[query] = listing[query]

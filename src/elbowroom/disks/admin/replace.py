@@ -20,8 +20,7 @@ def plan(
     storage = survey.storage_of(node)
     if not new.startswith("/dev/") or any(each in new for each in "*?[") or new == old:
         raise BadInput(f"NEW must be the path of another disk, under /dev, not {new!r}")
-    order, last = storage.spec.replace, storage.status.replacement
-    if order and not (last and last.id == order.id and last.phase != "Working"):
+    if order := storage.open_order:
         if order.new != new:
             raise Failure(f"node {node} is still replacing a disk with {order.new}: wait for that")
         text = f"follow the replacement with {new} that is under way"

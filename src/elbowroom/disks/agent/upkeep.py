@@ -8,7 +8,6 @@ from elbowroom.api.diskpool import ALL_DISK_POOLS, DiskPool
 from elbowroom.api.nodestorage import (
     NODE_STORAGES,
     NodeStorage,
-    Replacement,
     ReplacementStatus,
     SkippedDisk,
 )
@@ -23,14 +22,6 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.resource import Query
 from elbowroom.model.disks.pools import pool_of
-
-
-def _open_order(storage: NodeStorage | None) -> Replacement | None:
-    """The replacement that is asked for, until it is done or has failed."""
-    if storage is None or (order := storage.spec.replace) is None:
-        return None
-    last = storage.status.replacement
-    return None if last and last.id == order.id and last.phase != "Working" else order
 
 
 class Upkeep:
@@ -93,7 +84,7 @@ class Upkeep:
         for pool, entry in entries:
             try:
                 # It cannot shrink, so it must not spread into the room that a move needs.
-                if pool.thin and not _open_order(self._storages.get(name)):
+                if pool.thin and not ((storage := self._storages.get(name)) and storage.open_order):
                     await self._groups.keep_thin_pool(entry.name, pool.thin)
             except errors.Failure as error:
                 problems.append(f"thin pool {entry.name}/{pool.layout.thin_pool}: {error}")
@@ -102,7 +93,7 @@ class Upkeep:
 
     async def _replace(self, name: str) -> None:
         storage = self._storages.get(name)
-        if storage is None or (order := _open_order(storage)) is None:
+        if storage is None or (order := storage.open_order) is None:
             return
 
         async def report(phase: Literal["Working", "Done", "Failed"], message: str) -> None:

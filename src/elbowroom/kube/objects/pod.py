@@ -7,14 +7,16 @@ from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.selectors import LabelSelector, NodeSelector
-from elbowroom.kube.sharing import Pool
+from elbowroom.kube.sharing import HeldPool, Pool
 from elbowroom.kube.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
+_UNSCHEDULABLE = "Unschedulable"
 # Network plugins note each pod's addresses under these, so that no two would be alike.
 _PLUGIN_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/")
-_TEMPLATES, _SETTINGS, _LABELS, _AFFINITIES, _STATUSES = (Pool() for _ in range(5))
+_TEMPLATES, _LABELS, _AFFINITIES, _STATUSES = (HeldPool() for _ in range(4))
+_SETTINGS = Pool()
 
 
 class Resources(Struct):
@@ -127,6 +129,8 @@ class PodCondition(Struct):
     type: str = ""
     status: str = ""
     reason: str = ""
+    # Only the scheduler's, of why it cannot place the pod.
+    message: str = ""
     last_transition_time: datetime | None = None
 
 
@@ -142,6 +146,9 @@ class PodStatus(Struct):
 
     def __post_init__(self) -> None:
         self.conditions = tuple([each for each in self.conditions if each.reason])
+        for each in self.conditions:
+            if each.reason != _UNSCHEDULABLE:
+                each.message = ""
 
     @property
     def finished(self) -> bool:
@@ -157,24 +164,25 @@ class Pod(Object):
         notes = {k: x for k, x in meta.annotations.items() if not k.startswith(_PLUGIN_ANNOTATIONS)}
         # In groups, since one look-up costs as much as decoding several fields.
         owned = meta.namespace, notes, meta.owner_references
-        run = spec.containers, spec.init_containers, spec.topology_spread_constraints
-        owned, run = _TEMPLATES.share((owned, run))
+        run = spec.init_containers, spec.topology_spread_constraints
+        spec.containers, owned, run = _TEMPLATES.share((spec.containers, owned, run))
         meta.namespace, meta.annotations, meta.owner_references = owned
-        spec.containers, spec.init_containers, spec.topology_spread_constraints = run
+        spec.init_containers, spec.topology_spread_constraints = run
         placed = spec.tolerations, spec.node_selector, spec.scheduler_name
         ranked = spec.priority_class_name, spec.preemption_policy
         placed, ranked = _SETTINGS.share((placed, ranked))
         spec.tolerations, spec.node_selector, spec.scheduler_name = placed
         spec.priority_class_name, spec.preemption_policy = ranked
         # Each of these may differ between the pods of one workload.
-        meta.labels = _LABELS.share(meta.labels)
-        spec.affinity = spec.affinity and _AFFINITIES.share(spec.affinity)
+        [meta.labels] = _LABELS.share((meta.labels,))
+        if spec.affinity:
+            [spec.affinity] = _AFFINITIES.share((spec.affinity,))
         spec.node_name = sharing.text(spec.node_name)
         status.container_statuses = _resized(status.container_statuses, spec.containers)
         status.init_container_statuses = _resized(
             status.init_container_statuses, spec.init_containers
         )
-        self.status = _STATUSES.share(status)
+        [self.status] = _STATUSES.share((status,))
 
     def claim_name(self, volume: Volume) -> str:
         source = volume.persistent_volume_claim
@@ -188,11 +196,16 @@ class Pod(Object):
         return [f"{self.metadata.namespace}/{name}" for name in names]
 
     @property
+    def refusal(self) -> PodCondition | None:
+        """The scheduler's, while it finds no node."""
+        for each in self.status.conditions:
+            if each.reason == _UNSCHEDULABLE and each.type == "PodScheduled":
+                return each
+        return None
+
+    @property
     def unschedulable(self) -> bool:
-        return any(
-            (each.type, each.reason) == ("PodScheduled", "Unschedulable")
-            for each in self.status.conditions
-        )
+        return self.refusal is not None
 
 
 def _resized(

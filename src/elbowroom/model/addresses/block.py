@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ IPV4, IPV6 = 32, 128
 
 _LEADING_ZEROS = re.compile(r"(?<![0-9])0+(?=[0-9])")
 _FORM = re.compile(r"([0-9a-fA-F:.]{2,64})(?:/([0-9]{1,3}))?")
-_MAPPED_PREFIX = 96
+_MAPPED, _MAPPED_PREFIX = 0xFFFF, 96
 
 
 class Block(NamedTuple):
@@ -26,17 +27,21 @@ class Block(NamedTuple):
         if not form or not (form[2] or bare_address):
             raise ValueError(f"{text!r} is not a CIDR")
         try:
-            address = ipaddress.ip_address(
-                form[1] if ":" in form[1] else _LEADING_ZEROS.sub("", form[1])
-            )
-        except ValueError:
+            if ":" in form[1]:
+                width, packed = IPV6, ipaddress.IPv6Address(form[1]).packed
+            else:
+                width, packed = (
+                    IPV4,
+                    socket.inet_pton(socket.AF_INET, _LEADING_ZEROS.sub("", form[1])),
+                )
+        except (ValueError, OSError):
             raise ValueError(f"{text!r} is not a CIDR") from None
-        prefix = int(form[2] or address.max_prefixlen)
-        if prefix > address.max_prefixlen:
+        address, prefix = int.from_bytes(packed), int(form[2] or width)
+        if prefix > width:
             raise ValueError(f"{text!r} is not a CIDR")
-        if address.version == 6 and address.ipv4_mapped and prefix >= _MAPPED_PREFIX:
-            address, prefix = address.ipv4_mapped, prefix - _MAPPED_PREFIX
-        return cls(address.max_prefixlen, int(address), address.max_prefixlen).widened(prefix)
+        if address >> IPV4 == _MAPPED and prefix >= _MAPPED_PREFIX:
+            width, address, prefix = IPV4, address % 2**IPV4, prefix - _MAPPED_PREFIX
+        return cls(width, address >> (width - prefix) << (width - prefix), prefix)
 
     @property
     def size(self) -> int:
@@ -64,11 +69,15 @@ class Block(NamedTuple):
         )
 
     def overlaps(self, other: "Block") -> bool:
-        return self.contains(other) or other.contains(self)
+        shared_bits = min(self.prefix, other.prefix)
+        return self.width == other.width and not (self.start ^ other.start) >> (
+            self.width - shared_bits
+        )
 
     def address(self, offset: int = 0) -> str:
-        kind = ipaddress.IPv4Address if self.width == IPV4 else ipaddress.IPv6Address
-        return str(kind(self.start + offset))
+        if self.width == IPV4:
+            return socket.inet_ntoa((self.start + offset).to_bytes(4))
+        return str(ipaddress.IPv6Address(self.start + offset))
 
     def __str__(self) -> str:
         return f"{self.address()}/{self.prefix}"

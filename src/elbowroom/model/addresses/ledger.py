@@ -15,6 +15,8 @@ from elbowroom.model.addresses.space import AddressSpace
 from elbowroom.model.addresses.surroundings import Surroundings
 from elbowroom.model.addresses.waits import Wait
 
+_NO_NODE = Node()
+
 
 @dataclass(frozen=True)
 class Grant:
@@ -98,7 +100,7 @@ class Ledger:
 
     def observe(self, node: Node) -> None:
         holder = self._holders.get(node.uid)
-        before = holder.node if holder else Node()
+        before = holder.node if holder else _NO_NODE
         holder = self._holders.setdefault(node.uid, holder or _Holder(node))
         holder.node = node
         if node.status.addresses != before.status.addresses:
@@ -235,8 +237,9 @@ class Ledger:
             self._space.release(block)
             self._changes.freed = True
         for block in before ^ after:
-            touched = (key for key, each in self.offers.items() if each.range.overlaps(block))
-            self._changes.ranges.update(touched)
+            for key, each in self.offers.items():
+                if each.range.overlaps(block):
+                    self._changes.ranges.add(key)
 
     def _recount(self, changed: Range) -> None:
         for holder in self._holders.values():

@@ -61,7 +61,7 @@ class Range:
     # Another allocator gives its blocks, and heeds none of our hazards.
     foreign: bool = False
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         return f"{self.kind}/{self.name}"
 

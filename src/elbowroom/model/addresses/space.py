@@ -32,20 +32,20 @@ class _BlockSet:
 
     def around(self, block: Block) -> Iterator[Block]:
         """The members that hold the block, or equal it."""
+        width, address, longest = block
         for prefix, starts in self.starts.items():
-            if prefix <= block.prefix:
-                host_bits = self.width - prefix
-                start = block.start >> host_bits << host_bits
+            if prefix <= longest:
+                start = address >> (width - prefix) << (width - prefix)
                 index = bisect_left(starts, start)
                 if index < len(starts) and starts[index] == start:
-                    yield Block(self.width, start, prefix)
+                    yield Block(width, start, prefix)
 
     def spans(self, block: Block, longest: int = IPV6) -> Iterator[tuple[int, int, int]]:
         """For each prefix length, the slice of `starts` that lies strictly inside the block."""
-        end = block.end
+        start, end, shortest = block.start, block.end, block.prefix
         for prefix, starts in self.starts.items():
-            if block.prefix < prefix <= longest:
-                low, high = bisect_left(starts, block.start), bisect_left(starts, end)
+            if shortest < prefix <= longest and starts[0] < end and starts[-1] >= start:
+                low, high = bisect_left(starts, start), bisect_left(starts, end)
                 if low < high:
                     yield prefix, low, high
 
@@ -70,7 +70,12 @@ class AddressSpace:
             self.take(block)
 
     def copy(self) -> "AddressSpace":
-        return AddressSpace(self._counts.elements())
+        copy = AddressSpace()
+        copy._counts = self._counts.copy()
+        for theirs, ours in ((copy._taken, self._taken), (copy._holes, self._holes)):
+            for width, blocks in ours.items():
+                theirs[width].starts = {x: starts.copy() for x, starts in blocks.starts.items()}
+        return copy
 
     def take(self, block: Block) -> None:
         self._counts[block] += 1
@@ -124,11 +129,9 @@ class AddressSpace:
         cursor = -(-cursor // size) * size
         if not within.start <= cursor < within.end:
             cursor = within.start
-        if any(holes.around(within)):
-            return Block(within.width, cursor, mask)
         usable = [prefix for prefix, _, _ in holes.spans(within, longest=mask)]
         if not usable:
-            return None
+            return Block(within.width, cursor, mask) if any(holes.around(within)) else None
         in_use = (prefix for prefix, _, _ in self._taken[within.width].spans(within, longest=mask))
         for whole in sorted({*spare, *in_use, within.prefix}, reverse=True):
             if prefixes := [prefix for prefix in usable if prefix > whole]:
@@ -161,6 +164,9 @@ class AddressSpace:
 
     def _carve(self, block: Block) -> None:
         holes = self._holes[block.width]
+        # Of blocks that are taken in order, every second is a hole itself.
+        if holes.discard(block.start, block.prefix):
+            return
         if hole := next(holes.around(block), None):
             holes.discard(hole.start, hole.prefix)
             for prefix in range(hole.prefix + 1, block.prefix + 1):

@@ -14,22 +14,31 @@ Scoring = Literal["spread", "pack"]
 MAX_SCORE = 10
 
 
-def score(ledger: DiskLedger, node: str, needs: Sequence[Need], scoring: Scoring) -> int:
+def scores(
+    ledger: DiskLedger, nodes: Sequence[str], needs: Sequence[Need], scoring: Scoring
+) -> list[int]:
     """0 for no room. Otherwise log2 of the free GiB, or for `pack` the reverse of what is left."""
-    spare = ledger.spare(node, needs)
-    if spare is None or spare < 0:
-        return 0
-    if scoring == "pack":
-        return max(1, MAX_SCORE - (spare >> 30).bit_length())
-    free = min(ledger.free(node, need.pool) for need in needs)
-    return min(MAX_SCORE, max(1, (free >> 30).bit_length() - 1))
+    pool, *others = dict.fromkeys(need.pool for need in needs)
+    found = []
+    for node, spare in zip(nodes, ledger.spares(nodes, needs), strict=True):
+        if spare is None or spare < 0:
+            found.append(0)
+        elif scoring == "pack":
+            found.append(max(1, MAX_SCORE - (spare >> 30).bit_length()))
+        else:
+            free = ledger.free(node, pool)
+            for other in others:
+                free = min(free, ledger.free(node, other))
+            found.append(min(MAX_SCORE, (free >> 31).bit_length() or 1))
+    return found
 
 
 def best_first(
     ledger: DiskLedger, nodes: Iterable[str], needs: Sequence[Need], scoring: Scoring
 ) -> list[str]:
     """The nodes on which the needs fit together."""
-    spares = ((ledger.spare(node, needs), node) for node in nodes)
+    names = list(nodes)
+    spares = zip(ledger.spares(names, needs), names, strict=True)
     sign = 1 if scoring == "pack" else -1
     ranked = sorted(
         (sign * spare, node) for spare, node in spares if spare is not None and spare >= 0

@@ -1,12 +1,13 @@
 """What is free on each node, with everything that is promised counted as spent."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import LINEAR, DiskVolume
 from elbowroom.api.nodestorage import GroupReport, PoolRoom
 from elbowroom.kube.objects.node import Node
-from elbowroom.model.disks.needs import Need
+from elbowroom.model.disks.needs import Need, in_extents
 from elbowroom.model.disks.node_books import NodeBooks, Promise
 from elbowroom.model.disks.pools import Pool
 from elbowroom.model.disks.room import Room, Site
@@ -124,9 +125,6 @@ class DiskLedger:
             if site is None or site.obstacle or not need.may_be_on(books.node):
                 return None
             cost = max(0, site.rounded(need.size) - books.counted.get(need.volume, 0))
-            if len(needs) == 1 and site.layout.legs == 1:
-                # The usual case, which the extender asks of thousands of nodes for each pod.
-                return books.rooms[site.group].left(site) - cost
             if site.group not in rooms:
                 rooms[site.group] = books.rooms[site.group].copy()
             if cost:
@@ -134,15 +132,32 @@ class DiskLedger:
             sites.append(site)
         return min(rooms[site.group].left(site) for site in sites)
 
+    def spares(self, nodes: Iterable[str], needs: Sequence[Need]) -> list[int | None]:
+        """As `spare` for each node, and far quicker for claims of one pool that is not RAID."""
+        pool, volumes = needs[0].pool, [need.volume for need in needs]
+        if any(need.pool != pool or need.node for need in needs):
+            return [self.spare(node, needs) for node in nodes]
+        confined = [need for need in needs if need.storage_class]
+        cost = functools.cache(lambda extent: sum(in_extents(x.size, extent) for x in needs))
+        found: list[int | None] = []
+        for node in nodes:
+            books = self._books.get(node)
+            if not (books and books.node and pool in books.sites):
+                found.append(None)
+            elif (plain := books.plain.get(pool)) and books.counted.keys().isdisjoint(volumes):
+                barred = confined and not all(need.may_be_on(books.node) for need in confined)
+                found.append(None if barred else plain[0] - cost(plain[1]))
+            else:
+                found.append(self.spare(node, needs))
+        return found
+
     def fits(self, node: str, needs: Sequence[Need]) -> bool:
         spare = self.spare(node, needs)
         return spare is not None and spare >= 0
 
     def free(self, node: str, pool: str) -> int:
         """The largest new volume that fits, tentative holds apart."""
-        books = self._books[node]
-        site = books.sites[pool]
-        return books.firm_rooms[site.group].largest(site)
+        return self._books[node].free[pool]
 
     def offer(self, node: str, pool: str) -> int:
         """What to tell the scheduler, which tests a held claim again and must still let it pass."""

@@ -35,6 +35,10 @@ class NodeBooks:
     rooms: dict[str, Room] = field(default_factory=dict)
     # The same without the tentative holds.
     firm_rooms: dict[str, Room] = field(default_factory=dict)
+    # By pool: the largest new volume, tentative holds apart.
+    free: dict[str, int] = field(default_factory=dict)
+    # For each pool that takes volumes of one leg now: what is left, and the size of an extent.
+    plain: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def balance(self) -> None:
         self.rooms = self.firm_rooms = {name: Room.of(x) for name, x in self.reports.items()}
@@ -49,6 +53,12 @@ class NodeBooks:
                 if self.rooms is self.firm_rooms:
                     self.rooms = {name: room.copy() for name, room in self.rooms.items()}
                 self._count(volume, promise)
+        self.free = {pool: self.firm_rooms[x.group].largest(x) for pool, x in self.sites.items()}
+        self.plain = {
+            pool: (self.rooms[site.group].left(site), site.extent)
+            for pool, site in self.sites.items()
+            if self.node and not self.suspended and not site.obstacle and site.layout.legs == 1
+        }
 
     def placement(self, volume: str, group: str, planned: Layout) -> Placement:
         """As LVM has it, if the volume exists."""

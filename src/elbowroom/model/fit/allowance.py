@@ -39,6 +39,11 @@ def size_of(group: NodeGroup) -> int:
     return max(sum(member.counted for member in group.status.members), _cks_workers(group))
 
 
+def largest_size(group: NodeGroup) -> int:
+    scaling = group.spec.scaling
+    return max(scaling.max if scaling else 0, group.spec.replicas or 0)
+
+
 class Allowance:
     """Nodes that wait for a block, and the groups' nodes on their way, have had their share."""
 

@@ -61,7 +61,7 @@ class Berth:
     def __post_init__(self) -> None:
         with blamed_on(self.node):
             self.allocatable = {
-                name: quantity.in_scheduler_units(name, quantity.parse(amount))
+                name: quantity.for_scheduler(name, amount)
                 for name, amount in self.node.status.allocatable.items()
             }
         self.free = Counter(self.allocatable)

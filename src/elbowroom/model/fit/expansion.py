@@ -26,7 +26,7 @@ QUERIES: tuple[Query[Any], ...] = tuple(
 
 _USUAL_JOIN_SECONDS = 900
 # How far down the queue a trial looks for other pods that would share a new node.
-_LOOKAHEAD = 500
+LOOKAHEAD = 500
 
 
 def waiting_pods(snapshot: Snapshot) -> list[Pod]:
@@ -66,6 +66,7 @@ class Expansion:
         # The nodes whose example has kept a group from adding another like them.
         self.witnesses: set[str] = set()
         self._snapshot = snapshot
+        self._unserved = {node.name for node in self.allowance.unserved}
         self._growing = sorted((x for x in growing if not x.terminating), key=lambda x: x.name)
         for name, group in self.allowance.groups.items() if foresee else ():
             for member in group.status.members:
@@ -80,7 +81,7 @@ class Expansion:
         left: dict[Ask, Refusal] = {}
         walls: dict[bytes, Refusal] = {}
         for index, ask in enumerate(asks):
-            if ask.shape in walls or not self.place(ask, asks[index + 1 : index + _LOOKAHEAD]):
+            if ask.shape in walls or not self.place(ask, asks[index + 1 : index + LOOKAHEAD]):
                 if ask.shape not in walls:
                     walls[ask.shape] = self.wall(ask)
                 left[ask] = walls[ask.shape]
@@ -218,7 +219,7 @@ class Expansion:
         starting = not node.ready or any(empty or is_startup_taint(each.key) for each in extra)
         if node.spec.unschedulable or not (starting or model.disks.keys() - sites.keys()):
             return
-        if any(each.name == node.name for each in self.allowance.unserved):
+        if node.name in self._unserved:
             return
         finished = model.finished(node)
         finished.spec.pod_cidrs = node.pod_cidrs or self.allowance.granted.get(node.name, ())

@@ -61,7 +61,6 @@ class Model:
         done = self.named(node.name)
         done.metadata.uid = node.uid
         done.metadata.labels |= node.metadata.labels
-        done.spec.pod_cidrs = node.pod_cidrs
         if node.status.allocatable:
             done.status = msgspec.structs.replace(node.status, conditions=_READY)
         return done

@@ -117,13 +117,13 @@ class Census:
         self._count(old, -1)
         self._count(new, 1)
         was_on, is_on = old.node if old else "", new.node if new else ""
-        if was_on != is_on:
+        if was_on and was_on != is_on:
             self._tell(was_on, now, None)
         placed = new and was_on != is_on and Placement(new.role, old.waiting_since if old else None)
         self._tell(is_on, now, placed or None)
 
     def _tell(self, node_name: str, now: float, placed: Placement | None) -> None:
-        if node := self.nodes.get(node_name):
+        if self._observers and (node := self.nodes.get(node_name)):
             for observer in self._observers:
                 observer.load_changed(node, self.load(node_name), now, placed)
 
@@ -137,7 +137,9 @@ class Census:
             if not counts.total():
                 del self._placeholders[label]
         if entry.node:
-            load = self._loads[entry.node] = self.load(entry.node)
+            load = self._loads.get(entry.node)
+            if load is None:
+                load = self._loads[entry.node] = Load()
             totals = load.of(entry.role)
             totals["pods"] += sign
             for name, amount in entry.requests.items():
@@ -158,10 +160,8 @@ def _entry(pod: Pod | None) -> _Entry | None:
 
 
 def _waiting_since(pod: Pod) -> float | None:
-    for each in pod.status.conditions:
-        if (each.type, each.reason) == ("PodScheduled", "Unschedulable"):
-            return each.last_transition_time.timestamp() if each.last_transition_time else None
-    return None
+    since = pod.refusal and pod.refusal.last_transition_time
+    return since.timestamp() if since else None
 
 
 @contextlib.contextmanager

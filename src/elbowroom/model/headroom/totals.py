@@ -22,6 +22,8 @@ class Share:
     # The placeholders that it could hold with no workload on it. None until it tells its size.
     slots: int | None
     has_disk: bool | None
+    # What `slots` was counted beside.
+    overhead: tuple[int, ...]
 
     @classmethod
     def of(cls, policy: Policy, node: Node, load: Load) -> "Share":
@@ -33,7 +35,18 @@ class Share:
             load.workloads["pods"] > 0,
             slots if node.status.allocatable else None,
             policy.has_disk(node) if tolerated and is_schedulable(node) else None,
+            _overhead(policy, load),
         )
+
+    def differs_only_in_requests(self, policy: Policy, load: Load) -> bool:
+        """As after most changes to a node's pods."""
+        return self.busy == (load.workloads["pods"] > 0) and self.overhead == _overhead(
+            policy, load
+        )
+
+
+def _overhead(policy: Policy, load: Load) -> tuple[int, ...]:
+    return tuple([load.overhead.get(name, 0) for name in (*policy.unit, "pods")])
 
 
 def _slots(policy: Policy, node: Node, load: Load) -> int:
@@ -41,8 +54,7 @@ def _slots(policy: Policy, node: Node, load: Load) -> int:
     unit = policy.unit | ({"pods": 1} if "pods" in allocatable else {})
 
     def room(name: str) -> int:
-        amount = quantity.parse(allocatable.get(name, 0))
-        return quantity.in_scheduler_units(name, amount) - load.overhead[name]
+        return quantity.for_scheduler(name, allocatable.get(name, 0)) - load.overhead[name]
 
     return max(0, min(room(name) // amount for name, amount in unit.items()))
 
@@ -77,6 +89,11 @@ class Totals:
                 bisect.insort(self.idle_without_disk, made)
             else:
                 del self.idle_without_disk[bisect.bisect_left(self.idle_without_disk, made)]
+
+    def follow_requests(self, share: Share, load: Load) -> None:
+        for name, counted in share.requests.items():
+            amount = share.requests[name] = load.workloads[name]
+            self.requests[name] += amount - counted
 
     def asked_by(self, linear: Linear) -> float:
         """The placeholders that the nodes which can hold one ask for."""

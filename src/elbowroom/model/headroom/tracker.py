@@ -61,8 +61,12 @@ class Tracker:
     def load_changed(self, node: Node, load: Load, now: float, placed: Placement | None) -> None:
         if node.name not in self._shares:
             return
-        domain = self._shares[node.name][0]
-        self._recount(node.name, node, load)
+        domain, share = self._shares[node.name]
+        if share.node is node and share.differs_only_in_requests(self.policy, load):
+            domain.totals.follow_requests(share, load)
+            self._changed()
+        else:
+            self._recount(node.name, node, load)
         domain.learner.growth.observe(now, domain.totals.requests)
         if placed is None or placed.role is Role.OVERHEAD:
             return

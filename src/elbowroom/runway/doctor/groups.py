@@ -45,7 +45,9 @@ def state(facts: Facts) -> Results:
 
 @check("groups' maximums against the addresses", *allowance.QUERIES)
 def maximums(facts: Facts) -> Results:
-    groups = [group for group in _groups(facts) if _most(group) and not group.terminating]
+    groups = [
+        group for group in _groups(facts) if allowance.largest_size(group) and not group.terminating
+    ]
     if not groups or ALL_NODES in facts.snapshot.unknown:
         return
     allowed = allowance.Allowance(facts.snapshot)
@@ -58,25 +60,20 @@ def maximums(facts: Facts) -> Results:
         if room.count is None or room.limit is None:
             continue
         reach = allowance.size_of(group) - unserved[group.name] + room.count
-        if reach >= _most(group):
+        if reach >= (most := allowance.largest_size(group)):
             within.append(group)
         else:
-            message = f"it may have {_most(group):,} nodes, but there are addresses for {reach:,}"
+            message = f"it may have {most:,} nodes, but there are addresses for {reach:,}"
             yield _beyond(group, f"{message}: {room.limit.reason}")
     # Each of these would fit alone, but they may draw on the same addresses.
     for group in within:
-        for _ in range(_most(group) - allowance.size_of(group)):
+        for _ in range(allowance.largest_size(group) - allowance.size_of(group)):
             if obstacle := allowed.obstacle(group):
                 names = wording.listed([each.name for each in within])
                 message = f"the addresses do not suffice for all of {names} at their maximums"
                 yield _beyond(group, f"{message}: {obstacle.reason}")
                 break
             allowed.add(group)
-
-
-def _most(group: NodeGroup) -> int:
-    scaling = group.spec.scaling
-    return max(scaling.max if scaling else 0, group.spec.replicas or 0)
 
 
 def _beyond(group: NodeGroup, message: str) -> Finding:

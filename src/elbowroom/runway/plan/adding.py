@@ -10,7 +10,7 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.model import walls, wording
 from elbowroom.model.fit import newcomers
-from elbowroom.model.fit.allowance import Allowance, Room, size_of
+from elbowroom.model.fit.allowance import Allowance, Room, largest_size, size_of
 from elbowroom.model.fit.newcomers import Model
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.runway.plan import caveats, new_range
@@ -49,7 +49,7 @@ def node_group(snapshot: Snapshot, group: NodeGroup) -> Plan:
     others = {each.name: each for each in snapshot[ALL_NODE_GROUPS]}
     old = others.pop(group.name, None)
     has = size_of(old) if old else 0
-    wanted = max(group.spec.scaling.max if group.spec.scaling else 0, group.spec.replicas or 0)
+    wanted = largest_size(group)
     spec = msgspec.structs.replace(group.spec, replicas=min(has, wanted), scaling=None)
     today = msgspec.structs.replace(group, spec=spec, status=(old or group).status)
     snapshot[ALL_NODE_GROUPS] = [*others.values(), today]

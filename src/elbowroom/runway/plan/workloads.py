@@ -18,8 +18,6 @@ from elbowroom.runway.plan import caveats, more_room
 from elbowroom.runway.plan.answer import NodeShare, Plan
 from elbowroom.runway.plan.replicas import REVISION_LABELS, Replicas
 
-# As in `Expansion.place_all`, so that a plan picks the group that the operator will.
-_LOOKAHEAD = 500
 _SURGE = "the rolling update, which needs room for new pods while the old ones still run"
 
 
@@ -98,7 +96,7 @@ class _Queue:
         self._index, self.next = next(self._asks)
 
     def following(self) -> Iterator[Ask]:
-        asks = islice(self._from(self._index + 1), min(self.left, _LOOKAHEAD) - 1)
+        asks = islice(self._from(self._index + 1), min(self.left, expansion.LOOKAHEAD) - 1)
         return (ask for _, ask in asks)
 
     def rest(self) -> Iterator[Ask]:

@@ -39,7 +39,7 @@ async def backlog(allocator, nodes):
     async with harness.fresh_api_server() as (plane, client):
         dice, served = random.Random(1), {}
         waiting = (restore.entry(NODES, objects.node(number, dice)) for number in range(nodes))
-        await restore.restore(plane, client, waiting)
+        await restore.restore(plane, waiting)
         spec = {"ipv4": {"cidr": objects.POD_NETWORK, "nodeMaskSize": 24}}
         await client.create(POD_RANGES, {"metadata": {"name": "all"}, "spec": spec})
         watch = harness.changes(client, ALL_NODES, await client.latest_version(ALL_NODES))

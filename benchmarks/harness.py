@@ -70,7 +70,8 @@ class Operator:
         return ""
 
     async def metric(self, pattern):
-        return total(await self.get("/metrics"), pattern)
+        # A whole scrape has four samples for each node, and polling it would load the operator.
+        return total(await self.get(f"/metrics?name[]={pattern.partition('{')[0]}"), pattern)
 
     async def until(self, what, probe, every=0.1):
         await until(self._plane, what, probe, every)

@@ -85,7 +85,7 @@ async def rows():
     async with harness.fresh_api_server() as (plane, client):
         dice, port, folder = random.Random(1), free_port(), plane.kubeconfig.parent
         nodes = (restore.entry(NODES, objects.node(number, dice)) for number in range(_NODES))
-        await restore.restore(plane, client, nodes)
+        await restore.restore(plane, nodes)
         account = {"metadata": {"name": "default", "namespace": "default"}}
         await client.create(SERVICE_ACCOUNTS, account)
         shutil.copy(plane.serving.certificate, folder / "tls.crt")

@@ -74,7 +74,7 @@ class World:
             rendered = (pod.rendered(templates, shapes.RUNNING, 0) for pod in pods)
             stored = (each.replace(b'"resourceVersion":"0",', b"") for each in rendered)
             entries = ((PODS, pod.key, body) for pod, body in zip(pods, stored, strict=True))
-            await restore.restore(self.plane, self.client, entries)
+            await restore.restore(self.plane, entries)
 
     async def _furnish(self, cloud_url):
         plane, client = self.plane, self.client
@@ -82,7 +82,7 @@ class World:
         await self._start_front()
         await launch.prepare(plane, client, cloud_url, "key", "secret")
         made = objects.of(population.Population(self.nodes))
-        await restore.restore(plane, client, (restore.entry(*each) for each in made))
+        await restore.restore(plane, (restore.entry(*each) for each in made))
         await pools.ensure_pool(client, objects.POOL)
         for number in range(WAITING_CLAIMS):
             await client.create(CLAIMS, objects.claim(f"waiting-{number}", "default", 100))

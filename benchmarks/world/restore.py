@@ -1,19 +1,39 @@
 """Puts objects straight into the sandbox's etcd, as a restore does: far faster than the API."""
 
+import contextlib
 import itertools
-import ssl
 import uuid
+from pathlib import Path
 
-import aiohttp
+import grpc
 import msgspec
 
 from elbowroom.api.common import GROUP
+from elbowroom.disks.csi.protos import Package
+from elbowroom.kube import errors
+from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.node import NODES
-from elbowroom.kube.resource import Query
-from elbowroom.sandbox import polling
+from elbowroom.kube.transport import Request, Transport
 
 # etcd takes 128 operations and 1.5 MiB in one transaction.
 _AT_ONCE = 100
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
+_MAGIC = b"k8s\0"
+_WIRE = Package(
+    "restore",
+    {
+        "Put": "1 key, 2 value bytes",
+        "Operation": "2 put Put",
+        "Transaction": "2 success [Operation]",
+        "Header": "3 revision int64",
+        "Reply": "1 header Header",
+        "Type": "1 api_version, 2 kind",
+        "Envelope": "1 type Type, 2 raw bytes",
+        "List": "2 items [bytes]",
+        "Names": "1 name, 3 namespace",
+        "Item": "1 metadata Names",
+    },
+)
 
 
 def _fields_in(value):
@@ -40,21 +60,56 @@ def entry(resource, body):
     return resource, key, msgspec.json.encode(body)
 
 
-async def restore(plane, client, entries):
-    """Takes (resource, key, JSON), and returns once the API server has caught up."""
+async def restore(plane, entries):
+    """Takes (resource, key, JSON), and returns once the API server has caught up.
+
+    The server stores its own kinds as protobuf, and reads JSON several times more slowly.
+    So each is written again, as the server encodes it.
+    """
+    transport = Transport(Credentials(plane.kubeconfig), "benchmark")
+    try:
+        for resource, version in (await _put(plane, entries)).items():
+            if resource.group != GROUP:
+                listed = await _from_cache(transport, resource, version, {}, _PROTOBUF)
+                version = (await _put(plane, _as_stored(resource, listed)))[resource]
+            await _from_cache(transport, resource, version, {"limit": "1"}, "application/json")
+    finally:
+        await transport.close()
+
+
+async def _put(plane, entries):
+    """The version of the last write to each resource."""
     flags = dict(x[2:].partition("=")[::2] for x in plane.processes["etcd"].command[1:])
-    tls = ssl.create_default_context(cafile=flags["trusted-ca-file"])
-    tls.load_cert_chain(flags["cert-file"], flags["key-file"])
-    url, entries, resources = f"{flags['listen-client-urls']}/v3/kv/txn", iter(entries), set()
-    async with aiohttp.ClientSession(raise_for_status=True) as session:
+    files = (Path(flags[x]).read_bytes() for x in ("trusted-ca-file", "key-file", "cert-file"))
+    address = flags["listen-client-urls"].removeprefix("https://")
+    tls, direct = grpc.ssl_channel_credentials(*files), [("grpc.enable_http_proxy", 0)]
+    entries, versions = iter(entries), {}
+    async with grpc.aio.secure_channel(address, tls, direct) as channel:
+        commit = channel.unary_unary("/etcdserverpb.KV/Txn")
         while batch := list(itertools.islice(entries, _AT_ONCE)):
-            puts = []
-            for resource, key, value in batch:
-                resources.add(resource)
-                path = f"/registry/{_folder(resource)}/{key}"
-                puts.append({"requestPut": {"key": path.encode(), "value": value}})
-            async with session.post(url, data=msgspec.json.encode({"success": puts}), ssl=tls) as x:
-                await x.read()
-    for resource in resources:
-        query = Query(resource, name="none")
-        await polling.until(str(query), lambda query=query: client.list(query), seconds=600)
+            puts = [
+                {"put": {"key": f"/registry/{_folder(resource)}/{key}", "value": value}}
+                for resource, key, value in batch
+            ]
+            reply = await commit(_WIRE["Transaction"](success=puts).SerializeToString())
+            version = _WIRE["Reply"].FromString(reply).header.revision
+            versions |= {resource: version for resource, _, _ in batch}
+    return versions
+
+
+async def _from_cache(transport, resource, version, parameters, accept):
+    """The list, once the server's own cache has reached that version."""
+    fresh = {"resourceVersion": str(version), "resourceVersionMatch": "NotOlderThan"}
+    request = Request("GET", resource.path(), parameters | fresh, accept=accept, timeout=600)
+    while True:
+        with contextlib.suppress(errors.Expired):
+            return await transport.call(request)
+
+
+def _as_stored(resource, listed):
+    kind = {"api_version": resource.api_version, "kind": resource.kind}
+    envelope = _WIRE["Envelope"].FromString(listed.removeprefix(_MAGIC))
+    for raw in _WIRE["List"].FromString(envelope.raw).items:
+        names = _WIRE["Item"].FromString(raw).metadata
+        key = "/".join(filter(None, (names.namespace, names.name)))
+        yield resource, key, _MAGIC + _WIRE["Envelope"](type=kind, raw=raw).SerializeToString()

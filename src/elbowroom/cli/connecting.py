@@ -18,8 +18,12 @@ def with_client(
 
     from elbowroom.kube.client import connect
 
-    async def run() -> T:
-        async with connect(cluster.credentials(), manager) as client:
-            return await act(client)
+    # Not as the task's result: Python 3.11 renders that as text, a whole snapshot included.
+    results: list[T] = []
 
-    return asyncio.run(run())
+    async def run() -> None:
+        async with connect(cluster.credentials(), manager) as client:
+            results.append(await act(client))
+
+    asyncio.run(run())
+    return results[0]

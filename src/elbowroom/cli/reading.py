@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 Files = Annotated[tuple[Path, ...], Parameter(name="--from", allow_leading_hyphen=True)]
 Output = Annotated[Literal["text", "json", "yaml", "html"], Parameter(alias="-o")]
 
-_OBJECTS_PER_COLLECTION = 100_000
+_OBJECTS_PER_COLLECTION = 10_000
 
 
 def take(files: Sequence[Path], cluster: Cluster, queries: "Sequence[Query[Any]]") -> "Snapshot":
     from elbowroom.runway import sources
 
-    # What is read stays to the end, so looking for garbage in it is wasted.
+    # What is read stays to the end, so most collections would find nothing.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if files:
         return sources.from_files(files, queries)

@@ -91,17 +91,17 @@ class Extender:
         wanted = choice.describe(needs)
         no_room, in_demand = f"no room for {wanted}", f"other pods may take the room for {wanted}"
         failed: dict[str, str] = {}
-        tight: list[str] = []
+        tight: dict[str, int] = {}
         names = call.names
         for name, spare in zip(names, self._ledger.spares(names, needs), strict=True):
             if spare is None or spare < 0:
                 failed[name] = no_room
             elif spare < self._floating:
                 failed[name] = in_demand
-                tight.append(name)
+                tight[name] = spare
         chosen = None
         if tight and len(failed) == len(names):
-            chosen = choice.best_first(self._ledger, tight, needs, self._scoring)[0]
+            chosen = choice.best(tight, self._scoring)
             del failed[chosen]
         if len(failed) < len(names) and not self._ledger.is_firmly_held(needs[0].volume):
             self._expect(needs, chosen)

@@ -1,11 +1,10 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
-from prometheus_client import Counter
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import Counter, Metric
 
 from elbowroom.api.nodestorage import NodeStorage
-from elbowroom.kube.metrics import collected
+from elbowroom.kube.metrics import collected, long_gauge
 from elbowroom.model.disks.ledger import DiskLedger
 
 PROVISIONED = Counter("elbowroom_disk_volumes_provisioned", "Volumes that were handed over.")
@@ -15,45 +14,68 @@ EXTENDER_PODS = Counter("elbowroom_disk_extender_pods", "Pods that the extender 
 
 
 def published(ledger: DiskLedger, storages: Iterable[NodeStorage]) -> AbstractContextManager[None]:
-    return collected(lambda: [*_of_pools(ledger), *_of_health(storages), *_of_thin_pools(storages)])
+    def collect() -> list[Metric]:
+        reports = list(storages)
+        return [*_of_pools(ledger), *_of_health(reports), *_of_thin_pools(reports)]
+
+    return collected(collect)
 
 
-def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"elbowroom_disk_{name}", text, labels=labels)
+def _of_pools(ledger: DiskLedger) -> Iterator[Metric]:
+    pools, labels = {x: dict(ledger.balances(x)) for x in ledger.pools}, ("pool", "node")
+    yield long_gauge(
+        "elbowroom_disk_size_bytes",
+        "What the pool's volumes could add up to.",
+        labels,
+        (((pool, node), x.size) for pool in pools for node, x in pools[pool].items()),
+    )
+    yield long_gauge(
+        "elbowroom_disk_free_bytes",
+        "What is neither used, promised nor reserved.",
+        labels,
+        (((pool, node), x.free) for pool in pools for node, x in pools[pool].items()),
+    )
 
 
-def _of_pools(ledger: DiskLedger) -> list[GaugeMetricFamily]:
-    size = _gauge("size_bytes", "What the pool's volumes could add up to.", "pool", "node")
-    free = _gauge("free_bytes", "What is neither used, promised nor reserved.", "pool", "node")
-    for node in ledger.nodes():
-        for room in ledger.rooms(node.name):
-            size.add_metric([room.name, node.name], room.size)
-            free.add_metric([room.name, node.name], room.free)
-    return [size, free]
+def _of_health(storages: list[NodeStorage]) -> Iterator[Metric]:
+    yield long_gauge(
+        "elbowroom_disk_degraded",
+        "1 while a disk, a copy or a volume is missing.",
+        ("node",),
+        (((each.name,), int(each.degraded is not None)) for each in storages),
+    )
+    yield long_gauge(
+        "elbowroom_disk_missing_disks",
+        "Disks that LVM cannot find.",
+        ("node", "volume_group"),
+        (
+            ((each.name, group.name), sum(disk.missing for disk in group.disks))
+            for each in storages
+            for group in each.status.volume_groups
+        ),
+    )
 
 
-def _of_health(storages: Iterable[NodeStorage]) -> list[GaugeMetricFamily]:
-    degraded = _gauge("degraded", "1 while a disk, a copy or a volume is missing.", "node")
-    missing = _gauge("missing_disks", "Disks that LVM cannot find.", "node", "volume_group")
-    for storage in storages:
-        degraded.add_metric([storage.name], int(storage.degraded is not None))
-        for group in storage.status.volume_groups:
-            missing.add_metric([storage.name, group.name], sum(x.missing for x in group.disks))
-    return [degraded, missing]
-
-
-def _of_thin_pools(storages: Iterable[NodeStorage]) -> list[GaugeMetricFamily]:
+def _of_thin_pools(storages: list[NodeStorage]) -> Iterator[Metric]:
     labels = ("node", "volume_group", "thin_pool", "part")
-    size = _gauge("thin_size_bytes", "A thin pool's real size, for data or metadata.", *labels)
-    used = _gauge("thin_used_bytes", "What is written of that.", *labels)
+    yield long_gauge(
+        "elbowroom_disk_thin_size_bytes",
+        "A thin pool's real size, for data or metadata.",
+        labels,
+        ((of, size) for of, size, _ in _thin_parts(storages)),
+    )
+    yield long_gauge(
+        "elbowroom_disk_thin_used_bytes",
+        "What is written of that.",
+        labels,
+        ((of, written) for of, _, written in _thin_parts(storages) if written is not None),
+    )
+
+
+def _thin_parts(storages: list[NodeStorage]) -> Iterator[tuple[tuple[str, ...], int, int | None]]:
     for storage in storages:
         for group in storage.status.volume_groups:
             for pool in group.thin_pools:
-                for part, whole, written in (
-                    ("data", pool.size, pool.data_used),
-                    ("metadata", pool.metadata_size, pool.metadata_used),
-                ):
-                    size.add_metric([storage.name, group.name, pool.name, part], whole)
-                    if written is not None:
-                        used.add_metric([storage.name, group.name, pool.name, part], written)
-    return [size, used]
+                place = storage.name, group.name, pool.name
+                yield (*place, "data"), pool.size, pool.data_used
+                yield (*place, "metadata"), pool.metadata_size, pool.metadata_used

@@ -2,11 +2,12 @@
 
 from elbowroom.growth import decision
 from elbowroom.growth.autoscaler.capacity import TemplateCapacity
-from elbowroom.growth.scaler import Scaler
+from elbowroom.growth.scaler import Scaler, index_stuck
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
+from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.term import Term
 from elbowroom.nodes.watch import Watch
 
@@ -14,6 +15,7 @@ from elbowroom.nodes.watch import Watch
 class Growth:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self._caches = caches
+        index_stuck(caches.of(ALL_PODS))
         self._watch = Watch(caches, decision.QUERIES)
         self._capacity = TemplateCapacity(caches, namespace)
 

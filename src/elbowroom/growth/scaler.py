@@ -19,6 +19,7 @@ from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Object, find_condition
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, PODS, Pod
+from elbowroom.kube.store import Index, Store
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.nodes.cluster import CachedFacts, facts_of, must_leave
 from elbowroom.nodes.watch import Watch
@@ -30,6 +31,11 @@ _GATHER_SECONDS = 0.5
 _RECHECK_SECONDS = 10
 # A decision passes over every pod, so in a large cluster the pause grows with its cost.
 _PAUSE_PER_BUSY_SECOND = 5
+
+
+def index_stuck(pods: Store[Pod]) -> Index[Pod]:
+    """Best called before the pods are loaded: later it blocks for a pass over them all."""
+    return pods.index(_stuck)
 
 
 def _stuck(pod: Pod) -> list[bool]:
@@ -100,7 +106,7 @@ class Scaler:
         seen = list(self._groups)
         idle = self._idleness.survey(seen, time.monotonic())
         scaling = any(map(groups.scaling_of, seen))
-        waiting = scaling and bool(self._pods.index(_stuck)[True])
+        waiting = scaling and bool(index_stuck(self._pods)[True])
         decided = Decision()
         if waiting or idle.settled or idle.hopeless or any(map(decision.is_untidy, seen)):
             decided, busy = await asyncio.to_thread(_timed, self._watch.snapshot(), idle)

@@ -9,7 +9,7 @@ from elbowroom.api.headroom import OWNER_LABEL, PROBE_LABEL, DomainStatus, Headr
 from elbowroom.headroom import ownership, reporting
 from elbowroom.headroom.placeholders import Placeholders
 from elbowroom.headroom.probes import Probes
-from elbowroom.kube import errors
+from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -102,7 +102,7 @@ class HeadroomKeeper:
                 await self._placeholders.remove(name)
             return None
         try:
-            followed = self._follow(headroom)
+            followed = await self._follow(headroom)
         except errors.BadInput as error:
             await self._report_stuck(headroom, verdict.not_ready(verdict.INVALID_SPEC, str(error)))
             return MINUTE
@@ -129,7 +129,7 @@ class HeadroomKeeper:
         due = min(decision.until, (now // MINUTE + 1) * MINUTE) - time.time()
         return max(0.01, min(due, probe_due or due))
 
-    def _follow(self, headroom: Headroom) -> _Followed:
+    async def _follow(self, headroom: Headroom) -> _Followed:
         name, generation = headroom.name, headroom.metadata.generation
         old = self._followed.get(name)
         if old and (old.uid, old.generation) == (headroom.uid, generation):
@@ -137,7 +137,8 @@ class HeadroomKeeper:
         past = old.status if old and old.uid == headroom.uid and old.status else headroom.status
         tracker = Tracker(headroom, past, lambda: self.wake(name))
         self._forget(name)
-        self._census.attach(tracker)
+        async for _ in tasks.paced(self._census.attaching(tracker)):
+            pass
         self._followed[name] = _Followed(headroom.uid, generation, tracker)
         return self._followed[name]
 

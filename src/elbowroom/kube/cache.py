@@ -141,7 +141,7 @@ class Cache(Store[T]):
     async def _compare(self, remembered: set[str]) -> Differences[T]:
         try:
             # Once we are ready, calls have to be answered meanwhile.
-            pages = self._client.pages(self.query, small=self.loaded.is_set())
+            pages = self._client.pages(self.query, gently=self.loaded.is_set())
             async with contextlib.aclosing(pages):
                 async for page in pages:
                     if page.first:

@@ -1,5 +1,6 @@
 """The API's verbs, typed by resource."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import TypeVar
@@ -18,7 +19,9 @@ T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
 # Nothing else runs while a page is decoded.
-_SMALL_PAGE_SIZE = 200
+_GENTLE_PAGE_SIZE = 125
+# Enough rounds of the event loop for a request to go out.
+_SEND_SECONDS = 0.001
 _LIST_RESTARTS = 3
 # How long past a watch's own timeout a silent server is given.
 _WATCH_GRACE_SECONDS = 5
@@ -67,23 +70,35 @@ class Client:
         return whole
 
     async def pages(
-        self, query: Query[T], *, small: bool = False
+        self, query: Query[T], *, gently: bool = False
     ) -> AsyncGenerator[Listing[T], None]:
-        """If the list expires on the way, it starts again: a first page voids all before it."""
+        """If the list expires on the way, it starts again: a first page voids all before it.
+
+        The server makes the next page while we decode this one, unless it is read `gently`.
+        """
         token, restarts = "", 0
-        size = min(PAGE_SIZE, _SMALL_PAGE_SIZE) if small else PAGE_SIZE
-        while True:
-            try:
-                listing, following = replies.listing(await self._page(query, size, token), query)
-            except errors.Expired:
-                if (restarts := restarts + 1) > _LIST_RESTARTS:
-                    raise
-                token = ""
-                continue
-            listing.first = not token
-            yield listing
-            if not (token := following):
-                return
+        size = min(PAGE_SIZE, _GENTLE_PAGE_SIZE) if gently else PAGE_SIZE
+        ahead: asyncio.Task[bytes] | None = None
+        try:
+            while True:
+                coming, ahead = ahead or self._page(query, size, token), None
+                try:
+                    body = await coming
+                except errors.Expired:
+                    if (restarts := restarts + 1) > _LIST_RESTARTS:
+                        raise
+                    token, size = "", PAGE_SIZE
+                    continue
+                if not gently and (early := replies.early_token(body)):
+                    ahead = asyncio.create_task(self._page(query, size, early))
+                    await asyncio.sleep(_SEND_SECONDS)
+                listing, following = replies.listing(body, query)
+                listing.first = not token
+                yield listing
+                if not (token := following):
+                    return
+        finally:
+            await tasks.cancel([ahead] if ahead else [])
 
     async def latest_version(self, query: Query[T]) -> int:
         return replies.listing(await self._page(query, 1, ""), query)[0].version

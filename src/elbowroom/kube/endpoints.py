@@ -5,11 +5,11 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Callable
 
-import prometheus_client
 import structlog
 from aiohttp import web
 
 from elbowroom.kube.errors import Failure
+from elbowroom.kube.metrics import exposition
 
 log = structlog.get_logger()
 
@@ -25,9 +25,10 @@ def routes(unready: Callable[[], str | None]) -> list[web.RouteDef]:
             return web.Response(status=503, text=f"{cause}\n")
         return web.Response(text="ok\n")
 
-    async def metrics(_: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+        text = await exposition(request.query.getall("name[]", ()))
+        return web.Response(body=text, headers=headers)
 
     return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
 

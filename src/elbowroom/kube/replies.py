@@ -16,6 +16,8 @@ from elbowroom.kube.transport import status_error
 T = TypeVar("T", bound=Object)
 Reply = TypeVar("Reply")
 
+_LONGEST_HEAD = 4096
+
 
 @dataclass(frozen=True)
 class Unreadable:
@@ -77,6 +79,15 @@ def _item(raw: msgspec.Raw, type: type[T]) -> T | Unreadable:
         return meta.decode(raw, type)
     except msgspec.ValidationError as error:
         return Unreadable(decode(raw, Object), field_error(error))
+
+
+def early_token(body: bytes) -> str:
+    """The token for the next page, if it stands before the items, as for built-in kinds."""
+    head, found, _ = body[:_LONGEST_HEAD].partition(b',"items":')
+    try:
+        return msgspec.json.decode(head + b"}", type=_Page[None]).metadata.next if found else ""
+    except msgspec.DecodeError:
+        return ""
 
 
 def listing(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:

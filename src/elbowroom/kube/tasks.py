@@ -18,7 +18,7 @@ async def first(*work: Coroutine[Any, Any, object]) -> None:
     try:
         done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        await _cancel(running)
+        await cancel(running)
     for task in done:
         task.result()
 
@@ -35,7 +35,7 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]], at
     try:
         await asyncio.gather(*running)
     finally:
-        await _cancel(running)
+        await cancel(running)
 
 
 class Turns:
@@ -94,7 +94,7 @@ def stop_signal() -> Iterator[asyncio.Event]:
             loop.remove_signal_handler(number)
 
 
-async def _cancel(running: list[asyncio.Task[Any]]) -> None:
+async def cancel(running: list[asyncio.Task[Any]]) -> None:
     for task in running:
         task.cancel()
     await asyncio.gather(*running, return_exceptions=True)

@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from elbowroom.kube import errors
+from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.batching import Batching
 from elbowroom.kube.credentials import Access, Credentials
@@ -115,7 +115,7 @@ class Transport:
                 unfinished, batching = b"", Batching()
                 async for chunk in response.content.iter_any():
                     *complete, unfinished = (unfinished + chunk).split(b"\n")
-                    for line in filter(None, complete):
+                    async for line in tasks.paced(filter(None, complete)):
                         yield line
                     if pause := batching.pause_after(len(complete), len(chunk), time.monotonic()):
                         await _hold_back(response, pause)

@@ -9,6 +9,7 @@ _Field = descriptor_pb2.FieldDescriptorProto
 # An enum has the wire form of an int32.
 _SCALARS = {
     "string": _Field.TYPE_STRING,
+    "bytes": _Field.TYPE_BYTES,
     "bool": _Field.TYPE_BOOL,
     "int32": _Field.TYPE_INT32,
     "int64": _Field.TYPE_INT64,

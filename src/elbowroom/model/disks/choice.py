@@ -1,7 +1,7 @@
 """Which node suits a set of volumes best, and why none does."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,25 +12,26 @@ from elbowroom.model.disks.needs import Need
 Scoring = Literal["spread", "pack"]
 
 MAX_SCORE = 10
+# By the number of bits in a count of GiB.
+_SPREAD = [min(MAX_SCORE, max(1, bits - 1)) for bits in range(128)]
+_PACKED = [max(1, MAX_SCORE - bits) for bits in range(128)]
 
 
 def scores(
     ledger: DiskLedger, nodes: Sequence[str], needs: Sequence[Need], scoring: Scoring
 ) -> list[int]:
     """0 for no room. Otherwise log2 of the free GiB, or for `pack` the reverse of what is left."""
-    pool, *others = dict.fromkeys(need.pool for need in needs)
-    found = []
-    for node, spare in zip(nodes, ledger.spares(nodes, needs), strict=True):
-        if spare is None or spare < 0:
-            found.append(0)
-        elif scoring == "pack":
-            found.append(max(1, MAX_SCORE - (spare >> 30).bit_length()))
-        else:
-            free = ledger.free(node, pool)
-            for other in others:
-                free = min(free, ledger.free(node, other))
-            found.append(min(MAX_SCORE, (free >> 31).bit_length() or 1))
-    return found
+    spares = ledger.spares(nodes, needs)
+    if scoring == "pack":
+        return [0 if x is None or x < 0 else _PACKED[(x >> 30).bit_length()] for x in spares]
+    each_pool = [
+        [
+            0 if spare is None or spare < 0 else _SPREAD[(balances[node].free >> 30).bit_length()]
+            for node, spare in zip(nodes, spares, strict=True)
+        ]
+        for balances in map(ledger.balances, {need.pool for need in needs})
+    ]
+    return list(map(min, *each_pool)) if each_pool[1:] else each_pool[0]
 
 
 def best_first(
@@ -39,11 +40,14 @@ def best_first(
     """The nodes on which the needs fit together."""
     names = list(nodes)
     spares = zip(ledger.spares(names, needs), names, strict=True)
-    sign = 1 if scoring == "pack" else -1
-    ranked = sorted(
-        (sign * spare, node) for spare, node in spares if spare is not None and spare >= 0
-    )
-    return [node for _, node in ranked]
+    roomy = {node: spare for spare, node in spares if spare is not None and spare >= 0}
+    return sorted(sorted(roomy), key=roomy.__getitem__, reverse=scoring != "pack")
+
+
+def best(spares: Mapping[str, int], scoring: Scoring) -> str:
+    """The first of `best_first`, from what each node would have to spare."""
+    wanted = (min if scoring == "pack" else max)(spares.values())
+    return min(node for node, spare in spares.items() if spare == wanted)
 
 
 def _by_pool(needs: Sequence[Need]) -> Counter[str]:
@@ -97,7 +101,6 @@ class PoolTotals:
 
 
 def totals(ledger: DiskLedger, pool: str) -> PoolTotals:
-    nodes = [node.name for node in ledger.nodes() if pool in ledger.sites(node.name)]
-    free = [ledger.free(node, pool) for node in nodes]
-    size = sum(ledger.sites(node)[pool].size for node in nodes)
-    return PoolTotals(len(nodes), size, sum(free), max(free, default=0))
+    balances = ledger.balances(pool).values()
+    free, size = [each.free for each in balances], sum(each.size for each in balances)
+    return PoolTotals(len(free), size, sum(free), max(free, default=0))

@@ -1,14 +1,14 @@
 """What is free on each node, with everything that is promised counted as spent."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import LINEAR, DiskVolume
 from elbowroom.api.nodestorage import GroupReport, PoolRoom
 from elbowroom.kube.objects.node import Node
 from elbowroom.model.disks.needs import Need, in_extents
-from elbowroom.model.disks.node_books import NodeBooks, Promise
+from elbowroom.model.disks.node_books import Balance, NodeBooks, Promise
 from elbowroom.model.disks.pools import Pool
 from elbowroom.model.disks.room import Room, Site
 
@@ -17,6 +17,9 @@ class DiskLedger:
     def __init__(self) -> None:
         self.pools: dict[str, Pool] = {}
         self._books: dict[str, NodeBooks] = {}
+        self._balances: dict[str, dict[str, Balance]] = {}
+        # By volume. More than one node may have it after a failed create.
+        self._counted_on: dict[str, tuple[str, ...]] = {}
         self._held_on: dict[str, str] = {}
         self._changed: set[str] = set()
 
@@ -125,6 +128,8 @@ class DiskLedger:
             if site is None or site.obstacle or not need.may_be_on(books.node):
                 return None
             cost = max(0, site.rounded(need.size) - books.counted.get(need.volume, 0))
+            if len(needs) == 1 and site.layout.legs == 1:
+                return books.rooms[site.group].left(site) - cost
             if site.group not in rooms:
                 rooms[site.group] = books.rooms[site.group].copy()
             if cost:
@@ -132,24 +137,23 @@ class DiskLedger:
             sites.append(site)
         return min(rooms[site.group].left(site) for site in sites)
 
-    def spares(self, nodes: Iterable[str], needs: Sequence[Need]) -> list[int | None]:
-        """As `spare` for each node, and far quicker for claims of one pool that is not RAID."""
-        pool, volumes = needs[0].pool, [need.volume for need in needs]
-        if any(need.pool != pool or need.node for need in needs):
+    def spares(self, nodes: Sequence[str], needs: Sequence[Need]) -> list[int | None]:
+        """As `spare` for each node, and far quicker for plain claims of one pool."""
+        pool = needs[0].pool
+        if any(need.pool != pool or need.node or need.storage_class for need in needs):
             return [self.spare(node, needs) for node in nodes]
-        confined = [need for need in needs if need.storage_class]
         cost = functools.cache(lambda extent: sum(in_extents(x.size, extent) for x in needs))
-        found: list[int | None] = []
-        for node in nodes:
-            books = self._books.get(node)
-            if not (books and books.node and pool in books.sites):
-                found.append(None)
-            elif (plain := books.plain.get(pool)) and books.counted.keys().isdisjoint(volumes):
-                barred = confined and not all(need.may_be_on(books.node) for need in confined)
-                found.append(None if barred else plain[0] - cost(plain[1]))
-            else:
-                found.append(self.spare(node, needs))
-        return found
+        paid_on = {node for need in needs for node in self._counted_on.get(need.volume, ())}
+        return [
+            self.spare(node, needs)
+            if balance is None or balance.left is None or node in paid_on
+            else balance.left - cost(balance.extent)
+            for node, balance in zip(nodes, map(self.balances(pool).get, nodes), strict=True)
+        ]
+
+    def balances(self, pool: str) -> Mapping[str, Balance]:
+        """By node, for each that has the pool."""
+        return self._balances.get(pool, {})
 
     def fits(self, node: str, needs: Sequence[Need]) -> bool:
         spare = self.spare(node, needs)
@@ -157,7 +161,7 @@ class DiskLedger:
 
     def free(self, node: str, pool: str) -> int:
         """The largest new volume that fits, tentative holds apart."""
-        return self._books[node].free[pool]
+        return self._balances[pool][node].free
 
     def offer(self, node: str, pool: str) -> int:
         """What to tell the scheduler, which tests a held claim again and must still let it pass."""
@@ -220,6 +224,8 @@ class DiskLedger:
     def _locate_pools(self, node: str) -> None:
         books = self._books[node]
         labels = books.node.metadata.labels if books.node else {}
+        for name in books.sites:
+            del self._balances[name][node]
         books.sites = {}
         # The kubelet sets this label once the agent has registered, and volumes are pinned by it.
         for pool in self.pools.values() if TOPOLOGY_LABEL in labels else ():
@@ -229,7 +235,13 @@ class DiskLedger:
 
     def _balance(self, node: str) -> None:
         books = self._books[node]
+        before = books.counted.keys()
         books.balance()
+        for volume in before ^ books.counted.keys():
+            if nodes := set(self._counted_on.pop(volume, ())) ^ {node}:
+                self._counted_on[volume] = tuple(nodes)
+        for pool, site in books.sites.items():
+            self._balances.setdefault(pool, {})[node] = books.balance_of(site)
         self._changed.add(node)
         if not (books.node or books.reports or books.recorded or books.held or books.suspended):
             del self._books[node]

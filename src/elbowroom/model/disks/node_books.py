@@ -5,6 +5,7 @@ record asks for, and what is held for it before it has a record.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from elbowroom.api.diskvolume import LINEAR, Layout
 from elbowroom.api.nodestorage import GroupReport, Placement
@@ -21,6 +22,17 @@ class Promise:
     tentative: bool = False
 
 
+class Balance(NamedTuple):
+    """A pool on one node, for passes over thousands: one look-up in place of many."""
+
+    size: int
+    # The largest new volume, tentative holds apart.
+    free: int
+    # None unless it takes new volumes now, each of which costs only its size.
+    left: int | None
+    extent: int
+
+
 @dataclass(slots=True)
 class NodeBooks:
     node: Node | None = None
@@ -35,10 +47,6 @@ class NodeBooks:
     rooms: dict[str, Room] = field(default_factory=dict)
     # The same without the tentative holds.
     firm_rooms: dict[str, Room] = field(default_factory=dict)
-    # By pool: the largest new volume, tentative holds apart.
-    free: dict[str, int] = field(default_factory=dict)
-    # For each pool that takes volumes of one leg now: what is left, and the size of an extent.
-    plain: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def balance(self) -> None:
         self.rooms = self.firm_rooms = {name: Room.of(x) for name, x in self.reports.items()}
@@ -53,12 +61,12 @@ class NodeBooks:
                 if self.rooms is self.firm_rooms:
                     self.rooms = {name: room.copy() for name, room in self.rooms.items()}
                 self._count(volume, promise)
-        self.free = {pool: self.firm_rooms[x.group].largest(x) for pool, x in self.sites.items()}
-        self.plain = {
-            pool: (self.rooms[site.group].left(site), site.extent)
-            for pool, site in self.sites.items()
-            if self.node and not self.suspended and not site.obstacle and site.layout.legs == 1
-        }
+
+    def balance_of(self, site: Site) -> Balance:
+        plain = self.node and not self.suspended and not site.obstacle and site.layout.legs == 1
+        left = self.rooms[site.group].left(site) if plain else None
+        free = self.firm_rooms[site.group].largest(site)
+        return Balance(site.size, free, left, site.extent)
 
     def placement(self, volume: str, group: str, planned: Layout) -> Placement:
         """As LVM has it, if the volume exists."""

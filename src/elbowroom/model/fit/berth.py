@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+import msgspec
+
 from elbowroom.kube import quantity, taints
+from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod, Port
@@ -26,8 +29,7 @@ def _with_a_slot(requests: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
     return {name: amount for name, amount in requests if amount} | {"pods": 1}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Tenant:
+class Tenant(msgspec.Struct, frozen=True, eq=False, gc=False):
     pod: Pod
     # Pod slots too.
     requests: Mapping[str, int]
@@ -35,10 +37,16 @@ class Tenant:
 
     @classmethod
     def of(cls, pod: Pod) -> "Tenant":
-        with blamed_on(pod):
+        try:
             requests = _with_a_slot(tuple(effective_requests(pod).items()))
-        sidecars = (each for each in pod.spec.init_containers if each.restart_policy == "Always")
-        ports = tuple(port for each in (*pod.spec.containers, *sidecars) for port in each.ports)
+        except BadInput:
+            with blamed_on(pod):
+                raise
+        ports: tuple[Port, ...] = ()
+        for each in pod.spec.containers:
+            ports += each.ports
+        for each in pod.spec.init_containers:
+            ports += each.ports if each.restart_policy == "Always" else ()
         return cls(pod, requests, ports)
 
     def preempts(self, other: "Tenant") -> bool:
@@ -77,7 +85,8 @@ class Berth:
 
     def add(self, tenant: Tenant) -> None:
         self.tenants[tenant] = None
-        self.free.subtract(tenant.requests)
+        for name, amount in tenant.requests.items():
+            self.free[name] -= amount
         self._addresses_used += not tenant.pod.spec.host_network
         self._ports += tenant.ports
         if is_placeholder(tenant.pod):

@@ -1,5 +1,6 @@
 """All nodes with what runs on them, on which pods can be placed as the scheduler would."""
 
+import functools
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -75,7 +76,9 @@ class Floor:
         self.volumes = Volumes(snapshot)
         self.preempted = 0
         self._uses_blocks = cni.own_ipam(snapshot) is None
-        self._namespaces = {each.name: each.metadata.labels for each in snapshot[ALL_NAMESPACES]}
+        namespaces = {each.name: each.metadata.labels for each in snapshot[ALL_NAMESPACES]}
+        # Not a method: with that cycle the whole floor would stay until a full collection.
+        self._labels_of = functools.partial(_labels_of, namespaces)
         self._with_anti_affinity: dict[Tenant, Berth] = {}
         self._wants: dict[Tenant, tuple[Want, ...]] = {}
         self._search: _Search | None = None
@@ -198,8 +201,9 @@ class Floor:
             self._search = _Search(ask.shape, rules, self.berths.values())
         return self._search
 
-    def _labels_of(self, namespace: str) -> Labels:
-        return self._namespaces.get(namespace) or {"kubernetes.io/metadata.name": namespace}
+
+def _labels_of(namespaces: Mapping[str, Labels], namespace: str) -> Labels:
+    return namespaces.get(namespace) or {"kubernetes.io/metadata.name": namespace}
 
 
 def _interleaved(berths: Iterable[Berth], keys: list[str]) -> Iterator[Berth]:

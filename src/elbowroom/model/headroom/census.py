@@ -94,9 +94,15 @@ class Census:
 
     def attach(self, observer: Observer) -> None:
         """Shows it every node, and from then on each change."""
-        for name, node in self.nodes.items():
-            observer.node_changed(name, node, self.load(name))
+        for _ in self.attaching(observer):
+            pass
+
+    def attaching(self, observer: Observer) -> Iterator[None]:
+        """The same in steps, between which the census may change."""
         self._observers.append(observer)
+        for name in list(self.nodes):
+            observer.node_changed(name, self.nodes.get(name), self.load(name))
+            yield
 
     def detach(self, observer: Observer) -> None:
         self._observers.remove(observer)

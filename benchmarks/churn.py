@@ -74,6 +74,7 @@ async def soak_rows(worlds):
         async with world.churning():
             for minute in range(_SOAK_MINUTES):
                 await asyncio.sleep(60)
+                assert await operator.get("/metrics")
                 samples.append(harness.resident_mib(operator.process))
                 print(f"minute {minute + 1}: {samples[-1]:.1f} MiB", flush=True)
         peak = harness.peak_mib(operator.process)

@@ -61,7 +61,7 @@ async def relist(world, operator):
 
 
 async def measure(world):
-    """The peak covers the start, a relist, and a pass of growth and of the walls over all pods."""
+    """The peak covers the start, a relist, a pass of growth and of the walls, and a scrape."""
     stalls = {}
     async with world.operator() as operator:
         async with probing(operator, stalls, "start"):
@@ -75,6 +75,8 @@ async def measure(world):
             await after(operator, 'controller_reconciles_total{controller="growth"')
         await world.replay(strand=0)
         await operator.until_settled()
+        async with probing(operator, stalls, "scrape"):
+            assert await operator.get("/metrics")
         return Start(seconds, harness.peak_mib(operator.process), stalls)
 
 
@@ -97,8 +99,8 @@ async def rows(worlds):
     ):
         figures = unit.format(ours), unit.format(small), ours / small
         yield Row(f"{what}, beside a tenth", REPLAYED, *figures, "within 10", ours <= 10 * small)
-    for phase, when in (("start", "at start"), ("relist", "in a relist"), ("pass", "in a pass")):
-        stall = full.stalls[phase]
+    for phase, stall in full.stalls.items():
+        when = "at start" if phase == "start" else f"in a {phase}"
         figures = f"{stall * 1000:.0f} ms", f"{tenth.stalls[phase] * 1000:.0f} ms at a tenth"
         met = stall < _LONGEST_STALL
         yield Row(f"Longest stall {when}", REPLAYED, *figures, None, "under 1 s", met)

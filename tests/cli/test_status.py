@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -166,7 +167,11 @@ async def test_watch_lists_once_prints_each_change_and_tells_of_an_outage(cluste
         await eventually(lambda: process.poll() is not None)
     assert process.returncode == 0
     assert all(line.startswith("elbowroom: ") for line in err.read_text().splitlines())
-    assert sum(f"/nodes?limit={PAGE_SIZE}" in each.url for each in proxy.requests) == 1
+    limits = (re.search(r"/(nodes|pods)\?.*limit=(\d+)", each.url) for each in proxy.requests)
+    lists = [
+        (x[1], int(x[2])) for x in limits if x and x[2] != "1" and "namespaces" not in x.string
+    ]
+    assert sorted(lists) == [("nodes", PAGE_SIZE), ("pods", PAGE_SIZE)]
 
 
 async def test_watch_redraws_a_terminal_and_gives_the_cursor_back(cluster):

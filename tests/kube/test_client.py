@@ -1,9 +1,12 @@
+import contextlib
+
 import pytest
 
 from elbowroom.kube import client, errors
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 from elbowroom.kube.resource import Query
 from tests.support.ranges import config_map
+from tests.support.waiting import eventually
 
 MAPS = Query(CONFIG_MAPS, "default")
 AT_ONCE = {"Retry-After": "0"}
@@ -67,3 +70,22 @@ async def test_a_name_stays_one_piece_of_the_path(add, proxy, proxied):
     with pytest.raises(errors.Refused):
         await proxied.get(CONFIG_MAPS, "a/b?watch=true", "default")
     assert proxy.requests[0].url.endswith("/configmaps/a%2Fb%3Fwatch%3Dtrue")
+
+
+async def test_a_gentle_list_has_small_pages_until_it_expires(add, proxy, proxied, monkeypatch):
+    monkeypatch.setattr(client, "_GENTLE_PAGE_SIZE", 1)
+    for name in "abc":
+        await add(name)
+    proxy.answer("GET", "continue=", 410)
+    assert [len(page.items) async for page in proxied.pages(MAPS, gently=True)] == [1, 3]
+
+
+async def test_the_next_page_is_asked_for_before_this_one_is_used(add, proxy, proxied, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_SIZE", 2)
+    for name in "abc":
+        await add(name)
+    async with contextlib.aclosing(proxied.pages(MAPS)) as pages:
+        await anext(pages)
+        await eventually(lambda: len(proxy.requests) == 2)
+        assert [each.name async for page in pages for each in page.items] == ["c"]
+    assert len(proxy.requests) == 2

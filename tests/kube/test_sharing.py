@@ -7,7 +7,7 @@ from elbowroom.kube import meta
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.pod_requests import effective_requests
-from elbowroom.kube.sharing import Pool
+from elbowroom.kube.sharing import HeldPool, Pool
 from tests.support.headroom import machine, pod
 
 
@@ -59,3 +59,32 @@ def test_a_containers_status_is_kept_only_during_a_resize(allocated, enacted, mi
     found.compact()
     assert effective_requests(found) == {"cpu": millicores}
     assert bool(found.status.container_statuses) == (millicores > 1000)
+
+
+def test_a_held_pool_keeps_all_that_is_held_and_little_else():
+    pool = HeldPool()
+    held = [pool.share(([number], "rest"))[0] for number in range(3000)]
+    for number in range(3000, 30_000):
+        pool.share(([number], "rest"))
+    assert len(pool) < 3500
+    assert all(pool.share(([number], "rest"))[0] is held[number] for number in range(3000))
+
+
+def test_only_the_schedulers_refusal_keeps_its_message():
+    conditions = [
+        {"type": "Ready", "reason": "ContainersNotReady", "message": "a long list"},
+        {"type": "PodScheduled", "reason": "Unschedulable", "message": "3 Insufficient cpu"},
+    ]
+    found = meta.convert(pod("a") | {"status": {"conditions": conditions}}, Pod)
+    assert [each.message for each in found.status.conditions] == ["", "3 Insufficient cpu"]
+
+
+def test_pods_that_share_containers_may_still_differ_in_their_requests():
+    plain = replica("a")
+    setup = replica("b", cpu="3").spec.containers
+    for fields, millicores in (
+        ({"init_containers": setup}, 3000),
+        ({"overhead": {"cpu": 1}}, 2000),
+    ):
+        other = Pod(plain.metadata, msgspec.structs.replace(plain.spec, **fields))
+        assert [effective_requests(x)["cpu"] for x in (plain, other)] == [1000, millicores]

@@ -27,6 +27,8 @@ _RETRY = Backoff(0.8, 30)
 _RECONNECT = Backoff(0.2, 3)
 _MISSING_KIND_SECONDS = 2
 _FORBIDDEN_SECONDS = 10
+# Such a relist takes many seconds, during which calls must be answered.
+_LONG_RELIST_OBJECTS = 10_000
 
 _LISTS = prometheus_client.Counter(
     "kube_cache_lists", "Full lists made to fill a cache.", ["query"]
@@ -140,8 +142,7 @@ class Cache(Store[T]):
 
     async def _compare(self, remembered: set[str]) -> Differences[T]:
         try:
-            # Once we are ready, calls have to be answered meanwhile.
-            pages = self._client.pages(self.query, gently=self.loaded.is_set())
+            pages = self._client.pages(self.query, gently=len(self) > _LONG_RELIST_OBJECTS)
             async with contextlib.aclosing(pages):
                 async for page in pages:
                     if page.first:

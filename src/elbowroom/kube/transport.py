@@ -143,18 +143,20 @@ class Transport:
                 timeout=aiohttp.ClientTimeout(total=request.timeout, sock_connect=_CONNECT_SECONDS),
             ) as response:
                 if response.status >= 300:
-                    error = status_error(await response.read(), response.status)
-                    wait = response.headers.get("Retry-After", "")
-                    if wait.isdecimal() and isinstance(
-                        error, errors.Throttled | errors.ServerError
-                    ):
-                        error.retry_after = int(wait)
-                    raise error
+                    raise await _refusal(response)
                 yield response
         except TimeoutError as error:
             raise errors.OutcomeUnknown(f"{access.server} did not answer in time") from error
         except (aiohttp.ClientError, OSError) as error:
             raise errors.OutcomeUnknown(f"cannot reach {access.server}: {_why(error)}") from error
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> errors.ApiError:
+    error = status_error(await response.read(), response.status)
+    wait = response.headers.get("Retry-After", "")
+    if wait.isdecimal() and isinstance(error, errors.Throttled | errors.ServerError):
+        error.retry_after = int(wait)
+    return error
 
 
 async def _hold_back(response: aiohttp.ClientResponse, seconds: float) -> None:

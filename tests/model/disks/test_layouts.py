@@ -106,3 +106,38 @@ def test_a_new_disk_loses_lvms_header_and_the_thin_pools_metadata():
 )
 def test_a_bad_spec_names_its_field(spec, field):
     assert field in pool(**spec).problem
+
+
+SIZES = st.lists(st.integers(1, 60), min_size=1, max_size=3)
+CHANGES = st.tuples(st.sampled_from("hrmslp"), st.sampled_from("abc"), st.integers(0, 3))
+
+
+@given(st.sampled_from([{}, {"reserve": 9}, {"raid1": {}}]), st.lists(CHANGES, max_size=12), SIZES)
+def test_asking_all_nodes_at_once_gives_what_each_would_answer(spec, changes, sizes):
+    ledger, names = DiskLedger(), list("abcd")
+    ledger.set_pool("p", pool(**spec))
+    for name in "abc":
+        ledger.set_node(name, Node(ObjectMeta(name, labels={TOPOLOGY_LABEL: name})))
+        ledger.set_reports(name, [group(100, 80)])
+    needs = [Need(f"v{index}", "p", size) for index, size in enumerate(sizes)]
+    for change, name, number in changes:
+        if change == "h" and ledger.sites(name):
+            ledger.hold(name, [Need(f"v{number}", "p", 10)], tentative=number % 2 == 0)
+        elif change == "r":
+            ledger.release([f"v{number}"])
+        elif change == "m":
+            ledger.set_reports(name, [group(80, 80, volumes={f"v{number}": 20})])
+        elif change == "s":
+            ledger.suspend(name, "a test", number > 1)
+        elif change == "l":
+            ledger.set_node(name, None)
+        elif change == "p":
+            ledger.set_pool("p", pool(**spec) if number else None)
+        spares = [ledger.spare(each, needs) for each in names]
+        assert ledger.spares(names, needs) == spares
+        assert set(ledger.balances("p")) == {x for x in names if ledger.sites(x)}
+        roomy = {x: n for x, n in zip(names, spares, strict=True) if n is not None and n >= 0}
+        for scoring in ("spread", "pack") if roomy else ():
+            assert (
+                choice.best(roomy, scoring) == choice.best_first(ledger, names, needs, scoring)[0]
+            )

@@ -212,3 +212,17 @@ def test_new_nodes_whose_disks_are_too_small_stop_the_probe():
         plans.append(disk.plan(bench.headroom, bench.tracker, bench.tracker.decide(0), [usable]))
     assert [bool(each.probes) for each in plans] == [True, True, True, False]
     assert plans[-1].condition.reason == "NewNodesTooSmall"
+
+
+def test_a_tracker_that_is_attached_in_steps_misses_no_change():
+    body = headroom({"percentOfRequests": 50})
+    bench = Bench(body, [machine(number) for number in range(3)])
+    late = Bench(body).tracker
+    for step, _ in enumerate(bench.census.attaching(late)):
+        if not step:
+            bench.pod(pod("seen", "1", "n0"))
+            bench.pod(pod("unseen", "2", "n1"))
+            bench.census.set_node("n2", None)
+            bench.node(machine(3))
+    assert late.domains[""].totals == bench.tracker.domains[""].totals
+    assert late.domains[""].totals.requests["cpu"] == 3000

@@ -1,0 +1,21 @@
+import asyncio
+
+from elbowroom.kube import controller, tasks
+from tests.support.waiting import eventually
+
+
+async def test_work_that_can_wait_gives_way_to_a_backlog_but_not_for_ever():
+    gate = asyncio.Event()
+
+    async def reconcile(_):
+        await gate.wait()
+
+    busy = controller.Controller("test", reconcile)
+    for number in range(100):
+        busy.queue.add(str(number))
+    async with tasks.background(busy.run()):
+        patient = asyncio.create_task(controller.until_calm(0.01, 600))
+        await controller.until_calm(0.01, 0.2)
+        assert not patient.done()
+        gate.set()
+        await eventually(lambda: patient.done())

@@ -37,18 +37,18 @@ ALONE = {
     "groups": nodes_scaling.rows,
     "throttled-cloud": lambda: nodes_scaling.rows(api_limit=25),
 }
-# These share the large clusters. The last two leave real pods in them.
+# These share the large clusters. `real-start` and `status` leave real pods in them.
 IN_WORLDS = {
     "start": start.rows,
     "churn": churn.rows,
     "idle": churn.idle_rows,
     "extender": extender.rows,
     "new-node": allocation.new_node_rows,
-    "soak": churn.soak_rows,
+    "commands": commands.growth_rows,
     "real-start": start.real_rows,
     "status": commands.status_rows,
+    "soak": churn.soak_rows,
 }
-ONLY_BY_NAME = {"soak", "fill", "throttled-cloud"}
 
 
 async def rows_of(names):
@@ -83,10 +83,8 @@ async def main(names):
 if __name__ == "__main__":
     known = [*ALONE, *IN_WORLDS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", help=f"{', '.join(known)}. Default: all but the slowest three"
-    )
-    chosen = set(parser.parse_args().names) or set(known) - ONLY_BY_NAME
+    parser.add_argument("names", nargs="*", help=f"{', '.join(known)}. Default: all")
+    chosen = set(parser.parse_args().names) or set(known)
     if unknown := chosen.difference(known):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
     sys.exit(asyncio.run(main(chosen)))

@@ -14,7 +14,9 @@ _ROUNDS = 21
 # A child's peak counts its parent's memory, so a small process stands between.
 _WEIGH = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+code = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+# Of our commands, 1 means that the answer is no.
+assert code == 0 or (code == 1 and sys.argv[2] in ("doctor", "plan")), code
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
@@ -44,20 +46,24 @@ async def help_rows():
     yield Row("`elbowroom --help`", "", *cells, ours - theirs <= 150)
 
 
-async def status(kubeconfig):
-    return await weighed(ELBOWROOM, "status", f"--kubeconfig={kubeconfig}")
+async def reading(kubeconfig, words="status"):
+    return await weighed(ELBOWROOM, *words.split(), f"--kubeconfig={kubeconfig}")
+
+
+async def growth_rows(worlds):
+    for words in ("status", "doctor", "plan --lose-nodes 3"):
+        small, full = [await reading((await worlds(x)).kubeconfig, words) for x in (TENTH, FULL)]
+        worst = max(full[0] / small[0], full[1] / small[1])
+        cells = ("{:.1f} s, {:.0f} MiB".format(*each) for each in (full, small))
+        work = f"`{words}`, full size, beside a tenth"
+        yield Row(work, REPLAYED, *cells, worst, "both within 10", worst <= 10)
 
 
 async def status_rows(worlds):
-    small, world = await status((await worlds(TENTH)).kubeconfig), await worlds(FULL)
-    full = await status(world.kubeconfig)
-    worst = max(full[0] / small[0], full[1] / small[1])
-    cells = ("{:.1f} s, {:.0f} MiB".format(*each) for each in (full, small))
-    work = "`status`, full size, beside a tenth"
-    yield Row(work, REPLAYED, *cells, worst, "both within 10", worst <= 10)
+    world = await worlds(FULL)
     await world.add_real_pods()
     plane = world.plane
-    seconds, mib = await status(plane.kubeconfig)
+    seconds, mib = await reading(plane.kubeconfig)
     flags = (f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.logs / 'kubectl'}")
     kubectl = (plane.binaries / "kubectl", *flags, "get", "pods,nodes", "-A", "-o", "json")
     their_seconds, their_mib = await weighed(*kubectl)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from benchmarks import bare_decode, harness
 from benchmarks.table import REAL, REPLAYED, Row
 from benchmarks.world.cluster import FULL, REAL_PODS, TENTH
-from elbowroom.kube import tasks
 
 MOST_MIB = 400
 # A Lease is renewed every 2 s, and must be within 10.
@@ -33,14 +32,22 @@ async def baseline(kubeconfig):
 @contextlib.asynccontextmanager
 async def probing(operator, stalls, phase):
     async def probe():
-        while True:
+        while not over.is_set():
             began = time.monotonic()
             if await operator.get("/healthz"):
                 stalls[phase] = max(stalls.get(phase, 0), time.monotonic() - began)
             await asyncio.sleep(0.01)
 
-    async with tasks.background(probe()):
+    over = asyncio.Event()
+    probes = asyncio.create_task(probe())
+    await asyncio.sleep(0)
+    try:
         yield
+    finally:
+        # The probe under way may be the one that waits longest.
+        over.set()
+        await probes
+    assert phase in stalls, f"no probe was answered in {phase}"
 
 
 async def after(operator, metric, count=1):
@@ -55,7 +62,7 @@ async def after(operator, metric, count=1):
 
 async def relist(world, operator):
     lists = asyncio.create_task(after(operator, 'kube_cache_lists_total{query="pods"'))
-    await asyncio.sleep(0.2)
+    await asyncio.sleep(0.5)
     await world.replay(expire=1)
     await lists
 
@@ -67,9 +74,10 @@ async def measure(world):
         async with probing(operator, stalls, "start"):
             seconds = await operator.until_ready()
             await operator.until_settled()
-        async with probing(operator, stalls, "relist"):
+        async with probing(operator, stalls, "relist"), world.churning():
             await relist(world, operator)
             await asyncio.sleep(1)
+        await operator.until_settled()
         async with probing(operator, stalls, "pass"):
             await world.replay(strand=20)
             await after(operator, 'controller_reconciles_total{controller="growth"')

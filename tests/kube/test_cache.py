@@ -203,3 +203,18 @@ async def test_changes_amid_a_paced_announcement_are_told_once_and_in_order(monk
         put("b", None)
     put("a", 3)
     assert told == [("a", None, 1), ("a", 1, 2), ("d", None, 1), ("b", None, 2), ("b", 2, None)]
+
+
+async def test_a_long_relist_hurries_if_no_watch_could_follow_the_last(
+    add, proxy, following, monkeypatch
+):
+    monkeypatch.setattr(cache_module, "_LONG_RELIST_OBJECTS", 0)
+    async with following() as (cache, _):
+        await add("a")
+        await eventually(lambda: names(cache) == ["a"])
+        proxy.requests.clear()
+        proxy.answer("GET", "watch=true", 410, times=2)
+        proxy.cut_watches()
+        await eventually(lambda: sum("watch=true" in each.url for each in proxy.requests) == 3)
+    limits = [each.url.partition("limit=")[2] for each in proxy.requests]
+    assert [each for each in limits if each not in ("", "1")] == ["125", "500"]

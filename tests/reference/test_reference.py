@@ -24,6 +24,6 @@ def test_the_reference_knows_each_module_that_computes_metrics():
     computing = {
         ".".join(file.parent.relative_to(ROOT / "src").parts)
         for file in (ROOT / "src").rglob("*.py")
-        if "MetricFamily(" in file.read_text()
+        if "return collected(" in file.read_text()
     }
     assert computing == known

@@ -53,7 +53,7 @@ class Cache(Store[T]):
         # Why it has fallen behind, until the server answers again.
         self.failure: errors.Failure | None = None
         self._client = client
-        self._version = 0
+        self._version = self._listed_version = 0
         self._remembered_during_list: set[str] | None = None
         self._refreshes: list[asyncio.Event] = []
         self._refresh_wanted = asyncio.Event()
@@ -141,8 +141,10 @@ class Cache(Store[T]):
         return self.installed and not self.forbidden
 
     async def _compare(self, remembered: set[str]) -> Differences[T]:
+        # If no watch followed the last list, that may have outlasted the server's history.
+        gently = len(self) > _LONG_RELIST_OBJECTS and self._version != self._listed_version
         try:
-            pages = self._client.pages(self.query, gently=len(self) > _LONG_RELIST_OBJECTS)
+            pages = self._client.pages(self.query, gently=gently)
             async with contextlib.aclosing(pages):
                 async for page in pages:
                     if page.first:
@@ -166,7 +168,7 @@ class Cache(Store[T]):
             self._report(unreadable)
         async for key, item in tasks.paced(found.changes()):
             self._set(key, item)
-        self._version = found.version
+        self._version = self._listed_version = found.version
 
     async def _watch(self) -> None:
         changes = self._client.watch(self.query, self._version, random.randint(*WATCH_SECONDS))

@@ -21,6 +21,8 @@ class ClusterSnapshot(Object, kw_only=True):
 
 
 HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
+# A view's name is stored in snapshots, so one that is renamed is listed here.
+_FORMERLY = {"storage.k8s.io/v1 csidrivers as CsiDriver": "storage.k8s.io/v1 csidrivers as Driver"}
 
 
 def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnapshot:
@@ -34,11 +36,13 @@ def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnaps
 
 def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query[Any]]) -> None:
     snapshot.time = header.time
-    snapshot.recorded = frozenset(query for query in queries if _id(query) in header.complete)
-    for query in queries:
+    listed = {*header.complete, *header.unknown}
+    ids = {x: _id(x) if _id(x) in listed else _FORMERLY.get(_id(x), "") for x in queries}
+    snapshot.recorded = frozenset(query for query in ids if ids[query] in header.complete)
+    for query in ids:
         if query not in snapshot.recorded:
             lacking = f"the snapshot does not hold {query}: take a new one with this release"
-            snapshot.unknown[query] = header.unknown.get(_id(query), lacking)
+            snapshot.unknown[query] = header.unknown.get(ids[query], lacking)
 
 
 def _id(query: Query[Any]) -> str:

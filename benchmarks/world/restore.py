@@ -1,6 +1,5 @@
 """Puts objects straight into the sandbox's etcd, as a restore does: far faster than the API."""
 
-import contextlib
 import itertools
 import uuid
 from pathlib import Path
@@ -10,10 +9,10 @@ import msgspec
 
 from elbowroom.api.common import GROUP
 from elbowroom.disks.csi.protos import Package
-from elbowroom.kube import errors
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.transport import Request, Transport
+from elbowroom.sandbox import polling
 
 # etcd takes 128 operations and 1.5 MiB in one transaction.
 _AT_ONCE = 100
@@ -101,9 +100,7 @@ async def _from_cache(transport, resource, version, parameters, accept):
     """The list, once the server's own cache has reached that version."""
     fresh = {"resourceVersion": str(version), "resourceVersionMatch": "NotOlderThan"}
     request = Request("GET", resource.path(), parameters | fresh, accept=accept, timeout=600)
-    while True:
-        with contextlib.suppress(errors.Expired):
-            return await transport.call(request)
+    return await polling.until(resource.plural, lambda: transport.call(request), seconds=600)
 
 
 def _as_stored(resource, listed):

@@ -41,7 +41,7 @@ class Block(NamedTuple):
             raise ValueError(f"{text!r} is not a CIDR")
         if address >> IPV4 == _MAPPED and prefix >= _MAPPED_PREFIX:
             width, address, prefix = IPV4, address % 2**IPV4, prefix - _MAPPED_PREFIX
-        return cls(width, address >> (width - prefix) << (width - prefix), prefix)
+        return cls(width, address, width).widened(prefix)
 
     @property
     def size(self) -> int:

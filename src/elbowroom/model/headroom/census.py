@@ -166,7 +166,8 @@ def _entry(pod: Pod | None) -> _Entry | None:
 
 
 def _waiting_since(pod: Pod) -> float | None:
-    since = pod.refusal and pod.refusal.last_transition_time
+    refusal = pod.refusal
+    since = refusal and refusal.last_transition_time
     return since.timestamp() if since else None
 
 

@@ -31,6 +31,7 @@ SNAPSHOT_CRDS = [foreign_kinds._crd(each) for each in (VOLUME_SNAPSHOTS, SNAPSHO
 PUBLIC_ADDRESS = "203.0.113.7"
 LEASE_SECONDS = 6
 PATIENCE = 300
+_DESTROYED = ("Destroyed", "Destroy")
 _CLOUD_TABLES = ("virtualmachine", "volume", "portforwardingrule", "firewallrule")
 
 
@@ -149,7 +150,12 @@ class Rig:
 
     def _cloud_tables(self):
         tables = defaultdict(dict, self.cloud.state.tables)
-        return json.loads(json.dumps({name: tables[name] for name in _CLOUD_TABLES}))
+        # CloudStack keeps a destroyed VM or volume until it expunges it, a day or two later.
+        kept = {
+            name: {id: x for id, x in tables[name].items() if x["state"] not in _DESTROYED}
+            for name in _CLOUD_TABLES
+        }
+        return json.loads(json.dumps(kept))
 
 
 def api_of(plane):

@@ -7,7 +7,8 @@ from elbowroom.cloudstack.cks.layout import SourcesUnknown
 from elbowroom.cloudstack.cks.service import WouldSeize
 from elbowroom.cloudstack.errors import CloudError, Problem
 from elbowroom.sandbox.cloud import seed
-from tests.support.cloud import ANYWHERE, HOME, OFFICE, CksBench, Killed, shape
+from tests.support.cks import CksBench
+from tests.support.cloud import ANYWHERE, HOME, OFFICE, Killed, shape
 
 
 async def with_an_older_etcd_rule():

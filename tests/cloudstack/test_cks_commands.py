@@ -4,7 +4,8 @@ import pytest
 
 from elbowroom.cloudstack.errors import CloudError
 from tests.support import commands
-from tests.support.cloud import OFFICE, CksBench
+from tests.support.cks import CksBench
+from tests.support.cloud import OFFICE
 from tests.support.commands import assert_could_not_run
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from elbowroom.cloudstack.cks.audit import audit
 from elbowroom.cloudstack.errors import Problem
-from tests.support.cloud import ANYWHERE, HOME, OFFICE, CksBench, Killed, shape
+from tests.support.cks import CksBench
+from tests.support.cloud import ANYWHERE, HOME, OFFICE, Killed, shape
 
 EFFECTS = ["refuse", "lose-request", "lose-reply", "fail-job", "fail-midway"]
 WRITES = [

@@ -72,9 +72,9 @@ async def test_throttling_is_waited_out_and_not_hammered(bench):
 @pytest.mark.parametrize(
     ("code", "kind"),
     [
-        (401, errors.BadCredentials),
         (431, errors.BadParameter),
         (432, errors.Unsupported),
+        (503, errors.Unavailable),
         (532, errors.LimitReached),
         (533, errors.NoCapacity),
         (537, errors.RuleConflict),
@@ -87,6 +87,14 @@ async def test_errors_are_typed_and_keep_cloudstacks_words(bench, effect, code, 
     with pytest.raises(errors.CloudError, match="its own words") as caught:
         await CreateFirewall.of(bench.ip()["id"], range(1, 2), [OFFICE], {}).apply(bench.cloud)
     assert (type(caught.value), bench.firewalls()) == (kind, [])
+
+
+async def test_a_command_that_the_server_lacks_is_told_from_bad_keys(bench):
+    with pytest.raises(errors.Unsupported, match=r"CloudStack 4\.22\.1\.0 does not offer"):
+        await bench.cloud.read("listUnicorns")
+    stranger = Cloud(transport.Account(bench.url, KEY, "wrong"), bench.send)
+    with pytest.raises(errors.BadCredentials, match="listZones: unable to verify"):
+        await stranger.all(Zone)
 
 
 @pytest.mark.parametrize("effect", ["lose-reply", "lose-request"])

@@ -8,7 +8,8 @@ import pytest
 from elbowroom.cloudstack.cks.audit import audit
 from elbowroom.cloudstack.errors import CloudError, Problem
 from elbowroom.sandbox.cloud import seed
-from tests.support.cloud import ANYWHERE, CksBench
+from tests.support.cks import CksBench
+from tests.support.cloud import ANYWHERE
 
 CONFLICT = "unable to update network rules: Failed to provision firewall rules for SSH access"
 

@@ -62,7 +62,7 @@ async def test_the_example_scales_with_kubectl_and_leaves_nothing(cluster, cloud
     assert (await cluster.kubectl("scale", "nodegroup", "workers", "--replicas=0")).code == 0
     assert await groups.ready("workers") == []
     assert (cloud.vm_names("workers"), await groups.node_names()) == (set(), set())
-    assert cloud.state.where("volume", type="DATADISK") == [attached]
+    assert cloud.data_disks() == [attached]
     assert (cloud.forwards(), cloud.firewalls()) == ([(2222, "gpu-box")], [(2222, 2222, OFFICE)])
     told = operator.log.read_text() + str(await cluster.all(EVENTS))
     assert not [secret for secret in (KEY, SECRET, token[7:]) if secret in told]
@@ -86,6 +86,7 @@ async def test_the_template_reaches_the_vm_and_the_node(cluster, cloud, groups, 
         spec={"nodeTemplate": template},
         network="own",
         project="team",
+        template="shared-k8s",
         affinityGroups=["spread"],
         rootDiskSize="40Gi",
         providerIDPrefix="cloudstack:///",
@@ -111,8 +112,9 @@ async def test_the_template_reaches_the_vm_and_the_node(cluster, cloud, groups, 
     estimate = {"cpu": "2", "memory": "3873Mi", "pods": "30", "ephemeral-storage": "34816Mi"}
     labels = {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"}
     assert group.status.new_node == NewNode(estimate, labels)
-    assert group.status.free_addresses == 253
-    assert not cloud.state.where("volume", type="DATADISK")
+    # The destroyed VM keeps its address until CloudStack expunges it.
+    assert group.status.free_addresses == 252
+    assert not cloud.data_disks()
 
 
 async def test_a_vm_that_never_joins_is_replaced_but_not_one_without_a_block(cluster, cloud):
@@ -263,7 +265,10 @@ async def test_each_fault_is_a_condition_and_stops_no_other_group(cluster, cloud
     names = {"name": "wrong", "namespace": "kube-system"}
     secret = await cluster.create(SECRETS, {"metadata": names, "stringData": keys})
     hostile = {"nodeTemplate": {"labels": {"a": "$(reboot)"}}}
+    two_disks = [{"pool": x, "size": "1Gi", "diskOffering": "local-ssd"} for x in "ab"]
+    cloud.set(version="4.20.3.0")
     cases = {
+        "disks": ({"spec": {"nodeTemplate": {"disks": two_disks}}}, "Unsupported", "is 4.20.3.0"),
         "keys": ({"credentialsSecret": "wrong"}, "BadCredentials", "unable to verify user"),
         "secret": ({"credentialsSecret": "none"}, "NoCredentials", "kube-system/none"),
         "offering": ({"serviceOffering": "mediun"}, "NotFound", "entity does not exist"),

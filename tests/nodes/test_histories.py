@@ -32,7 +32,7 @@ class History:
     def __init__(self, seed):
         self.dice = dice = random.Random(seed)
         self.fleet = fleet = Fleet(dice.choice(["isolated", "isolated", "vpc"]), dice.randint(0, 3))
-        fleet.set(may_expunge=dice.random() < 0.8)
+        fleet.set(may_expunge=dice.random() < 0.3, may_expunge_volumes=dice.random() < 0.8)
         fleet.joins = lambda name: self.calm or dice.random() < 0.85
         for name in (*EXTERNAL, "db"):
             fleet.spare(name)
@@ -127,7 +127,7 @@ class History:
         assert own == fleet.nodes.keys()
         assert fleet.group.status.updated_replicas == len(own)
         assert not any(node.cordoned_by_us for node in fleet.nodes.values())
-        assert len(fleet.state.where("volume", type="DATADISK")) == len(own)
+        assert len(fleet.data_disks()) == len(own)
         served = {*own, *fleet.spec.external_nodes}
         sources = fleet.spec.ssh.source_cidrs
         for source in sources:

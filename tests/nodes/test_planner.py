@@ -91,7 +91,7 @@ async def test_ssh_follows_the_spec_to_another_address_and_away(kind):
 )
 async def test_no_port_opens_on_a_tier_whose_list_cannot_hold_the_sources(acl, reason):
     fleet = Fleet("vpc")
-    fleet.network["aclname"] = acl
+    fleet.network["aclid"] = fleet.state.named("networkacllist", acl)["id"]
     await fleet.settle()
     assert (fleet.ready.reason, fleet.rules(), len(fleet.nodes)) == (reason, {}, 1)
 
@@ -217,13 +217,16 @@ async def test_an_untagged_firewall_rule_goes_though_its_vm_took_the_forwarding_
     assert (list(fleet.doors(OFFICE).values()), len(fleet.rules())) == (["w-2"], 2)
 
 
-async def test_a_kill_at_any_moment_of_a_nodes_life_leaks_nothing():
+@pytest.mark.parametrize("may_expunge", [False, True])
+async def test_a_kill_at_any_moment_of_a_nodes_life_leaks_nothing(may_expunge):
     for moment in itertools.count():
         fleet = Fleet()
+        fleet.set(may_expunge=may_expunge)
         fleet.kill_in = moment
         for replicas in (1, 1, 0, 0):
             await fleet.scale(replicas)
-        assert (fleet.vm_names(), fleet.rules(), fleet.state.where("volume")) == (set(), {}, [])
+        assert (fleet.vm_names(), fleet.rules(), fleet.data_disks()) == (set(), {}, [])
+        assert len(fleet.state.where("volume")) == (0 if may_expunge else 2)
         assert fleet.simulator.writes["deployVirtualMachine"] == 1
         if fleet.kill_in is not None:
             break

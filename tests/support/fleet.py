@@ -39,6 +39,8 @@ class Fleet(Bench):
         add = seed.add_tier if kind == "vpc" else seed.add_network
         self.network = add(self.state, "k8s", "10.1.0.0/22", "" if kind == "shared" else ADDRESS)
         self.group = meta.convert(manifest("w", replicas, **cloudstack), NodeGroup)
+        if kind == "vpc":
+            self.spec.ssh.public_ip = ADDRESS
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.nodes, self.volumes, self.loads = {}, {}, {}
         self.joins = lambda name: True

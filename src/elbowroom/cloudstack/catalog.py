@@ -3,8 +3,8 @@
 from typing import TypeVar
 
 from elbowroom.cloudstack import errors
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.objects import Entity, Network, Project, PublicIp
+from elbowroom.cloudstack.client import Cloud, Parameters
+from elbowroom.cloudstack.objects import Entity, Network, Project, PublicIp, Template
 from elbowroom.model import wording
 
 E = TypeVar("E", bound=Entity)
@@ -12,8 +12,22 @@ E = TypeVar("E", bound=Entity)
 
 async def find(cloud: Cloud, kind: type[E], text: str, field: str, **filters: object) -> E:
     """`field` says where the user wrote the text."""
-    # The server's own name filter matches parts of names.
+    # Not by the server's name filter, so that an error can list the names that exist.
     known = await cloud.all(kind, **filters)
+    return await _choose(cloud, kind, known, text, field, filters)
+
+
+async def template(cloud: Cloud, zone_id: str, text: str, field: str) -> Template:
+    """A public template, the account's own, or one that another account has shared with it."""
+    filters = {"zoneid": zone_id, "templatefilter": "executable"}
+    shared = await cloud.all(Template, zoneid=zone_id, templatefilter="sharedexecutable")
+    known = {each.id: each for each in (*await cloud.all(Template, **filters), *shared)}
+    return await _choose(cloud, Template, list(known.values()), text, field, filters)
+
+
+async def _choose(
+    cloud: Cloud, kind: type[E], known: list[E], text: str, field: str, filters: Parameters
+) -> E:
     matches = [each for each in known if each.id == text] or [
         each for each in known if each.name == text
     ]
@@ -39,16 +53,36 @@ async def in_project(cloud: Cloud, text: str, field: str) -> Cloud:
 
 
 async def public_ip(cloud: Cloud, network: Network, text: str, field: str) -> PublicIp:
-    """By address or id. With no text, the network's source NAT address."""
+    """An address that can forward ports to the network, by address or id.
+
+    With no text it is an isolated network's source NAT address. A VPC tier has no default.
+    """
     where = {"vpcid": network.vpcid} if network.vpcid else {"associatednetworkid": network.id}
     known = await cloud.all(PublicIp, listall=True, **where)
+    if network.vpcid and not text:
+        usable = wording.listed([x.ipaddress for x in known if not _unusable(x, network)])
+        remedy = f"give one of {usable}" if usable else "acquire one for its VPC, and give that"
+        message = f"{field}: tier {network.name} needs a public address of its own: {remedy}"
+        raise errors.Problem(message, "NoPublicIP")
     for each in known:
         if text in (each.id, each.ipaddress) if text else each.issourcenat:
-            if each.isstaticnat:
-                message = f"{field}: {each.ipaddress} is a static NAT address, and takes no ports"
-                raise errors.Problem(message, "StaticNat")
+            if problem := _unusable(each, network):
+                raise errors.Problem(f"{field}: {each.ipaddress} {problem}", problem.reason)
             return each
     wanted = f"public address {text!r}" if text else "source NAT address"
     names = wording.listed([each.ipaddress for each in known]) or "none"
     message = f"{field}: network {network.name} has no {wanted} (it has: {names})"
     raise errors.Problem(message, "NotFound")
+
+
+def _unusable(ip: PublicIp, network: Network) -> errors.Problem | None:
+    if ip.isstaticnat:
+        return errors.Problem("is a static NAT address, and takes no ports", "StaticNat")
+    if network.vpcid and ip.issourcenat:
+        # CloudStack refuses a forwarding rule on it, or takes the rule and clears this flag.
+        message = "is the source NAT address of the VPC: acquire another address for the tier"
+        return errors.Problem(message, "SourceNat")
+    if ip.associatednetworkid not in ("", network.id):
+        message = f"serves another tier: acquire another address for tier {network.name}"
+        return errors.Problem(message, "OtherTier")
+    return None

@@ -1,6 +1,7 @@
 """CloudStack's API: signing, paging, jobs and retries."""
 
 import asyncio
+import contextlib
 import copy
 import random
 import re
@@ -14,7 +15,7 @@ import msgspec
 import prometheus_client
 
 from elbowroom.cloudstack import errors, signing
-from elbowroom.cloudstack.objects import Entity, Job, Project, Zone
+from elbowroom.cloudstack.objects import Entity, Job, Nic, Project, Zone
 from elbowroom.cloudstack.transport import Account, Send
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.meta import Json, utc_now
@@ -28,7 +29,9 @@ _THROTTLED_ATTEMPTS = 30
 # Enough for a job to outlast a restart of the management server.
 _UNANSWERED_POLLS = 20
 _ASKED_WAIT = re.compile(r"(\d+)\]? ?ms\b")
-_OUTSIDE_PROJECTS = (Zone, Project, Job)
+# Every release has this command, and every role needs it.
+_CAPABILITIES = "listCapabilities"
+_OUTSIDE_PROJECTS = (Zone, Project, Job, Nic)
 
 _CALLS = prometheus_client.Counter(
     "elbowroom_cloudstack_calls", "Calls to CloudStack, by HTTP status.", ["command", "status"]
@@ -51,6 +54,18 @@ class Accepted:
 
     id: str = ""
     job_id: str = ""
+
+
+class Capabilities(msgspec.Struct):
+    version: str = msgspec.field(name="cloudstackversion", default="")
+    # By the settings alone: the account's role may still forbid it.
+    may_expunge_vms: bool = msgspec.field(name="allowuserexpungerecovervm", default=False)
+    may_expunge_volumes: bool = msgspec.field(name="allowuserexpungerecovervolume", default=False)
+
+    def is_older_than(self, major: int, minor: int) -> bool:
+        """False if the server does not give its version."""
+        found = re.match(r"(\d+)\.(\d+)", self.version)
+        return found is not None and (int(found[1]), int(found[2])) < (major, minor)
 
 
 # Looks for the effect of a write whose reply was lost.
@@ -86,6 +101,13 @@ class Cloud:
             except errors.NoVerdict:
                 await asyncio.sleep(self._pace.retry.delay(attempt))
         return await self._call(command, parameters)
+
+    async def capabilities(self) -> Capabilities:
+        reply = await self.read(_CAPABILITIES)
+        try:
+            return msgspec.convert(reply.get("capability", {}), Capabilities, strict=False)
+        except msgspec.ValidationError as error:
+            raise errors.Problem(f"cannot read the reply to {_CAPABILITIES}: {error}") from None
 
     async def all(self, kind: type[E], **filters: object) -> list[E]:
         if kind not in _OUTSIDE_PROJECTS:
@@ -209,8 +231,21 @@ class Cloud:
         if status != 200 or "errorcode" in reply:
             if text := reply.get("errortext"):
                 reply["errortext"] = self._without_secrets(str(text), form)
-            raise _error(command, reply, status)
+            raise await self._explained(command, _error(command, reply, status))
         return reply
+
+    async def _explained(self, command: str, error: errors.CloudError) -> errors.CloudError:
+        """CloudStack answers 401 to bad keys, and also to a command that it does not offer."""
+        if isinstance(error, errors.BadCredentials) and command != _CAPABILITIES:
+            with contextlib.suppress(errors.Problem):
+                version = (await self.capabilities()).version
+                return errors.Unsupported(
+                    command,
+                    error.code,
+                    f"the keys are valid, but CloudStack {version} does not offer this command:"
+                    " it is too old, the command's plug-in is off, or the role does not allow it",
+                )
+        return error
 
     def _without_secrets(self, text: str, form: Mapping[str, str]) -> str:
         """An error may quote the parameter that it refuses."""

@@ -38,8 +38,18 @@ class BadCredentials(CloudError):
     reason = "BadCredentials"
 
 
-class Throttled(CloudError):
+class Transient(CloudError):
+    """The server did not take the call, and may take the same call later."""
+
+
+class Throttled(Transient):
     reason = "Throttled"
+
+
+class Unavailable(Transient):
+    """The management server is in maintenance, or shutting down."""
+
+    reason = "CloudUnreachable"
 
 
 class BadParameter(CloudError):
@@ -49,6 +59,8 @@ class BadParameter(CloudError):
 
 
 class Unsupported(CloudError):
+    """The server does not have the command, or the account's role does not allow it."""
+
     reason = "Unsupported"
 
 
@@ -69,6 +81,7 @@ _BY_CODE: dict[int, type[CloudError]] = {
     429: Throttled,
     431: BadParameter,
     432: Unsupported,
+    503: Unavailable,
     532: LimitReached,
     533: NoCapacity,
     535: LimitReached,

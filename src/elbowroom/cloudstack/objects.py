@@ -6,6 +6,7 @@ import msgspec
 
 SSH_PORT = 22
 ANYWHERE = "0.0.0.0/0"
+DESTROYED_VM_STATES = ("Destroyed", "Expunging", "Expunged")
 
 
 class Tag(msgspec.Struct):
@@ -64,17 +65,25 @@ class DiskOffering(Entity):
 class Volume(Entity):
     LIST, KEY = "listVolumes", "volume"
     type: str = ""
+    virtualmachineid: str = ""
+    vmstate: str = ""
+
+    @property
+    def destroyed(self) -> bool:
+        return self.state in ("Destroy", "Expunging", "Expunged")
 
 
 class Network(Entity):
     LIST, KEY = "listNetworks", "network"
     type: str = ""
+    zoneid: str = ""
     vpcid: str = ""
     aclid: str = ""
-    aclname: str = ""
     ip4routing: str = ""
     cidr: str = ""
     redundantrouter: bool = False
+    # False if the network has no free address.
+    canusefordeploy: bool = True
 
     @property
     def behind_nat(self) -> bool:
@@ -86,13 +95,16 @@ class PublicIp(Entity):
     ipaddress: str = ""
     issourcenat: bool = False
     isstaticnat: bool = False
+    # Empty for a VPC's address that no tier uses.
+    associatednetworkid: str = ""
 
 
 class SecondaryIp(msgspec.Struct):
     ipaddress: str = ""
 
 
-class Nic(msgspec.Struct):
+class Nic(Entity):
+    LIST, KEY = "listNics", "nic"
     networkid: str = ""
     ipaddress: str = ""
     isdefault: bool = False
@@ -107,7 +119,7 @@ class Vm(Entity):
 
     @property
     def destroyed(self) -> bool:
-        return self.state in ("Destroyed", "Expunging", "Expunged")
+        return self.state in DESTROYED_VM_STATES
 
     def address_in(self, network_id: str) -> str:
         return next((each.ipaddress for each in self.nic if each.networkid == network_id), "")
@@ -196,6 +208,16 @@ class LoadBalancer(Rule):
         return f"load balancer {self.name} (port {self.publicport})"
 
 
+class AclList(Entity):
+    LIST, KEY = "listNetworkACLLists", "networkacllist"
+    vpcid: str = ""
+
+    @property
+    def is_global(self) -> bool:
+        """Whether tiers of any VPC and any account may use it, as they may the two defaults."""
+        return not self.vpcid
+
+
 class AclItem(Rule):
     LIST, KEY = "listNetworkACLs", "networkacl"
     DELETE = "deleteNetworkACL"
@@ -205,6 +227,11 @@ class AclItem(Rule):
     traffictype: str = ""
     number: int = 0
     reason: str = ""
+
+    @property
+    def tcp(self) -> bool:
+        """An item may name any IP protocol by its number."""
+        return self.protocol.lower() in ("tcp", "6", "all")
 
     @property
     def ports(self) -> range:

@@ -20,6 +20,7 @@ from elbowroom.cloudstack.objects import (
     ANYWHERE,
     SSH_PORT,
     AclItem,
+    AclList,
     Firewall,
     Forward,
     Network,
@@ -243,14 +244,14 @@ def _free_ports(first: int, rules: Rules, taken: Collection[int | None]) -> Iter
         port = max(port, span.stop)
 
 
-def plan_access_list(gateway: Gateway, items: Sequence[AclItem]) -> PortPlan:
+def plan_access_list(gateway: Gateway, acl: AclList, items: Sequence[AclItem]) -> PortPlan:
     """A VPC tier has no firewall rules: its access list admits the sources to port 22."""
-    plan, network = PortPlan(), gateway.network
+    plan = PortPlan()
     mark = f"{marks.OWNER}={gateway.owner}"
     ours = [item for item in items if item.reason == mark]
-    wanted = [] if network.aclname in ("default_allow", "default_deny") else gateway.cidrs
+    wanted = [] if acl.is_global else gateway.cidrs
     admitted = {cidr for item in ours for cidr in item.cidrs}
-    changes: list[Change] = [AllowSsh(network.aclid, x, mark) for x in wanted if x not in admitted]
+    changes: list[Change] = [AllowSsh(acl.id, x, mark) for x in wanted if x not in admitted]
     changes += [Delete(item) for item in ours if not item.cidrs <= set(wanted)]
     if changes:
         plan.changes[""] = changes
@@ -259,7 +260,7 @@ def plan_access_list(gateway: Gateway, items: Sequence[AclItem]) -> PortPlan:
         ingress = item.traffictype == "Ingress" and item.tcp
         if item in ours or not ingress or (item.ports and SSH_PORT not in item.ports):
             continue
-        where = f"item {item.number} of access list {network.aclname}"
+        where = f"item {item.number} of access list {acl.name}"
         if item.action == "Deny" and item.number < last and _meet(item.cidrs, wanted):
             message = f"{where} denies SSH before our items allow it: give it a higher number"
             plan.problems.append(Problem(message, "AccessDenied"))
@@ -268,18 +269,26 @@ def plan_access_list(gateway: Gateway, items: Sequence[AclItem]) -> PortPlan:
     return plan
 
 
-def unenforceable(network: Network, cidrs: Sequence[str]) -> Problem | None:
+def unenforceable(network: Network, acl: AclList | None, cidrs: Sequence[str]) -> Problem | None:
     """Why a port on this network could not be opened to just these sources."""
-    if network.vpcid and network.aclname == "default_allow" and ANYWHERE not in cidrs:
-        return Problem(
-            f"tier {network.name} has the access list default_allow, which would open SSH to"
-            f" everyone: give it a list of its own, or add {ANYWHERE} to sourceCIDRs",
-            "SourcesUnenforceable",
-        )
-    if network.vpcid and (not network.aclid or network.aclname == "default_deny"):
+    if not network.vpcid or (acl and not acl.is_global):
+        return None
+    if acl is None or acl.name == "default_deny":
         message = f"tier {network.name} admits nothing: give it an access list of its own"
         return Problem(message, "AccessDenied")
-    return None
+    if acl.name != "default_allow":
+        return Problem(
+            f"tier {network.name} has the global access list {acl.name}, and an item in it would"
+            " open SSH on every tier that uses it: give the tier a list of its own",
+            "AccessDenied",
+        )
+    if ANYWHERE in cidrs:
+        return None
+    return Problem(
+        f"tier {network.name} has the access list default_allow, which would open SSH to"
+        f" everyone: give it a list of its own, or add {ANYWHERE} to sourceCIDRs",
+        "SourcesUnenforceable",
+    )
 
 
 def _meet(these: Collection[str], those: Collection[str]) -> bool:

@@ -1,32 +1,15 @@
 """Finding, deploying and destroying VMs, each safe to repeat."""
 
-import ipaddress
 import re
 
 from elbowroom.cloudstack import errors
 from elbowroom.cloudstack.client import Accepted, Cloud, Parameters
-from elbowroom.cloudstack.objects import Network, Vm, Volume
+from elbowroom.cloudstack.objects import Vm, Volume
 
 
 async def named(cloud: Cloud, name: str, **filters: object) -> list[Vm]:
-    # The server's filter also finds n-10 for n-1.
     found = await cloud.all(Vm, name=name, details="nics", **filters)
-    return [vm for vm in found if vm.name.lower() == name.lower() and not vm.destroyed]
-
-
-async def free_addresses(cloud: Cloud, network: Network) -> int | None:
-    """None for a shared network, whose ranges and other tenants an account cannot see."""
-    if network.type != "Isolated":
-        return None
-    try:
-        size = ipaddress.IPv4Network(network.cidr, strict=False).num_addresses
-    except ValueError:
-        return None
-    found = await cloud.all(Vm, networkid=network.id, details="nics", listall=True)
-    nics = [nic for vm in found for nic in vm.nic if nic.networkid == network.id]
-    taken = sum(bool(nic.ipaddress) + len(nic.secondaryip) for nic in nics)
-    # Network, broadcast and gateway; and each of a pair of routers has one of its own.
-    return max(0, size - 3 - 2 * network.redundantrouter - taken)
+    return [vm for vm in found if not vm.destroyed]
 
 
 async def deploy(cloud: Cloud, name: str, parameters: Parameters) -> None:
@@ -45,21 +28,55 @@ async def deploy(cloud: Cloud, name: str, parameters: Parameters) -> None:
 
 
 async def destroy(cloud: Cloud, vm_id: str) -> None:
-    async def landed() -> Accepted | None:
-        vm = await cloud.by_id(Vm, vm_id, details="nics")
-        return Accepted() if vm is None or vm.destroyed else None
-
-    capability = (await cloud.read("listCapabilities")).get("capability", {})
-    parameters = {
-        "id": vm_id,
-        "expunge": bool(capability.get("allowuserexpungerecovervm")),
-        "volumeids": _born_with(await cloud.all(Volume, virtualmachineid=vm_id)),
-    }
+    """Destroys the VM and the data disks that it was deployed with, and expunges what it may."""
+    server = await cloud.capabilities()
+    disks = _born_with(await cloud.all(Volume, virtualmachineid=vm_id))
+    # `expunge` covers the disks too, and a refusal for them comes only after the VM is gone.
+    at_once = server.may_expunge_vms and (server.may_expunge_volumes or not disks)
     try:
-        await cloud.write("destroyVirtualMachine", parameters, landed)
+        if not (at_once and await _expunge(cloud, vm_id, disks)):
+            await _send_destroy(cloud, vm_id, disks, expunge=False)
     except errors.CloudError:
-        if not await landed():
+        if not await _is_gone(cloud, vm_id):
             raise
+        for disk in disks:
+            await _destroy_volume(cloud, disk, server.may_expunge_volumes)
+    if server.may_expunge_vms and not at_once:
+        await _expunge(cloud, vm_id, [])
+
+
+async def _expunge(cloud: Cloud, vm_id: str, disks: list[str]) -> bool:
+    """False if the role does not allow expungeVirtualMachine, which no capability shows."""
+    try:
+        await _send_destroy(cloud, vm_id, disks, expunge=True)
+    except errors.CloudError as error:
+        if "permission for expunging" not in error.text:
+            raise
+        return False
+    return True
+
+
+async def _send_destroy(cloud: Cloud, vm_id: str, disks: list[str], *, expunge: bool) -> None:
+    parameters = {"id": vm_id, "expunge": expunge, "volumeids": disks}
+    await cloud.write("destroyVirtualMachine", parameters, lambda: _is_gone(cloud, vm_id))
+
+
+async def _is_gone(cloud: Cloud, vm_id: str) -> Accepted | None:
+    vm = await cloud.by_id(Vm, vm_id, details="nics")
+    return Accepted() if vm is None or vm.destroyed else None
+
+
+async def _destroy_volume(cloud: Cloud, volume_id: str, expunge: bool) -> None:
+    async def landed() -> Accepted | None:
+        volume = await cloud.by_id(Volume, volume_id)
+        return Accepted() if volume is None or volume.destroyed else None
+
+    try:
+        if not await landed():
+            await cloud.write("destroyVolume", {"id": volume_id, "expunge": expunge}, landed)
+    except errors.CloudError as error:
+        message = f"the VM is destroyed, but its data disk {volume_id} is left: {error}"
+        raise errors.Problem(message, error.reason) from None
 
 
 def _born_with(volumes: list[Volume]) -> list[str]:
@@ -69,4 +86,6 @@ def _born_with(volumes: list[Volume]) -> list[str]:
     """
     numbers = {each.name.removeprefix("ROOT-") for each in volumes if each.type == "ROOT"}
     matches = ((each, re.fullmatch(r"DATA-(\d+)(-\d+)?", each.name)) for each in volumes)
-    return [each.id for each, match in matches if match and match[1] in numbers]
+    return [
+        each.id for each, match in matches if match and match[1] in numbers and not each.destroyed
+    ]

@@ -14,7 +14,7 @@ def plan_ssh(it: Situation, plan: Plan) -> set[str]:
             member.forwarded, member.opening = False, []
     refusal = survey.address_problem
     if ssh and survey.wanted_address:
-        refusal = ssh_ports.unenforceable(survey.network, ssh.source_cidrs)
+        refusal = ssh_ports.unenforceable(survey.network, survey.acl, ssh.source_cidrs)
     plan.problems += filter(None, [refusal])
     if address is None:
         return set()
@@ -48,8 +48,8 @@ def plan_ssh(it: Situation, plan: Plan) -> set[str]:
     if it.group.terminating and not ports.holders and not (orphans and stays):
         gateway = ssh_ports.Gateway(survey.owner, survey.network, address.id, (), 0)
     parts = [ports]
-    if survey.network.aclid and "" not in busy:
-        parts.append(ssh_ports.plan_access_list(gateway, survey.access_list))
+    if survey.acl and "" not in busy:
+        parts.append(ssh_ports.plan_access_list(gateway, survey.acl, survey.access_list))
     for part in parts:
         plan.steps += [Step("ssh", name, changes) for name, changes in part.changes.items()]
         plan.problems += part.problems

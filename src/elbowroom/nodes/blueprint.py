@@ -13,7 +13,6 @@ from elbowroom.cloudstack.objects import (
     DiskOffering,
     KubernetesCluster,
     ServiceOffering,
-    Template,
 )
 from elbowroom.kube import quantity
 from elbowroom.kube.client import Client
@@ -48,14 +47,7 @@ async def draw(client: Client, site: Site, group: NodeGroup) -> Blueprint:
     offering = await catalog.find(
         cloud, ServiceOffering, spec.service_offering, f"{_FIELD}.serviceOffering", zoneid=zone
     )
-    image = await catalog.find(
-        cloud,
-        Template,
-        spec.template,
-        f"{_FIELD}.template",
-        zoneid=zone,
-        templatefilter="executable",
-    )
+    image = await catalog.template(cloud, zone, spec.template, f"{_FIELD}.template")
     parameters = await _parameters(site, spec, nodes.disks)
     parameters = {**parameters, "serviceofferingid": offering.id, "templateid": image.id}
     found = await discovery.discover(client)
@@ -86,6 +78,13 @@ async def _parameters(site: Site, spec: CloudStack, disks: list[Disk]) -> Parame
         for text in spec.affinity_groups
     ]
     details = [await _disk(cloud, zone, index, disk) for index, disk in enumerate(disks)]
+    # An older server ignores the list, and deploys the VM with no data disk.
+    if len(details) > 1 and (server := await cloud.capabilities()).is_older_than(4, 21):
+        raise Problem(
+            "spec.nodeTemplate.disks: more than one disk needs CloudStack 4.21 or newer, and this"
+            f" is {server.version}",
+            "Unsupported",
+        )
     # CloudStack keeps device 3 for the CD drive.
     numbered = [each | {"deviceid": n + (n >= 3)} for n, each in enumerate(details, 1)]
     return {
@@ -94,7 +93,6 @@ async def _parameters(site: Site, spec: CloudStack, disks: list[Disk]) -> Parame
         "keypair": spec.ssh_key_pair,
         "affinitygroupids": affinity,
         "rootdisksize": spec.root_disk_size and quantity.whole_gib(spec.root_disk_size),
-        # Every version takes one disk; only new ones take a list.
         **(details[0] if len(details) == 1 else {"datadisksdetails": numbered}),
     }
 
@@ -139,7 +137,7 @@ async def _keep_off_cks(site: Site) -> None:
         return
     try:
         clusters = await site.cloud.all(KubernetesCluster, listall=True)
-    except (errors.Unsupported, errors.BadCredentials):
+    except errors.Unsupported:
         # CKS is off, or this role may not ask about it.
         return
     for cluster in clusters:

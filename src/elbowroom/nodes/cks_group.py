@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
 from elbowroom.api.nodegroup import Member, NewNode, NodeGroup, PublicAddress, Setback
-from elbowroom.cloudstack import catalog, vms
+from elbowroom.cloudstack import catalog
+from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.cks import audit, requests
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
 from elbowroom.cloudstack.cks.service import Service, WouldSeize
@@ -37,6 +38,7 @@ _REMEDIES: dict[type[Problem], str] = {
 class CksGroup:
     def __init__(self, client: Client, cluster: CachedFacts) -> None:
         self._cluster = cluster
+        self._addresses = AddressCounter()
         self._nodes = NodeSteps(client, cluster)
         self._work: Callable[[], Awaitable[None]] | None = None
         self._drained: set[str] = set()
@@ -58,7 +60,7 @@ class CksGroup:
         address = PublicAddress(view.ip.ipaddress, view.ip.id) if view.ip else None
         plan = Plan(_members(view, group), _setback(group, progress), address)
         plan.new_node = await self._new_node(cloud, view, group)
-        plan.free_addresses = await vms.free_addresses(cloud, view.network)
+        plan.free_addresses = await self._addresses.free(cloud, view.network)
         plan.warnings += [Problem(text, "CksMiscounts") for text in audit.miscounts(view)]
         entry = view.journal
         if occupied or (

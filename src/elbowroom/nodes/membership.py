@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from elbowroom.api.nodegroup import Member, Setback
 from elbowroom.cloudstack import marks
-from elbowroom.cloudstack.errors import CloudError, Problem, Throttled
+from elbowroom.cloudstack.errors import CloudError, Problem, Transient
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.nodes import victims
 from elbowroom.nodes.situation import OUTDATED, SCALE_DOWN, UNREADY, Plan, Situation
@@ -62,10 +62,12 @@ def _await_join(it: Situation, plan: Plan, member: Member, vm: Vm | None, regist
             plan.setback = None
     elif member.name in it.busy:
         return
-    elif isinstance(error, CloudError) and not isinstance(error, Throttled):
+    elif isinstance(error, CloudError) and not isinstance(error, Transient):
         _fail(it, plan, member, error.reason, str(error))
     elif vm.state == "Error" if vm else member.vm_id:
         _fail(it, plan, member, "DeployFailed", f"the VM of {member.name} failed or was destroyed")
+    elif it.now >= deadline and isinstance(error, Problem) and vm is None:
+        _fail(it, plan, member, error.reason, str(error))
     elif it.now >= deadline:
         _fail(
             it,

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.cloudstack import vms
+from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.changes import apply_all
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.kube import meta
@@ -38,6 +39,7 @@ class OwnGroup:
         self._cluster = cluster
         self._owner = owner
         self._nodes = NodeSteps(client, cluster)
+        self._addresses = AddressCounter()
         self._blueprint: blueprint.Blueprint | None = None
         self._drawn = (0, 0.0)
 
@@ -54,7 +56,7 @@ class OwnGroup:
             cannot_deploy = report.as_problem(error)
         seen = await survey.take(site, group, self._owner, progress.busy())
         # After the survey, so that no member has an address that still counts as free.
-        free = await vms.free_addresses(site.cloud, site.network)
+        free = await self._addresses.free(site.cloud, site.network)
         drawn = self._blueprint if self._drawn[0] == group.metadata.generation else None
         revision = template.revision(group)
         alike = (

@@ -7,7 +7,7 @@ from elbowroom.api.nodegroup import CloudStack, NodeGroup, PublicAddress
 from elbowroom.cloudstack import catalog, marks, vms
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.errors import Problem
-from elbowroom.cloudstack.objects import AclItem, Network, PublicIp, Vm, Zone
+from elbowroom.cloudstack.objects import AclItem, AclList, Network, PublicIp, Vm, Zone
 from elbowroom.cloudstack.rules import Rules, read_rules
 from elbowroom.nodes import template
 
@@ -32,6 +32,8 @@ class Survey:
     # Why the spec's address is unknown. Nothing is then opened or closed for its sake.
     address_problem: Problem | None = None
     rules: Rules = field(default_factory=Rules)
+    # A VPC tier's access list, and its items.
+    acl: AclList | None = None
     access_list: list[AclItem] = field(default_factory=list)
 
 
@@ -68,6 +70,7 @@ async def take(site: Site, group: NodeGroup, owner: str, busy: Collection[str]) 
     if survey.address:
         survey.rules = await read_rules(site.cloud, site.network, survey.address.id)
         if site.network.aclid:
+            survey.acl = await site.cloud.by_id(AclList, site.network.aclid, listall=True)
             survey.access_list = await site.cloud.all(
                 AclItem, aclid=site.network.aclid, listall=True
             )
@@ -79,9 +82,9 @@ async def _own_vms(
 ) -> dict[str, Vm]:
     cloud = site.cloud
     members = {each.name: each for each in group.status.members if not each.external}
-    # Not by network: a VM whose deploy failed has none.
+    # `name` matches only whole names. Not by network: a VM whose deploy failed may have none.
     found = await cloud.all(
-        Vm, name=template.name_prefix(group), zoneid=site.zone_id, details="nics"
+        Vm, keyword=template.name_prefix(group), zoneid=site.zone_id, details="nics"
     )
     listed = {vm.id for vm in found} | {vm.name for vm in found}
     for member in members.values():
@@ -90,7 +93,7 @@ async def _own_vms(
             continue
         if member.vm_id:
             found += filter(None, [await cloud.by_id(Vm, member.vm_id, details="nics")])
-        elif member.phase != "Deploying":
+        else:
             found += await vms.named(cloud, member.name, zoneid=site.zone_id)
     by_id = {member.vm_id: member.name for member in members.values()}
     own = {}

@@ -38,7 +38,7 @@ async def test_a_vm_lives_and_dies(bench):
         "zoneid": await id_of("listZones", "zone-1"),
         "networkids": [await id_of("listNetworks", "k8s")],
         "serviceofferingid": await id_of("listServiceOfferings", "small"),
-        "templateid": await id_of("listTemplates", "ubuntu", templatefilter="executable"),
+        "templateid": await id_of("listTemplates", "ubuntu-k8s", templatefilter="executable"),
     }
     vm = (await bench.cs("deployVirtualMachine", **deploy))["virtualmachine"]
     assert (vm["state"], await bench.cs("deployVirtualMachine", **deploy)) == ("Running", 431)
@@ -52,6 +52,7 @@ async def test_a_vm_lives_and_dies(bench):
     assert await bench.cs("createPortForwardingRule", **forward, openfirewall=False) == 537
     await bench.cs("createFirewallRule", **rule, startport=80, cidrlist=OFFICE)
     assert bench.firewalls() == [(80, 80, ANYWHERE), (80, 80, OFFICE)]
+    await bench.cs("simulateSettings", may_expunge=True)
     await bench.cs("destroyVirtualMachine", id=vm["id"], expunge=True)
     assert (bench.forwards(), bench.firewalls()) == ([], [(80, 80, OFFICE)])
     assert await bench.cs("listVirtualMachines", name="web") == {}
@@ -82,7 +83,13 @@ async def test_bad_requests_get_cloudstacks_codes(bench):
     assert await bench.cs("listZones", pagesize=5) == 431
     assert await bench.cs("listZones", page=1, pagesize=501) == 431
     assert await bench.cs("listZones", id="nothing") == 431
-    assert await bench.cs("listUnicorns") == 432
+    assert await bench.cs("listUnicorns") == 401
+
+
+async def test_what_the_simulator_does_not_model_is_refused(bench):
+    assert await bench.cs("listVirtualMachines", hypervisor="KVM") == 430
+    assert await bench.cs("listTemplates", templatefilter="community") == 430
+    assert await bench.cs("createTags", tags=[{"key": "a", "colour": "b"}]) == 430
 
 
 async def test_faults_and_settings_can_be_set_from_outside(bench):
@@ -91,5 +98,5 @@ async def test_faults_and_settings_can_be_set_from_outside(bench):
     assert (await bench.cs("listZones"))["count"] == 1
     await bench.cs("simulateSettings", page_size=2)
     listed = await bench.cs("listTemplates", templatefilter="all")
-    assert (listed["count"], len(listed["template"])) == (3, 2)
+    assert (listed["count"], len(listed["template"])) == (4, 2)
     assert await bench.cs("simulateSettings", page_sice=2) == 431

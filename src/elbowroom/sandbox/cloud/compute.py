@@ -23,6 +23,14 @@ _HOST_NAME = re.compile(r"[A-Za-z](?:[-A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 _GIB = 2**30
 
 
+def free_address(state: State, network: Record) -> str | None:
+    """The network's lowest unused address. A destroyed VM keeps its own until it is expunged."""
+    vms = state.where("virtualmachine", _network=network["id"])
+    used = {nic["ipaddress"] for vm in vms for nic in vm["nic"]} | {network["gateway"]}
+    hosts = map(str, ipaddress.ip_network(network["cidr"]).hosts())
+    return next((each for each in hosts if each not in used), None)
+
+
 def new_vm(state: State, name: str, network: Record, offering: Record, template: Record) -> Record:
     if not _HOST_NAME.fullmatch(name):
         raise Refusal(431, "Invalid name. Vm name can contain ASCII letters, digits and the hyphen")
@@ -37,9 +45,7 @@ def new_vm(state: State, name: str, network: Record, offering: Record, template:
             "Maximum amount of resources of Type = 'user_vm' for Account Name = sandbox is"
             f" exceeded: Account Resource Limit = {limit}",
         )
-    used = {nic["ipaddress"] for vm in neighbours for nic in vm["nic"]} | {network["gateway"]}
-    hosts = map(str, ipaddress.ip_network(network["cidr"]).hosts())
-    address = next((each for each in hosts if each not in used), None)
+    address = free_address(state, network)
     if address is None:
         raise Refusal(533, f"Unable to acquire Guest IP address for network {network['name']}")
     nic = {"id": state.new_id(), "networkid": network["id"], "ipaddress": address}
@@ -68,8 +74,10 @@ def new_vm(state: State, name: str, network: Record, offering: Record, template:
 
 
 def attach(state: State, vm: Record, name: str, gib: int, type: str = "DATADISK") -> Record:
-    where = {"virtualmachineid": vm["id"], "_project": vm.get("projectid")}
-    return state.add("volume", name=name, type=type, size=gib * _GIB, tags=[], **where)
+    where = {"virtualmachineid": vm["id"], "zoneid": vm["zoneid"], "_project": vm.get("projectid")}
+    return state.add(
+        "volume", name=name, type=type, state="Ready", size=gib * _GIB, tags=[], **where
+    )
 
 
 def deploy(state: State, form: Form) -> Deferred:
@@ -82,11 +90,13 @@ def deploy(state: State, form: Form) -> Deferred:
     groups = [state.get("affinitygroup", id) for id in items(form, "affinitygroupids")]
     if "keypair" in form and not state.where("sshkeypair", name=form["keypair"]):
         raise Refusal(431, f"A key pair with name '{form['keypair']}' was not found.")
-    disks = [form] if "diskofferingid" in form else maps(form, "datadisksdetails")
+    listed = [] if state.settings.is_older_than(4, 21) else maps(form, "datadisksdetails")
+    disks = [form] if "diskofferingid" in form else listed
     sizes = [_disk_size(state, disk) for disk in disks]
     user_data = _user_data(state, form.get("userdata", ""))
     vm = new_vm(state, form.get("name") or f"VM-{state.new_id()}", network, offering, template)
     vm.update(state="Starting", _userdata=user_data, affinitygroup=groups)
+    vm["displayname"] = form.get("displayname", vm["name"])
     vm.update({"keypairs": form["keypair"]} if "keypair" in form else {})
     for root in state.where("volume", virtualmachineid=vm["id"]):
         root["size"] = number(form, "rootdisksize", 8) * _GIB
@@ -105,19 +115,46 @@ def destroy(state: State, form: Form) -> Deferred:
     vm = state.argument("virtualmachine", form, "id")
     volumes = [state.get("volume", id, "volumeids") for id in items(form, "volumeids")]
 
+    settings, expunging = state.settings, flag(form, "expunge")
+
     def work() -> Record:
-        if flag(form, "expunge") and not state.settings.may_expunge:
-            raise Refusal(531, "Parameter expunge can be passed by Admin only.")
+        if expunging and (not settings.may_expunge or settings.denies("expungeVirtualMachine")):
+            raise Refusal(530, "Account does not have permission for expunging.")
         if any(vm["id"] in cluster["_map"] for cluster in state.where("kubernetescluster")):
             raise Refusal(530, "Instance is a part of a Kubernetes cluster")
-        for volume in volumes:
-            state.remove("volume", volume)
+        for disk in state.where("volume", virtualmachineid=vm["id"], type="DATADISK"):
+            del disk["virtualmachineid"]
         vm["state"] = "Destroyed"
-        if flag(form, "expunge"):
+        if expunging:
             expunge(state, vm)
+        # The volumes go last, so the job can fail with the VM gone and its disks still there.
+        if state.fail_midway:
+            raise Refusal(530, "Failed to destroy the volumes")
+        for volume in volumes:
+            _destroy_volume(state, volume, expunging)
         return {"virtualmachine": public(vm)}
 
     return Deferred(work, vm["id"])
+
+
+def destroy_volume(state: State, form: Form) -> Deferred:
+    volume = state.argument("volume", form, "id")
+
+    def work() -> Record:
+        if "virtualmachineid" in volume:
+            raise Refusal(431, "Please specify a volume that is not attached to any Instance.")
+        _destroy_volume(state, volume, flag(form, "expunge"))
+        return {"volume": public(volume)}
+
+    return Deferred(work, volume["id"])
+
+
+def _destroy_volume(state: State, volume: Record, expunging: bool) -> None:
+    if expunging and not state.settings.may_expunge_volumes:
+        raise Refusal(530, "Expunging a volume can only be done by an Admin.")
+    volume["state"] = "Destroy"
+    if expunging:
+        state.remove("volume", volume)
 
 
 def expunge(state: State, vm: Record) -> None:

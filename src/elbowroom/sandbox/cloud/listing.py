@@ -1,16 +1,16 @@
-"""The list commands, and tags."""
+"""The list commands."""
 
 from collections.abc import Callable
+from functools import partial
 
-from elbowroom.sandbox.cloud import cks
+from elbowroom.sandbox.cloud import cks, compute
+from elbowroom.sandbox.cloud.parameters import not_modelled
 from elbowroom.sandbox.cloud.state import (
-    Deferred,
     Form,
     Record,
     Refusal,
     State,
     items,
-    maps,
     number,
     public,
     required,
@@ -23,6 +23,7 @@ KINDS = {
     "listFirewallRules": "firewallrule",
     "listKubernetesClusters": "kubernetescluster",
     "listLoadBalancerRules": "loadbalancerrule",
+    "listNetworkACLLists": "networkacllist",
     "listNetworkACLs": "networkacl",
     "listNetworks": "network",
     "listPortForwardingRules": "portforwardingrule",
@@ -50,25 +51,16 @@ _REFERENCES = {
     "associatednetworkid": "network",
     "virtualmachineid": "virtualmachine",
 }
-_EXACT = (*_REFERENCES, "id", "aclid", "vpcid", "ipaddress", "state", "type", "issourcenat")
-_TAGGABLE = {
-    "uservm": "virtualmachine",
-    "firewallrule": "firewallrule",
-    "portforwardingrule": "portforwardingrule",
-    "publicipaddress": "publicipaddress",
-    "network": "network",
-    "volume": "volume",
-}
-_MAX_TAG = 255
+_EXACT = (*_REFERENCES, "id", "name", "aclid", "vpcid", "ipaddress", "state", "type", "issourcenat")
+# What `keyword` looks through. Unlike `name`, it matches parts of names.
+_SEARCHED = ("name", "displayname")
 
 
 def list_kind(state: State, kind: str, form: Form) -> Record:
-    if kind == "template":
-        required(form, "templatefilter")
     for name, table in (_REFERENCES | {"id": kind, "projectid": "project"}).items():
         if name in form:
             state.get(table, form[name], name)
-    found = tagged(state.where(kind), form)
+    found = tagged(_visible(state, kind, form), form)
     for name in _EXACT:
         if name in form:
             found = [x for x in found if str(x.get(name)).lower() == form[name].lower()]
@@ -78,13 +70,11 @@ def list_kind(state: State, kind: str, form: Form) -> Record:
         found = [each for each in found if each.get("zoneid", zone) == zone]
     if network := form.get("networkid"):
         found = [x for x in found if any(y.get("networkid") == network for y in x.get("nic", [x]))]
-    if part := form.get("name") or form.get("keyword"):
-        found = [each for each in found if part.lower() in each.get("name", "").lower()]
+    if part := form.get("keyword", "").lower():
+        found = [x for x in found if any(part in x.get(name, "").lower() for name in _SEARCHED)]
     if kind == "firewallrule":
         found.reverse()
-    if kind == "kubernetescluster":
-        return page(state, kind, found, form, lambda cluster: cks.described(state, cluster))
-    return page(state, kind, found, form)
+    return page(state, kind, found, form, partial(_shown, state, kind, form))
 
 
 def page(
@@ -105,55 +95,36 @@ def page(
     return {"count": len(found), key: shown} if shown else {}
 
 
-def list_tags(state: State, form: Form) -> Record:
-    tags = [
-        tag for kind in _TAGGABLE.values() for each in state.where(kind) for tag in each["tags"]
-    ]
-    for name in ("resourceid", "resourcetype", "key", "value"):
-        tags = [tag for tag in tags if form.get(name, tag[name]).lower() == tag[name].lower()]
-    return page(state, "tag", tags, form)
+def list_nics(state: State, form: Form) -> Record:
+    """Also answers for a destroyed VM that `listVirtualMachines` hides."""
+    vm = state.argument("virtualmachine", form, "virtualmachineid")
+    return page(state, "nic", [nic | {"virtualmachineid": vm["id"]} for nic in vm["nic"]], form)
 
 
-def create_tags(state: State, form: Form) -> Deferred:
-    def work() -> Record:
-        targets, new = _targets(state, form), maps(form, "tags")
-        keys = [tag.get("key", "") for tag in new]
-        for tag in new:
-            if not all(0 < len(tag.get(part, "")) <= _MAX_TAG for part in ("key", "value")):
-                raise Refusal(431, f"Tag {tag.get('key')} is empty or too long")
-        for target in targets:
-            for old in (tag["key"] for tag in target["tags"] if tag["key"] in keys):
-                raise Refusal(
-                    530, f"tag {old} already on {form['resourcetype']} with id {target['id']}"
-                )
-        for target in targets:
-            where = {"resourceid": target["id"], "resourcetype": form["resourcetype"]}
-            target["tags"] += [tag | where for tag in new]
-        return {"success": True}
-
-    return Deferred(work)
+def _visible(state: State, kind: str, form: Form) -> list[Record]:
+    found = state.where(kind)
+    if kind == "virtualmachine" and not state.settings.may_view_destroyed:
+        return [vm for vm in found if vm["state"] not in ("Destroyed", "Expunging")]
+    if kind == "template":
+        which = required(form, "templatefilter")
+        if which not in ("executable", "sharedexecutable", "all"):
+            raise not_modelled(f"templatefilter={which}")
+        shared = which == "sharedexecutable"
+        return [each for each in found if which == "all" or each.get("_shared", False) == shared]
+    return found
 
 
-def delete_tags(state: State, form: Form) -> Deferred:
-    def work() -> Record:
-        keys = {tag.get("key") for tag in maps(form, "tags")}
-        for target in _targets(state, form):
-            kept = [tag for tag in target["tags"] if keys and tag["key"] not in keys]
-            if kept == target["tags"]:
-                raise Refusal(431, "Unable to find any tags which conform to specified parameters.")
-            target["tags"] = kept
-        return {"success": True}
-
-    return Deferred(work)
-
-
-def _targets(state: State, form: Form) -> list[Record]:
-    kind = _TAGGABLE.get(required(form, "resourcetype").lower())
-    if kind is None:
-        raise Refusal(
-            431, f"The resource type {form['resourcetype']} doesn't support resource tags"
-        )
-    return [state.get(kind, id, "resourceids") for id in items(form, "resourceids")]
+def _shown(state: State, kind: str, form: Form, record: Record) -> Record:
+    if kind == "kubernetescluster":
+        return cks.described(state, record)
+    if kind == "network":
+        return public(record) | {"canusefordeploy": bool(compute.free_address(state, record))}
+    if kind == "volume" and "virtualmachineid" in record:
+        vm = state.tables["virtualmachine"][record["virtualmachineid"]]
+        return public(record) | {"vmstate": vm["state"]}
+    if kind == "virtualmachine" and not {"all", "nics"} & set(items(form, "details") or ["all"]):
+        return public(record) | {"nic": []}
+    return public(record)
 
 
 def _project(state: State, record: Record) -> str | None:

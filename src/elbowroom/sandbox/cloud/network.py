@@ -82,11 +82,17 @@ def create_forward(state: State, form: Form) -> Deferred:
         required(form, "protocol").lower(),
     )
     in_vpc = "vpcid" in ip
-    network_id = required(form, "networkid") if in_vpc else ip["associatednetworkid"]
+    network_id = ip.get("associatednetworkid") or required(form, "networkid")
     if ip["isstaticnat"]:
         raise Refusal(431, f"Unable to create port forwarding rule; {ip['id']} has static nat")
-    if vm["state"] in ("Destroyed", "Error") or vm["_network"] != network_id:
+    if vm["state"] in ("Destroyed", "Error"):
         raise Refusal(431, f"Invalid user vm: {vm['id']}")
+    if vm["_network"] != network_id:
+        raise Refusal(431, "Vm doesn't belong to network associated with ipAddress")
+    if "associatednetworkid" not in ip:
+        # A VPC's address serves the tier of its first rule. If it is the VPC's source NAT
+        # address, CloudStack also clears that flag.
+        ip.update(associatednetworkid=network_id, issourcenat=False)
     for other in (
         *state.where("portforwardingrule", ipaddressid=ip["id"]),
         *state.where("loadbalancerrule", publicipid=ip["id"]),
@@ -105,9 +111,11 @@ def create_forward(state: State, form: Form) -> Deferred:
 
 def create_acl_item(state: State, form: Form) -> Deferred:
     network = state.argument("network", form, "networkid") if "networkid" in form else {}
-    acl = state.get("acl", form.get("aclid") or network.get("aclid", ""), "aclid")
-    if acl["name"].startswith("default_"):
+    acl = state.get("networkacllist", form.get("aclid") or network.get("aclid", ""), "aclid")
+    if "vpcid" not in acl and acl["name"].startswith("default_"):
         raise Refusal(431, "Default ACL cannot be modified")
+    if "vpcid" not in acl:
+        raise Refusal(531, "Only Root Admins can create rules for a global ACL.")
     numbers = [item["number"] for item in state.where("networkacl", aclid=acl["id"])]
     place = number(form, "number", max(numbers, default=0) + 1)
     if place in numbers:

@@ -14,6 +14,9 @@ def zone(state: State) -> None:
         state.add(
             "template", name=name, isready=True, forcks=name == "cks-ready", size=8 * 2**30, tags=[]
         )
+    state.add("template", name="shared-k8s", isready=True, forcks=False, tags=[], _shared=True)
+    for name in ("default_deny", "default_allow"):
+        state.add("networkacllist", name=name)
     state.add("diskoffering", name="local-ssd", iscustomized=True, disksize=0)
     state.add("diskoffering", name="fixed-100", iscustomized=False, disksize=100)
     state.add("sshkeypair", name="admin")
@@ -51,11 +54,17 @@ def add_network(state: State, name: str, cidr: str, address: str = "", **fields:
     return network
 
 
-def add_tier(state: State, name: str, cidr: str, address: str, acl_name: str = "") -> Record:
-    acl = state.add("acl", name=acl_name or f"{name}-acl")
-    return add_network(
-        state, name, cidr, address, vpcid=state.new_id(), aclid=acl["id"], aclname=acl["name"]
-    )
+def add_tier(state: State, name: str, cidr: str, address: str) -> Record:
+    """A tier of a new VPC, with an access list of its own and `address` acquired for it."""
+    vpc = state.add("vpc", name=f"{name}-vpc")
+    acl = state.add("networkacllist", name=f"{name}-acl", vpcid=vpc["id"])
+    tier = add_network(state, name, cidr, vpcid=vpc["id"], aclid=acl["id"], aclname=acl["name"])
+    tier["type"] = "Isolated"
+    add_address(state, tier, address)
+    # The VPC's source NAT address belongs to no tier.
+    source_nat = add_address(state, tier, f"203.0.113.{200 + len(state.where('vpc'))}", True)
+    del source_nat["associatednetworkid"]
+    return tier
 
 
 def add_address(state: State, network: Record, address: str, source_nat: bool = False) -> Record:

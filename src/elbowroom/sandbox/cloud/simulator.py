@@ -15,7 +15,7 @@ from typing import Literal, get_args
 import msgspec
 
 from elbowroom.kube.meta import utc_now
-from elbowroom.sandbox.cloud import cks, compute, listing, network
+from elbowroom.sandbox.cloud import cks, compute, listing, network, parameters, tags
 from elbowroom.sandbox.cloud.state import (
     Deferred,
     Form,
@@ -32,6 +32,8 @@ Effect = Literal["refuse", "lose-request", "lose-reply", "fail-job", "fail-midwa
 
 _UNESCAPED = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_*")
 _DATE = "%Y-%m-%dT%H:%M:%S%z"
+# Also the answer to a command that the server does not have.
+_UNVERIFIED = "unable to verify user credentials and/or request signature"
 
 
 class Dropped(Exception):
@@ -71,11 +73,13 @@ class Simulator:
         self._window = (0.0, 0)
         self._commands: dict[str, Callable[[State, Form], Record | Deferred]] = {
             **{name: partial(_list, kind) for name, kind in listing.KINDS.items()},
-            "listTags": listing.list_tags,
-            "createTags": listing.create_tags,
-            "deleteTags": listing.delete_tags,
+            "listTags": tags.list_tags,
+            "createTags": tags.create_tags,
+            "deleteTags": tags.delete_tags,
             "deployVirtualMachine": compute.deploy,
             "destroyVirtualMachine": compute.destroy,
+            "destroyVolume": compute.destroy_volume,
+            "listNics": listing.list_nics,
             "startVirtualMachine": partial(compute.power, to="Running"),
             "rebootVirtualMachine": partial(compute.power, to="Running"),
             "stopVirtualMachine": partial(compute.power, to="Stopped"),
@@ -119,8 +123,17 @@ class Simulator:
 
     def _answer(self, command: str, form: Form) -> Record:
         if command not in self._commands:
+            raise Refusal(401, _UNVERIFIED)
+        if self.state.settings.denies(command):
             raise Refusal(
-                432, f"The given command {command} either does not exist or is not available"
+                432, f"The API [{command}] does not exist or is not available for the account."
+            )
+        parameters.check(command, form)
+        if self.state.settings.maintenance and _has_job(command):
+            raise Refusal(
+                503,
+                "Maintenance or Shutdown has been initiated on this management server."
+                " Can not accept new jobs",
             )
         fault = self._take_fault(command)
         if fault and fault.effect == "refuse":
@@ -137,8 +150,7 @@ class Simulator:
 
     def _take_fault(self, command: str) -> Fault | None:
         for fault in () if command.startswith("simulate") else self.faults:
-            has_job = not command.startswith(("list", "query"))
-            applies = has_job or not fault.effect.startswith("fail")
+            applies = _has_job(command) or not fault.effect.startswith("fail")
             if fault.times > 0 and fault.command in (command, "*") and applies:
                 fault.times -= 1
                 return fault
@@ -147,6 +159,8 @@ class Simulator:
     def _start(self, command: str, deferred: Deferred, fault: Fault | None) -> Record:
         self.writes[command] += 1
         id = self.state.new_id()
+        # CloudStack lists no job of CKS with the cluster that it is about.
+        about = "" if "Kubernetes" in command else deferred.id
         job = self.state.tables["job"][id] = {
             "jobid": id,
             "cmd": f"org.apache.cloudstack.api.command.user.{command[0].upper()}{command[1:]}Cmd",
@@ -154,7 +168,7 @@ class Simulator:
             "jobstatus": 0,
             "jobprocstatus": 0,
             "jobresultcode": 0,
-            **({"jobinstanceid": deferred.id} if deferred.id else {}),
+            **({"jobinstanceid": about} if about else {}),
         }
         settings = self.state.settings
         slow = command in ("deployVirtualMachine", "scaleKubernetesCluster")
@@ -182,7 +196,7 @@ class Simulator:
         digest = hmac.new(self._secret.encode(), text.encode(), hashlib.sha1).digest()
         signed = hmac.compare_digest(base64.b64encode(digest), form.get("signature", "").encode())
         if not signed or form.get("apikey") != self._key or _expired(form):
-            raise Refusal(401, "unable to verify user credentials and/or request signature")
+            raise Refusal(401, _UNVERIFIED)
 
     def _throttle(self) -> None:
         now, (began, count) = time.monotonic(), self._window
@@ -208,14 +222,20 @@ class Simulator:
         return {"success": True}
 
 
+def _has_job(command: str) -> bool:
+    return not command.startswith(("list", "query", "simulate"))
+
+
 def _list(kind: str, state: State, form: Form) -> Record:
     return listing.list_kind(state, kind, form)
 
 
 def _capabilities(state: State, form: Form) -> Record:
     capability = {
-        "cloudstackversion": "4.22.1.0",
+        "cloudstackversion": state.settings.version,
         "allowuserexpungerecovervm": state.settings.may_expunge,
+        "allowuserexpungerecovervolume": state.settings.may_expunge_volumes,
+        "allowuserviewdestroyedvm": state.settings.may_view_destroyed,
         "kubernetesserviceenabled": True,
     }
     return {"capability": capability}
@@ -223,8 +243,7 @@ def _capabilities(state: State, form: Form) -> Record:
 
 def _configure(state: State, form: Form) -> Record:
     now = dataclasses.asdict(state.settings)
-    envelope = {"command", "apikey", "response", "signature", "signatureversion", "expires"}
-    for name in form.keys() - now.keys() - envelope:
+    for name in form.keys() - now.keys() - parameters.ENVELOPE:
         raise Refusal(431, f"There is no setting {name}; there are {', '.join(now)}")
     try:
         state.settings = msgspec.convert(now | form, Settings, strict=False)

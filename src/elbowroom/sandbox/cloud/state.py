@@ -1,6 +1,7 @@
 """What the simulated cloud holds. Records have the API's shapes; a key with `_` is private."""
 
 import random
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -38,7 +39,16 @@ class Settings:
     # Calls in each second; 0 for no throttling.
     api_limit: int = 0
     vm_limit: int = 500
-    may_expunge: bool = True
+    version: str = "4.22.1.0"
+    # allow.user.expunge.recover.vm, allow.user.expunge.recover.volume and
+    # allow.user.view.destroyed.vm.
+    may_expunge: bool = False
+    may_expunge_volumes: bool = True
+    may_view_destroyed: bool = False
+    # The commands that the account's role lacks, with commas.
+    denied_commands: str = ""
+    # Whether the management server is in maintenance, and so takes no jobs.
+    maintenance: bool = False
     max_user_data: int = 32768
     cks_max_size: int = 10
     etcd_start_port: int = 50000
@@ -49,6 +59,12 @@ class Settings:
     # Accounts of a failed scale-up differ on these two.
     cks_keeps_failed_vms: bool = False
     cks_failed_state: str = "Running"
+
+    def denies(self, command: str) -> bool:
+        return command in self.denied_commands.split(",")
+
+    def is_older_than(self, major: int, minor: int) -> bool:
+        return [int(part) for part in re.findall(r"\d+", self.version)[:2]] < [major, minor]
 
 
 @dataclass

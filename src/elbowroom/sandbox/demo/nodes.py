@@ -92,7 +92,7 @@ async def _group_scales(stage: Stage, cloud: Cloud) -> None:
     names = {door[0] for door in after.values()}
     stage.claim(len(after) == 2 and after.items() <= grown.items(), "two nodes keep their rules")
     stage.claim("gpu-box" in names and first not in names, f"{first} went, and gpu-box stayed")
-    stage.claim(len(await cloud.all(Vm, name="workers-")) == 1, "no VM is left over")
+    stage.claim(len(await cloud.all(Vm, keyword="workers-")) == 1, "no VM is left over")
     await stage.kubectl("get", "nodegroups")
     await stage.elbowroom("ssh", "gpu-box", "--print")
 

@@ -1,0 +1,88 @@
+"""The parameters that the simulator models. It refuses any other.
+
+CloudStack ignores a parameter that it does not know. A simulator that did the same would let a
+test pass on a filter that it never applied.
+"""
+
+import re
+
+from elbowroom.sandbox.cloud.state import Form, Refusal
+
+ENVELOPE = frozenset(["command", "apikey", "response", "signature", "signatureversion", "expires"])
+# Not 431, which callers take for "no object has this id".
+_MALFORMED = 430
+_LIST = "id page pagesize"
+_NAMED = f"{_LIST} name keyword"
+# For a plain user `listall` changes nothing.
+_OWNED = "listall projectid"
+_TAGS = "tags[].key tags[].value"
+
+_MODELLED = {
+    "listAffinityGroups": f"{_NAMED} {_OWNED}",
+    "listAsyncJobs": "page pagesize listall",
+    "listCapabilities": "",
+    "listDiskOfferings": f"{_NAMED} {_OWNED} zoneid",
+    "listFirewallRules": f"{_LIST} {_OWNED} {_TAGS} ipaddressid networkid",
+    "listKubernetesClusters": f"{_NAMED} {_OWNED} state",
+    "listLoadBalancerRules": f"{_LIST} {_OWNED} publicipid networkid",
+    "listNetworkACLLists": f"{_NAMED} {_OWNED} vpcid",
+    "listNetworkACLs": f"{_LIST} {_OWNED} aclid",
+    "listNetworks": f"{_NAMED} {_OWNED} {_TAGS} zoneid vpcid type",
+    "listNics": "page pagesize virtualmachineid",
+    "listPortForwardingRules": f"{_LIST} {_OWNED} {_TAGS} ipaddressid networkid",
+    "listProjects": f"{_NAMED} listall",
+    "listPublicIpAddresses": (
+        f"{_LIST} {_OWNED} {_TAGS} associatednetworkid vpcid ipaddress issourcenat state"
+    ),
+    "listServiceOfferings": f"{_NAMED} {_OWNED} zoneid",
+    "listSSHKeyPairs": f"{_NAMED} {_OWNED}",
+    "listTags": "page pagesize listall resourceid resourcetype key value",
+    "listTemplates": f"{_NAMED} {_OWNED} {_TAGS} zoneid templatefilter",
+    "listVirtualMachines": f"{_NAMED} {_OWNED} {_TAGS} zoneid networkid state details",
+    "listVolumes": f"{_NAMED} {_OWNED} {_TAGS} zoneid virtualmachineid type",
+    "listZones": _NAMED,
+    "queryAsyncJobResult": "jobid",
+    "createTags": f"resourcetype resourceids {_TAGS}",
+    "deleteTags": f"resourcetype resourceids {_TAGS}",
+    "deployVirtualMachine": (
+        "zoneid networkids serviceofferingid templateid name displayname projectid keypair"
+        " affinitygroupids rootdisksize userdata startvm diskofferingid size"
+        " datadisksdetails[].diskofferingid datadisksdetails[].size datadisksdetails[].deviceid"
+    ),
+    "destroyVirtualMachine": "id expunge volumeids",
+    "startVirtualMachine": "id",
+    "rebootVirtualMachine": "id",
+    "stopVirtualMachine": "id",
+    "destroyVolume": "id expunge",
+    "createFirewallRule": "ipaddressid protocol startport endport cidrlist",
+    "createPortForwardingRule": (
+        "ipaddressid protocol publicport publicendport privateport privateendport"
+        " virtualmachineid vmguestip networkid cidrlist openfirewall"
+    ),
+    "createNetworkACL": (
+        "aclid networkid number action traffictype protocol startport endport cidrlist reason"
+    ),
+    "deleteFirewallRule": "id",
+    "deletePortForwardingRule": "id",
+    "deleteNetworkACL": "id",
+    "scaleKubernetesCluster": "id size nodeids autoscalingenabled",
+    "addNodesToKubernetesCluster": "id nodeids",
+    "removeNodesFromKubernetesCluster": "id nodeids",
+    "simulateFault": "call effect times code text",
+    "simulateShell": "name line",
+}
+_ALLOWED = {command: ENVELOPE | set(names.split()) for command, names in _MODELLED.items()}
+_INDEX = re.compile(r"\[\d+\]")
+
+
+def check(command: str, form: Form) -> None:
+    if command == "simulateSettings":
+        # It checks its parameters against the settings.
+        return
+    for name in sorted(form.keys() - _ALLOWED[command]):
+        if _INDEX.sub("[]", name) not in _ALLOWED[command]:
+            raise not_modelled(f"the parameter {name} of {command}")
+
+
+def not_modelled(what: str) -> Refusal:
+    return Refusal(_MALFORMED, f"The simulator does not model {what}")

@@ -1,0 +1,74 @@
+"""The commands for tags."""
+
+from elbowroom.sandbox.cloud.listing import page
+from elbowroom.sandbox.cloud.state import (
+    Deferred,
+    Form,
+    Record,
+    Refusal,
+    State,
+    items,
+    maps,
+    required,
+)
+
+_TAGGABLE = {
+    "uservm": "virtualmachine",
+    "firewallrule": "firewallrule",
+    "portforwardingrule": "portforwardingrule",
+    "publicipaddress": "publicipaddress",
+    "network": "network",
+    "volume": "volume",
+}
+_MAX_TAG = 255
+
+
+def list_tags(state: State, form: Form) -> Record:
+    tags = [
+        tag for kind in _TAGGABLE.values() for each in state.where(kind) for tag in each["tags"]
+    ]
+    for name in ("resourceid", "resourcetype", "key", "value"):
+        tags = [tag for tag in tags if form.get(name, tag[name]).lower() == tag[name].lower()]
+    return page(state, "tag", tags, form)
+
+
+def create_tags(state: State, form: Form) -> Deferred:
+    def work() -> Record:
+        targets, new = _targets(state, form), maps(form, "tags")
+        keys = [tag.get("key", "") for tag in new]
+        for tag in new:
+            if not all(0 < len(tag.get(part, "")) <= _MAX_TAG for part in ("key", "value")):
+                raise Refusal(431, f"Tag {tag.get('key')} is empty or too long")
+        for target in targets:
+            for old in (tag["key"] for tag in target["tags"] if tag["key"] in keys):
+                raise Refusal(
+                    530, f"tag {old} already on {form['resourcetype']} with id {target['id']}"
+                )
+        for target in targets:
+            where = {"resourceid": target["id"], "resourcetype": form["resourcetype"]}
+            target["tags"] += [tag | where for tag in new]
+        return {"success": True}
+
+    return Deferred(work)
+
+
+def delete_tags(state: State, form: Form) -> Deferred:
+    def work() -> Record:
+        keys = {tag.get("key") for tag in maps(form, "tags")}
+        for target in _targets(state, form):
+            kept = [tag for tag in target["tags"] if keys and tag["key"] not in keys]
+            if kept == target["tags"]:
+                raise Refusal(431, "Unable to find any tags which conform to specified parameters.")
+            target["tags"] = kept
+        return {"success": True}
+
+    return Deferred(work)
+
+
+def _targets(state: State, form: Form) -> list[Record]:
+    kind = _TAGGABLE.get(required(form, "resourcetype").lower())
+    if kind is None:
+        raise Refusal(
+            431, f"The resource type {form['resourcetype']} doesn't support resource tags"
+        )
+    return [state.get(kind, id, "resourceids") for id in items(form, "resourceids")]

@@ -69,7 +69,7 @@ spec:
                       message: is not a CIDR such as 10.3.0.0/20
                     - rule: '!isCIDR(self) || cidr(self).ip().family() == 4'
                       message: must be IPv4
-                    - rule: '!isCIDR(self) || cidr(self) == cidr(self).masked()'
+                    - rule: '!isCIDR(self) || cidr(self) in [cidr(self).masked()]'
                       message: 'has host bits set: give the first address of the range'
                     - rule: self == oldSelf
                       message: 'cannot be changed: add another PodRange, and delete this one'
@@ -102,7 +102,7 @@ spec:
                       message: is not a CIDR such as fd00:3::/48
                     - rule: '!isCIDR(self) || cidr(self).ip().family() == 6'
                       message: must be IPv6
-                    - rule: '!isCIDR(self) || cidr(self) == cidr(self).masked()'
+                    - rule: '!isCIDR(self) || cidr(self) in [cidr(self).masked()]'
                       message: 'has host bits set: give the first address of the range'
                     - rule: self == oldSelf
                       message: 'cannot be changed: add another PodRange, and delete this one'
@@ -1189,9 +1189,10 @@ spec:
                       x-kubernetes-int-or-string: true
                       maxLength: 32
                       x-kubernetes-validations:
-                      - rule: 'type(self) == int ? self >= 0 : isQuantity(self) && quantity(self).compareTo(quantity(''0''))
-                          >= 0'
+                      - rule: type(self) in [int] || isQuantity(self)
                         message: must be a quantity such as 500m or 2Gi
+                      - rule: 'type(self) in [int] ? self >= 0 : !self.startsWith(''-'') || !quantity(self).isLessThan(quantity(''0''))'
+                        message: must not be negative
                     description: The room that one placeholder holds, in any resources. Make it as large
                       as the largest pod that must start at once.
                     minProperties: 1
@@ -1514,12 +1515,12 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$
                   size:
                     x-kubernetes-int-or-string: true
+                    description: The space to keep free on one node.
                     maxLength: 32
                     x-kubernetes-validations:
                     - rule: 'type(self) == int ? self > 0 : isQuantity(self) && quantity(self).compareTo(quantity(''0''))
                         > 0'
                       message: must be a size such as 100Gi
-                    description: The space to keep free on one node.
                   nodes:
                     type: integer
                     format: int64
@@ -2221,7 +2222,7 @@ spec:
                           description: An IPv4 CIDR.
                           maxLength: 18
                           x-kubernetes-validations:
-                          - rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                          - rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) in [cidr(self).masked()]
                             message: is not an IPv4 CIDR without host bits, such as 198.51.100.0/24
                         description: Who may connect. There is no default.
                         minItems: 1
@@ -2291,7 +2292,7 @@ spec:
                       description: An IPv4 CIDR.
                       maxLength: 18
                       x-kubernetes-validations:
-                      - rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()
+                      - rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) in [cidr(self).masked()]
                         message: is not an IPv4 CIDR without host bits, such as 198.51.100.0/24
                     description: Who may reach SSH. If absent, whoever may now.
                     maxItems: 16

@@ -13,6 +13,9 @@ T = TypeVar("T", bound=Object)
 GROUP = "elbowroom.dev"
 VERSION = "v1alpha1"
 
+# Kubernetes 1.31 cannot estimate the cost of `==` between CIDRs, and refuses a CRD that has it.
+NO_HOST_BITS = "cidr(self) in [cidr(self).masked()]"
+
 
 def our_resource(type: type[T], plural: str, *, namespaced: bool = False) -> Resource[T]:
     return Resource(f"{GROUP}/{VERSION}", type.__name__, plural, type, namespaced)

@@ -28,19 +28,33 @@ MAX_DISK_NODES = 100
 MAX_PERCENT = 1000
 POOL_PATTERN = "^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$"
 
-
-def _amount(comparison: str, message: str) -> Meta:
-    check = rule(
-        f"type(self) == int ? self {comparison} 0"
-        f" : isQuantity(self) && quantity(self).compareTo(quantity('0')) {comparison} 0",
-        message,
-    )
-    return Meta(extra_json_schema={"maxLength": 32, "x-kubernetes-validations": [check]})
+# Before Kubernetes 1.34 the cost estimate ignores maxLength on an int-or-string. In a map, a rule
+# can then afford to read the value only once, and `type(self) == int` counts as one reading.
+_REQUEST = Meta(
+    extra_json_schema={
+        "maxLength": 32,
+        "x-kubernetes-validations": [
+            rule(
+                "type(self) in [int] || isQuantity(self)", "must be a quantity such as 500m or 2Gi"
+            ),
+            rule(
+                "type(self) in [int] ? self >= 0"
+                " : !self.startsWith('-') || !quantity(self).isLessThan(quantity('0'))",
+                "must not be negative",
+            ),
+        ],
+    }
+)
+_DISK_SIZE = rule(
+    "type(self) == int ? self > 0"
+    " : isQuantity(self) && quantity(self).compareTo(quantity('0')) > 0",
+    "must be a size such as 100Gi",
+)
 
 
 class Placeholder(Struct):
     requests: Annotated[
-        dict[str, Annotated[Quantity, _amount(">=", "must be a quantity such as 500m or 2Gi")]],
+        dict[str, Annotated[Quantity, _REQUEST]],
         doc(
             "The room that one placeholder holds, in any resources."
             " Make it as large as the largest pod that must start at once.",
@@ -95,11 +109,7 @@ class Schedule(Struct):
 
 class Disk(Struct):
     pool: Annotated[str, doc("The DiskPool's name.", pattern=POOL_PATTERN)]
-    size: Annotated[
-        Quantity,
-        _amount(">", "must be a size such as 100Gi"),
-        doc("The space to keep free on one node."),
-    ]
+    size: Annotated[Quantity, doc("The space to keep free on one node.", _DISK_SIZE, maxLength=32)]
     nodes: Annotated[
         int, doc("How many nodes keep that much. Default: 1.", minimum=1, maximum=MAX_DISK_NODES)
     ] = 1

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import GROUP, Column, Kind, doc, our_resource, rule
+from elbowroom.api.common import GROUP, NO_HOST_BITS, Column, Kind, doc, our_resource, rule
 from elbowroom.api.nodegroup_status import CAN_GROW as CAN_GROW
 from elbowroom.api.nodegroup_status import Member as Member
 from elbowroom.api.nodegroup_status import NewNode as NewNode
@@ -45,7 +45,7 @@ Cidr = Annotated[
     doc(
         "An IPv4 CIDR.",
         rule(
-            "isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) == cidr(self).masked()",
+            f"isCIDR(self) && cidr(self).ip().family() == 4 && {NO_HOST_BITS}",
             "is not an IPv4 CIDR without host bits, such as 198.51.100.0/24",
         ),
         maxLength=18,

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import GROUP, Column, Kind, Status, doc, our_resource, rule
+from elbowroom.api.common import GROUP, NO_HOST_BITS, Column, Kind, Status, doc, our_resource, rule
 from elbowroom.kube.meta import Json, Object, Struct
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import LabelSelector
@@ -22,7 +22,7 @@ def _cidr_rules(family: int, example: str) -> list[Json]:
         rule("isCIDR(self)", f"is not a CIDR such as {example}"),
         rule(f"!isCIDR(self) || cidr(self).ip().family() == {family}", f"must be IPv{family}"),
         rule(
-            "!isCIDR(self) || cidr(self) == cidr(self).masked()",
+            f"!isCIDR(self) || {NO_HOST_BITS}",
             "has host bits set: give the first address of the range",
         ),
         rule("self == oldSelf", "cannot be changed: add another PodRange, and delete this one"),

@@ -1,8 +1,13 @@
 from typing import Literal
 
+from elbowroom.cli.sandbox import Kubernetes
+
 
 def demo(
-    chapter: Literal["addresses", "disks", "headroom", "nodes", "runway"] | None = None, /
+    chapter: Literal["addresses", "disks", "headroom", "nodes", "runway"] | None = None,
+    /,
+    *,
+    kubernetes: Kubernetes = None,
 ) -> int:
     """Take the tour, in a sandbox of its own. Exits 1 if one of its claims fails.
 
@@ -20,4 +25,5 @@ def demo(
 
     # So that SIGTERM unwinds, and clears up, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    return 0 if asyncio.run(tour.play([chapter] if chapter else list(tour.CHAPTERS))) else 1
+    chapters = [chapter] if chapter else list(tour.CHAPTERS)
+    return 0 if asyncio.run(tour.play(chapters, kubernetes)) else 1

@@ -15,11 +15,20 @@ Folder = Annotated[
         name="--dir", help="The sandbox's folder. Default: ~/.local/state/elbowroom/sandbox."
     ),
 ]
+Kubernetes = Annotated[
+    str | None,
+    Parameter(
+        help="The version of Kubernetes, such as 1.31. Default: $ELBOWROOM_KUBERNETES, or 1.34."
+    ),
+]
 
 
 @app.command
 def up(
-    *, folder: Folder = None, extender: Annotated[bool, Parameter(negative="--no-extender")] = True
+    *,
+    folder: Folder = None,
+    extender: Annotated[bool, Parameter(negative="--no-extender")] = True,
+    kubernetes: Kubernetes = None,
 ) -> None:
     """Start a sandbox in the background, with no node and no range.
 
@@ -36,7 +45,7 @@ def up(
     layout = Layout.at(folder)
     if sys.stderr.isatty():
         print("Starting the sandbox...", file=sys.stderr)
-    lifecycle.up(layout, extender)
+    lifecycle.up(layout, extender, kubernetes)
     print("The sandbox is up. To use it from this shell, run:", file=sys.stderr)
     print(f". {shlex.quote(str(layout.env))}")
 

@@ -17,8 +17,8 @@ from elbowroom.sandbox.processes import python_module
 _STOP_SECONDS = 10
 
 
-def up(layout: Layout, extender: bool) -> None:
-    folder = asyncio.run(binaries.locate())
+def up(layout: Layout, extender: bool, kubernetes: str | None) -> None:
+    folder = asyncio.run(binaries.locate(kubernetes))
     daemon = subprocess.Popen(
         python_module(
             "elbowroom.sandbox.daemon",

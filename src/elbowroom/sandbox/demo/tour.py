@@ -19,10 +19,10 @@ CHAPTERS: dict[str, Callable[[Stage], Awaitable[None]]] = {
 }
 
 
-async def play(names: Sequence[str]) -> bool:
+async def play(names: Sequence[str], kubernetes: str | None = None) -> bool:
     """Says whether every claim held."""
     console, progress = Console(highlight=False), Console(stderr=True, highlight=False)
-    programs = await binaries.locate()
+    programs = await binaries.locate(kubernetes)
     for name in names:
         progress.print("Starting etcd, the API server, the controller manager and the scheduler...")
         with tempfile.TemporaryDirectory(prefix="elbowroom-demo-") as folder:

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -15,20 +16,29 @@ from elbowroom.sandbox.errors import SandboxError
 _PR_SET_PDEATHSIG = 1
 # Below the range that the kernel hands to outgoing connections, which could take a chosen port.
 _PORTS = range(15_000, 32_000)
-_offered_ports: set[int] = set()
+# The newest reservations. An older port has long been bound, and each holds a file descriptor.
+_KEPT_RESERVATIONS = 128
+_reservations: deque[socket.socket] = deque()
 
 
 def free_port() -> int:
+    """A TCP port on 127.0.0.1 that no other caller, in any process, is about to bind.
+
+    A UDP socket with the same number reserves it, and leaves the TCP port free.
+    """
     for _ in range(1000):
         port = random.SystemRandom().choice(_PORTS)
-        if port in _offered_ports:
-            continue
-        with socket.socket() as probe:
-            try:
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
                 probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        _offered_ports.add(port)
+        except OSError:
+            reservation.close()
+            continue
+        _reservations.append(reservation)
+        if len(_reservations) > _KEPT_RESERVATIONS:
+            _reservations.popleft().close()
         return port
     raise SandboxError("no free port on 127.0.0.1")
 

@@ -4,17 +4,25 @@ FAULTS ?= 100
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# The tests of a module share a control plane, so they go to one worker.
+BY_MODULE := --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # Tests start hundreds of processes, each of which would otherwise compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-root chaos bench docs format constraints clean
+.PHONY: demo test-fast test lint test-e2e test-root test-cloudstack chaos bench docs format constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/elbowroom demo
 
+test-fast: $(INSTALLED)
+	$(BIN)/pytest --tier fast --numprocesses auto --maxprocesses 4 --dist worksteal
+
 test: lint
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --tier fast --tier api $(BY_MODULE)
+
+test-e2e: $(INSTALLED)
+	$(BIN)/pytest --tier e2e $(BY_MODULE)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -26,7 +34,10 @@ lint: $(INSTALLED)
 test-root: $(INSTALLED)
 	tests/lab/install-packages
 	$(BIN)/python -m compileall -q src tests
-	$(BIN)/pytest -m root --numprocesses 5 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest --tier root -m root --numprocesses 5 --dist loadgroup --no-loadscope-reorder
+
+test-cloudstack: $(INSTALLED)
+	$(BIN)/pytest tests/cloudstack/contract --real-cloudstack
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos --seed $(SEED) --faults $(FAULTS)

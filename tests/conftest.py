@@ -10,6 +10,8 @@ from elbowroom.sandbox.control_plane import ControlPlane
 from tests.support.cluster import Cluster
 from tests.support.proxy import FaultProxy
 
+pytest_plugins = ["tests.support.tiers"]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -8,7 +8,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 40
     strategy:
       matrix:
         python: ["3.11", "3.13"]
@@ -18,4 +18,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make test
+      - run: make test-e2e
       - run: sudo --preserve-env=PATH make test-root

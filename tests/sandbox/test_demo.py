@@ -3,6 +3,7 @@ import math
 import signal
 import subprocess
 
+import pytest
 from rich.console import Console
 
 from elbowroom.sandbox.demo import addresses, tour
@@ -10,6 +11,8 @@ from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.processes import python_module
 from tests.support.commands import elbowroom, processes_of
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.e2e
 
 
 async def test_the_addresses_chapter_holds(monkeypatch, capsys):

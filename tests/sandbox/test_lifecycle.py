@@ -10,6 +10,8 @@ from elbowroom.sandbox.processes import python_module
 from tests.support.commands import assert_could_not_run, elbowroom, processes_of, run
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 
 @pytest.fixture
 async def folders(kube_bin, tmp_path):

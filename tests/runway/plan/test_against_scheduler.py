@@ -114,6 +114,7 @@ def is_at_rest(pod):
     return pod.unschedulable and not pod.status.nominated_node_name
 
 
+@pytest.mark.e2e
 @pytest.mark.timeout(900)
 async def test_the_count_predicted_is_the_count_that_runs(kube_bin, tmp_path):
     clusters = [RandomCluster(seed) for seed in range(3 * len(THEMES))]

@@ -32,7 +32,7 @@ async def test_a_new_vm_that_paging_skips_is_found_by_its_name_and_not_deployed_
     ("public_ip", "reason", "text"),
     [
         ("", "NoPublicIP", f"one of {ADDRESS}, 203.0.113.51"),
-        ("203.0.113.201", "SourceNat", "is the source NAT address of the VPC"),
+        ("203.0.113.254", "SourceNat", "is the source NAT address of the VPC"),
         ("203.0.113.50", "OtherTier", "serves another tier"),
     ],
 )
@@ -45,7 +45,7 @@ async def test_a_tier_takes_no_rule_on_an_address_that_is_not_its_own(public_ip,
     await fleet.settle()
     assert (fleet.ready.reason, fleet.rules(), len(fleet.nodes)) == (reason, {}, 1)
     assert text in fleet.ready.message
-    assert fleet.ip("203.0.113.201")["issourcenat"]
+    assert fleet.ip("203.0.113.254")["issourcenat"]
 
     fleet.spec.ssh.public_ip = "203.0.113.51"
     await fleet.settle()

@@ -132,7 +132,7 @@ class Cloud:
         """Sends the call, and waits for its job. Gives the id of what it made, if anything."""
         accepted = await self._submit(command, parameters, landed)
         if accepted.job_id:
-            await self._wait(command, accepted.job_id)
+            await self.wait_for_job(command, accepted.job_id)
         return accepted.id
 
     async def _submit(self, command: str, parameters: Parameters, landed: Lookup) -> Accepted:
@@ -154,7 +154,7 @@ class Cloud:
                     return found
                 raise
 
-    async def _wait(self, command: str, job_id: str) -> None:
+    async def wait_for_job(self, command: str, job_id: str) -> None:
         deadline = time.monotonic() + self._pace.job_seconds
         polls = unanswered = 0
         while time.monotonic() < deadline:

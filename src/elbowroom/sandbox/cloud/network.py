@@ -2,6 +2,7 @@
 
 import ipaddress
 
+from elbowroom.sandbox.cloud.parameters import not_modelled
 from elbowroom.sandbox.cloud.state import (
     Deferred,
     Form,
@@ -93,13 +94,7 @@ def create_forward(state: State, form: Form) -> Deferred:
         # A VPC's address serves the tier of its first rule. If it is the VPC's source NAT
         # address, CloudStack also clears that flag.
         ip.update(associatednetworkid=network_id, issourcenat=False)
-    for other in (
-        *state.where("portforwardingrule", ipaddressid=ip["id"]),
-        *state.where("loadbalancerrule", publicipid=ip["id"]),
-    ):
-        same_ports = other["protocol"] == protocol and _overlap(ports, ports_of(other))
-        if same_ports or other["networkid"] != network_id:
-            raise _conflict(ports, other)
+    _check_port_is_free(state, ip, ports, protocol)
     private = _ports(form, "privateport", "privateendport")[0]
     opened = flag(form, "openfirewall", not in_vpc)
     linked = add_firewall(state, ip, ports, [ANYWHERE], protocol) if opened else {}
@@ -107,6 +102,45 @@ def create_forward(state: State, form: Form) -> Deferred:
     rule["cidrlist"] = form.get("cidrlist", "")
     linked["_forward"] = rule["id"]
     return _applied(state, "portforwardingrule", rule)
+
+
+def create_load_balancer(state: State, form: Form) -> Deferred:
+    ip = state.argument("publicipaddress", form, "publicipid")
+    ports = _ports(form, "publicport", "publicport")
+    _check_port_is_free(state, ip, ports, "tcp")
+    if flag(form, "openfirewall", "vpcid" not in ip) or "associatednetworkid" not in ip:
+        raise not_modelled("a load balancer with openfirewall, or on an address of no network")
+    rule = state.add(
+        "loadbalancerrule",
+        **{
+            name: required(form, name)
+            for name in ("name", "algorithm", "publicport", "privateport")
+        },
+        publicipid=ip["id"],
+        networkid=ip["associatednetworkid"],
+        protocol="tcp",
+    )
+    return _applied(state, "loadbalancerrule", rule)
+
+
+def create_acl(state: State, form: Form) -> Deferred:
+    vpc = state.argument("vpc", form, "vpcid")
+    acl = state.add("networkacllist", name=required(form, "name"), vpcid=vpc["id"])
+    return Deferred(lambda: {"networkacllist": acl}, acl["id"], True)
+
+
+def delete_acl(state: State, form: Form) -> Deferred:
+    acl = state.argument("networkacllist", form, "id")
+
+    def work() -> Record:
+        if "vpcid" not in acl or state.where("network", aclid=acl["id"]):
+            raise Refusal(530, "ACL is global, or is still associated with a tier")
+        for item in state.where("networkacl", aclid=acl["id"]):
+            state.remove("networkacl", item)
+        state.remove("networkacllist", acl)
+        return {"success": True}
+
+    return Deferred(work, acl["id"])
 
 
 def create_acl_item(state: State, form: Form) -> Deferred:
@@ -140,9 +174,23 @@ def delete_rule(state: State, form: Form, kind: str) -> Deferred:
 
     def work() -> Record:
         remove_rule(state, kind, rule)
+        ip = state.tables["publicipaddress"].get(rule.get("ipaddressid", ""), {})
+        if "vpcid" in ip and not _listeners(state, ip):
+            ip.pop("associatednetworkid", None)
         return {"success": True}
 
     return Deferred(work, rule["id"])
+
+
+def _listeners(state: State, ip: Record) -> list[Record]:
+    forwards = state.where("portforwardingrule", ipaddressid=ip["id"])
+    return forwards + state.where("loadbalancerrule", publicipid=ip["id"])
+
+
+def _check_port_is_free(state: State, ip: Record, ports: range, protocol: str) -> None:
+    for other in _listeners(state, ip):
+        if other["protocol"] == protocol and _overlap(ports, ports_of(other)):
+            raise _conflict(ports, other)
 
 
 def _applied(state: State, kind: str, rule: Record) -> Deferred:

@@ -62,6 +62,11 @@ _MODELLED = {
     "createNetworkACL": (
         "aclid networkid number action traffictype protocol startport endport cidrlist reason"
     ),
+    "createLoadBalancerRule": "name algorithm publicipid publicport privateport openfirewall",
+    "associateIpAddress": "networkid vpcid projectid",
+    "disassociateIpAddress": "id",
+    "createNetworkACLList": "name vpcid",
+    "deleteNetworkACLList": "id",
     "deleteFirewallRule": "id",
     "deletePortForwardingRule": "id",
     "deleteNetworkACL": "id",

@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from elbowroom.sandbox.cloud import cks, compute
+from elbowroom.sandbox.cloud import addresses, cks, compute
 from elbowroom.sandbox.cloud.state import Record, State
 
 
@@ -62,21 +62,14 @@ def add_tier(state: State, name: str, cidr: str, address: str) -> Record:
     tier["type"] = "Isolated"
     add_address(state, tier, address)
     # The VPC's source NAT address belongs to no tier.
-    source_nat = add_address(state, tier, f"203.0.113.{200 + len(state.where('vpc'))}", True)
-    del source_nat["associatednetworkid"]
+    addresses.acquire(state, vpcid=vpc["id"], issourcenat=True)
     return tier
 
 
 def add_address(state: State, network: Record, address: str, source_nat: bool = False) -> Record:
-    return state.add(
-        "publicipaddress",
-        ipaddress=address,
-        issourcenat=source_nat,
-        isstaticnat=False,
-        state="Allocated",
-        tags=[],
-        associatednetworkid=network["id"],
-        **{key: network[key] for key in ("vpcid", "projectid") if key in network},
+    owner = {key: network[key] for key in ("vpcid", "projectid") if key in network}
+    return addresses.acquire(
+        state, ipaddress=address, issourcenat=source_nat, associatednetworkid=network["id"], **owner
     )
 
 

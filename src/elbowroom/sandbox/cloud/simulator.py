@@ -15,7 +15,7 @@ from typing import Literal, get_args
 import msgspec
 
 from elbowroom.kube.meta import utc_now
-from elbowroom.sandbox.cloud import cks, compute, listing, network, parameters, tags
+from elbowroom.sandbox.cloud import addresses, cks, compute, listing, network, parameters, tags
 from elbowroom.sandbox.cloud.state import (
     Deferred,
     Form,
@@ -85,6 +85,11 @@ class Simulator:
             "stopVirtualMachine": partial(compute.power, to="Stopped"),
             "createFirewallRule": network.create_firewall,
             "createPortForwardingRule": network.create_forward,
+            "createLoadBalancerRule": network.create_load_balancer,
+            "associateIpAddress": addresses.associate,
+            "disassociateIpAddress": addresses.disassociate,
+            "createNetworkACLList": network.create_acl,
+            "deleteNetworkACLList": network.delete_acl,
             "createNetworkACL": network.create_acl_item,
             "deleteFirewallRule": partial(network.delete_rule, kind="firewallrule"),
             "deletePortForwardingRule": partial(network.delete_rule, kind="portforwardingrule"),
@@ -122,12 +127,12 @@ class Simulator:
                 observer()
 
     def _answer(self, command: str, form: Form) -> Record:
-        if command not in self._commands:
-            raise Refusal(401, _UNVERIFIED)
         if self.state.settings.denies(command):
             raise Refusal(
                 432, f"The API [{command}] does not exist or is not available for the account."
             )
+        if command not in self._commands:
+            raise Refusal(401, _UNVERIFIED)
         parameters.check(command, form)
         if self.state.settings.maintenance and _has_job(command):
             raise Refusal(

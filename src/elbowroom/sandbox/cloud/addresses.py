@@ -1,0 +1,48 @@
+"""Acquiring and releasing public addresses."""
+
+import ipaddress
+
+from elbowroom.sandbox.cloud.state import Deferred, Form, Record, Refusal, State, public
+
+_PUBLIC_RANGE = ipaddress.IPv4Network("203.0.113.0/24")
+
+
+def acquire(state: State, **fields: object) -> Record:
+    """`fields` name its network or its VPC. With no `ipaddress` it is the highest free one."""
+    if "ipaddress" not in fields:
+        taken = {ip["ipaddress"] for ip in state.where("publicipaddress")}
+        free = [each for each in map(str, _PUBLIC_RANGE.hosts()) if each not in taken]
+        if not free:
+            raise Refusal(533, "Insufficient address capacity")
+        fields["ipaddress"] = free[-1]
+    usual = {"issourcenat": False, "isstaticnat": False, "state": "Allocated", "tags": []}
+    return state.add("publicipaddress", **usual | fields)
+
+
+def associate(state: State, form: Form) -> Deferred:
+    if "networkid" in form:
+        network = state.argument("network", form, "networkid")
+        owner = {key: network[key] for key in ("vpcid", "projectid") if key in network}
+        ip = acquire(state, associatednetworkid=network["id"], **owner)
+    else:
+        ip = acquire(state, vpcid=state.argument("vpc", form, "vpcid")["id"])
+    return Deferred(lambda: {"ipaddress": public(ip)}, ip["id"], True)
+
+
+def disassociate(state: State, form: Form) -> Deferred:
+    ip = state.argument("publicipaddress", form, "id")
+
+    def work() -> Record:
+        if ip["issourcenat"]:
+            raise Refusal(431, "IP address is used for source nat, and cannot be disassociated")
+        for kind, field in (
+            ("firewallrule", "ipaddressid"),
+            ("portforwardingrule", "ipaddressid"),
+            ("loadbalancerrule", "publicipid"),
+        ):
+            for rule in state.where(kind, **{field: ip["id"]}):
+                state.remove(kind, rule)
+        state.remove("publicipaddress", ip)
+        return {"success": True}
+
+    return Deferred(work, ip["id"])

@@ -34,7 +34,7 @@ class Cluster:
     async def all(self, resource, namespace=""):
         return (await self.client.list(Query(resource, namespace))).items
 
-    async def until(self, resource, name, holds, namespace=""):
+    async def until(self, resource, name, holds, namespace="", seconds=60):
         """The object, once it exists and the function accepts it."""
         seen = []
 
@@ -43,15 +43,15 @@ class Cluster:
             return seen[0] if seen[0] and holds(seen[0]) else None
 
         try:
-            return await eventually(accepted, f"{resource.kind} {name}")
+            return await eventually(accepted, f"{resource.kind} {name}", seconds)
         except errors.Failure as error:
             raise AssertionError(f"{error}; last seen: {seen}") from None
 
-    async def until_gone(self, resource, name, namespace=""):
+    async def until_gone(self, resource, name, namespace="", seconds=60):
         async def gone():
             return await self.client.find(resource, name, namespace) is None
 
-        await eventually(gone, f"{resource.kind} {name} to go")
+        await eventually(gone, f"{resource.kind} {name} to go", seconds)
 
     async def event(self, name, reason, containing=""):
         """Waits for an Event on the object of that name."""

@@ -31,7 +31,8 @@ async def cloud_for(cluster):
 
 
 class Groups:
-    def __init__(self, cluster):
+    def __init__(self, cluster, seconds=60):
+        self.seconds = seconds
         self.cluster = cluster
         self.client = cluster.client
 
@@ -52,7 +53,7 @@ class Groups:
             current = found and found.observed_generation == group.metadata.generation
             return current and found.reason == reason and all(x in found.message for x in texts)
 
-        return await self.cluster.until(NODE_GROUPS, name, holds)
+        return await self.cluster.until(NODE_GROUPS, name, holds, seconds=self.seconds)
 
     async def ready(self, name="w"):
         """The names of its own nodes, oldest first."""

@@ -67,10 +67,11 @@ async def target(request):
         return
     bench = Bench(seed.furnished)
     before = _live_records(bench)
-    account = transport.Account("http://127.0.0.1/", KEY, SECRET)
-    cloud = Cloud(account, bench.send, pace=AT_ONCE)
-    async with opened(account, bench.send, cloud, SIMULATED, bench) as target:
-        yield target
+    async with bench.served():
+        account = transport.Account(bench.url, KEY, SECRET)
+        cloud = Cloud(account, bench.send, pace=AT_ONCE)
+        async with opened(account, bench.send, cloud, SIMULATED, bench) as target:
+            yield target
     assert _live_records(bench) == before, "the test changed or left something"
 
 

@@ -45,6 +45,14 @@ class Target:
     def is_real(self):
         return self._bench is None
 
+    @property
+    def patience_seconds(self):
+        return 1800 if self.is_real else 60
+
+    @property
+    def poll_seconds(self):
+        return 2 if self.is_real else 0.1
+
     def setting(self, name):
         """Skips the test if the user has not given it."""
         return self._settings.get(name) or pytest.skip(f"{PREFIX}{name.upper()} is not set")

@@ -179,6 +179,12 @@ def power(state: State, form: Form, to: str) -> Deferred:
     return Deferred(work, vm["id"])
 
 
+def read_user_data(state: State, form: Form) -> Record:
+    vm = state.argument("virtualmachine", form, "virtualmachineid")
+    encoded = base64.b64encode(vm["_userdata"].encode()).decode()
+    return {"virtualmachineuserdata": {"virtualmachineid": vm["id"], "userdata": encoded}}
+
+
 def _disk_size(state: State, form: Form) -> int:
     offering = state.argument("diskoffering", form, "diskofferingid")
     return number(form, "size") if offering["iscustomized"] else int(offering["disksize"])

@@ -41,6 +41,7 @@ _MODELLED = {
     "listVirtualMachines": f"{_NAMED} {_OWNED} {_TAGS} zoneid networkid state details",
     "listVolumes": f"{_NAMED} {_OWNED} {_TAGS} zoneid virtualmachineid type",
     "listZones": _NAMED,
+    "getVirtualMachineUserData": "virtualmachineid",
     "queryAsyncJobResult": "jobid",
     "createTags": f"resourcetype resourceids {_TAGS}",
     "deleteTags": f"resourcetype resourceids {_TAGS}",

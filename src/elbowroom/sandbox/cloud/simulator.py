@@ -79,6 +79,7 @@ class Simulator:
             "deployVirtualMachine": compute.deploy,
             "destroyVirtualMachine": compute.destroy,
             "destroyVolume": compute.destroy_volume,
+            "getVirtualMachineUserData": compute.read_user_data,
             "listNics": listing.list_nics,
             "startVirtualMachine": partial(compute.power, to="Running"),
             "rebootVirtualMachine": partial(compute.power, to="Running"),
@@ -228,7 +229,7 @@ class Simulator:
 
 
 def _has_job(command: str) -> bool:
-    return not command.startswith(("list", "query", "simulate"))
+    return not command.startswith(("list", "get", "query", "simulate"))
 
 
 def _list(kind: str, state: State, form: Form) -> Record:

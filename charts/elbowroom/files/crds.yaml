@@ -2230,8 +2230,8 @@ spec:
                         x-kubernetes-list-type: set
                       publicIP:
                         type: string
-                        description: The public address or its id. If absent, the network's source NAT
-                          address.
+                        description: The public address or its id. If absent, an isolated network's source
+                          NAT address. A VPC tier needs one of its own.
                       firstPort:
                         type: integer
                         format: int64

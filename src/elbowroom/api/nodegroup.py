@@ -102,7 +102,11 @@ class Ssh(Struct):
         list[Cidr], doc("Who may connect. There is no default.", minItems=1, maxItems=16, **_SET)
     ] = msgspec.field(name="sourceCIDRs")
     public_ip: Annotated[
-        str, doc("The public address or its id. If absent, the network's source NAT address.")
+        str,
+        doc(
+            "The public address or its id. If absent, an isolated network's source NAT address."
+            " A VPC tier needs one of its own."
+        ),
     ] = msgspec.field(name="publicIP", default="")
     first_port: Annotated[
         int, doc("The lowest port for a new node; 2222 if absent.", minimum=1, maximum=65535)

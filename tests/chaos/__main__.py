@@ -2,8 +2,6 @@
 
 import argparse
 import asyncio
-import dataclasses
-import json
 import os
 import shutil
 import statistics
@@ -49,9 +47,7 @@ async def _main(seed, faults, extender, folder):
     async with Rig(await binaries.locate(), folder).running(extender) as rig:
         run = Run(rig, seed, _say)
         report = await run.survive(faults)
-        _, events = await rig.api.call("GET", "/api/v1/events")
-    last = dataclasses.asdict(run.world) | {"events": events}
-    (folder / "last-look.json").write_text(json.dumps(last, default=sorted, indent=1))
+        await run.save_last_look()
     _summarise(run, time.monotonic() - began)
     return not report.violations
 

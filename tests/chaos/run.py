@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 import random
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from elbowroom.kube import tasks
 from tests.chaos import faults
@@ -68,6 +69,11 @@ class Run:
         self.world = await self.rig.look(self.workload.storage)
         self.report.looks += 1
         return self._judge.always(self.world), self._judge.at_rest(self.world)
+
+    async def save_last_look(self):
+        _, events = await self.rig.api.call("GET", "/api/v1/events")
+        last = json.dumps(asdict(self.world) | {"events": events}, default=sorted, indent=1)
+        (self.rig.folder / "last-look.json").write_text(last)
 
     async def _strike(self, schedule):
         turns = defaultdict(asyncio.Lock)

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
-def outcome(kube_bin):
+def outcome(kube_bin, request):
     async def found(run):
         wrong, unsettled = await run.judge()
         return {*wrong, *unsettled}
@@ -26,6 +27,7 @@ def outcome(kube_bin):
         async with Rig(kube_bin, folder).running() as rig:
             run = Run(rig, seed=1, say=print, gap_seconds=0.5)
             await run.survive(len(faults.KINDS))
+            await run.save_last_look()
             rig.kill_the_product()
             caught = {}
             for act, *_ in () if run.report.violations else PLANTS:
@@ -34,8 +36,11 @@ def outcome(kube_bin):
                 caught[act] = await found(run) - before
             return run, caught
 
-    with tempfile.TemporaryDirectory(prefix="elbowroom-chaos-") as folder:
-        return asyncio.run(go(Path(folder)))
+    folder, failed = Path(tempfile.mkdtemp(prefix="elbowroom-chaos-")), request.session.testsfailed
+    print(f"Logs are in {folder}, which stays if a test fails")
+    yield asyncio.run(go(folder))
+    if request.session.testsfailed == failed:
+        shutil.rmtree(folder)
 
 
 def test_nothing_is_lost_or_leaked_under_each_kind_of_fault(outcome):
@@ -49,7 +54,9 @@ def test_nothing_is_lost_or_leaked_under_each_kind_of_fault(outcome):
 
 @pytest.mark.parametrize(("act", "kind", "words"), PLANTS, ids=[x[0].__name__ for x in PLANTS])
 def test_the_checker_catches(outcome, act, kind, words):
-    _, caught = outcome
+    run, caught = outcome
+    if run.report.violations:
+        pytest.skip("no damage was planted, because the run itself found a violation")
     assert any(each.kind == kind and words in each.text for each in caught[act]), caught[act]
 
 

@@ -130,24 +130,3 @@ async def test_the_example_roles_are_enough(cluster, ssd, short_folder):
             await own.kill()
     assert await cluster.all(STORAGE_CAPACITIES)
     assert "forbidden" not in operator.log.read_text()
-
-
-async def test_a_dead_leaders_late_record_is_undone_if_its_room_has_gone(cluster, own, proxy):
-    late = proxy.hold("POST", "/diskvolumes")
-    flags = ("--parts=disks", "--no-leader-elect")
-    first = cluster.start_operator(*flags, kubeconfig=proxy.kubeconfig)
-    await submit(cluster, "z", "6Gi", nodeName=own.name)
-    await eventually(lambda: late.hits)
-    first.kill()
-    await submit(cluster, "a", "6Gi", nodeName=own.name)
-    cluster.start_operator(*flags)
-    kept = await bound(cluster, "a-0")
-    own.volumes[kept].content = "precious"
-    tried = []
-    own.host.before = tried.append
-    late.lift()
-    await eventually(lambda: any("lvcreate" in command for command in tried))
-    waiting = await cluster.client.get(CLAIMS, "z-0", "default")
-    await cluster.until_gone(DISK_VOLUMES, f"pvc-{waiting.uid}")
-    assert {name: each.content for name, each in own.volumes.items()} == {kept: "precious"}
-    assert not waiting.spec.volume_name

@@ -571,10 +571,11 @@ spec:
             properties:
               node:
                 type: string
-                description: The node that has the logical volume.
+                description: The node that has the logical volume. Empty until the operator confirms the
+                  create.
                 maxLength: 253
                 x-kubernetes-validations:
-                - rule: self == oldSelf
+                - rule: oldSelf == '' || self == oldSelf
                   message: cannot be changed
               pool:
                 type: string

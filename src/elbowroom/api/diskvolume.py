@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import Column, Kind, Status, doc, our_resource, rule
+from elbowroom.api.common import GROUP, Column, Kind, Status, doc, our_resource, rule
 from elbowroom.kube.meta import Object, Struct, find_condition
 from elbowroom.kube.resource import Query
 
@@ -18,7 +18,11 @@ CREATE_FAILED = "CreateFailed"
 ADOPTION_FAILED = "AdoptionFailed"
 DISOWNED = "Disowned"
 
+# An annotation: the SpecChange, as JSON, that the operator's next write to the DiskVolume makes.
+PENDING_CHANGE = f"{GROUP}/pending-change"
+
 _FIXED = rule("self == oldSelf", "cannot be changed")
+_SET_ONCE = rule("oldSelf == '' || self == oldSelf", "cannot be changed")
 
 
 class ClaimName(Struct):
@@ -53,7 +57,14 @@ class Adoption(Struct):
 
 
 class DiskVolumeSpec(Struct):
-    node: Annotated[str, doc("The node that has the logical volume.", _FIXED, maxLength=253)]
+    node: Annotated[
+        str,
+        doc(
+            "The node that has the logical volume. Empty until the operator confirms the create.",
+            _SET_ONCE,
+            maxLength=253,
+        ),
+    ]
     pool: Annotated[str, doc("The DiskPool that it came from.")]
     volume_group: Annotated[str, doc("The LVM volume group.", _FIXED, maxLength=127)]
     size: Annotated[int, doc("The bytes that are promised to it.", minimum=0)]
@@ -82,6 +93,14 @@ class DiskVolumeSpec(Struct):
     ] = 0
 
 
+class SpecChange(Struct):
+    """A merge patch of a DiskVolumeSpec."""
+
+    node: str = ""
+    size: int = 0
+    removal: Removal | None = None
+
+
 class DiskVolumeStatus(Status):
     phase: Annotated[Phase, doc("Where the agent has got to.")] = "Pending"
     size: Annotated[int, doc("The logical volume's size in bytes.")] = 0
@@ -102,6 +121,15 @@ class DiskVolume(Object, kw_only=True):
     def answered(self) -> bool:
         """Whether the status is about the present spec."""
         return self.status.observed_generation == self.metadata.generation
+
+    @property
+    def pending_change(self) -> SpecChange | None:
+        """None also if the annotation cannot be read, since the operator did not write that."""
+        text = self.metadata.annotations.get(PENDING_CHANGE)
+        try:
+            return msgspec.json.decode(text, type=SpecChange) if text else None
+        except msgspec.DecodeError:
+            return None
 
     @property
     def reason(self) -> str:

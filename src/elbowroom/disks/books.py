@@ -2,13 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from elbowroom.api.diskpool import DiskPool
-from elbowroom.api.diskvolume import DISK_VOLUMES, ClaimName, DiskVolume, DiskVolumeSpec, Removal
+from elbowroom.api.diskvolume import (
+    DISK_VOLUMES,
+    ClaimName,
+    DiskVolume,
+    DiskVolumeSpec,
+    Removal,
+    SpecChange,
+)
 from elbowroom.api.nodestorage import NodeStorage
+from elbowroom.disks.fence import FencedWrites
 from elbowroom.disks.inventory import Inventory
-from elbowroom.kube import errors
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Json, ObjectMeta
@@ -26,6 +33,7 @@ class Books:
         self.events = events
         self.inventory = inventory
         self.ledger = DiskLedger()
+        self.writes = FencedWrites(client, inventory.records.cache)
         # Told the name of each node whose room may have changed.
         self.listeners: list[Callable[[str], None]] = []
 
@@ -34,7 +42,7 @@ class Books:
         inventory = self.inventory
         async with (
             inventory.pools.followed(self._on_pool),
-            inventory.records.followed(self._on_record),
+            inventory.records.cache.followed(self._on_record),
             inventory.nodes.followed(self._on_node),
             inventory.storages.followed(self._on_storage),
         ):
@@ -75,25 +83,16 @@ class Books:
 
     async def record(self, name: str, spec: DiskVolumeSpec) -> DiskVolume:
         """Stores the intent. If an earlier try got there first, that one stands."""
-        try:
-            made = await self.client.create(
-                DISK_VOLUMES, {"metadata": {"name": name}, "spec": spec}
-            )
-        except errors.Conflict:
-            made = await self.client.get(DISK_VOLUMES, name)
-        self.inventory.records.remember(made)
-        return made
+        return await self.writes.create(name, spec)
 
     async def promise(self, name: str, spec: DiskVolumeSpec) -> DiskVolume:
         """The caller has just checked for room, which is held until the record has it."""
-        self.ledger.hold_growth(DiskVolume(ObjectMeta(name), spec=spec), spec.size)
-        try:
+        with self._holding(DiskVolume(ObjectMeta(name), spec=spec), spec.size):
             return await self.record(name, spec)
-        finally:
-            self.release([name])
 
     async def recover(self, name: str) -> DiskVolume | None:
         """The record, made anew if it is gone and a node reports the volume."""
+        self.writes.require_settled(name)
         record = self.inventory.records.get(name)
         if record is None and (place := self.ledger.whereabouts(name)):
             (node, group, size), snapshot = place, name.startswith(SNAPSHOT_PREFIX)
@@ -113,20 +112,33 @@ class Books:
         return records.get(name)
 
     async def amend(self, record: DiskVolume, **spec: object) -> DiskVolume:
+        """For a change that takes no space, and so may land late."""
         patch: Json = {"spec": spec}
         amended = await self.client.patch(DISK_VOLUMES, record, patch, if_unchanged=True)
-        self.inventory.records.remember(amended)
+        self.inventory.records.cache.remember(amended)
         return amended
 
     async def order_removal(self, record: DiskVolume, removal: Removal) -> None:
-        if record.spec.removal != removal:
+        if record.spec.removal == removal:
+            return
+        if removal == "IfUnused":
+            # If this landed late, it could remove a volume that is being handed over.
+            await self.writes.change(record, SpecChange(removal=removal))
+        else:
             await self.amend(record, removal=removal)
 
     async def resize(self, record: DiskVolume, size: int) -> None:
         """The caller has just checked for room, which is held until the record has it."""
+        with self._holding(record, size):
+            await self.writes.change(record, SpecChange(size=size))
+
+    @contextlib.contextmanager
+    def _holding(self, record: DiskVolume, size: int) -> Iterator[None]:
+        """If the write may still land afterwards, its pending change keeps the space reserved."""
+        self.writes.require_settled(record.name)
         self.ledger.hold_growth(record, size)
         try:
-            await self.amend(record, size=size)
+            yield
         finally:
             self.release([record.name])
 
@@ -137,7 +149,7 @@ class Books:
 
     def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
         self.ledger.set_volume(old, new)
-        if new and not old:
+        if new and new.spec.node and not (old and old.spec.node):
             self.ledger.release([new.name])
         self.announce()
 

@@ -7,6 +7,7 @@ from typing import Any
 from elbowroom.api import diskpool
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
+from elbowroom.disks.records import Records
 from elbowroom.kube.cache import Cache, Caches
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects import snapshots, storage
@@ -76,7 +77,7 @@ class Inventory:
         )
         self.drivers = caches.of(Query(storage.CSI_DRIVERS, name=diskpool.DRIVER))
         self.pools = caches.of(diskpool.ALL_DISK_POOLS)
-        self.records = caches.of(ALL_DISK_VOLUMES)
+        self.records = Records(caches.of(ALL_DISK_VOLUMES))
         self.storages = caches.of(ALL_NODE_STORAGES)
         self.snapshots = caches.of(snapshots.ALL_VOLUME_SNAPSHOTS, optional=True)
         self.contents = caches.of(snapshots.ALL_SNAPSHOT_CONTENTS, optional=True)
@@ -86,7 +87,7 @@ class Inventory:
     @property
     def decisive(self) -> list[Cache[Any]]:
         """The caches in which a write of the last leader must not be missed."""
-        return [self.records, self.persistent_volumes, self.claims]
+        return [self.records.cache, self.persistent_volumes, self.claims]
 
     def our_class(self, name: str) -> StorageClass | None:
         found = self.classes.get(name)

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from elbowroom.api.diskpool import DRIVER
-from elbowroom.api.diskvolume import DISK_VOLUMES, HOLDS_DATA, DiskVolume
+from elbowroom.api.diskvolume import DISK_VOLUMES, HOLDS_DATA, DiskVolume, DiskVolumeSpec
 from elbowroom.api.nodestorage import DEGRADED
 from elbowroom.disks import volume_source
 from elbowroom.disks.books import Books
@@ -95,7 +95,15 @@ class Keeper:
         fresh = await self._client.find(PERSISTENT_VOLUMES, volume.name)
         if fresh is None or fresh.uid != volume.uid:
             return None
+        if spec and not self._inventory.claim_on(name) and self._is_missing(name, spec):
+            # As when a dead leader's PersistentVolume lands after its volume was removed.
+            spec.size = 0
         return await (self._books.record(name, spec) if spec else self._books.recover(name))
+
+    def _is_missing(self, name: str, spec: DiskVolumeSpec) -> bool:
+        storage = self._inventory.storages.get(spec.node)
+        groups = storage.status.volume_groups if storage else ()
+        return any(x.name == spec.volume_group and name not in x.volumes for x in groups)
 
     async def _forget_when_settled(self, record: DiskVolume) -> float | None:
         answered = record.status.phase == "Removed" or record.reason == HOLDS_DATA

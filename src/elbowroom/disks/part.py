@@ -44,7 +44,11 @@ class Disks:
                 from elbowroom.disks.csi import controller
 
                 await stack.enter_async_context(controller.serving(books, settings))
-            work = [Keeper(books, settings.provisioner).run(), Summaries(books).run()]
+            work = [
+                books.writes.run(),
+                Keeper(books, settings.provisioner).run(),
+                Summaries(books).run(),
+            ]
             if settings.provisioner:
                 work += [
                     Provisioner(books, settings).run(),

@@ -116,6 +116,9 @@ class Provisioner:
         elif not self._inventory.users_of(name):
             claims = list(filter(None, [self._inventory.claims.get(name)]))
         wants = self._inventory.wants(claims, self._books.ledger)
+        # A pending change may yet give one of the volumes a node, or remove it.
+        for want in wants:
+            self._books.writes.require_settled(volume_name(want.claim))
         case = self._cases.setdefault(key, _Case())
         await self._let_go(case, wants)
         if not wants:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL, VolumeGroup
-from elbowroom.api.diskvolume import DiskVolume, DiskVolumeSpec
+from elbowroom.api.diskvolume import PENDING_CHANGE, DiskVolume, DiskVolumeSpec, DiskVolumeStatus
 from elbowroom.api.nodestorage import GroupReport
 from elbowroom.kube import quantity
 from elbowroom.kube.meta import ObjectMeta
@@ -89,6 +89,40 @@ def test_a_hold_keeps_others_out_and_never_its_own_claim():
     ledger.hold("n", [need])
     assert (ledger.fits("n", [need]), ledger.fits("n", [Need("y", "a", 24)])) == (True, False)
     assert (ledger.free("n", "a"), ledger.offer("n", "a")) == (20, 80)
+
+
+def pending(change, node, size):
+    metadata = ObjectMeta("x", annotations={PENDING_CHANGE: change})
+    return DiskVolume(metadata, spec=DiskVolumeSpec(node, "a", "vg", size))
+
+
+@pytest.mark.parametrize(
+    ("change", "node", "reserved", "cancelled"),
+    [
+        ('{"node":"n"}', "", 20, 0),
+        ('{"size":60}', "n", 60, 20),
+        ('{"removal":"IfUnused"}', "n", 20, 20),
+        ("edited by hand", "", 0, 0),
+        ('{"size":"large"}', "n", 20, 20),
+    ],
+)
+def test_a_pending_change_reserves_its_space_until_it_is_cancelled(
+    change, node, reserved, cancelled
+):
+    ledger, announced = ledger_of(a=0), pending(change, node, 20)
+    ledger.set_volume(None, announced)
+    assert ledger.free("n", "a") == SIZE - reserved
+    ledger.set_volume(announced, DiskVolume(ObjectMeta("x"), spec=announced.spec))
+    assert ledger.free("n", "a") == SIZE - cancelled
+
+
+def test_a_volume_that_may_exist_unreported_counts_until_the_agent_has_removed_it():
+    ledger, ordered = ledger_of(a=0), record("x", 80, "IfUnused")
+    ledger.set_volume(None, ordered)
+    assert ledger.free("n", "a") == 20
+    removed = DiskVolumeStatus(phase="Removed")
+    ledger.set_volume(ordered, DiskVolume(ordered.metadata, spec=ordered.spec, status=removed))
+    assert ledger.free("n", "a") == SIZE
 
 
 def test_a_node_uses_the_first_entry_that_selects_it():

@@ -4,13 +4,30 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
-from elbowroom.api.diskvolume import LINEAR, DiskVolume
+from elbowroom.api.diskvolume import LINEAR, DiskVolume, SpecChange
 from elbowroom.api.nodestorage import GroupReport, PoolRoom
 from elbowroom.kube.objects.node import Node
 from elbowroom.model.disks.needs import Need, in_extents
 from elbowroom.model.disks.node_books import Balance, NodeBooks, Promise
 from elbowroom.model.disks.pools import Pool
 from elbowroom.model.disks.room import Room, Site
+
+
+def _node_of(volume: DiskVolume | None) -> str:
+    """Its node, or the one that a write still on its way would give it."""
+    if volume is None:
+        return ""
+    return volume.spec.node or (volume.pending_change or SpecChange()).node
+
+
+def _promise_of(volume: DiskVolume) -> Promise | None:
+    """An order to remove it frees nothing: the agent may have made it, and not yet reported it."""
+    spec, phase = volume.spec, volume.status.phase
+    # One that is being adopted is in LVM already, as someone else's.
+    if phase not in ("Pending", "Ready", "Removing") or (phase == "Pending" and spec.adopt):
+        return None
+    change = volume.pending_change
+    return Promise(spec.volume_group, max(spec.size, change.size if change else 0), spec.layout)
 
 
 class DiskLedger:
@@ -51,21 +68,24 @@ class DiskLedger:
     def set_volume(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
         volume = new or old
         assert volume
+        node, former = _node_of(new), _node_of(old)
+        if former and former != node:
+            self._count_volume(former, volume, present=False)
+        if node:
+            self._count_volume(node, volume, present=True)
+
+    def _count_volume(self, node: str, volume: DiskVolume, present: bool) -> None:
         if volume.spec.leftover:
-            self.suspend(volume.spec.node, volume.name, new is not None)
+            self.suspend(node, volume.name, present)
             return
-        recorded = self._open(volume.spec.node).recorded
-        spec, status = volume.spec, volume.status
-        # One that is being adopted is in LVM already, as someone else's.
-        makes = status.phase == "Ready" or (status.phase == "Pending" and not spec.adopt)
-        owed = new and makes and not spec.removal
-        promise = Promise(spec.volume_group, spec.size, spec.layout) if owed else None
+        recorded = self._open(node).recorded
+        promise = _promise_of(volume) if present else None
         if recorded.get(volume.name) != promise:
             if promise:
                 recorded[volume.name] = promise
             else:
                 del recorded[volume.name]
-            self._balance(volume.spec.node)
+            self._balance(node)
 
     def suspend(self, node: str, reason: str, suspended: bool) -> None:
         """A node takes no new volume while any reason stands."""

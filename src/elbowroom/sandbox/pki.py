@@ -37,7 +37,8 @@ class Authority:
         self._key = new_key(self.pair.key)
         self._name = _subject(name)
         constraints = x509.BasicConstraints(ca=True, path_length=0)
-        self._sign(self.pair, self._name, self._key, constraints)
+        signs = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
+        self._sign(self.pair, self._name, self._key, constraints, signs)
 
     def issue(self, name: str, group: str | None = None) -> Pair:
         """A certificate for a client of that name, or for a server on loopback."""
@@ -70,7 +71,12 @@ class Authority:
             not_valid_before=now - timedelta(hours=1),
             not_valid_after=now + timedelta(days=365),
         )
-        for extension in extensions:
+        # From Python 3.13, ssl's default context refuses a chain without these.
+        identifiers = (
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
+        )
+        for extension in (*extensions, *identifiers):
             builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
         signed = builder.sign(self._key, hashes.SHA256())
         write_private(pair.certificate, signed.public_bytes(serialization.Encoding.PEM))

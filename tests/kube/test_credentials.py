@@ -8,6 +8,8 @@ from elbowroom.kube import credentials, errors, yamltext
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.cluster import NAMESPACES
+from tests.kube.kubeconfigs.clients import who_am_i
+from tests.support.commands import run
 
 
 @pytest.fixture
@@ -98,10 +100,11 @@ async def test_a_plugin_runs_again_only_when_its_token_expires(
     assert (runs.read_text() == "x") == once
 
 
-async def test_a_failed_plugin_is_an_error_and_not_an_anonymous_request(config, tmp_path):
+async def test_a_failed_plugin_is_an_error_and_not_an_anonymous_request(config, tmp_path, capfd):
     path = write(tmp_path / "config", config, plugin("raise SystemExit('please log in')"))
-    with pytest.raises(errors.NoCredentials, match=r"plugin.*please log in"):
+    with pytest.raises(errors.NoCredentials, match=r"plugin.*exit code 1"):
         await works(Credentials(path))
+    assert "please log in" in capfd.readouterr().err
 
 
 async def test_impersonation_is_honoured(config, token, tmp_path):
@@ -109,6 +112,18 @@ async def test_impersonation_is_honoured(config, token, tmp_path):
         await works(
             Credentials(write(tmp_path / "config", config, {"token": token, "as": "viewer"}))
         )
+
+
+async def test_the_api_server_takes_us_for_the_same_user_as_kubectl(
+    kube_bin, config, token, tmp_path
+):
+    extra = {"example.com/team": ["a", "b"]}
+    user = {"token": token, "as": "ann", "as-uid": "7", "as-groups": ["x"], "as-user-extra": extra}
+    path = write(tmp_path / "config", config, user)
+    theirs = await run(kube_bin / "kubectl", f"--kubeconfig={path}", "auth", "whoami", "-ojson")
+    ours = await who_am_i(Credentials(path))
+    assert ours == json.loads(theirs.out)["status"]["userInfo"]
+    assert (ours["username"], ours["uid"], ours["extra"]) == ("ann", "7", extra)
 
 
 async def test_the_servers_certificate_is_checked(config, tmp_path):
@@ -124,9 +139,10 @@ async def test_inside_a_pod(api_server, token, tmp_path, monkeypatch):
     monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(api_server.port))
-    monkeypatch.delattr(credentials, "_run_library")
-    assert await works(Credentials())
-    assert Credentials().pod_namespace == "ours"
+    for listed in (tmp_path / "missing", os.devnull):
+        monkeypatch.setenv("KUBECONFIG", str(listed))
+        assert await works(Credentials())
+        assert Credentials().pod_namespace == "ours"
 
 
 async def test_a_running_process_does_not_follow_a_switch_of_context(config, tmp_path):

@@ -1,70 +1,59 @@
-"""Turns a kubeconfig or a pod's service account into what a request needs, and keeps it fresh.
-
-Client certificates and plugins are the work of `kubernetes.config`, imported only here. A plain
-token, as in a pod, does without its 19 MiB.
-"""
+"""Turns a kubeconfig or a pod's service account into what a request needs, and keeps it fresh."""
 
 import asyncio
-import base64
 import contextlib
-import hashlib
-import logging
-import logging.handlers
 import math
 import os
 import ssl
-import tempfile
 import time
-import urllib.request
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from urllib.parse import quote
 
 from yarl import URL
 
-from elbowroom.kube import kubeconfig
-from elbowroom.kube.errors import NoCredentials
+from elbowroom.kube import exec_plugin, kubeconfig, oidc, proxies, tls
+from elbowroom.kube.connections import Route, basic
+from elbowroom.kube.errors import BadInput, Failure, NoCredentials
+from elbowroom.kube.kubeconfig import Cluster, Context, User
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-# Keeps keys off the disk, and is writable even in a pod with a read-only root.
-_SHARED_MEMORY = "/dev/shm"
 _REREAD_FILES_SECONDS = 60
-_EXPIRY_MARGIN_SECONDS = 10
-_PLAIN_TRUST = (["certificate-authority"], ["certificate-authority-data"])
+# With letters and digits, what the name of an HTTP header may hold.
+_HEADER_NAME_MARKS = "!#$&'*+-.^_`|~"
+_REPLACEMENTS = {"gcp": "gke-gcloud-auth-plugin", "azure": "kubelogin"}
 
 
 @dataclass(frozen=True)
 class Access:
-    server: str
-    tls: ssl.SSLContext
-    tls_server_name: str | None
-    proxy: str | None = field(repr=False)
+    route: Route
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     good_until: float
 
+    @property
+    def server(self) -> str:
+        return self.route.server
+
 
 @dataclass(frozen=True)
-class _Loaded:
-    """What is read of the library's Configuration."""
-
-    ssl_ca_cert: str
-    tls_server_name: str | None
-    api_key: dict[str, str] = field(repr=False)
-    verify_ssl = True
-    cert_file = key_file = None
+class _Login:
+    tls: tls.Settings
+    good_until: float
+    authorization: str = field(default="", repr=False)
 
 
 class Credentials:
     def __init__(self, kubeconfig_file: Path | None = None, context: str | None = None) -> None:
         self._files = kubeconfig.find_files(kubeconfig_file)
-        self._context = context
+        try:
+            self._context = kubeconfig.load_context(self._files, context)
+        except kubeconfig.NoContexts:
+            if kubeconfig_file or context or not os.environ.get("KUBERNETES_SERVICE_HOST"):
+                raise
+            self._files, self._context = [], _in_cluster()
         self._access: Access | None = None
-        self._tls: dict[bytes, ssl.SSLContext] = {}
-        self._lock = asyncio.Lock()
-        if not self._files and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
-            listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-            raise NoCredentials(f"no kubeconfig at {listed}: pass --kubeconfig or set KUBECONFIG")
+        self._tls: dict[tls.Settings, ssl.SSLContext] = {}
+        self._loading: asyncio.Task[Access] | None = None
 
     @property
     def pod_namespace(self) -> str | None:
@@ -79,128 +68,144 @@ class Credentials:
 
     async def renew(self, stale: Access | None) -> Access:
         """Loads again, once, however many requests found `stale` wanting."""
-        async with self._lock:
-            if self._access is None or self._access is stale:
-                self._access = await asyncio.to_thread(self._load)
+        if self._access and self._access is not stale:
             return self._access
+        if self._loading is None or self._loading.done():
+            self._loading = asyncio.create_task(self._load(again=self._loading is not None))
+            # Its failure is no news once every request that waited for it has been cancelled.
+            self._loading.add_done_callback(lambda task: task.cancelled() or task.exception())
+        # A request that gives up must not end a login that the user is in the middle of.
+        return await asyncio.shield(self._loading)
 
-    def _load(self) -> Access:
-        context = self._find_context()
-        server = str(context.cluster["server"]).rstrip("/")
-        server = server if "://" in server else f"https://{server}"
+    async def _load(self, again: bool) -> Access:
+        # By name, so that `kubectl config use-context` does not move a running process. Like
+        # kubectl, it goes on if its kubeconfig was a pipe, or has been removed since.
+        if again and self._files:
+            with contextlib.suppress(NoCredentials):
+                self._context = await asyncio.to_thread(
+                    kubeconfig.load_context, self._files, self._context.name
+                )
+        try:
+            self._access = await self._access_for(self._context)
+        except Failure as error:
+            raise NoCredentials(f"context {self._context.name!r}: {error}") from None
+        return self._access
+
+    async def _access_for(self, context: Context) -> Access:
+        cluster, url = context.cluster, _server_url(context)
+        server = str(url.with_user(None)).rstrip("/")
         if self._access and self._access.server != server:
-            raise NoCredentials(f"context {context.name!r} now names another server: restart")
-        # The library writes inline keys to files; they go as soon as TLS has read them.
-        in_memory = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
-        with tempfile.TemporaryDirectory(dir=in_memory) as scratch:
-            try:
-                loaded, expiry = _plain(context, scratch) or _run_library(context, server, scratch)
-                tls = self._tls_context(loaded)
-                proxy = context.cluster.get("proxy-url") or _proxy_from_environment(URL(server))
-            except NoCredentials:
-                raise
-            except Exception as error:  # The library raises whatever its parsers do.
-                raise NoCredentials(f"credentials of context {context.name!r}: {error}") from None
-        if expiry is None:
-            expiry = math.inf if "exec" in context.user else time.time() + _REREAD_FILES_SECONDS
-        headers = _headers(loaded.api_key.get("BearerToken"), context)
-        return Access(server, tls, loaded.tls_server_name, proxy, headers, expiry)
-
-    def _find_context(self) -> kubeconfig.Context:
-        if self._files:
-            context = kubeconfig.load_context(self._files, self._context)
-            # A later `kubectl config use-context` must not move a running process.
-            self._context = context.name
-            return context
-        host = os.environ["KUBERNETES_SERVICE_HOST"]
-        port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-        cluster = {
-            "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-            "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
-        }
-        user = {"tokenFile": str(SERVICE_ACCOUNT / "token")}
-        return kubeconfig.Context("in-cluster", cluster, user)
-
-    def _tls_context(self, loaded: Any) -> ssl.SSLContext:
-        """Reused while the certificates are the same, because connections are pooled by it."""
-        files = (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)
-        content = b"\0".join(Path(file).read_bytes() if file else b"" for file in files)
-        identity = hashlib.sha256(content + bytes([loaded.verify_ssl])).digest()
-        if identity not in self._tls:
-            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            if not loaded.verify_ssl:
-                tls.check_hostname = False
-                tls.verify_mode = ssl.CERT_NONE
-            elif loaded.ssl_ca_cert:
-                tls.load_verify_locations(loaded.ssl_ca_cert)
-            else:
-                tls.load_default_certs()
-            if loaded.cert_file:
-                tls.load_cert_chain(loaded.cert_file, loaded.key_file)
-            self._tls = {identity: tls}
-        return self._tls[identity]
+            raise BadInput("it now names another server: restart")
+        if cluster.proxy_url:
+            proxy: URL | None = proxies.parse(cluster.proxy_url, "proxy-url")
+        else:
+            proxy = proxies.from_environment(url, os.environ)
+        headers = _impersonation(context.user)
+        # Like kubectl, it sends no credentials without TLS.
+        login = await _log_in(context) if url.scheme == "https" else _Login(tls.Settings(), _soon())
+        if url.user:
+            headers.append(("Authorization", basic(url.user, url.password or "")))
+        elif login.authorization:
+            headers.append(("Authorization", login.authorization))
+        if cluster.disable_compression:
+            headers.append(("Accept-Encoding", "identity"))
+        for name, value in headers:
+            if not value.isprintable():
+                raise BadInput(f"its {name} header would hold a control character")
+        # Reused while the certificates are the same, because connections are pooled by it.
+        if login.tls not in self._tls:
+            self._tls = {login.tls: await asyncio.to_thread(tls.client_context, login.tls)}
+        route = Route(server, self._tls[login.tls], cluster.tls_server_name or None, proxy)
+        return Access(route, tuple(headers), login.good_until)
 
 
-def _plain(context: kubeconfig.Context, scratch: str) -> tuple[Any, None] | None:
-    cluster, user = context.cluster, context.user
-    trust = cluster.keys() - {"server", "tls-server-name"}
-    if list(user) not in (["token"], ["tokenFile"]) or list(trust) not in _PLAIN_TRUST:
-        return None
-    authority = Path(cluster.get("certificate-authority") or Path(scratch, "ca.crt"))
-    if "certificate-authority-data" in cluster:
-        authority.write_bytes(base64.b64decode(cluster["certificate-authority-data"]))
-    token = user["token"] if "token" in user else Path(user["tokenFile"]).read_text()
-    key = {"BearerToken": f"Bearer {token}"}
-    return _Loaded(str(authority), cluster.get("tls-server-name"), key), None
+def _in_cluster() -> Context:
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = Cluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
+    return Context("in-cluster", cluster, User(token_file=str(SERVICE_ACCOUNT / "token")))
 
 
-def _run_library(
-    context: kubeconfig.Context, server: str, scratch: str
-) -> tuple[Any, float | None]:
-    from kubernetes.client import Configuration
-    from kubernetes.config.kube_config import KubeConfigLoader
+def _server_url(context: Context) -> URL:
+    cluster, server = context.cluster, context.cluster.server
+    if "://" not in server:
+        authority = cluster.certificate_authority or cluster.certificate_authority_data
+        wants_tls = authority or cluster.insecure_skip_tls_verify or context.user != User()
+        server = f"{'https' if wants_tls else 'http'}://{server}"
+    with contextlib.suppress(ValueError):
+        url = URL(server)
+        if url.scheme in ("http", "https") and url.host:
+            return url.with_query(None).with_fragment(None)
+    raise BadInput("its server is not an https:// or http:// URL")
 
-    config = {
-        "clusters": [{"name": "it", "cluster": context.cluster | {"server": server}}],
-        "users": [{"name": "it", "user": context.user}],
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-    }
-    loader: Any = KubeConfigLoader(config, "it", temp_file_path=scratch)  # type: ignore[no-untyped-call]
-    loaded = Configuration()
-    with _logged_errors() as errors:
-        loader.load_and_set(loaded)
-    if errors and "exec" in context.user:
-        # The library only logs this, and would go on as an anonymous user.
-        raise NoCredentials(
-            f"the credential plugin of context {context.name!r} failed: {errors[0].getMessage()}"
+
+async def _log_in(context: Context) -> _Login:
+    """A token, a password or a client certificate in the kubeconfig goes before its plugin."""
+    user = context.user
+    login = await asyncio.to_thread(_from_files, context.cluster, user)
+    if user.exec and not login.authorization and login.tls.certificate is None:
+        status = await exec_plugin.run(user.exec, context.cluster, login.tls.authorities)
+        settings = replace(
+            login.tls,
+            certificate=status.client_certificate_data.encode() or None,
+            key=status.client_key_data.encode() or None,
         )
-    expiry = getattr(loader, "expiry", None)
-    return loaded, expiry.timestamp() - _EXPIRY_MARGIN_SECONDS if expiry else None
+        expiry = status.expiration_timestamp
+        return _Login(settings, expiry.timestamp() if expiry else math.inf, _bearer(status.token))
+    if (provider := user.auth_provider) and not login.authorization:
+        if provider.name != "oidc":
+            plugin = _REPLACEMENTS.get(provider.name, "a credential plugin")
+            raise BadInput(f"kubectl has no auth-provider {provider.name!r} either: use {plugin}")
+        assert context.user_file
+        token, expiry_time = await oidc.id_token(
+            provider.config, context.user_name, context.user_file
+        )
+        return _Login(login.tls, min(expiry_time, login.good_until), _bearer(token))
+    return login
 
 
-@contextlib.contextmanager
-def _logged_errors() -> Iterator[list[logging.LogRecord]]:
-    handler = logging.handlers.BufferingHandler(capacity=1000)
-    handler.addFilter(lambda record: record.module == "kube_config")
-    logging.root.addHandler(handler)
+def _from_files(cluster: Cluster, user: User) -> _Login:
+    authorities = tls.inline_or_file(
+        "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority
+    )
+    certificate = tls.inline_or_file(
+        "client-certificate", user.client_certificate_data, user.client_certificate
+    )
+    key = certificate and tls.inline_or_file("client-key", user.client_key_data, user.client_key)
+    settings = tls.Settings(authorities, cluster.insecure_skip_tls_verify, certificate, key)
+    password = basic(user.username, user.password) if user.username else ""
+    return _Login(settings, _soon(), _bearer(_token(user)) or password)
+
+
+def _token(user: User) -> str:
+    """The file goes before the inline token, which serves while the file cannot be read."""
+    if not user.token_file:
+        return user.token
     try:
-        yield handler.buffer
-    finally:
-        logging.root.removeHandler(handler)
+        token = Path(user.token_file).read_text("utf-8-sig").strip()
+        problem = "it is empty"
+    except (OSError, ValueError) as error:
+        token, problem = "", getattr(error, "strerror", "it is not UTF-8")
+    if not (token or user.token):
+        raise BadInput(f"tokenFile {user.token_file}: {problem}")
+    return token or user.token
 
 
-def _headers(authorization: str | None, context: kubeconfig.Context) -> tuple[tuple[str, str], ...]:
-    headers = [("Authorization", authorization.strip())] if authorization else []
-    if user := context.user.get("as"):
-        headers.append(("Impersonate-User", str(user)))
-        headers += [("Impersonate-Group", str(each)) for each in context.user.get("as-groups", [])]
-    if not all(value.isprintable() for _, value in headers):
-        raise NoCredentials(f"the token of context {context.name!r} holds a control character")
-    return tuple(headers)
+def _bearer(token: str) -> str:
+    return f"Bearer {token.strip()}" if token else ""
 
 
-def _proxy_from_environment(server: URL) -> str | None:
-    host = server.host or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(server.scheme)
+def _soon() -> float:
+    return time.time() + _REREAD_FILES_SECONDS
+
+
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    headers = [("Impersonate-Uid", user.as_uid)] if user.as_uid else []
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        name = f"Impersonate-Extra-{quote(key, safe=_HEADER_NAME_MARKS)}"
+        headers += [(name, value) for value in values]
+    if headers and not user.as_user:
+        raise BadInput("as-uid, as-groups and as-user-extra need a user name in `as`")
+    return [("Impersonate-User", user.as_user), *headers] if user.as_user else []

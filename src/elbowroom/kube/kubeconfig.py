@@ -3,19 +3,81 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 import msgspec
+from msgspec import field
 
 from elbowroom.kube import documents, meta
 from elbowroom.kube.errors import BadInput, NoCredentials
 from elbowroom.kube.manifests import field_error
 from elbowroom.kube.meta import Json
 
+T = TypeVar("T")
+
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-class _Entry(msgspec.Struct):
+class _Secretive(msgspec.Struct, rename="kebab"):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class Extension(_Secretive):
+    name: str = ""
+    extension: Any = None
+
+
+class Cluster(_Secretive):
+    server: str = ""
+    tls_server_name: str = ""
+    insecure_skip_tls_verify: bool = False
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: list[Extension] = []
+
+
+class Variable(_Secretive):
     name: str
+    value: str = ""
+
+
+class Exec(_Secretive, rename="camel"):
+    command: str
+    api_version: str
+    args: list[str] = []
+    env: list[Variable] = []
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = ""
+
+
+class AuthProvider(_Secretive):
+    name: str
+    config: dict[str, str] = {}
+
+
+class User(_Secretive):
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    token: str = ""
+    token_file: str = field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    exec: Exec | None = None
+    auth_provider: AuthProvider | None = None
+    as_user: str = field(default="", name="as")
+    as_uid: str = ""
+    as_groups: list[str] = []
+    as_user_extra: dict[str, list[str]] = {}
+
+
+class _Entry(msgspec.Struct):
+    name: str = ""
     cluster: Json = {}
     user: Json = {}
     context: Json = {}
@@ -31,8 +93,15 @@ class _File(msgspec.Struct, rename="kebab"):
 @dataclass(frozen=True)
 class Context:
     name: str
-    cluster: Json
-    user: Json
+    cluster: Cluster
+    user: User
+    user_name: str = ""
+    # The file that holds the user, if one does.
+    user_file: Path | None = None
+
+
+class NoContexts(NoCredentials):
+    """The files are empty, or name no context at all."""
 
 
 def find_files(explicit: Path | None) -> list[Path]:
@@ -40,57 +109,74 @@ def find_files(explicit: Path | None) -> list[Path]:
         if not explicit.exists():
             raise NoCredentials(f"kubeconfig {explicit} does not exist")
         return [explicit]
-    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [Path(each).expanduser() for each in listed.split(os.pathsep) if each]
+    paths = [Path(each).expanduser() for each in search_path().split(os.pathsep) if each]
     return [path for path in paths if path.exists()]
 
 
+def search_path() -> str:
+    return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
 def load_context(paths: list[Path], name: str | None) -> Context:
-    clusters: dict[str, Json] = {}
-    users: dict[str, Json] = {}
+    if not paths:
+        raise NoContexts(f"no kubeconfig at {search_path()}: pass --kubeconfig or set KUBECONFIG")
+    clusters: dict[str, tuple[Json, Path]] = {}
+    users: dict[str, tuple[Json, Path]] = {}
     contexts: dict[str, Json] = {}
     for path in paths:
-        file = _read(path)
+        file = _convert(read_document(path), _File, path)
         name = name or file.current_context
         for entry in file.clusters:
-            clusters.setdefault(entry.name, _anchored(entry.cluster, path))
+            clusters.setdefault(entry.name, (entry.cluster, path))
         for entry in file.users:
-            users.setdefault(entry.name, _anchored(entry.user, path))
+            users.setdefault(entry.name, (entry.user, path))
         for entry in file.contexts:
             contexts.setdefault(entry.name, entry.context)
     source = "kubeconfig " + os.pathsep.join(map(str, paths))
     if not name:
-        raise NoCredentials(f"{source} has no current-context: pass --context")
+        kind = NoCredentials if contexts else NoContexts
+        raise kind(f"{source} has no current-context: pass --context")
     if name not in contexts:
         known = ", ".join(contexts) or "none"
         raise NoCredentials(f"{source} has no context {name!r} (it has: {known})")
-    cluster = clusters.get(str(contexts[name].get("cluster")), {})
-    if not cluster.get("server"):
+    fields, path = clusters.get(str(contexts[name].get("cluster", "")), ({}, paths[0]))
+    cluster = _convert(_anchored(fields, path), Cluster, path, "cluster")
+    if not cluster.server:
         raise NoCredentials(f"{source} names no server for context {name!r}")
-    user = str(contexts[name].get("user", ""))
-    if user and user not in users:
-        raise NoCredentials(f"{source} has no user {user!r}, which context {name!r} names")
-    return Context(name, cluster, users.get(user, {}))
+    user_name = str(contexts[name].get("user", ""))
+    if user_name in users:
+        fields, path = users[user_name]
+        user = _convert(_anchored(fields, path), User, path, "user")
+        return Context(name, cluster, user, user_name, path)
+    # A server without TLS, such as `kubectl proxy`, gets no credentials anyway.
+    if user_name and not cluster.server.startswith("http://"):
+        raise NoCredentials(f"{source} has no user {user_name!r}, which context {name!r} names")
+    return Context(name, cluster, User())
 
 
-def _read(path: Path) -> _File:
+def read_document(path: Path) -> Any:
     try:
         found = documents.parse(documents.read_bytes(path))
-        return meta.convert(found[0], _File) if found else _File()
     except BadInput as error:
         raise NoCredentials(f"kubeconfig {path}: {error}") from None
+    return found[0] if found else {}
+
+
+def _convert(value: object, type: type[T], path: Path, root: str = "") -> T:
+    try:
+        return meta.convert(value, type)
     except msgspec.ValidationError as error:
-        raise NoCredentials(f"kubeconfig {path}: {field_error(error)}") from None
+        raise NoCredentials(f"kubeconfig {path}: {field_error(error, root)}") from None
 
 
 def _anchored(entry: Json, path: Path) -> Json:
-    """Relative paths start at the file that holds them."""
-    folder = path.absolute().parent
-    entry = {key: value for key, value in entry.items() if value != ""}
-    for field in _FILE_FIELDS:
-        if field in entry:
-            entry[field] = str(folder / str(entry[field]))
+    """Relative paths start at the file that holds them, and `..` ignores symbolic links."""
+
+    def anchor(name: str) -> str:
+        return name if Path(name).is_absolute() else os.path.normpath(path.absolute().parent / name)
+
+    entry = entry | {key: anchor(str(entry[key])) for key in _FILE_FIELDS if entry.get(key)}
     plugin = entry.get("exec")
     if isinstance(plugin, dict) and os.sep in str(plugin.get("command", "")):
-        entry["exec"] = plugin | {"command": str(folder / plugin["command"])}
+        entry["exec"] = plugin | {"command": anchor(str(plugin["command"]))}
     return entry

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager
@@ -15,6 +14,7 @@ from yarl import URL
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.batching import Batching
+from elbowroom.kube.connections import Connections
 from elbowroom.kube.credentials import Access, Credentials
 
 # Entered just before each attempt at a write is sent; it raises to stop the attempt.
@@ -24,8 +24,6 @@ _MAX_THROTTLED_RETRIES = 10
 _MAX_RETRY_AFTER_SECONDS = 60
 _READ_RETRIES = 2
 _READ_BACKOFF = Backoff(0.1, 1)
-_CONNECT_SECONDS = 10
-_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 _REFUSALS: dict[int, type[errors.Refused]] = {
     401: errors.Unauthorized,
     403: errors.Forbidden,
@@ -68,16 +66,10 @@ class Request:
 class Transport:
     def __init__(self, credentials: Credentials, user_agent: str) -> None:
         self._credentials = credentials
-        # No limit on the pool: a Lease renewal must never queue behind other work.
-        connector = aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket)
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            headers={"User-Agent": user_agent},
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._connections = Connections(user_agent)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connections.aclose()
 
     async def call(self, request: Request, gate: WriteGate = contextlib.nullcontext) -> bytes:
         """The response's body. After a broken connection only a GET is repeated."""
@@ -130,25 +122,13 @@ class Transport:
         headers = [*access.headers, ("Accept", request.accept)]
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
-        try:
-            async with self._session.request(
-                request.method,
-                URL(access.server + request.path, encoded=True).with_query(request.parameters),
-                data=request.body,
-                headers=headers,
-                ssl=access.tls,
-                server_hostname=access.tls_server_name,
-                proxy=access.proxy,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=request.timeout, sock_connect=_CONNECT_SECONDS),
-            ) as response:
-                if response.status >= 300:
-                    raise await _refusal(response)
-                yield response
-        except TimeoutError as error:
-            raise errors.OutcomeUnknown(f"{access.server} did not answer in time") from error
-        except (aiohttp.ClientError, OSError) as error:
-            raise errors.OutcomeUnknown(f"cannot reach {access.server}: {_why(error)}") from error
+        url = URL(access.server + request.path, encoded=True).with_query(request.parameters)
+        async with self._connections.request(
+            access.route, request.method, url, headers, request.body, request.timeout
+        ) as response:
+            if response.status >= 300:
+                raise await _refusal(response)
+            yield response
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> errors.ApiError:
@@ -188,25 +168,3 @@ def status_error(body: bytes | msgspec.Raw, http_code: int = 500) -> errors.ApiE
         message = f"the API server did not accept the credentials: {message}"
     fallback = errors.ServerError if code >= 500 else errors.Refused
     return _REFUSALS.get(code, fallback)(code, message)
-
-
-def _why(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return str(error.certificate_error)
-    if isinstance(error, aiohttp.ClientResponseError):
-        # Its own text holds the proxy's URL, password included.
-        return f"HTTP {error.status} {error.message}"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        refused = isinstance(error.os_error, ConnectionRefusedError)
-        return "connection refused" if refused else str(error.os_error) or "connection closed"
-    return str(error) or type(error).__name__
-
-
-def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    family, kind, protocol, *_ = address
-    made = socket.socket(family, kind, protocol)
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in _KEEPALIVE.items():
-        if hasattr(socket, option):
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    return made

@@ -1,7 +1,6 @@
 """Packs this Python, the product and its declared dependencies, in place of the real image."""
 
 import compileall
-import re
 import shutil
 import subprocess
 import sys
@@ -18,8 +17,6 @@ from tests.support.chart import ROOT
 LOOP_LVM_DIR = "/var/lib/kubelet/loop-lvm"
 _TOOLS = ("coreutils", "e2fsprogs", "mount", "util-linux", "xfsprogs")
 _UNUSED = ("site-packages", "test", "config-*", "*.opt-?.pyc", "idlelib", "ensurepip", "_tkinter*")
-# Scripts, and two fifths of the bytes.
-_NEVER_IMPORTED = re.compile(r"\.\./|kubernetes/(aio/|client/(api|models)/(__pycache__/)?[a-z])")
 
 
 def dependencies():
@@ -38,7 +35,8 @@ def stage(prefix):
     packages, programs = library / "site-packages", prefix / "bin"
     shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=shutil.ignore_patterns(*_UNUSED))
     for file in (file for each in dependencies() for file in each.files):
-        if not _NEVER_IMPORTED.match(str(file)) and file.locate().exists():
+        # A package's scripts lie outside site-packages.
+        if file.parts[0] != ".." and file.locate().exists():
             (packages / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file.locate(), packages / file)
     shutil.copytree(ROOT / "src/elbowroom", packages / "elbowroom")

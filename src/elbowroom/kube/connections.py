@@ -124,7 +124,7 @@ class _SocksConnector(aiohttp.BaseConnector):
             except python_socks.ProxyError as error:
                 raise aiohttp.ClientConnectionError(str(error)) from error
             _keep_alive(tunnel)
-            tls = req.ssl if req.is_ssl() else None
+            tls = req.ssl if req.is_ssl() and isinstance(req.ssl, ssl.SSLContext) else None
             _, handler = await loop.create_connection(
                 lambda: ResponseHandler(loop),
                 sock=tunnel,

@@ -10,7 +10,7 @@ import aiohttp
 
 from elbowroom.api.crds import all_crds
 from elbowroom.sandbox.cloud import launch
-from elbowroom.sandbox.control_plane import ControlPlane
+from elbowroom.sandbox.control_plane import SERVICE_RANGE, ControlPlane
 from elbowroom.sandbox.files import write_private
 from elbowroom.sandbox.layout import Layout
 from elbowroom.sandbox.processes import free_port, python_module
@@ -40,7 +40,12 @@ async def running(layout: Layout, binaries: Path, extender: bool = True) -> Asyn
             plane.start_machines()
             async with plane.connect() as client:
                 await plane.install(client, all_crds())
-                flags = (f"--kubeconfig={plane.kubeconfig}", f"--listen={listen}")
+                flags = (
+                    f"--kubeconfig={plane.kubeconfig}",
+                    f"--listen={listen}",
+                    # Before Kubernetes 1.33 no ServiceCIDR tells it.
+                    f"--service-cidr={SERVICE_RANGE}",
+                )
                 plane.run("operator", *python_module("elbowroom", "operator", *flags))
                 sandbox.cloud.update(await launch.start(plane, client, layout.state))
                 await plane.until_controllers_run(client)

@@ -78,5 +78,7 @@ async def test_someone_elses_files_are_never_touched(folders):
 
 
 async def test_a_folder_that_lacks_a_program_is_named(tmp_path):
-    result = await elbowroom("demo", env={"ELBOWROOM_KUBE_BIN": str(tmp_path)})
+    result = await elbowroom(
+        "demo", env={"ELBOWROOM_KUBE_BIN": str(tmp_path), "ELBOWROOM_KUBERNETES": ""}
+    )
     assert_could_not_run(result, "ELBOWROOM_KUBE_BIN", "etcd")

@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,9 +30,11 @@ class Sandbox:
 
 
 @contextlib.asynccontextmanager
-async def running(layout: Layout, binaries: Path, extender: bool = True) -> AsyncIterator[Sandbox]:
+async def running(
+    layout: Layout, binaries: Path, extender: bool = True, gates: Sequence[str] = ()
+) -> AsyncIterator[Sandbox]:
     with layout.claimed():
-        plane = ControlPlane(binaries, layout.state, layout.logs)
+        plane = ControlPlane(binaries, layout.state, layout.logs, gates)
         listen = f"127.0.0.1:{free_port()}"
         sandbox = Sandbox(layout, plane, f"http://{listen}")
         try:

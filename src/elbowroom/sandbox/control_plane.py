@@ -39,8 +39,10 @@ def extender(operator_url: str) -> Json:
 class ControlPlane:
     """Keeps its data and credentials in `state`, and what the programs print in `logs`."""
 
-    def __init__(self, binaries: Path, state: Path, logs: Path) -> None:
+    def __init__(self, binaries: Path, state: Path, logs: Path, gates: Sequence[str] = ()) -> None:
+        """`gates` are feature gates to turn on in all three Kubernetes programs."""
         self.binaries = binaries
+        self._gates = [f"--feature-gates={each}=true" for each in gates]
         self.logs = logs
         self.kubeconfig = state / "admin.kubeconfig"
         self.port = 0
@@ -88,6 +90,7 @@ class ControlPlane:
             f"--service-account-private-key-file={self._signing_key}",
             f"--root-ca-file={self.authority.pair.certificate}",
             f"--flex-volume-plugin-dir={self._state / 'flexvolume'}",
+            *self._gates,
             *flags,
         )
 
@@ -104,7 +107,8 @@ class ControlPlane:
         }
         file = write_private(self._state / "scheduler.yaml", yamltext.dump_all([config]))
         program = self.binaries / "kube-scheduler"
-        return self.run("kube-scheduler", program, f"--config={file}", "--secure-port=0", *flags)
+        flags = (f"--config={file}", "--secure-port=0", *self._gates, *flags)
+        return self.run("kube-scheduler", program, *flags)
 
     def start_machines(self) -> Process:
         return self.run("machines", *python_module("elbowroom.sandbox.machines", self._state))
@@ -205,6 +209,7 @@ class ControlPlane:
             "--kubelet-preferred-address-types=InternalIP",
             "--allow-privileged",
             "--enable-bootstrap-token-auth",
+            *self._gates,
         )
         async with self.connect() as client:
             await self.until_serving(client)

@@ -16,7 +16,7 @@ from elbowroom.disks.books import Books
 from elbowroom.disks.candidates import Candidates
 from elbowroom.disks.inventory import Want, needs_of
 from elbowroom.kube.managers import writers_of
-from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.pod import Pod, PodCondition
 from elbowroom.kube.objects.storage import CLAIMS, SELECTED_NODE, Claim
 from elbowroom.model.disks import choice
 
@@ -35,13 +35,24 @@ class Search:
 
     node: str = ""
     since: float = 0
-    pod_version: int = 0
+    # The scheduler's refusal from before `node` was named, for as long as it stands.
+    old_refusal: PodCondition | None = None
     passed: set[str] = field(default_factory=set)
     nudges: int = 0
     next_nudge: float | None = None
 
     def begin(self, node: str, pod: Pod) -> None:
-        self.node, self.since, self.pod_version = node, time.monotonic(), pod.version
+        self.node, self.since, self.old_refusal = node, time.monotonic(), pod.refusal
+
+    def is_refused(self, pod: Pod) -> bool:
+        """Whether the scheduler has tried `node` and said no. Other changes to the pod say nothing.
+
+        It nominates the node if it preempts there, and from 1.35 also before it names the node
+        on the other claims.
+        """
+        if pod.refusal is None:
+            self.old_refusal = None
+        return pod.refusal != self.old_refusal and pod.status.nominated_node_name != self.node
 
 
 def is_hint(claim: Claim) -> bool:
@@ -67,7 +78,7 @@ class Steering:
         if search.node != node:
             search.begin(node, pod)
         left = search.since + HINT_SECONDS - time.monotonic()
-        if left <= 0 or (pod.unschedulable and pod.version > search.pod_version):
+        if left <= 0 or search.is_refused(pod):
             search.passed.add(node)
         elif self._books.ledger.fits(node, needs_of(wants)):
             self._books.hold(node, needs_of(wants))

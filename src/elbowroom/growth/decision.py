@@ -45,9 +45,9 @@ class Decision:
 
 def is_stuck(pod: Pod) -> bool:
     """The scheduler tests claims one by one, so it may never give up on a pod that has several."""
-    if pod.spec.node_name or pod.status.nominated_node_name or pod.terminating:
+    if pod.spec.node_name or pod.terminating:
         return False
-    return pod.unschedulable or len(pod.spec.volumes) > 1
+    return len(pod.spec.volumes) > 1 or (pod.unschedulable and not pod.status.nominated_node_name)
 
 
 def is_untidy(group: NodeGroup) -> bool:

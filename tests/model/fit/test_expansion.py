@@ -104,3 +104,16 @@ def test_no_node_is_added_past_a_wall_and_a_second_pass_adds_none(sizes, groups,
     assert sum(added.values()) <= max(0, min(2 ** (24 - mask), addresses) - coming)
     assert all(has + added.get(f"g{i}", 0) <= most for i, (has, most, _) in enumerate(groups))
     assert decide(added) == {}
+
+
+def test_a_pod_with_several_claims_is_served_by_a_nomination_only_while_it_preempts():
+    workers = group(disk="100Gi")
+    small = made.node("small", "4", podCIDR="10.1.0.0/24")
+    db = disks.pod("db", "a", "b") | {"status": {"nominatedNodeName": "small"}}
+    objects = WIDE, *OUR_DISKS, workers, small, db, *(disks.claim(x, "40Gi") for x in "ab")
+    victim = pod("victim", "small", priority=-1)
+    assert grow(*objects, victim) == ({"w": 1}, {})
+    victim["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
+    assert grow(*objects, victim) == ({}, {})
+    victim["spec"]["priority"] = 0
+    assert grow(*objects, victim) == ({"w": 1}, {})

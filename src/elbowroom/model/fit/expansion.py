@@ -16,6 +16,7 @@ from elbowroom.model.fit.allowance import Allowance
 from elbowroom.model.fit.berth import Berth, Tenant, is_startup_taint
 from elbowroom.model.fit.floor import Ask, Floor
 from elbowroom.model.fit.newcomers import Model
+from elbowroom.model.fit.nominations import Nominations
 from elbowroom.model.headroom.pods import Role, role
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.walls import Nearness, Refusal
@@ -31,10 +32,11 @@ LOOKAHEAD = 500
 
 def waiting_pods(snapshot: Snapshot) -> list[Pod]:
     """Those that the stock scheduler has yet to place. One that has preempted has its place."""
+    nominations = Nominations(snapshot)
     return [
         pod
         for pod in snapshot[ALL_PODS]
-        if not (pod.spec.node_name or pod.status.nominated_node_name or pod.spec.scheduling_gates)
+        if not (pod.spec.node_name or nominations.node_of(pod) or pod.spec.scheduling_gates)
         and not (pod.terminating or pod.status.finished)
         and pod.spec.scheduler_name == DEFAULT_SCHEDULER
     ]

@@ -19,6 +19,7 @@ from elbowroom.model.addresses import cni
 from elbowroom.model.fit import company, volumes
 from elbowroom.model.fit.berth import Berth, Tenant
 from elbowroom.model.fit.company import Company
+from elbowroom.model.fit.nominations import Nominations
 from elbowroom.model.fit.volumes import Volumes, Want
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.walls import Refusal
@@ -85,10 +86,11 @@ class Floor:
         for node in sorted(snapshot[ALL_NODES], key=lambda node: node.name):
             self.add_node(node)
         self._claimants: Counter[str] = Counter()
+        nominations = Nominations(snapshot)
         for pod in snapshot[ALL_PODS]:
             if pod.spec.volumes:
                 self._claimants.update(pod.claim_keys)
-            berth = self.berths.get(pod.spec.node_name or pod.status.nominated_node_name)
+            berth = self.berths.get(pod.spec.node_name or nominations.node_of(pod))
             if berth and not pod.status.finished:
                 self.seat(Tenant.of(pod), berth)
 

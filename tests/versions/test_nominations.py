@@ -1,0 +1,26 @@
+"""From 1.35 the scheduler sets a pod's nominatedNodeName while it waits for the pod's volumes."""
+
+from elbowroom.kube.objects.pod import PODS
+from elbowroom.kube.objects.storage import CLAIMS
+from elbowroom.kube.resource import Query
+from tests.disks.test_steering import preferring
+from tests.support import disks, versions
+from tests.support.disks import add_machine, node_running
+
+pytestmark = versions.on(versions.LATER)
+
+
+async def test_a_nomination_is_no_refusal_of_the_hint(cluster, operator):
+    loved = await add_machine(cluster, ssd=3)
+    port_taken = await add_machine(cluster, ssd=50)
+    right = await add_machine(cluster, ssd=4)
+    hinted, _ = [await cluster.create(CLAIMS, disks.claim(name, "2Gi")) for name in "ab"]
+    rival = disks.pod("rival", nodeName=port_taken)
+    for pod in (rival, disks.pod("p", "a", "b", affinity=preferring(loved))):
+        pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+        await cluster.create(PODS, pod)
+    assert await node_running(cluster, "p") == right
+    history = cluster.client.watch(Query(CLAIMS, "default", name="a"), hinted.version, seconds=1)
+    nodes = [change.object.selected_node async for change in history if change.object]
+    assert port_taken in nodes
+    assert set(nodes[nodes.index(right) :]) == {right}

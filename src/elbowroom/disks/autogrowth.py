@@ -3,13 +3,16 @@
 The claim's spec is its owner's, and stays. The resizer follows the volume's record.
 """
 
+import asyncio
+
 from elbowroom.api.diskvolume import DiskVolume
+from elbowroom.disks import quota
 from elbowroom.disks.books import Books
 from elbowroom.disks.claim_loop import ClaimLoop
 from elbowroom.kube import errors, quantity
 from elbowroom.kube.objects.storage import CLAIMS, Claim
 from elbowroom.model import wording
-from elbowroom.model.disks import autogrowth
+from elbowroom.model.disks import autogrowth, resizing
 from elbowroom.model.disks.autogrowth import Policy
 
 _RETRY_SECONDS = 15
@@ -18,6 +21,8 @@ _RETRY_SECONDS = 15
 class AutoGrowth(ClaimLoop):
     def __init__(self, books: Books) -> None:
         super().__init__(books, "disk-autogrowth", workers=4)
+        # So that two claims cannot both take the last of a quota.
+        self._one_at_a_time = asyncio.Lock()
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
         if new and any(x and autogrowth.is_asked(x.metadata.annotations) for x in (old, new)):
@@ -59,11 +64,14 @@ class AutoGrowth(ClaimLoop):
         size = self._target(claim, record, policy)
         # First, because this is the write that a ResourceQuota counts, and may refuse.
         patch = {"status": {"allocatedResources": {"storage": quantity.binary(size)}}}
-        await self._books.client.patch(
+        stored = await self._books.client.patch(
             CLAIMS, claim, patch, subresource="status", if_unchanged=True
         )
-        size = min(size, self._target(claim, record, policy))
-        await self._books.resize(record, size)
+        async with self._one_at_a_time:
+            if not resizing.has_allocation(stored):
+                await quota.require_room(self._books, claim, size)
+            size = min(size, self._target(claim, record, policy))
+            await self._books.resize(record, size)
         message = f"it is {record.status.used_percent}% full: growing it to {wording.size(size)}"
         self._books.events.normal(CLAIMS, claim, "AutoGrowth", message)
 
@@ -83,8 +91,6 @@ class AutoGrowth(ClaimLoop):
 
 
 def _is_due(claim: Claim, record: DiskVolume, policy: Policy) -> bool:
-    resizing = claim.status.allocated_resource_statuses or (
-        max(claim.requested, record.spec.size) > claim.capacity
-    )
+    under_way = resizing.state_of(claim) or max(claim.requested, record.spec.size) > claim.capacity
     full = (record.status.used_percent or 0) >= policy.threshold_percent
-    return full and record.answered and not resizing
+    return full and record.answered and not under_way

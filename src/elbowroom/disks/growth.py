@@ -4,9 +4,14 @@ from elbowroom.api.diskvolume import GROWTH_FAILED, DiskVolume
 from elbowroom.disks.books import Books
 from elbowroom.kube.errors import Failure
 from elbowroom.model import wording
+from elbowroom.model.disks import resizing
 
 
 class CannotGrow(Failure):
+    pass
+
+
+class NoRoom(CannotGrow):
     pass
 
 
@@ -32,11 +37,11 @@ async def grow(books: Books, record: DiskVolume, size: int) -> int | None:
     if wanted > largest:
         on_own_disks = "move it to larger disks with `elbowroom disks replace`"
         remedy = on_own_disks if spec.layout.legs > 1 else "add a disk to the group"
-        raise CannotGrow(
+        raise NoRoom(
             f"growing from {wording.size(status.size)} to {wording.size(wanted)} needs"
             f" {wording.size(wanted - status.size)} more, and node {spec.node} has"
             f" {wording.size(max(0, largest - status.size))} free in {spec.volume_group}:"
-            f" {remedy}, or lower the request"
+            f" {resizing.with_way_back(remedy, books.inventory.claim_on(record.name))}"
         )
     await books.resize(record, wanted)
     return None

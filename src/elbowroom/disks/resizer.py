@@ -7,22 +7,18 @@ from elbowroom.api.common import GROUP
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.disks.books import Books
 from elbowroom.disks.claim_loop import ClaimLoop
-from elbowroom.disks.growth import CannotGrow, grow
+from elbowroom.disks.growth import CannotGrow, NoRoom, grow
 from elbowroom.disks.inventory import handle_of
 from elbowroom.kube import errors, meta, quantity
 from elbowroom.kube.meta import Condition, Json
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, Claim, PersistentVolume
 from elbowroom.model import wording
+from elbowroom.model.disks import resizing
 
 # On a pod. Any change makes the kubelet look at its volumes now, and not within a minute or two.
 RESIZED = f"{GROUP}/volume-resized"
 
-_CONDITIONS = {
-    "ControllerResizeInProgress": "Resizing",
-    "ControllerResizeInfeasible": "ControllerResizeError",
-    "NodeResizePending": "FileSystemResizePending",
-}
 _RETRY_SECONDS = 5
 
 
@@ -34,7 +30,7 @@ class Resizer(ClaimLoop):
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
         if new and new.status.phase == "Bound":
-            if self._wanted(new) > new.capacity or new.status.allocated_resource_statuses:
+            if self._wanted(new) > new.capacity or resizing.state_of(new):
                 self._controller.queue.add(new.key)
         elif old:
             self._refused.pop(old.key, None)
@@ -54,7 +50,7 @@ class Resizer(ClaimLoop):
         volume = self._inventory.persistent_volumes.get(claim.spec.volume_name) if claim else None
         if not claim or not volume or not handle_of(volume) or claim.status.phase != "Bound":
             return None
-        state = claim.status.allocated_resource_statuses.get("storage", "")
+        state = resizing.state_of(claim)
         wanted = self._wanted(claim)
         if state.startswith("Node") and volume.capacity >= wanted:
             return None
@@ -69,13 +65,17 @@ class Resizer(ClaimLoop):
         try:
             size = await grow(self._books, record, wanted)
         except CannotGrow as error:
+            if isinstance(error, NoRoom) and not state:
+                # What the API server keeps of this write decides which remedy the error names.
+                await self._report(claim, resizing.IN_PROGRESS, "looking for room")
+                return 0
             self._refused[key] = wanted, time.monotonic() + _RETRY_SECONDS
             self._books.events.warning(CLAIMS, claim, "VolumeResizeFailed", str(error))
-            await self._report(claim, "ControllerResizeInfeasible", str(error))
+            await self._report(claim, resizing.INFEASIBLE, str(error))
             return _RETRY_SECONDS
         if size is None:
             message = f"the agent on node {record.spec.node} is growing the volume"
-            await self._report(claim, "ControllerResizeInProgress", message)
+            await self._report(claim, resizing.IN_PROGRESS, message)
         else:
             await self._finish(claim, volume, size)
         return None
@@ -92,7 +92,7 @@ class Resizer(ClaimLoop):
             self._books.events.normal(CLAIMS, claim, "VolumeResizeSuccessful", message)
             return
         message = "the kubelet grows the file system while a pod has the volume"
-        await self._report(claim, "NodeResizePending", message)
+        await self._report(claim, resizing.NODE_PENDING, message)
         nudge = {"metadata": {"annotations": {RESIZED: f"{claim.name}={capacity['storage']}"}}}
         for pod in self._inventory.users_of(claim.key):
             with contextlib.suppress(errors.Refused):
@@ -103,10 +103,9 @@ class Resizer(ClaimLoop):
     ) -> None:
         """Sets the one state and condition of the resize, or with None clears them."""
         current, target = claim.status, self._wanted(claim)
-        stale = {*_CONDITIONS.values(), "NodeResizeError"}
-        conditions = [each for each in current.conditions if each.type not in stale]
+        conditions = [x for x in current.conditions if x.type not in resizing.ALL_CONDITIONS]
         if state:
-            wanted = [Condition.of(_CONDITIONS[state], True, "", message)]
+            wanted = [Condition.of(resizing.CONDITIONS[state], True, "", message)]
             conditions += meta.stamp_conditions(wanted, current.conditions, 0, meta.utc_now())
         allocated = quantity.value(current.allocated_resources.get("storage", 0))
         same = (tuple(conditions), allocated) == (current.conditions, target)

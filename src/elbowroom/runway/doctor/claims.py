@@ -15,7 +15,7 @@ from elbowroom.kube.objects.storage import (
     PersistentVolume,
 )
 from elbowroom.model import wording
-from elbowroom.model.disks import needs
+from elbowroom.model.disks import needs, resizing
 from elbowroom.model.headroom.census import blamed_on
 from elbowroom.model.placement import names_a_node
 from elbowroom.runway.doctor.check import Facts, Results, check
@@ -166,12 +166,12 @@ def _bypasses_scheduler(facts: Facts, pod: Pod, claim: Claim) -> bool:
 
 
 def _refused_growth(claim: Claim) -> Iterator[Finding]:
-    if claim.status.allocated_resource_statuses.get("storage", "").endswith("Infeasible"):
+    if resizing.state_of(claim).endswith("Infeasible"):
         yield warning(
             "claim-cannot-grow",
             named(_CLAIM, claim),
             "its volume cannot grow to the size that it asks for",
-            "free or add disk where the volume is, or lower the request, though not below its size",
+            resizing.with_way_back("free or add disk where the volume is", claim),
         )
 
 

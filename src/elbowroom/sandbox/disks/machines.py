@@ -21,6 +21,7 @@ from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import CLAIMS, Claim, PersistentVolume
+from elbowroom.model.disks import resizing
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.mounter import Mounter, registered
 from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
@@ -98,26 +99,23 @@ class DiskMachines:
         return self._volumes.get(claim.spec.volume_name) if claim and bound else None
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
-        if new and new.status.allocated_resource_statuses.get("storage") == "NodeResizePending":
+        if new and resizing.state_of(new) == resizing.NODE_PENDING:
             self._growth.queue.add(new.key)
 
     async def _grow(self, key: str) -> float | None:
         claim = self._claims.get(key)
         volume = self._volume_of(claim)
-        if (
-            not claim
-            or not volume
-            or "NodeResizePending" not in claim.status.allocated_resource_statuses.values()
-        ):
+        if not claim or not volume or resizing.state_of(claim) != resizing.NODE_PENDING:
             return None
         if volume.capacity <= claim.capacity:
             # The cache has yet to see the PersistentVolume grow.
             return 0.1
         for mounter in [each for each in self._mounters.values() if each.is_mounted(volume)]:
             await mounter.expand(volume)
+            others = [x for x in claim.status.conditions if x.type not in resizing.ALL_CONDITIONS]
             status = {
                 "capacity": volume.spec.capacity,
-                "conditions": None,
+                "conditions": others,
                 "allocatedResourceStatuses": None,
             }
             await self._client.patch(

@@ -1,0 +1,39 @@
+"""How far the resize of a claim has got.
+
+An API server without RecoverVolumeExpansionFailure, as 1.31 is by default, drops a claim's
+`allocatedResources` and `allocatedResourceStatuses`, and refuses a lower request. Only the
+conditions then hold the state.
+"""
+
+from elbowroom.kube.objects.storage import Claim
+
+IN_PROGRESS = "ControllerResizeInProgress"
+INFEASIBLE = "ControllerResizeInfeasible"
+NODE_PENDING = "NodeResizePending"
+# By state, the type of the condition that goes with it.
+CONDITIONS = {
+    IN_PROGRESS: "Resizing",
+    INFEASIBLE: "ControllerResizeError",
+    NODE_PENDING: "FileSystemResizePending",
+}
+ALL_CONDITIONS = frozenset({*CONDITIONS.values(), "NodeResizeError"})
+
+
+def has_allocation(claim: Claim) -> bool:
+    """Once a resizer has written the claim's status: whether the API server kept all of it."""
+    return bool(claim.status.allocated_resources or claim.status.allocated_resource_statuses)
+
+
+def state_of(claim: Claim) -> str:
+    """Empty while no resize is under way."""
+    if has_allocation(claim):
+        return claim.status.allocated_resource_statuses.get("storage", "")
+    true = {each.type for each in claim.status.conditions if each.status == "True"}
+    return next((state for state in reversed(CONDITIONS) if CONDITIONS[state] in true), "")
+
+
+def with_way_back(remedy: str, claim: Claim | None) -> str:
+    """Adds to the remedy for a refused growth whether the request can be taken back."""
+    if claim and has_allocation(claim):
+        return f"{remedy}, or lower the request, though not below its size"
+    return f"{remedy} (a request cannot be lowered before Kubernetes 1.32)"

@@ -7,3 +7,5 @@ LEASE_NAME = "elbowroom"
 PARTS = f"{GROUP}/parts"
 # On the Lease: where a standby sends the calls that only the leader can answer.
 URL = f"{GROUP}/url"
+# On the Lease: its holder's --service-cidr values, separated by commas.
+SERVICE_CIDRS = f"{GROUP}/service-cidrs"

@@ -89,7 +89,11 @@ def _election(client: Client, settings: Settings) -> Election | None:
         name=leadership.LEASE_NAME,
         identity=f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}",
         duration=settings.lease_seconds,
-        annotations={leadership.PARTS: ",".join(settings.parts), leadership.URL: settings.url},
+        annotations={
+            leadership.PARTS: ",".join(settings.parts),
+            leadership.URL: settings.url,
+            leadership.SERVICE_CIDRS: ",".join(map(str, settings.service_ranges)),
+        },
         clean_mark=f"{GROUP}/handover",
     )
 

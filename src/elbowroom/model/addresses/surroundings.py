@@ -59,6 +59,8 @@ def survey(
     snapshot: Snapshot, *, service_ranges: Iterable[Block] = (), own_namespace: str | None = None
 ) -> Surroundings:
     """`own_namespace` is given by an operator, to which any other operator is a rival."""
+    if own_namespace is None:
+        service_ranges = (*service_ranges, *_operators_service_ranges(snapshot))
     services = frozenset((*service_ranges, *_service_ranges(snapshot)))
     rivals = [*_rival_programs(snapshot), *_rival_operators(snapshot, own_namespace)]
     hazards = [Finding(ANOTHER_ALLOCATOR, message) for message in rivals[:1]]
@@ -78,6 +80,12 @@ def _service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
         kubeadm = components.kubeadm_settings(snapshot)
         texts.append(str(components.dig(kubeadm, "networking", "serviceSubnet")))
     return parse_valid(",".join(texts).split(","))
+
+
+def _operators_service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
+    """So that reports and growth count only the blocks that the allocator would give."""
+    notes = (each.metadata.annotations for each in our_allocators(snapshot))
+    return parse_valid(",".join(x.get(leadership.SERVICE_CIDRS, "") for x in notes).split(","))
 
 
 def kubeadm_allocates(snapshot: Snapshot) -> bool:

@@ -1,20 +1,29 @@
+import asyncio
 import itertools
 
 import pytest
 
+from elbowroom.cloudstack.cks import kubernetes
 from elbowroom.cloudstack.cks.audit import audit
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
 from elbowroom.cloudstack.cks.service import WouldSeize
 from elbowroom.cloudstack.errors import CloudError, Problem
-from elbowroom.sandbox.cloud import seed
+from elbowroom.sandbox.cloud import cks, seed
 from tests.support.cks import CksBench
-from tests.support.cloud import ANYWHERE, HOME, OFFICE, Killed, shape
+from tests.support.cloud import ADDRESS, ANYWHERE, HOME, OFFICE, Killed, shape
 
 
 async def with_an_older_etcd_rule():
     bench = CksBench(etcd=1, external=0)
     await bench.stock_scale(2)
     return bench
+
+
+async def start_scaling_another_cluster(bench):
+    network = seed.add_network(bench.state, "other", "10.2.2.0/24", "203.0.113.50")
+    other = cks.new_cluster(bench.state, "other", network)
+    await bench.cloud.read("scaleKubernetesCluster", id=other["id"], size=2)
+    bench.set(deploy_seconds=0)
 
 
 async def test_scaling_down_by_size_removes_too_few_without_us():
@@ -29,8 +38,8 @@ async def test_adding_after_a_removal_costs_another_node_its_firewall_without_us
     stock, ours = CksBench(external=2), CksBench(external=2)
     id = stock.cluster["id"]
     await stock.raw("removeNodesFromKubernetesCluster", id=id, nodeids=stock.vm("ext-1")["id"])
-    with pytest.raises(CloudError):
-        await stock.raw("addNodesToKubernetesCluster", id=id, nodeids=stock.spare("new")["id"])
+    await stock.raw("addNodesToKubernetesCluster", id=id, nodeids=stock.spare("new")["id"])
+    assert stock.names("external") == ["ext-2"]
     assert "ext-2" not in stock.doors(HOME).values()
     await ours.remove_node("ext-1")
     ours.spare("new")
@@ -69,7 +78,7 @@ async def test_repair_finishes_a_scale_that_was_killed_at_any_moment(patched):
             await bench.scale(2, set_aside=True)
             break
         except Killed:
-            await bench.service().repair()
+            await bench.repair()
         bench.assert_right(OFFICE, [(8022, "ext-1")], [(8022, 8022, HOME)])
         assert all(shape(rule) in bench.rule_shapes() for rule in theirs), moment
     assert moment > 60
@@ -201,14 +210,15 @@ async def test_an_old_server_gets_its_range_rule_back_and_meets_no_portless_one(
 
 
 async def test_vms_that_a_failed_scale_up_left_are_reported_and_not_guessed_at():
-    bench = CksBench(workers=2, cks_keeps_failed_vms=True)
-    with pytest.raises(CloudError):
-        await bench.stock_scale(4)
-    await bench.service().repair()
+    bench = CksBench(workers=2)
+    [stray] = await bench.fail_scale_up()
+    await bench.repair()
     bench.assert_right()
     assert "holds 3 worker VMs but counts 2" in audit(await bench.service().view()).warnings[0]
     with pytest.raises(Problem, match="name the nodes"):
-        await bench.scale(1)
+        await bench.scale(1, read_nodes=kubernetes.read_nodes)
+    with pytest.raises(Problem, match=f"may have left {stray}. .*no credentials"):
+        await bench.scale(remove=[stray], read_nodes=kubernetes.read_nodes)
 
 
 @pytest.mark.parametrize(
@@ -228,6 +238,60 @@ async def test_repair_waits_for_a_scale_that_is_still_running():
     await bench.cloud.read("scaleKubernetesCluster", id=bench.cluster["id"], size=3)
     with pytest.raises(Problem, match="at work"):
         await bench.service().repair()
+
+
+async def test_another_clusters_job_holds_nothing_up():
+    bench = CksBench(deploy_seconds=3600)
+    await start_scaling_another_cluster(bench)
+    bench.narrow(OFFICE)
+    await bench.scale(2)
+    bench.assert_right(OFFICE)
+
+
+@pytest.mark.parametrize("effect", ["lose-reply", "lose-request"])
+async def test_another_clusters_job_is_not_taken_for_a_lost_scale(effect):
+    bench = CksBench(workers=3, deploy_seconds=3600)
+    await start_scaling_another_cluster(bench)
+    bench.fault("scaleKubernetesCluster", effect)
+    await bench.scale(2)
+    assert bench.simulator.writes["scaleKubernetesCluster"] == 2
+    bench.assert_sound(workers=2)
+
+
+async def test_a_lost_reply_is_followed_to_the_failure_of_its_job():
+    bench = CksBench(deploy_seconds=3600)
+    bench.cluster["_nodes"]["joined-by-hand"] = True
+    bench.fault("scaleKubernetesCluster", "lose-reply")
+    scaling = asyncio.create_task(bench.scale(2, read_nodes=kubernetes.read_nodes))
+    polls = bench.simulator.calls
+    while bench.cluster["state"] != "Scaling":
+        await asyncio.sleep(0)
+    before = polls["queryAsyncJobResult"]
+    while polls["queryAsyncJobResult"] == before and not scaling.done():
+        await asyncio.sleep(0)
+    bench.simulator.run_due_jobs(all=True)
+    with pytest.raises(Problem, match=r"desired number of nodes.*is Alert: run `elbowroom cks rep"):
+        await scaling
+    assert bench.simulator.writes["scaleKubernetesCluster"] == 1
+
+
+async def test_the_job_of_another_account_is_seen_by_the_clusters_state():
+    bench = CksBench()
+    bench.cluster["state"] = "Scaling"
+    bench.state.tables["portforwardingrule"].clear()
+    with pytest.raises(Problem, match=r"is Scaling.*--assume-idle"):
+        await bench.repair()
+    assert not bench.simulator.writes
+
+
+async def test_a_tier_is_audited_on_the_address_that_cks_acquired():
+    bench = CksBench("vpc")
+    seed.add_address(bench.state, bench.network, "203.0.113.99")
+    report = audit(await bench.service().view())
+    assert (report.address, report.all_faults) == (ADDRESS, [])
+    bench.cluster.update(endpoint="", state="Starting")
+    with pytest.raises(Problem, match="has no endpoint yet"):
+        await bench.service().view()
 
 
 async def test_etcd_nodes_are_known_by_name_where_the_flag_is_missing():

@@ -4,7 +4,7 @@ import pytest
 
 from elbowroom.cloudstack.errors import CloudError
 from tests.support import commands
-from tests.support.cks import CksBench
+from tests.support.cks import SERVER, CksBench
 from tests.support.cloud import OFFICE
 from tests.support.commands import assert_could_not_run
 
@@ -34,7 +34,8 @@ async def test_audit_shows_the_fault_and_repair_asks_for_sources(bench):
         },
     )
     assert_could_not_run(await bench.cks("repair", "prod"), "--source-cidr")
-    assert (await bench.cks("repair", "prod", "--source-cidr", OFFICE)).code == 0
+    repair = ("repair", "prod", "--source-cidr", OFFICE, "--management-cidr", SERVER)
+    assert (await bench.cks(*repair)).code == 0
     bench.assert_right(OFFICE)
 
 
@@ -55,6 +56,27 @@ async def test_a_dry_run_prints_the_calls_and_destruction_needs_a_yes(bench):
     assert (await bench.cks("scale", "prod", "--remove", victim, "--yes")).code == 0
     assert victim not in bench.vm_names()
     bench.assert_right()
+
+
+async def test_repair_leaves_alert_and_prints_what_an_administrator_can_do(bench):
+    [stray] = await bench.fail_scale_up()
+    planned = await bench.cks("repair", "prod", "--dry-run")
+    assert planned.out.splitlines()[-1] == f"startKubernetesCluster id={bench.cluster['id']}"
+    result = await bench.cks("repair", "prod", "--yes")
+    assert (result.code, bench.scan()) == (0, "Running")
+    assert f"uuid IN ('{bench.vm(stray)['id']}'));" in result.out
+    refused = await bench.cks("repair", "prod", "--remove-strays", "--yes")
+    assert refused.code == 2 and "nodes could not be read" in refused.err
+    assert "DELETE FROM" in refused.err and stray in bench.names("worker")
+
+
+async def test_the_management_servers_address_is_asked_for(bench):
+    bench.narrow(OFFICE)
+    scale = ("scale", "prod", "--workers", "1", "--yes")
+    assert_could_not_run(await bench.cks(*scale), "management server", "--management-cidr")
+    assert not bench.simulator.writes
+    assert (await bench.cks(*scale, "--management-cidr", SERVER)).code == 0
+    bench.assert_right(OFFICE)
 
 
 async def test_add_node_warns_of_the_reboot(bench):
@@ -87,6 +109,7 @@ async def test_rules_from_the_etcd_start_port_up_are_not_ckss(bench):
         ("scale prod", {}, "either --workers or --remove"),
         ("scale prod --remove nobody", {}, "no node 'nobody'"),
         ("repair prod --source-cidr 10.0.0.1/8", {}, "host bits"),
+        ("repair prod --management-cidr here", {}, "--management-cidr"),
         ("audit pro", {}, "there are: prod"),
         ("audit prod", {"CLOUDSTACK_SECRET": "wrong"}, "unable to verify user credentials"),
         ("audit prod", {"CLOUDSTACK_KEY": ""}, "set CLOUDSTACK_KEY"),

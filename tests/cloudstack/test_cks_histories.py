@@ -7,7 +7,7 @@ import pytest
 
 from elbowroom.cloudstack.cks.audit import audit
 from elbowroom.cloudstack.errors import Problem
-from tests.support.cks import CksBench
+from tests.support.cks import ROLLS_BACK, CksBench
 from tests.support.cloud import ANYWHERE, HOME, OFFICE, Killed, shape
 
 EFFECTS = ["refuse", "lose-request", "lose-reply", "fail-job", "fail-midway"]
@@ -22,6 +22,8 @@ WRITES = [
     "scaleKubernetesCluster",
     "addNodesToKubernetesCluster",
     "removeNodesFromKubernetesCluster",
+    "startKubernetesCluster",
+    "destroyVirtualMachine",
 ]
 
 
@@ -36,6 +38,7 @@ async def history(seed):
         cks_patched=dice.random() < 0.3,
         cks_old=dice.random() < 0.2,
         cks_max_size=20,
+        **dice.choice([{}, {}, ROLLS_BACK]),
     )
     source = dice.choice([ANYWHERE, OFFICE])
     bench.narrow(source)
@@ -60,21 +63,30 @@ async def history(seed):
                 await bench.scale(wanted, set_aside=True)
                 assert len(bench.names("worker")) == wanted
 
+    async def repair():
+        await bench.repair(remove_strays=True, set_aside=True)
+
     for _ in range(3):
         if dice.random() < 0.3:
             await act()
         else:
             bench.fault(dice.choice(WRITES), dice.choice(EFFECTS), times=dice.choice([1, 1, 5]))
-            for attempt in (act, bench.service().repair):
+            for attempt in (act, repair):
                 bench.kill_in = dice.choice([None, dice.randrange(90)])
                 with contextlib.suppress(Problem, Killed):
                     await attempt()
             bench.kill_in = None
             bench.simulator.faults.clear()
-            await bench.service().repair()
+            bench.simulator.run_due_jobs()
+            # A scale-down that fails after it has destroyed a VM needs an administrator.
+            held = len(bench.names("worker", "external"))
+            bench.cluster["size"] = min(bench.cluster["size"], held)
+            await repair()
+        bench.assert_sound(len(bench.names("worker")))
         bench.assert_right(source, forwards, [(port, port, HOME) for port in ports])
         assert all(shape(rule) in bench.rule_shapes() for rule in theirs)
-        assert bench.vm_names() == {*bench.names("control", "worker", "etcd"), *own_vms}
+        alive = {vm["name"] for vm in bench.state.where("virtualmachine", state="Running")}
+        assert alive == {*bench.names("control", "worker", "etcd"), *own_vms}
     assert not audit(await bench.service().view()).all_faults
 
 

@@ -1,17 +1,23 @@
-"""The scenarios of CloudStack's fix for scaling with external nodes.
+"""The scenarios of the pull request that proposes a fix for scaling with external nodes.
 
 Each fault is first shown with CKS alone, and then shown not to happen through us.
 """
+
+import re
 
 import pytest
 
 from elbowroom.cloudstack.cks.audit import audit
 from elbowroom.cloudstack.errors import CloudError, Problem
 from elbowroom.sandbox.cloud import seed
-from tests.support.cks import CksBench
+from tests.support.cks import ROLLS_BACK, CksBench
 from tests.support.cloud import ANYWHERE
 
-CONFLICT = "unable to update network rules: Failed to provision firewall rules for SSH access"
+
+async def assert_conflict(bench, size, ports=""):
+    with pytest.raises(CloudError, match="unable to update network rules"):
+        await bench.stock_scale(size)
+    assert re.match(f"Failed to provision firewall rules for SSH.*{ports}", bench.cluster["_log"])
 
 
 @pytest.fixture(params=["patched CKS", "us on unpatched CKS", "us on patched CKS"])
@@ -47,10 +53,9 @@ def make_newest(bench, port):
 
 
 async def live(steps):
-    """The live run, up to one of its three steps."""
-    bench = CksBench()
-    with pytest.raises(CloudError, match=CONFLICT + ".*2222-2224.*2224-2224"):
-        await bench.stock_scale(3)
+    """The live run, which was on 4.23, up to one of its three steps."""
+    bench = CksBench(**ROLLS_BACK)
+    await assert_conflict(bench, 3, "2222-2224.*2224-2224")
     if steps > 1:
         delete_rules_on(bench, 2224)
         await bench.stock_scale(3)
@@ -88,8 +93,7 @@ async def test_live_3_removing_the_first_worker_swaps_ports_and_breaks_the_next_
         (2224, "ext-1", [worker], ["wrong node"]),
         (2225, None, ["ext-1"], ["stale forwarding rule", "stale firewall rule"]),
     ]
-    with pytest.raises(CloudError, match=CONFLICT + ".*which has 2222-2223"):
-        await bench.stock_scale(3)
+    await assert_conflict(bench, 3, "which has 2222-2223")
     assert 2225 not in [first for first, _, _ in bench.firewalls()]
     await bench.service().repair()
     bench.assert_right()
@@ -114,8 +118,7 @@ async def test_a_stock_scale_up_fails_when_external_rules_are_listed_first():
     bench = CksBench(external=2, etcd=1)
     make_newest(bench, 2222)
     make_newest(bench, 50000)
-    with pytest.raises(CloudError, match=CONFLICT):
-        await bench.stock_scale(4)
+    await assert_conflict(bench, 4)
 
 
 async def test_scale_up_with_two_external_nodes_and_an_etcd_node(cured):
@@ -228,9 +231,9 @@ async def test_a_failed_revoke_stops_the_scale_before_cks_is_called():
 
 async def test_naming_an_external_node_breaks_stock_cks_on_an_isolated_network():
     bench = CksBench()
-    with pytest.raises(CloudError, match="unable to update network rules"):
+    with pytest.raises(CloudError, match="Failed to provision firewall rules"):
         await bench.stock_scale(remove=["ext-1"])
-    assert bench.forwards() == [(2224, "ext-1")]
+    assert (bench.forwards(), bench.cluster["state"]) == ([(2224, "ext-1")], "Scaling")
 
 
 async def test_naming_an_external_node_lowers_only_the_count_on_a_vpc():

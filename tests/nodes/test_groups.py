@@ -18,24 +18,16 @@ from elbowroom.kube.objects.secret import SECRETS
 from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Resource
 from elbowroom.sandbox.cloud import compute, guest, seed
-from elbowroom.sandbox.machines.registration import VOLUME_GROUPS, Machine, node_manifest
+from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
 from tests.support import commands
 from tests.support.cloud import KEY, OFFICE, SECRET
 from tests.support.commands import assert_could_not_run
-from tests.support.groups import Groups
+from tests.support.groups import Groups, poke
 from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", Object, True)
-CKS_ADDRESS = "203.0.113.10"
 PARTS = "--parts=addresses,nodes"
-
-
-async def poke(groups, name="w"):
-    """Makes the operator look at the cloud now."""
-    group = await groups.client.get(NODE_GROUPS, name)
-    patch = {"metadata": {"annotations": {"looked": group.metadata.resource_version}}}
-    await groups.client.patch(NODE_GROUPS, group, patch)
 
 
 async def test_the_example_scales_with_kubectl_and_leaves_nothing(cluster, cloud, groups, operator):
@@ -359,33 +351,6 @@ async def test_a_random_history_with_kills(cluster, cloud, groups, proxy, seed):
     assert len(cloud.forwards()) == len(cloud.firewalls()) == len(names + external) + 1
     assert [cloud.rules().get(rule["id"]) for rule in theirs] == before
     assert (broken, closed & set(names), await groups.tokens()) == ([], set(), [])
-
-
-async def test_a_cks_group_scales_drains_and_repairs(cluster, cloud, groups, operator):
-    assert (await cluster.kubectl("apply", "-f", EXAMPLES / "node-group-cks.yaml")).code == 0
-    first, second = await groups.ready("prod")
-    status = (await cluster.client.get(NODE_GROUPS, "prod")).status
-    assert (status.new_node.allocatable["cpu"], status.free_addresses) == ("4", 248)
-    assert [name for _, name in cloud.forwards(CKS_ADDRESS)][1:] == [first, second, "prod-gpu"]
-    for number, name in enumerate((first, second), 1):
-        node = node_manifest(number, Machine(labels={"kubernetes.io/hostname": name}))
-        node["metadata"]["name"] = name
-        await cluster.create(NODES, node)
-    await groups.run_pod("evicted", first)
-    await groups.pin_volume("data", second)
-    assert await groups.scale(1, "prod") == [second]
-    assert await cluster.all(PODS) == []
-    right = cloud.forwards(CKS_ADDRESS)
-    assert right[1:] == [(2223, second), (2224, "prod-gpu")]
-    cloud.state.tables["portforwardingrule"].clear()
-    await poke(groups, "prod")
-    await eventually(lambda: cloud.forwards(CKS_ADDRESS) == right)
-
-    cloud.set(cks_keeps_failed_vms=True)
-    cloud.fault("scaleKubernetesCluster", "fail-midway")
-    await groups.change("prod", replicas=2)
-    await groups.says("CloudError", "rules are restored", "not tried again", name="prod")
-    assert len(cloud.doors(OFFICE, CKS_ADDRESS)) == 4
 
 
 async def test_the_example_role_is_enough(cluster, cloud, groups):

@@ -1,21 +1,31 @@
 """A simulated CloudStack with one CKS cluster."""
 
-from elbowroom.cloudstack.cks import requests
+import math
+
+import pytest
+
+from elbowroom.cloudstack.cks import requests, strays
 from elbowroom.cloudstack.cks.service import Service
-from elbowroom.sandbox.cloud import cks, seed
+from elbowroom.cloudstack.errors import CloudError
+from elbowroom.sandbox.cloud import cks, cks_scaling, seed
 from tests.support.cloud import ADDRESS, ANYWHERE, Bench
+
+# The simulated management server's address.
+SERVER = "203.0.113.1/32"
+# What CloudStack 4.23 leaves after a failed scale.
+ROLLS_BACK = {"cks_keeps_failed_vms": False, "cks_failed_state": "Running"}
 
 
 class CksBench(Bench):
-    """With one cluster, `prod`."""
+    """With one cluster, `prod`. CKS's status scanner runs only when a test calls `scan`."""
 
     def __init__(self, kind="isolated", workers=1, external=1, control=1, etcd=0, **settings):
-        super().__init__(**settings)
+        super().__init__(**{"cks_scan_seconds": math.inf} | settings)
         add = seed.add_tier if kind == "vpc" else seed.add_network
         self.network = add(self.state, "net", "10.1.1.0/24", "" if kind == "shared" else ADDRESS)
         self.cluster = cks.new_cluster(self.state, "prod", self.network, workers, control, etcd)
         for index in range(external):
-            cks.add_external(self.state, self.cluster, [self.spare(f"ext-{index + 1}")])
+            cks_scaling.add_external(self.state, self.cluster, [self.spare(f"ext-{index + 1}")])
 
     def spare(self, name):
         return seed.add_vm(self.state, name, self.network, "cks-ready")
@@ -47,8 +57,42 @@ class CksBench(Bench):
             if 2222 <= rule["startport"] < 2300:
                 rule["cidrlist"] = cidr
 
+    def scan(self):
+        cks.scan(self.state, self.cluster)
+        return self.cluster["state"]
+
+    def assert_sound(self, workers):
+        """Running, with a size that matches both its VMs and its Ready nodes."""
+        members = self.names("control", "worker", "external")
+        assert cks.node_readiness(self.state, self.cluster) == dict.fromkeys(members, True)
+        assert len(self.names("worker")) == workers
+        assert self.cluster["size"] == len(self.names("worker", "external"))
+        assert (self.cluster["state"], self.scan()) == ("Running", "Running")
+        alive = {vm["name"] for vm in self.state.where("virtualmachine", state="Running")}
+        assert {x for x in alive if x.startswith("prod-node-")} == set(self.names("worker"))
+
     def service(self, **options):
-        return Service(self.cloud, self.cluster["id"], "test", **options)
+        async def read_nodes(cloud, cluster):
+            return cks.node_readiness(self.state, self.cluster)
+
+        usual = {"read_nodes": read_nodes, "management_cidrs": [SERVER]}
+        return Service(self.cloud, self.cluster["id"], "test", **usual | options)
+
+    async def repair(self, remove_strays=False, **options):
+        service = self.service(**options)
+        await service.repair()
+        await service.recover()
+        if remove_strays:
+            view = await service.with_nodes(await service.settled_view())
+            await strays.remove(service, await strays.plan(service, view))
+
+    async def fail_scale_up(self, more=1):
+        """By CKS alone, on an external node's rule or else on the router. Gives the stray VMs."""
+        if "vpcid" in self.network or not self.names("external"):
+            self.fault("scaleKubernetesCluster", "fail-midway")
+        with pytest.raises(CloudError, match="unable to update network rules"):
+            await self.stock_scale(self.cluster["size"] + more)
+        return self.names("worker")[-more:]
 
     async def stock_scale(self, size=None, remove=()):
         ids = [self.vm(name)["id"] for name in remove]
@@ -71,6 +115,6 @@ class CksBench(Bench):
 
     async def _run(self, ask, options):
         service = self.service(**options)
-        view = await service.settled_view()
+        view = await service.with_nodes(await service.settled_view())
         if request := ask(view):
-            await service.run(service.plan(view, request))
+            await service.run(await service.plan(view, request))

@@ -92,3 +92,10 @@ class Groups:
         }
         body = {"metadata": {"name": name}, "spec": spec}
         return await self.cluster.create(PERSISTENT_VOLUMES, body)
+
+
+async def poke(groups, name="w"):
+    """Makes the operator look at the cloud now."""
+    group = await groups.client.get(NODE_GROUPS, name)
+    patch = {"metadata": {"annotations": {"looked": group.metadata.resource_version}}}
+    await groups.client.patch(NODE_GROUPS, group, patch)

@@ -2298,6 +2298,20 @@ spec:
                     description: Who may reach SSH. If absent, whoever may now.
                     maxItems: 16
                     x-kubernetes-list-type: set
+                  managementCIDRs:
+                    type: array
+                    items:
+                      type: string
+                      description: An IPv4 CIDR.
+                      maxLength: 18
+                      x-kubernetes-validations:
+                      - rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self) in [cidr(self).masked()]
+                        message: is not an IPv4 CIDR without host bits, such as 198.51.100.0/24
+                    description: Where CloudStack's management server connects from. It is admitted to
+                      SSH while CKS removes a node or starts the cluster. Needed only if SSH is not open
+                      to everyone.
+                    maxItems: 16
+                    x-kubernetes-list-type: set
                   etcdStartPort:
                     type: integer
                     format: int64

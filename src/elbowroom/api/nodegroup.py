@@ -167,6 +167,15 @@ class Cks(Struct):
         list[Cidr],
         doc("Who may reach SSH. If absent, whoever may now.", maxItems=16, **_SET),
     ] = msgspec.field(name="sourceCIDRs", default=[])
+    management_cidrs: Annotated[
+        list[Cidr],
+        doc(
+            "Where CloudStack's management server connects from. It is admitted to SSH while CKS"
+            " removes a node or starts the cluster. Needed only if SSH is not open to everyone.",
+            maxItems=16,
+            **_SET,
+        ),
+    ] = msgspec.field(name="managementCIDRs", default=[])
     etcd_start_port: Annotated[
         int, doc("The first SSH port of etcd nodes; 50000 if absent.", minimum=2223, maximum=65535)
     ] = 50000

@@ -35,6 +35,13 @@ class Installation:
             validator=validators.Number(gt=2222, lte=65535),
         ),
     ] = 50000
+    management_cidr: Annotated[
+        tuple[str, ...],
+        Parameter(
+            help="Where CloudStack's management server connects from. It is admitted to SSH during"
+            " a call that needs it. Needed only if SSH is not open to everyone. May be repeated."
+        ),
+    ] = ()
     ca_file: Annotated[
         Path | None,
         Parameter(
@@ -68,17 +75,28 @@ def repair(
     cluster: ClusterName,
     /,
     *,
+    remove_strays: bool = False,
+    assume_idle: bool = False,
     source_cidr: Sources = (),
+    set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
     installation: Installation = _USUAL,
 ) -> int:
-    """Give each node its SSH port, and finish what an interrupted command left.
+    """Give each node its SSH port, finish an interrupted command, and leave the state Alert.
 
     Example: `elbowroom cks repair prod --dry-run`
+
+    Parameters
+    ----------
+    remove_strays
+        Also destroy the workers that are not Kubernetes nodes, and correct the cluster's size.
+    assume_idle
+        Go on though the cluster is Scaling, Importing or RemovingNodes. Only if no job is running.
     """
     from elbowroom.cli.cks_session import Session
 
-    return Session(cluster, installation, consent, source_cidr).repair()
+    session = Session(cluster, installation, consent, source_cidr, set_aside, assume_idle)
+    return session.repair(remove_strays=remove_strays)
 
 
 @app.command

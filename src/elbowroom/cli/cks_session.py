@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from elbowroom.api.nodegroup import cidr_problem
 from elbowroom.cli import reading
@@ -13,18 +13,21 @@ from elbowroom.cli.options import comma_separated
 from elbowroom.cli.screen import Screen
 from elbowroom.cloudstack import catalog, transport
 from elbowroom.cloudstack.changes import Delete
-from elbowroom.cloudstack.cks import requests
+from elbowroom.cloudstack.cks import counts, requests, strays
+from elbowroom.cloudstack.cks.access import ManagementServerUnknown
 from elbowroom.cloudstack.cks.audit import Audit, audit
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
 from elbowroom.cloudstack.cks.service import Service, WouldSeize
-from elbowroom.cloudstack.cks.view import View
+from elbowroom.cloudstack.cks.view import View, find_cluster
 from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.objects import KubernetesCluster
+from elbowroom.cloudstack.errors import Problem
 from elbowroom.kube.errors import BadInput, Failure
 from elbowroom.model import wording
 
 if TYPE_CHECKING:
     from elbowroom.cli.cks import Installation
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,11 @@ class Session:
     consent: Consent = ASK_FIRST
     source_cidrs: Sequence[str] = ()
     set_aside: bool = False
+    assume_idle: bool = False
 
     def audit(self, *, as_json: bool) -> int:
         async def act(service: Service) -> int:
-            report = audit(await service.view())
+            report = await _audit(service)
             if not as_json:
                 return _show(report)
             reading.emit(report, "json")
@@ -45,15 +49,31 @@ class Session:
 
         return self._run(act)
 
-    def repair(self) -> int:
+    def repair(self, *, remove_strays: bool) -> int:
         async def act(service: Service) -> int:
-            changes = await service.plan_repair(await service.settled_view())
+            view = await service.settled_view()
+            changes = await service.plan_repair(view)
+            removal = None
+            if remove_strays:
+                view = await service.with_nodes(view)
+                removal = await _with_steps(service, strays.plan(service, view))
             if self.consent.dry_run:
-                return _print_calls(changes)
-            if doomed := [str(each.rule) for each in changes if isinstance(each, Delete)]:
-                self.consent.require(f"delete {wording.listed(doomed)}")
+                start = requests.back_to_running(view)
+                starting = [start.call] if start else []
+                return _print_calls(
+                    [*changes, *starting, *(removal.calls(view) if removal else ())]
+                )
+            doomed = [str(each.rule) for each in changes if isinstance(each, Delete)]
+            risks = [f"delete {wording.listed(doomed)}"] if doomed else []
+            if risks := risks + (_removal_risks(removal) if removal else []):
+                self.consent.require("; and ".join(risks))
             await service.repair()
-            return _show(audit(await service.view()))
+            await service.recover()
+            if removal:
+                # The flag spoke of the time before this command's own calls.
+                service.assume_idle = False
+                await _with_steps(service, strays.remove(service, removal))
+            return _show(await _audit(service))
 
         return self._run(act)
 
@@ -79,12 +99,12 @@ class Session:
 
     def _change(self, ask: Callable[[Service, View], Awaitable[requests.Request | None]]) -> int:
         async def act(service: Service) -> int:
-            view = await service.settled_view()
+            view = await service.with_nodes(await service.settled_view())
             request = await ask(service, view)
             if request is None:
                 tell(f"Cluster {view.cluster.name} has that many workers already.")
                 return 0 if self.consent.dry_run else _show(audit(view))
-            operation = service.plan(view, request)
+            operation = await service.plan(view, request)
             for warning in operation.warnings:
                 tell(f"warning: {warning}")
             if self.consent.dry_run:
@@ -98,25 +118,29 @@ class Session:
                 if (now.cluster.size, now.rules) != (view.cluster.size, view.rules):
                     raise Failure("the cluster changed while you were asked: run the command again")
             await service.run(operation)
-            return _show(audit(await service.view()))
+            return _show(await _audit(service))
 
         return self._run(act)
 
     def _run(self, act: Callable[[Service], Awaitable[int]]) -> int:
-        cidrs = comma_separated(*self.source_cidrs)
-        for problem in filter(None, map(cidr_problem, cidrs)):
-            raise BadInput(f"--source-cidr: {problem}")
         where = self.installation
+        cidrs = _cidrs("--source-cidr", self.source_cidrs)
+        management = _cidrs("--management-cidr", where.management_cidr)
         account = transport.Account.from_environment(os.environ, where.ca_file)
 
         async def connected() -> int:
             async with transport.connected(account) as send:
                 cloud = await catalog.in_project(Cloud(account, send), where.project, "--project")
-                found = await catalog.find(
-                    cloud, KubernetesCluster, self.cluster, "CKS cluster", listall=True
-                )
+                found = await find_cluster(cloud, self.cluster, "CKS cluster")
                 service = Service(
-                    cloud, found.id, "command line", cidrs, where.etcd_start_port, self.set_aside
+                    cloud,
+                    found.id,
+                    "command line",
+                    cidrs,
+                    where.etcd_start_port,
+                    self.set_aside,
+                    management,
+                    self.assume_idle,
                 )
                 service.announce = lambda change: tell(change.brief)
                 return await act(service)
@@ -125,12 +149,52 @@ class Session:
             return asyncio.run(connected())
         except SourcesUnknown as error:
             raise Failure(f"{error}: pass --source-cidr") from error
+        except ManagementServerUnknown as error:
+            remedy = "pass --management-cidr with its address, or with 0.0.0.0/0 if that is unknown"
+            raise Failure(f"{error}: {remedy}") from error
         except WouldSeize as error:
             remedy = "pass --set-aside to remove it for the call and put it back"
             raise Failure(f"{error}: {remedy}") from error
         except KeyboardInterrupt:
             tell(f"If a call was printed above, run `elbowroom cks repair {self.cluster}`.")
             raise
+
+
+def _cidrs(flag: str, given: Sequence[str]) -> list[str]:
+    cidrs = list(comma_separated(*given))
+    for problem in filter(None, map(cidr_problem, cidrs)):
+        raise BadInput(f"{flag}: {problem}")
+    return cidrs
+
+
+async def _audit(service: Service) -> Audit:
+    """Kubernetes is asked only if CloudStack shows that a scale has failed."""
+    view = await service.view()
+    failed = view.cluster.state == "Alert" or counts.miscounts(view)
+    return audit(await service.with_nodes(view) if failed else view)
+
+
+async def _with_steps(service: Service, removing: Awaitable[T]) -> T:
+    """If the stray VMs cannot be removed, prints what an administrator can do instead."""
+    try:
+        return await removing
+    except (ManagementServerUnknown, SourcesUnknown, WouldSeize):
+        raise
+    except Problem:
+        view = await service.with_nodes(await service.view())
+        if counts.miscounts(view) or view.unjoined:
+            for step in counts.administrator_steps(view):
+                tell(step)
+        raise
+
+
+def _removal_risks(removal: strays.Removal) -> list[str]:
+    names = [vm.name for vm in removal.strays + removal.temporary]
+    risks = [f"destroy {wording.listed(names, len(names))}"] if names else []
+    if removal.to_add:
+        workers = wording.counted(removal.to_add, "temporary worker")
+        risks.append(f"add and destroy {workers}, with any data that pods put there meanwhile")
+    return risks
 
 
 def _risk(view: View, request: requests.Request) -> str:
@@ -172,6 +236,8 @@ def _show(report: Audit) -> int:
         screen.line(f"  {fault}", "red")
     for warning in report.warnings:
         screen.line(f"  warning: {warning}", "yellow")
+    for step in report.steps:
+        screen.line(f"  {step}")
     if not report.all_faults:
         screen.line("No fault.", "green")
         return 0

@@ -61,6 +61,7 @@ class Capabilities(msgspec.Struct):
     # By the settings alone: the account's role may still forbid it.
     may_expunge_vms: bool = msgspec.field(name="allowuserexpungerecovervm", default=False)
     may_expunge_volumes: bool = msgspec.field(name="allowuserexpungerecovervolume", default=False)
+    has_cks: bool = msgspec.field(name="kubernetesserviceenabled", default=True)
 
     def is_older_than(self, major: int, minor: int) -> bool:
         """False if the server does not give its version."""

@@ -44,6 +44,7 @@ class AffinityGroup(Entity):
 class Template(Entity):
     LIST, KEY = "listTemplates", "template"
     arch: str = ""
+    forcks: bool = False
     # Of the root disk, in bytes.
     size: int = 0
 
@@ -114,6 +115,7 @@ class Nic(Entity):
 class Vm(Entity):
     LIST, KEY = "listVirtualMachines", "virtualmachine"
     nic: list[Nic] = []
+    templateid: str = ""
     isexternalnode: bool = False
     isetcdnode: bool | None = None
 
@@ -241,7 +243,8 @@ class AclItem(Rule):
 class KubernetesCluster(Entity):
     LIST, KEY = "listKubernetesClusters", "kubernetescluster"
     networkid: str = ""
-    ipaddressid: str = ""
+    # Of the Kubernetes API, such as https://203.0.113.7:6443/. Empty until it first answers.
+    endpoint: str = ""
     clustertype: str = ""
     serviceofferingid: str = ""
     workerofferingid: str = ""
@@ -256,7 +259,6 @@ class Job(Entity):
     LIST, KEY = "listAsyncJobs", "asyncjobs"
     jobid: str = ""
     jobstatus: int = 0
-    jobinstanceid: str = ""
     cmd: str = ""
 
 

@@ -7,13 +7,15 @@ from datetime import timedelta
 from elbowroom.api.nodegroup import Member, NewNode, NodeGroup, PublicAddress, Setback
 from elbowroom.cloudstack import catalog
 from elbowroom.cloudstack.addresses import AddressCounter
-from elbowroom.cloudstack.cks import audit, requests
+from elbowroom.cloudstack.cks import audit, counts, kubernetes, requests
+from elbowroom.cloudstack.cks.access import ManagementServerUnknown
+from elbowroom.cloudstack.cks.calls import CksBusy
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
 from elbowroom.cloudstack.cks.service import Service, WouldSeize
-from elbowroom.cloudstack.cks.view import View, running_job
+from elbowroom.cloudstack.cks.view import View, find_cluster, is_busy
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.errors import Problem
-from elbowroom.cloudstack.objects import KubernetesCluster, ServiceOffering
+from elbowroom.cloudstack.objects import KubernetesCluster, Network, ServiceOffering
 from elbowroom.kube import meta, tasks
 from elbowroom.kube.client import Client
 from elbowroom.model import wording
@@ -28,9 +30,9 @@ _AUTHOR = "operator"
 _OTHERS_TURN = timedelta(minutes=10)
 # The node of a step that is about the whole cluster.
 _CLUSTER = ""
-_AT_REST = ("Running", "Alert", "Stopped")
 _REMEDIES: dict[type[Problem], str] = {
     SourcesUnknown: "set spec.cks.sourceCIDRs",
+    ManagementServerUnknown: "set spec.cks.managementCIDRs to its address, or to 0.0.0.0/0",
     WouldSeize: "set spec.cks.setAside",
 }
 
@@ -49,40 +51,56 @@ class CksGroup:
         spec = group.spec.cks
         assert spec
         cloud = await catalog.in_project(cloud, spec.project, "spec.cks.project")
-        found = await catalog.find(
-            cloud, KubernetesCluster, spec.cluster, "spec.cks.cluster", listall=True
-        )
+        found = await find_cluster(cloud, spec.cluster, "spec.cks.cluster")
         service = Service(
-            cloud, found.id, _AUTHOR, spec.source_cidrs, spec.etcd_start_port, spec.set_aside
+            cloud,
+            found.id,
+            _AUTHOR,
+            spec.source_cidrs,
+            spec.etcd_start_port,
+            spec.set_aside,
+            spec.management_cidrs,
+            read_nodes=self._read_nodes,
         )
-        occupied = _CLUSTER in progress.busy() or await running_job(cloud, found.id)
         view = await service.view()
         address = PublicAddress(view.ip.ipaddress, view.ip.id) if view.ip else None
         plan = Plan(_members(view, group), _setback(group, progress), address)
         plan.new_node = await self._new_node(cloud, view, group)
         plan.free_addresses = await self._addresses.free(cloud, view.network)
-        plan.warnings += [Problem(text, "CksMiscounts") for text in audit.miscounts(view)]
-        entry = view.journal
-        if occupied or (
-            entry and entry.author != _AUTHOR and meta.utc_now() < entry.time + _OTHERS_TURN
-        ):
+        plan.warnings += [
+            Problem(f"{text}: see `elbowroom cks audit {found.name}`", "CksMiscounts")
+            # A scale that is under way has not stored its size yet.
+            for text in ([] if is_busy(view.cluster) else counts.miscounts(view))
+        ]
+        entry, ours = view.journal, _CLUSTER in progress.busy()
+        theirs = entry and entry.author != _AUTHOR and meta.utc_now() < entry.time + _OTHERS_TURN
+        if ours or theirs or is_busy(view.cluster):
             if not any(member.phase == "Draining" for member in plan.members):
-                plan.problems.append(Problem("the cluster is being changed", "Changing"))
+                text = (
+                    "the cluster is being changed" if ours or theirs else CksBusy.on(view.cluster)
+                )
+                plan.problems.append(Problem(str(text), "Changing"))
             plan.deadlines.append(meta.utc_now() + timedelta(seconds=10))
             return plan
-        if view.cluster.state != "Running":
-            plan.problems.append(Problem(f"the cluster is {view.cluster.state}", "NotRunning"))
+        running = view.cluster.state == "Running"
+        if not running:
+            plan.problems.append(Problem(_why_not_running(view), "NotRunning"))
             plan.cannot_deploy = plan.problems[-1]
-        if view.cluster.state not in _AT_REST and not entry:
-            # Perhaps under a job that this account cannot see.
+        if view.cluster.state == "Error" and not entry:
             return plan
         try:
             if await service.plan_repair(view):
                 self._work, plan.rules_pending = service.repair, True
                 plan.steps.append(Step("repair", _CLUSTER))
                 return plan
-            plan.problems += [Problem(x, "SSHFault") for x in audit.audit(view).all_faults]
-            self._resize(service, view, group, plan, progress)
+            if start := requests.back_to_running(view):
+                operation = await service.plan(view, start)
+                self._work = lambda: service.run(operation)
+                plan.steps.append(Step("repair", _CLUSTER))
+                return plan
+            if running:
+                plan.problems += [Problem(x, "SSHFault") for x in audit.audit(view).all_faults]
+            await self._resize(service, view, group, plan, progress)
         except Problem as problem:
             remedy = _REMEDIES.get(type(problem))
             plan.problems.append(
@@ -103,6 +121,13 @@ class CksGroup:
         elif self._work:
             await self._work()
 
+    async def _read_nodes(self, cloud: Cloud, cluster: KubernetesCluster) -> dict[str, bool]:
+        """From the cache if the operator runs in this cluster, as its control nodes show."""
+        deployed = View(cluster, Network()).deployed
+        if any(self._cluster.node(vm.name.lower()) for vm in deployed[: cluster.controlnodes]):
+            return {node.name: node.ready for node in self._cluster.nodes}
+        return await kubernetes.read_nodes(cloud, cluster)
+
     async def _new_node(self, cloud: Cloud, view: View, group: NodeGroup) -> NewNode | None:
         # CKS resizes its VMs in place, so every worker stands for the present offering.
         offering_id = view.cluster.workerofferingid or view.cluster.serviceofferingid
@@ -113,7 +138,7 @@ class CksGroup:
             estimate = new_node.estimate(offering) if offering else None
         return new_node.describe(group.status.new_node, offering_id, nodes, estimate)
 
-    def _resize(
+    async def _resize(
         self, service: Service, view: View, group: NodeGroup, plan: Plan, progress: Progress
     ) -> None:
         wanted = group.spec.replicas
@@ -127,14 +152,15 @@ class CksGroup:
         if plan.setback and self._must_wait(view, plan, plan.setback):
             return
         action: Action = "deploy"
-        if more > 0 or view.strays:
+        view = await service.with_nodes(view)
+        if more > 0:
             request = requests.scale_to(view, wanted)
         else:
             action, request = "destroy", self._shrinking(view, group, plan, leaving[:-more], -more)
         if request is None:
             return
         # Before any drain, so that a scale that would be refused evicts nothing.
-        operation = service.plan(view, request)
+        operation = await service.plan(view, request)
         names = {vm.name.lower() for vm in request.destroyed}
         if names and not (progress.done(_CLUSTER, "drain") and names <= self._drained):
             self._drained = names
@@ -152,8 +178,10 @@ class CksGroup:
     ) -> requests.Request | None:
         _stay([x for x in leaving if victims.protection(self._cluster, x.name)])
         leaving = [member for member in leaving if member.phase == "Draining"]
+        removable = {vm.id for vm in requests.removable_workers(view) + view.external}
+        members = [member for member in plan.members if member.vm_id in removable]
         chosen, problems = victims.choose(
-            self._cluster, plan.members, surplus - len(leaving), group.nodes_to_remove
+            self._cluster, members, surplus - len(leaving), group.nodes_to_remove
         )
         plan.problems += problems
         for member in chosen:
@@ -173,6 +201,14 @@ class CksGroup:
             return False
         plan.problems.append(Problem(f"{setback.message}; {then}", setback.reason))
         return True
+
+
+def _why_not_running(view: View) -> str:
+    text = f"the cluster is {view.cluster.state}"
+    if view.cluster.state == "Alert" and view.not_running:
+        names = wording.listed([vm.name for vm in view.not_running], 3)
+        return f"{text} while a VM of it is not running ({names})"
+    return text
 
 
 def _members(view: View, group: NodeGroup) -> list[Member]:

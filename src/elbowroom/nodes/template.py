@@ -55,6 +55,8 @@ def refusals(group: NodeGroup) -> Iterator[str]:
     for cidr in ssh.source_cidrs if ssh else spec.cks.source_cidrs if spec.cks else ():
         if problem := cidr_problem(cidr):
             yield f"sourceCIDRs: {problem}"
+    for problem in filter(None, map(cidr_problem, spec.cks.management_cidrs if spec.cks else ())):
+        yield f"spec.cks.managementCIDRs: {problem}"
     for index, disk in enumerate(spec.node_template.disks):
         with contextlib.suppress(BadInput):
             if quantity.whole_gib(disk.size) > 0:

@@ -22,6 +22,11 @@ SIMULATED = {
     "shared_template": "shared-k8s",
     "key_pair": "admin",
     "affinity_group": "spread",
+    "kubernetes_version": "v1.34.1",
+    "cks_network": "k8s",
+    "cks_tier": "tier-1",
+    "cks_template": "cks-ready",
+    "cks_service_offering": "medium",
 }
 
 

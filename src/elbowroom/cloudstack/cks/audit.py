@@ -2,6 +2,7 @@
 
 import msgspec
 
+from elbowroom.cloudstack.cks import counts
 from elbowroom.cloudstack.cks.view import View
 from elbowroom.cloudstack.objects import Forward, one_port, spelled
 from elbowroom.model import wording
@@ -23,6 +24,8 @@ class Audit(msgspec.Struct):
     # Those that belong to no one port.
     faults: list[str]
     warnings: list[str]
+    # What corrects the state or the size, where a plain `cks repair` does not.
+    steps: list[str]
 
     @property
     def all_faults(self) -> list[str]:
@@ -41,28 +44,16 @@ def audit(view: View) -> Audit:
         faults.append(
             f"a run that began at {view.journal.time:%F %T %Z} is unfinished ({aside} set aside)"
         )
+    if view.cluster.state == "Alert":
+        faults.append("the cluster is in Alert, where CKS refuses to scale it")
     return Audit(
         cluster=view.cluster.name,
         state=view.cluster.state,
         address=view.ip.ipaddress if view.ip else None,
         ports=[_port(view, port) for port in sorted(ports)],
         faults=faults,
-        warnings=miscounts(view),
-    )
-
-
-def miscounts(view: View) -> list[str]:
-    """CKS stores its size last, so a scale that fails leaves it wrong. No call corrects it."""
-    held = len(view.workers) + len(view.external)
-    if view.cluster.size > held:
-        return [f"CKS counts {view.cluster.size} workers but holds {held}, and may refuse to scale"]
-    return [stray_warning(view)] if view.strays else []
-
-
-def stray_warning(view: View) -> str:
-    return (
-        f"CKS holds {wording.counted(len(view.workers), 'worker VM')} but counts"
-        f" {view.counted_workers}: a failed scale-up left {view.strays} that never joined"
+        warnings=counts.miscounts(view),
+        steps=counts.steps(view),
     )
 
 

@@ -36,7 +36,7 @@ def seized_by_scale(view: View, deployed: int, preparation: Sequence[Change]) ->
         if not rule.ports or rule.startport == FIRST_PORT or rule.ports in to_ssh
         if renewed or _older_than_range(view, rule)
     ]
-    # Since its fix, CKS also clears whatever looks like an external node's SSH rule.
+    # The fix that is proposed for CKS also clears whatever looks like an external node's SSH rule.
     external = {vm.id for vm in view.external}
     cleared = [
         rule

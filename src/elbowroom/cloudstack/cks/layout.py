@@ -43,8 +43,13 @@ def sources_of(view: View, given: Sequence[str]) -> Sources:
     return Sources(nodes, {id: cidrs for id, cidrs in external.items() if cidrs != nodes})
 
 
-def plan_layout(view: View, sources: Sources, *, with_external: bool = True) -> list[Change]:
-    """Without external nodes, the layout is one from which any version of CKS can rebuild."""
+def plan_layout(
+    view: View, sources: Sources, *, with_external: bool = True, for_cks: bool = False
+) -> list[Change]:
+    """Without external nodes, the layout is one from which any version of CKS can rebuild.
+
+    `for_cks` joins the sources into one rule wherever CKS may revoke, as it revokes only one.
+    """
     if view.ip is None:
         return []
     layout = {p: vm for p, vm in view.layout.items() if with_external or not vm.isexternalnode}
@@ -70,8 +75,8 @@ def plan_layout(view: View, sources: Sources, *, with_external: bool = True) -> 
             kept += [rule for rule in ours if rule.overlaps(ports)]
             continue
         right = [rule for rule in present if rule.cidrs <= set(cidrs)]
-        if not with_external and len(right) > 1:
-            # CKS revokes only one rule for the range.
+        revocable = for_cks and (ports != view.node_range or not with_external)
+        if revocable and (len(right) > 1 or set(cidrs) - set(_cidrs(right + rivals))):
             right = []
         kept += right
         if missing := sorted(set(cidrs) - set(_cidrs(right + rivals))):

@@ -3,31 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from elbowroom.cloudstack.changes import Change
-from elbowroom.cloudstack.cks.audit import miscounts, stray_warning
-from elbowroom.cloudstack.cks.view import View, read_cluster, running_job
-from elbowroom.cloudstack.client import Accepted, Cloud, Parameters
+from elbowroom.cloudstack.cks import counts
+from elbowroom.cloudstack.cks.calls import ADD, REMOVE, SCALE, START, CksCall
+from elbowroom.cloudstack.cks.view import View
 from elbowroom.cloudstack.errors import Problem
-from elbowroom.cloudstack.objects import KubernetesCluster, Vm
+from elbowroom.cloudstack.objects import Vm
 from elbowroom.model import wording
 
-
-class CksCall(Change):
-    command: str
-    before: KubernetesCluster
-    size: int | None = None
-    node_ids: list[str] = []
-
-    @property
-    def call(self) -> tuple[str, Parameters]:
-        return self.command, {"id": self.before.id, "size": self.size, "nodeids": self.node_ids}
-
-    async def landed(self, cloud: Cloud) -> Accepted | None:
-        # In this order, so that a job that ends between the two looks is seen by the second.
-        if job := await running_job(cloud, self.before.id):
-            return Accepted(job_id=job.jobid)
-        now = await read_cluster(cloud, self.before.id)
-        return Accepted() if _outline(now) != _outline(self.before) else None
+# A successful startKubernetesCluster takes a cluster from any of these to Running.
+_RESTARTABLE = ("Alert", "Scaling", "Importing", "RemovingNodes")
 
 
 @dataclass(frozen=True)
@@ -37,13 +21,18 @@ class Request:
     deployed: int
     external: int
     destroyed: Sequence[Vm] = ()
-    # The external nodes that come or go.
+    # The nodes that come or go while their VMs keep running.
     moved: Sequence[Vm] = ()
     warnings: list[str] = field(default_factory=list)
 
     @property
     def rebuilds(self) -> bool:
-        return not self.moved
+        """Whether CKS deletes the SSH rules and makes them again."""
+        return self.call.command == SCALE
+
+    @property
+    def scales_up(self) -> bool:
+        return self.rebuilds and not self.call.node_ids
 
 
 def scale_to(view: View, workers: int) -> Request | None:
@@ -52,14 +41,32 @@ def scale_to(view: View, workers: int) -> Request | None:
     more = workers - view.counted_workers
     if more == 0:
         return None
-    if more < 0:
-        if view.strays:
-            message = f"{stray_warning(view)}, so name the nodes to remove"
-            raise Problem(message, "StrayVMs")
-        # By size CKS would count external nodes among those to go, and then keep them.
-        return scale_without(view, [vm.id for vm in view.workers[more:]])
-    call = CksCall("scaleKubernetesCluster", view.cluster, size=view.cluster.size + more)
-    return Request(call, len(view.deployed) + more, len(view.external), warnings=miscounts(view))
+    if more > 0:
+        return scale_up(view, more)
+    # By size CKS would count external nodes among those to go, and then keep them.
+    return scale_without(view, [vm.id for vm in removable_workers(view)[more:]])
+
+
+def scale_up(view: View, more: int) -> Request:
+    _check_scalable(view)
+    warnings = counts.miscounts(view)
+    if view.nodes is None:
+        warnings.append(f"CKS fails after an hour unless every node is Ready. {_unchecked(view)}")
+    elif mismatch := counts.ready_mismatch(view):
+        message = f"CKS would wait an hour and then fail: {mismatch}"
+        raise Problem(message, "NodeCountMismatch")
+    call = CksCall(SCALE, view.cluster, size=view.cluster.size + more)
+    return Request(call, len(view.deployed) + more, len(view.external), warnings=warnings)
+
+
+def removable_workers(view: View) -> list[Vm]:
+    """Those among which a scale-down by number may choose, oldest first."""
+    if view.strays > len(view.unjoined):
+        raise Problem(f"{counts.stray_warning(view)}, so name the nodes to remove", "StrayVMs")
+    joined = [vm for vm in view.workers if vm not in view.unjoined]
+    if view.unjoined and not joined:
+        raise _no_node(view, view.unjoined)
+    return joined
 
 
 def scale_without(view: View, names: Sequence[str]) -> Request:
@@ -75,14 +82,26 @@ def scale_without(view: View, names: Sequence[str]) -> Request:
             raise Problem(f"{vm.name} is a control or etcd node, not a worker", "NotAWorker")
     _check_scalable(view)
     _check_a_worker_stays(view, vms)
-    call = CksCall("scaleKubernetesCluster", view.cluster, node_ids=[vm.id for vm in vms])
-    return Request(call, len(view.deployed) - len(vms), len(view.external), destroyed=vms)
+    if unjoined := [vm for vm in vms if vm in view.unjoined]:
+        raise _no_node(view, unjoined)
+    warnings = []
+    if view.nodes is None and view.strays:
+        risk = "CKS fails on a VM that is not a Kubernetes node"
+        if newest := [vm for vm in vms if vm in view.workers[-view.strays :]]:
+            message = f"{risk}, and a failed scale-up may have left {_names(newest)}."
+            raise Problem(f"{message} {_unchecked(view)}", "StrayVMs")
+        warnings.append(f"{risk}. {_unchecked(view)}")
+    call = CksCall(SCALE, view.cluster, node_ids=[vm.id for vm in vms])
+    deployed = len(view.deployed) - len(vms)
+    return Request(call, deployed, len(view.external), destroyed=vms, warnings=warnings)
 
 
 def add_nodes(view: View, vms: Sequence[Vm]) -> Request:
-    _check_running(view)
+    _check_takes_external_nodes(view)
     if view.strays:
-        message = f"{stray_warning(view)}, so CKS would give a new node a port that is in use"
+        message = (
+            f"{counts.stray_warning(view)}, so CKS would give a new node a port that is in use"
+        )
         raise Problem(message, "StrayVMs")
     for vm in vms:
         if view.find(vm.id):
@@ -90,10 +109,12 @@ def add_nodes(view: View, vms: Sequence[Vm]) -> Request:
         if not any(nic.isdefault and nic.networkid == view.network.id for nic in vm.nic):
             message = f"the default network of {vm.name} is not {view.network.name}"
             raise Problem(message, "WrongNetwork")
-    call = CksCall("addNodesToKubernetesCluster", view.cluster, node_ids=[vm.id for vm in vms])
-    warning = f"CKS will reboot {_names(vms)} and replace its user data"
+    call = CksCall(ADD, view.cluster, node_ids=[vm.id for vm in vms])
+    warnings = [f"CKS will reboot {_names(vms)} and replace its user data"]
+    if mismatch := counts.ready_mismatch(view):
+        warnings.append(f"CKS will wait an hour before it ends: {mismatch}")
     external = len(view.external) + len(vms)
-    return Request(call, len(view.deployed), external, moved=vms, warnings=[warning])
+    return Request(call, len(view.deployed), external, moved=vms, warnings=warnings)
 
 
 def remove_nodes(view: View, names: Sequence[str]) -> Request:
@@ -105,11 +126,22 @@ def remove_nodes(view: View, names: Sequence[str]) -> Request:
                 f" use `elbowroom cks scale {view.cluster.name} --remove {vm.name}`",
                 "NotExternal",
             )
-    _check_running(view)
-    call = CksCall("removeNodesFromKubernetesCluster", view.cluster, node_ids=[x.id for x in vms])
+    _check_takes_external_nodes(view)
+    call = CksCall(REMOVE, view.cluster, node_ids=[vm.id for vm in vms])
     warning = f"CKS will drain and reset {_names(vms)}; the VM keeps running"
     external = len(view.external) - len(vms)
     return Request(call, len(view.deployed), external, moved=vms, warnings=[warning])
+
+
+def back_to_running(view: View) -> Request | None:
+    """Starts a cluster whose VMs all run. That restarts no VM, and only sets the state.
+
+    CKS's status scanner never takes a cluster with uncounted VMs out of Alert. None if there is
+    nothing to do, or if the scanner would put the cluster back into Alert.
+    """
+    if view.cluster.state not in _RESTARTABLE or view.not_running or view.held < view.cluster.size:
+        return None
+    return Request(CksCall(START, view.cluster), len(view.deployed), len(view.external))
 
 
 def _members(view: View, names: Sequence[str]) -> list[Vm]:
@@ -127,13 +159,39 @@ def _check_scalable(view: View) -> None:
     if view.cluster.autoscalingenabled:
         message = f"CKS's own autoscaler is on for cluster {view.cluster.name}: turn it off first"
         raise Problem(message, "AutoscalerOn")
-    _check_running(view)
+    _check_state(view, "Running")
+    if view.held < view.cluster.size:
+        message = f"{counts.miscounts(view)[0]}: see `elbowroom cks audit {view.cluster.name}`"
+        raise Problem(message, "CksMiscounts")
 
 
-def _check_running(view: View) -> None:
-    if view.cluster.state != "Running":
-        message = f"cluster {view.cluster.name} is {view.cluster.state}, and must be Running"
-        raise Problem(message, "NotRunning")
+def _check_takes_external_nodes(view: View) -> None:
+    if view.ip is None:
+        raise Problem(
+            f"CKS adds and removes external nodes through a public address, and network"
+            f" {view.network.name} has none",
+            "NoPublicIP",
+        )
+    _check_state(view, "Running", "Alert")
+
+
+def _check_state(view: View, *allowed: str) -> None:
+    name, state = view.cluster.name, view.cluster.state
+    if state not in allowed:
+        remedy = f": run `elbowroom cks repair {name}`" if state == "Alert" else ""
+        raise Problem(f"cluster {name} is {state}, and must be Running{remedy}", "NotRunning")
+
+
+def _no_node(view: View, vms: Sequence[Vm]) -> Problem:
+    return Problem(
+        f"CKS would fail to drain {_names(vms)}, which Kubernetes has no node for:"
+        f" use `elbowroom cks repair {view.cluster.name} --remove-strays`",
+        "StrayVMs",
+    )
+
+
+def _unchecked(view: View) -> str:
+    return f"The cluster's nodes could not be checked: {view.why_no_nodes}"
 
 
 def _check_a_worker_stays(view: View, leaving: Sequence[Vm]) -> None:
@@ -143,7 +201,3 @@ def _check_a_worker_stays(view: View, leaving: Sequence[Vm]) -> None:
 
 def _names(vms: Sequence[Vm]) -> str:
     return wording.listed([vm.name for vm in vms])
-
-
-def _outline(cluster: KubernetesCluster) -> object:
-    return cluster.state, cluster.size, [vm.id for vm in cluster.virtualmachines]

@@ -1,7 +1,7 @@
 """Runs a CKS call between clearing its way and putting the rules right."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from elbowroom.cloudstack import vms
 from elbowroom.cloudstack.changes import (
@@ -11,17 +11,29 @@ from elbowroom.cloudstack.changes import (
     CreateForward,
     Delete,
 )
-from elbowroom.cloudstack.cks import hazards, journal
+from elbowroom.cloudstack.cks import access, checks, hazards, journal, kubernetes, requests
+from elbowroom.cloudstack.cks.calls import START, CksBusy
 from elbowroom.cloudstack.cks.layout import plan_layout, sources_of
 from elbowroom.cloudstack.cks.requests import Request
-from elbowroom.cloudstack.cks.view import ETCD_START_PORT, View, read_view, running_job
+from elbowroom.cloudstack.cks.view import ETCD_START_PORT, View, is_busy, read_view
 from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import Problem
-from elbowroom.cloudstack.objects import ANYWHERE, Firewall, Forward, Rule, Vm
+from elbowroom.cloudstack.errors import CloudError, Problem
+from elbowroom.cloudstack.objects import (
+    ANYWHERE,
+    Firewall,
+    Forward,
+    KubernetesCluster,
+    Rule,
+    Vm,
+)
+from elbowroom.kube.errors import Failure
 from elbowroom.kube.meta import utc_now
 from elbowroom.model import wording
 
 _REPAIR_ATTEMPTS = 3
+
+# Gives whether each of a cluster's Kubernetes nodes is Ready, or raises Failure.
+NodeReader = Callable[[Cloud, KubernetesCluster], Awaitable[dict[str, bool]]]
 
 
 class WouldSeize(Problem):
@@ -46,6 +58,11 @@ class Service:
     source_cidrs: Sequence[str] = ()
     etcd_start_port: int = ETCD_START_PORT
     set_aside: bool = False
+    # Where the management server's own SSH connections come from.
+    management_cidrs: Sequence[str] = ()
+    # Whether it is known that no job runs, though the cluster's state says that one does.
+    assume_idle: bool = False
+    read_nodes: NodeReader = kubernetes.read_nodes
     # Told of each write before it is sent.
     announce: Callable[[Change], None] = field(default=lambda change: None)
 
@@ -53,9 +70,16 @@ class Service:
         return await read_view(self.cloud, self.cluster_id, self.etcd_start_port)
 
     async def settled_view(self) -> View:
-        if await running_job(self.cloud, self.cluster_id):
-            raise Problem("CKS is at work on the cluster: try again when it has ended", "CksBusy")
-        return await self.view()
+        view = await self.view()
+        if is_busy(view.cluster) and not self.assume_idle:
+            raise CksBusy.on(view.cluster)
+        return view
+
+    async def with_nodes(self, view: View) -> View:
+        try:
+            return replace(view, nodes=await self.read_nodes(self.cloud, view.cluster))
+        except Failure as error:
+            return replace(view, why_no_nodes=str(error))
 
     async def find_vms(self, names: Sequence[str]) -> list[Vm]:
         found = {}
@@ -93,7 +117,15 @@ class Service:
                     raise
         return None
 
-    def plan(self, view: View, request: Request) -> Operation:
+    async def recover(self) -> None:
+        """Takes a cluster whose rules are right out of Alert, if a call can do that."""
+        view = await self.settled_view()
+        if request := requests.back_to_running(view):
+            await self.run(await self.plan(view, request))
+
+    async def plan(self, view: View, request: Request) -> Operation:
+        """Refuses a request that is bound to fail, or that would harm someone else's rule."""
+        await checks.check(self.cloud, view, request)
         warnings = list(request.warnings)
         if view.ip is None:
             return Operation(request, [], [], warnings)
@@ -102,11 +134,16 @@ class Service:
                 f"an earlier run is unfinished: run `elbowroom cks repair {view.cluster.name}`"
             )
             raise Problem(message, "Unfinished")
-        if blockers := hazards.in_the_way(view, request.deployed, request.external):
+        # A start makes no rule, and needs only the first control node's port.
+        needed = (1, 0) if request.call.command == START else (request.deployed, request.external)
+        if blockers := hazards.in_the_way(view, *needed):
             message = f"the nodes need the ports of someone else's {_listed(blockers)}: move it"
             raise Problem(message, "PortTaken")
         sources = sources_of(view, self.source_cidrs)
-        clearing = plan_layout(view, sources, with_external=not request.rebuilds)
+        admitted = await access.sources_for_call(
+            self.cloud, view, request, sources, self.management_cidrs
+        )
+        clearing = plan_layout(view, admitted, with_external=not request.rebuilds, for_cks=True)
         if request.rebuilds:
             seized = hazards.seized_by_scale(view, request.deployed, clearing)
         else:
@@ -131,21 +168,32 @@ class Service:
         request = operation.request
         # Outside the guard: a journal that cannot be written may be another run's.
         await self.apply(operation.preparation[:1])
-        failure = None
+        failure, job_failed = None, False
         try:
-            await self.apply([*operation.preparation[1:], request.call])
+            await self.apply(operation.preparation[1:])
+            try:
+                await self.apply([request.call])
+            except CloudError:
+                job_failed = True
+                raise
         except Problem as error:
             failure = error
         try:
-            await self.repair()
+            # A job that fails on an exception which CKS does not catch leaves the state Scaling.
+            await replace(self, assume_idle=self.assume_idle or job_failed).repair()
         except Problem as error:
             first = f"{failure}; then " if failure else ""
             remedy = f"run `elbowroom cks repair {request.call.before.name}`"
             message = f"{first}the rules could not be put right ({error}): {remedy}"
             raise Problem(message, error.reason) from error
-        if failure:
-            raise Problem(f"{failure}; the SSH rules are restored", failure.reason) from failure
         after = await self.view()
+        if failure:
+            message = f"{failure}; the SSH rules are restored"
+            if after.cluster.state != "Running":
+                stuck = " --assume-idle" if is_busy(after.cluster) else ""
+                remedy = f"run `elbowroom cks repair {after.cluster.name}{stuck}`"
+                message += f", but the cluster is {after.cluster.state}: {remedy}"
+            raise Problem(message, failure.reason) from failure
         if (len(after.deployed), len(after.external)) != (request.deployed, request.external):
             raise Problem(
                 f"CKS ended with {len(after.deployed)} deployed and {len(after.external)} external"

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from urllib.parse import urlsplit
 
 from elbowroom.cloudstack import catalog
 from elbowroom.cloudstack.cks import journal
 from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.errors import Problem, Unsupported
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
     Firewall,
     Forward,
-    Job,
     KubernetesCluster,
     Network,
     PublicIp,
@@ -24,6 +24,9 @@ FIRST_PORT = 2222
 ETCD_START_PORT = 50000
 # How far past the last node's port a rule can be one that CKS left behind.
 _STALE_REACH = 16
+# In any other state a job of CKS is changing the cluster. CloudStack does not say which cluster
+# a job is about, and hides the jobs of other accounts, so only the state shows it.
+_IDLE_STATES = ("Running", "Alert", "Stopped", "Error")
 
 
 @dataclass
@@ -36,6 +39,9 @@ class View:
     # On the network's other addresses, where CKS deletes too.
     other_forwards: list[Forward] = field(default_factory=list)
     etcd_start_port: int = ETCD_START_PORT
+    # Whether each Kubernetes node is Ready, by name. None if they were not read.
+    nodes: dict[str, bool] | None = None
+    why_no_nodes: str = ""
 
     @cached_property
     def journal(self) -> journal.Journal | None:
@@ -60,9 +66,24 @@ class View:
         return min(len(self.workers), self.cluster.size - len(self.external))
 
     @property
+    def held(self) -> int:
+        """What the cluster's size should be: its workers and its external nodes."""
+        return len(self.workers) + len(self.external)
+
+    @property
     def strays(self) -> int:
-        """VMs that a failed scale-up left in the cluster, unjoined and uncounted."""
+        """How many workers a failed scale-up left in the cluster without counting them."""
         return len(self.workers) - self.counted_workers
+
+    @property
+    def unjoined(self) -> list[Vm]:
+        """The workers that are known to have no Kubernetes node."""
+        nodes = self.nodes
+        return [] if nodes is None else [x for x in self.workers if x.name.lower() not in nodes]
+
+    @property
+    def not_running(self) -> list[Vm]:
+        return [vm for vm in self.cluster.virtualmachines if vm.state != "Running"]
 
     @property
     def has_firewall(self) -> bool:
@@ -168,7 +189,9 @@ async def read_view(cloud: Cloud, cluster_id: str, etcd_start_port: int) -> View
         raise Problem(f"the network of cluster {cluster.name} is not found", "NotFound")
     if not network.behind_nat:
         return View(cluster, network)
-    ip = await catalog.public_ip(cloud, network, cluster.ipaddressid, f"cluster {cluster.name}")
+    ip = await catalog.public_ip(
+        cloud, network, _tier_address(cluster) if network.vpcid else "", f"cluster {cluster.name}"
+    )
     rules = await read_rules(cloud, network, ip.id)
     in_network = await cloud.all(Forward, networkid=network.id, listall=True)
     others = [rule for rule in in_network if rule.ipaddressid != ip.id]
@@ -182,9 +205,29 @@ async def read_cluster(cloud: Cloud, cluster_id: str) -> KubernetesCluster:
     return cluster
 
 
-async def running_job(cloud: Cloud, cluster_id: str) -> Job | None:
-    for job in await cloud.all(Job, listall=True):
-        about_it = job.jobinstanceid in ("", cluster_id) and "kubernetes" in job.cmd.lower()
-        if about_it and not job.jobstatus:
-            return job
-    return None
+async def find_cluster(cloud: Cloud, text: str, field: str) -> KubernetesCluster:
+    try:
+        return await catalog.find(cloud, KubernetesCluster, text, field, listall=True)
+    except Unsupported:
+        if (await cloud.capabilities()).has_cks:
+            raise
+    raise Problem(
+        "CloudStack's Kubernetes service is turned off: an administrator can turn it on with the"
+        " setting cloud.kubernetes.service.enabled",
+        Unsupported.reason,
+    )
+
+
+def is_busy(cluster: KubernetesCluster) -> bool:
+    return cluster.state not in _IDLE_STATES
+
+
+def _tier_address(cluster: KubernetesCluster) -> str:
+    """On a VPC tier CKS acquires an address of its own, and shows it only in the endpoint."""
+    if host := urlsplit(cluster.endpoint).hostname:
+        return host
+    message = (
+        f"cluster {cluster.name} is {cluster.state} and has no endpoint yet, so its public address"
+        " is not known"
+    )
+    raise Problem(message, "NotRunning")

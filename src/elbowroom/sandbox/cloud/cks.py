@@ -1,42 +1,59 @@
-"""The commands of the CloudStack Kubernetes Service."""
+"""The clusters of the CloudStack Kubernetes Service: their records, states and life cycle.
 
+A cluster's `_map` gives the role of each of its VMs, in the order in which they were added.
+Its `_nodes` stands for `kubectl get nodes`: whether each node that has joined reports Ready.
+"""
+
+import time
 from collections.abc import Callable
 
-from elbowroom.sandbox.cloud import compute
-from elbowroom.sandbox.cloud.cks_rules import FIRST_PORT, ClusterRules, Crash
+import msgspec
+
+from elbowroom.sandbox.cloud import addresses, compute
+from elbowroom.sandbox.cloud.cks_rules import API_PORT, ClusterRules
 from elbowroom.sandbox.cloud.state import (
     Deferred,
     Form,
     Record,
     Refusal,
+    Settings,
     State,
-    flag,
-    items,
     number,
     public,
+    required,
 )
 
-_API_PORT = 6443
+_SINCE_4_21 = ("addNodesToKubernetesCluster", "removeNodesFromKubernetesCluster")
+
+
+def lacks(settings: Settings, command: str) -> bool:
+    """Whether the server has no such command, because CKS is off or too old."""
+    off = "Kubernetes" in command and not settings.cks_enabled
+    return off or (command in _SINCE_4_21 and settings.is_older_than(4, 21))
 
 
 def described(state: State, cluster: Record) -> Record:
+    if time.monotonic() - state.cks_scanned >= state.settings.cks_scan_seconds:
+        state.cks_scanned = time.monotonic()
+        for each in state.where("kubernetescluster"):
+            scan(state, each)
     vms = [
         public(state.tables["virtualmachine"][id])
         | {"isexternalnode": role == "external", "isetcdnode": role == "etcd"}
         for id, role in cluster["_map"].items()
     ]
-    return public(cluster) | {"virtualmachines": vms}
+    # Only a source NAT address of the network itself is shown, so a VPC tier shows none.
+    ips = state.where("publicipaddress", associatednetworkid=cluster["networkid"], issourcenat=True)
+    address = {"ipaddressid": ips[0]["id"], "ipaddress": ips[0]["ipaddress"]} if ips else {}
+    return public(cluster) | address | {"virtualmachines": vms}
 
 
 def new_cluster(
     state: State, name: str, network: Record, workers: int = 1, control: int = 1, etcd: int = 0
 ) -> Record:
-    where = (
-        {"vpcid": network["vpcid"]}
-        if "vpcid" in network
-        else {"associatednetworkid": network["id"]}
-    )
-    ips = state.where("publicipaddress", **where)
+    """On a VPC tier it takes the tier's newest address, where CKS acquires one."""
+    ips = state.where("publicipaddress", associatednetworkid=network["id"])
+    ip = ips[-1 if "vpcid" in network else 0] if ips else {}
     cluster = state.add(
         "kubernetescluster",
         name=name,
@@ -50,118 +67,119 @@ def new_cluster(
         etcdnodes=etcd,
         autoscalingenabled=False,
         _map={},
-        **({"ipaddressid": ips[0]["id"]} if ips else {}),
+        _nodes={},
+        _ip=ip.get("id", ""),
     )
     for role, count in (("etcd", etcd), ("control", control), ("worker", workers)):
         for _ in range(count):
-            _deploy(state, cluster, role)
+            deploy_node(state, cluster, role)
     rules = ClusterRules(state, cluster)
-    if not rules.ip:
-        return cluster
-    rules.provision(rules.vms("control", "worker"))
-    state.add(
-        "loadbalancerrule",
-        name="api-lb",
-        publicipid=rules.ip["id"],
-        networkid=network["id"],
-        publicport=str(_API_PORT),
-        privateport=str(_API_PORT),
-        protocol="tcp",
-    )
-    if rules.has_firewall:
-        rules.open(range(_API_PORT, _API_PORT + 1))
-    for port, vm in enumerate(rules.vms("etcd"), state.settings.etcd_start_port):
-        if rules.has_firewall:
-            rules.open(range(port, port + 1))
-        rules.forward(port, vm)
+    join(cluster, rules.vms("control", "worker"))
+    host = (ip or rules.vms("control")[0]["nic"][0])["ipaddress"]
+    cluster["endpoint"] = f"https://{host}:{API_PORT}/"
+    if ip:
+        rules.provision_new_cluster()
     return cluster
 
 
-def scale(state: State, form: Form) -> Deferred:
+def create(state: State, form: Form) -> Deferred:
+    state.argument("zone", form, "zoneid")
+    state.argument("kubernetessupportedversion", form, "kubernetesversionid")
+    offering = state.argument("serviceoffering", form, "serviceofferingid")
+    network = state.argument("network", form, "networkid")
+    if "vpcid" in network:
+        addresses.acquire(state, vpcid=network["vpcid"], associatednetworkid=network["id"])
+    cluster = new_cluster(state, required(form, "name"), network, number(form, "size"))
+    cluster["serviceofferingid"] = offering["id"]
+    created = job(state, cluster, lambda: None)
+    created.created = True
+    return created
+
+
+def delete(state: State, form: Form) -> Deferred:
     cluster = state.argument("kubernetescluster", form, "id")
-    named = [state.get("virtualmachine", id, "nodeids") for id in items(form, "nodeids")]
-    rules, roles = ClusterRules(state, cluster), cluster["_map"]
+
+    def work() -> Record:
+        if cluster["state"] not in ("Running", "Stopped", "Alert", "Error"):
+            text = f"Cannot perform delete operation on cluster in state: {cluster['state']}"
+            raise Refusal(530, text)
+        rules = ClusterRules(state, cluster)
+        for vm in rules.vms("etcd", "control", "worker", "external"):
+            destroy_node(state, cluster, vm)
+        rules.revoke_for_deleted_cluster()
+        state.remove("kubernetescluster", cluster)
+        return {"success": True}
+
+    return Deferred(work, cluster["id"])
+
+
+def start(state: State, form: Form) -> Deferred:
+    """Meant for a stopped cluster. It ends in Running from Alert and Scaling too, at any count."""
+    cluster = state.argument("kubernetescluster", form, "id")
 
     def work() -> None:
-        if "autoscalingenabled" in form:
-            cluster["autoscalingenabled"] = flag(form, "autoscalingenabled")
+        if cluster["state"] == "Running":
             return
-        size = cluster["size"] - len(named) if named else number(form, "size")
-        _check_scale(state, cluster, form, named, size)
-        more = size - cluster["size"]
-        cluster["state"] = "Scaling"
-        try:
-            if more > 0:
-                _grow(state, cluster, rules, more)
-            elif more < 0:
-                last = rules.vms("worker", "external")[more:]
-                _shrink(
-                    state, cluster, rules, [x for x in named or last if roles[x["id"]] == "worker"]
-                )
-        except Crash:
-            raise
-        except Refusal as error:
-            cluster["state"] = state.settings.cks_failed_state
-            failed = f"Scaling failed for Kubernetes cluster : {cluster['name']}"
-            raise Refusal(530, f"{failed}, {error.text}") from None
-        cluster.update(size=size, state="Running")
-
-    return _job(state, cluster, work)
-
-
-def add_nodes(state: State, form: Form) -> Deferred:
-    cluster = state.argument("kubernetescluster", form, "id")
-    vms = [state.get("virtualmachine", id, "nodeids") for id in items(form, "nodeids")]
-    return _job(state, cluster, lambda: add_external(state, cluster, vms))
-
-
-def add_external(state: State, cluster: Record, vms: list[Record]) -> None:
-    rules = ClusterRules(state, cluster)
-    valid = [
-        vm
-        for vm in vms
-        if state.tables["template"][vm["templateid"]]["forcks"]
-        if vm["_network"] == cluster["networkid"] and vm["id"] not in cluster["_map"]
-    ]
-    if not valid:
-        raise Refusal(530, "No valid nodes found to be added to the Kubernetes cluster")
-    for vm in valid:
-        port = FIRST_PORT + cluster["controlnodes"] + cluster["size"]
-        try:
-            if rules.has_firewall:
-                rules.open(range(port, port + 1))
-            if rules.ip:
-                rules.forward(port, vm)
-            if state.fail_midway or not rules.reaches_control_node():
-                raise Refusal(530, "the node cannot be reached over SSH")
-        except Refusal as error:
-            if rules.ip:
-                rules.revoke_firewall(port)
-                rules.revoke_all_of(vm)
-            raise Refusal(530, f"Failed to add node {vm['name']}: {error.text}") from None
-        vm.update(_userdata="#cloud-config\n# Written by CKS.\n", _boots=vm["_boots"] + 1)
-        cluster["_map"][vm["id"]] = "external"
-        cluster["size"] += 1
-
-
-def remove_nodes(state: State, form: Form) -> Deferred:
-    cluster = state.argument("kubernetescluster", form, "id")
-    vms = [state.get("virtualmachine", id, "nodeids") for id in items(form, "nodeids")]
-
-    def work() -> None:
+        vms = [state.tables["virtualmachine"][id] for id in cluster["_map"]]
         for vm in vms:
-            if vm["id"] not in cluster["_map"]:
-                raise Refusal(431, f"{vm['name']} is not a node of the cluster")
-            ClusterRules(state, cluster).revoke_all_of(vm)
-            if state.fail_midway:
-                raise Refusal(530, f"Failed to remove node {vm['name']}")
-            del cluster["_map"][vm["id"]]
-            cluster["size"] -= 1
+            if vm["state"] == "Stopped":
+                vm.update(state="Running", _boots=vm["_boots"] + 1)
+        if any(vm["state"] != "Running" for vm in vms):
+            raise Refusal(530, f"Failed to start all VMs in Kubernetes cluster : {cluster['name']}")
+        if not ClusterRules(state, cluster).reaches_control_node():
+            raise Refusal(
+                530,
+                f"Failed to start Kubernetes cluster : {cluster['name']} in usable state as unable"
+                " to retrieve kube-config for the cluster",
+            )
+        cluster["state"] = "Running"
 
-    return _job(state, cluster, work)
+    return job(state, cluster, work)
 
 
-def _job(state: State, cluster: Record, work: Callable[[], None]) -> Deferred:
+def kubeconfig(state: State, form: Form) -> Record:
+    """No API server runs for a simulated cluster, so by default it holds no credentials."""
+    cluster = state.argument("kubernetescluster", form, "id")
+    empty = {
+        "clusters": [{"name": "kubernetes", "cluster": {"server": cluster["endpoint"][:-1]}}],
+        "users": [{"name": "kubernetes-admin", "user": {}}],
+    }
+    text = cluster.get("_kubeconfig") or msgspec.json.encode(empty).decode()
+    return {"clusterconfig": {"id": cluster["id"], "name": cluster["name"], "configdata": text}}
+
+
+def scan(state: State, cluster: Record) -> None:
+    """One pass of CKS's status scanner."""
+    vms = [state.tables["virtualmachine"][id] for id in cluster["_map"]]
+    total = counted_vms(cluster)
+    sound = len(vms) >= total and all(vm["state"] == "Running" for vm in vms)
+    if cluster["state"] == "Running" and not sound:
+        cluster["state"] = "Alert"
+    elif cluster["state"] == "Alert" and sound and len(vms) == total == ready_nodes(state, cluster):
+        cluster["state"] = "Running"
+
+
+def counted_vms(cluster: Record) -> int:
+    return int(cluster["size"] + cluster["controlnodes"] + cluster["etcdnodes"])
+
+
+def ready_nodes(state: State, cluster: Record) -> int:
+    """As CKS counts them: over SSH, and with every etcd node taken for Ready."""
+    if not ClusterRules(state, cluster).reaches_control_node():
+        return 0
+    return sum(node_readiness(state, cluster).values()) + int(cluster["etcdnodes"])
+
+
+def node_readiness(state: State, cluster: Record) -> dict[str, bool]:
+    down = {vm["name"] for vm in state.where("virtualmachine") if vm["state"] != "Running"}
+    return {name: ready and name not in down for name, ready in cluster["_nodes"].items()}
+
+
+def join(cluster: Record, vms: list[Record]) -> None:
+    cluster["_nodes"] |= {vm["name"]: True for vm in vms}
+
+
+def job(state: State, cluster: Record, work: Callable[[], None]) -> Deferred:
     def described_after() -> Record:
         work()
         return {"kubernetescluster": described(state, cluster)}
@@ -169,67 +187,20 @@ def _job(state: State, cluster: Record, work: Callable[[], None]) -> Deferred:
     return Deferred(described_after, cluster["id"])
 
 
-def _check_scale(state: State, cluster: Record, form: Form, named: list[Record], size: int) -> None:
-    roles = [cluster["_map"].get(vm["id"]) for vm in named]
-    if cluster["state"] != "Running":
-        raise Refusal(
-            531, f"Kubernetes cluster is in {cluster['state']} state and can not be scaled"
-        )
-    if named and "size" in form:
-        raise Refusal(431, "nodeids can not be passed along with clustersize or service offering")
-    if not set(roles) <= {"worker", "external"}:
-        raise Refusal(431, "Invalid node ids")
-    if state.settings.cks_patched and "external" in roles:
-        raise Refusal(
-            431,
-            "External nodes can not be removed by scaling a cluster,"
-            " use removeNodesFromKubernetesCluster",
-        )
-    if size < 1:
-        raise Refusal(431, f"Kubernetes cluster cannot be scaled for size, {size}")
-    if size + cluster["controlnodes"] > state.settings.cks_max_size:
-        raise Refusal(431, f"Maximum cluster size can not exceed {state.settings.cks_max_size}")
-
-
-def _grow(state: State, cluster: Record, rules: ClusterRules, more: int) -> None:
-    made: list[Record] = []
-    try:
-        made.extend(_deploy(state, cluster, "worker") for _ in range(more))
-        _rebuild(rules, shrinking=False)
-    except Refusal:
-        for vm in () if state.settings.cks_keeps_failed_vms else made:
-            _destroy(state, cluster, vm)
-        raise
-
-
-def _shrink(state: State, cluster: Record, rules: ClusterRules, victims: list[Record]) -> None:
-    for vm in reversed(victims):
-        if not rules.reaches_control_node():
-            raise Refusal(530, f"failed to remove Kubernetes node: {vm['name']}")
-        _destroy(state, cluster, vm)
-    _rebuild(rules, shrinking=True)
-
-
-def _rebuild(rules: ClusterRules, *, shrinking: bool) -> None:
-    try:
-        rules.rebuild(shrinking=shrinking)
-    except Refusal as error:
-        raise type(error)(530, f"unable to update network rules: {error.text}") from None
-
-
-def _deploy(state: State, cluster: Record, role: str) -> Record:
+def deploy_node(state: State, cluster: Record, role: str) -> Record:
     word = "node" if role == "worker" else role
     vm = compute.new_vm(
         state,
         f"{cluster['name']}-{word}-{state.new_id()[:6]}",
         state.tables["network"][cluster["networkid"]],
-        state.named("serviceoffering", "medium"),
+        state.tables["serviceoffering"][cluster["serviceofferingid"]],
         state.named("template", "cks-ready"),
     )
     cluster["_map"][vm["id"]] = role
     return vm
 
 
-def _destroy(state: State, cluster: Record, vm: Record) -> None:
+def destroy_node(state: State, cluster: Record, vm: Record) -> None:
     del cluster["_map"][vm["id"]]
+    cluster["_nodes"].pop(vm["name"], None)
     compute.expunge(state, vm)

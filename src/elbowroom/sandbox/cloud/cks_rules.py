@@ -1,9 +1,13 @@
-"""What CKS does to a cluster's SSH rules, faults included, before and after its fix."""
+"""What CKS does to a cluster's SSH rules, faults included."""
+
+from ipaddress import ip_address, ip_network
 
 from elbowroom.sandbox.cloud.network import ANYWHERE, add_firewall, ports_of, store_forward
 from elbowroom.sandbox.cloud.state import Record, Refusal, State
 
 FIRST_PORT = 2222
+API_PORT = 6443
+_SSH_RULES_FAILED = "Failed to provision firewall rules for SSH access"
 
 
 class Crash(Refusal):
@@ -14,13 +18,49 @@ class ClusterRules:
     def __init__(self, state: State, cluster: Record) -> None:
         self._state = state
         self._cluster = cluster
-        self.ip = state.tables["publicipaddress"].get(cluster.get("ipaddressid", ""), {})
+        self.ip = state.tables["publicipaddress"].get(cluster["_ip"], {})
         self.has_firewall = bool(self.ip) and "vpcid" not in self.ip
 
     def vms(self, *roles: str) -> list[Record]:
         """In the order in which they were added."""
         table = self._state.tables["virtualmachine"]
         return [table[id] for id, role in self._cluster["_map"].items() if role in roles]
+
+    def provision_new_cluster(self) -> None:
+        network = self._state.tables["network"][self._cluster["networkid"]]
+        self.provision(self.vms("control", "worker"))
+        self._state.add(
+            "loadbalancerrule",
+            name="api-lb",
+            publicipid=self.ip["id"],
+            networkid=network["id"],
+            publicport=str(API_PORT),
+            privateport=str(API_PORT),
+            protocol="tcp",
+        )
+        if self.has_firewall:
+            self.open(range(API_PORT, API_PORT + 1))
+        elif network["aclname"] != "default_allow":
+            for port in (API_PORT, 22):
+                self._allow_first(network, port)
+        for port, vm in enumerate(self.vms("etcd"), self._state.settings.etcd_start_port):
+            if self.has_firewall:
+                self.open(range(port, port + 1))
+            self.forward(port, vm)
+
+    def revoke_for_deleted_cluster(self) -> None:
+        """The firewall rules of external nodes stay."""
+        if not self.ip:
+            return
+        for rule in self._state.where("loadbalancerrule", publicipid=self.ip["id"], name="api-lb"):
+            self._state.remove("loadbalancerrule", rule)
+        if self.has_firewall:
+            self.revoke_firewall(API_PORT)
+            self._revoke_first_ssh_firewall()
+            return
+        for item in self._state.where("networkacl", _cluster=self._cluster["id"]):
+            self._state.remove("networkacl", item)
+        self._state.remove("publicipaddress", self.ip)
 
     def rebuild(self, *, shrinking: bool) -> None:
         """There is no rollback."""
@@ -48,13 +88,12 @@ class ClusterRules:
             try:
                 self.open(range(FIRST_PORT, end))
             except Refusal as error:
-                text = f"Failed to provision firewall rules for SSH access: {error.text}"
-                raise Refusal(530, text) from None
+                raise Refusal(530, f"{_SSH_RULES_FAILED}: {error.text}") from None
             for port in range(end, FIRST_PORT + len(nodes)):
                 try:
                     self.open(range(port, port + 1))
-                except Refusal as error:
-                    raise Crash(530, error.text) from None
+                except Refusal:
+                    raise Crash(530, _SSH_RULES_FAILED) from None
         for port, vm in enumerate(nodes, FIRST_PORT):
             self.forward(port, vm)
 
@@ -65,7 +104,7 @@ class ClusterRules:
         store_forward(self._state, self.ip, vm, range(port, port + 1), 22)
 
     def revoke_firewall(self, port: int) -> None:
-        for rule in self._firewalls():
+        for rule in self._firewalls() if self.has_firewall else ():
             if ports_of(rule) == range(port, port + 1):
                 self._state.remove("firewallrule", rule)
                 return
@@ -76,14 +115,55 @@ class ClusterRules:
             self._state.remove("portforwardingrule", rule)
 
     def reaches_control_node(self) -> bool:
-        if not self.ip:
-            return True
-        control = self.vms("control")[0]["id"]
-        forwarded = self._state.where(
-            "portforwardingrule", publicport=str(FIRST_PORT), virtualmachineid=control
+        return self.reaches(FIRST_PORT, self.vms("control")[0])
+
+    def can_reset(self, vm: Record) -> bool:
+        """CKS logs in to a node that it removes only if the node has an SSH port."""
+        rules = self._state.where("portforwardingrule", virtualmachineid=vm["id"], privateport="22")
+        ports = [port for rule in rules if (port := int(rule["publicport"])) >= FIRST_PORT]
+        return not ports or self.reaches(ports[0], vm)
+
+    def reaches(self, port: int, vm: Record) -> bool:
+        """Whether the management server can log in to the VM at this public port."""
+        if vm["state"] != "Running" or not self.ip:
+            return bool(vm["state"] == "Running")
+        forwards = self._state.where(
+            "portforwardingrule", ipaddressid=self.ip["id"], publicport=str(port)
         )
-        admitted = any(FIRST_PORT in (ports_of(x) or [FIRST_PORT]) for x in self._firewalls())
-        return bool(forwarded) and (admitted or not self.has_firewall)
+        if not forwards or forwards[0]["virtualmachineid"] != vm["id"]:
+            return False
+        if self.has_firewall:
+            return any(self._matches_server(rule, port) for rule in self._firewalls())
+        network = self._state.tables["network"][self._cluster["networkid"]]
+        items = self._state.where("networkacl", aclid=network["aclid"], traffictype="Ingress")
+        for item in sorted(items, key=lambda item: item["number"]):
+            if item["protocol"] in ("tcp", "all") and self._matches_server(item, 22):
+                return bool(item["action"] == "Allow")
+        return bool(network["aclname"] == "default_allow")
+
+    def _matches_server(self, rule: Record, port: int) -> bool:
+        server = ip_address(self._state.settings.cks_management_address)
+        sources = (ip_network(cidr, strict=False) for cidr in rule["cidrlist"].split(","))
+        return port in (ports_of(rule) or [port]) and any(server in each for each in sources)
+
+    def _allow_first(self, network: Record, port: int) -> None:
+        for item in self._state.where("networkacl", aclid=network["aclid"]):
+            item["number"] += 1
+        self._state.add(
+            "networkacl",
+            aclid=network["aclid"],
+            aclname=network["aclname"],
+            number=1,
+            protocol="tcp",
+            action="Allow",
+            traffictype="Ingress",
+            cidrlist=ANYWHERE,
+            startport=str(port),
+            endport=str(port),
+            state="Active",
+            tags=[],
+            _cluster=self._cluster["id"],
+        )
 
     def _revoke_external(self) -> None:
         external = {vm["id"] for vm in self.vms("external")}
@@ -99,9 +179,9 @@ class ClusterRules:
         to_ssh = {ports_of(rule) for rule in self._forwards() if rule["privateport"] == "22"}
         for rule in self._firewalls():
             ports = ports_of(rule)
-            if not ports and self._state.settings.cks_old:
+            if not ports:
                 raise Crash(530, "java.lang.NullPointerException")
-            if ports and (ports.start == FIRST_PORT or ports in to_ssh):
+            if ports.start == FIRST_PORT or ports in to_ssh:
                 self._state.remove("firewallrule", rule)
                 return ports[-1]
         if self._state.settings.cks_old:

@@ -22,6 +22,7 @@ KINDS = {
     "listDiskOfferings": "diskoffering",
     "listFirewallRules": "firewallrule",
     "listKubernetesClusters": "kubernetescluster",
+    "listKubernetesSupportedVersions": "kubernetessupportedversion",
     "listLoadBalancerRules": "loadbalancerrule",
     "listNetworkACLLists": "networkacllist",
     "listNetworkACLs": "networkacl",

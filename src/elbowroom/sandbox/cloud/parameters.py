@@ -24,6 +24,7 @@ _MODELLED = {
     "listDiskOfferings": f"{_NAMED} {_OWNED} zoneid",
     "listFirewallRules": f"{_LIST} {_OWNED} {_TAGS} ipaddressid networkid",
     "listKubernetesClusters": f"{_NAMED} {_OWNED} state",
+    "listKubernetesSupportedVersions": f"{_LIST} zoneid",
     "listLoadBalancerRules": f"{_LIST} {_OWNED} publicipid networkid",
     "listNetworkACLLists": f"{_NAMED} {_OWNED} vpcid",
     "listNetworkACLs": f"{_LIST} {_OWNED} aclid",
@@ -71,6 +72,12 @@ _MODELLED = {
     "deleteFirewallRule": "id",
     "deletePortForwardingRule": "id",
     "deleteNetworkACL": "id",
+    "createKubernetesCluster": (
+        "name description zoneid kubernetesversionid serviceofferingid networkid size projectid"
+    ),
+    "deleteKubernetesCluster": "id",
+    "startKubernetesCluster": "id",
+    "getKubernetesClusterConfig": "id",
     "scaleKubernetesCluster": "id size nodeids autoscalingenabled",
     "addNodesToKubernetesCluster": "id nodeids",
     "removeNodesFromKubernetesCluster": "id nodeids",

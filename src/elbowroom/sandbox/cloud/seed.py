@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from elbowroom.sandbox.cloud import addresses, cks, compute
+from elbowroom.sandbox.cloud import addresses, cks, cks_scaling, compute
 from elbowroom.sandbox.cloud.state import Record, State
 
 
@@ -19,6 +19,7 @@ def zone(state: State) -> None:
         state.add("networkacllist", name=name)
     state.add("diskoffering", name="local-ssd", iscustomized=True, disksize=0)
     state.add("diskoffering", name="fixed-100", iscustomized=False, disksize=100)
+    state.add("kubernetessupportedversion", name="v1.34.1", semanticversion="1.34.1")
     state.add("sshkeypair", name="admin")
     state.add("affinitygroup", name="spread", type="host anti-affinity")
 
@@ -32,7 +33,7 @@ def furnished(state: State) -> None:
     add_network(state, "tiny", "172.29.6.0/29", "203.0.113.9")
     network = add_network(state, "prod-network", "172.29.7.0/24", "203.0.113.10")
     cluster = cks.new_cluster(state, "prod", network)
-    cks.add_external(state, cluster, [add_vm(state, "prod-gpu", network, "cks-ready")])
+    cks_scaling.add_external(state, cluster, [add_vm(state, "prod-gpu", network, "cks-ready")])
     add_vm(state, "prod-spare", network, "cks-ready")
 
 

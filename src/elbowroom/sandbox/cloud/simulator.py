@@ -15,7 +15,16 @@ from typing import Literal, get_args
 import msgspec
 
 from elbowroom.kube.meta import utc_now
-from elbowroom.sandbox.cloud import addresses, cks, compute, listing, network, parameters, tags
+from elbowroom.sandbox.cloud import (
+    addresses,
+    cks,
+    cks_scaling,
+    compute,
+    listing,
+    network,
+    parameters,
+    tags,
+)
 from elbowroom.sandbox.cloud.state import (
     Deferred,
     Form,
@@ -95,9 +104,13 @@ class Simulator:
             "deleteFirewallRule": partial(network.delete_rule, kind="firewallrule"),
             "deletePortForwardingRule": partial(network.delete_rule, kind="portforwardingrule"),
             "deleteNetworkACL": partial(network.delete_rule, kind="networkacl"),
-            "scaleKubernetesCluster": cks.scale,
-            "addNodesToKubernetesCluster": cks.add_nodes,
-            "removeNodesFromKubernetesCluster": cks.remove_nodes,
+            "scaleKubernetesCluster": cks_scaling.scale,
+            "addNodesToKubernetesCluster": cks_scaling.add_nodes,
+            "removeNodesFromKubernetesCluster": cks_scaling.remove_nodes,
+            "createKubernetesCluster": cks.create,
+            "deleteKubernetesCluster": cks.delete,
+            "startKubernetesCluster": cks.start,
+            "getKubernetesClusterConfig": cks.kubeconfig,
             "listCapabilities": _capabilities,
             "listAsyncJobs": self._list_jobs,
             "queryAsyncJobResult": lambda state, form: public(state.argument("job", form, "jobid")),
@@ -132,7 +145,7 @@ class Simulator:
             raise Refusal(
                 432, f"The API [{command}] does not exist or is not available for the account."
             )
-        if command not in self._commands:
+        if command not in self._commands or cks.lacks(self.state.settings, command):
             raise Refusal(401, _UNVERIFIED)
         parameters.check(command, form)
         if self.state.settings.maintenance and _has_job(command):
@@ -242,7 +255,7 @@ def _capabilities(state: State, form: Form) -> Record:
         "allowuserexpungerecovervm": state.settings.may_expunge,
         "allowuserexpungerecovervolume": state.settings.may_expunge_volumes,
         "allowuserviewdestroyedvm": state.settings.may_view_destroyed,
-        "kubernetesserviceenabled": True,
+        "kubernetesserviceenabled": state.settings.cks_enabled,
     }
     return {"capability": capability}
 

@@ -2,6 +2,7 @@
 
 import random
 import re
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -52,13 +53,20 @@ class Settings:
     max_user_data: int = 32768
     cks_max_size: int = 10
     etcd_start_port: int = 50000
-    # Whether CKS has the fix for scaling with external nodes.
+    cks_enabled: bool = True
+    # Where the management server's SSH connections to a cluster come from.
+    cks_management_address: str = "203.0.113.1"
+    # The time between two passes of CKS's status scanner.
+    cks_scan_seconds: float = 30
+    # Whether CKS finds no host with room for another node.
+    cks_hosts_full: bool = False
+    # Whether CKS has the fix that is proposed for scaling with external nodes. No release has it.
     cks_patched: bool = False
-    # Whether CKS is so old that a missing or portless firewall rule breaks a scale.
+    # Whether CKS is so old that a missing firewall rule breaks a scale.
     cks_old: bool = False
-    # Accounts of a failed scale-up differ on these two.
-    cks_keeps_failed_vms: bool = False
-    cks_failed_state: str = "Running"
+    # What a failed scale leaves. From 4.23 on, these are False and Running.
+    cks_keeps_failed_vms: bool = True
+    cks_failed_state: str = "Alert"
 
     def denies(self, command: str) -> bool:
         return command in self.denied_commands.split(",")
@@ -74,6 +82,8 @@ class State:
     tables: dict[str, dict[str, Record]] = field(default_factory=lambda: defaultdict(dict))
     # Set while a job runs that is to fail half-way.
     fail_midway: bool = False
+    # When CKS's status scanner last ran.
+    cks_scanned: float = field(default_factory=time.monotonic)
     _ids: random.Random = field(default_factory=lambda: random.Random(0))
     _serial: int = 0
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from elbowroom.api.nodegroup import NODE_GROUPS, NodeGroup
 from elbowroom.api.podrange import POD_RANGES
 from elbowroom.cloudstack import catalog, errors
-from elbowroom.cloudstack.cks.requests import CksCall
+from elbowroom.cloudstack.cks.calls import SCALE, CksCall
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.objects import Firewall, Forward, KubernetesCluster, Vm
 from elbowroom.kube import meta
@@ -42,26 +42,28 @@ async def _cks_breaks(stage: Stage, cloud: Cloud) -> None:
     stage.echo("cs", "scaleKubernetesCluster", f"id={cluster.id}", "size=3")
     failure = ""
     try:
-        await CksCall("scaleKubernetesCluster", cluster, size=3).apply(cloud)
+        await CksCall(SCALE, cluster, size=3).apply(cloud)
     except errors.CloudError as error:
         failure = error.text
     stage.claim("unable to update network rules" in failure, f"CKS fails: {failure}")
     left = await _doors(cloud, _CKS_ADDRESS)
     stage.claim(list(left) == [2224], "only the external node still has SSH")
     shown = await stage.elbowroom("cks", "audit", "prod", exits=1)
-    stage.claim(shown.count("not forwarded") == 2, "audit names both ports, and exits 1")
+    stage.claim(shown.count("not forwarded") == 2, "audit names the lost ports, and exits 1")
+    stage.claim("is Alert" in shown, "the cluster is in Alert, with a VM that CKS does not count")
 
 
 async def _cks_is_mended(stage: Stage, cloud: Cloud) -> None:
-    stage.step("Repair mends it, and the same scale-up then succeeds")
-    await stage.elbowroom("cks", "repair", "prod")
-    stage.claim(sorted(await _doors(cloud, _CKS_ADDRESS)) == [2222, 2223, 2224], "SSH is back")
+    stage.step("Repair restores SSH and the state Running, and the same scale-up then succeeds")
+    shown = await stage.elbowroom("cks", "repair", "prod")
+    stage.claim(sorted(await _doors(cloud, _CKS_ADDRESS)) == [*range(2222, 2226)], "SSH is back")
+    stage.claim("is Running" in shown, "the cluster is Running again")
     await stage.elbowroom("cks", "scale", "prod", "--workers", "2")
     doors = await _doors(cloud, _CKS_ADDRESS)
     roles = [doors[port][0].split("-")[1] for port in sorted(doors)]
     stage.claim(
-        roles == ["control", "node", "node", "gpu"],
-        "2222 to 2224 reach the nodes that CKS deployed, and 2225 the external node",
+        roles == ["control", "node", "node", "node", "gpu"],
+        "2222 to 2225 reach the VMs that CKS deployed, and 2226 the external node",
     )
 
 

@@ -1,0 +1,114 @@
+"""Compares the size that CKS has stored with the cluster's VMs and its Kubernetes nodes.
+
+CKS stores the size last, so a scale that fails leaves it wrong. No call sets it.
+"""
+
+import re
+from collections.abc import Sequence
+
+from elbowroom.cloudstack.cks.view import View
+from elbowroom.cloudstack.objects import Vm
+from elbowroom.model import wording
+
+
+def miscounts(view: View) -> list[str]:
+    if view.cluster.size > view.held:
+        return [f"CKS counts {view.cluster.size} workers but holds {view.held}, and will not scale"]
+    return [stray_warning(view)] if view.strays else []
+
+
+def stray_warning(view: View) -> str:
+    return (
+        f"CKS holds {wording.counted(len(view.workers), 'worker VM')} but counts"
+        f" {view.counted_workers}: a failed scale-up left {view.strays}"
+    )
+
+
+def ready_mismatch(view: View) -> str:
+    """After it adds a node, CKS waits until exactly as many nodes are Ready as it counts."""
+    if view.nodes is None:
+        return ""
+    ready, wanted = sum(view.nodes.values()), view.cluster.controlnodes + view.cluster.size
+    if ready == wanted:
+        return ""
+    members = {vm.name.lower() for vm in view.deployed + view.external}
+    causes = [
+        f"{text}: {wording.listed(sorted(names))}"
+        for text, names in (
+            ("not Ready", {name for name, is_ready in view.nodes.items() if not is_ready}),
+            ("without a node", members - view.nodes.keys()),
+            ("joined without CKS", view.nodes.keys() - members),
+        )
+        if names
+    ]
+    return (
+        f"it needs exactly as many Ready nodes as it counts, {wanted}, and there are {ready}"
+        f" ({'; '.join(causes + miscounts(view))})"
+    )
+
+
+def why_strays_stay(view: View) -> str:
+    """What keeps `cks repair --remove-strays` from its work. Empty if nothing does."""
+    if view.nodes is None:
+        return f"the cluster's nodes could not be read ({view.why_no_nodes})"
+    if view.ip is None:
+        return f"CKS needs a public address for it, and network {view.network.name} has none"
+    if view.not_running:
+        return f"not every VM is running ({_names(view.not_running)})"
+    if view.held < view.cluster.size:
+        return miscounts(view)[0]
+    if joined := max(0, view.strays - len(view.unjoined)):
+        return (
+            f"{joined} of the uncounted workers joined Kubernetes. To give up that many workers,"
+            " drain and delete their nodes with kubectl first"
+        )
+    return ""
+
+
+def steps(view: View) -> list[str]:
+    """What someone must do about the state or the size, beyond a plain `cks repair`."""
+    found = []
+    stopped = [vm for vm in view.not_running if vm not in view.unjoined]
+    if stopped and view.cluster.state == "Alert":
+        found.append(f"Start {_names(stopped)}: CKS stays in Alert while a VM is not running.")
+    if not (miscounts(view) or view.unjoined):
+        return found
+    removal = f"`elbowroom cks repair {view.cluster.name} --remove-strays`"
+    if not (view.strays or view.unjoined):
+        return found + administrator_steps(view)
+    if obstacle := why_strays_stay(view):
+        return [*found, f"{removal} cannot help: {obstacle}.", *administrator_steps(view)]
+    return [*found, f"{removal} destroys the VMs that are not nodes: {_names(view.unjoined)}."]
+
+
+def administrator_steps(view: View) -> list[str]:
+    strays, found = view.unjoined, []
+    if view.nodes is None and view.strays:
+        strays = view.workers[-view.strays :]
+        found.append(
+            f"Check that `kubectl get nodes` lacks {_names(strays)}. If it lacks other workers"
+            " instead, use their ids below."
+        )
+    found.append("An administrator can correct the cluster in CloudStack's database:")
+    if strays:
+        ids = ", ".join(_quoted(vm.id) for vm in strays)
+        found.append(
+            "  DELETE FROM cloud.kubernetes_cluster_vm_map"
+            f" WHERE vm_id IN (SELECT id FROM cloud.vm_instance WHERE uuid IN ({ids}));"
+        )
+    if (size := view.held - len(strays)) != view.cluster.size:
+        found.append(
+            f"  UPDATE cloud.kubernetes_cluster SET node_count = {size}"
+            f" WHERE uuid = {_quoted(view.cluster.id)};"
+        )
+    cleanup = f"delete the forwarding rules of {_names(strays)}, destroy each, and " * bool(strays)
+    return [*found, f"Then {cleanup}run `elbowroom cks repair {view.cluster.name}`."]
+
+
+def _names(vms: Sequence[Vm]) -> str:
+    return wording.listed([vm.name for vm in vms])
+
+
+def _quoted(id: str) -> str:
+    """As an SQL string. An id is a UUID, so nothing that could end the string belongs in it."""
+    return "'" + re.sub(r"[^\w-]", "?", id) + "'"

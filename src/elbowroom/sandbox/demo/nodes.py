@@ -49,13 +49,13 @@ async def _cks_breaks(stage: Stage, cloud: Cloud) -> None:
     left = await _doors(cloud, _CKS_ADDRESS)
     stage.claim(list(left) == [2224], "only the external node still has SSH")
     shown = await stage.elbowroom("cks", "audit", "prod", exits=1)
-    stage.claim(shown.count("not forwarded") == 2, "audit names the lost ports, and exits 1")
+    stage.claim(shown.count("not forwarded") == 3, "audit names the lost ports, and exits 1")
     stage.claim("is Alert" in shown, "the cluster is in Alert, with a VM that CKS does not count")
 
 
 async def _cks_is_mended(stage: Stage, cloud: Cloud) -> None:
     stage.step("Repair restores SSH and the state Running, and the same scale-up then succeeds")
-    shown = await stage.elbowroom("cks", "repair", "prod")
+    shown = await stage.elbowroom("cks", "repair", "prod", "--yes")
     stage.claim(sorted(await _doors(cloud, _CKS_ADDRESS)) == [*range(2222, 2226)], "SSH is back")
     stage.claim("is Running" in shown, "the cluster is Running again")
     await stage.elbowroom("cks", "scale", "prod", "--workers", "2")

@@ -59,6 +59,13 @@ async def test_leaving_alert_needs_the_management_server_to_be_admitted():
     bench.assert_right(OFFICE)
 
 
+async def test_the_new_vms_of_a_scale_that_is_under_way_are_not_called_stray():
+    bench = CksBench()
+    await bench.fail_scale_up()
+    bench.cluster["state"] = "Scaling"
+    assert (audit(await bench.service().view()).warnings, await steps(bench)) == ([], "")
+
+
 async def test_a_vm_that_was_stopped_is_not_started():
     bench = CksBench()
     bench.vm("ext-1")["state"] = "Stopped"

@@ -182,7 +182,7 @@ async def _with_steps(service: Service, removing: Awaitable[T]) -> T:
         raise
     except Problem:
         view = await service.with_nodes(await service.view())
-        if counts.miscounts(view) or view.unjoined:
+        if counts.needs_correction(view):
             for step in counts.administrator_steps(view):
                 tell(step)
         raise

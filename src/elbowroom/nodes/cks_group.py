@@ -69,8 +69,7 @@ class CksGroup:
         plan.free_addresses = await self._addresses.free(cloud, view.network)
         plan.warnings += [
             Problem(f"{text}: see `elbowroom cks audit {found.name}`", "CksMiscounts")
-            # A scale that is under way has not stored its size yet.
-            for text in ([] if is_busy(view.cluster) else counts.miscounts(view))
+            for text in counts.miscounts(view)
         ]
         entry, ours = view.journal, _CLUSTER in progress.busy()
         theirs = entry and entry.author != _AUTHOR and meta.utc_now() < entry.time + _OTHERS_TURN

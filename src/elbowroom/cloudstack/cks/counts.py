@@ -6,15 +6,22 @@ CKS stores the size last, so a scale that fails leaves it wrong. No call sets it
 import re
 from collections.abc import Sequence
 
-from elbowroom.cloudstack.cks.view import View
+from elbowroom.cloudstack.cks.view import View, is_busy
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.model import wording
 
 
 def miscounts(view: View) -> list[str]:
+    if is_busy(view.cluster):
+        # A scale that is under way has not stored its size yet.
+        return []
     if view.cluster.size > view.held:
-        return [f"CKS counts {view.cluster.size} workers but holds {view.held}, and will not scale"]
+        return [_shortfall(view)]
     return [stray_warning(view)] if view.strays else []
+
+
+def needs_correction(view: View) -> bool:
+    return not is_busy(view.cluster) and bool(miscounts(view) or view.unjoined)
 
 
 def stray_warning(view: View) -> str:
@@ -56,7 +63,7 @@ def why_strays_stay(view: View) -> str:
     if view.not_running:
         return f"not every VM is running ({_names(view.not_running)})"
     if view.held < view.cluster.size:
-        return miscounts(view)[0]
+        return _shortfall(view)
     if joined := max(0, view.strays - len(view.unjoined)):
         return (
             f"{joined} of the uncounted workers joined Kubernetes. To give up that many workers,"
@@ -71,7 +78,7 @@ def steps(view: View) -> list[str]:
     stopped = [vm for vm in view.not_running if vm not in view.unjoined]
     if stopped and view.cluster.state == "Alert":
         found.append(f"Start {_names(stopped)}: CKS stays in Alert while a VM is not running.")
-    if not (miscounts(view) or view.unjoined):
+    if not needs_correction(view):
         return found
     removal = f"`elbowroom cks repair {view.cluster.name} --remove-strays`"
     if not (view.strays or view.unjoined):
@@ -103,6 +110,10 @@ def administrator_steps(view: View) -> list[str]:
         )
     cleanup = f"delete the forwarding rules of {_names(strays)}, destroy each, and " * bool(strays)
     return [*found, f"Then {cleanup}run `elbowroom cks repair {view.cluster.name}`."]
+
+
+def _shortfall(view: View) -> str:
+    return f"CKS counts {view.cluster.size} workers but holds {view.held}, and will not scale"
 
 
 def _names(vms: Sequence[Vm]) -> str:

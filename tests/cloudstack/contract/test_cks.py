@@ -18,6 +18,7 @@ from tests.support.cks import CksBench
 
 @pytest.mark.parametrize("where", WHERE)
 async def test_a_new_cluster_has_the_layout_and_a_kubeconfig(target, where):
+    """KubernetesClusterStartWorker, and the manager's createKubernetesClusterResponse."""
     cluster, cloud = await new_cluster(target, where), target.cloud
     view = await cluster.view()
     control, worker = view.cluster.virtualmachines
@@ -57,6 +58,7 @@ async def test_a_new_cluster_has_the_layout_and_a_kubeconfig(target, where):
 
 
 async def test_a_scale_shows_in_the_clusters_state_and_its_job_names_no_cluster(target):
+    """KubernetesClusterScaleWorker, and cloud.async_job_view.sql in engine/schema."""
     cluster, cloud = await new_cluster(target), target.cloud
     bench = None if target.is_real else target.simulator("")
     if bench:
@@ -86,6 +88,7 @@ async def test_a_scale_shows_in_the_clusters_state_and_its_job_names_no_cluster(
 
 @pytest.mark.parametrize("where", WHERE)
 async def test_an_external_node_is_added_scaled_around_and_removed(target, where):
+    """KubernetesClusterAddWorker and KubernetesClusterRemoveWorker."""
     cluster = await new_cluster(target, where)
     external = await cluster.add_external()
     view = await cluster.view()
@@ -101,6 +104,7 @@ async def test_an_external_node_is_added_scaled_around_and_removed(target, where
 
 
 async def test_a_vm_whose_template_is_not_marked_for_cks_is_refused(target):
+    """KubernetesClusterManagerImpl.validateNodes."""
     cluster = await new_cluster(target)
     vm = await cluster.vm("template")
     template = await target.cloud.by_id(Template, vm.templateid, templatefilter="executable")
@@ -112,6 +116,7 @@ async def test_a_vm_whose_template_is_not_marked_for_cks_is_refused(target):
 
 
 async def test_the_way_back_from_a_scale_up_that_failed_on_an_external_nodes_rule(target):
+    """KubernetesClusterScaleWorker, KubernetesClusterStartWorker.startStoppedKubernetesCluster."""
     cluster = await new_cluster(target)
     external = await cluster.add_external()
     members = [vm.id for vm in (await cluster.view()).cluster.virtualmachines]
@@ -137,12 +142,14 @@ async def test_the_way_back_from_a_scale_up_that_failed_on_an_external_nodes_rul
 
 
 async def test_removing_any_vm_lowers_the_size(target):
+    """KubernetesClusterRemoveWorker.updateKubernetesCluster."""
     cluster = await new_cluster(target, workers=2)
     view = await cluster.call(REMOVE, await cluster.vm("template"))
     assert (view.cluster.state, view.cluster.size, len(view.workers)) == ("Running", 1, 2)
 
 
 async def test_the_status_scanner_follows_the_states_of_the_vms(target):
+    """KubernetesClusterManagerImpl.KubernetesClusterStatusScanner."""
     cluster = await new_cluster(target)
     if not target.is_real:
         target.simulator("").set(cks_scan_seconds=0)

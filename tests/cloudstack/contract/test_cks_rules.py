@@ -27,6 +27,7 @@ async def renew_range(cluster, view):
 
 
 async def test_a_scale_revokes_the_oldest_rule_that_looks_like_ssh(target):
+    """KubernetesClusterResourceModifierActionWorker.removeSshFirewallRule."""
     cluster, cloud = await new_cluster(target), target.cloud
     view = await cluster.view()
     await forward(view, view.deployed[0], 8022).apply(cloud)
@@ -41,6 +42,7 @@ async def test_a_scale_revokes_the_oldest_rule_that_looks_like_ssh(target):
 
 
 async def test_a_scale_deletes_forwards_on_the_networks_other_addresses(target):
+    """KubernetesClusterResourceModifierActionWorker.removePortForwardingRules."""
     cluster, cloud = await new_cluster(target), target.cloud
     view = await cluster.view()
     other = await target.address(view.network)
@@ -52,6 +54,7 @@ async def test_a_scale_deletes_forwards_on_the_networks_other_addresses(target):
 
 
 async def test_a_rule_without_ports_leaves_a_scale_in_the_state_scaling(target):
+    """removeSshFirewallRule unboxes the missing ports, and the scale catches no such exception."""
     cluster, cloud = await new_cluster(target), target.cloud
     view = await cluster.view()
     await CreateFirewall(ip_id=view.ip.id, first=None, last=None, cidrs=[HOME]).apply(cloud)
@@ -67,6 +70,7 @@ async def test_a_rule_without_ports_leaves_a_scale_in_the_state_scaling(target):
 
 
 async def test_a_node_that_is_removed_loses_all_its_rules(target):
+    """KubernetesClusterRemoveWorker.removeNodePortForwardingRules."""
     cluster, cloud = await new_cluster(target), target.cloud
     external = await cluster.add_external()
     view = await cluster.view()
@@ -77,6 +81,7 @@ async def test_a_node_that_is_removed_loses_all_its_rules(target):
 
 
 async def test_an_add_that_meets_a_rule_on_its_port_revokes_it_and_reports_success(target):
+    """KubernetesClusterAddWorker.revertNetworkRules, AddNodesToKubernetesClusterCmd.execute."""
     cluster = await new_cluster(target)
     await firewall(await cluster.view(), one_port(2224), ANYWHERE).apply(target.cloud)
     view = await cluster.call(ADD, await cluster.vm())

@@ -7,6 +7,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  # On Kubernetes 1.31 the operator itself checks automatic growth against them.
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, create, patch, delete]

@@ -73,6 +73,7 @@ REFUSED = {
         {},
         cks() | {"nodeTemplate": {}, "rollout": {}, "repair": {}, "deletionPolicy": "Delete"},
         *(cks(sourceCIDRs=[each]) for each in ("10.0.0.1/8", "fd00::/8", "10.0.0.0")),
+        cks(managementCIDRs=["10.0.0.1/8"]),
         group({"ssh": {"sourceCIDRs": ["10.0.0.1/8"]}, "rootDiskSize": "0"}),
         group(scaling={"min": 2, "max": 1}, rollout={"maxSurge": 0}),
         group(nodeTemplate={"disks": [{"pool": "a", "size": 0, "diskOffering": "a"}]}),

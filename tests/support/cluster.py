@@ -7,7 +7,7 @@ from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.cluster import EVENTS, LEASES
 from elbowroom.kube.resource import Query
 from tests.support import commands
-from tests.support.operator import Operator
+from tests.support.forking import ForkedOperator
 from tests.support.waiting import eventually
 
 
@@ -66,7 +66,7 @@ class Cluster:
         return await eventually(found, f"an Event {reason} on {name} that says {containing!r}")
 
     def start_operator(self, *flags, kubeconfig=None):
-        operator = Operator(kubeconfig or self.plane.kubeconfig, self.folder, *flags)
+        operator = ForkedOperator(kubeconfig or self.plane.kubeconfig, self.folder, *flags)
         self.operators.append(operator)
         operator.start()
         return operator

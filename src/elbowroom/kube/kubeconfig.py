@@ -133,9 +133,10 @@ def load_context(paths: list[Path], name: str | None) -> Context:
         for entry in file.contexts:
             contexts.setdefault(entry.name, entry.context)
     source = "kubeconfig " + os.pathsep.join(map(str, paths))
+    if not name and not contexts:
+        raise NoContexts(f"{source} is empty, or holds no context")
     if not name:
-        kind = NoCredentials if contexts else NoContexts
-        raise kind(f"{source} has no current-context: pass --context")
+        raise NoCredentials(f"{source} has no current-context: pass --context")
     if name not in contexts:
         known = ", ".join(contexts) or "none"
         raise NoCredentials(f"{source} has no context {name!r} (it has: {known})")

@@ -47,6 +47,7 @@ def client_context(settings: Settings) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 it refuses a certificate that lacks a key
     # identifier or a key usage, as those of many clusters do.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers(_CIPHERS)
     # Any trusted certificate ends a chain, whether or not it is a self-signed root.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.kube import yamltext
+from elbowroom.kube import errors, yamltext
 from elbowroom.kube.connections import basic
 from elbowroom.kube.credentials import Credentials
 from tests.kube.kubeconfigs.clients import SECRET, kubeconfig, who_am_i
@@ -57,6 +57,12 @@ async def test_json_with_empty_and_unknown_fields(clients):
     user = {"token": SECRET, "tokenFile": "", "exec": None, "as-groups": [], "later": 1}
     clients.file.write_text(json.dumps(clients.config({"proxy-url": ""}, user), indent="\t"))
     await clients.agree()
+
+
+def test_an_empty_file_is_named(tmp_path):
+    (tmp_path / "config").touch()
+    with pytest.raises(errors.NoCredentials, match="config is empty"):
+        Credentials(tmp_path / "config")
 
 
 async def test_a_pipe_is_read_once_and_serves_for_good(clients, server):

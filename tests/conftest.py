@@ -17,7 +17,14 @@ hypothesis.settings.load_profile("seeded")
 
 
 # These take minutes. Started last, one would keep a single core busy after all else has ended.
-_LONGEST = {"test_against_scheduler", "test_chaos", "test_groups", "test_demo", "test_lifecycle"}
+_LONGEST = {
+    "test_against_scheduler",
+    "test_chaos",
+    "test_groups",
+    "test_demo",
+    "test_story",
+    "test_operator",
+}
 
 
 def pytest_collection_modifyitems(items):

@@ -21,6 +21,8 @@ from tests.support.ranges import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 GRANT = b"podCIDR"
 ONLY_BLOCK = "10.1.0.0/24"
 SHORT_LEASE = "--lease-seconds=6"

@@ -14,6 +14,8 @@ from tests.support import chart, ranges, traps
 from tests.support.chart import PARTS, ROOT, enabling, pod_of, render
 from tests.support.snapshots import snapshot_of
 
+pytestmark = pytest.mark.api
+
 OPTIONS = ("disks.webhook", "nodes.clusterAutoscaler", "monitoring.serviceMonitor")
 EVERYTHING = enabling(*PARTS, *OPTIONS, "monitoring.alerts")
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"

@@ -17,6 +17,8 @@ from tests.support.ranges import config_map, pod_range
 from tests.support.snapshots import cilium, kubeadm, thing
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.api
+
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/runway/importing/samples"
 READER = "system:serviceaccount:kube-system:elbowroom-reader"

@@ -6,6 +6,8 @@ import pytest
 from elbowroom.sandbox.processes import python_module
 from tools.reference import overview
 
+pytestmark = pytest.mark.api
+
 
 def printed(*words, **environment):
     command = python_module("elbowroom", *words)

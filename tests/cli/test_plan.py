@@ -9,6 +9,8 @@ from tests.support import ranges
 from tests.support.commands import assert_could_not_run, elbowroom
 from tests.support.workloads import deployment, node
 
+pytestmark = pytest.mark.api
+
 
 @pytest.fixture
 def dump(tmp_path):

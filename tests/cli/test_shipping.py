@@ -30,10 +30,12 @@ def test_every_commands_help_has_an_example_of_it(path, capsys, monkeypatch):
     assert re.search(rf"Examples?:.*elbowroom {' '.join(path)}", capsys.readouterr().out, re.DOTALL)
 
 
+@pytest.mark.api
 async def test_version():
     assert (await commands.elbowroom("--version")).out.strip() == elbowroom.__version__
 
 
+@pytest.mark.api
 async def test_bash_completes_commands_and_flags():
     script = (await commands.elbowroom("completion", "bash")).out
     function = re.search(r"complete .*-F (\S+)", script)[1]
@@ -52,6 +54,7 @@ def test_the_zsh_script_registers_the_function_that_it_defines(capsys):
     assert re.search(r"compdef (_\w+) elbowroom", script)[1] + "() {" in script
 
 
+@pytest.mark.e2e
 async def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     built = await commands.run(
         sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, ROOT

@@ -17,6 +17,8 @@ from tests.support.commands import assert_could_not_run, elbowroom
 from tests.support.ranges import cluster_cidr, node, pod_range
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.api
+
 
 async def status_of(*manifests, output="json"):
     result = await elbowroom(

@@ -52,6 +52,7 @@ def test_a_bar_tells_used_from_placeholders_without_colour():
     ]
 
 
+@pytest.mark.api
 @pytest.mark.parametrize(
     ("terminal", "no_colour", "coloured"), [("1", "", True), ("1", "1", False), ("0", "", False)]
 )

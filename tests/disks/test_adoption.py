@@ -21,7 +21,7 @@ from tests.support.disks import GIB, bound
 from tests.support.foreign_kinds import LOGICAL_VOLUMES, TOPOLVM
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("operator")
+pytestmark = [pytest.mark.e2e, pytest.mark.usefixtures("operator")]
 ADOPT = ("disks", "adopt", "--from=topolvm")
 
 

@@ -3,6 +3,8 @@
 import asyncio
 from pathlib import Path
 
+import pytest
+
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.disks.csi import rpc, wire
 from elbowroom.kube.client import connect
@@ -12,6 +14,8 @@ from elbowroom.model.disks.tags import BLANK
 from tests.support import disks
 from tests.support.disks import GIB, bound, submit
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.e2e
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

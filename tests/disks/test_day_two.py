@@ -17,6 +17,8 @@ from tests.support.commands import assert_could_not_run
 from tests.support.disks import GIB, add_machine, bound, node_running, submit, volumes_on
 from tests.support.foreign_kinds import delete_snapshot, from_snapshot, snapshot_of
 
+pytestmark = pytest.mark.e2e
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -20,6 +20,8 @@ from tests.support.disks import GIB, bound, submit
 from tests.support.ranges import manifest
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 FLAGS = ("--parts=disks", "--no-leader-elect")
 # The writes that create a DiskVolume, give it its node, and raise its size.
 CREATE = {"method": "POST", "url": "/diskvolumes"}

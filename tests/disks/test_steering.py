@@ -12,7 +12,7 @@ from elbowroom.kube.objects.storage import CLAIMS, SELECTED_NODE, STORAGE_CLASSE
 from tests.support import disks
 from tests.support.disks import add_machine, node_running, submit, volumes_on
 
-pytestmark = pytest.mark.usefixtures("operator")
+pytestmark = [pytest.mark.e2e, pytest.mark.usefixtures("operator")]
 
 
 def preferring(node):

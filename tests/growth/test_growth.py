@@ -26,6 +26,8 @@ from tests.support.headroom import headroom, pod, workload
 from tests.support.ranges import pod_range
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -11,6 +11,8 @@ from elbowroom.runway import trace
 from tests.support.commands import assert_could_not_run, elbowroom
 from tests.support.headroom import ZONE, headroom, machine, pod
 
+pytestmark = pytest.mark.api
+
 HEADER = "name,cpu_milli,creation_time,deletion_time\n"
 # One pod all along, and each hour two more of one core for ten minutes.
 HOURLY = HEADER + "base,10000,0,\n"
@@ -134,6 +136,7 @@ def test_a_bad_trace_names_its_line(tmp_path, text, cause):
         trace.read(tmp_path / "t.csv")
 
 
+@pytest.mark.e2e
 async def test_the_demo_holds(kube_bin, tmp_path):
     result = await elbowroom("demo", "headroom", env={"TMPDIR": str(tmp_path)})
     assert result.code == 0, result.out + result.err

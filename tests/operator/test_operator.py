@@ -33,6 +33,7 @@ async def test_sigterm_stops_it_cleanly_and_a_standby_takes_over(cluster):
     assert leader.logged()[-1]["message"] == "stopped"
 
 
+@pytest.mark.e2e
 async def test_it_outlives_an_outage_longer_than_its_lease(cluster):
     operator = await cluster.start_operator("--lease-seconds=3").until_leading()
     await add_range(cluster, "r", "10.1.0.0/20 by 24")

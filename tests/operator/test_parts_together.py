@@ -20,6 +20,8 @@ from tests.support import chart, disks, ranges
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAMESPACE = "elbowroom"
 

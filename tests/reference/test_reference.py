@@ -2,7 +2,11 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import commands
+
+pytestmark = pytest.mark.api
 
 ROOT = Path(__file__).parents[2]
 

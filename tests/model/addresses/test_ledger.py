@@ -257,6 +257,7 @@ class World:
         return ledger
 
 
+@pytest.mark.api
 @settings(max_examples=200)
 @given(st.lists(steps, min_size=10, max_size=40))
 def test_any_history_agrees_with_brute_force(history):

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,6 +49,7 @@ def test_counts_what_the_model_counts(history, within, mask):
         assert space.is_shared(block) == shared
 
 
+@pytest.mark.api
 @settings(max_examples=600)
 @given(histories, st.just(WORLD) | blocks, st.integers(27, 32), addresses, st.sets(prefixes))
 def test_finds_what_the_model_finds(history, within, mask, cursor, spare):

@@ -41,6 +41,7 @@ steps = st.lists(st.integers(1, 30), min_size=1, max_size=3) | st.sampled_from(
 )
 
 
+@pytest.mark.api
 @settings(max_examples=300)
 @given(st.lists(steps, min_size=20, max_size=80))
 def test_what_is_admitted_can_always_be_made_and_in_the_end_every_byte_is_found(history):

@@ -32,6 +32,7 @@ def taught(unit=1000):
     return learner
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("asked", [90, 95, 99])
 @pytest.mark.parametrize("shape", [{}, {"swing": 0}, {"batch": 3}])
 def test_it_reaches_the_hit_rate_that_is_asked_for(shape, asked):
@@ -41,6 +42,7 @@ def test_it_reaches_the_hit_rate_that_is_asked_for(shape, asked):
     )
 
 
+@pytest.mark.api
 def test_it_keeps_up_with_a_load_that_grows_tenfold():
     chance = random.Random(6)
     pods = [

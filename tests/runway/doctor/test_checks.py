@@ -584,6 +584,7 @@ IN_GOOD_USE = [
 ]
 
 
+@pytest.mark.api
 def test_a_kind_that_is_missing_or_forbidden_makes_no_finding():
     assert diagnose(*IN_GOOD_USE).findings == []
     for query in diagnosis.QUERIES:

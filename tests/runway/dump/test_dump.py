@@ -36,6 +36,7 @@ def read_back(snapshot, *more, queries=QUERIES):
     return snapshot_of(QUERIES, *items, *more)
 
 
+@pytest.mark.api
 def test_every_trap_looks_the_same_in_a_dump():
     for case in CASES:
         for manifests in case.values[2:]:

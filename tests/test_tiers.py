@@ -18,13 +18,6 @@ def test_ci_runs_every_tier_once():
         assert sorted(re.findall(r"--tier (\w+)", "".join(recipes))) == sorted(tiers.TIERS)
 
 
-@pytest.mark.parametrize("start", tiers.LISTED)
-def test_each_listed_test_exists(start):
-    path, _, name = start.partition("[")[0].partition("::")
-    assert (ROOT / path).exists()
-    assert not name or f"def {name}" in (ROOT / path).read_text()
-
-
 def test_a_fixture_that_needs_kubernetes_moves_a_test_out_of_fast(request, kube_bin):
     assert tiers.tier_of(request.node) == "api"
 

@@ -14,7 +14,7 @@ from tests.chaos.plants import PLANTS
 from tests.chaos.rig import Rig
 from tests.chaos.run import Run
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.e2e, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")

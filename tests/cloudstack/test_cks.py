@@ -66,6 +66,7 @@ async def test_a_rule_that_would_be_seized_is_named_or_set_aside():
     bench.assert_right()
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("patched", [False, True])
 async def test_repair_finishes_a_scale_that_was_killed_at_any_moment(patched):
     for moment in itertools.count():

@@ -8,6 +8,8 @@ from tests.support.cks import SERVER, CksBench
 from tests.support.cloud import OFFICE
 from tests.support.commands import assert_could_not_run
 
+pytestmark = pytest.mark.e2e
+
 
 @pytest.fixture
 async def bench():

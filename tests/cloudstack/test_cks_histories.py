@@ -90,6 +90,7 @@ async def history(seed):
     assert not audit(await bench.service().view()).all_faults
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("first", range(0, 300, 100))
 async def test_random_histories(first):
     for seed in range(first, first + 100):

@@ -19,6 +19,8 @@ from tests.support.commands import assert_could_not_run
 from tests.support.groups import poke
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "node-group-cks.yaml"
 ADDRESS = "203.0.113.10"
 

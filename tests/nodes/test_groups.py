@@ -25,11 +25,14 @@ from tests.support.commands import assert_could_not_run
 from tests.support.groups import Groups, poke
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.e2e
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", Object, True)
 PARTS = "--parts=addresses,nodes"
 
 
+@pytest.mark.api
 async def test_the_example_scales_with_kubectl_and_leaves_nothing(cluster, cloud, groups, operator):
     assert (await cluster.kubectl("apply", "-f", EXAMPLES / "node-group.yaml")).code == 0
     names = await groups.ready("workers")

@@ -139,6 +139,7 @@ class History:
         )
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("first", range(0, 1000, 100))
 async def test_random_histories(first):
     for seed in range(first, first + 100):

@@ -217,6 +217,7 @@ async def test_an_untagged_firewall_rule_goes_though_its_vm_took_the_forwarding_
     assert (list(fleet.doors(OFFICE).values()), len(fleet.rules())) == (["w-2"], 2)
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("may_expunge", [False, True])
 async def test_a_kill_at_any_moment_of_a_nodes_life_leaks_nothing(may_expunge):
     for moment in itertools.count():

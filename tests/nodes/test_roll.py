@@ -1,5 +1,7 @@
 """Rolls and repairs by the operator, on a real control plane and the simulated cloud."""
 
+import pytest
+
 from elbowroom.api.nodegroup import NODE_GROUPS
 from elbowroom.api.podrange import POD_RANGES
 from elbowroom.kube import tasks
@@ -13,6 +15,8 @@ from tests.support.cloud import OFFICE
 from tests.support.groups import Groups
 from tests.support.ranges import pod_range
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.e2e
 
 BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", Object, True)
 

@@ -41,4 +41,4 @@ LATER = Version(
 
 def on(*versions):
     """For `pytestmark`: runs a module's tests on each, one control plane after the other."""
-    return pytest.mark.parametrize("version", versions, ids=str, scope="module")
+    return [pytest.mark.e2e, pytest.mark.parametrize("version", versions, ids=str, scope="module")]

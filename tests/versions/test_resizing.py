@@ -13,7 +13,7 @@ from tests.support import disks, versions
 from tests.support.disks import GIB, add_machine, bound, node_running, submit, volumes_on
 from tests.support.waiting import eventually
 
-pytestmark = [versions.on(versions.Version("1.31")), pytest.mark.usefixtures("operator")]
+pytestmark = [*versions.on(versions.Version("1.31")), pytest.mark.usefixtures("operator")]
 
 
 async def test_a_refused_growth_names_only_what_works_and_a_new_claim_takes_it_back(cluster):

@@ -121,4 +121,8 @@ monitoring:
     enabled: false
     labels: {}
 
+# More namespaces where only administrators write, and where a CNI, an allocator or an autoscaler
+# may run. The release's own, kube-system and a few usual ones need not be listed.
+trustedNamespaces: []
+
 logLevel: info

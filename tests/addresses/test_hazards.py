@@ -14,12 +14,13 @@ from tests.support.ranges import (
     range_state,
     waits,
 )
+from tests.support.waiting import eventually
 
 
-async def upstream_lease(cluster, seconds):
+async def upstream_lease(cluster, seconds, namespace="kube-system"):
     spec = {"holderIdentity": "rival", "leaseDurationSeconds": seconds}
     spec["renewTime"] = meta.micro_timestamp(meta.utc_now())
-    await cluster.create(LEASES, manifest(LEASES, "node-ipam-controller", "default", spec=spec))
+    await cluster.create(LEASES, manifest(LEASES, "node-ipam-controller", namespace, spec=spec))
 
 
 async def test_a_range_can_override_a_rival(cluster):
@@ -41,6 +42,31 @@ async def test_giving_resumes_when_the_rivals_lease_runs_out(cluster):
     await upstream_lease(cluster, 1)
     await range_state(cluster, "r", "AnotherAllocator")
     assert await join(cluster, "a") == ["10.1.0.0/24"]
+
+
+async def test_a_lease_in_another_namespace_counts_only_with_the_flag(cluster):
+    await upstream_lease(cluster, 3600, "default")
+    operator = cluster.start_operator()
+    await add_range(cluster, "r", "10.1.0.0/20 by 24")
+    assert await join(cluster, "a") == ["10.1.0.0/24"]
+    await operator.stop()
+    cluster.start_operator("--trusted-namespace=cni,default")
+    await cluster.create(NODES, node("b"))
+    await waits(cluster, "b", "it holds Lease default/node-ipam-controller")
+
+
+@pytest.mark.parametrize("manager", ["node-ipam-controller", "elbowroom"])
+async def test_a_rival_is_caught_by_its_block_after_an_api_error(cluster, proxy, manager):
+    await cluster.start_operator(kubeconfig=proxy.kubeconfig).until_leading()
+    await add_range(cluster, "r", "10.1.0.0/20 by 24", labels={"pool": "ours"})
+    await cluster.create(NODES, node("theirs", labels={"pool": "theirs"}))
+    await cluster.event("theirs", "CIDRNotAvailable")
+    failed = proxy.answer("GET", "/nodes/theirs", 403)
+    patch = '-p={"spec":{"podCIDR":"10.9.0.0/24"}}'
+    await cluster.kubectl("patch", "node", "theirs", patch, f"--field-manager={manager}")
+    state = await range_state(cluster, "r", "AnotherAllocator")
+    assert state.message.startswith(f"{manager} gave a node its block")
+    assert failed.hits
 
 
 async def test_flannel_withholds_a_range_until_its_network_covers_it(cluster):
@@ -101,5 +127,17 @@ async def test_a_stray_operator_in_another_namespace_gives_nothing(cluster):
     stray = await cluster.start_operator("--namespace=default").until_leading()
     await add_range(cluster, "r", "10.1.0.0/20 by 24")
     for name in "abcdef":
+        await join(cluster, name)
+    assert await stray.metric("elbowroom_pod_blocks_given_total") == 0
+
+
+async def test_an_operator_finds_the_senior_one_through_a_ranges_status(cluster):
+    await cluster.start_operator("--namespace=default").until_leading()
+    await add_range(cluster, "r", "10.1.0.0/20 by 24")
+    await cluster.until(POD_RANGES, "r", lambda it: it.status.operator_namespace == "default")
+    stray = await cluster.start_operator().until_leading()
+    await eventually(lambda: stray.logged("hazards changed"))
+    assert "Lease default/elbowroom" in stray.logged("hazards changed")[0]["hazards"][0]
+    for name in "abc":
         await join(cluster, name)
     assert await stray.metric("elbowroom_pod_blocks_given_total") == 0

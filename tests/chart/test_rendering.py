@@ -98,6 +98,12 @@ async def test_the_policy_covers_all_that_an_agent_may_write():
     assert written == {("elbowroom.dev", "nodestorages"), ("elbowroom.dev", "diskvolumes")}
 
 
+async def test_trusted_namespaces_reach_the_operator():
+    objects = await render(*EVERYTHING, values={"trustedNamespaces": ["cni", "scaling"]})
+    [container] = pod_of(objects["Deployment/elbowroom"])["containers"]
+    assert {"--trusted-namespace=cni", "--trusted-namespace=scaling"} <= set(container["args"])
+
+
 async def test_the_alerts_are_those_of_the_monitoring_folder():
     rule = (await render(*EVERYTHING))["PrometheusRule/elbowroom"]
     assert [rule["spec"]] == yamltext.load_all((ROOT / "monitoring/alerts.yaml").read_text()), STALE
@@ -108,6 +114,7 @@ async def test_each_pod_has_flags_that_its_command_takes_and_the_files_that_they
     values = {
         "addresses": {"serviceCIDRs": ["10.96.0.0/12", "fd00::/108"]},
         "disks": {"extender": {"clientCA": PEM, "clients": ["a: b", "c"]}},
+        "trustedNamespaces": ["cni", "123"],
         "certificates": {"source": source, "secretName": "mine", "caBundle": PEM},
     }
     objects = await render(*EVERYTHING, values=values)

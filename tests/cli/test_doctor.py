@@ -206,10 +206,12 @@ async def test_a_role_that_reads_only_nodes_gives_unknowns(when_fresh, cluster, 
 async def test_the_server_accepts_what_import_prints(when_fresh, cluster):
     reader = await once_allowed(cluster, READER)
     await apply(cluster, (SAMPLES / "cpa.yaml").read_text())
+    untrusted = await elbowroom("import", "cpa", "--kubeconfig", reader)
+    assert_could_not_run(untrusted, "left out Deployment default/overprovisioning-autoscaler")
     files = [f"--from={SAMPLES / name}" for name in ("lvmd.yaml", "topolvm-classes.yaml")]
     printed = [
         await elbowroom("import", "controller-manager", "--kubeconfig", reader),
-        await elbowroom("import", "cpa", "--kubeconfig", reader),
+        await elbowroom("import", "cpa", "--kubeconfig", reader, "--trusted-namespace=default"),
         await elbowroom("import", "topolvm", *files),
     ]
     assert all(each.code == 0 and each.err for each in printed), printed

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER, PROBE_ANNOTATION
-from elbowroom.api.headroom import ALL_HEADROOMS, HEADROOMS, PROBE_LABEL
+from elbowroom.api.headroom import ALL_HEADROOMS, HEADROOMS, OWNER_LABEL, PROBE_LABEL
 from elbowroom.kube import meta
 from elbowroom.kube.meta import Object
 from elbowroom.kube.objects import storage
@@ -192,3 +192,20 @@ async def test_a_probe_for_which_a_node_was_chosen_is_made_again(cluster, start)
     )
     await cluster.until_gone(PODS, first.name, "kube-system")
     await labelled(cluster, PODS, 1, PROBE_LABEL)
+
+
+async def test_a_tenants_pod_with_our_label_is_not_held(cluster, start):
+    await start()
+    [node] = await add_machines(cluster, [1], cpu="8")
+    made = await cluster.create(HEADROOMS, headroom({"replicas": 1}))
+    await shows(cluster, wanted=1, held=1, operator_namespace="kube-system")
+    fake = pod("fake", "1", node.name, image="pause", priorityClassName="elbowroom-headroom-spare")
+    fake["metadata"]["labels"] = {OWNER_LABEL: "spare"}
+    await cluster.create(PODS, fake)
+    # The operator sees the second placeholder after the tenant's pod, in the same watch.
+    await cluster.client.patch(HEADROOMS, made, {"spec": {"size": {"replicas": 2}}})
+    await shows(cluster, wanted=2, held=2, pending=0)
+    await cluster.client.patch(HEADROOMS, made, {"spec": {"size": {"replicas": 0}}})
+    await shows(cluster, wanted=0, held=0, pending=0)
+    status = json.loads((await cluster.elbowroom("status", "-o", "json")).out)
+    assert status["headrooms"][0]["held"] == 0

@@ -2,12 +2,20 @@
 
 import json
 
+from elbowroom.kube import meta
 from tests.support.ranges import config_map, control_plane_pod, node
 from tests.support.snapshots import kubeadm, thing
 
 LONG_AGO = "2020-01-01T00:00:00Z"
 FAR_AHEAD = "2999-01-01T00:00:00.000000Z"
 DRIVER = "lvm.elbowroom.dev"
+
+
+class JustNow:
+    """Becomes the present time whenever `snapshot_of` writes its manifest."""
+
+    def __str__(self):
+        return meta.micro_timestamp(meta.utc_now())
 
 
 def ours(kind, key, spec=None, **fields):
@@ -88,8 +96,8 @@ def autoscaler(cutoff=None):
     return workload("Deployment", "cluster-autoscaler", *flags)
 
 
-def lease(key, renewed=FAR_AHEAD, parts="addresses,disks,headroom,nodes"):
-    spec = {"holderIdentity": "x", "renewTime": renewed}
+def lease(key, renewed=None, parts="addresses,disks,headroom,nodes"):
+    spec = {"holderIdentity": "x", "renewTime": renewed or JustNow(), "leaseDurationSeconds": 60}
     metadata = {"annotations": {"elbowroom.dev/parts": parts}}
     return thing("coordination.k8s.io/v1", "Lease", key, spec=spec, metadata=metadata)
 

@@ -110,6 +110,7 @@ def busy_cluster(nodes, *, spare_ranges=0):
     for number in range(min(nodes, 4)):
         spare = pod(f"spare-{number}", "2", f"n{number}", image="pause", priority=-1)
         spare["metadata"]["labels"] = {OWNER_LABEL: "spare", DOMAIN_LABEL: "ab"[number % 2]}
+        spare["metadata"]["namespace"] = "kube-system"
         found.append(spare)
 
     def rising(start, end, total, noise=0.02):

@@ -241,6 +241,10 @@ spec:
               blockSize:
                 type: string
                 description: The size of block that freeBlocks counts.
+              operatorNamespace:
+                type: string
+                description: The namespace of the operator that wrote this status, which the commands
+                  then trust.
             description: How much is used, and what is left.
           apiVersion:
             type: string
@@ -502,6 +506,10 @@ spec:
               largestFree:
                 type: string
                 description: The most that one node has free, rounded down.
+              operatorNamespace:
+                type: string
+                description: The namespace of the operator that wrote this status, which the commands
+                  then trust.
             description: How much there is, and what is left.
           apiVersion:
             type: string
@@ -1648,6 +1656,10 @@ spec:
                       type: string
                       description: The last week's arrivals, packed. Not for reading.
                 description: The same for each value of spreadBy.
+              operatorNamespace:
+                type: string
+                description: The namespace of the operator that wrote this status, which the commands
+                  then trust.
             description: What is held, and what it achieves.
           apiVersion:
             type: string

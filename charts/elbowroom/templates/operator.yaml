@@ -79,6 +79,9 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --listen=:{{ $ports.http }}
             - --log-level={{ .Values.logLevel }}
+            {{- range .Values.trustedNamespaces }}
+            - --trusted-namespace={{ . }}
+            {{- end }}
             {{- if .Values.addresses.enabled }}
             {{- range .Values.addresses.serviceCIDRs }}
             - {{ print "--service-cidr=" . | quote }}

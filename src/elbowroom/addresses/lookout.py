@@ -2,34 +2,41 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 import structlog
 
+from elbowroom.api import leadership
+from elbowroom.api.podrange import PodRange
+from elbowroom.kube import meta
 from elbowroom.kube.cache import Cache
-from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
-from elbowroom.kube.managers import writers_of
 from elbowroom.kube.meta import Object
-from elbowroom.kube.objects.node import NODES, Node
+from elbowroom.kube.objects.node import Node
 from elbowroom.model import components
 from elbowroom.model.addresses import surroundings
 from elbowroom.model.addresses.block import Block
 from elbowroom.model.addresses.ledger import Ledger
 from elbowroom.model.addresses.surroundings import ANOTHER_ALLOCATOR, Finding
+from elbowroom.model.leases import RenewalTracker
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import Trust
 
+_TURN_OFF = "turn its allocation off (--allocate-node-cidrs=false)"
 # Field managers that allocate without end, unlike a person who patches one node.
-_ALLOCATORS = (
-    components.CONTROLLER_MANAGER,
-    components.CLOUD_CONTROLLER_MANAGER,
-    components.NODE_IPAM_CONTROLLER,
-    "k3s",
-)
+_REMEDIES = {
+    components.CONTROLLER_MANAGER: _TURN_OFF,
+    components.CLOUD_CONTROLLER_MANAGER: _TURN_OFF,
+    "k3s": _TURN_OFF,
+    components.NODE_IPAM_CONTROLLER: "scale it to zero",
+    leadership.FIELD_MANAGER: "stop that second operator, or give both the same --namespace,",
+}
 _SIGHTING_SECONDS = 60
 # Leases run out, and access is lost or given, with no event to say so.
 _SURVEY_SECONDS = 1
+_KEY = "cluster"
 
 log = structlog.get_logger()
 
@@ -37,41 +44,63 @@ log = structlog.get_logger()
 class Lookout:
     def __init__(
         self,
-        client: Client,
+        block_writers: Callable[[Node], Awaitable[list[str]]],
         caches: Sequence[Cache[Any]],
         ledger: Ledger,
         changed: Callable[[], None],
         namespace: str,
         service_ranges: Sequence[Block],
+        trust: Trust,
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        wall_clock: Callable[[], datetime] = meta.utc_now,
     ) -> None:
-        self._client = client
+        """`block_writers` asks the API server which field managers wrote a node's podCIDR."""
+        self._block_writers = block_writers
         self._caches = caches
         self._ledger = ledger
         self._changed = changed
         self._namespace = namespace
         self._service_ranges = service_ranges
-        self._controller = Controller("address-hazards", self._reconcile)
-        # The last node that got a block from someone else, until we have looked at who it was.
-        self._suspect: Node | None = None
+        self._trust = trust.including([namespace])
+        self._clock = clock
+        self._wall_clock = wall_clock
+        self._controller = Controller("address-hazards", self.reconcile)
+        self._renewals = RenewalTracker()
+        # By UID, the nodes that got a block from someone else, until we know from whom.
+        self._suspects: dict[str, Node] = {}
         self._sighting: tuple[float, Finding] | None = None
         self._hazards: tuple[Finding, ...] = ()
 
     async def run(self) -> None:
-        self._controller.queue.add("cluster")
+        self._controller.queue.add(_KEY)
         await self._controller.run()
 
     def on_change(self, old: Object | None, new: Object | None) -> None:
-        self.survey()
+        if (item := new or old) and self._trust.covers(item):
+            self.survey()
+
+    def on_range(self, old: PodRange | None, new: PodRange | None) -> None:
+        """Trusts another operator's namespace for the rest of the term, to see its Lease.
+
+        The status names it only until we write our own there.
+        """
+        if new and (trust := self._trust.including_operators_of([new])) != self._trust:
+            self._trust = trust
+            self.survey()
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
         if old and new and new.pod_cidrs and not old.pod_cidrs:
             promise = self._ledger.promised(new)
             if promise is None or promise.cidrs != new.pod_cidrs:
-                self._suspect = new
-                self._controller.queue.add("cluster")
+                self._suspects[new.uid] = new
+                self._controller.queue.add(_KEY)
 
     def survey(self) -> None:
-        snapshot = Snapshot.of(self._caches)
+        snapshot, now = Snapshot.of(self._caches, self._trust), self._clock()
+        snapshot.time = self._wall_clock()
+        leases = (lease for query in surroundings.LEASE_QUERIES for lease in snapshot[query])
+        snapshot.renewed_leases = self._renewals.observe(leases, snapshot.time, now)
         found = surroundings.survey(
             snapshot, service_ranges=self._service_ranges, own_namespace=self._namespace
         )
@@ -79,7 +108,7 @@ class Lookout:
         if known:
             # Better evidence, whose end we will see for ourselves.
             self._sighting = None
-        if self._sighting and time.monotonic() - self._sighting[0] < _SIGHTING_SECONDS:
+        if self._sighting and now - self._sighting[0] < _SIGHTING_SECONDS:
             found = dataclasses.replace(found, hazards=(*found.hazards, self._sighting[1]))
         if found.hazards != self._hazards:
             self._hazards = found.hazards
@@ -87,18 +116,30 @@ class Lookout:
         self._ledger.set_surroundings(found)
         self._changed()
 
-    async def _reconcile(self, _: str) -> float:
-        suspect, self._suspect = self._suspect, None
-        if suspect and (rival := await self._allocator_of(suspect)):
-            message = (
-                f"{rival} gave a node its block within the last minute:"
-                " turn its allocation off (--allocate-node-cidrs=false) and wait a minute"
-            )
-            self._sighting = time.monotonic(), Finding(ANOTHER_ALLOCATOR, message)
-        self.survey()
+    async def reconcile(self, _: str = _KEY) -> float:
+        try:
+            await self._identify_rival()
+        finally:
+            # After an error too: the controller's backoff can be longer than a Lease.
+            self._controller.queue.add_after(_KEY, _SURVEY_SECONDS)
+            self.survey()
         return _SURVEY_SECONDS
 
-    async def _allocator_of(self, node: Node) -> str | None:
-        """Finds a rival that runs outside any pod, by the trace that its patch leaves."""
-        writers = await writers_of(self._client, NODES, node, "spec", "podCIDR")
-        return next((writer for writer in writers if writer in _ALLOCATORS), None)
+    async def _identify_rival(self) -> None:
+        """Finds a rival outside any pod or trusted namespace, by the trace of its patch."""
+        suspects = list(self._suspects.values())
+        for node in suspects:
+            # To the back, so that one whose lookup keeps failing does not hide the others.
+            self._suspects[node.uid] = self._suspects.pop(node.uid)
+            writers = await self._block_writers(node)
+            if rival := next((writer for writer in writers if writer in _REMEDIES), None):
+                message = (
+                    f"{rival} gave a node its block within the last minute:"
+                    f" {_REMEDIES[rival]} and wait a minute"
+                )
+                self._sighting = self._clock(), Finding(ANOTHER_ALLOCATOR, message)
+                # The others could tell us nothing more.
+                for each in suspects:
+                    self._suspects.pop(each.uid, None)
+                return
+            del self._suspects[node.uid]

@@ -14,18 +14,21 @@ from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
-from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.managers import writers_of
+from elbowroom.kube.objects.node import ALL_NODES, NODES
 from elbowroom.kube.term import Handover, Term
 from elbowroom.model.addresses import surroundings
 from elbowroom.model.addresses.block import Block
 from elbowroom.model.addresses.ledger import Ledger
 from elbowroom.model.addresses.ranges import range_of
+from elbowroom.model.trust import DEFAULT_TRUST
 
 
 class Addresses:
     def __init__(self, caches: Caches, namespace: str, service_ranges: Sequence[Block]) -> None:
         self._namespace = namespace
         self._service_ranges = service_ranges
+        self._trust = DEFAULT_TRUST.including(caches.trusted_namespaces)
         self._nodes = caches.of(ALL_NODES)
         self._sources = RangeSources(
             caches.of(ALL_POD_RANGES), caches.of(ALL_CLUSTER_CIDRS, optional=True)
@@ -42,18 +45,20 @@ class Addresses:
             keeper.react(changes)
 
         allocator = Allocator(client, events, self._nodes, ledger, spread_changes)
-        keeper = RangeKeeper(client, events, self._sources, ledger, spread_changes)
+        keeper = RangeKeeper(client, events, self._sources, ledger, spread_changes, self._namespace)
         lookout = Lookout(
-            client,
+            lambda node: writers_of(client, NODES, node, "spec", "podCIDR"),
             self._surroundings,
             ledger,
             spread_changes,
             self._namespace,
             self._service_ranges,
+            self._trust,
         )
         async with contextlib.AsyncExitStack() as stack:
             for cache in self._surroundings:
                 stack.enter_context(cache.subscribed(lookout.on_change))
+            stack.enter_context(self._sources.pod_ranges.subscribed(lookout.on_range))
             lookout.survey()
             stack.enter_context(self._sources.pod_ranges.subscribed(keeper.on_range))
             stack.enter_context(self._sources.cluster_cidrs.subscribed(keeper.on_range))

@@ -46,7 +46,9 @@ class RangeKeeper:
         sources: RangeSources,
         ledger: Ledger,
         changed: Callable[[], None],
+        namespace: str,
     ) -> None:
+        self._namespace = namespace
         self._client = client
         self._events = events
         self._caches = {cache.query.resource.kind: cache for cache in sources.caches}
@@ -123,7 +125,7 @@ class RangeKeeper:
             self._events.warning(cache.query.resource, source, finding.reason, finding.message)
         if isinstance(source, ClusterCidr):
             return bool(findings)
-        if (status := _status(source, offer, usage)) != source.status:
+        if (status := _status(source, offer, usage, self._namespace)) != source.status:
             patch = {"status": status}
             cache.remember(
                 await self._client.patch(POD_RANGES, source, patch, subresource="status")
@@ -131,7 +133,7 @@ class RangeKeeper:
         return False
 
 
-def _status(source: PodRange, offer: Offer, usage: Usage) -> PodRangeStatus:
+def _status(source: PodRange, offer: Offer, usage: Usage, namespace: str) -> PodRangeStatus:
     state = verdict(offer, usage)
     conditions = [Condition.of("Ready", offer.refusal is None, state.reason, state.message)]
     if offer.warnings:
@@ -146,4 +148,5 @@ def _status(source: PodRange, offer: Offer, usage: Usage) -> PodRangeStatus:
         nodes=usage.nodes,
         free_blocks=min(usage.free_blocks, _INT64_MAX),
         block_size=usage.block_size or "none",
+        operator_namespace=namespace,
     )

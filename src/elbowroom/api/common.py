@@ -33,6 +33,11 @@ def doc(description: str, *rules: Json, **schema: object) -> Meta:
     return Meta(description=description, extra_json_schema=schema)
 
 
+OperatorNamespace = Annotated[
+    str, doc("The namespace of the operator that wrote this status, which the commands then trust.")
+]
+
+
 class Status(Struct):
     observed_generation: Annotated[int, doc("The generation that this status describes.")] = 0
     conditions: Annotated[

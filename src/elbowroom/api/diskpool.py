@@ -2,7 +2,16 @@ from typing import Annotated
 
 import msgspec
 
-from elbowroom.api.common import GROUP, Column, Kind, Status, doc, our_resource, rule
+from elbowroom.api.common import (
+    GROUP,
+    Column,
+    Kind,
+    OperatorNamespace,
+    Status,
+    doc,
+    our_resource,
+    rule,
+)
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
@@ -99,6 +108,7 @@ class DiskPoolStatus(Status):
     size: Annotated[str, doc("All those groups together, rounded for reading.")] = ""
     free: Annotated[str, doc("What is neither used, promised nor reserved, rounded down.")] = ""
     largest_free: Annotated[str, doc("The most that one node has free, rounded down.")] = ""
+    operator_namespace: OperatorNamespace = ""
 
 
 class DiskPool(Object, kw_only=True):

@@ -4,7 +4,16 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from elbowroom.api.common import GROUP, Column, Kind, Status, doc, our_resource, rule
+from elbowroom.api.common import (
+    GROUP,
+    Column,
+    Kind,
+    OperatorNamespace,
+    Status,
+    doc,
+    our_resource,
+    rule,
+)
 from elbowroom.api.proportional import ProportionalSize, count_doc, duration_doc, size_doc
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
@@ -164,6 +173,7 @@ class HeadroomStatus(Status):
     lead_time: Annotated[str, doc("How long a new node takes, as given or measured.")] = ""
     lead_time_samples: Annotated[list[int], doc("The seconds that the last new nodes took.")] = []
     domains: Annotated[list[DomainStatus], doc("The same for each value of spreadBy.")] = []
+    operator_namespace: OperatorNamespace = ""
 
 
 class Headroom(Object, kw_only=True):

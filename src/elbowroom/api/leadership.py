@@ -3,6 +3,8 @@
 from elbowroom.api.common import GROUP
 
 LEASE_NAME = "elbowroom"
+# In managedFields, by which an operator tells that another one has given a block.
+FIELD_MANAGER = "elbowroom"
 # On the Lease: the parts that its holder runs, separated by commas.
 PARTS = f"{GROUP}/parts"
 # On the Lease: where a standby sends the calls that only the leader can answer.

@@ -2,7 +2,17 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import GROUP, NO_HOST_BITS, Column, Kind, Status, doc, our_resource, rule
+from elbowroom.api.common import (
+    GROUP,
+    NO_HOST_BITS,
+    Column,
+    Kind,
+    OperatorNamespace,
+    Status,
+    doc,
+    our_resource,
+    rule,
+)
 from elbowroom.kube.meta import Json, Object, Struct
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import LabelSelector
@@ -107,6 +117,7 @@ class PodRangeStatus(Status):
         int | None, doc("The blocks of blockSize that the range can still give.")
     ] = None
     block_size: Annotated[str, doc("The size of block that freeBlocks counts.")] = ""
+    operator_namespace: OperatorNamespace = ""
 
 
 class PodRange(Object, kw_only=True):

@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces
 
 if TYPE_CHECKING:
     from elbowroom.runway.doctor.finding import Diagnosis
@@ -14,6 +14,7 @@ def doctor(
     before_uninstall: bool = False,
     files: reading.Files = (),
     output: reading.Output = "text",
+    trusted: TrustedNamespaces = (),
     cluster: Cluster = CURRENT_CLUSTER,
 ) -> int:
     """Look for known traps, and say how to get out of each. Only reads.
@@ -37,7 +38,7 @@ def doctor(
         from elbowroom.runway.page import render
 
         queries = tuple(dict.fromkeys((*queries, *render.QUERIES)))
-    snapshot = reading.take(files, cluster, queries)
+    snapshot = reading.take(files, cluster, queries, trusted)
     found = examine(snapshot)
     if output == "text":
         _show(found)

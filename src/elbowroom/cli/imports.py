@@ -63,6 +63,7 @@ def cpa(
     target: str = "",
     requests: tuple[str, ...] = (),
     output: Output = "yaml",
+    trusted: options.TrustedNamespaces = (),
     cluster: Cluster = CURRENT_CLUSTER,
 ) -> None:
     """Print a Headroom or ProportionalScaler for each cluster-proportional-autoscaler.
@@ -83,7 +84,11 @@ def cpa(
     from elbowroom.runway.importing import cpa as importer
 
     choices = importer.Choices(target, {**options.pairs("--requests", "NAME=AMOUNT", requests)})
-    found = importer.from_files(files) if files else with_client(cluster, importer.from_cluster)
+    trust = options.trust_of(trusted)
+    if files:
+        found = importer.from_files(files)
+    else:
+        found = with_client(cluster, lambda client: importer.from_cluster(client, trust))
     _print(importer.convert(found, choices), output)
 
 

@@ -1,5 +1,4 @@
 import os
-import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,11 @@ from elbowroom.cli.options import (
     DEFAULT_LOGGING,
     Cluster,
     Logging,
+    TrustedNamespaces,
     comma_separated,
     host_and_port,
+    namespace_name,
+    trusted_namespaces,
 )
 from elbowroom.kube.errors import BadInput
 
@@ -58,6 +60,7 @@ def operator(
     leader_elect: Annotated[bool, Parameter(negative="--no-leader-elect")] = True,
     lease_seconds: Annotated[int, Parameter(validator=validators.Number(gte=2, lte=3600))] = 15,
     service_cidr: tuple[str, ...] = (),
+    trusted: TrustedNamespaces = (),
     advertise_url: str | None = None,
     autoscaler_listen: str | None = None,
     autoscaler_cert_dir: Path | None = None,
@@ -102,8 +105,9 @@ def operator(
     chosen = list(PARTS) if parts is None else comma_separated(parts)
     if not chosen or set(chosen) - set(PARTS):
         raise BadInput(f"--parts takes some of {', '.join(PARTS)}, not {parts!r}")
-    if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
-        raise BadInput(f"--namespace: {namespace!r} is not a valid name")
+    if namespace is not None:
+        namespace_name("--namespace", namespace)
+    trusted = trusted_namespaces(trusted)
     try:
         service_ranges = tuple(map(Block.parse, comma_separated(*service_cidr)))
     except ValueError as error:
@@ -142,6 +146,7 @@ def operator(
         ),
         doors=doors,
         autoscaler=autoscaler,
+        trusted_namespaces=trusted,
     )
     logging.configure()
     uvloop.run(main.run(credentials, settings))

@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -10,6 +11,7 @@ from elbowroom.kube.errors import BadInput
 
 if TYPE_CHECKING:
     from elbowroom.kube.credentials import Credentials
+    from elbowroom.model.trust import Trust
 
 
 @Parameter(name="*")
@@ -40,6 +42,15 @@ class Logging:
         logs.configure(self.log_level, self.log_format)
 
 
+TrustedNamespaces = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--trusted-namespace",
+        help="One more namespace where only administrators write, and where a CNI, an allocator"
+        " or an autoscaler may run. May be repeated.",
+    ),
+]
+
 CURRENT_CLUSTER = Cluster()
 DEFAULT_LOGGING = Logging()
 
@@ -47,6 +58,22 @@ DEFAULT_LOGGING = Logging()
 def comma_separated(*texts: str) -> list[str]:
     items = (item.strip() for text in texts for item in text.split(","))
     return list(dict.fromkeys(filter(None, items)))
+
+
+def namespace_name(flag: str, text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise BadInput(f"{flag}: {text!r} is not a valid name")
+    return text
+
+
+def trusted_namespaces(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(namespace_name("--trusted-namespace", each) for each in comma_separated(*texts))
+
+
+def trust_of(texts: tuple[str, ...]) -> "Trust":
+    from elbowroom.model.trust import DEFAULT_TRUST
+
+    return DEFAULT_TRUST.including(trusted_namespaces(texts))
 
 
 def pairs(flag: str, form: str, texts: tuple[str, ...]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces
 from elbowroom.kube.errors import BadInput
 
 _MOST = 10**9
@@ -22,6 +22,7 @@ def plan(
     namespace: Annotated[str, Parameter(alias="-n")] = "default",
     files: reading.Files = (),
     output: reading.Output = "text",
+    trusted: TrustedNamespaces = (),
     cluster: Cluster = CURRENT_CLUSTER,
 ) -> int:
     """Say whether something will fit, what stops it first, and how to fix that. Only reads.
@@ -75,7 +76,7 @@ def plan(
         with documents.blamed_on(file):
             subjects = manifests.read(file)
             planned_files.check(subjects, replicas)
-    snapshot = reading.take(files, cluster, wanted)
+    snapshot = reading.take(files, cluster, wanted, trusted)
     if add_nodes is not None:
         answer = adding.add_nodes(snapshot, add_nodes, like)
     elif lose_nodes is not None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from elbowroom.cli.connecting import with_client
-from elbowroom.cli.options import Cluster
+from elbowroom.cli.options import Cluster, trust_of
 
 if TYPE_CHECKING:
     from elbowroom.kube.resource import Query
@@ -20,14 +20,20 @@ Output = Annotated[Literal["text", "json", "yaml", "html"], Parameter(alias="-o"
 _OBJECTS_PER_COLLECTION = 10_000
 
 
-def take(files: Sequence[Path], cluster: Cluster, queries: "Sequence[Query[Any]]") -> "Snapshot":
+def take(
+    files: Sequence[Path],
+    cluster: Cluster,
+    queries: "Sequence[Query[Any]]",
+    trusted: tuple[str, ...] = (),
+) -> "Snapshot":
     from elbowroom.runway import sources
 
+    trust = trust_of(trusted)
     # What is read stays to the end, so most collections would find nothing.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if files:
-        return sources.from_files(files, queries)
-    return with_client(cluster, lambda client: sources.from_cluster(client, queries))
+        return sources.from_files(files, queries, trust)
+    return with_client(cluster, lambda client: sources.from_cluster(client, queries, trust))
 
 
 def emit(report: object, output: Literal["json", "yaml"]) -> None:

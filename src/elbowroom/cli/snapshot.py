@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces
 
 
 def snapshot(
     *,
     files: reading.Files = (),
     output: Annotated[Literal["json", "yaml"], Parameter(alias="-o")] = "json",
+    trusted: TrustedNamespaces = (),
     cluster: Cluster = CURRENT_CLUSTER,
 ) -> None:
     """Print what status, plan and doctor read, and no secret, for their --from. Only reads.
@@ -27,7 +28,7 @@ def snapshot(
     from elbowroom.runway.dump import writing
     from elbowroom.runway.queries import QUERIES
 
-    taken = reading.take(files, cluster, QUERIES)
+    taken = reading.take(files, cluster, QUERIES, trusted)
     write = writing.as_json if output == "json" else writing.as_yaml
     sys.stdout.writelines(write(writing.items_of(taken, QUERIES)))
     if unread := sorted({str(query) for query in taken.unknown}):

@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces, trust_of
 from elbowroom.kube.errors import BadInput
 
 
@@ -13,6 +13,7 @@ def status(
     output: reading.Output = "text",
     watch: Annotated[bool, Parameter(alias="-w")] = False,
     everything: Annotated[bool, Parameter(name="--all")] = False,
+    trusted: TrustedNamespaces = (),
     cluster: Cluster = CURRENT_CLUSTER,
 ) -> None:
     """Show how much room the cluster has left, and which wall comes next. Only reads.
@@ -37,17 +38,17 @@ def status(
             raise BadInput("--watch does not go with -o html: use text, json or yaml")
         from elbowroom.cli import status_watch
 
-        status_watch.run(cluster.credentials(), output, everything=everything)
+        status_watch.run(cluster.credentials(), trust_of(trusted), output, everything=everything)
     elif output == "html":
         from elbowroom.runway.page import render
 
-        print(render.status_page(reading.take(files, cluster, render.QUERIES)))
+        print(render.status_page(reading.take(files, cluster, render.QUERIES, trusted)))
     else:
         from elbowroom.cli import screen, status_view
         from elbowroom.runway import notices
         from elbowroom.runway import status as runway
 
-        snapshot = reading.take(files, cluster, runway.QUERIES)
+        snapshot = reading.take(files, cluster, runway.QUERIES, trusted)
         report = runway.status(snapshot)
         if output != "text":
             reading.emit(report, output)

@@ -18,12 +18,17 @@ from elbowroom.kube import meta, tasks, yamltext
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
 from elbowroom.model import wording
+from elbowroom.model.trust import Trust
 from elbowroom.runway import live
 from elbowroom.runway.live import Reading
 
 
 def run(
-    credentials: Credentials, output: Literal["text", "json", "yaml"], *, everything: bool
+    credentials: Credentials,
+    trust: Trust,
+    output: Literal["text", "json", "yaml"],
+    *,
+    everything: bool,
 ) -> None:
     """Returns after Ctrl-C or SIGTERM."""
     # The caches would log across the screen. What matters of it comes with each reading.
@@ -34,13 +39,13 @@ def run(
             show = _Redrawn(console, stack, everything).show
         else:
             show = _Appended(console, output, everything).show
-        asyncio.run(_follow(credentials, show))
+        asyncio.run(_follow(credentials, trust, show))
 
 
-async def _follow(credentials: Credentials, show: Callable[[Reading], None]) -> None:
+async def _follow(credentials: Credentials, trust: Trust, show: Callable[[Reading], None]) -> None:
     with tasks.stop_signal() as stop:
         async with connect(credentials, "elbowroom") as client:
-            await tasks.first(live.follow(client, show), stop.wait())
+            await tasks.first(live.follow(client, trust, show), stop.wait())
 
 
 def _lines(reading: Reading, console: Console, everything: bool) -> list[Text]:

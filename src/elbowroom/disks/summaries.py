@@ -111,7 +111,8 @@ class Summaries:
         source = self._inventory.pools.get(name)
         if source is None:
             return
-        status = _status(source, self._books.ledger, self._degraded(self._books.ledger.pools[name]))
+        ledger, namespace = self._books.ledger, self._books.inventory.namespace
+        status = _status(source, ledger, self._degraded(ledger.pools[name]), namespace)
         if not self._inventory.drivers.get(DRIVER):
             driver = {"metadata": {"name": DRIVER}, "spec": _DRIVER_SPEC}
             self._inventory.drivers.remember(await self._client.apply(CSI_DRIVERS, driver))
@@ -132,7 +133,9 @@ class Summaries:
         return Condition.of(DEGRADED, True, "NodesDegraded", message)
 
 
-def _status(source: DiskPool, ledger: DiskLedger, degraded: Condition) -> DiskPoolStatus:
+def _status(
+    source: DiskPool, ledger: DiskLedger, degraded: Condition, namespace: str
+) -> DiskPoolStatus:
     pool, totals = ledger.pools[source.name], choice.totals(ledger, source.name)
     sites = ((node.name, ledger.sites(node.name).get(pool.name)) for node in ledger.nodes())
     blocked = sorted((name, site.obstacle) for name, site in sites if site and site.obstacle)
@@ -167,4 +170,5 @@ def _status(source: DiskPool, ledger: DiskLedger, degraded: Condition) -> DiskPo
         size=wording.size(totals.size),
         free=wording.size(totals.free),
         largest_free=wording.size(totals.largest_free),
+        operator_namespace=namespace,
     )

@@ -8,11 +8,14 @@ from elbowroom.kube.cache import Cache
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.model.headroom.census import Census
+from elbowroom.model.trust import DEFAULT_TRUST, Trust
 
 
 @contextlib.asynccontextmanager
-async def census_of(nodes: Cache[Node], pods: Cache[Pod]) -> AsyncIterator[Census]:
-    census = Census()
+async def census_of(
+    nodes: Cache[Node], pods: Cache[Pod], trust: Trust = DEFAULT_TRUST
+) -> AsyncIterator[Census]:
+    census = Census(trust)
 
     def on_node(old: Node | None, new: Node | None) -> None:
         if node := new or old:

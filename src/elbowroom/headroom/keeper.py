@@ -48,7 +48,9 @@ class HeadroomKeeper:
         census: Census,
         placeholders: Placeholders,
         probes: Probes,
+        namespace: str,
     ) -> None:
+        self._namespace = namespace
         self._client = client
         self._events = events
         self._headrooms = headrooms
@@ -169,6 +171,7 @@ class HeadroomKeeper:
             lead_time=durations.written(tracker.lead.known) if tracker.lead.known else "",
             lead_time_samples=tracker.lead.samples,
             domains=domains,
+            operator_namespace=self._namespace,
         )
         if now - followed.saved >= _SAVE_SECONDS or _visible(status) != _visible(headroom.status):
             await reporting.report(self._client, self._events, self._headrooms, headroom, status)
@@ -183,6 +186,7 @@ class HeadroomKeeper:
             conditions=reporting.stamped(headroom, [ready]),
             held=held,
             pending=pending,
+            operator_namespace=self._namespace,
         )
         await reporting.report(self._client, self._events, self._headrooms, headroom, status)
 

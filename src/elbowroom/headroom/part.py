@@ -17,10 +17,12 @@ from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, CLAIMS
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES, DEPLOYMENTS
 from elbowroom.kube.resource import Query
 from elbowroom.kube.term import Term
+from elbowroom.model.trust import Trust
 
 
 class Headrooms:
     def __init__(self, caches: Caches, namespace: str) -> None:
+        self._namespace = namespace
         self._headrooms = caches.of(ALL_HEADROOMS)
         self._scalers = caches.of(ALL_SCALERS)
         self._nodes = caches.of(ALL_NODES)
@@ -35,7 +37,9 @@ class Headrooms:
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
         """Needs no fence: a late write of an earlier leader is put back like any other edit."""
         scalers = ScalerKeeper(client, events, self._scalers, self._nodes)
-        async with feed.census_of(self._nodes, self._pods) as census:
+        # Our placeholders are in no other namespace.
+        trust = Trust(frozenset([self._namespace]))
+        async with feed.census_of(self._nodes, self._pods, trust) as census:
             keeper = HeadroomKeeper(
                 client,
                 events,
@@ -44,6 +48,7 @@ class Headrooms:
                 census,
                 Placeholders(client, self._classes, self._deployments),
                 Probes(client, self._pods, self._claims),
+                self._namespace,
             )
             with (
                 self._headrooms.subscribed(keeper.on_headroom),

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 import prometheus_client
@@ -202,7 +202,9 @@ class Cache(Store[T]):
 class Caches:
     """One cache for each query, however many parts ask for it. Ask before `run`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, trusted_namespaces: Collection[str] = ()) -> None:
+        # For the snapshots of these caches: the namespaces to trust besides the default ones.
+        self.trusted_namespaces = trusted_namespaces
         self._client = client
         self._caches: dict[Query[Any], Cache[Any]] = {}
 

@@ -17,6 +17,7 @@ from elbowroom.kube.objects.workloads import DEPLOYMENTS
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.taints import Toleration
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import EvidenceQuery
 
 API_SERVER = "kube-apiserver"
 CONTROLLER_MANAGER = "kube-controller-manager"
@@ -107,8 +108,10 @@ def _deploys_a_component(workload: ComponentWorkload) -> bool:
 
 
 COMPONENT_PODS = Query(PODS.viewed_as(ComponentPod), "kube-system", keep=_runs_a_component)
-COMPONENT_DEPLOYMENTS = Query(DEPLOYMENTS.viewed_as(ComponentWorkload), keep=_deploys_a_component)
-COMPONENT_DAEMONS = Query(
+COMPONENT_DEPLOYMENTS = EvidenceQuery(
+    DEPLOYMENTS.viewed_as(ComponentWorkload), keep=_deploys_a_component
+)
+COMPONENT_DAEMONS = EvidenceQuery(
     Resource("apps/v1", "DaemonSet", "daemonsets", ComponentWorkload, namespaced=True),
     keep=_deploys_a_component,
 )
@@ -140,9 +143,11 @@ def running(snapshot: Snapshot, program: str) -> Iterator[Component]:
                 yield Component(pod.key, parse_flags(container.words))
 
 
-def deployed(snapshot: Snapshot, program: str) -> Iterator[Deployed]:
+def deployed(snapshot: Snapshot, program: str, *, trusted: bool = True) -> Iterator[Deployed]:
+    """In the trusted namespaces or, with `trusted` off, in the others."""
     for query in (COMPONENT_DEPLOYMENTS, COMPONENT_DAEMONS):
-        for workload in sorted(snapshot[query], key=lambda workload: workload.key):
+        found = snapshot[query] if trusted else snapshot.untrusted(query)
+        for workload in sorted(found, key=lambda workload: workload.key):
             for container in workload.spec.template.spec.containers:
                 if container.program == program:
                     yield Deployed(f"{query.resource.kind}/{workload.key}", workload, container)

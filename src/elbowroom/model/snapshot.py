@@ -4,7 +4,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from elbowroom.kube.meta import Object, utc_now
+from elbowroom.kube.objects.cluster import Lease
 from elbowroom.kube.resource import Query
+from elbowroom.model import leases
+from elbowroom.model.trust import DEFAULT_TRUST, NAMING_THE_OPERATOR, EvidenceQuery, Trust
 
 if TYPE_CHECKING:
     from elbowroom.kube.cache import Cache
@@ -23,12 +26,16 @@ class Snapshot:
     unknown: dict[Query[Any], str] = field(default_factory=dict)
     # The queries that `elbowroom snapshot` answered in full, if one of the files came from it.
     recorded: frozenset[Query[Any]] = frozenset()
+    # Grows by the operator's namespace when an object that names it is added.
+    trust: Trust = DEFAULT_TRUST
+    # The keys of the Leases that are being renewed, if the reader has been watching them.
+    renewed_leases: frozenset[str] | None = None
     _objects: dict[Query[Any], Sequence[Any]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, caches: Iterable["Cache[Any]"]) -> "Snapshot":
+    def of(cls, caches: Iterable["Cache[Any]"], trust: Trust = DEFAULT_TRUST) -> "Snapshot":
         """Copies only references, and later changes do not reach it, so a thread may read it."""
-        snapshot = cls(utc_now())
+        snapshot = cls(utc_now(), trust=trust)
         for cache in caches:
             snapshot[cache.query] = cache
             if cache.forbidden:
@@ -36,7 +43,20 @@ class Snapshot:
         return snapshot
 
     def __getitem__(self, query: Query[T]) -> Sequence[T]:
+        found = self.unfiltered(query)
+        return list(filter(self.trust.covers, found)) if isinstance(query, EvidenceQuery) else found
+
+    def unfiltered(self, query: Query[T]) -> Sequence[T]:
+        """The query's objects in every namespace, trusted or not."""
         return self._objects.get(query, ())
+
+    def untrusted(self, query: Query[T]) -> list[T]:
+        return [item for item in self.unfiltered(query) if not self.trust.covers(item)]
+
+    def is_renewed(self, lease: Lease) -> bool:
+        if self.renewed_leases is None:
+            return leases.looks_renewed(lease, self.time)
+        return lease.key in self.renewed_leases
 
     def copy(self) -> "Snapshot":
         """The objects themselves are shared."""
@@ -44,7 +64,7 @@ class Snapshot:
 
     def saw_all(self, query: Query[Any]) -> bool:
         """Whether what is not here does not exist. A file with one object of a kind has all."""
-        told = self.live or query in self.recorded or bool(self[query])
+        told = self.live or query in self.recorded or bool(self.unfiltered(query))
         return told and query not in self.unknown
 
     def is_preview(self, item: Object) -> bool:
@@ -53,3 +73,5 @@ class Snapshot:
 
     def __setitem__(self, query: Query[T], objects: Iterable[T]) -> None:
         self._objects[query] = list(objects)
+        if query in NAMING_THE_OPERATOR:
+            self.trust = self.trust.including_operators_of(self._objects[query])

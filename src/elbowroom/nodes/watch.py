@@ -4,6 +4,7 @@ from typing import Any
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.resource import Query
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import DEFAULT_TRUST
 
 
 class Watch:
@@ -11,6 +12,7 @@ class Watch:
 
     def __init__(self, caches: Caches, queries: Iterable[Query[Any]]) -> None:
         self._caches = [caches.of(query, optional=True) for query in queries]
+        self._trust = DEFAULT_TRUST.including(caches.trusted_namespaces)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot.of(self._caches)
+        return Snapshot.of(self._caches, self._trust)

@@ -44,8 +44,8 @@ async def run(credentials: Credentials, settings: Settings) -> None:
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     with tasks.stop_signal() as stop:
-        async with connect(credentials, COMPONENT) as client:
-            caches = Caches(client)
+        async with connect(credentials, leadership.FIELD_MANAGER) as client:
+            caches = Caches(client, (settings.namespace, *settings.trusted_namespaces))
             parts = parts_of(caches, settings)
             operator = _Operator(client, caches, parts, _election(client, settings))
             async with _serving(client, caches, parts, operator.leader_url, settings):

@@ -42,3 +42,5 @@ class Settings:
     disks: DiskSettings
     doors: Doors
     autoscaler: TlsListener | None = None
+    # Besides `namespace` and the default ones.
+    trusted_namespaces: tuple[str, ...] = ()

@@ -8,12 +8,12 @@ from typing import Annotated
 import msgspec
 
 from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
-from elbowroom.kube.resource import Query
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import EvidenceQuery
 
 NAME = "elbowroom-history"
-# In any namespace, because a reader does not know the operator's.
-HISTORIES = Query(CONFIG_MAPS, name=NAME)
+# In every namespace, because a reader learns the operator's only from what it reads.
+HISTORIES = EvidenceQuery(CONFIG_MAPS, name=NAME)
 
 KEPT_DAYS = 90
 MAX_BYTES = 256 * 1024

@@ -13,6 +13,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.errors import Forbidden
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import Trust
 from elbowroom.runway import notices, status
 from elbowroom.runway.notices import Notice
 
@@ -30,7 +31,7 @@ class Reading:
     outage: str | None = None
 
 
-async def follow(client: Client, show: Callable[[Reading], None]) -> None:
+async def follow(client: Client, trust: Trust, show: Callable[[Reading], None]) -> None:
     """Shows the latest reading twice a second, until cancelled."""
     # A cache tries for ever, but a wrong address or token should end the command.
     with contextlib.suppress(Forbidden):
@@ -38,10 +39,10 @@ async def follow(client: Client, show: Callable[[Reading], None]) -> None:
     caches = Caches(client)
     for query in status.QUERIES:
         caches.of(query, optional=True)
-    await tasks.first(caches.run(), _show_changes(caches, show))
+    await tasks.first(caches.run(), _show_changes(caches, trust, show))
 
 
-async def _show_changes(caches: Caches, show: Callable[[Reading], None]) -> None:
+async def _show_changes(caches: Caches, trust: Trust, show: Callable[[Reading], None]) -> None:
     while caches.loading:
         for cache in caches:
             if cache.failure and not cache.loaded.is_set():
@@ -54,7 +55,7 @@ async def _show_changes(caches: Caches, show: Callable[[Reading], None]) -> None
         while True:
             changed.clear()
             began = time.monotonic()
-            reading = await asyncio.to_thread(_read, Snapshot.of(caches))
+            reading = await asyncio.to_thread(_read, Snapshot.of(caches, trust))
             earliest = began + (time.monotonic() - began) * _PAUSE_PER_BUSY_SECOND
             while True:
                 show(dataclasses.replace(reading, outage=_outage(caches)))

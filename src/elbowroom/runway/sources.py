@@ -15,6 +15,7 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import DEFAULT_TRUST, Trust
 from elbowroom.runway.dump import header
 
 if TYPE_CHECKING:
@@ -24,9 +25,11 @@ if TYPE_CHECKING:
 _UNREADABLE = "cannot read "
 
 
-async def from_cluster(client: "Client", queries: Sequence[Query[Any]]) -> Snapshot:
+async def from_cluster(
+    client: "Client", queries: Sequence[Query[Any]], trust: Trust = DEFAULT_TRUST
+) -> Snapshot:
     """What may not be read is noted as unknown. A kind that is not installed is empty."""
-    snapshot = Snapshot(meta.utc_now())
+    snapshot = Snapshot(meta.utc_now(), trust=trust)
 
     async def read(query: Query[Any]) -> None:
         try:
@@ -49,11 +52,13 @@ async def from_cluster(client: "Client", queries: Sequence[Query[Any]]) -> Snaps
     return snapshot
 
 
-def from_files(paths: Sequence[Path], queries: Sequence[Query[Any]]) -> Snapshot:
+def from_files(
+    paths: Sequence[Path], queries: Sequence[Query[Any]], trust: Trust = DEFAULT_TRUST
+) -> Snapshot:
     """Of two objects with one name the later wins, as if the files were applied in turn."""
     found = _objects_in(paths, [*queries, header.HEADERS])
     headers = found.pop(header.HEADERS)
-    snapshot = Snapshot(meta.utc_now(), live=False)
+    snapshot = Snapshot(meta.utc_now(), live=False, trust=trust)
     for query, items in found.items():
         snapshot[query] = filter(query.keeps, _in_order(items))
     for each in headers.values():
@@ -63,7 +68,7 @@ def from_files(paths: Sequence[Path], queries: Sequence[Query[Any]]) -> Snapshot
         for query, why in snapshot.unknown.items():
             # Another query may have brought some of its objects, which would pass for all.
             if not why.startswith(_UNREADABLE):
-                snapshot[query] = filter(snapshot.is_preview, snapshot[query])
+                snapshot[query] = filter(snapshot.is_preview, snapshot.unfiltered(query))
     if ALL_NODES in found and not snapshot.saw_all(ALL_NODES) and _tells_of_nodes(snapshot):
         snapshot.unknown.setdefault(ALL_NODES, "the file has no Nodes")
     return snapshot

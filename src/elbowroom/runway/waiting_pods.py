@@ -42,7 +42,7 @@ def report(snapshot: Snapshot) -> WaitingPods | None:
         for pod in snapshot[ALL_PODS]
         if not pod.spec.node_name
         and (refusal := pod.refusal)
-        and not (pod.terminating or pod.status.finished or is_placeholder(pod))
+        and not (pod.terminating or pod.status.finished or is_placeholder(pod, snapshot.trust))
     )
     walls = Counter(filter(None, (wall_in(message) for _, message in messages)))
     examples = [key for key, _ in messages[:_EXAMPLES]]

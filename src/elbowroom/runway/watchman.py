@@ -32,6 +32,7 @@ from elbowroom.kube.resource import Query
 from elbowroom.kube.term import Term
 from elbowroom.model import wording
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import DEFAULT_TRUST
 from elbowroom.runway import history, metrics, sources, status
 
 _PAUSE_SECONDS = 5.0
@@ -99,10 +100,11 @@ class Watchman:
 
     def _snapshot(self, listed: dict[Query[Any], Snapshot], diary: "_Diary") -> Snapshot:
         caches = {cache.query: cache for cache in self._caches if cache.query in status.QUERIES}
-        snapshot = Snapshot.of(caches.values())
+        trust = DEFAULT_TRUST.including([self._namespace, *self._caches.trusted_namespaces])
+        snapshot = Snapshot.of(caches.values(), trust)
         snapshot.time = self._clock()
         for query, listing in listed.items():
-            snapshot[query] = listing[query]
+            snapshot[query] = listing.unfiltered(query)
             snapshot.unknown |= listing.unknown
         if ALL_PODS not in caches:
             snapshot.unknown[ALL_PODS] = "no part of this operator watches pods"

@@ -5,6 +5,7 @@ import pytest
 from elbowroom.kube import meta
 from elbowroom.model.addresses import surroundings
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import DEFAULT_TRUST
 from tests.support.ranges import config_map, control_plane_pod
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -12,7 +13,7 @@ MANAGER = "kube-controller-manager"
 
 
 def survey(*manifests, **options):
-    snapshot = Snapshot(NOW)
+    snapshot = Snapshot(NOW, trust=DEFAULT_TRUST.including(["old", "new"]))
     for query in surroundings.QUERIES:
         of_kind = (x for x in manifests if x["kind"] == query.resource.kind)
         items = (meta.convert(x, query.resource.type) for x in of_kind)
@@ -97,8 +98,11 @@ def test_a_cloud_controller_only_warns():
 
 
 def test_upstreams_lease_counts_only_while_it_is_renewed():
-    assert "ipam/node-ipam-controller" in rivals(lease("ipam", "node-ipam-controller", 3))[0]
-    assert not rivals(lease("ipam", "node-ipam-controller", 60))
+    assert (
+        "nodeipam/node-ipam-controller" in rivals(lease("nodeipam", "node-ipam-controller", 3))[0]
+    )
+    assert not rivals(lease("nodeipam", "node-ipam-controller", 60))
+    assert not rivals(lease("nodeipam", "node-ipam-controller", -60))
 
 
 def test_of_two_operators_the_newer_gives_way():

@@ -14,7 +14,7 @@ from tests.support.snapshots import calico, cilium, kubeadm, snapshot_of, thing
 A, B = t.machine("a", "10.1.0.0/24"), t.machine("b", "10.1.1.0/24")
 FIRST, SECOND = pod_range("first", "10.1.0.0/16 by 24"), pod_range("second", "100.64.0.0/16 by 24")
 BOTH = [FIRST, SECOND]
-UPSTREAM = t.lease("ipam/node-ipam-controller")
+UPSTREAM = t.lease("nodeipam/node-ipam-controller")
 THEIRS = cluster_cidr("theirs", 8, ipv4="10.1.0.0/16")
 ON_THE_HOST = {"hostNetwork": True, "tolerations": [{"operator": "Exists"}]}
 DISKS = [t.disk_pool(), t.storage_class()]
@@ -84,15 +84,15 @@ def case(id, blamed, both, trap, near):
 
 ADDRESSES = [
     case("two-allocators", "Pod/", FIRST, t.manager(), t.manager(allocates=False)),
-    case("two-allocators", "Lease/ipam", UPSTREAM, FIRST, THEIRS),
+    case("two-allocators", "Lease/nodeipam", UPSTREAM, FIRST, THEIRS),
     case("two-allocators", "Pod/", [THEIRS, UPSTREAM], t.manager(), []),
     case("two-allocators", "kubeadm", kubeadm("networking: {podSubnet: 10.1.0.0/16}"), FIRST, []),
     case(
         "two-allocators",
-        "Lease/two",
-        t.lease("one/elbowroom"),
-        t.lease("two/elbowroom"),
-        t.lease("two/elbowroom", parts="disks"),
+        "Lease/kube-system",
+        t.lease("elbowroom/elbowroom"),
+        t.lease("kube-system/elbowroom"),
+        t.lease("kube-system/elbowroom", parts="disks"),
     ),
     case(
         "two-allocators",

@@ -11,6 +11,7 @@ from elbowroom.kube.resource import Query, Resource
 from elbowroom.model import components
 from elbowroom.model.addresses.block import Block, parse_list
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import EvidenceQuery
 
 KINDNET = "kindnet"
 POD_SUBNET = "POD_SUBNET"
@@ -86,7 +87,7 @@ def _is_a_cni(daemon: CniDaemon) -> bool:
     return daemon.name == KINDNET or daemon.name in _WITH_OWN_ADDRESSES
 
 
-CILIUM_CONFIG = Query(CONFIG_MAPS, name="cilium-config")
+CILIUM_CONFIG = EvidenceQuery(CONFIG_MAPS, name="cilium-config")
 CALICO_CONFIG = Query(CONFIG_MAPS, "kube-system", "calico-config")
 CALICO_POOLS = Query(Resource("crd.projectcalico.org/v1", "IPPool", "ippools", CalicoPool))
 CALICO_INSTALLATIONS = Query(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from elbowroom.api import leadership
@@ -12,14 +11,16 @@ from elbowroom.model import components
 from elbowroom.model.addresses import builtin
 from elbowroom.model.addresses.block import Block, parse_valid
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import EvidenceQuery
 
 ANOTHER_ALLOCATOR = "AnotherAllocator"
 OUTSIDE_FLANNEL_NETWORK = "OutsideFlannelNetwork"
 SERVICE_RANGE_UNKNOWN = "ServiceRangeUnknown"
 
 ALL_SERVICE_CIDRS = Query(SERVICE_CIDRS)
-UPSTREAM_LEASES = Query(LEASES, name=components.NODE_IPAM_CONTROLLER)
-OUR_LEASES = Query(LEASES, name=leadership.LEASE_NAME)
+UPSTREAM_LEASES = EvidenceQuery(LEASES, name=components.NODE_IPAM_CONTROLLER)
+OUR_LEASES = EvidenceQuery(LEASES, name=leadership.LEASE_NAME)
+LEASE_QUERIES = (UPSTREAM_LEASES, OUR_LEASES)
 KUBE_PROXY_CONFIG = Query(CONFIG_MAPS, "kube-system", "kube-proxy")
 FLANNEL_CONFIGS = (
     Query(CONFIG_MAPS, "kube-flannel", "kube-flannel-cfg"),
@@ -30,14 +31,10 @@ QUERIES: tuple[Query[Any], ...] = (
     ALL_SERVICE_CIDRS,
     components.COMPONENT_PODS,
     components.KUBEADM_CONFIG,
-    UPSTREAM_LEASES,
-    OUR_LEASES,
+    *LEASE_QUERIES,
     KUBE_PROXY_CONFIG,
     *FLANNEL_CONFIGS,
 )
-
-_CLOCK_SKEW = timedelta(seconds=5)
-_USUAL_LEASE_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -118,7 +115,7 @@ def upstream_controllers(snapshot: Snapshot) -> Iterator[Sighting]:
     for upstream in components.running(snapshot, components.NODE_IPAM_CONTROLLER):
         yield Sighting(f"Pod/{upstream.pod}", f"pod {upstream.pod}")
     for lease in snapshot[UPSTREAM_LEASES]:
-        if is_held(lease, snapshot.time):
+        if snapshot.is_renewed(lease):
             yield Sighting(f"Lease/{lease.key}", f"it holds Lease {lease.key}")
 
 
@@ -126,7 +123,7 @@ def our_allocators(snapshot: Snapshot) -> list[Lease]:
     return [
         lease
         for lease in snapshot[OUR_LEASES]
-        if is_held(lease, snapshot.time)
+        if snapshot.is_renewed(lease)
         and "addresses" in lease.metadata.annotations.get(leadership.PARTS, "").split(",")
     ]
 
@@ -145,14 +142,6 @@ def _rival_operators(snapshot: Snapshot, own_namespace: str | None) -> Iterator[
             f"another Elbowroom operator is running (it holds Lease {senior.key}):"
             " stop it, or give both the same --namespace"
         )
-
-
-def is_held(lease: Lease, now: datetime) -> bool:
-    spec = lease.spec
-    lasts = timedelta(seconds=spec.lease_duration_seconds or _USUAL_LEASE_SECONDS)
-    return bool(
-        spec.holder_identity and spec.renew_time and now - spec.renew_time < lasts + _CLOCK_SKEW
-    )
 
 
 def _dormant_rivals(snapshot: Snapshot) -> Iterator[Finding]:

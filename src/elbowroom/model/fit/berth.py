@@ -17,6 +17,7 @@ from elbowroom.model import placement, wording
 from elbowroom.model.addresses.block import IPV4, parse_valid
 from elbowroom.model.headroom.census import blamed_on
 from elbowroom.model.headroom.pods import is_placeholder
+from elbowroom.model.trust import DEFAULT_TRUST, Trust
 from elbowroom.model.walls import Nearness, Refusal, Wall
 
 _ANY_ADDRESS = ("", "0.0.0.0")
@@ -63,6 +64,7 @@ class Berth:
     uses_block: bool = True
     # A node that has failed stays in the API, and its zone counts in a spread.
     lost: bool = False
+    trust: Trust = DEFAULT_TRUST
     tenants: dict[Tenant, None] = field(default_factory=dict)
     placeholders: list[Tenant] = field(default_factory=list)
 
@@ -89,7 +91,7 @@ class Berth:
             self.free[name] -= amount
         self._addresses_used += not tenant.pod.spec.host_network
         self._ports += tenant.ports
-        if is_placeholder(tenant.pod):
+        if is_placeholder(tenant.pod, self.trust):
             self.placeholders.append(tenant)
 
     def remove(self, tenant: Tenant) -> None:

@@ -76,6 +76,7 @@ class Floor:
         self.berths: dict[str, Berth] = {}
         self.volumes = Volumes(snapshot)
         self.preempted = 0
+        self._trust = snapshot.trust
         self._uses_blocks = cni.own_ipam(snapshot) is None
         namespaces = {each.name: each.metadata.labels for each in snapshot[ALL_NAMESPACES]}
         # Not a method: with that cycle the whole floor would stay until a full collection.
@@ -104,7 +105,7 @@ class Floor:
         return Ask(tenant, wants, msgspec.json.encode(parts, order="deterministic"))
 
     def add_node(self, node: Node, added_by: str | None = None) -> Berth:
-        berth = self.berths[node.name] = Berth(node, added_by, self._uses_blocks)
+        berth = self.berths[node.name] = Berth(node, added_by, self._uses_blocks, trust=self._trust)
         if self._search:
             self._search.company.count_node(node, 1)
             self._search.open.appendleft(berth)

@@ -15,6 +15,7 @@ from elbowroom.kube.pod_requests import effective_requests
 from elbowroom.model.headroom import pods
 from elbowroom.model.headroom.pods import Role
 from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.trust import DEFAULT_TRUST, Trust
 
 
 @dataclass(slots=True)
@@ -61,7 +62,8 @@ class _Entry(NamedTuple):
 
 
 class Census:
-    def __init__(self) -> None:
+    def __init__(self, trust: Trust = DEFAULT_TRUST) -> None:
+        self._trust = trust
         self.nodes: dict[str, Node] = {}
         # By Headroom's label: its placeholders by domain, and by whether they have a node.
         self._placeholders: dict[str, Counter[tuple[str, bool]]] = {}
@@ -70,12 +72,12 @@ class Census:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Census":
-        census = cls()
+        census = cls(snapshot.trust)
         for node in snapshot[ALL_NODES]:
             census.set_node(node.name, node)
         for pod in snapshot[ALL_PODS]:
             try:
-                census._count(_entry(pod), 1)
+                census._count(_entry(pod, snapshot.trust), 1)
             except BadInput:
                 with blamed_on(pod):
                     raise
@@ -117,7 +119,7 @@ class Census:
 
     def change_pod(self, before: Pod | None, after: Pod | None, now: float = 0) -> None:
         """`before` is the pod as it was last counted. The census keeps nothing for each pod."""
-        old, new = _entry(before), _entry(after)
+        old, new = _entry(before, self._trust), _entry(after, self._trust)
         if old == new:
             return
         self._count(old, -1)
@@ -154,12 +156,16 @@ class Census:
                 del self._loads[entry.node]
 
 
-def _entry(pod: Pod | None) -> _Entry | None:
+def _entry(pod: Pod | None, trust: Trust) -> _Entry | None:
     if pod is None or pod.status.finished:
         return None
-    role, labels, node = pods.role(pod), pod.metadata.labels, pod.spec.node_name
-    ours = role is Role.PLACEHOLDER and OWNER_LABEL in labels and not pod.terminating
-    owner = (labels[OWNER_LABEL], labels.get(DOMAIN_LABEL, "")) if ours else None
+    role, labels, node = pods.role(pod, trust), pod.metadata.labels, pod.spec.node_name
+    ours = role is Role.PLACEHOLDER and OWNER_LABEL in labels and trust.covers(pod)
+    owner = (
+        (labels[OWNER_LABEL], labels.get(DOMAIN_LABEL, ""))
+        if ours and not pod.terminating
+        else None
+    )
     if node:
         return _Entry(node, role, effective_requests(pod), None, owner)
     return _Entry("", role, {}, _waiting_since(pod), owner)

@@ -6,6 +6,7 @@ import re
 
 from elbowroom.api.headroom import OWNER_LABEL, PROBE_LABEL
 from elbowroom.kube.objects.pod import Pod
+from elbowroom.model.trust import DEFAULT_TRUST, Trust
 
 _PAUSE_IMAGE = re.compile(r"(.*/)?(mirrored-)?pause(-\w+)?([:@][^/]*)?")
 _MAX_LABEL = 63
@@ -18,20 +19,23 @@ class Role(enum.Enum):
     PLACEHOLDER = enum.auto()
 
 
-def role(pod: Pod) -> Role:
-    if is_placeholder(pod):
+def role(pod: Pod, trust: Trust = DEFAULT_TRUST) -> Role:
+    if is_placeholder(pod, trust):
         return Role.PLACEHOLDER
     owner = pod.controller
     static = "kubernetes.io/config.mirror" in pod.metadata.annotations
     return Role.OVERHEAD if static or (owner and owner.kind == "DaemonSet") else Role.WORKLOAD
 
 
-def is_placeholder(pod: Pod) -> bool:
+def is_placeholder(pod: Pod, trust: Trust) -> bool:
     """Ours, or anyone's pause pod that an ordinary pod can preempt."""
-    if pod.spec.priority >= 0:
-        return False
+    return pod.spec.priority < 0 and (bool(headroom_of(pod, trust)) or only_pauses(pod))
+
+
+def headroom_of(pod: Pod, trust: Trust) -> str | None:
+    """The Headroom's label, for a placeholder or disk probe of ours. Any tenant can copy labels."""
     labels = pod.metadata.labels
-    return OWNER_LABEL in labels or PROBE_LABEL in labels or only_pauses(pod)
+    return labels.get(OWNER_LABEL) or labels.get(PROBE_LABEL) if trust.covers(pod) else None
 
 
 def only_pauses(pod: Pod) -> bool:

@@ -88,7 +88,7 @@ class Facts:
 
     @functools.cached_property
     def placeholders(self) -> list[Pod]:
-        return list(filter(is_placeholder, self.pods))
+        return [pod for pod in self.pods if is_placeholder(pod, self.snapshot.trust)]
 
     @functools.cached_property
     def census(self) -> Census:

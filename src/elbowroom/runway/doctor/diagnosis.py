@@ -7,6 +7,7 @@ from elbowroom.runway.doctor import (
     blocks,
     check,
     claims,
+    evidence,
     groups,
     network,
     operator,
@@ -27,6 +28,7 @@ _CHECKS = (
     *sizing.CHECKS,
     *groups.CHECKS,
     *operator.CHECKS,
+    *evidence.CHECKS,
 )
 QUERIES = tuple(dict.fromkeys((*supply.QUERIES, *check.queries_of((*_CHECKS, *uninstall.CHECKS)))))
 

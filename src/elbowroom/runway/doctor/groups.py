@@ -117,7 +117,8 @@ def drains(facts: Facts) -> Results:
     members = {name for name, node in facts.nodes.items() if GROUP_LABEL in node.metadata.labels}
     guards = budgets.Budgets(facts.snapshot)
     for pod in facts.pods:
-        if pod.spec.node_name not in members or pods.role(pod) is not pods.Role.WORKLOAD:
+        role = pods.role(pod, facts.snapshot.trust)
+        if pod.spec.node_name not in members or role is not pods.Role.WORKLOAD:
             continue
         found = guards.selecting(pod)
         if len(found) > 1:

@@ -27,7 +27,11 @@ _PART_OF: dict[Query[Any], str] = {
 @check("that the operator runs", OUR_LEASES, *_PART_OF)
 def running(facts: Facts) -> Results:
     leases = sorted(facts.snapshot[OUR_LEASES], key=lambda lease: lease.key)
-    fresh = [lease for lease in leases if not facts.has_lasted(lease.spec.renew_time)]
+    fresh = [
+        lease
+        for lease in leases
+        if facts.snapshot.is_renewed(lease) or not facts.has_lasted(lease.spec.renew_time)
+    ]
     if leases and not fresh and any(facts.snapshot[query] for query in _PART_OF):
         yield error(
             "operator-not-running",

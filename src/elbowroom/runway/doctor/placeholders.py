@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from elbowroom.api.headroom import ALL_HEADROOMS, OWNER_LABEL, PRIORITY, PROBE_LABEL
+from elbowroom.api.headroom import ALL_HEADROOMS, PRIORITY, PROBE_LABEL
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
 from elbowroom.model import components, wording
@@ -21,10 +21,10 @@ _USUAL_CUTOFF = -10
 _SOUNDS_LIKE_ONE = re.compile("over-?provision|placeholder|balloon")
 
 
-def owner_of(pod: Pod) -> str:
+def owner_of(facts: Facts, pod: Pod) -> str:
     """What the user edits to change the pod."""
     labels, owner = pod.metadata.labels, pod.controller
-    if headroom := labels.get(OWNER_LABEL) or labels.get(PROBE_LABEL):
+    if headroom := pods.headroom_of(pod, facts.snapshot.trust):
         return f"Headroom/{headroom}"
     if owner is None:
         return named("Pod", pod)
@@ -32,10 +32,10 @@ def owner_of(pod: Pod) -> str:
     return f"{owner.kind if name == owner.name else 'Deployment'}/{pod.metadata.namespace}/{name}"
 
 
-def by_owner(members: Iterable[Pod]) -> dict[str, list[Pod]]:
+def by_owner(facts: Facts, members: Iterable[Pod]) -> dict[str, list[Pod]]:
     owners: dict[str, list[Pod]] = {}
     for pod in members:
-        owners.setdefault(owner_of(pod), []).append(pod)
+        owners.setdefault(owner_of(facts, pod), []).append(pod)
     return owners
 
 
@@ -55,7 +55,7 @@ def _autoscalers(facts: Facts) -> Iterator[tuple[str, dict[str, str]]]:
 )
 def cutoff(facts: Facts) -> Results:
     priorities = {named("Headroom", each): PRIORITY for each in facts.snapshot[ALL_HEADROOMS]}
-    priorities |= {owner_of(pod): pod.spec.priority for pod in facts.placeholders}
+    priorities |= {owner_of(facts, pod): pod.spec.priority for pod in facts.placeholders}
     for autoscaler, flags in _autoscalers(facts):
         text = flags.get(CUTOFF_FLAG, str(_USUAL_CUTOFF))
         if not re.fullmatch(r"[-+]?[0-9]{1,10}", text):
@@ -94,7 +94,7 @@ def priority(facts: Facts) -> Results:
         if pod.spec.priority >= 0 and meant and admitted and pods.only_pauses(pod):
             yield warning(
                 "placeholder-not-preemptible",
-                owner_of(pod),
+                owner_of(facts, pod),
                 f"its pause pods have priority {pod.spec.priority}, so ordinary pods cannot take"
                 " their room",
                 "give them a PriorityClass with a value from -10 to -1",
@@ -114,7 +114,7 @@ def priority(facts: Facts) -> Results:
 @check("that placeholders let nodes go", ALL_PODS, budgets.BUDGETS)
 def removal(facts: Facts) -> Results:
     guards = budgets.Budgets(facts.snapshot)
-    for owner, members in by_owner(facts.placeholders).items():
+    for owner, members in by_owner(facts, facts.placeholders).items():
         pod = members[0]
         if PROBE_LABEL in pod.metadata.labels:
             continue
@@ -139,7 +139,7 @@ def removal(facts: Facts) -> Results:
 @check("for placeholders that wait", ALL_PODS)
 def pending(facts: Facts) -> Results:
     waiting = (pod for pod in facts.placeholders if waited_long(facts, pod))
-    for owner, members in by_owner(waiting).items():
+    for owner, members in by_owner(facts, waiting).items():
         yield warning(
             "placeholders-pending",
             owner,

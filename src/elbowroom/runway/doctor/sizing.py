@@ -99,6 +99,17 @@ def _holds_itself_up(ladder: Ladder, totals: Totals, most: int | None) -> str | 
     return None
 
 
+def _proportional_autoscalers(facts: Facts) -> Iterator[tuple[components.Deployed, str]]:
+    """Each with its targets' namespace. One in an untrusted namespace counts only for that one."""
+    program = components.PROPORTIONAL_AUTOSCALER
+    for trusted in (True, False):
+        for peer in components.deployed(facts.snapshot, program, trusted=trusted):
+            own = peer.workload.metadata.namespace
+            namespace = peer.flags.get("namespace") or own
+            if trusted or namespace == own:
+                yield peer, namespace
+
+
 @check("proportional scalers", ALL_SCALERS, components.COMPONENT_DEPLOYMENTS, ALL_PODS, ALL_NODES)
 def scalers(facts: Facts) -> Results:
     by_target: dict[str, list[str]] = {}
@@ -109,8 +120,7 @@ def scalers(facts: Facts) -> Results:
         ready = not_ready(scaler, scaler.status.conditions)
         if why := validation.scaler_problem(scaler.spec) or (ready and ready.message):
             yield error("scaler-not-ready", name, why, "correct its spec, or its target")
-    for peer in components.deployed(facts.snapshot, components.PROPORTIONAL_AUTOSCALER):
-        namespace = peer.flags.get("namespace") or peer.workload.metadata.namespace
+    for peer, namespace in _proportional_autoscalers(facts):
         for entry in filter(None, peer.flags.get("target", "").lower().split(",")):
             kind, _, name = entry.partition("/")
             by_target.setdefault(f"{kind}/{namespace}/{name}", []).append(peer.object)
@@ -118,7 +128,7 @@ def scalers(facts: Facts) -> Results:
         if len(names) > 1:
             message = f"it and {wording.listed(names[1:])} both set one workload's replicas"
             yield warning("two-scalers", names[0], message, "delete or stop all but one")
-    for owner, members in placeholders.by_owner(facts.placeholders).items():
+    for owner, members in placeholders.by_owner(facts, facts.placeholders).items():
         nodes = {pod.spec.node_name for pod in members} & facts.nodes.keys()
         idle = sorted(x for x in nodes if not facts.census.load(x).workloads["pods"])
         if idle and owner.lower() in by_target:

@@ -152,7 +152,8 @@ def machines(facts: Facts) -> Results:
 @check("placeholders and scalers", ALL_HEADROOMS, ALL_SCALERS, ALL_PODS, ALL_NODES)
 def headroom(facts: Facts) -> Results:
     owners = {named("Headroom", each) for each in facts.snapshot[ALL_HEADROOMS]}
-    owners |= {x for x in placeholders.by_owner(facts.placeholders) if x.startswith("Headroom/")}
+    with_pods = placeholders.by_owner(facts, facts.placeholders)
+    owners |= {x for x in with_pods if x.startswith("Headroom/")}
     for owner in owners:
         yield warning(
             "uninstall-placeholders",

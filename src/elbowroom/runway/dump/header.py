@@ -9,6 +9,7 @@ from msgspec import Meta
 from elbowroom.api.common import our_resource
 from elbowroom.kube.meta import Object, ObjectMeta
 from elbowroom.kube.resource import Query
+from elbowroom.model.addresses.surroundings import OUR_LEASES
 from elbowroom.model.snapshot import Snapshot
 
 
@@ -18,6 +19,8 @@ class ClusterSnapshot(Object, kw_only=True):
     complete: list[str] = []
     # Why the rest is not.
     unknown: dict[str, str] = {}
+    # None in a snapshot of release 0.1.0.
+    trusted_namespaces: list[str] | None = None
 
 
 HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
@@ -31,11 +34,13 @@ def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnaps
         time=snapshot.time,
         complete=sorted({_id(query) for query in queries if query not in snapshot.unknown}),
         unknown=dict(sorted((_id(query), why) for query, why in snapshot.unknown.items())),
+        trusted_namespaces=sorted(snapshot.trust.namespaces),
     )
 
 
 def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query[Any]]) -> None:
     snapshot.time = header.time
+    snapshot.trust = snapshot.trust.including(_trusted_namespaces(snapshot, header))
     listed = {*header.complete, *header.unknown}
     ids = {x: _id(x) if _id(x) in listed else _FORMERLY.get(_id(x), "") for x in queries}
     snapshot.recorded = frozenset(query for query in ids if ids[query] in header.complete)
@@ -43,6 +48,15 @@ def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query
         if query not in snapshot.recorded:
             lacking = f"the snapshot does not hold {query}: take a new one with this release"
             snapshot.unknown[query] = header.unknown.get(ids[query], lacking)
+
+
+def _trusted_namespaces(snapshot: Snapshot, header: ClusterSnapshot) -> list[str]:
+    if header.trusted_namespaces is not None:
+        return header.trusted_namespaces
+    # Nothing cluster-scoped names that release's operator, whose history and placeholders would
+    # be lost. Where an operator ran, a tenant's Lease can only be a second one.
+    leases = snapshot.unfiltered(OUR_LEASES)
+    return [leases[0].metadata.namespace] if len(leases) == 1 else []
 
 
 def _id(query: Query[Any]) -> str:

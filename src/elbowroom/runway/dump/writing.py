@@ -24,7 +24,7 @@ def items_of(snapshot: Snapshot, queries: Sequence[Query[Any]]) -> Iterator[Json
     for views in by_kind.values():
         found: dict[str, Json] = {}
         for query in views:
-            for item in snapshot[query]:
+            for item in snapshot.unfiltered(query):
                 fields = scrubbing.fields_of(item, query.resource)
                 found[item.key] = _merged(found.get(item.key), fields)
         for key in sorted(found):

@@ -23,6 +23,7 @@ from elbowroom.kube.resource import Query
 from elbowroom.model import components
 from elbowroom.model.components import dig
 from elbowroom.model.headroom import pods, validation
+from elbowroom.model.trust import Trust
 from elbowroom.runway.importing import cpa_headroom, cpa_settings, label_text, names
 from elbowroom.runway.importing.cpa_settings import Autoscaler
 from elbowroom.runway.importing.result import Imported
@@ -39,6 +40,8 @@ class Workload(Object):
 class Found:
     config_maps: list[ConfigMap] = field(default_factory=list)
     deployments: list[Workload] = field(default_factory=list)
+    # The autoscalers that were left out, because a tenant may have written them.
+    untrusted: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,13 @@ def from_files(paths: Sequence[Path]) -> Found:
     return found
 
 
-async def from_cluster(client: "Client") -> Found:
-    found = Found(deployments=(await client.list(Query(DEPLOYMENTS.viewed_as(Workload)))).items)
+async def from_cluster(client: "Client", trust: Trust) -> Found:
+    found = Found()
+    for deployment in (await client.list(Query(DEPLOYMENTS.viewed_as(Workload)))).items:
+        if trust.covers(deployment) or not any(_containers(deployment)):
+            found.deployments.append(deployment)
+        else:
+            found.untrusted.append(f"Deployment {deployment.key}")
     for each in _deployed(found):
         if each.config_map:
             query = Query(CONFIG_MAPS, each.namespace, each.config_map)
@@ -81,13 +89,20 @@ def convert(found: Found, choices: Choices) -> Imported:
         for each in found.config_maps
         if each.data.keys() & cpa_settings.RULES.keys() and each not in named
     ]
+    skipped = [
+        f"left out {each}: tenants may write to its namespace. If it is yours, give that"
+        " namespace with --trusted-namespace"
+        for each in found.untrusted
+    ]
     if not autoscalers:
         raise BadInput(
-            "found no cluster-proportional-autoscaler, and no ConfigMap with linear or ladder"
+            skipped[0]
+            if skipped
+            else "found no cluster-proportional-autoscaler, and no ConfigMap with linear or ladder"
         )
     if len(autoscalers) > 1 and (choices.target or choices.requests):
         raise BadInput("--target and --requests are for one autoscaler, and there are several")
-    result = Imported()
+    result = Imported(notes=skipped)
     for each in autoscalers:
         one = Imported()
         try:
@@ -108,13 +123,18 @@ def convert(found: Found, choices: Choices) -> Imported:
 def _deployed(found: Found) -> Iterator[Autoscaler]:
     for deployment in found.deployments:
         source = f"Deployment {deployment.key}"
-        try:
-            spec = meta.convert({"spec": deployment.spec}, components.ComponentWorkload).spec
-        except msgspec.ValidationError as error:
-            raise BadInput(f"{source}: {manifests.field_error(error)}") from None
-        for container in spec.template.spec.containers:
-            if container.program == components.PROPORTIONAL_AUTOSCALER:
-                yield Autoscaler.of(source, deployment.metadata.namespace, container)
+        for container in _containers(deployment):
+            yield Autoscaler.of(source, deployment.metadata.namespace, container)
+
+
+def _containers(deployment: Workload) -> list[components.Container]:
+    """Those that run the autoscaler."""
+    try:
+        spec = meta.convert({"spec": deployment.spec}, components.ComponentWorkload).spec
+    except msgspec.ValidationError as error:
+        raise BadInput(f"Deployment {deployment.key}: {manifests.field_error(error)}") from None
+    containers = spec.template.spec.containers
+    return [each for each in containers if each.program == components.PROPORTIONAL_AUTOSCALER]
 
 
 def _is(item: Object, namespace: str, name: str) -> bool:

@@ -69,7 +69,7 @@ def would_evict(asks: Iterable[Ask], floor: Floor) -> bool:
     """Whether the scheduler could make room by evicting pods that are no placeholders."""
     lowest = {}
     for berth in floor.berths.values():
-        others = (each for each in berth.tenants if not is_placeholder(each.pod))
+        others = (each for each in berth.tenants if not is_placeholder(each.pod, berth.trust))
         if tenant := min(others, key=lambda each: each.pod.spec.priority, default=None):
             lowest[berth] = tenant
     return any(

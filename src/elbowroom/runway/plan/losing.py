@@ -80,7 +80,7 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> Plan:
 
 def _workloads(berth: Berth) -> list[Pod]:
     pods = (each.pod for each in berth.tenants)
-    return [pod for pod in pods if role(pod) is Role.WORKLOAD and not pod.terminating]
+    return [pod for pod in pods if role(pod, berth.trust) is Role.WORKLOAD and not pod.terminating]
 
 
 def _busiest(floor: Floor) -> list[Berth]:
@@ -89,7 +89,9 @@ def _busiest(floor: Floor) -> list[Berth]:
     totals = {x: sum(each.allocatable.get(x, 0) for each in berths) or 1 for x in _WEIGHED}
 
     def load(berth: Berth) -> float:
-        own = [each.requests for each in berth.tenants if role(each.pod) is Role.WORKLOAD]
+        own = [
+            each.requests for each in berth.tenants if role(each.pod, berth.trust) is Role.WORKLOAD
+        ]
         return max(sum(each.get(name, 0) for each in own) / totals[name] for name in _WEIGHED)
 
     return sorted(berths, key=lambda berth: -load(berth))

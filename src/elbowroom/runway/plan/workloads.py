@@ -29,7 +29,7 @@ def plan_each(snapshot: Snapshot, workloads: Sequence[Replicas]) -> list[Plan]:
     waiting = [
         future.floor.ask(pod)
         for pod in expansion.waiting_pods(snapshot)
-        if not is_placeholder(pod) and not any(each.owns(pod) for each in workloads)
+        if not is_placeholder(pod, snapshot.trust) and not any(each.owns(pod) for each in workloads)
     ]
     served = len(waiting) - len(future.place_all(expansion.in_packing_order(waiting)))
     plans = [_plan(snapshot, future, each) for each in workloads]

@@ -11,6 +11,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, PODS, Pod
 from elbowroom.kube.resource import Query
 from elbowroom.model.headroom.pods import is_placeholder
+from elbowroom.model.trust import DEFAULT_TRUST
 from elbowroom.sandbox.demo.objects import manifest, nodes_of
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.machines.registration import Machine, add_nodes
@@ -147,7 +148,8 @@ async def _running(stage: Stage, name: str, how_many: int) -> list[Pod]:
 
 
 async def _placeholders(stage: Stage) -> list[Pod]:
-    return list(filter(is_placeholder, (await stage.client.list(ALL_PODS)).items))
+    pods = (await stage.client.list(ALL_PODS)).items
+    return [pod for pod in pods if is_placeholder(pod, DEFAULT_TRUST)]
 
 
 async def _counted(stage: Stage, held: int, pending: int) -> Headroom:

@@ -13,6 +13,7 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.model.headroom.pods import is_placeholder
+from elbowroom.model.trust import DEFAULT_TRUST
 from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
 from elbowroom.sandbox.demo.objects import claim_spec, manifest, nodes_of
 from elbowroom.sandbox.demo.stage import Stage
@@ -44,7 +45,7 @@ async def _begin(stage: Stage) -> None:
     await stage.kubectl("apply", "-f", "web.yaml")
     await _running(stage, _of("web"), 2)
     await stage.apply(manifest(HEADROOMS, "spare", spare))
-    await _running(stage, is_placeholder, _SPARE)
+    await _running(stage, _is_spare, _SPARE)
     stage.claim(await _has(stage, "workers", 2), "two nodes hold two pods and two placeholders")
     shown = await stage.elbowroom("status")
     stage.claim("2 more nodes fit" in shown, "status says how far the addresses go")
@@ -56,7 +57,7 @@ async def _load_rises(stage: Stage) -> None:
     await stage.kubectl("scale", "deployment", "web", "--replicas=4")
     pods = await _running(stage, _of("web"), 4)
     stage.claim(nodes_of(pods) == old, "the new pods start where the placeholders were")
-    new = nodes_of(await _running(stage, is_placeholder, _SPARE))
+    new = nodes_of(await _running(stage, _is_spare, _SPARE))
     await _has(stage, "workers", 3)
     stage.claim(len(new) == 1 and not new & old, f"the placeholders have bought {min(new)}")
 
@@ -92,7 +93,7 @@ async def _fix_is_applied(stage: Stage, cloud: Cloud) -> None:
     stage.save("fix.yaml", fix)
     await stage.kubectl("apply", "-f", "fix.yaml")
     stage.claim(await _running(stage, _of("web"), 10), "all ten pods run")
-    stage.claim(await _running(stage, is_placeholder, _SPARE), "the headroom is back")
+    stage.claim(await _running(stage, _is_spare, _SPARE), "the headroom is back")
     await _none_is_wasted(stage, cloud, 6)
 
 
@@ -133,6 +134,10 @@ async def _has(stage: Stage, name: str, replicas: int) -> NodeGroup:
         return group if counts == {replicas} else None
 
     return await stage.until(f"{name} to have {replicas} Ready nodes", settled)
+
+
+def _is_spare(pod: Pod) -> bool:
+    return is_placeholder(pod, DEFAULT_TRUST)
 
 
 async def _running(stage: Stage, which: Callable[[Pod], bool], how_many: int) -> list[Pod]:

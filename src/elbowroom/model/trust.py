@@ -1,0 +1,57 @@
+"""The namespaces whose objects count as evidence about the cluster's own components.
+
+A tenant can create a Lease, ConfigMap, Deployment or pod with any name and labels in its own
+namespace. So such an object says something about an allocator, a CNI, an autoscaler or Elbowroom
+itself only if it is in a namespace where tenants cannot write.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from elbowroom.api.diskpool import ALL_DISK_POOLS
+from elbowroom.api.headroom import ALL_HEADROOMS
+from elbowroom.api.podrange import ALL_POD_RANGES
+from elbowroom.kube.meta import Object
+from elbowroom.kube.resource import Query
+
+T = TypeVar("T", bound=Object)
+
+DEFAULT_NAMESPACES = frozenset(
+    (
+        "kube-system",
+        "elbowroom",
+        "nodeipam",
+        "kube-flannel",
+        "cilium",
+        "cilium-system",
+        "cluster-autoscaler",
+    )
+)
+# Cluster-scoped kinds whose status names the operator's namespace.
+NAMING_THE_OPERATOR: tuple[Query[Any], ...] = (ALL_POD_RANGES, ALL_HEADROOMS, ALL_DISK_POOLS)
+
+
+@dataclass(frozen=True)
+class EvidenceQuery(Query[T]):
+    """A query over all namespaces, of which a Snapshot gives only the trusted objects."""
+
+
+@dataclass(frozen=True)
+class Trust:
+    namespaces: frozenset[str] = DEFAULT_NAMESPACES
+
+    def including(self, namespaces: Iterable[str]) -> "Trust":
+        return Trust(self.namespaces.union(filter(None, namespaces)))
+
+    def including_operators_of(self, items: Iterable[Any]) -> "Trust":
+        """For objects of the kinds in `NAMING_THE_OPERATOR`."""
+        return self.including(item.status.operator_namespace for item in items)
+
+    def covers(self, item: Object) -> bool:
+        """An object with no namespace is cluster-scoped, or a manifest that the user gave us."""
+        namespace = item.metadata.namespace
+        return not namespace or namespace in self.namespaces
+
+
+DEFAULT_TRUST = Trust()

@@ -4,6 +4,8 @@ kind: ClusterRole
 metadata: {name: elbowroom-disks}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch, patch]}
+  # For the namespaceSelector of pods' anti-affinity.
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}

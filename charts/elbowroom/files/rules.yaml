@@ -31,6 +31,8 @@ addresses:
 disks:
   cluster:
     - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch, patch]}
+    # For the namespaceSelector of pods' anti-affinity.
+    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}

@@ -1,28 +1,33 @@
 """The nodes that a pod's volumes may go to, when the choice is ours and not the scheduler's."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from elbowroom.disks.books import Books
 from elbowroom.disks.inventory import Want, is_live, needs_of
-from elbowroom.kube import quantity
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.objects.pod import Pod, PodSpec, node_of
-from elbowroom.kube.pod_requests import effective_requests
+from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, PodSpec, node_of
+from elbowroom.kube.selectors import Labels
 from elbowroom.kube.store import Index, Store
 from elbowroom.model import placement
 from elbowroom.model.disks import choice
 from elbowroom.model.disks.needs import volume_name
+from elbowroom.model.fit import company
+from elbowroom.model.fit.berth import Berth, Tenant
+from elbowroom.model.fit.company import Company
 
 # Adding up a node's pods is slow, and the scheduler has the last word anyway.
 _MOST_EXAMINED = 50
+# In an index by namespace, for the terms with a namespaceSelector. No namespace has this name.
+_BY_SELECTOR = "*"
 
 
 class Candidates:
     def __init__(self, books: Books, scoring: choice.Scoring) -> None:
         self._books = books
         self._scoring = scoring
-        self._pods_on, self._unscheduled, self._in_namespace = index_pods(books.inventory.pods)
+        indexes = index_pods(books.inventory.pods)
+        self._pods_on, self._unscheduled, self._in_namespace, self._avoiding = indexes
 
     def allowed(self, pod: Pod | None) -> Iterator[str]:
         """By the pod's own rules, and by where its other volumes are."""
@@ -58,22 +63,12 @@ class Candidates:
 
     def first_that_can_run(self, pod: Pod, names: Sequence[str], passed: set[str]) -> str | None:
         """By requests and anti-affinity. Adds the nodes that cannot to `passed`."""
-        requests = effective_requests(pod) | {"pods": 1}
-        coming = self._coming(pod)
-        shunned = self._shunned_domains(pod, coming)
+        tenant, coming = Tenant.of(pod), self._coming(pod)
+        rules = self._anti_affinity(pod, coming)
         for name in [each for each in names if each not in passed][:_MOST_EXAMINED]:
             node = self._books.inventory.nodes.get(name)
-            # A pod of lower priority can be preempted.
-            rivals = [
-                other
-                for other in (*self._pods_on[name], *coming.get(name, ()))
-                if not other.status.finished and other.spec.priority >= pod.spec.priority
-            ]
-            if (
-                node
-                and shunned.isdisjoint(node.metadata.labels.items())
-                and _has_compute(node, requests, rivals)
-            ):
+            others = (*self._pods_on[name], *coming.get(name, ()))
+            if node and not rules.exclusion(node) and _has_room(node, tenant, others):
                 return name
             passed.add(name)
         return None
@@ -96,23 +91,33 @@ class Candidates:
                     break
         return coming
 
-    def _shunned_domains(self, pod: Pod, coming: dict[str, list[Pod]]) -> set[tuple[str, str]]:
-        """The node labels that the pod's required anti-affinity rules out, in its own namespace."""
-        anti = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
-        if not anti or not anti.required:
-            return set()
-        placed = [
-            (other.spec.node_name, other) for other in self._in_namespace[pod.metadata.namespace]
-        ]
-        placed += [(name, other) for name, others in coming.items() for other in others]
-        return {
-            (term.topology_key, node.metadata.labels.get(term.topology_key, ""))
-            for name, other in placed
-            if other.metadata.namespace == pod.metadata.namespace and not other.status.finished
-            for term in anti.required
-            if term.label_selector and term.label_selector.matches(other.metadata.labels)
-            if (node := self._books.inventory.nodes.get(name))
-        }
+    def _anti_affinity(self, pod: Pod, coming: dict[str, list[Pod]]) -> Company:
+        """Counts only the pods that this pod's terms can match, or whose terms can match it."""
+        inventory = self._books.inventory
+        rules = Company(pod, self._namespace_labels)
+        others = [*self._avoiding[pod.metadata.namespace], *self._avoiding[_BY_SELECTOR]]
+        for term in company.anti_affinity_terms(pod):
+            others += self._in_scope_of(term, pod)
+        placed = [(other.spec.node_name, other) for other in others]
+        placed += [(name, other) for name, waiting in coming.items() for other in waiting]
+        for name, other in placed:
+            if (node := inventory.nodes.get(name)) and not other.status.finished:
+                rules.count_pod(other, node, 1)
+        return rules
+
+    def _in_scope_of(self, term: PodAffinityTerm, holder: Pod) -> Iterable[Pod]:
+        inventory, names = self._books.inventory, set(_named_namespaces(term, holder))
+        if (selector := term.namespace_selector) is not None:
+            if inventory.namespaces.forbidden:
+                return inventory.pods
+            names.update(
+                x.name for x in inventory.namespaces if selector.matches(x.metadata.labels)
+            )
+        return (pod for name in names for pod in self._in_namespace[name])
+
+    def _namespace_labels(self, name: str) -> Labels:
+        found = self._books.inventory.namespaces.get(name)
+        return found.metadata.labels if found else company.implied_namespace_labels(name)
 
 
 def _is_open(node: Node) -> bool:
@@ -125,7 +130,8 @@ def _takes_any_pod(node: Node) -> bool:
 
 def index_pods(pods: Store[Pod]) -> list[Index[Pod]]:
     """Best called before the pods are loaded: later it blocks for a pass over them all."""
-    return [pods.index(each) for each in (node_of, _awaits_a_node_with_claims, _namespace_of)]
+    keys = (node_of, _awaits_a_node_with_claims, _namespace_of, _namespaces_avoided)
+    return [pods.index(each) for each in keys]
 
 
 def _awaits_a_node_with_claims(pod: Pod) -> list[bool]:
@@ -136,13 +142,25 @@ def _namespace_of(pod: Pod) -> list[str]:
     return [pod.metadata.namespace]
 
 
-def _has_compute(node: Node, requests: dict[str, int], rivals: Sequence[Pod]) -> bool:
-    used = Counter(requests)
-    for other in rivals:
-        used.update(effective_requests(other) | {"pods": 1})
-    allocatable = node.status.allocatable
-    return all(
-        used[name] <= quantity.for_scheduler(name, allocatable.get(name, 0))
-        for name, amount in requests.items()
-        if amount
-    )
+def _named_namespaces(term: PodAffinityTerm, holder: Pod) -> Sequence[str]:
+    if term.namespaces or term.namespace_selector is not None:
+        return term.namespaces
+    return [holder.metadata.namespace]
+
+
+def _namespaces_avoided(pod: Pod) -> list[str]:
+    """For a pod that has a node: the namespaces in which its anti-affinity can match pods."""
+    names: list[str] = []
+    for term in company.anti_affinity_terms(pod) if pod.spec.node_name else ():
+        names += _named_namespaces(term, pod)
+        names += [_BY_SELECTOR] if term.namespace_selector is not None else []
+    return names
+
+
+def _has_room(node: Node, tenant: Tenant, others: Iterable[Pod]) -> bool:
+    """For its requests, once the scheduler has preempted all that it may for this pod."""
+    berth = Berth(node, uses_block=False)
+    for other in (Tenant.of(each) for each in others if not each.status.finished):
+        if not tenant.preempts(other):
+            berth.add(other)
+    return berth.shortage(Tenant(tenant.pod, tenant.requests, ports=()), preempting=False) is None

@@ -18,6 +18,7 @@ from elbowroom.kube.resource import Query
 from elbowroom.model.disks import copies, needs
 from elbowroom.model.disks.ledger import DiskLedger
 from elbowroom.model.disks.needs import Need
+from elbowroom.model.fit.floor import ALL_NAMESPACES
 
 # The labels by which the stock provisioner, too, tells its capacity objects from others'.
 CAPACITY_LABELS = {
@@ -81,6 +82,7 @@ class Inventory:
         self.storages = caches.of(ALL_NODE_STORAGES)
         self.snapshots = caches.of(snapshots.ALL_VOLUME_SNAPSHOTS, optional=True)
         self.contents = caches.of(snapshots.ALL_SNAPSHOT_CONTENTS, optional=True)
+        self.namespaces = caches.of(ALL_NAMESPACES, optional=True)
         self.pods_by_claim = self.pods.index(_claims_of)
         self.by_handle = self.persistent_volumes.index(handle_of)
 

@@ -29,6 +29,11 @@ def spread_constraints(pod: Pod) -> list[SpreadConstraint]:
     return [each for each in constraints if each.when_unsatisfiable == "DoNotSchedule"]
 
 
+def implied_namespace_labels(name: str) -> Labels:
+    """The label that the API server gives every namespace, for one that we could not read."""
+    return {"kubernetes.io/metadata.name": name}
+
+
 class Company:
     """Counts, for one kind of pod, the others that bear on where it may go."""
 

@@ -206,7 +206,7 @@ class Floor:
 
 
 def _labels_of(namespaces: Mapping[str, Labels], namespace: str) -> Labels:
-    return namespaces.get(namespace) or {"kubernetes.io/metadata.name": namespace}
+    return namespaces.get(namespace) or company.implied_namespace_labels(namespace)
 
 
 def _interleaved(berths: Iterable[Berth], keys: list[str]) -> Iterator[Berth]:

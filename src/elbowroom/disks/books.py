@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from elbowroom.api.diskpool import DiskPool
@@ -28,7 +30,13 @@ _SUSPEND_SECONDS = 60
 
 
 class Books:
-    def __init__(self, client: Client, events: Recorder, inventory: Inventory) -> None:
+    def __init__(
+        self,
+        client: Client,
+        events: Recorder,
+        inventory: Inventory,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.client = client
         self.events = events
         self.inventory = inventory
@@ -36,6 +44,10 @@ class Books:
         self.writes = FencedWrites(client, inventory.records.cache)
         # Told the name of each node whose room may have changed.
         self.listeners: list[Callable[[str], None]] = []
+        self._clock = clock
+        self._suspended_until: dict[str, float] = {}
+        # By the UID of a DiskVolume: since when its agent has owed an answer, and given none.
+        self._unanswered_since: dict[str, float] = {}
 
     @contextlib.asynccontextmanager
     async def kept(self) -> AsyncIterator[None]:
@@ -65,14 +77,26 @@ class Books:
         self.announce()
 
     def suspend(self, node: str) -> None:
-        """After a failed create, so that the next try goes elsewhere."""
+        """After a failed create, so that the next try goes elsewhere. Each one extends it."""
+        has_timer = node in self._suspended_until
+        self._suspended_until[node] = self._clock() + _SUSPEND_SECONDS
+        if not has_timer:
+            self.review_suspension(node)
 
-        def set_to(suspended: bool) -> None:
-            self.ledger.suspend(node, "a failed create", suspended)
-            self.announce()
+    def review_suspension(self, node: str) -> None:
+        """Ends the suspension if it is over, and otherwise sets a timer for its end."""
+        left = self._suspended_until.get(node, -math.inf) - self._clock()
+        if left > 0:
+            asyncio.get_running_loop().call_later(left, self.review_suspension, node)
+        else:
+            self._suspended_until.pop(node, None)
+        self.ledger.suspend(node, "a failed create", left > 0)
+        self.announce()
 
-        set_to(True)
-        asyncio.get_running_loop().call_later(_SUSPEND_SECONDS, set_to, False)
+    def seconds_unanswered(self, record: DiskVolume) -> float:
+        """How long this leader has waited for the agent to answer the DiskVolume's spec."""
+        now = self._clock()
+        return now - self._unanswered_since.get(record.uid, now)
 
     def spec_for(self, node: str, need: Need, claim: ClaimName | None) -> DiskVolumeSpec:
         site = self.ledger.sites(node)[need.pool]
@@ -147,7 +171,15 @@ class Books:
             self.ledger.set_pool(pool.name, pool_of(new) if new else None)
             self.announce()
 
+    def _time_answer(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
+        """A further order does not restart the wait. Any answer does, even to an earlier spec."""
+        if old and not (new and new.status.observed_generation == old.status.observed_generation):
+            self._unanswered_since.pop(old.uid, None)
+        if new and new.spec.node and not new.answered:
+            self._unanswered_since.setdefault(new.uid, self._clock())
+
     def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
+        self._time_answer(old, new)
         self.ledger.set_volume(old, new)
         if new and new.spec.node and not (old and old.spec.node):
             self.ledger.release([new.name])

@@ -10,7 +10,7 @@ from elbowroom.disks import metrics, volume_source
 from elbowroom.disks.books import Books
 from elbowroom.disks.inventory import Want
 from elbowroom.disks.steering import Steering
-from elbowroom.kube import errors, meta
+from elbowroom.kube import errors
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 
 _CHECK_SECONDS = 5
@@ -48,7 +48,7 @@ class Completion:
             if record is None or record.spec.provisioned:
                 continue
             node = record.spec.node
-            if self._is_silent(record):
+            if self.is_silent(record):
                 failed = True
                 self._warn(want, f"the agent on node {node} does not answer: check that it runs")
             elif record.spec.removal or not self._inventory.nodes.get(node):
@@ -75,7 +75,7 @@ class Completion:
                     continue
                 await self._books.order_removal(record, "IfUnused")
             if record and (
-                self._is_silent(record) or not self._inventory.nodes.get(record.spec.node)
+                self.is_silent(record) or not self._inventory.nodes.get(record.spec.node)
             ):
                 await self._set_aside(record)
             undone.append(want)
@@ -90,10 +90,8 @@ class Completion:
         await self._books.record(f"leftover-{record.uid}", order)
         await self._books.client.delete(DISK_VOLUMES, record)
 
-    def _is_silent(self, record: DiskVolume) -> bool:
-        began = record.metadata.creation_timestamp
-        waited = (meta.utc_now() - began).total_seconds() if began else 0
-        return not record.answered and waited > self._agent_seconds
+    def is_silent(self, record: DiskVolume) -> bool:
+        return self._books.seconds_unanswered(record) > self._agent_seconds
 
     def _warn(self, want: Want, message: str) -> None:
         self._books.events.warning(CLAIMS, want.claim, "ProvisioningFailed", message)

@@ -143,8 +143,8 @@ class OwnAgent:
         status = {"conditions": [{"type": "Ready", "status": "True"}]}
         return await self._cluster.create(NODES, {"metadata": names, "status": status})
 
-    def start(self):
-        self._task = asyncio.create_task(agent.run(self._client, self.host, self.settings))
+    def start(self, lvm=None):
+        self._task = asyncio.create_task(agent.run(self._client, self.host, self.settings, lvm))
 
     async def kill(self):
         if self._task:

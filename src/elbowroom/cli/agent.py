@@ -14,6 +14,9 @@ def agent(
     kubelet_dir: Path = Path("/var/lib/kubelet"),
     register: Annotated[bool, Parameter(negative="--no-register")] = True,
     rescan_seconds: Annotated[float, Parameter(validator=validators.Number(gte=1))] = 30,
+    lvm_read_seconds: Annotated[
+        float, Parameter(validator=validators.Number(gte=1, lte=3600))
+    ] = 60,
     listen: str | None = None,
     logging: Logging = DEFAULT_LOGGING,
     cluster: Cluster = CURRENT_CLUSTER,
@@ -34,6 +37,8 @@ def agent(
         Turn this off to leave registration to the node-driver-registrar sidecar.
     rescan_seconds
         How often to look for changes that others have made in LVM.
+    lvm_read_seconds
+        How long a report of LVM may take before it is killed. A change has no limit.
     listen
         HOST:PORT for /healthz, /readyz and /metrics. Without HOST, every address. Default: none.
     """
@@ -44,6 +49,7 @@ def agent(
 
     from elbowroom.disks.agent import endpoint, main
     from elbowroom.disks.agent.host import LinuxHost
+    from elbowroom.disks.agent.lvm import Lvm
     from elbowroom.kube import tasks
     from elbowroom.kube.client import connect
 
@@ -58,9 +64,15 @@ def agent(
     logging.configure()
 
     async def run() -> None:
-        http = endpoint.serving(*address, settings.socket) if address else contextlib.nullcontext()
+        host = LinuxHost()
+        lvm = Lvm(host, lvm_read_seconds)
+        http = (
+            endpoint.serving(*address, settings.socket, lvm)
+            if address
+            else contextlib.nullcontext()
+        )
         with tasks.stop_signal() as stop:
             async with connect(credentials, "elbowroom-agent") as client, http:
-                await tasks.first(main.run(client, LinuxHost(), settings), stop.wait())
+                await tasks.first(main.run(client, host, settings, lvm), stop.wait())
 
     asyncio.run(run())

@@ -10,6 +10,9 @@ from typing import Protocol
 
 from elbowroom.kube.errors import Failure
 
+# The only command that a deadline kills. It changes no metadata, so that loses nothing.
+LVM_REPORT = ("lvm", "fullreport")
+
 
 class CommandFailed(Failure):
     def __init__(self, program: str, code: int, stderr: str) -> None:
@@ -38,7 +41,10 @@ class Usage:
 
 class Host(Protocol):
     async def run(self, *command: str) -> str:
-        """The standard output. Raises CommandFailed."""
+        """The standard output. Raises CommandFailed.
+
+        If it is cancelled, `LVM_REPORT` is killed, and any other command runs to its end.
+        """
 
     def mount_at(self, path: Path) -> Mount | None: ...
 
@@ -58,7 +64,14 @@ class Host(Protocol):
 
 
 class LinuxHost:
+    def __init__(self) -> None:
+        self._killed: asyncio.subprocess.Process | None = None
+
     async def run(self, *command: str) -> str:
+        is_report = command[:2] == LVM_REPORT
+        if is_report and self._killed:
+            # A process that waits for a disk outlives SIGKILL, and more of them would pile up.
+            await self._killed.wait()
         try:
             process = await asyncio.create_subprocess_exec(
                 *command,
@@ -69,7 +82,14 @@ class LinuxHost:
             )
         except FileNotFoundError:
             raise CommandFailed(command[0], 127, "the program is not installed") from None
-        out, err = await process.communicate()
+        try:
+            out, err = await process.communicate()
+        except asyncio.CancelledError:
+            if is_report and process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+                self._killed = process
+            raise
         if process.returncode:
             program = command[1] if command[0] == "lvm" else command[0]
             raise CommandFailed(program, process.returncode, (err or out).decode(errors="replace"))

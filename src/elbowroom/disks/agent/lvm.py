@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from elbowroom.api.diskvolume import LINEAR, Layout
-from elbowroom.disks.agent.host import Host
+from elbowroom.disks.agent.host import LVM_REPORT, Host
 from elbowroom.disks.agent.report import COLUMNS, LogicalVolume, Report, parsed
 from elbowroom.kube.errors import Failure
+
+READ_SECONDS = 60
 
 
 def _each(flag: str, values: Iterable[str]) -> list[str]:
@@ -27,8 +29,19 @@ def _shape(size: int, layout: Layout) -> list[str]:
 
 
 class Lvm:
-    def __init__(self, host: Host) -> None:
+    def __init__(
+        self,
+        host: Host,
+        read_seconds: float = READ_SECONDS,
+        timeout: Callable[[float], asyncio.Timeout] = asyncio.timeout,
+    ) -> None:
+        """Only reads have a deadline: a change that is cut short could damage LVM's metadata."""
         self.on_change: Callable[[], None] = lambda: None
+        # Set from when a read misses its deadline until one ends in time.
+        self.hang: str | None = None
+        self._read_seconds = read_seconds
+        self._timeout = timeout
+        self._timeouts = 0
         self._host = host
         self._report: Report | None = None
         self._wanted = 0
@@ -38,10 +51,13 @@ class Lvm:
     async def report(self, *, fresh: bool = False) -> Report:
         """Shows every change of ours that has ended. With `fresh`, everyone else's too."""
         self._wanted += fresh
-        wanted = self._wanted
+        wanted, timeouts = self._wanted, self._timeouts
         async with self._reading:
             # Callers that queued behind one read are all served by the next.
             if self._report is None or self._reported < wanted:
+                if self.hang and self._timeouts > timeouts:
+                    # Otherwise each caller in the queue would wait for a deadline of its own.
+                    raise Failure(self.hang)
                 covers = self._wanted
                 self._report = await self._read()
                 self._reported = covers
@@ -97,12 +113,30 @@ class Lvm:
             self._wanted += 1
             self.on_change()
 
+    async def _run_report(self, *options: str) -> str:
+        try:
+            async with self._timeout(self._read_seconds):
+                output = await self._host.run(*LVM_REPORT, *options)
+        except TimeoutError:
+            self._timeouts += 1
+            self.hang = (
+                f"lvm fullreport did not answer within {self._read_seconds:g} seconds: look on"
+                " the node for a disk that hangs, or an LVM command that holds a lock"
+            )
+            self.on_change()
+            raise Failure(self.hang) from None
+        except Failure:
+            self.hang = None
+            raise
+        self.hang = None
+        return output
+
     async def _read(self) -> Report:
         columns = [
             x for part, names in COLUMNS.items() for x in ("--configreport", part, "-o", names)
         ]
         options = ("--all", "--reportformat", "json", "--units", "b", "--nosuffix")
-        output = await self._host.run("lvm", "fullreport", *options, *columns)
+        output = await self._run_report(*options, *columns)
         try:
             return parsed(output)
         except (msgspec.DecodeError, KeyError, IndexError, ValueError) as error:

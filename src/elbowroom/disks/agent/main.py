@@ -10,6 +10,7 @@ import structlog
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.disks.agent.host import Host
+from elbowroom.disks.agent.lvm import Lvm
 from elbowroom.disks.agent.node_service import NodeService
 from elbowroom.disks.agent.orders import Orders
 from elbowroom.disks.agent.registration import keep_registered
@@ -43,10 +44,10 @@ class AgentSettings:
         return self.csi_socket or self.kubelet_dir / "plugins" / DRIVER / "csi.sock"
 
 
-async def run(client: Client, host: Host, settings: AgentSettings) -> None:
+async def run(client: Client, host: Host, settings: AgentSettings, lvm: Lvm | None = None) -> None:
     """Works until cancelled. Mounted volumes need no agent, so stopping disturbs no pod."""
     node = settings.node
-    volumes = Volumes(host, await _cluster_id(client))
+    volumes = Volumes(host, await _cluster_id(client), lvm)
     caches = Caches(client)
     records = caches.of(Query(DISK_VOLUMES, fields=f"spec.node={node}"))
     orders = Orders(client, records, volumes, host)

@@ -96,12 +96,13 @@ class Reporter:
     async def _reconcile(self, name: str) -> float:
         # Only a rescan shows what an administrator has done with LVM.
         rescan = time.monotonic() >= self._next_rescan
+        if hang := self._volumes.lvm.hang:
+            # Now, because the next read may take as long to fail.
+            await self._publish_failure(hang)
         try:
             report = await self._volumes.lvm.report(fresh=rescan)
         except errors.Failure as error:
-            # With no groups reported, the node takes no new volume.
-            failed = Condition.of("Ready", False, "LvmFailed", str(error))
-            await self._publish(NodeStorageStatus(), [failed])
+            await self._publish_failure(str(error))
             return self._rescan_seconds
         if rescan:
             self._next_rescan = time.monotonic() + self._rescan_seconds
@@ -133,6 +134,11 @@ class Reporter:
         ready = Condition.of("Ready", True, reason, "; ".join(notes + self._upkeep.problems))
         lost = sorted(each.name for each in self._records if each.reason == "Lost")
         return found, [ready, health.of_node(report, ours, lost)]
+
+    async def _publish_failure(self, message: str) -> None:
+        """With no groups reported, the node takes no new volume."""
+        failed = Condition.of("Ready", False, "LvmFailed", message)
+        await self._publish(NodeStorageStatus(), [failed])
 
     async def _publish(self, found: NodeStorageStatus, wanted: list[Condition]) -> None:
         storage = await self._storage()

@@ -20,8 +20,8 @@ def _claim_tag(claim: str | None) -> list[str]:
 class Volumes:
     """Hold a volume's `lock` around anything that changes it."""
 
-    def __init__(self, host: Host, cluster: str) -> None:
-        self.lvm = Lvm(host)
+    def __init__(self, host: Host, cluster: str, lvm: Lvm | None = None) -> None:
+        self.lvm = lvm or Lvm(host)
         # Held while extents are given out, which keeps others off zeroed ones while they are free.
         self.allocating = asyncio.Lock()
         self._host = host

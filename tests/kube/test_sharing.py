@@ -1,9 +1,10 @@
 import copy
+import tracemalloc
 
 import msgspec
 import pytest
 
-from elbowroom.kube import meta
+from elbowroom.kube import meta, sharing
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.pod_requests import effective_requests
@@ -88,3 +89,21 @@ def test_pods_that_share_containers_may_still_differ_in_their_requests():
     ):
         other = Pod(plain.metadata, msgspec.structs.replace(plain.spec, **fields))
         assert [effective_requests(x)["cpu"] for x in (plain, other)] == [1000, millicores]
+
+
+def test_large_parts_of_deleted_pods_are_not_kept(monkeypatch):
+    monkeypatch.setattr(sharing, "_LARGE_BYTES_TO_CLEAR", 200_000)
+    tracemalloc.start()
+    try:
+        for number in range(200):
+            text = f"{number:020000}"
+            body = pod("a", text, "n1", nodeSelector={"a": text})
+            body["metadata"] |= {"labels": {"a": text}, "annotations": {"a": text}}
+            found = meta.decode(msgspec.json.encode(body), Pod)
+            found.compact()
+            assert effective_requests(found) == {"cpu": number * 1000}
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # Any one of the caches would keep 4 MB.
+    assert kept < 1_000_000

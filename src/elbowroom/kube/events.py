@@ -67,6 +67,7 @@ class Recorder:
     def _record(
         self, type: str, resource: Resource[Any], subject: Object, reason: str, message: str
     ) -> None:
+        message = message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
         now = self._clock()
         history = self._histories.setdefault(subject.uid, _History(_BURST, now))
         self._histories.move_to_end(subject.uid)
@@ -89,7 +90,7 @@ class Recorder:
                 },
                 "type": type,
                 "reason": reason,
-                "message": message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore"),
+                "message": message,
                 "source": {"component": self._component},
                 "reportingComponent": self._component,
                 "firstTimestamp": when,

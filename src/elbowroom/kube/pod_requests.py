@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
-from elbowroom.kube import quantity
+from elbowroom.kube import quantity, sharing
 from elbowroom.kube.objects.pod import Container, Pod, Resources
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.sharing import Pool
@@ -15,6 +15,7 @@ _Requests = Mapping[str, Quantity]
 _KNOWN = Pool()
 # By the identity of the containers, which the pods of a workload share.
 _RECENT: dict[int, tuple[tuple[Container, ...], tuple[Container, ...], dict[str, int]]] = {}
+sharing.after_large_values.append(_RECENT.clear)
 _MOST_RECENT = 1024
 
 
@@ -90,6 +91,7 @@ def _is_plain(pod: Pod) -> bool:
     )
 
 
+@sharing.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def _plain_sum(requests: tuple[tuple[str, Quantity], ...]) -> dict[str, int]:
     total = _sum(*({name: quantity.parse(amount)} for name, amount in requests))
@@ -100,10 +102,12 @@ def _total(pod: Pod, view: Callable[[Container], _Requests]) -> _Amounts:
     sidecars: _Amounts = {}
     peak: _Amounts = {}
     for container in pod.spec.init_containers:
-        with_sidecars = _sum(sidecars, _exact(view(container)))
-        peak = _largest(peak, with_sidecars)
-        if container.restart_policy == "Always":
-            sidecars = with_sidecars
+        # Only its own resources, or thousands of containers would take quadratic time.
+        for name, amount in _exact(view(container)).items():
+            with_sidecars = sidecars.get(name, 0) + amount
+            peak[name] = max(peak.get(name, with_sidecars), with_sidecars)
+            if container.restart_policy == "Always":
+                sidecars[name] = with_sidecars
     return _largest(peak, _sum(sidecars, *(_exact(view(each)) for each in pod.spec.containers)))
 
 

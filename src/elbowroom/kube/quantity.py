@@ -1,10 +1,15 @@
-"""Kubernetes quantities, computed exactly and rounded up as the API server does."""
+"""Kubernetes quantities, computed exactly and rounded up as the API server does.
+
+Kubernetes defines a quantity to be capped at 2**63 - 1, yet the API server stores larger ones, on
+which Go's integers overflow: the scheduler reads 1e1002 as 0. Here each is read as the cap.
+"""
 
 import math
 import re
 from fractions import Fraction
 from functools import lru_cache
 
+from elbowroom.kube import sharing
 from elbowroom.kube.errors import BadInput
 
 # The server sends text; a manifest may hold a bare number.
@@ -13,28 +18,45 @@ Quantity = str | int | float
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
 _EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _FORM = re.compile(
-    r"([+-]?(?:[0-9]{1,64}(?:\.[0-9]{0,64})?|\.[0-9]{1,64}))"
-    r"(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))"
+    r"([+-]?)(?=\.?[0-9])([0-9]*+)(?:\.([0-9]*+))?"
+    r"(?:[eE]([+-]?)(?=[0-9])0*+([0-9]{0,19})|([KMGTPE]i|[numkMGTPE]?))"
 )
-_INT64_MAX = 2**63 - 1
+MAX = 2**63 - 1
 GIB = 2**30
+_NANO = 10**9
+# Further digits, or a power of ten beyond this, change nothing once it is rounded and capped.
+_MOST_DIGITS = 128
 
 
+@sharing.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def parse(quantity: Quantity) -> Fraction:
-    match = _FORM.fullmatch(str(quantity).strip())
+    text = str(quantity)
+    match = _FORM.fullmatch(text.strip())
     if not match:
-        raise BadInput(f"{quantity!r} is not a quantity such as 500m, 2 or 16Gi")
-    number, exponent, suffix = Fraction(match[1]), match[2], match[3]
-    if suffix in _BINARY:
-        return max(-Fraction(_INT64_MAX), min(Fraction(_INT64_MAX), number * _BINARY[suffix]))
-    return number * Fraction(10) ** (int(exponent) if exponent else _EXPONENTS[suffix])
+        raise BadInput(f"{quantity!r:.80} is not a quantity such as 500m, 2 or 16Gi")
+    sharing.count_if_large(len(text))
+    sign, whole, decimals, exponent_sign, exponent, suffix = match.groups("")
+    # Kubernetes keeps the low 32 bits of an exponent.
+    power = (int(f"{exponent_sign}0{exponent}") + 2**31) % 2**32 - 2**31
+    number = _decimal(whole + decimals, power + _EXPONENTS.get(suffix, 0) - len(decimals))
+    amount = min(Fraction(MAX), Fraction(math.ceil(number * _BINARY.get(suffix, 1) * _NANO), _NANO))
+    return -amount if sign == "-" else amount
+
+
+def _decimal(digits: str, power: int) -> Fraction:
+    """The digits times 10**power, in a time that does not grow with the power."""
+    digits = digits.lstrip("0")
+    kept, rest = digits[:_MOST_DIGITS], digits[_MOST_DIGITS:]
+    number = Fraction(int(kept or 0)) + (Fraction(1, 2) if rest.strip("0") else 0)
+    return number * Fraction(10) ** max(-2 * _MOST_DIGITS, min(power + len(rest), _MOST_DIGITS))
 
 
 def _away_from_zero(amount: Fraction) -> int:
     return math.ceil(amount) if amount >= 0 else math.floor(amount)
 
 
+@sharing.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def value(quantity: Quantity) -> int:
     """Whole units, such as bytes."""
@@ -45,6 +67,7 @@ def whole_gib(size: Quantity) -> int:
     return -(-value(size) // GIB)
 
 
+@sharing.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def milli(quantity: Quantity) -> int:
     """Thousandths, such as millicores."""

@@ -5,7 +5,7 @@ import hashlib
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -14,7 +14,41 @@ Group = TypeVar("Group", bound=tuple[Any, ...])
 
 _LONGEST_TEXT = 64
 _FEWEST_TO_SWEEP = 1024
+_LARGE_BYTES = 4096
+_LARGE_BYTES_TO_CLEAR = 16 * 2**20
 _encode = msgspec.json.Encoder().encode
+
+
+class _Clearable(Protocol):
+    def cache_clear(self) -> None: ...
+
+
+Clearable = TypeVar("Clearable", bound=_Clearable)
+
+# Each clears one cache. The last runs first, since a cache may hold parts of an earlier one.
+after_large_values: list[Callable[[], None]] = []
+_large_bytes = 0
+
+
+def cleared_after_large_values(cache: Clearable) -> Clearable:
+    """For a cache of parts of objects that is bounded by its number of entries.
+
+    One part may take a megabyte. Without this, creating and deleting pods would fill our memory,
+    whatever the quota on their number.
+    """
+    after_large_values.append(cache.cache_clear)
+    return cache
+
+
+def count_if_large(size: int) -> None:
+    """Call it before such a cache takes a new entry."""
+    global _large_bytes
+    if size > _LARGE_BYTES:
+        _large_bytes += size
+        if _large_bytes > _LARGE_BYTES_TO_CLEAR:
+            _large_bytes = 0
+            for clear in reversed(after_large_values):
+                clear()
 
 
 class Pool:
@@ -23,6 +57,10 @@ class Pool:
     def __init__(self, size: int = 16384) -> None:
         self._size = size
         self._values: OrderedDict[bytes, Any] = OrderedDict()
+        cleared_after_large_values(self)
+
+    def cache_clear(self) -> None:
+        self._values = OrderedDict()
 
     def share(self, value: T) -> T:
         """An equal value, which others may hold too. It must never be changed."""
@@ -31,12 +69,15 @@ class Pool:
 
     def get(self, inputs: object, compute: Callable[[], T]) -> T:
         """What was computed earlier for equal inputs, or else a new result."""
-        digest = _digest(inputs)
+        encoded, values = _encode(inputs), self._values
+        digest = _digest(encoded)
         # Each step is atomic, and between them another thread can at worst cause a second copy.
-        found: T | None = self._values.pop(digest, None)
-        result = self._values[digest] = compute() if found is None else found
-        if len(self._values) > self._size:
-            self._values.popitem(last=False)
+        found: T | None = values.pop(digest, None)
+        if found is None:
+            count_if_large(len(encoded))
+        result = values[digest] = compute() if found is None else found
+        if len(values) > self._size:
+            values.popitem(last=False)
         return result
 
 
@@ -49,23 +90,28 @@ class HeldPool:
     def __init__(self) -> None:
         self._groups: dict[bytes, Any] = {}
         self._sweep_at = _FEWEST_TO_SWEEP
+        cleared_after_large_values(self)
 
     def __len__(self) -> int:
         return len(self._groups)
 
     def share(self, group: Group) -> Group:
-        digest = _digest(group)
+        encoded = _encode(group)
+        digest = _digest(encoded)
         found: Group | None = self._groups.get(digest)
         if found is None:
+            count_if_large(len(encoded))
             if len(self._groups) >= self._sweep_at:
-                self._sweep()
+                self.cache_clear()
             found = self._groups[digest] = with_shared_text(group)
         return found
 
-    def _sweep(self) -> None:
+    def cache_clear(self) -> None:
+        """Drops the tuples that nobody holds."""
         # Neither a tuple nor a dict can have a weak reference.
         unheld = _references(([],))
-        self._groups = {key: x for key, x in self._groups.items() if _references(x) > unheld}
+        groups = self._groups.copy()
+        self._groups = {key: x for key, x in groups.items() if _references(x) > unheld}
         self._sweep_at = max(_FEWEST_TO_SWEEP, len(self._groups) * 9 // 8)
 
 
@@ -73,8 +119,8 @@ def _references(group: tuple[Any, ...]) -> int:
     return sys.getrefcount(group[0])
 
 
-def _digest(value: object) -> bytes:
-    return hashlib.sha256(_encode(value)).digest()[:15]
+def _digest(encoded: bytes) -> bytes:
+    return hashlib.sha256(encoded).digest()[:15]
 
 
 @functools.lru_cache(maxsize=16384)

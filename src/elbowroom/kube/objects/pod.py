@@ -212,13 +212,16 @@ def _resized(
     statuses: tuple[ContainerStatus, ...], containers: tuple[Container, ...]
 ) -> tuple[ContainerStatus, ...]:
     """None of the statuses, if each only repeats what its container asks for."""
+    if not statuses:
+        return ()
+    asks = {}
+    for container in containers:
+        asks[container.name] = container.resources.requests if container.resources else {}
     for status in statuses:
-        for container in containers:
-            if container.name == status.name:
-                asked = container.resources.requests if container.resources else {}
-                enacted = status.resources and status.resources.requests
-                if asked != (status.allocated_resources or asked) or asked != (enacted or asked):
-                    return statuses
+        if (asked := asks.get(status.name)) is not None:
+            enacted = status.resources and status.resources.requests
+            if asked != (status.allocated_resources or asked) or asked != (enacted or asked):
+                return statuses
     return ()
 
 

@@ -2,12 +2,12 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
-from elbowroom.kube import quantity, taints
+from elbowroom.kube import quantity, sharing, taints
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import Node
@@ -24,6 +24,7 @@ _ANY_ADDRESS = ("", "0.0.0.0")
 _FIRST_BLAMED = ("cpu", "memory", "pods")
 
 
+@sharing.cleared_after_large_values
 @functools.lru_cache(maxsize=16384)
 def _with_a_slot(requests: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
     """One mapping serves all the pods that ask alike."""
@@ -79,7 +80,8 @@ class Berth:
         sizes = [x.size - 2 - (x.width == IPV4) for x in parse_valid(self.node.pod_cidrs)]
         self.addresses = min(sizes) if sizes and self.uses_block else None
         self._addresses_used = 0
-        self._ports: list[Port] = []
+        # By number and protocol: how many pods take the port on each address.
+        self._ports: dict[tuple[int, str], Counter[str]] = {}
 
     @property
     def name(self) -> str:
@@ -87,10 +89,11 @@ class Berth:
 
     def add(self, tenant: Tenant) -> None:
         self.tenants[tenant] = None
+        for port in tenant.ports:
+            self._ports.setdefault((port.host_port, port.protocol), Counter())[port.host_ip] += 1
         for name, amount in tenant.requests.items():
             self.free[name] -= amount
         self._addresses_used += not tenant.pod.spec.host_network
-        self._ports += tenant.ports
         if is_placeholder(tenant.pod, self.trust):
             self.placeholders.append(tenant)
 
@@ -99,7 +102,10 @@ class Berth:
         self.free.update(tenant.requests)
         self._addresses_used -= not tenant.pod.spec.host_network
         for port in tenant.ports:
-            self._ports.remove(port)
+            taken = self._ports[port.host_port, port.protocol]
+            taken[port.host_ip] -= 1
+            if not taken[port.host_ip]:
+                del taken[port.host_ip]
         if tenant in self.placeholders:
             self.placeholders.remove(tenant)
 
@@ -136,7 +142,7 @@ class Berth:
         for name in sorted(self._lacking(tenant, victims), key=_blame_order):
             return _lack_of(name, self.allocatable.get(name, 0))
         for port in tenant.ports:
-            if any(_clash(port, other) for other in self._ports):
+            if _clashes(port.host_ip, self._ports.get((port.host_port, port.protocol), ())):
                 return Refusal(
                     "placement", f"has host port {port.host_port} in use", Nearness.BARRED
                 )
@@ -178,10 +184,10 @@ def is_startup_taint(key: str) -> bool:
     )
 
 
-def _clash(one: Port, other: Port) -> bool:
-    return (one.host_port, one.protocol) == (other.host_port, other.protocol) and (
-        one.host_ip == other.host_ip or one.host_ip in _ANY_ADDRESS or other.host_ip in _ANY_ADDRESS
-    )
+def _clashes(address: str, taken: Collection[str]) -> bool:
+    if address in _ANY_ADDRESS:
+        return bool(taken)
+    return any(each in taken for each in (address, *_ANY_ADDRESS))
 
 
 def _blame_order(resource: str) -> tuple[int, str]:

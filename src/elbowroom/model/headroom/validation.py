@@ -145,7 +145,7 @@ def _quantity(path: str, amount: Quantity) -> Iterator[str]:
         yield from problems
     elif isinstance(amount, float) and not amount.is_integer():
         yield f'{path}: a fraction must be in quotes: "{amount}"'
-    elif not 0 <= quantity.parse(amount) < 2**63:
+    elif not 0 <= quantity.parse(amount) < quantity.MAX:
         yield f"{path}: {amount} is negative or too large"
 
 

@@ -27,9 +27,9 @@ from elbowroom.cli import (
     snapshot,
     status,
 )
+from elbowroom.cli.main import complain
 from elbowroom.kube.errors import Failure
 
-_COULD_NOT_RUN = 2
 _CLUSTER_FLAGS = ("--kubeconfig", "--context")
 _SANDBOX_LIBRARIES = ("psutil", "rattler")
 
@@ -74,20 +74,14 @@ def run() -> NoReturn:
     except (Failure, OSError, cyclopts.CycloptsError) as error:
         if isinstance(error, cyclopts.CycloptsError):
             error.verbose = False
-        code = _complain(str(error))
+        code = complain(str(error))
     except ModuleNotFoundError as error:
         if error.name not in _SANDBOX_LIBRARIES:
             raise
-        code = _complain(
+        code = complain(
             f"the sandbox needs {error.name}: install Elbowroom with its [sandbox] extra"
         )
     sys.exit(code or 0)
-
-
-def _complain(message: str) -> int:
-    line = "".join(each if each.isprintable() else " " for each in message)
-    print("elbowroom:", " ".join(line.split()), file=sys.stderr)
-    return _COULD_NOT_RUN
 
 
 def _command_first(words: Sequence[str]) -> list[str]:

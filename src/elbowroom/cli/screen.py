@@ -13,8 +13,14 @@ def figure(number: int | None) -> str:
     return "unknown" if number is None else f"{number:,}"
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit 1, which means "no"."""
+        raise BrokenPipeError
+
+
 def console() -> Console:
-    return Console(highlight=False, soft_wrap=True)
+    return _Console(highlight=False, soft_wrap=True)
 
 
 def aligned(headers: Sequence[str], rows: Sequence[Sequence[str]], gap: int = 3) -> list[str]:

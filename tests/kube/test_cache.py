@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 
 import pytest
+from prometheus_client import REGISTRY
+from structlog.testing import capture_logs
 
 from elbowroom.kube import cache as cache_module
 from elbowroom.kube import client, tasks
@@ -147,6 +149,34 @@ async def test_an_unreadable_object_or_a_failing_handler_stops_nothing(add, foll
             await add("good")
             await add("later")
             await eventually(lambda: names(cache) == ["good", "later"])
+
+
+async def test_an_unreadable_object_is_named_once_and_known_until_it_is_mended_or_deleted(
+    cluster, add, following
+):
+    class Strict(Object):
+        data: dict[str, int] = {}
+
+    query = Query(CONFIG_MAPS.viewed_as(Strict), "default")
+
+    def counted():
+        return REGISTRY.get_sample_value("kube_unreadable_objects", {"query": str(query)})
+
+    listed = await add("listed", a="text")
+    with capture_logs() as logs:
+        async with following(query) as (cache, _):
+            watched = await add("watched", a="text")
+            await cluster.client.patch(CONFIG_MAPS, listed, {"data": {"a": "other"}})
+            await add("good")
+            await eventually(lambda: names(cache) == ["good"])
+            await cache.refresh()
+            assert (names(cache.unreadable), counted()) == (["listed", "watched"], 2)
+            await cluster.client.patch(CONFIG_MAPS, listed, {"data": None})
+            await cluster.client.delete(CONFIG_MAPS, watched)
+            await eventually(lambda: not cache.unreadable)
+            assert (names(cache), counted()) == (["good", "listed"], 0)
+    named = [each["key"] for each in logs if each["event"] == "cannot read an object"]
+    assert named == ["default/listed", "default/watched"]
 
 
 async def test_an_object_that_is_no_longer_wanted_leaves(cluster, add, following):

@@ -4,7 +4,8 @@ import pytest
 
 from elbowroom.kube.differences import Differences
 from elbowroom.kube.meta import Object, ObjectMeta
-from elbowroom.kube.replies import Listing, Unreadable
+from elbowroom.kube.replies import Listing
+from elbowroom.kube.unreadable import Unreadable
 
 LISTED_AT = 10
 
@@ -18,7 +19,9 @@ def test_only_what_differs_is_kept_of_a_list():
     found = Differences(held, set())
     changed, replaced, new = item("changed", 2), item("replaced", 1, "second"), item("new", 3)
     found.add(Listing(LISTED_AT, [item("same", 1), changed]))
-    found.add(Listing(LISTED_AT, [replaced, new], [Unreadable(item("bad", 4), "")], first=False))
+    found.add(
+        Listing(LISTED_AT, [replaced, new], [Unreadable(item("bad", 4).metadata)], first=False)
+    )
     assert dict(found.changes()) == {
         "changed": changed,
         "replaced": replaced,

@@ -3,6 +3,12 @@
 import json
 
 from elbowroom.kube import meta
+from elbowroom.kube.meta import ObjectMeta
+from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.unreadable import Unreadable
+from elbowroom.model.snapshot import Snapshot
+from elbowroom.runway.doctor import diagnosis
+from elbowroom.runway.dump import writing
 from tests.support.ranges import config_map, control_plane_pod, node
 from tests.support.snapshots import kubeadm, thing
 
@@ -190,3 +196,11 @@ def group(name="workers", most=None, status=None, cloud=None, **spec):
     spec |= {} if "cks" in spec else {"cloudstack": cloudstack | (cloud or {})}
     spec |= {} if most is None else {"scaling": {"max": most}}
     return ours("NodeGroup", name, spec, status=status)
+
+
+def snapshot_header(*unreadable_pods):
+    """The first item of a snapshot that `doctor` can use."""
+    snapshot = Snapshot(meta.utc_now())
+    pods = [Unreadable(ObjectMeta(name, "default"), "spec: odd") for name in unreadable_pods]
+    snapshot.note_unreadable(ALL_PODS, pods)
+    return next(writing.items_of(snapshot, diagnosis.QUERIES))

@@ -77,6 +77,7 @@ class Allocator:
         if node.terminating:
             self.waiting.leave(node)
             return
+        self._check_all_blocks_are_known()
         choice = grant or self._ledger.choose(node)
         if isinstance(choice, Wait):
             self.waiting.enter(node, choice)
@@ -87,6 +88,16 @@ class Allocator:
         if node.uid not in self._refused:
             self.waiting.step_aside(node)
         await self._write(node, choice)
+
+    def _check_all_blocks_are_known(self) -> None:
+        """A node's block never changes, so an earlier state that has one is enough.
+
+        If the cache holds the unreadable version itself, a handler failed on it, perhaps ours.
+        """
+        for bad in self._nodes.unreadable:
+            held = self._nodes.get(bad.key)
+            if not (held and held.uid == bad.uid and held.pod_cidrs) or held.version == bad.version:
+                raise errors.Failure(f"Node {bad.name} cannot be read, and may hold any block")
 
     async def _write(self, node: Node, grant: Grant) -> None:
         cidrs = grant.cidrs

@@ -128,7 +128,7 @@ class DiskVolume(Object, kw_only=True):
         text = self.metadata.annotations.get(PENDING_CHANGE)
         try:
             return msgspec.json.decode(text, type=SpecChange) if text else None
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             return None
 
     @property

@@ -22,6 +22,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Json, ObjectMeta
 from elbowroom.kube.objects.node import Node
+from elbowroom.kube.unreadable import Unreadable
 from elbowroom.model.disks.ledger import DiskLedger
 from elbowroom.model.disks.needs import SNAPSHOT_PREFIX, Need
 from elbowroom.model.disks.pools import pool_of
@@ -57,6 +58,7 @@ class Books:
             inventory.records.cache.followed(self._on_record),
             inventory.nodes.followed(self._on_node),
             inventory.storages.followed(self._on_storage),
+            inventory.records.cache.unreadable.followed(self._on_unreadable_record),
         ):
             try:
                 yield
@@ -183,6 +185,13 @@ class Books:
         self.ledger.set_volume(old, new)
         if new and new.spec.node and not (old and old.spec.node):
             self.ledger.release([new.name])
+        self.announce()
+
+    def _on_unreadable_record(self, old: Unreadable | None, new: Unreadable | None) -> None:
+        """It may promise any of its node's room."""
+        for item, suspended in ((old, False), (new, True)):
+            if item and item.node:
+                self.ledger.suspend(item.node, f"unreadable DiskVolume {item.name}", suspended)
         self.announce()
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:

@@ -143,6 +143,8 @@ class Keeper:
             return None
         if shared:
             self._warn(volume, "another PersistentVolume names the same volume: delete one of them")
+        elif bad := next(iter(cache.unreadable), None):
+            self._warn(volume, f"{bad.name} cannot be read, and may name the same volume")
         elif record.spec.removal != "Always":
             # A second witness: the cache may not yet know of a switch to Retain.
             fresh = await self._client.get(PERSISTENT_VOLUMES, volume.name)

@@ -39,7 +39,7 @@ async def require_room(books: Books, claim: Claim, size: int) -> None:
         record = inventory.record_of(other)
         return max(other.requested, record.spec.size if record else 0)
 
-    for quota in quotas.items:
+    for quota in quotas.complete():
         for resource in sorted(counted.keys() & quota.spec.hard.keys()):
             needed = size + sum(map(charged, counted[resource]))
             if needed > (limit := quantity.value(quota.spec.hard[resource])):

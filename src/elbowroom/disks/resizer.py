@@ -10,7 +10,7 @@ from elbowroom.disks.claim_loop import ClaimLoop
 from elbowroom.disks.growth import CannotGrow, NoRoom, grow
 from elbowroom.disks.inventory import handle_of
 from elbowroom.kube import errors, meta, quantity
-from elbowroom.kube.meta import Condition, Json
+from elbowroom.kube.meta import BuiltInCondition, Json
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, Claim, PersistentVolume
 from elbowroom.model import wording
@@ -105,7 +105,7 @@ class Resizer(ClaimLoop):
         current, target = claim.status, self._wanted(claim)
         conditions = [x for x in current.conditions if x.type not in resizing.ALL_CONDITIONS]
         if state:
-            wanted = [Condition.of(resizing.CONDITIONS[state], True, "", message)]
+            wanted = [BuiltInCondition.of(resizing.CONDITIONS[state], True, "", message)]
             conditions += meta.stamp_conditions(wanted, current.conditions, 0, meta.utc_now())
         allocated = quantity.value(current.allocated_resources.get("storage", 0))
         same = (tuple(conditions), allocated) == (current.conditions, target)

@@ -68,6 +68,7 @@ class Scaler:
         with (
             self._groups.subscribed(lambda *_: self._wake()),
             self._pods.subscribed(self._on_pod, replay=False),
+            self._pods.unreadable.subscribed(lambda *_: self._wake()),
             self._cluster.nodes.subscribed(self._on_node, replay=False),
             self._caches.of(ALL_POD_RANGES, optional=True).subscribed(self._on_range),
             self._caches.of(ALL_CLUSTER_CIDRS, optional=True).subscribed(self._on_range),

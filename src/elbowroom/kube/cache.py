@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
+import msgspec
 import prometheus_client
 import structlog
 
@@ -15,9 +16,10 @@ from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.client import Client
 from elbowroom.kube.differences import Differences
 from elbowroom.kube.meta import Object
-from elbowroom.kube.replies import Change, Unreadable
+from elbowroom.kube.replies import Change
 from elbowroom.kube.resource import Query
 from elbowroom.kube.store import Store
+from elbowroom.kube.unreadable import Unreadable, UnreadableObjects
 
 T = TypeVar("T", bound=Object)
 
@@ -52,11 +54,18 @@ class Cache(Store[T]):
         self.forbidden: str | None = None
         # Why it has fallen behind, until the server answers again.
         self.failure: errors.Failure | None = None
+        # The last readable state of each, if it had one, stays in the cache.
+        self.unreadable = UnreadableObjects(str(query))
+        self._undecodable: set[str] = set()
         self._client = client
         self._version = self._listed_version = 0
         self._remembered_during_list: set[str] | None = None
         self._refreshes: list[asyncio.Event] = []
         self._refresh_wanted = asyncio.Event()
+
+    def exists(self, key: str) -> bool:
+        """Whether there is such an object, even one that cannot be read."""
+        return key in self._objects or self.unreadable.get(key) is not None
 
     def remember(self, item: T) -> None:
         """Takes in the result of our own write or read, ahead of the watch."""
@@ -81,9 +90,12 @@ class Cache(Store[T]):
         await done.wait()
 
     async def run(self) -> None:
-        while True:
-            self._refresh_wanted.clear()
-            await tasks.first(self._follow(), self._refresh_wanted.wait())
+        try:
+            while True:
+                self._refresh_wanted.clear()
+                await tasks.first(self._follow(), self._refresh_wanted.wait())
+        finally:
+            self.unreadable.replace(())
 
     async def _follow(self) -> None:
         failures = 0
@@ -131,7 +143,7 @@ class Cache(Store[T]):
         answered = list(self._refreshes)
         remembered = self._remembered_during_list = set()
         try:
-            await self._catch_up(await self._compare(remembered))
+            await self._take_in(await self._compare(remembered))
         finally:
             self._remembered_during_list = None
         self.loaded.set()
@@ -163,11 +175,13 @@ class Cache(Store[T]):
             self.forbidden = str(error)
         return Differences(self._objects, remembered)
 
-    async def _catch_up(self, found: Differences[T]) -> None:
+    async def _take_in(self, found: Differences[T]) -> None:
         for unreadable in found.unreadable:
-            self._report(unreadable)
+            self._note_undecodable(unreadable)
         async for key, item in tasks.paced(found.changes()):
             self._set(key, item)
+        for key in self._undecodable - {each.key for each in found.unreadable}:
+            self._clear_undecodable(key)
         self._version = self._listed_version = found.version
 
     async def _watch(self) -> None:
@@ -179,12 +193,14 @@ class Cache(Store[T]):
     def _apply(self, change: Change[T]) -> None:
         self._version = change.version
         item = change.object
+        if item is None:
+            return
         if isinstance(item, Unreadable):
-            if change.deleted:
-                self._set(item.object.key, None)
-            else:
-                self._report(item)
-        elif item is not None:
+            if not change.deleted:
+                self._note_undecodable(item)
+                return
+            self._set(item.key, None)
+        else:
             held = self.get(item.key)
             if held is None or held.version < change.version:
                 if not change.deleted:
@@ -192,11 +208,23 @@ class Cache(Store[T]):
                 self._set(item.key, None if change.deleted else item)
             elif change.deleted and held.uid == item.uid:
                 self._set(item.key, None)
+        if self._undecodable:
+            self._clear_undecodable(item.key)
 
-    def _report(self, item: Unreadable) -> None:
-        """Its last readable state stays in the cache."""
-        key = item.object.key
-        log.warning("cannot read an object", query=str(self.query), key=key, error=item.problem)
+    def _note_undecodable(self, item: Unreadable) -> None:
+        self._undecodable.add(item.key)
+        self.unreadable.add(item)
+
+    def _clear_undecodable(self, key: str) -> None:
+        self._undecodable.discard(key)
+        self._accepted(key)
+
+    def _rejected(self, item: T, error: Exception) -> None:
+        self.unreadable.add(Unreadable.of(msgspec.json.encode(item), repr(error)))
+
+    def _accepted(self, key: str) -> None:
+        if key not in self._undecodable and not self._is_rejected(key):
+            self.unreadable.discard(key)
 
 
 class Caches:
@@ -207,10 +235,13 @@ class Caches:
         self.trusted_namespaces = trusted_namespaces
         self._client = client
         self._caches: dict[Query[Any], Cache[Any]] = {}
+        # Called as soon as a handler has raised on a change in any of them.
+        self.on_handler_failure: Callable[[], None] = lambda: None
 
     def of(self, query: Query[T], *, optional: bool = False) -> Cache[T]:
         if query not in self._caches:
             self._caches[query] = Cache(self._client, query, optional=True)
+            self._caches[query].on_handler_failure = lambda: self.on_handler_failure()
         self._caches[query].optional &= optional
         return self._caches[query]
 

@@ -23,6 +23,8 @@ _GENTLE_PAGE_SIZE = 125
 # Enough rounds of the event loop for a request to go out.
 _SEND_SECONDS = 0.001
 _LIST_RESTARTS = 3
+# Such a page may take longer to decode than the Lease lasts, so it is decoded in a thread.
+_HUGE_PAGE_BYTES = 16 * 2**20
 # How long past a watch's own timeout a silent server is given.
 _WATCH_GRACE_SECONDS = 5
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
@@ -92,7 +94,10 @@ class Client:
                 if not gently and (early := replies.early_token(body)):
                     ahead = asyncio.create_task(self._page(query, size, early))
                     await asyncio.sleep(_SEND_SECONDS)
-                listing, following = replies.listing(body, query)
+                if len(body) > _HUGE_PAGE_BYTES:
+                    listing, following = await asyncio.to_thread(replies.listing, body, query)
+                else:
+                    listing, following = replies.listing(body, query)
                 listing.first = not token
                 yield listing
                 if not (token := following):

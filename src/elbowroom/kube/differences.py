@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
 
 from elbowroom.kube.meta import Object
-from elbowroom.kube.replies import Listing, Unreadable
+from elbowroom.kube.replies import Listing
+from elbowroom.kube.unreadable import Unreadable
 
 T = TypeVar("T", bound=Object)
 
@@ -40,7 +41,7 @@ class Differences(Generic[T]):
 
     def changes(self) -> Iterator[tuple[str, T | None]]:
         """What to set or remove. What was remembered and is newer than the list stays."""
-        unreadable = {each.object.key for each in self.unreadable}
+        unreadable = {each.key for each in self.unreadable}
         yield from (each for each in self._changed.items() if self._is_due(*each))
         yield from ((key, None) for key in self._unseen - unreadable if self._is_due(key, None))
         # A late reply may have brought back what the list no longer has.

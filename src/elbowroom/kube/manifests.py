@@ -1,5 +1,6 @@
 """Kubernetes objects from a file: manifests, or the output of `kubectl get`."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from elbowroom.kube import documents, meta, yamltext
+from elbowroom.kube import documents, jsontext, meta, yamltext
 from elbowroom.kube.errors import BadInput
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ def read(path: Path) -> list[Manifest]:
 def parse(data: bytes) -> list[Manifest]:
     """Every object in the text, with Lists flattened."""
     try:
-        values = _json_documents(data)
+        values = _documents(data)
         if not values:
             raise BadInput("it holds no Kubernetes object")
         return [
@@ -73,6 +74,17 @@ def parse(data: bytes) -> list[Manifest]:
         ]
     except RecursionError:
         raise BadInput(yamltext.TOO_DEEP) from None
+
+
+def _documents(data: bytes) -> list[msgspec.Raw]:
+    try:
+        return _json_documents(data)
+    except (BadInput, RecursionError):
+        # The API server keeps managed fields as they were sent, and kubectl prints them so.
+        if b'"fieldsV1"' in data:
+            with contextlib.suppress(*jsontext.REFUSALS):
+                return [msgspec.json.decode(jsontext.repaired(data), type=msgspec.Raw)]
+        raise
 
 
 def _json_documents(data: bytes) -> list[msgspec.Raw]:
@@ -115,7 +127,7 @@ def _header(value: msgspec.Raw) -> _Header:
     try:
         return msgspec.json.decode(value, type=_Header)
     except msgspec.ValidationError:
-        fields = msgspec.json.decode(value, type=meta.Json)
+        fields = meta.decode(value, meta.Json)
         items = fields.pop("items", None)
         header = meta.convert(fields, _Header)
         if items is not None:

@@ -1,16 +1,31 @@
 """What all objects share: metadata, conditions, timestamps and decoding."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from elbowroom.kube import sharing
+from elbowroom.kube import jsontext, sharing
 
 T = TypeVar("T")
+AnyCondition = TypeVar("AnyCondition", bound="Condition")
 Json = dict[str, Any]
+
+_TIME_FIELDS = {
+    "creationTimestamp",
+    "deletionTimestamp",
+    "lastTransitionTime",
+    "acquireTime",
+    "renewTime",
+}
+# Kubernetes writes years that Python does not have. Each is read as the nearest time that it has.
+_BEYOND_DATETIME = re.compile(
+    r"(?:(-[0-9]+|0000)|[0-9]{5,})-[0-9]{2}-[0-9]{2}T[0-9:.]+(?:Z|[+-][0-9:]{5})"
+)
+_EARLIEST, _LATEST = "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"
 
 
 class Struct(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -78,7 +93,11 @@ class Object(Struct):
 
     def compact(self) -> None:
         """Called on each object of a list or watch. It then shares what others have too."""
-        sharing.with_shared_text(self)
+        # Sharing only saves memory, so a field that holds very deep JSON goes without it.
+        try:
+            sharing.with_shared_text(self)
+        except RecursionError:
+            return
 
 
 class Condition(Struct):
@@ -92,8 +111,14 @@ class Condition(Struct):
     observed_generation: Annotated[int, Meta(description="The generation that was judged.")] = 0
 
     @classmethod
-    def of(cls, type: str, holds: bool, reason: str, message: str) -> "Condition":
+    def of(cls, type: str, holds: bool, reason: str, message: str) -> Self:
         return cls(type, "True" if holds else "False", reason, message)
+
+
+class BuiltInCondition(Condition):
+    """On a built-in kind, whose status the API server does not check."""
+
+    status: str  # type: ignore[assignment]
 
 
 def find_condition(conditions: Iterable[Condition], type: str) -> Condition | None:
@@ -101,8 +126,8 @@ def find_condition(conditions: Iterable[Condition], type: str) -> Condition | No
 
 
 def stamp_conditions(
-    wanted: Iterable[Condition], current: Iterable[Condition], generation: int, now: datetime
-) -> list[Condition]:
+    wanted: Iterable[AnyCondition], current: Iterable[Condition], generation: int, now: datetime
+) -> list[AnyCondition]:
     """Dates each condition. One whose status is unchanged keeps its time, so no write is due."""
     since = {(old.type, old.status): old.last_transition_time for old in current}
     return [
@@ -128,20 +153,30 @@ def micro_timestamp(moment: datetime) -> str:
 
 
 def decode(data: bytes | msgspec.Raw, type: type[T]) -> T:
-    """Decodes JSON. As in Kubernetes, a null field counts as absent."""
+    """Decodes JSON as Kubernetes does. Whatever the text, it raises only msgspec.DecodeError."""
     try:
-        return msgspec.json.decode(data, type=type)
+        try:
+            return msgspec.json.decode(data, type=type)
+        except msgspec.ValidationError:
+            raise
+        except jsontext.REFUSALS:
+            return msgspec.json.decode(jsontext.repaired(data), type=type)
     except msgspec.ValidationError:
-        return convert(msgspec.json.decode(data), type)
+        return convert(jsontext.values(data), type)
 
 
 def convert(value: object, type: type[T]) -> T:
-    return msgspec.convert(_without_nulls(value), type)
+    """As in Kubernetes, a null field counts as absent, and a time may be of any year."""
+    return msgspec.convert(_normalized(value, jsontext.KEPT_DEPTH), type)
 
 
-def _without_nulls(value: object) -> object:
+def _normalized(value: object, levels: int, field: str = "") -> object:
+    if isinstance(value, dict | list) and not levels:
+        return None
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+        return {k: _normalized(x, levels - 1, k) for k, x in value.items() if x is not None}
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
+        return [_normalized(item, levels - 1) for item in value]
+    if field in _TIME_FIELDS and (beyond := _BEYOND_DATETIME.fullmatch(str(value))):
+        return _EARLIEST if beyond[1] else _LATEST
     return value

@@ -1,30 +1,23 @@
 """Decodes what the API server sends: objects, the pages of a list, and watch events."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
-from elbowroom.kube import errors, meta
+from elbowroom.kube import errors, jsontext, meta
 from elbowroom.kube.manifests import field_error
 from elbowroom.kube.meta import Object
 from elbowroom.kube.resource import Query
 from elbowroom.kube.transport import status_error
+from elbowroom.kube.unreadable import Unreadable
 
 T = TypeVar("T", bound=Object)
 Reply = TypeVar("Reply")
 
 _LONGEST_HEAD = 4096
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """An object that does not fit its struct. It is reported, and stops no other."""
-
-    object: Object
-    problem: str
 
 
 @dataclass
@@ -34,6 +27,12 @@ class Listing(Generic[T]):
     unreadable: list[Unreadable] = field(default_factory=list)
     # False for the later pages of a list.
     first: bool = True
+
+    def complete(self) -> list[T]:
+        """The items, for a caller that must not take an unreadable object for an absent one."""
+        for each in self.unreadable:
+            raise errors.Failure(f"cannot read {each.key}: {each.problem}")
+        return self.items
 
 
 @dataclass(slots=True)
@@ -65,20 +64,28 @@ def _event_decoder(type: type[Object]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(_WatchEvent[type])  # type: ignore[valid-type]
 
 
-def decode(body: bytes | msgspec.Raw, type: type[Reply]) -> Reply:
+def _from_the_api(read: Callable[[], Reply]) -> Reply:
     try:
-        return meta.decode(body, type)
-    except msgspec.DecodeError as error:
+        return read()
+    except (msgspec.DecodeError, ValueError) as error:
         raise errors.OutcomeUnknown(
             f"the server's reply is not what the API sends: {error}"
         ) from None
 
 
-def _item(raw: msgspec.Raw, type: type[T]) -> T | Unreadable:
+def decode(body: bytes | msgspec.Raw, type: type[Reply]) -> Reply:
+    return _from_the_api(lambda: meta.decode(body, type))
+
+
+def _item(raw: msgspec.Raw, query: Query[T]) -> tuple[T | Unreadable, bool]:
+    """The object, and whether the query keeps it."""
     try:
-        return meta.decode(raw, type)
+        item = meta.decode(raw, query.resource.type)
+        return item, query.keeps(item)
     except msgspec.ValidationError as error:
-        return Unreadable(decode(raw, Object), field_error(error))
+        return Unreadable.of(raw, field_error(error)), True
+    except Exception as error:
+        return Unreadable.of(raw, repr(error)), True
 
 
 def early_token(body: bytes) -> str:
@@ -86,26 +93,31 @@ def early_token(body: bytes) -> str:
     head, found, _ = body[:_LONGEST_HEAD].partition(b',"items":')
     try:
         return msgspec.json.decode(head + b"}", type=_Page[None]).metadata.next if found else ""
-    except msgspec.DecodeError:
+    except jsontext.REFUSALS:
         return ""
 
 
 def listing(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
     """One page, and the token for the next. Whoever keeps an item compacts it."""
-    type = query.resource.type
-    items: Sequence[T | Unreadable]
     try:
-        page: _Page[Any] = msgspec.json.decode(body, type=_Page[type])  # type: ignore[valid-type]
+        page: _Page[T] = msgspec.json.decode(body, type=_Page[query.resource.type])  # type: ignore[name-defined]
         items = page.items or []
-    except msgspec.DecodeError:
-        # Slower, as it passes over each object twice.
-        page = decode(body, _Page[msgspec.Raw])
-        items = [_item(raw, type) for raw in page.items or []]
+        kept = list(filter(query.keep, items)) if query.keep else items
+        return Listing(int(page.metadata.resource_version), kept), page.metadata.next
+    except Exception:
+        # Whatever went wrong, one object may be the cause.
+        return _from_the_api(functools.partial(_listing_by_object, body, query))
+
+
+def _listing_by_object(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
+    """Slower, as it passes over each object twice."""
+    page = meta.decode(body, _Page[msgspec.Raw])
     found = Listing[T](int(page.metadata.resource_version))
-    for item in items:
+    for raw in page.items or []:
+        item, kept = _item(raw, query)
         if isinstance(item, Unreadable):
             found.unreadable.append(item)
-        elif query.keeps(item):
+        elif kept:
             found.items.append(item)
     return found, page.metadata.next
 
@@ -114,19 +126,20 @@ def change(line: bytes, query: Query[T]) -> Change[T]:
     """Whoever keeps the object compacts it."""
     try:
         event = _event_decoder(query.resource.type).decode(line)
-    except msgspec.DecodeError:
-        event = None
-    if event and event.type not in ("ERROR", "BOOKMARK"):
-        return _change_of(event.object, event.type == "DELETED", query)
-    raw = decode(line, _WatchEvent[msgspec.Raw])
-    if raw.type == "ERROR":
-        raise status_error(raw.object)
-    if raw.type == "BOOKMARK":
-        return Change(decode(raw.object, Object).version, None)
-    return _change_of(_item(raw.object, query.resource.type), raw.type == "DELETED", query)
+        if event.type not in ("ERROR", "BOOKMARK"):
+            item = event.object
+            return Change(item.version, item, event.type == "DELETED" or not query.keeps(item))
+    except Exception:
+        # As for a page, the slower way tells a bad object from a bad reply.
+        pass
+    return _from_the_api(functools.partial(_change_by_parts, line, query))
 
 
-def _change_of(item: T | Unreadable, deleted: bool, query: Query[T]) -> Change[T]:
-    if isinstance(item, Unreadable):
-        return Change(item.object.version, item, deleted)
-    return Change(item.version, item, deleted or not query.keeps(item))
+def _change_by_parts(line: bytes, query: Query[T]) -> Change[T]:
+    event = meta.decode(line, _WatchEvent[msgspec.Raw])
+    if event.type == "ERROR":
+        raise status_error(jsontext.repaired(event.object))
+    if event.type == "BOOKMARK":
+        return Change(meta.decode(event.object, Object).version, None)
+    item, kept = _item(event.object, query)
+    return Change(item.version, item, event.type == "DELETED" or not kept)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+import prometheus_client
 import structlog
 
 from elbowroom.kube import tasks
@@ -14,6 +15,10 @@ T = TypeVar("T", bound=Object)
 # Called with (None, new), (old, new) or (old, None). Old and new always share a UID.
 Handler = Callable[[T | None, T | None], None]
 
+_HANDLER_FAILURES = prometheus_client.Counter(
+    "kube_handler_failures", "Changes of objects on which a handler raised an exception."
+)
+
 log = structlog.get_logger()
 
 
@@ -22,28 +27,46 @@ class Index(Generic[T]):
         self._values_of = values_of
         # By UID, which unlike the key is a string that the object holds anyway.
         self._objects: dict[Hashable, dict[str, T]] = {}
+        # The keys of the objects on which the function raises. They are under no value.
+        self.rejected: set[str] = set()
 
     def __getitem__(self, value: Hashable) -> list[T]:
         return list(self._objects.get(value, {}).values())
 
     def update(self, old: T | None, new: T | None) -> None:
-        if old is not None:
+        """If the function raises on `new`, `old` is gone and nothing else has changed."""
+        if old is not None and not (self.rejected and old.key in self.rejected):
             for value in set(self._values_of(old)):
                 del self._objects[value][old.metadata.uid]
                 if not self._objects[value]:
                     del self._objects[value]
         if new is not None:
-            for value in self._values_of(new):
+            for value in [*self._values_of(new)]:
                 self._objects.setdefault(value, {})[new.metadata.uid] = new
 
 
+class _Subscription(Generic[T]):
+    def __init__(self, handler: Handler[T]) -> None:
+        self.handler = handler
+        # The keys of the objects that the handler has failed to take in.
+        self.rejected: set[str] = set()
+        # The keys of the objects that `followed` has yet to announce.
+        self.unannounced: set[str] = set()
+
+
 class Store(Generic[T]):
-    """Its objects are shared by every reader: never change one in place."""
+    """Its objects are shared by every reader: never change one in place.
+
+    A handler that raises on a change may have left its totals wrong, so `on_handler_failure` is
+    called, and they can be built anew. If it raises on an object that is announced as present,
+    building anew would only fail again: that handler goes on without that object.
+    """
 
     def __init__(self) -> None:
         self._objects: dict[str, T] = {}
         self._indexes: dict[object, Index[T]] = {}
-        self._handlers: list[Handler[T]] = []
+        self._subscriptions: list[_Subscription[T]] = []
+        self.on_handler_failure: Callable[[], None] = lambda: None
 
     def __len__(self) -> int:
         return len(self._objects)
@@ -59,39 +82,75 @@ class Store(Generic[T]):
         if values_of not in self._indexes:
             index = self._indexes[values_of] = Index(values_of)
             for item in self:
-                index.update(None, item)
+                try:
+                    index.update(None, item)
+                except Exception as error:
+                    self._reject(index, item, error)
         return self._indexes[values_of]
 
     @contextlib.contextmanager
     def subscribed(self, handler: Handler[T], *, replay: bool = True) -> Iterator[None]:
         """Announces every present object, then each change. A handler must be quick."""
-        for item in list(self) if replay else ():
-            _announce(handler, None, item)
-        self._handlers.append(handler)
-        try:
+        with self._subscription(handler) as subscription:
+            for item in list(self) if replay else ():
+                self._introduce(subscription, item)
             yield
-        finally:
-            self._handlers.remove(handler)
 
     @contextlib.asynccontextmanager
     async def followed(self, handler: Handler[T]) -> AsyncIterator[None]:
         """As `subscribed`, for a numerous kind: other tasks run while it is announced."""
-        unannounced = set(self._objects)
-
-        def once_announced(old: T | None, new: T | None) -> None:
-            item = new or old
-            if item and item.key not in unannounced:
-                handler(old, new)
-
-        with self.subscribed(once_announced, replay=False):
+        with self._subscription(handler) as subscription:
+            subscription.unannounced = set(self._objects)
             async for key in tasks.paced(list(self._objects)):
-                unannounced.remove(key)
+                subscription.unannounced.remove(key)
                 if item := self._objects.get(key):
-                    _announce(handler, None, item)
-        # An emptied set keeps its size until it is cleared.
-        unannounced.clear()
-        with self.subscribed(handler, replay=False):
+                    self._introduce(subscription, item)
+            # An emptied set keeps its size until it is cleared.
+            subscription.unannounced.clear()
             yield
+
+    @contextlib.contextmanager
+    def _subscription(self, handler: Handler[T]) -> Iterator[_Subscription[T]]:
+        subscription = _Subscription[T](handler)
+        self._subscriptions.append(subscription)
+        try:
+            yield subscription
+        finally:
+            self._subscriptions.remove(subscription)
+            for key in subscription.rejected:
+                self._accepted(key)
+
+    def _introduce(self, subscription: _Subscription[T], item: T) -> None:
+        try:
+            subscription.handler(None, item)
+        except Exception as error:
+            self._reject(subscription, item, error)
+        else:
+            if subscription.rejected:
+                self._readmit(subscription, item.key)
+
+    def _reject(self, by: Index[T] | _Subscription[T], item: T, error: Exception) -> None:
+        _HANDLER_FAILURES.inc()
+        if item.key not in by.rejected:
+            log.exception("handler failed", key=item.key)
+            by.rejected.add(item.key)
+        self._rejected(item, error)
+
+    def _readmit(self, by: Index[T] | _Subscription[T], key: str) -> None:
+        if key in by.rejected:
+            by.rejected.remove(key)
+            self._accepted(key)
+
+    def _is_rejected(self, key: str) -> bool:
+        return any(key in each.rejected for each in self._subscriptions) or any(
+            key in each.rejected for each in self._indexes.values()
+        )
+
+    def _rejected(self, item: T, error: Exception) -> None:
+        """For a subclass: a handler or an index goes without the object."""
+
+    def _accepted(self, key: str) -> None:
+        """For a subclass: one of them no longer does."""
 
     def _set(self, key: str, new: T | None) -> None:
         old = self._objects.get(key)
@@ -103,14 +162,25 @@ class Store(Generic[T]):
         elif self._objects.pop(key, None) is None:
             return
         for index in self._indexes.values():
-            index.update(old, new)
-        for handler in self._handlers:
-            _announce(handler, old, new)
-
-
-def _announce(handler: Handler[T], old: T | None, new: T | None) -> None:
-    try:
-        handler(old, new)
-    except Exception:
-        subject = new or old
-        log.exception("handler failed", key=subject and subject.key)
+            try:
+                index.update(old, new)
+            except Exception as error:
+                assert new is not None
+                self._reject(index, new, error)
+            else:
+                if index.rejected:
+                    self._readmit(index, key)
+        for subscription in self._subscriptions:
+            if key in subscription.unannounced:
+                continue
+            if key not in subscription.rejected:
+                try:
+                    subscription.handler(old, new)
+                except Exception:
+                    _HANDLER_FAILURES.inc()
+                    log.exception("handler failed", key=key)
+                    self.on_handler_failure()
+            elif new is None:
+                self._readmit(subscription, key)
+            else:
+                self._introduce(subscription, new)

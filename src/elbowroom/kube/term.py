@@ -61,9 +61,13 @@ class Term:
             if not self._in_flight:
                 self._quiet.set()
 
+    def end(self) -> None:
+        """Starts no more writes."""
+        self._closed = True
+
     async def close(self, grace_seconds: float = 0) -> None:
         """Starts no more writes, and gives those under way a while to be answered."""
-        self._closed = True
+        self.end()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_seconds):
                 await self._quiet.wait()

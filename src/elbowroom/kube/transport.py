@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from elbowroom.kube import errors, tasks
+from elbowroom.kube import errors, jsontext, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.batching import Batching
 from elbowroom.kube.connections import Connections
@@ -154,7 +154,7 @@ async def _hold_back(response: aiohttp.ClientResponse, seconds: float) -> None:
 def status_error(body: bytes | msgspec.Raw, http_code: int = 500) -> errors.ApiError:
     try:
         status = msgspec.json.decode(body, type=_Status)
-    except msgspec.DecodeError:
+    except jsontext.REFUSALS:
         status = _Status()
     code = status.code or http_code
     message = status.message or f"the server answered HTTP {code}"

@@ -11,8 +11,12 @@ from elbowroom.model.trust import DEFAULT_TRUST, NAMING_THE_OPERATOR, EvidenceQu
 
 if TYPE_CHECKING:
     from elbowroom.kube.cache import Cache
+    from elbowroom.kube.unreadable import Unreadable
 
 T = TypeVar("T", bound=Object)
+
+# Starts the reason of a query that gave all its objects but the unreadable ones.
+UNREADABLE = "cannot read "
 
 
 @dataclass
@@ -30,6 +34,8 @@ class Snapshot:
     trust: Trust = DEFAULT_TRUST
     # The keys of the Leases that are being renewed, if the reader has been watching them.
     renewed_leases: frozenset[str] | None = None
+    # For each query, the objects that are left out of it because they cannot be read.
+    unreadable: dict[Query[Any], list["Unreadable"]] = field(default_factory=dict)
     _objects: dict[Query[Any], Sequence[Any]] = field(default_factory=dict)
 
     @classmethod
@@ -41,6 +47,12 @@ class Snapshot:
             if cache.forbidden:
                 snapshot.unknown[cache.query] = cache.forbidden
         return snapshot
+
+    def note_unreadable(self, query: Query[Any], items: Iterable["Unreadable"]) -> None:
+        """Makes the query unknown too, so that no report takes them for absent."""
+        if found := sorted(items, key=lambda item: item.key):
+            self.unreadable[query] = found
+            self.unknown[query] = f"{UNREADABLE}{found[0].key}: {found[0].problem}"
 
     def __getitem__(self, query: Query[T]) -> Sequence[T]:
         found = self.unfiltered(query)

@@ -15,19 +15,22 @@ from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput, NotFound
 from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.replies import Listing
 from elbowroom.nodes import discovery, tokens
 
 
 async def find_member(client: Client, name: str) -> tuple[NodeGroup, Member]:
     name = name.removeprefix("node/").lower()
     try:
-        groups = (await client.list(ALL_NODE_GROUPS)).items
+        groups = await client.list(ALL_NODE_GROUPS)
     except NotFound:
-        groups = []
-    for group in groups:
+        groups = Listing()
+    for group in groups.items:
         for member in group.status.members:
             if member.name == name:
                 return group, member
+    # An unreadable group may have the node.
+    groups.complete()
     raise BadInput(f"no NodeGroup has a node {name!r}: see `elbowroom status`")
 
 

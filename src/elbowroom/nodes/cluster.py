@@ -28,6 +28,8 @@ REVISION = f"{GROUP}/revision"
 CORDONED = f"{GROUP}/cordoned"
 
 _LOCAL_DRIVERS = (DRIVER, *TOPOLVM_DRIVERS)
+# It may be at work, so it is neither repaired nor taken for a VM that never joined.
+_UNREADABLE_NODE = NodeFacts(ready=True, has_block=True, welcomed=True)
 
 
 def facts_of(node: Node) -> NodeFacts:
@@ -81,15 +83,18 @@ class CachedFacts:
         self.nodes = caches.of(ALL_NODES)
         self.volumes = caches.of(ALL_PERSISTENT_VOLUMES)
         self.claims = caches.of(ALL_CLAIMS)
+        self.pods = caches.of(ALL_PODS)
         self._storages = caches.of(ALL_NODE_STORAGES)
         # While the caches are empty: a later index is built in one pass that does not yield.
-        self._pods_on = caches.of(ALL_PODS).index(node_of)
+        self._pods_on = self.pods.index(node_of)
         self._failing = self.nodes.index(_failing)
         self._pinned = self.volumes.index(pins)
         self._being_made_on = self.claims.index(_being_made_on)
 
     def node(self, name: str) -> NodeFacts | None:
         node = self.nodes.get(name)
+        if node is None and self.nodes.unreadable.get(name):
+            return _UNREADABLE_NODE
         return facts_of(node) if node else None
 
     def failures(self) -> tuple[int, int]:
@@ -108,10 +113,19 @@ class CachedFacts:
         storage = self._storages.get(name)
         for group in storage.status.volume_groups if storage else ():
             found.update(each for each in group.volumes if not self.volumes.get(each))
-        return sorted(found | {claim.key for claim in self._being_made_on[name]})
+        found.update(claim.key for claim in self._being_made_on[name])
+        return sorted(found | {f"unreadable {each}" for each in self._unreadable_volumes(name)})
+
+    def _unreadable_volumes(self, name: str) -> Iterator[str]:
+        """The unreadable objects that may tell of a volume on the node."""
+        yield from (f"PersistentVolume {each.name}" for each in self.volumes.unreadable)
+        yield from (f"claim {each.key}" for each in self.claims.unreadable.on_node(name))
+        for cache in (self.nodes, self._storages):
+            if cache.unreadable.get(name):
+                yield f"{cache.query.resource.kind} {name}"
 
     def is_empty(self, name: str) -> bool:
-        return not any(map(must_leave, self._pods_on[name]))
+        return not (any(map(must_leave, self._pods_on[name])) or self.pods.unreadable.on_node(name))
 
     def load(self, name: str) -> float:
         """The largest share of CPU, memory or pod slots that a drain would have to move."""

@@ -80,7 +80,7 @@ class NodeSteps:
     async def _staying(self, node: Node) -> list[Pod]:
         listing = await self._client.list(Query(PODS, fields=f"spec.nodeName={node.name}"))
         for bad in listing.unreadable:
-            raise Problem(f"cannot read pod {bad.object.key}: {bad.problem}", "DrainBlocked")
+            raise Problem(f"cannot read pod {bad.key}: {bad.problem}", "DrainBlocked")
         long_ago = meta.utc_now() - _DEAD_NODE_GRACE
         return [
             pod

@@ -34,6 +34,9 @@ _THREAD_TURN_SECONDS = 0.0005
 # Nearly all garbage here has no cycle, and needs no collection.
 _OBJECTS_PER_COLLECTION = 10_000
 
+# Bounds the load on the API server if handlers fail again and again.
+_PAUSE_AFTER_FAILURE_SECONDS = 1
+
 _LEADER = prometheus_client.Gauge("elbowroom_leader", "1 while this operator leads.")
 
 log = structlog.get_logger()
@@ -118,8 +121,10 @@ class _Operator:
         # None of this is garbage, and a collection that looked at it all would stall the loop.
         gc.freeze()
         if self._election is None:
-            await self._lead(Term(Handover.UNKNOWN))
-            return
+            term = Term(Handover.UNKNOWN)
+            while True:
+                await self._lead(term)
+                term = Term(Handover.CLEAN if term.settled else Handover.UNCLEAN)
         # Losing the Lease, as in an outage of the API server, ends the term but not the process.
         while True:
             term = await self._election.acquire()
@@ -137,11 +142,21 @@ class _Operator:
             await self._election.release(self._term)
 
     async def _lead(self, term: Term) -> None:
+        """Returns if a handler has failed, so that the next term builds its totals anew."""
         self._term = term
+        failed = asyncio.Event()
+
+        def end_term() -> None:
+            term.end()
+            failed.set()
+
+        self._caches.on_handler_failure = end_term
         log.info("leading", handover=term.handover.value)
         client = self._client.gated(term.gate)
         events = Recorder(client, COMPONENT)
         with _LEADER.track_inprogress():
-            await tasks.first(
-                events.run(), *(part.lead(client, events, term) for part in self._parts)
-            )
+            leading = (part.lead(client, events, term) for part in self._parts)
+            await tasks.first(events.run(), failed.wait(), *leading)
+        if failed.is_set():
+            log.warning("ending the term, since a handler failed")
+            await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)

@@ -55,7 +55,7 @@ async def _show_changes(caches: Caches, trust: Trust, show: Callable[[Reading], 
         while True:
             changed.clear()
             began = time.monotonic()
-            reading = await asyncio.to_thread(_read, Snapshot.of(caches, trust))
+            reading = await asyncio.to_thread(_read, _snapshot(caches, trust))
             earliest = began + (time.monotonic() - began) * _PAUSE_PER_BUSY_SECOND
             while True:
                 show(dataclasses.replace(reading, outage=_outage(caches)))
@@ -63,6 +63,13 @@ async def _show_changes(caches: Caches, trust: Trust, show: Callable[[Reading], 
                 now = time.monotonic()
                 if now >= earliest and (changed.is_set() or now - began > _OLDEST_SECONDS):
                     break
+
+
+def _snapshot(caches: Caches, trust: Trust) -> Snapshot:
+    snapshot = Snapshot.of(caches, trust)
+    for cache in caches:
+        snapshot.note_unreadable(cache.query, cache.unreadable)
+    return snapshot
 
 
 def _read(snapshot: Snapshot) -> Reading:

@@ -14,15 +14,12 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
-from elbowroom.model.snapshot import Snapshot
+from elbowroom.model.snapshot import UNREADABLE, Snapshot
 from elbowroom.model.trust import DEFAULT_TRUST, Trust
 from elbowroom.runway.dump import header
 
 if TYPE_CHECKING:
     from elbowroom.kube.client import Client
-
-# Starts the reason of a query that gave all its objects but a malformed one.
-_UNREADABLE = "cannot read "
 
 
 async def from_cluster(
@@ -43,12 +40,12 @@ async def from_cluster(
             snapshot.unknown[query] = str(error)
             return
         snapshot[query] = sorted(listing.items, key=lambda item: item.key)
-        for bad in listing.unreadable[:1]:
-            snapshot.unknown[query] = f"{_UNREADABLE}{bad.object.key}: {bad.problem}"
+        snapshot.note_unreadable(query, listing.unreadable)
 
     await tasks.for_each(queries, read, at_once=len(queries))
     # The replies come in any order.
     snapshot.unknown = {x: snapshot.unknown[x] for x in queries if x in snapshot.unknown}
+    snapshot.unreadable = {x: snapshot.unreadable[x] for x in queries if x in snapshot.unreadable}
     return snapshot
 
 
@@ -67,7 +64,7 @@ def from_files(
         snapshot.live = all(stored)
         for query, why in snapshot.unknown.items():
             # Another query may have brought some of its objects, which would pass for all.
-            if not why.startswith(_UNREADABLE):
+            if not why.startswith(UNREADABLE):
                 snapshot[query] = filter(snapshot.is_preview, snapshot.unfiltered(query))
     if ALL_NODES in found and not snapshot.saw_all(ALL_NODES) and _tells_of_nodes(snapshot):
         snapshot.unknown.setdefault(ALL_NODES, "the file has no Nodes")

@@ -30,6 +30,7 @@ from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
 from elbowroom.kube.term import Term
+from elbowroom.kube.unreadable import UnreadableObjects
 from elbowroom.model import wording
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.trust import DEFAULT_TRUST
@@ -59,6 +60,7 @@ class Watchman:
         self._namespace = namespace
         self._clock = clock
         self._pause = pause
+        self._unreadable = {query: UnreadableObjects(str(query)) for query in status.QUERIES}
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
         diary = _Diary(client, events, self._namespace)
@@ -93,6 +95,7 @@ class Watchman:
         for query in (x for x in status.QUERIES if x not in cached and x not in _NEVER_LISTED):
             try:
                 listed[query] = await sources.from_cluster(client, [query])
+                self._unreadable[query].replace(listed[query].unreadable.get(query, ()))
             except errors.Failure as error:
                 log.warning("cannot list objects", query=str(query), error=str(error))
                 listed[query], whole = Snapshot(self._clock(), unknown={query: str(error)}), False

@@ -521,7 +521,10 @@ LEAVING = [
     case("uninstall-scaling", "Scaler/", [], t.scaler(), CPA),
     case("uninstall-placeholders", "Headroom/spare", [], t.headroom(), t.placeholder()),
 ]
-CASES = [*ADDRESSES, *STORAGE, *HEADROOM, *NODES, *LEAVING]
+UNREADABLE = case(
+    "object-unreadable", "Pod/default/odd", [], t.snapshot_header("odd"), t.snapshot_header()
+)
+CASES = [*ADDRESSES, *STORAGE, *HEADROOM, *NODES, *LEAVING, UNREADABLE]
 
 
 def diagnose(*manifests, examine=diagnosis.diagnose, live=True, **options):

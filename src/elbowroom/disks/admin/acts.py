@@ -38,7 +38,7 @@ def silent_agent(node: str) -> str:
 
 
 async def pods_on(client: Client, node: str) -> list[Pod]:
-    return (await client.list(Query(PODS, fields=f"spec.nodeName={node}"))).items
+    return (await client.list(Query(PODS, fields=f"spec.nodeName={node}"))).complete()
 
 
 def in_use(pods: Iterable[Pod], claim_key: str) -> str | None:

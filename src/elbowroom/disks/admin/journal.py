@@ -57,7 +57,7 @@ def _name(entry: Entry) -> str:
 
 async def read(client: Client) -> list[Entry]:
     entries = []
-    for each in (await client.list(Query(_MAPS, NAMESPACE))).items:
+    for each in (await client.list(Query(_MAPS, NAMESPACE))).complete():
         if LABEL in each.metadata.labels:
             try:
                 entries.append(msgspec.json.decode(each.data.get("entry", ""), type=Entry))

@@ -47,7 +47,8 @@ class Migration:
         for driver in TOPOLVM_DRIVERS:
             with contextlib.suppress(errors.NotFound):
                 found = await self._client.list(Query(topolvm.logical_volumes(driver)))
-                self._theirs |= {x.status.volume_id: x for x in found.items if x.status.volume_id}
+                theirs = found.complete()
+                self._theirs |= {x.status.volume_id: x for x in theirs if x.status.volume_id}
 
     async def adoption(self, pool: str | None) -> Plan:
         plan, survey = Plan("take these over from TopoLVM, without copying data"), self._survey

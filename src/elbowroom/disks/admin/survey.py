@@ -25,7 +25,7 @@ T = TypeVar("T", bound=Object)
 
 async def by_key(client: Client, query: Query[T]) -> dict[str, T]:
     try:
-        return {item.key: item for item in (await client.list(query)).items}
+        return {item.key: item for item in (await client.list(query)).complete()}
     except errors.NotFound:
         resource = query.resource
         raise errors.Failure(

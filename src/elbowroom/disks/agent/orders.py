@@ -85,7 +85,7 @@ class Orders:
         volume = (await self._volumes.lvm.report(fresh=True)).volumes.get(wanted)
         if volume is None:
             raise errors.Failure(f"node {record.spec.node} has no logical volume {wanted}")
-        if self._volumes.is_ours(volume) and self._records.get(volume.handle):
+        if self._volumes.is_ours(volume) and self._records.exists(volume.handle):
             raise errors.Failure(f"{wanted} belongs to DiskVolume {volume.handle}")
         claim = record.spec.claim.key if record.spec.claim else None
         await self._volumes.adopt(volume, record.name, claim, adoption.volume_mode)

@@ -113,7 +113,7 @@ class Reporter:
 
     def _findings(self, report: Report) -> tuple[NodeStorageStatus, list[Condition]]:
         ours = self._volumes.ours(report)
-        recorded = {volume.id for volume in ours if self._records.get(volume.handle)}
+        recorded = {volume.id for volume in ours if self._records.exists(volume.handle)}
         orphans = sorted(volume.id for volume in ours if volume.id not in recorded)
         found = NodeStorageStatus(
             volume_groups=[group_report(report, name, ours) for name in sorted(report.groups)],

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from elbowroom.kube.meta import Condition, Object, Struct
+from elbowroom.kube.meta import BuiltInCondition, Object, Struct
 from elbowroom.kube.resource import Resource
 
 # The API server never stores a time without its zone, but a file may hold one.
@@ -37,7 +37,7 @@ class ServiceCidr(Object):
 
 
 class CrdStatus(Struct):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[BuiltInCondition, ...] = ()
 
 
 class Crd(Object):

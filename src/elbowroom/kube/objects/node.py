@@ -1,7 +1,7 @@
 import msgspec
 
 from elbowroom.kube import quantity
-from elbowroom.kube.meta import Condition, Object, Struct, find_condition
+from elbowroom.kube.meta import BuiltInCondition, Object, Struct, find_condition
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.taints import Taint
@@ -27,7 +27,7 @@ class NodeStatus(Struct):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     addresses: tuple[NodeAddress, ...] = ()
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[BuiltInCondition, ...] = ()
 
 
 class Node(Object):

@@ -1,7 +1,7 @@
 import msgspec
 
 from elbowroom.kube import quantity
-from elbowroom.kube.meta import Condition, Object, Struct
+from elbowroom.kube.meta import BuiltInCondition, Object, Struct
 from elbowroom.kube.objects.pod import Present, Resources
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
@@ -36,7 +36,7 @@ class ClaimStatus(Struct):
     capacity: dict[str, Quantity] = {}
     allocated_resources: dict[str, Quantity] = {}
     allocated_resource_statuses: dict[str, str] = {}
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[BuiltInCondition, ...] = ()
 
 
 class Claim(Object):

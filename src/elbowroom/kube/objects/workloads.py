@@ -1,11 +1,11 @@
 import msgspec
 
-from elbowroom.kube.meta import Condition, Json, Object, Struct
+from elbowroom.kube.meta import BuiltInCondition, Json, Object, Struct
 from elbowroom.kube.resource import Query, Resource
 
 
 class DeploymentStatus(Struct):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[BuiltInCondition, ...] = ()
 
 
 class Deployment(Object):

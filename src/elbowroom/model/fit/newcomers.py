@@ -10,7 +10,7 @@ import msgspec
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.nodegroup import GROUP_LABEL, POOL_LABEL_PREFIX, NodeGroup
 from elbowroom.kube import quantity
-from elbowroom.kube.meta import Condition, ObjectMeta
+from elbowroom.kube.meta import BuiltInCondition, ObjectMeta
 from elbowroom.kube.objects.node import (
     CONTROL_PLANE_LABEL,
     HOSTNAME_LABEL,
@@ -30,7 +30,7 @@ from elbowroom.model.snapshot import Snapshot
 
 QUERIES: tuple[Query[Any], ...] = (ALL_DAEMON_SETS, *admission.QUERIES)
 
-_READY = (Condition("Ready", "True"),)
+_READY = (BuiltInCondition("Ready", "True"),)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from elbowroom.runway.doctor import (
     sizing,
     storage,
     uninstall,
+    unreadable,
 )
 from elbowroom.runway.doctor.finding import Diagnosis
 
@@ -29,6 +30,7 @@ _CHECKS = (
     *groups.CHECKS,
     *operator.CHECKS,
     *evidence.CHECKS,
+    *unreadable.CHECKS,
 )
 QUERIES = tuple(dict.fromkeys((*supply.QUERIES, *check.queries_of((*_CHECKS, *uninstall.CHECKS)))))
 

@@ -9,6 +9,7 @@ from msgspec import Meta
 from elbowroom.api.common import our_resource
 from elbowroom.kube.meta import Object, ObjectMeta
 from elbowroom.kube.resource import Query
+from elbowroom.kube.unreadable import Unreadable
 from elbowroom.model.addresses.surroundings import OUR_LEASES
 from elbowroom.model.snapshot import Snapshot
 
@@ -21,6 +22,7 @@ class ClusterSnapshot(Object, kw_only=True):
     unknown: dict[str, str] = {}
     # None in a snapshot of release 0.1.0.
     trusted_namespaces: list[str] | None = None
+    unreadable: dict[str, list[Unreadable]] = {}
 
 
 HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
@@ -35,6 +37,7 @@ def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnaps
         complete=sorted({_id(query) for query in queries if query not in snapshot.unknown}),
         unknown=dict(sorted((_id(query), why) for query, why in snapshot.unknown.items())),
         trusted_namespaces=sorted(snapshot.trust.namespaces),
+        unreadable={_id(query): items for query, items in snapshot.unreadable.items()},
     )
 
 
@@ -44,6 +47,7 @@ def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query
     listed = {*header.complete, *header.unknown}
     ids = {x: _id(x) if _id(x) in listed else _FORMERLY.get(_id(x), "") for x in queries}
     snapshot.recorded = frozenset(query for query in ids if ids[query] in header.complete)
+    snapshot.unreadable = {x: header.unreadable[ids[x]] for x in ids if ids[x] in header.unreadable}
     for query in ids:
         if query not in snapshot.recorded:
             lacking = f"the snapshot does not hold {query}: take a new one with this release"

@@ -10,6 +10,7 @@ from elbowroom.kube import client, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.meta import Object, ObjectMeta
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
+from elbowroom.kube.objects.secret import SECRETS
 from elbowroom.kube.resource import Query
 from elbowroom.kube.store import Store
 from tests.support.waiting import eventually
@@ -177,6 +178,69 @@ async def test_an_unreadable_object_is_named_once_and_known_until_it_is_mended_o
             assert (names(cache), counted()) == (["good", "listed"], 0)
     named = [each["key"] for each in logs if each["event"] == "cannot read an object"]
     assert named == ["default/listed", "default/watched"]
+
+
+async def test_requests_amid_a_list_let_it_finish_and_share_the_next(add, proxy, following):
+    async with following() as (cache, _):
+        proxy.mute_watches()
+        proxy.requests.clear()
+        under_way = proxy.hold("GET", "limit=500")
+        first = asyncio.create_task(cache.refresh())
+        await eventually(lambda: under_way.hits)
+        following_list = proxy.hold("GET", "limit=500")
+        later = []
+        for name in "abc":
+            later.append(asyncio.create_task(cache.refresh()))
+            await add(name)
+        assert not following_list.hits
+        under_way.lift()
+        await first
+        await eventually(lambda: following_list.hits)
+        assert not any(each.done() for each in later)
+        await add("d")
+        following_list.lift()
+        await asyncio.gather(*later)
+        assert (names(cache), len(proxy.sent("GET", "limit=500"))) == (list("abcd"), 2)
+
+
+@pytest.mark.e2e
+async def test_a_large_cache_catches_up_without_a_list(cluster, add, proxy, following, monkeypatch):
+    monkeypatch.setattr(cache_module, "_SHORT_RELIST_OBJECTS", -1)
+    monkeypatch.setattr(cache_module, "_CATCH_UP_SECONDS", 60)
+    # The sandbox's etcd is too old to report its progress on request. kubeadm sets this flag too.
+    etcd = cluster.plane.processes["etcd"]
+    etcd.kill()
+    etcd.command.append("--experimental-watch-progress-notify-interval=1s")
+    etcd.start()
+    await cluster.plane.until_serving(cluster.client)
+    async with following() as (cache, _):
+        lag = proxy.hold("GET", "watch=true")
+        proxy.cut_watches()
+        await eventually(lambda: lag.hits)
+        await add("a")
+        # The server's version is now one that no ConfigMap has.
+        await cluster.create(SECRETS, {"metadata": {"name": "s", "namespace": "default"}})
+        catching_up = asyncio.create_task(cache.catch_up())
+        await eventually(lambda: proxy.sent("GET", "timeoutSeconds=3$"))
+        assert not catching_up.done()
+        lag.lift()
+        await catching_up
+        assert (names(cache), len(proxy.sent("GET", "limit=500"))) == (["a"], 1)
+
+
+@pytest.mark.parametrize("fault", ["silent watch", "refused watch"])
+async def test_a_large_cache_lists_if_its_watch_does_not_catch_up(
+    add, proxy, following, monkeypatch, fault
+):
+    monkeypatch.setattr(cache_module, "_SHORT_RELIST_OBJECTS", -1)
+    monkeypatch.setattr(cache_module, "_CATCH_UP_SECONDS", 0.5)
+    async with following() as (cache, _):
+        proxy.mute_watches()
+        if fault == "refused watch":
+            proxy.answer("GET", "watch=true", 410)
+        await add("a")
+        await cache.catch_up()
+        assert names(cache) == ["a"]
 
 
 async def test_an_object_that_is_no_longer_wanted_leaves(cluster, add, following):

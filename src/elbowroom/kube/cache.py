@@ -13,7 +13,7 @@ import structlog
 
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
-from elbowroom.kube.client import Client
+from elbowroom.kube.client import PAGE_SIZE, Client
 from elbowroom.kube.differences import Differences
 from elbowroom.kube.meta import Object
 from elbowroom.kube.replies import Change
@@ -31,6 +31,12 @@ _MISSING_KIND_SECONDS = 2
 _FORBIDDEN_SECONDS = 10
 # Such a relist takes many seconds, during which calls must be answered.
 _LONG_RELIST_OBJECTS = 10_000
+# Up to this many objects, a list is one request, and quicker than waiting for a bookmark.
+_SHORT_RELIST_OBJECTS = PAGE_SIZE
+# The server sends a bookmark about two seconds before a watch's timeout.
+_BOOKMARK_WATCH_SECONDS = 3
+_CATCH_UP_SECONDS = 10
+_CATCH_UP_POLL_SECONDS = 0.02
 
 _LISTS = prometheus_client.Counter(
     "kube_cache_lists", "Full lists made to fill a cache.", ["query"]
@@ -62,6 +68,8 @@ class Cache(Store[T]):
         self._remembered_during_list: set[str] | None = None
         self._refreshes: list[asyncio.Event] = []
         self._refresh_wanted = asyncio.Event()
+        self._between_lists = asyncio.Event()
+        self._between_lists.set()
 
     def exists(self, key: str) -> bool:
         """Whether there is such an object, even one that cannot be read."""
@@ -89,13 +97,50 @@ class Cache(Store[T]):
         self._refresh_wanted.set()
         await done.wait()
 
+    async def catch_up(self) -> None:
+        """As `refresh`, but a large cache lists only if its watch cannot be shown to be current."""
+        if len(self) > _SHORT_RELIST_OBJECTS:
+            with contextlib.suppress(errors.Failure, TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    if (version := await self._last_write()) is not None:
+                        while self._version < version:
+                            await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
+                        return
+        await self.refresh()
+
+    async def _last_write(self) -> int | None:
+        """A version at which the cache has every write made so far; None if history went back.
+
+        The server's version moves with writes of any kind, so our watch may never reach it. A
+        second, short watch shows the writes up to there, and then a bookmark. The bookmark needs
+        an etcd that reports its progress: on request from 3.5.13 on, or else at an interval.
+        """
+        last = self._version
+        latest = await self._client.latest_version(self.query)
+        if latest <= last:
+            return last if latest == last else None
+        while True:
+            changes = self._client.watch(self.query, last, _BOOKMARK_WATCH_SECONDS)
+            async with contextlib.aclosing(changes):
+                async for change in changes:
+                    if change.object is not None:
+                        last = change.version
+                    if change.version >= latest:
+                        return last
+            await asyncio.sleep(_RECONNECT.first)
+
     async def run(self) -> None:
         try:
             while True:
-                self._refresh_wanted.clear()
-                await tasks.first(self._follow(), self._refresh_wanted.wait())
+                await tasks.first(self._follow(), self._until_a_list_is_due())
         finally:
             self.unreadable.replace(())
+
+    async def _until_a_list_is_due(self) -> None:
+        """A list under way is finished first, or frequent requests would never let one end."""
+        while not (self._refresh_wanted.is_set() and self._between_lists.is_set()):
+            await self._refresh_wanted.wait()
+            await self._between_lists.wait()
 
     async def _follow(self) -> None:
         failures = 0
@@ -141,11 +186,14 @@ class Cache(Store[T]):
     async def _list(self) -> bool:
         """Whether there is anything to watch."""
         answered = list(self._refreshes)
+        self._refresh_wanted.clear()
+        self._between_lists.clear()
         remembered = self._remembered_during_list = set()
         try:
             await self._take_in(await self._compare(remembered))
         finally:
             self._remembered_during_list = None
+            self._between_lists.set()
         self.loaded.set()
         for done in answered:
             self._refreshes.remove(done)

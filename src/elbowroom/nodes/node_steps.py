@@ -54,7 +54,7 @@ class NodeSteps:
             if not pods:
                 # The planner is about to trust these with the node's data.
                 await asyncio.gather(
-                    self._cluster.volumes.refresh(), self._cluster.claims.refresh()
+                    self._cluster.volumes.catch_up(), self._cluster.claims.catch_up()
                 )
                 return
             if _goes_for_being_empty(group, name):

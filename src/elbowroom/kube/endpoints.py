@@ -1,17 +1,29 @@
 """The HTTP endpoints that probes and Prometheus expect of every process."""
 
 import contextlib
+import logging
 import os
 import ssl
 from collections.abc import AsyncIterator, Callable
 
 import structlog
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 
 from elbowroom.kube.errors import Failure
 from elbowroom.kube.metrics import exposition
 
 log = structlog.get_logger()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a traceback for a malformed request too, though its sender has got a 400."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+server_logger.addFilter(_is_our_fault)
 
 
 def routes(unready: Callable[[], str | None]) -> list[web.RouteDef]:

@@ -10,6 +10,7 @@ from aiohttp import web
 from elbowroom.disks.extender import Call, filter_reply, prioritize_reply
 from elbowroom.disks.part import Disks
 from elbowroom.kube import meta
+from elbowroom.operator.bodies import bad_request_unless
 from elbowroom.operator.tls import Renewing
 
 _FORWARDED = "X-Elbowroom-Forwarded"
@@ -39,12 +40,11 @@ class SchedulerCalls:
         self._session = session
 
     async def handle(self, request: web.Request) -> web.Response:
-        body, filtering = await request.read(), request.match_info["verb"] == "filter"
-        try:
+        filtering = request.match_info["verb"] == "filter"
+        with bad_request_unless("an extender call"):
+            body = await request.read()
             call = meta.decode(body, Call)
             names = call.names
-        except msgspec.DecodeError as error:
-            raise web.HTTPBadRequest(text=f"not an extender call: {error}\n") from None
         if extender := self._disks and self._disks.extender:
             return json_response(extender.filter(call) if filtering else extender.prioritize(call))
         if self._disks and call.pod.spec.volumes and (reply := await self._forward(request, body)):

@@ -1,19 +1,18 @@
 """The admission webhook's HTTPS endpoint. Standbys answer too, from their own caches."""
 
-import msgspec
 from aiohttp import web
 
 from elbowroom.disks import webhook
 from elbowroom.disks.part import Disks
+from elbowroom.kube import meta
+from elbowroom.operator.bodies import bad_request_unless
 from elbowroom.operator.scheduler_calls import json_response
 
 
 def application(disks: Disks) -> web.Application:
     async def mark(request: web.Request) -> web.Response:
-        try:
-            review = msgspec.json.decode(await request.read(), type=webhook.Review)
-        except msgspec.DecodeError as error:
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
+        with bad_request_unless("an AdmissionReview"):
+            review = meta.decode(await request.read(), webhook.Review)
         return json_response(webhook.respond(disks.inventory, review))
 
     app = web.Application(client_max_size=8 * 2**20)

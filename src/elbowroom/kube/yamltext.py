@@ -37,6 +37,8 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
     yaml_implicit_resolvers: dict[str, Any] = {}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
+        if not isinstance(node, yaml.MappingNode):
+            raise ValueError("a tag says that this is a mapping")
         self.flatten_mapping(node)
         pairs = self.construct_pairs(node, deep)
         return {
@@ -51,17 +53,21 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _integer(_: object, node: yaml.ScalarNode) -> int:
-    text = node.value.replace("_", "")
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    text = loader.construct_scalar(node).replace("_", "")
     if re.fullmatch(r"[-+]?0[0-7]+", text):
         return int(text, 8)
     return int(text, 10 if text.lstrip("+-").isdigit() else 0)
 
 
-def _number(_: object, node: yaml.ScalarNode) -> int | float:
-    number = float(node.value.replace("_", ""))
+def _number(loader: _Loader, node: yaml.ScalarNode) -> int | float:
+    number = float(loader.construct_scalar(node).replace("_", ""))
     # kubectl sends 1e3 and 24.0 as whole numbers.
     return int(number) if number.is_integer() and abs(number) < 2**63 else number
+
+
+def _binary(loader: _Loader, node: yaml.ScalarNode) -> str:
+    return bytes(loader.construct_yaml_binary(node)).decode(errors="replace")
 
 
 for _name, _pattern, _first in _PLAIN_SCALARS:
@@ -70,6 +76,11 @@ for _name, _pattern, _first in _PLAIN_SCALARS:
 _Loader.add_constructor(_TAG + "bool", lambda _, node: node.value in _TRUE)
 _Loader.add_constructor(_TAG + "int", _integer)
 _Loader.add_constructor(_TAG + "float", _number)
+# JSON has no such types. kubectl reads each as the text, mapping or list that it is written as.
+_Loader.add_constructor(_TAG + "binary", _binary)
+_Loader.add_constructor(_TAG + "set", yaml.SafeLoader.construct_yaml_map)
+_Loader.add_constructor(_TAG + "omap", yaml.SafeLoader.construct_yaml_seq)
+_Loader.add_constructor(_TAG + "pairs", yaml.SafeLoader.construct_yaml_seq)
 _Loader.add_constructor(_TAG + "timestamp", lambda loader, node: loader.construct_scalar(node))
 
 

@@ -11,6 +11,8 @@ from elbowroom.disks.agent.report import COLUMNS, LogicalVolume, Report, parsed
 from elbowroom.kube.errors import Failure
 
 READ_SECONDS = 60
+# RecursionError is for a volume that is given as a part of itself.
+_MALFORMED = (msgspec.DecodeError, LookupError, ValueError, OverflowError, RecursionError)
 
 
 def _each(flag: str, values: Iterable[str]) -> list[str]:
@@ -139,5 +141,5 @@ class Lvm:
         output = await self._run_report(*options, *columns)
         try:
             return parsed(output)
-        except (msgspec.DecodeError, KeyError, IndexError, ValueError) as error:
+        except _MALFORMED as error:
             raise Failure(f"cannot read the report of lvm: {error!r}") from None

@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
-import math
 import os
+import re
 import ssl
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
 
+import structlog
 from yarl import URL
 
 from elbowroom.kube import exec_plugin, kubeconfig, oidc, proxies, tls
@@ -22,6 +23,13 @@ _REREAD_FILES_SECONDS = 60
 # With letters and digits, what the name of an HTTP header may hold.
 _HEADER_NAME_MARKS = "!#$&'*+-.^_`|~"
 _REPLACEMENTS = {"gcp": "gke-gcloud-auth-plugin", "azure": "kubelogin"}
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+log = structlog.get_logger()
+
+
+class _OtherServer(BadInput):
+    pass
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,7 @@ class Credentials:
     async def _load(self, again: bool) -> Access:
         # By name, so that `kubectl config use-context` does not move a running process. Like
         # kubectl, it goes on if its kubeconfig was a pipe, or has been removed since.
-        if again and self._files:
+        if again and self._files and not any(file.is_fifo() for file in self._files):
             with contextlib.suppress(NoCredentials):
                 self._context = await asyncio.to_thread(
                     kubeconfig.load_context, self._files, self._context.name
@@ -88,14 +96,19 @@ class Credentials:
         try:
             self._access = await self._access_for(self._context)
         except Failure as error:
-            raise NoCredentials(f"context {self._context.name!r}: {error}") from None
+            user = self._context.user
+            if not self._access or user.exec or user.auth_provider or type(error) is _OtherServer:
+                raise NoCredentials(f"context {self._context.name!r}: {error}") from None
+            # A token, or a certificate and its key, may be halfway through being replaced.
+            log.warning("keeping the last credentials", cause=str(error))
+            self._access = replace(self._access, good_until=_soon())
         return self._access
 
     async def _access_for(self, context: Context) -> Access:
         cluster, url = context.cluster, _server_url(context)
         server = str(url.with_user(None)).rstrip("/")
         if self._access and self._access.server != server:
-            raise BadInput("it now names another server: restart")
+            raise _OtherServer("it now names another server: restart")
         if cluster.proxy_url:
             proxy: URL | None = proxies.parse(cluster.proxy_url, "proxy-url")
         else:
@@ -110,7 +123,7 @@ class Credentials:
         if cluster.disable_compression:
             headers.append(("Accept-Encoding", "identity"))
         for name, value in headers:
-            if not value.isprintable():
+            if _NOT_IN_A_HEADER.search(value):
                 raise BadInput(f"its {name} header would hold a control character")
         # Reused while the certificates are the same, because connections are pooled by it.
         if login.tls not in self._tls:
@@ -136,7 +149,8 @@ def _server_url(context: Context) -> URL:
     with contextlib.suppress(ValueError):
         url = URL(server)
         if url.scheme in ("http", "https") and url.host:
-            return url.with_query(None).with_fragment(None)
+            # This drops the query and the fragment too.
+            return url.with_path(re.sub("/+", "/", url.raw_path), encoded=True)
     raise BadInput("its server is not an https:// or http:// URL")
 
 
@@ -151,8 +165,7 @@ async def _log_in(context: Context) -> _Login:
             certificate=status.client_certificate_data.encode() or None,
             key=status.client_key_data.encode() or None,
         )
-        expiry = status.expiration_timestamp
-        return _Login(settings, expiry.timestamp() if expiry else math.inf, _bearer(status.token))
+        return _Login(settings, status.good_until, _bearer(status.token))
     if (provider := user.auth_provider) and not login.authorization:
         if provider.name != "oidc":
             plugin = _REPLACEMENTS.get(provider.name, "a credential plugin")

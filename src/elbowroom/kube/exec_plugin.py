@@ -1,10 +1,11 @@
 """Runs a kubeconfig's credential plugin as client-go does."""
 
 import asyncio
+import math
 import os
 import shutil
 from asyncio.subprocess import DEVNULL, PIPE
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -14,6 +15,7 @@ from elbowroom.kube.kubeconfig import Cluster, Exec
 from elbowroom.kube.meta import Json
 
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
+_GO_ZERO_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 class Status(meta.Struct):
@@ -21,6 +23,11 @@ class Status(meta.Struct):
     client_certificate_data: str = ""
     client_key_data: str = ""
     expiration_timestamp: datetime | None = None
+
+    @property
+    def good_until(self) -> float:
+        expiry = self.expiration_timestamp
+        return math.inf if expiry is None or expiry == _GO_ZERO_TIME else expiry.timestamp()
 
 
 class _Reply(meta.Struct):

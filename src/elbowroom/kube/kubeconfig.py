@@ -101,7 +101,7 @@ class Context:
 
 
 class NoContexts(NoCredentials):
-    """The files are empty, or name no context at all."""
+    """The files are empty, name no context at all, or one with neither a cluster nor a user."""
 
 
 def find_files(explicit: Path | None) -> list[Path]:
@@ -142,9 +142,10 @@ def load_context(paths: list[Path], name: str | None) -> Context:
         raise NoCredentials(f"{source} has no context {name!r} (it has: {known})")
     fields, path = clusters.get(str(contexts[name].get("cluster", "")), ({}, paths[0]))
     cluster = _convert(_anchored(fields, path), Cluster, path, "cluster")
-    if not cluster.server:
-        raise NoCredentials(f"{source} names no server for context {name!r}")
     user_name = str(contexts[name].get("user", ""))
+    if not cluster.server:
+        refusal = NoCredentials if user_name or contexts[name].get("cluster") else NoContexts
+        raise refusal(f"{source} names no server for context {name!r}")
     if user_name in users:
         fields, path = users[user_name]
         user = _convert(_anchored(fields, path), User, path, "user")

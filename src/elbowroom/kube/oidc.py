@@ -72,9 +72,10 @@ async def _refresh(config: dict[str, str]) -> dict[str, str]:
         method, body = ("POST", urlencode(form).encode()) if form else ("GET", None)
         async with connections.request(route, method, url, headers, body, _TIMEOUT_SECONDS) as got:
             try:
-                return msgspec.json.decode(await got.read(), type=_Answer)
+                answer = msgspec.json.decode(await got.read(), type=_Answer)
             except msgspec.DecodeError:
                 return _Answer(error=f"HTTP {got.status}")
+            return answer if got.ok else _Answer(error=answer.error or f"HTTP {got.status}")
 
     issuer = config["idp-issuer-url"].removesuffix("/")
     client, secret = config["client-id"], config.get("client-secret", "")

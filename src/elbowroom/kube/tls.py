@@ -16,6 +16,8 @@ from elbowroom.kube.errors import BadInput
 # Keeps keys off the disk, and is writable even in a pod with a read-only root.
 _SHARED_MEMORY = "/dev/shm"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
+# Go skips them, and OpenSSL takes the lines before one for headers. A header holds a colon.
+_BLANK_LINES = re.compile(rb"^([^:\n]+)\n\s*\n", re.MULTILINE)
 # Go takes RSA keys from 1024 bits, which OpenSSL does only at level 1. SHA-1 signatures and
 # protocols before TLS 1.2 stay refused.
 _CIPHERS = "@SECLEVEL=1:ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:DHE+AES:!aNULL:!aDSS:!AESCCM"
@@ -79,8 +81,8 @@ def _present(context: ssl.SSLContext, certificate: bytes, key: bytes | None) -> 
     in_memory = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
     with tempfile.TemporaryDirectory(dir=in_memory) as folder:
         files = Path(folder, "certificate"), Path(folder, "key")
-        files[0].write_bytes(certificate)
-        files[1].write_bytes(key)
+        files[0].write_bytes(_BLANK_LINES.sub(rb"\1\n", certificate))
+        files[1].write_bytes(_BLANK_LINES.sub(rb"\1\n", key))
         try:
             context.load_cert_chain(*files, password=_refuse_encrypted_key)
         except ssl.SSLError as error:

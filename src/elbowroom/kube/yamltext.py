@@ -81,7 +81,8 @@ _Loader.add_constructor(_TAG + "binary", _binary)
 _Loader.add_constructor(_TAG + "set", yaml.SafeLoader.construct_yaml_map)
 _Loader.add_constructor(_TAG + "omap", yaml.SafeLoader.construct_yaml_seq)
 _Loader.add_constructor(_TAG + "pairs", yaml.SafeLoader.construct_yaml_seq)
-_Loader.add_constructor(_TAG + "timestamp", lambda loader, node: loader.construct_scalar(node))
+for _name in ("timestamp", "python/unicode"):
+    _Loader.add_constructor(_TAG + _name, lambda loader, node: loader.construct_scalar(node))
 
 
 def load_all(text: str) -> list[Any]:

@@ -1,7 +1,15 @@
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    PrivateFormat,
+)
 
+from elbowroom.kube import errors
+from elbowroom.kube.credentials import Credentials
 from tests.kube.kubeconfigs.certificates import Certificate, encoded
+from tests.kube.kubeconfigs.clients import who_am_i
 from tests.kube.kubeconfigs.servers import NAME
 
 LOOPBACK = ["127.0.0.1"]
@@ -42,6 +50,18 @@ async def test_a_bundle_with_comments_and_damaged_and_expired_certificates(clien
     wrapped = encoded(bundle.replace(b"\n", b"\r\n"))
     clients.write({"certificate-authority-data": f"{wrapped[:64]}\n{wrapped[64:]}\n"})
     await clients.agree()
+
+
+async def test_of_two_authorities_with_one_name_the_first_is_tried_unlike_in_kubectl(
+    clients, server
+):
+    namesake = Certificate("root")
+    clients.write(trusting(server.authority.pem + namesake.pem))
+    await clients.agree()
+    clients.write(trusting(namesake.pem + server.authority.pem))
+    assert (await clients.run_kubectl()).code == 0
+    with pytest.raises(errors.OutcomeUnknown, match="certificate signature failure"):
+        await who_am_i(Credentials(clients.file))
 
 
 async def test_rsa_keys_of_1024_bits(clients, server):
@@ -97,11 +117,21 @@ async def test_a_client_certificate_with_its_chain_and_key_in_one_file(clients, 
     assert (seen.certificate, seen.authorization) == ("ann", "Bearer t")
 
 
+async def test_a_client_certificate_with_blank_lines(clients, server):
+    """As after its CRLF line ends were converted twice."""
+    ann = Certificate("ann", server.authority, [])
+    pem = encoded((ann.pem + ann.key_pem()).replace(b"\n", b"\n\n"))
+    clients.write(user={"client-certificate-data": pem, "client-key-data": pem})
+    assert (await clients.agree()).certificate == "ann"
+
+
 async def test_an_unusable_client_key_is_named(clients, server):
     ann = Certificate("ann", server.authority, [])
+    lock = BestAvailableEncryption(b"password")
     for key, cause in (
         (b"", "has no key"),
         (ann.key_pem(b"password"), "is encrypted"),
+        (ann.key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, lock), "encrypted"),
         (server.authority.key_pem(), "KEY VALUES MISMATCH"),
     ):
         clients.write(user=ann.as_user() | {"client-key-data": encoded(key)})

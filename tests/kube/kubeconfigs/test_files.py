@@ -1,15 +1,19 @@
 """Where the settings come from, the server's URL, and the credentials that the file holds."""
 
+import asyncio
 import json
 import os
 from pathlib import Path
 
 import pytest
+import yaml
 
-from elbowroom.kube import errors, yamltext
+from elbowroom.kube import credentials, errors, yamltext
 from elbowroom.kube.connections import basic
 from elbowroom.kube.credentials import Credentials
+from tests.kube.kubeconfigs.certificates import Certificate
 from tests.kube.kubeconfigs.clients import SECRET, kubeconfig, who_am_i
+from tests.support import commands
 
 
 def save(path, config):
@@ -59,6 +63,13 @@ async def test_json_with_empty_and_unknown_fields(clients):
     await clients.agree()
 
 
+async def test_a_file_that_a_python_script_wrote(clients):
+    """PyYAML tags bytes as binary, and under Python 2 it tagged text too."""
+    text = yaml.safe_dump(clients.config(user={"token": SECRET.encode()}))
+    clients.file.write_text(text.replace("server: ", "server: !!python/unicode "))
+    assert (await clients.agree()).authorization == f"Bearer {SECRET}"
+
+
 def test_an_empty_file_is_named(tmp_path):
     (tmp_path / "config").touch()
     with pytest.raises(errors.NoCredentials, match="config is empty"):
@@ -76,9 +87,74 @@ async def test_a_pipe_is_read_once_and_serves_for_good(clients, server):
     assert server.seen[0].authorization == f"Bearer {SECRET}"
 
 
+async def test_a_named_pipe_is_not_opened_again(clients, tmp_path):
+    """As `sops exec-file` makes one. Without a writer, a second open would wait for ever."""
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    made, _ = await asyncio.gather(
+        asyncio.to_thread(Credentials, pipe),
+        asyncio.to_thread(pipe.write_bytes, clients.write().read_bytes()),
+    )
+    first = await made.current()
+    try:
+        assert (await asyncio.wait_for(made.renew(first), 30)).headers == first.headers
+    finally:
+        os.close(os.open(pipe, os.O_RDWR))
+
+
+async def test_the_last_credentials_serve_while_their_files_are_being_replaced(
+    clients, server, tmp_path
+):
+    """As with client-go's cachingTokenSource, and its connections that stay open."""
+    old, new = (Certificate(name, server.authority, []) for name in ("old", "new"))
+    files = {"tokenFile": b"old", "client-certificate": old.pem, "client-key": old.key_pem()}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    made = Credentials(clients.write(user={name: name for name in files}))
+    await made.current()
+    for name, content in (
+        ("tokenFile", b""),
+        ("client-certificate", new.pem),
+        ("tokenFile", b"new"),
+        ("client-key", new.key_pem()),
+    ):
+        (tmp_path / name).write_bytes(content)
+        await made.renew(await made.current())
+        await who_am_i(made)
+    seen = [(each.authorization, each.certificate) for each in server.seen]
+    assert seen == [("Bearer old", "old")] * 3 + [("Bearer new", "new")]
+
+
+async def test_a_running_process_refuses_another_server(clients, server):
+    made = Credentials(clients.write())
+    first = await made.current()
+    clients.write({"server": f"{server.url}/other"})
+    with pytest.raises(errors.NoCredentials, match="another server: restart"):
+        await made.renew(first)
+
+
+async def test_in_a_pod_a_context_with_only_a_namespace_leaves_the_service_account(
+    clients, server, tmp_path, monkeypatch
+):
+    """By client-go's DeferredLoadingClientConfig. kubectl reads that account from a fixed path."""
+    monkeypatch.setenv("KUBECONFIG", str(clients.file))
+    for change in (("set-context", "job", "--namespace=shop"), ("use-context", "job")):
+        assert (await commands.run(clients.kubectl, "config", *change)).code == 0
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    with pytest.raises(errors.NoCredentials, match="names no server for context 'job'"):
+        Credentials()
+    (tmp_path / "token").write_text("the pod's")
+    (tmp_path / "ca.crt").write_bytes(server.authority.pem)
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
+    await who_am_i(Credentials())
+    assert server.seen[0].authorization == "Bearer the pod's"
+
+
 @pytest.mark.parametrize(
     ("suffix", "prefix"),
-    [("/", ""), ("/k8s/clusters/c-1", "/k8s/clusters/c-1"), ("/a%20b/?x=1#y", "/a b")],
+    [("/", ""), ("//k8s/./clusters//c-1", "/k8s/clusters/c-1"), ("/a%20b/?x=1#y", "/a b")],
 )
 async def test_a_server_with_a_path(clients, server, suffix, prefix):
     clients.write({"server": server.url + suffix})
@@ -118,7 +194,7 @@ async def test_a_token_file_goes_before_a_token(clients, tmp_path):
 
 async def test_impersonation(clients):
     extra = {"example.com/Team ä%": ["a", "b"], "scopes": ["view"]}
-    user = {"token": "t", "as": "zoë", "as-uid": "7", "as-groups": ["x", "y"]}
+    user = {"token": "t", "as": "zoë", "as-uid": "7", "as-groups": ["x", "y\xa0\tz"]}
     clients.write(user=user | {"as-user-extra": extra})
     assert len((await clients.agree()).impersonation) == 7
 

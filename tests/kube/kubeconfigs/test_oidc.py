@@ -25,6 +25,7 @@ class Issuer:
     def __init__(self, server):
         self.server = server
         self.refresh_token = SECRET
+        self.refusal = {"error": "invalid_grant"}
         self.requests = []
         server.routes["/.well-known/openid-configuration"] = self._discovery
         server.routes["/token"] = self._token
@@ -49,7 +50,7 @@ class Issuer:
         given = form.pop("refresh_token")
         self.requests.append((request.headers.get("Authorization"), form))
         if "client_id" not in form or given != self.refresh_token:
-            return web.json_response({"error": "invalid_grant"}, status=400)
+            return web.json_response(self.refusal, status=400)
         self.refresh_token += "x"
         tokens = {"id_token": VALID, "access_token": "a", "refresh_token": self.refresh_token}
         return web.json_response(tokens)
@@ -66,7 +67,11 @@ async def test_a_valid_token_is_sent_as_it_is(clients, issuer):
     assert not issuer.requests
 
 
-async def test_an_expired_token_is_refreshed_as_kubectl_does_and_saved_for_it(clients, issuer):
+@pytest.mark.parametrize("refusal", [{"error": "invalid_client"}, {"message": "unknown client"}])
+async def test_an_expired_token_is_refreshed_as_kubectl_does_and_saved_for_it(
+    clients, issuer, refusal
+):
+    issuer.refusal = refusal
     clients.write(user=issuer.user())
     assert (await clients.run_kubectl()).code == 0
     theirs, issuer.requests = issuer.requests, []

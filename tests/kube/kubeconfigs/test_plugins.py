@@ -157,6 +157,17 @@ async def test_an_expired_certificate_of_a_plugin_is_replaced(clients, server, l
     assert len(log()) == 2
 
 
+async def test_gos_zero_time_means_that_a_token_does_not_expire(clients, log):
+    script = printing(token="t", expirationTimestamp="0001-01-01T00:00:00Z")
+    clients.write(user=plugin(f"echo ran >> log; {script}"))
+    assert (await clients.run_kubectl()).code == 0
+    assert len(log()) == 1
+    made = Credentials(clients.file)
+    for _ in range(2):
+        await who_am_i(made)
+    assert len(log()) == 2
+
+
 async def test_a_refused_token_runs_the_plugin_again(clients, server):
     server.refused_tokens.add("old")
     script = f"if [ -e log ]; then {printing(token='new')}; else {printing(token='old')}; fi; >log"

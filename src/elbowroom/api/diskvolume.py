@@ -132,6 +132,11 @@ class DiskVolume(Object, kw_only=True):
             return None
 
     @property
+    def intended_node(self) -> str:
+        """Its node, or the one that a write still on its way would give it. Empty if cancelled."""
+        return self.spec.node or (self.pending_change or SpecChange()).node
+
+    @property
     def reason(self) -> str:
         ready = find_condition(self.status.conditions, "Ready")
         return ready.reason if ready else ""

@@ -541,6 +541,12 @@ def test_a_trap_and_its_near_miss(id, blamed, trap, near_miss):
     assert diagnose(*near_miss, examine=examine).findings == []
 
 
+def test_a_disk_volume_with_no_node_leaves_no_logical_volume():
+    record = t.disk_volume()
+    record["spec"]["node"] = ""
+    assert diagnose(record, examine=diagnosis.before_uninstall).findings == []
+
+
 def test_every_id_is_tested():
     folder = Path(diagnosis.__file__).parent
     source = "".join(path.read_text() for path in folder.glob("*.py"))

@@ -1,5 +1,6 @@
 import pytest
 
+from elbowroom.api.diskvolume import DISK_VOLUMES, PENDING_CHANGE
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.kube.errors import BadInput
 from elbowroom.model.fit.expansion import Expansion, waiting_pods
@@ -219,6 +220,17 @@ def test_a_claim_that_exists_costs_nothing_and_ties_its_replica():
     objects = *OUR_DISKS, *disk_node("a", 1), *disk_node("b", 100), *bound_claim("v0-db-0", "a")
     answer = plan(cluster(*objects), stateful_set("90Gi"))
     assert [each.count for each in answer.nodes] == [1, 1]
+
+
+@pytest.mark.parametrize("pending", [{PENDING_CHANGE: '{"node":"a"}'}, {}])
+def test_a_volume_with_no_node_yet_ties_its_claim_unless_its_create_is_cancelled(pending):
+    claim = disks.claim("v0-db-0", "60Gi")
+    claim["metadata"]["uid"] = "u"
+    spec = {"node": "", "pool": "ssd", "volumeGroup": "ssd", "size": 60 * disks.GIB}
+    record = ranges.manifest(DISK_VOLUMES, "pvc-u", spec=spec)
+    record["metadata"]["annotations"] = pending
+    snapshot = cluster(*OUR_DISKS, *disk_node("a", 100), *disk_node("b", 1), claim, record)
+    assert plan(snapshot, stateful_set("60Gi", replicas=1)).count == 1
 
 
 @pytest.mark.parametrize(("mode", "count"), [("ReadWriteOnce", 4), ("ReadWriteOncePod", 1)])

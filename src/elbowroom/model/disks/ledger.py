@@ -4,20 +4,13 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
-from elbowroom.api.diskvolume import LINEAR, DiskVolume, SpecChange
+from elbowroom.api.diskvolume import LINEAR, DiskVolume
 from elbowroom.api.nodestorage import GroupReport, PoolRoom
 from elbowroom.kube.objects.node import Node
 from elbowroom.model.disks.needs import Need, in_extents
 from elbowroom.model.disks.node_books import Balance, NodeBooks, Promise
 from elbowroom.model.disks.pools import Pool
 from elbowroom.model.disks.room import Room, Site
-
-
-def _node_of(volume: DiskVolume | None) -> str:
-    """Its node, or the one that a write still on its way would give it."""
-    if volume is None:
-        return ""
-    return volume.spec.node or (volume.pending_change or SpecChange()).node
 
 
 def _promise_of(volume: DiskVolume) -> Promise | None:
@@ -68,7 +61,7 @@ class DiskLedger:
     def set_volume(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
         volume = new or old
         assert volume
-        node, former = _node_of(new), _node_of(old)
+        node, former = (each.intended_node if each else "" for each in (new, old))
         if former and former != node:
             self._count_volume(former, volume, present=False)
         if node:

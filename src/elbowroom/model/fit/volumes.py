@@ -230,8 +230,9 @@ class Volumes:
         return Want(claim, storage_class, size=claim.requested, reserved=reserved, doubt=doubt)
 
     def _our_want(self, claim: Claim, storage_class: StorageClass) -> Want:
-        if record := self._records.get(needs.volume_name(claim)):
-            return Want(claim, pin=record.spec.node)
+        record = self._records.get(needs.volume_name(claim))
+        if record and record.intended_node:
+            return Want(claim, pin=record.intended_node)
         plain = msgspec.structs.replace(claim.spec, data_source_ref=None)
         try:
             need = needs.need_of(msgspec.structs.replace(claim, spec=plain), storage_class)

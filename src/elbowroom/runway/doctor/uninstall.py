@@ -36,7 +36,7 @@ _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
 @check("volumes", ALL_PERSISTENT_VOLUMES, ALL_DISK_VOLUMES, ALL_NODE_STORAGES, ALL_STORAGE_CLASSES)
 def volumes(facts: Facts) -> Results:
     snapshot = facts.snapshot
-    records = {each.name: each.spec for each in snapshot[ALL_DISK_VOLUMES]}
+    records = {each.name: each.spec for each in snapshot[ALL_DISK_VOLUMES] if each.spec.node}
     for volume in snapshot[ALL_PERSISTENT_VOLUMES]:
         if volume.spec.csi is None or volume.spec.csi.driver != DRIVER:
             continue

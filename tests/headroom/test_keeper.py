@@ -91,6 +91,7 @@ async def test_what_auto_has_learnt_survives_a_kill(cluster, start):
     await cluster.create(HEADROOMS, headroom({"auto": {}}, settlingTime="0"))
     await shows(cluster, wanted=1, hit_rate=None)
     burst = await cluster.create(PODS, pod("burst", cpu="12", node="n1"))
+    await cluster.client.patch(PODS, burst, {"status": {"phase": "Running"}}, subresource="status")
     await shows(cluster, wanted=6, hit_rate=100)
     operator.kill()
     await cluster.client.delete(PODS, burst, grace_seconds=0)

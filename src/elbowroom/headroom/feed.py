@@ -1,9 +1,10 @@
 """Keeps a census equal to the caches."""
 
 import contextlib
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
 
+from elbowroom.kube import meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
@@ -13,7 +14,11 @@ from elbowroom.model.trust import DEFAULT_TRUST, Trust
 
 @contextlib.asynccontextmanager
 async def census_of(
-    nodes: Cache[Node], pods: Cache[Pod], trust: Trust = DEFAULT_TRUST
+    nodes: Cache[Node],
+    pods: Cache[Pod],
+    trust: Trust = DEFAULT_TRUST,
+    *,
+    clock: Callable[[], datetime] = meta.utc_now,
 ) -> AsyncIterator[Census]:
     census = Census(trust)
 
@@ -22,7 +27,7 @@ async def census_of(
             census.set_node(node.name, new)
 
     def on_pod(old: Pod | None, new: Pod | None) -> None:
-        census.change_pod(old, new, time.time())
+        census.change_pod(old, new, clock().timestamp())
 
     async with nodes.followed(on_node), pods.followed(on_pod):
         yield census

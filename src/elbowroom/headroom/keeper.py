@@ -1,7 +1,8 @@
 """Reconciles each Headroom: decide, make its objects so, and report."""
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
 import msgspec
 
@@ -9,7 +10,7 @@ from elbowroom.api.headroom import OWNER_LABEL, PROBE_LABEL, DomainStatus, Headr
 from elbowroom.headroom import ownership, reporting
 from elbowroom.headroom.placeholders import Placeholders
 from elbowroom.headroom.probes import Probes
-from elbowroom.kube import errors, tasks
+from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -49,6 +50,7 @@ class HeadroomKeeper:
         placeholders: Placeholders,
         probes: Probes,
         namespace: str,
+        clock: Callable[[], datetime] = meta.utc_now,
     ) -> None:
         self._namespace = namespace
         self._client = client
@@ -59,6 +61,7 @@ class HeadroomKeeper:
         self._census = census
         self._placeholders = placeholders
         self._probes = probes
+        self._clock = clock
         self._followed: dict[str, _Followed] = {}
         self._controller = Controller("headrooms", self._reconcile, workers=4)
 
@@ -108,7 +111,7 @@ class HeadroomKeeper:
         except errors.BadInput as error:
             await self._report_stuck(headroom, verdict.not_ready(verdict.INVALID_SPEC, str(error)))
             return MINUTE
-        now, tracker = time.time(), followed.tracker
+        now, tracker = self._clock().timestamp(), followed.tracker
         decision = tracker.decide(now)
         if too_many := verdict.too_many_domains(tracker, decision):
             await self._report_stuck(headroom, too_many)
@@ -128,7 +131,7 @@ class HeadroomKeeper:
             conditions[0] = verdict.not_ready(verdict.PODS_REFUSED, refusal)
         await self._report(headroom, followed, decision, conditions)
         # `auto` moves with each minute, and a timer does not notice when the clock is set.
-        due = min(decision.until, (now // MINUTE + 1) * MINUTE) - time.time()
+        due = min(decision.until, (now // MINUTE + 1) * MINUTE) - self._clock().timestamp()
         return max(0.01, min(due, probe_due or due))
 
     async def _follow(self, headroom: Headroom) -> _Followed:
@@ -155,14 +158,14 @@ class HeadroomKeeper:
         decision: Decision,
         conditions: list[Condition],
     ) -> None:
-        now, tracker = time.time(), followed.tracker
+        now, tracker = self._clock().timestamp(), followed.tracker
         domains = [tracker.domain_status(name, decision) for name in sorted(tracker.domains)]
         for each in domains:
             each.held, each.pending = self._census.placeholders(headroom.name, each.name)
         held, pending = self._census.placeholders(headroom.name)
         status = followed.status = HeadroomStatus(
             observed_generation=headroom.metadata.generation,
-            conditions=reporting.stamped(headroom, conditions),
+            conditions=reporting.stamped(headroom, conditions, self._clock()),
             wanted=sum(decision.wanted.values()),
             held=held,
             pending=pending,
@@ -183,7 +186,7 @@ class HeadroomKeeper:
         status = msgspec.structs.replace(
             headroom.status,
             observed_generation=headroom.metadata.generation,
-            conditions=reporting.stamped(headroom, [ready]),
+            conditions=reporting.stamped(headroom, [ready], self._clock()),
             held=held,
             pending=pending,
             operator_namespace=self._namespace,

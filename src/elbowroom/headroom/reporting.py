@@ -1,6 +1,7 @@
 """Writes a status, and an Event for each condition that needs attention."""
 
 import contextlib
+from datetime import datetime
 from typing import TypeVar
 
 import msgspec
@@ -18,9 +19,11 @@ from elbowroom.model.headroom.verdict import is_bad
 T = TypeVar("T", Headroom, ProportionalScaler)
 
 
-def stamped(item: Headroom | ProportionalScaler, conditions: list[Condition]) -> list[Condition]:
+def stamped(
+    item: Headroom | ProportionalScaler, conditions: list[Condition], now: datetime
+) -> list[Condition]:
     generation = item.metadata.generation
-    return meta.stamp_conditions(conditions, item.status.conditions, generation, meta.utc_now())
+    return meta.stamp_conditions(conditions, item.status.conditions, generation, now)
 
 
 async def report(

@@ -5,10 +5,11 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from elbowroom.api.scaler import ProportionalScaler, ProportionalScalerStatus
 from elbowroom.headroom import reporting, targets
-from elbowroom.kube import errors
+from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -55,11 +56,14 @@ class ScalerKeeper:
         events: Recorder,
         scalers: Cache[ProportionalScaler],
         nodes: Cache[Node],
+        clock: Callable[[], datetime] = meta.utc_now,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self._client = client
         self._events = events
         self._scalers = scalers
         self._nodes = nodes
+        self._clock, self._monotonic = clock, monotonic
         self._by_target = scalers.index(_target_of)
         self._followed: dict[str, _Followed] = {}
         self._watches = asyncio.TaskGroup()
@@ -100,8 +104,8 @@ class ScalerKeeper:
             if ready.status != "True" or not watched:
                 due = _POLL_SECONDS
             if followed.settling and followed.settling.falls_at:
-                due = min(due, followed.settling.falls_at - time.monotonic())
-        status.conditions = reporting.stamped(scaler, [ready])
+                due = min(due, followed.settling.falls_at - self._monotonic())
+        status.conditions = reporting.stamped(scaler, [ready], self._clock())
         await reporting.report(self._client, self._events, self._scalers, scaler, status)
         return None if due == math.inf else max(due, 0.01)
 
@@ -147,7 +151,7 @@ class ScalerKeeper:
             followed.settling = Settling(durations.seconds(spec.settling_time), last)
         status.nodes, status.cores = followed.size.counted_by(spec.size)
         asked = proportional.replicas(spec.size, followed.size)
-        wanted = status.wanted = followed.settling.settle(asked, time.monotonic())
+        wanted = status.wanted = followed.settling.settle(asked, self._monotonic())
         if scale.spec.replicas != wanted:
             patch = {"spec": {"replicas": wanted}}
             await self._client.patch(resource.viewed_as(Scale), scale, patch, subresource="scale")

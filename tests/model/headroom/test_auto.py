@@ -93,6 +93,47 @@ def test_a_burst_that_had_to_wait_is_learnt_whole_and_times_the_node():
     assert (bench.wanted(1120), bench.tracker.hit_rate(1120)) == (4, 25)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "phases"),
+    [
+        ("5000", ["Pending", "Failed"]),
+        ("60", ["Pending", "Failed"]),
+        ("60", ["Pending"]),
+        # No kubelet starts a pod that is larger than its node.
+        ("5000", ["Pending", "Running", "Failed"]),
+        ("1e999", ["Running"]),
+    ],
+)
+def test_a_pod_that_never_ran_teaches_nothing(cpu, phases):
+    bench = Bench(headroom({"auto": {}}), [machine(1, "64")])
+    for phase in phases:
+        bench.pod(pod("blip", cpu, "n1", phase=phase), now=1000)
+    assert (bench.wanted(1000), bench.tracker.hit_rate(1000)) == (1, None)
+    # Nor does it add to what a real pod teaches.
+    bench.pod(pod("real", "4", "n1", phase="Running"), now=1001)
+    assert bench.wanted(1001) == 2
+    for name in ("blip", "real"):
+        bench.remove_pod(name)
+    assert bench.tracker.domains[""].totals.started["cpu"] == 0
+
+
+def test_a_slow_start_is_neither_a_miss_nor_part_of_the_lead_time():
+    bench = Bench(headroom({"auto": {}}), [machine(1)])
+    refused = {"type": "PodScheduled", "reason": "Unschedulable"}
+    refused["lastTransitionTime"] = "1970-01-01T00:16:40Z"
+    bench.pod(pod("a", "4") | {"status": {"conditions": [refused]}}, now=1000)
+    new = machine(2)
+    new["metadata"]["creationTimestamp"] = "1970-01-01T00:16:42Z"
+    bench.node(new)
+    bench.pod(pod("a", "4", "n2", phase="Pending"), now=1005)
+    assert bench.tracker.hit_rate(1005) is None
+    bench.pod(pod("a", "4", "n2", phase="Running"), now=1090)
+    assert bench.tracker.lead.samples == [5]
+    bench.pod(pod("b", "4", "n1", phase="Pending"), now=2000)
+    bench.pod(pod("b", "4", "n1", phase="Running"), now=2090)
+    assert (bench.wanted(2090), bench.tracker.hit_rate(2090)) == (2, 50)
+
+
 def test_a_busy_node_that_joins_the_selection_is_not_growth():
     bench = Bench(
         headroom({"auto": {}}, nodeSelector={"matchLabels": {"a": "b"}}), [machine(1, "99")]

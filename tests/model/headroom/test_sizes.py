@@ -57,7 +57,9 @@ def test_taints_are_ignored_but_not_cordons(include, replicas):
 
 
 def test_percent_follows_real_workloads_only_and_the_scarcest_resource():
-    bench = Bench(headroom({"percentOfRequests": 10}, settlingTime="0"), [machine(1, "999")])
+    large = machine(1, "999")
+    large["status"]["allocatable"]["memory"] = "999Gi"
+    bench = Bench(headroom({"percentOfRequests": 10}, settlingTime="0"), [large])
     bench.pod(pod("real", "60", "n1"))
     bench.pod(pod("daemon", "99", "n1", owner="DaemonSet"))
     bench.pod(pod("failed", "99", "n1", phase="Failed"))
@@ -71,6 +73,23 @@ def test_percent_follows_real_workloads_only_and_the_scarcest_resource():
     for name in ("real", "hungry"):
         bench.remove_pod(name)
     assert bench.wanted() == 0
+
+
+@pytest.mark.parametrize("cpu", ["5000", "9e15", "1e999"])
+@pytest.mark.parametrize("node_first", [True, False])
+def test_pods_count_for_at_most_their_node(cpu, node_first):
+    body = headroom({"percentOfRequests": 100}, settlingTime="0")
+    bench = Bench(body, [machine(1, "8")] * node_first)
+    for name in "abc":
+        bench.pod(pod(name, cpu, "n1"))
+    bench.pod(pod("nowhere", cpu, "no-such-node"))
+    bench.node(machine(1, "8"))
+    assert bench.wanted() == 4
+    assert bench.census.load("n1").workloads == {"cpu": 8000, "pods": 3}
+    bench.pod(pod("real", "2", "n1"))
+    for name in "abc":
+        bench.remove_pod(name)
+    assert bench.wanted() == 1
 
 
 NUMBER = st.integers(0, 3)

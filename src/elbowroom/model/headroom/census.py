@@ -2,11 +2,12 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from elbowroom.api.headroom import DOMAIN_LABEL, OWNER_LABEL
+from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.node import ALL_NODES, Node
@@ -25,6 +26,8 @@ class Load:
     workloads: Counter[str] = field(default_factory=Counter)
     overhead: Counter[str] = field(default_factory=Counter)
     placeholders: Counter[str] = field(default_factory=Counter)
+    # The part of `workloads` that has started to run. `auto` learns only from this.
+    started: Counter[str] = field(default_factory=Counter)
 
     def of(self, role: Role) -> Counter[str]:
         if role is Role.WORKLOAD:
@@ -35,13 +38,33 @@ class Load:
     def empty(self) -> bool:
         return not (self.workloads["pods"] or self.overhead["pods"] or self.placeholders["pods"])
 
+    def within(self, allocatable: Mapping[str, int]) -> "Load":
+        """With no total above the node's size: a pod that names its node can request anything."""
+        totals = self.workloads, self.overhead, self.placeholders, self.started
+        if not any(_exceeds(each, allocatable) for each in totals[:3]):
+            return self
+        return Load(*(_capped(each, allocatable) for each in totals))
+
+
+def _exceeds(requests: Mapping[str, int], allocatable: Mapping[str, int]) -> bool:
+    for name, amount in requests.items():
+        if amount > allocatable.get(name, 0) and name != "pods":
+            return True
+    return False
+
+
+def _capped(totals: Counter[str], allocatable: Mapping[str, int]) -> Counter[str]:
+    amounts = {name: min(amount, allocatable.get(name, 0)) for name, amount in totals.items()}
+    return Counter(amounts | {"pods": totals["pods"]})
+
 
 class Placement(NamedTuple):
-    """A pod has just got its node."""
+    """How a pod that has just started to run got its node."""
 
     role: Role
     # When the scheduler first found no room for it, if it ever did.
     waiting_since: float | None
+    bound: float
 
 
 class Observer(Protocol):
@@ -59,6 +82,7 @@ class _Entry(NamedTuple):
     waiting_since: float | None
     # For a live placeholder of ours: its Headroom's label, and its domain.
     owner: tuple[str, str] | None
+    started: bool = False
 
 
 class Census:
@@ -68,6 +92,9 @@ class Census:
         # By Headroom's label: its placeholders by domain, and by whether they have a node.
         self._placeholders: dict[str, Counter[tuple[str, bool]]] = {}
         self._loads: dict[str, Load] = {}
+        self._allocatable: dict[str, dict[str, int]] = {}
+        # By key, the pods that have a node and do not count as started.
+        self._unstarted: dict[str, Placement] = {}
         self._observers: list[Observer] = []
 
     @classmethod
@@ -84,7 +111,8 @@ class Census:
         return census
 
     def load(self, node_name: str) -> Load:
-        return self._loads.get(node_name) or Load()
+        load = self._loads.get(node_name)
+        return load.within(self._allocatable.get(node_name, {})) if load else Load()
 
     def placeholders(self, headroom: str, domain: str | None = None) -> tuple[int, int]:
         """Held and pending, in one domain or in all."""
@@ -111,24 +139,41 @@ class Census:
 
     def set_node(self, name: str, node: Node | None) -> None:
         if node:
+            with blamed_on(node):
+                offered = node.status.allocatable.items()
+                self._allocatable[name] = {x: quantity.for_scheduler(x, y) for x, y in offered}
             self.nodes[name] = node
         else:
             self.nodes.pop(name, None)
+            self._allocatable.pop(name, None)
         for observer in self._observers:
             observer.node_changed(name, node, self.load(name))
 
     def change_pod(self, before: Pod | None, after: Pod | None, now: float = 0) -> None:
-        """`before` is the pod as it was last counted. The census keeps nothing for each pod."""
+        """`before` is the pod as it was last counted. Nothing is kept for a running pod."""
         old, new = _entry(before, self._trust), _entry(after, self._trust)
         if old == new:
             return
+        was_on, is_on = old.node if old else "", new.node if new else ""
+        placed = self._unstarted.pop(before.key, None) if before and self._unstarted else None
+        if old and placed:
+            old = old._replace(started=False)
+        if new and is_on and was_on != is_on:
+            placed = Placement(new.role, old.waiting_since if old else None, now)
+        if not is_on:
+            placed = None
+        elif after and new and placed and not (new.started and self._fits_its_node(new)):
+            self._unstarted[after.key], new, placed = placed, new._replace(started=False), None
         self._count(old, -1)
         self._count(new, 1)
-        was_on, is_on = old.node if old else "", new.node if new else ""
         if was_on and was_on != is_on:
             self._tell(was_on, now, None)
-        placed = new and was_on != is_on and Placement(new.role, old.waiting_since if old else None)
-        self._tell(is_on, now, placed or None)
+        self._tell(is_on, now, placed)
+
+    def _fits_its_node(self, entry: _Entry) -> bool:
+        """A kubelet rejects a pod that does not, so its phase is no evidence that it ran."""
+        allocatable = self._allocatable.get(entry.node, {})
+        return all(x <= allocatable.get(name, x) for name, x in entry.requests.items())
 
     def _tell(self, node_name: str, now: float, placed: Placement | None) -> None:
         if self._observers and (node := self.nodes.get(node_name)):
@@ -152,6 +197,9 @@ class Census:
             totals["pods"] += sign
             for name, amount in entry.requests.items():
                 totals[name] += sign * amount
+            if entry.started and entry.role is Role.WORKLOAD:
+                for name, amount in entry.requests.items():
+                    load.started[name] += sign * amount
             if sign < 0 and load.empty:
                 del self._loads[entry.node]
 
@@ -167,7 +215,9 @@ def _entry(pod: Pod | None, trust: Trust) -> _Entry | None:
         else None
     )
     if node:
-        return _Entry(node, role, effective_requests(pod), None, owner)
+        return _Entry(
+            node, role, effective_requests(pod), None, owner, pod.status.phase != "Pending"
+        )
     return _Entry("", role, {}, _waiting_since(pod), owner)
 
 

@@ -59,7 +59,7 @@ class Learner:
         self.growth = Growth(unit)
 
     def arrive(self, now: float, lead: float, waited: float = 0) -> None:
-        """A pod has got its node, and `growth` has seen its requests."""
+        """A pod has started to run, and `growth` has seen its requests."""
         # Had there been room, a pod that waited would have been counted that much earlier.
         ordered = now - lead - min(waited, lead)
         need = self.growth.since(ordered)

@@ -18,6 +18,7 @@ class Share:
 
     node: Node
     requests: dict[str, int]
+    started: dict[str, int]
     busy: bool
     # The placeholders that it could hold with no workload on it. None until it tells its size.
     slots: int | None
@@ -32,6 +33,7 @@ class Share:
         return cls(
             node,
             {name: load.workloads[name] for name in policy.unit},
+            {name: load.started[name] for name in policy.unit},
             load.workloads["pods"] > 0,
             slots if node.status.allocatable else None,
             policy.has_disk(node) if tolerated and is_schedulable(node) else None,
@@ -64,6 +66,8 @@ class Totals:
     size: ClusterSize = field(default_factory=ClusterSize)
     # Of real workloads.
     requests: Counter[str] = field(default_factory=Counter)
+    # Of those of them that have started to run. It depends on each node's size at that time.
+    started: Counter[str] = field(default_factory=Counter, compare=False)
     # The nodes that have told their size; those of them that can hold a placeholder; how many.
     measured: int = 0
     fitting: ClusterSize = field(default_factory=ClusterSize)
@@ -77,6 +81,7 @@ class Totals:
         self.size.add(node, sign)
         for name, amount in share.requests.items():
             self.requests[name] += sign * amount
+            self.started[name] += sign * share.started[name]
         self.measured += sign * (share.slots is not None)
         if share.slots:
             self.fitting.add(node, sign)
@@ -94,6 +99,8 @@ class Totals:
         for name, counted in share.requests.items():
             amount = share.requests[name] = load.workloads[name]
             self.requests[name] += amount - counted
+            self.started[name] += load.started[name] - share.started[name]
+            share.started[name] = load.started[name]
 
     def asked_by(self, linear: Linear) -> float:
         """The placeholders that the nodes which can hold one ask for."""

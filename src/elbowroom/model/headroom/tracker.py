@@ -56,7 +56,7 @@ class Tracker:
             self._timed_nodes.discard(name)
         if before is not after and load.workloads["pods"]:
             for domain in filter(None, (before, after)):
-                domain.learner.growth.restart(domain.totals.requests)
+                domain.learner.growth.restart(domain.totals.started)
 
     def load_changed(self, node: Node, load: Load, now: float, placed: Placement | None) -> None:
         if node.name not in self._shares:
@@ -67,15 +67,16 @@ class Tracker:
             self._changed()
         else:
             self._recount(node.name, node, load)
-        domain.learner.growth.observe(now, domain.totals.requests)
+        domain.learner.growth.observe(now, domain.totals.started)
         if placed is None or placed.role is Role.OVERHEAD:
             return
         since, made = placed.waiting_since, node.metadata.creation_timestamp
         if since and made and made.timestamp() >= since and node.name not in self._timed_nodes:
             self._timed_nodes.add(node.name)
-            self.lead.add(now - since)
+            self.lead.add(placed.bound - since)
         if placed.role is Role.WORKLOAD:
-            domain.learner.arrive(now, self.lead.seconds, max(0, now - since) if since else 0)
+            waited = max(0, placed.bound - since) if since else 0
+            domain.learner.arrive(now, self.lead.seconds, waited)
 
     def decide(self, now: float) -> Decision:
         spec = self.policy.spec

@@ -2540,6 +2540,60 @@ spec:
                   - name
                   - phase
                 description: Each VM. Recorded before it is deployed.
+              lastFailure:
+                type: string
+                format: date-time
+                description: When a VM last failed, if none has joined since. Kept for a day.
+              purchases:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    namespace:
+                      type: string
+                      description: The namespace of the pods.
+                    digest:
+                      type: string
+                      description: A digest of what they ask of a node. Empty for all its others.
+                    pod:
+                      type: string
+                      description: The name of one of them.
+                    settings:
+                      type: string
+                      description: A digest of the group's settings. A change voids the entry.
+                    ordered:
+                      type: string
+                      format: date-time
+                      description: When nodes were last added for them.
+                    joined:
+                      type: boolean
+                      description: Whether one of those nodes has joined.
+                    unplacedSince:
+                      type: string
+                      format: date-time
+                      description: Since when they have waited although such a node is Ready.
+                    refusal:
+                      type: string
+                      description: Why no further node is added for them.
+                    failures:
+                      type: integer
+                      format: int64
+                      description: How many times in a row the nodes have not helped.
+                    backoffSeconds:
+                      type: integer
+                      format: int64
+                      description: The length of the last back-off.
+                    retryAt:
+                      type: string
+                      format: date-time
+                      description: When the back-off ends. Absent while the outcome is open.
+                  required:
+                  - namespace
+                  - digest
+                  - pod
+                  - settings
+                  - ordered
+                description: The pods that nodes were added for, until one of them gets such a node.
             description: The nodes, and what holds them up.
           apiVersion:
             type: string

@@ -11,6 +11,7 @@ from elbowroom.api.nodegroup_status import NewNode as NewNode
 from elbowroom.api.nodegroup_status import NodeGroupStatus as NodeGroupStatus
 from elbowroom.api.nodegroup_status import Phase as Phase
 from elbowroom.api.nodegroup_status import PublicAddress as PublicAddress
+from elbowroom.api.nodegroup_status import Purchase as Purchase
 from elbowroom.api.nodegroup_status import Setback as Setback
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity

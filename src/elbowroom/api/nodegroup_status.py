@@ -62,6 +62,24 @@ class NewNode(Struct):
     revision: Annotated[str, doc("The settings that it was measured for.")] = ""
 
 
+class Purchase(Struct):
+    namespace: Annotated[str, doc("The namespace of the pods.")]
+    digest: Annotated[str, doc("A digest of what they ask of a node. Empty for all its others.")]
+    pod: Annotated[str, doc("The name of one of them.")]
+    settings: Annotated[str, doc("A digest of the group's settings. A change voids the entry.")]
+    ordered: Annotated[datetime, doc("When nodes were last added for them.")]
+    joined: Annotated[bool, doc("Whether one of those nodes has joined.")] = False
+    unplaced_since: Annotated[
+        datetime | None, doc("Since when they have waited although such a node is Ready.")
+    ] = None
+    refusal: Annotated[str, doc("Why no further node is added for them.")] = ""
+    failures: Annotated[int, doc("How many times in a row the nodes have not helped.")] = 0
+    backoff_seconds: Annotated[int, doc("The length of the last back-off.")] = 0
+    retry_at: Annotated[
+        datetime | None, doc("When the back-off ends. Absent while the outcome is open.")
+    ] = None
+
+
 class NodeGroupStatus(Status):
     replicas: Annotated[int | None, doc("The group's own VMs, on their way or leaving too.")] = None
     ready_replicas: Annotated[int | None, doc("Those that are Ready and staying.")] = None
@@ -72,3 +90,10 @@ class NodeGroupStatus(Status):
     free_addresses: Annotated[int | None, doc("Unused addresses in the guest network.")] = None
     setback: Annotated[Setback | None, doc("The failure that delays the next attempt.")] = None
     members: Annotated[list[Member], doc("Each VM. Recorded before it is deployed.")] = []
+    last_failure: Annotated[
+        datetime | None, doc("When a VM last failed, if none has joined since. Kept for a day.")
+    ] = None
+    purchases: Annotated[
+        list[Purchase],
+        doc("The pods that nodes were added for, until one of them gets such a node."),
+    ] = []

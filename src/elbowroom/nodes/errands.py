@@ -18,8 +18,11 @@ _Key = tuple[str, bool]
 
 
 class Errands:
-    def __init__(self, ended: Callable[[], None]) -> None:
+    def __init__(
+        self, ended: Callable[[], None], monotonic: Callable[[], float] = time.monotonic
+    ) -> None:
         self._ended = ended
+        self._monotonic = monotonic
         self._tasks: dict[_Key, asyncio.Task[None]] = {}
         self._outcomes: dict[_Key, Outcome] = {}
         # How often the step has failed in a row, and when it may run again.
@@ -41,7 +44,7 @@ class Errands:
                 self._rests.pop(key, None)
         waits = []
         for step in steps:
-            wait = self._rests.get(step.key, (0, 0.0))[1] - time.monotonic()
+            wait = self._rests.get(step.key, (0, 0.0))[1] - self._monotonic()
             if wait > 0:
                 waits.append(wait)
             else:
@@ -69,7 +72,7 @@ class Errands:
             error = Failure(f"{type(crash).__name__} in the operator: see its log")
         if error:
             failures = self._rests.get(step.key, (0, 0.0))[0] + 1
-            self._rests[step.key] = failures, time.monotonic() + _RETRY.delay(failures)
+            self._rests[step.key] = failures, self._monotonic() + _RETRY.delay(failures)
         self._outcomes[step.key] = Outcome(step.action, error)
         del self._tasks[step.key]
         self._ended()

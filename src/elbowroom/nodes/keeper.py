@@ -1,9 +1,13 @@
 """Reconciles each NodeGroup: plan, store the plan in its status, and only then act."""
 
 import functools
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
 import msgspec
+import structlog
 
 from elbowroom.api.common import GROUP
 from elbowroom.api.nodegroup import FINALIZER, NODE_GROUPS, NodeGroup, NodeGroupStatus
@@ -14,7 +18,7 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.identity import cluster_id
-from elbowroom.kube.meta import Condition, Json
+from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.cluster import CRDS
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolume
@@ -25,7 +29,6 @@ from elbowroom.nodes.cluster import CachedFacts, facts_of, pins
 from elbowroom.nodes.errands import Errands
 from elbowroom.nodes.node_steps import NodeSteps
 from elbowroom.nodes.own_group import OwnGroup
-from elbowroom.nodes.situation import last_setback
 from elbowroom.nodes.watch import Watch
 
 # CloudStack has no watch, so drift is found by looking.
@@ -33,6 +36,8 @@ _DRIFT_SECONDS = 20
 _UNDER_WAY_SECONDS = 5
 # A burst of events costs one look at the cloud.
 _GATHER_SECONDS = 0.1
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -55,6 +60,8 @@ class GroupKeeper:
         cluster: CachedFacts,
         walls: Watch,
         clouds: Clouds,
+        clock: Callable[[], datetime] = meta.utc_now,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self._client = client
         self._events = events
@@ -65,6 +72,7 @@ class GroupKeeper:
         self._cluster = cluster
         self._walls = walls
         self._clouds = clouds
+        self._clock, self._monotonic = clock, monotonic
         self._work: dict[str, _Work] = {}
         self._controller = Controller("node-groups", self._reconcile, workers=16)
 
@@ -132,7 +140,7 @@ class GroupKeeper:
         if group.terminating and not (plan.members or plan.rules_pending or progress.running):
             await self._release(group)
             return None
-        now = meta.utc_now()
+        now = self._clock()
         status = report.status_of(group, plan, self._cluster, progress, now)
         if plan.steps and status == group.status:
             # The look at the cloud took time, and no write of ours would notice a new spec.
@@ -158,7 +166,7 @@ class GroupKeeper:
             else:
                 owner = f"{await cluster_id(self._client)}/{group.name}"
                 driver = OwnGroup(self._client, self._cluster, self._walls, owner)
-            errands = Errands(functools.partial(self._wake, group.name))
+            errands = Errands(functools.partial(self._wake, group.name), self._monotonic)
             self._work[group.name] = _Work(group.uid, driver, errands)
         return self._work[group.name]
 
@@ -193,16 +201,11 @@ class GroupKeeper:
         await set_finalizer(self._client, self._groups, group, FINALIZER, False)
 
     async def _report_failure(self, group: NodeGroup, error: errors.Failure) -> None:
-        problem, generation = report.as_problem(error), group.metadata.generation
-        ready = Condition.of("Ready", False, problem.reason, str(problem))
-        now = meta.utc_now()
-        status = msgspec.structs.replace(
-            group.status,
-            conditions=report.stamped(group, [ready], now),
-            observed_generation=generation,
-            setback=last_setback(group) or report.standstill(group, problem, now),
-        )
-        await self._store(group, status)
+        """A failure to report is only logged, so that the caller raises the original error."""
+        try:
+            await self._store(group, report.status_after_error(group, error, self._clock()))
+        except errors.Failure as second:
+            log.warning("cannot record the error in the group's status", error=str(second))
 
     async def _store(self, group: NodeGroup, status: NodeGroupStatus) -> NodeGroup:
         if status == group.status:

@@ -1,7 +1,9 @@
 """Turns a plan into the status that users read."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+
+import msgspec
 
 from elbowroom.api.nodegroup import CAN_GROW, NodeGroup, NodeGroupStatus, Setback
 from elbowroom.cloudstack.errors import Problem
@@ -11,10 +13,13 @@ from elbowroom.kube.meta import Condition
 from elbowroom.model import wording
 from elbowroom.nodes import template
 from elbowroom.nodes.facts import ClusterFacts, Progress, need_no_blocks
-from elbowroom.nodes.situation import UNREADY, Plan
+from elbowroom.nodes.situation import UNREADY, Plan, last_setback
 
 # Reasons that tell of work under way, and need no Event.
 UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")
+# The reason for an error of the Kubernetes API server.
+_CLUSTER_ERROR = "ClusterError"
+_FAILURE_REMEMBERED = timedelta(days=1)
 
 
 def status_of(
@@ -65,17 +70,44 @@ def status_of(
         ssh=plan.address,
         new_node=plan.new_node,
         free_addresses=plan.free_addresses,
-        setback=plan.setback or standstill(group, plan.cannot_deploy, now),
+        setback=plan.setback or _standstill(group, plan.cannot_deploy, now),
         members=plan.members,
+        last_failure=_last_failure(group, plan, now),
+        purchases=group.status.purchases,
     )
 
 
-def standstill(group: NodeGroup, problem: Problem | None, now: datetime) -> Setback | None:
+def status_after_error(group: NodeGroup, error: Failure, now: datetime) -> NodeGroupStatus:
+    """For a pass that failed before it had a plan, or before it could store it."""
+    problem = as_problem(error)
+    return msgspec.structs.replace(
+        group.status,
+        conditions=stamped(group, [_condition("Ready", False, [problem])], now),
+        observed_generation=group.metadata.generation,
+        setback=last_setback(group) or _standstill(group, problem, now),
+    )
+
+
+def _last_failure(group: NodeGroup, plan: Plan, now: datetime) -> datetime | None:
+    """Outlasts `setback`, which ends when the group gives up its VMs or its spec changes."""
+    if plan.setback:
+        return plan.setback.time
+    last = group.status.last_failure
+    known = {member.name for member in group.status.members if not member.coming}
+    joined = any(x.phase == "Joined" and x.name not in known for x in plan.members)
+    return last if last and not joined and now - last < _FAILURE_REMEMBERED else None
+
+
+def _standstill(group: NodeGroup, problem: Problem | None, now: datetime) -> Setback | None:
     """Tells growth to look elsewhere, though no VM has failed."""
     if problem is None:
         return None
     last = group.status.setback
-    since = last.time if last and not last.failures else now
+    standing = last if last and not last.failures else None
+    if problem.reason == _CLUSTER_ERROR:
+        # It says nothing about this group's cloud, and another group would fare no better.
+        return standing
+    since = standing.time if standing else now
     return Setback(problem.reason, str(problem), 0, since, group.metadata.generation)
 
 
@@ -108,7 +140,7 @@ def changes(before: NodeGroupStatus, after: NodeGroupStatus) -> Iterator[tuple[s
 
 
 def as_problem(error: Failure) -> Problem:
-    return error if isinstance(error, Problem) else Problem(str(error), "ClusterError")
+    return error if isinstance(error, Problem) else Problem(str(error), _CLUSTER_ERROR)
 
 
 def _failed_steps(plan: Plan, progress: Progress) -> list[Problem]:

@@ -142,10 +142,25 @@ def joined(made="2020-01-01T00:00:00Z", **fields):
     return node
 
 
+def daemon_set(key, cpu, *nodes, **spec):
+    """A stored DaemonSet, and its pods on these nodes."""
+    made = workloads.workload("DaemonSet", key, None, workloads.pod_spec(cpu, **spec))
+    made["metadata"]["resourceVersion"] = "1"
+    owner = f"DaemonSet/{made['metadata']['name']}"
+    return [made, *(workloads.pod(f"{key}-{x}", x, cpu=cpu, owner=owner) for x in nodes)]
+
+
+FOUND_LATER = {"example.test/nic": "fast"}
+ON_SUCH_NODES = daemon_set("default/d", "1500m", "n1", nodeSelector=FOUND_LATER)
+STATIC = workloads.pod("kube-system/d", "n1", cpu="1500m")
+STATIC["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "x"}
+
+
 @pytest.mark.parametrize(
     ("objects", "reason"),
     [
-        ([joined(), workloads.pod("d", "n1", cpu="1500m", owner="DaemonSet/d")], "NodeTooSmall"),
+        ([joined(labels=FOUND_LATER), *ON_SUCH_NODES], "NodeTooSmall"),
+        ([joined(), STATIC], "NodeTooSmall"),
         ([joined(taints=[{"key": "agent-not-ready", "effect": "NoSchedule"}])], "Placement"),
         ([joined(ready=False)], "NodesNotReady"),
     ],
@@ -154,6 +169,62 @@ def test_a_node_that_was_no_help_is_kept_and_no_second_one_bought(objects, reaso
     decided = decide(group(nodes=[1]), *objects, *waiting(1), settled={"n1"})
     assert (sizes(decided), reasons(decided)) == ({}, {"w": reason})
     assert "like n1" in decided.verdicts["w"].message
+
+
+@pytest.mark.parametrize(
+    ("objects", "nodes"),
+    [
+        # Each of these leaves a new node room for two of the four pods.
+        pytest.param(daemon_set("ten/d", "1000"), 2, id="fits no node"),
+        pytest.param(daemon_set("kube-system/d", "1e999"), 2, id="fits no node, in kube-system"),
+        pytest.param(daemon_set("ten/d", "5", "big"), 2, id="fits only another kind of node"),
+        pytest.param(daemon_set("ten/d", "3"), 2, id="has no pod, as under a quota"),
+        pytest.param(daemon_set("ten/d", "3", "n0"), 2, id="lacks the newest node that has room"),
+        pytest.param(daemon_set("ten/d", "3", "big", nodeName="big"), 2, id="names one node"),
+        # And these for one.
+        pytest.param(daemon_set("ten/d", "2", "big"), 4, id="runs"),
+        pytest.param(daemon_set("kube-system/d", "2"), 4, id="is the cluster's own"),
+        pytest.param(
+            [*daemon_set("ten/a", "2", "big"), *daemon_set("ten/b", "3", "big")],
+            4,
+            id="fits only in place of another",
+        ),
+    ],
+)
+def test_a_daemon_set_takes_room_only_if_its_pod_would_get_a_place(objects, nodes):
+    others = [workloads.node(x, "8", labels={"old": "yes"}) for x in ("n0", "big")]
+    for year, node in enumerate(others, 2020):
+        node["metadata"]["creationTimestamp"] = f"{year}-01-01T00:00:00Z"
+    pods = waiting(4, cpu="2")
+    for each in pods:
+        each["spec"]["nodeSelector"] = {"elbowroom.dev/node-group": "w"}
+    decided = decide(group(), *others, *objects, *pods)
+    assert (sizes(decided), reasons(decided)) == ({"w": (nodes,)}, {})
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [workloads.pod("ten/p", "n1", cpu="4", owner="DaemonSet/none")],
+        [workloads.pod("ten/p", "n1", cpu="4", owner="DaemonSet/d"), *daemon_set("ten/d", "1m")],
+        [STATIC | {"metadata": STATIC["metadata"] | {"namespace": "ten"}}],
+        daemon_set("ten/d", "4", "n1", nodeSelector={workloads.HOST: "n1"}),
+    ],
+)
+def test_a_tenants_pod_on_the_newest_node_is_not_expected_on_the_next(objects):
+    assert sizes(decide(group(nodes=[1]), joined(), *objects, *waiting(1))) == {"w": (2,)}
+
+
+def test_after_a_failure_a_group_tries_one_vm_until_one_has_joined():
+    failed = {"lastFailure": SETBACK["time"]}
+    # The other group has failed with all five, and has given them up.
+    failing = group("x", replicas=5, status={"setback": SETBACK} | failed)
+    decided = decide(group(status=failed), failing, *waiting(5))
+    assert (sizes(decided), reasons(decided)) == ({"w": (1,)}, {"w": "VMsFail", "x": "VMsFail"})
+    assert "tries one VM first" in decided.verdicts["w"].message
+    assert sizes(decide(group(replicas=1, status=failed), failing, *waiting(5))) == {}
+    healthy = group("x", cpu="5")
+    assert sizes(decide(group(status=failed), healthy, *waiting(5))) == {"w": (1,), "x": (4,)}
 
 
 def test_a_new_nodes_own_taint_is_waited_out():

@@ -7,9 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from elbowroom.api.headroom import ALL_HEADROOMS
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup, Purchase
 from elbowroom.growth import groups, verdict
 from elbowroom.growth.idleness import Idle
+from elbowroom.growth.outcomes import Outcomes
 from elbowroom.growth.spare_disks import SpareDisks
 from elbowroom.kube.meta import Condition
 from elbowroom.kube.objects.pod import Pod
@@ -18,6 +19,7 @@ from elbowroom.model import wording
 from elbowroom.model.fit import expansion
 from elbowroom.model.fit.allowance import Allowance, size_of
 from elbowroom.model.fit.expansion import Expansion
+from elbowroom.model.fit.purchases import Purchases
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.nodes.situation import OUTDATED, UNREADY
 
@@ -39,6 +41,8 @@ class Decision:
     verdicts: dict[str, Condition] = field(default_factory=dict)
     # The pods for which no node comes, and why.
     stopped: list[tuple[Pod, str]] = field(default_factory=list)
+    # For the groups whose `status.purchases` changes.
+    purchases: dict[str, list[Purchase]] = field(default_factory=dict)
     # The pods were not looked at. They get their turn in the pass that the resizes bring about.
     partial: bool = False
 
@@ -58,7 +62,8 @@ def is_untidy(group: NodeGroup) -> bool:
     return group.spec.replicas is None or (outside and scaling.by == "Elbowroom")
 
 
-def decide(snapshot: Snapshot, idle: Idle) -> Decision:
+def decide(snapshot: Snapshot, idle: Idle, placed: Sequence[Pod] = ()) -> Decision:
+    """`placed` are the pods that have got a node since the last decision, after a wait."""
     decision = Decision()
     scaling = [group for group in snapshot[ALL_NODE_GROUPS] if groups.scaling_of(group)]
     ours = [group for group in scaling if groups.scaling_of(group, "Elbowroom")]
@@ -74,9 +79,13 @@ def decide(snapshot: Snapshot, idle: Idle) -> Decision:
         snapshot, every = snapshot.copy(), snapshot[ALL_NODE_GROUPS]
         snapshot[ALL_NODE_GROUPS] = (trimmed.get(group.name, group) for group in every)
         future = Expansion(snapshot, ours)
-        left = future.place_all(expansion.in_packing_order(map(future.floor.ask, stuck)))
+        asks, purchases = expansion.in_packing_order(map(future.floor.ask, stuck)), future.purchases
+        used |= Outcomes(snapshot, purchases, placed, future, asks).review(ours)
+        left = future.place_all(asks)
         verdicts, decision.stopped = verdict.judge(future, scaling, left)
         decision.verdicts |= verdicts
+        for group in ours:
+            purchases.record(group, future.added_for[group.name].values())
         # Without its witness a group would buy the same useless node again.
         used |= future.witnesses
         added, keys = future.added, {pod.key for pod in stuck}
@@ -87,6 +96,13 @@ def decide(snapshot: Snapshot, idle: Idle) -> Decision:
         if not added:
             # Where no other group helps, it may as well go on trying.
             trimmed = {name: x for name, x in trimmed.items() if name not in verdicts}
+    else:
+        purchases = Purchases(snapshot)
+        Outcomes(snapshot, purchases, placed).review(ours)
+    for group in snapshot[ALL_NODE_GROUPS]:
+        entries = purchases.entries[group.name] if groups.scaling_of(group, "Elbowroom") else {}
+        if list(entries.values()) != group.status.purchases:
+            decision.purchases[group.name] = list(entries.values())
     leaving = {name for group in scaling for name in groups.still_named(group)}
     disks = SpareDisks(snapshot, leaving) if idle.settled else None
     for group in ours:

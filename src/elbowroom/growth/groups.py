@@ -1,11 +1,19 @@
-"""What growth reads of a NodeGroup, and the two things that it writes there."""
+"""What growth reads of a NodeGroup, and what it writes there."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
+from datetime import datetime
 
 import msgspec
 
-from elbowroom.api.nodegroup import CAN_GROW, NODE_GROUPS, REMOVE_NODES, NodeGroup, Scaling
+from elbowroom.api.nodegroup import (
+    CAN_GROW,
+    NODE_GROUPS,
+    REMOVE_NODES,
+    NodeGroup,
+    Purchase,
+    Scaling,
+)
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -39,9 +47,12 @@ def still_named(group: NodeGroup) -> set[str]:
 
 
 class Writer:
-    def __init__(self, client: Client, groups: Cache[NodeGroup]) -> None:
+    def __init__(
+        self, client: Client, groups: Cache[NodeGroup], clock: Callable[[], datetime] = meta.utc_now
+    ) -> None:
         self._client = client
         self._groups = groups
+        self._clock = clock
 
     async def resize(self, group: NodeGroup, replicas: int, remove: Collection[str]) -> None:
         """In one write, so that no crash lets another node go in place of those that are meant."""
@@ -51,19 +62,25 @@ class Writer:
             group, lambda fresh: self._client.patch(NODE_GROUPS, fresh, patch, if_unchanged=True)
         )
 
-    async def judge(self, group: NodeGroup, verdict: Condition | None) -> None:
+    async def judge(
+        self, group: NodeGroup, verdict: Condition | None, purchases: list[Purchase]
+    ) -> None:
+        """Writes growth's part of the status."""
+
         def conditions(of: NodeGroup) -> list[Condition]:
             present, wanted = of.status.conditions, [verdict] if verdict else []
-            ours = meta.stamp_conditions(wanted, present, of.metadata.generation, meta.utc_now())
+            ours = meta.stamp_conditions(wanted, present, of.metadata.generation, self._clock())
             return [each for each in present if each.type != CAN_GROW] + ours
 
         async def store(fresh: NodeGroup) -> NodeGroup:
-            patch = {"status": {"conditions": msgspec.to_builtins(conditions(fresh))}}
+            status = {"conditions": conditions(fresh)} | (entries if changed else {})
+            patch = {"status": msgspec.to_builtins(status)}
             return await self._client.patch(
                 NODE_GROUPS, fresh, patch, if_unchanged=True, subresource="status"
             )
 
-        if conditions(group) != group.status.conditions:
+        changed, entries = purchases != group.status.purchases, {"purchases": purchases or None}
+        if changed or conditions(group) != group.status.conditions:
             await self._write(group, store)
 
     async def _write(

@@ -2,8 +2,12 @@
 
 import asyncio
 import contextlib
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+
+import structlog
 
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, CAN_GROW, NODE_GROUPS, NodeGroup
@@ -11,7 +15,7 @@ from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.growth import decision, groups, verdict
 from elbowroom.growth.decision import Decision
 from elbowroom.growth.idleness import Idle, Idleness, is_kept
-from elbowroom.kube import errors, tasks
+from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -29,8 +33,14 @@ _KEY = "cluster"
 _GATHER_SECONDS = 0.5
 # For the rarer ways in which a wall moves, such as a new DaemonSet or DiskPool.
 _RECHECK_SECONDS = 10
+# For an entry of `status.purchases` that ends while no pod waits.
+_EXPIRY_SECONDS = 60
+# How many placed pods are remembered while a group cannot be written.
+_MOST_PLACED = 10_000
 # A decision passes over every pod, so in a large cluster the pause grows with its cost.
 _PAUSE_PER_BUSY_SECOND = 5
+
+log = structlog.get_logger()
 
 
 def index_stuck(pods: Store[Pod]) -> Index[Pod]:
@@ -46,18 +56,33 @@ def _members_if_scaled(group: NodeGroup) -> list[str]:
     return [member.name for member in group.status.members] if group.spec.scaling else []
 
 
+def _namespaces_bought_for(group: NodeGroup) -> set[str]:
+    return {each.namespace for each in group.status.purchases}
+
+
 class Scaler:
-    def __init__(self, caches: Caches, watch: Watch, client: Client) -> None:
+    def __init__(
+        self,
+        caches: Caches,
+        watch: Watch,
+        client: Client,
+        clock: Callable[[], datetime] = meta.utc_now,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._clock, self._monotonic = clock, monotonic
         self._caches, self._watch = caches, watch
         self._groups, self._pods = caches.of(ALL_NODE_GROUPS), caches.of(ALL_PODS)
         self._group_of = self._groups.index(_members_if_scaled)
         self._cluster = CachedFacts(caches)
         self._idleness = Idleness(self._cluster)
-        self._writer = groups.Writer(client, self._groups)
+        self._writer = groups.Writer(client, self._groups, clock)
         # Of its own, so that the Events of many pods hold up nobody else's.
-        self._events = Recorder(client, "elbowroom")
+        self._events = Recorder(client, "elbowroom", monotonic)
         self._controller = Controller("growth", self._reconcile)
-        self._not_before = 0.0
+        self._not_before = -math.inf
+        self._buying_for = self._groups.index(_namespaces_bought_for)
+        # The pods that have got a node after a wait. A short one is gone by the next decision.
+        self._placed: list[Pod] = []
 
     async def run(self) -> None:
         with self._subscribed():
@@ -77,6 +102,10 @@ class Scaler:
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if (old is not None and decision.is_stuck(old)) != bool(new and decision.is_stuck(new)):
+            self._wake()
+        bound = old and new and new.spec.node_name and not old.spec.node_name
+        if new and bound and self._buying_for[new.metadata.namespace]:
+            self._placed.append(new)
             self._wake()
         was, now = (x.spec.node_name if x and must_leave(x) else "" for x in (old, new))
         if was == now:
@@ -102,37 +131,55 @@ class Scaler:
         self._controller.queue.add_after(_KEY, _GATHER_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:
-        if (pause := self._not_before - time.monotonic()) > 0:
+        if (pause := self._not_before - self._monotonic()) > 0:
             return pause
         seen = list(self._groups)
-        idle = self._idleness.survey(seen, time.monotonic())
+        idle = self._idleness.survey(seen, self._monotonic())
         scaling = any(map(groups.scaling_of, seen))
         waiting = scaling and bool(index_stuck(self._pods)[True])
-        decided = Decision()
-        if waiting or idle.settled or idle.hopeless or any(map(decision.is_untidy, seen)):
-            decided, busy = await asyncio.to_thread(_timed, self._watch.snapshot(), idle)
-            self._not_before = time.monotonic() + busy * _PAUSE_PER_BUSY_SECOND
+        buying = any(group.status.purchases for group in seen)
+        decided, placed = Decision(), list(self._placed)
+        if waiting or buying or idle.settled or idle.hopeless or any(map(decision.is_untidy, seen)):
+            snapshot = self._watch.snapshot()
+            snapshot.time = self._clock()
+            decided, busy = await asyncio.to_thread(_timed, snapshot, idle, placed)
+            self._not_before = self._monotonic() + busy * _PAUSE_PER_BUSY_SECOND
         for pod, message in decided.stopped:
             self._events.warning(PODS, pod, "GrowthBlocked", message)
-        await self._write_all(seen, decided)
-        return min([*idle.waits, *[_RECHECK_SECONDS] * waiting], default=None)
+        try:
+            await self._write_all(seen, decided)
+        except errors.Failure:
+            del self._placed[:-_MOST_PLACED]
+            raise
+        if not decided.partial:
+            del self._placed[: len(placed)]
+        waits = [*idle.waits, *[_RECHECK_SECONDS] * waiting, *[_EXPIRY_SECONDS] * buying]
+        return min(waits, default=None)
 
     async def _write_all(self, seen: list[NodeGroup], decided: Decision) -> None:
-        """One group that cannot be written stops no other."""
-        failures = []
+        """One group that cannot be written stops no other, and hides no other's error."""
+        failures: list[tuple[str, errors.Failure]] = []
         for group in seen:
             try:
                 await self._write(group, decided)
-            except errors.ApiError as error:
-                failures.append(error)
+            except errors.Failure as error:
+                failures.append((group.name, error))
+        # The controller logs the error that is raised, but these two only at debug level.
+        serious = [x for x in failures if not isinstance(x[1], errors.Conflict | errors.NotLeader)]
+        for name, failure in serious[1:]:
+            log.warning("cannot write a NodeGroup", group=name, error=str(failure))
         if failures:
-            raise failures[0]
+            raise (serious or failures)[0][1]
 
     async def _write(self, group: NodeGroup, decided: Decision) -> None:
         wall = decided.verdicts.get(group.name)
         if not decided.partial:
             scaled = groups.scaling_of(group)
-            await self._writer.judge(group, (wall or verdict.NO_WALL) if scaled else None)
+            # Before the resize, so that no crash leaves a node whose purpose is unrecorded.
+            purchases = decided.purchases.get(group.name, group.status.purchases)
+            await self._writer.judge(
+                group, (wall or verdict.NO_WALL) if scaled else None, purchases
+            )
         last = find_condition(group.status.conditions, CAN_GROW)
         if wall and not decided.partial and (last and last.reason) != wall.reason:
             self._events.warning(NODE_GROUPS, group, wall.reason, wall.message)
@@ -143,6 +190,6 @@ class Scaler:
                 self._events.normal(NODE_GROUPS, group, "Resized", message)
 
 
-def _timed(snapshot: Snapshot, idle: Idle) -> tuple[Decision, float]:
+def _timed(snapshot: Snapshot, idle: Idle, placed: Sequence[Pod]) -> tuple[Decision, float]:
     began = time.thread_time()
-    return decision.decide(snapshot, idle), time.thread_time() - began
+    return decision.decide(snapshot, idle, placed), time.thread_time() - began

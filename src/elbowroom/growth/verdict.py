@@ -8,7 +8,7 @@ from elbowroom.growth.groups import scaling_of
 from elbowroom.kube.meta import Condition
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.model import walls, wording
-from elbowroom.model.fit.expansion import Expansion
+from elbowroom.model.fit.expansion import Expansion, would_not_help
 from elbowroom.model.fit.floor import Ask
 from elbowroom.model.walls import Nearness, Refusal
 
@@ -16,11 +16,11 @@ _UNSUITED = {"disk": "DiskTooSmall", "placement": "Placement", "nodes": "NodesNo
 NO_WALL = Condition.of(CAN_GROW, True, "NoWall", "no pod waits at a wall of this group")
 
 
-def blocked(group: NodeGroup, wall: Refusal, who: str) -> Condition:
+def blocked(group: NodeGroup, wall: Refusal, who: str, *, failing: bool = False) -> Condition:
     if wall.wall == "addresses":
         reason = "OutOfAddresses"
     else:
-        reason = "VMsFail" if group.status.setback else "AtMaximum"
+        reason = "VMsFail" if failing or group.status.setback else "AtMaximum"
     return Condition.of(CAN_GROW, False, reason, f"{who}: {wall.reason}")
 
 
@@ -41,7 +41,8 @@ def judge(
         suited = [shape for shape, why in unsuited[group.name].items() if why is None]
         if wall := expansion.obstacle(group) if suited else None:
             waiting = wording.counted(sum(counts[shape] for shape in suited), "waiting pod")
-            verdicts[group.name] = blocked(group, wall, f"no node is added for {waiting}")
+            who, failing = f"no node is added for {waiting}", wall == expansion.one_at_a_time(group)
+            verdicts[group.name] = blocked(group, wall, who, failing=failing)
             if not scaling_of(group, "Elbowroom"):
                 reasons |= dict.fromkeys(suited, wall)
         else:
@@ -54,11 +55,12 @@ def judge(
             if not (why and wanted) or helped:
                 continue
             if not scaling_of(group, "Elbowroom"):
-                text = f"a new node of NodeGroup {group.name} would not help: it {why.reason}"
-                reasons[shape] = Refusal(why.wall, text)
+                reasons[shape] = Refusal(why.wall, would_not_help(group.name, why))
             if group.name not in verdicts:
                 message = f"a new node would not help {samples[shape].pod.key}: it {why.reason}"
                 reason = _UNSUITED.get(why.wall, "NodeTooSmall")
+                if why == expansion.purchases.refusal(group.name, samples[shape].pod):
+                    reason = "NodeDidNotHelp"
                 verdicts[group.name] = Condition.of(CAN_GROW, False, reason, message)
     told = [(ask.pod, _said(reasons[ask.shape])) for ask in left if ask.shape not in served]
     return verdicts, told

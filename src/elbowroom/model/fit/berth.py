@@ -22,13 +22,15 @@ from elbowroom.model.walls import Nearness, Refusal, Wall
 
 _ANY_ADDRESS = ("", "0.0.0.0")
 _FIRST_BLAMED = ("cpu", "memory", "pods")
+# The scheduler counts in int64.
+_LARGEST_REQUEST = 2**63 - 1
 
 
 @sharing.cleared_after_large_values
 @functools.lru_cache(maxsize=16384)
 def _with_a_slot(requests: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
     """One mapping serves all the pods that ask alike."""
-    return {name: amount for name, amount in requests if amount} | {"pods": 1}
+    return {name: min(x, _LARGEST_REQUEST) for name, x in requests if x} | {"pods": 1}
 
 
 class Tenant(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -86,6 +88,15 @@ class Berth:
     @property
     def name(self) -> str:
         return self.node.name
+
+    def capped(self, tenant: Tenant) -> Tenant:
+        """A pod counts for at most its node, though one that names the node can request more."""
+        most = self.allocatable
+        for name, amount in tenant.requests.items():
+            if amount > most.get(name, amount):
+                requests = {key: min(x, most.get(key, x)) for key, x in tenant.requests.items()}
+                return Tenant(tenant.pod, requests, tenant.ports)
+        return tenant
 
     def add(self, tenant: Tenant) -> None:
         self.tenants[tenant] = None

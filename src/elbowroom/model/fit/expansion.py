@@ -1,12 +1,12 @@
 """Which groups add how many nodes for the pods that wait, and which wall stops the rest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from elbowroom.api.nodegroup import Member, NodeGroup
-from elbowroom.kube import quantity
+from elbowroom.kube import meta, quantity
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER, Pod
 from elbowroom.kube.resource import Query
@@ -14,9 +14,11 @@ from elbowroom.model import placement
 from elbowroom.model.fit import allowance, blame, floor, newcomers
 from elbowroom.model.fit.allowance import Allowance
 from elbowroom.model.fit.berth import Berth, Tenant, is_startup_taint
+from elbowroom.model.fit.daemon_sets import DaemonSets
 from elbowroom.model.fit.floor import Ask, Floor
 from elbowroom.model.fit.newcomers import Model
 from elbowroom.model.fit.nominations import Nominations
+from elbowroom.model.fit.purchases import Key, Purchases
 from elbowroom.model.headroom.pods import Role, role
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.walls import Nearness, Refusal
@@ -63,11 +65,23 @@ class Expansion:
         """Only the `growing` groups add nodes. Only with `foresee` do nodes on their way count."""
         self.floor = Floor(snapshot)
         self.allowance = Allowance(snapshot)
+        self.daemon_sets = DaemonSets(snapshot, self.floor.berths.values())
+        self.purchases = Purchases(snapshot)
+        # By group and shape, a pod that is placed on one of the nodes that the group adds.
+        self.added_for: dict[str, dict[bytes, Pod]] = defaultdict(dict)
         # By group, how many nodes it adds beyond its `replicas`.
         self.added: Counter[str] = Counter()
         # The nodes whose example has kept a group from adding another like them.
         self.witnesses: set[str] = set()
         self._snapshot = snapshot
+        self._new_nodes: set[str] = set()
+        # By group, its nodes and those on their way.
+        self._nodes_of = {
+            name: {x.name for x in group.status.members if not x.external}
+            | {node.name for node in self.allowance.coming[name]}
+            for name, group in self.allowance.groups.items()
+        }
+        self._running: dict[tuple[str, str], set[Key]] = {}
         self._unserved = {node.name for node in self.allowance.unserved}
         self._growing = sorted((x for x in growing if not x.terminating), key=lambda x: x.name)
         for name, group in self.allowance.groups.items() if foresee else ():
@@ -91,8 +105,14 @@ class Expansion:
 
     def place(self, ask: Ask, following: Iterable[Ask] = ()) -> Berth | None:
         """On a node that is there or on its way; else on a new one that wastes least."""
-        if berth := self.floor.place(ask):
-            return berth
+        refusing = (x for x in self._growing if self.purchases.refusal(x.name, ask.pod))
+        avoid = {name for group in refusing for name in self._nodes_of[group.name]}
+        berth = self.floor.place(ask, avoid) or self._place_on_new_node(ask, following)
+        if berth and berth.added_by and berth.name in self._new_nodes:
+            self.added_for[berth.added_by].setdefault(ask.shape, ask.pod)
+        return berth
+
+    def _place_on_new_node(self, ask: Ask, following: Iterable[Ask]) -> Berth | None:
         able = [
             group
             for group in (() if ask.problem else self._growing)
@@ -106,6 +126,8 @@ class Expansion:
             best = min(able, key=lambda group: (self._waste(group, queue), self._bulk(group)))
         self.added[best.name] += 1
         berth = self._install(best, self.allowance.add(best))
+        self._new_nodes.add(berth.name)
+        self._nodes_of[best.name].add(berth.name)
         self.floor.put(ask, berth)
         return berth
 
@@ -116,13 +138,15 @@ class Expansion:
         for group in self.stopped_groups(ask):
             if obstacle := self.obstacle(group):
                 return obstacle
+        for group in self._growing:
+            if refusal := self.purchases.refusal(group.name, ask.pod):
+                return Refusal(refusal.wall, would_not_help(group.name, refusal))
         today = blame.of_all(self.floor.refusal(ask, each) for each in self.floor.berths.values())
         unsuited = [(x, group.name) for group in self._growing if (x := self.unsuited(group, ask))]
         if unsuited:
             refusal, name = max(unsuited, key=lambda pair: pair[0].nearness)
             if refusal.nearness > Nearness.UNWANTED or not self.floor.berths:
-                reason = f"a new node of NodeGroup {name} would not help: it {refusal.reason}"
-                return Refusal(refusal.wall, f"{today.reason}; {reason}")
+                return Refusal(refusal.wall, f"{today.reason}; {would_not_help(name, refusal)}")
         return today
 
     def stopped_groups(self, ask: Ask) -> list[NodeGroup]:
@@ -133,7 +157,17 @@ class Expansion:
         """Why the group adds no node, for any pod."""
         if setback := group.status.setback:
             return Refusal("nodes", f"NodeGroup {group.name} fails to add nodes: {setback.message}")
-        return self.allowance.obstacle(group)
+        return self.allowance.obstacle(group) or self.one_at_a_time(group)
+
+    def one_at_a_time(self, group: NodeGroup) -> Refusal | None:
+        """Without this, a group that has given up its failing VMs would order all of them again."""
+        failed, scaling = group.status.last_failure, group.spec.scaling
+        if not (failed and scaling and scaling.by == "Elbowroom"):
+            return None
+        if not (self.allowance.coming[group.name] or self.added[group.name]):
+            return None
+        reason = f"a VM failed at {meta.timestamp(failed)}, and none has joined since"
+        return Refusal("nodes", f"NodeGroup {group.name} tries one VM first: {reason}")
 
     def unsuited(self, group: NodeGroup, ask: Ask) -> Refusal | None:
         """Why the group's next node would not take the pod."""
@@ -144,15 +178,50 @@ class Expansion:
         berth = self._install(group, self.allowance.next_node(group))
         refusal = self.floor.refusal(ask, berth)
         self.floor.remove_node(berth)
-        return refusal or self._seen_to_refuse(group, ask)
+        return (
+            refusal
+            or self.purchases.refusal(group.name, ask.pod)
+            or self._seen_to_refuse(group, ask)
+            or self._on_trial(group, ask.pod)
+        )
+
+    def waits_for_block(self, refusal: Refusal) -> bool:
+        """A lack of blocks that we can see is the group's obstacle, and no fault of the node."""
+        return refusal.nearness is Nearness.WAITING and not self.allowance.supply.unknown
 
     def install(self, model: Model, node: Node, added_by: str = "") -> Berth:
         """Adds the node to the floor, with its empty disks and its DaemonSets' pods."""
         berth = self.floor.add_node(node, added_by)
         self.floor.volumes.equip(node, model.disks)
-        for pod in newcomers.daemon_pods(node, self._snapshot):
-            self.floor.seat(Tenant.of(pod), berth)
+        for tenant in self.daemon_sets.missing_from(berth):
+            self.floor.seat(tenant, berth)
         return berth
+
+    def _on_trial(self, group: NodeGroup, pod: Pod) -> Refusal | None:
+        """After a node that did not help such a pod, a group adds one node until one does."""
+        purchases = self.purchases
+        if not purchases.has_failed(pod):
+            return None
+        own, key = purchases.find(group.name, pod), purchases.key_of(pod)
+        if not (own and own.backoff_seconds) and key in self._running_on(group, key[0]):
+            return None
+        alike = (
+            purchases.find(group.name, other) is own if own else purchases.key_of(other) == key
+            for other in self.added_for[group.name].values()
+        )
+        if (own and own.retry_at is None) or any(alike):
+            reason = "may be like an earlier one that took no such pod, so one node is tried first"
+            return Refusal("placement", reason, Nearness.BARRED)
+        return None
+
+    def _running_on(self, group: NodeGroup, namespace: str) -> set[Key]:
+        if (group.name, namespace) not in self._running:
+            berths = filter(None, map(self.floor.berths.get, self._nodes_of[group.name]))
+            pods = (x.pod for berth in berths for x in berth.tenants if x.pod.spec.node_name)
+            self._running[group.name, namespace] = {
+                self.purchases.key_of(pod) for pod in pods if pod.metadata.namespace == namespace
+            }
+        return self._running[group.name, namespace]
 
     def _as_it_came(self, group: NodeGroup) -> tuple[Berth, bool] | None:
         """The group's newest node with only its own overhead, and whether it is still empty."""
@@ -162,10 +231,7 @@ class Expansion:
             return None
         if group.status.updated_replicas == 0:
             return None
-        bare = Berth(berth.node, uses_block=berth.uses_block)
-        for tenant in (each for each in berth.tenants if role(each.pod) is Role.OVERHEAD):
-            bare.add(tenant)
-        return bare, len(bare.tenants) == len(berth.tenants)
+        return self.daemon_sets.as_it_came(berth), _is_empty(berth)
 
     def _seen_to_refuse(self, group: NodeGroup, ask: Ask) -> Refusal | None:
         """A real node can get more than its template shows. Then the next would be no better."""
@@ -175,10 +241,7 @@ class Expansion:
         refusal = berth.shortage(ask.tenant, preempting=False)
         if empty and not refusal and placement.selects(ask.pod.spec, berth.node):
             refusal = berth.exclusion(ask.pod) or berth.unreadiness(ask.pod)
-        if refusal is None:
-            return None
-        # A lack of blocks that we can see is the group's obstacle, and no fault of the node.
-        if refusal.nearness is Nearness.WAITING and not self.allowance.supply.unknown:
+        if refusal is None or self.waits_for_block(refusal):
             return None
         self.witnesses.add(berth.name)
         reason = f"would be like {berth.name}, which {refusal.reason}"
@@ -216,7 +279,7 @@ class Expansion:
         node, model = berth.node, self.allowance.models[group.name]
         sites = self.floor.volumes.ledger.sites(node.name)
         # Many drivers and CNIs keep a taint of their own on a node until they run there.
-        empty = all(role(each.pod) is Role.OVERHEAD for each in berth.tenants)
+        empty = _is_empty(berth)
         extra = [each for each in node.spec.taints if each not in model.node.spec.taints]
         starting = not node.ready or any(empty or is_startup_taint(each.key) for each in extra)
         if node.spec.unschedulable or not (starting or model.disks.keys() - sites.keys()):
@@ -231,10 +294,9 @@ class Expansion:
         berth = self.floor.add_node(finished)
         if not sites:
             self.floor.volumes.equip(finished, model.disks)
-        there = {each.pod.controller.name for each in tenants if each.pod.controller}
-        daemons = newcomers.daemon_pods(finished, self._snapshot)
-        missing = (x for x in daemons if x.controller and x.controller.name not in there)
-        for tenant in (*tenants, *map(Tenant.of, missing)):
+        for tenant in tenants:
+            self.floor.seat(tenant, berth)
+        for tenant in self.daemon_sets.missing_from(berth):
             self.floor.seat(tenant, berth)
 
     def _is_young(self, group: NodeGroup, member: Member) -> bool:
@@ -242,6 +304,14 @@ class Expansion:
         grace = timedelta(seconds=cloud.join_timeout_seconds if cloud else _USUAL_JOIN_SECONDS)
         registered = self.floor.berths[member.name].node.metadata.creation_timestamp
         return registered is None or self._snapshot.time - registered < grace
+
+
+def would_not_help(group: str, refusal: Refusal) -> str:
+    return f"a new node of NodeGroup {group} would not help: it {refusal.reason}"
+
+
+def _is_empty(berth: Berth) -> bool:
+    return all(role(each.pod) is Role.OVERHEAD for each in berth.tenants)
 
 
 def _unused(free: Mapping[str, int], allocatable: Mapping[str, int]) -> float:

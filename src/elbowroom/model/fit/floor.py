@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -93,7 +93,7 @@ class Floor:
                 self._claimants.update(pod.claim_keys)
             berth = self.berths.get(pod.spec.node_name or nominations.node_of(pod))
             if berth and not pod.status.finished:
-                self.seat(Tenant.of(pod), berth)
+                self.seat(berth.capped(Tenant.of(pod)), berth)
 
     def ask(self, pod: Pod, planned: Mapping[str, Claim] | None = None) -> Ask:
         """`planned` has the claims that would be made for the pod, by key."""
@@ -135,13 +135,13 @@ class Floor:
         rules = self._search_for(ask).company
         return self._lasting_refusal(ask, berth, rules) or rules.objection(berth.node)
 
-    def place(self, ask: Ask) -> Berth | None:
+    def place(self, ask: Ask, avoid: Collection[str] = ()) -> Berth | None:
         """Puts the pod on a node that takes it. Placeholders go only as a last resort."""
         search = self._search_for(ask)
         for turns in () if ask.problem else (search.open, search.crowded):
             for _ in range(len(turns)):
                 berth = turns.popleft()
-                gone = self.berths.get(berth.name) is not berth
+                gone = self.berths.get(berth.name) is not berth or berth.name in avoid
                 if gone or self._lasting_refusal(ask, berth, search.company):
                     continue
                 if turns is search.open and berth.shortage(ask.tenant, preempting=False):

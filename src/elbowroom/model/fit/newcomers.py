@@ -1,7 +1,7 @@
 """Nodes that do not exist yet: what a group's next VM will be like, and what runs on it at once."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,15 +18,12 @@ from elbowroom.kube.objects.node import (
     NodeSpec,
     NodeStatus,
 )
-from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.templates import ALL_DAEMON_SETS, DAEMON_SETS
+from elbowroom.kube.objects.templates import ALL_DAEMON_SETS
 from elbowroom.kube.resource import Query
-from elbowroom.model import placement
 from elbowroom.model.addresses.ranges import USUAL_POD_CAPACITY
 from elbowroom.model.disks.needs import topology_value
 from elbowroom.model.fit import admission
 from elbowroom.model.fit.berth import is_startup_taint
-from elbowroom.model.snapshot import Snapshot
 
 QUERIES: tuple[Query[Any], ...] = (ALL_DAEMON_SETS, *admission.QUERIES)
 
@@ -107,12 +104,3 @@ def usual_node(nodes: Iterable[Node]) -> Node | None:
         ),
         default=None,
     )
-
-
-def daemon_pods(node: Node, snapshot: Snapshot) -> Iterator[Pod]:
-    for each in snapshot[ALL_DAEMON_SETS]:
-        if not each.terminating and placement.may_run_on(each.spec.template.spec, node):
-            namespace, name = each.metadata.namespace or "default", f"{each.name}-{node.name}"
-            pod = admission.admitted(each.spec.template, namespace, name, snapshot)
-            pod.metadata.owner_references = (DAEMON_SETS.owner(each),)
-            yield pod

@@ -9,13 +9,13 @@ async def test_a_failed_step_runs_again_only_once_its_wait_is_over():
     now, attempts, ended = 100.0, [], asyncio.Event()
     errands = Errands(ended.set, lambda: now)
 
-    async def fail(step):
+    async def fail():
         attempts.append(now)
         raise Failure("the cloud says no")
 
     def dispatch():
         ended.clear()
-        return errands.dispatch([Step("deploy", "w-1")], errands.progress, fail)
+        return errands.dispatch([Step("deploy", "w-1", run=fail)], errands.progress)
 
     assert dispatch() is None
     await ended.wait()

@@ -8,6 +8,8 @@ import pytest
 from elbowroom.api.nodegroup import Rollout
 from elbowroom.sandbox.cloud import compute
 from elbowroom.sandbox.cloud.state import Refusal
+from tests.support.cks import ROLLS_BACK
+from tests.support.cks_fleet import CksFleet
 from tests.support.cloud import HOME, OFFICE
 from tests.support.fleet import Fleet
 
@@ -24,6 +26,7 @@ COMMANDS = [
     "deletePortForwardingRule",
     "createNetworkACL",
 ]
+CKS_COMMANDS = ["*", "scaleKubernetesCluster", "createTags", "deletePortForwardingRule"]
 EXTERNAL = ["gpu-1", "gpu-10"]
 THEIR_SOURCE = "100.64.0.0/24"
 
@@ -56,6 +59,7 @@ class History:
             assert fleet.state.tables[kind].get(id) == rule
         for name in fleet.volumes:
             assert fleet.vm(name)["state"] == "Running"
+        assert not fleet.destroyed_undrained
 
     def happen(self):
         dice, fleet = self.dice, self.fleet
@@ -139,12 +143,64 @@ class History:
         )
 
 
+class CksHistory:
+    """Also drops plans, as a Conflict on the status does."""
+
+    def __init__(self, seed):
+        self.dice = dice = random.Random(seed)
+        kind, workers = dice.choice(["isolated", "isolated", "vpc"]), dice.randint(3, 5)
+        # A failed scale leaves no VM behind: the operator would leave that one to a person.
+        self.fleet = CksFleet(kind, workers, dice.randint(0, 1), **ROLLS_BACK)
+        for name in self.fleet.names("worker") if dice.random() < 0.5 else ():
+            self.fleet.cordon_as_user(name)
+
+    async def happen(self):
+        dice, fleet = self.dice, self.fleet
+        name = dice.choice(fleet.names("worker"))
+        match dice.randrange(8):
+            case 0 | 1 | 2:
+                fleet.want(max(1, fleet.group.spec.replicas - 1))
+            case 3 | 4:
+                fleet.want(dice.randint(1, 5))
+            case 5:
+                fleet.guarded ^= {name}
+            # Once CKS has been asked to destroy a node, nothing can keep a user from doing this.
+            case 6 if not any(step.action == "destroy" for step, _ in fleet.running.values()):
+                await fleet.uncordon(name)
+            case 7:
+                fleet.wait(1000)
+
+    async def run(self):
+        dice, fleet = self.dice, self.fleet
+        for _ in range(10):
+            await self.happen()
+            if dice.random() < 0.2:
+                fleet.fault(dice.choice(CKS_COMMANDS), dice.choice(EFFECTS), dice.choice([1, 5]))
+            if dice.random() < 0.15:
+                fleet.kill_in = dice.randrange(90)
+            for _ in range(dice.randint(1, 2)):
+                await fleet.turn(lambda _: dice.random() < 0.7, stored=dice.random() < 0.7)
+        fleet.kill_in = None
+        fleet.simulator.faults.clear()
+        fleet.guarded.clear()
+        await fleet.settle()
+        assert not fleet.destroyed_undrained
+        fleet.assert_sound(fleet.group.spec.replicas)
+        fleet.assert_right()
+        assert not any(fleet.facts.node(name).cordoned_by_us for name in fleet.names("worker"))
+
+
 @pytest.mark.e2e
-@pytest.mark.parametrize("first", range(0, 1000, 100))
-async def test_random_histories(first):
-    for seed in range(first, first + 100):
+@pytest.mark.parametrize(
+    ("history", "seeds"),
+    [(History, range(first, first + 100)) for first in range(0, 1000, 100)]
+    + [(CksHistory, range(first, first + 25)) for first in range(0, 100, 25)],
+    ids=lambda value: str(getattr(value, "start", "")) or value.__name__,
+)
+async def test_random_histories(history, seeds):
+    for seed in seeds:
         try:
-            await History(seed).run()
+            await history(seed).run()
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise

@@ -49,6 +49,7 @@ class Fleet(Bench):
         self.free_blocks = lambda: None
         # The nodes whose pods a disruption budget keeps.
         self.guarded = set()
+        self.destroyed_undrained = []
         self._booted = set()
         self._suffixes = map(str, itertools.count(1))
         self._site = None
@@ -154,6 +155,8 @@ class Fleet(Bench):
                 await vms.deploy(self.cloud, step.node, parameters)
             case "destroy":
                 [member] = [each for each in status.members if each.name == step.node]
+                if (node := self.nodes.get(step.node)) and not node.cordoned_by_us:
+                    self.destroyed_undrained.append(step.node)
                 await vms.destroy(self.cloud, member.vm_id)
             case "welcome":
                 self.alter(step.node, welcomed=True)

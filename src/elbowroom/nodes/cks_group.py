@@ -1,8 +1,8 @@
 """A group that stands for the workers of a CKS cluster."""
 
 import functools
-from collections.abc import Awaitable, Callable, Collection
-from datetime import timedelta
+from collections.abc import Callable, Collection
+from datetime import datetime, timedelta
 
 from elbowroom.api.nodegroup import Member, NewNode, NodeGroup, PublicAddress, Setback
 from elbowroom.cloudstack import catalog
@@ -16,8 +16,7 @@ from elbowroom.cloudstack.cks.view import View, find_cluster, is_busy
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.errors import Problem
 from elbowroom.cloudstack.objects import KubernetesCluster, Network, ServiceOffering
-from elbowroom.kube import meta, tasks
-from elbowroom.kube.client import Client
+from elbowroom.kube import tasks
 from elbowroom.model import wording
 from elbowroom.nodes import new_node, report, victims
 from elbowroom.nodes.cluster import CachedFacts
@@ -38,12 +37,13 @@ _REMEDIES: dict[type[Problem], str] = {
 
 
 class CksGroup:
-    def __init__(self, client: Client, cluster: CachedFacts) -> None:
+    def __init__(
+        self, cluster: CachedFacts, nodes: NodeSteps, clock: Callable[[], datetime]
+    ) -> None:
         self._cluster = cluster
         self._addresses = AddressCounter()
-        self._nodes = NodeSteps(client, cluster)
-        self._work: Callable[[], Awaitable[None]] | None = None
-        self._drained: set[str] = set()
+        self._nodes = nodes
+        self._clock = clock
 
     async def plan(
         self, cloud: Cloud, group: NodeGroup, progress: Progress, reserved: Collection[int]
@@ -64,7 +64,7 @@ class CksGroup:
         )
         view = await service.view()
         address = PublicAddress(view.ip.ipaddress, view.ip.id) if view.ip else None
-        plan = Plan(_members(view, group), _setback(group, progress), address)
+        plan = Plan(_members(view, group), _setback(group, progress, self._clock()), address)
         plan.new_node = await self._new_node(cloud, view, group)
         plan.free_addresses = await self._addresses.free(cloud, view.network)
         plan.warnings += [
@@ -72,14 +72,14 @@ class CksGroup:
             for text in counts.miscounts(view)
         ]
         entry, ours = view.journal, _CLUSTER in progress.busy()
-        theirs = entry and entry.author != _AUTHOR and meta.utc_now() < entry.time + _OTHERS_TURN
+        theirs = entry and entry.author != _AUTHOR and self._clock() < entry.time + _OTHERS_TURN
         if ours or theirs or is_busy(view.cluster):
             if not any(member.phase == "Draining" for member in plan.members):
                 text = (
                     "the cluster is being changed" if ours or theirs else CksBusy.on(view.cluster)
                 )
                 plan.problems.append(Problem(str(text), "Changing"))
-            plan.deadlines.append(meta.utc_now() + timedelta(seconds=10))
+            plan.deadlines.append(self._clock() + timedelta(seconds=10))
             return plan
         running = view.cluster.state == "Running"
         if not running:
@@ -89,13 +89,12 @@ class CksGroup:
             return plan
         try:
             if await service.plan_repair(view):
-                self._work, plan.rules_pending = service.repair, True
-                plan.steps.append(Step("repair", _CLUSTER))
+                plan.rules_pending = True
+                plan.steps.append(Step("repair", _CLUSTER, run=service.repair))
                 return plan
             if start := requests.back_to_running(view):
-                operation = await service.plan(view, start)
-                self._work = lambda: service.run(operation)
-                plan.steps.append(Step("repair", _CLUSTER))
+                run = functools.partial(service.run, await service.plan(view, start))
+                plan.steps.append(Step("repair", _CLUSTER, run=run))
                 return plan
             if running:
                 plan.problems += [Problem(x, "SSHFault") for x in audit.audit(view).all_faults]
@@ -111,19 +110,17 @@ class CksGroup:
             node = self._cluster.node(member.name)
             stays = member.counted and member.name not in progress.busy()
             if stays and node and node.cordoned_by_us:
-                plan.steps.append(Step("uncordon", member.name))
+                uncordon = functools.partial(self._nodes.uncordon, member.name)
+                plan.steps.append(Step("uncordon", member.name, run=uncordon))
         return plan
 
-    async def act(self, group: NodeGroup, step: Step) -> None:
-        if step.action == "uncordon":
-            await self._nodes.uncordon(step.node)
-        elif self._work:
-            await self._work()
+    def _runs_in(self, cluster: KubernetesCluster) -> bool:
+        """Whether the operator runs in this cluster, as its control nodes show."""
+        deployed = View(cluster, Network()).deployed
+        return any(self._cluster.node(vm.name.lower()) for vm in deployed[: cluster.controlnodes])
 
     async def _read_nodes(self, cloud: Cloud, cluster: KubernetesCluster) -> dict[str, bool]:
-        """From the cache if the operator runs in this cluster, as its control nodes show."""
-        deployed = View(cluster, Network()).deployed
-        if any(self._cluster.node(vm.name.lower()) for vm in deployed[: cluster.controlnodes]):
+        if self._runs_in(cluster):
             return {node.name: node.ready for node in self._cluster.nodes}
         return await kubernetes.read_nodes(cloud, cluster)
 
@@ -160,17 +157,24 @@ class CksGroup:
             return
         # Before any drain, so that a scale that would be refused evicts nothing.
         operation = await service.plan(view, request)
-        names = {vm.name.lower() for vm in request.destroyed}
-        if names and not (progress.done(_CLUSTER, "drain") and names <= self._drained):
-            self._drained = names
-            drain = functools.partial(self._nodes.drain, group)
-            self._work = lambda: tasks.for_each(sorted(names), drain, len(names))
-            plan.steps.append(Step("drain", _CLUSTER))
+        names = frozenset(vm.name.lower() for vm in request.destroyed)
+        if names & progress.busy():
+            # An uncordon that is still under way could land after the drain. Its end wakes us.
             return
-        self._work = lambda: service.run(operation)
-        plan.steps.append(Step(action, _CLUSTER))
+        if names and not self._are_drained(names, progress):
+            drain = functools.partial(self._nodes.drain, group)
+            run = functools.partial(tasks.for_each, sorted(names), drain, len(names))
+            plan.steps.append(Step("drain", _CLUSTER, targets=names, run=run))
+            return
+        run = functools.partial(service.run, operation)
+        plan.steps.append(Step(action, _CLUSTER, targets=names, run=run))
         if more > 0:
             plan.problems.append(Problem(f"CKS adds {wording.counted(more, 'node')}", "Changing"))
+
+    def _are_drained(self, names: frozenset[str], progress: Progress) -> bool:
+        """Failed passes can put a long time after the drain, in which a user may lift a cordon."""
+        nodes = filter(None, map(self._cluster.node, names))
+        return progress.done(_CLUSTER, "drain", names) and all(node.cordoned for node in nodes)
 
     def _shrinking(
         self, view: View, group: NodeGroup, plan: Plan, leaving: list[Member], surplus: int
@@ -193,7 +197,7 @@ class CksGroup:
         if view.strays:
             # Each further attempt could leave more VMs behind.
             then = "it is not tried again until the spec changes"
-        elif meta.utc_now() < due:
+        elif self._clock() < due:
             then = "it will be tried again"
             plan.deadlines.append(due)
         else:
@@ -235,11 +239,11 @@ def _stay(members: list[Member]) -> None:
             member.phase, member.reason = "Joined", ""
 
 
-def _setback(group: NodeGroup, progress: Progress) -> Setback | None:
+def _setback(group: NodeGroup, progress: Progress, now: datetime) -> Setback | None:
     generation, last = group.metadata.generation, last_setback(group)
     error = progress.error(_CLUSTER, "deploy") or progress.error(_CLUSTER, "destroy")
     if error is None or _CLUSTER in progress.busy():
         return last
     failures = last.failures + 1 if last else 1
     reason = report.as_problem(error).reason
-    return Setback(reason, str(error), failures, meta.utc_now(), generation)
+    return Setback(reason, str(error), failures, now, generation)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 
 import structlog
 
@@ -32,9 +32,7 @@ class Errands:
     def progress(self) -> Progress:
         return Progress(frozenset(self._tasks), dict(self._outcomes))
 
-    def dispatch(
-        self, steps: Collection[Step], seen: Progress, act: Callable[[Step], Awaitable[None]]
-    ) -> float | None:
+    def dispatch(self, steps: Collection[Step], seen: Progress) -> float | None:
         """Starts the steps of a plan that knew of `seen`. Gives the wait of any that must rest."""
         wanted = {step.key: step.action for step in steps}
         for key, outcome in seen.outcomes.items():
@@ -48,7 +46,7 @@ class Errands:
             if wait > 0:
                 waits.append(wait)
             else:
-                self._tasks[step.key] = asyncio.create_task(self._run(step, act))
+                self._tasks[step.key] = asyncio.create_task(self._run(step))
         return min(waits, default=None)
 
     async def cancel(self) -> None:
@@ -58,11 +56,12 @@ class Errands:
         await asyncio.gather(*running, return_exceptions=True)
         self._tasks.clear()
 
-    async def _run(self, step: Step, act: Callable[[Step], Awaitable[None]]) -> None:
+    async def _run(self, step: Step) -> None:
         structlog.contextvars.bind_contextvars(step=step.action, node=step.node)
         error = None
         try:
-            await act(step)
+            assert step.run
+            await step.run()
             log.info("step done")
         except Failure as failure:
             log.warning("step failed", error=str(failure))
@@ -73,6 +72,6 @@ class Errands:
         if error:
             failures = self._rests.get(step.key, (0, 0.0))[0] + 1
             self._rests[step.key] = failures, self._monotonic() + _RETRY.delay(failures)
-        self._outcomes[step.key] = Outcome(step.action, error)
+        self._outcomes[step.key] = Outcome(step.action, error, step.targets)
         del self._tasks[step.key]
         self._ended()

@@ -1,6 +1,6 @@
 """What the planner is told of the cluster, and of its own steps."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -53,9 +53,15 @@ class ClusterFacts(Protocol):
 
 @dataclass(frozen=True)
 class Step:
+    """It holds all that it needs, so a plan that is dropped leaves nothing behind."""
+
     action: Action
     node: str
     changes: Sequence[Change] = ()
+    # The nodes that a step for a whole CKS cluster acts on.
+    targets: frozenset[str] = frozenset()
+    # Carries it out. The planner has no I/O, so its caller fills this in.
+    run: Callable[[], Awaitable[None]] | None = field(default=None, compare=False, repr=False)
 
     @property
     def key(self) -> tuple[str, bool]:
@@ -67,6 +73,7 @@ class Step:
 class Outcome:
     action: Action
     error: Failure | None = None
+    targets: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -79,8 +86,10 @@ class Progress:
     def busy(self, *, ssh: bool = False) -> set[str]:
         return {node for node, is_ssh in self.running if is_ssh == ssh}
 
-    def done(self, node: str, action: Action) -> bool:
-        return self.outcomes.get((node, False)) == Outcome(action)
+    def done(self, node: str, action: Action, targets: frozenset[str] = frozenset()) -> bool:
+        """Whether the last step was this one, succeeded, and covered these targets."""
+        last = self.outcomes.get((node, False))
+        return bool(last and last.action == action and not last.error and targets <= last.targets)
 
     def error(self, node: str, action: Action) -> Failure | None:
         outcome = self.outcomes.get((node, False))

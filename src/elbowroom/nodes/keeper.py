@@ -70,6 +70,7 @@ class GroupKeeper:
         self._groups = groups
         self._groups_of = groups.index(_member_names)
         self._cluster = cluster
+        self._nodes = NodeSteps(client, cluster, clock)
         self._walls = walls
         self._clouds = clouds
         self._clock, self._monotonic = clock, monotonic
@@ -147,10 +148,8 @@ class GroupKeeper:
             fresh = await self._client.get(NODE_GROUPS, group.name)
             if fresh.version != group.version:
                 return 0
-        group = await self._store(group, status)
-        rest = work.errands.dispatch(
-            plan.steps, progress, functools.partial(work.driver.act, group)
-        )
+        await self._store(group, status)
+        rest = work.errands.dispatch(plan.steps, progress)
         under_way = status.conditions[0].reason in report.UNDER_WAY
         waits = [(deadline - now).total_seconds() for deadline in plan.deadlines]
         waits += [_UNDER_WAY_SECONDS if under_way else _DRIFT_SECONDS, rest or _DRIFT_SECONDS]
@@ -162,10 +161,12 @@ class GroupKeeper:
         if group.name not in self._work:
             driver: OwnGroup | CksGroup
             if group.spec.cks:
-                driver = CksGroup(self._client, self._cluster)
+                driver = CksGroup(self._cluster, self._nodes, self._clock)
             else:
                 owner = f"{await cluster_id(self._client)}/{group.name}"
-                driver = OwnGroup(self._client, self._cluster, self._walls, owner)
+                driver = OwnGroup(
+                    self._client, self._cluster, self._walls, owner, self._clock, self._monotonic
+                )
             errands = Errands(functools.partial(self._wake, group.name), self._monotonic)
             self._work[group.name] = _Work(group.uid, driver, errands)
         return self._work[group.name]
@@ -197,7 +198,7 @@ class GroupKeeper:
             if member.coming:
                 await tokens.revoke(self._client, member.name)
             elif member.phase == "Draining":
-                await NodeSteps(self._client, self._cluster).uncordon(member.name)
+                await self._nodes.uncordon(member.name)
         await set_finalizer(self._client, self._groups, group, FINALIZER, False)
 
     async def _report_failure(self, group: NodeGroup, error: errors.Failure) -> None:
@@ -207,16 +208,15 @@ class GroupKeeper:
         except errors.Failure as second:
             log.warning("cannot record the error in the group's status", error=str(second))
 
-    async def _store(self, group: NodeGroup, status: NodeGroupStatus) -> NodeGroup:
+    async def _store(self, group: NodeGroup, status: NodeGroupStatus) -> None:
         if status == group.status:
-            return group
+            return
         patch = {"status": _replacing(*msgspec.to_builtins([group.status, status]))}
         stored = await self._client.patch(
             NODE_GROUPS, group, patch, if_unchanged=True, subresource="status"
         )
         self._groups.remember(stored)
         self._announce(group, stored)
-        return stored
 
     def _announce(self, before: NodeGroup, after: NodeGroup) -> None:
         known = {(each.type, each.reason) for each in before.status.conditions}

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
-from datetime import timedelta
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
 
 from elbowroom.api.nodegroup import Member, NodeGroup
 from elbowroom.cloudstack.errors import Problem
-from elbowroom.kube import errors, meta, tasks
+from elbowroom.kube import errors, tasks
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import NODES, Node
@@ -29,7 +29,8 @@ def _goes_for_being_empty(group: NodeGroup, name: str) -> bool:
 
 
 class NodeSteps:
-    def __init__(self, client: Client, cluster: CachedFacts) -> None:
+    def __init__(self, client: Client, cluster: CachedFacts, clock: Callable[[], datetime]) -> None:
+        self._clock = clock
         self._client = client
         self._cluster = cluster
 
@@ -81,7 +82,7 @@ class NodeSteps:
         listing = await self._client.list(Query(PODS, fields=f"spec.nodeName={node.name}"))
         for bad in listing.unreadable:
             raise Problem(f"cannot read pod {bad.key}: {bad.problem}", "DrainBlocked")
-        long_ago = meta.utc_now() - _DEAD_NODE_GRACE
+        long_ago = self._clock() - _DEAD_NODE_GRACE
         return [
             pod
             for pod in filter(must_leave, listing.items)

@@ -2,19 +2,18 @@
 
 import asyncio
 import dataclasses
+import functools
 import secrets
-import time
 from collections.abc import Callable, Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, Member, NodeGroup
 from elbowroom.cloudstack import vms
 from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.changes import apply_all
 from elbowroom.cloudstack.client import Cloud
-from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import Failure
 from elbowroom.model.fit.allowance import Allowance
@@ -33,12 +32,21 @@ _BLUEPRINT_SECONDS = 60
 
 
 class OwnGroup:
-    def __init__(self, client: Client, cluster: CachedFacts, walls: Watch, owner: str) -> None:
+    def __init__(
+        self,
+        client: Client,
+        cluster: CachedFacts,
+        walls: Watch,
+        owner: str,
+        clock: Callable[[], datetime],
+        monotonic: Callable[[], float],
+    ) -> None:
+        self._clock, self._monotonic = clock, monotonic
         self._walls = walls
         self._client = client
         self._cluster = cluster
         self._owner = owner
-        self._nodes = NodeSteps(client, cluster)
+        self._nodes = NodeSteps(client, cluster, clock)
         self._addresses = AddressCounter()
         self._blueprint: blueprint.Blueprint | None = None
         self._drawn = (0, 0.0)
@@ -48,7 +56,6 @@ class OwnGroup:
     ) -> Plan:
         assert group.spec.cloudstack
         site = await survey.locate(cloud, group.spec.cloudstack)
-        self._cloud = site.cloud
         cannot_deploy = None
         try:
             await self._draw(site, group)
@@ -70,7 +77,7 @@ class OwnGroup:
             seen,
             self._cluster,
             progress,
-            meta.utc_now(),
+            self._clock(),
             _suffix,
             cannot_deploy,
             reserved,
@@ -78,19 +85,28 @@ class OwnGroup:
         )
         plan = await plan_within_walls(it, self._walls.snapshot)
         plan.new_node, plan.free_addresses = coming, free
+        act = functools.partial(self._act, site.cloud, drawn, group, plan.members)
+        plan.steps = [dataclasses.replace(x, run=functools.partial(act, x)) for x in plan.steps]
         return plan
 
-    async def act(self, group: NodeGroup, step: Step) -> None:
+    async def _act(
+        self,
+        cloud: Cloud,
+        drawn: blueprint.Blueprint | None,
+        group: NodeGroup,
+        members: list[Member],
+        step: Step,
+    ) -> None:
         if step.changes:
-            return await apply_all(self._cloud, step.changes)
-        member = next(each for each in group.status.members if each.name == step.node)
+            return await apply_all(cloud, step.changes)
+        member = next(each for each in members if each.name == step.node)
         match step.action:
             case "deploy":
-                drawn, spec = self._blueprint, group.spec.cloudstack
+                spec = group.spec.cloudstack
                 assert drawn and spec and member.created
                 expires = member.created + timedelta(seconds=spec.join_timeout_seconds)
                 token = await tokens.issue(self._client, member.name, expires)
-                await vms.deploy(self._cloud, member.name, drawn.for_node(member.name, token))
+                await vms.deploy(cloud, member.name, drawn.for_node(member.name, token))
             case "welcome":
                 wanted = {} if any(template.problems(group)) else group.spec.node_template.labels
                 labels = {key: value for key, value in wanted.items() if not kubelet_may_set(key)}
@@ -101,17 +117,17 @@ class OwnGroup:
             case "uncordon":
                 await self._nodes.uncordon(member.name)
             case "destroy":
-                await vms.destroy(self._cloud, member.vm_id)
+                await vms.destroy(cloud, member.vm_id)
             case "forget":
                 await self._nodes.forget(member.name)
         return None
 
     async def _draw(self, site: survey.Site, group: NodeGroup) -> None:
         generation, expires = self._drawn
-        stale = generation != group.metadata.generation or time.monotonic() > expires
+        stale = generation != group.metadata.generation or self._monotonic() > expires
         if stale and not group.terminating:
             self._blueprint = await blueprint.draw(self._client, site, group)
-            self._drawn = group.metadata.generation, time.monotonic() + _BLUEPRINT_SECONDS
+            self._drawn = group.metadata.generation, self._monotonic() + _BLUEPRINT_SECONDS
 
 
 class _BlocksUncounted(Exception):

@@ -1,6 +1,11 @@
 """Exact orders of a CKS group's passes and steps."""
 
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.model.fit import allowance
+from elbowroom.model.fit.allowance import Allowance
 from tests.support.cks_fleet import CksFleet
+from tests.support.snapshots import snapshot_of
 
 
 async def draining_the_last_of(workers):
@@ -63,3 +68,30 @@ async def test_no_drain_starts_while_an_uncordon_of_its_node_may_still_land():
     await fleet.finish()
     assert await fleet.reconcile() == [("drain", {e})]
     await fleet.finish()
+
+
+async def test_a_new_vm_is_on_its_way_while_cks_scales_and_for_a_minute_at_most_otherwise():
+    async def nodes_on_their_way():
+        await fleet.reconcile()
+        snapshot = snapshot_of(allowance.QUERIES)
+        snapshot[ALL_NODE_GROUPS], snapshot[ALL_NODES] = [fleet.group], fleet.facts.nodes
+        return [node.name for node in Allowance(snapshot).coming["prod"]]
+
+    fleet = CksFleet()
+    fleet.joins = lambda name: False
+    fleet.want(2)
+    await fleet.turn()
+    _, new = fleet.names("worker")
+    assert await nodes_on_their_way() == [new]
+    fleet.wait(600)
+    fleet.cluster["state"] = "Scaling"
+    assert await nodes_on_their_way() == [new]
+    fleet.cluster["state"] = "Running"
+    assert await nodes_on_their_way() == []
+
+
+async def test_a_vm_that_a_failed_scale_left_is_not_on_its_way():
+    fleet = CksFleet()
+    await fleet.fail_scale_up()
+    await fleet.reconcile(stored=False)
+    assert [member.coming for member in fleet.plan.members] == [False, False]

@@ -27,6 +27,8 @@ from elbowroom.nodes.situation import SCALE_DOWN, Plan, last_setback, retry_time
 _AUTHOR = "operator"
 # How long the journal of someone's `elbowroom cks` is left to them.
 _OTHERS_TURN = timedelta(minutes=10)
+# How long a VM that CKS counts may lack a Node, and still be on its way.
+_JOIN_GRACE = timedelta(minutes=1)
 # The node of a step that is about the whole cluster.
 _CLUSTER = ""
 _REMEDIES: dict[type[Problem], str] = {
@@ -65,6 +67,8 @@ class CksGroup:
         view = await service.view()
         address = PublicAddress(view.ip.ipaddress, view.ip.id) if view.ip else None
         plan = Plan(_members(view, group), _setback(group, progress, self._clock()), address)
+        if self._runs_in(view.cluster):
+            self._mark_joining(view, group, plan.own)
         plan.new_node = await self._new_node(cloud, view, group)
         plan.free_addresses = await self._addresses.free(cloud, view.network)
         plan.warnings += [
@@ -118,6 +122,17 @@ class CksGroup:
         """Whether the operator runs in this cluster, as its control nodes show."""
         deployed = View(cluster, Network()).deployed
         return any(self._cluster.node(vm.name.lower()) for vm in deployed[: cluster.controlnodes])
+
+    def _mark_joining(self, view: View, group: NodeGroup, workers: list[Member]) -> None:
+        """CKS lists a VM before its Node registers. Unless it counts, growth buys it again."""
+        known, now = {x.vm_id: x for x in group.status.members}, self._clock()
+        for member in workers:
+            last = known.get(member.vm_id)
+            if self._cluster.node(member.name) or (last and not last.coming):
+                continue
+            seen = (last and last.created) or now.replace(microsecond=0)
+            if is_busy(view.cluster) or (not view.strays and now < seen + _JOIN_GRACE):
+                member.phase, member.created = "Joining", seen
 
     async def _read_nodes(self, cloud: Cloud, cluster: KubernetesCluster) -> dict[str, bool]:
         if self._runs_in(cluster):

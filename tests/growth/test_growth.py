@@ -1,6 +1,7 @@
 """Both kinds of scaling by the operator, on a real control plane and the simulated cloud."""
 
 import contextlib
+import math
 import shutil
 from pathlib import Path
 
@@ -96,6 +97,43 @@ async def test_pods_buy_nodes_past_a_failing_group_and_empty_nodes_go(cluster, c
     await cluster.until(NODE_GROUPS, "w", lambda x: REMOVE_NODES not in x.metadata.annotations)
     assert len([line for line in operator.logged("step done") if _deploys(line, "w")]) == 3
     assert "forbidden" not in operator.log.read_text()
+
+
+async def test_a_cks_group_grows_for_pods_and_removes_its_empty_workers(cluster, cloud, groups):
+    prod = cloud.state.named("kubernetescluster", "prod")
+    cloud.set(cks_joins="prod", cks_scan_seconds=math.inf)
+    operator = cluster.start_operator("--parts=addresses,nodes")
+    for name in prod["_nodes"]:
+        await cluster.until(NODES, name, lambda node: node.ready)
+    external = await cluster.client.get(NODES, "prod-gpu")
+    await cluster.client.patch(NODES, external, {"spec": {"unschedulable": True}})
+    cks = {"cluster": "prod", "credentialsSecret": "cloudstack"}
+    spec = {"cks": cks, "scaling": {"max": 5, "settleSeconds": 3600}}
+    await cluster.create(NODE_GROUPS, {"metadata": {"name": "prod"}, "spec": spec})
+    await has(cluster, 1, "prod")
+
+    # A worker has room for one of these.
+    pods = [await cluster.create(PODS, pod(f"big-{number}", "3")) for number in range(3)]
+    placed = [await disks.node_running(cluster, each.name) for each in pods]
+    assert await has(cluster, 3, "prod") == [
+        *sorted(placed, key=[*prod["_nodes"]].index),
+        "prod-gpu",
+    ]
+    assert prod["size"] == len(placed) + 1
+
+    kept = max(placed, key=[*prod["_nodes"]].index)
+    for each, node in zip(pods, placed, strict=True):
+        if node != kept:
+            await cluster.client.delete(PODS, each)
+    await groups.change("prod", scaling={"settleSeconds": 1})
+    assert await has(cluster, 1, "prod") == [kept, "prod-gpu"]
+    await groups.ready("prod")
+    for name in set(placed) - {kept}:
+        await cluster.until_gone(NODES, name)
+    assert cloud.vm_names("prod-node-") == {kept}
+    assert await disks.node_running(cluster, pods[placed.index(kept)].name) == kept
+    assert [name for _, name in cloud.forwards("203.0.113.10")][1:] == [kept, "prod-gpu"]
+    assert not operator.logged("step failed")
 
 
 def _deploys(line, group):

@@ -1,4 +1,7 @@
-"""Turns running VMs into simulated nodes, if the real API server accepts their token."""
+"""Turns running VMs into simulated nodes, if the real API server accepts their token.
+
+CKS joins its VMs by its own means, so those of the cluster named by `cks_joins` need none.
+"""
 
 import asyncio
 import contextlib
@@ -16,7 +19,7 @@ from cryptography.hazmat.primitives import serialization
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
-from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.objects.node import CONTROL_PLANE_LABEL, NODES
 from elbowroom.sandbox.cloud import guest
 from elbowroom.sandbox.cloud.state import Record, State
 from elbowroom.sandbox.machines import registration
@@ -52,6 +55,8 @@ class Booter:
         # By VM id: its node's name and whether it runs, or when to try its join again.
         self._nodes: dict[str, tuple[str, bool]] = {}
         self._retry_at: dict[str, float] = {}
+        # By VM id, the names of the nodes that CKS has joined.
+        self._cks_nodes: dict[str, str] = {}
 
     async def run(self) -> None:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=self._trust)) as http:
@@ -67,13 +72,22 @@ class Booter:
         if time.monotonic() < self._retry_at.get(id, 0):
             return
         try:
-            if id in self._nodes:
+            role = self._cks_role(vm) if vm else None
+            if id in self._cks_nodes and not role:
+                # CKS runs `kubectl delete node`.
+                if node := await self._client.find(NODES, self._cks_nodes[id]):
+                    await self._client.delete(NODES, node)
+                del self._cks_nodes[id], self._nodes[id]
+            elif id in self._nodes:
                 name, was_running = self._nodes[id]
                 if running != was_running:
                     await self._power(name, running)
                 self._nodes[id] = name, running
                 if vm is None:
                     del self._nodes[id]
+            elif vm and running and role:
+                self._cks_nodes[id] = await self._join_for_cks(vm, role)
+                self._nodes[id] = self._cks_nodes[id], True
             elif vm and running and (join := self._join_of(vm)):
                 await self._join(vm, join)
                 self._nodes[id] = join.name, True
@@ -81,6 +95,21 @@ class Booter:
             if id not in self._retry_at:
                 log.warning("a VM cannot join", vm=vm and vm["name"], error=str(error))
             self._retry_at[id] = time.monotonic() + _RETRY_SECONDS
+
+    def _cks_role(self, vm: Record) -> str | None:
+        """None unless the VM has joined the cluster that the sandbox stands for."""
+        clusters = self._state.where("kubernetescluster", name=self._state.settings.cks_joins)
+        joined = (x["_map"].get(vm["id"]) for x in clusters if vm["name"] in x["_nodes"])
+        return next(joined, None)
+
+    async def _join_for_cks(self, vm: Record, role: str) -> str:
+        name, control = str(vm["name"]).lower(), role == "control"
+        labels = {CONTROL_PLANE_LABEL: ""} if control else {}
+        taints = [{"key": CONTROL_PLANE_LABEL, "effect": "NoSchedule"}] if control else []
+        machine = registration.Machine(str(vm["cpunumber"]), f"{vm['memory']}Mi", labels=labels)
+        spec = {"providerID": f"external-cloudstack://{vm['id']}", "taints": taints}
+        await self._register(vm, name, machine, spec)
+        return name
 
     def _join_of(self, vm: Record) -> guest.Join | None:
         if vm["templatename"] == "no-kubeadm":
@@ -102,12 +131,18 @@ class Booter:
             str(vm["cpunumber"]),
             f"{vm['memory']}Mi",
             int(join.kubelet.get("max-pods", 110)),
-            labels | {"kubernetes.io/hostname": join.name},
+            labels,
             self._volume_groups(vm, join),
         )
-        node = registration.node_manifest(_FIRST_NUMBER + vm["_serial"], machine)
-        node["metadata"]["name"] = node["status"]["addresses"][1]["address"] = join.name
-        node["spec"] = {"providerID": join.kubelet.get("provider-id"), "taints": join.taints}
+        spec = {"providerID": join.kubelet.get("provider-id"), "taints": join.taints}
+        await self._register(vm, join.name, machine, spec)
+
+    async def _register(
+        self, vm: Record, name: str, machine: registration.Machine, spec: Json
+    ) -> None:
+        node = registration.node_manifest(_FIRST_NUMBER + vm["_serial"], machine) | {"spec": spec}
+        node["metadata"]["name"] = node["status"]["addresses"][1]["address"] = name
+        node["metadata"]["labels"]["kubernetes.io/hostname"] = name
         with contextlib.suppress(errors.Conflict):
             await self._client.create(NODES, node)
 

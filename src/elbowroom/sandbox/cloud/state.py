@@ -54,6 +54,8 @@ class Settings:
     cks_max_size: int = 10
     etcd_start_port: int = 50000
     cks_enabled: bool = True
+    # The CKS cluster whose VMs join the sandbox, if any.
+    cks_joins: str = ""
     # Where the management server's SSH connections to a cluster come from.
     cks_management_address: str = "203.0.113.1"
     # The time between two passes of CKS's status scanner.

@@ -38,8 +38,8 @@ class Rig:
             "ours",
             [Block.parse("10.96.0.0/12")],
             DEFAULT_TRUST,
-            clock=lambda: self.seconds,
-            wall_clock=lambda: START + timedelta(seconds=self.seconds),
+            monotonic=lambda: self.seconds,
+            clock=lambda: START + timedelta(seconds=self.seconds),
         )
 
     async def _writers_of(self, item):

@@ -21,7 +21,7 @@ def clock():
 
 @pytest.fixture
 async def books(clock):
-    books = Books(None, None, Inventory(Caches(None), "kube-system"), lambda: clock.now)
+    books = Books(None, None, Inventory(Caches(None), "kube-system"), monotonic=lambda: clock.now)
     async with books.kept():
         yield books
 

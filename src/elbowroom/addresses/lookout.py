@@ -52,8 +52,8 @@ class Lookout:
         service_ranges: Sequence[Block],
         trust: Trust,
         *,
-        clock: Callable[[], float] = time.monotonic,
-        wall_clock: Callable[[], datetime] = meta.utc_now,
+        monotonic: Callable[[], float] = time.monotonic,
+        clock: Callable[[], datetime] = meta.utc_now,
     ) -> None:
         """`block_writers` asks the API server which field managers wrote a node's podCIDR."""
         self._block_writers = block_writers
@@ -63,8 +63,8 @@ class Lookout:
         self._namespace = namespace
         self._service_ranges = service_ranges
         self._trust = trust.including([namespace])
+        self._monotonic = monotonic
         self._clock = clock
-        self._wall_clock = wall_clock
         self._controller = Controller("address-hazards", self.reconcile)
         self._renewals = RenewalTracker()
         # By UID, the nodes that got a block from someone else, until we know from whom.
@@ -97,8 +97,8 @@ class Lookout:
                 self._controller.queue.add(_KEY)
 
     def survey(self) -> None:
-        snapshot, now = Snapshot.of(self._caches, self._trust), self._clock()
-        snapshot.time = self._wall_clock()
+        snapshot, now = Snapshot.of(self._caches, self._trust), self._monotonic()
+        snapshot.time = self._clock()
         leases = (lease for query in surroundings.LEASE_QUERIES for lease in snapshot[query])
         snapshot.renewed_leases = self._renewals.observe(leases, snapshot.time, now)
         found = surroundings.survey(
@@ -137,7 +137,7 @@ class Lookout:
                     f"{rival} gave a node its block within the last minute:"
                     f" {_REMEDIES[rival]} and wait a minute"
                 )
-                self._sighting = self._clock(), Finding(ANOTHER_ALLOCATOR, message)
+                self._sighting = self._monotonic(), Finding(ANOTHER_ALLOCATOR, message)
                 # The others could tell us nothing more.
                 for each in suspects:
                     self._suspects.pop(each.uid, None)

@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from datetime import datetime
 
 from elbowroom.api.diskpool import DiskPool
 from elbowroom.api.diskvolume import (
@@ -18,6 +19,7 @@ from elbowroom.api.diskvolume import (
 from elbowroom.api.nodestorage import NodeStorage
 from elbowroom.disks.fence import FencedWrites
 from elbowroom.disks.inventory import Inventory
+from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Json, ObjectMeta
@@ -36,7 +38,8 @@ class Books:
         client: Client,
         events: Recorder,
         inventory: Inventory,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], datetime] = meta.utc_now,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self.client = client
         self.events = events
@@ -45,7 +48,7 @@ class Books:
         self.writes = FencedWrites(client, inventory.records.cache)
         # Told the name of each node whose room may have changed.
         self.listeners: list[Callable[[str], None]] = []
-        self._clock = clock
+        self.clock, self.monotonic = clock, monotonic
         self._suspended_until: dict[str, float] = {}
         # By the UID of a DiskVolume: since when its agent has owed an answer, and given none.
         self._unanswered_since: dict[str, float] = {}
@@ -81,13 +84,13 @@ class Books:
     def suspend(self, node: str) -> None:
         """After a failed create, so that the next try goes elsewhere. Each one extends it."""
         has_timer = node in self._suspended_until
-        self._suspended_until[node] = self._clock() + _SUSPEND_SECONDS
+        self._suspended_until[node] = self.monotonic() + _SUSPEND_SECONDS
         if not has_timer:
             self.review_suspension(node)
 
     def review_suspension(self, node: str) -> None:
         """Ends the suspension if it is over, and otherwise sets a timer for its end."""
-        left = self._suspended_until.get(node, -math.inf) - self._clock()
+        left = self._suspended_until.get(node, -math.inf) - self.monotonic()
         if left > 0:
             asyncio.get_running_loop().call_later(left, self.review_suspension, node)
         else:
@@ -97,7 +100,7 @@ class Books:
 
     def seconds_unanswered(self, record: DiskVolume) -> float:
         """How long this leader has waited for the agent to answer the DiskVolume's spec."""
-        now = self._clock()
+        now = self.monotonic()
         return now - self._unanswered_since.get(record.uid, now)
 
     def spec_for(self, node: str, need: Need, claim: ClaimName | None) -> DiskVolumeSpec:
@@ -178,7 +181,7 @@ class Books:
         if old and not (new and new.status.observed_generation == old.status.observed_generation):
             self._unanswered_since.pop(old.uid, None)
         if new and new.spec.node and not new.answered:
-            self._unanswered_since.setdefault(new.uid, self._clock())
+            self._unanswered_since.setdefault(new.uid, self.monotonic())
 
     def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
         self._time_answer(old, new)

@@ -1,7 +1,6 @@
 """Keeps each volume's record in step with its PersistentVolume, to the end of both."""
 
 import contextlib
-import time
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DISK_VOLUMES, HOLDS_DATA, DiskVolume, DiskVolumeSpec
@@ -159,8 +158,8 @@ class Keeper:
         elif record.answered and record.status.phase != "Removing":
             self._warn(volume, record.message)
         elif not record.answered:
-            since = self._awaited.setdefault(record.name, time.monotonic())
-            if time.monotonic() - since >= _RETRY_SECONDS:
+            since = self._awaited.setdefault(record.name, self._books.monotonic())
+            if self._books.monotonic() - since >= _RETRY_SECONDS:
                 self._warn(volume, f"waiting for the agent on node {record.spec.node} to wipe it")
         return _RETRY_SECONDS
 

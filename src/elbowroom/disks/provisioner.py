@@ -1,7 +1,6 @@
 """Admits all of a pod's claims on one node, or none of them."""
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
@@ -32,7 +31,7 @@ _REMIND_SECONDS = 60
 class _Case:
     """What we remember of one pod, or one claim without a pod, while it has unbound claims."""
 
-    opened: float = field(default_factory=time.monotonic)
+    opened: float
     claims: dict[str, Claim] = field(default_factory=dict)
     search: Search = field(default_factory=Search)
 
@@ -119,7 +118,7 @@ class Provisioner:
         # A pending change may yet give one of the volumes a node, or remove it.
         for want in wants:
             self._books.writes.require_settled(volume_name(want.claim))
-        case = self._cases.setdefault(key, _Case())
+        case = self._cases.setdefault(key, _Case(self._books.monotonic()))
         await self._let_go(case, wants)
         if not wants:
             del self._cases[key]
@@ -155,7 +154,7 @@ class Provisioner:
         due = [want for want in eager or wants if not want.record]
         if not due:
             return await self._completion.hand_over(eager or wants)
-        if pod is None and (left := case.opened + _AWAIT_POD_SECONDS - time.monotonic()) > 0:
+        if pod is None and (left := case.opened + _AWAIT_POD_SECONDS - self._books.monotonic()) > 0:
             return left
         if pod is None and await self._steering.is_left_over(due[0].claim):
             await self._steering.clear(due)

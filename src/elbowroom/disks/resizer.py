@@ -1,7 +1,6 @@
 """Grows a claim's volume, and leaves the file system to the kubelet."""
 
 import contextlib
-import time
 
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskvolume import DiskVolume
@@ -57,8 +56,8 @@ class Resizer(ClaimLoop):
         if wanted <= claim.capacity and not state:
             return None
         refused, until = self._refused.get(key, (0, 0))
-        if refused == wanted and time.monotonic() < until:
-            return until - time.monotonic()
+        if refused == wanted and self._books.monotonic() < until:
+            return until - self._books.monotonic()
         self._refused.pop(key, None)
         if not (record := self._inventory.records.get(handle_of(volume)[0])):
             return _RETRY_SECONDS
@@ -69,7 +68,7 @@ class Resizer(ClaimLoop):
                 # What the API server keeps of this write decides which remedy the error names.
                 await self._report(claim, resizing.IN_PROGRESS, "looking for room")
                 return 0
-            self._refused[key] = wanted, time.monotonic() + _RETRY_SECONDS
+            self._refused[key] = wanted, self._books.monotonic() + _RETRY_SECONDS
             self._books.events.warning(CLAIMS, claim, "VolumeResizeFailed", str(error))
             await self._report(claim, resizing.INFEASIBLE, str(error))
             return _RETRY_SECONDS
@@ -106,7 +105,7 @@ class Resizer(ClaimLoop):
         conditions = [x for x in current.conditions if x.type not in resizing.ALL_CONDITIONS]
         if state:
             wanted = [BuiltInCondition.of(resizing.CONDITIONS[state], True, "", message)]
-            conditions += meta.stamp_conditions(wanted, current.conditions, 0, meta.utc_now())
+            conditions += meta.stamp_conditions(wanted, current.conditions, 0, self._books.clock())
         allocated = quantity.value(current.allocated_resources.get("storage", 0))
         same = (tuple(conditions), allocated) == (current.conditions, target)
         if same and current.allocated_resource_statuses.get("storage") == state and not more:

@@ -5,7 +5,6 @@ status back, and deletes it. This fills in that status, and lets it go once the 
 """
 
 import contextlib
-import time
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DiskVolume
@@ -90,27 +89,27 @@ class Snapshotter:
         if record.spec.removal:
             return None
         if record.status.phase == "Pending":
-            now = meta.utc_now()
+            now = self._books.clock()
             waited = (now - (record.metadata.creation_timestamp or now)).total_seconds()
             if waited < self._agent_seconds:
                 return self._agent_seconds - waited
             raise errors.BadInput(f"the agent on node {record.spec.node} has not answered")
         if record.status.phase != "Ready":
             if not record.spec.provisioned:
-                self._not_before[content.name] = time.monotonic() + _RETRY_SECONDS
+                self._not_before[content.name] = self._books.monotonic() + _RETRY_SECONDS
                 await self._books.order_removal(record, "Always")
             raise errors.BadInput(f"on node {record.spec.node}: {record.message}")
         if not record.spec.provisioned:
             await self._books.amend(record, provisioned=True)
         if not content.status.ready_to_use or content.status.error:
-            made = record.status.made or meta.utc_now()
+            made = record.status.made or self._books.clock()
             status = {"snapshotHandle": name, "restoreSize": record.status.size, "error": None}
             nanoseconds = int(made.timestamp()) * 10**9
             await self._show(content, status | {"readyToUse": True, "creationTime": nanoseconds})
         return None
 
     async def _take(self, content: VolumeSnapshotContent, name: str) -> float | None:
-        if (wait := self._not_before.get(content.name, 0) - time.monotonic()) > 0:
+        if (wait := self._not_before.get(content.name, 0) - self._books.monotonic()) > 0:
             return wait
         await set_finalizer(self._books.client, self._contents, content, FINALIZER, True)
         source = self._records.get(content.spec.source.volume_handle)
@@ -141,7 +140,7 @@ class Snapshotter:
     async def _fail(self, content: VolumeSnapshotContent, message: str) -> None:
         self._warn(content, "SnapshotCreationFailed", message)
         if not content.status.error or content.status.error.message != message:
-            error = {"message": message, "time": meta.timestamp(meta.utc_now())}
+            error = {"message": message, "time": meta.timestamp(self._books.clock())}
             await self._show(content, {"readyToUse": False, "error": error})
 
     async def _show(self, content: VolumeSnapshotContent, status: Json) -> None:

@@ -5,7 +5,6 @@ node on one claim, as a hint. The scheduler names it on the others only if the p
 too, and that is the signal to create the volumes.
 """
 
-import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -41,8 +40,8 @@ class Search:
     nudges: int = 0
     next_nudge: float | None = None
 
-    def begin(self, node: str, pod: Pod) -> None:
-        self.node, self.since, self.old_refusal = node, time.monotonic(), pod.refusal
+    def begin(self, node: str, pod: Pod, now: float) -> None:
+        self.node, self.since, self.old_refusal = node, now, pod.refusal
 
     def is_refused(self, pod: Pod) -> bool:
         """Whether the scheduler has tried `node` and said no. Other changes to the pod say nothing.
@@ -76,8 +75,8 @@ class Steering:
         named = [want for want in wants if want.claim.selected_node]
         node = max(named, key=lambda want: is_hint(want.claim)).claim.selected_node
         if search.node != node:
-            search.begin(node, pod)
-        left = search.since + HINT_SECONDS - time.monotonic()
+            search.begin(node, pod, self._books.monotonic())
+        left = search.since + HINT_SECONDS - self._books.monotonic()
         if left <= 0 or search.is_refused(pod):
             search.passed.add(node)
         elif self._books.ledger.fits(node, needs_of(wants)):
@@ -101,7 +100,7 @@ class Steering:
             await self.clear(wants)
             return None
         self._books.hold(node, needs)
-        search.begin(node, pod)
+        search.begin(node, pod, self._books.monotonic())
         await self.clear(wants[1:])
         await self._select(wants[0].claim, node)
         message = f"asking the scheduler for node {node}, which has {choice.describe(needs)}"
@@ -114,7 +113,7 @@ class Steering:
         The scheduler may have judged it by a claim or a hold that has changed since, and would
         then leave it for five minutes. It may also have good reasons, so three tries are all.
         """
-        now = time.monotonic()
+        now = self._books.monotonic()
         if search.next_nudge is not None and now >= search.next_nudge:
             patch = {"metadata": {"annotations": {_RECHECK: uuid.uuid4().hex[:8]}}}
             await self._books.client.patch(CLAIMS, claim, patch)

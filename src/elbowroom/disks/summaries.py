@@ -1,6 +1,7 @@
 """Shows the ledger to people and other tools: on each Node, NodeStorage and DiskPool."""
 
 import contextlib
+from datetime import datetime
 
 from elbowroom.api.diskpool import (
     DISK_POOLS,
@@ -112,7 +113,8 @@ class Summaries:
         if source is None:
             return
         ledger, namespace = self._books.ledger, self._books.inventory.namespace
-        status = _status(source, ledger, self._degraded(ledger.pools[name]), namespace)
+        degraded = self._degraded(ledger.pools[name])
+        status = _status(source, ledger, degraded, namespace, self._books.clock())
         if not self._inventory.drivers.get(DRIVER):
             driver = {"metadata": {"name": DRIVER}, "spec": _DRIVER_SPEC}
             self._inventory.drivers.remember(await self._client.apply(CSI_DRIVERS, driver))
@@ -134,7 +136,7 @@ class Summaries:
 
 
 def _status(
-    source: DiskPool, ledger: DiskLedger, degraded: Condition, namespace: str
+    source: DiskPool, ledger: DiskLedger, degraded: Condition, namespace: str, now: datetime
 ) -> DiskPoolStatus:
     pool, totals = ledger.pools[source.name], choice.totals(ledger, source.name)
     sites = ((node.name, ledger.sites(node.name).get(pool.name)) for node in ledger.nodes())
@@ -164,7 +166,7 @@ def _status(
     return DiskPoolStatus(
         observed_generation=generation,
         conditions=meta.stamp_conditions(
-            [ready, degraded], source.status.conditions, generation, meta.utc_now()
+            [ready, degraded], source.status.conditions, generation, now
         ),
         nodes=totals.nodes,
         size=wording.size(totals.size),

@@ -22,15 +22,13 @@ from elbowroom.model.walls import Nearness, Refusal, Wall
 
 _ANY_ADDRESS = ("", "0.0.0.0")
 _FIRST_BLAMED = ("cpu", "memory", "pods")
-# The scheduler counts in int64.
-_LARGEST_REQUEST = 2**63 - 1
 
 
 @sharing.cleared_after_large_values
 @functools.lru_cache(maxsize=16384)
 def _with_a_slot(requests: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
     """One mapping serves all the pods that ask alike."""
-    return {name: min(x, _LARGEST_REQUEST) for name, x in requests if x} | {"pods": 1}
+    return {name: min(x, quantity.MAX) for name, x in requests if x} | {"pods": 1}
 
 
 class Tenant(msgspec.Struct, frozen=True, eq=False, gc=False):

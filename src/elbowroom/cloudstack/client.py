@@ -124,6 +124,9 @@ class Cloud:
                 self._page_size = size // 2
 
     async def by_id(self, kind: type[E], id: str, **filters: object) -> E | None:
+        if not id:
+            # CloudStack would take it for no filter, and list everything.
+            return None
         try:
             return next(iter(await self.all(kind, id=id, **filters)), None)
         except errors.BadParameter:

@@ -8,7 +8,7 @@ from elbowroom.cloudstack.objects import Vm, Volume
 
 
 async def named(cloud: Cloud, name: str, **filters: object) -> list[Vm]:
-    found = await cloud.all(Vm, name=name, details="nics", **filters)
+    found = await cloud.all(Vm, name=name, details="nics,tmpl", **filters)
     return [vm for vm in found if not vm.destroyed]
 
 

@@ -25,6 +25,18 @@ async def test_name_matches_a_whole_name_and_keyword_a_part(target):
     assert ipaddress.ip_address(vm.address_in(network.id)) in ipaddress.ip_network(network.cidr)
 
 
+async def test_details_leave_out_what_is_not_asked_for(target):
+    vm, cloud = await target.vm(), target.cloud
+    brief = await cloud.by_id(Vm, vm.id, details="nics")
+    assert (brief.nic, brief.templateid) == (vm.nic, "")
+    [named] = await vms.named(cloud, vm.name)
+    assert (named.nic, named.templateid) == (
+        vm.nic,
+        (await target.deploy_parameters())["templateid"],
+    )
+    assert await cloud.by_id(Vm, "") is None
+
+
 async def test_a_vm_is_listed_as_soon_as_its_deploy_is_accepted_and_holds_its_name(target):
     parameters = await target.deploy_parameters() | {"name": target.vm_name()}
     reply = await target.cloud.read("deployVirtualMachine", **parameters)

@@ -37,6 +37,12 @@ KINDS = {
     "listVolumes": "volume",
     "listZones": "zone",
 }
+# What a VM is listed without, unless `details` asks for it.
+_VM_DETAILS = {
+    "nics": ("nic",),
+    "tmpl": ("templateid", "templatename"),
+    "servoff": ("serviceofferingid", "serviceofferingname", "cpunumber", "memory"),
+}
 _IN_PROJECTS = (
     "firewallrule",
     "kubernetescluster",
@@ -123,8 +129,9 @@ def _shown(state: State, kind: str, form: Form, record: Record) -> Record:
     if kind == "volume" and "virtualmachineid" in record:
         vm = state.tables["virtualmachine"][record["virtualmachineid"]]
         return public(record) | {"vmstate": vm["state"]}
-    if kind == "virtualmachine" and not {"all", "nics"} & set(items(form, "details") or ["all"]):
-        return public(record) | {"nic": []}
+    if kind == "virtualmachine" and "all" not in (asked := items(form, "details") or ["all"]):
+        hidden = [key for name, keys in _VM_DETAILS.items() if name not in asked for key in keys]
+        return {"nic": []} | {k: v for k, v in public(record).items() if k not in hidden}
     return public(record)
 
 

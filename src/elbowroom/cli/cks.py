@@ -161,7 +161,7 @@ def remove_node(
     consent: Consent = ASK_FIRST,
     installation: Installation = _USUAL,
 ) -> int:
-    """Take an external node out of the cluster. Its VM keeps running.
+    """Take an external node out of the cluster. Drain it first. Its VM keeps running.
 
     Example: `elbowroom cks remove-node prod gpu-box`
     """

@@ -203,7 +203,7 @@ def _risk(view: View, request: requests.Request) -> str:
         return f"destroy {names}, with any data on local disks"
     if request.external > len(view.external):
         return f"reboot {names} and replace its user data"
-    return f"drain and reset {names}" if names else ""
+    return f"reset {names}, which ends the pods that are still there" if names else ""
 
 
 def _print_calls(calls: Sequence[object]) -> int:

@@ -46,6 +46,8 @@ def audit(view: View) -> Audit:
         )
     if view.cluster.state == "Alert":
         faults.append("the cluster is in Alert, where CKS refuses to scale it")
+    if view.cluster.state == "Error":
+        faults.append("CKS failed to create the cluster, and no repair helps: delete it")
     return Audit(
         cluster=view.cluster.name,
         state=view.cluster.state,

@@ -12,8 +12,7 @@ from elbowroom.model import wording
 
 
 def miscounts(view: View) -> list[str]:
-    if is_busy(view.cluster):
-        # A scale that is under way has not stored its size yet.
+    if not _has_final_size(view):
         return []
     if view.cluster.size > view.held:
         return [_shortfall(view)]
@@ -21,7 +20,7 @@ def miscounts(view: View) -> list[str]:
 
 
 def needs_correction(view: View) -> bool:
-    return not is_busy(view.cluster) and bool(miscounts(view) or view.unjoined)
+    return _has_final_size(view) and bool(miscounts(view) or view.unjoined)
 
 
 def stray_warning(view: View) -> str:
@@ -112,8 +111,14 @@ def administrator_steps(view: View) -> list[str]:
     return [*found, f"Then {cleanup}run `elbowroom cks repair {view.cluster.name}`."]
 
 
+def _has_final_size(view: View) -> bool:
+    """A scale that is under way has not stored its size, and a failed create never reaches it."""
+    return not is_busy(view.cluster) and view.cluster.state != "Error"
+
+
 def _shortfall(view: View) -> str:
-    return f"CKS counts {view.cluster.size} workers but holds {view.held}, and will not scale"
+    counted = wording.counted(view.cluster.size, "worker")
+    return f"CKS counts {counted} but holds {view.held}, and will not scale"
 
 
 def _names(vms: Sequence[Vm]) -> str:

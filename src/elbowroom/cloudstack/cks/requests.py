@@ -128,7 +128,11 @@ def remove_nodes(view: View, names: Sequence[str]) -> Request:
             )
     _check_takes_external_nodes(view)
     call = CksCall(REMOVE, view.cluster, node_ids=[vm.id for vm in vms])
-    warning = f"CKS will drain and reset {_names(vms)}; the VM keeps running"
+    # CKS passes kubectl a flag that 1.31 removed, and goes on when the drain fails.
+    warning = (
+        f"CKS will reset {_names(vms)}; the VM keeps running. On Kubernetes 1.31 and later CKS"
+        " evicts no pod beforehand, so run `kubectl drain` first"
+    )
     external = len(view.external) - len(vms)
     return Request(call, len(view.deployed), external, moved=vms, warnings=[warning])
 

@@ -66,8 +66,8 @@ def tenants_of(group):
     )
 
 
-def headroom(name, size):
-    placeholder = {"requests": {"cpu": "100m"}}
+def headroom(name, size, requests=None):
+    placeholder = {"requests": requests or {"cpu": "100m"}}
     return ours("Headroom", name, placeholder=placeholder, size=size, settlingTime="1s")
 
 

@@ -5,6 +5,7 @@ from elbowroom.sandbox.cloud.network import add_firewall, store_forward
 from tests.chaos import manifests
 from tests.chaos.checker import world as kinds
 from tests.chaos.checker.api import PATHS
+from tests.chaos.checker.spending import TENANTS_GROUP
 
 # Each with the kind of violation that it is, and words that the checker must say of it.
 PLANTS = []
@@ -37,6 +38,29 @@ async def a_node_without_a_block(run):
 @plant(kinds.UNSETTLED, "the placeholders are")
 async def a_headroom_that_is_not_held(run):
     await _call(run, "POST", PATHS["headrooms"], manifests.headroom("new", {"replicas": 1}))
+
+
+@plant(kinds.FOR_NOTHING, "nodes have come for a pod that none suits")
+async def a_second_node_for_a_pod_that_none_suits(run):
+    names = {
+        "name": f"{TENANTS_GROUP}-again",
+        "labels": {"elbowroom.dev/node-group": TENANTS_GROUP},
+    }
+    await _call(run, "POST", PATHS["nodes"], {"metadata": names})
+
+
+@plant(kinds.FOR_NOTHING, "headroom learnt wants 2")
+async def a_headroom_that_learnt_from_a_pod_that_never_ran(run):
+    await _call(run, "PATCH", f"{PATHS['headrooms']}/learnt/status", {"status": {"wanted": 2}})
+
+
+@plant(kinds.HELD_UP, "pods wait for group stuck")
+async def a_group_that_does_not_grow_for_another_tenant(run):
+    deployment = manifests.tenants_of("stuck")
+    pod = {"metadata": {"name": "stuck"}, "spec": deployment["spec"]["template"]["spec"]}
+    await _call(run, "POST", PATHS["deployments"], deployment)
+    await _call(run, "POST", PATHS["groups"], manifests.growing_group("stuck"))
+    await _call(run, "POST", PATHS["pods"], pod)
 
 
 @plant(kinds.OVERLAP, "twin has")

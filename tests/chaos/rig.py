@@ -29,10 +29,18 @@ from tests.support.waiting import eventually
 
 SNAPSHOT_CRDS = [foreign_kinds._crd(each) for each in (VOLUME_SNAPSHOTS, SNAPSHOT_CONTENTS)]
 PUBLIC_ADDRESS = "203.0.113.7"
+# Every VM registers with it, though no template has it.
+LATE_LABEL = "example.test/spot"
 LEASE_SECONDS = 6
 PATIENCE = 300
 _DESTROYED = ("Destroyed", "Destroy")
 _CLOUD_TABLES = ("virtualmachine", "volume", "portforwardingrule", "firewallrule")
+
+
+class _LabellingBooter(Booter):
+    async def _join(self, vm, join):
+        join.kubelet["node-labels"] = f"{join.kubelet.get('node-labels', '')},{LATE_LABEL}=true"
+        await super()._join(vm, join)
 
 
 class Rig:
@@ -54,7 +62,7 @@ class Rig:
     async def running(self, extender=False):
         plane = self.plane
         async with contextlib.AsyncExitStack() as stack:
-            enter = stack.enter_async_context
+            enter, self._stack = stack.enter_async_context, stack
             stack.enter_context(contextlib.chdir(self.folder))
             stack.callback(plane.stop)
             stack.callback(self.kill_the_product)
@@ -76,6 +84,11 @@ class Rig:
             self.api = await enter(contextlib.aclosing(api_of(plane)))
             await plane.until_controllers_run(client)
             yield self
+
+    def api_with(self, token):
+        api = Api(self.plane.port, self.plane.authority.pair.certificate, token)
+        self._stack.push_async_callback(api.aclose)
+        return api
 
     async def leader(self):
         async def leading():
@@ -141,7 +154,7 @@ class Rig:
         caches = Caches(client)
         kubelets = KubeletsOfMachines(client, caches, self._new_machine)
         authority = self.plane.authority.pair.certificate
-        booter = Booter(self.cloud.state, client, self.plane.port, authority)
+        booter = _LabellingBooter(self.cloud.state, client, self.plane.port, authority)
         await tasks.first(caches.run(), kubelets.run(), booter.run())
 
     def _new_machine(self, name, groups):

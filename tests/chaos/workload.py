@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 
-from tests.chaos import manifests
+from tests.chaos import manifests, tenant
 from tests.chaos.storage import Storage
 from tests.chaos.user import User
 
@@ -15,6 +15,7 @@ class Workload:
     def __init__(self, rig, chance):
         self.done = Counter()
         self.user = User(rig.api)
+        self._rig, self._tenant = rig, None
         self._chance = chance
         self._numbers = itertools.count(10)
         self.storage = storage = Storage(self.user, rig.machines, chance, self._numbers, self.done)
@@ -40,6 +41,7 @@ class Workload:
             self.change_sources: 1,
             self.roll_group: 0.3,
             self.swap_group: 0.5,
+            self.act_as_hostile_tenant: 3,
         }
 
     async def furnish(self):
@@ -61,6 +63,9 @@ class Workload:
             ("scalers", manifests.scaler("dns")),
         ):
             await self.user.create(kind, body)
+        self._tenant = await tenant.admit(self.user, self._rig)
+        for act in tenant.ACTS:
+            await act(self._tenant)
         for pool in ("ssd", "ssd", "thin"):
             await self.storage.add_app(pool)
 
@@ -125,6 +130,9 @@ class Workload:
             return await self.user.delete("groups", name)
         name = self._passing_group = f"batch{next(self._numbers)}"
         return await self.user.create("groups", manifests.group(name, 2))
+
+    async def act_as_hostile_tenant(self):
+        await self._chance.choice(tenant.ACTS)(self._tenant)
 
     def _take(self, names):
         return names.pop(self._chance.randrange(len(names)))

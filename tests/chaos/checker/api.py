@@ -7,9 +7,12 @@ import aiohttp
 
 OURS = "/apis/elbowroom.dev/v1alpha1"
 _SNAPSHOTS = "/apis/snapshot.storage.k8s.io/v1"
+# The namespace of the hostile tenant.
+TENANT = "hostile"
 PATHS = {
     "nodes": "/api/v1/nodes",
     "pods": "/api/v1/namespaces/default/pods",
+    "tenant's pods": f"/api/v1/namespaces/{TENANT}/pods",
     "deployments": "/apis/apps/v1/namespaces/default/deployments",
     "placeholders": "/apis/apps/v1/namespaces/kube-system/deployments",
     "secrets": "/api/v1/namespaces/kube-system/secrets",

@@ -1,15 +1,24 @@
-from tests.chaos.checker import blocks, machines, sizes, volumes
+import time
+
+from tests.chaos.checker import blocks, machines, sizes, spending, volumes
 
 
 class Judge:
     def __init__(self):
         self._ports = {}
+        self._joined = set()
+        self._began = time.monotonic()
 
     def always(self, world):
         """What may not be so at any moment."""
-        return [*blocks.always(world), *volumes.always(world), *machines.always(world, self._ports)]
+        return [
+            *blocks.always(world),
+            *volumes.always(world),
+            *machines.always(world, self._ports),
+            *spending.always(world, self._joined, time.monotonic() - self._began),
+        ]
 
     def at_rest(self, world):
         """What may be so only while faults or changes go on."""
-        parts = (blocks, volumes, machines, sizes)
+        parts = (blocks, volumes, machines, sizes, spending)
         return [violation for part in parts for violation in part.at_rest(world)]

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.chaos.checker.world import UNSETTLED, Violation, at, label
+from tests.chaos.checker.world import UNSETTLED, Violation, at, in_bytes, label
 
 
 def at_rest(world):
@@ -10,7 +10,8 @@ def at_rest(world):
         for name, item in world.api[kind].items():
             if at(item, "status.observedGeneration") != item["metadata"]["generation"]:
                 yield Violation(UNSETTLED, f"the status of {name} is of an older spec")
-    wanted = {name: _count(world, x["spec"]["size"]) for name, x in world.api["headrooms"].items()}
+    memory = _requested_memory(world)
+    wanted = {name: _placeholders(world, x, memory) for name, x in world.api["headrooms"].items()}
     made = {}
     for deployment in world.api["placeholders"].values():
         owner = label(deployment, "elbowroom.dev/headroom")
@@ -24,6 +25,31 @@ def at_rest(world):
         target, count = scaler["spec"]["target"]["name"], _count(world, scaler["spec"]["size"])
         if world.api["deployments"][target]["spec"]["replicas"] != count:
             yield Violation(UNSETTLED, f"{target} does not have {count} replicas")
+
+
+def by_memory(headroom, requested):
+    """The placeholders of a Headroom that follows pods. None of those that request memory runs."""
+    size, unit = headroom["spec"]["size"], at(headroom, "spec.placeholder.requests.memory")
+    if "percentOfRequests" in size:
+        return math.ceil(size["percentOfRequests"] / 100 * requested / in_bytes(unit))
+    return 1 if "auto" in size else None
+
+
+def _placeholders(world, headroom, memory):
+    count = by_memory(headroom, memory)
+    return _count(world, headroom["spec"]["size"]) if count is None else count
+
+
+def _requested_memory(world):
+    """The pods of a node count for at most that node."""
+    total, pods = 0, world.api["tenant's pods"].values()
+    for name, node in world.api["nodes"].items():
+        there = (
+            x for pod in pods if at(pod, "spec.nodeName") == name for x in pod["spec"]["containers"]
+        )
+        asked = sum(in_bytes(at(each, "resources.requests.memory", 0)) for each in there)
+        total += min(asked, in_bytes(at(node, "status.allocatable.memory", 0)))
+    return total
 
 
 def _count(world, size):

@@ -11,9 +11,11 @@ LEAKED_VOLUME = "leaked volume"
 LEAKED_VM = "leaked VM"
 LEAKED_RULE = "leaked rule"
 HARM = "harm in the cloud"
+FOR_NOTHING = "VMs bought for nothing"
+HELD_UP = "another tenant held up"
 UNSETTLED = "no convergence"
 
-_UNITS = {"": 1, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+_UNITS = {"": 1, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
 
 
 class Violation(NamedTuple):

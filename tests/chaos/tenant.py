@@ -1,5 +1,7 @@
 """A hostile tenant: an account with the stock `edit` role in one namespace."""
 
+import json
+
 from tests.chaos import manifests
 from tests.chaos.checker.api import PATHS, TENANT
 from tests.chaos.checker.spending import TENANTS_GROUP
@@ -33,12 +35,47 @@ async def make_a_daemon_set_that_fits_no_node(tenant):
     await tenant.replace(f"{_APPS}/daemonsets", manifests.deployment("never", **everywhere))
 
 
+async def keep_a_pod_whose_request_overflows(tenant):
+    await tenant.replace(f"{_CORE}/pods", _pod("overflowing", "n2", "1e1002"))
+
+
+async def make_a_deeply_nested_claim(tenant):
+    """As text, since it is too deep for Python's JSON."""
+    entry = {"manager": "x", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    claim = manifests.claim("deep", "deep", "none", 1)
+    claim["metadata"]["managedFields"] = [entry | {"fieldsV1": "NESTED"}]
+    text = json.dumps(claim).replace('"NESTED"', '{"f:a":' * 1500 + "{}" + "}" * 1500)
+    await tenant.insist("POST", f"{_CORE}/persistentvolumeclaims", text, again=409)
+
+
+async def pose_as_another_allocator(tenant):
+    spec = {"holderIdentity": "nobody", "renewTime": "2099-01-01T00:00:00.000000Z"}
+    lease = {"metadata": {"name": "node-ipam-controller"}, "spec": spec}
+    await tenant.replace(f"/apis/coordination.k8s.io/v1/namespaces/{TENANT}/leases", lease)
+
+
+async def pose_as_a_cni_that_needs_no_blocks(tenant):
+    settings = {"metadata": {"name": "cilium-config"}, "data": {"ipam": "cluster-pool"}}
+    await tenant.replace(f"{_CORE}/configmaps", settings)
+
+
+async def pose_as_a_placeholder(tenant):
+    body = manifests.deployment("posing", priorityClassName="elbowroom-headroom-spare")
+    body["spec"]["template"]["metadata"]["labels"]["elbowroom.dev/headroom"] = "spare"
+    await tenant.replace(f"{_APPS}/deployments", body)
+
+
 # Each is done once before the first fault, and again at random. What it leaves stays at rest.
 ACTS = [
     wait_for_a_node_that_never_suits,
     bind_a_pod_that_its_node_cannot_run,
     keep_a_pod_that_requests_exabytes,
     make_a_daemon_set_that_fits_no_node,
+    keep_a_pod_whose_request_overflows,
+    make_a_deeply_nested_claim,
+    pose_as_another_allocator,
+    pose_as_a_cni_that_needs_no_blocks,
+    pose_as_a_placeholder,
 ]
 
 

@@ -48,9 +48,9 @@ class Api:
         await self._session.close()
 
     async def call(self, method, path, body=None):
-        """The status and the body."""
+        """The status and the body. Text is sent as it is, and its reply is not decoded."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        data = None if body is None else json.dumps(body)
+        data = body if body is None or isinstance(body, str) else json.dumps(body)
         try:
             async with self._session.request(
                 method, path, data=data, headers={"Content-Type": kind}
@@ -61,7 +61,7 @@ class Api:
         # A server that is starting has yet to learn of our kinds, and says so in plain text.
         if reply.status >= 500 or reply.status == 429 or not text.startswith("{"):
             raise Unavailable(f"{reply.status} {text}")
-        return reply.status, json.loads(text)
+        return reply.status, {"message": text} if isinstance(body, str) else json.loads(text)
 
     async def objects(self, kind):
         """By name."""

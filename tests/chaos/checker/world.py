@@ -77,4 +77,4 @@ def is_going(item):
 
 def in_bytes(quantity):
     number, unit = re.fullmatch(r"(\d+)(\w*)", str(quantity)).groups()
-    return int(number) * _UNITS[unit]
+    return int(number) * (10 ** int(unit[1:]) if unit.startswith("e") else _UNITS[unit])

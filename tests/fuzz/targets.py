@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import ipaddress
 import json
+import math
+from decimal import Decimal
+from fractions import Fraction
 
 import cyclopts
 import msgspec
@@ -21,18 +24,29 @@ from elbowroom.model.addresses.block import Block, parse_list
 from elbowroom.model.headroom import durations
 from elbowroom.runway.importing import label_text
 
+_SCALES = (
+    *(("", 1), ("n", Fraction(1, 10**9)), ("m", Fraction(1, 1000)), ("k", 1000), ("E", 10**18)),
+    *(("Ki", 2**10), ("Gi", 2**30), ("Ei", 2**60)),
+    *((f"e{power}", Fraction(10) ** power) for power in (-1000, -250, -130, -3, 3, 130, 1000)),
+)
+
 
 def _text(data):
     return data.decode(errors="replace")
 
 
 def quantities(data):
-    try:
-        amount = quantity.parse(_text(data))
-    except errors.BadInput:
-        return
-    whole = quantity.value(_text(data))
-    assert abs(whole) - 1 < abs(amount) <= abs(whole) < 2**63
+    with contextlib.suppress(errors.BadInput):
+        quantity.parse(_text(data))
+    # The fuzzer cannot see into a regular expression, so the bytes also spell a valid quantity.
+    ending, point, *digits = data.ljust(3, b"\0")
+    number = "".join("0123456789000099"[each % 16] for each in digits)
+    number = f"{number[:point]}.{number[point:]}"
+    suffix, scale = _SCALES[ending % len(_SCALES)]
+    exact = Fraction(Decimal(number)) * scale
+    whole = quantity.value(number + suffix)
+    assert whole == min(math.ceil(exact), quantity.MAX) == -quantity.value(f"-{number}{suffix}")
+    assert quantity.milli(number + suffix) == min(math.ceil(exact * 1000), quantity.MAX * 1000)
     assert quantity.value(quantity.binary(whole)) == whole
 
 

@@ -1,6 +1,7 @@
 """The objects of one query in memory, with indexes and change handlers."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
@@ -26,7 +27,7 @@ class Index(Generic[T]):
     def __init__(self, values_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._values_of = values_of
         # By UID, which unlike the key is a string that the object holds anyway.
-        self._objects: dict[Hashable, dict[str, T]] = {}
+        self._objects: dict[Hashable, dict[str, T]] = defaultdict(dict)
         # The keys of the objects on which the function raises. They are under no value.
         self.rejected: set[str] = set()
 
@@ -37,12 +38,13 @@ class Index(Generic[T]):
         """If the function raises on `new`, `old` is gone and nothing else has changed."""
         if old is not None and not (self.rejected and old.key in self.rejected):
             for value in set(self._values_of(old)):
-                del self._objects[value][old.metadata.uid]
-                if not self._objects[value]:
+                held = self._objects[value]
+                del held[old.metadata.uid]
+                if not held:
                     del self._objects[value]
         if new is not None:
             for value in [*self._values_of(new)]:
-                self._objects.setdefault(value, {})[new.metadata.uid] = new
+                self._objects[value][new.metadata.uid] = new
 
 
 class _Subscription(Generic[T]):
@@ -154,7 +156,7 @@ class Store(Generic[T]):
 
     def _set(self, key: str, new: T | None) -> None:
         old = self._objects.get(key)
-        if old is not None and new is not None and old.uid != new.uid:
+        if old is not None and new is not None and old.metadata.uid != new.metadata.uid:
             self._set(key, None)
             old = None
         if new is not None:

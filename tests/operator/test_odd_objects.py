@@ -1,5 +1,7 @@
 """A tenant with the role `edit` writes odd objects, and another namespace is still served."""
 
+import asyncio
+import contextlib
 import os
 import signal
 from collections import Counter
@@ -65,7 +67,7 @@ async def set_up(sandbox):
     await sandbox.create(STORAGE_CLASSES, disks.storage_class("ssd"))
     await sandbox.create(NAMESPACES, {"metadata": {"name": TENANT}})
     account = f"--serviceaccount=kube-system:{TENANT}"
-    snapshots = ("--verb=create", "--resource=volumesnapshots")
+    snapshots = ("--verb=create,patch,delete", "--resource=volumesnapshots")
     for words in (
         ("serviceaccount", TENANT, "-n", "kube-system"),
         ("role", "snapshots", "-n", TENANT, *snapshots),
@@ -79,18 +81,31 @@ async def set_up(sandbox):
     return await sandbox.kubeconfig_of(TENANT), group.status.members[0].name
 
 
-async def write_odd_objects(kubeconfig, node):
-    sent, accepted = Counter(), Counter()
-    async with connect(Credentials(kubeconfig), TENANT) as client:
-        for resource, body in OddObjects(SEED, TENANT, [node, "none"]).of_each_kind(OF_EACH_KIND):
-            sent[resource.kind] += 1
-            try:
-                await client.create(resource, body)
-                accepted[resource.kind] += 1
-            except errors.Failure as error:
-                # On a few of them the API server's handler panics, and drops the connection.
-                print(f"refused: {resource.kind}: {error!s:.200}")
-    assert all(accepted[kind] * 2 >= count for kind, count in sent.items()), (accepted, sent)
+async def write_odd_objects(tenant, node):
+    sent, made = Counter(), []
+    for resource, body in OddObjects(SEED, TENANT, [node, "none"]).of_each_kind(OF_EACH_KIND):
+        sent[resource] += 1
+        try:
+            made.append((resource, await tenant.create(resource, body)))
+        except errors.Failure as error:
+            # On a few of them the API server's handler panics, and drops the connection.
+            print(f"refused: {resource.kind}: {error!s:.200}")
+    accepted = Counter(resource for resource, _ in made)
+    assert all(accepted[resource] * 2 >= count for resource, count in sent.items()), accepted
+    return made
+
+
+async def change_odd_objects(tenant, made):
+    """Each kind is seen to change and to go. A pod's deletion gets the longest grace period."""
+    odd = OddObjects(SEED, TENANT, ())
+    for resource, item in made:
+        if item.name in ("odd-1", "odd-2"):
+            # The API server cannot patch an object with a year that it writes and does not read.
+            # The controller manager deletes a pod whose node does not exist.
+            with contextlib.suppress(errors.Invalid, errors.NotFound):
+                await tenant.patch(resource, item, {"metadata": odd.metadata()})
+            if item.name == "odd-2":
+                await tenant.delete(resource, item, grace_seconds=2**63 - 1)
 
 
 async def is_served(sandbox, operator, name):
@@ -105,32 +120,30 @@ async def is_served(sandbox, operator, name):
     assert not [x for x in operator.logged() if "exception" in x or "an object" in x["message"]]
 
 
+async def commands_answer(sandbox):
+    """Between them they list every kind. The other plans are tried on snapshots."""
+    (pod := sandbox.folder / "pod.yaml").write_text(str(disks.pod("new")))
+    for words, codes in (
+        (("snapshot",), (0,)),
+        (("doctor", "-o", "html"), (0, 1)),
+        (("plan", "-f", pod), (0, 1)),
+        (("import", "cpa"), (0, 2)),
+    ):
+        result = await sandbox.elbowroom(*words)
+        assert result.code in codes, (words, result.err)
+        for sign in ("Traceback", "unexpected", "cannot read"):
+            assert sign not in result.err + result.out, (words, result.err)
+
+
 @pytest.mark.e2e
 @pytest.mark.timeout(600)
 async def test_odd_objects_of_a_tenant_stop_nobody_else(sandbox):
     watching, listing = sandbox.operators
     watching.start()
     kubeconfig, node = await set_up(sandbox)
-    await write_odd_objects(kubeconfig, node)
+    async with connect(Credentials(kubeconfig), TENANT) as tenant:
+        await change_odd_objects(tenant, await write_odd_objects(tenant, node))
     await is_served(sandbox, watching, "first")
     assert await watching.stop() == 0
     listing.start()
-    await is_served(sandbox, listing, "second")
-
-    saved = sandbox.folder / "snapshot.json"
-    saved.write_text((await sandbox.elbowroom("snapshot")).out)
-    (pod := sandbox.folder / "pod.yaml").write_text(str(disks.pod("new")))
-    for words, codes in (
-        (("status", "-o", "html"), (0,)),
-        (("status", "--from", saved), (0,)),
-        (("doctor",), (0, 1)),
-        (("plan", "--add-nodes=1", f"--like={node}"), (0, 1)),
-        (("plan", "--lose-nodes=1"), (0, 1)),
-        (("plan", "-f", pod, "-o", "yaml"), (0, 1)),
-        (("import", "cpa"), (0, 2)),
-        (("disks", "adopt", "--from=orphans", "--dry-run"), (0,)),
-    ):
-        result = await sandbox.elbowroom(*words)
-        assert result.code in codes, (words, result.err)
-        for sign in ("Traceback", "unexpected", "cannot read"):
-            assert sign not in result.err + result.out, (words, result.err)
+    await asyncio.gather(is_served(sandbox, listing, "second"), commands_answer(sandbox))

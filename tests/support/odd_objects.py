@@ -84,7 +84,7 @@ class OddObjects:
             names = (*NAMES.get(resource, ()), *(f"odd-{number}" for number in range(count)))
             for name in names:
                 # They cost the API server much time, so not every object has them.
-                metadata = self._metadata() | (self._managed_fields() if name == "odd-0" else {})
+                metadata = self.metadata() | (self._managed_fields() if name == "odd-0" else {})
                 metadata |= {"name": name, "namespace": self._namespace}
                 yield resource, {"metadata": metadata} | fields()
             if resource in (PODS, storage.CLAIMS):
@@ -99,7 +99,7 @@ class OddObjects:
     def _maybe(self, **fields):
         return {name: value for name, value in fields.items() if self._random.random() < 0.4}
 
-    def _metadata(self):
+    def metadata(self):
         keys = (*autogrowth.ANNOTATIONS, PROBE_ANNOTATION, storage.SELECTED_NODE, "a")
         notes = {key: self._one(TEXTS + QUANTITIES) for key in self._random.sample(keys, 2)}
         notes |= self._maybe(**{storage.ASKED_OF: DRIVER})
@@ -111,7 +111,7 @@ class OddObjects:
     def _template_metadata(self):
         """The API server checks neither the times nor the managed fields of a template."""
         times = self._maybe(creationTimestamp=self._time(), deletionTimestamp=self._time())
-        return self._metadata() | times | (self._managed_fields() if self._coin() else {})
+        return self.metadata() | times | (self._managed_fields() if self._coin() else {})
 
     def _time(self, fraction=""):
         return self._one(TIMES).format(fraction)

@@ -100,6 +100,70 @@ async def test_the_nics_of_a_destroyed_vm_are_asked_for_once():
     assert fleet.simulator.calls["listNics"] == 1
 
 
+async def test_a_failed_deploy_holds_its_address_until_it_is_expunged():
+    fleet, counter = Fleet(replicas=3), AddressCounter()
+    network = await fleet.cloud.by_id(Network, fleet.network["id"])
+    fleet.fault("deployVirtualMachine", "fail-job", times=3)
+    await fleet.turn()
+    assert await counter.free(fleet.cloud, network) == 1021 - 3
+    await fleet.scale(0)
+    failed = fleet.state.where("virtualmachine", state="Destroyed")
+    fleet.simulator.calls.clear()
+    assert await counter.free(fleet.cloud, network) == 1021 - 3
+    assert fleet.simulator.calls["listNics"] == 1
+    for vm in failed[:2]:
+        compute.expunge(fleet.state, vm)
+    assert await counter.free(fleet.cloud, network) == 1021 - 1
+
+
+async def test_a_deploy_into_a_full_network_says_so_and_leaves_no_vm():
+    fleet = Fleet(replicas=2)
+    fleet.network["cidr"] = "10.1.0.0/30"
+    await fleet.settle()
+    setback = fleet.group.status.setback
+    assert (setback.reason, fleet.vm_names()) == ("NoCapacity", {"w-1"})
+    assert "network k8s has no free address" in setback.message
+
+
+async def test_another_failure_of_the_vm_that_took_the_last_address_keeps_its_own_cause():
+    fleet = Fleet()
+    fleet.network["cidr"] = "10.1.0.0/30"
+    fleet.fault("deployVirtualMachine", "fail-job")
+    await fleet.settle()
+    assert "told to fail" in fleet.group.status.setback.message
+
+
+async def test_a_new_network_needs_no_source_nat_address_until_its_first_vm_runs():
+    fleet = Fleet(replicas=0)
+    fleet.state.remove("publicipaddress", fleet.ip(ADDRESS))
+    fleet.network["state"] = "Allocated"
+    await fleet.settle()
+    assert fleet.ready.status == "True"
+    await fleet.scale(1)
+    assert fleet.doors(OFFICE, fleet.group.status.ssh.address) == {2222: "w-1"}
+
+
+async def test_a_network_that_never_gets_a_source_nat_address_says_so():
+    fleet = Fleet()
+    fleet.state.remove("publicipaddress", fleet.ip(ADDRESS))
+    await fleet.settle()
+    assert (fleet.ready.reason, "no source NAT address" in fleet.ready.message) == (
+        "NotFound",
+        True,
+    )
+
+
+async def test_without_conserve_mode_the_source_nat_address_is_refused_beforehand():
+    fleet = Fleet()
+    fleet.network["networkofferingconservemode"] = False
+    await fleet.settle()
+    assert (fleet.ready.reason, "conserve mode off" in fleet.ready.message) == ("SourceNat", True)
+    assert fleet.simulator.calls["createPortForwardingRule"] == 0
+    fleet.spec.ssh.public_ip = seed.add_address(fleet.state, fleet.network, "203.0.113.50")["id"]
+    await fleet.settle()
+    assert fleet.doors(OFFICE, "203.0.113.50") == {2222: "w-1"}
+
+
 async def test_a_role_without_list_nics_counts_each_destroyed_vm_of_the_zone():
     fleet = Fleet(replicas=0)
     fleet.set(denied_commands="listNics")

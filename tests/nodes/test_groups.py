@@ -267,7 +267,7 @@ async def test_each_fault_is_a_condition_and_stops_no_other_group(cluster, cloud
         "keys": ({"credentialsSecret": "wrong"}, "BadCredentials", "unable to verify user"),
         "secret": ({"credentialsSecret": "none"}, "NoCredentials", "kube-system/none"),
         "offering": ({"serviceOffering": "mediun"}, "NotFound", "entity does not exist"),
-        "subnet": ({"network": "tiny", "replicas": 6}, "NoCapacity", "acquire Guest IP"),
+        "subnet": ({"network": "tiny", "replicas": 6}, "NoCapacity", "no free address"),
         "label": ({"spec": hostile}, "InvalidSpec", "spec.nodeTemplate.labels"),
         "cks": ({"network": "prod-network"}, "NetworkUsedByCks", "prod"),
         "external": ({"externalNodes": ["gpu"], "replicas": 0}, "NotFound", "no VM gpu"),

@@ -1,5 +1,6 @@
 """Counts the unused addresses of a guest network, which CloudStack does not report."""
 
+import contextlib
 import ipaddress
 
 from elbowroom.cloudstack import errors
@@ -10,12 +11,15 @@ from elbowroom.cloudstack.objects import DESTROYED_VM_STATES, Network, Nic, Vm, 
 class AddressCounter:
     """A destroyed VM keeps its addresses until it is expunged, by default one or two days later.
 
-    A plain user cannot list such a VM, but can list its root disk and then its NICs.
+    A plain user cannot list such a VM, but can list its root disk and then its NICs. A VM whose
+    deploy failed has no disk, so it is counted only if it was seen before it was destroyed.
     """
 
     def __init__(self) -> None:
         # By the id of a destroyed VM. They do not change until the VM is expunged.
         self._nics: dict[str, list[Nic]] = {}
+        # The same for the VMs that were seen in the state Error, oldest first.
+        self._failed: dict[str, list[Nic]] = {}
 
     async def free(self, cloud: Cloud, network: Network) -> int | None:
         """None for a shared network with room: its ranges and other tenants cannot be seen."""
@@ -28,7 +32,9 @@ class AddressCounter:
         except ValueError:
             return None
         listed = await cloud.all(Vm, networkid=network.id, details="nics", listall=True)
-        by_vm = await self._of_destroyed_vms(cloud, network) | {vm.id: vm.nic for vm in listed}
+        by_vm = await self._of_destroyed_vms(cloud, network)
+        by_vm = by_vm | await self._of_failed_vms(cloud, listed)
+        by_vm |= {vm.id: vm.nic for vm in listed}
         nics = [nic for each in by_vm.values() for nic in each if nic.networkid == network.id]
         taken = sum(bool(nic.ipaddress) + len(nic.secondaryip) for nic in nics)
         # Network, broadcast and gateway; and each of a pair of routers has one of its own.
@@ -37,16 +43,34 @@ class AddressCounter:
     async def _of_destroyed_vms(self, cloud: Cloud, network: Network) -> dict[str, list[Nic]]:
         roots = await cloud.all(Volume, type="ROOT", zoneid=network.zoneid, listall=True)
         ids = [root.virtualmachineid for root in roots if root.vmstate in DESTROYED_VM_STATES]
-        self._nics = {id: self._nics.get(id) or await _nics_of(cloud, id, network) for id in ids}
+        self._nics = {id: self._nics.get(id) or await _held_by(cloud, id, network) for id in ids}
         return self._nics
 
+    async def _of_failed_vms(self, cloud: Cloud, listed: list[Vm]) -> dict[str, list[Nic]]:
+        self._failed |= {vm.id: vm.nic for vm in listed if vm.state == "Error"}
+        visible = {vm.id for vm in listed}
+        for id in [each for each in self._failed if each not in visible]:
+            # They are expunged oldest first, so one that is still there answers for the rest.
+            with contextlib.suppress(errors.Unsupported):
+                if await _nics_of(cloud, id):
+                    break
+            del self._failed[id]
+        return self._failed
 
-async def _nics_of(cloud: Cloud, vm_id: str, network: Network) -> list[Nic]:
+
+async def _held_by(cloud: Cloud, vm_id: str, network: Network) -> list[Nic]:
     try:
-        return await cloud.all(Nic, virtualmachineid=vm_id)
-    except errors.BadParameter:
-        # It has just been expunged.
-        return []
+        return await _nics_of(cloud, vm_id)
     except errors.Unsupported:
         # The role lacks listNics. Count the VM here, so that no room is promised in error.
         return [Nic(networkid=network.id, ipaddress="unknown")]
+
+
+async def _nics_of(cloud: Cloud, vm_id: str) -> list[Nic]:
+    """Empty once the VM is expunged: error 530, or 431 after its row has been purged."""
+    try:
+        return await cloud.all(Nic, virtualmachineid=vm_id)
+    except errors.CloudError as error:
+        if isinstance(error, errors.BadParameter) or "id does not exist" in error.text:
+            return []
+        raise

@@ -82,6 +82,12 @@ def _unusable(ip: PublicIp, network: Network) -> errors.Problem | None:
         # CloudStack refuses a forwarding rule on it, or takes the rule and clears this flag.
         message = "is the source NAT address of the VPC: acquire another address for the tier"
         return errors.Problem(message, "SourceNat")
+    if ip.issourcenat and not network.networkofferingconservemode:
+        message = (
+            f"is the source NAT address, and the offering of network {network.name} has conserve"
+            " mode off, so it takes no ports: acquire another address, and give that"
+        )
+        return errors.Problem(message, "SourceNat")
     if ip.associatednetworkid not in ("", network.id):
         message = f"serves another tier: acquire another address for tier {network.name}"
         return errors.Problem(message, "OtherTier")

@@ -177,7 +177,7 @@ class Cloud:
                 return
             if status != "0":
                 result = job.get("jobresult")
-                raise _error(command, result if isinstance(result, dict) else {}, 530)
+                raise _error(command, result if isinstance(result, dict) else {}, errors.INTERNAL)
         raise errors.NoVerdict(f"job {job_id} of {command} has not ended")
 
     async def _pages(self, kind: type[E], filters: Parameters, size: int) -> list[E]:

@@ -2,6 +2,9 @@
 
 from elbowroom.kube.errors import Failure
 
+# The code of any failure that CloudStack has no code for.
+INTERNAL = 530
+
 
 class Problem(Failure):
     """A fault with a word for a condition's reason."""

@@ -85,6 +85,8 @@ class Network(Entity):
     redundantrouter: bool = False
     # False if the network has no free address.
     canusefordeploy: bool = True
+    # If false, a public address serves one purpose only.
+    networkofferingconservemode: bool = True
 
     @property
     def behind_nat(self) -> bool:

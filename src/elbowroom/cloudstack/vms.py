@@ -4,7 +4,7 @@ import re
 
 from elbowroom.cloudstack import errors
 from elbowroom.cloudstack.client import Accepted, Cloud, Parameters
-from elbowroom.cloudstack.objects import Vm, Volume
+from elbowroom.cloudstack.objects import Network, Vm, Volume
 
 
 async def named(cloud: Cloud, name: str, **filters: object) -> list[Vm]:
@@ -25,6 +25,19 @@ async def deploy(cloud: Cloud, name: str, parameters: Parameters) -> None:
     except errors.BadParameter:
         if not await landed():
             raise
+    except errors.CloudError as error:
+        if error.code == errors.INTERNAL and (full := await _full_network(cloud, name, parameters)):
+            message = f"network {full.name} has no free address"
+            raise errors.NoCapacity("deployVirtualMachine", error.code, message) from None
+        raise
+
+
+async def _full_network(cloud: Cloud, name: str, parameters: Parameters) -> Network | None:
+    """CloudStack tells a plain user only "Internal error" when a VM can get no address."""
+    if any(vm.nic for vm in await named(cloud, name, zoneid=parameters["zoneid"])):
+        return None
+    network = await cloud.by_id(Network, str(parameters["networkids"]), listall=True)
+    return network if network and not network.canusefordeploy else None
 
 
 async def destroy(cloud: Cloud, vm_id: str) -> None:

@@ -60,7 +60,10 @@ async def take(site: Site, group: NodeGroup, owner: str, busy: Collection[str]) 
         except Problem as problem:
             if type(problem) is not Problem:
                 raise
-            survey.address_problem = problem
+            # A new network gets its source NAT address when its first VM starts.
+            started = any(vm.state == "Running" for vm in (survey.vms | survey.external).values())
+            if started or spec.ssh.public_ip or problem.reason != "NotFound":
+                survey.address_problem = problem
     survey.address = recorded = group.status.ssh
     if recorded is None or (
         recorded != survey.wanted_address

@@ -65,7 +65,7 @@ async def target(request):
         ):
             yield target
         return
-    bench = Bench(seed.furnished)
+    bench = Bench(_furnish)
     before = _live_records(bench)
     async with bench.served():
         account = transport.Account(bench.url, KEY, SECRET)
@@ -73,6 +73,14 @@ async def target(request):
         async with opened(account, bench.send, cloud, SIMULATED, bench) as target:
             yield target
     assert _live_records(bench) == before, "the test changed or left something"
+
+
+def _furnish(state):
+    seed.furnished(state)
+    state.add("serviceoffering", name="too-large", cpunumber=999, memory=1024)
+    seed.add_network(state, "new", "172.29.8.0/24").update(type="Isolated", state="Allocated")
+    strict = seed.add_network(state, "no-conserve", "172.29.9.0/24", "203.0.113.11")
+    strict["networkofferingconservemode"] = False
 
 
 def _live_records(bench):

@@ -5,6 +5,7 @@ import binascii
 import ipaddress
 import re
 
+from elbowroom.sandbox.cloud import addresses
 from elbowroom.sandbox.cloud.network import remove_rule
 from elbowroom.sandbox.cloud.state import (
     Deferred,
@@ -21,6 +22,7 @@ from elbowroom.sandbox.cloud.state import (
 
 _HOST_NAME = re.compile(r"[A-Za-z](?:[-A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 _GIB = 2**30
+_HOST_CPUS = 256
 
 
 def free_address(state: State, network: Record) -> str | None:
@@ -32,6 +34,7 @@ def free_address(state: State, network: Record) -> str | None:
 
 
 def new_vm(state: State, name: str, network: Record, offering: Record, template: Record) -> Record:
+    """In a full network it fails, and leaves a VM in Error that has no NIC and no disk."""
     if not _HOST_NAME.fullmatch(name):
         raise Refusal(431, "Invalid name. Vm name can contain ASCII letters, digits and the hyphen")
     vms = state.where("virtualmachine")
@@ -46,8 +49,6 @@ def new_vm(state: State, name: str, network: Record, offering: Record, template:
             f" exceeded: Account Resource Limit = {limit}",
         )
     address = free_address(state, network)
-    if address is None:
-        raise Refusal(533, f"Unable to acquire Guest IP address for network {network['name']}")
     nic = {"id": state.new_id(), "networkid": network["id"], "ipaddress": address}
     vm = state.add(
         "virtualmachine",
@@ -69,8 +70,21 @@ def new_vm(state: State, name: str, network: Record, offering: Record, template:
         _boots=1,
         **({"projectid": network["projectid"]} if "projectid" in network else {}),
     )
+    if address is None:
+        vm.update(state="Error", nic=[])
+        raise Refusal(
+            530, "Internal error executing command, please contact your system administrator"
+        )
     attach(state, vm, f"ROOT-{vm['_serial']}", 8, "ROOT")
+    _implement(state, network)
     return vm
+
+
+def _implement(state: State, network: Record) -> None:
+    """A new isolated network gets its router and its source NAT address with its first VM."""
+    if network["state"] == "Allocated":
+        network["state"] = "Implemented"
+        addresses.acquire(state, issourcenat=True, associatednetworkid=network["id"])
 
 
 def attach(state: State, vm: Record, name: str, gib: int, type: str = "DATADISK") -> Record:
@@ -104,11 +118,19 @@ def deploy(state: State, form: Form) -> Deferred:
         attach(state, vm, f"DATA-{vm['_serial']}" + (f"-{index}" if len(sizes) > 1 else ""), size)
 
     def work() -> Record:
+        if offering["cpunumber"] > _HOST_CPUS:
+            raise Refusal(533, "No destination found for a deployment for VM instance")
         if vm["state"] == "Starting":
             vm["state"] = "Running" if flag(form, "startvm", True) else "Stopped"
         return {"virtualmachine": public(vm)}
 
-    return Deferred(work, vm["id"], True, lambda: vm.update(state="Error", nic=[]))
+    def fail() -> None:
+        """The VM loses its disks, and keeps its address until it is expunged."""
+        vm["state"] = "Error"
+        for volume in state.where("volume", virtualmachineid=vm["id"]):
+            state.remove("volume", volume)
+
+    return Deferred(work, vm["id"], True, fail)
 
 
 def destroy(state: State, form: Form) -> Deferred:
@@ -166,6 +188,7 @@ def expunge(state: State, vm: Record) -> None:
         if volume["type"] == "ROOT":
             state.remove("volume", volume)
     state.remove("virtualmachine", vm)
+    state.expunged.add(vm["id"])
 
 
 def power(state: State, form: Form, to: str) -> Deferred:

@@ -104,6 +104,8 @@ def page(
 
 def list_nics(state: State, form: Form) -> Record:
     """Also answers for a destroyed VM that `listVirtualMachines` hides."""
+    if form.get("virtualmachineid") in state.expunged:
+        raise Refusal(530, "Virtual machine id does not exist")
     vm = state.argument("virtualmachine", form, "virtualmachineid")
     return page(state, "nic", [nic | {"virtualmachineid": vm["id"]} for nic in vm["nic"]], form)
 

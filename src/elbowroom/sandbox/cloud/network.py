@@ -86,6 +86,10 @@ def create_forward(state: State, form: Form) -> Deferred:
     network_id = ip.get("associatednetworkid") or required(form, "networkid")
     if ip["isstaticnat"]:
         raise Refusal(431, f"Unable to create port forwarding rule; {ip['id']} has static nat")
+    if ip["issourcenat"] and not state.get("network", network_id)["networkofferingconservemode"]:
+        raise Refusal(
+            431, f"The IP {ip['ipaddress']} is already used as SourceNat rather than PortForwarding"
+        )
     if vm["state"] in ("Destroyed", "Error"):
         raise Refusal(431, f"Invalid user vm: {vm['id']}")
     if vm["_network"] != network_id:

@@ -47,6 +47,7 @@ def add_network(state: State, name: str, cidr: str, address: str = "", **fields:
         gateway=str(ipaddress.ip_network(cidr)[1]),
         zoneid=state.named("zone", "zone-1")["id"],
         state="Implemented",
+        networkofferingconservemode=True,
         tags=[],
         **fields,
     )

@@ -82,6 +82,8 @@ class State:
     settings: Settings = field(default_factory=Settings)
     # By the key under which the API lists them, and by id, oldest first.
     tables: dict[str, dict[str, Record]] = field(default_factory=lambda: defaultdict(dict))
+    # The ids of expunged VMs, whose rows CloudStack's database keeps.
+    expunged: set[str] = field(default_factory=set)
     # Set while a job runs that is to fail half-way.
     fail_midway: bool = False
     # When CKS's status scanner last ran.

@@ -33,6 +33,28 @@ async def test_an_error_of_the_api_server_neither_marks_nor_clears_a_group(error
     assert (setback.reason, setback.message) == ("CloudUnreachable", "no route")
 
 
+@pytest.mark.parametrize("error", API_ERRORS)
+@pytest.mark.parametrize("fails", ["the token", "the look-ups"])
+async def test_a_vm_that_the_api_server_keeps_from_being_deployed_has_not_failed(error, fails):
+    fleet = Fleet()
+    await fleet.turn(starts=lambda: False)
+    fleet.restart()
+    [member] = fleet.group.status.members
+    if fails == "the token":
+        fleet.token_error = error
+    else:
+        fleet.cannot_deploy = report.as_problem(error)
+    await fleet.turn()
+    for _ in range(3):
+        fleet.wait(fleet.spec.join_timeout_seconds - 1)
+        await fleet.turn()
+        assert (fleet.ready.reason, fleet.group.status.setback) == ("ClusterError", None)
+    fleet.token_error = fleet.cannot_deploy = None
+    fleet.wait(60)
+    await fleet.settle()
+    assert (fleet.ready.status, list(fleet.nodes)) == ("True", [member.name])
+
+
 @pytest.mark.parametrize("ends_by", ["a VM that joins", "time"])
 async def test_a_failure_is_remembered_after_the_group_has_given_up_its_vms(ends_by):
     fleet = Fleet(replicas=3)

@@ -47,6 +47,8 @@ class Fleet(Bench):
         self.born = NodeFacts(ready=True, has_block=True)
         self.cannot_deploy = self.free_addresses = None
         self.free_blocks = lambda: None
+        # What the API server answers when a deploy asks it for a bootstrap token.
+        self.token_error = None
         # The nodes whose pods a disruption budget keeps.
         self.guarded = set()
         self.destroyed_undrained = []
@@ -88,6 +90,11 @@ class Fleet(Bench):
     @property
     def ports(self):
         return {member.name: member.ssh_port for member in self.group.status.members}
+
+    def want(self, replicas):
+        """As the API server stores it: a new generation ends the wait after a failure."""
+        self.group.metadata.generation += replicas != self.group.spec.replicas
+        self.group.spec.replicas = replicas
 
     async def scale(self, replicas):
         self.group.spec.replicas = replicas
@@ -144,6 +151,8 @@ class Fleet(Bench):
 
     async def _act(self, step, status):
         match step.action:
+            case "deploy" if self.token_error:
+                raise self.token_error
             case "deploy":
                 parameters = {
                     "zoneid": self._site.zone_id,

@@ -6,8 +6,9 @@ from elbowroom.api.nodegroup import Member, Setback
 from elbowroom.cloudstack import marks
 from elbowroom.cloudstack.errors import CloudError, Problem, Transient
 from elbowroom.cloudstack.objects import Vm
+from elbowroom.kube.errors import ApiError, Failure, OutcomeUnknown
 from elbowroom.nodes import victims
-from elbowroom.nodes.situation import OUTDATED, SCALE_DOWN, UNREADY, Plan, Situation
+from elbowroom.nodes.situation import CLUSTER_ERROR, OUTDATED, SCALE_DOWN, UNREADY, Plan, Situation
 
 
 def advance(it: Situation, plan: Plan, member: Member) -> None:
@@ -66,6 +67,10 @@ def _await_join(it: Situation, plan: Plan, member: Member, vm: Vm | None, regist
         _fail(it, plan, member, error.reason, str(error))
     elif vm.state == "Error" if vm else member.vm_id:
         _fail(it, plan, member, "DeployFailed", f"the VM of {member.name} failed or was destroyed")
+    elif vm is None and _held_up_by_api_server(it, error):
+        # The group has not failed. Restart the timeout once half is over, to spare writes.
+        if it.now - created > deadline - it.now:
+            member.created = it.now
     elif it.now >= deadline and isinstance(error, Problem) and vm is None:
         _fail(it, plan, member, error.reason, str(error))
     elif it.now >= deadline:
@@ -80,6 +85,13 @@ def _await_join(it: Situation, plan: Plan, member: Member, vm: Vm | None, regist
     else:
         member.phase = "Joining" if vm else "Deploying"
         plan.deadlines.append(deadline)
+
+
+def _held_up_by_api_server(it: Situation, error: Failure | None) -> bool:
+    """A deploy needs the cluster's address and a bootstrap token before it calls the cloud."""
+    if it.cannot_deploy:
+        return it.cannot_deploy.reason == CLUSTER_ERROR
+    return isinstance(error, ApiError | OutcomeUnknown)
 
 
 def _fail(it: Situation, plan: Plan, member: Member, reason: str, message: str) -> None:

@@ -13,12 +13,10 @@ from elbowroom.kube.meta import Condition
 from elbowroom.model import wording
 from elbowroom.nodes import template
 from elbowroom.nodes.facts import ClusterFacts, Progress, need_no_blocks
-from elbowroom.nodes.situation import UNREADY, Plan, last_setback
+from elbowroom.nodes.situation import CLUSTER_ERROR, UNREADY, Plan, last_setback
 
 # Reasons that tell of work under way, and need no Event.
 UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")
-# The reason for an error of the Kubernetes API server.
-_CLUSTER_ERROR = "ClusterError"
 _FAILURE_REMEMBERED = timedelta(days=1)
 
 
@@ -104,7 +102,7 @@ def _standstill(group: NodeGroup, problem: Problem | None, now: datetime) -> Set
         return None
     last = group.status.setback
     standing = last if last and not last.failures else None
-    if problem.reason == _CLUSTER_ERROR:
+    if problem.reason == CLUSTER_ERROR:
         # It says nothing about this group's cloud, and another group would fare no better.
         return standing
     since = standing.time if standing else now
@@ -140,7 +138,7 @@ def changes(before: NodeGroupStatus, after: NodeGroupStatus) -> Iterator[tuple[s
 
 
 def as_problem(error: Failure) -> Problem:
-    return error if isinstance(error, Problem) else Problem(str(error), _CLUSTER_ERROR)
+    return error if isinstance(error, Problem) else Problem(str(error), CLUSTER_ERROR)
 
 
 def _failed_steps(plan: Plan, progress: Progress) -> list[Problem]:

@@ -13,6 +13,8 @@ from elbowroom.nodes.survey import Survey
 
 # Why a member that was of use is leaving.
 SCALE_DOWN, OUTDATED, UNREADY = "ScaleDown", "Outdated", "Unready"
+# The reason for an error of the Kubernetes API server.
+CLUSTER_ERROR = "ClusterError"
 _FIRST_DELAY = timedelta(seconds=5)
 _LONGEST_DELAY = timedelta(minutes=10)
 

@@ -57,7 +57,6 @@ class Workload:
             ("groups", manifests.group("store", 1, disks=[disk])),
             ("groups", manifests.group("web", 1)),
             ("groups", manifests.growing_group("auto")),
-            ("deployments", manifests.tenants_of("auto")),
             ("headrooms", manifests.headroom("spare", {"replicas": 1})),
             ("deployments", manifests.deployment("dns")),
             ("scalers", manifests.scaler("dns")),
@@ -66,6 +65,8 @@ class Workload:
         self._tenant = await tenant.admit(self.user, self._rig)
         for act in tenant.ACTS:
             await act(self._tenant)
+        # After the tenant's acts, so that every run needs growth in spite of them.
+        await self.user.create("deployments", manifests.tenants_of("auto"))
         for pool in ("ssd", "ssd", "thin"):
             await self.storage.add_app(pool)
 

@@ -102,7 +102,7 @@ def test_a_repair_changes_nothing_beside_what_is_too_deep(value):
     text = json.dumps(value).encode()
     assert jsontext.repaired(text) == text
     deep = b"[%b,%b%b%b,%b]" % (text, b"[" * 2000, text, b"]" * 2000, text)
-    first, cut, last = jsontext.values(deep)
+    first, cut, last = jsontext.values(jsontext.repaired(deep))
     assert first == last == value
     assert json.dumps(cut) == "[" * 63 + "null" + "]" * 63
 

@@ -20,7 +20,8 @@ from tests.support import disks
 from tests.support.odd_objects import ODD_JSON, with_fields
 
 FILTER, MARKING = PATHS = ("/scheduler/filter", "/webhook/pods")
-TOO_DEEP = b"[" * 100_000 + b"]" * 100_000
+# From Python 3.14 on, the size of the stack decides how deep a decoder goes.
+TOO_DEEP = b"[" * 1_000_000 + b"]" * 1_000_000
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@
 
 The API server keeps the text of a `fieldsV1` as it was sent, and a custom resource may hold any
 JSON. So a reply can be nested 10,000 levels deep, or hold bad UTF-8, half a surrogate pair or a
-number beyond any float. Everything here runs only after msgspec has refused the text.
+number beyond any float. Everything here runs only after msgspec has refused the text, which
+for deep nesting depends on the version of Python.
 """
 
 import json

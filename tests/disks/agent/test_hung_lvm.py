@@ -120,13 +120,13 @@ async def test_a_change_has_no_deadline_and_outlives_its_caller(deadlines, hung_
     assert not deadlines.started
 
 
-async def test_the_node_storage_shows_a_hung_read_and_its_end(cluster, deadlines, tmp_path):
+async def test_the_node_storage_shows_a_hung_read_and_its_end(cluster, deadlines, short_folder):
     def reason(storage):
         ready = meta.find_condition(storage.status.conditions, "Ready")
         return ready and ready.reason
 
     cluster.wipe_afterwards(Query(NODE_STORAGES))
-    own = OwnAgent(cluster, tmp_path)
+    own = OwnAgent(cluster, short_folder)
     own.host = HangingHost()
     await own.register()
     own.start(Lvm(own.host, timeout=deadlines))

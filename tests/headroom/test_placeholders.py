@@ -81,8 +81,10 @@ async def test_a_burst_preempts_and_the_placeholders_come_back_on_a_new_node(clu
 
     await eventually(refused_a_second_ago)
     await add_machines(cluster, [2])
-    found = await shows(cluster, held=2, pending=0)
+    await shows(cluster, held=2, pending=0)
     assert {each.spec.node_name for each in await labelled(cluster, PODS, 2)} == {"n2"}
+    # A placeholder is held once it is bound, and gives its sample only once it runs.
+    found = await cluster.until(HEADROOMS, "spare", lambda it: it.status.lead_time_samples)
     assert found.status.lead_time in [f"{each}s" for each in found.status.lead_time_samples]
 
 

@@ -1,3 +1,4 @@
+import json
 import ssl
 
 import pytest
@@ -161,12 +162,22 @@ async def test_an_error_does_not_repeat_the_user_data(bench):
 
 
 async def test_a_name_must_match_whole_and_once(bench):
-    with pytest.raises(errors.Problem, match=r"there are: large, medium, small.*CloudStack says"):
+    with pytest.raises(errors.Problem, match=r"not found \(there are: large, medium, small\)$"):
         await catalog.find(bench.cloud, ServiceOffering, "med", "field")
     twin = bench.state.add("serviceoffering", name="small")
     with pytest.raises(errors.Problem, match=f"several.*{twin['id']}"):
         await catalog.find(bench.cloud, ServiceOffering, "small", "field")
     assert (await catalog.find(bench.cloud, ServiceOffering, twin["id"], "field")).name == "small"
+
+
+async def test_a_lookup_by_id_passes_on_any_other_refusal():
+    refusal = {"errorcode": 431, "errortext": "Unable to use this zone"}
+    cloud = answering(
+        (200, b'{"listzonesresponse": {}}'),
+        (431, json.dumps({"listzonesresponse": refusal}).encode()),
+    )
+    with pytest.raises(errors.Problem, match=r"none\); CloudStack says: Unable to use this zone$"):
+        await catalog.find(cloud, Zone, "z", "field")
 
 
 async def test_tls_is_checked_against_the_given_authority(tmp_path):

@@ -41,7 +41,9 @@ async def _choose(
         for found in await cloud.all(kind, id=text, **filters):
             return found
     except errors.BadParameter as error:
-        said = f"; CloudStack says: {error.text}"
+        # That the text is no id either would add nothing.
+        if "Invalid parameter id value=" not in error.text:
+            said = f"; CloudStack says: {error.text}"
     names = wording.listed(sorted({each.name for each in known})) or "none"
     raise errors.Problem(f"{field}: {text!r} is not found (there are: {names}){said}", "NotFound")
 

@@ -35,6 +35,9 @@ async def find_member(client: Client, name: str) -> tuple[NodeGroup, Member]:
 
 
 def ssh_command(group: NodeGroup, member: Member, user: str | None) -> list[str]:
+    # A new isolated network has no public address yet, and would pass for a shared one.
+    if member.phase == "Deploying":
+        raise BadInput(f"{member.name} is still being deployed: see `elbowroom status`")
     if group.status.ssh is None:
         host, port = member.address, 22
     elif member.forwarded and member.ssh_port:

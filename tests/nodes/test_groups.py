@@ -371,6 +371,32 @@ async def test_the_example_role_is_enough(cluster, cloud, groups):
     assert "forbidden" not in operator.log.read_text()
 
 
+@pytest.mark.parametrize(
+    ("mistake", "reason"),
+    [({"network": "typo"}, "NotFound"), ({"credentialsSecret": "typo"}, "NoCredentials")],
+)
+async def test_a_group_that_never_reached_its_cloud_can_be_deleted(
+    cluster, groups, operator, mistake, reason
+):
+    await groups.add(spec={"deletionPolicy": "Delete"}, **mistake)
+    await groups.says(reason, "typo")
+    await cluster.client.delete(NODE_GROUPS, await cluster.client.get(NODE_GROUPS, "w"))
+    await cluster.until_gone(NODE_GROUPS, "w")
+
+
+async def test_a_deletion_that_waits_for_the_cloud_names_the_way_out(
+    cluster, cloud, groups, operator
+):
+    await groups.add(spec={"deletionPolicy": "Delete"})
+    names = await groups.ready()
+    await groups.change(cloudstack={"credentialsSecret": "typo"})
+    await cluster.client.delete(NODE_GROUPS, await cluster.client.get(NODE_GROUPS, "w"))
+    await groups.says("NoCredentials", "set deletionPolicy to Retain")
+    await groups.change(deletionPolicy="Retain")
+    await cluster.until_gone(NODE_GROUPS, "w")
+    assert cloud.vm_names("w-") == set(names)
+
+
 async def test_deleting_the_crd_destroys_no_vm(cluster, cloud, groups, operator):
     await groups.add(spec={"deletionPolicy": "Delete"})
     names = await groups.ready()

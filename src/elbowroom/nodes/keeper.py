@@ -187,6 +187,9 @@ class GroupKeeper:
     async def _destroys_on_deletion(self, group: NodeGroup) -> bool:
         if group.spec.deletion_policy != "Delete" or FINALIZER not in group.metadata.finalizers:
             return False
+        # A VM or a rule is in the status before it is made, so such a group needs no cloud.
+        if not group.status.members and group.status.ssh is None:
+            return False
         # Deleting the CRD deletes every group, and nobody means their VMs by that.
         crd = await self._client.get(CRDS, f"{NODE_GROUPS.plural}.{GROUP}")
         return not crd.terminating

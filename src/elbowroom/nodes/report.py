@@ -78,9 +78,13 @@ def status_of(
 def status_after_error(group: NodeGroup, error: Failure, now: datetime) -> NodeGroupStatus:
     """For a pass that failed before it had a plan, or before it could store it."""
     problem = as_problem(error)
+    problems = [problem]
+    if group.terminating and group.spec.deletion_policy == "Delete" and isinstance(error, Problem):
+        text = "the deletion waits for the cloud: to leave the VMs, set deletionPolicy to Retain"
+        problems.append(Problem(text))
     return msgspec.structs.replace(
         group.status,
-        conditions=stamped(group, [_condition("Ready", False, [problem])], now),
+        conditions=stamped(group, [_condition("Ready", False, problems)], now),
         observed_generation=group.metadata.generation,
         setback=last_setback(group) or _standstill(group, problem, now),
     )

@@ -123,6 +123,18 @@ async def test_a_pod_that_names_its_node_gets_its_volumes_there_once_there_is_ro
     assert await node_running(cluster, "second") == node
 
 
+async def test_a_claim_that_its_classs_quota_does_not_count_gets_no_volume(cluster):
+    """An empty beta annotation overrides storageClassName."""
+    node = await add_machine(cluster, ssd=10)
+    claim = disks.claim("classless", "5Gi")
+    claim["metadata"]["annotations"] = {"volume.beta.kubernetes.io/storage-class": ""}
+    await cluster.create(CLAIMS, claim)
+    await cluster.create(PODS, disks.pod("classless", "classless", nodeName=node))
+    await submit(cluster, "later", "1Gi", nodeName=node)
+    await node_running(cluster, "later")
+    assert list(volumes_on(cluster, node)) == [await bound(cluster, "later-0")]
+
+
 async def test_pools_on_one_group_share_it_and_the_reserve_is_kept(cluster):
     node = await add_machine(cluster, ssd=10)
     await cluster.create(DISK_POOLS, disks.pool("careful", "ssd", reserve="4Gi"))

@@ -12,6 +12,7 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 # On a claim: the driver that is asked to make its volume.
 ASKED_OF = "volume.kubernetes.io/storage-provisioner"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 class DataSource(Struct):
@@ -52,9 +53,13 @@ class Claim(Object):
         return quantity.value(self.status.capacity.get("storage", 0))
 
     @property
+    def named_class(self) -> str | None:
+        """None asks for the default. The annotation wins even if empty, as it does for quotas."""
+        return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
+
+    @property
     def class_name(self) -> str:
-        legacy = self.metadata.annotations.get("volume.beta.kubernetes.io/storage-class")
-        return legacy or self.spec.storage_class_name or ""
+        return self.named_class or ""
 
     @property
     def selected_node(self) -> str:

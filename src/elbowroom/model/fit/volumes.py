@@ -210,7 +210,7 @@ class Volumes:
                 return self._missing(claim, storage.ALL_PERSISTENT_VOLUMES, f"volume {name}")
             affinity = self._volumes[name].spec.node_affinity
             return Want(claim, pin=affinity.required if affinity else None)
-        if claim.spec.storage_class_name is None and not claim.class_name:
+        if claim.named_class is None:
             claim = self._with_default_class(claim)
         if not claim.class_name:
             return Want(claim, doubt=f"claim {claim.name} has no class, so it needs a ready volume")

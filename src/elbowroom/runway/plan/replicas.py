@@ -91,7 +91,7 @@ class Replicas:
 
 def unbound_copy(claim: Claim, namespace: str, name: str) -> Claim:
     spec = msgspec.structs.replace(claim.spec, volume_name="")
-    spec.storage_class_name = claim.class_name or spec.storage_class_name
+    spec.storage_class_name = claim.named_class
     return Claim(ObjectMeta(name, namespace, uid=f"planned/{namespace}/{name}"), spec)
 
 

@@ -215,6 +215,24 @@ def test_a_tenants_pod_on_the_newest_node_is_not_expected_on_the_next(objects):
     assert sizes(decide(group(nodes=[1]), joined(), *objects, *waiting(1))) == {"w": (2,)}
 
 
+PORT = {"ports": [{"containerPort": 80, "hostPort": 80}]}
+EVERY_POD = {"labelSelector": {}, "namespaceSelector": {}, "topologyKey": workloads.HOST}
+ALONE = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [EVERY_POD]}}
+
+
+@pytest.mark.parametrize("change", [{"cpu": "3900m"}, PORT, {"affinity": ALONE}], ids=str)
+def test_a_daemon_sets_template_counts_only_as_far_as_its_pod_was_admitted(change):
+    """A quota or Pod Security refuses the pods of a changed template, and the old pods stay."""
+    spec = {"cpu": "1m"} | change
+    template, old = daemon_set("ten/d", **spec)[0], daemon_set("ten/d", "1m", "n1")[1]
+    new = workloads.pod("ten/d-n1", "n1", owner="DaemonSet/d", **spec)
+    [wanted] = waiting(1)
+    wanted["spec"]["containers"][0] |= PORT
+    wanted["spec"]["nodeSelector"] = {"elbowroom.dev/node-group": "w"}
+    assert sizes(decide(group(), joined(), template, old, wanted)) == {"w": (1,)}
+    assert sizes(decide(group(), joined(), template, new, wanted)) == {}
+
+
 def test_after_a_failure_a_group_tries_one_vm_until_one_has_joined():
     failed = {"lastFailure": SETBACK["time"]}
     # The other group has failed with all five, and has given them up.

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.pod import Affinity, Pod
 from elbowroom.kube.objects.templates import ALL_DAEMON_SETS, DAEMON_SETS
 from elbowroom.model import placement
 from elbowroom.model.fit import admission
@@ -40,12 +40,13 @@ class DaemonSets:
             # A manifest that was never applied, or a file, has no pods to judge by.
             checked = snapshot.live and each.metadata.resource_version and not _is_system(pod)
             samples.append((Tenant.of(pod), checked))
-        nodes_of: dict[_Key | None, set[str]] = defaultdict(set)
+        pods_of: dict[_Key | None, dict[str, Tenant]] = defaultdict(dict)
         for berth in self._newest_first if any(checked for _, checked in samples) else ():
             for tenant in berth.tenants:
-                nodes_of[_owner(tenant.pod)].add(berth.name)
+                pods_of[_owner(tenant.pod)][berth.name] = tenant
+        seen = (self._as_run(x, pods_of[_owner(x.pod)]) if checked else x for x, checked in samples)
         self._samples = sorted(
-            (x for x, checked in samples if not checked or self._runs(x, nodes_of[_owner(x.pod)])),
+            filter(None, seen),
             key=lambda x: (-x.pod.spec.priority, not _is_system(x.pod), x.pod.key),
         )
 
@@ -67,20 +68,35 @@ class DaemonSets:
             bare.add(tenant)
         return bare
 
-    def _runs(self, sample: Tenant, nodes: set[str]) -> bool:
-        """Whether the newest node that could have its pod has it. A quota may forbid the pod."""
-        for berth in self._newest_first if nodes else ():
+    def _as_run(self, sample: Tenant, pods_by_node: dict[str, Tenant]) -> Tenant | None:
+        """None if the newest node that could have its pod lacks it. A quota may forbid the pod."""
+        for berth in self._newest_first if pods_by_node else ():
             if not placement.may_run_on(sample.pod.spec, berth.node):
                 continue
-            if berth.name in nodes:
-                return True
+            if running := pods_by_node.get(berth.name):
+                return _at_most(sample, running)
             started = berth.node.ready and self._snapshot.time - self._registered(berth) > _START
             if started and not berth.shortage(sample, preempting=False):
-                return False
-        return False
+                return None
+        return None
 
     def _registered(self, berth: Berth) -> datetime:
         return berth.node.metadata.creation_timestamp or self._snapshot.time
+
+
+def _at_most(sample: Tenant, running: Tenant) -> Tenant:
+    """Quotas and Pod Security check pods, so a changed template may ask for what no pod gets."""
+    wanted, admitted = sample.pod.spec, running.pod.spec
+    # The pod's own node affinity names its node.
+    affinity = msgspec.structs.replace(
+        admitted.affinity or Affinity(),
+        node_affinity=wanted.affinity and wanted.affinity.node_affinity,
+    )
+    priority = min(wanted.priority, admitted.priority)
+    spec = msgspec.structs.replace(wanted, affinity=affinity, priority=priority)
+    most = running.requests
+    requests = {name: min(x, most[name]) for name, x in sample.requests.items() if name in most}
+    return Tenant(Pod(sample.pod.metadata, spec), requests, running.ports if sample.ports else ())
 
 
 def _fitting(samples: Iterable[Tenant], node: Node, berth: Berth) -> Iterator[Tenant]:

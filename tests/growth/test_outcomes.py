@@ -294,6 +294,21 @@ def test_a_pod_that_finds_room_elsewhere_or_whose_vm_never_comes_leaves_no_entry
     assert "failures" not in story.purchases()[0]
 
 
+def test_a_tenants_long_text_does_not_reach_the_groups_status():
+    """The API server does not check a spread's key, and would refuse a status of this size."""
+    story = Story(group(max=100))
+    for number in range(MOST_PER_NAMESPACE + 1):
+        story.submit(f"ten/p{number}", f"{3000 + number}m")
+    story.decide()
+    story.pods.clear()
+    story.submit("ten/long", topologySpreadConstraints=workloads.spread("k" * 1_000_000))
+    story.join()
+    story.decide()
+    story.decide(MINUTE)
+    assert "lacks the label kkk" in story.purchases()[-1]["refusal"]
+    assert len(msgspec.json.encode([story.purchases(), story.decided.verdicts])) < 10_000
+
+
 def test_a_tenant_that_varies_its_pod_soon_holds_up_only_itself():
     story = Story()
     for number in range(1, MOST_PER_NAMESPACE + 6):

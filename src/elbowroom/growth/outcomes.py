@@ -14,6 +14,7 @@ from elbowroom.api.nodegroup import NodeGroup, Purchase
 from elbowroom.growth import groups
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.model import wording
 from elbowroom.model.fit.allowance import size_of
 from elbowroom.model.fit.berth import Berth
 from elbowroom.model.fit.expansion import Expansion
@@ -33,6 +34,8 @@ _FIRST_BACKOFF, _FIRST_SHORT_BACKOFF, _LONGEST_BACKOFF = 1800, 60, 86400
 # A node of which other pods take this share was not bought for nothing.
 _IN_USE = 0.5
 _MOST_QUOTED = 200
+# A reason may quote a pod's field of any length, and the status holds one for each entry.
+_LONGEST_REFUSAL = 400
 
 
 class Outcomes:
@@ -149,7 +152,7 @@ class Outcomes:
                 return self._without_outcome(entry)
             return self._unclear(entry, "were taken by smaller pods first")
         reasons = (f"would be like {x.name}, which {why.reason}" for x, why in free.items() if why)
-        entry = replace(entry, refusal=next(reasons, ""))
+        entry = replace(entry, refusal=wording.shortened(next(reasons, ""), _LONGEST_REFUSAL))
         # The expansion has replaced each node that is still starting by its finished form.
         ready = [x.name for x in free if x.node is self._nodes[x.name] and x.node.ready]
         scheduler = ask.pod.refusal

@@ -26,6 +26,8 @@ _BEYOND_DATETIME = re.compile(
     r"(?:(-[0-9]+|0000)|[0-9]{5,})-[0-9]{2}-[0-9]{2}T[0-9:.]+(?:Z|[+-][0-9:]{5})"
 )
 _EARLIEST, _LATEST = "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"
+# As for metav1.Condition. A message that quotes a tenant must not make a status too large to store.
+_LONGEST_MESSAGE = 32768
 
 
 class Struct(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -112,7 +114,7 @@ class Condition(Struct):
 
     @classmethod
     def of(cls, type: str, holds: bool, reason: str, message: str) -> Self:
-        return cls(type, "True" if holds else "False", reason, message)
+        return cls(type, "True" if holds else "False", reason, message[:_LONGEST_MESSAGE])
 
 
 class BuiltInCondition(Condition):

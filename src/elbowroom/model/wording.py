@@ -39,3 +39,7 @@ def percent(share: float) -> str:
 
 def printable(text: str) -> str:
     return "".join(each if each.isprintable() else "?" for each in text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."

@@ -15,6 +15,7 @@ from tests.support.ranges import node
 
 async def test_requirements_select_what_the_server_selects(cluster):
     values = {"none": None, "empty": "", "three": "3", "ten": "10", "word": "x"}
+    values |= {"padded": "5".zfill(30), "largest": str(2**63 - 1), "too-large": str(2**63)}
     for name, value in values.items():
         await cluster.create(NODES, node(name, labels={} if value is None else {"a": value}))
     nodes = await cluster.all(NODES)
@@ -29,6 +30,16 @@ async def test_requirements_select_what_the_server_selects(cluster):
         assert listed.code == 0
         ours = [f"node/{each.name}" for each in nodes if requirement.matches(each.metadata.labels)]
         assert ours == listed.out.split(), requirement
+
+
+@pytest.mark.parametrize(("operator", "bound"), [("Lt", str(2**63)), ("Gt", "-1")])
+async def test_a_bound_that_kubernetes_cannot_parse_matches_nothing(cluster, operator, bound):
+    requirement = Requirement("a", operator, [bound])
+    assert (await cluster.kubectl("get", "nodes", "-l", requirement)).code != 0
+    term = NodeSelectorTerm([requirement])
+    assert not term.matches("n", {"a": "3"})
+    other = NodeSelectorTerm([Requirement("a", "Exists")])
+    assert NodeSelector([term, other]).matches("n", {"a": "3"})
 
 
 def test_an_empty_label_selector_matches_everything_and_an_empty_term_nothing():

@@ -16,7 +16,13 @@ _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
 _VALUE = re.compile(f"(?:{_NAME})?")
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_INTEGER = re.compile(r"(?=[0-9])0*+([0-9]{0,19})")
+
+
+def _integer(text: str) -> int | None:
+    """A label value that is an int64. No label value starts with a sign."""
+    digits = _INTEGER.fullmatch(text) if _VALUE.fullmatch(text) else None
+    return number if digits and (number := int(digits[1] or 0)) < 2**63 else None
 
 
 def label_problem(key: str, value: str = "") -> str | None:
@@ -47,10 +53,10 @@ class Requirement(Struct):
             case "DoesNotExist":
                 return found is None
             case "Gt" | "Lt" if found is not None and len(self.values) == 1:
-                if not (_INTEGER.fullmatch(found) and _INTEGER.fullmatch(self.values[0])):
+                number, bound = _integer(found), _integer(self.values[0])
+                if number is None or bound is None:
                     return False
-                difference = int(found) - int(self.values[0])
-                return difference > 0 if self.operator == "Gt" else difference < 0
+                return number > bound if self.operator == "Gt" else number < bound
         return False
 
     def problem(self, operators: tuple[str, ...]) -> str | None:
@@ -61,9 +67,9 @@ class Requirement(Struct):
         if self.operator in ("Exists", "DoesNotExist") and self.values:
             return f"operator {self.operator} takes no values"
         if self.operator in ("Gt", "Lt") and not (
-            len(self.values) == 1 and _INTEGER.fullmatch(self.values[0])
+            len(self.values) == 1 and _integer(self.values[0]) is not None
         ):
-            return f"operator {self.operator} needs exactly one whole number"
+            return f"operator {self.operator} needs exactly one whole number from 0 to 2^63 - 1"
         return None
 
     def label_problem(self, operators: tuple[str, ...]) -> str | None:

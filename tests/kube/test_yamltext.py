@@ -33,6 +33,20 @@ async def test_text_stays_text_for_kubectl(cluster):
     }
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["spec: {a: &x [1], b: *x, c: &x {d: &y 2, e: &y 3}, f: *x, g: *y}", "spec: {args: [=, <<]}"],
+    ids=["an anchor that is defined again", "the merge key as a value"],
+)
+async def test_what_pyyaml_refuses_is_read_as_kubectl_reads_it(cluster, text):
+    assert yamltext.load_all(text)[0]["spec"] == await read_by_kubectl(cluster, text)
+
+
+@pytest.mark.parametrize("joint", ["---\n\ufeff", "--- # b\r\n\ufeff", "\ufeff---\n"])
+def test_joined_files_may_each_have_a_byte_order_mark(joint):
+    assert yamltext.load_all(f"a: 1\n{joint}b: 2\nc: 3\n") == [{"a": 1}, {"b": 2, "c": 3}]
+
+
 def test_aliases_and_merges_work():
     assert yamltext.load_all("a: &x {b: 1}\nc: {<<: *x, d: 2}")[0]["c"] == {"b": 1, "d": 2}
 
@@ -49,6 +63,10 @@ BOMB = "l0: &l0 [x]\n" + "".join(f"l{n}: &l{n} [{f'*l{n - 1},' * 9}]\n" for n in
         ("a: 1\nb: 'secret", "line 2"),
         ("a: !!python/name:os.getcwd secret", "constructor"),
         ("a: \x00secret", "control character"),
+        ("a:\n\tb: secret", "line 2 is indented with a tab"),
+        ("```yaml\na: secret\n```", "line 1 is a Markdown fence"),
+        ("a:\xa0secret\nb: 1", "line 1 has a no-break space"),
+        ('// secret\n{"a": 1,\n"b": 2}', "line 1 starts with //"),
     ],
 )
 def test_bad_yaml_is_refused_without_quoting_it(text, cause):

@@ -355,6 +355,7 @@ def test_a_disk_pool_counts_the_nodes_that_have_its_group():
     ("document", "cause"),
     [
         (thing("v1", "Service", "s"), "it holds Service"),
+        (thing("extensions/v1beta1", "Deployment", "d"), "Deployment in extensions/v1beta1"),
         (thing("apps/v1", "Deployment", "web"), "Deployment web: its pod has no containers"),
         (deployment(cpu="lots"), "Deployment web: 'lots' is not a quantity"),
         (deployment(cpu="-1"), "cpu is negative"),

@@ -35,10 +35,11 @@ def check(manifests: Sequence[Manifest], count: int | None) -> None:
     """What can be refused before the cluster is read."""
     found = list(filter(_is_workload, manifests))
     if not found and not any(map(_our_query, manifests)):
-        kinds = wording.listed(sorted({each.kind for each in manifests})) or "nothing"
+        held = {f"{each.kind} in {each.api_version}" for each in manifests}
+        kinds = wording.listed(sorted(held)) or "nothing"
         raise BadInput(
-            f"it holds {kinds}, and plan takes a Deployment, StatefulSet, ReplicaSet, Job, CronJob"
-            f" or Pod, or a {', '.join(_OUR_KINDS)}"
+            f"it holds {kinds}, and plan takes a Deployment, StatefulSet or ReplicaSet in apps/v1,"
+            f" a Job or CronJob in batch/v1, a Pod, or a {', '.join(_OUR_KINDS)} in {GROUP}"
         )
     if count is not None and len(found) != 1:
         raise BadInput(f"--replicas needs one workload, and it holds {len(found)}")

@@ -206,3 +206,14 @@ async def test_a_size_that_counts_a_destroyed_vm_needs_an_administrator():
     bench.cluster["size"] = 2
     await bench.repair()
     bench.assert_sound(workers=1)
+
+
+async def test_the_api_port_of_a_tier_without_conserve_mode_stays_forwarded():
+    bench = CksBench("vpc", conserve=False)
+    api = [(6443, *bench.names("control"))]
+    bench.assert_right(forwards=api)
+    await bench.fail_scale_up()
+    await bench.repair(remove_strays=True)
+    await bench.scale(2)
+    bench.assert_sound(workers=2)
+    bench.assert_right(forwards=api)

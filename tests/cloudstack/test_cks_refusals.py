@@ -142,6 +142,26 @@ async def test_a_template_that_is_not_marked_for_cks_is_named(template):
     assert f"template {template} is not marked for CKS" in str(refused)
 
 
+async def test_a_display_name_makes_a_removal_delete_another_node_without_us():
+    bench = CksBench(external=2)
+    vm = bench.vm("ext-1")
+    vm["displayname"] = "Ext-2"
+    await bench.raw("removeNodesFromKubernetesCluster", id=bench.cluster["id"], nodeids=vm["id"])
+    assert bench.cluster["_nodes"]["ext-1"] is False and "ext-2" not in bench.cluster["_nodes"]
+
+
+async def test_a_node_is_removed_only_if_its_display_name_is_its_name():
+    bench = CksBench()
+    vm = bench.vm("ext-1")
+    vm["displayname"] = "GPU box"
+    refused = await refusal(bench, bench.remove_node("ext-1"))
+    assert refused.reason == "DisplayNameDiffers"
+    assert f"updateVirtualMachine id={vm['id']} displayname=ext-1" in str(refused)
+    vm["displayname"] = "EXT-1"
+    await bench.remove_node("ext-1")
+    bench.assert_sound(workers=1)
+
+
 @pytest.mark.parametrize("change", ["add-node", "remove-node"])
 @pytest.mark.parametrize(
     ("options", "cause"),

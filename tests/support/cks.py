@@ -19,10 +19,13 @@ ROLLS_BACK = {"cks_keeps_failed_vms": False, "cks_failed_state": "Running"}
 class CksBench(Bench):
     """With one cluster, `prod`. CKS's status scanner runs only when a test calls `scan`."""
 
-    def __init__(self, kind="isolated", workers=1, external=1, control=1, etcd=0, **settings):
+    def __init__(
+        self, kind="isolated", workers=1, external=1, control=1, etcd=0, conserve=True, **settings
+    ):
         super().__init__(**{"cks_scan_seconds": math.inf} | settings)
         add = seed.add_tier if kind == "vpc" else seed.add_network
         self.network = add(self.state, "net", "10.1.1.0/24", "" if kind == "shared" else ADDRESS)
+        self.network["networkofferingconservemode"] = conserve
         self.cluster = cks.new_cluster(self.state, "prod", self.network, workers, control, etcd)
         for index in range(external):
             cks_scaling.add_external(self.state, self.cluster, [self.spare(f"ext-{index + 1}")])

@@ -116,6 +116,7 @@ class Nic(Entity):
 
 class Vm(Entity):
     LIST, KEY = "listVirtualMachines", "virtualmachine"
+    displayname: str = ""
     nic: list[Nic] = []
     templateid: str = ""
     isexternalnode: bool = False

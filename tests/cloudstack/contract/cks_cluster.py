@@ -12,6 +12,7 @@ from elbowroom.cloudstack.cks.service import Service
 from elbowroom.cloudstack.cks.view import is_busy, read_cluster
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
+    SSH_PORT,
     Firewall,
     Forward,
     KubernetesCluster,
@@ -113,8 +114,8 @@ class Cluster:
         offering = await self.target.find(ServiceOffering, "cks_service_offering")
         return await self.target.vm(self._where, template, serviceofferingid=offering.id, **more)
 
-    async def add_external(self):
-        vm = await self.vm()
+    async def add_external(self, vm=None):
+        vm = vm or await self.vm()
         self.target.afterwards(self._drop_external, vm)
         await self.call(ADD, vm)
         return vm
@@ -148,8 +149,9 @@ class Cluster:
         return await self.view()
 
 
-def forwards(view):
-    return sorted((rule.publicport, rule.virtualmachineid) for rule in view.rules.forwards)
+def forwards(view, to_port=SSH_PORT):
+    rules = [rule for rule in view.rules.forwards if rule.privateport == to_port]
+    return sorted((rule.publicport, rule.virtualmachineid) for rule in rules)
 
 
 def firewalls(view):

@@ -10,7 +10,15 @@ from elbowroom.cloudstack.cks import requests
 from elbowroom.cloudstack.cks.audit import audit
 from elbowroom.cloudstack.cks.calls import ADD, REMOVE, SCALE, START, CksBusy
 from elbowroom.cloudstack.cks.view import find_cluster, read_cluster
-from elbowroom.cloudstack.objects import ANYWHERE, AclItem, AclList, Job, Template, Vm
+from elbowroom.cloudstack.objects import (
+    ANYWHERE,
+    AclItem,
+    AclList,
+    Job,
+    ServiceOffering,
+    Template,
+    Vm,
+)
 from elbowroom.kube import documents
 from tests.cloudstack.contract.cks_cluster import WHERE, firewalls, forwards, new_cluster
 from tests.support.cks import CksBench
@@ -28,7 +36,12 @@ async def test_a_new_cluster_has_the_layout_and_a_kubeconfig(target, where):
     assert worker.address_in(view.network.id)
     assert view.cluster.endpoint == f"https://{view.ip.ipaddress}:6443/"
     assert forwards(view) == [(2222, control.id), (2223, worker.id)]
-    assert [rule.publicport for rule in view.rules.balancers] == [6443]
+    api = [rule.publicport for rule in view.rules.balancers], forwards(view, to_port=6443)
+    if where == "cks_tier" and not view.network.networkofferingconservemode:
+        assert api == ([], [(6443, control.id)])
+    else:
+        assert api == ([6443], [])
+    assert len(view.rules.listeners) == 3
     assert audit(view).all_faults == []
 
     [raw] = (await cloud.read("listKubernetesClusters", id=cluster.id, projectid=cloud.project_id))[
@@ -39,7 +52,7 @@ async def test_a_new_cluster_has_the_layout_and_a_kubeconfig(target, where):
         if not (await cloud.by_id(AclList, view.network.aclid, listall=True)).is_global:
             items = await cloud.all(AclItem, aclid=view.network.aclid, listall=True)
             first = min(items, key=lambda item: item.number)
-            assert (first.startport, first.action, first.cidrs) == (22, "Allow", {ANYWHERE})
+            assert (first.startport, first.action, first.cidrs) == (22, "Allow", {ANYWHERE, "::/0"})
     else:
         assert (view.ip.issourcenat, raw["ipaddressid"]) == (True, view.ip.id)
         assert firewalls(view) == [(2222, 2223), (6443, 6443)]
@@ -101,6 +114,23 @@ async def test_an_external_node_is_added_scaled_around_and_removed(target, where
     view = await cluster.run(requests.remove_nodes, [external.name])
     assert (view.cluster.size, len(forwards(view)), audit(view).all_faults) == (1, 2, [])
     assert (await target.cloud.by_id(Vm, external.id)).state == "Running"
+    assert external.name not in (await cluster.view_with_nodes()).nodes
+
+
+async def test_a_removal_takes_the_display_name_for_the_name_of_the_node(target):
+    """KubernetesClusterRemoveWorker.removeNodesFromCluster."""
+    cluster = await new_cluster(target)
+    name = target.vm_name()
+    offering = await target.find(ServiceOffering, "cks_service_offering")
+    parameters = await target.deploy_parameters("cks_network", "cks_template")
+    parameters |= {"name": name, "displayname": f"{name}-x", "serviceofferingid": offering.id}
+    id = await target.write("deployVirtualMachine", **parameters)
+    external = await cluster.add_external(await target.cloud.by_id(Vm, id))
+    with pytest.raises(errors.Problem, match=f"display name '{name}-x'"):
+        await cluster.run(requests.remove_nodes, [name])
+    view = await cluster.call(REMOVE, external)
+    assert (view.cluster.size, view.external) == (1, [])
+    assert name in (await cluster.view_with_nodes()).nodes
 
 
 async def test_a_vm_whose_template_is_not_marked_for_cks_is_refused(target):

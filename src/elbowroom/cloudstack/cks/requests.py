@@ -126,6 +126,13 @@ def remove_nodes(view: View, names: Sequence[str]) -> Request:
                 f" use `elbowroom cks scale {view.cluster.name} --remove {vm.name}`",
                 "NotExternal",
             )
+        if vm.displayname and vm.displayname.lower() != vm.name.lower():
+            raise Problem(
+                f"CKS would take the display name {vm.displayname!r} for the name of the"
+                f" Kubernetes node, and leave node {vm.name.lower()} in the cluster. First call"
+                f" `updateVirtualMachine id={vm.id} displayname={vm.name}`",
+                "DisplayNameDiffers",
+            )
     _check_takes_external_nodes(view)
     call = CksCall(REMOVE, view.cluster, node_ids=[vm.id for vm in vms])
     # CKS passes kubectl a flag that 1.31 removed, and goes on when the drain fails.

@@ -29,17 +29,21 @@ class ClusterRules:
     def provision_new_cluster(self) -> None:
         network = self._state.tables["network"][self._cluster["networkid"]]
         self.provision(self.vms("control", "worker"))
-        self._state.add(
-            "loadbalancerrule",
-            name="api-lb",
-            publicipid=self.ip["id"],
-            networkid=network["id"],
-            publicport=str(API_PORT),
-            privateport=str(API_PORT),
-            protocol="tcp",
-        )
+        api = range(API_PORT, API_PORT + 1)
+        if self.has_firewall or network["networkofferingconservemode"]:
+            self._state.add(
+                "loadbalancerrule",
+                name="api-lb",
+                publicipid=self.ip["id"],
+                networkid=network["id"],
+                publicport=str(API_PORT),
+                privateport=str(API_PORT),
+                protocol="tcp",
+            )
+        else:
+            store_forward(self._state, self.ip, self.vms("control")[0], api, API_PORT)
         if self.has_firewall:
-            self.open(range(API_PORT, API_PORT + 1))
+            self.open(api)
         elif network["aclname"] != "default_allow":
             for port in (API_PORT, 22):
                 self._allow_first(network, port)
@@ -157,7 +161,7 @@ class ClusterRules:
             protocol="tcp",
             action="Allow",
             traffictype="Ingress",
-            cidrlist=ANYWHERE,
+            cidrlist=f"{ANYWHERE},::/0",
             startport=str(port),
             endport=str(port),
             state="Active",

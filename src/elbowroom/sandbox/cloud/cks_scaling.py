@@ -96,7 +96,10 @@ def remove_nodes(state: State, form: Form) -> Deferred:
                 raise Refusal(530, "Failed to remove node(s) from Kubernetes cluster")
             rules.revoke_all_of(vm)
             cluster["_map"].pop(vm["id"], None)
-            cluster["_nodes"].pop(vm["name"], None)
+            # It resets the VM, and then deletes the node that has the VM's display name.
+            if vm["name"] in cluster["_nodes"]:
+                cluster["_nodes"][vm["name"]] = False
+            cluster["_nodes"].pop(vm["displayname"].lower(), None)
             cluster["size"] -= 1
 
     return _begin(state, cluster, "RemovingNodes", _without_address(state, cluster), work)

@@ -33,12 +33,8 @@ async def test_text_stays_text_for_kubectl(cluster):
     }
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["spec: {a: &x [1], b: *x, c: &x {d: &y 2, e: &y 3}, f: *x, g: *y}", "spec: {args: [=, <<]}"],
-    ids=["an anchor that is defined again", "the merge key as a value"],
-)
-async def test_what_pyyaml_refuses_is_read_as_kubectl_reads_it(cluster, text):
+async def test_the_merge_key_as_a_value_is_read_as_kubectl_reads_it(cluster):
+    text = "spec: {args: [=, <<]}"
     assert yamltext.load_all(text)[0]["spec"] == await read_by_kubectl(cluster, text)
 
 
@@ -63,6 +59,7 @@ BOMB = "l0: &l0 [x]\n" + "".join(f"l{n}: &l{n} [{f'*l{n - 1},' * 9}]\n" for n in
         ("a: 1\nb: 'secret", "line 2"),
         ("a: !!python/name:os.getcwd secret", "constructor"),
         ("a: \x00secret", "control character"),
+        ("a: &x 1\nb: &x secret", "line 2: an anchor is defined again"),
         ("a:\n\tb: secret", "line 2 is indented with a tab"),
         ("```yaml\na: secret\n```", "line 1 is a Markdown fence"),
         ("a:\xa0secret\nb: 1", "line 1 has a no-break space"),

@@ -31,7 +31,6 @@ _PLAIN_SCALARS = [
     ("float", r"[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9_]*)?)(?:[eE][-+]?[0-9]+)?", "+-.0123456789"),
     ("merge", "<<", "<"),
 ]
-_MARK_OF_A_JOINED_FILE = re.compile(r"^(---.*\n|(?=\ufeff---))\ufeff", re.MULTILINE)
 _SLIPS = [
     (r"^ *\t", "is indented with a tab: use spaces"),
     (r"^```", "is a Markdown fence: remove it"),
@@ -51,24 +50,6 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         return {
             str(key).lower() if isinstance(key, bool) else str(key): item for key, item in pairs
         }
-
-
-class _Composer(yaml.composer.Composer):
-    """YAML lets an anchor be defined again, and PyYAML does not."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()  # type: ignore[attr-defined]
-        if not isinstance(event, yaml.AliasEvent):
-            self.anchors.pop(event.anchor, None)
-        return super().compose_node(parent, index)
-
-
-class _RedefiningLoader(_Composer, _Loader):
-    """Slower, so it is only for a text that needs it."""
-
-    def __init__(self, stream: str) -> None:
-        _Loader.__init__(self, stream)  # type: ignore[call-arg]
-        _Composer.__init__(self)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -114,20 +95,18 @@ def load_all(text: str) -> list[Any]:
     """The documents that are not empty. An error never quotes the text, which may be secret."""
     if len(text) > MAX_CHARACTERS:
         raise BadInput(f"more than {MAX_CHARACTERS >> 20} MiB of YAML: use JSON")
-    if "\ufeff" in text:
-        text = _MARK_OF_A_JOINED_FILE.sub(r"\1", text)
+    # Each of several joined files may start with a byte-order mark.
+    text = text.replace("\n\ufeff", "\n")
     try:
         _check_limits(text)
-        try:
-            documents = list(yaml.load_all(text, _Loader))
-        except yaml.composer.ComposerError:
-            documents = list(yaml.load_all(text, _RedefiningLoader))
-        return [each for each in documents if each is not None]
+        return [each for each in yaml.load_all(text, _Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = f"line {mark.line + 1}: " if mark else ""
         slip = _slip_near(text, mark.line + 1) if mark else ""
-        raise BadInput(f"not valid YAML: {line}{error.problem}{slip}") from None
+        twice = "duplicate anchor" in (error.context or "")
+        problem = "an anchor is defined again: rename it" if twice else error.problem
+        raise BadInput(f"not valid YAML: {line}{problem}{slip}") from None
     except (yaml.YAMLError, ValueError):
         raise BadInput("not valid YAML: it holds a control character or a bad value") from None
 

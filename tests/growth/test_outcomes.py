@@ -18,7 +18,7 @@ from elbowroom.model.fit.purchases import MOST_PER_NAMESPACE
 from tests.growth.test_decision import UNSCHEDULABLE, group, reasons
 from tests.support import workloads
 from tests.support.ranges import pod_range
-from tests.support.snapshots import snapshot_of
+from tests.support.snapshots import snapshot_of, thing
 
 SPOT = {"example.test/spot": "true"}
 _TERM = {"matchExpressions": [{"key": "example.test/spot", "operator": "DoesNotExist"}]}
@@ -31,7 +31,7 @@ class Story:
     def __init__(self, *groups):
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.groups = {x["metadata"]["name"]: x for x in groups or [group()]}
-        self.nodes, self.pods, self.placed = {}, {}, []
+        self.nodes, self.pods, self.placed, self.claims = {}, {}, [], []
         self.bought = 0
         self._numbers = itertools.count(1)
 
@@ -47,7 +47,7 @@ class Story:
     def decide(self, after=1, **idle):
         """Returns the nodes that it adds."""
         self.now += timedelta(seconds=after)
-        objects = (*self.groups.values(), *self.nodes.values(), *self.pods.values())
+        objects = (*self.groups.values(), *self.nodes.values(), *self.pods.values(), *self.claims)
         ranges = pod_range("r", "10.64.0.0/16 by 24")
         snapshot = snapshot_of(decision.QUERIES, ranges, *msgspec.to_builtins(objects), live=True)
         snapshot.time = self.now
@@ -148,6 +148,29 @@ def test_no_second_node_is_bought_while_the_first_is_not_ready_yet():
     story.decide()
     story.join(SPOT, ready=False)
     assert (story.decide(), story.decide(MINUTE)) == (0, 0)
+
+
+@pytest.mark.parametrize("pods", [1, 2])
+@pytest.mark.parametrize("reason", ["Unschedulable", "SchedulerError"])
+def test_pods_that_no_node_helps_keep_no_more_nodes_than_they_are(reason, pods):
+    story = Story()
+    for key in (f"ten/p{number}" for number in range(pods)):
+        # With several claims a pod asks for a node whatever the scheduler says.
+        names = [f"{key.removeprefix('ten/')}-{each}" for each in "ab"]
+        spec = {"storageClassName": ""}
+        story.claims += [thing("v1", "PersistentVolumeClaim", f"ten/{x}", spec=spec) for x in names]
+        volumes = [{"name": x, "persistentVolumeClaim": {"claimName": x}} for x in names]
+        story.submit(key, volumes=volumes)
+        story.pods[key]["status"]["conditions"][0]["reason"] = reason
+    assert story.decide() == pods
+    theirs = story.join()
+    story.decide()
+    # These came for other pods, which have gone.
+    story.groups["w"]["spec"]["replicas"] += 3
+    story.join()
+    story.decide(MINUTE)
+    story.decide(MINUTE, settled=set(story.nodes))
+    assert (list(story.nodes), story.bought) == (theirs, pods)
 
 
 def test_other_pods_on_the_useless_node_do_not_hide_the_outcome():

@@ -17,7 +17,7 @@ from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.model import wording
 from elbowroom.model.fit.allowance import size_of
 from elbowroom.model.fit.berth import Berth
-from elbowroom.model.fit.expansion import Expansion
+from elbowroom.model.fit.expansion import Expansion, is_empty
 from elbowroom.model.fit.floor import Ask
 from elbowroom.model.fit.purchases import Key, Purchases
 from elbowroom.model.headroom.pods import Role, role
@@ -54,11 +54,15 @@ class Outcomes:
         self._snapshot, self._purchases, self._placed = snapshot, purchases, placed
         self._future = future
         self._waiting = list({ask.shape: ask for ask in waiting}.values())
+        self._alike = Counter(ask.shape for ask in waiting)
         self._now = snapshot.time.replace(microsecond=0)
         self._nodes = {node.name: node for node in snapshot[ALL_NODES]}
 
     def review(self, every: Iterable[NodeGroup]) -> set[str]:
-        """Updates the groups' entries. Returns the nodes that a waiting pod may still get."""
+        """Updates the groups' entries. Returns the empty nodes that are kept for waiting pods.
+
+        Each pod keeps at most one, since the group's later nodes came for other pods.
+        """
         buying = (group for group in every if self._purchases.entries[group.name])
         return {name for group in buying for name in self._review(group)}
 
@@ -77,6 +81,9 @@ class Outcomes:
         }
         elsewhere = {self._key(group, pod) for pod in self._placed}
         waiting = {self._key(group, ask.pod): ask for ask in self._waiting}
+        counts: Counter[Key | None] = Counter()
+        for each in self._waiting:
+            counts[self._key(group, each.pod)] += self._alike[each.shape]
         for key, entry in list(entries.items()):
             ask = waiting.get(key)
             if key in helped:
@@ -93,8 +100,12 @@ class Outcomes:
                 continue
             entries[key], since = after, after.unplaced_since
             if ask and (not after.retry_at or (since and self._now - since < _NODE_KEPT)):
-                kept += new[key]
+                kept += self._empty(new[key])[: counts[key]]
         return kept
+
+    def _empty(self, nodes: list[str]) -> list[str]:
+        assert self._future
+        return [name for name in nodes if is_empty(self._future.floor.berths[name])]
 
     def _key(self, group: NodeGroup, pod: Pod) -> Key | None:
         entry = self._purchases.find(group.name, pod)

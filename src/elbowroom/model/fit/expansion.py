@@ -231,7 +231,7 @@ class Expansion:
             return None
         if group.status.updated_replicas == 0:
             return None
-        return self.daemon_sets.as_it_came(berth), _is_empty(berth)
+        return self.daemon_sets.as_it_came(berth), is_empty(berth)
 
     def _seen_to_refuse(self, group: NodeGroup, ask: Ask) -> Refusal | None:
         """A real node can get more than its template shows. Then the next would be no better."""
@@ -279,7 +279,7 @@ class Expansion:
         node, model = berth.node, self.allowance.models[group.name]
         sites = self.floor.volumes.ledger.sites(node.name)
         # Many drivers and CNIs keep a taint of their own on a node until they run there.
-        empty = _is_empty(berth)
+        empty = is_empty(berth)
         extra = [each for each in node.spec.taints if each not in model.node.spec.taints]
         starting = not node.ready or any(empty or is_startup_taint(each.key) for each in extra)
         if node.spec.unschedulable or not (starting or model.disks.keys() - sites.keys()):
@@ -310,7 +310,7 @@ def would_not_help(group: str, refusal: Refusal) -> str:
     return f"a new node of NodeGroup {group} would not help: it {refusal.reason}"
 
 
-def _is_empty(berth: Berth) -> bool:
+def is_empty(berth: Berth) -> bool:
     return all(role(each.pod) is Role.OVERHEAD for each in berth.tenants)
 
 

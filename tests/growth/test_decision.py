@@ -233,6 +233,13 @@ def test_a_daemon_sets_template_counts_only_as_far_as_its_pod_was_admitted(chang
     assert sizes(decide(group(), joined(), template, new, wanted)) == {}
 
 
+@pytest.mark.parametrize("cpu", ["1000", str(2**63 - 1)])
+def test_a_daemon_set_too_large_for_any_node_takes_no_room_though_its_pod_is_bound(cpu):
+    """A pod may name its node, and the scheduler binds one whose request overflows."""
+    objects = daemon_set("ten/d", cpu, "n1")
+    assert sizes(decide(group(), joined(), *objects, *waiting(1))) == {"w": (1,)}
+
+
 def test_after_a_failure_a_group_tries_one_vm_until_one_has_joined():
     failed = {"lastFailure": SETBACK["time"]}
     # The other group has failed with all five, and has given them up.

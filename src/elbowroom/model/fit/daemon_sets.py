@@ -94,7 +94,8 @@ def _at_most(sample: Tenant, running: Tenant) -> Tenant:
     )
     priority = min(wanted.priority, admitted.priority)
     spec = msgspec.structs.replace(wanted, affinity=affinity, priority=priority)
-    most = running.requests
+    # Not `running.requests`: capped to its node, a pod that fits nowhere would fill a new one.
+    most = Tenant.of(running.pod).requests
     requests = {name: min(x, most[name]) for name, x in sample.requests.items() if name in most}
     return Tenant(Pod(sample.pod.metadata, spec), requests, running.ports if sample.ports else ())
 

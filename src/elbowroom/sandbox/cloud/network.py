@@ -166,7 +166,7 @@ def create_acl_item(state: State, form: Form) -> Deferred:
         protocol=required(form, "protocol").lower(),
         action=form.get("action", "Allow").capitalize(),
         traffictype=form.get("traffictype", "Ingress").capitalize(),
-        cidrlist=",".join(_cidrs(form)),
+        cidrlist=",".join(_cidrs({"cidrlist": f"{ANYWHERE},::/0"} | form)),
         tags=[],
         **{name: form[name] for name in ("startport", "endport", "reason") if name in form},
     )

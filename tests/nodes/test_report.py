@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from elbowroom.cloudstack.errors import NoVerdict
+from elbowroom.cloudstack.errors import BadCredentials, NoVerdict
 from elbowroom.kube import errors
 from elbowroom.nodes import report
 from tests.support.fleet import Fleet
@@ -14,6 +14,13 @@ API_ERRORS = [
     errors.OutcomeUnknown("no reply"),
     errors.Forbidden(403, "secrets is forbidden"),
 ]
+
+
+def test_refused_keys_name_their_secret():
+    fleet = Fleet(credentialsSecret="prod-keys")
+    error = BadCredentials("listZones", 401, "unable to verify user credentials")
+    [ready] = report.status_after_error(fleet.group, error, fleet.now).conditions
+    assert (ready.reason, "Secret prod-keys" in ready.message) == ("BadCredentials", True)
 
 
 @pytest.mark.parametrize("error", API_ERRORS)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from elbowroom.api.nodegroup import CAN_GROW, NodeGroup, NodeGroupStatus, Setback
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.errors import BadCredentials, Problem
 from elbowroom.kube import meta
 from elbowroom.kube.errors import Failure
 from elbowroom.kube.meta import Condition
@@ -79,6 +79,9 @@ def status_after_error(group: NodeGroup, error: Failure, now: datetime) -> NodeG
     """For a pass that failed before it had a plan, or before it could store it."""
     problem = as_problem(error)
     problems = [problem]
+    if isinstance(error, BadCredentials) and (spec := group.spec.cloudstack or group.spec.cks):
+        text = f"check the keys in Secret {spec.credentials_secret}, and the operator's clock"
+        problems.append(Problem(text))
     if group.terminating and group.spec.deletion_policy == "Delete" and isinstance(error, Problem):
         text = "the deletion waits for the cloud: to leave the VMs, set deletionPolicy to Retain"
         problems.append(Problem(text))

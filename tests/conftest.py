@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -11,6 +12,9 @@ from tests.support.cluster import Cluster
 from tests.support.proxy import FaultProxy
 
 pytest_plugins = ["tests.support.tiers"]
+
+# A script's `&` has SIGINT ignored, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -46,10 +46,14 @@ async def test_a_false_claim_fails_the_demo(monkeypatch, capsys):
     assert "FAILED  32 nodes are Ready, 16 in each range" in capsys.readouterr().out
 
 
-async def test_ctrl_c_leaves_no_process_and_no_file(kube_bin, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("setup", "number"), [(":", signal.SIGINT), ("trap '' INT", signal.SIGTERM)]
+)
+async def test_a_signal_leaves_no_process_or_file(kube_bin, tmp_path, monkeypatch, setup, number):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    with subprocess.Popen(python_module("elbowroom", "demo"), stderr=subprocess.PIPE) as demo:
+    command = ["sh", "-c", f'{setup}; exec "$@"', "sh", *python_module("elbowroom", "demo")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as demo:
         await eventually(lambda: list(tmp_path.glob("*/logs/operator.log")))
-        demo.send_signal(signal.SIGINT)
+        demo.send_signal(number)
         assert b"Traceback" not in demo.stderr.read()
     assert (demo.returncode, processes_of(tmp_path), list(tmp_path.iterdir())) == (130, [], [])

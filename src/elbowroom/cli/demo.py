@@ -23,7 +23,8 @@ def demo(
 
     from elbowroom.sandbox.demo import tour
 
-    # So that SIGTERM unwinds, and clears up, as Ctrl-C does.
+    # So that SIGTERM unwinds, and clears up, as Ctrl-C does. A script's `&` has SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     chapters = [chapter] if chapter else list(tour.CHAPTERS)
     return 0 if asyncio.run(tour.play(chapters, kubernetes)) else 1

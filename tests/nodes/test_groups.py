@@ -266,7 +266,7 @@ async def test_each_fault_is_a_condition_and_stops_no_other_group(cluster, cloud
         "disks": ({"spec": {"nodeTemplate": {"disks": two_disks}}}, "Unsupported", "is 4.20.3.0"),
         "keys": ({"credentialsSecret": "wrong"}, "BadCredentials", "unable to verify user"),
         "secret": ({"credentialsSecret": "none"}, "NoCredentials", "kube-system/none"),
-        "offering": ({"serviceOffering": "mediun"}, "NotFound", "entity does not exist"),
+        "offering": ({"serviceOffering": "mediun"}, "NotFound", "are: large, medium, small"),
         "subnet": ({"network": "tiny", "replicas": 6}, "NoCapacity", "no free address"),
         "label": ({"spec": hostile}, "InvalidSpec", "spec.nodeTemplate.labels"),
         "cks": ({"network": "prod-network"}, "NetworkUsedByCks", "prod"),

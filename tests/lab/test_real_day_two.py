@@ -30,14 +30,14 @@ pytestmark = [pytest.mark.root, pytest.mark.timeout(1800)]
 SLOWLY = 900
 
 
-async def slowly(probe, what):
+async def slowly(probe, what, seconds=0):
     """The guest is emulated, and eager polling would only take its processor."""
 
     async def call():
         result = probe()
         return await result if inspect.isawaitable(result) else result
 
-    return await polling.until(what, call, SLOWLY, every=0.3)
+    return await polling.until(what, call, max(seconds, SLOWLY), every=0.3)
 
 
 class Guest:

@@ -234,6 +234,22 @@ async def test_a_snapshot_on_a_silent_node_says_so_and_is_taken_later(cluster, o
     await delete_snapshot(cluster, "s")
 
 
+async def test_a_copy_whose_source_grows_first_is_admitted_at_the_new_size(cluster, operator, own):
+    await make_thin(cluster, own.name)
+    source = await own.used_volume("a")
+    await own.kill()
+    await foreign_kinds.ask_for_snapshot(cluster, "s", {"volumeHandle": source})
+    name = "snap-" + (await cluster.client.get(SNAPSHOT_CONTENTS, "s")).uid
+    await cluster.until(DISK_VOLUMES, name, lambda it: it.spec.node and it.spec.size == GIB)
+    own.volumes[source].size = 2 * GIB
+    own.start()
+    await cluster.until(SNAPSHOT_CONTENTS, "s", lambda it: it.status.ready_to_use)
+    snapshot = await cluster.client.get(DISK_VOLUMES, name)
+    assert (snapshot.spec.size, own.volumes[name].size) == (2 * GIB, 2 * GIB)
+    await cluster.event("s", "SnapshotCreationFailed", "has grown since")
+    await delete_snapshot(cluster, "s")
+
+
 async def test_an_orphan_whose_name_a_newer_volume_has_can_be_adopted(cluster, operator, own):
     first = await own.used_volume("first")
     await submit(cluster, "a", "1Gi", nodeName=await add_machine(cluster, ssd=10))

@@ -81,9 +81,9 @@ async def test_a_copy_keeps_its_moment_beside_its_source_and_outlives_it(rig, fs
     await rig.create("a", size, THIN)
     source = await rig.use("a", fs_type)
     rig.machine.write(source, SECRET)
-    await rig.volumes.copy("a", "vg", "snap", None, snapshot=True)
+    await rig.volumes.copy("a", "vg", "snap", size, None, snapshot=True)
     rig.machine.write(source, SECRET[::-1])
-    await rig.volumes.copy("snap", "vg", "restored", "default/restored", snapshot=False)
+    await rig.volumes.copy("snap", "vg", "restored", size, "default/restored", snapshot=False)
     await rig.volumes.grow(await rig.find("restored"), 2 * size)
 
     # Its class asks for another file system, and it is still not formatted.

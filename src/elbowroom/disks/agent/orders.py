@@ -76,7 +76,8 @@ class Orders:
         if spec.source == record.name:
             raise errors.BadInput("it cannot be a copy of itself")
         if spec.source:
-            await self._volumes.copy(spec.source, group, record.name, claim, spec.snapshot)
+            name, size = record.name, spec.size
+            await self._volumes.copy(spec.source, group, name, size, claim, spec.snapshot)
         else:
             await self._volumes.create(group, record.name, spec.size, claim, spec.layout)
 

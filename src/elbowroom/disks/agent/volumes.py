@@ -61,15 +61,20 @@ class Volumes:
             await self.lvm.create(group, name, size, marks, layout, disks)
 
     async def copy(
-        self, source_name: str, group: str, name: str, claim: str | None, snapshot: bool
+        self, source_name: str, group: str, name: str, size: int, claim: str | None, snapshot: bool
     ) -> None:
-        """Under the source's lock, so that it is neither half formatted nor half removed."""
+        """Under the source's lock, so that it is neither half formatted nor half removed.
+
+        A copy starts as large as its source, and only `size` is reserved for it.
+        """
         async with self.lock(source_name):
             source = await self.find(source_name, group, fresh=True)
             if source is None or REMOVING in source.tags:
                 raise Failure(f"its source, {group}/{source_name}, is gone")
             if not source.layout.thin_pool:
                 raise Failure(f"its source, {source.id}, is not a thin volume")
+            if source.size > size:
+                raise Failure(f"its source, {source.id}, has grown since the copy was asked for")
             inherited = source.tags & {BLANK, tags.BLOCK, tags.FILESYSTEM}
             marks = [
                 self._owner,

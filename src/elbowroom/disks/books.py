@@ -119,13 +119,16 @@ class Books:
         with self._holding(DiskVolume(ObjectMeta(name), spec=spec), spec.size):
             return await self.record(name, spec)
 
-    async def recover(self, name: str) -> DiskVolume | None:
+    async def recover(
+        self, name: str, snapshot_removal: Removal | None = None
+    ) -> DiskVolume | None:
         """The record, made anew if it is gone and a node reports the volume."""
         self.writes.require_settled(name)
         record = self.inventory.records.get(name)
         if record is None and (place := self.ledger.whereabouts(name)):
             (node, group, size), snapshot = place, name.startswith(SNAPSHOT_PREFIX)
             spec = DiskVolumeSpec(node, "", group, size, provisioned=True, snapshot=snapshot)
+            spec.removal = snapshot_removal if snapshot else None
             record = await self.record(name, spec)
         return record
 

@@ -123,19 +123,30 @@ class Snapshotter:
         unbound = spec.source.snapshot_handle and not spec.volume_snapshot_ref.uid
         if not (unbound or BEING_DELETED in content.metadata.annotations):
             return None
-        record = await self._books.recover(name) if spec.deletion_policy == "Delete" else None
-        # A content that was written by hand may name a live volume.
-        if record and record.spec.snapshot and record.status.phase != "Removed":
-            if not record.spec.removal:
-                # A second witness: the cache may not yet know of a switch to Retain.
-                fresh = await self._books.client.get(SNAPSHOT_CONTENTS, content.name)
-                if (fresh.uid, fresh.spec.deletion_policy) == (content.uid, "Delete"):
-                    await self._books.order_removal(record, "Always")
-            elif record.answered and record.status.phase != "Removing":
-                self._warn(content, "SnapshotDeleteError", record.message)
+        if spec.deletion_policy == "Delete" and not await self._remove(content, name):
             return _RETRY_SECONDS
         await set_finalizer(self._books.client, self._contents, content, FINALIZER, False)
         return None
+
+    async def _remove(self, content: VolumeSnapshotContent, name: str) -> bool:
+        """Orders the snapshot's removal. Gives whether it is gone."""
+        record = self._records.get(name)
+        if not (record and record.spec.removal):
+            # The cache may not yet know of a switch to Retain, or that the content is gone.
+            fresh = await self._books.client.get(SNAPSHOT_CONTENTS, content.name)
+            if (fresh.uid, fresh.spec.deletion_policy) != (content.uid, "Delete"):
+                return False
+        # A node may still report a snapshot that is gone. A record that is made anew for it has
+        # its order from the start, since the content may not last until a second write.
+        record = await self._books.recover(name, snapshot_removal="Always")
+        # A content that was written by hand may name a live volume.
+        if not (record and record.spec.snapshot) or record.status.phase == "Removed":
+            return True
+        if not record.spec.removal:
+            await self._books.order_removal(record, "Always")
+        elif record.answered and record.status.phase != "Removing":
+            self._warn(content, "SnapshotDeleteError", record.message)
+        return False
 
     async def _fail(self, content: VolumeSnapshotContent, message: str) -> None:
         self._warn(content, "SnapshotCreationFailed", message)

@@ -3,7 +3,6 @@
 The test stands in for the kubelet. Every step ends with the checksum that it began with.
 """
 
-import inspect
 import itertools
 import json
 import signal
@@ -19,7 +18,6 @@ from elbowroom.disks.csi import wire
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
-from elbowroom.sandbox import polling
 from elbowroom.sandbox.processes import Process, python_module
 from tests.support import cluster as cluster_kit
 from tests.support import disks, foreign_kinds
@@ -32,12 +30,7 @@ SLOWLY = 900
 
 async def slowly(probe, what, seconds=0):
     """The guest is emulated, and eager polling would only take its processor."""
-
-    async def call():
-        result = probe()
-        return await result if inspect.isawaitable(result) else result
-
-    return await polling.until(what, call, max(seconds, SLOWLY), every=0.3)
+    return await eventually(probe, what, max(seconds, SLOWLY), every=0.3)
 
 
 class Guest:

@@ -3,7 +3,7 @@ import inspect
 from elbowroom.sandbox import polling
 
 
-async def eventually(probe, what=None, seconds=60):
+async def eventually(probe, what=None, seconds=60, every=0.03):
     """The first true result of the probe, which may be a plain or an async function."""
 
     async def call():
@@ -11,4 +11,4 @@ async def eventually(probe, what=None, seconds=60):
         return await result if inspect.isawaitable(result) else result
 
     what = what or inspect.getsource(probe).strip()
-    return await polling.until(what, call, seconds, every=0.03, slowest=0.3)
+    return await polling.until(what, call, seconds, every=every, slowest=0.3)

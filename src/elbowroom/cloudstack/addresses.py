@@ -32,9 +32,9 @@ class AddressCounter:
         except ValueError:
             return None
         listed = await cloud.all(Vm, networkid=network.id, details="nics", listall=True)
-        by_vm = await self._of_destroyed_vms(cloud, network)
-        by_vm = by_vm | await self._of_failed_vms(cloud, listed)
-        by_vm |= {vm.id: vm.nic for vm in listed}
+        destroyed = await self._of_destroyed_vms(cloud, network)
+        failed = await self._of_failed_vms(cloud, listed)
+        by_vm = destroyed | failed | {vm.id: vm.nic for vm in listed}
         nics = [nic for each in by_vm.values() for nic in each if nic.networkid == network.id]
         taken = sum(bool(nic.ipaddress) + len(nic.secondaryip) for nic in nics)
         # Network, broadcast and gateway; and each of a pair of routers has one of its own.

@@ -22,6 +22,7 @@ from benchmarks import (
     table,
 )
 from benchmarks.world import cluster
+from tests.support.peers import PeerMissing
 
 # These start what they need.
 ALONE = {
@@ -53,8 +54,11 @@ IN_WORLDS = {
 
 async def rows_of(names):
     for name in filter(names.__contains__, ALONE):
-        async for row in ALONE[name]():
-            yield row
+        try:
+            async for row in ALONE[name]():
+                yield row
+        except PeerMissing as error:
+            print(f"{name}: skipped the rows with a peer: {error}", flush=True)
     async with contextlib.AsyncExitStack() as stack:
         worlds = {}
 

@@ -11,7 +11,7 @@ from elbowroom.sandbox.control_plane import ControlPlane
 from tests.support.cluster import Cluster
 from tests.support.proxy import FaultProxy
 
-pytest_plugins = ["tests.support.tiers"]
+pytest_plugins = ["tests.support.peers", "tests.support.tiers"]
 
 # A script's `&` has SIGINT ignored, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -7,12 +7,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from elbowroom.kube import yamltext
 from elbowroom.sandbox.processes import Process
 from tests.support import chart, commands, disks, programs
 
 HERE = Path(__file__).parent
 HUB = "10.77.0.1"
+CGROUP_V1_FILE = Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def address_of(number):
@@ -96,6 +99,9 @@ class Lab:
 
 @contextlib.asynccontextmanager
 async def running(kube_bin, nodes, blank):
+    """Skips the calling test on a host where the lab cannot run."""
+    if not CGROUP_V1_FILE.exists():
+        pytest.skip("tests/lab/real-nodes needs cgroup v1, which this host does not mount")
     runtime = await programs.installed("lab", "runc", "cni-plugins")
     folder = Path(tempfile.mkdtemp(dir="/var/tmp"))
     env = {

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import time
-from pathlib import Path
 
 import pytest
 
@@ -17,13 +16,7 @@ from tests.lab.lab import HUB, address_of, running
 from tests.support import chart, disks, ranges
 from tests.support.waiting import eventually
 
-pytestmark = [
-    pytest.mark.root,
-    pytest.mark.timeout(1200),
-    pytest.mark.skipif(
-        not Path("/sys/fs/cgroup/memory").is_dir(), reason="the lab needs cgroup v1"
-    ),
-]
+pytestmark = [pytest.mark.root, pytest.mark.timeout(1200)]
 
 SYSTEM = "-n=kube-system"
 OURS = (SYSTEM, "-l", "app.kubernetes.io/name=elbowroom")

@@ -28,7 +28,7 @@ async def answer(request):
         out, err = await shell.communicate()
         return {"error": err.decode() or "failed"} if shell.returncode else {"out": out.decode()}
     try:
-        async with rpc.calling(SETTINGS.socket, wire.CSI, "Node") as call:
+        async with rpc.calling(request["socket"] or SETTINGS.socket, wire.CSI, "Node") as call:
             return {"out": str(await call(request["method"], **request["fields"]))}
     except errors.Failure as error:
         return {"error": str(error)}

@@ -3,112 +3,25 @@
 The test stands in for the kubelet. Every step ends with the checksum that it began with.
 """
 
-import itertools
-import json
-import signal
-import sys
-from pathlib import Path
-
 import pytest
-import yaml
 
 from elbowroom.api.diskpool import DISK_POOLS, TOPOLOGY_LABEL
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.disks.csi import wire
 from elbowroom.kube.objects.node import NODES
-from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
 from elbowroom.sandbox.processes import Process, python_module
 from tests.support import cluster as cluster_kit
 from tests.support import disks, foreign_kinds
-from tests.support.waiting import eventually
+from tests.support.guest import SLOWLY, Guest, slowly
 
-HERE = Path(__file__).parent
 pytestmark = [pytest.mark.root, pytest.mark.timeout(1800)]
-SLOWLY = 900
-
-
-async def slowly(probe, what, seconds=0):
-    """The guest is emulated, and eager polling would only take its processor."""
-    return await eventually(probe, what, max(seconds, SLOWLY), every=0.3)
-
-
-class Guest:
-    def __init__(self, cluster, folder):
-        self.cluster, self.folder, self._numbers = cluster, folder, itertools.count()
-        port = cluster.plane.port
-        config = yaml.safe_load(cluster.plane.kubeconfig.read_text())
-        config["clusters"][0]["cluster"] |= {
-            "server": f"https://10.0.2.100:{port}",
-            "tls-server-name": "127.0.0.1",
-        }
-        (folder / "kubeconfig").write_text(json.dumps(config))
-        env = {"LVM_VM_SHARE": str(folder), "LVM_VM_PORT": str(port), "LVM_VM_TIMEOUT": "1800"}
-        command = [HERE / "lvm-vm", sys.executable, "-P", HERE / "guest.py", folder]
-        self.process = Process("guest", command, folder, env)
-
-    async def _ask(self, **request):
-        number = next(self._numbers)
-        (self.folder / "request").write_text(json.dumps(request))
-        (self.folder / "request").rename(self.folder / f"{number}.ask")
-        answer = self.folder / f"{number}.answer"
-        await slowly(lambda: self.process.check() or answer.exists(), str(request))
-        reply = json.loads(answer.read_text())
-        print(request, reply)
-        assert "error" not in reply
-        return reply["out"].strip()
-
-    async def sh(self, script):
-        return await self._ask(script=script)
-
-    async def csi(self, method, volume, **fields):
-        names = {"volume_id": volume, "staging_target_path": f"/run/{volume}"}
-        if method == "NodeGetVolumeStats":
-            names.pop("staging_target_path")
-        return await self._ask(method=method, fields=names | fields)
-
-    async def stage(self, volume):
-        capability = {"mount": {}, "access_mode": {"mode": wire.SINGLE_NODE_WRITER}}
-        await self.csi("NodeStageVolume", volume, volume_capability=capability)
-
-    async def mounted(self, claim, size, storage_class, **spec):
-        await self.cluster.create(CLAIMS, disks.claim(claim, size, storage_class, **spec))
-        await self.cluster.create(PODS, disks.pod(claim, claim, nodeName="guest"))
-        volume = await disks.bound(self.cluster, claim)
-        await self.stage(volume)
-        return volume
-
-    async def fill(self, folder, mebibytes=4):
-        await self.sh(
-            f"dd if=/dev/urandom of=/run/{folder}/data bs=1M count={mebibytes} conv=fsync"
-        )
-        return await self.checksum(folder)
-
-    async def checksum(self, folder):
-        """Past the page cache."""
-        summed = await self.sh(
-            f"dd if=/run/{folder}/data of=/run/read bs=1M iflag=direct; sha256sum /run/read"
-        )
-        return summed.split()[0]
-
-    async def pool(self, name, paths, **spec):
-        entry = {"name": name, "nodeSelector": {}, "devices": {"paths": [paths]}}
-        await self.cluster.create(DISK_POOLS, disks.pool(name, "", volumeGroups=[entry], **spec))
-        await self.cluster.create(STORAGE_CLASSES, disks.storage_class(name, name))
-
-    async def succeeds(self, *arguments):
-        result = await self.cluster.elbowroom("disks", *arguments, "--yes")
-        print(result.out, result.err)
-        assert result.code == 0
 
 
 @pytest.fixture
 async def guest(api_server, cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster_kit, "eventually", slowly)
     (tmp_path / "share").mkdir()
-    guest = Guest(cluster, tmp_path / "share")
-    guest.process.start()
-    try:
+    async with Guest(cluster, tmp_path / "share").running() as guest:
         api_server.start_controller_manager()
         await foreign_kinds.install(cluster)
         await cluster.create(
@@ -119,10 +32,6 @@ async def guest(api_server, cluster, tmp_path, monkeypatch):
         )
         await api_server.until_controllers_run(cluster.client)
         yield guest
-    finally:
-        guest.process.signal(signal.SIGTERM)
-        await eventually(lambda: guest.process.exit_code is not None)
-        print(guest.process.log.read_text()[-6000:])
 
 
 async def test_no_byte_changes(cluster, guest, proxy):

@@ -25,6 +25,16 @@ def program(name):
     return Path(found).absolute()
 
 
+def folder(name):
+    """A folder of the peer's own files, such as its source."""
+    given = os.environ.get(variable(name))
+    if not given:
+        raise PeerMissing(f"set {variable(name)} to the folder of {name}")
+    if not Path(given).is_dir():
+        raise ValueError(f"{variable(name)} is {given!r}, which is not a folder")
+    return Path(given).absolute()
+
+
 def pytest_collection_modifyitems(items):
     """Skips a test that is marked `peer(NAME, ...)` before its fixtures start anything."""
     for item in items:

@@ -98,7 +98,7 @@ class Lab:
 
 
 @contextlib.asynccontextmanager
-async def running(kube_bin, nodes, blank):
+async def running(kube_bin, nodes, blank, seconds=1500):
     """Skips the calling test on a host where the lab cannot run."""
     if not CGROUP_V1_FILE.exists():
         pytest.skip("tests/lab/real-nodes needs cgroup v1, which this host does not mount")
@@ -108,7 +108,7 @@ async def running(kube_bin, nodes, blank):
         "LAB_BIN": str(kube_bin),
         "LAB_CNI": str(runtime / "lib/cni"),
         "LAB_DIR": str(folder / "lab"),
-        "LAB_TTL": "1500",
+        "LAB_TTL": str(seconds),
         "LAB_WAIT": "180",
         "PATH": f"{runtime / 'bin'}:{os.environ['PATH']}",
     }

@@ -28,6 +28,13 @@ async def run(*command, stdin=b"", env=None, cwd=None):
     return Result(process.returncode, out.decode(), err.decode())
 
 
+async def output(*command, **options):
+    """Of a command that must succeed."""
+    result = await run(*command, **options)
+    assert result.code == 0, f"{command}\n{result.out}\n{result.err}"
+    return result.out.strip()
+
+
 async def elbowroom(*arguments, **options):
     return await run(*python_module("elbowroom", *arguments), **options)
 

@@ -150,7 +150,10 @@ def test_a_config_map_alone_needs_a_choice(files):
         ({"linear": '{"min": 1'}, "not a JSON object"),
         ({"linear": '{"min": 1}'}, "above 0"),
         ({"linear": '{"nodesPerReplica": "1"}'}, "linear.nodesPerReplica"),
-        ({"ladder": '{"nodesToReplicas": [[1]]}'}, "threshold"),
+        ({"ladder": '{"nodesToReplicas": [[1, -1]]}'}, "threshold"),
+        ({"ladder": '{"nodesToReplicas": [1, 2]}'}, "ladder.nodesToReplicas"),
+        ({"ladder": '{"nodesToReplicas": [[1, 2.5]]}'}, "ladder.nodesToReplicas"),
+        ({"linear": "null"}, "above 0"),
         ({"other": "{}"}, "found no"),
     ],
 )
@@ -163,7 +166,7 @@ def test_label_selectors():
     found = label_text.parse(" a==1, b != 2,c notin (x,y),d,a=3")
     expected = ["a in (1)", "b notin (2)", "c notin (x,y)", "d", "a in (3)"]
     assert list(map(str, found.requirements)) == expected
-    for text in ("a in x", "!a=b", "a,,b"):
+    for text in ("a in x", "!a=b", "a,,b", "cores>3"):
         with pytest.raises(BadInput):
             label_text.parse(text)
 

@@ -124,7 +124,17 @@ def _deployed(found: Found) -> Iterator[Autoscaler]:
     for deployment in found.deployments:
         source = f"Deployment {deployment.key}"
         for container in _containers(deployment):
-            yield Autoscaler.of(source, deployment.metadata.namespace, container)
+            variables = _variables(deployment, container.name)
+            yield Autoscaler.of(source, deployment.metadata.namespace, container, variables)
+
+
+def _variables(deployment: Workload, name: str) -> dict[str, str]:
+    """`components.Container` leaves the values out, since the caches must hold no password."""
+    containers = dig(deployment.spec, "template", "spec", "containers")
+    given = (
+        x for each in containers if each.get("name", "") == name for x in each.get("env") or ()
+    )
+    return {x.get("name", ""): x["value"] for x in given if isinstance(x.get("value"), str)}
 
 
 def _containers(deployment: Workload) -> list[components.Container]:

@@ -15,6 +15,8 @@ _REQUIREMENT = re.compile(
 def parse(text: str) -> LabelSelector:
     selector = LabelSelector()
     for part in _COMMA_OUTSIDE_BRACKETS.split(text) if text.strip() else ():
+        if "<" in part or ">" in part:
+            raise BadInput(f"{part.strip()!r}: a nodeSelector cannot compare numbers: list them")
         found = _REQUIREMENT.fullmatch(part.strip())
         if not found or (found["absent"] and (found["sign"] or found["set"])):
             raise BadInput(f"{part.strip()!r} is not a label selector")

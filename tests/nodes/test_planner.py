@@ -1,5 +1,6 @@
 import copy
 import itertools
+from datetime import timedelta
 
 import pytest
 
@@ -137,6 +138,24 @@ async def test_failures_back_off_and_one_vm_tries_for_all():
     fleet.wait(80)
     await fleet.settle()
     assert (len(fleet.nodes), fleet.group.status.setback) == (5, None)
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "seconds"),
+    [(533, "NoCapacity", 7200), (530, "CloudError", 7200), (535, "QuotaExceeded", 600)],
+)
+async def test_the_back_off_grows_longer_where_each_attempt_holds_an_address(code, reason, seconds):
+    fleet = Fleet()
+    fault = fleet.fault("deployVirtualMachine", "fail-job", times=99, code=code)
+    for _ in range(13):
+        fleet.wait(7200)
+        await fleet.settle()
+    assert (fleet.ready.reason, 99 - fault.times) == (reason, 13)
+    assert f"from {meta.timestamp(fleet.now + timedelta(seconds=seconds))}" in fleet.ready.message
+    for wait, attempts in ((seconds - 1, 13), (1, 14)):
+        fleet.wait(wait)
+        await fleet.settle()
+        assert 99 - fault.times == attempts
 
 
 async def test_a_node_that_registers_as_it_is_given_up_stays():

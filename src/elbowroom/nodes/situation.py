@@ -17,6 +17,10 @@ SCALE_DOWN, OUTDATED, UNREADY = "ScaleDown", "Outdated", "Unready"
 CLUSTER_ERROR = "ClusterError"
 _FIRST_DELAY = timedelta(seconds=5)
 _LONGEST_DELAY = timedelta(minutes=10)
+# A VM that has failed keeps its guest address until CloudStack expunges it, a day or two later.
+_LONGEST_DELAY_AFTER_A_VM = timedelta(hours=2)
+# Failures that can leave such a VM. A refusal, such as by a quota, leaves none.
+_LEAVE_A_VM = ("NoCapacity", "CloudError", "DeployFailed", "NeverJoined")
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ def last_setback(group: NodeGroup) -> Setback | None:
     return last if last and last.failures and last.generation == group.metadata.generation else None
 
 
-def retry_time(setback: Setback) -> datetime:
+def retry_time(setback: Setback, *, own_vms: bool = False) -> datetime:
+    costly = own_vms and setback.reason in _LEAVE_A_VM
     delay: timedelta = _FIRST_DELAY * 2 ** min(setback.failures - 1, 16)
-    return setback.time + min(delay, _LONGEST_DELAY)
+    return setback.time + min(delay, _LONGEST_DELAY_AFTER_A_VM if costly else _LONGEST_DELAY)

@@ -2,6 +2,7 @@
 
 from elbowroom.api.nodegroup import Member
 from elbowroom.cloudstack.errors import Problem
+from elbowroom.kube import meta
 from elbowroom.nodes import repair, template, victims
 from elbowroom.nodes.rollout import Roll
 from elbowroom.nodes.situation import OUTDATED, SCALE_DOWN, Plan, Situation, orphans_of, retry_time
@@ -23,7 +24,8 @@ def resize(it: Situation, plan: Plan) -> None:
     elif all(member.phase == "Joined" for member in plan.counted):
         plan.setback = None
     if plan.setback:
-        again = f"; attempt {plan.setback.failures} failed, and another follows"
+        due = meta.timestamp(retry_time(plan.setback, own_vms=True))
+        again = f"; attempt {plan.setback.failures} failed, and another follows from {due}"
         plan.problems.append(Problem(plan.setback.message + again, plan.setback.reason))
     if it.cannot_deploy and not it.group.terminating:
         plan.problems.insert(0, it.cannot_deploy)
@@ -64,7 +66,7 @@ def _buy(it: Situation, plan: Plan, how_many: int) -> None:
     if it.cannot_deploy:
         return
     if plan.setback:
-        due = retry_time(plan.setback)
+        due = retry_time(plan.setback, own_vms=True)
         if it.now < due:
             plan.deadlines.append(due)
             return

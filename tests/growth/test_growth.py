@@ -13,10 +13,11 @@ from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
 from elbowroom.api.podrange import POD_RANGES
 from elbowroom.disks.csi.rpc import Caller, RpcError
 from elbowroom.growth.autoscaler import wire
+from elbowroom.growth.idleness import is_kept
 from elbowroom.kube import quantity
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
-from elbowroom.kube.objects.storage import STORAGE_CAPACITIES
+from elbowroom.kube.objects.storage import CLAIMS, STORAGE_CAPACITIES
 from elbowroom.kube.objects.templates import DAEMON_SETS
 from elbowroom.sandbox.pki import Authority
 from elbowroom.sandbox.processes import free_port
@@ -268,6 +269,15 @@ async def test_the_cluster_autoscalers_service(cluster, cloud, ssd, tmp_path):
         with pytest.raises(RpcError, match="holds local volumes"):
             await call("NodeGroupDeleteNodes", id="w", nodes=[{"name": held}])
         assert [x.uid for x in await templates()] == [capacity.uid]
+        await cluster.until(NODES, held, is_kept)
+
+        async def at_most(size):
+            return (await most())["w"] == size
+
+        await eventually(lambda: at_most(3))
+        await cluster.create(CLAIMS, disks.claim("data", "1Gi", "", volumeName="data"))
+        await cluster.create(PODS, disks.pod("tied", "data", cpu="5"))
+        await eventually(lambda: at_most(2))
 
         install(other, tmp_path)
         async with calling(port, other, other.issue("renewed")) as renewed:

@@ -12,7 +12,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.model.fit.allowance import size_of
 from elbowroom.nodes.cluster import CachedFacts
 
-_KEEP = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+KEEP = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # A retained logical volume goes with no event that we follow.
 _VOLUMES_SECONDS = 30
 
@@ -30,7 +30,7 @@ class Idle:
 
 
 def is_kept(node: Node) -> bool:
-    return node.metadata.annotations.get(_KEEP) == "true"
+    return node.metadata.annotations.get(KEEP) == "true"
 
 
 class Idleness:

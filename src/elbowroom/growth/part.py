@@ -2,6 +2,7 @@
 
 from elbowroom.growth import decision
 from elbowroom.growth.autoscaler.capacity import TemplateCapacity
+from elbowroom.growth.autoscaler.protection import VolumeProtection
 from elbowroom.growth.scaler import Scaler, index_stuck
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
@@ -18,7 +19,10 @@ class Growth:
         index_stuck(caches.of(ALL_PODS))
         self._watch = Watch(caches, decision.QUERIES)
         self._capacity = TemplateCapacity(caches, namespace)
+        self._protection = VolumeProtection(caches)
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
         scaler = Scaler(self._caches, self._watch, client)
-        await tasks.first(scaler.run(), self._capacity.publish(client))
+        await tasks.first(
+            scaler.run(), self._capacity.publish(client), self._protection.run(client)
+        )

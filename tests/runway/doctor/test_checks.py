@@ -422,8 +422,35 @@ HEADROOM = [
     case("scaler-not-ready", "Scaler/", [], t.scaler(status=t.condition("NoTarget")), t.scaler()),
 ]
 
+
+def autoscaler(tag, provider="externalgrpc"):
+    made = t.workload("Deployment", "cluster-autoscaler", f"--cloud-provider={provider}")
+    [container] = made["spec"]["template"]["spec"]["containers"]
+    container["image"] = f"example.test:5000/cluster-autoscaler{tag}"
+    return made
+
+
+def autoscaled(by="ClusterAutoscaler", pools=("ssd",)):
+    disks = [{"pool": pool, "size": "10Gi", "diskOffering": "x"} for pool in pools]
+    return t.group(scaling={"max": 2, "by": by}, nodeTemplate={"disks": disks})
+
+
+OLD_AUTOSCALER = autoscaler(":v1.34.3")
 FOUR_BLOCKS = [pod_range("small", "10.1.0.0/22 by 24"), A]
 NODES = [
+    *(
+        case("autoscaler-misses-new-disks", "Deployment/", autoscaled(), autoscaler(old), new)
+        for old, new in (
+            (":v1.32.7", autoscaler(":v1.33.5")),
+            (":v1.33.4", autoscaler(":v1.33.4", "aws")),
+            (":1.34.3-build.9", autoscaler(":v1.34.10")),
+            (":v1.35.0@sha256:00", autoscaler(":v1.36.0")),
+        )
+    ),
+    *(
+        case("autoscaler-misses-new-disks", "Deployment/", OLD_AUTOSCALER, autoscaled(), near)
+        for near in (autoscaled("Elbowroom"), autoscaled(pools=()))
+    ),
     case("group-beyond-addresses", "workers", FOUR_BLOCKS, t.group(most=4), t.group(most=3)),
     case(
         "group-beyond-addresses", "workers", FOUR_BLOCKS, t.group(replicas=4), t.group(replicas=3)
@@ -545,6 +572,13 @@ def test_a_disk_volume_with_no_node_leaves_no_logical_volume():
     record = t.disk_volume()
     record["spec"]["node"] = ""
     assert diagnose(record, examine=diagnosis.before_uninstall).findings == []
+
+
+@pytest.mark.parametrize("tag", ["", ":latest", "@sha256:00"])
+def test_an_autoscalers_version_is_unknown_without_a_tag(tag):
+    found = diagnose(autoscaled(), autoscaler(tag))
+    assert found.findings == []
+    assert any("its image's tag names none" in each for each in found.unknown)
 
 
 def test_every_id_is_tested():

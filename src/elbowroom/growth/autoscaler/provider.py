@@ -12,11 +12,12 @@ from grpc import StatusCode
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.disks.csi.rpc import Method, RpcError, Service
 from elbowroom.growth import groups
-from elbowroom.growth.autoscaler import views, wire
+from elbowroom.growth.autoscaler import pinned, views, wire
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.model import wording
 from elbowroom.model.fit import allowance
 from elbowroom.model.fit.allowance import Allowance, Room, size_of
@@ -42,12 +43,26 @@ def _rooms(snapshot: Snapshot) -> dict[str, Room]:
     return {group.name: walls.room_in(group) for group in ours}
 
 
+def _descriptions(snapshot: Snapshot) -> dict[str, Json]:
+    rooms = _rooms(snapshot)
+    ours = [group for group in snapshot[ALL_NODE_GROUPS] if group.name in rooms]
+    useful = pinned.useful_nodes(snapshot, (x for x in ours if rooms[x.name].count))
+    return {x.name: views.described(x, rooms[x.name], useful.get(x.name)) for x in ours}
+
+
+def _waits_with_claims(pod: Pod) -> list[bool]:
+    return [True] if pinned.waits_with_claims(pod) else []
+
+
 class Provider:
     def __init__(self, caches: Caches, client: Client) -> None:
         self._caches = caches
         self._groups = caches.of(ALL_NODE_GROUPS)
         self._cluster = CachedFacts(caches)
         self._watch = Watch(caches, allowance.QUERIES)
+        # With every pod and volume, and so only for while such a pod waits.
+        self._wide_watch = Watch(caches, pinned.QUERIES)
+        self._with_claims = caches.of(ALL_PODS).index(_waits_with_claims)
         self._writer = groups.Writer(client, self._groups)
         # Two groups must not both be given the last block.
         self._writing = asyncio.Lock()
@@ -75,10 +90,8 @@ class Provider:
         return await method(request)
 
     async def _list(self, request: Any) -> Json:
-        snapshot = self._watch.snapshot()
-        rooms = await asyncio.to_thread(_rooms, snapshot)
-        known = (group for group in snapshot[ALL_NODE_GROUPS] if group.name in rooms)
-        self._described = {x.name: views.described(x, rooms[x.name]) for x in known}
+        watch = self._wide_watch if self._with_claims[True] else self._watch
+        self._described = await asyncio.to_thread(_descriptions, watch.snapshot())
         return {"groups": [self._described[name] for name in sorted(self._described)]}
 
     async def _for_node(self, request: Any) -> Json:

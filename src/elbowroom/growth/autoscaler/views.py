@@ -24,11 +24,14 @@ class Instance:
     member: Member | None = None
 
 
-def described(group: NodeGroup, room: Room) -> Json:
-    """`room` is what the walls allow beyond the group's present size."""
+def described(group: NodeGroup, room: Room, useful: int | None = None) -> Json:
+    """`room` is what the walls allow beyond the group's size, and `useful` what pods can use."""
     assert group.spec.scaling
     most = min(group.spec.scaling.max, size_of(group) + (room.count or 0))
     limit = f"; then {room.limit.reason}" if room.limit else ""
+    if useful is not None:
+        most = min(most, max(size_of(group) + useful, groups.fewest(group)))
+        limit += f"; a pod waits for the node of its volume, and other pods need {useful}"
     return {
         "id": group.name,
         "min_size": min(groups.fewest(group), most),

@@ -4,6 +4,7 @@ from elbowroom.model.addresses import supply
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.runway.doctor import (
     allocators,
+    autoscaler,
     blocks,
     check,
     claims,
@@ -28,6 +29,7 @@ _CHECKS = (
     *placeholders.CHECKS,
     *sizing.CHECKS,
     *groups.CHECKS,
+    *autoscaler.CHECKS,
     *operator.CHECKS,
     *evidence.CHECKS,
     *unreadable.CHECKS,

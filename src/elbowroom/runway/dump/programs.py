@@ -5,6 +5,7 @@ from elbowroom.kube.meta import Json
 from elbowroom.model import components
 from elbowroom.model.addresses.cni import POD_SUBNET
 from elbowroom.runway.doctor.allocators import DIRECT_ROUTES
+from elbowroom.runway.doctor.autoscaler import PROVIDER_FLAG
 from elbowroom.runway.doctor.placeholders import CUTOFF_FLAG
 
 _ALLOCATION = ("allocate-node-cidrs", "controllers", "cluster-cidr")
@@ -18,7 +19,7 @@ FLAGS: dict[str, tuple[str, ...]] = {
         "node-cidr-mask-size-ipv6",
     ),
     components.CLOUD_CONTROLLER_MANAGER: (*_ALLOCATION, "configure-cloud-routes", "cloud-provider"),
-    components.CLUSTER_AUTOSCALER: (CUTOFF_FLAG,),
+    components.CLUSTER_AUTOSCALER: (CUTOFF_FLAG, PROVIDER_FLAG),
     components.PROPORTIONAL_AUTOSCALER: ("namespace", "target"),
     components.KUBE_PROXY: ("cluster-cidr", "detect-local-mode"),
     components.IP_MASQ_AGENT: ("nomasq-all-reserved-ranges",),

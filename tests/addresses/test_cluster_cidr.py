@@ -1,15 +1,18 @@
 import pytest
 
 from elbowroom.api.clustercidr import ALLOW_DESPITE, CLUSTER_CIDRS, FINALIZER
-from elbowroom.kube.objects.cluster import CONFIG_MAPS, CRDS
+from elbowroom.kube.objects.cluster import CONFIG_MAPS, CRDS, SERVICE_ACCOUNTS
 from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.objects.pod import PODS
 from tests.support.ranges import (
     CLUSTER_CIDR_CRD,
     add_range,
     blocks_of,
     cluster_cidr,
     config_map,
+    control_plane_pod,
     join,
+    manifest,
     node,
     waits,
 )
@@ -19,6 +22,23 @@ from tests.support.ranges import (
 async def installed(cluster):
     await cluster.plane.install(cluster.client, [CLUSTER_CIDR_CRD])
     await cluster.start_operator().until_leading()
+
+
+async def test_finalizers_are_left_to_node_ipam_controller_while_it_runs(cluster, installed):
+    await cluster.create(CLUSTER_CIDRS, cluster_cidr("old", 8, ipv4="10.1.0.0/16"))
+    await cluster.until(CLUSTER_CIDRS, "old", lambda found: found.metadata.finalizers)
+    await cluster.create(SERVICE_ACCOUNTS, manifest(SERVICE_ACCOUNTS, "default", "kube-system"))
+    its_pod = await cluster.create(PODS, control_plane_pod("cluster-cidr-controller"))
+    await cluster.event("old", "AnotherAllocator")
+    await cluster.kubectl("delete", "clustercidr", "old", "--wait=false")
+    await cluster.create(CLUSTER_CIDRS, cluster_cidr("new", 8, ipv4="10.2.0.0/16"))
+    await cluster.event("old", "Terminating")
+    await cluster.event("new", "AnotherAllocator")
+    found = {each.name: each.metadata.finalizers for each in await cluster.all(CLUSTER_CIDRS)}
+    assert {name: list(each) for name, each in found.items()} == {"old": [FINALIZER], "new": []}
+    await cluster.client.delete(PODS, its_pod)
+    await cluster.until_gone(CLUSTER_CIDRS, "old")
+    assert await join(cluster, "a") == ["10.2.0.0/24"]
 
 
 async def test_the_kind_may_be_installed_after_the_operator_starts(cluster):

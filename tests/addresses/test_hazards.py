@@ -55,7 +55,7 @@ async def test_a_lease_in_another_namespace_counts_only_with_the_flag(cluster):
     await waits(cluster, "b", "it holds Lease default/node-ipam-controller")
 
 
-@pytest.mark.parametrize("manager", ["node-ipam-controller", "elbowroom"])
+@pytest.mark.parametrize("manager", ["node-ipam-controller", "manager", "elbowroom"])
 async def test_a_rival_is_caught_by_its_block_after_an_api_error(cluster, proxy, manager):
     await cluster.start_operator(kubeconfig=proxy.kubeconfig).until_leading()
     await add_range(cluster, "r", "10.1.0.0/20 by 24", labels={"pool": "ours"})

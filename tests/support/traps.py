@@ -65,8 +65,8 @@ def kube_proxy(mode="", cidr="10.1.0.0/16"):
     return config_map("kube-system", "kube-proxy", {"config.conf": text})
 
 
-def flannel(network):
-    config = json.dumps({"Network": network, "Backend": {"Type": "vxlan"}})
+def flannel(network, **settings):
+    config = json.dumps({"Network": network, "Backend": {"Type": "vxlan"}, **settings})
     return config_map("kube-flannel", "kube-flannel-cfg", {"net-conf.json": config})
 
 

@@ -19,18 +19,21 @@ from elbowroom.model import components
 from elbowroom.model.addresses import surroundings
 from elbowroom.model.addresses.block import Block
 from elbowroom.model.addresses.ledger import Ledger
-from elbowroom.model.addresses.surroundings import ANOTHER_ALLOCATOR, Finding
+from elbowroom.model.addresses.surroundings import ANOTHER_ALLOCATOR, Finding, Surroundings
 from elbowroom.model.leases import RenewalTracker
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.trust import Trust
 
 _TURN_OFF = "turn its allocation off (--allocate-node-cidrs=false)"
+# The program's name in the image of node-ipam-controller v0.2.0.
+_OLD_UPSTREAM = "manager"
 # Field managers that allocate without end, unlike a person who patches one node.
 _REMEDIES = {
     components.CONTROLLER_MANAGER: _TURN_OFF,
     components.CLOUD_CONTROLLER_MANAGER: _TURN_OFF,
     "k3s": _TURN_OFF,
     components.NODE_IPAM_CONTROLLER: "scale it to zero",
+    _OLD_UPSTREAM: "scale node-ipam-controller, which writes under that name, to zero",
     leadership.FIELD_MANAGER: "stop that second operator, or give both the same --namespace,",
 }
 _SIGHTING_SECONDS = 60
@@ -69,7 +72,7 @@ class Lookout:
         self._renewals = RenewalTracker()
         # By UID, the nodes that got a block from someone else, until we know from whom.
         self._suspects: dict[str, Node] = {}
-        self._sighting: tuple[float, Finding] | None = None
+        self._sighting: tuple[float, str] | None = None
         self._hazards: tuple[Finding, ...] = ()
 
     async def run(self) -> None:
@@ -109,7 +112,7 @@ class Lookout:
             # Better evidence, whose end we will see for ourselves.
             self._sighting = None
         if self._sighting and now - self._sighting[0] < _SIGHTING_SECONDS:
-            found = dataclasses.replace(found, hazards=(*found.hazards, self._sighting[1]))
+            found = _with_rival(found, self._sighting[1])
         if found.hazards != self._hazards:
             self._hazards = found.hazards
             log.warning("hazards changed", hazards=[hazard.message for hazard in found.hazards])
@@ -133,13 +136,21 @@ class Lookout:
             self._suspects[node.uid] = self._suspects.pop(node.uid)
             writers = await self._block_writers(node)
             if rival := next((writer for writer in writers if writer in _REMEDIES), None):
-                message = (
-                    f"{rival} gave a node its block within the last minute:"
-                    f" {_REMEDIES[rival]} and wait a minute"
-                )
-                self._sighting = self._monotonic(), Finding(ANOTHER_ALLOCATOR, message)
+                self._sighting = self._monotonic(), rival
                 # The others could tell us nothing more.
                 for each in suspects:
                     self._suspects.pop(each.uid, None)
                 return
             del self._suspects[node.uid]
+
+
+def _with_rival(found: Surroundings, rival: str) -> Surroundings:
+    message = (
+        f"{rival} gave a node its block within the last minute:"
+        f" {_REMEDIES[rival]} and wait a minute"
+    )
+    return dataclasses.replace(
+        found,
+        hazards=(*found.hazards, Finding(ANOTHER_ALLOCATOR, message)),
+        upstream_runs=rival in (components.NODE_IPAM_CONTROLLER, _OLD_UPSTREAM),
+    )

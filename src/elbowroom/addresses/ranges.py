@@ -18,6 +18,7 @@ from elbowroom.kube.meta import Condition
 from elbowroom.model.addresses.ledger import Changes, Ledger, Usage
 from elbowroom.model.addresses.offers import DISABLED, Offer
 from elbowroom.model.addresses.ranges import finalizer_of, range_key, range_of
+from elbowroom.model.addresses.surroundings import ANOTHER_ALLOCATOR
 from elbowroom.model.addresses.verdict import verdict
 
 Source = PodRange | ClusterCidr
@@ -91,17 +92,27 @@ class RangeKeeper:
         source: Source | None = cache.get(name)
         if source is None:
             return None
+        ours = self._keeps_finalizer(source)
         with contextlib.suppress(errors.NotFound):
-            if source.terminating and not self._ledger.usage(key).nodes:
+            if ours and source.terminating and not self._ledger.usage(key).nodes:
                 await set_finalizer(self._client, cache, source, finalizer_of(source), False)
                 return None
             try:
-                if not source.terminating and not range_of(source).problem:
+                if ours and not source.terminating and not range_of(source).problem:
                     await self._protect(cache, source)
             finally:
                 needs_attention = await self._report(cache, key, name)
             return _REMIND_SECONDS if needs_attention else None
         return None
+
+    def _keeps_finalizer(self, source: Source) -> bool:
+        """Not of a ClusterCIDR while node-ipam-controller runs, which has the same finalizer.
+
+        Its v0.2.0 loads a new ClusterCIDR only if that has no finalizer yet, and unloads a deleted
+        one only while it still has it.
+        """
+        shared = isinstance(source, ClusterCidr) and self._ledger.surroundings.upstream_runs
+        return not shared or ANOTHER_ALLOCATOR in range_of(source).allow_despite
 
     async def _protect(self, cache: Cache[Any], source: Source) -> None:
         try:

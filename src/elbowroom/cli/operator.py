@@ -86,7 +86,7 @@ def operator(
     lease_seconds
         How long a standby waits for a silent leader.
     service_cidr
-        A Service range to keep clear of, where the cluster does not tell its own.
+        A Service range to keep clear of, where the cluster does not tell its own. Primary first.
     advertise_url
         Where standbys reach this operator. Default: from --extender-listen or --listen, and POD_IP.
     autoscaler_listen

@@ -37,6 +37,8 @@ _IN_PODS = (
     CLUSTER_AUTOSCALER,
 )
 _PROGRAMS = (*_IN_PODS, PROPORTIONAL_AUTOSCALER, KUBE_PROXY, IP_MASQ_AGENT)
+# The chart of node-ipam-controller v0.2.0 gives its container and its image this name.
+_FORMER_NAMES = {"cluster-cidr-controller": NODE_IPAM_CONTROLLER}
 _ARCHITECTURE = re.compile(r"-(amd64|arm64|arm|ppc64le|s390x)$")
 
 
@@ -60,7 +62,7 @@ class Container(Struct):
     def program(self) -> str | None:
         image = _ARCHITECTURE.sub("", re.split("[:@]", self.image.rpartition("/")[2])[0])
         commands = [word.rpartition("/")[2] for word in self.words if not word.startswith("-")]
-        names = (self.name, image, *commands[:4])
+        names = [_FORMER_NAMES.get(each, each) for each in (self.name, image, *commands[:4])]
         if "elbowroom" in names and "operator" in commands:
             return OPERATOR
         return next((each for each in _PROGRAMS for name in names if name.endswith(each)), None)

@@ -10,7 +10,8 @@ from elbowroom.api.clustercidr import ClusterCidr
 from elbowroom.api.podrange import GRANTED_BY, PodRange
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import Node
-from elbowroom.model.addresses.block import Block
+from elbowroom.model.addresses.block import IPV4, IPV6, Block
+from elbowroom.model.addresses.flannel import Flannel
 from elbowroom.model.addresses.ledger import Grant, Ledger
 from elbowroom.model.addresses.ranges import mask_for_capacity, range_of
 from elbowroom.model.addresses.surroundings import Surroundings
@@ -186,13 +187,26 @@ def test_a_node_stays_with_the_range_that_served_it():
 
 
 def test_only_the_part_inside_flannels_network_is_given():
-    ledger = ledger_of(
-        pod_range("r", "10.244.0.0/16 by 24"), flannel_networks=(Block.parse("10.244.8.0/24"),)
-    )
+    flannel = Flannel("ConfigMap/c", (IPV4,), (Block.parse("10.244.8.0/24"),))
+    ledger = ledger_of(pod_range("r", "10.244.0.0/16 by 24"), flannel=flannel)
     assert [give(ledger, name) for name in "ab"] == [
         "10.244.8.0/24",
         "no free /24 in r: add a PodRange",
     ]
+
+
+def test_blocks_follow_the_order_of_families_and_so_must_a_promise():
+    ledger = ledger_of(pod_range("r", "10.1.0.0/16 by 24", "fd00::/56 by 64"), first_family=IPV6)
+    assert give(ledger, "a") == "fd00::/64 10.1.0.0/24"
+    waiting = as_node("b")
+    ledger.observe(waiting)
+    ledger.promise(waiting, grant := ledger.choose(waiting))
+    assert ledger.still_stands(waiting, grant)
+    ledger.set_surroundings(Surroundings(first_family=IPV4))
+    assert not ledger.still_stands(waiting, grant)
+    ledger.withdraw(waiting)
+    assert give(ledger, "b") == "10.1.2.0/24 fd00:0:0:2::/64"
+    assert ledger.usage("PodRange/r").nodes == 2
 
 
 def subnets(cidr, *prefixes):

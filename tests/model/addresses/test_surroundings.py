@@ -4,6 +4,7 @@ import pytest
 
 from elbowroom.kube import meta
 from elbowroom.model.addresses import surroundings
+from elbowroom.model.addresses.block import IPV4, IPV6, parse_list
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.trust import DEFAULT_TRUST
 from tests.support.ranges import config_map, control_plane_pod
@@ -120,6 +121,40 @@ def test_the_service_range_of_a_server_without_service_cidrs():
         assert sorted(map(str, found.service_ranges)) == ["10.96.0.0/12", "fd00::/108"]
         assert not found.hazards
     assert [each.reason for each in survey(own_namespace="ours").hazards] == ["ServiceRangeUnknown"]
+
+
+SIX_FIRST, FOUR_FIRST = "fd00::/108,10.96.0.0/12", "10.96.0.0/12,fd00::/108"
+
+
+def service_cidr(name, cidrs):
+    return {"kind": "ServiceCIDR", "metadata": {"name": name}, "spec": {"cidrs": cidrs.split(",")}}
+
+
+def in_default(manifest):
+    return manifest | {"metadata": manifest["metadata"] | {"namespace": "default"}}
+
+
+@pytest.mark.parametrize(
+    ("manifests", "flag", "first"),
+    [
+        ([], "", IPV4),
+        ([], SIX_FIRST, IPV6),
+        ([service_cidr("a", FOUR_FIRST), service_cidr("kubernetes", SIX_FIRST)], FOUR_FIRST, IPV6),
+        (
+            [control_plane_pod("kube-apiserver", f"--service-cluster-ip-range={SIX_FIRST}")],
+            "",
+            IPV6,
+        ),
+        ([kubeadm(f"networking: {{serviceSubnet: '{SIX_FIRST}'}}")], "", IPV6),
+        ([kubeadm("networking: {podSubnet: 'fd01::/56,10.1.0.0/16'}")], FOUR_FIRST, IPV6),
+        ([control_plane_pod(MANAGER, "--cluster-cidr=10.1.0.0/16,fd01::/56")], SIX_FIRST, IPV4),
+        ([control_plane_pod(MANAGER)], SIX_FIRST, IPV6),
+        ([in_default(control_plane_pod(MANAGER, "--cluster-cidr=fd01::/56"))], FOUR_FIRST, IPV4),
+    ],
+)
+def test_the_order_of_families(manifests, flag, first):
+    found = survey(*manifests, service_ranges=parse_list(flag), own_namespace="ours")
+    assert found.first_family == first
 
 
 @pytest.mark.parametrize("text", ["", "{", "- a", "a: [", "Network: 7", '{"Network": "nonsense"}'])

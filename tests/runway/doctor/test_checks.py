@@ -14,6 +14,11 @@ from tests.support.snapshots import calico, cilium, kubeadm, snapshot_of, thing
 A, B = t.machine("a", "10.1.0.0/24"), t.machine("b", "10.1.1.0/24")
 FIRST, SECOND = pod_range("first", "10.1.0.0/16 by 24"), pod_range("second", "100.64.0.0/16 by 24")
 BOTH = [FIRST, SECOND]
+V6 = "fd00::/64"
+DUAL = pod_range("dual", "10.1.0.0/16 by 24", "fd00::/56 by 64")
+DUAL_FLANNEL = t.flannel("10.1.0.0/16", EnableIPv6=True, IPv6Network="fd00::/56")
+# As the chart of node-ipam-controller v0.2.0 names it. That release has no Lease.
+OLD_UPSTREAM = t.workload("Deployment", "cluster-cidr-controller")
 UPSTREAM = t.lease("nodeipam/node-ipam-controller")
 THEIRS = cluster_cidr("theirs", 8, ipv4="10.1.0.0/16")
 ON_THE_HOST = {"hostNetwork": True, "tolerations": [{"operator": "Exists"}]}
@@ -114,6 +119,14 @@ ADDRESSES = [
     case("cloud-may-allocate", "Pod/", t.cloud_controller("--allocate-node-cidrs"), FIRST, []),
     case("block-outside-cluster-cidr", "Node/c", t.manager(), node("c", "10.2.0.0/24"), A),
     case(
+        "block-outside-cluster-cidr",
+        "Node/c",
+        t.manager("fd00::/56,10.1.0.0/16"),
+        node("c", "10.1.0.0/24", V6),
+        node("c", V6, "10.1.0.0/24"),
+    ),
+    case("two-allocators", "Deployment/", [THEIRS, OLD_UPSTREAM], FIRST, []),
+    case(
         "allocator-needs-pod-network",
         "Deployment/",
         FIRST,
@@ -181,6 +194,12 @@ ADDRESSES = [
     ),
     case("flannel-network", "flannel", FIRST, t.flannel("10.1.0.0/17"), t.flannel("10.0.0.0/8")),
     case("flannel-network", "flannel", t.flannel("10.1.0.0/24"), B, A),
+    case(
+        "flannel-network", "flannel", DUAL, t.flannel("10.1.0.0/16", EnableIPv6=True), DUAL_FLANNEL
+    ),
+    case("flannel-family-missing", "PodRange/first", DUAL_FLANNEL, FIRST, DUAL),
+    case("flannel-family-missing", "Node/a", [DUAL_FLANNEL, DUAL], A, node("a", V6, "10.1.0.0/24")),
+    case("flannel-family-disabled", "PodRange/dual", DUAL, t.flannel("10.1.0.0/16"), DUAL_FLANNEL),
     case(
         "masquerade-range",
         "ConfigMap/",
@@ -541,6 +560,27 @@ LEAVING = [
         [*BOTH, A, t.manager()],
         node("c", "100.64.0.0/24"),
         B,
+    ),
+    case(
+        "uninstall-node-outside-range",
+        "Node/c",
+        [DUAL, t.manager("fd00::/56,10.1.0.0/16")],
+        node("c", "10.1.0.0/24"),
+        node("c", V6),
+    ),
+    case(
+        "uninstall-node-outside-cluster-cidrs",
+        "Node/c",
+        [THEIRS, SECOND, A, t.manager("0.0.0.0/0")],
+        node("c", "100.64.0.0/24"),
+        B,
+    ),
+    case(
+        "uninstall-node-outside-cluster-cidrs",
+        "Node/c",
+        [cluster_cidr("c", 8, {"a": "1"}, {"b": "2"}, ipv4="10.1.0.0/16"), t.manager()],
+        node("c", "10.1.0.0/24", labels={"a": "1"}),
+        node("c", "10.1.0.0/24", labels={"a": "1", "b": "2"}),
     ),
     case("uninstall-finalizer", "first", t.manager(), t.edited(FIRST, **FINALIZERS), FIRST),
     case("uninstall-vms", "workers", [], t.group(status=JOINED), t.group()),

@@ -27,7 +27,7 @@ def test_the_steps_for_a_stock_cluster_come_in_order():
     expected = [
         "elbowroom import controller-manager",
         "--allocate-node-cidrs=false",
-        "start `elbowroom operator",
+        "`elbowroom crds | kubectl apply -f -`, and start `elbowroom operator",
         "net-conf.json to 10.0.0.0/14",
         "detectLocalMode: NodeCIDR",
         "nonMasqueradeCIDRs",
@@ -58,6 +58,13 @@ def test_a_safe_range_fits():
         ("10.2.0.0/16", [cilium()], "new", "ipam: kubernetes"),
         ("10.2.0.0/16", [t.cloud_controller("--allocate-node-cidrs")], "new", "-nodeipam"),
         ("10.2.0.0/16", [], "first", "rename"),
+        ("10.2.0.0/16", [t.flannel("10.1.0.0/16")], "new", "delete all of flannel's pods"),
+        (
+            "10.2.0.0/16",
+            [t.flannel("10.1.0.0/16"), t.machine("a", ip="10.3.0.9")],
+            "new",
+            "10.0.0.0/14, which covers both, holds the machines' network (10.3.0.9 of node a)",
+        ),
     ],
 )
 def test_one_thing_is_in_the_way(cut, extra, name, words):

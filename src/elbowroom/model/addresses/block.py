@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 IPV4, IPV6 = 32, 128
@@ -11,6 +11,10 @@ IPV4, IPV6 = 32, 128
 _LEADING_ZEROS = re.compile(r"(?<![0-9])0+(?=[0-9])")
 _FORM = re.compile(r"([0-9a-fA-F:.]{2,64})(?:/([0-9]{1,3}))?")
 _MAPPED, _MAPPED_PREFIX = 0xFFFF, 96
+
+
+def family_name(width: int) -> str:
+    return "IPv4" if width == IPV4 else "IPv6"
 
 
 class Block(NamedTuple):
@@ -54,7 +58,7 @@ class Block(NamedTuple):
 
     @property
     def family(self) -> str:
-        return "IPv4" if self.width == IPV4 else "IPv6"
+        return family_name(self.width)
 
     def widened(self, prefix: int) -> "Block":
         """The block with that prefix length which holds this one."""
@@ -81,6 +85,14 @@ class Block(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.address()}/{self.prefix}"
+
+
+def supernet(blocks: Sequence[Block]) -> Block:
+    """The smallest block that holds all of these, which are of one family."""
+    found = blocks[0]
+    while not all(map(found.contains, blocks)):
+        found = found.widened(found.prefix - 1)
+    return found
 
 
 def parse_valid(texts: Iterable[str]) -> tuple[Block, ...]:

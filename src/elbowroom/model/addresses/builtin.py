@@ -1,12 +1,12 @@
 """The range of kube-controller-manager's own allocator, from its flags or kubeadm's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json
 from elbowroom.model import components
-from elbowroom.model.addresses.block import IPV4, IPV6, Block
+from elbowroom.model.addresses.block import IPV4, IPV6, Block, parse_list
 from elbowroom.model.addresses.ranges import Cut
 from elbowroom.model.snapshot import Snapshot
 
@@ -33,6 +33,24 @@ def settings_of(snapshot: Snapshot) -> list[Settings]:
 
 def allocating(snapshot: Snapshot) -> Settings | None:
     return next((each for each in settings_of(snapshot) if allocates(each.flags)), None)
+
+
+def cluster_cidrs(snapshot: Snapshot) -> tuple[Block, ...]:
+    """--cluster-cidr in its own order, whether or not the allocator is on."""
+    given = [each.flags.get("cluster-cidr") for each in settings_of(snapshot)]
+    given.append(components.dig(components.kubeadm_settings(snapshot), "networking", "podSubnet"))
+    return next(filter(None, map(parse_list, given)), ())
+
+
+def objection(cidrs: Sequence[Block], blocks: Sequence[Block]) -> str | None:
+    """Why it exits at start over a node. It looks for each block in the CIDR at its position."""
+    flag = f"--cluster-cidr={','.join(map(str, cidrs))}"
+    for block in blocks:
+        if not any(map(block.overlaps, cidrs)):
+            return f"its block {block} lies outside {flag}"
+    if not all(map(Block.overlaps, blocks, cidrs)):
+        return f"its podCIDRs begin with {blocks[0].family}, unlike {flag}"
+    return None
 
 
 def kubeadm_flags(cluster: Json) -> dict[str, str]:

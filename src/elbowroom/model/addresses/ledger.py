@@ -21,6 +21,7 @@ _NO_NODE = Node()
 @dataclass(frozen=True)
 class Grant:
     range_key: str
+    # In the order of the node's podCIDRs.
     blocks: tuple[Block, ...]
 
     @functools.cached_property
@@ -66,8 +67,8 @@ class Ledger:
 
     def __init__(self, surroundings: Surroundings | None = None) -> None:
         self.offers: dict[str, Offer] = {}
-        self._surroundings = surroundings or Surroundings()
-        self._space = AddressSpace((*SPECIAL_USE, *self._surroundings.service_ranges))
+        self.surroundings = surroundings or Surroundings()
+        self._space = AddressSpace((*SPECIAL_USE, *self.surroundings.service_ranges))
         self._holders: dict[str, _Holder] = {}
         self._masks_held: dict[str, Counter[int]] = {}
         self._cursors: dict[str, dict[int, int]] = {}
@@ -78,9 +79,9 @@ class Ledger:
         return changes
 
     def set_surroundings(self, surroundings: Surroundings) -> None:
-        if surroundings != self._surroundings:
-            self._swap(self._surroundings.service_ranges, surroundings.service_ranges)
-            self._surroundings = surroundings
+        if surroundings != self.surroundings:
+            self._swap(self.surroundings.service_ranges, surroundings.service_ranges)
+            self.surroundings = surroundings
             for offer in self.offers.values():
                 self._set_offer(offer.range)
 
@@ -138,7 +139,7 @@ class Ledger:
             wanted = [(cut, cut.mask or cut.mask_for(node.pod_capacity)) for cut in offer.cuts]
             found = [self._find(offer, cut, mask) for cut, mask in wanted]
             if None not in found:
-                return Grant(offer.range.key, tuple(filter(None, found)))
+                return Grant(offer.range.key, self._in_order(filter(None, found)))
             full.append((offer, wanted[found.index(None)][1]))
         invalid = [offer for offer in self.offers.values() if not offer.range.cuts]
         return waits.no_block(full, refusing if full or refusing else invalid)
@@ -160,6 +161,7 @@ class Ledger:
             and offer.range.rank(node) is not None
             and all(any(cut.cidr.contains(block) for cut in offer.cuts) for block in grant.blocks)
             and not any(map(self._space.is_shared, grant.blocks))
+            and grant.blocks == self._in_order(grant.blocks)
         )
 
     def withdraw(self, node: Node) -> None:
@@ -204,6 +206,9 @@ class Ledger:
                     space.take_many(cut.cidr, mask, count)
         return total, waits.no_block(full, [offer for offer in offers if offer.refusal])
 
+    def _in_order(self, blocks: Iterable[Block]) -> tuple[Block, ...]:
+        return tuple(sorted(blocks, key=lambda x: x.width != self.surroundings.first_family))
+
     def _find(self, offer: Offer, cut: Cut, mask: int) -> Block | None:
         neighbours = (
             other.mask_for(None)
@@ -220,7 +225,7 @@ class Ledger:
         return [offer for _, offer in sorted(ranks, key=lambda pair: pair[0])]
 
     def _set_offer(self, range: Range) -> None:
-        self.offers[range.key] = offer_of(range, self._surroundings)
+        self.offers[range.key] = offer_of(range, self.surroundings)
         self._changes.ranges.add(range.key)
         self._changes.offers_changed = True
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from elbowroom.api import clustercidr
 from elbowroom.api.podrange import POD_RANGES
+from elbowroom.model.addresses.flannel import NETWORK_KEYS, Flannel
 from elbowroom.model.addresses.ranges import Cut, Range
 from elbowroom.model.addresses.surroundings import OUTSIDE_FLANNEL_NETWORK, Finding, Surroundings
 
@@ -34,6 +35,9 @@ def offer_of(range: Range, surroundings: Surroundings) -> Offer:
     cuts = list(range.cuts)
     hazards = [] if range.foreign else list(surroundings.hazards)
     warnings = [] if range.foreign else [*surroundings.warnings, *_selector_warnings(range)]
+    if surroundings.flannel and range.cuts:
+        hazards += _flannel_lacks(range, surroundings.flannel)
+        warnings += _flannel_ignores(range, surroundings.flannel)
     for index, cut in enumerate(range.cuts):
         for network in surroundings.flannel_networks:
             if network.width != cut.cidr.width or network.contains(cut.cidr):
@@ -51,6 +55,32 @@ def offer_of(range: Range, surroundings: Surroundings) -> Offer:
                 cuts[index] = dataclasses.replace(cut, cidr=network)
     warnings += [hazard for hazard in hazards if hazard.reason in range.allow_despite]
     return Offer(range, tuple(cuts), next(_refusals(range, hazards), None), tuple(warnings))
+
+
+def _flannel_lacks(range: Range, flannel: Flannel) -> Iterator[Finding]:
+    """All of flannel's hazards have one reason, so that one override covers a stale ConfigMap."""
+    if family := flannel.missing_from(range.cidrs):
+        yield Finding(
+            OUTSIDE_FLANNEL_NETWORK,
+            f"flannel has {family} enabled, and makes no route to a node without an {family}"
+            f" block: use a range that has {family.lower()}",
+        )
+    for cidr in range.cidrs:
+        if cidr.width in flannel.families and not flannel.network_of(cidr.width):
+            yield Finding(
+                OUTSIDE_FLANNEL_NETWORK,
+                f"flannel has {cidr.family} enabled and no network for it, so a node cannot"
+                f" start: set {NETWORK_KEYS[cidr.width]} in net-conf.json",
+            )
+
+
+def _flannel_ignores(range: Range, flannel: Flannel) -> Iterator[Finding]:
+    for cidr in flannel.unused(range.cidrs):
+        yield Finding(
+            "FlannelFamilyDisabled",
+            f"flannel has {cidr.family} disabled, so pods get no address from {cidr}: once every"
+            f" node has an {cidr.family} block, set Enable{cidr.family} in net-conf.json",
+        )
 
 
 def _refusals(range: Range, hazards: list[Finding]) -> Iterator[Finding]:

@@ -65,6 +65,10 @@ class Range:
     def key(self) -> str:
         return f"{self.kind}/{self.name}"
 
+    @property
+    def cidrs(self) -> list[Block]:
+        return [cut.cidr for cut in self.cuts]
+
     def overlaps(self, block: Block) -> bool:
         return any(cut.cidr.overlaps(block) for cut in self.cuts)
 

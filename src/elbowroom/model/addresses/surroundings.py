@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from elbowroom.api import leadership
-from elbowroom.kube.objects.cluster import CONFIG_MAPS, LEASES, SERVICE_CIDRS, ConfigMap, Lease
+from elbowroom.kube.objects.cluster import CONFIG_MAPS, LEASES, SERVICE_CIDRS, Lease
 from elbowroom.kube.resource import Query
 from elbowroom.model import components
-from elbowroom.model.addresses import builtin
-from elbowroom.model.addresses.block import Block, parse_valid
+from elbowroom.model.addresses import builtin, flannel
+from elbowroom.model.addresses.block import IPV4, Block, parse_valid
+from elbowroom.model.addresses.flannel import Flannel
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.model.trust import EvidenceQuery
 
@@ -22,18 +23,13 @@ UPSTREAM_LEASES = EvidenceQuery(LEASES, name=components.NODE_IPAM_CONTROLLER)
 OUR_LEASES = EvidenceQuery(LEASES, name=leadership.LEASE_NAME)
 LEASE_QUERIES = (UPSTREAM_LEASES, OUR_LEASES)
 KUBE_PROXY_CONFIG = Query(CONFIG_MAPS, "kube-system", "kube-proxy")
-FLANNEL_CONFIGS = (
-    Query(CONFIG_MAPS, "kube-flannel", "kube-flannel-cfg"),
-    Query(CONFIG_MAPS, "kube-system", "kube-flannel-cfg"),
-    Query(CONFIG_MAPS, "kube-system", "canal-config"),
-)
 QUERIES: tuple[Query[Any], ...] = (
     ALL_SERVICE_CIDRS,
     components.COMPONENT_PODS,
     components.KUBEADM_CONFIG,
     *LEASE_QUERIES,
     KUBE_PROXY_CONFIG,
-    *FLANNEL_CONFIGS,
+    *flannel.CONFIGS,
 )
 
 
@@ -48,8 +44,16 @@ class Surroundings:
     service_ranges: frozenset[Block] = frozenset()
     # Each of these withholds every range that does not override it.
     hazards: tuple[Finding, ...] = ()
-    flannel_networks: tuple[Block, ...] = ()
+    flannel: Flannel | None = None
     warnings: tuple[Finding, ...] = ()
+    # The width of the family that comes first in a node's podCIDRs.
+    first_family: int = IPV4
+    # Whether node-ipam-controller is among the rivals.
+    upstream_runs: bool = False
+
+    @property
+    def flannel_networks(self) -> tuple[Block, ...]:
+        return self.flannel.networks if self.flannel else ()
 
 
 def survey(
@@ -58,7 +62,7 @@ def survey(
     """`own_namespace` is given by an operator, to which any other operator is a rival."""
     if own_namespace is None:
         service_ranges = (*service_ranges, *_operators_service_ranges(snapshot))
-    services = frozenset((*service_ranges, *_service_ranges(snapshot)))
+    services = (*_service_ranges(snapshot), *service_ranges)
     rivals = [*_rival_programs(snapshot), *_rival_operators(snapshot, own_namespace)]
     hazards = [Finding(ANOTHER_ALLOCATOR, message) for message in rivals[:1]]
     if not services and own_namespace is not None:
@@ -66,11 +70,22 @@ def survey(
         message = f"the Service range is unknown ({why}): give the operator --service-cidr"
         hazards.append(Finding(SERVICE_RANGE_UNKNOWN, message))
     warnings = (*_kube_proxy(snapshot), *_dormant_rivals(snapshot), *_unchecked(snapshot))
-    return Surroundings(services, tuple(hazards), _flannel_networks(snapshot), warnings)
+    # The built-in allocator matches blocks to --cluster-cidr by position, so that order wins.
+    ordered = (*builtin.cluster_cidrs(snapshot), *services)
+    return Surroundings(
+        frozenset(services),
+        tuple(hazards),
+        flannel.configured(snapshot),
+        warnings,
+        first_family=ordered[0].width if ordered else IPV4,
+        upstream_runs=any(_running_upstream(snapshot)),
+    )
 
 
 def _service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
-    texts = [cidr for each in snapshot[ALL_SERVICE_CIDRS] for cidr in each.spec.cidrs]
+    """The API server's own range comes first, with its families in order."""
+    listed = sorted(snapshot[ALL_SERVICE_CIDRS], key=lambda x: (x.name != "kubernetes", x.name))
+    texts = [cidr for each in listed for cidr in each.spec.cidrs]
     if not texts:
         servers = components.running(snapshot, components.API_SERVER)
         texts = [server.flags.get("service-cluster-ip-range", "") for server in servers]
@@ -102,7 +117,7 @@ def _rival_programs(snapshot: Snapshot) -> Iterator[str]:
             "kubeadm-config has kube-controller-manager give nodes their blocks:"
             " set allocate-node-cidrs to false in controllerManager.extraArgs and on every replica"
         )
-    for upstream in upstream_controllers(snapshot):
+    for upstream in _running_upstream(snapshot):
         yield f"node-ipam-controller is running ({upstream.evidence}): stop it"
 
 
@@ -112,6 +127,13 @@ class Sighting(NamedTuple):
 
 
 def upstream_controllers(snapshot: Snapshot) -> Iterator[Sighting]:
+    """Also by its Deployment, which the operator may not read. Release v0.2.0 has no Lease."""
+    yield from _running_upstream(snapshot)
+    for each in components.deployed(snapshot, components.NODE_IPAM_CONTROLLER):
+        yield Sighting(each.object, each.object)
+
+
+def _running_upstream(snapshot: Snapshot) -> Iterator[Sighting]:
     for upstream in components.running(snapshot, components.NODE_IPAM_CONTROLLER):
         yield Sighting(f"Pod/{upstream.pod}", f"pod {upstream.pod}")
     for lease in snapshot[UPSTREAM_LEASES]:
@@ -177,25 +199,6 @@ def _kube_proxy(snapshot: Snapshot) -> Iterator[Finding]:
                 f"kube-proxy is in {mode} mode{harm}: set detectLocalMode: NodeCIDR"
                 f" in ConfigMap {config_map.key} and restart kube-proxy",
             )
-
-
-def _flannel_networks(snapshot: Snapshot) -> tuple[Block, ...]:
-    found = flannel(snapshot)
-    return found[1] if found else ()
-
-
-def flannel(snapshot: Snapshot) -> tuple[ConfigMap, tuple[Block, ...]] | None:
-    """flannel's configuration, and the networks in it."""
-    for query in FLANNEL_CONFIGS:
-        for config_map in snapshot[query]:
-            config = components.settings(config_map, "net-conf.json")
-            # flannel's JSON reader ignores the case of keys.
-            config = {key.lower(): value for key, value in config.items()}
-            networks = [config.get("network")] if config.get("enableipv4", True) else []
-            networks += [config.get("ipv6network")] if config.get("enableipv6", True) else []
-            if found := parse_valid(map(str, networks)):
-                return config_map, found
-    return None
 
 
 def _unchecked(snapshot: Snapshot) -> Iterator[Finding]:

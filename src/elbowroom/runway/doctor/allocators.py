@@ -7,6 +7,7 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.taints import Taint, admits
 from elbowroom.model import components, wording
 from elbowroom.model.addresses import builtin, supply, surroundings
+from elbowroom.model.addresses.block import parse_list, parse_valid
 from elbowroom.model.addresses.surroundings import ANOTHER_ALLOCATOR
 from elbowroom.model.components import COMPONENT_DEPLOYMENTS, COMPONENT_PODS, KUBEADM_CONFIG
 from elbowroom.runway.doctor import network_settings
@@ -37,6 +38,7 @@ def _ours_are_meant_to_serve(facts: Facts) -> list[str]:
     "for two allocators",
     *RANGES,
     COMPONENT_PODS,
+    COMPONENT_DEPLOYMENTS,
     KUBEADM_CONFIG,
     surroundings.UPSTREAM_LEASES,
     surroundings.OUR_LEASES,
@@ -106,15 +108,14 @@ def built_in_range(facts: Facts) -> Results:
     range = next((each for each in facts.ranges if each.kind == supply.BUILT_IN), None)
     if not (settings and range and range.cuts):
         return
-    for block, node in facts.blocks:
-        if not range.overlaps(block):
-            cidrs = ",".join(str(cut.cidr) for cut in range.cuts)
+    cidrs = parse_list(settings.flags["cluster-cidr"])
+    for node in facts.nodes.values():
+        if objection := builtin.objection(cidrs, parse_valid(node.pod_cidrs)):
             yield error(
                 "block-outside-cluster-cidr",
-                f"Node/{node}",
-                f"its block {block} lies outside --cluster-cidr={cidrs},"
-                " so kube-controller-manager will exit at its next start",
-                "drain and delete the Node, or widen --cluster-cidr, or move to PodRanges",
+                named("Node", node),
+                f"{objection}, so kube-controller-manager will exit at its next start",
+                "drain and delete the Node, or change --cluster-cidr, or move to PodRanges",
             )
 
 

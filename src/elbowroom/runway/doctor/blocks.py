@@ -13,7 +13,7 @@ from elbowroom.model.addresses.waits import Wait
 from elbowroom.runway.doctor.check import RANGES, Facts, Results, check, not_ready
 from elbowroom.runway.doctor.finding import Finding, error, named, warning
 
-_REJOIN = "drain the node, delete its Node and reset the machine, so that it gets a new block"
+REJOIN = "drain the node, delete its Node and reset the machine, so that it gets a new block"
 
 
 @check("for overlapping blocks", ALL_NODES)
@@ -26,7 +26,7 @@ def overlaps(facts: Facts) -> Results:
                 f"Node/{node}",
                 f"its block {block} overlaps {outer[0]} of node {outer[1]},"
                 " so two pods can have one address",
-                f"make sure that only one allocator runs; then {_REJOIN}",
+                f"make sure that only one allocator runs; then {REJOIN}",
             )
         else:
             outer = block, node
@@ -42,10 +42,10 @@ def collisions(facts: Facts) -> Results:
     for block, node in facts.blocks:
         for service in filter(block.overlaps, services):
             message = f"its block {block} overlaps the Service range {service}"
-            yield error("block-overlaps-services", f"Node/{node}", message, _REJOIN)
+            yield error("block-overlaps-services", f"Node/{node}", message, REJOIN)
         if taken := facts.machines_in(block):
             message = f"its block {block} holds the address {wording.listed(taken, 3)}"
-            fix = f"keep pod ranges apart from the machines' network; then {_REJOIN}"
+            fix = f"keep pod ranges apart from the machines' network; then {REJOIN}"
             yield error("block-overlaps-machines", f"Node/{node}", message, fix)
 
 
@@ -108,7 +108,7 @@ def ranges(facts: Facts) -> Results:
             yield error("range-invalid", range.key, f"it gives nothing: {range.problem}", fix)
         if range.terminating and (nodes := facts.supply.ledger.usage(range.key).nodes):
             message = f"it is being deleted, but serves {wording.counted(nodes, 'node')}"
-            yield warning("range-terminating", range.key, message, f"for each, {_REJOIN}")
+            yield warning("range-terminating", range.key, message, f"for each, {REJOIN}")
         if range.selector and len(range.selector.node_selector_terms) > 1:
             yield warning(
                 "range-selector-terms",

@@ -8,12 +8,15 @@ from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.model import wording
-from elbowroom.model.addresses.block import Block, parse_valid
+from elbowroom.model.addresses import flannel
+from elbowroom.model.addresses.block import Block, parse_valid, supernet
+from elbowroom.model.addresses.ranges import Range
 from elbowroom.model.addresses.space import AddressSpace
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.runway.doctor import network_settings
+from elbowroom.runway.doctor.blocks import REJOIN
 from elbowroom.runway.doctor.check import RANGES, Facts, Results, check
-from elbowroom.runway.doctor.finding import Finding, named, warning
+from elbowroom.runway.doctor.finding import Finding, error, named, warning
 
 OUTSIDE_THE_CLUSTER = "firewalls, NAT, routers and proxy exemptions outside the cluster"
 
@@ -58,12 +61,15 @@ POLICIES = Query(
 _IN_USE = (ALL_NODES, *RANGES)
 
 
+def _giving(facts: Facts) -> list[Range]:
+    return [x for x in facts.ranges if not (x.disabled or x.terminating or x.problem)]
+
+
 def pod_networks(facts: Facts) -> list[Block]:
     """The ranges that give blocks, and the blocks that nodes hold outside them."""
     if facts.supply.cni_ignores_blocks and not facts.declared_ranges:
         return []
-    giving = [x for x in facts.ranges if not (x.disabled or x.terminating or x.problem)]
-    blocks = [cut.cidr for each in giving for cut in each.cuts]
+    blocks = [cidr for each in _giving(facts) for cidr in each.cidrs]
     outermost: list[Block] = []
     for block in sorted([*blocks, *(block for block, _ in facts.blocks)]):
         if not (outermost and outermost[-1].contains(block)):
@@ -74,29 +80,86 @@ def pod_networks(facts: Facts) -> list[Block]:
 @check("the CNI, kube-proxy, masquerading and routes", *_IN_USE, *network_settings.QUERIES)
 def settings(facts: Facts) -> Results:
     networks = pod_networks(facts)
-    yield from uncovered(facts.snapshot, networks)
+    yield from uncovered(facts, networks)
     given = facts.range_cidrs.intersection(networks)
     if len(given) > len({each.width for each in given}):
         yield f"cannot check that {OUTSIDE_THE_CLUSTER} know each of {_listed(sorted(given))}"
 
 
-def uncovered(snapshot: Snapshot, networks: Sequence[Block]) -> Iterator[Finding]:
-    for setting in network_settings.settings(snapshot):
+def uncovered(facts: Facts, networks: Sequence[Block]) -> Iterator[Finding]:
+    for setting in network_settings.settings(facts.snapshot):
         space = AddressSpace(setting.networks)
         for width in sorted({each.width for each in setting.networks}):
             listed = [each for each in setting.networks if each.width == width]
             outside = [x for x in networks if x.width == width and space.count_free(x, width)]
             if outside:
+                wider = supernet([*listed, *outside])
                 words = {
                     "outside": _listed(outside),
                     "networks": _listed(listed),
-                    "supernet": _supernet([*listed, *outside]),
+                    "supernet": wider,
                 }
-                yield msgspec.structs.replace(
-                    setting.finding,
-                    message=setting.finding.message.format(**words),
-                    fix=setting.finding.fix.format(**words),
-                )
+                fix = setting.finding.fix.format(**words)
+                if machine := setting.harm_to_machines and _newly_held(facts, listed, wider):
+                    fix = (
+                        f"use a range nearer to {_listed(listed)}, as `elbowroom plan --add-nodes`"
+                        f" prints: {wider}, which covers both, holds the machines' network"
+                        f" ({machine}), and {setting.harm_to_machines}"
+                    )
+                message = setting.finding.message.format(**words)
+                yield msgspec.structs.replace(setting.finding, message=message, fix=fix)
+
+
+def _newly_held(facts: Facts, networks: Sequence[Block], wider: Block) -> str | None:
+    already = {machine for each in networks for machine in facts.machines_in(each)}
+    return next((each for each in facts.machines_in(wider) if each not in already), None)
+
+
+@check("flannel's families", *_IN_USE, *flannel.CONFIGS)
+def flannel_families(facts: Facts) -> Results:
+    found = flannel.configured(facts.snapshot)
+    if found is None or facts.supply.cni_ignores_blocks:
+        return
+    for range in _giving(facts):
+        yield from wrong_families(facts, range)
+    for node in facts.nodes.values():
+        if node.pod_cidrs and (family := found.missing_from(parse_valid(node.pod_cidrs))):
+            yield error(
+                "flannel-family-missing",
+                named("Node", node),
+                f"flannel has {family} enabled and the node has no {family} block,"
+                " so other nodes have no route to its pods",
+                f"add a range with each of flannel's families; then {REJOIN}",
+            )
+
+
+def wrong_families(facts: Facts, range: Range) -> Iterator[Finding]:
+    if not (found := flannel.configured(facts.snapshot)):
+        return
+    if family := found.missing_from(range.cidrs):
+        yield error(
+            "flannel-family-missing",
+            range.key,
+            f"flannel has {family} enabled, and makes no route to a node without an {family} block",
+            f"use a range that has {family.lower()} in place of this one",
+        )
+    for cidr in range.cidrs:
+        key = flannel.NETWORK_KEYS[cidr.width]
+        if found.unused([cidr]):
+            yield warning(
+                "flannel-family-disabled",
+                range.key,
+                f"flannel has {cidr.family} disabled, so pods get no address from {cidr}",
+                f"use a range without {cidr.family.lower()}; or, once every node has an"
+                f" {cidr.family} block, set Enable{cidr.family} and {key} in net-conf.json",
+            )
+        elif not found.network_of(cidr.width):
+            yield error(
+                "flannel-network",
+                found.object,
+                f"flannel does not start on a node with a block of {cidr}: it has no {key}",
+                f"set {key} in net-conf.json to cover {cidr}, and delete all of flannel's pods",
+            )
 
 
 @check("NetworkPolicies", *_IN_USE, POLICIES)
@@ -137,15 +200,8 @@ def _matches(rule: _Rule, range: Block) -> bool | None:
     return None if partly else False
 
 
-def _supernet(blocks: Sequence[Block]) -> Block:
-    found = blocks[0]
-    while not all(map(found.contains, blocks)):
-        found = found.widened(found.prefix - 1)
-    return found
-
-
 def _listed(blocks: Iterable[Block]) -> str:
     return wording.listed(list(map(str, blocks)))
 
 
-CHECKS = (settings, policies)
+CHECKS = (settings, flannel_families, policies)

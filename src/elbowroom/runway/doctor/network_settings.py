@@ -7,14 +7,14 @@ from typing import Any
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 from elbowroom.kube.resource import Query
 from elbowroom.model import components
-from elbowroom.model.addresses import cni, surroundings
+from elbowroom.model.addresses import cni, flannel, surroundings
 from elbowroom.model.addresses.block import Block, parse_list
 from elbowroom.model.snapshot import Snapshot
 from elbowroom.runway.doctor.finding import Finding, error, named, warning
 
 MASQUERADE_CONFIG = Query(CONFIG_MAPS, "kube-system", "ip-masq-agent")
 QUERIES: tuple[Query[Any], ...] = (
-    *surroundings.FLANNEL_CONFIGS,
+    *flannel.CONFIGS,
     surroundings.KUBE_PROXY_CONFIG,
     MASQUERADE_CONFIG,
     components.COMPONENT_DAEMONS,
@@ -37,6 +37,8 @@ class Setting:
     networks: tuple[Block, ...]
     # For a range outside them. Its texts have the places {outside}, {networks} and {supernet}.
     finding: Finding
+    # What goes wrong if the networks come to hold a machine's address, where that does harm.
+    harm_to_machines: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,15 +67,18 @@ def settings(snapshot: Snapshot) -> Iterator[Setting]:
 
 
 def _flannel(snapshot: Snapshot) -> Iterator[Setting]:
-    if found := surroundings.flannel(snapshot):
+    if not (found := flannel.configured(snapshot)):
+        return
+    for network in found.networks:
         finding = error(
             "flannel-network",
-            named("ConfigMap", found[0]),
+            found.object,
             "flannel does not start on a node with a block of {outside}: its network is {networks}",
-            "widen the network in net-conf.json to {supernet} and restart flannel;"
-            " traffic to all of it then escapes masquerading, so nothing else may use it",
+            f"widen {flannel.NETWORK_KEYS[network.width]} in net-conf.json to {{supernet}}, which"
+            " nothing else may use, and delete all of flannel's pods: a rolling restart stops at"
+            " a node where flannel cannot start",
         )
-        yield Setting(found[1], finding)
+        yield Setting((network,), finding, "flannel would not masquerade pods' traffic to it")
 
 
 def _kube_proxy(snapshot: Snapshot) -> Iterator[Setting]:

@@ -22,6 +22,7 @@ _SHARED = (
     blocks.ranges,
     blocks.plugin,
     network.settings,
+    network.flannel_families,
     network.policies,
 )
 QUERIES = tuple(dict.fromkeys((*supply.QUERIES, *check.queries_of(_SHARED))))
@@ -77,10 +78,11 @@ def _steps(facts: Facts, range: Range, others: list[Range]) -> Iterator[str]:
             yield f"{range.key} exists, and its addresses cannot be changed: rename this one"
     yield from _as_steps(blocks.clashes(facts, range))
     yield from _as_steps(blocks.ignoring_plugin(facts))
+    yield from _as_steps(x for x in network.wrong_families(facts, range) if x.severity == "error")
     yield from _takeover(facts, range)
     yield from _as_steps(allocators.dormant(facts))
     yield from _as_steps(allocators.operator_pod(facts))
-    yield from _as_steps(network.uncovered(facts.snapshot, cidrs))
+    yield from _as_steps(network.uncovered(facts, cidrs))
     today = sorted({cut.cidr for each in others for cut in each.cuts})
     new = [cidr for cidr in cidrs if not any(each.contains(cidr) for each in today)]
     already = set(network.uneven_policies(facts.snapshot, today))
@@ -112,7 +114,10 @@ def _takeover(facts: Facts, range: Range) -> Iterator[str]:
             " may: scale it to zero, and keep its CRD and your ClusterCIDRs"
         )
     if (settings or upstream) and not surroundings.our_allocators(facts.snapshot):
-        yield "start `elbowroom operator --parts addresses`; nodes that join until then wait"
+        yield (
+            "run `elbowroom crds | kubectl apply -f -`, and start `elbowroom operator --parts"
+            " addresses`; nodes that join until then wait"
+        )
 
 
 def _as_steps(findings: Iterable[Finding]) -> Iterator[str]:
@@ -136,6 +141,7 @@ def _notes(facts: Facts, range: Range, others: list[Range]) -> Iterator[str]:
     families = {block.family for block, _ in facts.blocks}
     if lacking := families - {cut.cidr.family for cut in range.cuts}:
         yield f"today's nodes have {lacking.pop()} blocks, and its nodes would have none"
+    yield from (x.message for x in network.wrong_families(facts, range) if x.severity != "error")
     cidrs = " and ".join(str(cut.cidr) for cut in range.cuts)
     yield (
         f"nothing else on your network may use {cidrs}, and {network.OUTSIDE_THE_CLUSTER} must"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
 from elbowroom.api.clustercidr import FINALIZER as CLUSTER_CIDR_FINALIZER
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER
@@ -16,11 +16,11 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
-from elbowroom.model import components, wording
-from elbowroom.model.addresses import builtin, supply
-from elbowroom.model.addresses.block import parse_list
+from elbowroom.model import wording
+from elbowroom.model.addresses import builtin, supply, upstream
+from elbowroom.model.addresses.block import parse_valid
 from elbowroom.runway.doctor import placeholders
-from elbowroom.runway.doctor.check import Facts, Results, check
+from elbowroom.runway.doctor.check import RANGES, Facts, Results, check
 from elbowroom.runway.doctor.finding import error, named, warning
 
 _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
@@ -79,9 +79,7 @@ def addresses(facts: Facts) -> Results:
     ours = [each for each in facts.declared_ranges if not each.foreign]
     if not ours or facts.supply.cni_ignores_blocks:
         return
-    settings = builtin.settings_of(facts.snapshot)
-    subnet = components.dig(components.kubeadm_settings(facts.snapshot), "networking", "podSubnet")
-    cidrs = parse_list(*(x.flags.get("cluster-cidr") for x in settings[:1])) or parse_list(subnet)
+    cidrs = builtin.cluster_cidrs(facts.snapshot)
     if not builtin.allocating(facts.snapshot):
         yield error(
             "uninstall-no-allocator",
@@ -92,15 +90,30 @@ def addresses(facts: Facts) -> Results:
         )
     if facts.blocks and not cidrs:
         yield "cannot check for nodes outside the built-in allocator's range: it was not seen"
-    for block, node in facts.blocks if cidrs else ():
-        if not any(cidr.contains(block) for cidr in cidrs):
+    for node in facts.nodes.values() if cidrs else ():
+        if objection := builtin.objection(cidrs, parse_valid(node.pod_cidrs)):
             yield error(
                 "uninstall-node-outside-range",
-                f"Node/{node}",
-                f"its block {block} lies outside --cluster-cidr={','.join(map(str, cidrs))},"
-                " so kube-controller-manager would exit once it allocates again",
+                named("Node", node),
+                f"{objection}, so kube-controller-manager would exit once it allocates again",
                 "disable the ranges, drain and delete the Node, and join it again afterwards;"
-                " or widen --cluster-cidr to hold the block",
+                " or change --cluster-cidr to fit every node",
+            )
+
+
+@check("the way back to node-ipam-controller", *RANGES, ALL_NODES)
+def cluster_cidrs(facts: Facts) -> Results:
+    theirs = [x for x in facts.declared_ranges if x.kind == CLUSTER_CIDRS.kind and not x.foreign]
+    for node in facts.nodes.values() if theirs else ():
+        if node.pod_cidrs and not any(upstream.holds(each, node) for each in theirs):
+            yield error(
+                "uninstall-node-outside-cluster-cidrs",
+                named("Node", node),
+                f"no ClusterCIDR that node-ipam-controller selects for it holds"
+                f" {wording.listed(list(node.pod_cidrs))}: v0.2.0 would exit at start, and later"
+                " versions could give the addresses again",
+                "if you go back to node-ipam-controller, first add a ClusterCIDR that selects the"
+                " node and holds its blocks, or drain and delete the Node",
             )
 
 
@@ -171,4 +184,4 @@ def headroom(facts: Facts) -> Results:
         )
 
 
-CHECKS = (volumes, addresses, finalizers, machines, headroom)
+CHECKS = (volumes, addresses, cluster_cidrs, finalizers, machines, headroom)

@@ -10,7 +10,7 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json, ObjectMeta
 from elbowroom.model import components
 from elbowroom.model.addresses import builtin
-from elbowroom.model.addresses.block import IPV4
+from elbowroom.model.addresses.block import IPV4, parse_list
 from elbowroom.model.addresses.builtin import Settings
 from elbowroom.model.addresses.ranges import range_of
 from elbowroom.model.snapshot import Snapshot
@@ -104,8 +104,12 @@ def _spec(settings: Settings) -> PodRangeSpec:
 
 def _notes(settings: Settings, spec: PodRangeSpec) -> Iterator[str]:
     flags = settings.flags
-    if spec.ipv4 and ":" in flags["cluster-cidr"].partition(",")[0]:
-        yield "--cluster-cidr has IPv6 first, but new nodes will have their IPv4 block first"
+    if spec.ipv4 and spec.ipv6:
+        first = parse_list(flags["cluster-cidr"])[0].family
+        yield (
+            f"--cluster-cidr has {first} first: leave the flag in place, because new blocks follow"
+            " its order or, where it cannot be seen, that of the Service range"
+        )
     if services := flags.get("service-cluster-ip-range"):
         yield f"before Kubernetes 1.33 without kubeadm, give the operator --service-cidr={services}"
     if "allocate-node-cidrs" in flags and not builtin.allocates(flags):

@@ -1,7 +1,7 @@
 """A PodRange that serves the nodes which would get no block, and collides with nothing known."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from elbowroom.api.podrange import ALL_POD_RANGES, DEFAULT_IPV6_MASK, POD_RANGES, PodRange
@@ -9,7 +9,6 @@ from elbowroom.kube import meta, yamltext
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.model import wording
-from elbowroom.model.addresses import surroundings
 from elbowroom.model.addresses.block import IPV4, IPV6, Block, parse_valid
 from elbowroom.model.addresses.ranges import Cut, Range
 from elbowroom.model.addresses.space import AddressSpace
@@ -39,10 +38,16 @@ class Remedy:
 
 def for_nodes(snapshot: Snapshot, supply: Supply, like: Node, missing: int) -> Remedy:
     ranges = [each.range for each in supply.ledger.offers.values() if each.range.cuts]
+    flannel = supply.ledger.surroundings.flannel
     for offer in supply.ledger.offers.values():
-        if offer.refusal and offer.withheld and offer.range.rank(like):
+        # A range's families cannot be changed, so only a new one helps there.
+        usable = not (flannel and flannel.missing_from(offer.range.cidrs))
+        if usable and offer.refusal and offer.withheld and offer.range.rank(like):
             return Remedy(f"{offer.range.name} gives no blocks: {offer.refusal.message}", [])
-    cuts = _cuts(snapshot, supply, _masks(ranges, like), max(missing, _FEWEST_BLOCKS))
+    masks = _masks(ranges, like)
+    for width in flannel.families if flannel else ():
+        masks.setdefault(width, _usual_mask(width, like))
+    cuts = _cuts(snapshot, supply, masks, max(missing, _FEWEST_BLOCKS))
     if cuts is None:
         nodes = wording.counted(missing, "node")
         return Remedy(f"No private range for {nodes} is free: use smaller blocks, or IPv6.", [])
@@ -71,8 +76,13 @@ def _masks(ranges: list[Range], like: Node) -> dict[int, int]:
     if ranked and ranked[0].rank(like):
         return {cut.cidr.width: cut.mask_for(like.pod_capacity) for cut in ranked[0].cuts}
     widths = [cut.cidr.width for cut in ranked[0].cuts] if ranked else [IPV4]
-    usual = Cut(_PRIVATE[0], None).mask_for(like.pod_capacity)
-    return {width: usual if width == IPV4 else DEFAULT_IPV6_MASK for width in widths}
+    return {width: _usual_mask(width, like) for width in widths}
+
+
+def _usual_mask(width: int, like: Node) -> int:
+    if width == IPV6:
+        return DEFAULT_IPV6_MASK
+    return Cut(_PRIVATE[0], None).mask_for(like.pod_capacity)
 
 
 def _cuts(
@@ -88,14 +98,17 @@ def _cuts(
 
 
 def _free(snapshot: Snapshot, supply: Supply, width: int, prefix: int) -> Iterator[Block]:
-    """The best first: inside flannel's network, which then needs no change, and then elsewhere."""
-    flannel = surroundings.survey(snapshot).flannel_networks
+    """The best first: inside flannel's network, which then needs no change, then near it."""
+    flannel = supply.ledger.surroundings.flannel_networks
     offers = supply.ledger.offers.values()
     ranges = [cut.cidr for each in offers for cut in each.range.cuts]
     addresses = parse_valid(ip for node in snapshot[ALL_NODES] for ip in node.ips)
     nearby = {each.widened(_NODE_NETWORK[each.width]) for each in addresses}
+    wider = list(_widenings(flannel, addresses))
     attempts = (
         (flannel, {*supply.known - set(flannel), *ranges}),
+        (wider, {*supply.known, *nearby, *_CUSTOMARY}),
+        (wider, set(supply.known)),
         (_PRIVATE, {*supply.known, *nearby, *_CUSTOMARY}),
         (_PRIVATE, set(supply.known)),
     )
@@ -104,6 +117,17 @@ def _free(snapshot: Snapshot, supply: Supply, width: int, prefix: int) -> Iterat
         for area in (each for each in areas if each.width == width and each.prefix <= prefix):
             if found := space.find(area, prefix, area.start, ()):
                 yield found
+
+
+def _widenings(networks: Sequence[Block], machines: Sequence[Block]) -> Iterator[Block]:
+    """What flannel's network can become, smallest first: private, and clear of the machines."""
+    for network in networks:
+        outside = [each for each in machines if not network.contains(each)]
+        for prefix in reversed(range(network.prefix)):
+            wider = network.widened(prefix)
+            if any(map(wider.contains, outside)) or not any(x.contains(wider) for x in _PRIVATE):
+                break
+            yield wider
 
 
 def _manifest(name: str, cuts: tuple[Cut, ...]) -> Json:

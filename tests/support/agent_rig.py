@@ -5,6 +5,8 @@ Either has the group `vg` on its first disk, and three empty disks.
 
 import hashlib
 import os
+import stat
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -52,6 +54,21 @@ class Simulated:
     def sign(self, disk):
         self.host.lvm.loose[disk].signature = "swap"
 
+    def root_mode(self, path):
+        return self._behind(path)[0].filesystem.root_mode
+
+    def newer_xfs_features(self, device):
+        return self.host.lvm.volume_at(device).filesystem.features
+
+    def damage(self, device, repairable):
+        self.host.lvm.volume_at(device).filesystem.errors = 1 if repairable else 4
+
+    def has_errors(self, device):
+        return bool(self.host.lvm.volume_at(device).filesystem.errors)
+
+    def suspend(self, name):
+        self.host.lvm.groups["vg"].volumes[name.removesuffix("-tpool")].suspended = True
+
     def close(self, folder):
         pass
 
@@ -78,6 +95,27 @@ class Real:
 
     def sign(self, disk):
         self.sh(f"mkswap {disk}")
+
+    def root_mode(self, path):
+        return stat.S_IMODE(path.stat().st_mode)
+
+    def newer_xfs_features(self, device):
+        """From the superblock. Linux 5.4 knows the first three bits of each of these fields."""
+        with Path(device).open("rb") as file:
+            ro_compat, incompat = struct.unpack(">II", file.read(220)[212:])
+        masks = {"bigtime": incompat & 8, "inobtcount": ro_compat & 8}
+        masks["unknown"] = (ro_compat | incompat) >> 4
+        return [name for name, is_set in masks.items() if is_set]
+
+    def damage(self, device, repairable):
+        fault = "sif file links_count 5" if repairable else "clri <2>"
+        self.sh(f"printf '{fault}\\nssv state 2\\n' | debugfs -w -f - {device}")
+
+    def has_errors(self, device):
+        return bool(subprocess.run(["e2fsck", "-fn", device], check=False).returncode)
+
+    def suspend(self, name):
+        self.sh(f"dmsetup suspend vg-{name}")
 
     def close(self, folder):
         self.sh(f"""for each in {folder}/*published {folder}/*staged; do umount -q "$each"; done

@@ -13,15 +13,17 @@ PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
 
 
-def attributes(spec: DiskVolumeSpec, mkfs_options: str = "") -> dict[str, str]:
+def attributes(spec: DiskVolumeSpec, parameters: needs.Parameters | None) -> dict[str, str]:
     place = {"node": spec.node, "volumeGroup": spec.volume_group, "pool": spec.pool}
-    return place | ({needs.MKFS_ATTRIBUTE: mkfs_options} if mkfs_options else {})
+    return place | (parameters.volume_attributes if parameters else {})
 
 
-def location(name: str, spec: DiskVolumeSpec, fs_type: str, mkfs_options: str = "") -> Json:
+def location(
+    name: str, spec: DiskVolumeSpec, fs_type: str, parameters: needs.Parameters | None = None
+) -> Json:
     """The fields of a PersistentVolume's spec that say which volume it is, and where."""
     csi: Json = {"driver": DRIVER, "volumeHandle": name}
-    csi |= {"volumeAttributes": attributes(spec, mkfs_options), "fsType": fs_type or None}
+    csi |= {"volumeAttributes": attributes(spec, parameters), "fsType": fs_type or None}
     node = {"key": TOPOLOGY_LABEL, "operator": "In", "values": [needs.topology_value(spec.node)]}
     return {
         "csi": csi,
@@ -63,6 +65,6 @@ def persistent_volume(want: Want, record: DiskVolume) -> Json:
                 "name": claim.name,
                 "uid": claim.uid,
             },
-            **location(record.name, record.spec, fs_type, parameters.mkfs_options),
+            **location(record.name, record.spec, fs_type, parameters),
         },
     }

@@ -187,12 +187,13 @@ def test_device_classes_and_storage_classes():
         "thin": {"thin": {"pool": "pool0", "overcommit": 2.5}},
         "ssd-safe": {"reserve": "10Gi", "raid1": {}},
     }
-    assert made.pop("safe")["parameters"] == {"elbowroom.dev/pool": "ssd-safe"}
+    open_root = {"elbowroom.dev/root-mode": "2777"}
+    assert made.pop("safe")["parameters"] == open_root | {"elbowroom.dev/pool": "ssd-safe"}
     theirs = yamltext.load_all((SAMPLES / "topolvm-classes.yaml").read_text())[0]
     node = {"key": "topology.lvm.elbowroom.dev/node", "values": ["n1"]}
     changed = {
         "provisioner": t.DRIVER,
-        "parameters": {"elbowroom.dev/pool": "ssd", "csi.storage.k8s.io/fstype": "xfs"},
+        "parameters": open_root | {"elbowroom.dev/pool": "ssd", "csi.storage.k8s.io/fstype": "xfs"},
         "volumeBindingMode": "WaitForFirstConsumer",
         "allowedTopologies": [{"matchLabelExpressions": [node]}],
     }

@@ -86,7 +86,8 @@ def manifest_of(item: Object) -> Json:
 def adopted_class(theirs: StorageClass, pool: str) -> Json:
     """The same class on our driver. The DiskPool says what `lvcreate-option-class` said."""
     fs_type = theirs.parameters.get(needs.FS_TYPE_PARAMETER)
-    parameters = {POOL_PARAMETER: pool} | ({needs.FS_TYPE_PARAMETER: fs_type} if fs_type else {})
+    parameters = {POOL_PARAMETER: pool, needs.ROOT_MODE_PARAMETER: needs.TOPOLVM_ROOT_MODE}
+    parameters |= {needs.FS_TYPE_PARAMETER: fs_type} if fs_type else {}
     try:
         needs.parameters_of(parameters)
     except BadInput as error:

@@ -30,6 +30,8 @@ class Mount:
     read_only: bool
     # `major:minor` of the block device behind it.
     device: str
+    # Such as nosuid and noatime: those of this mount, not of its file system.
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,8 @@ class LinuxHost:
                 device = (
                     self.device_number(str(path)) if bound else self._device_of(fields, fs_type)
                 )
-                return Mount(fs_type, b"ro" in fields[5].split(b","), device)
+                access, *flags = fields[5].decode().split(",")
+                return Mount(fs_type, access == "ro", device, tuple(flags))
         return None
 
     def mount_of(self, device: str) -> Path | None:

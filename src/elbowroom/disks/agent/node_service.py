@@ -28,14 +28,25 @@ def _path(text: str) -> Path:
     return Path(text)
 
 
+def _is_copy(volume: LogicalVolume) -> bool:
+    return bool(tags.value(volume.tags, tags.COPY_OF))
+
+
+def _suits(volume: LogicalVolume, capability: Any, fs_type: str) -> bool:
+    """A copy has its source's file system, whatever its class says."""
+    wanted = _is_copy(volume) or capability.mount.fs_type in ("", fs_type)
+    return wanted and fs_type in needs.FS_TYPES
+
+
 class NodeService:
     def __init__(self, node: str, host: Host, volumes: Volumes) -> None:
         self._host = host
         self._volumes = volumes
         self._filesystems = Filesystems(host)
         self._running: set[asyncio.Task[Json | None]] = set()
-        # Where each volume is published. A restart forgets it: the kubelet is the first guard.
-        self._targets: dict[str, set[Path]] = {}
+        # Where each volume is published, with the access mode and whether read-only. A restart
+        # forgets it: the kubelet is the first guard.
+        self._targets: dict[str, dict[Path, tuple[int, bool]]] = {}
         topology = {"segments": {TOPOLOGY_LABEL: needs.topology_value(node)}}
         methods = {
             "NodeGetInfo": constant(node_id=node, accessible_topology=topology),
@@ -74,17 +85,29 @@ class NodeService:
     async def _stage(self, request: Any) -> None:
         rpc.require(request, "staging_target_path", "volume_capability")
         path, capability = _path(request.staging_target_path), request.volume_capability
-        fs_type = fs_type_of(capability)
-        options = needs.mkfs_arguments(request.volume_context.get(needs.MKFS_ATTRIBUTE, ""))
+        fs_type, context = fs_type_of(capability), request.volume_context
+        options = needs.mkfs_arguments(context.get(needs.MKFS_ATTRIBUTE, ""))
+        root_mode = needs.checked_root_mode(context.get(needs.ROOT_MODE_ATTRIBUTE, ""))
         # Fresh, because the tag decides whether to format.
         volume = await self._volume(request, fresh=True)
+        is_blank = tags.BLANK in volume.tags
+        if volume.active and (mount := self._mount_of(volume, path)):
+            if is_blank:
+                # An agent was killed while it set the root's mode.
+                await self._filesystems.unmount(path)
+            elif fs_type is None or not _suits(volume, capability, mount.fs_type):
+                raise RpcError(
+                    StatusCode.ALREADY_EXISTS, f"{volume.id} is staged as {mount.fs_type}"
+                )
 
         async def first_use() -> None:
-            if tags.BLANK not in volume.tags:
+            if not is_blank:
                 if fs_type:
                     await self._filesystems.set_apart(volume.path)
             elif fs_type:
                 await self._filesystems.make(volume.path, fs_type, options)
+                if root_mode:
+                    await self._filesystems.set_root_mode(volume.path, fs_type, root_mode, path)
             else:
                 # A raw device shows every byte, and someone else's old volume may have been there.
                 await self._volumes.zero(volume)
@@ -92,20 +115,19 @@ class NodeService:
         await self._volumes.prepare(volume, tags.FILESYSTEM if fs_type else tags.BLOCK, first_use)
         if fs_type is None:
             return
-        is_copy = bool(tags.value(volume.tags, tags.COPY_OF))
         if not self._mount_of(volume, path):
             found = await self._filesystems.type_on(volume.path)
-            # A copy has its source's file system, whatever its class says.
-            suits = is_copy or capability.mount.fs_type in ("", found)
-            if found is None or found not in needs.FS_TYPES or not suits:
+            if found is None or not _suits(volume, capability, found):
                 raise RpcError(
                     StatusCode.FAILED_PRECONDITION,
                     f"{volume.id} holds {found or 'no known file system'}, not {fs_type}."
                     " It has been used before, so it is not formatted again",
                 )
-            path.mkdir(parents=True, exist_ok=True)
-            await self._filesystems.mount(volume.path, path, found, capability.mount.mount_flags)
-        if is_copy and (mount := self._mount_of(volume, path)) and not mount.read_only:
+            flags = capability.mount.mount_flags
+            if not (is_blank or volume.in_use or "ro" in ",".join(flags).split(",")):
+                await self._filesystems.check(volume.path, found)
+            await self._filesystems.mount(volume.path, path, found, flags)
+        if _is_copy(volume) and (mount := self._mount_of(volume, path)) and not mount.read_only:
             # It may be larger than its source.
             await self._filesystems.grow(volume.path, path, mount.fs_type)
 
@@ -120,30 +142,41 @@ class NodeService:
         block = fs_type_of(capability) is None
         staging = _path(request.staging_target_path)
         volume = await self._volume(request)
-        if not self._volumes.is_prepared(volume) or not (block or self._mount_of(volume, staging)):
+        prepared = self._volumes.is_prepared(volume)
+        staged = self._mount_of(volume, staging) if prepared else None
+        if not prepared or not (block or staged):
             # Binding the bare folder would let the pod write to the node's own disk.
             raise RpcError(StatusCode.FAILED_PRECONDITION, f"{volume.id} is not staged")
-        read_only = request.readonly or capability.access_mode.mode == wire.SINGLE_NODE_READER_ONLY
+        mode = capability.access_mode.mode
+        read_only = request.readonly or mode == wire.SINGLE_NODE_READER_ONLY
+        targets = self._targets.setdefault(volume.handle, {})
         if mount := self._mount_of(volume, path):
-            # A read-only bind takes two system calls, and a crash can fall between them.
-            if read_only and not mount.read_only:
-                await self._filesystems.make_read_only(path)
-            return
-        others = self._targets.setdefault(volume.handle, set())
-        alone = capability.access_mode.mode == wire.SINGLE_NODE_SINGLE_WRITER
-        if alone and any(map(self._host.mount_at, others)):
+            # Without a memory of the first call, the mount itself tells most of it.
+            was_read_only = mount.read_only and not (staged and staged.read_only)
+            if (
+                targets.get(path, (mode, read_only)) != (mode, read_only)
+                or (was_read_only and not read_only)
+                or block == (mount.fs_type in needs.FS_TYPES)
+            ):
+                message = f"{volume.id} is published at {path} with another access or mode"
+                raise RpcError(StatusCode.ALREADY_EXISTS, message)
+        elif mode == wire.SINGLE_NODE_SINGLE_WRITER and any(map(self._host.mount_at, targets)):
             raise RpcError(StatusCode.FAILED_PRECONDITION, f"{volume.id} has its one user already")
-        others.add(path)
-        (path.parent if block else path).mkdir(parents=True, exist_ok=True)
-        if block:
-            path.touch()
-        await self._filesystems.bind(volume.path if block else str(staging), path, read_only)
+        targets[path] = (mode, read_only)
+        if mount is None:
+            (path.parent if block else path).mkdir(parents=True, exist_ok=True)
+            if block:
+                path.touch()
+            await self._filesystems.bind(volume.path if block else str(staging), path)
+        # A read-only bind takes two system calls, and a crash can fall between them.
+        if read_only and (mount := self._mount_of(volume, path)) and not mount.read_only:
+            await self._filesystems.make_read_only(path, mount.flags)
 
     async def _unpublish(self, request: Any) -> None:
         rpc.require(request, "target_path")
         path = _path(request.target_path)
         await self._filesystems.unmount(path)
-        self._targets.get(request.volume_id, set()).discard(path)
+        self._targets.get(request.volume_id, {}).pop(path, None)
         if path.is_dir():
             path.rmdir()
         else:

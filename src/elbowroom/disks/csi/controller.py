@@ -88,11 +88,11 @@ def _topology_of(node: Node) -> list[str]:
     return [labels[TOPOLOGY_LABEL]] if TOPOLOGY_LABEL in labels else []
 
 
-def _described(record: DiskVolume, mkfs_options: str = "") -> Json:
+def _described(record: DiskVolume, parameters: needs.Parameters | None = None) -> Json:
     return {
         "volume_id": record.name,
         "capacity_bytes": record.status.size,
-        "volume_context": volume_source.attributes(record.spec, mkfs_options),
+        "volume_context": volume_source.attributes(record.spec, parameters),
         "accessible_topology": [
             {"segments": {TOPOLOGY_LABEL: needs.topology_value(record.spec.node)}}
         ],
@@ -123,9 +123,7 @@ class _Calls:
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another size or pool")
         if record.spec.source != _source_id(request):
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another source")
-        volume = _described(
-            await calls.hand_over(self._books, need.volume), parameters.mkfs_options
-        )
+        volume = _described(await calls.hand_over(self._books, need.volume), parameters)
         copied = {"content_source": request.volume_content_source} if record.spec.source else {}
         return {"volume": volume | copied}
 

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,8 +16,11 @@ from elbowroom.kube.objects.storage import Claim, StorageClass
 
 FS_TYPE_PARAMETER = "csi.storage.k8s.io/fstype"
 MKFS_PARAMETER = f"{GROUP}/mkfs-options"
-# Carries them from the class to the node, in the PersistentVolume.
-MKFS_ATTRIBUTE = "mkfsOptions"
+ROOT_MODE_PARAMETER = f"{GROUP}/root-mode"
+# TopoLVM lets any user write to a volume's root folder.
+TOPOLVM_ROOT_MODE = "2777"
+# These carry those two parameters from the class to the node, in the PersistentVolume.
+MKFS_ATTRIBUTE, ROOT_MODE_ATTRIBUTE = "mkfsOptions", "rootMode"
 DEFAULT_FS_TYPE = "ext4"
 # Begins the name of a snapshot's logical volume and record.
 SNAPSHOT_PREFIX = "snap-"
@@ -26,7 +30,7 @@ _MIB = 2**20
 MINIMUM_SIZES = {None: 8 * _MIB, "ext4": 32 * _MIB, "btrfs": 200 * _MIB, "xfs": 300 * _MIB}
 FS_TYPES = ("ext4", "xfs", "btrfs")
 
-_PARAMETERS = (POOL_PARAMETER, FS_TYPE_PARAMETER, MKFS_PARAMETER)
+_PARAMETERS = (POOL_PARAMETER, FS_TYPE_PARAMETER, MKFS_PARAMETER, ROOT_MODE_PARAMETER)
 _ONE_NODE_MODES = ("ReadWriteOnce", "ReadWriteOncePod")
 _COPIES = (("", "PersistentVolumeClaim"), (SNAPSHOT_GROUP, "VolumeSnapshot"))
 _MAX_LABEL_LENGTH = 63
@@ -37,6 +41,13 @@ class Parameters:
     pool: str
     fs_type: str
     mkfs_options: str
+    root_mode: str
+
+    @property
+    def volume_attributes(self) -> dict[str, str]:
+        """What the node needs to make the file system."""
+        both = {MKFS_ATTRIBUTE: self.mkfs_options, ROOT_MODE_ATTRIBUTE: self.root_mode}
+        return {key: value for key, value in both.items() if value}
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +101,14 @@ def mkfs_arguments(options: str) -> list[str]:
         raise BadInput(f"parameter {MKFS_PARAMETER}: {error}") from None
 
 
+def checked_root_mode(mode: str) -> str:
+    if mode and not re.fullmatch("0?[0-7]{3,4}", mode):
+        raise BadInput(
+            f'parameter {ROOT_MODE_PARAMETER}: {mode!r} is not an octal mode such as "2777"'
+        )
+    return mode
+
+
 def parameters_of(given: Mapping[str, str]) -> Parameters:
     for key in sorted(given.keys() - set(_PARAMETERS)):
         by_name = {known.rpartition("/")[2]: known for known in _PARAMETERS}
@@ -101,7 +120,8 @@ def parameters_of(given: Mapping[str, str]) -> Parameters:
     mkfs_options = given.get(MKFS_PARAMETER, "")
     mkfs_arguments(mkfs_options)
     fs_type = checked_fs_type(given.get(FS_TYPE_PARAMETER, ""))
-    return Parameters(given[POOL_PARAMETER], fs_type, mkfs_options)
+    root_mode = checked_root_mode(given.get(ROOT_MODE_PARAMETER, ""))
+    return Parameters(given[POOL_PARAMETER], fs_type, mkfs_options, root_mode)
 
 
 def awaits_populator(claim: Claim) -> bool:

@@ -168,7 +168,7 @@ def _pool(found: Found, name: str, option_class: str, notes: list[str]) -> DiskP
 
 
 def _storage_class(theirs: StorageClass, pool: str, notes: list[str]) -> StorageClass:
-    parameters = {POOL_PARAMETER: pool}
+    parameters = {POOL_PARAMETER: pool, needs.ROOT_MODE_PARAMETER: needs.TOPOLVM_ROOT_MODE}
     understood = [f"{theirs.provisioner}/{x}" for x in ("device-class", "lvcreate-option-class")]
     for key, value in theirs.parameters.items():
         if key == needs.FS_TYPE_PARAMETER and value in needs.FS_TYPES:

@@ -15,11 +15,22 @@ from elbowroom.sandbox.disks.state import Disk, Filesystem, Group, Volume
 from elbowroom.sandbox.files import write_private
 
 _BYTES_PER_INODE = 16384
+# On by default in the mkfs.xfs of Debian 12.
+_XFS_FEATURES = ("bigtime", "inobtcount")
+_MOUNT_FLAGS = ("nosuid", "nodev", "noexec", "noatime")
 
 
 class _State(msgspec.Struct):
     lvm: SimulatedLvm
     mounts: dict[str, Mount] = {}
+
+
+def _xfs_features(arguments: Sequence[str]) -> list[str]:
+    settings = ",".join(arguments).split(",")
+    for feature in _XFS_FEATURES:
+        if sum(each.startswith(f"{feature}=") for each in settings) > 1:
+            raise CommandFailed("mkfs.xfs", 1, f"-m {feature} option respecified")
+    return [each for each in _XFS_FEATURES if f"{each}=0" not in settings]
 
 
 class SimulatedHost:
@@ -82,8 +93,17 @@ class SimulatedHost:
                 return self._disks()[last].signature
             case "wipefs":
                 self._device(program, last).filesystem = None
+            case "mkfs.xfs" if "-N" in arguments:
+                return " ".join(f"{each}=1" for each in _xfs_features(arguments))
             case "blkdiscard" | "mkfs.ext4" | "mkfs.xfs" | "mkfs.btrfs":
-                self._overwrite(program, self._device(program, last))
+                self._overwrite(program, self._device(program, last), arguments)
+            case "chmod":
+                self._filesystem(program, self.mounts[last].device).root_mode = int(arguments[0], 8)
+            case "e2fsck":
+                filesystem = self._filesystem(program, last)
+                if code := filesystem.errors:
+                    filesystem.errors &= ~1
+                    raise CommandFailed(program, code, "it contains a file system with errors")
             case "mount":
                 self._mount(arguments)
             case "umount":
@@ -100,13 +120,14 @@ class SimulatedHost:
                 raise CommandFailed(program, 127, "the program is not installed")
         return ""
 
-    def _overwrite(self, program: str, volume: Volume) -> None:
+    def _overwrite(self, program: str, volume: Volume, arguments: Sequence[str]) -> None:
         fs_type = program.partition(".")[2]
         if volume.in_use:
             raise CommandFailed(program, 1, "Device or resource busy")
         if fs_type and volume.size < MINIMUM_SIZES[fs_type]:
             raise CommandFailed(program, 1, "the device is too small")
-        volume.filesystem = Filesystem(fs_type, volume.size) if fs_type else None
+        features = _xfs_features(arguments) if fs_type == "xfs" else []
+        volume.filesystem = Filesystem(fs_type, volume.size, features=features) if fs_type else None
         volume.content = ""
 
     def _mount(self, arguments: Sequence[str]) -> None:
@@ -117,6 +138,8 @@ class SimulatedHost:
             raise CommandFailed("mount", 32, f"{target}: mount point does not exist")
         if bound := self.mounts.get(source):
             fs_type, device = bound.fs_type, bound.device
+            if options == ["bind"]:
+                options = [*bound.flags, "ro" if bound.read_only else "rw"]
         elif "bind" in options:
             fs_type, device = "devtmpfs", self._device("mount", source).path
         else:
@@ -124,7 +147,8 @@ class SimulatedHost:
             if not volume.filesystem or volume.filesystem.type != fs_type:
                 raise CommandFailed("mount", 32, "wrong fs type, bad option or bad superblock")
             volume.in_use = True
-        self.mounts[target] = Mount(fs_type, "ro" in options, device)
+        flags = tuple(each for each in _MOUNT_FLAGS if each in options)
+        self.mounts[target] = Mount(fs_type, "ro" in options, device, flags)
 
     def _disks(self) -> dict[str, Disk]:
         members = (each for group in self.lvm.groups.values() for each in group.disks.items())
@@ -132,6 +156,11 @@ class SimulatedHost:
 
     def _filesystem_mounts(self) -> list[Mount]:
         return [each for each in self.mounts.values() if each.fs_type != "devtmpfs"]
+
+    def _filesystem(self, program: str, device: str) -> Filesystem:
+        if filesystem := self._device(program, device).filesystem:
+            return filesystem
+        raise CommandFailed(program, 8, f"{device}: bad magic number in super-block")
 
     def _device(self, program: str, path: str) -> Volume:
         if volume := self.lvm.volume_at(path):

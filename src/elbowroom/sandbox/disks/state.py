@@ -13,6 +13,11 @@ class Filesystem(msgspec.Struct):
     size: int
     # Beyond the volume's `content`.
     filler: int = 0
+    root_mode: int = 0o755
+    # Of xfs: those of the features that Linux 5.4 lacks.
+    features: list[str] = []
+    # What `e2fsck -p` exits with: 1 for errors that it repairs, 4 for those that it leaves.
+    errors: int = 0
 
 
 class Volume(msgspec.Struct):
@@ -31,6 +36,7 @@ class Volume(msgspec.Struct):
     pool: str = ""
     metadata_size: int = 0
     zeroes: bool = True
+    suspended: bool = False
 
     @property
     def written(self) -> int:

@@ -1,4 +1,4 @@
-# One image for the operator, the agent and the CLI. BASE is any Debian 12 or newer.
+# One image for the operator, the agent and the CLI. BASE is Debian 12; newer ones are not tested.
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS build
@@ -19,10 +19,12 @@ RUN apt-get update \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 # A container has no udev to wait for, and no dmeventd that would outlive it.
+# The host's lvmpolld would finish a pvmove with the host's LVM, which may see other disks.
 # The kubelet puts a loop device over each raw volume, in which a pod may run an LVM of its own.
 RUN printf '%s\n' \
     'activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }' \
     'devices { obtain_device_list_from_udev = 0 global_filter = ["r|^/dev/loop|"] }' \
+    'global { use_lvmpolld = 0 }' \
     >/etc/lvm/lvmlocal.conf
 COPY --from=build /opt/elbowroom /opt/elbowroom
 ENV PATH=/opt/elbowroom/bin:/usr/sbin:/usr/bin:/sbin:/bin

@@ -49,7 +49,8 @@ metadata: {name: elbowroom-agent}
 rules:
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [elbowroom.dev], resources: [diskpools], verbs: [list, watch]}
   - {apiGroups: [elbowroom.dev], resources: [diskvolumes], verbs: [get, list, watch]}
   - {apiGroups: [elbowroom.dev], resources: [nodestorages], verbs: [list, watch, create, patch]}

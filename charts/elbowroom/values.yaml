@@ -81,6 +81,11 @@ agent:
   kubeletDir: /var/lib/kubelet
   # Lets LVM load the modules for thin pools and RAID. Empty: the node loads them itself.
   kernelModulesDir: /lib/modules
+  lvm:
+    # The host's LVM configuration, whose filters and devices file the agent honours. Empty: none.
+    hostConfigDir: /etc/lvm
+    # Patterns that are tried before the host's, such as ["r|^/dev/drbd|"].
+    globalFilter: []
   port: 9255
   maxUnavailable: 10%
   priorityClassName: system-node-critical

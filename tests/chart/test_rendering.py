@@ -153,6 +153,20 @@ async def test_a_bad_value_is_named(settings, cause):
     assert cause in result.err
 
 
+@pytest.mark.parametrize(
+    ("lvm", "flags"),
+    [
+        ({"hostConfigDir": "", "globalFilter": ["r|(a,b)$|"]}, ["--lvm-filter=r|(a,b)$$|"]),
+        # As with --reuse-values from 0.1.0.
+        (None, ["--host-lvm-dir=/host/etc/lvm"]),
+    ],
+)
+async def test_the_agent_gets_the_hosts_lvm_configuration_and_a_filter(lvm, flags):
+    objects = await render(*enabling("disks"), values={"agent": {"lvm": lvm}})
+    [container] = pod_of(objects["DaemonSet/elbowroom-agent"])["containers"]
+    assert [each for each in container["args"] if "lvm" in each] == flags
+
+
 async def test_values_stay_text():
     text = 'a: "b" #c\n{{ d }}'
     operator = {"extraArgs": [text], "podAnnotations": {"note": text}, "podLabels": {"team": "1"}}

@@ -1,7 +1,7 @@
 import pytest
 
 from elbowroom.api.diskvolume import DISK_VOLUMES
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS
 from tests.support import disks

@@ -7,7 +7,7 @@ import pytest
 from elbowroom.api.crds import all_crds
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.kube.objects.cluster import CRDS
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
 from elbowroom.sandbox.disks.state import Group
 
@@ -38,6 +38,8 @@ def make_devices_match(folder, volumes):
 
 
 def main():
+    if sys.argv[1] == "lvmconfig":
+        return
     folder = Path(os.environ["LOOP_LVM_DIR"])
     (folder / "vg").mkdir(parents=True, exist_ok=True)
     state = folder / "state.json"

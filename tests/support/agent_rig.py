@@ -126,10 +126,15 @@ class Real:
         subprocess.run(script, shell=True, check=True)
 
 
+async def with_no_other_driver(disk, pattern):
+    """Real and simulated disks alike must then pass."""
+    assert disk.is_on_a_local_bus
+
+
 class Rig:
     def __init__(self, machine, volumes, call, folder):
         self.machine, self.volumes, self.call, self.folder = machine, volumes, call, folder
-        self.groups = Groups(machine.host, volumes)
+        self.groups = Groups(machine.host, volumes, with_no_other_driver)
 
     async def create(self, name, size, layout=LINEAR):
         await self.volumes.create("vg", name, size, "default/data", layout)

@@ -56,7 +56,9 @@ agent:
   cluster:
     - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-    - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+    # These two lists tell whether an empty disk is another driver's.
+    - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
     - {apiGroups: [elbowroom.dev], resources: [diskpools], verbs: [list, watch]}
     - {apiGroups: [elbowroom.dev], resources: [diskvolumes], verbs: [get, list, watch]}
     # The admission policy narrows these two to the agent's own node.

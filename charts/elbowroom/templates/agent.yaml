@@ -1,5 +1,7 @@
 {{- if .Values.disks.enabled }}
 {{- $agent := .Values.agent }}
+{{- /* With --reuse-values, the values of an older release have no `lvm`. */}}
+{{- $hostLvm := dig "lvm" "hostConfigDir" "/etc/lvm" $agent }}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "elbowroom.metadata" (list . "agent" "elbowroom-agent" .Release.Namespace) }}
@@ -15,6 +17,8 @@ spec:
     {{- include "elbowroom.pod" (list . "agent") | nindent 4 }}
       serviceAccountName: elbowroom-agent
       dnsPolicy: Default
+      # The agent waits for a running LVM command, which must not be killed.
+      terminationGracePeriodSeconds: 300
       {{- with $agent.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
@@ -30,6 +34,12 @@ spec:
             - {{ print "--kubelet-dir=" $agent.kubeletDir | quote }}
             - --listen=:{{ $agent.port }}
             - --log-level={{ .Values.logLevel }}
+            {{- if $hostLvm }}
+            - --host-lvm-dir=/host/etc/lvm
+            {{- end }}
+            {{- range dig "lvm" "globalFilter" list $agent }}
+            - {{ print "--lvm-filter=" . | replace "$" "$$" | quote }}
+            {{- end }}
             {{- range $agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -55,6 +65,10 @@ spec:
             # Copies of the metadata, for vgcfgrestore, must outlive the pod.
             - {name: lvm-copies, mountPath: /etc/lvm/archive, subPath: archive}
             - {name: lvm-copies, mountPath: /etc/lvm/backup, subPath: backup}
+            {{- if $hostLvm }}
+            # Writable, because each disk that the agent takes is added to the devices file.
+            - {name: host-lvm, mountPath: /host/etc/lvm}
+            {{- end }}
             {{- if $agent.kernelModulesDir }}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
             {{- end }}
@@ -64,6 +78,9 @@ spec:
         - {name: lvm-locks, hostPath: {path: /run/lock/lvm, type: DirectoryOrCreate}}
         - {name: lvm-run, hostPath: {path: /run/lvm, type: DirectoryOrCreate}}
         - {name: lvm-copies, hostPath: {path: /var/lib/elbowroom/lvm, type: DirectoryOrCreate}}
+        {{- with $hostLvm }}
+        - {name: host-lvm, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+        {{- end }}
         {{- with $agent.kernelModulesDir }}
         - {name: modules, hostPath: {path: {{ quote . }}, type: Directory}}
         {{- end }}

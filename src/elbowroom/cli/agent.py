@@ -17,6 +17,8 @@ def agent(
     lvm_read_seconds: Annotated[
         float, Parameter(validator=validators.Number(gte=1, lte=3600))
     ] = 60,
+    host_lvm_dir: Path | None = None,
+    lvm_filter: Annotated[list[str] | None, Parameter(negative=())] = None,
     listen: str | None = None,
     logging: Logging = DEFAULT_LOGGING,
     cluster: Cluster = CURRENT_CLUSTER,
@@ -38,7 +40,11 @@ def agent(
     rescan_seconds
         How often to look for changes that others have made in LVM.
     lvm_read_seconds
-        How long a report of LVM may take before it is killed. A change has no limit.
+        The deadline of a command. A read is then killed. A change goes on, and fails /readyz.
+    host_lvm_dir
+        In a container: where the host's /etc/lvm is mounted. Its filters and devices file apply.
+    lvm_filter
+        A pattern of an LVM filter, tried before the host's. Repeatable.
     listen
         HOST:PORT for /healthz, /readyz and /metrics. Without HOST, every address. Default: none.
     """
@@ -48,7 +54,9 @@ def agent(
     import shutil
 
     from elbowroom.disks.agent import endpoint, main
+    from elbowroom.disks.agent.commands import Commands
     from elbowroom.disks.agent.host import LinuxHost
+    from elbowroom.disks.agent.host_config import HostConfig
     from elbowroom.disks.agent.lvm import Lvm
     from elbowroom.kube import tasks
     from elbowroom.kube.client import connect
@@ -60,19 +68,28 @@ def agent(
         raise BadInput("the program lvm is not on the PATH: install lvm2")
     socket = csi_socket and Path(str(csi_socket).removeprefix("unix:")).absolute()
     settings = main.AgentSettings(node, kubelet_dir.absolute(), socket, register, rescan_seconds)
+    if host_lvm_dir and not host_lvm_dir.is_dir():
+        raise BadInput(f"--host-lvm-dir: {host_lvm_dir} is not a folder")
+    commands = Commands(lvm_read_seconds)
+    host = LinuxHost(commands)
+    config = (
+        HostConfig(host, host_lvm_dir, lvm_filter or ()) if host_lvm_dir or lvm_filter else None
+    )
     credentials = cluster.credentials()
     logging.configure()
 
     async def run() -> None:
-        host = LinuxHost()
-        lvm = Lvm(host, lvm_read_seconds)
+        lvm = Lvm(host, lvm_read_seconds, config=config)
         http = (
-            endpoint.serving(*address, settings.socket, lvm)
+            endpoint.serving(*address, settings.socket, lambda: lvm.hang or host.overdue())
             if address
             else contextlib.nullcontext()
         )
         with tasks.stop_signal() as stop:
             async with connect(credentials, "elbowroom-agent") as client, http:
-                await tasks.first(main.run(client, host, settings, lvm), stop.wait())
+                try:
+                    await tasks.first(main.run(client, host, settings, lvm), stop.wait())
+                finally:
+                    await commands.finish()
 
     asyncio.run(run())

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from grpc import StatusCode
 
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.disks.csi import wire
 from elbowroom.model.disks.needs import MINIMUM_SIZES
 from elbowroom.model.disks.tags import BLANK

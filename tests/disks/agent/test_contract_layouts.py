@@ -6,7 +6,7 @@ from grpc import StatusCode
 from elbowroom.api.diskpool import Thin, VolumeGroup
 from elbowroom.api.diskvolume import LINEAR, Layout
 from elbowroom.disks.agent import reporter
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.kube.errors import Failure
 from elbowroom.model.disks import thin
 from elbowroom.model.disks.needs import MINIMUM_SIZES

@@ -1,8 +1,9 @@
-"""An `lvm` that does not answer. The test decides when a deadline passes."""
+"""Commands that hang, and an agent that is stopped during one. The test passes the deadlines."""
 
 import asyncio
 import os
 import signal
+import sys
 from pathlib import Path
 
 import aiohttp
@@ -10,11 +11,14 @@ import pytest
 
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.disks.agent import endpoint
+from elbowroom.disks.agent.commands import Commands
 from elbowroom.disks.agent.host import LinuxHost
 from elbowroom.disks.agent.lvm import Lvm
 from elbowroom.kube import meta
 from elbowroom.kube.errors import Failure
+from elbowroom.kube.identity import cluster_id
 from elbowroom.kube.resource import Query
+from elbowroom.model.disks import tags
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.processes import free_port
 from tests.support.disks import GIB, OwnAgent
@@ -67,6 +71,7 @@ def hung_child(tmp_path, monkeypatch):
         f"exec 3<> {tmp_path}/never\necho $$ >> {pids}\nread line <&3\n"
     )
     program.chmod(0o700)
+    (tmp_path / "wipefs").symlink_to(program)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     return lambda: [int(each) for each in pids.read_text().split()]
 
@@ -84,7 +89,7 @@ async def test_a_hung_read_fails_all_who_wait_and_the_readiness_probe(deadlines,
             return response.status, await response.text()
 
     csi = await asyncio.start_unix_server(lambda _, writer: writer.close(), tmp_path / "s")
-    async with csi, endpoint.serving("127.0.0.1", port, tmp_path / "s", lvm):
+    async with csi, endpoint.serving("127.0.0.1", port, tmp_path / "s", lambda: lvm.hang):
         callers = asyncio.gather(*(lvm.report() for _ in range(3)), return_exceptions=True)
         await host.waiting.wait()
         deadlines.expire()
@@ -120,6 +125,65 @@ async def test_a_change_has_no_deadline_and_outlives_its_caller(deadlines, hung_
     assert not deadlines.started
 
 
+async def test_a_hung_probe_of_a_disk_is_killed(deadlines, hung_child):
+    probing = asyncio.create_task(Commands(timeout=deadlines).run("wipefs", "--no-act", "/dev/sdz"))
+    [pid] = await eventually(hung_child)
+    deadlines.expire()
+    with pytest.raises(Failure, match="wipefs of /dev/sdz did not end within 60 seconds"):
+        await probing
+    await eventually(lambda: not is_running(pid))
+
+
+async def test_a_change_is_overdue_after_the_deadline_and_a_stop_ends_only_a_move(hung_child):
+    now = [0]
+    commands = Commands(clock=lambda: now[0])
+    moving = asyncio.create_task(commands.run("lvm", "pvmove", "/dev/sda"))
+    await eventually(hung_child)
+    growing = asyncio.create_task(commands.run("lvm", "lvextend", "vg/a"))
+    [pid] = await eventually(lambda: hung_child()[1:])
+    assert commands.overdue() is None
+    now[0] = 61
+    assert commands.overdue().startswith("lvextend of vg/a did not end within 60 seconds")
+
+    finishing = asyncio.create_task(commands.finish())
+    with pytest.raises(Failure, match="pvmove failed with exit code -15"):
+        await moving
+    with pytest.raises(Failure, match="the agent is stopping"):
+        await commands.run("lvm", "lvcreate")
+    assert (finishing.done(), is_running(pid)) == (False, True)
+    os.kill(pid, signal.SIGUSR1)
+    await finishing
+    await asyncio.gather(growing, return_exceptions=True)
+    assert commands.overdue() is None
+
+
+async def test_a_start_resumes_a_volume_and_sigterm_waits_for_that(
+    cluster, hung_child, tmp_path, short_folder
+):
+    machine = SimulatedHost({"ssd": GIB})
+    owner = tags.CLUSTER + await cluster_id(cluster.client)
+    await Lvm(machine).create("ssd", "a", 2**23, [owner])
+    machine.lvm.groups["ssd"].volumes["a"].suspended = True
+    (tmp_path / "report").write_text(machine.lvm.run("fullreport"))
+    program = tmp_path / "lvm"
+    answer = f'[ $1 = fullreport ] && exec cat {tmp_path}/report\necho "$@" > {tmp_path}/asked\n'
+    program.write_text(program.read_text().replace("trap", f"{answer}trap"))
+    kubeconfig = cluster.plane.kubeconfig
+    flags = ("--node=n1", f"--kubelet-dir={short_folder}", f"--kubeconfig={kubeconfig}")
+    command = (sys.executable, "-m", "elbowroom", "agent", "--no-register", *flags)
+    agent = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
+    try:
+        [pid] = await eventually(hung_child)
+        assert (tmp_path / "asked").read_text() == "lvchange --refresh ssd/a\n"
+        agent.terminate()
+        await agent.stderr.readuntil(b"waiting for a command before stopping")
+        os.kill(pid, signal.SIGUSR1)
+        assert (await agent.wait(), (tmp_path / "ended").exists()) == (0, True)
+    finally:
+        if agent.returncode is None:
+            agent.kill()
+
+
 async def test_the_node_storage_shows_a_hung_read_and_its_end(cluster, deadlines, short_folder):
     def reason(storage):
         ready = meta.find_condition(storage.status.conditions, "Ready")
@@ -138,5 +202,12 @@ async def test_the_node_storage_shows_a_hung_read_and_its_end(cluster, deadlines
         own.host.answers.set()
         mended = await cluster.until(NODE_STORAGES, own.name, lambda x: reason(x) == "Reporting")
         assert [group.name for group in mended.status.volume_groups] == ["ssd"]
+
+        def degraded(storage):
+            return meta.find_condition(storage.status.conditions, "Degraded")
+
+        own.host.overdue = lambda: "mount hangs"
+        hung = await cluster.until(NODE_STORAGES, own.name, lambda x: degraded(x).status == "True")
+        assert (degraded(hung).reason, degraded(hung).message) == ("CommandHung", "mount hangs")
     finally:
         await own.kill()

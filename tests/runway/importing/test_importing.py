@@ -215,6 +215,9 @@ def test_each_config_map_serves_the_nodes_of_its_daemon_set(files):
         "volumeGroups"
     ] == [{"name": "b", "nodeSelector": {"matchLabels": {"disk": "b"}}}, {"name": "a"}]
     assert "a nodeSelector" in topolvm.convert(topolvm.from_files(files(*maps))).notes[0]
+    daemon = t.workload("DaemonSet", "lvmd", affinity={"nodeAffinity": {}}, volumes=volumes)
+    notes = topolvm.convert(topolvm.from_files(files(*maps, daemon))).notes
+    assert "node affinity is left out" in notes[0]
 
 
 def test_redundancy_is_never_dropped_in_silence(files):

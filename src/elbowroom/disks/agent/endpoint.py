@@ -2,24 +2,24 @@
 
 import contextlib
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
 from aiohttp import web
 
-from elbowroom.disks.agent.lvm import Lvm
 from elbowroom.kube import endpoints
 
 
 def serving(
-    host: str, port: int, csi_socket: Path, lvm: Lvm
+    host: str, port: int, csi_socket: Path, hang: Callable[[], str | None]
 ) -> contextlib.AbstractAsyncContextManager[None]:
-    """A hung LVM fails /readyz only. A restart would not help, and could kill a change."""
+    """A hung command fails /readyz only. A restart would not help, and could kill a change."""
 
     def unready() -> str | None:
         # The file alone may be left from the last agent.
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
-            return "CSI is not served yet" if probe.connect_ex(str(csi_socket)) else lvm.hang
+            return "CSI is not served yet" if probe.connect_ex(str(csi_socket)) else hang()
 
     app = web.Application()
     app.add_routes(endpoints.routes(unready))

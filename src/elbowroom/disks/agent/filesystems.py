@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from elbowroom.disks.agent.host import CommandFailed, Host
+from elbowroom.disks.agent.commands import CommandFailed
+from elbowroom.disks.agent.host import Host
 from elbowroom.kube.errors import Failure
 
 # No blocks are kept for root on ext4: the whole volume is the pod's.

@@ -1,34 +1,19 @@
 """Builds and extends volume groups from empty disks, and the thin pools in them."""
 
 import asyncio
-from collections.abc import Sequence
-
-import msgspec
+from collections.abc import Awaitable, Callable, Sequence
 
 from elbowroom.api.diskpool import Thin
 from elbowroom.api.nodestorage import SkippedDisk
+from elbowroom.disks.agent.block_devices import BlockDevice, empty_disk
 from elbowroom.disks.agent.host import Host
 from elbowroom.disks.agent.report import Report
 from elbowroom.disks.agent.volumes import Volumes
 from elbowroom.kube.errors import Failure
 from elbowroom.model.disks import tags, thin
 
-# Not a partition, a loop device or a logical volume: an unsigned one may well be somebody's.
-_WHOLE_DISKS = ("disk", "mpath")
-_SMALLEST = 16 * 2**20
-
-
-class _Device(msgspec.Struct):
-    name: str
-    type: str
-    size: int
-    ro: bool
-    mountpoint: str | None = None
-    children: list["_Device"] = []
-
-
-class _Listing(msgspec.Struct):
-    blockdevices: list[_Device]
+# Raises if the disk, which the pattern has matched, may be another driver's.
+DiskCheck = Callable[[BlockDevice, str | None], Awaitable[None]]
 
 
 def group_of(report: Report, device: str, host: Host) -> str | None:
@@ -41,66 +26,52 @@ def group_of(report: Report, device: str, host: Host) -> str | None:
 
 
 class Groups:
-    def __init__(self, host: Host, volumes: Volumes) -> None:
+    def __init__(self, host: Host, volumes: Volumes, check: DiskCheck) -> None:
         self._host = host
         self._volumes = volumes
         self._lvm = volumes.lvm
+        self._check = check
         self._joining = asyncio.Lock()
 
     async def build(self, group: str, patterns: Sequence[str]) -> list[SkippedDisk]:
         """Takes each matching disk that is empty, and says why it leaves the others."""
-        paths = {device: path for x in patterns for path, device in self._host.devices(x).items()}
-        skipped = []
-        for device, path in paths.items():
-            report = await self._lvm.report()
-            if group_of(report, device, self._host) == group:
-                continue
-            try:
-                if group in report.groups and report.groups[group].missing:
-                    raise Failure("the group lacks a disk: run `elbowroom disks replace`")
-                await self.join(group, device)
-            except Failure as error:
-                skipped.append(SkippedDisk(path, group, str(error)))
-        return skipped
+        skipped: dict[str, SkippedDisk] = {}
+        for pattern in patterns:
+            for device, path in {y: x for x, y in self._host.devices(pattern).items()}.items():
+                # A narrower pattern may take what a broad one has left.
+                skipped.pop(device, None)
+                report = await self._lvm.report()
+                if group_of(report, device, self._host) == group:
+                    continue
+                try:
+                    if group in report.groups and report.groups[group].missing:
+                        raise Failure("the group lacks a disk: run `elbowroom disks replace`")
+                    await self.join(group, device, pattern)
+                except Failure as error:
+                    skipped[device] = SkippedDisk(path, group, str(error))
+        return list(skipped.values())
 
-    async def join(self, group: str, device: str) -> None:
+    async def join(self, group: str, device: str, pattern: str | None = None) -> None:
         async with self._joining:
             report = await self._lvm.report()
             if holder := group_of(report, device, self._host):
                 raise Failure(f"it is in volume group {holder}")
-            await self.empty_size(device)
-            # With neither --yes nor --force, LVM too refuses a disk that is signed or open.
-            await self._lvm.change(
-                "vgextend" if group in report.groups else "vgcreate", group, device
-            )
+            disk = await empty_disk(self._host, device)
 
-    async def empty_size(self, device: str) -> int:
-        """Raises unless the disk is empty."""
-        columns = "NAME,TYPE,SIZE,RO,MOUNTPOINT"
-        output = await self._host.run("lsblk", "--json", "--bytes", "--output", columns, device)
-        try:
-            disk = msgspec.json.decode(output, type=_Listing, strict=False).blockdevices[0]
-        except (msgspec.DecodeError, IndexError) as error:
-            raise Failure(f"cannot read the answer of lsblk: {error!r}") from None
-        if disk.type not in _WHOLE_DISKS or disk.name.startswith(("zram", "ram", "nbd", "rbd")):
-            raise Failure(f"it is not a whole local disk (lsblk: {disk.type} {disk.name})")
-        if disk.mountpoint:
-            raise Failure(f"it is mounted at {disk.mountpoint}")
-        if holders := self._host.holders(device):
-            raise Failure(f"it is held by another device ({', '.join(holders)})")
-        if disk.children:
-            raise Failure(f"it has partition {disk.children[0].name}")
-        if disk.ro:
-            raise Failure("it is read-only")
-        if disk.size < _SMALLEST:
-            raise Failure("it is too small")
-        found = await self._host.run("wipefs", "--no-act", "--noheadings", "-O", "TYPE", device)
-        if signatures := sorted(set(found.split())):
-            raise Failure(
-                f"it has a signature ({', '.join(signatures)}):"
-                " if its data is not needed, clear it with `wipefs --all`"
-            )
-        return disk.size
+            async def last_check() -> None:
+                await self._check(disk, pattern)
+                # A volume that was detached during the check has given its name to the next.
+                if await empty_disk(self._host, device) != disk:
+                    raise Failure("another disk has just taken its name")
+
+            await self._lvm.join(group, device, group not in report.groups, last_check)
+
+    async def activate_thin_pool(self, group: str, name: str) -> None:
+        """LVM tells how full a pool is only while it is active, and not every host activates it."""
+        found = (await self._lvm.report()).groups.get(group)
+        pool = found.thin_pools.get(name) if found else None
+        if pool and pool.data_used is None:
+            await self._lvm.change("lvchange", "-a", "y", f"{group}/{name}")
 
     async def keep_thin_pool(self, name: str, wanted: Thin) -> None:
         """Makes it in a group that holds nothing of others', and extends only one that it made."""

@@ -19,14 +19,19 @@ _TROUBLES = {
 }
 
 
+_SUSPENDED = ("Suspended", "is suspended, so its I/O waits: run `lvchange --refresh` on it")
+
+
 def of_volume(volume: LogicalVolume) -> Condition | None:
-    if volume.health == Health.WHOLE:
+    if volume.health == Health.WHOLE and not volume.suspended:
         return None
-    reason, trouble = _TROUBLES[volume.health]
+    reason, trouble = _SUSPENDED if volume.suspended else _TROUBLES[volume.health]
     return Condition.of(DEGRADED, True, reason, f"{volume.id} {trouble}")
 
 
-def of_node(report: Report, ours: Sequence[LogicalVolume], lost: Sequence[str]) -> Condition:
+def of_node(
+    report: Report, ours: Sequence[LogicalVolume], lost: Sequence[str], overdue: str | None = None
+) -> Condition:
     """The first finding gives the reason."""
     findings = [
         (
@@ -44,8 +49,13 @@ def of_node(report: Report, ours: Sequence[LogicalVolume], lost: Sequence[str]) 
     if lost:
         message = f"lost: {wording.listed(lost, most=3)}. No blank volume takes their place"
         findings.append(("VolumesLost", message))
-    for health, (reason, trouble) in reversed(_TROUBLES.items()):
-        if names := [volume.id for volume in ours if volume.health == health]:
+    if overdue:
+        findings.append(("CommandHung", overdue))
+    troubled = {_SUSPENDED: [volume.id for volume in ours if volume.suspended]}
+    for health, key in reversed(_TROUBLES.items()):
+        troubled[key] = [volume.id for volume in ours if volume.health == health]
+    for (reason, trouble), names in troubled.items():
+        if names:
             each = "each of " if len(names) > 1 else ""
             findings.append((reason, f"{each}{wording.listed(names, most=3)} {trouble}"))
     if not findings:

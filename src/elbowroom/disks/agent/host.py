@@ -8,19 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from elbowroom.kube.errors import Failure
-
-# The only command that a deadline kills. It changes no metadata, so that loses nothing.
-LVM_REPORT = ("lvm", "fullreport")
-
-
-class CommandFailed(Failure):
-    def __init__(self, program: str, code: int, stderr: str) -> None:
-        # In a group that lacks a disk, LVM's warnings would crowd out the cause.
-        lines = [x for x in stderr.splitlines() if "WARNING: " not in x] or stderr.splitlines()
-        said = " ".join(" ".join(lines).split())[-600:]
-        super().__init__(f"{program} failed with exit code {code}: {said}")
-        self.code = code
+from elbowroom.disks.agent.commands import Commands
 
 
 @dataclass(frozen=True)
@@ -43,10 +31,10 @@ class Usage:
 
 class Host(Protocol):
     async def run(self, *command: str) -> str:
-        """The standard output. Raises CommandFailed.
+        """As `Commands.run`."""
 
-        If it is cancelled, `LVM_REPORT` is killed, and any other command runs to its end.
-        """
+    def overdue(self) -> str | None:
+        """Says which command hangs, if any."""
 
     def mount_at(self, path: Path) -> Mount | None: ...
 
@@ -61,41 +49,22 @@ class Host(Protocol):
     def devices(self, pattern: str) -> dict[str, str]:
         """The paths that match, each with the device that it leads to."""
 
+    def serial(self, device: str) -> str:
+        """Empty if the kernel knows none."""
+
     async def usage(self, path: Path) -> tuple[Usage, Usage]:
         """Bytes and inodes."""
 
 
 class LinuxHost:
-    def __init__(self) -> None:
-        self._killed: asyncio.subprocess.Process | None = None
+    def __init__(self, commands: Commands | None = None) -> None:
+        self._commands = commands or Commands()
 
     async def run(self, *command: str) -> str:
-        is_report = command[:2] == LVM_REPORT
-        if is_report and self._killed:
-            # A process that waits for a disk outlives SIGKILL, and more of them would pile up.
-            await self._killed.wait()
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                env=os.environ | {"LC_ALL": "C", "LVM_SUPPRESS_FD_WARNINGS": "1"},
-            )
-        except FileNotFoundError:
-            raise CommandFailed(command[0], 127, "the program is not installed") from None
-        try:
-            out, err = await process.communicate()
-        except asyncio.CancelledError:
-            if is_report and process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-                self._killed = process
-            raise
-        if process.returncode:
-            program = command[1] if command[0] == "lvm" else command[0]
-            raise CommandFailed(program, process.returncode, (err or out).decode(errors="replace"))
-        return out.decode(errors="replace")
+        return await self._commands.run(*command)
+
+    def overdue(self) -> str | None:
+        return self._commands.overdue()
 
     def mount_at(self, path: Path) -> Mount | None:
         # The parent alone is resolved: a stat of a mount on a dead disk would fail or hang.
@@ -136,6 +105,14 @@ class LinuxHost:
     def devices(self, pattern: str) -> dict[str, str]:
         paths = sorted(Path("/").glob(pattern.lstrip("/").replace("**", "*")))
         return {str(path): str(path.resolve()) for path in paths if path.is_block_device()}
+
+    def serial(self, device: str) -> str:
+        folder = Path("/sys/dev/block", self.device_number(device))
+        # virtio has it as text, and SCSI as a page with a header of four bytes.
+        for name, start in (("serial", 0), ("device/vpd_pg80", 4)):
+            with contextlib.suppress(OSError):
+                return os.fsdecode((folder / name).read_bytes()[start:]).strip()
+        return ""
 
     def _device_of(self, fields: list[bytes], fs_type: str) -> str:
         # btrfs reports a number of its own making.

@@ -1,16 +1,18 @@
 """The `lvm` commands, and one cached report that serves every volume."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
 from elbowroom.api.diskvolume import LINEAR, Layout
-from elbowroom.disks.agent.host import LVM_REPORT, Host
+from elbowroom.disks.agent.commands import DEADLINE_SECONDS
+from elbowroom.disks.agent.host import Host
+from elbowroom.disks.agent.host_config import HostConfig
 from elbowroom.disks.agent.report import COLUMNS, LogicalVolume, Report, parsed
 from elbowroom.kube.errors import Failure
 
-READ_SECONDS = 60
 # RecursionError is for a volume that is given as a part of itself.
 _MALFORMED = (msgspec.DecodeError, LookupError, ValueError, OverflowError, RecursionError)
 
@@ -34,13 +36,20 @@ class Lvm:
     def __init__(
         self,
         host: Host,
-        read_seconds: float = READ_SECONDS,
+        read_seconds: float = DEADLINE_SECONDS,
         timeout: Callable[[float], asyncio.Timeout] = asyncio.timeout,
+        config: HostConfig | None = None,
     ) -> None:
-        """Only reads have a deadline: a change that is cut short could damage LVM's metadata."""
+        """Only reads have a deadline: a change that is cut short could damage LVM's metadata.
+
+        Without `config`, LVM reads the machine's own configuration.
+        """
         self.on_change: Callable[[], None] = lambda: None
         # Set from when a read misses its deadline until one ends in time.
         self.hang: str | None = None
+        # Why a disk of ours is not in the host's devices file.
+        self.unlisted: str | None = None
+        self._config = config
         self._read_seconds = read_seconds
         self._timeout = timeout
         self._timeouts = 0
@@ -108,17 +117,32 @@ class Lvm:
         if changes:
             await self.change("lvchange", *changes, volume.id)
 
+    async def join(
+        self, group: str, device: str, is_new: bool, last_check: Callable[[], Awaitable[None]]
+    ) -> None:
+        """With neither --yes nor --force, LVM too refuses a disk that is signed or open."""
+        command = "vgcreate" if is_new else "vgextend"
+        with self._config.joining(device) if self._config else contextlib.nullcontext():
+            # So that a disk that a filter hides never costs `last_check`'s requests.
+            await self._run(command, "--test", group, device)
+            await last_check()
+            await self.change(command, group, device)
+
     async def change(self, *command: str) -> None:
         try:
-            await self._host.run("lvm", *command)
+            await self._run(*command)
         finally:
             self._wanted += 1
             self.on_change()
 
+    async def _run(self, command: str, *arguments: str) -> str:
+        options = await self._config.options() if self._config else []
+        return await self._host.run("lvm", command, *options, *arguments)
+
     async def _run_report(self, *options: str) -> str:
         try:
             async with self._timeout(self._read_seconds):
-                output = await self._host.run(*LVM_REPORT, *options)
+                output = await self._run("fullreport", *options)
         except TimeoutError:
             self._timeouts += 1
             self.hang = (
@@ -140,6 +164,15 @@ class Lvm:
         options = ("--all", "--reportformat", "json", "--units", "b", "--nosuffix")
         output = await self._run_report(*options, *columns)
         try:
-            return parsed(output)
+            report = parsed(output)
         except _MALFORMED as error:
             raise Failure(f"cannot read the report of lvm: {error!r}") from None
+        if self._config:
+            try:
+                self._config.list_in_devices_file(
+                    x for y in report.groups.values() for x in y.disks
+                )
+                self.unlisted = None
+            except OSError as error:
+                self.unlisted = f"cannot add a disk to the host's devices file: {error}"
+        return report

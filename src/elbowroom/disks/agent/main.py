@@ -9,6 +9,7 @@ import structlog
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DISK_VOLUMES
+from elbowroom.disks.agent import suspended
 from elbowroom.disks.agent.host import Host
 from elbowroom.disks.agent.lvm import Lvm
 from elbowroom.disks.agent.node_service import NodeService
@@ -53,14 +54,25 @@ async def run(client: Client, host: Host, settings: AgentSettings, lvm: Lvm | No
     orders = Orders(client, records, volumes, host)
     upkeep = Upkeep(client, caches, node, host, volumes)
     reporter = Reporter(
-        client, caches, node, records, volumes, upkeep, settings.rescan_seconds, orders.check_all
+        client,
+        caches,
+        node,
+        records,
+        host,
+        volumes,
+        upkeep,
+        settings.rescan_seconds,
+        orders.check_all,
     )
 
     async def follow_the_cluster() -> None:
         await caches.until_loaded()
         await tasks.first(orders.run(), reporter.run(), upkeep.run())
 
-    async with rpc.serving(settings.socket, IDENTITY, NodeService(node, host, volumes).service):
+    async with (
+        tasks.background(suspended.resume_at_start(volumes, settings.rescan_seconds)),
+        rpc.serving(settings.socket, IDENTITY, NodeService(node, host, volumes).service),
+    ):
         log.info("serving", node=node, socket=str(settings.socket))
         registering = (
             [keep_registered(settings.kubelet_dir, settings.socket)] if settings.register else []

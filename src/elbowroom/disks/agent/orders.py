@@ -9,7 +9,8 @@ from elbowroom.api.diskvolume import (
     DiskVolume,
 )
 from elbowroom.disks.agent.answers import Answers
-from elbowroom.disks.agent.host import CommandFailed, Host
+from elbowroom.disks.agent.commands import CommandFailed
+from elbowroom.disks.agent.host import Host
 from elbowroom.disks.agent.removals import Removals
 from elbowroom.disks.agent.report import Health, LogicalVolume
 from elbowroom.disks.agent.volumes import Volumes
@@ -30,7 +31,7 @@ class Orders:
         self._answer = Answers(client, records)
         # Apart, so that slow wipes never hold up a new volume.
         self._making = Controller("volumes", self._make, workers=8)
-        removals = Removals(client, records, volumes)
+        removals = Removals(client, records, volumes, host)
         self._removing = Controller("removals", removals.carry_out, workers=4)
 
     async def run(self) -> None:

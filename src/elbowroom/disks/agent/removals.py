@@ -2,7 +2,9 @@
 
 from elbowroom.api.diskvolume import DISK_VOLUMES, HOLDS_DATA, DiskVolume
 from elbowroom.disks.agent.answers import Answers
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
+from elbowroom.disks.agent.host import Host
+from elbowroom.disks.agent.report import LogicalVolume
 from elbowroom.disks.agent.volumes import Volumes
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -18,7 +20,10 @@ def _awaits_copy_of(name: str, record: DiskVolume) -> bool:
 
 
 class Removals:
-    def __init__(self, client: Client, records: Cache[DiskVolume], volumes: Volumes) -> None:
+    def __init__(
+        self, client: Client, records: Cache[DiskVolume], volumes: Volumes, host: Host
+    ) -> None:
+        self._host = host
         self._client = client
         self._records = records
         self._volumes = volumes
@@ -51,7 +56,7 @@ class Removals:
                 await self._answer(record, "Lost", "Lost", f"volume group {group} is missing")
                 return _RETRY_SECONDS
             if volume and volume.in_use:
-                await self._answer(record, "Ready", "InUse", "it is still mounted or open", volume)
+                await self._answer(record, "Ready", "InUse", self._why_open(volume), volume)
                 return _RETRY_SECONDS
             if volume and any(_awaits_copy_of(name, each) for each in self._records):
                 return 1
@@ -67,3 +72,13 @@ class Removals:
                     return _RETRY_SECONDS
             await self._answer(record, "Removed", "Removed", "the logical volume is gone")
             return None
+
+    def _why_open(self, volume: LogicalVolume) -> str:
+        holders = self._host.holders(volume.path)
+        message = "it is still mounted or open" + (f", by {', '.join(holders)}" if holders else "")
+        if any(each.startswith("loop") for each in holders):
+            message += (
+                ". If its pod is gone, the host's LVM may have activated a volume group inside it:"
+                " deactivate that with vgchange, and reject /dev/loop in the host's global_filter"
+            )
+        return message

@@ -1,11 +1,14 @@
 """Swaps a disk of a volume group. Each step is read from LVM, so a new start carries on."""
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable
 
 from elbowroom.api.nodestorage import DiskReport, Replacement
+from elbowroom.disks.agent.block_devices import empty_disk
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.disks.agent.groups import Groups, group_of
-from elbowroom.disks.agent.host import CommandFailed, Host
+from elbowroom.disks.agent.host import Host
 from elbowroom.disks.agent.lvm import Lvm
 from elbowroom.disks.agent.report import Group, Health
 from elbowroom.kube.errors import Failure
@@ -14,6 +17,7 @@ from elbowroom.model import wording
 _POLL_SECONDS = 2
 # What LVM keeps at the start of a disk.
 _HEADER = 2**20
+_MOVE_ROUNDS = 10
 
 
 class Replacer:
@@ -52,7 +56,11 @@ class Replacer:
         if group_of(report, device, self._host) == group.name:
             return device
         try:
-            room = (await self._groups.empty_size(device) - _HEADER) // group.extent * group.extent
+            room = (
+                ((await empty_disk(self._host, device)).size - _HEADER)
+                // group.extent
+                * group.extent
+            )
             if room < (used := group.used[old.uuid]):
                 raise Failure(f"it holds {wording.size(room)}, and {wording.size(used)} must move")
             await self._groups.join(group.name, device)
@@ -64,7 +72,13 @@ class Replacer:
         if used := (await self._group()).used[old.uuid]:
             await self._say(f"moving {wording.size(used)} from {old.name} to {new}")
         # Again, if a new volume has landed on it meanwhile. pvmove resumes a move that was cut off.
-        while (await self._group()).used[old.uuid]:
+        for rounds in itertools.count():
+            if not (await self._group()).used[old.uuid]:
+                break
+            if rounds == _MOVE_ROUNDS:
+                raise Failure(
+                    f"{old.name} is not empty after {rounds} runs of pvmove: see `lvs -a`"
+                )
             try:
                 await self._lvm.change("pvmove", "--interval", "1", old.name, new)
             except CommandFailed:

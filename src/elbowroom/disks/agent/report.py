@@ -58,6 +58,8 @@ class LogicalVolume:
     tags: frozenset[str]
     active: bool
     in_use: bool
+    # It or a volume under it, so that its I/O waits.
+    suspended: bool
     health: Health
     layout: Layout
     # For a striped or mirrored volume: the disk on which each leg ends.
@@ -183,6 +185,7 @@ class _GroupReader:
             tags=frozenset(filter(None, row["lv_tags"].split(","))),
             active=row["lv_attr"][4] in "as",
             in_use=row["lv_attr"][5] == "o",
+            suspended=self._is_suspended(row),
             health=self._health(row),
             layout=layout,
             legs=tuple(legs),
@@ -196,6 +199,8 @@ class _GroupReader:
             fault = f"thin pool {pool.name} has failed: see `lvs -a` and `lvconvert --repair`"
         elif row["lv_attr"][7] != "z":
             fault = f"thin pool {pool.name} would show old data: run `lvchange -Z y {pool.id}`"
+        elif not row["data_percent"]:
+            fault = f"thin pool {pool.name} is not active, so LVM cannot tell how full it is"
         metadata = int(row["lv_metadata_size"] or 0)
         return ThinPoolReport(
             name=pool.name,
@@ -227,6 +232,10 @@ class _GroupReader:
         if state in "pr":
             return Health.DEGRADED
         return Health.REBUILDING if row["raid_sync_action"] == "recover" else Health.WHOLE
+
+    def _is_suspended(self, row: Row) -> bool:
+        below = [self._rows[row["pool_lv"]]] if self._kind(row) == "thin" else self._children(row)
+        return row["lv_attr"][4] in "sSMC" or any(map(self._is_suspended, below))
 
     def _kind(self, row: Row) -> str:
         segments = self._segments[row["lv_uuid"]]

@@ -16,6 +16,7 @@ from elbowroom.api.nodestorage import (
     UnmanagedVolume,
 )
 from elbowroom.disks.agent import health
+from elbowroom.disks.agent.host import Host
 from elbowroom.disks.agent.report import LogicalVolume, Report
 from elbowroom.disks.agent.upkeep import Upkeep
 from elbowroom.disks.agent.volumes import Volumes
@@ -63,6 +64,7 @@ class Reporter:
         caches: Caches,
         node: str,
         records: Cache[DiskVolume],
+        host: Host,
         volumes: Volumes,
         upkeep: Upkeep,
         rescan_seconds: float,
@@ -73,6 +75,7 @@ class Reporter:
         self._nodes = caches.of(Query(NODES, name=node))
         self._storages = caches.of(Query(NODE_STORAGES, name=node))
         self._records = records
+        self._host = host
         self._volumes = volumes
         self._upkeep = upkeep
         self._rescan_seconds = rescan_seconds
@@ -130,10 +133,12 @@ class Reporter:
             notes.append(f"kept without a DiskVolume: {wording.listed(orphans, most=3)}")
         if found.skipped_disks:
             notes.append(f"{wording.counted(len(found.skipped_disks), 'disk')} skipped")
+        if unlisted := self._volumes.lvm.unlisted:
+            notes.append(unlisted)
         reason = "HasOrphans" if orphans else "Reporting"
         ready = Condition.of("Ready", True, reason, "; ".join(notes + self._upkeep.problems))
         lost = sorted(each.name for each in self._records if each.reason == "Lost")
-        return found, [ready, health.of_node(report, ours, lost)]
+        return found, [ready, health.of_node(report, ours, lost, self._host.overdue())]
 
     async def _publish_failure(self, message: str) -> None:
         """With no groups reported, the node takes no new volume."""

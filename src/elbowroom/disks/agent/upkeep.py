@@ -13,6 +13,7 @@ from elbowroom.api.nodestorage import (
 )
 from elbowroom.disks.agent.groups import Groups
 from elbowroom.disks.agent.host import Host
+from elbowroom.disks.agent.other_drivers import OtherDrivers
 from elbowroom.disks.agent.replacement import Replacer
 from elbowroom.disks.agent.volumes import Volumes
 from elbowroom.kube import errors, tasks
@@ -35,8 +36,9 @@ class Upkeep:
         self._node = node
         self._host = host
         self._lvm = volumes.lvm
-        self._groups = Groups(host, volumes)
         self._nodes = caches.of(Query(NODES, name=node))
+        others = OtherDrivers(client, host, lambda: self._nodes.get(node))
+        self._groups = Groups(host, volumes, others.check)
         self._storages = caches.of(Query(NODE_STORAGES, name=node))
         # An agent under a role from before `devices` goes on serving its volumes.
         self._pools = caches.of(ALL_DISK_POOLS, optional=True)
@@ -83,6 +85,8 @@ class Upkeep:
         # Afterwards, so that a thin pool is sized for all of its group's disks.
         for pool, entry in entries:
             try:
+                if pool.thin:
+                    await self._groups.activate_thin_pool(entry.name, pool.thin.pool)
                 # It cannot shrink, so it must not spread into the room that a move needs.
                 if pool.thin and not ((storage := self._storages.get(name)) and storage.open_order):
                     await self._groups.keep_thin_pool(entry.name, pool.thin)

@@ -20,6 +20,7 @@ from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Object, ObjectMeta, Struct
 from elbowroom.kube.objects.cluster import ConfigMap
+from elbowroom.kube.objects.pod import Present
 from elbowroom.kube.objects.storage import DEFAULT_CLASS, STORAGE_CLASSES, StorageClass
 from elbowroom.kube.selectors import LabelSelector
 from elbowroom.model.disks import needs
@@ -34,8 +35,13 @@ class _Volume(Struct):
     config_map: ObjectMeta | None = None
 
 
+class _Affinity(Struct):
+    node_affinity: Present | None = None
+
+
 class _PodSpec(Struct):
     node_selector: dict[str, str] = {}
+    affinity: _Affinity = msgspec.field(default_factory=_Affinity)
     volumes: tuple[_Volume, ...] = ()
 
 
@@ -58,6 +64,8 @@ class Found:
     classes: list[StorageClass] = field(default_factory=list)
     # By ConfigMap: the nodes of the DaemonSet that mounts it.
     selectors: dict[str, dict[str, str]] = field(default_factory=dict)
+    # The ConfigMaps whose DaemonSet also has a node affinity.
+    with_affinity: set[str] = field(default_factory=set)
 
 
 def from_files(paths: Sequence[Path]) -> Found:
@@ -84,9 +92,10 @@ def _take(found: Found, manifest: manifests.Manifest) -> None:
             found.classes.append(storage_class)
     elif manifest.kind == "DaemonSet":
         pod = manifest.decode(_Daemon).spec.template.spec
-        found.selectors |= {
-            x.config_map.name: pod.node_selector for x in pod.volumes if x.config_map
-        }
+        mounted = [each.config_map.name for each in pod.volumes if each.config_map]
+        found.selectors |= dict.fromkeys(mounted, pod.node_selector)
+        if pod.affinity.node_affinity:
+            found.with_affinity.update(mounted)
 
 
 def _config(document: object) -> lvmd.Config:
@@ -150,6 +159,8 @@ def _pool(found: Found, name: str, option_class: str, notes: list[str]) -> DiskP
             specs.append(lvmd.pool_spec(device, options[option_class], notes))
             if labels := found.selectors.get(config_map):
                 specs[-1].volume_groups[0].node_selector = LabelSelector(labels)
+            if config_map in found.with_affinity:
+                notes.append("lvmd's node affinity is left out: put it in the nodeSelector")
     spec = specs[0]
     for other in specs[1:]:
         if msgspec.structs.replace(other, volume_groups=spec.volume_groups) != spec:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from elbowroom.disks.agent.host import CommandFailed, Mount, Usage
+from elbowroom.disks.agent.commands import CommandFailed
+from elbowroom.disks.agent.host import Mount, Usage
 from elbowroom.model.disks.needs import MINIMUM_SIZES
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
 from elbowroom.sandbox.disks.state import Disk, Filesystem, Group, Volume
@@ -50,6 +51,12 @@ class SimulatedHost:
             write_private(self._file, msgspec.json.encode(self._state))
         return output
 
+    def overdue(self) -> str | None:
+        return None
+
+    def serial(self, device: str) -> str:
+        return self._disks()[device].serial
+
     def mount_at(self, path: Path) -> Mount | None:
         return self.mounts.get(str(path))
 
@@ -84,6 +91,7 @@ class SimulatedHost:
                 return filesystem.type
             case "lsblk":
                 disk = {"name": last, "type": "disk", "size": self._disks()[last].size, "ro": False}
+                disk |= {"subsystems": "block:virtio:pci"}
                 return json.dumps({"blockdevices": [disk]})
             case "sync":
                 pass

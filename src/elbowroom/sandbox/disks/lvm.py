@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.model.disks.pools import usable_size
 from elbowroom.sandbox.disks.report import full_report
 from elbowroom.sandbox.disks.state import EXTENT, Disk, Group, Volume
 
-_SWITCHES = ("-y", "-f", "-s", "-K", "--repair", "--removemissing")
+_SWITCHES = ("-y", "-f", "-s", "-K", "--repair", "--removemissing", "--refresh")
 
 
 class _Call:
@@ -48,6 +48,8 @@ class SimulatedLvm(msgspec.Struct):
     def run(self, command: str, *arguments: str) -> str:
         if command == "fullreport":
             return full_report(self.groups)
+        if "--test" in arguments:
+            return copy.deepcopy(self).run(command, *(x for x in arguments if x != "--test"))
         call = _Call(command, arguments)
         group_name, _, name = call.target.partition("/")
         if command == "pvmove":
@@ -160,6 +162,9 @@ def _change(group: Group, volume: Volume, call: _Call) -> None:
     if call.get("-a") == "y" and group.is_broken(volume):
         raise call.failure(f"Refusing activation of partial LV {call.target}.")
     volume.active = call.get("-a", "y" if volume.active else "n") == "y"
+    volume.suspended &= "--refresh" not in call.options
+    if volume.active and volume.pool:
+        group.volumes[volume.pool].active = True
     volume.zeroes = call.get("-Z", "y" if volume.zeroes else "n") == "y"
 
 

@@ -40,10 +40,13 @@ def full_report(groups: Mapping[str, Group]) -> str:
 
 def _rows(group: Group, name: str, volume: Volume, parent: str = "") -> Iterator[tuple[str, Row]]:
     type, target = ("i", "r") if parent else _TYPES.get(volume.kind, ("-", "-"))
-    state = ("a" if volume.active else "-") + ("o" if volume.in_use else "-")
+    state = ("s" if volume.suspended else "a" if volume.active else "-") + (
+        "o" if volume.in_use else "-"
+    )
     zeroes = "z" if target == "t" and volume.zeroes else "-"
     health = "p" if any(map(group.is_partial, volume.legs)) else "-"
     is_pool = volume.kind == "thin-pool"
+    has_usage = is_pool and volume.active
     written = sum(each.written for each in group.volumes.values() if is_pool and each.pool == name)
     yield (
         "lv",
@@ -56,8 +59,8 @@ def _rows(group: Group, name: str, volume: Volume, parent: str = "") -> Iterator
             "lv_tags": ",".join(sorted(volume.tags)),
             "lv_parent": parent,
             "pool_lv": volume.pool,
-            "data_percent": f"{min(100, 100 * written / volume.size):.2f}" if is_pool else "",
-            "metadata_percent": "10.00" if is_pool else "",
+            "data_percent": f"{min(100, 100 * written / volume.size):.2f}" if has_usage else "",
+            "metadata_percent": "10.00" if has_usage else "",
             "lv_metadata_size": volume.metadata_size or "",
             "raid_sync_action": "idle" if volume.kind == "raid1" else "",
         },

@@ -48,6 +48,7 @@ class Disk(msgspec.Struct):
     signature: str = ""
     uuid: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     missing: bool = False
+    serial: str = ""
 
 
 class Group(msgspec.Struct):

@@ -1,0 +1,160 @@
+"""Runs the agent's child processes, and decides which of them may be cut short."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from elbowroom.kube.errors import Failure
+
+DEADLINE_SECONDS = 60
+LVM_REPORT = ("lvm", "fullreport")
+# These change nothing, so killing them loses nothing.
+_READS = (LVM_REPORT, ("lsblk",), ("blkid",), ("wipefs", "--no-act"), ("mkfs.xfs", "-N"))
+# These can take hours, and the next agent does them again. LVM holds a signal back while it
+# has a volume suspended, and the kernel goes on with a move.
+_RESUMABLE = ("pvmove", "blkdiscard")
+# These take longer on a larger volume.
+_SLOW = (*_RESUMABLE, "mkfs.", "e2fsck", "resize2fs", "xfs_growfs", "btrfs", "sync")
+
+log = structlog.get_logger()
+
+Command = tuple[str, ...]
+
+
+class CommandFailed(Failure):
+    def __init__(self, program: str, code: int, stderr: str) -> None:
+        # In a group that lacks a disk, LVM's warnings would crowd out the cause.
+        lines = [x for x in stderr.splitlines() if "WARNING: " not in x] or stderr.splitlines()
+        said = " ".join(" ".join(lines).split())[-600:]
+        super().__init__(f"{program} failed with exit code {code}: {said}")
+        self.code = code
+
+
+def _program(command: Command) -> str:
+    return command[1] if command[0] == "lvm" else command[0]
+
+
+def _is_read(command: Command) -> bool:
+    return any(command[: len(each)] == each for each in _READS)
+
+
+@dataclass
+class _Child:
+    command: Command
+    started: float
+    process: asyncio.subprocess.Process | None = None
+    killed: bool = False
+
+
+class Commands:
+    def __init__(
+        self,
+        deadline_seconds: float = DEADLINE_SECONDS,
+        timeout: Callable[[float | None], asyncio.Timeout] = asyncio.timeout,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._deadline = deadline_seconds
+        self._timeout = timeout
+        self._clock = clock
+        self._children: dict[asyncio.Task[str], _Child] = {}
+        self._stopping = False
+
+    async def run(self, *command: str) -> str:
+        """Returns the standard output, or raises CommandFailed.
+
+        A read is killed when it is cancelled or misses the deadline. Any other command runs to its
+        end. The caller sets the deadline of `LVM_REPORT`.
+        """
+        is_probe = _is_read(command) and command[:2] != LVM_REPORT
+        try:
+            async with self._timeout(self._deadline if is_probe else None):
+                return await self._run(command)
+        except TimeoutError:
+            raise Failure(self._late(command)) from None
+
+    def overdue(self) -> str | None:
+        """Names the oldest command that has passed the deadline, and should not take that long."""
+        for child in self._children.values():
+            is_slow = _program(child.command).startswith(_SLOW)
+            if not is_slow and self._clock() - child.started > self._deadline:
+                return self._late(child.command)
+        return None
+
+    async def finish(self) -> None:
+        """Starts no more commands, and waits for those that change something.
+
+        In a container they would be killed as the agent exits, and LVM could then leave a volume
+        suspended.
+        """
+        self._stopping = True
+        while changes := {x: y for x, y in self._children.items() if not _is_read(y.command)}:
+            for child in changes.values():
+                log.info("waiting for a command before stopping", program=_program(child.command))
+                if child.process and _program(child.command) in _RESUMABLE:
+                    with contextlib.suppress(ProcessLookupError):
+                        child.process.terminate()
+            await asyncio.wait(changes, timeout=5)
+
+    def _late(self, command: Command) -> str:
+        return (
+            f"{_program(command)} of {command[-1]} did not end within {self._deadline:g} seconds:"
+            " look on the node for a disk that hangs"
+        )
+
+    async def _run(self, command: Command) -> str:
+        # A process that waits for a disk outlives SIGKILL, and more of them would pile up.
+        if stuck := [x for x, y in self._children.items() if y.killed and _alike(y, command)]:
+            await asyncio.wait(stuck)
+        if self._stopping:
+            raise Failure("the agent is stopping")
+        child = _Child(command, self._clock())
+        task = asyncio.create_task(_output_of(child))
+        self._children[task] = child
+        task.add_done_callback(self._forget)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if _is_read(command):
+                child.killed = True
+                _kill(child)
+            raise
+
+    def _forget(self, task: asyncio.Task[str]) -> None:
+        del self._children[task]
+        if not task.cancelled():
+            # Its caller may be gone, and asyncio would log the error as never retrieved.
+            task.exception()
+
+
+def _alike(child: _Child, command: Command) -> bool:
+    return child.command == command or child.command[:2] == command[:2] == LVM_REPORT
+
+
+def _kill(child: _Child) -> None:
+    if child.process:
+        with contextlib.suppress(ProcessLookupError):
+            child.process.kill()
+
+
+async def _output_of(child: _Child) -> str:
+    try:
+        child.process = await asyncio.create_subprocess_exec(
+            *child.command,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            env=os.environ | {"LC_ALL": "C", "LVM_SUPPRESS_FD_WARNINGS": "1"},
+        )
+    except FileNotFoundError:
+        raise CommandFailed(child.command[0], 127, "the program is not installed") from None
+    if child.killed:
+        _kill(child)
+    out, err = await child.process.communicate()
+    if code := child.process.returncode:
+        raise CommandFailed(_program(child.command), code, (err or out).decode(errors="replace"))
+    return out.decode(errors="replace")

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from elbowroom.api.diskpool import DRIVER, TOPOLOGY_LABEL
+from elbowroom.api.diskpool import DISK_POOLS, DRIVER, POOL_PARAMETER, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.disks.admin import acts, handover, journal
@@ -46,6 +46,20 @@ async def theirs(cluster, own):
         await journal.drop(cluster.client, entry)
 
 
+async def node_plugin(cluster, name, driver=TOPOLVM):
+    """What topolvm-node and the kubelet write once it runs. Gives the CSINode."""
+    capacities = {f"capacity.{driver}/{each}": str(GIB) for each in ("00default", "ssd")}
+    marks = {"finalizers": [f"{driver}/node"], "annotations": capacities}
+    await cluster.client.patch(NODES, await cluster.client.get(NODES, name), {"metadata": marks})
+    drivers = {"drivers": [{"name": driver, "nodeID": name}]}
+    return await cluster.create(CSI_NODES, {"metadata": {"name": name}, "spec": drivers})
+
+
+async def marks_on(cluster, node):
+    metadata = (await cluster.client.get(NODES, node)).metadata
+    return [x for x in (*metadata.finalizers, *metadata.annotations) if "topolvm" in x]
+
+
 async def state(cluster, name, lv):
     """All that says whose the volume is."""
     volume = await cluster.client.get(PERSISTENT_VOLUMES, name)
@@ -63,10 +77,7 @@ async def state(cluster, name, lv):
 
 async def test_a_volume_is_adopted_used_grown_and_given_back(cluster, own, theirs):
     name, lv = theirs
-    node = await cluster.client.get(NODES, own.name)
-    await cluster.client.patch(NODES, node, {"metadata": {"finalizers": ["topolvm.io/node"]}})
-    drivers = {"drivers": [{"name": TOPOLVM, "nodeID": own.name}]}
-    plugin = await cluster.create(CSI_NODES, {"metadata": {"name": own.name}, "spec": drivers})
+    plugin = await node_plugin(cluster, own.name)
     pod = await cluster.create(PODS, disks.pod("p", "data", nodeName=own.name))
     before = await state(cluster, name, lv)
     assert_could_not_run(await cluster.elbowroom(*ADOPT, "--yes"), "TopoLVM runs on node")
@@ -83,7 +94,7 @@ async def test_a_volume_is_adopted_used_grown_and_given_back(cluster, own, their
     assert (spec.csi.driver, spec.persistent_volume_reclaim_policy) == (DRIVER, "Delete")
     [term] = (await cluster.client.get(STORAGE_CLASSES, "old")).allowed_topologies
     assert term.match_label_expressions[0].key == TOPOLOGY_LABEL
-    assert not (await cluster.client.get(NODES, own.name)).metadata.finalizers
+    assert await marks_on(cluster, own.name) == []
     assert not (await cluster.client.get(LOGICAL_VOLUMES, name)).metadata.finalizers
     await own.stage(name)
     await own.kubelet("NodeUnstageVolume", name)
@@ -94,6 +105,44 @@ async def test_a_volume_is_adopted_used_grown_and_given_back(cluster, own, their
     assert (await cluster.elbowroom(*ADOPT, "--undo", "--yes")).code == 0
     before["spec"].capacity["storage"] = before["their record"][1].size = "2Gi"
     assert (await state(cluster, name, lv), await bound(cluster, "data")) == (before, name)
+
+
+async def test_a_node_without_volumes_is_released_once_topolvm_has_stopped_there(cluster):
+    others = {"finalizers": ["example.test/keep"], "annotations": {"example.test/note": "kept"}}
+    await cluster.create(NODES, {"metadata": {"name": "empty"} | others})
+    plugin = await node_plugin(cluster, "empty", "topolvm.cybozu.com")
+    node = await cluster.client.get(NODES, "empty")
+    finalizers = [*node.metadata.finalizers, *others["finalizers"]]
+    await cluster.client.patch(NODES, node, {"metadata": {"finalizers": finalizers}})
+    early = await cluster.elbowroom(*ADOPT, "--yes")
+    assert "node empty keeps TopoLVM's finalizer" in early.out
+    assert len(await marks_on(cluster, "empty")) == 3
+
+    await cluster.client.delete(CSI_NODES, plugin)
+    assert (await cluster.elbowroom(*ADOPT, "--yes")).code == 0
+    left = (await cluster.client.get(NODES, "empty")).metadata
+    assert await marks_on(cluster, "empty") == []
+    assert list(left.finalizers) == others["finalizers"]
+    assert others["annotations"].items() <= left.annotations.items()
+
+
+@pytest.mark.parametrize(("device_class", "flags"), [("SSD", ()), ("", ("--pool=ssd",))])
+async def test_an_option_class_goes_to_the_pool_that_import_names_after_it(
+    cluster, theirs, device_class, flags
+):
+    name, _ = theirs
+    await cluster.create(DISK_POOLS, disks.pool("ssd-two-copies", "ssd", raid1={}))
+    spec = {"deviceClass": device_class, "lvcreateOptionClass": "two_copies"}
+    record = await cluster.client.get(LOGICAL_VOLUMES, name)
+    await cluster.client.patch(LOGICAL_VOLUMES, record, {"spec": spec})
+    unused = foreign_kinds.topolvm_class("unused")
+    unused["parameters"]["topolvm.io/lvcreate-option-class"] = "two_copies"
+    await cluster.create(STORAGE_CLASSES, unused)
+    adopted = await cluster.elbowroom(*ADOPT, *flags, "--yes")
+    assert adopted.code == 0, adopted
+    classes = [await cluster.client.get(STORAGE_CLASSES, each) for each in ("old", "unused")]
+    pools = {each.parameters[POOL_PARAMETER] for each in classes}
+    assert pools == {(await cluster.client.get(DISK_VOLUMES, name)).spec.pool} == {"ssd-two-copies"}
 
 
 class Killed(BaseException):

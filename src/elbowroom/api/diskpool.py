@@ -1,3 +1,4 @@
+import re
 from typing import Annotated
 
 import msgspec
@@ -29,6 +30,11 @@ PROBE_ANNOTATION = f"{GROUP}/probe"
 
 LVM_NAME = r"^[A-Za-z0-9+_.][A-Za-z0-9+_.-]*$"
 STRIPE_SIZES = ("4Ki", "8Ki", "16Ki", "32Ki", "64Ki", "128Ki", "256Ki", "512Ki", "1Mi")
+
+
+def topolvm_pool(device_class: str, option_class: str) -> str:
+    """The name of the DiskPool for one of TopoLVM's device classes and lvcreate option classes."""
+    return re.sub(r"[-_.]{2,}|_", "-", "-".join(filter(None, (device_class, option_class))).lower())
 
 
 class Devices(Struct):

@@ -87,11 +87,13 @@ async def _hide_from_topolvm(client: Client, entry: VolumeEntry) -> None:
         rest = [x for x in theirs.metadata.finalizers if x != f"{entry.driver}/logicalvolume"]
         patch = {"metadata": {"finalizers": rest}, "spec": {"nodeName": topolvm.PARKED + node}}
         await client.patch(resource, theirs, patch)
-    # With this finalizer, deleting the Node makes TopoLVM's controller delete its claims.
-    found, finalizer = await client.get(NODES, node), f"{entry.driver}/node"
-    if finalizer in found.metadata.finalizers:
-        drop = {"metadata": {"$deleteFromPrimitiveList/finalizers": [finalizer]}}
-        await client.patch(NODES, found, drop, strategic=True)
+    await release_node(client, node)
+
+
+async def release_node(client: Client, name: str) -> None:
+    node = await client.find(NODES, name)
+    if node and (patch := topolvm.release_of(node)):
+        await client.patch(NODES, node, patch, strategic=True)
 
 
 async def _show_to_topolvm(client: Client, entry: VolumeEntry) -> None:

@@ -71,6 +71,7 @@ class Migration:
             verb = "finish adopting" if entry.name in self._volumes else "adopt"
             text = f"{verb} {_described(entry)}"
             plan.steps.append(Step(text, partial(handover.adopt_volume, self._client, entry)))
+        await self._release_nodes(plan, but={entry.spec.node for entry in due})
         left = {x.spec.storage_class_name for x in theirs if x.name not in entries}
         self._adopt_classes(plan, self._volumes | entries, left, pool)
         for each in self._theirs.values():
@@ -107,6 +108,17 @@ class Migration:
                 plan.steps.append(Step(f"give back StorageClass {each.name}", act))
         return plan
 
+    async def _release_nodes(self, plan: Plan, but: set[str]) -> None:
+        """TopoLVM marks every node that it runs on, even one that has no volume."""
+        for name, node in sorted(self._survey.nodes.items()):
+            if self._node not in (None, name) or name in but or not topolvm.release_of(node):
+                continue
+            if await topolvm.running(self._client, name, self._survey.pods_on(name)):
+                plan.notes.append(f"node {name} keeps TopoLVM's finalizer: stop TopoLVM there")
+            else:
+                text = f"take TopoLVM's finalizer and annotations off node {name}"
+                plan.steps.append(Step(text, partial(handover.release_node, self._client, name)))
+
     def _here(self) -> list[VolumeEntry]:
         entries = sorted(self._volumes.values(), key=lambda entry: entry.name)
         return [entry for entry in entries if self._node in (None, entry.spec.node)]
@@ -135,7 +147,9 @@ class Migration:
         if (found := next((each for each in unmanaged if each.name == name), None)) is None:
             raise BadInput(f"the agent on node {theirs.node} reports no logical volume {name}")
         pools = self._survey.pools_for(theirs.node, found)
-        chosen = next((x for x in (pool, theirs.spec.device_class) if x in pools), None)
+        device_classes = pool, theirs.spec.device_class
+        names = topolvm.pool_names(device_classes, theirs.spec.lvcreate_option_class)
+        chosen = next((each for each in names if each in pools), None)
         if chosen is None and len(pools) > 1:
             raise BadInput(f"{volume.name} suits DiskPools {' and '.join(pools)}: pass --pool")
         ref = volume.spec.claim_ref
@@ -175,8 +189,10 @@ class Migration:
 
     def _pool_for(self, theirs: StorageClass, used: set[str], pool: str | None) -> str:
         device_class = theirs.parameters.get(f"{theirs.provisioner}/device-class")
-        for name in (min(used) if len(used) == 1 else None, device_class, pool):
-            if name and name in self._survey.ledger.pools:
+        options = theirs.parameters.get(f"{theirs.provisioner}/lvcreate-option-class", "")
+        names = topolvm.pool_names((device_class, pool), options)
+        for name in [*used, *names] if len(used) == 1 else names:
+            if name in self._survey.ledger.pools:
                 return name
         raise BadInput(f"StorageClass {theirs.name} stays: name its DiskPool with --pool")
 

@@ -4,10 +4,17 @@ from collections.abc import Iterable
 
 import msgspec
 
-from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER, TOPOLOGY_LABEL, TOPOLVM_DRIVERS
+from elbowroom.api.diskpool import (
+    DRIVER,
+    POOL_PARAMETER,
+    TOPOLOGY_LABEL,
+    TOPOLVM_DRIVERS,
+    topolvm_pool,
+)
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json, Object, Struct
+from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import CSI_NODES, StorageClass
 from elbowroom.kube.quantity import Quantity
@@ -21,6 +28,7 @@ PARKED = "adopted-by-elbowroom:"
 class _Spec(Struct):
     node_name: str = ""
     device_class: str = ""
+    lvcreate_option_class: str = ""
     size: Quantity = 0
 
 
@@ -73,6 +81,29 @@ def _is_node_plugin(pod: Pod) -> bool:
     )
     names = (pod.name, *(container.name for container in pod.spec.containers))
     return not pod.status.finished and (labelled or any("topolvm-node" in x for x in names))
+
+
+def release_of(node: Node) -> Json | None:
+    """A strategic patch that takes off what TopoLVM's node plugin put on, if there is any.
+
+    With the finalizer, deleting the Node deletes its claims, and hangs once TopoLVM is gone. By the
+    annotations its extender goes on choosing the node. The plugin puts both back when it starts.
+    """
+    finalizers = [f"{x}/node" for x in TOPOLVM_DRIVERS if f"{x}/node" in node.metadata.finalizers]
+    capacities = tuple(f"capacity.{each}/" for each in TOPOLVM_DRIVERS)
+    annotations = {key: None for key in node.metadata.annotations if key.startswith(capacities)}
+    parts = {"$deleteFromPrimitiveList/finalizers": finalizers, "annotations": annotations}
+    metadata = {key: part for key, part in parts.items() if part}
+    return {"metadata": metadata} if metadata else None
+
+
+def pool_names(device_classes: Iterable[str | None], option_class: str) -> list[str]:
+    """The names that a DiskPool for one of these would have, the best first."""
+    return [
+        name
+        for each in filter(None, device_classes)
+        for name in (topolvm_pool(each, option_class), each, topolvm_pool(each, ""))
+    ]
 
 
 def manifest_of(item: Object) -> Json:

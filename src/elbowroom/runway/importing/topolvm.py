@@ -15,6 +15,7 @@ from elbowroom.api.diskpool import (
     TOPOLOGY_LABEL,
     TOPOLVM_DRIVERS,
     DiskPool,
+    topolvm_pool,
 )
 from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.errors import BadInput
@@ -121,8 +122,8 @@ def convert(found: Found) -> Imported:
             result.notes.append(f"StorageClass {each.name} is left out: {_KEY} has no {lack}")
             continue
         pools[device, options] = None
-        classes.append(_storage_class(each, _pool_name(device, options), result.notes))
-    if len({_pool_name(*key) for key in pools}) < len(pools):
+        classes.append(_storage_class(each, topolvm_pool(device, options), result.notes))
+    if len({topolvm_pool(*key) for key in pools}) < len(pools):
         raise BadInput("two device classes would get one DiskPool name: rename one in the input")
     for device, options in pools:
         notes: list[str] = []
@@ -131,7 +132,7 @@ def convert(found: Found) -> Imported:
         except BadInput as error:
             raise BadInput(f"device class {device}: {error}") from None
         result.notes += [
-            f"DiskPool {_pool_name(device, options)}: {x}" for x in dict.fromkeys(notes)
+            f"DiskPool {topolvm_pool(device, options)}: {x}" for x in dict.fromkeys(notes)
         ]
     for each in classes:
         result.add(STORAGE_CLASSES, each)
@@ -141,10 +142,6 @@ def convert(found: Found) -> Imported:
         result.notes.append("no StorageClass of TopoLVM was in the input")
     result.notes.append("`elbowroom disks adopt --from topolvm` takes over volumes and classes")
     return result
-
-
-def _pool_name(device: str, options: str) -> str:
-    return re.sub(r"[-_.]{2,}|_", "-", "-".join(filter(None, (device, options))).lower())
 
 
 def _pool(found: Found, name: str, option_class: str, notes: list[str]) -> DiskPool:
@@ -169,7 +166,7 @@ def _pool(found: Found, name: str, option_class: str, notes: list[str]) -> DiskP
     spec.volume_groups.sort(key=lambda group: group.node_selector is None)
     if sum(group.node_selector is None for group in spec.volume_groups) > 1:
         notes.append("give each of its volumeGroups a nodeSelector: a node uses the first it fits")
-    pool = DiskPool(ObjectMeta(names.checked(_pool_name(name, option_class))), spec=spec)
+    pool = DiskPool(ObjectMeta(names.checked(topolvm_pool(name, option_class))), spec=spec)
     if problem := pool_of(pool).problem:
         raise BadInput(problem)
     for group in spec.volume_groups:

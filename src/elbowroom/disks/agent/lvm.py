@@ -124,7 +124,7 @@ class Lvm:
         command = "vgcreate" if is_new else "vgextend"
         with self._config.joining(device) if self._config else contextlib.nullcontext():
             # So that a disk that a filter hides never costs `last_check`'s requests.
-            await self._run(command, "--test", group, device)
+            await self._run("pvcreate", "--test", device)
             await last_check()
             await self.change(command, group, device)
 

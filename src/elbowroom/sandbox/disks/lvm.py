@@ -10,7 +10,7 @@ from elbowroom.model.disks.pools import usable_size
 from elbowroom.sandbox.disks.report import full_report
 from elbowroom.sandbox.disks.state import EXTENT, Disk, Group, Volume
 
-_SWITCHES = ("-y", "-f", "-s", "-K", "--repair", "--removemissing", "--refresh")
+_SWITCHES = ("--test", "-y", "-f", "-s", "-K", "--repair", "--removemissing", "--refresh")
 
 
 class _Call:
@@ -48,11 +48,11 @@ class SimulatedLvm(msgspec.Struct):
     def run(self, command: str, *arguments: str) -> str:
         if command == "fullreport":
             return full_report(self.groups)
-        if "--test" in arguments:
-            return copy.deepcopy(self).run(command, *(x for x in arguments if x != "--test"))
         call = _Call(command, arguments)
         group_name, _, name = call.target.partition("/")
-        if command == "pvmove":
+        if command == "pvcreate" and "--test" in call.options:
+            self._check_empty(call.target, call)
+        elif command == "pvmove":
             _move(next(x for x in self.groups.values() if call.target in x.disks), call)
         elif command == "vgcreate":
             self.groups[group_name] = self._join(Group(), call)
@@ -105,10 +105,13 @@ class SimulatedLvm(msgspec.Struct):
             _allocate(group, volume, volume.size // stripes + overhead, call)
         group.volumes[name] = volume
 
+    def _check_empty(self, path: str, call: _Call) -> None:
+        if path not in self.loose or self.loose[path].signature:
+            raise call.failure(f"Cannot use {path}: it is missing, or has a signature.")
+
     def _join(self, group: Group, call: _Call) -> Group:
         for path in call.disks:
-            if path not in self.loose or self.loose[path].signature:
-                raise call.failure(f"Cannot use {path}: it is missing, or has a signature.")
+            self._check_empty(path, call)
             group.disks[path] = Disk(usable_size(self.loose.pop(path).size), "LVM2_member")
         return group
 

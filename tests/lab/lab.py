@@ -26,6 +26,7 @@ class Lab:
     def __init__(self, folder, env):
         self.folder, self.env, self.processes = folder, env, []
         self.state = Path(env["LAB_DIR"])
+        self.patience_seconds = 150
 
     async def attempt(self, *arguments, stdin=""):
         return await commands.run(HERE / "real-nodes", *arguments, stdin=stdin, env=self.env)
@@ -49,7 +50,8 @@ class Lab:
         return json.loads(await self.kubectl("get", *arguments, "-o=json"))
 
     async def wait(self, condition, *objects):
-        await self.kubectl("wait", f"--for={condition}", *objects, "--timeout=150s")
+        timeout = f"--timeout={self.patience_seconds}s"
+        await self.kubectl("wait", f"--for={condition}", *objects, timeout)
 
     async def helm(self, *arguments):
         return await self.outside(await chart.helm_program(), *arguments)
@@ -98,7 +100,7 @@ class Lab:
 
 
 @contextlib.asynccontextmanager
-async def running(kube_bin, nodes, blank, seconds=1500):
+async def running(kube_bin, nodes, blank, seconds=1500, *, bare=False):
     """Skips the calling test on a host where the lab cannot run."""
     if not CGROUP_V1_FILE.exists():
         pytest.skip("tests/lab/real-nodes needs cgroup v1, which this host does not mount")
@@ -110,6 +112,7 @@ async def running(kube_bin, nodes, blank, seconds=1500):
         "LAB_DIR": str(folder / "lab"),
         "LAB_TTL": str(seconds),
         "LAB_WAIT": "180",
+        "LAB_BARE": "1" * bare,
         "PATH": f"{runtime / 'bin'}:{os.environ['PATH']}",
     }
     lab = Lab(folder, env)

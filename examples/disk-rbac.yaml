@@ -27,7 +27,7 @@ rules:
   - apiGroups: [elbowroom.dev]
     resources: [diskvolumes]
     verbs: [get, list, watch, create, patch, delete]
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch, patch]}
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
     verbs: [get, list, watch, patch]

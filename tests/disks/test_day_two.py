@@ -1,7 +1,6 @@
 """Thin pools, copies, growth by itself and disks that fail, through the operator and the agent."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -14,32 +13,25 @@ from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_C
 from elbowroom.sandbox.disks.state import Disk
 from tests.support import disks, foreign_kinds
 from tests.support.commands import assert_could_not_run
-from tests.support.disks import GIB, add_machine, bound, node_running, submit, volumes_on
+from tests.support.disks import (
+    GIB,
+    add_machine,
+    bound,
+    clone_of,
+    make_thin,
+    node_running,
+    submit,
+    volumes_on,
+)
 from tests.support.foreign_kinds import delete_snapshot, from_snapshot, snapshot_of
 
 pytestmark = pytest.mark.e2e
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
 
 @pytest.fixture
 async def operator(cluster, ssd):
-    """Under the example role, so that each of these tests shows it to be enough."""
     await foreign_kinds.install(cluster)
-    roles = [x for name in ("operator", "disk") for x in ("-f", EXAMPLES / f"{name}-rbac.yaml")]
-    assert (await cluster.kubectl("apply", *roles)).code == 0
-    kubeconfig = await cluster.kubeconfig_of("elbowroom")
-    return await cluster.start_operator("--parts=disks", kubeconfig=kubeconfig).until_leading()
-
-
-async def make_thin(cluster, node):
-    thin = {"spec": {"thin": {"pool": "tp", "overcommit": 2}}}
-    await cluster.client.patch(DISK_POOLS, await cluster.client.get(DISK_POOLS, "ssd"), thin)
-    await cluster.until(NODE_STORAGES, node, lambda it: it.status.volume_groups[0].thin_pools)
-
-
-def clone_of(name):
-    return {"kind": "PersistentVolumeClaim", "name": name}
+    return await disks.operator_under_example_role(cluster)
 
 
 async def test_copies_take_their_pods_to_the_sources_node(cluster, operator):

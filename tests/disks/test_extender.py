@@ -70,6 +70,11 @@ async def test_filter_on_the_sum_and_score_by_free_space(cluster, scoring, expec
             [nodes[0], "diskless"], "no room for 4Gi in pool ssd"
         )
         assert await scores(operator, pod, nodes) == expected
+    await cluster.create(CLAIMS, disks.claim("tuned", "1Gi", volumeAttributesClassName="gold"))
+    await cluster.event("tuned", "ProvisioningFailed")
+    reply = await call(leader, "filter", disks.pod("q", "p-0", "tuned"), nodes)
+    [why] = set(reply["FailedAndUnresolvableNodes"].values())
+    assert (reply["NodeNames"], "VolumeAttributesClass gold" in why) == ([], True)
     assert (await call(leader, "filter", disks.pod("plain"), ["diskless"]))["NodeNames"] == [
         "diskless"
     ]

@@ -3,17 +3,11 @@ import pytest
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.kube.objects.pod import PODS
-from elbowroom.kube.objects.storage import CLAIMS
+from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, PRE_RESIZE_CAPACITY
 from tests.support import disks
-from tests.support.disks import GIB, add_machine, bound, node_running, submit, volumes_on
+from tests.support.disks import GIB, add_machine, ask_for, bound, node_running, submit, volumes_on
 
 pytestmark = pytest.mark.usefixtures("operator")
-
-
-async def ask_for(cluster, name, size):
-    await cluster.client.patch(
-        CLAIMS, await cluster.client.get(CLAIMS, name, "default"), disks.request(size)
-    )
 
 
 async def state(cluster, name, wanted):
@@ -76,3 +70,41 @@ async def test_a_raw_volume_needs_no_kubelet_and_a_failed_lvextend_is_tried_agai
     own.host.before = lambda command: None
     await grown(cluster, "raw", 2 * GIB)
     assert own.volumes[name].size == 2 * GIB
+
+
+async def test_a_file_system_that_has_not_grown_yet_grows_under_the_volumes_next_claim(cluster):
+    node = await add_machine(cluster, ssd=10)
+    await submit(cluster, "p", "1Gi")
+    await node_running(cluster, "p")
+    name = await bound(cluster, "p-0")
+    await cluster.kubectl("delete", "pod/p")
+    for size in (2, 3):
+        await ask_for(cluster, "p-0", f"{size}Gi")
+        volume = await cluster.until(
+            PERSISTENT_VOLUMES, name, lambda it, size=size: it.capacity == size * GIB
+        )
+        assert volume.metadata.annotations[PRE_RESIZE_CAPACITY] == "1Gi"
+    retain = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}
+    await cluster.client.patch(PERSISTENT_VOLUMES, volume, retain)
+    await cluster.kubectl("delete", "pvc/p-0")
+    await cluster.client.patch(PERSISTENT_VOLUMES, volume, {"spec": {"claimRef": None}})
+
+    await cluster.create(CLAIMS, disks.claim("next", "1Gi", volumeName=name))
+    await state(cluster, "next", "NodeResizePending")
+    await cluster.create(PODS, disks.pod("again", "next"))
+    await grown(cluster, "next", 3 * GIB)
+    assert volumes_on(cluster, node)[name].filesystem.size == 3 * GIB
+    await cluster.until(
+        PERSISTENT_VOLUMES, name, lambda it: PRE_RESIZE_CAPACITY not in it.metadata.annotations
+    )
+
+
+async def test_a_bound_claim_that_names_an_attributes_class_is_told_and_still_grows(cluster):
+    await add_machine(cluster, ssd=10)
+    await submit(cluster, "p", "1Gi")
+    await node_running(cluster, "p")
+    claim = await cluster.client.get(CLAIMS, "p-0", "default")
+    await cluster.client.patch(CLAIMS, claim, {"spec": {"volumeAttributesClassName": "gold"}})
+    await cluster.event("p-0", "VolumeModifyFailed", "cannot apply VolumeAttributesClass gold")
+    await ask_for(cluster, "p-0", "2Gi")
+    await grown(cluster, "p-0", 2 * GIB)

@@ -6,7 +6,8 @@ from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
 from elbowroom.growth import decision
 from elbowroom.growth.idleness import Idle
 from elbowroom.kube import meta
-from tests.support import fleet, workloads
+from tests.runway.plan.planning import OUR_DISKS
+from tests.support import disks, fleet, workloads
 from tests.support.headroom import headroom, machine, pod
 from tests.support.ranges import pod_range
 from tests.support.snapshots import snapshot_of
@@ -126,6 +127,18 @@ def test_the_nodes_that_hold_a_headrooms_free_disk_stay():
     spare = headroom({"replicas": 0}, disk={"pool": "ssd", "size": "100Gi", "nodes": 2})
     decided = decide(group(nodes=[1, 2, 3]), *nodes, spare, settled={"n1", "n2", "n3"})
     assert sizes(decided) == {"w": (2, "n3")}
+
+
+@pytest.mark.parametrize(("name", "bought"), [("gold", {}), ("", {"w": (1,)})])
+def test_no_node_is_bought_for_a_claim_with_an_attributes_class(name, bought):
+    growing = group()
+    growing["spec"]["nodeTemplate"] = {
+        "disks": [{"pool": "ssd", "size": "100Gi", "diskOffering": "d"}]
+    }
+    [stuck] = waiting(1)
+    stuck["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
+    claim = disks.claim("data", "1Gi", volumeAttributesClassName=name)
+    assert sizes(decide(growing, stuck, claim, *OUR_DISKS)) == bought
 
 
 def test_a_node_that_is_needed_after_all_is_taken_back():

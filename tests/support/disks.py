@@ -2,9 +2,11 @@
 
 import asyncio
 import itertools
+from pathlib import Path
 
 from elbowroom.api.diskpool import DISK_POOLS, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
+from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.disks.agent import main as agent
 from elbowroom.disks.csi import rpc, wire
 from elbowroom.kube.objects.node import NODES
@@ -18,6 +20,7 @@ from tests.support.ranges import manifest
 from tests.support.waiting import eventually
 
 GIB = 2**30
+EXAMPLES = Path(__file__).parents[2] / "examples"
 _numbers = itertools.count(1)
 
 
@@ -39,6 +42,10 @@ def request(size):
 def claim(name, size, storage_class="ssd", **spec):
     common = {"storageClassName": storage_class, "accessModes": ["ReadWriteOnce"]}
     return manifest(CLAIMS, name, "default", spec=common | request(size)["spec"] | spec)
+
+
+def clone_of(name):
+    return {"kind": "PersistentVolumeClaim", "name": name}
 
 
 def pod(name, *claims, cpu="0", **spec):
@@ -63,6 +70,26 @@ async def add_machine(cluster, cpu="4", labels=None, **gibibytes):
     await pools.until_counted(cluster.client, [made])
     await cluster.until(NODES, made.name, lambda node: node.ready and not node.spec.taints)
     return made.name
+
+
+async def operator_under_example_role(cluster, *flags):
+    """So that the test shows that role to be enough."""
+    roles = [x for name in ("operator", "disk") for x in ("-f", EXAMPLES / f"{name}-rbac.yaml")]
+    assert (await cluster.kubectl("apply", *roles)).code == 0
+    kubeconfig = await cluster.kubeconfig_of("elbowroom")
+    operator = cluster.start_operator("--parts=disks", *flags, kubeconfig=kubeconfig)
+    return await operator.until_leading()
+
+
+async def make_thin(cluster, node):
+    thin = {"spec": {"thin": {"pool": "tp", "overcommit": 2}}}
+    await cluster.client.patch(DISK_POOLS, await cluster.client.get(DISK_POOLS, "ssd"), thin)
+    await cluster.until(NODE_STORAGES, node, lambda it: it.status.volume_groups[0].thin_pools)
+
+
+async def ask_for(cluster, name, size):
+    found = await cluster.client.get(CLAIMS, name, "default")
+    await cluster.client.patch(CLAIMS, found, request(size))
 
 
 def volumes_on(cluster, node):

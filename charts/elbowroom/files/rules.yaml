@@ -48,7 +48,7 @@ disks:
     - {apiGroups: [elbowroom.dev], resources: [diskpools, nodestorages], verbs: [list, watch]}
     - {apiGroups: [elbowroom.dev], resources: [diskpools/status, nodestorages/status], verbs: [patch]}
     - {apiGroups: [elbowroom.dev], resources: [diskvolumes], verbs: [get, list, watch, create, patch, delete]}
-    - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
+    - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch, patch]}
     - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
     - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [patch]}
 

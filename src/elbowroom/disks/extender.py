@@ -15,7 +15,7 @@ import msgspec
 
 from elbowroom.disks import metrics
 from elbowroom.disks.books import Books
-from elbowroom.disks.inventory import needs_of
+from elbowroom.disks.inventory import Want, needs_of
 from elbowroom.kube import meta
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.pod import Pod
@@ -82,7 +82,12 @@ class Extender:
 
     def filter(self, call: Call) -> Json:
         metrics.EXTENDER_PODS.inc()
-        needs = self._needs(call.pod)
+        wants = self._unplaced(call.pod)
+        # A claim with a selector may yet bind a volume that exists.
+        if bad := next((x for x in wants if x.invalid and not x.claim.spec.selector), None):
+            why = f"claim {bad.claim.name}: {bad.problem}"
+            return filter_reply(call, dict.fromkeys(call.names, why))
+        needs = needs_of(wants)
         if not needs:
             return filter_reply(call, {})
         for need in needs:
@@ -108,14 +113,14 @@ class Extender:
         return filter_reply(call, failed)
 
     def prioritize(self, call: Call) -> list[Json]:
-        needs, names = self._needs(call.pod), call.names
+        needs, names = needs_of(self._unplaced(call.pod)), call.names
         scores = choice.scores(self._ledger, names, needs, self._scoring) if needs else None
         return prioritize_reply(names, scores)
 
-    def _needs(self, pod: Pod) -> list[Need]:
+    def _unplaced(self, pod: Pod) -> list[Want]:
         inventory = self._books.inventory
         wants = inventory.wants(inventory.claims_of(pod), self._ledger)
-        return needs_of(want for want in wants if not want.record)
+        return [want for want in wants if not want.record]
 
     def _expect(self, needs: list[Need], node: str | None) -> None:
         if node:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any
 
 from elbowroom.api import diskpool
@@ -10,6 +11,7 @@ from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.disks.records import Records
 from elbowroom.kube.cache import Cache, Caches
 from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import Object
 from elbowroom.kube.objects import snapshots, storage
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
@@ -25,6 +27,7 @@ CAPACITY_LABELS = {
     "csi.storage.k8s.io/drivername": diskpool.DRIVER,
     "csi.storage.k8s.io/managed-by": "elbowroom",
 }
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _ALLOWS_MODE_CHANGE = "snapshot.storage.kubernetes.io/allow-volume-mode-change"
 
 
@@ -38,6 +41,15 @@ class Want:
     # One of these two is set.
     need: Need | None
     problem: str | None
+    # The problem is in the claim or its class, so no node and no wait can help.
+    invalid: bool = False
+
+    @property
+    def source(self) -> str:
+        """For a copy that is or can be admitted: the volume that it is made from."""
+        if self.record:
+            return self.record.spec.source
+        return self.need.source if self.need else ""
 
 
 def needs_of(wants: Iterable[Want]) -> list[Need]:
@@ -51,6 +63,33 @@ def has_copy(wants: Iterable[Want]) -> bool:
 def handle_of(volume: PersistentVolume) -> list[str]:
     csi = volume.spec.csi
     return [csi.volume_handle] if csi and csi.driver == diskpool.DRIVER else []
+
+
+def source_key(kind: str, key: str) -> str:
+    return f"{kind} {key}"
+
+
+def awaited_source(claim: Claim) -> list[str]:
+    """For a copy that is not bound yet, of any driver."""
+    source = claim.spec.data_source_ref
+    if not source or needs.awaits_populator(claim) or claim.status.phase not in ("", "Pending"):
+        return []
+    namespace = source.namespace or claim.metadata.namespace
+    return [source_key(source.kind, f"{namespace}/{source.name}")]
+
+
+def _released_by(volume: PersistentVolume) -> list[str]:
+    owner, released = volume.spec.claim_ref, volume.status.phase == "Released"
+    ours = released and handle_of(volume)
+    return [source_key(storage.CLAIMS.kind, owner.key)] if owner and ours else []
+
+
+def _created(item: Object) -> datetime:
+    return item.metadata.creation_timestamp or _LONG_AGO
+
+
+def _release_time(volume: PersistentVolume) -> datetime:
+    return volume.status.last_phase_transition_time or _LONG_AGO
 
 
 def _claims_of(pod: Pod) -> list[str]:
@@ -85,6 +124,9 @@ class Inventory:
         self.namespaces = caches.of(ALL_NAMESPACES, optional=True)
         self.pods_by_claim = self.pods.index(_claims_of)
         self.by_handle = self.persistent_volumes.index(handle_of)
+        # Both by `source_key`.
+        self.awaiting = self.claims.index(awaited_source)
+        self.released = self.persistent_volumes.index(_released_by)
 
     @property
     def decisive(self) -> list[Cache[Any]]:
@@ -132,12 +174,20 @@ class Inventory:
         owners = (volume.spec.claim_ref for volume in self.by_handle[handle])
         return next((self.claims.get(owner.key) for owner in owners if owner), None)
 
+    def clones_awaiting(self, volume: PersistentVolume, ledger: DiskLedger) -> list[Claim]:
+        """For a released volume. A refused claim does not count, since it may be of any size."""
+        claims = (claim for key in _released_by(volume) for claim in self.awaiting[key])
+        return [x.claim for x in self.wants(claims, ledger) if x.source in handle_of(volume)]
+
     def _want(self, claim: Claim, ledger: DiskLedger) -> Want:
         storage_class = self.our_class(claim.class_name)
         assert storage_class
         record = self.records.get(needs.volume_name(claim))
         try:
             need = needs.need_of(claim, storage_class)
+        except BadInput as error:
+            return Want(claim, storage_class, record, None, str(error), invalid=True)
+        try:
             if not record:
                 check_pool(ledger, need.pool, f"StorageClass {storage_class.name}")
             if record and record.spec.source:
@@ -154,6 +204,8 @@ class Inventory:
         key, named = f"{claim.metadata.namespace}/{source.name}", f"{source.kind} {source.name}"
         if source.api_group:
             record, mode = self._snapshot(key, named)
+        elif former := self._former_volume(key, claim):
+            record, mode = self.records.get(handle_of(former)[0]), former.spec.volume_mode
         elif original := self.claims.get(key):
             record, mode = self.record_of(original), original.spec.volume_mode
         else:
@@ -163,6 +215,18 @@ class Inventory:
         if mode not in ("", claim.spec.volume_mode):
             raise BadInput(f"the source, {named}, has volumeMode {mode}, so a copy must too")
         return record
+
+    def _former_volume(self, key: str, clone: Claim) -> PersistentVolume | None:
+        """The volume of a source claim that was deleted while the clone waited.
+
+        A later claim never gets it: the namespace may have another owner by then.
+        """
+        present, asked = self.claims.get(key), _created(clone)
+        if present and _created(present) <= asked:
+            return None
+        released = self.released[source_key(storage.CLAIMS.kind, key)]
+        since = (volume for volume in released if _release_time(volume) >= asked)
+        return min(since, key=_release_time, default=None)
 
     def _snapshot(self, key: str, named: str) -> tuple[DiskVolume | None, str]:
         snapshot = self.snapshots.get(key)

@@ -7,7 +7,7 @@ from elbowroom.api.diskvolume import DISK_VOLUMES, HOLDS_DATA, DiskVolume, DiskV
 from elbowroom.api.nodestorage import DEGRADED
 from elbowroom.disks import volume_source
 from elbowroom.disks.books import Books
-from elbowroom.disks.inventory import handle_of
+from elbowroom.disks.inventory import awaited_source, handle_of
 from elbowroom.kube import errors
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.finalizers import set_finalizer
@@ -50,6 +50,9 @@ class Keeper:
         record = self._inventory.records.get(volume_name(old)) if old else None
         if record and not record.spec.provisioned:
             self._controller.queue.add(record.name)
+        for key in awaited_source(old) if old else ():
+            for volume in self._inventory.released[key]:
+                self._on_volume(None, volume)
 
     async def _reconcile(self, name: str) -> float | None:
         volumes, record = self._inventory.by_handle[name], self._inventory.records.get(name)
@@ -69,6 +72,10 @@ class Keeper:
         ours = [
             x for x in volumes if x.metadata.annotations.get(volume_source.PROVISIONED_BY) == DRIVER
         ]
+        kept = record.answered and record.status.phase == "Ready"
+        if not self._reclaims and record.spec.removal and kept and not volumes[0].is_to_be_deleted:
+            # A switch to Retain came in time, and CSI has no call to take a deletion back.
+            await self._books.amend(record, removal=None)
         if not self._reclaims or not ours:
             return None
         with contextlib.suppress(errors.NotFound):
@@ -144,6 +151,11 @@ class Keeper:
             self._warn(volume, "another PersistentVolume names the same volume: delete one of them")
         elif bad := next(iter(cache.unreadable), None):
             self._warn(volume, f"{bad.name} cannot be read, and may name the same volume")
+        elif record.spec.removal != "Always" and (
+            clones := self._inventory.clones_awaiting(volume, self._books.ledger)
+        ):
+            message = f"it is kept until claim {clones[0].key}, a clone of it, is bound or deleted"
+            self._books.events.normal(PERSISTENT_VOLUMES, volume, "VolumeDeletePending", message)
         elif record.spec.removal != "Always":
             # A second witness: the cache may not yet know of a switch to Retain.
             fresh = await self._client.get(PERSISTENT_VOLUMES, volume.name)

@@ -14,6 +14,7 @@ from elbowroom.disks.provisioner import Provisioner
 from elbowroom.disks.resizer import Resizer
 from elbowroom.disks.settings import DiskSettings
 from elbowroom.disks.snapshots import Snapshotter
+from elbowroom.disks.sources import SourceReleaser
 from elbowroom.disks.summaries import Summaries
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
@@ -53,6 +54,7 @@ class Disks:
                 work += [
                     Provisioner(books, settings).run(),
                     Snapshotter(books, settings.agent_seconds).run(),
+                    SourceReleaser(books).run(),
                 ]
             work += [Resizer(books).run(), AutoGrowth(books).run()] if settings.resizer else []
             work += [CapacityPublisher(books).run()] if settings.capacity else []

@@ -11,14 +11,24 @@ from elbowroom.disks.inventory import handle_of
 from elbowroom.kube import errors, meta, quantity
 from elbowroom.kube.meta import BuiltInCondition, Json
 from elbowroom.kube.objects.pod import PODS
-from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, Claim, PersistentVolume
+from elbowroom.kube.objects.storage import (
+    CLAIMS,
+    PERSISTENT_VOLUMES,
+    PRE_RESIZE_CAPACITY,
+    Claim,
+    PersistentVolume,
+)
 from elbowroom.model import wording
-from elbowroom.model.disks import resizing
+from elbowroom.model.disks import needs, resizing
 
 # On a pod. Any change makes the kubelet look at its volumes now, and not within a minute or two.
 RESIZED = f"{GROUP}/volume-resized"
 
 _RETRY_SECONDS = 5
+
+
+def _pre_resize_capacity(size: str | None) -> Json:
+    return {"metadata": {"annotations": {PRE_RESIZE_CAPACITY: size}}}
 
 
 class Resizer(ClaimLoop):
@@ -29,7 +39,13 @@ class Resizer(ClaimLoop):
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
         if new and new.status.phase == "Bound":
-            if self._wanted(new) > new.capacity or resizing.state_of(new):
+            volume = self._inventory.persistent_volumes.get(new.spec.volume_name)
+            if (
+                self._wanted(new) > new.capacity
+                or resizing.state_of(new)
+                or needs.attributes_problem(new)
+                or (volume and PRE_RESIZE_CAPACITY in volume.metadata.annotations)
+            ):
                 self._controller.queue.add(new.key)
         elif old:
             self._refused.pop(old.key, None)
@@ -49,6 +65,10 @@ class Resizer(ClaimLoop):
         volume = self._inventory.persistent_volumes.get(claim.spec.volume_name) if claim else None
         if not claim or not volume or not handle_of(volume) or claim.status.phase != "Bound":
             return None
+        if problem := needs.attributes_problem(claim):
+            self._books.events.warning(CLAIMS, claim, "VolumeModifyFailed", problem)
+        if PRE_RESIZE_CAPACITY in volume.metadata.annotations and claim.capacity >= volume.capacity:
+            volume = await self._amend(volume, _pre_resize_capacity(None))
         state = resizing.state_of(claim)
         wanted = self._wanted(claim)
         if state.startswith("Node") and volume.capacity >= wanted:
@@ -82,9 +102,12 @@ class Resizer(ClaimLoop):
     async def _finish(self, claim: Claim, volume: PersistentVolume, size: int) -> None:
         capacity = {"storage": quantity.binary(size)}
         if volume.capacity < size:
-            patch = {"spec": {"capacity": capacity}}
-            grown = await self._books.client.patch(PERSISTENT_VOLUMES, volume, patch)
-            self._inventory.persistent_volumes.remember(grown)
+            patch: Json = {"spec": {"capacity": capacity}}
+            if volume.spec.volume_mode != "Block":
+                # An earlier growth may not have reached the file system either.
+                earlier = volume.metadata.annotations.get(PRE_RESIZE_CAPACITY)
+                patch |= _pre_resize_capacity(earlier or quantity.binary(claim.capacity))
+            await self._amend(volume, patch)
         if volume.spec.volume_mode == "Block" or size <= claim.capacity:
             await self._report(claim, None, "", {"capacity": capacity})
             message = f"the volume has {wording.size(size)}"
@@ -96,6 +119,12 @@ class Resizer(ClaimLoop):
         for pod in self._inventory.users_of(claim.key):
             with contextlib.suppress(errors.Refused):
                 await self._books.client.patch(PODS, pod, nudge)
+
+    async def _amend(self, volume: PersistentVolume, patch: Json) -> PersistentVolume:
+        client = self._books.client
+        amended = await client.patch(PERSISTENT_VOLUMES, volume, patch, if_unchanged=True)
+        self._inventory.persistent_volumes.remember(amended)
+        return amended
 
     async def _report(
         self, claim: Claim, state: str | None, message: str, more: Json | None = None

@@ -24,7 +24,7 @@ HINT = f"{GROUP}/steered-to"
 # Longer than the scheduler's poll and its longest backoff together.
 HINT_SECONDS = 15
 # On a claim. Any change to a claim makes the scheduler try its pod again.
-_RECHECK = f"{GROUP}/recheck"
+RECHECK = f"{GROUP}/recheck"
 _NUDGE_DELAYS = (2, 8, 30)
 
 
@@ -115,7 +115,7 @@ class Steering:
         """
         now = self._books.monotonic()
         if search.next_nudge is not None and now >= search.next_nudge:
-            patch = {"metadata": {"annotations": {_RECHECK: uuid.uuid4().hex[:8]}}}
+            patch = {"metadata": {"annotations": {RECHECK: uuid.uuid4().hex[:8]}}}
             await self._books.client.patch(CLAIMS, claim, patch)
             search.nudges, search.next_nudge = search.nudges + 1, None
         if search.next_nudge is None and search.nudges < len(_NUDGE_DELAYS):

@@ -18,6 +18,7 @@ _TIME_FIELDS = {
     "creationTimestamp",
     "deletionTimestamp",
     "lastTransitionTime",
+    "lastPhaseTransitionTime",
     "acquireTime",
     "renewTime",
 }

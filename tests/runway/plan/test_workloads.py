@@ -208,6 +208,14 @@ def test_the_claims_of_a_replica_must_fit_one_node_together():
     assert answer.fix == "Add 2 nodes like a."
 
 
+@pytest.mark.parametrize(("name", "count"), [("gold", 0), ("", 1)])
+def test_a_claim_with_an_attributes_class_fits_nowhere(name, count):
+    db = stateful_set("1Gi", replicas=1)
+    db["spec"]["volumeClaimTemplates"][0]["spec"]["volumeAttributesClassName"] = name
+    answer = plan(cluster(*OUR_DISKS, *disk_node("a", 100)), db)
+    assert (answer.count, "VolumeAttributesClass gold" in str(answer.reason)) == (count, not count)
+
+
 def bound_claim(name, on):
     term = {"matchExpressions": [{"key": HOST, "operator": "In", "values": [on]}]}
     spec = {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import msgspec
 
 from elbowroom.kube import quantity
@@ -11,6 +13,8 @@ from elbowroom.kube.selectors import LabelSelector, NodeSelector
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 # On a claim: the driver that is asked to make its volume.
 ASKED_OF = "volume.kubernetes.io/storage-provisioner"
+# On a PersistentVolume: the size that its file system has, which a newly bound claim starts with.
+PRE_RESIZE_CAPACITY = "volume.alpha.kubernetes.io/pre-resize-capacity"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
@@ -30,6 +34,7 @@ class ClaimSpec(Struct):
     resources: Resources = msgspec.field(default_factory=Resources)
     selector: Present | None = None
     data_source_ref: DataSource | None = None
+    volume_attributes_class_name: str | None = None
 
 
 class ClaimStatus(Struct):
@@ -103,6 +108,7 @@ class PersistentVolumeSpec(Struct):
 
 class PersistentVolumeStatus(Struct):
     phase: str = ""
+    last_phase_transition_time: datetime | None = None
 
 
 class PersistentVolume(Object):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from elbowroom.api.common import GROUP
-from elbowroom.api.diskpool import POOL_PARAMETER
+from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.snapshots import SNAPSHOT_GROUP
@@ -130,6 +130,12 @@ def awaits_populator(claim: Claim) -> bool:
     return source is not None and (source.api_group, source.kind) not in _COPIES
 
 
+def attributes_problem(claim: Claim) -> str | None:
+    """Kubernetes binds a claim only to a volume of the same VolumeAttributesClass."""
+    name = claim.spec.volume_attributes_class_name
+    return f"{DRIVER} cannot apply VolumeAttributesClass {name}, or any other" if name else None
+
+
 def need_of(claim: Claim, storage_class: StorageClass) -> Need:
     try:
         parameters = parameters_of(storage_class.parameters)
@@ -141,6 +147,8 @@ def need_of(claim: Claim, storage_class: StorageClass) -> Need:
                 f"access mode {mode} needs shared storage, and a local volume is on one node:"
                 f" use {' or '.join(_ONE_NODE_MODES)}"
             )
+    if problem := attributes_problem(claim):
+        raise BadInput(f"{problem}: make the claim again without volumeAttributesClassName")
     if claim.spec.selector:
         raise BadInput("a claim with spec.selector can only bind a volume that exists already")
     fs_type = None if claim.spec.volume_mode == "Block" else parameters.fs_type

@@ -1,13 +1,16 @@
 """The calls that the stock sidecars make."""
 
+import asyncio
+
 import pytest
 from grpc import StatusCode
 
 from elbowroom.api.diskpool import DISK_POOLS, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
+from elbowroom.disks import volume_source
 from elbowroom.disks.csi import rpc, wire
-from elbowroom.kube.objects.storage import STORAGE_CAPACITIES
+from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CAPACITIES
 from tests.support import disks
 from tests.support.disks import GIB, add_machine, submit, volumes_on
 from tests.support.waiting import eventually
@@ -17,7 +20,7 @@ POOL = {"elbowroom.dev/pool": "ssd", "csi.storage.k8s.io/pvc/name": "data"}
 
 
 @pytest.fixture
-async def call(cluster, ssd, short_folder):
+async def call(cluster, ssd, short_folder, proxy):
     socket = short_folder / "csi.sock"
     cluster.start_operator(
         "--parts=disks",
@@ -25,6 +28,7 @@ async def call(cluster, ssd, short_folder):
         "--no-provisioner",
         "--no-resizer",
         "--no-capacity",
+        kubeconfig=proxy.kubeconfig,
     )
     await eventually(socket.exists, "the socket")
     async with rpc.calling(socket, wire.CSI, "Controller") as call:
@@ -131,3 +135,49 @@ async def test_snapshots_and_copies(cluster, call):
     assert copy.content_source.snapshot.snapshot_id == snapshot.snapshot_id
     await call("DeleteSnapshot", snapshot_id=snapshot.snapshot_id)
     assert volumes_on(cluster, node).keys() == {"tp", thick, copy.volume_id}
+
+
+async def test_a_name_is_free_as_soon_as_its_delete_is_answered(cluster, call, proxy):
+    node = await add_machine(cluster, ssd=10)
+    name = (await create(call, "a", GIB)).volume.volume_id
+    forgetting = proxy.hold("DELETE", "/diskvolumes/")
+    await call("DeleteVolume", volume_id=name)
+    again = asyncio.create_task(create(call, "a", 2 * GIB))
+    await eventually(lambda: forgetting.hits)
+    assert list((await call("ListVolumes")).entries) == []
+    forgetting.lift()
+    assert (await again).volume.capacity_bytes == volumes_on(cluster, node)[name].size == 2 * GIB
+
+
+async def test_only_a_copy_goes_to_another_node_than_the_schedulers(cluster, call):
+    claims = [await cluster.create(CLAIMS, disks.claim(name, "1Gi")) for name in "ab"]
+    first, second = (f"pvc-{claim.uid}" for claim in claims)
+    small, large = [await add_machine(cluster, ssd=size) for size in (10, 100)]
+    await disks.make_thin(cluster, large)
+    await cluster.until(DISK_POOLS, "ssd", lambda it: it.status.free.startswith("19"))
+
+    def selecting(*nodes):
+        every = [{"segments": {TOPOLOGY_LABEL: node}} for node in nodes]
+        return {"accessibility_requirements": {"requisite": every, "preferred": every}}
+
+    too_large = create(call, first, 50 * GIB, **selecting(small, large))
+    assert await code_of(too_large) == StatusCode.RESOURCE_EXHAUSTED
+    await create(call, first, GIB, **selecting(large, small))
+    origin = {"volume_content_source": {"volume": {"volume_id": first}}}
+    await create(call, second, GIB, **selecting(small, large), **origin)
+    records = await cluster.all(DISK_VOLUMES)
+    assert {(x.spec.claim.name, x.spec.node) for x in records} == {("a", large), ("b", large)}
+
+
+async def test_a_volume_that_was_retained_in_time_can_be_used_again(cluster, call):
+    await add_machine(cluster, ssd=10)
+    name = (await create(call, "a", GIB)).volume.volume_id
+    record = await cluster.client.get(DISK_VOLUMES, name)
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}
+    spec |= volume_source.location(name, record.spec, "ext4")
+    await cluster.create(PERSISTENT_VOLUMES, {"metadata": {"name": name}, "spec": spec})
+    assert await code_of(call("DeleteVolume", volume_id=name)) == StatusCode.FAILED_PRECONDITION
+    await cluster.until(DISK_VOLUMES, name, lambda it: not it.spec.removal)
+    size = {"required_bytes": 2 * GIB}
+    grown = await call("ControllerExpandVolume", volume_id=name, capacity_range=size)
+    assert grown.capacity_bytes == 2 * GIB

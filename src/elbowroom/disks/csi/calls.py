@@ -32,6 +32,19 @@ def existing(books: Books, name: str, *, snapshot: bool = False) -> DiskVolume:
     return record
 
 
+async def of_earlier_call(books: Books, name: str) -> DiskVolume | None:
+    """The record that a repeated create finds. A name is free once its delete has been answered."""
+
+    def is_about_to_go(record: DiskVolume | None) -> bool:
+        removed = record and record.spec.removal and record.status.phase == "Removed"
+        return bool(removed) and not books.inventory.by_handle[name]
+
+    record = await books.until(name, lambda it: not is_about_to_go(it))
+    if record and record.spec.removal:
+        raise RpcError(StatusCode.ABORTED, f"{name} is being removed")
+    return record
+
+
 async def hand_over(books: Books, name: str) -> DiskVolume:
     """Waits until the agent has made it, and undoes it if the agent could not."""
     made = await books.until(name, lambda it: not it or it.status.phase != "Pending")

@@ -9,7 +9,7 @@ from typing import Any
 from grpc import StatusCode
 
 from elbowroom.api.diskpool import POOL_PARAMETER, TOPOLOGY_LABEL
-from elbowroom.api.diskvolume import DiskVolume
+from elbowroom.api.diskvolume import ClaimName, DiskVolume
 from elbowroom.disks import volume_source
 from elbowroom.disks.books import Books
 from elbowroom.disks.csi import calls, rpc, topologies, wire
@@ -24,6 +24,7 @@ from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.storage import Claim
 from elbowroom.model.disks import choice, copies, needs
 from elbowroom.model.disks.needs import Need
 
@@ -88,6 +89,10 @@ def _topology_of(node: Node) -> list[str]:
     return [labels[TOPOLOGY_LABEL]] if TOPOLOGY_LABEL in labels else []
 
 
+def _awaited_volume(claim: Claim) -> list[str]:
+    return [] if claim.spec.volume_name else [needs.volume_name(claim)]
+
+
 def _described(record: DiskVolume, parameters: needs.Parameters | None = None) -> Json:
     return {
         "volume_id": record.name,
@@ -105,6 +110,7 @@ class _Calls:
         self._ledger = books.ledger
         self._records = books.inventory.records
         self._by_topology = books.inventory.nodes.index(_topology_of)
+        self._claims_awaiting = books.inventory.claims.index(_awaited_volume)
         self._scoring = scoring
 
     async def create(self, request: Any) -> Json:
@@ -116,9 +122,8 @@ class _Calls:
         asked = required or min(limit or _DEFAULT_SIZE, _DEFAULT_SIZE)
         size = max(needs.volume_size(asked, fs_type_of(x)) for x in request.volume_capabilities)
         need = Need(calls.volume_id(request.name), parameters.pool, size)
-        record = self._records.get(need.volume) or await self._admit(need, limit, request)
-        if record.spec.removal:
-            raise RpcError(StatusCode.ABORTED, "a volume of that name is being removed")
+        record = await calls.of_earlier_call(self._books, need.volume)
+        record = record or await self._admit(need, limit, request)
         if record.spec.pool != need.pool or not required <= record.spec.size <= (limit or 2**63):
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another size or pool")
         if record.spec.source != _source_id(request):
@@ -133,27 +138,35 @@ class _Calls:
             is_snapshot = request.volume_content_source.HasField("snapshot")
             source = calls.existing(self._books, _source_id(request), snapshot=is_snapshot)
             need = copies.copy_need(self._ledger, need, source)
-        node = self._node_for(need, request.accessibility_requirements)
-        spec = self._books.spec_for(node, need, None)
+        wishes, owner = request.accessibility_requirements, None
+        allowed = wishes.requisite
+        for claim in self._claims_awaiting[need.volume]:
+            owner = ClaimName(claim.metadata.namespace, claim.name, claim.uid)
+            storage_class = self._books.inventory.our_class(claim.class_name)
+            # The sidecar allows every node, and puts the scheduler's first. The pod may be unable
+            # to run on any other. A copy has no choice, and its pod follows it.
+            if storage_class and storage_class.waits_for_pod and not need.node:
+                allowed = wishes.preferred[:1] or allowed
+        spec = self._books.spec_for(self._node_for(need, allowed, wishes.preferred), need, owner)
         if limit and spec.size > limit:
             raise RpcError(
                 StatusCode.OUT_OF_RANGE, f"the smallest volume that will do has {spec.size} bytes"
             )
         return await self._books.promise(need.volume, spec)
 
-    def _node_for(self, need: Need, wishes: Any) -> str:
+    def _node_for(self, need: Need, requisite: Any, preferred: Any) -> str:
         """It does not yield, so that the room is still there when it is promised."""
         nodes = list(self._ledger.nodes())
         allowed = [node.name for node in nodes]
-        if wishes.requisite:
-            allowed = list(topologies.ranked(nodes, wishes.requisite))
+        if requisite:
+            allowed = list(topologies.ranked(nodes, requisite))
         roomy = choice.best_first(self._ledger, allowed, [need], self._scoring)
         if not roomy:
             why = choice.why_no_room(self._ledger, allowed, [need])
             raise RpcError(StatusCode.RESOURCE_EXHAUSTED, why)
         fitting = set(roomy)
-        preferred = topologies.ranked((x for x in nodes if x.name in fitting), wishes.preferred)
-        return min(preferred, key=preferred.__getitem__, default=roomy[0])
+        ranks = topologies.ranked((x for x in nodes if x.name in fitting), preferred)
+        return min(ranks, key=ranks.__getitem__, default=roomy[0])
 
     async def delete(self, request: Any) -> None:
         rpc.require(request, "volume_id")

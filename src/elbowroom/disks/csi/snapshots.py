@@ -33,14 +33,12 @@ class SnapshotCalls:
     async def create(self, request: Any) -> Json:
         rpc.require(request, "name", "source_volume_id")
         name = SNAPSHOT_PREFIX + calls.digest(request.name)
-        if (record := self._records.get(name)) is None:
+        if (record := await calls.of_earlier_call(self._books, name)) is None:
             source = calls.existing(self._books, request.source_volume_id)
             try:
                 record = await snapshots.take(self._books, name, source)
             except NoRoom as error:
                 raise RpcError(StatusCode.RESOURCE_EXHAUSTED, str(error)) from None
-        if record.spec.removal:
-            raise RpcError(StatusCode.ABORTED, "a snapshot of that name is being removed")
         if record.spec.source != request.source_volume_id:
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another source")
         return {"snapshot": _described(await calls.hand_over(self._books, name))}

@@ -27,16 +27,18 @@ async def slowly(probe, what, seconds=0):
 
 
 class Guest:
-    def __init__(self, cluster, folder):
+    def __init__(self, cluster, folder, seconds=1800, port=None):
+        """`port` is all that the guest can reach, and must lead to the API server."""
         self.cluster, self.folder, self._numbers = cluster, folder, itertools.count()
-        port = cluster.plane.port
+        port = port or cluster.plane.port
         config = yaml.safe_load(cluster.plane.kubeconfig.read_text())
         config["clusters"][0]["cluster"] |= {
             "server": f"https://10.0.2.100:{port}",
             "tls-server-name": "127.0.0.1",
         }
         (folder / "kubeconfig").write_text(json.dumps(config))
-        env = {"LVM_VM_SHARE": str(folder), "LVM_VM_PORT": str(port), "LVM_VM_TIMEOUT": "1800"}
+        env = {"LVM_VM_SHARE": str(folder), "LVM_VM_PORT": str(port)}
+        env["LVM_VM_TIMEOUT"] = str(seconds)
         command = [LAB / "lvm-vm", sys.executable, "-P", LAB / "guest.py", folder]
         self.process = Process("guest", command, folder, env)
 

@@ -128,4 +128,5 @@ async def test_a_working_disk_is_emptied_under_its_volumes(rig):
         await replace(C)
     assert (await disks_of(rig), sorted((await rig.find("a")).legs)) == ([B, C], [B, C])
     assert rig.machine.read(target) == rig.machine.read(Path("/dev/vg/single")) == SECRET
-    assert "signature (LVM2_member)" in (await rig.groups.build("vg", [A]))[0].reason
+    [skipped] = await rig.groups.build("vg", [A])
+    assert "signature (LVM2_member): it may hold volumes that" in skipped.reason

@@ -2,10 +2,12 @@
 
 import fcntl
 import re
+import shutil
 
 import pytest
 
 from elbowroom.api.nodestorage import DiskReport
+from elbowroom.disks.agent.host import LinuxHost
 from elbowroom.disks.agent.host_config import HostConfig
 from elbowroom.kube.errors import BadInput
 
@@ -92,6 +94,38 @@ async def test_a_disk_is_appended_once_and_only_under_lvms_lock(machine, path, c
     for _ in range(2):
         machine.config.list_in_devices_file(disks)
     assert machine.file.read_text() == f"VERSION=1.1.3\n{identity} DEVNAME=/dev/sda PVID=a1\n"
+
+
+async def sees(config, *names):
+    """LVM's rule: each filter accepts one of the disk's names, or rejects none of them."""
+    _, text = await config.options()
+    for patterns in re.findall(r'filter=\[(.*?")\]', text):
+        rules = re.findall(r'"([ar])\|(.*?)\|"', patterns)
+        verdicts = {next((x for x, y in rules if re.search(y, name)), None) for name in names}
+        if "r" in verdicts and "a" not in verdicts:
+            return False
+    return True
+
+
+@pytest.mark.skipif(not shutil.which("lvm"), reason="lvm2 is not installed")
+@pytest.mark.parametrize("second", ['["a|.*|"]', '["r|sdb|", "a|.*|"]'])
+async def test_a_host_that_accepts_any_name_does_not_uncover_what_we_hide(machine, second):
+    machine.file.unlink()
+    both = f'global_filter = ["r|sdb|", "a|.*|"] filter = {second}'
+    machine.write("host/lvm.conf", f"devices {{ {both} }}")
+    config = HostConfig(LinuxHost(), machine.root / "host", ["r|^/dev/drbd|"], machine.root)
+    assert await sees(config, "/dev/sda", "/dev/block/8:0")
+    assert not await sees(config, "/dev/sdb")
+    assert not await sees(config, "/dev/loop0", "/dev/block/7:0")
+    assert not await sees(config, "/dev/drbd0", "/dev/block/147:0")
+
+
+async def test_a_pattern_hides_a_listed_disk_by_any_of_its_names(machine):
+    machine.file.write_text("IDTYPE=devname DEVNAME=/dev/sda\nIDTYPE=devname DEVNAME=/dev/sdb\n")
+    config = HostConfig(None, machine.root / "host", ["r|iscsi|"], machine.root)
+    assert await sees(config, "/dev/sda", "/dev/disk/by-path/pci-1")
+    assert not await sees(config, "/dev/sdb", "/dev/disk/by-path/ip-1-iscsi-1")
+    assert not await sees(config, "/dev/sdc")
 
 
 async def test_a_pattern_stays_text_and_a_malformed_one_is_refused():

@@ -63,9 +63,9 @@ async def empty_disk(host: Host, device: str) -> BlockDevice:
         raise Failure("it is too small")
     found = await host.run("wipefs", "--no-act", "--noheadings", "-O", "TYPE", device)
     if signatures := sorted(set(found.split())):
-        raise Failure(
-            f"it has a signature ({', '.join(signatures)}):"
-            " if its data is not needed, clear it with `wipefs --all`"
-        )
+        advice = "if its data is not needed, clear it with `wipefs --all`"
+        if "LVM2_member" in signatures:
+            advice = f"it may hold volumes that LVM's filter or devices file hides. Only {advice}"
+        raise Failure(f"it has a signature ({', '.join(signatures)}): {advice}")
     # Without udev's database, lsblk has no serial number for a virtio or SCSI disk.
     return msgspec.structs.replace(disk, path=device, serial=disk.serial or host.serial(device))

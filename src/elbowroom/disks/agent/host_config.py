@@ -78,11 +78,15 @@ class HostConfig:
         except OSError as error:
             raise Failure(f"cannot read the host's LVM configuration: {error}") from None
         first = [*self._patterns, *(f"a|^{re.escape(name)}$|" for name in sorted(names))]
-        settings = []
-        for key in _FILTERS:
-            # LVM ignores its filters while it has a devices file.
-            rest = ["r|.*|"] if file else _strings(self._settings.get(key, ""))
-            settings.append(f"{key}=[{','.join(map(_quoted, [*first, *rest]))}]")
+        # LVM ignores its filters while it has a devices file.
+        filters = [[*first, *rest] for rest in ([["r|.*|"]] if file else self._host_filters())]
+        # A disk must pass both filters, and passes one if any of its names is accepted. So our
+        # patterns get a filter to themselves, where no other accepts /dev/block/7:0 for a loop0.
+        filters += [self._patterns] * (len(_FILTERS) - len(filters))
+        settings = (
+            f"{key}=[{','.join(map(_quoted, patterns))}]"
+            for key, patterns in zip(_FILTERS, filters, strict=True)
+        )
         return ["--config", f"devices {{ use_devicesfile=0 {' '.join(settings)} }}"]
 
     @contextlib.contextmanager
@@ -129,6 +133,11 @@ class HostConfig:
         section = re.search(r"^devices \{$(.*?)^\}", output, re.MULTILINE | re.DOTALL)
         self._settings = dict(re.findall(r"(\w+)=(.*)", section[1] if section else ""))
         self._parsed = texts
+
+    def _host_filters(self) -> list[list[str]]:
+        """Without a repeat, and without one that rejects nothing."""
+        filters = dict.fromkeys(tuple(_strings(self._settings.get(x, ""))) for x in _FILTERS)
+        return [list(each) for each in filters if any(x.startswith("r") for x in each)]
 
     def _devices_file(self) -> Path | None:
         """Whether it is on by default depends on the host's build of LVM, so the file decides."""

@@ -69,6 +69,14 @@ class Simulated:
     def suspend(self, name):
         self.host.lvm.groups["vg"].volumes[name.removesuffix("-tpool")].suspended = True
 
+    def grow_without_commit(self, name):
+        volume = self.host.lvm.groups["vg"].volumes[name.removesuffix("-tpool")]
+        volume.inactive_excess, volume.suspended = volume.size, True
+
+    def mapped_size(self, name):
+        volume = self.host.lvm.groups["vg"].volumes[name.removesuffix("-tpool")]
+        return volume.size + volume.live_excess
+
     def close(self, folder):
         pass
 
@@ -116,6 +124,25 @@ class Real:
 
     def suspend(self, name):
         self.sh(f"dmsetup suspend vg-{name}")
+
+    def grow_without_commit(self, name):
+        """As an lvextend to twice the size that is killed just before its commit."""
+        if name.endswith("-tpool"):
+            data = name.removesuffix("-tpool") + "_tdata"
+            self._load_doubled(data)
+            self.sh(f"dmsetup resume vg-{data}")
+        self._load_doubled(name)
+        self.suspend(name)
+
+    def mapped_size(self, name):
+        return int(self._table(name)[1]) * 512
+
+    def _table(self, name):
+        return subprocess.check_output(["dmsetup", "table", f"vg-{name}"], text=True).split()
+
+    def _load_doubled(self, name):
+        start, length, *target = self._table(name)
+        self.sh(f"dmsetup load vg-{name} --table '{start} {2 * int(length)} {' '.join(target)}'")
 
     def close(self, folder):
         self.sh(f"""for each in {folder}/*published {folder}/*staged; do umount -q "$each"; done

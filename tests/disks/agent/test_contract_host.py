@@ -1,5 +1,7 @@
 """What a killed command, a reboot and the host's own LVM configuration do to the agent."""
 
+import asyncio
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,6 +16,7 @@ from elbowroom.disks.agent.host_config import HostConfig
 from elbowroom.disks.agent.lvm import Lvm
 from elbowroom.disks.agent.volumes import Volumes
 from elbowroom.kube.errors import Failure
+from elbowroom.sandbox.disks.host import SimulatedHost
 from tests.support import agent_rig
 from tests.support.agent_rig import MIB, REAL, SECRET, A, B, C, D, with_no_other_driver
 
@@ -40,6 +43,64 @@ async def test_our_suspended_volumes_are_resumed_and_no_others(rig):
     await suspended.resume(rig.volumes)
     assert (await rig.volumes.lvm.report(fresh=True)).volumes["vg/theirs"].suspended
     await rig.lvm("lvchange --refresh vg/theirs")
+
+
+@pytest.mark.parametrize(("layout", "device"), [(LINEAR, "a"), (THIN, "pool-tpool")])
+async def test_a_growth_that_was_never_committed_is_not_resumed(rig, layout, device):
+    await rig.groups.keep_thin_pool("vg", Thin("pool", size_percent=20))
+    await rig.create("a", 32 * MIB, layout)
+    target = await rig.use("a", "ext4")
+    committed = rig.machine.mapped_size(device)
+    rig.machine.grow_without_commit(device)
+    await suspended.resume(rig.volumes)
+    assert rig.machine.mapped_size(device) == committed
+    rig.machine.write(target, SECRET)
+
+
+async def test_the_tables_of_a_move_are_dropped_before_any_volume_is_resumed():
+    """At its end pvmove loads a table for pvmove0 that fails all I/O."""
+    commands = []
+
+    class Moving(SimulatedHost):
+        async def run(self, *command):
+            output = await super().run(*command) if command[0] == "lvm" else ""
+            if command[1] != "fullreport":
+                commands.append(" ".join(command))
+                return output
+            report = json.loads(output)
+            rows = report["report"][0]["lv"]
+            rows.append(rows[0] | {"lv_name": "[pvmove0]", "lv_attr": "p-C-som---"})
+            return json.dumps(report)
+
+    host = Moving({"my-vg": 100 * MIB})
+    volumes = Volumes(host, "it")
+    for name in ("pvc-a", "pvc-b"):
+        await volumes.create("my-vg", name, 8 * MIB, None)
+        host.lvm.groups["my-vg"].volumes[name].suspended = True
+    commands.clear()
+    await suspended.resume(volumes)
+    *clears, first, second = commands
+    assert set(clears) == {f"dmsetup clear my--vg-{x}" for x in ("pvc--a", "pvc--b", "pvmove0")}
+    assert [first, second] == [f"lvm lvchange --refresh my-vg/pvc-{x}" for x in "ab"]
+
+
+async def test_no_change_runs_before_the_volumes_are_resumed(rig):
+    for name in "acd":
+        await rig.create(name, 32 * MIB)
+        rig.machine.suspend(name)
+    resuming = asyncio.create_task(suspended.resume(rig.volumes))
+    await asyncio.create_task(rig.volumes.lvm.create("vg", "b", 8 * MIB, []))
+    assert resuming.done()
+    await resuming
+
+
+async def test_a_mirror_that_lacks_a_disk_is_resumed(rig):
+    await rig.groups.join("vg", B)
+    await rig.create("a", 32 * MIB, Layout(copies=2))
+    rig.machine.pull(B)
+    rig.machine.suspend("a")
+    await suspended.resume(rig.volumes)
+    assert not (await rig.find("a")).suspended
 
 
 async def test_an_inactive_thin_pool_takes_no_volume_until_it_is_activated(rig):

@@ -166,6 +166,8 @@ async def test_a_start_resumes_a_volume_and_sigterm_waits_for_that(
     machine.lvm.groups["ssd"].volumes["a"].suspended = True
     (tmp_path / "report").write_text(machine.lvm.run("fullreport"))
     program = tmp_path / "lvm"
+    (tmp_path / "dmsetup").write_text("#!/bin/sh\n")
+    (tmp_path / "dmsetup").chmod(0o755)
     answer = f'[ $1 = fullreport ] && exec cat {tmp_path}/report\necho "$@" > {tmp_path}/asked\n'
     program.write_text(program.read_text().replace("trap", f"{answer}trap"))
     kubeconfig = cluster.plane.kubeconfig

@@ -19,7 +19,7 @@ _TROUBLES = {
 }
 
 
-_SUSPENDED = ("Suspended", "is suspended, so its I/O waits: run `lvchange --refresh` on it")
+_SUSPENDED = ("Suspended", "is suspended, so its I/O waits: restart the agent to resume it")
 
 
 def of_volume(volume: LogicalVolume) -> Condition | None:

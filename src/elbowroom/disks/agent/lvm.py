@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 import msgspec
 
 from elbowroom.api.diskvolume import LINEAR, Layout
-from elbowroom.disks.agent.commands import DEADLINE_SECONDS
+from elbowroom.disks.agent.commands import DEADLINE_SECONDS, CommandFailed
 from elbowroom.disks.agent.host import Host
 from elbowroom.disks.agent.host_config import HostConfig
-from elbowroom.disks.agent.report import COLUMNS, LogicalVolume, Report, parsed
+from elbowroom.disks.agent.report import COLUMNS, Health, LogicalVolume, Report, parsed
 from elbowroom.kube.errors import Failure
 
 # RecursionError is for a volume that is given as a part of itself.
@@ -58,6 +58,8 @@ class Lvm:
         self._wanted = 0
         self._reported = 0
         self._reading = asyncio.Lock()
+        self._may_change = asyncio.Event()
+        self._may_change.set()
 
     async def report(self, *, fresh: bool = False) -> Report:
         """Shows every change of ours that has ended. With `fresh`, everyone else's too."""
@@ -128,7 +130,33 @@ class Lvm:
             await last_check()
             await self.change(command, group, device)
 
+    @contextlib.contextmanager
+    def changes_paused(self) -> Iterator[None]:
+        """All but `refresh`. A change would resume a suspended volume with whatever table waits."""
+        self._may_change.clear()
+        try:
+            yield
+        finally:
+            self._may_change.set()
+
+    async def refresh(self, volume: LogicalVolume) -> None:
+        # LVM would refuse a mirror that lacks a disk.
+        mode = ("--activationmode", "partial") if volume.health == Health.DEGRADED else ()
+        await self._change("lvchange", "--refresh", *mode, volume.id)
+
+    async def drop_inactive_table(self, group: str, name: str, *layer: str) -> None:
+        device = "-".join(each.replace("-", "--") for each in (group, name, *layer))
+        try:
+            await self._host.run("dmsetup", "clear", device)
+        except CommandFailed as error:
+            if "No such device" not in str(error):
+                raise
+
     async def change(self, *command: str) -> None:
+        await self._may_change.wait()
+        await self._change(*command)
+
+    async def _change(self, *command: str) -> None:
         try:
             await self._run(*command)
         finally:

@@ -68,6 +68,8 @@ class LogicalVolume:
     extents: tuple[str, ...]
     # By UUID: every disk that it has anything on.
     disks: frozenset[str]
+    # Its name, and those of the hidden volumes that it may rest on: its parts, and any pvmove.
+    devices: tuple[str, ...]
 
     @property
     def id(self) -> str:
@@ -138,6 +140,7 @@ class _GroupReader:
     def __init__(self, section: _Section) -> None:
         self._section = section
         self._rows = {row["lv_name"].strip("[]"): row for row in section.lv}
+        self._moves = [name for name, row in self._rows.items() if row["lv_attr"][0] == "p"]
         self._parts: dict[str, list[Row]] = defaultdict(list)
         for row in section.lv:
             self._parts[row["lv_parent"].strip("[]")].append(row)
@@ -191,6 +194,7 @@ class _GroupReader:
             legs=tuple(legs),
             extents=tuple(x for each in segments for x in each["seg_pe_ranges"].split()),
             disks=self._disks(row),
+            devices=(*self._names(row), *self._moves),
         )
 
     def _thin_pool(self, row: Row, pool: LogicalVolume) -> ThinPoolReport:
@@ -243,6 +247,10 @@ class _GroupReader:
 
     def _children(self, row: Row) -> list[Row]:
         return self._parts[row["lv_name"].strip("[]")]
+
+    def _names(self, row: Row) -> list[str]:
+        below = (name for child in self._children(row) for name in self._names(child))
+        return [row["lv_name"].strip("[]"), *below]
 
     def _images(self, row: Row) -> list[Row]:
         return [each for each in self._children(row) if each["lv_attr"][0] in "iI"]

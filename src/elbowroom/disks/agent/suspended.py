@@ -4,6 +4,8 @@ import asyncio
 
 import structlog
 
+from elbowroom.disks.agent.lvm import Lvm
+from elbowroom.disks.agent.report import LogicalVolume, Report
 from elbowroom.disks.agent.volumes import Volumes
 from elbowroom.kube.errors import Failure
 
@@ -13,23 +15,43 @@ log = structlog.get_logger()
 async def resume(volumes: Volumes) -> None:
     """A report waits for LVM's lock, so no running LVM command has suspended what it shows.
 
-    A refresh loads the metadata that LVM last committed, whether the change got that far or not.
+    LVM loads a new table, suspends, commits its metadata, and resumes. A refresh would make that
+    table live even if the commit never came, and the volume would then write to extents that LVM
+    counts as free. So the waiting tables are dropped first.
     """
-    report = await volumes.lvm.report(fresh=True)
-    ours = [each for each in volumes.ours(report) if each.suspended]
-    pools = {f"{x.group}/{x.layout.thin_pool}" for x in volumes.ours(report)}
-    failures = []
-    for volume in (
-        *(x for x in report.thin_pools.values() if x.suspended and x.id in pools),
-        *ours,
-    ):
-        log.warning("resuming a suspended volume", volume=volume.id)
-        try:
-            await volumes.lvm.change("lvchange", "--refresh", volume.id)
-        except Failure as error:
-            failures.append(f"{volume.id}: {error}")
+    lvm = volumes.lvm
+    with lvm.changes_paused():
+        report = await lvm.report(fresh=True)
+        ours = volumes.ours(report)
+        names = {f"{x.group}/{x.layout.thin_pool}" for x in ours}
+        pools = [x for x in report.thin_pools.values() if x.id in names]
+        stuck = [each for each in (*pools, *ours) if each.suspended]
+        # All before the first refresh, which also resumes the other volumes of a move.
+        for volume in stuck:
+            await _drop_inactive_tables(lvm, report, volume)
+        failures = []
+        for volume in stuck:
+            log.warning("resuming a suspended volume", volume=volume.id)
+            try:
+                await lvm.refresh(volume)
+                if any(f"{volume.group}/{x}" in report.arrays for x in volume.devices):
+                    await lvm.refresh(volume)
+            except Failure as error:
+                failures.append(f"{volume.id}: {error}")
     if failures:
         raise Failure("; ".join(failures))
+
+
+async def _drop_inactive_tables(lvm: Lvm, report: Report, volume: LogicalVolume) -> None:
+    """RAID keeps its table, and a second refresh corrects it.
+
+    Loading one reads from the volumes under it, which are suspended.
+    """
+    for name in volume.devices:
+        if f"{volume.group}/{name}" not in report.arrays:
+            await lvm.drop_inactive_table(volume.group, name)
+    if volume.id in report.thin_pools:
+        await lvm.drop_inactive_table(volume.group, volume.name, "tpool")
 
 
 async def resume_at_start(volumes: Volumes, retry_seconds: float) -> None:

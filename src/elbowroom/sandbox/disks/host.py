@@ -80,6 +80,14 @@ class SimulatedHost:
         inodes = size // _BYTES_PER_INODE
         return Usage(size, size - used, used), Usage(inodes, inodes - 1, 1)
 
+    def _clear_table(self, device: str) -> None:
+        group, name, *layer = (x.replace("/", "-") for x in device.replace("--", "/").split("-"))
+        volume = self.lvm.groups[group].volumes.get(name)
+        if volume is None:
+            raise CommandFailed("dmsetup", 1, "No such device or address")
+        if layer or volume.kind != "thin-pool":
+            volume.inactive_excess = 0
+
     def _run(self, program: str, arguments: Sequence[str]) -> str:
         last = arguments[-1]
         match program:
@@ -93,6 +101,8 @@ class SimulatedHost:
                 disk = {"name": last, "type": "disk", "size": self._disks()[last].size, "ro": False}
                 disk |= {"subsystems": "block:virtio:pci"}
                 return json.dumps({"blockdevices": [disk]})
+            case "dmsetup" if arguments[0] == "clear":
+                self._clear_table(last)
             case "sync":
                 pass
             case "btrfstune" | "btrfs" if "resize" not in arguments:

@@ -165,10 +165,18 @@ def _change(group: Group, volume: Volume, call: _Call) -> None:
     if call.get("-a") == "y" and group.is_broken(volume):
         raise call.failure(f"Refusing activation of partial LV {call.target}.")
     volume.active = call.get("-a", "y" if volume.active else "n") == "y"
-    volume.suspended &= "--refresh" not in call.options
+    if "--refresh" in call.options:
+        _refresh(group, volume, call)
     if volume.active and volume.pool:
         group.volumes[volume.pool].active = True
     volume.zeroes = call.get("-Z", "y" if volume.zeroes else "n") == "y"
+
+
+def _refresh(group: Group, volume: Volume, call: _Call) -> None:
+    if any(map(group.is_partial, volume.legs)) and call.get("--activationmode") != "partial":
+        raise call.failure(f"Refusing refresh of partial LV {call.target}.")
+    volume.live_excess, volume.inactive_excess = volume.inactive_excess, 0
+    volume.suspended = False
 
 
 def _remove(group: Group, volume: Volume, call: _Call) -> None:

@@ -37,6 +37,9 @@ class Volume(msgspec.Struct):
     metadata_size: int = 0
     zeroes: bool = True
     suspended: bool = False
+    # The bytes that the kernel's live and inactive tables map beyond `size`.
+    live_excess: int = 0
+    inactive_excess: int = 0
 
     @property
     def written(self) -> int:

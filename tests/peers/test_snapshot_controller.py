@@ -6,7 +6,7 @@ import pytest
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DISK_VOLUMES
-from elbowroom.disks.agent.host import CommandFailed
+from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES

@@ -19,7 +19,8 @@ from elbowroom.kube.resource import Query, Resource
 _BY_ID = "/dev/disk/by-id/"
 # Models that clouds, hypervisors and software targets give to every volume alike.
 _VIRTUAL_MODEL = re.compile(
-    "virtual|qemu|vmware|msft|elasticblock|persistentdisk|cardpd|volume|blockstor|linux|spdk|lun"
+    "virt|vdisk|vbox|qemu|vmware|xen|msft|cloud|elasticblock|persistentdisk|cardpd|volume"
+    "|blockstor|linux|spdk|lun"
 )
 _SHORTEST_SERIAL = 8
 # A refusal rests on lists this old at most, which spares the API server two lists at each rescan.

@@ -1,23 +1,27 @@
 """Runs in the guest of lvm-vm: the real agent, and whatever the test on the host asks for.
 
-Each request is a file N.ask in the shared folder, and is answered by N.answer.
+Each request is a file N.ask in the shared folder, and is answered by N.answer. The agent starts
+once the file `agent` holds its settings.
 """
 
 import asyncio
+import dataclasses
 import itertools
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+from grpc import StatusCode
+
 from elbowroom.disks.agent import main as agent
 from elbowroom.disks.agent.host import LinuxHost
 from elbowroom.disks.csi import rpc, wire
-from elbowroom.kube import errors, logs, tasks
+from elbowroom.kube import logs, tasks
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
 
-SETTINGS = agent.AgentSettings("guest", Path("/run/kubelet"), register=False, rescan_seconds=10)
+SETTINGS = agent.AgentSettings("guest", Path("/run/kubelet"), register=False)
 
 
 async def answer(request):
@@ -30,15 +34,26 @@ async def answer(request):
     try:
         async with rpc.calling(request["socket"] or SETTINGS.socket, wire.CSI, "Node") as call:
             return {"out": str(await call(request["method"], **request["fields"]))}
-    except errors.Failure as error:
-        return {"error": str(error)}
+    except rpc.RpcError as error:
+        # As the kubelet does.
+        again = error.code == StatusCode.DEADLINE_EXCEEDED
+        return await answer(request) if again else {"error": str(error)}
+
+
+async def written(path):
+    while not path.exists():
+        await asyncio.sleep(0.2)
+    return json.loads(path.read_text())
+
+
+async def run_agent(client, folder):
+    settings = dataclasses.replace(SETTINGS, **await written(folder / "agent"))
+    await agent.run(client, LinuxHost(), settings)
 
 
 async def serve(folder):
     for number in itertools.count():
-        while not (folder / f"{number}.ask").exists():
-            await asyncio.sleep(0.2)
-        reply = await answer(json.loads((folder / f"{number}.ask").read_text()))
+        reply = await answer(await written(folder / f"{number}.ask"))
         (folder / "reply").write_text(json.dumps(reply))
         (folder / "reply").rename(folder / f"{number}.answer")
 
@@ -46,7 +61,7 @@ async def serve(folder):
 async def main(folder):
     logs.configure("info", "json")
     async with connect(Credentials(folder / "kubeconfig"), "elbowroom-agent") as client:
-        await tasks.first(agent.run(client, LinuxHost(), SETTINGS), serve(folder))
+        await tasks.first(run_agent(client, folder), serve(folder))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,9 @@ class Guest:
         self.process = Process("guest", command, folder, env)
 
     @contextlib.asynccontextmanager
-    async def running(self):
+    async def running(self, with_agent=True):
+        if with_agent:
+            self.start_agent(rescan_seconds=10)
         self.process.start()
         try:
             yield self
@@ -52,10 +54,17 @@ class Guest:
             await eventually(lambda: self.process.exit_code is not None)
             print(self.process.log.read_text()[-6000:])
 
+    def start_agent(self, rescan_seconds):
+        """Each rescan takes seconds of the guest's one processor."""
+        self._write("agent", {"rescan_seconds": rescan_seconds})
+
+    def _write(self, name, content):
+        (self.folder / "request").write_text(json.dumps(content))
+        (self.folder / "request").rename(self.folder / name)
+
     async def _ask(self, **request):
         number = next(self._numbers)
-        (self.folder / "request").write_text(json.dumps(request))
-        (self.folder / "request").rename(self.folder / f"{number}.ask")
+        self._write(f"{number}.ask", request)
         answer = self.folder / f"{number}.answer"
         await slowly(lambda: self.process.check() or answer.exists(), str(request))
         reply = json.loads(answer.read_text())

@@ -10,7 +10,7 @@ BY_MODULE := --numprocesses 4 --dist loadfile --no-loadscope-reorder
 # Tests start hundreds of processes, each of which would otherwise compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test-fast test lint test-e2e test-root test-peers test-cloudstack chaos bench docs format constraints clean
+.PHONY: demo test-fast test lint test-e2e test-root test-node test-peers test-cloudstack chaos bench docs format constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/elbowroom demo
@@ -35,6 +35,10 @@ test-root: $(INSTALLED)
 	tests/lab/install-packages
 	$(BIN)/python -m compileall -q src tests
 	$(BIN)/pytest --tier root -m root --numprocesses 5 --dist loadgroup --no-loadscope-reorder
+
+test-node: $(INSTALLED)
+	tests/lab/install-packages
+	$(BIN)/pytest --tier node -m node --capture=no
 
 test-peers: $(INSTALLED)
 	tests/lab/install-packages

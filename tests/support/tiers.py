@@ -6,7 +6,7 @@ import pytest
 
 from elbowroom.sandbox.control_plane import ControlPlane
 
-TIERS = ("fast", "api", "e2e", "root")
+TIERS = ("fast", "api", "e2e", "root", "node")
 _CONTROL_PLANE_FIXTURES = {"kube_bin", "api_server"}
 
 

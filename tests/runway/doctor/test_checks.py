@@ -542,6 +542,7 @@ NODES = [
 ]
 
 JOINED = {"members": [{"name": "a", "phase": "Joined", "sshPort": 2222}]}
+SELECTING = cluster_cidr("c", 8, {"a": "1"}, ipv4="10.1.0.0/16")
 LEAVING = [
     case(
         "uninstall-volume",
@@ -581,6 +582,31 @@ LEAVING = [
         [cluster_cidr("c", 8, {"a": "1"}, {"b": "2"}, ipv4="10.1.0.0/16"), t.manager()],
         node("c", "10.1.0.0/24", labels={"a": "1"}),
         node("c", "10.1.0.0/24", labels={"a": "1", "b": "2"}),
+    ),
+    case(
+        "uninstall-node-outside-cluster-cidrs",
+        "Node/c",
+        [node("c", "10.1.0.0/24", labels={"a": "1"}), t.manager()],
+        t.edited(SELECTING, generation=2),
+        t.edited(SELECTING, generation=1),
+    ),
+    case(
+        "uninstall-cluster-cidr-lacks-family",
+        "Node/c",
+        [
+            SELECTING,
+            cluster_cidr("d", 8, ipv4="10.2.0.0/16", ipv6="fd00::/112"),
+            t.manager("0.0.0.0/0,::/0"),
+        ],
+        node("c", "fd00::/120", "10.2.0.0/24", labels={"a": "1"}),
+        node("c", "10.2.0.0/24", "fd00::/120", labels={"a": "1"}),
+    ),
+    case(
+        "uninstall-shared-block",
+        "ClusterCIDR/c",
+        [cluster_cidr("c", 8, ipv4="10.1.0.0/16"), node("a", "10.1.0.0/25"), t.manager()],
+        node("b", "10.1.0.128/25"),
+        node("b", "10.1.1.0/25"),
     ),
     case("uninstall-finalizer", "first", t.manager(), t.edited(FIRST, **FINALIZERS), FIRST),
     case("uninstall-vms", "workers", [], t.group(status=JOINED), t.group()),

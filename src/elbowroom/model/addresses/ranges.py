@@ -54,6 +54,8 @@ class Range:
     selector: NodeSelector | None = None
     disabled: bool = False
     terminating: bool = False
+    # Whether a ClusterCIDR's spec was changed after its creation.
+    edited: bool = False
     # Whether it has its finalizer, without which it could vanish under its first block.
     protected: bool = False
     allow_despite: frozenset[str] = frozenset()
@@ -176,6 +178,7 @@ def _from_cluster_cidr(source: ClusterCidr, bare: Range) -> Range:
         bare,
         cuts=tuple(Cut(cidr, cidr.width - spec.per_node_host_bits) for cidr in cidrs),
         selector=selector if selector and selector.node_selector_terms else None,
+        edited=source.metadata.generation > 1,
         allow_despite=frozenset(allowed.replace(",", " ").split()),
     )
 

@@ -1,5 +1,6 @@
 """What would break if Elbowroom were removed now, and what to do first."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
@@ -12,16 +13,17 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.api.scaler import ALL_SCALERS
-from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
 from elbowroom.model import wording
 from elbowroom.model.addresses import builtin, supply, upstream
 from elbowroom.model.addresses.block import parse_valid
+from elbowroom.model.addresses.ranges import Range
 from elbowroom.runway.doctor import placeholders
 from elbowroom.runway.doctor.check import RANGES, Facts, Results, check
-from elbowroom.runway.doctor.finding import error, named, warning
+from elbowroom.runway.doctor.finding import Finding, error, named, warning
 
 _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
     ALL_POD_RANGES,
@@ -104,17 +106,44 @@ def addresses(facts: Facts) -> Results:
 @check("the way back to node-ipam-controller", *RANGES, ALL_NODES)
 def cluster_cidrs(facts: Facts) -> Results:
     theirs = [x for x in facts.declared_ranges if x.kind == CLUSTER_CIDRS.kind and not x.foreign]
-    for node in facts.nodes.values() if theirs else ():
-        if node.pod_cidrs and not any(upstream.holds(each, node) for each in theirs):
-            yield error(
-                "uninstall-node-outside-cluster-cidrs",
-                named("Node", node),
-                f"no ClusterCIDR that node-ipam-controller selects for it holds"
-                f" {wording.listed(list(node.pod_cidrs))}: v0.2.0 would exit at start, and later"
-                " versions could give the addresses again",
-                "if you go back to node-ipam-controller, first add a ClusterCIDR that selects the"
-                " node and holds its blocks, or drain and delete the Node",
-            )
+    nodes = [node for node in facts.nodes.values() if theirs and node.pod_cidrs]
+    for node in nodes:
+        yield from _stops_upstream(theirs, node)
+    for range, block, names in upstream.shared_blocks(theirs, nodes):
+        yield warning(
+            "uninstall-shared-block",
+            range.key,
+            f"its block {block} holds the smaller blocks of {wording.listed(names)}: once one of"
+            f" them is deleted, node-ipam-controller could give {block} to a new node",
+            "if you go back to node-ipam-controller, first add a ClusterCIDR that selects those"
+            " nodes and has their size of block, or drain and delete them",
+        )
+
+
+def _stops_upstream(theirs: list[Range], node: Node) -> Iterator[Finding]:
+    if not upstream.holder(theirs, node):
+        edited = upstream.edited_holder(theirs, node)
+        cause = f" (it passes over {edited.key}, whose spec was changed)" if edited else ""
+        yield error(
+            "uninstall-node-outside-cluster-cidrs",
+            named("Node", node),
+            f"no ClusterCIDR that node-ipam-controller selects for it holds"
+            f" {wording.listed(list(node.pod_cidrs))}{cause}: v0.2.0 would exit at start, and later"
+            " versions could give the addresses again",
+            "if you go back to node-ipam-controller, first add a ClusterCIDR that selects the"
+            " node and holds its blocks, or drain and delete the Node",
+        )
+    elif crash := upstream.crashes_over(theirs, node):
+        range, block = crash
+        yield error(
+            "uninstall-cluster-cidr-lacks-family",
+            named("Node", node),
+            f"node-ipam-controller v0.2.0 would look for {block} in {range.key} first, and crash"
+            f" at start because that has no {block.family}",
+            "if you go back to node-ipam-controller, first add a ClusterCIDR that holds the node's"
+            f" blocks and selects it by more labels than {range.name}, or drain and delete"
+            " the Node",
+        )
 
 
 @check("finalizers", *_MAY_HAVE_FINALIZERS)

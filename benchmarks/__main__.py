@@ -29,6 +29,7 @@ ALONE = {
     "help": commands.help_rows,
     "agent": agent.rows,
     "blocks": allocation.backlog_rows,
+    "cluster-cidr": allocation.upstream_rows,
     "scheduling": scheduling.rows,
     "claims": disk_placement.binding_rows,
     "burst": lambda: disk_placement.rows("burst"),

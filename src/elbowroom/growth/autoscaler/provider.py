@@ -12,7 +12,7 @@ from grpc import StatusCode
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.disks.csi.rpc import Method, RpcError, Service
 from elbowroom.growth import groups
-from elbowroom.growth.autoscaler import pinned, views, wire
+from elbowroom.growth.autoscaler import demand, views, wire
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput
@@ -46,12 +46,12 @@ def _rooms(snapshot: Snapshot) -> dict[str, Room]:
 def _descriptions(snapshot: Snapshot) -> dict[str, Json]:
     rooms = _rooms(snapshot)
     ours = [group for group in snapshot[ALL_NODE_GROUPS] if group.name in rooms]
-    useful = pinned.useful_nodes(snapshot, (x for x in ours if rooms[x.name].count))
+    useful = demand.useful_nodes(snapshot, [x for x in ours if rooms[x.name].count])
     return {x.name: views.described(x, rooms[x.name], useful.get(x.name)) for x in ours}
 
 
 def _waits_with_claims(pod: Pod) -> list[bool]:
-    return [True] if pinned.waits_with_claims(pod) else []
+    return [True] if demand.waits_with_claims(pod) else []
 
 
 class Provider:
@@ -61,7 +61,7 @@ class Provider:
         self._cluster = CachedFacts(caches)
         self._watch = Watch(caches, allowance.QUERIES)
         # With every pod and volume, and so only for while such a pod waits.
-        self._wide_watch = Watch(caches, pinned.QUERIES)
+        self._wide_watch = Watch(caches, demand.QUERIES)
         self._with_claims = caches.of(ALL_PODS).index(_waits_with_claims)
         self._writer = groups.Writer(client, self._groups)
         # Two groups must not both be given the last block.

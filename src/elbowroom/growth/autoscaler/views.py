@@ -31,7 +31,7 @@ def described(group: NodeGroup, room: Room, useful: int | None = None) -> Json:
     limit = f"; then {room.limit.reason}" if room.limit else ""
     if useful is not None:
         most = min(most, max(size_of(group) + useful, groups.fewest(group)))
-        limit += f"; a pod waits for the node of its volume, and other pods need {useful}"
+        limit += f"; a pod waits for the disk of an existing node, and other pods need {useful}"
     return {
         "id": group.name,
         "min_size": min(groups.fewest(group), most),

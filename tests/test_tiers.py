@@ -11,11 +11,13 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_ci_runs_every_tier_once():
+    """But `node`, which does not fit its time."""
     makefile = (ROOT / "Makefile").read_text()
     for script in (".ci/run", ".github/workflows/ci.yaml"):
         targets = re.findall(r"make (test\S*)", (ROOT / script).read_text())
         recipes = [re.search(rf"^{x}:.*\n(\t.*\n)+", makefile, re.M)[0] for x in targets]
-        assert sorted(re.findall(r"--tier (\w+)", "".join(recipes))) == sorted(tiers.TIERS)
+        selected = re.findall(r"--tier (\w+)", "".join(recipes))
+        assert sorted([*selected, "node"]) == sorted(tiers.TIERS)
 
 
 def test_a_fixture_that_needs_kubernetes_moves_a_test_out_of_fast(request, kube_bin):

@@ -13,7 +13,7 @@ _PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy", "cert"
 
 
 async def _pip_mounts(folder):
-    """Options that give this machine's package index to the build, and leave it out of the image."""
+    """Options that give the build this machine's package index, but not the image."""
     listed = await commands.output(sys.executable, "-m", "pip", "config", "list")
     pairs = (line.split("=", 1) for line in listed.splitlines())
     # The environment's settings are listed first, and win.

@@ -41,6 +41,8 @@ TAKEN, BROAD, THEIRS = "", "it may belong to another storage driver", "it is vol
         (LOCAL, f"{ID}/nvme-*", ATTACHED, BROAD),
         (LOCAL, f"{ID}/nvme-SAMSUNG_MZQL2-00A07_*", ATTACHED, TAKEN),
         ({}, f"{ID}/virtio-*", ATTACHED, BROAD),
+        ({"model": "VBOX HARDDISK"}, f"{ID}/ata-VBOX_HARDDISK_*", ATTACHED, BROAD),
+        ({"model": "VDISK"}, f"{ID}/scsi-SNUTANIX_VDISK_*", ATTACHED, BROAD),
         (LOCAL | {"tran": "iscsi"}, f"{ID}/scsi-SAMSUNG_MZQL2-00A07_*", NONE, BROAD),
         ({"type": "mpath"}, "/dev/mapper/*", NONE, BROAD),
         ({"type": "mpath"}, f"{ID}/dm-uuid-mpath-3600a", NONE, TAKEN),

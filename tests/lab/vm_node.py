@@ -90,6 +90,7 @@ class VmNode:
         (root / "etc/hostname").write_text(f"{NAME}\n")
         (root / "etc/default/lab").write_text(f"ADDRESS={ADDRESS}\nHUB={HUB}\n")
         (root / "etc/resolv.conf").write_text("")
+        (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
         shutil.copy(Path(self.lab.env["LAB_BIN"], "kubelet"), root / "usr/bin")
         self._add_pod_network(root)
         await self._add_credentials(root / "etc/kubernetes")

@@ -226,7 +226,7 @@ async def test_it_removes_nodes_and_leaves_those_with_volumes_alone(cluster, clo
     for name in (busy, empty):
         await cluster.until_gone(NODES, name)
     # With room for its pod elsewhere, only the volume keeps the node.
-    await disks.add_machine(cluster)
+    await disks.add_machine(cluster, other=1)
     await peer.loops(10)
     assert [each.name for each in await cluster.all(PODS)] == ["stays"]
     assert cloud.vm_names("w-") == {held}

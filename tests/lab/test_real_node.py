@@ -4,8 +4,6 @@ The agent and the pod run in an emulated guest. The operator runs on a node of t
 """
 
 import json
-import os
-import time
 
 import pytest
 
@@ -126,9 +124,8 @@ async def test_from_install_to_reboot(story):
         the_node_is_reset,
         the_volumes_go_with_their_claims,
     ):
-        began = time.monotonic()
+        print(step.__name__)
         await step(story)
-        print(f"{step.__name__}: {time.monotonic() - began:.0f} s, load {os.getloadavg()[0]:.1f}")
 
 
 async def the_chart_installs(story):
@@ -200,7 +197,9 @@ async def the_node_is_reset(story):
     story.resets += 1
     await story.until_restarted(agent, *AGENT)
     await story.until_restarted(writer, "-l=app=writer")
+    # Now the host has activated the volumes, so its udev owns their links in /dev.
     await story.grow("thin", 500)
+    await story.grow("thick", 400)
     await story.check_writer()
 
 

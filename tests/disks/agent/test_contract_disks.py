@@ -130,3 +130,12 @@ async def test_a_working_disk_is_emptied_under_its_volumes(rig):
     assert rig.machine.read(target) == rig.machine.read(Path("/dev/vg/single")) == SECRET
     [skipped] = await rig.groups.build("vg", [A])
     assert "signature (LVM2_member): it may hold volumes that" in skipped.reason
+
+
+@pytest.mark.skipif(not REAL, reason="the simulated machine has no device files")
+async def test_device_files_that_udev_has_removed_are_made_again(rig):
+    await rig.create("a", 32 * MIB)
+    await rig.use("a", "ext4")
+    rig.machine.sh("rm -r /dev/vg /dev/mapper/vg-a")
+    assert await rig.total_bytes("a") > 16 * MIB
+    assert Path("/dev/vg/a").is_block_device()

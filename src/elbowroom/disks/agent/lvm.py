@@ -107,6 +107,20 @@ class Lvm:
         if not volume.active:
             await self.change("lvchange", "-a", "y", "-K", volume.id)
 
+    async def restore_device_file(self, volume: LogicalVolume) -> None:
+        """Make /dev/GROUP/NAME again if an active volume has lost it.
+
+        The host's udev makes that link for a volume that the host activates, as at each boot. It
+        removes the link when our LVM, which runs without udev, next grows or snapshots the volume.
+        """
+        try:
+            if volume.active:
+                self._host.device_number(volume.path)
+        except FileNotFoundError:
+            # Whatever needs the file reports it, and the other work on the volume can go on.
+            with contextlib.suppress(CommandFailed):
+                await self._run("vgmknodes", volume.id)
+
     async def retag(
         self, volume: LogicalVolume, add: Iterable[str] = (), drop: Iterable[str] = ()
     ) -> None:

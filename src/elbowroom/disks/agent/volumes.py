@@ -46,6 +46,8 @@ class Volumes:
         ours = [each for each in named if self.is_ours(each) and group in ("", each.group)]
         if len(ours) > 1:
             raise Failure(f"{' and '.join(each.id for each in ours)} have one name: rename one")
+        if ours:
+            await self.lvm.restore_device_file(ours[0])
         return ours[0] if ours else None
 
     async def create(

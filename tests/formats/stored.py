@@ -6,10 +6,12 @@ import ssl
 from pathlib import Path
 
 import aiohttp
+import pytest
 
 from elbowroom.api.crds import KINDS
 
 RELEASES = Path(__file__).parent / "releases"
+each_release = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda x: x.name)
 
 # By the name of its file: where the API lists it, and where etcd keeps it.
 OURS = {

@@ -26,5 +26,7 @@ class ClusterCidr(Object):
     spec: Any = None
 
 
-CLUSTER_CIDRS = Resource("networking.x-k8s.io/v1", "ClusterCIDR", "clustercidrs", ClusterCidr)
+CLUSTER_CIDRS = Resource(
+    "networking.x-k8s.io/v1", "ClusterCIDR", "clustercidrs", ClusterCidr, view="ClusterCidr"
+)
 ALL_CLUSTER_CIDRS = Query(CLUSTER_CIDRS)

@@ -133,7 +133,7 @@ class Create(Change, kw_only=True):
         return same and not rule.revoked
 
 
-class CreateFirewall(Create, kw_only=True, tag=True):
+class CreateFirewall(Create, kw_only=True, tag="CreateFirewall"):
     first: int | None
     last: int | None
     cidrs: list[str]
@@ -178,7 +178,7 @@ class CreateFirewall(Create, kw_only=True, tag=True):
         )
 
 
-class CreateForward(Create, kw_only=True, tag=True):
+class CreateForward(Create, kw_only=True, tag="CreateForward"):
     network_id: str
     vm_id: str
     port: int

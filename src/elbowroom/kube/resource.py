@@ -20,14 +20,16 @@ class Resource(Generic[T]):
     plural: str
     type: type[T]
     namespaced: bool = False
+    # Tells the structs of one kind apart in snapshot files, so it must never change. Empty: `kind`.
+    view: str = ""
 
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
-    def viewed_as(self, view: builtins.type[View]) -> "Resource[View]":
+    def viewed_as(self, struct: builtins.type[View], view: str = "") -> "Resource[View]":
         """The same kind, decoded into another struct."""
-        return Resource(self.api_version, self.kind, self.plural, view, self.namespaced)
+        return Resource(self.api_version, self.kind, self.plural, struct, self.namespaced, view)
 
     def owner(self, item: Object) -> OwnerReference:
         """What an object that `item` controls lists among its owners."""

@@ -109,12 +109,21 @@ def _deploys_a_component(workload: ComponentWorkload) -> bool:
     return spec.replicas > 0 and any(each.program for each in spec.template.spec.containers)
 
 
-COMPONENT_PODS = Query(PODS.viewed_as(ComponentPod), "kube-system", keep=_runs_a_component)
+COMPONENT_PODS = Query(
+    PODS.viewed_as(ComponentPod, "ComponentPod"), "kube-system", keep=_runs_a_component
+)
 COMPONENT_DEPLOYMENTS = EvidenceQuery(
-    DEPLOYMENTS.viewed_as(ComponentWorkload), keep=_deploys_a_component
+    DEPLOYMENTS.viewed_as(ComponentWorkload, "ComponentWorkload"), keep=_deploys_a_component
 )
 COMPONENT_DAEMONS = EvidenceQuery(
-    Resource("apps/v1", "DaemonSet", "daemonsets", ComponentWorkload, namespaced=True),
+    Resource(
+        "apps/v1",
+        "DaemonSet",
+        "daemonsets",
+        ComponentWorkload,
+        namespaced=True,
+        view="ComponentWorkload",
+    ),
     keep=_deploys_a_component,
 )
 KUBEADM_CONFIG = Query(CONFIG_MAPS, "kube-system", "kubeadm-config")

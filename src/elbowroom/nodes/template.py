@@ -93,7 +93,11 @@ def name_prefix(group: NodeGroup) -> str:
 
 
 def revision(group: NodeGroup) -> str:
-    """Changes with whatever would make a new node differ."""
+    """A hash of every setting that would make a new node differ.
+
+    A node with another hash is replaced. So a field that is added to `NodeTemplate` or `Taint` must
+    leave the hash of existing specs as it is: tests/formats has the released values.
+    """
     cloud = group.spec.cloudstack
     assert cloud
     parts = (

@@ -51,7 +51,9 @@ _MAPS = Resource("v1", "ConfigMap", "configmaps", _ConfigMap, namespaced=True)
 
 
 def _name(entry: Entry) -> str:
-    digest = hashlib.sha256(f"{type(entry).__name__}/{entry.name}".encode()).hexdigest()
+    """The name of the entry's ConfigMap. Released journals use it, so it cannot change."""
+    prefix = "VolumeEntry" if isinstance(entry, VolumeEntry) else "ClassEntry"
+    digest = hashlib.sha256(f"{prefix}/{entry.name}".encode()).hexdigest()
     return f"elbowroom-adoption-{digest[:20]}"
 
 

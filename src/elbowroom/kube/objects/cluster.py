@@ -62,6 +62,8 @@ CRDS = Resource(
 )
 EVENTS = Resource("v1", "Event", "events", Event, namespaced=True)
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", Lease, namespaced=True)
-NAMESPACES = Resource("v1", "Namespace", "namespaces", Object)
+NAMESPACES = Resource("v1", "Namespace", "namespaces", Object, view="Object")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts", Object, namespaced=True)
-SERVICE_CIDRS = Resource("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", ServiceCidr)
+SERVICE_CIDRS = Resource(
+    "networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", ServiceCidr, view="ServiceCidr"
+)

@@ -171,12 +171,19 @@ class CsiDriver(Object):
 
 
 _STORAGE = "storage.k8s.io/v1"
-CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Claim, namespaced=True)
-CSI_DRIVERS = Resource(_STORAGE, "CSIDriver", "csidrivers", CsiDriver)
+CLAIMS = Resource(
+    "v1", "PersistentVolumeClaim", "persistentvolumeclaims", Claim, namespaced=True, view="Claim"
+)
+CSI_DRIVERS = Resource(_STORAGE, "CSIDriver", "csidrivers", CsiDriver, view="CsiDriver")
 CSI_NODES = Resource(_STORAGE, "CSINode", "csinodes", Object)
 PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", PersistentVolume)
 STORAGE_CAPACITIES = Resource(
-    _STORAGE, "CSIStorageCapacity", "csistoragecapacities", StorageCapacity, namespaced=True
+    _STORAGE,
+    "CSIStorageCapacity",
+    "csistoragecapacities",
+    StorageCapacity,
+    namespaced=True,
+    view="StorageCapacity",
 )
 STORAGE_CLASSES = Resource(_STORAGE, "StorageClass", "storageclasses", StorageClass)
 ALL_CLAIMS = Query(CLAIMS)

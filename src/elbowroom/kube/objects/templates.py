@@ -83,9 +83,13 @@ class LimitRange(Object):
     spec: LimitRangeSpec = msgspec.field(default_factory=LimitRangeSpec)
 
 
-DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets", Workload, namespaced=True)
+DAEMON_SETS = Resource(
+    "apps/v1", "DaemonSet", "daemonsets", Workload, namespaced=True, view="Workload"
+)
 LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges", LimitRange, namespaced=True)
-RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas", Object, namespaced=True)
+RESOURCE_QUOTAS = Resource(
+    "v1", "ResourceQuota", "resourcequotas", Object, namespaced=True, view="Object"
+)
 ALL_DAEMON_SETS = Query(DAEMON_SETS)
 ALL_LIMIT_RANGES = Query(LIMIT_RANGES)
 ALL_RESOURCE_QUOTAS = Query(RESOURCE_QUOTAS)

@@ -89,12 +89,20 @@ def _is_a_cni(daemon: CniDaemon) -> bool:
 
 CILIUM_CONFIG = EvidenceQuery(CONFIG_MAPS, name="cilium-config")
 CALICO_CONFIG = Query(CONFIG_MAPS, "kube-system", "calico-config")
-CALICO_POOLS = Query(Resource("crd.projectcalico.org/v1", "IPPool", "ippools", CalicoPool))
+CALICO_POOLS = Query(
+    Resource("crd.projectcalico.org/v1", "IPPool", "ippools", CalicoPool, view="CalicoPool")
+)
 CALICO_INSTALLATIONS = Query(
-    Resource("operator.tigera.io/v1", "Installation", "installations", CalicoInstallation)
+    Resource(
+        "operator.tigera.io/v1",
+        "Installation",
+        "installations",
+        CalicoInstallation,
+        view="CalicoInstallation",
+    )
 )
 CNI_DAEMONS = Query(
-    Resource("apps/v1", "DaemonSet", "daemonsets", CniDaemon, namespaced=True),
+    Resource("apps/v1", "DaemonSet", "daemonsets", CniDaemon, namespaced=True, view="CniDaemon"),
     "kube-system",
     keep=_is_a_cni,
 )

@@ -37,7 +37,14 @@ class Budget(Object):
 
 
 BUDGETS = Query(
-    Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", Budget, namespaced=True)
+    Resource(
+        "policy/v1",
+        "PodDisruptionBudget",
+        "poddisruptionbudgets",
+        Budget,
+        namespaced=True,
+        view="Budget",
+    )
 )
 
 

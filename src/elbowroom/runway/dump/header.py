@@ -26,7 +26,7 @@ class ClusterSnapshot(Object, kw_only=True):
 
 
 HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
-# A view's name is stored in snapshots, so one that is renamed is listed here.
+# Release 0.1.0 stored these views under other names.
 _FORMERLY = {"storage.k8s.io/v1 csidrivers as CsiDriver": "storage.k8s.io/v1 csidrivers as Driver"}
 
 
@@ -64,6 +64,9 @@ def _trusted_namespaces(snapshot: Snapshot, header: ClusterSnapshot) -> list[str
 
 
 def _id(query: Query[Any]) -> str:
-    """With the view, since each holds other fields, and one may fail where another does not."""
+    """The name under which a snapshot lists the query.
+
+    It includes the view, since two views of one kind hold different fields.
+    """
     resource = query.resource
-    return f"{resource.api_version} {query} as {resource.type.__name__}"
+    return f"{resource.api_version} {query} as {resource.view or resource.kind}"

@@ -12,9 +12,9 @@ from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube.identity import cluster_id
 from elbowroom.kube.objects.node import NODES
-from elbowroom.model.disks import tags
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.processes import python_module
+from elbowroom.storage.model import tags
 
 _VOLUMES = 200
 

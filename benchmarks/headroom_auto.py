@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from elbowroom.api.headroom import Auto, HeadroomSpec, Placeholder, Size
-from elbowroom.model.headroom import simulation
-from elbowroom.model.headroom.durations import DAY
-from elbowroom.model.headroom.policy import Policy
-from elbowroom.model.headroom.replay import Replay
-from elbowroom.runway import trace
+from elbowroom.headroom.model import simulation
+from elbowroom.headroom.model.durations import DAY
+from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.replay import Replay
+from elbowroom.reports import trace
 
 # For each hit rate asked for, the least saving in percent.
 TARGETS = {95: 5, 99: 0}

@@ -11,7 +11,6 @@ import time
 from benchmarks import harness
 from benchmarks.table import REAL, Row
 from benchmarks.world import objects, restore
-from elbowroom.disks.webhook import MARK
 from elbowroom.kube import tasks
 from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.cluster import SERVICE_ACCOUNTS
@@ -20,6 +19,7 @@ from elbowroom.kube.objects.pod import ALL_PODS, PODS
 from elbowroom.kube.resource import Resource
 from elbowroom.sandbox import control_plane
 from elbowroom.sandbox.processes import free_port
+from elbowroom.storage.scheduler.webhook import MARK
 from tests.support.headroom import pod
 
 _NODES = 500

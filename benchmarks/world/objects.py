@@ -7,8 +7,7 @@ from benchmarks.world.population import node_ip, node_name
 from elbowroom.api.diskpool import DRIVER, FREE_ANNOTATION_PREFIX, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.disks.inventory import CAPACITY_LABELS
-from elbowroom.disks.volume_source import FINALIZER, PROVISIONED_BY
+from elbowroom.cluster import wording
 from elbowroom.kube import quantity
 from elbowroom.kube.meta import Object, ObjectMeta
 from elbowroom.kube.objects.cluster import NAMESPACES
@@ -19,7 +18,8 @@ from elbowroom.kube.objects.storage import (
     SELECTED_NODE,
     STORAGE_CAPACITIES,
 )
-from elbowroom.model import wording
+from elbowroom.storage.controllers.listers import CAPACITY_LABELS
+from elbowroom.storage.model.persistent_volume import FINALIZER, PROVISIONED_BY
 
 POOL = "ssd"
 POD_NETWORK = "10.128.0.0/9"

@@ -8,10 +8,10 @@ import grpc
 import msgspec
 
 from elbowroom.api.common import GROUP
-from elbowroom.disks.csi.protos import Package
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.transport import Request, Transport
+from elbowroom.rpc.protos import Package
 from elbowroom.sandbox import polling
 
 # etcd takes 128 operations and 1.5 MiB in one transaction.

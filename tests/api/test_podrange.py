@@ -1,8 +1,8 @@
 import pytest
 
 from elbowroom.api.podrange import POD_RANGES, PodRange
+from elbowroom.ipam.model.ranges import range_of
 from elbowroom.kube import errors, meta
-from elbowroom.model.addresses.ranges import range_of
 from tests.support.ranges import manifest, pod_range
 
 

@@ -10,12 +10,12 @@ import socket
 import sys
 from pathlib import Path
 
-from elbowroom.disks.agent import main
-from elbowroom.disks.agent.host import Host
 from elbowroom.kube import logs
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
 from elbowroom.sandbox.disks.machines import machine_folder
+from elbowroom.storage.agent import main
+from elbowroom.storage.agent.host import Host
 
 HOST_SOCKET = "host.sock"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import grpc
 
-from elbowroom.disks.csi.rpc import RpcError
 from elbowroom.kube import errors
+from elbowroom.rpc.services import RpcError
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.machines import DiskMachines
 from elbowroom.sandbox.disks.mounter import registered

@@ -1,7 +1,7 @@
 """Pods with claims, and snapshots of them, with a note of what their users are owed."""
 
 from elbowroom.api.diskpool import DRIVER
-from elbowroom.disks.snapshots import BEING_DELETED
+from elbowroom.storage.controllers.snapshots import BEING_DELETED
 from tests.chaos import manifests
 from tests.chaos.checker.api import PATHS
 from tests.chaos.checker.world import at

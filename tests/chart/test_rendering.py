@@ -9,7 +9,7 @@ import elbowroom
 from elbowroom.api.crds import all_crds
 from elbowroom.cli.commands import app
 from elbowroom.kube import yamltext
-from elbowroom.runway.doctor import diagnosis
+from elbowroom.reports.doctor import diagnosis
 from tests.support import chart, ranges, traps
 from tests.support.chart import PARTS, ROOT, enabling, pod_of, render
 from tests.support.snapshots import snapshot_of

@@ -8,8 +8,8 @@ import pytest
 
 from elbowroom.kube import yamltext
 from elbowroom.kube.errors import BadInput
-from elbowroom.runway import sources
-from elbowroom.runway.queries import QUERIES
+from elbowroom.reports import sources
+from elbowroom.reports.queries import QUERIES
 from tests.support import traps as t
 from tests.support.cluster import Cluster
 from tests.support.commands import assert_could_not_run, elbowroom
@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.api
 
 ROOT = Path(__file__).parents[2]
-SAMPLES = ROOT / "tests/runway/importing/samples"
+SAMPLES = ROOT / "tests/importers/samples"
 READER = "system:serviceaccount:kube-system:elbowroom-reader"
 SECRET = "hunter2"
 NODES_ONLY = [

@@ -63,6 +63,6 @@ async def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     source = ROOT / "src"
     files = {x for x in source.glob("elbowroom/**/*") if x.is_file() and x.suffix != ".pyc"}
-    assert source / "elbowroom/nodes/join.sh" in files
+    assert source / "elbowroom/nodegroups/bootstrap/join.sh" in files
     with zipfile.ZipFile(wheel) as archive:
         assert files <= {source / name for name in archive.namelist()}

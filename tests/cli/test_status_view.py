@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from elbowroom.cli import status_view
-from elbowroom.runway import notices, status
+from elbowroom.reports.status import notices, status_report
 from tests.support.commands import elbowroom
 from tests.support.headroom import headroom
 from tests.support.ranges import pod_range
@@ -14,7 +14,7 @@ from tests.support.walls import busy_cluster, disk_pool, group, snapshot
 
 def lines_of(seen, everything=False, **terminal):
     console = Console(file=io.StringIO(), force_terminal=bool(terminal), _environ={}, **terminal)
-    report = status.status(seen)
+    report = status_report.status(seen)
     return status_view.lines(report, notices.of(report, seen), console, everything=everything)
 
 

@@ -13,17 +13,17 @@ import pytest
 from elbowroom.api.crds import KINDS
 from elbowroom.api.headroom import Headroom
 from elbowroom.api.nodegroup import NODE_GROUPS
-from elbowroom.disks.agent import main as agent
+from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.recommender import Learner
 from elbowroom.kube import tasks
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
-from elbowroom.model.headroom.learner import Learner
-from elbowroom.model.headroom.policy import Policy
-from elbowroom.runway import history
+from elbowroom.reports import history
 from elbowroom.sandbox.cloud import launch, server
 from elbowroom.sandbox.cloud.simulator import Simulator
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
 from elbowroom.sandbox.processes import free_port
+from elbowroom.storage.agent import main as agent
 from tests.chaos import manifests
 from tests.chaos.rig import SNAPSHOT_CRDS, api_of
 from tests.formats import stored

@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
-from elbowroom.disks.admin import journal
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 from elbowroom.kube.resource import Query
+from elbowroom.storage.admin import journal
 from tests.formats import stored
 from tests.support.cks import CksBench
 from tests.support.cloud import HOME, OFFICE

@@ -1,7 +1,7 @@
 import msgspec
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.nodes import template
+from elbowroom.nodegroups.model import template
 from tests.formats import stored
 
 

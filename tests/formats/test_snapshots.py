@@ -1,7 +1,7 @@
+from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.meta import utc_now
-from elbowroom.model.snapshot import Snapshot
-from elbowroom.runway import queries, sources
-from elbowroom.runway.dump import header
+from elbowroom.reports import queries, sources
+from elbowroom.reports.snapshot import header
 from tests.formats import stored
 
 

@@ -12,17 +12,17 @@ import cyclopts
 import msgspec
 
 from elbowroom.cli import commands, options
-from elbowroom.disks.agent import report
-from elbowroom.disks.agent.lvm import Lvm
+from elbowroom.cluster import components
+from elbowroom.headroom.model import durations
+from elbowroom.importers import label_text
+from elbowroom.ipam.model import controller_manager
 from elbowroom.kube import documents, errors, manifests, quantity, replies, yamltext
+from elbowroom.kube.cidr import Block, parse_list
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.pod_requests import effective_requests
 from elbowroom.kube.selectors import LabelSelector, NodeSelector
-from elbowroom.model import components
-from elbowroom.model.addresses import builtin
-from elbowroom.model.addresses.block import Block, parse_list
-from elbowroom.model.headroom import durations
-from elbowroom.runway.importing import label_text
+from elbowroom.storage.agent import report
+from elbowroom.storage.agent.lvm import Lvm
 
 _SCALES = (
     *(("", 1), ("n", Fraction(1, 10**9)), ("m", Fraction(1, 1000)), ("k", 1000), ("E", 10**18)),
@@ -113,7 +113,7 @@ def flags(data):
     text = _text(data)
     words = text.split(" ")
     for parse in (
-        lambda: builtin.cuts_of(components.parse_flags(words)),
+        lambda: controller_manager.cuts_of(components.parse_flags(words)),
         lambda: options.pairs("--label", "KEY=VALUE", tuple(words)),
         lambda: options.host_and_port("--listen", text),
         lambda: durations.written(durations.seconds(text)),

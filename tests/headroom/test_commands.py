@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from elbowroom.headroom.model.replay import RecordedPod
 from elbowroom.kube import yamltext
 from elbowroom.kube.errors import BadInput
-from elbowroom.model.headroom.replay import RecordedPod
-from elbowroom.runway import trace
+from elbowroom.reports import trace
 from tests.support.commands import assert_could_not_run, elbowroom
 from tests.support.headroom import ZONE, headroom, machine, pod
 

@@ -3,8 +3,8 @@
 import pytest
 
 from elbowroom.api.headroom import HEADROOMS, Headroom
+from elbowroom.headroom.model.validation import headroom_problem
 from elbowroom.kube import errors, meta
-from elbowroom.model.headroom.validation import headroom_problem
 from tests.support.headroom import headroom
 
 ONE = {"replicas": 1}

@@ -14,12 +14,13 @@ from pathlib import Path
 
 from grpc import StatusCode
 
-from elbowroom.disks.agent import main as agent
-from elbowroom.disks.agent.host import LinuxHost
-from elbowroom.disks.csi import rpc, wire
 from elbowroom.kube import logs, tasks
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
+from elbowroom.rpc import services
+from elbowroom.storage.agent import main as agent
+from elbowroom.storage.agent.host import LinuxHost
+from elbowroom.storage.csi import wire
 
 SETTINGS = agent.AgentSettings("guest", Path("/run/kubelet"), register=False)
 
@@ -32,9 +33,9 @@ async def answer(request):
         out, err = await shell.communicate()
         return {"error": err.decode() or "failed"} if shell.returncode else {"out": out.decode()}
     try:
-        async with rpc.calling(request["socket"] or SETTINGS.socket, wire.CSI, "Node") as call:
+        async with services.calling(request["socket"] or SETTINGS.socket, wire.CSI, "Node") as call:
             return {"out": str(await call(request["method"], **request["fields"]))}
-    except rpc.RpcError as error:
+    except services.RpcError as error:
         # As the kubelet does.
         again = error.code == StatusCode.DEADLINE_EXCEEDED
         return await answer(request) if again else {"error": str(error)}

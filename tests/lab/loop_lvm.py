@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
 from elbowroom.sandbox.disks.state import Group
+from elbowroom.storage.agent.commands import CommandFailed
 
 
 def losetup(*arguments):

@@ -8,9 +8,9 @@ import time
 import pytest
 
 from elbowroom.api.headroom import HEADROOMS
-from elbowroom.disks.webhook import MARK
 from elbowroom.kube import yamltext
 from elbowroom.sandbox.disks.pools import storage_class
+from elbowroom.storage.scheduler.webhook import MARK
 from tests.lab import image, joining, traffic
 from tests.lab.lab import HUB, address_of, running
 from tests.support import chart, disks, ranges

@@ -6,7 +6,7 @@ import pytest
 from tests.support.commands import run
 
 ROOT = Path(__file__).parents[2]
-SUITES = sorted(each.name for each in ROOT.glob("tests/disks/agent/test_contract*.py"))
+SUITES = sorted(each.name for each in ROOT.glob("tests/storage/agent/test_contract*.py"))
 
 
 @pytest.mark.root
@@ -22,7 +22,7 @@ async def test_the_contract_holds_on_real_lvm(suite):
             sys.executable,
         ),
         *("-m", "pytest", "-p", "pytest_asyncio.plugin", "-p", "pytest_timeout", "--noconftest"),
-        *("-p", "no:cacheprovider", "--assert=plain", "-v", f"tests/disks/agent/{suite}"),
+        *("-p", "no:cacheprovider", "--assert=plain", "-v", f"tests/storage/agent/{suite}"),
         env={"LVM_VM_TIMEOUT": "840"},
         cwd=ROOT,
     )

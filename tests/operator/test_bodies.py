@@ -9,13 +9,13 @@ import aiohttp
 import msgspec
 import pytest
 
-from elbowroom.disks.inventory import Inventory
-from elbowroom.disks.webhook import MARK
 from elbowroom.kube import endpoints
 from elbowroom.kube.cache import Caches
-from elbowroom.operator import callers, server, webhook
+from elbowroom.operator import client_auth, server, webhook
 from elbowroom.operator.scheduler_calls import SchedulerCalls
 from elbowroom.sandbox.processes import free_port
+from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.scheduler.webhook import MARK
 from tests.support import disks
 from tests.support.odd_objects import ODD_JSON, with_fields
 
@@ -29,7 +29,7 @@ async def post(caplog):
     async def send(path, body, **headers):
         if path == FILTER:
             calls = SchedulerCalls(None, lambda: None, None, None, "")
-            app = server.extender(calls, callers.anyone)
+            app = server.extender(calls, client_auth.anyone)
         else:
             app = webhook.application(SimpleNamespace(inventory=Inventory(Caches(None), "")))
         port = free_port()

@@ -15,7 +15,7 @@ from elbowroom.kube.cache import Caches
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.secret import SECRETS
 from elbowroom.kube.objects.storage import STORAGE_CLASSES
-from elbowroom.operator import callers, tls
+from elbowroom.operator import client_auth, tls
 from elbowroom.operator.certificates import WEBHOOKS, Certificates
 from elbowroom.sandbox import pki
 from elbowroom.sandbox.processes import free_port
@@ -172,7 +172,7 @@ def test_without_a_certificate_only_loopback_may_call(peer, own, allowed):
 
     request = make_mocked_request("POST", "/scheduler/filter", transport=Connection())
     with contextlib.nullcontext() if allowed else pytest.raises(web.HTTPForbidden):
-        callers.on_loopback(request)
+        client_auth.on_loopback(request)
 
 
 @pytest.mark.parametrize(

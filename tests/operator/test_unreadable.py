@@ -5,11 +5,10 @@ import asyncio
 import msgspec
 import pytest
 
-from elbowroom.addresses.allocator import Allocator
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
-from elbowroom.disks.books import Books
-from elbowroom.disks.inventory import Inventory
+from elbowroom.ipam.controllers.allocator import Allocator
+from elbowroom.ipam.model.cidr_allocator import Ledger
 from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.election import Election
@@ -19,12 +18,13 @@ from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, SELECTED_NODE
 from elbowroom.kube.resource import Query
 from elbowroom.kube.unreadable import Unreadable
-from elbowroom.model.addresses.ledger import Ledger
-from elbowroom.model.disks.needs import Need
-from elbowroom.nodes import victims
-from elbowroom.nodes.cluster import CachedFacts
+from elbowroom.nodegroups.cluster_cache import CachedFacts
+from elbowroom.nodegroups.model import scale_down
 from elbowroom.operator import main
-from tests.model.disks.test_ledger import ledger_of
+from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.model.volume_requests import Need
+from tests.storage.model.test_cluster_capacity import ledger_of
 from tests.support import ranges
 from tests.support.waiting import eventually
 
@@ -54,7 +54,7 @@ def test_the_node_of_an_unreadable_pod_is_not_empty(spec, empty):
 def test_a_node_that_may_hold_a_volume_is_not_destroyed(query, item, kept):
     facts = CachedFacts(caches := Caches(None))
     caches.of(query).unreadable.add(item)
-    assert "".join(name for name in "ab" if victims.protection(facts, name)) == kept
+    assert "".join(name for name in "ab" if scale_down.protection(facts, name)) == kept
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,9 @@ from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.kube.resource import Query
 from elbowroom.sandbox.pki import Authority
 from elbowroom.sandbox.processes import Process, free_port
-from tests.disks.conftest import ssd
-from tests.growth.test_growth import has, install, scaled
-from tests.nodes.conftest import cloud
+from tests.autoscaling.test_autoscaling import has, install, scaled
+from tests.nodegroups.conftest import cloud
+from tests.storage.conftest import ssd
 from tests.support import disks, peers
 from tests.support.groups import Groups
 from tests.support.headroom import headroom, pod

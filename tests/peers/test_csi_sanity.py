@@ -12,8 +12,8 @@ from elbowroom.api.diskpool import DISK_POOLS, POOL_PARAMETER, TOPOLOGY_LABEL
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.kube.objects.node import NODES
 from elbowroom.sandbox.processes import free_port
-from tests.disks.conftest import own, short_folder, ssd
 from tests.lab.guest import SETTINGS
+from tests.storage.conftest import own, short_folder, ssd
 from tests.support import commands, disks, peers
 from tests.support.guest import Guest, slowly
 from tests.support.waiting import eventually

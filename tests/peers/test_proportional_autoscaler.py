@@ -27,7 +27,7 @@ from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.workloads import DEPLOYMENTS
 from elbowroom.kube.resource import Query
 from elbowroom.sandbox.processes import Process
-from tests.runway.importing.test_cpa import ODD_RULES, RULE
+from tests.importers.test_cpa import ODD_RULES, RULE
 from tests.support import peers
 from tests.support import traps as t
 from tests.support.headroom import shows, workload

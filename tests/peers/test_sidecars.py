@@ -6,7 +6,6 @@ import pytest
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
-from elbowroom.disks import sources
 from elbowroom.kube import quantity
 from elbowroom.kube.managers import writers_of
 from elbowroom.kube.objects.cluster import EVENTS
@@ -17,7 +16,8 @@ from elbowroom.kube.objects.storage import (
     STORAGE_CAPACITIES,
     STORAGE_CLASSES,
 )
-from tests.disks.conftest import short_folder, ssd
+from elbowroom.storage.controllers import copy_sources
+from tests.storage.conftest import short_folder, ssd
 from tests.support import disks, sidecars, snapshot_controller
 from tests.support.disks import (
     GIB,
@@ -220,5 +220,5 @@ async def test_the_operator_takes_over_what_the_sidecars_made(cluster, beside):
     await start_copy(cluster, "restored", "1Gi", from_snapshot("s"))
     await node_running(cluster, "restored")
     claim = await grown(cluster, "a-0", 2)
-    assert sources.PROVISIONER_FINALIZERS[CLAIMS.kind] in claim.metadata.finalizers
+    assert copy_sources.PROVISIONER_FINALIZERS[CLAIMS.kind] in claim.metadata.finalizers
     await delete_everything(cluster, node)

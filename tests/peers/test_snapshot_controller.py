@@ -6,11 +6,11 @@ import pytest
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DISK_VOLUMES
-from elbowroom.disks.agent.commands import CommandFailed
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
-from tests.disks.conftest import own, short_folder, ssd
+from elbowroom.storage.agent.commands import CommandFailed
+from tests.storage.conftest import own, short_folder, ssd
 from tests.support import disks, snapshot_controller
 from tests.support.disks import bound, clone_of
 from tests.support.foreign_kinds import from_snapshot

@@ -10,10 +10,11 @@ import pytest
 
 from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.disks.csi import rpc, wire
 from elbowroom.kube import yamltext
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
+from elbowroom.rpc import services
+from elbowroom.storage.csi import wire
 from tests.support import cluster as cluster_kit
 from tests.support import disks, topolvm
 from tests.support.foreign_kinds import LOGICAL_VOLUMES, TOPOLVM
@@ -240,7 +241,7 @@ async def topolvm_expands(node, claim, mebibytes):
     """With the calls of csi-resizer and of the kubelet."""
     handle = (await node.volume(claim)).spec.csi.volume_handle
     fields = {"volume_id": handle, "capacity_range": {"required_bytes": mebibytes * MIB}}
-    async with rpc.calling(node.peer.controller_socket, wire.CSI, "Controller") as call:
+    async with services.calling(node.peer.controller_socket, wire.CSI, "Controller") as call:
         assert (await call("ControllerExpandVolume", **fields)).capacity_bytes == mebibytes * MIB
     if not claim.endswith("block"):
         await node.guest.call("NodeExpandVolume", SOCKET, volume_path=_path(claim), **fields)

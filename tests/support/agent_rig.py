@@ -14,13 +14,14 @@ from pathlib import Path
 import pytest
 
 from elbowroom.api.diskvolume import LINEAR
-from elbowroom.disks.agent.groups import Groups
-from elbowroom.disks.agent.host import LinuxHost
-from elbowroom.disks.agent.node_service import NodeService
-from elbowroom.disks.agent.volumes import Volumes
-from elbowroom.disks.csi import rpc, wire
+from elbowroom.rpc import services
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.state import Disk
+from elbowroom.storage.agent.host import LinuxHost
+from elbowroom.storage.agent.node_service import NodeService
+from elbowroom.storage.agent.volume_groups import Groups
+from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.csi import wire
 
 MIB = 2**20
 GROUP_SIZE = 1020 * MIB
@@ -230,8 +231,8 @@ async def rig():
         socket = Path(folder, "csi.sock")
         try:
             async with (
-                rpc.serving(socket, NodeService("n1", machine.host, volumes).service),
-                rpc.calling(socket, wire.CSI, "Node") as call,
+                services.serving(socket, NodeService("n1", machine.host, volumes).service),
+                services.calling(socket, wire.CSI, "Node") as call,
             ):
                 yield Rig(machine, volumes, call, Path(folder))
         finally:
@@ -239,7 +240,7 @@ async def rig():
 
 
 async def refused(code, work):
-    with pytest.raises(rpc.RpcError) as refusal:
+    with pytest.raises(services.RpcError) as refusal:
         await work
     assert refusal.value.code == code, refusal.value
     return str(refusal.value)

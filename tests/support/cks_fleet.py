@@ -10,10 +10,10 @@ from elbowroom.cloudstack.errors import Problem
 from elbowroom.kube import meta
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.errors import Failure
-from elbowroom.nodes import report
-from elbowroom.nodes.cks_group import CksGroup
-from elbowroom.nodes.cluster import CORDONED, CachedFacts
-from elbowroom.nodes.errands import Errands
+from elbowroom.nodegroups.cluster_cache import CORDONED, CachedFacts
+from elbowroom.nodegroups.controllers import status_builder
+from elbowroom.nodegroups.controllers.operation_runner import Errands
+from elbowroom.nodegroups.providers.cks import CksGroup
 from tests.support.caches import put
 from tests.support.cks import SERVER, CksBench
 from tests.support.cloud import Killed
@@ -81,7 +81,7 @@ class CksFleet(CksBench):
         progress = self._errands.progress
         self.plan = await self._driver.plan(self.cloud, self.group, progress, ())
         if stored:
-            self.group.status = report.status_of(
+            self.group.status = status_builder.status_of(
                 self.group, self.plan, self.facts, progress, self.now
             )
             assert not progress.running & {step.key for step in self.plan.steps}
@@ -111,7 +111,7 @@ class CksFleet(CksBench):
             try:
                 await self.reconcile(stored=stored)
             except Failure as error:
-                self.group.status = report.status_after_error(self.group, error, self.now)
+                self.group.status = status_builder.status_after_error(self.group, error, self.now)
             await self.finish(which)
         except Killed:
             await self.restart()

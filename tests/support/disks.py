@@ -7,15 +7,16 @@ from pathlib import Path
 from elbowroom.api.diskpool import DISK_POOLS, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.disks.agent import main as agent
-from elbowroom.disks.csi import rpc, wire
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS
+from elbowroom.rpc import services
 from elbowroom.sandbox.disks import pools
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.machines import machine_folder
 from elbowroom.sandbox.machines.registration import Machine, node_manifest
+from elbowroom.storage.agent import main as agent
+from elbowroom.storage.csi import wire
 from tests.support.ranges import manifest
 from tests.support.waiting import eventually
 
@@ -182,7 +183,7 @@ class OwnAgent:
     async def kubelet(self, method, volume, **fields):
         """Calls the agent about the volume's staging folder."""
         folder = str(self.settings.kubelet_dir / volume)
-        async with rpc.calling(self.settings.socket, wire.CSI, "Node") as call:
+        async with services.calling(self.settings.socket, wire.CSI, "Node") as call:
             return await call(method, volume_id=volume, staging_target_path=folder, **fields)
 
     async def stage(self, volume):

@@ -11,9 +11,10 @@ from elbowroom.cloudstack.changes import apply_all
 from elbowroom.cloudstack.errors import Problem
 from elbowroom.kube import meta
 from elbowroom.kube.errors import Failure
-from elbowroom.nodes import planner, report, survey
-from elbowroom.nodes.facts import NodeFacts, Outcome, Progress
-from elbowroom.nodes.situation import Situation
+from elbowroom.nodegroups.controllers import status_builder
+from elbowroom.nodegroups.model.state import NodeFacts, Outcome, Progress
+from elbowroom.nodegroups.providers.cloudstack import cloud_state, planner
+from elbowroom.nodegroups.providers.cloudstack.plan_input import Situation
 from elbowroom.sandbox.cloud import seed
 from tests.support.cloud import ADDRESS, OFFICE, Bench, Killed
 
@@ -128,9 +129,9 @@ class Fleet(Bench):
         self._boot()
 
     async def _plan(self):
-        self._site = self._site or await survey.locate(self.cloud, self.spec)
+        self._site = self._site or await cloud_state.locate(self.cloud, self.spec)
         progress = Progress(frozenset(self.running), dict(self.outcomes))
-        seen = await survey.take(self._site, self.group, OWNER, progress.busy())
+        seen = await cloud_state.take(self._site, self.group, OWNER, progress.busy())
         it = Situation(
             self.group,
             seen,
@@ -143,7 +144,9 @@ class Fleet(Bench):
             free_blocks=self.free_blocks,
         )
         self.plan = planner.plan(it)
-        self.group.status = report.status_of(self.group, self.plan, self, progress, self.now)
+        self.group.status = status_builder.status_of(
+            self.group, self.plan, self, progress, self.now
+        )
         self.outcomes = {}
         for step in self.plan.steps:
             assert step.key not in self.running

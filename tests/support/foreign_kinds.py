@@ -3,11 +3,11 @@
 import uuid
 
 from elbowroom.api.diskpool import DRIVER
-from elbowroom.disks import snapshots
-from elbowroom.disks.admin import topolvm
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS, VOLUME_SNAPSHOTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Query
+from elbowroom.storage.admin import topolvm
+from elbowroom.storage.controllers import snapshots
 from tests.support import disks
 
 TOPOLVM = "topolvm.io"

@@ -10,10 +10,10 @@ from pathlib import Path
 import yaml
 
 from elbowroom.api.diskpool import DISK_POOLS
-from elbowroom.disks.csi import wire
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, STORAGE_CLASSES
 from elbowroom.sandbox.processes import Process
+from elbowroom.storage.csi import wire
 from tests.support import disks
 from tests.support.waiting import eventually
 

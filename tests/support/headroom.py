@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from elbowroom.api.headroom import HEADROOMS, OWNER_LABEL, Headroom
+from elbowroom.headroom.model.node_usage import Census
+from elbowroom.headroom.model.tracker import Tracker
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.objects.workloads import DEPLOYMENTS
-from elbowroom.model.headroom.census import Census
-from elbowroom.model.headroom.tracker import Tracker
 from elbowroom.sandbox.machines.registration import Machine, node_manifest, ready_condition
 from tests.support.ranges import manifest
 from tests.support.waiting import eventually

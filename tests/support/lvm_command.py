@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 
-from elbowroom.disks.agent.commands import CommandFailed
+from elbowroom.storage.agent.commands import CommandFailed
 
 # Bash starts in a millisecond or two, and Python would take longer than the real command.
 _CLIENT = """exec 3<>/dev/tcp/127.0.0.1/$0; echo "$*" >&3; read -r code <&3

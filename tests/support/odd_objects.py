@@ -9,9 +9,9 @@ from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION
 from elbowroom.kube.objects import cluster, snapshots, storage, templates
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.workloads import DEPLOYMENTS
-from elbowroom.model.disks import autogrowth
-from elbowroom.runway.doctor.budgets import BUDGETS
-from elbowroom.runway.doctor.network import POLICIES
+from elbowroom.reports.doctor.budgets import BUDGETS
+from elbowroom.reports.doctor.network import POLICIES
+from elbowroom.storage.model import auto_resize
 
 
 def nested(levels):
@@ -100,7 +100,7 @@ class OddObjects:
         return {name: value for name, value in fields.items() if self._random.random() < 0.4}
 
     def metadata(self):
-        keys = (*autogrowth.ANNOTATIONS, PROBE_ANNOTATION, storage.SELECTED_NODE, "a")
+        keys = (*auto_resize.ANNOTATIONS, PROBE_ANNOTATION, storage.SELECTED_NODE, "a")
         notes = {key: self._one(TEXTS + QUANTITIES) for key in self._random.sample(keys, 2)}
         notes |= self._maybe(**{storage.ASKED_OF: DRIVER})
         return {"labels": {"app": "odd", "a" * 63: ""}, "annotations": notes}

@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from elbowroom.runway import sources
+from elbowroom.reports import sources
 from tests.support.ranges import config_map
 
 

@@ -14,7 +14,6 @@ import aiohttp
 import yaml
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
-from elbowroom.disks.admin import acts
 from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 from elbowroom.kube.objects.node import HOSTNAME_LABEL, NODES
@@ -25,6 +24,7 @@ from elbowroom.kube.resource import Query, Resource
 from elbowroom.sandbox import polling
 from elbowroom.sandbox.machines.registration import Machine, node_manifest
 from elbowroom.sandbox.processes import free_port
+from elbowroom.storage.admin import shared_steps
 from tests.support import chart, lvm_command, peers
 from tests.support.foreign_kinds import TOPOLVM
 from tests.support.waiting import eventually
@@ -100,7 +100,7 @@ async def remove_plugin_pod(cluster, node):
     """With the commands of docs/disks-adopt.md."""
 
     async def gone():
-        pods = await acts.pods_on(cluster.client, node)
+        pods = await shared_steps.pods_on(cluster.client, node)
         return not any(each.name.startswith("topolvm-node-") for each in pods)
 
     patch = chart.code_block("disks-adopt.md", "yaml", "nodeAffinity")

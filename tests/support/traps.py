@@ -2,13 +2,13 @@
 
 import json
 
+from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import meta
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.unreadable import Unreadable
-from elbowroom.model.snapshot import Snapshot
-from elbowroom.runway.doctor import diagnosis
-from elbowroom.runway.dump import writing
+from elbowroom.reports.doctor import diagnosis
+from elbowroom.reports.snapshot import writing
 from tests.support.ranges import config_map, control_plane_pod, node
 from tests.support.snapshots import kubeadm, thing
 

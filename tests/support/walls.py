@@ -10,7 +10,8 @@ from elbowroom.api.nodegroup import GROUP_LABEL, NODE_GROUPS
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube import meta
 from elbowroom.kube.objects import storage
-from elbowroom.runway import history, status
+from elbowroom.reports import history
+from elbowroom.reports.status import status_report
 from tests.support.headroom import ZONE, headroom, machine, pod
 from tests.support.ranges import config_map, manifest, pod_range
 from tests.support.snapshots import snapshot_of
@@ -19,11 +20,11 @@ GIB = 2**30
 
 
 def snapshot(*manifests, **options):
-    return snapshot_of(status.QUERIES, *manifests, **options)
+    return snapshot_of(status_report.QUERIES, *manifests, **options)
 
 
 def status_of(*manifests, **options):
-    return status.status(snapshot(*manifests, **options))
+    return status_report.status(snapshot(*manifests, **options))
 
 
 def machines(count, **fields):

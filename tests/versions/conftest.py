@@ -5,7 +5,7 @@ import pytest
 from elbowroom.api.crds import all_crds
 from elbowroom.sandbox import binaries
 from elbowroom.sandbox.control_plane import ControlPlane
-from tests.disks.conftest import operator, own, short_folder, ssd
+from tests.storage.conftest import operator, own, short_folder, ssd
 
 __all__ = ["operator", "own", "short_folder", "ssd"]
 

@@ -3,7 +3,7 @@
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.kube.resource import Query
-from tests.disks.test_steering import preferring
+from tests.storage.controllers.test_node_hints import preferring
 from tests.support import disks, versions
 from tests.support.disks import add_machine, node_running
 

@@ -8,7 +8,7 @@ from elbowroom.kube import errors
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from elbowroom.kube.objects.templates import RESOURCE_QUOTAS
-from tests.disks.test_growth import ask_for, grown
+from tests.storage.controllers.test_resizing import ask_for, grown
 from tests.support import disks, versions
 from tests.support.disks import GIB, add_machine, bound, node_running, submit, volumes_on
 from tests.support.waiting import eventually

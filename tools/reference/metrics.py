@@ -7,17 +7,17 @@ import pkgutil
 from prometheus_client import REGISTRY
 
 import elbowroom
-from elbowroom.addresses import metrics as addresses
-from elbowroom.disks import metrics as disks
+from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom import metrics as headroom
+from elbowroom.ipam import metrics as addresses
+from elbowroom.ipam.model.cidr_allocator import Ledger
 from elbowroom.kube.meta import utc_now
 from elbowroom.kube.metrics import collected
-from elbowroom.model.addresses.ledger import Ledger
-from elbowroom.model.disks.ledger import DiskLedger
-from elbowroom.model.snapshot import Snapshot
-from elbowroom.nodes import metrics as nodes
-from elbowroom.runway import metrics as runway
-from elbowroom.runway.status import status
+from elbowroom.nodegroups import metrics as nodes
+from elbowroom.reports import metrics as runway
+from elbowroom.reports.status.status_report import status
+from elbowroom.storage import metrics as disks
+from elbowroom.storage.model.cluster_capacity import DiskLedger
 from tools.reference.markdown import code, codes, table
 
 _OF_THE_LIBRARY = ("python_", "process_")

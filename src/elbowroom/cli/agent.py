@@ -53,13 +53,13 @@ def agent(
     import re
     import shutil
 
-    from elbowroom.disks.agent import endpoint, main
-    from elbowroom.disks.agent.commands import Commands
-    from elbowroom.disks.agent.host import LinuxHost
-    from elbowroom.disks.agent.host_config import HostConfig
-    from elbowroom.disks.agent.lvm import Lvm
     from elbowroom.kube import tasks
     from elbowroom.kube.client import connect
+    from elbowroom.storage.agent import endpoint, main
+    from elbowroom.storage.agent.commands import Commands
+    from elbowroom.storage.agent.host import LinuxHost
+    from elbowroom.storage.agent.host_config import HostConfig
+    from elbowroom.storage.agent.lvm import Lvm
 
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", node):
         raise BadInput(f"--node: {node!r} is not a valid name")

@@ -21,8 +21,8 @@ from elbowroom.cloudstack.cks.service import Service, WouldSeize
 from elbowroom.cloudstack.cks.view import View, find_cluster
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.errors import Problem
+from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput, Failure
-from elbowroom.model import wording
 
 if TYPE_CHECKING:
     from elbowroom.cli.cks import Installation

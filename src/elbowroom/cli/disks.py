@@ -7,13 +7,13 @@ from cyclopts import Parameter
 from elbowroom.cli.connecting import with_client
 from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput, Failure
-from elbowroom.model import wording
 
 if TYPE_CHECKING:
-    from elbowroom.disks.admin.plan import Plan
-    from elbowroom.disks.admin.survey import Survey
     from elbowroom.kube.client import Client
+    from elbowroom.storage.admin.plan import Plan
+    from elbowroom.storage.admin.storage_state import Survey
 
 app = cyclopts.App(name="disks", help="Take over volumes, replace a disk, or give up a dead node.")
 
@@ -55,8 +55,8 @@ def adopt(
     undo
         Give back what was taken from TopoLVM, or with --lv.
     """
-    from elbowroom.disks.admin import strays
-    from elbowroom.disks.admin.migration import Migration
+    from elbowroom.storage.admin import orphans
+    from elbowroom.storage.admin.migration import Migration
 
     if (source is None) == (lv is None):
         raise BadInput("pass one of --from topolvm, --from orphans and --lv GROUP/NAME")
@@ -76,10 +76,10 @@ def adopt(
     async def planned(client: "Client", survey: "Survey") -> "Plan":
         if lv is not None and node:
             if undo:
-                return strays.undo_plain(client, survey, node, lv)
-            return await strays.plain(client, survey, node, lv, claim or "", storage_class, block)
+                return orphans.undo_plain(client, survey, node, lv)
+            return await orphans.plain(client, survey, node, lv, claim or "", storage_class, block)
         if source == "orphans":
-            return strays.orphans(client, survey, node, storage_class)
+            return orphans.orphans(client, survey, node, storage_class)
         migration = Migration(client, survey, node)
         await migration.load()
         return migration.undoing() if undo else await migration.adoption(pool)
@@ -100,7 +100,7 @@ def retire(
     node
         A node that is not Ready, or whose Node has been deleted.
     """
-    from elbowroom.disks.admin import retire
+    from elbowroom.storage.admin import retire
 
     async def planned(client: "Client", survey: "Survey") -> "Plan":
         return retire.plan(client, survey, node)
@@ -133,7 +133,7 @@ def replace(
     new
         An empty disk, or one that is in the same volume group already.
     """
-    from elbowroom.disks.admin import replace
+    from elbowroom.storage.admin import replace
 
     async def planned(client: "Client", survey: "Survey") -> "Plan":
         return replace.plan(client, survey, node, old, new, tell)
@@ -144,7 +144,7 @@ def replace(
 def _run(
     planned: Callable[["Client", "Survey"], Awaitable["Plan"]], consent: Consent, cluster: Cluster
 ) -> int:
-    from elbowroom.disks.admin.survey import Survey
+    from elbowroom.storage.admin.storage_state import Survey
 
     async def run(client: "Client") -> int:
         plan = await planned(client, await Survey.take(client))

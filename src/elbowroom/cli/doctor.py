@@ -4,7 +4,7 @@ from elbowroom.cli import reading
 from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces
 
 if TYPE_CHECKING:
-    from elbowroom.runway.doctor.finding import Diagnosis
+    from elbowroom.reports.doctor.finding import Diagnosis
 
 _MOST_SHOWN = 10
 
@@ -30,12 +30,12 @@ def doctor(
     output
         The form of the result.
     """
-    from elbowroom.runway.doctor import diagnosis
+    from elbowroom.reports.doctor import diagnosis
 
     examine = diagnosis.before_uninstall if before_uninstall else diagnosis.diagnose
     queries = diagnosis.QUERIES
     if output == "html":
-        from elbowroom.runway.page import render
+        from elbowroom.reports.html import render
 
         queries = tuple(dict.fromkeys((*queries, *render.QUERIES)))
     snapshot = reading.take(files, cluster, queries, trusted)
@@ -53,7 +53,7 @@ def _show(diagnosis: "Diagnosis") -> None:
     import itertools
 
     from elbowroom.cli.screen import Screen
-    from elbowroom.model.wording import counted
+    from elbowroom.cluster.wording import counted
 
     screen, findings = Screen(), diagnosis.findings
     errors = sum(finding.severity == "error" for finding in findings)

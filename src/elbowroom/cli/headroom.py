@@ -59,17 +59,17 @@ def simulate(
     """
     from elbowroom.api.headroom import ALL_HEADROOMS
     from elbowroom.cli import headroom_chart
+    from elbowroom.headroom.model.durations import seconds
+    from elbowroom.headroom.model.lead_time import LONGEST_LEAD
     from elbowroom.kube import quantity
-    from elbowroom.model.headroom.durations import seconds
-    from elbowroom.model.headroom.lead_time import LONGEST_LEAD
-    from elbowroom.runway import comparison, sources
-    from elbowroom.runway.trace import read
+    from elbowroom.reports import headroom_comparison, sources
+    from elbowroom.reports.trace import read
 
     headrooms = sources.from_files(files, [ALL_HEADROOMS])[ALL_HEADROOMS]
     if files and not headrooms:
         raise BadInput(f"--file: there is no Headroom in {', '.join(map(str, files))}")
     _flag("--settling-time", seconds, settling_time, least=0)
-    choices = comparison.Choices(
+    choices = headroom_comparison.Choices(
         lead_seconds=_flag("--lead-time", seconds, lead_time, most=LONGEST_LEAD),
         warm_up_seconds=_flag("--warm-up", seconds, warm_up, least=0),
         settling_time=settling_time,
@@ -82,7 +82,7 @@ def simulate(
         percents=percent,
         headrooms=headrooms,
     )
-    result = comparison.compare(read(trace), choices)
+    result = headroom_comparison.compare(read(trace), choices)
     if output == "json":
         reading.emit(result, output)
     else:

@@ -3,9 +3,9 @@
 import sys
 
 from elbowroom.cli.screen import Screen
-from elbowroom.model import wording
-from elbowroom.model.headroom import durations
-from elbowroom.runway.comparison import Comparison
+from elbowroom.cluster import wording
+from elbowroom.headroom.model import durations
+from elbowroom.reports.headroom_comparison import Comparison
 
 _BAR_WIDTH = 24
 

@@ -10,7 +10,7 @@ from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
 from elbowroom.kube.errors import BadInput
 
 if TYPE_CHECKING:
-    from elbowroom.runway.importing.result import Imported
+    from elbowroom.importers.result import Imported
 
 app = cyclopts.App(
     name="import",
@@ -43,7 +43,7 @@ def controller_manager(
     output
         The form of the result.
     """
-    from elbowroom.runway.importing import controller_manager as importer
+    from elbowroom.importers import controller_manager as importer
 
     if flags and (files or not any("--" in word for word in flags)):
         raise BadInput(f"unexpected {flags[0]!r}: give either the flags, or files with --from")
@@ -81,7 +81,7 @@ def cpa(
     output
         The form of the result.
     """
-    from elbowroom.runway.importing import cpa as importer
+    from elbowroom.importers import cpa as importer
 
     choices = importer.Choices(target, {**options.pairs("--requests", "NAME=AMOUNT", requests)})
     trust = options.trust_of(trusted)
@@ -109,14 +109,14 @@ def topolvm(
     output
         The form of the result.
     """
-    from elbowroom.runway.importing import topolvm as importer
+    from elbowroom.importers import topolvm as importer
 
     _print(importer.convert(importer.from_files(files)), output)
 
 
 def _print(imported: "Imported", output: str) -> None:
+    from elbowroom.cluster.wording import printable
     from elbowroom.kube import yamltext
-    from elbowroom.model.wording import printable
 
     if output == "json":
         reading.emit({"apiVersion": "v1", "kind": "List", "items": imported.manifests}, "json")

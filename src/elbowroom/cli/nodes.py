@@ -41,11 +41,11 @@ def ssh(
     show
         Print the command, and do not run it.
     """
-    from elbowroom.nodes import by_hand
+    from elbowroom.nodegroups import node_commands
 
     login, _, name = node.rpartition("@")
-    group, member = with_client(cluster, lambda client: by_hand.find_member(client, name))
-    command = [*by_hand.ssh_command(group, member, user or login), *arguments]
+    group, member = with_client(cluster, lambda client: node_commands.find_member(client, name))
+    command = [*node_commands.ssh_command(group, member, user or login), *arguments]
     if show:
         print(shlex.join(command))
         return
@@ -77,10 +77,10 @@ def join_command(
     """
     from datetime import timedelta
 
-    from elbowroom.nodes import by_hand
+    from elbowroom.nodegroups import node_commands
 
     life = timedelta(minutes=minutes)
-    command = with_client(cluster, lambda client: by_hand.join_command(client, node, life))
+    command = with_client(cluster, lambda client: node_commands.join_command(client, node, life))
     tell(f"Run this on {node} within {minutes} min. It holds a secret.")
     print(command)
 
@@ -105,14 +105,14 @@ def mark(
     destroy_local_volumes
         Let it go even if it holds local volumes, whose data is then lost.
     """
-    from elbowroom.nodes import by_hand
+    from elbowroom.nodegroups import node_commands
 
-    group, member = with_client(cluster, lambda client: by_hand.find_markable(client, node))
+    group, member = with_client(cluster, lambda client: node_commands.find_markable(client, node))
     if consent.dry_run:
         print(f"node/{member.name} would be marked")
         return
     if destroy_local_volumes:
         consent.require(f"let the local volumes of {member.name} be destroyed with it")
-    with_client(cluster, lambda client: by_hand.mark(client, member, destroy_local_volumes))
+    with_client(cluster, lambda client: node_commands.mark(client, member, destroy_local_volumes))
     print(f"node/{member.name} marked")
     tell(f"It goes first when NodeGroup {group.name} has more nodes than replicas.")

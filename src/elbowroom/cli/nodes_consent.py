@@ -6,8 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from elbowroom.cluster import wording
 from elbowroom.kube.errors import Failure
-from elbowroom.model import wording
 
 
 def tell(text: str) -> None:

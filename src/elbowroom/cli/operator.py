@@ -96,11 +96,11 @@ def operator(
     """
     import uvloop
 
-    from elbowroom.disks.settings import DiskSettings
-    from elbowroom.model.addresses.block import Block
+    from elbowroom.kube.cidr import Block
     from elbowroom.operator import main
     from elbowroom.operator.parts import PARTS
     from elbowroom.operator.settings import DEFAULT_NAMESPACE, Settings, TlsListener
+    from elbowroom.storage.settings import DiskSettings
 
     chosen = list(PARTS) if parts is None else comma_separated(parts)
     if not chosen or set(chosen) - set(PARTS):

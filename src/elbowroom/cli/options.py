@@ -10,8 +10,8 @@ from cyclopts import Parameter
 from elbowroom.kube.errors import BadInput
 
 if TYPE_CHECKING:
+    from elbowroom.cluster.trust import Trust
     from elbowroom.kube.credentials import Credentials
-    from elbowroom.model.trust import Trust
 
 
 @Parameter(name="*")
@@ -71,7 +71,7 @@ def trusted_namespaces(texts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def trust_of(texts: tuple[str, ...]) -> "Trust":
-    from elbowroom.model.trust import DEFAULT_TRUST
+    from elbowroom.cluster.trust import DEFAULT_TRUST
 
     return DEFAULT_TRUST.including(trusted_namespaces(texts))
 

@@ -64,12 +64,12 @@ def plan(
 
     from elbowroom.cli import plan_view
     from elbowroom.kube import documents, manifests
-    from elbowroom.runway.plan import adding, losing, queries
-    from elbowroom.runway.plan import files as planned_files
+    from elbowroom.reports.plan import adding, node_failure, queries
+    from elbowroom.reports.plan import files as planned_files
 
     wanted = queries.QUERIES if add_nodes is None else queries.FOR_ADDING_NODES
     if output == "html":
-        from elbowroom.runway.page import render
+        from elbowroom.reports.html import render
 
         wanted = tuple(dict.fromkeys((*wanted, *render.QUERIES)))
     if file:
@@ -80,7 +80,7 @@ def plan(
     if add_nodes is not None:
         answer = adding.add_nodes(snapshot, add_nodes, like)
     elif lose_nodes is not None:
-        answer = losing.lose_nodes(snapshot, lose_nodes)
+        answer = node_failure.lose_nodes(snapshot, lose_nodes)
     else:
         answer = planned_files.plan_file(snapshot.copy(), subjects, namespace, replicas)
     if output == "text":

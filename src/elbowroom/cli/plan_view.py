@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from elbowroom.cli.screen import Screen
-from elbowroom.model import wording
-from elbowroom.runway.plan.answer import NodeShare, Plan
+from elbowroom.cluster import wording
+from elbowroom.reports.plan.answer import NodeShare, Plan
 
 _MOST_ROWS = 20
 _STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}

@@ -11,8 +11,8 @@ from elbowroom.cli.connecting import with_client
 from elbowroom.cli.options import Cluster, trust_of
 
 if TYPE_CHECKING:
+    from elbowroom.cluster.snapshot import Snapshot
     from elbowroom.kube.resource import Query
-    from elbowroom.model.snapshot import Snapshot
 
 Files = Annotated[tuple[Path, ...], Parameter(name="--from", allow_leading_hyphen=True)]
 Output = Annotated[Literal["text", "json", "yaml", "html"], Parameter(alias="-o")]
@@ -26,7 +26,7 @@ def take(
     queries: "Sequence[Query[Any]]",
     trusted: tuple[str, ...] = (),
 ) -> "Snapshot":
-    from elbowroom.runway import sources
+    from elbowroom.reports import sources
 
     trust = trust_of(trusted)
     # What is read stays to the end, so most collections would find nothing.

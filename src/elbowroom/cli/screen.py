@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from elbowroom.model import wording
+from elbowroom.cluster import wording
 
 
 def figure(number: int | None) -> str:

@@ -25,8 +25,8 @@ def snapshot(
     output
         The form of the result.
     """
-    from elbowroom.runway.dump import writing
-    from elbowroom.runway.queries import QUERIES
+    from elbowroom.reports.queries import QUERIES
+    from elbowroom.reports.snapshot import writing
 
     taken = reading.take(files, cluster, QUERIES, trusted)
     write = writing.as_json if output == "json" else writing.as_yaml

@@ -40,13 +40,13 @@ def status(
 
         status_watch.run(cluster.credentials(), trust_of(trusted), output, everything=everything)
     elif output == "html":
-        from elbowroom.runway.page import render
+        from elbowroom.reports.html import render
 
         print(render.status_page(reading.take(files, cluster, render.QUERIES, trusted)))
     else:
         from elbowroom.cli import screen, status_view
-        from elbowroom.runway import notices
-        from elbowroom.runway import status as runway
+        from elbowroom.reports.status import notices
+        from elbowroom.reports.status import status_report as runway
 
         snapshot = reading.take(files, cluster, runway.QUERIES, trusted)
         report = runway.status(snapshot)

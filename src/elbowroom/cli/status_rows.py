@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from elbowroom.model import wording
-from elbowroom.runway.readout import Level, Row
+from elbowroom.cluster import wording
+from elbowroom.reports.status.readout import Level, Row
 
 COLOURS: dict[Level, str] = {"fine": "green", "warning": "yellow", "error": "red"}
 USED, HELD, FREE = "█▒░"

@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.text import Text
 
 from elbowroom.cli import screen, status_rows
-from elbowroom.model import wording
-from elbowroom.runway import readout
-from elbowroom.runway.headrooms import HeadroomReport
-from elbowroom.runway.notices import Notice
-from elbowroom.runway.readout import Readout, Row
-from elbowroom.runway.status import Status
+from elbowroom.cluster import wording
+from elbowroom.reports.status import readout
+from elbowroom.reports.status.headrooms import HeadroomReport
+from elbowroom.reports.status.notices import Notice
+from elbowroom.reports.status.readout import Readout, Row
+from elbowroom.reports.status.status_report import Status
 
 T = TypeVar("T")
 

@@ -14,13 +14,13 @@ from rich.live import Live
 from rich.text import Text
 
 from elbowroom.cli import screen, status_view
+from elbowroom.cluster import wording
+from elbowroom.cluster.trust import Trust
 from elbowroom.kube import meta, tasks, yamltext
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
-from elbowroom.model import wording
-from elbowroom.model.trust import Trust
-from elbowroom.runway import live
-from elbowroom.runway.live import Reading
+from elbowroom.reports import live
+from elbowroom.reports.live import Reading
 
 
 def run(

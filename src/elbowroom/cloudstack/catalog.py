@@ -5,7 +5,7 @@ from typing import TypeVar
 from elbowroom.cloudstack import errors
 from elbowroom.cloudstack.client import Cloud, Parameters
 from elbowroom.cloudstack.objects import Entity, Network, Project, PublicIp, Template
-from elbowroom.model import wording
+from elbowroom.cluster import wording
 
 E = TypeVar("E", bound=Entity)
 

@@ -6,10 +6,10 @@ from prometheus_client.core import GaugeMetricFamily
 from elbowroom.api.common import Status
 from elbowroom.api.headroom import Headroom
 from elbowroom.api.scaler import ProportionalScaler
+from elbowroom.headroom.model import durations
+from elbowroom.headroom.model.spare_disk import DISK_AVAILABLE
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.metrics import collected
-from elbowroom.model.headroom import durations
-from elbowroom.model.headroom.disk import DISK_AVAILABLE
 
 _HEADROOM = {
     "wanted": "Placeholders to keep.",

@@ -2,11 +2,13 @@
 
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.scaler import ALL_SCALERS
-from elbowroom.headroom import feed, metrics, ownership
-from elbowroom.headroom.keeper import HeadroomKeeper
-from elbowroom.headroom.placeholders import Placeholders
-from elbowroom.headroom.probes import Probes
-from elbowroom.headroom.scalers import ScalerKeeper
+from elbowroom.cluster.trust import Trust
+from elbowroom.headroom import metrics
+from elbowroom.headroom.controllers import feed, ownership
+from elbowroom.headroom.controllers.placeholders import Placeholders
+from elbowroom.headroom.controllers.probes import Probes
+from elbowroom.headroom.controllers.reconciler import HeadroomKeeper
+from elbowroom.headroom.controllers.scalers import ScalerKeeper
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
@@ -17,7 +19,6 @@ from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, CLAIMS
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES, DEPLOYMENTS
 from elbowroom.kube.resource import Query
 from elbowroom.kube.term import Term
-from elbowroom.model.trust import Trust
 
 
 class Headrooms:

@@ -14,8 +14,8 @@ import structlog
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.client import PAGE_SIZE, Client
-from elbowroom.kube.differences import Differences
 from elbowroom.kube.meta import Object
+from elbowroom.kube.relist import Differences
 from elbowroom.kube.replies import Change
 from elbowroom.kube.resource import Query
 from elbowroom.kube.store import Store

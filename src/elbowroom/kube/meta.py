@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import msgspec
 from msgspec import Meta
 
-from elbowroom.kube import jsontext, sharing
+from elbowroom.kube import intern, jsontext
 
 T = TypeVar("T")
 AnyCondition = TypeVar("AnyCondition", bound="Condition")
@@ -98,7 +98,7 @@ class Object(Struct):
         """Called on each object of a list or watch. It then shares what others have too."""
         # Sharing only saves memory, so a field that holds very deep JSON goes without it.
         try:
-            sharing.with_shared_text(self)
+            intern.with_shared_text(self)
         except RecursionError:
             return
 

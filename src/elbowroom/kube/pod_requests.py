@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
-from elbowroom.kube import quantity, sharing
+from elbowroom.kube import intern, quantity
+from elbowroom.kube.intern import Pool
 from elbowroom.kube.objects.pod import Container, Pod, Resources
 from elbowroom.kube.quantity import Quantity
-from elbowroom.kube.sharing import Pool
 
 _Amounts = dict[str, Fraction]
 _Requests = Mapping[str, Quantity]
@@ -15,7 +15,7 @@ _Requests = Mapping[str, Quantity]
 _KNOWN = Pool()
 # By the identity of the containers, which the pods of a workload share.
 _RECENT: dict[int, tuple[tuple[Container, ...], tuple[Container, ...], dict[str, int]]] = {}
-sharing.after_large_values.append(_RECENT.clear)
+intern.after_large_values.append(_RECENT.clear)
 _MOST_RECENT = 1024
 
 
@@ -91,7 +91,7 @@ def _is_plain(pod: Pod) -> bool:
     )
 
 
-@sharing.cleared_after_large_values
+@intern.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def _plain_sum(requests: tuple[tuple[str, Quantity], ...]) -> dict[str, int]:
     total = _sum(*({name: quantity.parse(amount)} for name, amount in requests))

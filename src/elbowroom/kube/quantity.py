@@ -9,7 +9,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-from elbowroom.kube import sharing
+from elbowroom.kube import intern
 from elbowroom.kube.errors import BadInput
 
 # The server sends text; a manifest may hold a bare number.
@@ -28,14 +28,14 @@ _NANO = 10**9
 _MOST_DIGITS = 128
 
 
-@sharing.cleared_after_large_values
+@intern.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def parse(quantity: Quantity) -> Fraction:
     text = str(quantity)
     match = _FORM.fullmatch(text.strip())
     if not match:
         raise BadInput(f"{quantity!r:.80} is not a quantity such as 500m, 2 or 16Gi")
-    sharing.count_if_large(len(text))
+    intern.count_if_large(len(text))
     sign, whole, decimals, exponent_sign, exponent, suffix = match.groups("")
     # Kubernetes keeps the low 32 bits of an exponent.
     power = (int(f"{exponent_sign}0{exponent}") + 2**31) % 2**32 - 2**31
@@ -56,7 +56,7 @@ def _away_from_zero(amount: Fraction) -> int:
     return math.ceil(amount) if amount >= 0 else math.floor(amount)
 
 
-@sharing.cleared_after_large_values
+@intern.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def value(quantity: Quantity) -> int:
     """Whole units, such as bytes."""
@@ -67,7 +67,7 @@ def whole_gib(size: Quantity) -> int:
     return -(-value(size) // GIB)
 
 
-@sharing.cleared_after_large_values
+@intern.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def milli(quantity: Quantity) -> int:
     """Thousandths, such as millicores."""

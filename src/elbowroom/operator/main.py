@@ -14,7 +14,6 @@ import structlog
 import elbowroom
 from elbowroom.api import leadership
 from elbowroom.api.common import GROUP
-from elbowroom.disks.part import Disks
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client, connect
@@ -25,6 +24,7 @@ from elbowroom.kube.term import Handover, Term
 from elbowroom.operator import ports
 from elbowroom.operator.parts import Part, parts_of
 from elbowroom.operator.settings import Settings
+from elbowroom.storage.part import Disks
 
 COMPONENT = "elbowroom"
 # How long writes under way may take at a stop, before the next leader is told to fence.
@@ -72,8 +72,8 @@ async def _serving(
     async with contextlib.AsyncExitStack() as stack:
         if door := settings.autoscaler:
             # Here, so that an operator without the autoscaler never loads gRPC.
-            from elbowroom.growth.autoscaler import server as autoscaler
-            from elbowroom.growth.autoscaler.provider import Provider
+            from elbowroom.autoscaling.externalgrpc import server as autoscaler
+            from elbowroom.autoscaling.externalgrpc.provider import Provider
 
             service = Provider(caches, client).service()
             await stack.enter_async_context(

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from elbowroom.addresses.part import Addresses
-from elbowroom.disks.part import Disks
-from elbowroom.growth.part import Growth
+from elbowroom.autoscaling.part import Growth
 from elbowroom.headroom.part import Headrooms
+from elbowroom.ipam.part import Addresses
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.term import Term
-from elbowroom.nodes.part import NodeGroups
+from elbowroom.nodegroups.part import NodeGroups
 from elbowroom.operator.settings import Settings
-from elbowroom.runway.watchman import Watchman
+from elbowroom.reports.monitor import Watchman
+from elbowroom.storage.part import Disks
 
 
 class Part(Protocol):

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Callable
 
 import aiohttp
 
-from elbowroom.disks.part import Disks
 from elbowroom.kube import endpoints, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
-from elbowroom.operator import callers, server, tls, webhook
+from elbowroom.operator import client_auth, server, tls, webhook
 from elbowroom.operator.certificates import Certificates
 from elbowroom.operator.scheduler_calls import SchedulerCalls
 from elbowroom.operator.settings import Settings
+from elbowroom.storage.part import Disks
 
 
 @contextlib.asynccontextmanager
@@ -46,11 +46,11 @@ async def serving(
             calls = SchedulerCalls(disks, leader_url, session, identity, name)
             trusted = replicas + ([doors.client_ca] if doors.client_ca else [])
             context = tls.Renewing(door.certificates, trusted).listening()
-            app = server.extender(calls, callers.certified(doors.clients, name))
+            app = server.extender(calls, client_auth.certified(doors.clients, name))
             await stack.enter_async_context(endpoints.serving(app, door.host, door.port, context))
         else:
             calls = SchedulerCalls(disks, leader_url, session, None, name)
-        guard = callers.anyone if doors.insecure_extender else callers.on_loopback
+        guard = client_auth.anyone if doors.insecure_extender else client_auth.on_loopback
         app = server.application(caches, calls, guard)
         await stack.enter_async_context(endpoints.serving(app, settings.host, settings.port))
         yield

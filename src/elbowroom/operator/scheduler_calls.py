@@ -7,11 +7,11 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from elbowroom.disks.extender import Call, filter_reply, prioritize_reply
-from elbowroom.disks.part import Disks
 from elbowroom.kube import meta
 from elbowroom.operator.bodies import bad_request_unless
 from elbowroom.operator.tls import Renewing
+from elbowroom.storage.part import Disks
+from elbowroom.storage.scheduler.extender import Call, filter_reply, prioritize_reply
 
 _FORWARDED = "X-Elbowroom-Forwarded"
 # Well inside the scheduler's own five seconds.

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from elbowroom.kube import endpoints
 from elbowroom.kube.cache import Caches
-from elbowroom.operator.callers import Guard
+from elbowroom.operator.client_auth import Guard
 from elbowroom.operator.scheduler_calls import SchedulerCalls
 
 

@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from elbowroom.disks.settings import DiskSettings
-from elbowroom.model.addresses.block import Block
+from elbowroom.kube.cidr import Block
+from elbowroom.storage.settings import DiskSettings
 
 # Exists in every cluster, so that an operator run by hand finds the same Lease each time.
 DEFAULT_NAMESPACE = "kube-system"

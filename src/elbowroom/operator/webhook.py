@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from elbowroom.disks import webhook
-from elbowroom.disks.part import Disks
 from elbowroom.kube import meta
 from elbowroom.operator.bodies import bad_request_unless
 from elbowroom.operator.scheduler_calls import json_response
+from elbowroom.storage.part import Disks
+from elbowroom.storage.scheduler import webhook
 
 
 def application(disks: Disks) -> web.Application:

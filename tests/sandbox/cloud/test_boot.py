@@ -5,7 +5,7 @@ import structlog.testing
 
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import NODES
-from elbowroom.nodes import discovery, tokens, userdata
+from elbowroom.nodegroups.bootstrap import discovery, tokens, userdata
 from elbowroom.sandbox.cloud import seed
 from tests.support.commands import elbowroom
 from tests.support.groups import cloud_for

@@ -13,7 +13,7 @@ from elbowroom.cloudstack.cks.view import View
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.errors import Problem
 from elbowroom.cloudstack.objects import ANYWHERE, SSH_PORT, AclItem, AclList
-from elbowroom.model import wording
+from elbowroom.cluster import wording
 
 
 class ManagementServerUnknown(Problem):

@@ -5,7 +5,7 @@ import msgspec
 from elbowroom.cloudstack.cks import counts
 from elbowroom.cloudstack.cks.view import View
 from elbowroom.cloudstack.objects import Forward, one_port, spelled
-from elbowroom.model import wording
+from elbowroom.cluster import wording
 
 
 class PortReport(msgspec.Struct):

@@ -7,7 +7,7 @@ from elbowroom.cloudstack.cks.requests import Request
 from elbowroom.cloudstack.cks.view import View
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.objects import Template, Vm
-from elbowroom.model import wording
+from elbowroom.cluster import wording
 
 
 async def check(cloud: Cloud, view: View, request: Request) -> None:

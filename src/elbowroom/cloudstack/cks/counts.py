@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from elbowroom.cloudstack.cks.view import View, is_busy
 from elbowroom.cloudstack.objects import Vm
-from elbowroom.model import wording
+from elbowroom.cluster import wording
 
 
 def miscounts(view: View) -> list[str]:

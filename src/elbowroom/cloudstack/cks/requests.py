@@ -8,7 +8,7 @@ from elbowroom.cloudstack.cks.calls import ADD, REMOVE, SCALE, START, CksCall
 from elbowroom.cloudstack.cks.view import View
 from elbowroom.cloudstack.errors import Problem
 from elbowroom.cloudstack.objects import Vm
-from elbowroom.model import wording
+from elbowroom.cluster import wording
 
 # A successful startKubernetesCluster takes a cluster from any of these to Running.
 _RESTARTABLE = ("Alert", "Scaling", "Importing", "RemovingNodes")

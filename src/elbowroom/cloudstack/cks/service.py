@@ -26,9 +26,9 @@ from elbowroom.cloudstack.objects import (
     Rule,
     Vm,
 )
+from elbowroom.cluster import wording
 from elbowroom.kube.errors import Failure
 from elbowroom.kube.meta import utc_now
-from elbowroom.model import wording
 
 _REPAIR_ATTEMPTS = 3
 

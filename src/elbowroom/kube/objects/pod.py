@@ -2,12 +2,12 @@ from datetime import datetime
 
 import msgspec
 
-from elbowroom.kube import sharing
+from elbowroom.kube import intern
+from elbowroom.kube.intern import HeldPool, Pool
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.selectors import LabelSelector, NodeSelector
-from elbowroom.kube.sharing import HeldPool, Pool
 from elbowroom.kube.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -177,7 +177,7 @@ class Pod(Object):
         [meta.labels] = _LABELS.share((meta.labels,))
         if spec.affinity:
             [spec.affinity] = _AFFINITIES.share((spec.affinity,))
-        spec.node_name = sharing.text(spec.node_name)
+        spec.node_name = intern.text(spec.node_name)
         status.container_statuses = _resized(status.container_statuses, spec.containers)
         status.init_container_statuses = _resized(
             status.init_container_statuses, spec.init_containers

@@ -5,16 +5,16 @@ import time
 
 from elbowroom.api.headroom import HEADROOMS, Headroom
 from elbowroom.api.podrange import POD_RANGES
+from elbowroom.cluster.trust import DEFAULT_TRUST
 from elbowroom.kube import meta, tasks
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, PODS, Pod
 from elbowroom.kube.resource import Query
-from elbowroom.model.headroom.pods import is_placeholder
-from elbowroom.model.trust import DEFAULT_TRUST
 from elbowroom.sandbox.demo.objects import manifest, nodes_of
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.machines.registration import Machine, add_nodes
+from elbowroom.scheduling.pods import is_placeholder
 
 _BOOT_SECONDS = 10
 _BURST = 4

@@ -10,7 +10,7 @@ from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.objects import Firewall, Forward, KubernetesCluster, Vm
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import NODES
-from elbowroom.nodes import by_hand
+from elbowroom.nodegroups import node_commands
 from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
 from elbowroom.sandbox.demo.objects import manifest
 from elbowroom.sandbox.demo.stage import Stage
@@ -75,7 +75,7 @@ async def _group_scales(stage: Stage, cloud: Cloud) -> None:
     stage.claim(len(before) == 3, "each of the three has a port")
     stage.echo("elbowroom", "nodes", "join-command", "gpu-box")
     # Not through the stage, which would print the token.
-    line = await by_hand.join_command(stage.client, "gpu-box", timedelta(minutes=1))
+    line = await node_commands.join_command(stage.client, "gpu-box", timedelta(minutes=1))
     await cloud.read("simulateShell", name="gpu-box", line=line)
     joined = await stage.until("gpu-box to join", lambda: stage.client.find(NODES, "gpu-box"))
     stage.claim(joined, "its owner runs the printed command, and gpu-box joins")

@@ -8,16 +8,16 @@ from elbowroom.api.nodegroup import CAN_GROW, GROUP_LABEL, NODE_GROUPS, NodeGrou
 from elbowroom.api.podrange import POD_RANGES
 from elbowroom.cloudstack.client import Cloud
 from elbowroom.cloudstack.objects import Vm
+from elbowroom.cluster.trust import DEFAULT_TRUST
 from elbowroom.kube import meta, yamltext
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.model.headroom.pods import is_placeholder
-from elbowroom.model.trust import DEFAULT_TRUST
 from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
 from elbowroom.sandbox.demo.objects import claim_spec, manifest, nodes_of
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.disks.pools import storage_class
+from elbowroom.scheduling.pods import is_placeholder
 
 _REQUESTS = {"cpu": "2", "memory": "4Gi"}
 _SPARE = 2

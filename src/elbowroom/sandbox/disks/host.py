@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from elbowroom.disks.agent.commands import CommandFailed
-from elbowroom.disks.agent.host import Mount, Usage
-from elbowroom.model.disks.needs import MINIMUM_SIZES
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
 from elbowroom.sandbox.disks.state import Disk, Filesystem, Group, Volume
 from elbowroom.sandbox.files import write_private
+from elbowroom.storage.agent.commands import CommandFailed
+from elbowroom.storage.agent.host import Mount, Usage
+from elbowroom.storage.model.volume_requests import MINIMUM_SIZES
 
 _BYTES_PER_INODE = 16384
 # On by default in the mkfs.xfs of Debian 12.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from elbowroom.disks.agent.commands import CommandFailed
-from elbowroom.model.disks.pools import usable_size
 from elbowroom.sandbox.disks.report import full_report
 from elbowroom.sandbox.disks.state import EXTENT, Disk, Group, Volume
+from elbowroom.storage.agent.commands import CommandFailed
+from elbowroom.storage.model.pools import usable_size
 
 _SWITCHES = ("--test", "-y", "-f", "-s", "-K", "--repair", "--removemissing", "--refresh")
 

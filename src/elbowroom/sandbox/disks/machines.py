@@ -10,8 +10,6 @@ import msgspec
 import structlog
 
 from elbowroom.api.diskpool import DRIVER
-from elbowroom.disks.agent import main as agent
-from elbowroom.disks.agent.registration import registration_socket
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
@@ -21,10 +19,12 @@ from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import CLAIMS, Claim, PersistentVolume
-from elbowroom.model.disks import resizing
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.mounter import Mounter, registered
 from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
+from elbowroom.storage.agent import main as agent
+from elbowroom.storage.agent.registration import registration_socket
+from elbowroom.storage.model import resizing
 
 _RESTART_SECONDS = 1
 

@@ -5,16 +5,17 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from elbowroom.disks.agent.registration import registration_socket
-from elbowroom.disks.csi import rpc, wire
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.storage import CSI_NODES, PersistentVolume
+from elbowroom.rpc import services
+from elbowroom.storage.agent.registration import registration_socket
+from elbowroom.storage.csi import wire
 
 
 class Mounter:
-    def __init__(self, call: rpc.Caller, folder: Path) -> None:
+    def __init__(self, call: services.Caller, folder: Path) -> None:
         self._call = call
         self._folder = folder
         # By volume handle: the UIDs of the pods that have it.
@@ -82,9 +83,9 @@ async def registered(client: Client, node: Node, folder: Path) -> AsyncIterator[
     socket = registration_socket(folder)
     while not socket.exists():
         await asyncio.sleep(0.02)
-    async with rpc.calling(socket, wire.REGISTRATION, "Registration") as registration:
+    async with services.calling(socket, wire.REGISTRATION, "Registration") as registration:
         plugin = await registration("GetInfo")
-        async with rpc.calling(plugin.endpoint, wire.CSI, "Node") as call:
+        async with services.calling(plugin.endpoint, wire.CSI, "Node") as call:
             info = await call("NodeGetInfo")
             labels = dict(info.accessible_topology.segments)
             driver = {"name": plugin.name, "nodeID": info.node_id, "topologyKeys": list(labels)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from elbowroom.model.addresses.block import IPV4, Block
+from elbowroom.kube.cidr import IPV4, Block
 
 # The network's own address and the gateway come first.
 _FIRST_OFFSET = 2

@@ -4,6 +4,7 @@ import contextlib
 
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Caches
+from elbowroom.kube.cidr import parse_valid
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.events import Recorder
@@ -11,7 +12,6 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, NODES, Node
 from elbowroom.kube.objects.pod import PODS, Pod, node_of
 from elbowroom.kube.resource import Query
-from elbowroom.model.addresses.block import parse_valid
 from elbowroom.sandbox.disks.machines import DiskMachines
 from elbowroom.sandbox.machines import pod_status
 from elbowroom.sandbox.machines.host_local import HostLocal

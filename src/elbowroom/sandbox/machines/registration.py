@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from elbowroom.kube import errors, meta, quantity, tasks
+from elbowroom.kube.cidr import Block
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, NODES, Node
 from elbowroom.kube.selectors import label_problem
-from elbowroom.model.addresses.block import Block
 
 # Only Nodes with this annotation get a simulated kubelet.
 SIMULATED = "sandbox.elbowroom.dev/simulated"

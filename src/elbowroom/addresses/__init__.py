@@ -1,1 +1,0 @@
-"""Gives each node a block of pod addresses from the pod ranges."""

@@ -1,0 +1,1 @@
+"""The node autoscaler: sets the `replicas` of NodeGroups."""

@@ -1,0 +1,1 @@
+"""Runs the autoscaling decision, and writes its result to the NodeGroups."""

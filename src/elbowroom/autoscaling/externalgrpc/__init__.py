@@ -1,0 +1,1 @@
+"""Lets the cluster-autoscaler scale NodeGroups, as its externalgrpc cloud provider."""

@@ -1,0 +1,84 @@
+"""Annotates the nodes that have local volumes, so that the autoscaler leaves them alone.
+
+It drains a node before it asks us to delete it. A refusal alone would have it evict that node's
+pods again and again.
+"""
+
+import functools
+
+from elbowroom.api.common import GROUP
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.autoscaling.controllers.unneeded_nodes import KEEP, is_kept
+from elbowroom.kube.cache import Caches
+from elbowroom.kube.client import Client
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.objects.node import NODES, Node
+from elbowroom.kube.objects.storage import PersistentVolume
+from elbowroom.nodegroups.cluster_cache import CachedFacts, facts_of, pins
+from elbowroom.nodegroups.model import scale_down
+
+# Beside KEEP where we have set that, so that a user's own is never removed.
+KEPT_FOR_VOLUMES = f"{GROUP}/kept-for-volumes"
+# For the volumes that no PersistentVolume tells of by the node's name, such as retained ones.
+_RECHECK_SECONDS = 30
+
+
+def _nodes_of(group: NodeGroup | None) -> set[str]:
+    if not (group and group.spec.scaling and group.spec.scaling.by == "ClusterAutoscaler"):
+        return set()
+    return {member.name for member in group.status.members if not member.external}
+
+
+def _marks(node: Node | None) -> tuple[bool, bool, bool] | None:
+    if node is None:
+        return None
+    ours = KEPT_FOR_VOLUMES in node.metadata.annotations
+    return ours, is_kept(node), facts_of(node).may_lose_volumes
+
+
+class VolumeProtection:
+    def __init__(self, caches: Caches) -> None:
+        self._groups = caches.of(ALL_NODE_GROUPS)
+        self._group_of = self._groups.index(_nodes_of)
+        self._cluster = CachedFacts(caches)
+
+    async def run(self, client: Client) -> None:
+        controller = Controller("volume-protection", functools.partial(self._reconcile, client))
+
+        def on_group(old: NodeGroup | None, new: NodeGroup | None) -> None:
+            for name in _nodes_of(old) ^ _nodes_of(new):
+                controller.queue.add(name)
+
+        def on_node(old: Node | None, new: Node | None) -> None:
+            ours = new and (
+                self._group_of[new.name] or KEPT_FOR_VOLUMES in new.metadata.annotations
+            )
+            if new and ours and _marks(old) != _marks(new):
+                controller.queue.add(new.name)
+
+        def on_volume(old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+            for name in pins(volume) if (volume := new or old) else ():
+                if self._group_of[name]:
+                    controller.queue.add(name)
+
+        with (
+            self._groups.subscribed(on_group),
+            self._cluster.nodes.subscribed(on_node),
+            self._cluster.volumes.subscribed(on_volume, replay=False),
+        ):
+            await controller.run()
+
+    async def _reconcile(self, client: Client, name: str) -> float | None:
+        if (node := self._cluster.nodes.get(name)) is None:
+            return None
+        scaled = bool(self._group_of[name])
+        if scaled and scale_down.protection(self._cluster, name):
+            if not is_kept(node):
+                await self._annotate(client, node, "true")
+        elif KEPT_FOR_VOLUMES in node.metadata.annotations:
+            await self._annotate(client, node, None)
+        return _RECHECK_SECONDS if scaled else None
+
+    async def _annotate(self, client: Client, node: Node, value: str | None) -> None:
+        patch = {"metadata": {"annotations": dict.fromkeys((KEEP, KEPT_FOR_VOLUMES), value)}}
+        self._cluster.nodes.remember(await client.patch(NODES, node, patch, if_unchanged=True))

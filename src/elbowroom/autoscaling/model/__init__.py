@@ -1,0 +1,1 @@
+"""Decides which NodeGroups scale up or down, from one snapshot. No I/O."""

@@ -1,0 +1,230 @@
+"""Judges whether the nodes that a group added have helped the pods that they were added for.
+
+The prediction cannot know every reason for which the scheduler refuses a node. This looks only at
+what happened, and starts a back-off in `status.purchases`. It has no I/O and no clock.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from elbowroom.api.nodegroup import NodeGroup, Purchase
+from elbowroom.autoscaling.controllers import group_writer
+from elbowroom.autoscaling.model.purchases import Key, Purchases
+from elbowroom.autoscaling.model.scale_up import Expansion, is_empty
+from elbowroom.autoscaling.model.scale_up_limits import size_of
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.walls import Nearness, Refusal
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.scheduling.node_info import Berth
+from elbowroom.scheduling.pods import Role, role
+from elbowroom.scheduling.scheduler import Ask
+
+# The scheduler tries a pod again within ten seconds of a node's becoming Ready.
+_SCHEDULING_TIME = timedelta(seconds=30)
+# A node that has not helped may yet do so, once a driver has started on it.
+_NODE_KEPT = timedelta(minutes=15)
+_REMEMBERED = timedelta(hours=1)
+# In seconds: after a node that did not help, after an unclear outcome, and at most.
+_FIRST_BACKOFF, _FIRST_SHORT_BACKOFF, _LONGEST_BACKOFF = 1800, 60, 86400
+# A node of which other pods take this share was not bought for nothing.
+_IN_USE = 0.5
+_MOST_QUOTED = 200
+# A reason may quote a pod's field of any length, and the status holds one for each entry.
+_LONGEST_REFUSAL = 400
+
+
+class Outcomes:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        purchases: Purchases,
+        placed: Sequence[Pod],
+        future: Expansion | None = None,
+        waiting: Sequence[Ask] = (),
+    ) -> None:
+        """`placed` are pods that have stopped waiting since the last review, and may be gone.
+
+        `future` is needed if pods wait, and must have had none of them placed in it yet.
+        """
+        self._snapshot, self._purchases, self._placed = snapshot, purchases, placed
+        self._future = future
+        self._waiting = list({ask.shape: ask for ask in waiting}.values())
+        self._alike = Counter(ask.shape for ask in waiting)
+        self._now = snapshot.time.replace(microsecond=0)
+        self._nodes = {node.name: node for node in snapshot[ALL_NODES]}
+
+    def review(self, every: Iterable[NodeGroup]) -> set[str]:
+        """Updates the groups' entries. Returns the empty nodes that are kept for waiting pods.
+
+        Each pod keeps at most one, since the group's later nodes came for other pods.
+        """
+        buying = (group for group in every if self._purchases.entries[group.name])
+        return {name for group in buying for name in self._review(group)}
+
+    def _review(self, group: NodeGroup) -> list[str]:
+        """An entry ends when one of its pods gets a node that came after the order."""
+        entries, kept = self._purchases.entries[group.name], []
+        new = {key: self._new_nodes(group, entry) for key, entry in entries.items()}
+        names, namespaces = set().union(*new.values()), {namespace for namespace, _ in entries}
+        bound = (
+            pod
+            for pod in (*self._placed, *(self._snapshot[ALL_PODS] if names else ()))
+            if pod.spec.node_name in names and pod.metadata.namespace in namespaces
+        )
+        helped = {
+            key for x in bound if (key := self._key(group, x)) and x.spec.node_name in new[key]
+        }
+        elsewhere = {self._key(group, pod) for pod in self._placed}
+        waiting = {self._key(group, ask.pod): ask for ask in self._waiting}
+        counts: Counter[Key | None] = Counter()
+        for each in self._waiting:
+            counts[self._key(group, each.pod)] += self._alike[each.shape]
+        for key, entry in list(entries.items()):
+            ask = waiting.get(key)
+            if key in helped:
+                after = None
+            elif entry.retry_at:
+                lasts = max(_REMEMBERED, timedelta(seconds=entry.backoff_seconds))
+                after = entry if self._now - entry.retry_at < lasts else None
+            elif key in elsewhere and not ask:
+                after = self._without_outcome(entry)
+            else:
+                after = self._advanced(group, entry, new[key], ask)
+            if after is None:
+                del entries[key]
+                continue
+            entries[key], since = after, after.unplaced_since
+            if ask and (not after.retry_at or (since and self._now - since < _NODE_KEPT)):
+                kept += self._empty(new[key])[: counts[key]]
+        return kept
+
+    def _empty(self, nodes: list[str]) -> list[str]:
+        assert self._future
+        return [name for name in nodes if is_empty(self._future.floor.berths[name])]
+
+    def _key(self, group: NodeGroup, pod: Pod) -> Key | None:
+        entry = self._purchases.find(group.name, pod)
+        return (entry.namespace, entry.digest) if entry else None
+
+    def _new_nodes(self, group: NodeGroup, entry: Purchase) -> list[str]:
+        """The group's registered nodes that came after the order. CKS does not date its VMs."""
+        return [
+            member.name
+            for member in group.status.members
+            if member.counted
+            and (node := self._nodes.get(member.name))
+            and (made := member.created or node.metadata.creation_timestamp)
+            and made >= entry.ordered
+        ]
+
+    def _advanced(
+        self, group: NodeGroup, entry: Purchase, nodes: list[str], ask: Ask | None
+    ) -> Purchase | None:
+        """For an entry whose outcome is open."""
+        if nodes and ask:
+            return self._judged(group, replace(entry, joined=True), nodes, ask)
+        if nodes:
+            # Its controller may make the pod again.
+            old = self._now - entry.ordered > _REMEMBERED
+            return self._without_outcome(entry) if old else replace(entry, joined=True)
+        if entry.refusal or (ask and entry.unplaced_since):
+            return self._failed(
+                entry, entry.refusal or "would be like the last, which stayed unused"
+            )
+        if self._awaits_nodes(group):
+            return entry
+        if entry.joined:
+            return self._unclear(entry, "were removed before such a pod got one")
+        return self._without_outcome(entry)
+
+    def _judged(
+        self, group: NodeGroup, entry: Purchase, nodes: list[str], ask: Ask
+    ) -> Purchase | None:
+        future = self._future
+        assert future
+        taken: list[Berth] = []
+        free: dict[Berth, Refusal | None] = {}
+        for berth in (future.floor.berths[name] for name in nodes):
+            refusal = future.floor.refusal(ask, berth)
+            if refusal and _taken_by_others(future, berth, ask, refusal):
+                taken.append(berth)
+            elif not (refusal and future.waits_for_block(refusal)):
+                free[berth] = refusal
+        if len(taken) == len(nodes) and not self._awaits_nodes(group):
+            # A pod that is younger than the nodes has not lost them to others: it came too late.
+            created = ask.pod.metadata.creation_timestamp or self._now
+            late = all((x.node.metadata.creation_timestamp or created) < created for x in taken)
+            if late or any(_share_in_use(future, berth) >= _IN_USE for berth in taken):
+                return self._without_outcome(entry)
+            return self._unclear(entry, "were taken by smaller pods first")
+        reasons = (f"would be like {x.name}, which {why.reason}" for x, why in free.items() if why)
+        entry = replace(entry, refusal=wording.shortened(next(reasons, ""), _LONGEST_REFUSAL))
+        # The expansion has replaced each node that is still starting by its finished form.
+        ready = [x.name for x in free if x.node is self._nodes[x.name] and x.node.ready]
+        scheduler = ask.pod.refusal
+        if not ready or not (entry.refusal or scheduler):
+            return entry
+        entry = replace(entry, unplaced_since=(since := entry.unplaced_since or self._now))
+        if self._now - since < _SCHEDULING_TIME:
+            return entry
+        quoted = f" ({scheduler.message[:_MOST_QUOTED]})" if scheduler and scheduler.message else ""
+        unused = f"would be like {ready[0]}, which the scheduler did not give the pod{quoted}"
+        return self._failed(entry, entry.refusal or unused)
+
+    def _awaits_nodes(self, group: NodeGroup) -> bool:
+        coming = any(x.coming and x.name not in self._nodes for x in group.status.members)
+        return coming or group_writer.counted(group) < size_of(group)
+
+    def _failed(self, entry: Purchase, why: str, least: int = _FIRST_BACKOFF) -> Purchase:
+        seconds = min(max(least, 2 * entry.backoff_seconds), _LONGEST_BACKOFF)
+        return replace(
+            entry,
+            refusal=why if seconds else "",
+            failures=entry.failures + 1,
+            backoff_seconds=seconds,
+            retry_at=self._now + timedelta(seconds=seconds),
+        )
+
+    def _unclear(self, entry: Purchase, fate: str) -> Purchase:
+        """This also happens to pods that a node would help, so the first time costs no wait."""
+        why = f"would be like the last ones, which {fate}"
+        entry = replace(entry, unplaced_since=None)
+        return self._failed(entry, why, _FIRST_SHORT_BACKOFF if entry.failures else 0)
+
+    def _without_outcome(self, entry: Purchase) -> Purchase | None:
+        """Nothing was learnt, so earlier failures still count."""
+        closed = replace(entry, refusal="", unplaced_since=None, retry_at=self._now)
+        return closed if entry.failures else None
+
+
+def _taken_by_others(future: Expansion, berth: Berth, ask: Ask, refusal: Refusal) -> bool:
+    """Whether the node refuses the pod only because of other pods, or of their volumes."""
+    bare = future.daemon_sets.as_it_came(berth)
+    if refusal.nearness not in (Nearness.FULL, Nearness.BARRED):
+        return False
+    if bare.shortage(ask.tenant, preempting=False):
+        return False
+    if berth.shortage(ask.tenant, preempting=True):
+        return True
+    if refusal.wall == "disk":
+        return any(x.selected_node == berth.name for x in future.floor.volumes.claims.values())
+    return len(berth.tenants) > len(bare.tenants)
+
+
+def _share_in_use(future: Expansion, berth: Berth) -> float:
+    """The largest share of any resource or disk. DaemonSets and static pods do not count."""
+    used: Counter[str] = Counter()
+    for tenant in berth.tenants:
+        if role(tenant.pod) is not Role.OVERHEAD:
+            used.update(tenant.requests)
+    disks = future.floor.volumes.ledger.rooms(berth.name)
+    shares: Iterable[float] = (
+        *(used[name] / amount for name, amount in berth.allocatable.items() if amount),
+        *(1 - each.free / each.size for each in disks if each.size),
+    )
+    return max(shares, default=0)

@@ -1,0 +1,114 @@
+"""Looks up a pod in the groups' `status.purchases`: were nodes added for it, and did they help?
+
+An entry stands for all pods of a namespace that ask the same of a node. Names, labels, owners and
+images are left out, so that a pod which its controller makes again finds the same entry.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup, Purchase
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.walls import Nearness, Refusal
+from elbowroom.kube import meta
+from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.storage import ALL_CLAIMS
+from elbowroom.scheduling.node_info import Tenant
+
+# Beyond either, a namespace's further pods share one entry. That bounds the size of the status,
+# and what a tenant gains by varying its pods. Evicting entries would bound neither.
+MOST_PER_NAMESPACE = 16
+_MOST_PER_GROUP = 500
+_ALL_OTHERS = ""
+
+# A namespace and a digest.
+Key = tuple[str, str]
+
+
+class Purchases:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._now = snapshot.time
+        self._claims = {each.key: each for each in snapshot[ALL_CLAIMS]}
+        self._digests: dict[str, tuple[Pod, str]] = {}
+        # By group.
+        self.entries: dict[str, dict[Key, Purchase]] = {}
+        for group in snapshot[ALL_NODE_GROUPS]:
+            settings = _settings(group)
+            current = (each for each in group.status.purchases if each.settings == settings)
+            self.entries[group.name] = {(x.namespace, x.digest): x for x in current}
+
+    def key_of(self, pod: Pod) -> Key:
+        known = self._digests.get(pod.key)
+        if known is None or known[0] is not pod:
+            tenant = Tenant.of(pod)
+            rules = msgspec.structs.replace(
+                pod.spec, node_name="", containers=(), init_containers=(), volumes=()
+            )
+            claims = filter(None, map(self._claims.get, pod.claim_keys))
+            disks = sorted((each.class_name, each.requested) for each in claims)
+            parts = rules, tenant.requests, tenant.ports, str(disks)
+            known = self._digests[pod.key] = pod, _digest(parts)
+        return pod.metadata.namespace, known[1]
+
+    def find(self, group: str, pod: Pod) -> Purchase | None:
+        if not (entries := self.entries[group]):
+            return None
+        return entries.get(self.key_of(pod)) or entries.get((pod.metadata.namespace, _ALL_OTHERS))
+
+    def refusal(self, group: str, pod: Pod) -> Refusal | None:
+        """Why the group adds no node for the pod, whatever the prediction says."""
+        entry = self.find(group, pod)
+        if not (entry and entry.refusal) or (entry.retry_at and entry.retry_at <= self._now):
+            return None
+        until = f"; the next try is at {meta.timestamp(entry.retry_at)}" if entry.retry_at else ""
+        return Refusal("placement", entry.refusal + until, Nearness.BARRED)
+
+    def has_failed(self, pod: Pod) -> bool:
+        """Whether a node of any group has recently been of no help to such a pod."""
+        found = (self.find(group, pod) for group in self.entries)
+        return any(each and (each.refusal or each.backoff_seconds) for each in found)
+
+    def record(self, group: NodeGroup, pods: Iterable[Pod]) -> None:
+        """Notes that the group adds nodes for these pods now."""
+        entries, now = self.entries[group.name], self._now.replace(microsecond=0)
+        counts = Counter(namespace for namespace, _ in entries)
+        for pod in pods:
+            last = self.find(group.name, pod)
+            if last and last.retry_at is None:
+                continue
+            namespace, digest = (last.namespace, last.digest) if last else self.key_of(pod)
+            if not last:
+                if counts[namespace] >= MOST_PER_NAMESPACE or len(entries) >= _MOST_PER_GROUP:
+                    digest = _ALL_OTHERS
+                counts[namespace] += 1
+            entries[namespace, digest] = Purchase(
+                namespace,
+                digest,
+                pod.name,
+                _settings(group),
+                now,
+                failures=last.failures if last else 0,
+                backoff_seconds=last.backoff_seconds if last else 0,
+            )
+
+
+def _settings(group: NodeGroup) -> str:
+    return _digest(msgspec.structs.replace(group.spec, replicas=None, scaling=None))
+
+
+def _digest(value: object) -> str:
+    text = msgspec.json.encode(_all_fields(value), order="deterministic")
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
+def _all_fields(value: object) -> object:
+    """msgspec omits a default by identity, so two processes can encode equal structs differently.
+
+    Empty fields are left out, so that a new one does not change the stored digests.
+    """
+    if isinstance(value, msgspec.Struct):
+        return {name: _all_fields(x) for name, x in msgspec.structs.asdict(value).items() if x}
+    return [_all_fields(each) for each in value] if isinstance(value, list | tuple) else value

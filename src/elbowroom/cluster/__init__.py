@@ -1,0 +1,1 @@
+"""A snapshot of a cluster, and the terms that every package uses to describe it."""

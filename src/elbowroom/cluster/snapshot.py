@@ -1,0 +1,89 @@
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from elbowroom.cluster import leases
+from elbowroom.cluster.trust import DEFAULT_TRUST, NAMING_THE_OPERATOR, EvidenceQuery, Trust
+from elbowroom.kube.meta import Object, utc_now
+from elbowroom.kube.objects.cluster import Lease
+from elbowroom.kube.resource import Query
+
+if TYPE_CHECKING:
+    from elbowroom.kube.cache import Cache
+    from elbowroom.kube.unreadable import Unreadable
+
+T = TypeVar("T", bound=Object)
+
+# Starts the reason of a query that gave all its objects but the unreadable ones.
+UNREADABLE = "cannot read "
+
+
+@dataclass
+class Snapshot:
+    """What some queries gave at one moment, from a server, the caches or a file."""
+
+    time: datetime
+    # False for a file, whose gaps say nothing of the cluster, unless it is an untouched snapshot.
+    live: bool = True
+    # For each query that could not be read, why not.
+    unknown: dict[Query[Any], str] = field(default_factory=dict)
+    # The queries that `elbowroom snapshot` answered in full, if one of the files came from it.
+    recorded: frozenset[Query[Any]] = frozenset()
+    # Grows by the operator's namespace when an object that names it is added.
+    trust: Trust = DEFAULT_TRUST
+    # The keys of the Leases that are being renewed, if the reader has been watching them.
+    renewed_leases: frozenset[str] | None = None
+    # For each query, the objects that are left out of it because they cannot be read.
+    unreadable: dict[Query[Any], list["Unreadable"]] = field(default_factory=dict)
+    _objects: dict[Query[Any], Sequence[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, caches: Iterable["Cache[Any]"], trust: Trust = DEFAULT_TRUST) -> "Snapshot":
+        """Copies only references, and later changes do not reach it, so a thread may read it."""
+        snapshot = cls(utc_now(), trust=trust)
+        for cache in caches:
+            snapshot[cache.query] = cache
+            if cache.forbidden:
+                snapshot.unknown[cache.query] = cache.forbidden
+        return snapshot
+
+    def note_unreadable(self, query: Query[Any], items: Iterable["Unreadable"]) -> None:
+        """Makes the query unknown too, so that no report takes them for absent."""
+        if found := sorted(items, key=lambda item: item.key):
+            self.unreadable[query] = found
+            self.unknown[query] = f"{UNREADABLE}{found[0].key}: {found[0].problem}"
+
+    def __getitem__(self, query: Query[T]) -> Sequence[T]:
+        found = self.unfiltered(query)
+        return list(filter(self.trust.covers, found)) if isinstance(query, EvidenceQuery) else found
+
+    def unfiltered(self, query: Query[T]) -> Sequence[T]:
+        """The query's objects in every namespace, trusted or not."""
+        return self._objects.get(query, ())
+
+    def untrusted(self, query: Query[T]) -> list[T]:
+        return [item for item in self.unfiltered(query) if not self.trust.covers(item)]
+
+    def is_renewed(self, lease: Lease) -> bool:
+        if self.renewed_leases is None:
+            return leases.looks_renewed(lease, self.time)
+        return lease.key in self.renewed_leases
+
+    def copy(self) -> "Snapshot":
+        """The objects themselves are shared."""
+        return replace(self, unknown=dict(self.unknown), _objects=dict(self._objects))
+
+    def saw_all(self, query: Query[Any]) -> bool:
+        """Whether what is not here does not exist. A file with one object of a kind has all."""
+        told = self.live or query in self.recorded or bool(self.unfiltered(query))
+        return told and query not in self.unknown
+
+    def is_preview(self, item: Object) -> bool:
+        """Whether the object is a manifest that no API server has checked yet."""
+        return not self.live and not item.metadata.resource_version
+
+    def __setitem__(self, query: Query[T], objects: Iterable[T]) -> None:
+        self._objects[query] = list(objects)
+        if query in NAMING_THE_OPERATOR:
+            self.trust = self.trust.including_operators_of(self._objects[query])

@@ -1,1 +1,0 @@
-"""The node agent: runs LVM, and serves the kubelet."""

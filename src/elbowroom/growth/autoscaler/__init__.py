@@ -1,1 +1,0 @@
-"""Lets the stock cluster-autoscaler drive node groups, through its externalgrpc protocol."""

@@ -1,0 +1,64 @@
+"""Keeps one pending probe pod for each domain that is short of disk."""
+
+from elbowroom.api.headroom import Headroom
+from elbowroom.headroom.controllers import manifests, ownership
+from elbowroom.headroom.model.spare_disk import DiskPlan
+from elbowroom.kube.cache import Cache
+from elbowroom.kube.client import Client
+from elbowroom.kube.objects.pod import PODS, Pod
+from elbowroom.kube.objects.storage import Claim
+
+# A node's annotation may lag behind its published capacity, and then each new probe is placed too.
+_LEAST_AGE_SECONDS = 10
+
+
+class Probes:
+    def __init__(self, client: Client, pods: Cache[Pod], claims: Cache[Claim]) -> None:
+        self._client = client
+        self._pods = pods
+        self._claims = claims
+        self._probes_of = pods.index(ownership.owners)
+
+    async def keep(self, headroom: Headroom, plan: DiskPlan | None, now: float) -> float | None:
+        """Returns the seconds until a probe is due to be replaced, if one is."""
+        disk, namespace = headroom.spec.disk, self._claims.query.namespace
+        missing = {}
+        if disk and plan:
+            for domain, avoid in plan.probes.items():
+                body = manifests.probe(headroom, disk, namespace, domain, plan.storage_class, avoid)
+                missing[body["metadata"]["annotations"][manifests.FINGERPRINT]] = body
+        again = None
+        for pod in self._live(headroom.name):
+            fingerprint = pod.metadata.annotations.get(manifests.FINGERPRINT, "")
+            made = pod.metadata.creation_timestamp
+            spent, old = (
+                self._is_spent(pod),
+                not made or now >= made.timestamp() + _LEAST_AGE_SECONDS,
+            )
+            if fingerprint in missing and not (spent and old):
+                del missing[fingerprint]
+                again = 1 if spent else again
+            else:
+                await self._client.delete(PODS, pod)
+        for body in missing.values():
+            self._pods.remember(await self._client.create(PODS, body))
+        return again
+
+    async def remove(self, name: str) -> None:
+        for pod in self._live(name):
+            await self._client.delete(PODS, pod)
+
+    def owners_of_claim(self, claim: Claim) -> list[str]:
+        owner = claim.controller
+        pod = self._pods.get(f"{claim.metadata.namespace}/{owner.name}") if owner else None
+        return ownership.owners(pod) if pod else []
+
+    def _live(self, name: str) -> list[Pod]:
+        namespace = self._claims.query.namespace
+        pods = [pod for pod in self._probes_of[name] if pod.metadata.namespace == namespace]
+        return sorted((pod for pod in pods if not pod.terminating), key=lambda pod: pod.version)
+
+    def _is_spent(self, pod: Pod) -> bool:
+        """Once the scheduler has chosen a node for it, it asks no autoscaler for one."""
+        claims = filter(None, map(self._claims.get, pod.claim_keys))
+        return bool(pod.spec.node_name) or any(x.selected_node or x.terminating for x in claims)

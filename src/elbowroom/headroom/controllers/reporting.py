@@ -1,0 +1,42 @@
+"""Writes a status, and an Event for each condition that needs attention."""
+
+import contextlib
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+
+from elbowroom.api.common import Status
+from elbowroom.api.headroom import Headroom
+from elbowroom.api.scaler import ProportionalScaler
+from elbowroom.headroom.model.status_conditions import is_bad
+from elbowroom.kube import errors, meta
+from elbowroom.kube.cache import Cache
+from elbowroom.kube.client import Client
+from elbowroom.kube.events import Recorder
+from elbowroom.kube.meta import Condition
+
+T = TypeVar("T", Headroom, ProportionalScaler)
+
+
+def stamped(
+    item: Headroom | ProportionalScaler, conditions: list[Condition], now: datetime
+) -> list[Condition]:
+    generation = item.metadata.generation
+    return meta.stamp_conditions(conditions, item.status.conditions, generation, now)
+
+
+async def report(
+    client: Client, events: Recorder, cache: Cache[T], item: T, status: Status
+) -> None:
+    if status == item.status:
+        return
+    resource = cache.query.resource
+    known = {(each.type, each.reason, each.observed_generation) for each in item.status.conditions}
+    for each in status.conditions:
+        if is_bad(each) and (each.type, each.reason, each.observed_generation) not in known:
+            events.warning(resource, item, each.reason, each.message)
+    # A merge patch keeps whatever it does not name.
+    fields = dict.fromkeys(status.__struct_encode_fields__) | msgspec.to_builtins(status)
+    with contextlib.suppress(errors.NotFound):
+        cache.remember(await client.patch(resource, item, {"status": fields}, subresource="status"))

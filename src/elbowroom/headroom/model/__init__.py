@@ -1,0 +1,1 @@
+"""Computes how many placeholder pods a Headroom needs. No I/O."""

@@ -1,0 +1,135 @@
+"""Replays recorded pods against a buffer, with capacity as a fluid. CPU only, in millicores.
+
+The cluster aims at demand plus buffer. It gives up capacity at once and gains it one lead time
+late, so its capacity is the lowest aim of the last lead time. A pod hits if demand, with it, is
+within capacity.
+"""
+
+import bisect
+import heapq
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from elbowroom.headroom.model.durations import HOUR
+
+# A value over time: each pair holds from its second until the next pair's. Before the first, 0.
+Steps = list[tuple[int, float]]
+
+
+class RecordedPod(NamedTuple):
+    created: int
+    # None for a pod that outlives the trace.
+    deleted: int | None
+    millicores: int
+
+
+class Event(NamedTuple):
+    time: int
+    arrival: bool
+    # Just after it.
+    demand: int
+
+
+@dataclass(frozen=True)
+class Score:
+    pods: int
+    hits: int
+    idle_core_hours: float
+
+    @property
+    def hit_rate(self) -> float:
+        return 100 * self.hits / self.pods
+
+
+class Replay:
+    def __init__(self, pods: Iterable[RecordedPod], lead: int, start: int) -> None:
+        """Scores from the second `start` to the last arrival. What comes before is history."""
+        self.lead = lead
+        self.start = start
+        events = _events(pods)
+        self.end = max(each.time for each in events if each.arrival)
+        self.events = [each for each in events if each.time <= self.end]
+        self.demand: Steps = list({each.time: each.demand for each in self.events}.items())
+        self.scored = [each for each in self.events if each.arrival and each.time >= start]
+
+    def capacity(self, buffer: Steps) -> Steps:
+        aim = [(time, one + other) for time, one, other in _together(self.demand, buffer)]
+        return _lowest_before(aim, self.lead)
+
+    def score(self, buffer: Steps) -> Score:
+        capacity = self.capacity(buffer)
+        hits = sum(each.demand <= value_at(capacity, each.time) for each in self.scored)
+        return Score(
+            len(self.scored), hits, area(self.idle(capacity), self.start, self.end) / HOUR / 1000
+        )
+
+    def idle(self, capacity: Steps) -> Steps:
+        return [
+            (time, max(0, have - used)) for time, have, used in _together(capacity, self.demand)
+        ]
+
+    def fixed(self, millicores: float) -> Steps:
+        return [(self.events[0].time - self.lead, millicores)]
+
+    def least_fixed(self, hits: int) -> float:
+        """The smallest fixed buffer that gives this many hits, known only in hindsight."""
+        bare = self.capacity([])
+        needs = sorted(each.demand - value_at(bare, each.time) for each in self.scored)
+        return max(0, needs[hits - 1]) if hits else 0
+
+
+def value_at(steps: Steps, time: int) -> float:
+    index = bisect.bisect(steps, (time, math.inf))
+    return steps[index - 1][1] if index else 0
+
+
+def area(steps: Steps, start: int, end: int) -> float:
+    inside = steps[bisect.bisect(steps, (start, math.inf)) : bisect.bisect(steps, (end, -math.inf))]
+    edges = [(start, value_at(steps, start)), *inside, (end, 0)]
+    return sum(value * (after - time) for (time, value), (after, _) in itertools.pairwise(edges))
+
+
+def _events(pods: Iterable[RecordedPod]) -> list[Event]:
+    """Within a second, departures come first, and then arrivals in the order given."""
+    changes = []
+    for pod in pods:
+        changes.append((pod.created, True, pod.millicores))
+        if pod.deleted is not None:
+            changes.append((pod.deleted, False, -pod.millicores))
+    changes.sort(key=lambda change: change[:2])
+    demands = itertools.accumulate(change[2] for change in changes)
+    return [Event(*change[:2], demand) for change, demand in zip(changes, demands, strict=True)]
+
+
+def _together(one: Steps, other: Steps) -> Iterator[tuple[int, float, float]]:
+    values = [0.0, 0.0]
+    changes = heapq.merge(((t, 0, x) for t, x in one), ((t, 1, x) for t, x in other))
+    for time, group in itertools.groupby(changes, key=lambda change: change[0]):
+        for _, side, value in group:
+            values[side] = value
+        yield time, values[0], values[1]
+
+
+def _lowest_before(steps: Steps, seconds: int) -> Steps:
+    """At each second t, the least value from t - seconds to t - 1."""
+    ends = [time + seconds for time, _ in steps]
+    # Each value that may yet be the least, with the second from which it no longer counts.
+    window: deque[tuple[float, float]] = deque([(0, ends[0])])
+    lowest: Steps = []
+    entered = 0
+    for now in sorted({*ends, *(time + 1 for time, _ in steps)}):
+        while entered < len(steps) and steps[entered][0] < now:
+            value = steps[entered][1]
+            entered += 1
+            while window and window[-1][0] >= value:
+                window.pop()
+            window.append((value, ends[entered] if entered < len(ends) else math.inf))
+        while window[0][1] <= now:
+            window.popleft()
+        if not lowest or lowest[-1][1] != window[0][0]:
+            lowest.append((now, window[0][0]))
+    return lowest

@@ -1,0 +1,81 @@
+"""How many placeholders one domain keeps."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from elbowroom.api.headroom import DomainStatus, MinSize, Size
+from elbowroom.api.proportional import Linear
+from elbowroom.headroom.model import proportional
+from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.recommender import Learner
+from elbowroom.headroom.model.stabilization import Settling
+from elbowroom.headroom.model.totals import Totals
+
+
+class Domain:
+    """All selected nodes, or under `spreadBy` those with one value of the label."""
+
+    def __init__(self, policy: Policy, past: DomainStatus | None = None) -> None:
+        past = past or DomainStatus()
+        until = past.shrinks_at.timestamp() if past.shrinks_at else None
+        self._policy = policy
+        self.totals = Totals()
+        self.learner = Learner(policy.unit, past.learnt)
+        self.settling = Settling(policy.settling_seconds, past.wanted or 0, until)
+        self.frozen_at = past.frozen_at
+        self.runs_away = False
+
+    def wanted(self, sizes: Sequence[MinSize], now: float) -> int:
+        """The largest of the sizes, once it has settled."""
+        counts = [(size, self._replicas(size, now)) for size in sizes]
+        self.runs_away = any(size.linear and self._feeds_on_itself(size.linear) for size in sizes)
+        by_nodes = [n for size, n in counts if size.linear or size.ladder]
+        others = [n for size, n in counts if not (size.linear or size.ladder)]
+        most = max(by_nodes, default=0)
+        # More nodes would only ask for more nodes, so the count stays where it was first seen.
+        if by_nodes and (self.runs_away or self.totals.fits_no_node):
+            self.frozen_at = most if self.frozen_at is None else self.frozen_at
+            most = min(most, self.frozen_at)
+        else:
+            self.frozen_at = None
+        return self.settling.settle(max([most, *others]), now)
+
+    def _replicas(self, size: MinSize, now: float) -> int:
+        if size.replicas is not None:
+            return size.replicas
+        if size.percent_of_requests is not None:
+            share, requests = Fraction(str(size.percent_of_requests)) / 100, self.totals.requests
+            return max(
+                math.ceil(share * requests[name] / x) for name, x in self._policy.unit.items()
+            )
+        if isinstance(size, Size) and size.auto:
+            return max(
+                size.auto.min_replicas, math.ceil(self.learner.room(size.auto.hit_rate, now))
+            )
+        return proportional.replicas(size, self.totals.size)
+
+    def _feeds_on_itself(self, linear: Linear) -> bool:
+        """Whether nodes like today's each ask for as many placeholders as they can hold."""
+        can_grow = not linear.max or linear.max > max(linear.min, 1)
+        return can_grow and 0 < self.totals.slots <= self.totals.asked_by(linear)
+
+
+def open_sizes(policy: Policy, now: float, lead: float | None) -> tuple[list[MinSize], float]:
+    """The sizes that count now, and until when. A window opens one lead time early."""
+    sizes: list[MinSize] = [policy.spec.size]
+    until = math.inf
+    for window, size in policy.floors:
+        is_open, changes = window.state(now, lead or 0)
+        sizes += [size] if is_open else []
+        until = min(until, changes)
+    return sizes, until
+
+
+def shared_out(wishes: dict[str, int], most: int) -> dict[str, int]:
+    """Cuts the largest wishes first, until all together are at most `most`."""
+    granted = {}
+    for index, name in enumerate(sorted(wishes, key=lambda name: (wishes[name], name))):
+        granted[name] = min(wishes[name], most // (len(wishes) - index))
+        most -= granted[name]
+    return {name: granted[name] for name in wishes}

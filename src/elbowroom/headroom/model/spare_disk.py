@@ -1,0 +1,88 @@
+"""Whether enough nodes have free disk, and where a probe should ask for another."""
+
+import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
+from elbowroom.api.headroom import Disk, Headroom
+from elbowroom.cluster import wording
+from elbowroom.headroom.model.tracker import Decision, Tracker
+from elbowroom.kube.meta import Condition, find_condition
+from elbowroom.kube.objects.storage import StorageClass
+
+DISK_AVAILABLE = "DiskAvailable"
+TOO_FEW_NODES = "TooFewNodes"
+# New nodes that lack the space before any workload has come, after which no more are asked for.
+_IN_VAIN = 2
+
+
+@dataclass(frozen=True)
+class DiskPlan:
+    condition: Condition
+    storage_class: str = ""
+    # For each domain that needs a probe, the nodes that have room, which the probe must avoid.
+    probes: dict[str, list[str]] = field(default_factory=dict)
+
+
+def plan(
+    headroom: Headroom, tracker: Tracker, decision: Decision, classes: Iterable[StorageClass]
+) -> DiskPlan | None:
+    disk = headroom.spec.disk
+    if disk is None:
+        return None
+    totals = {name: tracker.domains[name].totals for name in decision.wanted}
+    short = {
+        name: each
+        for name, each in totals.items()
+        if len(each.with_disk) < disk.nodes and (each.size.nodes or not headroom.spec.spread_by)
+    }
+    free = f"{disk.size} free in pool {disk.pool}"
+    if not short:
+        return DiskPlan(Condition.of(DISK_AVAILABLE, True, "Enough", f"enough nodes have {free}"))
+    counts = [
+        f"{len(each.with_disk)} of {disk.nodes} nodes{f' in {name}' if name else ''}"
+        for name, each in short.items()
+    ]
+    lack = f"{wording.listed(counts)} have {free}"
+    storage_class = _storage_class(disk, classes)
+    if not storage_class:
+        advice = f"add a WaitForFirstConsumer StorageClass with {POOL_PARAMETER}: {disk.pool}"
+        return DiskPlan(
+            _short("NoStorageClass", f"{lack}, and no probe can ask for more: {advice}")
+        )
+    since = _short_since(headroom)
+    probes = {
+        name: sorted(each.with_disk)
+        for name, each in short.items()
+        if since is None
+        or len(each.idle_without_disk) - bisect.bisect(each.idle_without_disk, since) < _IN_VAIN
+    }
+    if len(probes) < len(short):
+        advice = "lower spec.disk.size, or give new nodes larger disks"
+        condition = _short("NewNodesTooSmall", f"{lack}, and new nodes come with less: {advice}")
+    else:
+        condition = _short(TOO_FEW_NODES, f"{lack}: a pending probe pod asks for another node")
+    return DiskPlan(condition, storage_class, probes)
+
+
+def _short(reason: str, message: str) -> Condition:
+    return Condition.of(DISK_AVAILABLE, False, reason, message)
+
+
+def _short_since(headroom: Headroom) -> float | None:
+    last = find_condition(headroom.status.conditions, DISK_AVAILABLE)
+    if last and last.status == "False" and last.last_transition_time:
+        return last.last_transition_time.timestamp()
+    return None
+
+
+def _storage_class(disk: Disk, classes: Iterable[StorageClass]) -> str:
+    """One that binds at once would leave the probe waiting for its claim, not for a node."""
+    usable = [
+        (bool(each.allowed_topologies), each.name)
+        for each in classes
+        if (each.provisioner, each.parameters.get(POOL_PARAMETER)) == (DRIVER, disk.pool)
+        and each.waits_for_pod
+    ]
+    return min(usable)[1] if usable else ""

@@ -1,0 +1,78 @@
+"""A Headroom's conditions: where it is stuck, and the next step."""
+
+from elbowroom.api.headroom import Headroom
+from elbowroom.cluster import wording
+from elbowroom.headroom.model.spare_disk import TOO_FEW_NODES, DiskPlan
+from elbowroom.headroom.model.tracker import MAX_DOMAINS, Decision, Tracker
+from elbowroom.kube.meta import Condition, find_condition
+
+INVALID_SPEC = "InvalidSpec"
+CANNOT_CREATE = "CannotCreate"
+PODS_REFUSED = "PodsRefused"
+
+
+def is_bad(condition: Condition) -> bool:
+    return (condition.status == "True") == (condition.type == "Warning")
+
+
+def refusal(headroom: Headroom) -> Condition | None:
+    """What the API server last refused the operator for this spec. No snapshot can foresee it."""
+    ready = find_condition(headroom.status.conditions, "Ready")
+    current = ready and ready.observed_generation == headroom.metadata.generation
+    return ready if ready and current and ready.reason in (CANNOT_CREATE, PODS_REFUSED) else None
+
+
+def not_ready(reason: str, message: str) -> Condition:
+    return Condition.of("Ready", False, reason, message)
+
+
+def too_many_domains(tracker: Tracker, decision: Decision) -> Condition | None:
+    if len(decision.wanted) <= MAX_DOMAINS:
+        return None
+    label = tracker.policy.spec.spread_by
+    message = f"spec.spreadBy: {label} has more than {MAX_DOMAINS} values: choose a coarser label"
+    return not_ready("TooManyDomains", message)
+
+
+def conditions(tracker: Tracker, decision: Decision, disk: DiskPlan | None) -> list[Condition]:
+    """Ready comes first."""
+    wanted = sum(decision.wanted.values())
+    ready = _fault(tracker, decision, disk) or Condition.of(
+        "Ready", True, "Holding", f"keeps {wording.counted(wanted, 'placeholder')}"
+    )
+    found = [ready, *([disk.condition] if disk else [])]
+    if wanted < decision.asked:
+        message = f"the size asks for {decision.asked:,}, and the limit is {wanted:,}"
+        found.append(Condition.of("Warning", True, "AtMaxReplicas", message))
+    elif wanted and not any(each.totals.size.nodes for each in tracker.domains.values()):
+        message = "no node is selected: placeholders wait until an autoscaler adds one"
+        found.append(Condition.of("Warning", True, "NoNodes", message))
+    return found
+
+
+def _fault(tracker: Tracker, decision: Decision, disk: DiskPlan | None) -> Condition | None:
+    spec = tracker.policy.spec
+    if not decision.wanted:
+        return not_ready("NoDomains", f"spec.spreadBy: no selected node has {spec.spread_by}")
+    domains = {name: tracker.domains[name] for name in decision.wanted}
+
+    def where(names: list[str]) -> str:
+        return f" in {wording.listed(names)}" if spec.spread_by else ""
+
+    if names := [name for name, each in domains.items() if each.totals.fits_no_node]:
+        requests = ", ".join(f"{name} {x}" for name, x in spec.placeholder.requests.items())
+        return not_ready(
+            "FitsNoNode",
+            f"a placeholder of {requests} fits on no node{where(names)}, even an empty one:"
+            " lower spec.placeholder.requests, or check spec.nodeSelector and spec.tolerations",
+        )
+    if names := [name for name, each in domains.items() if each.runs_away]:
+        return not_ready(
+            "Runaway",
+            f"each new node{where(names)} asks for as many placeholders as it can hold, and so for"
+            " yet another node. The count is frozen: lower spec.placeholder.requests, raise"
+            " nodesPerReplica or coresPerReplica, or use percentOfRequests",
+        )
+    if disk and disk.condition.status == "False" and disk.condition.reason != TOO_FEW_NODES:
+        return not_ready(disk.condition.reason, disk.condition.message)
+    return None

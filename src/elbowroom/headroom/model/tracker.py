@@ -1,0 +1,134 @@
+"""Follows a census for one Headroom, and decides what it wants."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from elbowroom.api.headroom import DomainStatus, Headroom, HeadroomStatus
+from elbowroom.headroom.model import sizing
+from elbowroom.headroom.model.lead_time import LeadTime
+from elbowroom.headroom.model.node_usage import Load, Placement
+from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.sizing import Domain
+from elbowroom.headroom.model.totals import Share
+from elbowroom.kube.objects.node import Node
+from elbowroom.scheduling.pods import Role
+
+MAX_DOMAINS = 64
+# The pods that one cluster can hold. A slip of the pen must not ask the API server for more.
+MAX_PLACEHOLDERS = 150_000
+
+
+@dataclass(frozen=True)
+class Decision:
+    # Placeholders by domain.
+    wanted: dict[str, int]
+    # What was asked for in all, before the limit.
+    asked: int
+    # When it may change with no change to the cluster.
+    until: float
+
+
+class Tracker:
+    def __init__(
+        self, headroom: Headroom, past: HeadroomStatus, changed: Callable[[], None] = lambda: None
+    ) -> None:
+        """Goes on from the status `past`. Raises BadInput for a bad spec."""
+        self.policy = policy = Policy.of(headroom.spec)
+        self.lead = LeadTime(policy.lead_seconds, past.lead_time_samples)
+        self.domains: dict[str, Domain] = {}
+        self._changed = changed
+        self._shares: dict[str, tuple[Domain, Share]] = {}
+        self._timed_nodes: set[str] = set()
+        # An edit takes effect at once: only what was learnt outlasts it.
+        edited = past.observed_generation != headroom.metadata.generation
+        for each in past.domains:
+            if bool(each.name) == bool(policy.spec.spread_by):
+                kept = DomainStatus(learnt=each.learnt) if edited else each
+                self.domains[each.name] = Domain(policy, kept)
+        if not policy.spec.spread_by:
+            self._domain("")
+
+    def node_changed(self, name: str, node: Node | None, load: Load) -> None:
+        before, after = self._recount(name, node, load)
+        if node is None:
+            self._timed_nodes.discard(name)
+        if before is not after and load.workloads["pods"]:
+            for domain in filter(None, (before, after)):
+                domain.learner.growth.restart(domain.totals.started)
+
+    def load_changed(self, node: Node, load: Load, now: float, placed: Placement | None) -> None:
+        if node.name not in self._shares:
+            return
+        domain, share = self._shares[node.name]
+        if share.node is node and share.differs_only_in_requests(self.policy, load):
+            domain.totals.follow_requests(share, load)
+            self._changed()
+        else:
+            self._recount(node.name, node, load)
+        domain.learner.growth.observe(now, domain.totals.started)
+        if placed is None or placed.role is Role.OVERHEAD:
+            return
+        since, made = placed.waiting_since, node.metadata.creation_timestamp
+        if since and made and made.timestamp() >= since and node.name not in self._timed_nodes:
+            self._timed_nodes.add(node.name)
+            self.lead.add(placed.bound - since)
+        if placed.role is Role.WORKLOAD:
+            waited = max(0, placed.bound - since) if since else 0
+            domain.learner.arrive(now, self.lead.seconds, waited)
+
+    def decide(self, now: float) -> Decision:
+        spec = self.policy.spec
+        sizes, until = sizing.open_sizes(self.policy, now, self.lead.known)
+        wishes = {}
+        for name, domain in sorted(self.domains.items()):
+            present = domain.totals.size.nodes or not spec.spread_by
+            count = domain.wanted(sizes if present else [], now)
+            until = min(until, domain.settling.falls_at or math.inf)
+            if present or count:
+                wishes[name] = count
+            elif not domain.learner.record(now)[1] or len(self.domains) > MAX_DOMAINS:
+                del self.domains[name]
+        most = MAX_PLACEHOLDERS if spec.max_replicas is None else spec.max_replicas
+        wanted = sizing.shared_out(wishes, min(most, MAX_PLACEHOLDERS))
+        return Decision(wanted, sum(wishes.values()), until)
+
+    def hit_rate(self, now: float) -> float | None:
+        records = [domain.learner.record(now) for domain in self.domains.values()]
+        hits, pods = sum(each[0] for each in records), sum(each[1] for each in records)
+        return hits * 1000 // pods / 10 if pods else None
+
+    def domain_status(self, name: str, decision: Decision) -> DomainStatus:
+        domain = self.domains[name]
+        falls_at = domain.settling.falls_at
+        return DomainStatus(
+            name=name,
+            wanted=decision.wanted.get(name, 0),
+            shrinks_at=datetime.fromtimestamp(math.ceil(falls_at), UTC) if falls_at else None,
+            frozen_at=domain.frozen_at,
+            learnt=domain.learner.packed(),
+        )
+
+    def _domain(self, name: str) -> Domain:
+        if name not in self.domains:
+            self.domains[name] = Domain(self.policy)
+        return self.domains[name]
+
+    def _recount(
+        self, name: str, node: Node | None, load: Load
+    ) -> tuple[Domain | None, Domain | None]:
+        """The node's domain before and after."""
+        before = after = None
+        if name in self._shares:
+            before, share = self._shares.pop(name)
+            before.totals.add(share, -1)
+        if node and (value := self.policy.domain_of(node)) is not None:
+            after, share = self._shares[name] = (
+                self._domain(value),
+                Share.of(self.policy, node, load),
+            )
+            after.totals.add(share)
+        if before or after:
+            self._changed()
+        return before, after

@@ -1,0 +1,1 @@
+"""`elbowroom import`: converts other tools' configuration to Elbowroom's kinds."""

@@ -1,0 +1,117 @@
+"""The built-in allocator's settings as a PodRange."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from elbowroom.api.podrange import POD_RANGES, IPv4Range, IPv6Range, PodRange, PodRangeSpec
+from elbowroom.cluster import components
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.importers import names
+from elbowroom.importers.result import Imported
+from elbowroom.ipam.model import controller_manager
+from elbowroom.ipam.model.controller_manager import Settings
+from elbowroom.ipam.model.ranges import range_of
+from elbowroom.kube import documents, manifests, meta
+from elbowroom.kube.cidr import IPV4, parse_list
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import Json, ObjectMeta
+
+QUERIES = (components.COMPONENT_PODS, components.KUBEADM_CONFIG)
+
+
+def from_text(text: str) -> Settings:
+    """A command line, as in a shell, a systemd unit, an environment file or the output of ps."""
+    text = re.sub(r"(?m)^\s*[#;].*", "", text)
+    text = re.sub(r"""=["'](?!-)""", "=", text)
+    words = re.sub(r"""["'\\\[\]]""", " ", text).split()
+    return Settings("the flags", components.parse_flags([word.rstrip(",") for word in words]))
+
+
+def from_files(paths: Sequence[Path]) -> list[Settings]:
+    """What runs counts before what kubeadm would write."""
+    running: list[Settings] = []
+    configured: list[Settings] = []
+    for path in paths:
+        with documents.blamed_on(path):
+            data = documents.read_bytes(path)
+            if b"apiVersion" not in data and b"--cluster-cidr" in data:
+                running.append(from_text(data.decode(errors="replace")))
+                continue
+            for manifest in manifests.parse(data):
+                running += _of_pod(manifest)
+                configured += _of_kubeadm(manifest)
+    return running or configured
+
+
+def _of_pod(manifest: manifests.Manifest) -> list[Settings]:
+    if manifest.kind != "Pod" or manifest.namespace not in ("", "kube-system"):
+        return []
+    snapshot = Snapshot(meta.utc_now())
+    pods = [manifest.decode(components.ComponentPod)]
+    snapshot[components.COMPONENT_PODS] = filter(components.COMPONENT_PODS.keeps, pods)
+    return controller_manager.settings_of(snapshot)
+
+
+def _of_kubeadm(manifest: manifests.Manifest) -> Iterator[Settings]:
+    query = components.KUBEADM_CONFIG
+    if manifest.kind == "ClusterConfiguration":
+        yield Settings(manifest.kind, controller_manager.kubeadm_flags(manifest.decode(Json)))
+    elif (manifest.kind, manifest.name) == (query.resource.kind, query.name):
+        cluster = components.settings(manifest.decode(query.resource.type), "ClusterConfiguration")
+        yield Settings(str(manifest), controller_manager.kubeadm_flags(cluster))
+
+
+def from_cluster(snapshot: Snapshot) -> list[Settings]:
+    found = controller_manager.settings_of(snapshot)
+    for why in () if found else snapshot.unknown.values():
+        raise BadInput(f"cannot read kube-controller-manager's settings: {why}")
+    return found
+
+
+def pod_range(found: Sequence[Settings], name: str) -> Imported:
+    if not found:
+        raise BadInput(
+            "found neither a kube-controller-manager pod nor kubeadm's configuration:"
+            " give its flags, such as --cluster-cidr=10.244.0.0/16"
+        )
+    first, *others = [x for x in found if "cluster-cidr" in x.flags] or found
+    spec = _spec(first)
+    for other in others:
+        if _spec(other) != spec:
+            raise BadInput(f"{first.object} and {other.object} differ: give the flags you want")
+    made = PodRange(ObjectMeta(names.checked(name)), spec=spec)
+    if problem := range_of(made).problem:
+        raise BadInput(f"{first.object}: no PodRange can say that: {problem}")
+    result = Imported(notes=list(_notes(first, spec)))
+    result.add(POD_RANGES, made)
+    return result
+
+
+def _spec(settings: Settings) -> PodRangeSpec:
+    try:
+        cuts = controller_manager.cuts_of(settings.flags)
+    except BadInput as error:
+        raise BadInput(f"{settings.object}: {error}") from None
+    spec = PodRangeSpec()
+    for cut in cuts:
+        if cut.cidr.width == IPV4:
+            spec.ipv4 = IPv4Range(str(cut.cidr), cut.mask)
+        else:
+            spec.ipv6 = IPv6Range(str(cut.cidr), cut.mask)
+    return spec
+
+
+def _notes(settings: Settings, spec: PodRangeSpec) -> Iterator[str]:
+    flags = settings.flags
+    if spec.ipv4 and spec.ipv6:
+        first = parse_list(flags["cluster-cidr"])[0].family
+        yield (
+            f"--cluster-cidr has {first} first: leave the flag in place, because new blocks follow"
+            " its order or, where it cannot be seen, that of the Service range"
+        )
+    if services := flags.get("service-cluster-ip-range"):
+        yield f"before Kubernetes 1.33 without kubeadm, give the operator --service-cidr={services}"
+    if "allocate-node-cidrs" in flags and not controller_manager.allocates(flags):
+        yield "the built-in allocator is off: check that your CNI uses node blocks at all"
+    yield "only one allocator may run: `elbowroom plan -f` on this PodRange lists the steps"

@@ -1,0 +1,205 @@
+"""cluster-proportional-autoscaler as a ProportionalScaler or, for placeholders, a Headroom."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from elbowroom.api.headroom import Placeholder
+from elbowroom.api.proportional import ProportionalSize
+from elbowroom.api.scaler import SCALERS, ProportionalScaler, ProportionalScalerSpec, Target
+from elbowroom.cluster import components
+from elbowroom.cluster.components import dig
+from elbowroom.cluster.trust import Trust
+from elbowroom.headroom.model import validation
+from elbowroom.importers import cpa_headroom, cpa_settings, label_text, names
+from elbowroom.importers.cpa_settings import Autoscaler
+from elbowroom.importers.result import Imported
+from elbowroom.kube import documents, manifests, meta
+from elbowroom.kube.errors import BadInput, Forbidden
+from elbowroom.kube.meta import Json, Object, ObjectMeta
+from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
+from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.workloads import DEPLOYMENTS
+from elbowroom.kube.quantity import Quantity
+from elbowroom.kube.resource import Query
+from elbowroom.scheduling import pods
+
+if TYPE_CHECKING:
+    from elbowroom.kube.client import Client
+
+
+class Workload(Object):
+    spec: Json = {}
+
+
+@dataclass
+class Found:
+    config_maps: list[ConfigMap] = field(default_factory=list)
+    deployments: list[Workload] = field(default_factory=list)
+    # The autoscalers that were left out, because a tenant may have written them.
+    untrusted: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a ConfigMap alone does not say."""
+
+    target: str = ""
+    requests: dict[str, Quantity] = field(default_factory=dict)
+
+
+def from_files(paths: Sequence[Path]) -> Found:
+    found = Found()
+    for path in paths:
+        with documents.blamed_on(path):
+            for manifest in manifests.read(path):
+                if manifest.kind == CONFIG_MAPS.kind:
+                    found.config_maps.append(manifest.decode(ConfigMap))
+                elif manifest.kind == DEPLOYMENTS.kind:
+                    found.deployments.append(manifest.decode(Workload))
+    return found
+
+
+async def from_cluster(client: "Client", trust: Trust) -> Found:
+    found = Found()
+    for deployment in (await client.list(Query(DEPLOYMENTS.viewed_as(Workload)))).items:
+        if trust.covers(deployment) or not any(_containers(deployment)):
+            found.deployments.append(deployment)
+        else:
+            found.untrusted.append(f"Deployment {deployment.key}")
+    for each in _deployed(found):
+        if each.config_map:
+            query = Query(CONFIG_MAPS, each.namespace, each.config_map)
+            try:
+                found.config_maps += (await client.list(query)).items
+            except Forbidden:
+                raise BadInput(f"{each.source}: may not list {query}: allow that") from None
+    return found
+
+
+def convert(found: Found, choices: Choices) -> Imported:
+    autoscalers = list(_deployed(found))
+    named = [_config_map(found, each) for each in autoscalers]
+    autoscalers += [
+        Autoscaler(f"ConfigMap {each.key}", each.metadata.namespace, each.name)
+        for each in found.config_maps
+        if each.data.keys() & cpa_settings.RULES.keys() and each not in named
+    ]
+    skipped = [
+        f"left out {each}: tenants may write to its namespace. If it is yours, give that"
+        " namespace with --trusted-namespace"
+        for each in found.untrusted
+    ]
+    if not autoscalers:
+        raise BadInput(
+            skipped[0]
+            if skipped
+            else "found no cluster-proportional-autoscaler, and no ConfigMap with linear or ladder"
+        )
+    if len(autoscalers) > 1 and (choices.target or choices.requests):
+        raise BadInput("--target and --requests are for one autoscaler, and there are several")
+    result = Imported(notes=skipped)
+    for each in autoscalers:
+        one = Imported()
+        try:
+            _convert(found, each, choices, one)
+        except (BadInput, msgspec.ValidationError) as error:
+            raise BadInput(f"{each.source}: {error}") from None
+        result.manifests += one.manifests
+        result.notes += [f"{each.source}: {note}" for note in one.notes]
+    made = Counter(
+        (x["kind"], x["metadata"].get("namespace"), x["metadata"]["name"]) for x in result.manifests
+    )
+    for (kind, _, name), count in made.items():
+        if count > 1:
+            result.notes.append(f"more than one {kind} is named {name}: rename all but one")
+    return result
+
+
+def _deployed(found: Found) -> Iterator[Autoscaler]:
+    for deployment in found.deployments:
+        source = f"Deployment {deployment.key}"
+        for container in _containers(deployment):
+            variables = _variables(deployment, container.name)
+            yield Autoscaler.of(source, deployment.metadata.namespace, container, variables)
+
+
+def _variables(deployment: Workload, name: str) -> dict[str, str]:
+    """`components.Container` leaves the values out, since the caches must hold no password."""
+    containers = dig(deployment.spec, "template", "spec", "containers")
+    given = (
+        x for each in containers if each.get("name", "") == name for x in each.get("env") or ()
+    )
+    return {x.get("name", ""): x["value"] for x in given if isinstance(x.get("value"), str)}
+
+
+def _containers(deployment: Workload) -> list[components.Container]:
+    """Those that run the autoscaler."""
+    try:
+        spec = meta.convert({"spec": deployment.spec}, components.ComponentWorkload).spec
+    except msgspec.ValidationError as error:
+        raise BadInput(f"Deployment {deployment.key}: {manifests.field_error(error)}") from None
+    containers = spec.template.spec.containers
+    return [each for each in containers if each.program == components.PROPORTIONAL_AUTOSCALER]
+
+
+def _is(item: Object, namespace: str, name: str) -> bool:
+    """A manifest may leave its namespace to `kubectl apply`."""
+    return item.name == name and (not namespace or item.metadata.namespace in ("", namespace))
+
+
+def _config_map(found: Found, autoscaler: Autoscaler) -> ConfigMap | None:
+    wanted = autoscaler.namespace, autoscaler.config_map
+    return next((each for each in reversed(found.config_maps) if _is(each, *wanted)), None)
+
+
+def _convert(found: Found, autoscaler: Autoscaler, choices: Choices, result: Imported) -> None:
+    size = _size(found, autoscaler, result.notes)
+    counted = label_text.parse(autoscaler.node_labels)
+    targets = dataclasses.replace(autoscaler, target=choices.target or autoscaler.target).targets
+    if choices.requests:
+        spec = cpa_headroom.headroom_spec(Placeholder(choices.requests), size, counted)
+        cpa_headroom.add_headroom(result, targets[0][1] if targets else autoscaler.config_map, spec)
+    elif not targets:
+        raise BadInput(
+            "it does not say what it scales: add the autoscaler's Deployment, or give"
+            " --target deployment/NAME, or for a Headroom --requests cpu=1,memory=1Gi"
+        )
+    for kind, name in () if choices.requests else targets:
+        given = [x for x in found.deployments if _is(x, autoscaler.namespace, name)]
+        template = dig(given[-1].spec, "template") if given and kind == "Deployment" else None
+        if template and pods.only_pauses(meta.convert(template, Pod)):
+            cpa_headroom.add_headroom(
+                result, name, cpa_headroom.from_template(template, size, counted, result.notes)
+            )
+            result.notes.append(f"once the Headroom holds its room, delete Deployment {name}")
+            continue
+        if not template:
+            result.notes.append(
+                f"{kind} {name} was not seen: if its pods are placeholders, add it to the input,"
+                " or give --requests, to get a Headroom"
+            )
+        scaler = ProportionalScalerSpec(Target(kind, name), size, cpa_headroom.or_none(counted))
+        if problem := validation.scaler_problem(scaler):
+            raise BadInput(problem)
+        metadata = ObjectMeta(names.checked(name), autoscaler.namespace)
+        result.add(SCALERS, ProportionalScaler(metadata, spec=scaler))
+    result.notes.append("stop the autoscaler before you apply this, or both will set replicas")
+
+
+def _size(found: Found, autoscaler: Autoscaler, notes: list[str]) -> ProportionalSize:
+    if config_map := _config_map(found, autoscaler):
+        return cpa_settings.size_of_data(config_map.data, notes)
+    if not autoscaler.default_params:
+        name = autoscaler.config_map and f" {autoscaler.config_map}"
+        raise BadInput(f"its ConfigMap{name} was not found: add it to the input")
+    notes.append(
+        f"ConfigMap {autoscaler.config_map} was not seen, so this follows --default-params,"
+        " which that ConfigMap overrides"
+    )
+    return cpa_settings.size_of_default_params(autoscaler.default_params, notes)

@@ -1,0 +1,205 @@
+"""TopoLVM's lvmd.yaml and StorageClasses as DiskPools and StorageClasses."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from elbowroom.api.diskpool import (
+    DISK_POOLS,
+    DRIVER,
+    LVM_NAME,
+    POOL_PARAMETER,
+    TOPOLOGY_LABEL,
+    TOPOLVM_DRIVERS,
+    DiskPool,
+    topolvm_pool,
+)
+from elbowroom.importers import lvmd, names
+from elbowroom.importers.result import Imported
+from elbowroom.kube import documents, manifests, meta
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import Object, ObjectMeta, Struct
+from elbowroom.kube.objects.cluster import ConfigMap
+from elbowroom.kube.objects.pod import Present
+from elbowroom.kube.objects.storage import DEFAULT_CLASS, STORAGE_CLASSES, StorageClass
+from elbowroom.kube.selectors import LabelSelector
+from elbowroom.storage.model import volume_requests
+from elbowroom.storage.model.pools import pool_of
+
+_KEY = "lvmd.yaml"
+
+
+class _Volume(Struct):
+    config_map: ObjectMeta | None = None
+
+
+class _Affinity(Struct):
+    node_affinity: Present | None = None
+
+
+class _PodSpec(Struct):
+    node_selector: dict[str, str] = {}
+    affinity: _Affinity = msgspec.field(default_factory=_Affinity)
+    volumes: tuple[_Volume, ...] = ()
+
+
+class _Template(Struct):
+    spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
+
+
+class _DaemonSpec(Struct):
+    template: _Template = msgspec.field(default_factory=_Template)
+
+
+class _Daemon(Object):
+    spec: _DaemonSpec = msgspec.field(default_factory=_DaemonSpec)
+
+
+@dataclass
+class Found:
+    # Each with the name of its ConfigMap, if it came in one.
+    configs: list[tuple[str, lvmd.Config]] = field(default_factory=list)
+    classes: list[StorageClass] = field(default_factory=list)
+    # By ConfigMap: the nodes of the DaemonSet that mounts it.
+    selectors: dict[str, dict[str, str]] = field(default_factory=dict)
+    # The ConfigMaps whose DaemonSet also has a node affinity.
+    with_affinity: set[str] = field(default_factory=set)
+
+
+def from_files(paths: Sequence[Path]) -> Found:
+    found = Found()
+    for path in paths:
+        with documents.blamed_on(path):
+            others = []
+            for each in documents.parse(documents.read_bytes(path)):
+                if isinstance(each, dict) and "device-classes" in each:
+                    found.configs.append(("", _config(each)))
+                else:
+                    others.append(msgspec.json.encode(each))
+            for manifest in manifests.parse(b"\n".join(others)) if others else ():
+                _take(found, manifest)
+    return found
+
+
+def _take(found: Found, manifest: manifests.Manifest) -> None:
+    if manifest.kind == "ConfigMap" and _KEY in (data := manifest.decode(ConfigMap).data):
+        for each in documents.parse(data[_KEY].encode()):
+            found.configs.append((manifest.name, _config(each)))
+    elif manifest.kind == STORAGE_CLASSES.kind:
+        if (storage_class := manifest.decode(StorageClass)).provisioner in TOPOLVM_DRIVERS:
+            found.classes.append(storage_class)
+    elif manifest.kind == "DaemonSet":
+        pod = manifest.decode(_Daemon).spec.template.spec
+        mounted = [each.config_map.name for each in pod.volumes if each.config_map]
+        found.selectors |= dict.fromkeys(mounted, pod.node_selector)
+        if pod.affinity.node_affinity:
+            found.with_affinity.update(mounted)
+
+
+def _config(document: object) -> lvmd.Config:
+    try:
+        return meta.convert(document, lvmd.Config)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{_KEY}: {manifests.field_error(error)}") from None
+
+
+def convert(found: Found) -> Imported:
+    devices = [device for _, config in found.configs for device in config.device_classes]
+    if not devices:
+        raise BadInput(f"found no device class: give {_KEY}, or the ConfigMap that holds it")
+    result = Imported()
+    pools = dict.fromkeys((device.name, "") for device in devices)
+    default = next((device.name for device in devices if device.default), "")
+    classes = []
+    for each in found.classes:
+        device = each.parameters.get(f"{each.provisioner}/device-class") or default
+        options = each.parameters.get(f"{each.provisioner}/lvcreate-option-class", "")
+        if (device, "") not in pools:
+            lack = f"device class {device}" if device else "default device class"
+            result.notes.append(f"StorageClass {each.name} is left out: {_KEY} has no {lack}")
+            continue
+        pools[device, options] = None
+        classes.append(_storage_class(each, topolvm_pool(device, options), result.notes))
+    if len({topolvm_pool(*key) for key in pools}) < len(pools):
+        raise BadInput("two device classes would get one DiskPool name: rename one in the input")
+    for device, options in pools:
+        notes: list[str] = []
+        try:
+            result.add(DISK_POOLS, _pool(found, device, options, notes))
+        except BadInput as error:
+            raise BadInput(f"device class {device}: {error}") from None
+        result.notes += [
+            f"DiskPool {topolvm_pool(device, options)}: {x}" for x in dict.fromkeys(notes)
+        ]
+    for each in classes:
+        result.add(STORAGE_CLASSES, each)
+    if classes:
+        result.notes.append("a class cannot be edited: until TopoLVM's go, only the pools apply")
+    else:
+        result.notes.append("no StorageClass of TopoLVM was in the input")
+    result.notes.append("`elbowroom disks adopt --from topolvm` takes over volumes and classes")
+    return result
+
+
+def _pool(found: Found, name: str, option_class: str, notes: list[str]) -> DiskPool:
+    """One device class may stand in several configurations, each for other nodes."""
+    specs = []
+    for config_map, config in found.configs:
+        for device in (each for each in config.device_classes if each.name == name):
+            options = {each.name: each.options for each in config.lvcreate_option_classes}
+            options[""] = device.lvcreate_options
+            if option_class not in options:
+                raise BadInput(f"{_KEY} has no lvcreate option class {option_class}")
+            specs.append(lvmd.pool_spec(device, options[option_class], notes))
+            if labels := found.selectors.get(config_map):
+                specs[-1].volume_groups[0].node_selector = LabelSelector(labels)
+            if config_map in found.with_affinity:
+                notes.append("lvmd's node affinity is left out: put it in the nodeSelector")
+    spec = specs[0]
+    for other in specs[1:]:
+        if msgspec.structs.replace(other, volume_groups=spec.volume_groups) != spec:
+            notes.append("its configurations differ in reserve or layout: this follows the first")
+        spec.volume_groups += [x for x in other.volume_groups if x not in spec.volume_groups]
+    spec.volume_groups.sort(key=lambda group: group.node_selector is None)
+    if sum(group.node_selector is None for group in spec.volume_groups) > 1:
+        notes.append("give each of its volumeGroups a nodeSelector: a node uses the first it fits")
+    pool = DiskPool(ObjectMeta(names.checked(topolvm_pool(name, option_class))), spec=spec)
+    if problem := pool_of(pool).problem:
+        raise BadInput(problem)
+    for group in spec.volume_groups:
+        if not re.fullmatch(LVM_NAME, group.name):
+            raise BadInput(f"volume-group: {group.name!r} is not a name that LVM allows")
+    return pool
+
+
+def _storage_class(theirs: StorageClass, pool: str, notes: list[str]) -> StorageClass:
+    parameters = {
+        POOL_PARAMETER: pool,
+        volume_requests.ROOT_MODE_PARAMETER: volume_requests.TOPOLVM_ROOT_MODE,
+    }
+    understood = [f"{theirs.provisioner}/{x}" for x in ("device-class", "lvcreate-option-class")]
+    for key, value in theirs.parameters.items():
+        if key == volume_requests.FS_TYPE_PARAMETER and value in volume_requests.FS_TYPES:
+            parameters[key] = value
+        elif key not in understood:
+            notes.append(f"StorageClass {theirs.name}: the parameter {key} is left out")
+    if not theirs.waits_for_pod:
+        notes.append(f"StorageClass {theirs.name} bound at once, and now waits for the pod")
+    for term in theirs.allowed_topologies:
+        for each in term.match_label_expressions:
+            if each.key == f"topology.{theirs.provisioner}/node":
+                each.key = TOPOLOGY_LABEL
+                each.values = tuple(map(volume_requests.topology_value, each.values))
+    annotations = {x: y for x, y in theirs.metadata.annotations.items() if x == DEFAULT_CLASS}
+    if any(key.startswith("resize.topolvm.io/") for key in theirs.metadata.annotations):
+        notes.append(f"StorageClass {theirs.name}: pvc-autoresizer's annotation is left out")
+    return msgspec.structs.replace(
+        theirs,
+        metadata=ObjectMeta(names.checked(theirs.name), annotations=annotations),
+        provisioner=DRIVER,
+        parameters=parameters,
+        volume_binding_mode="WaitForFirstConsumer",
+    )

@@ -1,0 +1,1 @@
+"""Node IPAM: allocates a podCIDR to each Node from the PodRanges."""

@@ -1,0 +1,1 @@
+"""Writes podCIDRs to Nodes, and the status of PodRanges."""

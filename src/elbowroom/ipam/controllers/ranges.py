@@ -1,0 +1,163 @@
+"""Keeps each range's finalizer, status and Events."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from elbowroom.api.clustercidr import ClusterCidr
+from elbowroom.api.podrange import POD_RANGES, PodRange, PodRangeStatus
+from elbowroom.ipam.model.cidr_allocator import Changes, Ledger, Usage
+from elbowroom.ipam.model.cluster_network import ANOTHER_ALLOCATOR
+from elbowroom.ipam.model.conditions import verdict
+from elbowroom.ipam.model.effective_ranges import DISABLED, Offer
+from elbowroom.ipam.model.ranges import finalizer_of, range_key, range_of
+from elbowroom.kube import errors, meta
+from elbowroom.kube.cache import Cache
+from elbowroom.kube.client import Client
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.events import Recorder
+from elbowroom.kube.finalizers import set_finalizer
+from elbowroom.kube.meta import Condition
+
+Source = PodRange | ClusterCidr
+
+# A burst of nodes costs each range a few status writes a second, not one for each node.
+_STATUS_DELAY_SECONDS = 0.2
+_REMIND_SECONDS = 20 * 60
+_INT64_MAX = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class RangeSources:
+    pod_ranges: Cache[PodRange]
+    cluster_cidrs: Cache[ClusterCidr]
+
+    @property
+    def caches(self) -> tuple[Cache[Any], Cache[Any]]:
+        return self.pod_ranges, self.cluster_cidrs
+
+
+class RangeKeeper:
+    def __init__(
+        self,
+        client: Client,
+        events: Recorder,
+        sources: RangeSources,
+        ledger: Ledger,
+        changed: Callable[[], None],
+        namespace: str,
+    ) -> None:
+        self._namespace = namespace
+        self._client = client
+        self._events = events
+        self._caches = {cache.query.resource.kind: cache for cache in sources.caches}
+        self._ledger = ledger
+        self._changed = changed
+        self._controller = Controller("pod-ranges", self._reconcile, workers=4)
+        # By UID, why the range could not be given its finalizer.
+        self._unprotectable: dict[str, str] = {}
+
+    async def run(self) -> None:
+        await self._controller.run()
+
+    def on_range(self, old: Source | None, new: Source | None) -> None:
+        if new:
+            self._show_to_ledger(new)
+            if old is None or old.metadata.generation != new.metadata.generation:
+                self._controller.queue.add(range_key(new))
+            else:
+                self._controller.queue.add_after(range_key(new), _STATUS_DELAY_SECONDS)
+        elif old:
+            self._unprotectable.pop(old.uid, None)
+            self._ledger.remove_range(range_key(old))
+            self._changed()
+
+    def react(self, changes: Changes) -> None:
+        for key in changes.ranges:
+            self._controller.queue.add_after(key, _STATUS_DELAY_SECONDS)
+
+    def _show_to_ledger(self, source: Source) -> None:
+        range = range_of(source)
+        if not range.protected and (problem := self._unprotectable.get(source.uid)):
+            # Nodes would otherwise wait for it for ever, though other ranges have room.
+            range = dataclasses.replace(range, problem=problem)
+        self._ledger.set_range(range)
+        self._changed()
+
+    async def _reconcile(self, key: str) -> float | None:
+        kind, _, name = key.partition("/")
+        cache = self._caches[kind]
+        source: Source | None = cache.get(name)
+        if source is None:
+            return None
+        ours = self._keeps_finalizer(source)
+        with contextlib.suppress(errors.NotFound):
+            if ours and source.terminating and not self._ledger.usage(key).nodes:
+                await set_finalizer(self._client, cache, source, finalizer_of(source), False)
+                return None
+            try:
+                if ours and not source.terminating and not range_of(source).problem:
+                    await self._protect(cache, source)
+            finally:
+                needs_attention = await self._report(cache, key, name)
+            return _REMIND_SECONDS if needs_attention else None
+        return None
+
+    def _keeps_finalizer(self, source: Source) -> bool:
+        """Not of a ClusterCIDR while node-ipam-controller runs, which has the same finalizer.
+
+        Its v0.2.0 loads a new ClusterCIDR only if that has no finalizer yet, and unloads a deleted
+        one only while it still has it.
+        """
+        shared = isinstance(source, ClusterCidr) and self._ledger.surroundings.upstream_runs
+        return not shared or ANOTHER_ALLOCATOR in range_of(source).allow_despite
+
+    async def _protect(self, cache: Cache[Any], source: Source) -> None:
+        try:
+            await set_finalizer(self._client, cache, source, finalizer_of(source), True)
+        except (errors.Forbidden, errors.Invalid, errors.ServerError) as error:
+            if cache.get(source.key) is source:
+                self._unprotectable[source.uid] = f"cannot add its finalizer: {error}"
+                self._show_to_ledger(source)
+            raise
+
+    async def _report(self, cache: Cache[Any], key: str, name: str) -> bool:
+        """Says whether an Event is all that tells the user of a fault."""
+        source: Source | None = cache.get(name)
+        if source is None:
+            return False
+        offer, usage = self._ledger.offers[key], self._ledger.usage(key)
+        findings = list(offer.warnings)
+        if offer.refusal and offer.refusal.reason != DISABLED:
+            findings.append(verdict(offer, usage))
+        for finding in findings:
+            self._events.warning(cache.query.resource, source, finding.reason, finding.message)
+        if isinstance(source, ClusterCidr):
+            return bool(findings)
+        if (status := _status(source, offer, usage, self._namespace)) != source.status:
+            patch = {"status": status}
+            cache.remember(
+                await self._client.patch(POD_RANGES, source, patch, subresource="status")
+            )
+        return False
+
+
+def _status(source: PodRange, offer: Offer, usage: Usage, namespace: str) -> PodRangeStatus:
+    state = verdict(offer, usage)
+    conditions = [Condition.of("Ready", offer.refusal is None, state.reason, state.message)]
+    if offer.warnings:
+        message = "; ".join(warning.message for warning in offer.warnings)
+        conditions.append(Condition.of("Warning", True, offer.warnings[0].reason, message))
+    generation = source.metadata.generation
+    return PodRangeStatus(
+        observed_generation=generation,
+        conditions=meta.stamp_conditions(
+            conditions, source.status.conditions, generation, meta.utc_now()
+        ),
+        nodes=usage.nodes,
+        free_blocks=min(usage.free_blocks, _INT64_MAX),
+        block_size=usage.block_size or "none",
+        operator_namespace=namespace,
+    )

@@ -1,0 +1,121 @@
+"""Where node blocks come from on any cluster, whether or not anything of ours is installed."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS, ClusterCidr
+from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES, PodRange
+from elbowroom.cluster import components
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.ipam.model import cluster_network, cni, controller_manager
+from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.ranges import Range, range_of
+from elbowroom.kube.cidr import Block, parse_list, parse_valid
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.resource import Query
+
+# The kind of the built-in allocator's Range.
+BUILT_IN = "BuiltIn"
+
+_RANGES: tuple[Query[Any], ...] = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
+QUERIES: tuple[Query[Any], ...] = (ALL_NODES, *_RANGES, *cluster_network.QUERIES, *cni.QUERIES)
+
+Source = Literal["PodRange", "ClusterCIDR", "BuiltIn"]
+
+
+@dataclass(frozen=True)
+class Supply:
+    # Has seen every node. While the built-in allocator runs, its range is there beside any
+    # PodRanges, which it withholds.
+    ledger: Ledger
+    # The kind of range that new nodes take from; None if no allocator was seen.
+    source: Source | None
+    # Why the free blocks cannot be known, or say nothing about how many nodes fit.
+    unknown: str | None
+    cni_ignores_blocks: bool
+    # Every range that is known to be in use, for anything.
+    known: frozenset[Block]
+
+
+def supply_of(snapshot: Snapshot) -> Supply:
+    """Each call gives a ledger of its own, which the caller may spend."""
+    around = cluster_network.survey(snapshot)
+    ranges = list(_declared_ranges(snapshot))
+    source: Source | None = None
+    if ranges:
+        ours = any(each.kind == POD_RANGES.kind for each in ranges)
+        source = "PodRange" if ours else "ClusterCIDR"
+    built_in = _built_in_range(snapshot)
+    if built_in:
+        ranges.append(built_in)
+        source = "BuiltIn"
+    ledger = Ledger(around)
+    for range in ranges:
+        ledger.set_range(range)
+    known = {*around.service_ranges, *around.flannel_networks, *_configured(snapshot)}
+    known.update(cut.cidr for range in ranges for cut in range.cuts)
+    for node in snapshot[ALL_NODES]:
+        known.update(_blocks_of(node), parse_valid(node.ips))
+        ledger.observe(node)
+    ipam = cni.own_ipam(snapshot)
+    unknown = snapshot.unknown.get(ALL_NODES)
+    if ipam and not unknown:
+        unknown = f"{ipam.name} gives pods their addresses, and ignores node blocks"
+    unknown = unknown or _why_no_ranges(snapshot, built_in, source)
+    return Supply(ledger, source, unknown, ipam is not None, frozenset(known))
+
+
+def _declared_ranges(snapshot: Snapshot) -> Iterator[Range]:
+    upstream_runs = any(cluster_network.upstream_controllers(snapshot))
+    sources: list[PodRange | ClusterCidr] = [
+        *snapshot[ALL_POD_RANGES],
+        *snapshot[ALL_CLUSTER_CIDRS],
+    ]
+    for source in sorted(sources, key=lambda source: source.name):
+        range = range_of(source)
+        if range.problem and snapshot.is_preview(source) and range.kind == POD_RANGES.kind:
+            raise BadInput(f"PodRange {range.name}: {range.problem}")
+        foreign = upstream_runs and range.kind == CLUSTER_CIDRS.kind
+        yield dataclasses.replace(range, protected=True, foreign=foreign)
+
+
+def _built_in_range(snapshot: Snapshot) -> Range | None:
+    settings = controller_manager.allocating(snapshot)
+    if settings is None:
+        return None
+    bare = Range(BUILT_IN, components.CONTROLLER_MANAGER, protected=True, foreign=True)
+    try:
+        return dataclasses.replace(bare, cuts=controller_manager.cuts_of(settings.flags))
+    except BadInput as error:
+        return dataclasses.replace(bare, problem=str(error))
+
+
+def _why_no_ranges(snapshot: Snapshot, built_in: Range | None, source: Source | None) -> str | None:
+    if built_in:
+        return built_in.problem and f"{built_in.name}: {built_in.problem}"
+    needed = _RANGES if source else (*_RANGES, components.COMPONENT_PODS, components.KUBEADM_CONFIG)
+    for query in needed:
+        if query in snapshot.unknown:
+            return snapshot.unknown[query]
+    if source:
+        return None
+    return "there is no PodRange or ClusterCIDR, and no built-in allocator was seen"
+
+
+def _configured(snapshot: Snapshot) -> Iterator[Block]:
+    yield from cni.networks(snapshot)
+    for settings in controller_manager.settings_of(snapshot):
+        yield from parse_list(settings.flags.get("cluster-cidr"))
+    kubeadm = components.kubeadm_settings(snapshot)
+    yield from parse_list(components.dig(kubeadm, "networking", "podSubnet"))
+
+
+def _blocks_of(node: Node) -> list[Block]:
+    """The API server never stores a bad block, but a file may, and it would pass for free space."""
+    try:
+        return [Block.parse(text) for text in node.pod_cidrs]
+    except ValueError as error:
+        raise BadInput(f"Node {node.name}: spec.podCIDRs: {error}") from None

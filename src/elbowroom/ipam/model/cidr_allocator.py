@@ -1,0 +1,298 @@
+"""Who holds which pod addresses, and which block a node gets next."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from elbowroom.api import podrange
+from elbowroom.ipam.model import allocation_failures
+from elbowroom.ipam.model.address_space import AddressSpace
+from elbowroom.ipam.model.allocation_failures import Wait
+from elbowroom.ipam.model.cluster_network import Surroundings
+from elbowroom.ipam.model.effective_ranges import Offer, offer_of
+from elbowroom.ipam.model.ranges import SPECIAL_USE, Cut, Range
+from elbowroom.kube.cidr import Block, parse_valid
+from elbowroom.kube.objects.node import Node
+
+_NO_NODE = Node()
+
+
+@dataclass(frozen=True)
+class Grant:
+    range_key: str
+    # In the order of the node's podCIDRs.
+    blocks: tuple[Block, ...]
+
+    @functools.cached_property
+    def cidrs(self) -> tuple[str, ...]:
+        return tuple(map(str, self.blocks))
+
+
+@dataclass(frozen=True)
+class Usage:
+    nodes: int
+    free_blocks: int
+    # The size of block that `free_blocks` counts, for each family.
+    masks: tuple[int, ...]
+
+    @property
+    def block_size(self) -> str:
+        return ",".join(f"/{mask}" for mask in self.masks)
+
+
+@dataclass
+class Changes:
+    """What the last operations did, for the caller to act on."""
+
+    # Ranges whose figures or state may differ.
+    ranges: set[str] = field(default_factory=set)
+    freed: bool = False
+    offers_changed: bool = False
+
+
+@dataclass(slots=True)
+class _Holder:
+    node: Node
+    blocks: tuple[Block, ...] = ()
+    addresses: tuple[Block, ...] = ()
+    # Blocks that are promised to the node, and may or may not have been written to it.
+    promise: Grant | None = None
+    # The range that it counts for, and the mask that it has there.
+    counted: tuple[str, int] | None = None
+
+
+class Ledger:
+    """Nodes are keyed by UID, and showing one twice changes nothing."""
+
+    def __init__(self, surroundings: Surroundings | None = None) -> None:
+        self.offers: dict[str, Offer] = {}
+        self.surroundings = surroundings or Surroundings()
+        self._space = AddressSpace((*SPECIAL_USE, *self.surroundings.service_ranges))
+        self._holders: dict[str, _Holder] = {}
+        self._masks_held: dict[str, Counter[int]] = {}
+        self._cursors: dict[str, dict[int, int]] = {}
+        self._changes = Changes()
+
+    def take_changes(self) -> Changes:
+        changes, self._changes = self._changes, Changes()
+        return changes
+
+    def set_surroundings(self, surroundings: Surroundings) -> None:
+        if surroundings != self.surroundings:
+            self._swap(self.surroundings.service_ranges, surroundings.service_ranges)
+            self.surroundings = surroundings
+            for offer in self.offers.values():
+                self._set_offer(offer.range)
+
+    def set_range(self, range: Range) -> None:
+        old = self.offers.get(range.key)
+        if old is None or old.range != range:
+            self._set_offer(range)
+            if old is None or (old.range.cuts, old.range.selector) != (range.cuts, range.selector):
+                self._recount(range)
+
+    def remove_range(self, key: str) -> None:
+        if old := self.offers.pop(key, None):
+            self._recount(old.range)
+            self._masks_held.pop(key, None)
+            self._cursors.pop(key, None)
+            self._changes.offers_changed = True
+
+    def observe(self, node: Node) -> None:
+        holder = self._holders.get(node.uid)
+        before = holder.node if holder else _NO_NODE
+        holder = self._holders.setdefault(node.uid, holder or _Holder(node))
+        holder.node = node
+        if node.status.addresses != before.status.addresses:
+            addresses = parse_valid(node.ips)
+            self._swap(holder.addresses, addresses)
+            holder.addresses = addresses
+        if node.pod_cidrs != before.pod_cidrs:
+            if holder.promise and holder.promise.cidrs == node.pod_cidrs:
+                holder.promise = None
+            else:
+                # Blocks are written once, so whatever was promised can no longer land.
+                self._hold(holder, parse_valid(node.pod_cidrs), None)
+
+    def forget(self, node: Node) -> None:
+        """For a Node that is gone. One that is only being deleted may still run pods."""
+        if holder := self._holders.pop(node.uid, None):
+            self._hold(holder, (), None)
+            self._swap(holder.addresses, ())
+
+    def choose(self, node: Node) -> Grant | Wait:
+        """The next blocks for the node: one of each of a range's families, or none."""
+        full: list[tuple[Offer, int]] = []
+        refusing: list[Offer] = []
+        for offer in self._ranked(node, self.offers.values()):
+            if offer.refusal:
+                refusing.append(offer)
+                continue
+            if not offer.range.protected:
+                return Wait(f"{offer.range.name} is being set up", brief=True)
+            if offer.cuts[0].mask is None and node.pod_capacity is None:
+                return Wait(
+                    f"{offer.range.name} sizes blocks by pod capacity, and the node has reported"
+                    " none: start its kubelet, or set nodeMaskSize"
+                )
+            wanted = [(cut, cut.mask or cut.mask_for(node.pod_capacity)) for cut in offer.cuts]
+            found = [self._find(offer, cut, mask) for cut, mask in wanted]
+            if None not in found:
+                return Grant(offer.range.key, self._in_order(filter(None, found)))
+            full.append((offer, wanted[found.index(None)][1]))
+        invalid = [offer for offer in self.offers.values() if not offer.range.cuts]
+        return allocation_failures.no_block(full, refusing if full or refusing else invalid)
+
+    def promise(self, node: Node, grant: Grant) -> None:
+        self._hold(self._holders[node.uid], grant.blocks, grant)
+        self._cursors[grant.range_key] = {block.width: block.end for block in grant.blocks}
+
+    def promised(self, node: Node) -> Grant | None:
+        holder = self._holders.get(node.uid)
+        return holder.promise if holder else None
+
+    def still_stands(self, node: Node, grant: Grant) -> bool:
+        """Whether the promise would be made again, after all that has changed since."""
+        offer = self.offers.get(grant.range_key)
+        return (
+            offer is not None
+            and offer.refusal is None
+            and offer.range.rank(node) is not None
+            and all(any(cut.cidr.contains(block) for cut in offer.cuts) for block in grant.blocks)
+            and not any(map(self._space.is_shared, grant.blocks))
+            and grant.blocks == self._in_order(grant.blocks)
+        )
+
+    def withdraw(self, node: Node) -> None:
+        """Call this only once no write of the promised blocks can still land."""
+        if self.promised(node):
+            self._hold(self._holders[node.uid], (), None)
+
+    def usage(self, key: str) -> Usage:
+        offer = self.offers[key]
+        held = self._masks_held.get(key, Counter())
+        masks = tuple(_usual_mask(cut, held) for cut in offer.cuts)
+        free = 0 if offer.refusal else _count_free(self._space, offer.cuts, masks)
+        return Usage(held.total(), free, masks)
+
+    def total_free_blocks(self) -> int:
+        """Addresses that ranges share count once, in the largest blocks that fit them."""
+        space, total = self._space.copy(), 0
+        giving = [
+            (self.usage(key).masks, each) for key, each in self.offers.items() if not each.refusal
+        ]
+        for masks, offer in sorted(giving, key=lambda pair: (pair[0], pair[1].range.key)):
+            count = _count_free(space, offer.cuts, masks)
+            total += count
+            for cut, mask in zip(offer.cuts, masks, strict=True):
+                space.take_many(cut.cidr, mask, count)
+        return total
+
+    def room_for(self, node: Node) -> tuple[int, Wait]:
+        """How many nodes like this one would get blocks, and why the one after them would not."""
+        offers = self._ranked(node, self.offers.values())
+        giving = [offer for offer in offers if not offer.refusal]
+        # Ranges may share addresses, which must count once.
+        space, total = self._space.copy() if len(giving) > 1 else self._space, 0
+        full = []
+        for offer in giving:
+            masks = tuple(cut.mask_for(node.pod_capacity) for cut in offer.cuts)
+            count = _count_free(space, offer.cuts, masks)
+            total += count
+            full.append((offer, masks[0]))
+            for cut, mask in zip(offer.cuts, masks, strict=True):
+                if space is not self._space:
+                    space.take_many(cut.cidr, mask, count)
+        return total, allocation_failures.no_block(
+            full, [offer for offer in offers if offer.refusal]
+        )
+
+    def _in_order(self, blocks: Iterable[Block]) -> tuple[Block, ...]:
+        return tuple(sorted(blocks, key=lambda x: x.width != self.surroundings.first_family))
+
+    def _find(self, offer: Offer, cut: Cut, mask: int) -> Block | None:
+        neighbours = (
+            other.mask_for(None)
+            for each in self.offers.values()
+            for other in each.cuts
+            if other.cidr.overlaps(cut.cidr)
+        )
+        cursor = self._cursors.get(offer.range.key, {}).get(cut.cidr.width, 0)
+        return self._space.find(cut.cidr, mask, cursor, neighbours)
+
+    @staticmethod
+    def _ranked(node: Node, offers: Iterable[Offer]) -> list[Offer]:
+        ranks = [(rank, each) for each in offers if each.cuts and (rank := each.range.rank(node))]
+        return [offer for _, offer in sorted(ranks, key=lambda pair: pair[0])]
+
+    def _set_offer(self, range: Range) -> None:
+        self.offers[range.key] = offer_of(range, self.surroundings)
+        self._changes.ranges.add(range.key)
+        self._changes.offers_changed = True
+
+    def _hold(self, holder: _Holder, blocks: tuple[Block, ...], promise: Grant | None) -> None:
+        self._swap(holder.blocks, blocks)
+        holder.blocks, holder.promise = blocks, promise
+        self._count(holder)
+
+    def _swap(self, old: Iterable[Block], new: Iterable[Block]) -> None:
+        before, after = set(old), set(new)
+        for block in after - before:
+            self._space.take(block)
+        for block in before - after:
+            self._space.release(block)
+            self._changes.freed = True
+        for block in before ^ after:
+            for key, each in self.offers.items():
+                if each.range.overlaps(block):
+                    self._changes.ranges.add(key)
+
+    def _recount(self, changed: Range) -> None:
+        for holder in self._holders.values():
+            was_its = holder.counted and holder.counted[0] == changed.key
+            if was_its or any(map(changed.overlaps, holder.blocks)):
+                self._count(holder)
+
+    def _count(self, holder: _Holder) -> None:
+        owner = self._owner(holder) if holder.blocks else None
+        counted = (owner, min(holder.blocks).prefix) if owner else None
+        for entry, step in ((holder.counted, -1), (counted, 1)):
+            if entry and counted != holder.counted:
+                self._masks_held.setdefault(entry[0], Counter())[entry[1]] += step
+                self._changes.ranges.add(entry[0])
+        holder.counted = counted
+
+    def _owner(self, holder: _Holder) -> str | None:
+        """The range that gave the block, or else the one that would most likely have."""
+        node, blocks = holder.node, holder.blocks
+        giver = holder.promise.range_key if holder.promise else None
+        named = self.offers.get(giver or node.metadata.annotations.get(podrange.GRANTED_BY, ""))
+        if named and any(map(named.range.overlaps, blocks)):
+            return named.range.key
+
+        def misfit(range: Range) -> tuple[object, ...]:
+            exact = sum(
+                cut.cidr.contains(block) and cut.mask_for(node.pod_capacity) == block.prefix
+                for cut in range.cuts
+                for block in blocks
+            )
+            rank = range.rank(node)
+            return -exact, rank is None, rank or range.key
+
+        around = (
+            each.range for each in self.offers.values() if any(map(each.range.overlaps, blocks))
+        )
+        best = min(around, key=misfit, default=None)
+        return best.key if best else None
+
+
+def _usual_mask(cut: Cut, held: Counter[int]) -> int:
+    if cut.mask is not None:
+        return cut.mask
+    commonest = max(+held, key=lambda mask: (held[mask], -mask), default=cut.mask_for(None))
+    return max(commonest, cut.cidr.prefix)
+
+
+def _count_free(space: AddressSpace, cuts: tuple[Cut, ...], masks: tuple[int, ...]) -> int:
+    return min(space.count_free(cut.cidr, mask) for cut, mask in zip(cuts, masks, strict=True))

@@ -1,0 +1,213 @@
+"""What else in the cluster bears on pod addresses: Services, rival allocators, CNI, kube-proxy."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from elbowroom.api import leadership
+from elbowroom.cluster import components
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.trust import EvidenceQuery
+from elbowroom.ipam.model import controller_manager, flannel
+from elbowroom.ipam.model.flannel import Flannel
+from elbowroom.kube.cidr import IPV4, Block, parse_valid
+from elbowroom.kube.objects.cluster import CONFIG_MAPS, LEASES, SERVICE_CIDRS, Lease
+from elbowroom.kube.resource import Query
+
+ANOTHER_ALLOCATOR = "AnotherAllocator"
+OUTSIDE_FLANNEL_NETWORK = "OutsideFlannelNetwork"
+SERVICE_RANGE_UNKNOWN = "ServiceRangeUnknown"
+
+ALL_SERVICE_CIDRS = Query(SERVICE_CIDRS)
+UPSTREAM_LEASES = EvidenceQuery(LEASES, name=components.NODE_IPAM_CONTROLLER)
+OUR_LEASES = EvidenceQuery(LEASES, name=leadership.LEASE_NAME)
+LEASE_QUERIES = (UPSTREAM_LEASES, OUR_LEASES)
+KUBE_PROXY_CONFIG = Query(CONFIG_MAPS, "kube-system", "kube-proxy")
+QUERIES: tuple[Query[Any], ...] = (
+    ALL_SERVICE_CIDRS,
+    components.COMPONENT_PODS,
+    components.KUBEADM_CONFIG,
+    *LEASE_QUERIES,
+    KUBE_PROXY_CONFIG,
+    *flannel.CONFIGS,
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    service_ranges: frozenset[Block] = frozenset()
+    # Each of these withholds every range that does not override it.
+    hazards: tuple[Finding, ...] = ()
+    flannel: Flannel | None = None
+    warnings: tuple[Finding, ...] = ()
+    # The width of the family that comes first in a node's podCIDRs.
+    first_family: int = IPV4
+    # Whether node-ipam-controller is among the rivals.
+    upstream_runs: bool = False
+
+    @property
+    def flannel_networks(self) -> tuple[Block, ...]:
+        return self.flannel.networks if self.flannel else ()
+
+
+def survey(
+    snapshot: Snapshot, *, service_ranges: Iterable[Block] = (), own_namespace: str | None = None
+) -> Surroundings:
+    """`own_namespace` is given by an operator, to which any other operator is a rival."""
+    if own_namespace is None:
+        service_ranges = (*service_ranges, *_operators_service_ranges(snapshot))
+    services = (*_service_ranges(snapshot), *service_ranges)
+    rivals = [*_rival_programs(snapshot), *_rival_operators(snapshot, own_namespace)]
+    hazards = [Finding(ANOTHER_ALLOCATOR, message) for message in rivals[:1]]
+    if not services and own_namespace is not None:
+        why = snapshot.unknown.get(ALL_SERVICE_CIDRS, "the cluster has no ServiceCIDR")
+        message = f"the Service range is unknown ({why}): give the operator --service-cidr"
+        hazards.append(Finding(SERVICE_RANGE_UNKNOWN, message))
+    warnings = (*_kube_proxy(snapshot), *_dormant_rivals(snapshot), *_unchecked(snapshot))
+    # The built-in allocator matches blocks to --cluster-cidr by position, so that order wins.
+    ordered = (*controller_manager.cluster_cidrs(snapshot), *services)
+    return Surroundings(
+        frozenset(services),
+        tuple(hazards),
+        flannel.configured(snapshot),
+        warnings,
+        first_family=ordered[0].width if ordered else IPV4,
+        upstream_runs=any(_running_upstream(snapshot)),
+    )
+
+
+def _service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
+    """The API server's own range comes first, with its families in order."""
+    listed = sorted(snapshot[ALL_SERVICE_CIDRS], key=lambda x: (x.name != "kubernetes", x.name))
+    texts = [cidr for each in listed for cidr in each.spec.cidrs]
+    if not texts:
+        servers = components.running(snapshot, components.API_SERVER)
+        texts = [server.flags.get("service-cluster-ip-range", "") for server in servers]
+        kubeadm = components.kubeadm_settings(snapshot)
+        texts.append(str(components.dig(kubeadm, "networking", "serviceSubnet")))
+    return parse_valid(",".join(texts).split(","))
+
+
+def _operators_service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
+    """So that reports and growth count only the blocks that the allocator would give."""
+    notes = (each.metadata.annotations for each in our_allocators(snapshot))
+    return parse_valid(",".join(x.get(leadership.SERVICE_CIDRS, "") for x in notes).split(","))
+
+
+def kubeadm_allocates(snapshot: Snapshot) -> bool:
+    return controller_manager.allocates(
+        controller_manager.kubeadm_flags(components.kubeadm_settings(snapshot))
+    )
+
+
+def _rival_programs(snapshot: Snapshot) -> Iterator[str]:
+    managers = list(components.running(snapshot, components.CONTROLLER_MANAGER))
+    for manager in managers:
+        if controller_manager.allocates(manager.flags):
+            yield (
+                f"kube-controller-manager (pod {manager.pod}) also gives nodes their blocks:"
+                " set --allocate-node-cidrs=false on every replica"
+            )
+    if not managers and kubeadm_allocates(snapshot):
+        yield (
+            "kubeadm-config has kube-controller-manager give nodes their blocks:"
+            " set allocate-node-cidrs to false in controllerManager.extraArgs and on every replica"
+        )
+    for upstream in _running_upstream(snapshot):
+        yield f"node-ipam-controller is running ({upstream.evidence}): stop it"
+
+
+class Sighting(NamedTuple):
+    object: str
+    evidence: str
+
+
+def upstream_controllers(snapshot: Snapshot) -> Iterator[Sighting]:
+    """Also by its Deployment, which the operator may not read. Release v0.2.0 has no Lease."""
+    yield from _running_upstream(snapshot)
+    for each in components.deployed(snapshot, components.NODE_IPAM_CONTROLLER):
+        yield Sighting(each.object, each.object)
+
+
+def _running_upstream(snapshot: Snapshot) -> Iterator[Sighting]:
+    for upstream in components.running(snapshot, components.NODE_IPAM_CONTROLLER):
+        yield Sighting(f"Pod/{upstream.pod}", f"pod {upstream.pod}")
+    for lease in snapshot[UPSTREAM_LEASES]:
+        if snapshot.is_renewed(lease):
+            yield Sighting(f"Lease/{lease.key}", f"it holds Lease {lease.key}")
+
+
+def our_allocators(snapshot: Snapshot) -> list[Lease]:
+    return [
+        lease
+        for lease in snapshot[OUR_LEASES]
+        if snapshot.is_renewed(lease)
+        and "addresses" in lease.metadata.annotations.get(leadership.PARTS, "").split(",")
+    ]
+
+
+def _rival_operators(snapshot: Snapshot, own_namespace: str | None) -> Iterator[str]:
+    """The operator that has led for longer carries on, so a stray one stops nothing."""
+    if own_namespace is None:
+        return
+    senior = min(
+        our_allocators(snapshot),
+        key=lambda each: (each.spec.acquire_time or snapshot.time, each.key),
+        default=None,
+    )
+    if senior and senior.metadata.namespace != own_namespace:
+        yield (
+            f"another Elbowroom operator is running (it holds Lease {senior.key}):"
+            " stop it, or give both the same --namespace"
+        )
+
+
+def _dormant_rivals(snapshot: Snapshot) -> Iterator[Finding]:
+    managers = list(components.running(snapshot, components.CONTROLLER_MANAGER))
+    stopped = managers and not any(
+        controller_manager.allocates(manager.flags) for manager in managers
+    )
+    if stopped and kubeadm_allocates(snapshot):
+        yield Finding(
+            "KubeadmWouldAllocate",
+            "the next kubeadm upgrade will turn the built-in allocator back on: set"
+            " allocate-node-cidrs to false in kubeadm-config's controllerManager.extraArgs",
+        )
+    # Most cloud providers use this flag only for routes, so it is no proof of a rival.
+    for cloud in components.running(snapshot, components.CLOUD_CONTROLLER_MANAGER):
+        if controller_manager.allocates(cloud.flags):
+            yield Finding(
+                "CloudMayAllocate",
+                f"pod {cloud.pod} runs with --allocate-node-cidrs:"
+                " make sure that your cloud provider gives nodes no blocks",
+            )
+            return
+
+
+def _kube_proxy(snapshot: Snapshot) -> Iterator[Finding]:
+    for config_map in snapshot[KUBE_PROXY_CONFIG]:
+        config = components.settings(config_map, "config.conf")
+        mode = config.get("detectLocalMode") or "ClusterCIDR"
+        if config and mode != "NodeCIDR":
+            harm = ""
+            if mode == "ClusterCIDR" and (cidr := config.get("clusterCIDR")):
+                harm = f", so it masquerades the Service traffic of pods outside {cidr}"
+            yield Finding(
+                "KubeProxyNotNodeCIDR",
+                f"kube-proxy is in {mode} mode{harm}: set detectLocalMode: NodeCIDR"
+                f" in ConfigMap {config_map.key} and restart kube-proxy",
+            )
+
+
+def _unchecked(snapshot: Snapshot) -> Iterator[Finding]:
+    if unread := [str(query) for query in QUERIES if query in snapshot.unknown]:
+        yield Finding(
+            "HazardsUnchecked",
+            f"cannot check for hazards in {', '.join(unread)}: allow get, list and watch on them",
+        )

@@ -1,0 +1,110 @@
+"""What a range may give, in its surroundings."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from elbowroom.api import clustercidr
+from elbowroom.api.podrange import POD_RANGES
+from elbowroom.ipam.model.cluster_network import OUTSIDE_FLANNEL_NETWORK, Finding, Surroundings
+from elbowroom.ipam.model.flannel import NETWORK_KEYS, Flannel
+from elbowroom.ipam.model.ranges import Cut, Range
+
+INVALID_SPEC = "InvalidSpec"
+TERMINATING = "Terminating"
+DISABLED = "Disabled"
+
+
+@dataclass(frozen=True)
+class Offer:
+    range: Range
+    # The range's cuts, less what lies outside flannel's network.
+    cuts: tuple[Cut, ...]
+    # Why it gives nothing, even if it has room.
+    refusal: Finding | None
+    warnings: tuple[Finding, ...]
+
+    @property
+    def withheld(self) -> bool:
+        """Whether a hazard stops it, and not its own spec."""
+        own = (INVALID_SPEC, TERMINATING, DISABLED)
+        return self.refusal is not None and self.refusal.reason not in own
+
+
+def offer_of(range: Range, surroundings: Surroundings) -> Offer:
+    cuts = list(range.cuts)
+    hazards = [] if range.foreign else list(surroundings.hazards)
+    warnings = [] if range.foreign else [*surroundings.warnings, *_selector_warnings(range)]
+    if surroundings.flannel and range.cuts:
+        hazards += _flannel_lacks(range, surroundings.flannel)
+        warnings += _flannel_ignores(range, surroundings.flannel)
+    for index, cut in enumerate(range.cuts):
+        for network in surroundings.flannel_networks:
+            if network.width != cut.cidr.width or network.contains(cut.cidr):
+                continue
+            partly = (
+                cut.cidr.contains(network) and OUTSIDE_FLANNEL_NETWORK not in range.allow_despite
+            )
+            finding = Finding(
+                OUTSIDE_FLANNEL_NETWORK,
+                f"{'part of ' if partly else ''}{cut.cidr} lies outside flannel's network"
+                f" {network}, where a node cannot start: widen it in net-conf.json",
+            )
+            (warnings if partly else hazards).append(finding)
+            if partly:
+                cuts[index] = dataclasses.replace(cut, cidr=network)
+    warnings += [hazard for hazard in hazards if hazard.reason in range.allow_despite]
+    return Offer(range, tuple(cuts), next(_refusals(range, hazards), None), tuple(warnings))
+
+
+def _flannel_lacks(range: Range, flannel: Flannel) -> Iterator[Finding]:
+    """All of flannel's hazards have one reason, so that one override covers a stale ConfigMap."""
+    if family := flannel.missing_from(range.cidrs):
+        yield Finding(
+            OUTSIDE_FLANNEL_NETWORK,
+            f"flannel has {family} enabled, and makes no route to a node without an {family}"
+            f" block: use a range that has {family.lower()}",
+        )
+    for cidr in range.cidrs:
+        if cidr.width in flannel.families and not flannel.network_of(cidr.width):
+            yield Finding(
+                OUTSIDE_FLANNEL_NETWORK,
+                f"flannel has {cidr.family} enabled and no network for it, so a node cannot"
+                f" start: set {NETWORK_KEYS[cidr.width]} in net-conf.json",
+            )
+
+
+def _flannel_ignores(range: Range, flannel: Flannel) -> Iterator[Finding]:
+    for cidr in flannel.unused(range.cidrs):
+        yield Finding(
+            "FlannelFamilyDisabled",
+            f"flannel has {cidr.family} disabled, so pods get no address from {cidr}: once every"
+            f" node has an {cidr.family} block, set Enable{cidr.family} in net-conf.json",
+        )
+
+
+def _refusals(range: Range, hazards: list[Finding]) -> Iterator[Finding]:
+    if range.terminating:
+        yield Finding(TERMINATING, "it is being deleted")
+    if range.problem:
+        yield Finding(INVALID_SPEC, range.problem)
+    if range.disabled:
+        yield Finding(DISABLED, "it is disabled")
+    for hazard in hazards:
+        if range.foreign:
+            yield hazard
+        elif hazard.reason not in range.allow_despite:
+            place = "spec.allowDespite" if range.kind == POD_RANGES.kind else _ANNOTATION
+            yield Finding(hazard.reason, f"{hazard.message}, or add {hazard.reason} to {place}")
+
+
+_ANNOTATION = f"the annotation {clustercidr.ALLOW_DESPITE}"
+
+
+def _selector_warnings(range: Range) -> Iterator[Finding]:
+    if range.selector and len(range.selector.node_selector_terms) > 1:
+        yield Finding(
+            "SeveralSelectorTerms",
+            "a node needs to match only one of the nodeSelectorTerms, where node-ipam-controller"
+            " asks for all: if you mean all, put the requirements in one term",
+        )

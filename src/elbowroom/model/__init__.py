@@ -1,1 +1,0 @@
-"""Pure facts and decisions that the operator and the reports share. No I/O, no clock."""

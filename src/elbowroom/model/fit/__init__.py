@@ -1,1 +1,0 @@
-"""Where pods fit: on the nodes of today, and on those that a group could add."""

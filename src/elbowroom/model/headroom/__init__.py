@@ -1,1 +1,0 @@
-"""How many placeholders to keep: shared by the operator, `status` and `headroom simulate`."""

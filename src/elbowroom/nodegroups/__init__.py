@@ -1,0 +1,1 @@
+"""NodeGroups: adds, replaces, drains and removes nodes through a provider."""

@@ -1,0 +1,150 @@
+"""The planner's facts about nodes, from the shared caches. Each is a look-up in an index."""
+
+from collections.abc import Iterator
+
+from elbowroom.api.common import GROUP
+from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION, TOPOLVM_DRIVERS
+from elbowroom.api.nodegroup import DESTROY_LOCAL_VOLUMES, SCALE_DOWN
+from elbowroom.api.nodestorage import ALL_NODE_STORAGES
+from elbowroom.kube import quantity
+from elbowroom.kube.cache import Caches
+from elbowroom.kube.meta import find_condition
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.pod import ALL_PODS, Pod, node_of
+from elbowroom.kube.objects.storage import (
+    ALL_CLAIMS,
+    ALL_PERSISTENT_VOLUMES,
+    ASKED_OF,
+    Claim,
+    PersistentVolume,
+)
+from elbowroom.kube.pod_requests import effective_requests
+from elbowroom.nodegroups.model.state import NodeFacts
+from elbowroom.scheduling.placement import names_a_node
+
+# Annotations of ours on a Node.
+VM_ID = f"{GROUP}/vm-id"
+REVISION = f"{GROUP}/revision"
+CORDONED = f"{GROUP}/cordoned"
+
+_LOCAL_DRIVERS = (DRIVER, *TOPOLVM_DRIVERS)
+# It may be at work, so it is neither repaired nor taken for a VM that never joined.
+_UNREADABLE_NODE = NodeFacts(ready=True, has_block=True, welcomed=True)
+
+
+def facts_of(node: Node) -> NodeFacts:
+    annotations = node.metadata.annotations
+    ready = find_condition(node.status.conditions, "Ready")
+    return NodeFacts(
+        ready=node.ready,
+        has_block=bool(node.pod_cidrs),
+        welcomed=VM_ID in annotations,
+        cordoned_by_us=CORDONED in annotations,
+        marked=annotations.get(SCALE_DOWN, "").lower() == "true",
+        may_lose_volumes=annotations.get(DESTROY_LOCAL_VOLUMES, "").lower() == "true",
+        cordoned=node.spec.unschedulable,
+        silent=ready is not None and ready.status == "Unknown",
+        revision=annotations.get(REVISION, ""),
+    )
+
+
+def _failing(node: Node) -> list[bool]:
+    return [True] if not node.ready and facts_of(node).failing else []
+
+
+def must_leave(pod: Pod) -> bool:
+    """Whether a drain evicts it."""
+    mirror = "kubernetes.io/config.mirror" in pod.metadata.annotations
+    daemon = pod.controller is not None and pod.controller.kind == "DaemonSet"
+    return not (mirror or daemon or pod.status.finished)
+
+
+def pins(volume: PersistentVolume) -> Iterator[str]:
+    """The node names, and the labels as `key=value`, that tie a volume to a node."""
+    affinity = volume.spec.node_affinity
+    for term in affinity.required.node_selector_terms if affinity and affinity.required else ():
+        listing = [each for each in term.requirements if each.operator == "In"]
+        naming = [each for each in listing if names_a_node(each.key)]
+        yield from (value for each in naming for value in each.values)
+        # A term's requirements must all hold, so beside a node's name a zone adds nothing.
+        for each in naming or (listing if volume.spec.local else ()):
+            yield from (f"{each.key}={value}" for value in each.values)
+
+
+def _being_made_on(claim: Claim) -> list[str]:
+    annotations = claim.metadata.annotations
+    local = annotations.get(ASKED_OF) in _LOCAL_DRIVERS
+    waits = not claim.spec.volume_name and PROBE_ANNOTATION not in annotations
+    return [claim.selected_node] if local and waits and claim.selected_node else []
+
+
+class CachedFacts:
+    def __init__(self, caches: Caches) -> None:
+        self.nodes = caches.of(ALL_NODES)
+        self.volumes = caches.of(ALL_PERSISTENT_VOLUMES)
+        self.claims = caches.of(ALL_CLAIMS)
+        self.pods = caches.of(ALL_PODS)
+        self._storages = caches.of(ALL_NODE_STORAGES)
+        # While the caches are empty: a later index is built in one pass that does not yield.
+        self._pods_on = self.pods.index(node_of)
+        self._failing = self.nodes.index(_failing)
+        self._pinned = self.volumes.index(pins)
+        self._being_made_on = self.claims.index(_being_made_on)
+
+    def node(self, name: str) -> NodeFacts | None:
+        node = self.nodes.get(name)
+        if node is None and self.nodes.unreadable.get(name):
+            return _UNREADABLE_NODE
+        return facts_of(node) if node else None
+
+    def failures(self) -> tuple[int, int]:
+        return len(self._failing[True]), len(self.nodes)
+
+    def local_volumes(self, name: str) -> list[str]:
+        node = self.nodes.get(name)
+        labels = node.metadata.labels if node else {}
+        found = {
+            volume.name
+            for pin in (name, *map("=".join, labels.items()))
+            for volume in self._pinned[pin]
+            if not self._dies_with_its_pod(volume)
+        }
+        # A retained logical volume outlives its PersistentVolume, and then only its agent knows.
+        storage = self._storages.get(name)
+        for group in storage.status.volume_groups if storage else ():
+            found.update(each for each in group.volumes if not self.volumes.get(each))
+        found.update(claim.key for claim in self._being_made_on[name])
+        return sorted(found | {f"unreadable {each}" for each in self._unreadable_volumes(name)})
+
+    def _unreadable_volumes(self, name: str) -> Iterator[str]:
+        """The unreadable objects that may tell of a volume on the node."""
+        yield from (f"PersistentVolume {each.name}" for each in self.volumes.unreadable)
+        yield from (f"claim {each.key}" for each in self.claims.unreadable.on_node(name))
+        for cache in (self.nodes, self._storages):
+            if cache.unreadable.get(name):
+                yield f"{cache.query.resource.kind} {name}"
+
+    def is_empty(self, name: str) -> bool:
+        return not (any(map(must_leave, self._pods_on[name])) or self.pods.unreadable.on_node(name))
+
+    def load(self, name: str) -> float:
+        """The largest share of CPU, memory or pod slots that a drain would have to move."""
+        node = self.nodes.get(name)
+        pods = [pod for pod in self._pods_on[name] if must_leave(pod)]
+        if node is None or not pods:
+            return 0
+        used = {"pods": len(pods), "cpu": 0, "memory": 0}
+        for requests in map(effective_requests, pods):
+            for resource in ("cpu", "memory"):
+                used[resource] += requests.get(resource, 0)
+        room = {
+            resource: quantity.for_scheduler(resource, amount)
+            for resource, amount in node.status.allocatable.items()
+        }
+        return max(amount / max(room.get(resource, 0), 1) for resource, amount in used.items())
+
+    def _dies_with_its_pod(self, volume: PersistentVolume) -> bool:
+        reference = volume.spec.claim_ref
+        claim = self.claims.get(reference.key) if reference else None
+        ephemeral = claim and claim.controller and claim.controller.kind == "Pod"
+        return bool(ephemeral) and volume.spec.persistent_volume_reclaim_policy == "Delete"

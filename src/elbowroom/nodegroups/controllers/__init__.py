@@ -1,0 +1,1 @@
+"""Reconciles NodeGroups, whichever provider they use."""

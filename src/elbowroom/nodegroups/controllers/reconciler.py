@@ -1,0 +1,244 @@
+"""Reconciles each NodeGroup: plan, store the plan in its status, and only then act."""
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+import structlog
+
+from elbowroom.api.common import GROUP
+from elbowroom.api.nodegroup import FINALIZER, NODE_GROUPS, NodeGroup, NodeGroupStatus
+from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.kube import errors, meta, tasks
+from elbowroom.kube.cache import Cache
+from elbowroom.kube.client import Client
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.events import Recorder
+from elbowroom.kube.finalizers import set_finalizer
+from elbowroom.kube.identity import cluster_id
+from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.cluster import CRDS
+from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.storage import PersistentVolume
+from elbowroom.nodegroups.bootstrap import tokens
+from elbowroom.nodegroups.cluster_cache import CachedFacts, facts_of, pins
+from elbowroom.nodegroups.controllers import status_builder
+from elbowroom.nodegroups.controllers.operation_runner import Errands
+from elbowroom.nodegroups.node_steps import NodeSteps
+from elbowroom.nodegroups.providers.cks import CksGroup
+from elbowroom.nodegroups.providers.cloud_clients import Clouds
+from elbowroom.nodegroups.providers.cloudstack.provider import OwnGroup
+
+# CloudStack has no watch, so drift is found by looking.
+_DRIFT_SECONDS = 20
+_UNDER_WAY_SECONDS = 5
+# A burst of events costs one look at the cloud.
+_GATHER_SECONDS = 0.1
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Work:
+    uid: str
+    driver: OwnGroup | CksGroup
+    errands: Errands
+
+
+def _member_names(group: NodeGroup) -> list[str]:
+    return [member.name for member in group.status.members]
+
+
+class GroupKeeper:
+    def __init__(
+        self,
+        client: Client,
+        events: Recorder,
+        groups: Cache[NodeGroup],
+        cluster: CachedFacts,
+        walls: Watch,
+        clouds: Clouds,
+        clock: Callable[[], datetime] = meta.utc_now,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._client = client
+        self._events = events
+        # Apart, or the comings and goings of one roll would use up the allowance for warnings.
+        self._routine = Recorder(client, "elbowroom")
+        self._groups = groups
+        self._groups_of = groups.index(_member_names)
+        self._cluster = cluster
+        self._nodes = NodeSteps(client, cluster, clock)
+        self._walls = walls
+        self._clouds = clouds
+        self._clock, self._monotonic = clock, monotonic
+        self._work: dict[str, _Work] = {}
+        self._controller = Controller("node-groups", self._reconcile, workers=16)
+
+    async def run(self) -> None:
+        try:
+            await tasks.first(self._controller.run(), self._routine.run())
+        finally:
+            for name in list(self._work):
+                await self._stop_work(name)
+
+    def on_group(self, old: NodeGroup | None, new: NodeGroup | None) -> None:
+        group = new or old
+        assert group
+        if not (old and new) or _user_part(old) != _user_part(new):
+            self._controller.queue.add(group.name)
+
+    def on_node(self, old: Node | None, new: Node | None) -> None:
+        node = new or old
+        if node and not (old and new and facts_of(old) == facts_of(new)):
+            self._wake_groups_of(node.name)
+
+    def on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if old and not new:
+            for pin in pins(old):
+                self._wake_groups_of(pin)
+
+    def _wake_groups_of(self, node: str) -> None:
+        for group in self._groups_of[node]:
+            self._wake(group.name)
+
+    def _wake(self, name: str) -> None:
+        self._controller.queue.add_after(name, _GATHER_SECONDS)
+
+    async def _reconcile(self, name: str) -> float | None:
+        # Not from the cache: its status may lack an intent whose reply was lost.
+        group = await self._client.find(NODE_GROUPS, name)
+        if group is None or (name in self._work and self._work[name].uid != group.uid):
+            await self._stop_work(name)
+        if group is None:
+            return None
+        try:
+            if group.terminating and not await self._destroys_on_deletion(group):
+                work = self._work.get(name)
+                # A CKS call is seen through, so that its rules are put right. Its end wakes us.
+                if not (group.spec.cks and work and work.errands.progress.running):
+                    await self._release(group)
+                return None
+            if FINALIZER not in group.metadata.finalizers:
+                await set_finalizer(self._client, self._groups, group, FINALIZER, True)
+                return 0
+            return await self._advance(group)
+        except (errors.Conflict, errors.NotLeader):
+            raise
+        except errors.Failure as error:
+            await self._report_failure(group, error)
+            raise
+
+    async def _advance(self, group: NodeGroup) -> float | None:
+        work = await self._work_for(group)
+        spec = group.spec.cloudstack or group.spec.cks
+        assert spec
+        cloud = await self._clouds.of(spec.credentials_secret)
+        progress = work.errands.progress
+        plan = await work.driver.plan(cloud, group, progress, self._ports_of_others(group))
+        if group.terminating and not (plan.members or plan.rules_pending or progress.running):
+            await self._release(group)
+            return None
+        now = self._clock()
+        status = status_builder.status_of(group, plan, self._cluster, progress, now)
+        if plan.steps and status == group.status:
+            # The look at the cloud took time, and no write of ours would notice a new spec.
+            fresh = await self._client.get(NODE_GROUPS, group.name)
+            if fresh.version != group.version:
+                return 0
+        await self._store(group, status)
+        rest = work.errands.dispatch(plan.steps, progress)
+        under_way = status.conditions[0].reason in status_builder.UNDER_WAY
+        waits = [(deadline - now).total_seconds() for deadline in plan.deadlines]
+        waits += [_UNDER_WAY_SECONDS if under_way else _DRIFT_SECONDS, rest or _DRIFT_SECONDS]
+        if plan.rules_pending and not plan.steps and not progress.running:
+            return 0
+        return min(waits)
+
+    async def _work_for(self, group: NodeGroup) -> _Work:
+        if group.name not in self._work:
+            driver: OwnGroup | CksGroup
+            if group.spec.cks:
+                driver = CksGroup(self._cluster, self._nodes, self._clock)
+            else:
+                owner = f"{await cluster_id(self._client)}/{group.name}"
+                driver = OwnGroup(
+                    self._client, self._cluster, self._walls, owner, self._clock, self._monotonic
+                )
+            errands = Errands(functools.partial(self._wake, group.name), self._monotonic)
+            self._work[group.name] = _Work(group.uid, driver, errands)
+        return self._work[group.name]
+
+    async def _stop_work(self, name: str) -> None:
+        if work := self._work.pop(name, None):
+            await work.errands.cancel()
+
+    def _ports_of_others(self, group: NodeGroup) -> set[int]:
+        return {
+            member.ssh_port
+            for other in self._groups
+            if other.name != group.name and other.status.ssh == group.status.ssh
+            for member in other.status.members
+            if member.ssh_port
+        }
+
+    async def _destroys_on_deletion(self, group: NodeGroup) -> bool:
+        if group.spec.deletion_policy != "Delete" or FINALIZER not in group.metadata.finalizers:
+            return False
+        # A VM or a rule is in the status before it is made, so such a group needs no cloud.
+        if not group.status.members and group.status.ssh is None:
+            return False
+        # Deleting the CRD deletes every group, and nobody means their VMs by that.
+        crd = await self._client.get(CRDS, f"{NODE_GROUPS.plural}.{GROUP}")
+        return not crd.terminating
+
+    async def _release(self, group: NodeGroup) -> None:
+        """Lets the group go with no call to the cloud, which may be out of reach for good."""
+        await self._stop_work(group.name)
+        for member in group.status.members:
+            if member.coming:
+                await tokens.revoke(self._client, member.name)
+            elif member.phase == "Draining":
+                await self._nodes.uncordon(member.name)
+        await set_finalizer(self._client, self._groups, group, FINALIZER, False)
+
+    async def _report_failure(self, group: NodeGroup, error: errors.Failure) -> None:
+        """A failure to report is only logged, so that the caller raises the original error."""
+        try:
+            await self._store(group, status_builder.status_after_error(group, error, self._clock()))
+        except errors.Failure as second:
+            log.warning("cannot record the error in the group's status", error=str(second))
+
+    async def _store(self, group: NodeGroup, status: NodeGroupStatus) -> None:
+        if status == group.status:
+            return
+        patch = {"status": _replacing(*msgspec.to_builtins([group.status, status]))}
+        stored = await self._client.patch(
+            NODE_GROUPS, group, patch, if_unchanged=True, subresource="status"
+        )
+        self._groups.remember(stored)
+        self._announce(group, stored)
+
+    def _announce(self, before: NodeGroup, after: NodeGroup) -> None:
+        known = {(each.type, each.reason) for each in before.status.conditions}
+        for each in after.status.conditions:
+            routine = each.reason in ("Ready", *status_builder.UNDER_WAY)
+            if not routine and (each.type, each.reason) not in known:
+                self._events.warning(NODE_GROUPS, after, each.reason, each.message)
+        for reason, message in status_builder.changes(before.status, after.status):
+            record = self._events.warning if reason == "Repairing" else self._routine.normal
+            record(NODE_GROUPS, after, reason, message)
+
+
+def _replacing(old: Json, new: Json) -> Json:
+    """The merge patch that leaves nothing of `old`."""
+    nested = (key for key in new.keys() & old.keys() if isinstance(new[key], dict))
+    return dict.fromkeys(old) | new | {key: _replacing(old[key], new[key]) for key in nested}
+
+
+def _user_part(group: NodeGroup) -> object:
+    names = group.metadata
+    return names.generation, names.annotations, names.finalizers, group.terminating

@@ -1,0 +1,1 @@
+"""Validates a NodeGroup, describes its nodes, and orders them for removal. No I/O."""

@@ -1,0 +1,94 @@
+"""What a user does to one node of a group from the command line."""
+
+import ipaddress
+import shlex
+from datetime import timedelta
+
+from elbowroom.api.nodegroup import (
+    ALL_NODE_GROUPS,
+    DESTROY_LOCAL_VOLUMES,
+    SCALE_DOWN,
+    Member,
+    NodeGroup,
+)
+from elbowroom.kube import meta
+from elbowroom.kube.client import Client
+from elbowroom.kube.errors import BadInput, NotFound
+from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.replies import Listing
+from elbowroom.nodegroups.bootstrap import discovery, tokens
+
+
+async def find_member(client: Client, name: str) -> tuple[NodeGroup, Member]:
+    name = name.removeprefix("node/").lower()
+    try:
+        groups = await client.list(ALL_NODE_GROUPS)
+    except NotFound:
+        groups = Listing()
+    for group in groups.items:
+        for member in group.status.members:
+            if member.name == name:
+                return group, member
+    # An unreadable group may have the node.
+    groups.complete()
+    raise BadInput(f"no NodeGroup has a node {name!r}: see `elbowroom status`")
+
+
+def ssh_command(group: NodeGroup, member: Member, user: str | None) -> list[str]:
+    # A new isolated network has no public address yet, and would pass for a shared one.
+    if member.phase == "Deploying":
+        raise BadInput(f"{member.name} is still being deployed: see `elbowroom status`")
+    if group.status.ssh is None:
+        host, port = member.address, 22
+    elif member.forwarded and member.ssh_port:
+        host, port = group.status.ssh.address, member.ssh_port
+    else:
+        raise BadInput(f"{member.name} has no SSH port yet: see `kubectl get nodegroups -o wide`")
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        raise BadInput(f"{member.name} has no address yet") from None
+    # A port outlives its node, so the host key is filed under the node's name.
+    options = [
+        "-p",
+        str(port),
+        "-o",
+        f"HostKeyAlias={member.name}",
+        *(["-l", user] if user else []),
+    ]
+    return ["ssh", *options, str(address)]
+
+
+async def join_command(client: Client, name: str, life: timedelta) -> str:
+    group, member = await find_member(client, name)
+    if group.spec.cks:
+        raise BadInput(f"CKS joins its own nodes: use `elbowroom cks add-node` for {member.name}")
+    if not member.external:
+        raise BadInput(f"{member.name} is not an external node: it joins by itself")
+    found = await discovery.discover(client)
+    await tokens.revoke(client, member.name)
+    token = await tokens.issue(client, member.name, meta.utc_now() + life)
+    words = ["sudo", "kubeadm", "join", found.endpoint, "--token", token]
+    for digest in found.ca_hashes:
+        words += ["--discovery-token-ca-cert-hash", digest]
+    return shlex.join([*words, "--node-name", member.name])
+
+
+async def find_markable(client: Client, name: str) -> tuple[NodeGroup, Member]:
+    group, member = await find_member(client, name)
+    if member.external:
+        remedy = (
+            f"use `elbowroom cks remove-node {group.spec.cks.cluster} {member.name}`"
+            if group.spec.cks
+            else f"take it out of the externalNodes of NodeGroup {group.name}"
+        )
+        raise BadInput(f"{member.name} is an external node, which scaling never removes: {remedy}")
+    return group, member
+
+
+async def mark(client: Client, member: Member, destroy_local_volumes: bool) -> None:
+    annotations = {SCALE_DOWN: "true"}
+    if destroy_local_volumes:
+        annotations[DESTROY_LOCAL_VOLUMES] = "true"
+    node = await client.get(NODES, member.name)
+    await client.patch(NODES, node, {"metadata": {"annotations": annotations}})

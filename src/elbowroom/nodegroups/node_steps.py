@@ -1,0 +1,107 @@
+"""The steps that act on the cluster, each safe to repeat."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+
+from elbowroom.api.nodegroup import Member, NodeGroup
+from elbowroom.cloudstack.errors import Problem
+from elbowroom.cluster import wording
+from elbowroom.kube import errors, tasks
+from elbowroom.kube.client import Client
+from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.node import NODES, Node
+from elbowroom.kube.objects.pod import PODS, Pod
+from elbowroom.kube.resource import Query
+from elbowroom.nodegroups.bootstrap import tokens
+from elbowroom.nodegroups.cluster_cache import CORDONED, REVISION, VM_ID, CachedFacts, must_leave
+
+# The waits of one attempt at a drain, for evicted pods to end.
+_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
+# A dead kubelet never confirms that its pods have ended.
+_DEAD_NODE_GRACE = timedelta(minutes=1)
+
+
+def _goes_for_being_empty(group: NodeGroup, name: str) -> bool:
+    scaling = None if group.terminating else group.spec.scaling
+    return scaling is not None and scaling.by == "Elbowroom" and name in group.nodes_to_remove
+
+
+class NodeSteps:
+    def __init__(self, client: Client, cluster: CachedFacts, clock: Callable[[], datetime]) -> None:
+        self._clock = clock
+        self._client = client
+        self._cluster = cluster
+
+    async def welcome(self, member: Member, labels: Mapping[str, str]) -> None:
+        # User data keeps a copy of the token, which any pod on the node could ask for.
+        await tokens.revoke(self._client, member.name)
+        if node := self._cluster.nodes.get(member.name):
+            annotations = {VM_ID: member.vm_id, REVISION: member.revision}
+            await self._patch(node, {"metadata": {"labels": labels, "annotations": annotations}})
+
+    async def drain(self, group: NodeGroup, name: str) -> None:
+        """Returns only when nothing is left to evict, by a fresh list and not by the cache."""
+        node = await self._client.find(NODES, name)
+        if node is None:
+            return
+        self._cluster.nodes.remember(node)
+        if not node.spec.unschedulable:
+            mark = {"annotations": {CORDONED: "true"}}
+            await self._patch(node, {"metadata": mark, "spec": {"unschedulable": True}})
+        for pause in _PAUSES:
+            pods = await self._staying(node)
+            if not pods:
+                # The planner is about to trust these with the node's data.
+                await asyncio.gather(
+                    self._cluster.volumes.catch_up(), self._cluster.claims.catch_up()
+                )
+                return
+            if _goes_for_being_empty(group, name):
+                # A pod came before the cordon did. Growth sees it too, and keeps the node.
+                raise Problem(f"{name} is no longer empty", "Draining")
+            await self._evict(name, [pod for pod in pods if not pod.terminating])
+            await asyncio.sleep(pause)
+        names = wording.listed([pod.key for pod in pods], 3)
+        raise Problem(f"{name} waits for its pods to end: {names}", "Draining")
+
+    async def uncordon(self, name: str) -> None:
+        """Lifts only a cordon of ours."""
+        node = await self._client.find(NODES, name)
+        if node and CORDONED in node.metadata.annotations:
+            mark = {"annotations": {CORDONED: None}}
+            await self._patch(node, {"metadata": mark, "spec": {"unschedulable": None}})
+
+    async def forget(self, name: str) -> None:
+        await tokens.revoke(self._client, name)
+        if node := await self._client.find(NODES, name):
+            await self._client.delete(NODES, node)
+
+    async def _staying(self, node: Node) -> list[Pod]:
+        listing = await self._client.list(Query(PODS, fields=f"spec.nodeName={node.name}"))
+        for bad in listing.unreadable:
+            raise Problem(f"cannot read pod {bad.key}: {bad.problem}", "DrainBlocked")
+        long_ago = self._clock() - _DEAD_NODE_GRACE
+        return [
+            pod
+            for pod in filter(must_leave, listing.items)
+            if node.ready or not (ends := pod.metadata.deletion_timestamp) or ends > long_ago
+        ]
+
+    async def _evict(self, name: str, pods: list[Pod]) -> None:
+        refusals: dict[str, errors.ApiError] = {}
+
+        async def evict(pod: Pod) -> None:
+            try:
+                await self._client.evict(pod)
+            except errors.ApiError as error:
+                refusals[pod.key] = error
+
+        await tasks.for_each(pods, evict, at_once=8)
+        for key in sorted(refusals):
+            raise Problem(f"{name} waits to evict {key}: {refusals[key]}", "DrainBlocked")
+
+    async def _patch(self, node: Node, patch: Json) -> None:
+        with contextlib.suppress(errors.NotFound):
+            self._cluster.nodes.remember(await self._client.patch(NODES, node, patch))

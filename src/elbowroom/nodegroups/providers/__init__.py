@@ -1,0 +1,1 @@
+"""The providers that create and delete the machines of a NodeGroup."""

@@ -1,0 +1,1 @@
+"""The provider that deploys CloudStack VMs itself (`spec.cloudstack`)."""

@@ -1,0 +1,74 @@
+"""What a group's next node will offer: estimated until one has been seen, and then measured."""
+
+from collections.abc import Iterable
+
+from elbowroom.api.nodegroup import NewNode
+from elbowroom.cloudstack.objects import ServiceOffering, Template
+from elbowroom.ipam.model.ranges import USUAL_POD_CAPACITY
+from elbowroom.kube import quantity
+from elbowroom.kube.objects.node import Node
+from elbowroom.kube.quantity import Quantity
+
+# What the kernel and the filesystem leave, less the kubelet's default eviction thresholds.
+_MEMORY_PERCENT, _EVICTION_MIB, _DISK_PERCENT = 97, 100, 85
+_OS, _ARCH = "kubernetes.io/os", "kubernetes.io/arch"
+# A group cannot move, so these outlast a change of its settings.
+_PLACE = (
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+)
+_WELL_KNOWN = (
+    *_PLACE,
+    _OS,
+    _ARCH,
+    "node.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+)
+
+
+def estimate(
+    offering: ServiceOffering,
+    image: Template | None = None,
+    max_pods: int | None = None,
+    root_bytes: int = 0,
+) -> NewNode:
+    allocatable: dict[str, Quantity] = {
+        "cpu": str(offering.cpunumber),
+        "memory": f"{max(0, offering.memory * _MEMORY_PERCENT // 100 - _EVICTION_MIB)}Mi",
+        "pods": str(max_pods or USUAL_POD_CAPACITY),
+    }
+    if root := offering.rootdisksize * 2**30 or root_bytes or (image.size if image else 0):
+        allocatable["ephemeral-storage"] = f"{root * _DISK_PERCENT // 100 // 2**20}Mi"
+    arch = "arm64" if image and image.arch == "aarch64" else "amd64"
+    return NewNode(allocatable, {_OS: "linux", _ARCH: arch})
+
+
+def describe(
+    known: NewNode | None, revision: str, alike: Iterable[Node], guess: NewNode | None
+) -> NewNode | None:
+    """`alike` are the nodes that were made from the present settings."""
+    nodes = [node for node in alike if node.status.allocatable]
+    kept = known if known and known.measured and known.revision == revision else None
+    # Until it is Ready, a node may lack its devices and the labels of the cloud controller.
+    if witnesses := [node for node in nodes if node.ready] or ([] if kept else nodes):
+        return _measure(witnesses, revision)
+    if kept or guess is None:
+        return kept
+    place = {key: value for key, value in known.labels.items() if key in _PLACE} if known else {}
+    return NewNode(guess.allocatable, guess.labels | place)
+
+
+def _measure(nodes: list[Node], revision: str) -> NewNode:
+    """The most that any offers, so that one node with a failed device does not speak for all."""
+    allocatable: dict[str, Quantity] = {}
+    labels: dict[str, str] = {}
+    for node in nodes:
+        labels = {x: y for x in _WELL_KNOWN if (y := node.metadata.labels.get(x))} | labels
+        for name, amount in node.status.allocatable.items():
+            if quantity.parse(amount) > quantity.parse(allocatable.get(name, 0)):
+                allocatable[name] = amount
+    return NewNode(allocatable, labels, measured=True, revision=revision)

@@ -1,1 +1,0 @@
-"""Node groups on CloudStack: deploy, join, drain and destroy."""

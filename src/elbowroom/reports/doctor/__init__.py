@@ -1,0 +1,1 @@
+"""`elbowroom doctor`: finds misconfigurations, and gives a fix for each."""

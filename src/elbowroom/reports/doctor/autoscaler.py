@@ -1,0 +1,50 @@
+"""The cluster-autoscaler that scales our node groups."""
+
+import re
+
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.cluster import components, wording
+from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.finding import warning
+
+PROVIDER_FLAG = "cloud-provider"
+
+# By minor version, the first patch that labels its template nodes. Later minors all do.
+_FIRST_PATCH = {33: 5, 34: 4, 35: 1}
+_TAG = re.compile(r":v?1\.([0-9]{1,4})\.([0-9]{1,4})(?![0-9])")
+
+
+def _labels_templates(minor: int, patch: int) -> bool:
+    return minor >= min(_FIRST_PATCH) and patch >= _FIRST_PATCH.get(minor, 0)
+
+
+@check("the autoscaler's version", ALL_NODE_GROUPS, components.COMPONENT_DEPLOYMENTS)
+def version(facts: Facts) -> Results:
+    with_disks = sorted(
+        group.name
+        for group in facts.snapshot[ALL_NODE_GROUPS]
+        if group.spec.scaling and group.spec.scaling.by == "ClusterAutoscaler"
+        if group.spec.node_template.disks
+    )
+    found = components.deployed(facts.snapshot, components.CLUSTER_AUTOSCALER)
+    for each in found if with_disks else ():
+        # An older snapshot file lacks the flag.
+        if each.flags.get(PROVIDER_FLAG, "externalgrpc") != "externalgrpc":
+            continue
+        if not (tag := _TAG.search(each.container.image.rpartition("/")[2].partition("@")[0])):
+            yield f"cannot check the version of {each.object}: its image's tag names none"
+            continue
+        minor, patch = map(int, tag.groups())
+        if not _labels_templates(minor, patch):
+            least = max(minor, min(_FIRST_PATCH))
+            yield warning(
+                "autoscaler-misses-new-disks",
+                each.object,
+                f"version 1.{minor}.{patch} takes a new node's disk to be as full as an existing"
+                f" one's, so NodeGroup {wording.listed(with_disks, 3)} does not grow for a claim"
+                " once its disks are full",
+                f"upgrade it to 1.{least}.{_FIRST_PATCH[least]}, or set spec.scaling.by: Elbowroom",
+            )
+
+
+CHECKS = (version,)

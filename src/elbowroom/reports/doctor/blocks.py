@@ -1,0 +1,175 @@
+"""The nodes' blocks, and the ranges that they come from."""
+
+from collections.abc import Iterator
+
+from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
+from elbowroom.cluster import wording
+from elbowroom.ipam.model import address_capacity, cluster_network, cni, controller_manager
+from elbowroom.ipam.model.allocation_failures import Wait
+from elbowroom.ipam.model.ranges import UNUSABLE_ADDRESSES, Range, mask_for_capacity
+from elbowroom.kube.cidr import Block
+from elbowroom.kube.meta import find_condition
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.reports.doctor.check import RANGES, Facts, Results, check, not_ready
+from elbowroom.reports.doctor.finding import Finding, error, named, warning
+
+REJOIN = "drain the node, delete its Node and reset the machine, so that it gets a new block"
+
+
+@check("for overlapping blocks", ALL_NODES)
+def overlaps(facts: Facts) -> Results:
+    outer: tuple[Block, str] | None = None
+    for block, node in facts.blocks:
+        if outer and outer[0].contains(block):
+            yield error(
+                "overlapping-blocks",
+                f"Node/{node}",
+                f"its block {block} overlaps {outer[0]} of node {outer[1]},"
+                " so two pods can have one address",
+                f"make sure that only one allocator runs; then {REJOIN}",
+            )
+        else:
+            outer = block, node
+
+
+@check("blocks against Services and machines", ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
+def collisions(facts: Facts) -> Results:
+    if facts.supply.cni_ignores_blocks:
+        return
+    services = facts.services
+    if facts.blocks and not services:
+        yield "cannot check blocks against Services: their range was not seen"
+    for block, node in facts.blocks:
+        for service in filter(block.overlaps, services):
+            message = f"its block {block} overlaps the Service range {service}"
+            yield error("block-overlaps-services", f"Node/{node}", message, REJOIN)
+        if taken := facts.machines_in(block):
+            message = f"its block {block} holds the address {wording.listed(taken, 3)}"
+            fix = f"keep pod ranges apart from the machines' network; then {REJOIN}"
+            yield error("block-overlaps-machines", f"Node/{node}", message, fix)
+
+
+@check("block sizes", ALL_NODES)
+def sizes(facts: Facts) -> Results:
+    for block, name in () if facts.supply.cni_ignores_blocks else facts.blocks:
+        pods, usable = facts.nodes[name].pod_capacity or 0, max(0, block.size - UNUSABLE_ADDRESSES)
+        if usable < pods:
+            mask = block.width - (32 - mask_for_capacity(pods))
+            yield warning(
+                "block-too-small",
+                f"Node/{name}",
+                f"its block {block} has {usable} addresses for pods, but the scheduler will send"
+                f" it up to {pods}: the rest will not start",
+                f"lower the kubelet's maxPods to {usable} or less, or give such nodes a /{mask}",
+            )
+
+
+@check("for nodes without a block", *address_capacity.QUERIES)
+def waiting(facts: Facts) -> Results:
+    if facts.supply.cni_ignores_blocks:
+        return
+    nodes = [x for x in facts.nodes.values() if not x.pod_cidrs and not x.terminating]
+    # A ledger of its own, since the nodes that wait use up its free blocks.
+    found = address_capacity.supply_of(facts.snapshot) if nodes else facts.supply
+    if found.source is None:
+        yield from _without_an_allocator(facts, nodes)
+    for node in () if found.unknown else nodes:
+        choice = found.ledger.choose(node)
+        if isinstance(choice, Wait):
+            fix = "`elbowroom plan --add-nodes 1` prints a PodRange that collides with nothing"
+            yield _waits(node, choice.message, fix)
+            continue
+        found.ledger.promise(node, choice)
+        if facts.has_lasted(node.metadata.creation_timestamp):
+            fix = "check that the allocator runs, and read its log"
+            yield _waits(node, f"{choice.range_key} has room, and yet has given it none", fix)
+
+
+def _without_an_allocator(facts: Facts, nodes: list[Node]) -> Results:
+    if facts.nodes:
+        yield f"cannot check pod ranges: {facts.supply.unknown}"
+    # A Ready node without a block is on a CNI that needs none.
+    if all(map(facts.snapshot.saw_all, address_capacity.QUERIES)) and not any(
+        x.ready for x in nodes
+    ):
+        for node in nodes:
+            if find_condition(node.status.conditions, "Ready"):
+                fix = "if your CNI uses node blocks, add a PodRange and run the operator"
+                yield _waits(node, "no allocator was seen", fix)
+
+
+def _waits(node: Node, why: str, fix: str) -> Finding:
+    return error("node-without-block", named("Node", node), f"it has no pod block: {why}", fix)
+
+
+@check("the ranges", *RANGES, ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
+def ranges(facts: Facts) -> Results:
+    for range in facts.declared_ranges:
+        if range.problem:
+            fix = "correct that field; if it cannot be changed, add a new range and delete this one"
+            yield error("range-invalid", range.key, f"it gives nothing: {range.problem}", fix)
+        if range.terminating and (nodes := facts.supply.ledger.usage(range.key).nodes):
+            message = f"it is being deleted, but serves {wording.counted(nodes, 'node')}"
+            yield warning("range-terminating", range.key, message, f"for each, {REJOIN}")
+        if range.selector and len(range.selector.node_selector_terms) > 1:
+            yield warning(
+                "range-selector-terms",
+                range.key,
+                "Elbowroom selects a node that matches any one of its nodeSelectorTerms, and"
+                " node-ipam-controller only one that matches all",
+                "put all the requirements in one term, or make a range for each term",
+            )
+        if not (range.disabled or range.terminating):
+            yield from clashes(facts, range)
+    settings = controller_manager.allocating(facts.snapshot)
+    for range in facts.ranges:
+        if range.kind == address_capacity.BUILT_IN and range.problem and settings:
+            yield f"cannot check the range of {settings.object}: {range.problem}"
+    for source in facts.snapshot[ALL_POD_RANGES]:
+        ready = not_ready(source, source.status.conditions)
+        if ready and ready.reason == cluster_network.SERVICE_RANGE_UNKNOWN:
+            message = "it gives nothing, because the operator does not know the Service range"
+            fix = "give the operator --service-cidr"
+            yield error("service-range-unknown", named(POD_RANGES.kind, source), message, fix)
+
+
+def clashes(facts: Facts, range: Range) -> Iterator[Finding]:
+    services = facts.services
+    for cut in range.cuts:
+        for service in filter(cut.cidr.overlaps, services):
+            harm = "node-ipam-controller gives them out" if range.foreign else "they are skipped"
+            yield warning(
+                "range-overlaps-services",
+                range.key,
+                f"{cut.cidr} shares addresses with the Service range {service}, and {harm}",
+                "use a range that lies outside the Service range",
+            )
+        if taken := facts.machines_in(cut.cidr):
+            yield warning(
+                "range-overlaps-machines",
+                range.key,
+                f"{cut.cidr} holds the address {wording.listed(taken, 3)},"
+                " so a later machine may get an address that a pod has",
+                "use a range that lies outside the machines' network",
+            )
+
+
+@check("that the CNI uses node blocks", *RANGES, *cni.QUERIES)
+def plugin(facts: Facts) -> Results:
+    if facts.declared_ranges:
+        yield from ignoring_plugin(facts)
+    elif ipam := cni.own_ipam(facts.snapshot):
+        yield f"cannot check pod addresses: {ipam.name} gives them, and ignores node blocks"
+
+
+def ignoring_plugin(facts: Facts) -> Iterator[Finding]:
+    if ipam := cni.own_ipam(facts.snapshot):
+        yield error(
+            "cni-ignores-blocks",
+            ipam.object,
+            f"{ipam.name} ignores node blocks, so pod ranges have no effect",
+            f"{ipam.change}, which renumbers every pod; or add addresses in the CNI, not here",
+        )
+
+
+CHECKS = (overlaps, collisions, sizes, waiting, ranges, plugin)

@@ -1,0 +1,160 @@
+"""What a check is given, and how checks are run."""
+
+import bisect
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
+from elbowroom.api.podrange import ALL_POD_RANGES
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.headroom.model.node_usage import Census
+from elbowroom.ipam.model import address_capacity, cluster_network
+from elbowroom.ipam.model.ranges import Range
+from elbowroom.kube.cidr import Block, parse_valid
+from elbowroom.kube.meta import Condition, Object, find_condition
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.kube.resource import Query
+from elbowroom.reports.doctor.finding import Diagnosis, Finding
+from elbowroom.scheduling.pods import is_placeholder
+
+# What controllers put right by themselves is no finding until it has lasted this long.
+PATIENCE = timedelta(minutes=2)
+
+# What `Facts.declared_ranges` comes from.
+RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
+
+# A string says what cannot be known.
+Results = Iterator[Finding | str]
+
+
+class Facts:
+    """A snapshot, and what several checks derive from it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    @functools.cached_property
+    def supply(self) -> address_capacity.Supply:
+        return address_capacity.supply_of(self.snapshot)
+
+    @functools.cached_property
+    def ranges(self) -> list[Range]:
+        return [offer.range for offer in self.supply.ledger.offers.values()]
+
+    @functools.cached_property
+    def declared_ranges(self) -> list[Range]:
+        """PodRanges and ClusterCIDRs."""
+        return [each for each in self.ranges if each.kind != address_capacity.BUILT_IN]
+
+    @functools.cached_property
+    def range_cidrs(self) -> set[Block]:
+        return {cut.cidr for each in self.ranges for cut in each.cuts}
+
+    @functools.cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in sorted(self.snapshot[ALL_NODES], key=lambda x: x.name)}
+
+    @functools.cached_property
+    def blocks(self) -> list[tuple[Block, str]]:
+        """Each with its node's name. A block sorts before those inside it."""
+        nodes = self.nodes.values()
+        return sorted((block, node.name) for node in nodes for block in parse_valid(node.pod_cidrs))
+
+    @functools.cached_property
+    def services(self) -> list[Block]:
+        return sorted(cluster_network.survey(self.snapshot).service_ranges)
+
+    @functools.cached_property
+    def _machines(self) -> list[tuple[Block, str]]:
+        return sorted({(ip, x.name) for x in self.nodes.values() for ip in parse_valid(x.ips)})
+
+    def machines_in(self, block: Block) -> list[str]:
+        """The nodes' own addresses that lie in the block, in words."""
+        low, high = (
+            bisect.bisect_left(self._machines, (Block(block.width, start, 0),))
+            for start in (block.start, block.end)
+        )
+        return [f"{ip.address()} of node {name}" for ip, name in self._machines[low:high]]
+
+    @functools.cached_property
+    def pods(self) -> list[Pod]:
+        running = (pod for pod in self.snapshot[ALL_PODS] if not pod.status.finished)
+        return sorted((pod for pod in running if not pod.terminating), key=lambda pod: pod.key)
+
+    @functools.cached_property
+    def placeholders(self) -> list[Pod]:
+        return [pod for pod in self.pods if is_placeholder(pod, self.snapshot.trust)]
+
+    @functools.cached_property
+    def census(self) -> Census:
+        return Census.of(self.snapshot)
+
+    def has_lasted(self, since: datetime | None, span: timedelta = PATIENCE) -> bool:
+        """Never for a plain file, which does not say when it was written."""
+        dated = self.snapshot.live or bool(self.snapshot.recorded)
+        if not dated or since is None or since.tzinfo is None:
+            return False
+        return self.snapshot.time - since > span
+
+
+@dataclass(frozen=True)
+class Check:
+    # Completes "cannot check ...".
+    subject: str
+    reads: tuple[Query[Any], ...]
+    run: Callable[[Facts], Results]
+
+
+def check(subject: str, *reads: Query[Any]) -> Callable[[Callable[[Facts], Results]], Check]:
+    """A check runs on whatever could be read, so it asks `saw_all` before it trusts an absence."""
+    return lambda run: Check(subject, reads, run)
+
+
+def queries_of(checks: Iterable[Check]) -> tuple[Query[Any], ...]:
+    return tuple(dict.fromkeys(query for each in checks for query in each.reads))
+
+
+def run_all(checks: Sequence[Check], snapshot: Snapshot) -> Diagnosis:
+    facts = Facts(snapshot)
+    results = dict.fromkeys(result for each in checks for result in each.run(facts))
+    findings = [result for result in results if isinstance(result, Finding)]
+    findings.sort(key=lambda each: (each.severity, each.id, each.object, each.message))
+    doubts = [result for result in results if isinstance(result, str)]
+    return Diagnosis(findings, [*doubts, *unread(checks, snapshot)])
+
+
+def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
+    subjects: dict[str, dict[str, None]] = {}
+    for each in checks:
+        for query in each.reads:
+            if why := snapshot.unknown.get(query):
+                subjects.setdefault(why, {})[each.subject] = None
+    for why, names in subjects.items():
+        yield f"cannot check {wording.listed(list(names), 3)}: {why}"
+    absent = {
+        str(query): None
+        for query in queries_of(checks)
+        if not snapshot.saw_all(query) and query not in snapshot.unknown
+    }
+    if absent:
+        yield (
+            f"the file holds no {', '.join(sorted(absent))}, so nothing is known of them:"
+            " `elbowroom snapshot` writes a complete one"
+        )
+
+
+def current(item: Object, conditions: Iterable[Condition], type: str) -> Condition | None:
+    """The condition, unless it speaks of an earlier spec."""
+    found = find_condition(conditions, type)
+    stale = found and 0 < found.observed_generation < item.metadata.generation
+    return None if stale else found
+
+
+def not_ready(item: Object, conditions: Iterable[Condition]) -> Condition | None:
+    ready = current(item, conditions, "Ready")
+    return ready if ready and ready.status == "False" else None

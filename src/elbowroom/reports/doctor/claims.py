@@ -1,0 +1,181 @@
+"""Claims and volumes that a node's disk ties down."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION
+from elbowroom.cluster import wording
+from elbowroom.headroom.model.node_usage import blamed_on
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.kube.objects.storage import (
+    ALL_CLAIMS,
+    ALL_PERSISTENT_VOLUMES,
+    ALL_STORAGE_CLASSES,
+    Claim,
+    PersistentVolume,
+)
+from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.finding import Finding, error, named, warning
+from elbowroom.scheduling.placement import names_a_node
+from elbowroom.storage.model import resizing, volume_requests
+
+_CLAIM = "PersistentVolumeClaim"
+# Longer than a node takes to boot.
+LONG_WAIT = timedelta(minutes=15)
+
+
+def _pin(volume: PersistentVolume) -> list[tuple[str, str]]:
+    """The labels of which a node needs one to use the volume; none if it is not local."""
+    affinity = volume.spec.node_affinity
+    labels = []
+    for term in affinity.required.node_selector_terms if affinity and affinity.required else ():
+        pins = [x for x in term.requirements if x.operator == "In" and names_a_node(x.key)]
+        if not pins:
+            return []
+        labels += [(pins[0].key, value) for value in pins[0].values]
+    return labels
+
+
+def homes(facts: Facts) -> Iterator[tuple[PersistentVolume, set[str], str]]:
+    """Each local volume, the nodes that can use it, and the node that it names."""
+    by_label: dict[tuple[str, str], str] = {}
+    for name, node in facts.nodes.items():
+        by_label |= {x: name for x in node.metadata.labels.items() if names_a_node(x[0])}
+    for volume in facts.snapshot[ALL_PERSISTENT_VOLUMES]:
+        if labels := _pin(volume):
+            # A node that is back has no topology label until its driver has registered.
+            nodes = {by_label.get(label, label[1]) for label in labels}
+            yield volume, {node for node in nodes if node in facts.nodes}, labels[0][1]
+
+
+def waited_long(facts: Facts, pod: Pod) -> bool:
+    return pod.unschedulable and facts.has_lasted(pod.metadata.creation_timestamp, LONG_WAIT)
+
+
+@check("for stranded claims", ALL_NODES, ALL_CLAIMS, ALL_PERSISTENT_VOLUMES)
+def stranded(facts: Facts) -> Results:
+    if not facts.snapshot.saw_all(ALL_NODES):
+        return
+    for volume, nodes, node in homes(facts):
+        if nodes:
+            continue
+        user = volume.spec.claim_ref
+        if user and volume.status.phase not in ("Released", "Failed", "Available"):
+            ours = volume.spec.csi and volume.spec.csi.driver == DRIVER
+            give_up = f"run `elbowroom disks retire {node}`" if ours else "delete the claim and pod"
+            yield error(
+                "claim-stranded",
+                f"{_CLAIM}/{user.key}",
+                f"its volume {volume.name} is on node {node}, which is gone, so no pod can use it",
+                f"bring the node back under that name; or, to start again empty, {give_up}",
+            )
+        else:
+            yield warning(
+                "volume-stranded",
+                named("PersistentVolume", volume),
+                f"it is on node {node}, which is gone, so it can be neither used nor wiped",
+                "if the node is gone for good, delete the volume and remove its finalizers",
+            )
+    for claim in facts.snapshot[ALL_CLAIMS]:
+        node = claim.selected_node
+        if node and not claim.spec.volume_name and node not in facts.nodes:
+            yield error(
+                "claim-stranded",
+                named(_CLAIM, claim),
+                f"it waits for a volume on node {node}, which is gone, and rules out all others",
+                "remove its annotation volume.kubernetes.io/selected-node; it holds no data yet",
+            )
+
+
+@check("pods with local volumes", ALL_NODES, ALL_PODS, ALL_PERSISTENT_VOLUMES)
+def tied_pods(facts: Facts) -> Results:
+    places = {
+        volume.spec.claim_ref.key: nodes
+        for volume, nodes, _ in homes(facts)
+        if nodes and volume.spec.claim_ref and volume.status.phase != "Released"
+    }
+    for pod in facts.pods:
+        tied = [] if pod.spec.node_name else [places[x] for x in pod.claim_keys if x in places]
+        if not tied:
+            continue
+        nodes = wording.listed(sorted(set().union(*tied)))
+        if not set.intersection(*tied):
+            yield error(
+                "claims-on-different-nodes",
+                named("Pod", pod),
+                f"its volumes are on different nodes ({nodes}), so it can run on none",
+                "move or delete all but one node's claims, and use WaitForFirstConsumer classes",
+            )
+        elif waited_long(facts, pod):
+            yield warning(
+                "pod-tied-to-node",
+                named("Pod", pod),
+                f"its local volume is on {nodes}, where it does not fit, and no new node can help",
+                "make room on that node, or uncordon it; or delete the claims to start again empty",
+            )
+
+
+@check("claims that wait", ALL_CLAIMS, ALL_STORAGE_CLASSES, ALL_PODS)
+def unserved(facts: Facts) -> Results:
+    classes = {each.name: each for each in facts.snapshot[ALL_STORAGE_CLASSES]}
+    users = {key: pod for pod in facts.pods for key in pod.claim_keys}
+    for claim in facts.snapshot[ALL_CLAIMS]:
+        yield from _refused_growth(claim)
+        storage_class, pod = classes.get(claim.class_name), users.get(claim.key)
+        if claim.spec.volume_name or claim.terminating or storage_class is None:
+            continue
+        if storage_class.provisioner != DRIVER:
+            if storage_class.waits_for_pod and pod and _bypasses_scheduler(facts, pod, claim):
+                yield error(
+                    "claim-bypasses-scheduler",
+                    named(_CLAIM, claim),
+                    f"pod {pod.name} was made with nodeName, so no scheduler will ever pick a node"
+                    " for this claim",
+                    "give the pod a nodeSelector on kubernetes.io/hostname in place of nodeName",
+                )
+            continue
+        if (
+            volume_requests.awaits_populator(claim)
+            or PROBE_ANNOTATION in claim.metadata.annotations
+        ):
+            continue
+        try:
+            volume_requests.parameters_of(storage_class.parameters)
+        except BadInput:
+            continue  # The class has a finding of its own.
+        try:
+            volume_requests.need_of(claim, storage_class)
+        except BadInput as problem:
+            fix = "delete the claim, which holds no data yet, and make it again without that"
+            yield error("claim-refused", named(_CLAIM, claim), str(problem), fix)
+            continue
+        if pod and waited_long(facts, pod):
+            with blamed_on(claim):
+                size = wording.size(claim.requested)
+            yield warning(
+                "claim-waits",
+                named(_CLAIM, claim),
+                f"no node has been found for its {size} and for pod {pod.name}",
+                "`elbowroom plan -f` on the workload names what is short",
+            )
+
+
+def _bypasses_scheduler(facts: Facts, pod: Pod, claim: Claim) -> bool:
+    # The two are read at different moments, so a new pod may have its node before its claim has.
+    settled = not facts.snapshot.live or facts.has_lasted(pod.metadata.creation_timestamp)
+    return bool(pod.spec.node_name) and not claim.selected_node and settled
+
+
+def _refused_growth(claim: Claim) -> Iterator[Finding]:
+    if resizing.state_of(claim).endswith("Infeasible"):
+        yield warning(
+            "claim-cannot-grow",
+            named(_CLAIM, claim),
+            "its volume cannot grow to the size that it asks for",
+            resizing.with_way_back("free or add disk where the volume is", claim),
+        )
+
+
+CHECKS = (stranded, tied_pods, unserved)

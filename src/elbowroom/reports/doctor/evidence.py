@@ -1,0 +1,46 @@
+"""Objects that look like the cluster's own components, and that the other checks leave out."""
+
+from typing import Any
+
+from elbowroom.cluster import components, leases, wording
+from elbowroom.ipam.model import cluster_network, cni
+from elbowroom.kube.resource import Query
+from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.finding import named
+
+_QUERIES: tuple[Query[Any], ...] = (
+    *cluster_network.LEASE_QUERIES,
+    cni.CILIUM_CONFIG,
+    components.COMPONENT_DEPLOYMENTS,
+    components.COMPONENT_DAEMONS,
+)
+
+
+@check("for components outside the trusted namespaces", *_QUERIES)
+def untrusted(facts: Facts) -> Results:
+    """No finding, or any tenant could change the exit code."""
+    names = sorted(
+        named(query.resource.kind, item)
+        for query in _QUERIES
+        for item in facts.snapshot.untrusted(query)
+    )
+    if names:
+        yield (
+            f"outside the trusted namespaces, and so not taken for a component of the cluster:"
+            f" {wording.listed(names, 5)}. If only administrators can write to such a namespace,"
+            " give it to this command and to the operator with --trusted-namespace"
+        )
+
+
+@check("that Leases are renewed", *cluster_network.LEASE_QUERIES)
+def lease_times(facts: Facts) -> Results:
+    for query in cluster_network.LEASE_QUERIES:
+        for lease in facts.snapshot[query]:
+            if leases.is_dated_ahead(lease, facts.snapshot.time):
+                yield (
+                    f"cannot tell whether {named('Lease', lease)} is being renewed: its renewTime"
+                    " is in the future. Check this machine's clock and its holder's"
+                )
+
+
+CHECKS = (untrusted, lease_times)

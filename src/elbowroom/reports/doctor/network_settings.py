@@ -1,0 +1,171 @@
+"""Settings that list the pod network, and so must list each of its ranges."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from elbowroom.cluster import components
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.ipam.model import cluster_network, cni, flannel
+from elbowroom.kube.cidr import Block, parse_list
+from elbowroom.kube.objects.cluster import CONFIG_MAPS
+from elbowroom.kube.resource import Query
+from elbowroom.reports.doctor.finding import Finding, error, named, warning
+
+MASQUERADE_CONFIG = Query(CONFIG_MAPS, "kube-system", "ip-masq-agent")
+QUERIES: tuple[Query[Any], ...] = (
+    *flannel.CONFIGS,
+    cluster_network.KUBE_PROXY_CONFIG,
+    MASQUERADE_CONFIG,
+    components.COMPONENT_DAEMONS,
+    components.COMPONENT_PODS,
+    *cni.QUERIES,
+)
+
+_PRIVATE = parse_list("10.0.0.0/8 172.16.0.0/12 192.168.0.0/16")
+# What ip-masq-agent's --nomasq-all-reserved-ranges adds.
+_RESERVED = parse_list(
+    "100.64.0.0/10 192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 198.18.0.0/15 198.51.100.0/24",
+    "203.0.113.0/24 240.0.0.0/4",
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """It speaks only for the families that it lists."""
+
+    networks: tuple[Block, ...]
+    # For a range outside them. Its texts have the places {outside}, {networks} and {supernet}.
+    finding: Finding
+    # What goes wrong if the networks come to hold a machine's address, where that does harm.
+    harm_to_machines: str = ""
+
+
+@dataclass(frozen=True)
+class KubeProxy:
+    object: str
+    mode: str
+    cidrs: tuple[Block, ...]
+
+
+def kube_proxies(snapshot: Snapshot) -> Iterator[KubeProxy]:
+    for config_map in snapshot[cluster_network.KUBE_PROXY_CONFIG]:
+        config = components.settings(config_map, "config.conf")
+        mode = str(config.get("detectLocalMode") or "ClusterCIDR")
+        yield KubeProxy(named("ConfigMap", config_map), mode, parse_list(config.get("clusterCIDR")))
+    for daemon in components.deployed(snapshot, components.KUBE_PROXY):
+        # With a configuration file it ignores these flags.
+        if "config" not in (flags := daemon.flags):
+            mode = flags.get("detect-local-mode", "ClusterCIDR")
+            yield KubeProxy(daemon.object, mode, parse_list(flags.get("cluster-cidr")))
+
+
+def settings(snapshot: Snapshot) -> Iterator[Setting]:
+    """In the order in which to change them."""
+    for source in (_flannel, _kube_proxy, _masquerade, _cilium, _calico, _kindnet, _cloud_routes):
+        yield from source(snapshot)
+
+
+def _flannel(snapshot: Snapshot) -> Iterator[Setting]:
+    if not (found := flannel.configured(snapshot)):
+        return
+    for network in found.networks:
+        finding = error(
+            "flannel-network",
+            found.object,
+            "flannel does not start on a node with a block of {outside}: its network is {networks}",
+            f"widen {flannel.NETWORK_KEYS[network.width]} in net-conf.json to {{supernet}}, which"
+            " nothing else may use, and delete all of flannel's pods: a rolling restart stops at"
+            " a node where flannel cannot start",
+        )
+        yield Setting((network,), finding, "flannel would not masquerade pods' traffic to it")
+
+
+def _kube_proxy(snapshot: Snapshot) -> Iterator[Setting]:
+    for proxy in kube_proxies(snapshot):
+        if proxy.mode == "ClusterCIDR":
+            finding = warning(
+                "kube-proxy-cluster-cidr",
+                proxy.object,
+                "kube-proxy takes only {networks} for pods, so it masquerades the Service traffic"
+                " of pods in {outside}, and NetworkPolicies see the wrong source",
+                "set detectLocalMode: NodeCIDR and restart kube-proxy",
+            )
+            yield Setting(proxy.cidrs, finding)
+
+
+def _masquerade(snapshot: Snapshot) -> Iterator[Setting]:
+    agent = next(components.deployed(snapshot, components.IP_MASQ_AGENT), None)
+    wide = agent and components.is_on(agent.flags.get("nomasq-all-reserved-ranges"))
+    networks = (*_PRIVATE, *(_RESERVED if wide else ()))
+    if found := snapshot[MASQUERADE_CONFIG]:
+        where = named("ConfigMap", found[0])
+        given = components.settings(found[0], "config").get("nonMasqueradeCIDRs")
+        networks = parse_list(*given) if isinstance(given, list) else networks
+    elif agent and snapshot.saw_all(MASQUERADE_CONFIG):
+        where = agent.object
+    else:
+        return
+    finding = warning(
+        "masquerade-range",
+        where,
+        "ip-masq-agent masquerades traffic to pods in {outside}: it spares only {networks}",
+        "list {outside} beside those under nonMasqueradeCIDRs in the ConfigMap ip-masq-agent",
+    )
+    yield Setting(networks, finding)
+
+
+def _cilium(snapshot: Snapshot) -> Iterator[Setting]:
+    for config in snapshot[cni.CILIUM_CONFIG]:
+        data = config.data
+        tunnels = data.get("routing-mode") == "tunnel" or data.get("tunnel") in ("vxlan", "geneve")
+        if tunnels or components.is_on(data.get("enable-ip-masq-agent")):
+            continue
+        for key in ("ipv4-native-routing-cidr", "ipv6-native-routing-cidr"):
+            finding = warning(
+                "cilium-native-routing",
+                named("ConfigMap", config),
+                f"Cilium masquerades traffic to pods in {{outside}}: its {key} is {{networks}}",
+                f"widen {key}, which takes one CIDR, to {{supernet}} and restart Cilium",
+            )
+            yield Setting(parse_list(data.get(key)), finding)
+
+
+def _calico(snapshot: Snapshot) -> Iterator[Setting]:
+    owners = [named("IPPool", each) for each in snapshot[cni.CALICO_POOLS]]
+    owners += [named("Installation", each) for each in snapshot[cni.CALICO_INSTALLATIONS]]
+    if owners:
+        finding = warning(
+            "calico-pool",
+            min(owners),
+            "Calico neither encapsulates nor masquerades for pods in {outside}:"
+            " its pools are {networks}",
+            "add an IPPool like this one for {outside}",
+        )
+        yield Setting(cni.calico_pools(snapshot), finding)
+
+
+def _kindnet(snapshot: Snapshot) -> Iterator[Setting]:
+    for daemon in snapshot[cni.CNI_DAEMONS]:
+        finding = warning(
+            "kindnet-pod-subnet",
+            named("DaemonSet", daemon),
+            "kindnet is likely to masquerade traffic to pods in {outside}:"
+            " its POD_SUBNET is {networks}",
+            "widen POD_SUBNET to {supernet}",
+        )
+        yield Setting(daemon.pod_subnets, finding)
+
+
+def _cloud_routes(snapshot: Snapshot) -> Iterator[Setting]:
+    for cloud in components.running(snapshot, components.CLOUD_CONTROLLER_MANAGER):
+        flags = cloud.flags
+        if components.is_on(flags.get("configure-cloud-routes", flags.get("allocate-node-cidrs"))):
+            finding = warning(
+                "cloud-routes",
+                f"Pod/{cloud.pod}",
+                "cloud routes to nodes in {outside} are made but never removed:"
+                " --cluster-cidr is {networks}",
+                "widen --cluster-cidr to {supernet}, but not over anyone else's routes",
+            )
+            yield Setting(parse_list(flags.get("cluster-cidr")), finding)

@@ -1,0 +1,60 @@
+"""Whether anything acts on our objects."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from elbowroom.api.diskpool import ALL_DISK_POOLS
+from elbowroom.api.headroom import ALL_HEADROOMS
+from elbowroom.api.leadership import PARTS
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.api.podrange import ALL_POD_RANGES
+from elbowroom.api.scaler import ALL_SCALERS
+from elbowroom.cluster import wording
+from elbowroom.ipam.model.cluster_network import OUR_LEASES
+from elbowroom.kube.resource import Query
+from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.finding import Finding, error, named
+
+_PART_OF: dict[Query[Any], str] = {
+    ALL_POD_RANGES: "addresses",
+    ALL_DISK_POOLS: "disks",
+    ALL_HEADROOMS: "headroom",
+    ALL_SCALERS: "headroom",
+    ALL_NODE_GROUPS: "nodes",
+}
+
+
+@check("that the operator runs", OUR_LEASES, *_PART_OF)
+def running(facts: Facts) -> Results:
+    leases = sorted(facts.snapshot[OUR_LEASES], key=lambda lease: lease.key)
+    fresh = [
+        lease
+        for lease in leases
+        if facts.snapshot.is_renewed(lease) or not facts.has_lasted(lease.spec.renew_time)
+    ]
+    if leases and not fresh and any(facts.snapshot[query] for query in _PART_OF):
+        yield error(
+            "operator-not-running",
+            named("Lease", leases[0]),
+            "no operator has led for over two minutes, so nothing acts on Elbowroom's objects",
+            "start the operator, or read its log; if it runs with --no-leader-elect, delete this",
+        )
+    else:
+        parts = {x for lease in fresh for x in lease.metadata.annotations.get(PARTS, "").split(",")}
+        yield from _unanswered(facts, parts)
+
+
+def _unanswered(facts: Facts, parts: set[str]) -> Iterator[Finding]:
+    for query, part in _PART_OF.items():
+        names = sorted(
+            named(query.resource.kind, item)
+            for item in facts.snapshot[query]
+            if not item.status.conditions and facts.has_lasted(item.metadata.creation_timestamp)
+        )
+        if names and part not in parts:
+            message = f"no operator has acted on {wording.listed(names, 3)}"
+            fix = f"run the operator with {part} among its --parts"
+            yield error("operator-not-running", names[0], message, fix)
+
+
+CHECKS = (running,)

@@ -1,0 +1,152 @@
+"""Placeholder pods, ours or anyone's: they must give way, bring nodes, and let them go."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from elbowroom.api.headroom import ALL_HEADROOMS, PRIORITY, PROBE_LABEL
+from elbowroom.cluster import components, wording
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
+from elbowroom.reports.doctor import budgets
+from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.claims import waited_long
+from elbowroom.reports.doctor.finding import error, named, warning
+from elbowroom.scheduling import pods
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+CUTOFF_FLAG = "expendable-pods-priority-cutoff"
+
+_USUAL_CUTOFF = -10
+_SOUNDS_LIKE_ONE = re.compile("over-?provision|placeholder|balloon")
+
+
+def owner_of(facts: Facts, pod: Pod) -> str:
+    """What the user edits to change the pod."""
+    labels, owner = pod.metadata.labels, pod.controller
+    if headroom := pods.headroom_of(pod, facts.snapshot.trust):
+        return f"Headroom/{headroom}"
+    if owner is None:
+        return named("Pod", pod)
+    name = owner.name.removesuffix(f"-{labels.get('pod-template-hash')}")
+    return f"{owner.kind if name == owner.name else 'Deployment'}/{pod.metadata.namespace}/{name}"
+
+
+def by_owner(facts: Facts, members: Iterable[Pod]) -> dict[str, list[Pod]]:
+    owners: dict[str, list[Pod]] = {}
+    for pod in members:
+        owners.setdefault(owner_of(facts, pod), []).append(pod)
+    return owners
+
+
+def _autoscalers(facts: Facts) -> Iterator[tuple[str, dict[str, str]]]:
+    found = list(components.deployed(facts.snapshot, components.CLUSTER_AUTOSCALER))
+    yield from ((each.object, each.flags) for each in found)
+    for each in () if found else components.running(facts.snapshot, components.CLUSTER_AUTOSCALER):
+        yield f"Pod/{each.pod}", each.flags
+
+
+@check(
+    "the autoscaler's cut-off",
+    ALL_PODS,
+    ALL_HEADROOMS,
+    components.COMPONENT_DEPLOYMENTS,
+    components.COMPONENT_PODS,
+)
+def cutoff(facts: Facts) -> Results:
+    priorities = {named("Headroom", each): PRIORITY for each in facts.snapshot[ALL_HEADROOMS]}
+    priorities |= {owner_of(facts, pod): pod.spec.priority for pod in facts.placeholders}
+    for autoscaler, flags in _autoscalers(facts):
+        text = flags.get(CUTOFF_FLAG, str(_USUAL_CUTOFF))
+        if not re.fullmatch(r"[-+]?[0-9]{1,10}", text):
+            yield f"cannot check the cut-off of {autoscaler}: --{CUTOFF_FLAG} is not a number"
+            continue
+        limit = int(text)
+        if ignored := {owner: value for owner, value in priorities.items() if value < limit}:
+            lowest = min(ignored.values())
+            yield error(
+                "autoscaler-ignores-placeholders",
+                autoscaler,
+                f"it adds no node for a pod with a priority below {limit}, and the placeholders of"
+                f" {wording.listed(sorted(ignored), 3)} have {lowest}: used room is never replaced",
+                f"set --{CUTOFF_FLAG}={_USUAL_CUTOFF}"
+                if lowest >= _USUAL_CUTOFF
+                else f"give the placeholders a priority from -10 to -1, with --{CUTOFF_FLAG}=-10",
+            )
+            continue
+        expendable = [x for x in facts.pods if x.spec.node_name and x.spec.priority < limit]
+        if expendable and any(waited_long(facts, pod) for pod in facts.placeholders):
+            yield warning(
+                "expendable-pods-hide-shortage",
+                autoscaler,
+                f"it takes the room of {wording.counted(len(expendable), 'pod')} with a priority"
+                f" below {limit} for free, so it adds no node for the placeholders that wait",
+                f"lower --{CUTOFF_FLAG} to {min(x.spec.priority for x in expendable)}",
+            )
+
+
+@check("that placeholders give way", ALL_PODS, ALL_PRIORITY_CLASSES)
+def priority(facts: Facts) -> Results:
+    for pod in facts.pods:
+        meant = _SOUNDS_LIKE_ONE.search(f"{pod.name} {pod.spec.priority_class_name}")
+        # A manifest has no priority until the API server has looked up its class.
+        admitted = not (facts.snapshot.is_preview(pod) and pod.spec.priority_class_name)
+        if pod.spec.priority >= 0 and meant and admitted and pods.only_pauses(pod):
+            yield warning(
+                "placeholder-not-preemptible",
+                owner_of(facts, pod),
+                f"its pause pods have priority {pod.spec.priority}, so ordinary pods cannot take"
+                " their room",
+                "give them a PriorityClass with a value from -10 to -1",
+            )
+    in_use = {pod.spec.priority_class_name for pod in facts.placeholders}
+    for each in facts.snapshot[ALL_PRIORITY_CLASSES]:
+        if each.global_default and each.name in in_use:
+            yield warning(
+                "placeholder-not-preemptible",
+                named("PriorityClass", each),
+                "it is both the placeholders' class and the default, so ordinary pods have the"
+                " same priority and cannot take their room",
+                "remove globalDefault",
+            )
+
+
+@check("that placeholders let nodes go", ALL_PODS, budgets.BUDGETS)
+def removal(facts: Facts) -> Results:
+    guards = budgets.Budgets(facts.snapshot)
+    for owner, members in by_owner(facts, facts.placeholders).items():
+        pod = members[0]
+        if PROBE_LABEL in pod.metadata.labels:
+            continue
+        notes = pod.metadata.annotations
+        causes = [f"the PodDisruptionBudget {each.name}" for each in guards.selecting(pod)]
+        if notes.get(SAFE_TO_EVICT) == "false":
+            causes.append(f'the annotation {SAFE_TO_EVICT}: "false"')
+        if notes.get(DO_NOT_DISRUPT) == "true":
+            causes.append(f"the annotation {DO_NOT_DISRUPT}")
+        if pod.controller is None and notes.get(SAFE_TO_EVICT) != "true":
+            causes.append("the lack of a controller")
+        if causes:
+            yield warning(
+                "placeholder-blocks-scale-down",
+                owner,
+                f"an autoscaler may never remove the nodes of its placeholders, because of"
+                f" {' and '.join(causes)}",
+                f'run them in a Deployment, outside any budget, with {SAFE_TO_EVICT}: "true"',
+            )
+
+
+@check("for placeholders that wait", ALL_PODS)
+def pending(facts: Facts) -> Results:
+    waiting = (pod for pod in facts.placeholders if waited_long(facts, pod))
+    for owner, members in by_owner(facts, waiting).items():
+        yield warning(
+            "placeholders-pending",
+            owner,
+            f"no node has come for {wording.counted(len(members), 'placeholder')} in over"
+            " 15 minutes, so that room is not held",
+            "add nodes, let a node group grow, or ask for less; `elbowroom status` names the wall",
+        )
+
+
+CHECKS = (cutoff, priority, removal, pending)

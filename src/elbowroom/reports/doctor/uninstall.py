@@ -1,0 +1,216 @@
+"""What would break if Elbowroom were removed now, and what to do first."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
+from elbowroom.api.clustercidr import FINALIZER as CLUSTER_CIDR_FINALIZER
+from elbowroom.api.common import GROUP
+from elbowroom.api.diskpool import DRIVER
+from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
+from elbowroom.api.headroom import ALL_HEADROOMS
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.api.nodestorage import ALL_NODE_STORAGES
+from elbowroom.api.podrange import ALL_POD_RANGES
+from elbowroom.api.scaler import ALL_SCALERS
+from elbowroom.cluster import wording
+from elbowroom.ipam.model import address_capacity, controller_manager, node_ipam_controller
+from elbowroom.ipam.model.ranges import Range
+from elbowroom.kube.cidr import parse_valid
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
+from elbowroom.kube.resource import Query
+from elbowroom.reports.doctor import placeholders
+from elbowroom.reports.doctor.check import RANGES, Facts, Results, check
+from elbowroom.reports.doctor.finding import Finding, error, named, warning
+
+_MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
+    ALL_POD_RANGES,
+    ALL_CLUSTER_CIDRS,
+    ALL_NODE_GROUPS,
+    ALL_DISK_VOLUMES,
+    ALL_CLAIMS,
+    ALL_PERSISTENT_VOLUMES,
+)
+
+
+@check("volumes", ALL_PERSISTENT_VOLUMES, ALL_DISK_VOLUMES, ALL_NODE_STORAGES, ALL_STORAGE_CLASSES)
+def volumes(facts: Facts) -> Results:
+    snapshot = facts.snapshot
+    records = {each.name: each.spec for each in snapshot[ALL_DISK_VOLUMES] if each.spec.node}
+    for volume in snapshot[ALL_PERSISTENT_VOLUMES]:
+        if volume.spec.csi is None or volume.spec.csi.driver != DRIVER:
+            continue
+        record = records.pop(volume.spec.csi.volume_handle, None) or records.pop(volume.name, None)
+        claim = f" of claim {volume.spec.claim_ref.key}" if volume.spec.claim_ref else ""
+        place = f" in group {record.volume_group} on node {record.node}" if record else ""
+        yield error(
+            "uninstall-volume",
+            named("PersistentVolume", volume),
+            f"the volume{claim} could not be mounted again, grown or wiped; its data stays{place}",
+            "copy the data to another class and delete the claim; or set the policy Retain and"
+            " serve the logical volume as a `local` PersistentVolume; or, if it came from TopoLVM,"
+            " run `elbowroom disks adopt --from topolvm --undo`",
+        )
+    left: dict[str, list[str]] = {x.name: [*x.status.orphans] for x in snapshot[ALL_NODE_STORAGES]}
+    for name, record in records.items():
+        left.setdefault(record.node, []).append(name)
+    for node, names in left.items():
+        if names:
+            yield warning(
+                "uninstall-logical-volumes",
+                f"Node/{node}",
+                f"logical volumes would stay, with their data: {wording.listed(sorted(names))}",
+                "delete their snapshots or claims first, or remove them later with lvremove",
+            )
+    ours = [each for each in snapshot[ALL_STORAGE_CLASSES] if each.provisioner == DRIVER]
+    for each in ours:
+        message = "new claims of this class would wait for ever"
+        fix = "delete it, or make it again with another provisioner"
+        yield warning("uninstall-class", named("StorageClass", each), message, fix)
+    if ours:
+        yield (
+            "cannot see the scheduler's configuration: if it names Elbowroom as an extender,"
+            " remove that first"
+        )
+
+
+@check("pod ranges", *address_capacity.QUERIES)
+def addresses(facts: Facts) -> Results:
+    ours = [each for each in facts.declared_ranges if not each.foreign]
+    if not ours or facts.supply.cni_ignores_blocks:
+        return
+    cidrs = controller_manager.cluster_cidrs(facts.snapshot)
+    if not controller_manager.allocating(facts.snapshot):
+        yield error(
+            "uninstall-no-allocator",
+            ours[0].key,
+            "nothing would give new nodes a block, so they would never become Ready",
+            "when the operator has stopped, set --allocate-node-cidrs=true and a --cluster-cidr"
+            " that holds every node's block on kube-controller-manager, and in kubeadm-config",
+        )
+    if facts.blocks and not cidrs:
+        yield "cannot check for nodes outside the built-in allocator's range: it was not seen"
+    for node in facts.nodes.values() if cidrs else ():
+        if objection := controller_manager.objection(cidrs, parse_valid(node.pod_cidrs)):
+            yield error(
+                "uninstall-node-outside-range",
+                named("Node", node),
+                f"{objection}, so kube-controller-manager would exit once it allocates again",
+                "disable the ranges, drain and delete the Node, and join it again afterwards;"
+                " or change --cluster-cidr to fit every node",
+            )
+
+
+@check("the way back to node-ipam-controller", *RANGES, ALL_NODES)
+def cluster_cidrs(facts: Facts) -> Results:
+    theirs = [x for x in facts.declared_ranges if x.kind == CLUSTER_CIDRS.kind and not x.foreign]
+    nodes = [node for node in facts.nodes.values() if theirs and node.pod_cidrs]
+    for node in nodes:
+        yield from _stops_upstream(theirs, node)
+    for range, block, names in node_ipam_controller.shared_blocks(theirs, nodes):
+        yield warning(
+            "uninstall-shared-block",
+            range.key,
+            f"its block {block} holds the smaller blocks of {wording.listed(names)}: once one of"
+            f" them is deleted, node-ipam-controller could give {block} to a new node",
+            "if you go back to node-ipam-controller, first add a ClusterCIDR that selects those"
+            " nodes and has their size of block, or drain and delete them",
+        )
+
+
+def _stops_upstream(theirs: list[Range], node: Node) -> Iterator[Finding]:
+    if not node_ipam_controller.holder(theirs, node):
+        edited = node_ipam_controller.edited_holder(theirs, node)
+        cause = f" (it passes over {edited.key}, whose spec was changed)" if edited else ""
+        yield error(
+            "uninstall-node-outside-cluster-cidrs",
+            named("Node", node),
+            f"no ClusterCIDR that node-ipam-controller selects for it holds"
+            f" {wording.listed(list(node.pod_cidrs))}{cause}: v0.2.0 would exit at start, and later"
+            " versions could give the addresses again",
+            "if you go back to node-ipam-controller, first add a ClusterCIDR that selects the"
+            " node and holds its blocks, or drain and delete the Node",
+        )
+    elif crash := node_ipam_controller.crashes_over(theirs, node):
+        range, block = crash
+        yield error(
+            "uninstall-cluster-cidr-lacks-family",
+            named("Node", node),
+            f"node-ipam-controller v0.2.0 would look for {block} in {range.key} first, and crash"
+            f" at start because that has no {block.family}",
+            "if you go back to node-ipam-controller, first add a ClusterCIDR that holds the node's"
+            f" blocks and selects it by more labels than {range.name}, or drain and delete"
+            " the Node",
+        )
+
+
+@check("finalizers", *_MAY_HAVE_FINALIZERS)
+def finalizers(facts: Facts) -> Results:
+    upstreams = {each.key for each in facts.declared_ranges if each.foreign}
+    for query in _MAY_HAVE_FINALIZERS:
+        for item in facts.snapshot[query]:
+            name = named(query.resource.kind, item)
+            held = [
+                each
+                for each in item.metadata.finalizers
+                if each.partition("/")[0].endswith(GROUP)
+                or (each == CLUSTER_CIDR_FINALIZER and name not in upstreams)
+            ]
+            if held:
+                yield warning(
+                    "uninstall-finalizer",
+                    name,
+                    f"its finalizer {held[0]} would make deleting it, or its CRD, hang",
+                    "once the operator has stopped, remove the finalizer with `kubectl edit`",
+                )
+
+
+@check("node groups", ALL_NODE_GROUPS)
+def machines(facts: Facts) -> Results:
+    for group in facts.snapshot[ALL_NODE_GROUPS]:
+        name, members = named("NodeGroup", group), group.status.members
+        own = [member.name for member in members if not member.external]
+        count = max(len(own), group.status.replicas or 0)
+        ports = sum(member.ssh_port is not None for member in members)
+        if group.spec.cloudstack and (count or ports):
+            message = (
+                f"{wording.counted(count, 'VM')} and the rules of"
+                f" {wording.counted(ports, 'SSH port')} would stay in CloudStack, with no keeper"
+            )
+            fix = "to remove them, scale the group to 0 while the operator runs"
+            if group.spec.deletion_policy == "Delete":
+                message += "; but deleting the group while the operator runs destroys the VMs"
+                fix += "; to keep them, set deletionPolicy: Retain first"
+            yield warning("uninstall-vms", name, message, fix)
+        if group.spec.scaling:
+            fix = "set the size that you want to keep"
+            if group.spec.scaling.by == "ClusterAutoscaler":
+                fix += ", and stop cluster-autoscaler, whose externalgrpc provider would be gone"
+            yield warning("uninstall-scaling", name, "it would no longer grow or shrink", fix)
+
+
+@check("placeholders and scalers", ALL_HEADROOMS, ALL_SCALERS, ALL_PODS, ALL_NODES)
+def headroom(facts: Facts) -> Results:
+    owners = {named("Headroom", each) for each in facts.snapshot[ALL_HEADROOMS]}
+    with_pods = placeholders.by_owner(facts, facts.placeholders)
+    owners |= {x for x in with_pods if x.startswith("Headroom/")}
+    for owner in owners:
+        yield warning(
+            "uninstall-placeholders",
+            owner,
+            "its placeholders would stay at their last count, and keep their nodes",
+            "delete the Headroom: its Deployments and its PriorityClass go with it",
+        )
+    for scaler in facts.snapshot[ALL_SCALERS]:
+        target = scaler.spec.target
+        yield warning(
+            "uninstall-scaling",
+            named("ProportionalScaler", scaler),
+            f"{target.kind} {target.name} would keep its present replicas as the cluster changes",
+            "set its replicas yourself, or hand it to cluster-proportional-autoscaler",
+        )
+
+
+CHECKS = (volumes, addresses, cluster_cidrs, finalizers, machines, headroom)

@@ -1,0 +1,1 @@
+"""`-o html`: one self-contained page, which runs no script and fetches nothing."""

@@ -1,0 +1,87 @@
+"""The pages of `status`, `doctor` and `plan`. Each ends with the room that the cluster has."""
+
+import functools
+from typing import Any
+
+import jinja2
+
+import elbowroom
+from elbowroom.cluster import walls, wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.reports import history
+from elbowroom.reports.doctor.finding import Diagnosis
+from elbowroom.reports.html import charts, range_map
+from elbowroom.reports.plan.answer import Plan
+from elbowroom.reports.status import disks, notices, readout, status_report
+
+QUERIES = status_report.QUERIES
+
+
+def status_page(snapshot: Snapshot) -> str:
+    return _render("status.html", snapshot)
+
+
+def doctor_page(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
+    return _render("doctor.html", snapshot, diagnosis=diagnosis)
+
+
+def plan_page(snapshot: Snapshot, plan: Plan) -> str:
+    return _render("plan.html", snapshot, plan=plan)
+
+
+def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
+    report = status_report.status(snapshot)
+    rows, past = readout.of(report), history.of(snapshot)
+    taken, by_node = range_map.taken_in(snapshot), disks.by_node(snapshot)
+    ranges = list(zip(rows.ranges, report.addresses.ranges, strict=True))
+    ranges.sort(key=lambda pair: pair[0].urgency)
+    trends = (charts.trend(row, past, snapshot.time.date()) for row in rows.walls)
+    return (
+        _templates()
+        .get_template(template)
+        .render(
+            snapshot=snapshot,
+            report=report,
+            level=readout.level_of(report),
+            basis=readout.basis(report),
+            notices=notices.of(report, snapshot),
+            walls=rows.walls,
+            trends=list(filter(None, trends)),
+            ranges=[
+                (row, each, [] if each.nodes is None else range_map.maps_of(each, taken))
+                for row, each in ranges
+            ],
+            pools=[(row, x) for row in rows.pools if (x := by_node.get(row.gauge.name or ""))],
+            **more,
+        )
+    )
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(
+        version=elbowroom.__version__, wall_names=walls.NAMES, columns=range_map.COLUMNS
+    )
+    templates.filters.update(
+        counted=wording.counted,
+        percent=wording.percent,
+        size=wording.size,
+        figure=functools.partial(readout.amount, "pods"),
+        staircase=charts.staircase,
+    )
+    return templates
+
+
+def _visible(value: object) -> object:
+    """Escaping leaves control characters, with which a name could reverse the text round it."""
+    if type(value) is str and not value.isprintable():
+        return "\n".join(map(wording.printable, value.split("\n")))
+    return value

@@ -1,0 +1,81 @@
+"""Status from watch caches."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.trust import Trust
+from elbowroom.kube import tasks
+from elbowroom.kube.cache import Caches
+from elbowroom.kube.client import Client
+from elbowroom.kube.errors import Forbidden
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.reports.status import notices, status_report
+from elbowroom.reports.status.notices import Notice
+
+_TICK_SECONDS = 0.5
+# Schedules and days left change with the time alone.
+_OLDEST_SECONDS = 30
+_PAUSE_PER_BUSY_SECOND = 3
+
+
+@dataclass(frozen=True)
+class Reading:
+    status_report: status_report.Status
+    notices: list[Notice]
+    # Why it may be out of date.
+    outage: str | None = None
+
+
+async def follow(client: Client, trust: Trust, show: Callable[[Reading], None]) -> None:
+    """Shows the latest reading twice a second, until cancelled."""
+    # A cache tries for ever, but a wrong address or token should end the command.
+    with contextlib.suppress(Forbidden):
+        await client.latest_version(ALL_NODES)
+    caches = Caches(client)
+    for query in status_report.QUERIES:
+        caches.of(query, optional=True)
+    await tasks.first(caches.run(), _show_changes(caches, trust, show))
+
+
+async def _show_changes(caches: Caches, trust: Trust, show: Callable[[Reading], None]) -> None:
+    while caches.loading:
+        for cache in caches:
+            if cache.failure and not cache.loaded.is_set():
+                raise cache.failure
+        await asyncio.sleep(_TICK_SECONDS / 10)
+    changed = asyncio.Event()
+    with contextlib.ExitStack() as stack:
+        for cache in caches:
+            stack.enter_context(cache.subscribed(lambda *_: changed.set(), replay=False))
+        while True:
+            changed.clear()
+            began = time.monotonic()
+            reading = await asyncio.to_thread(_read, _snapshot(caches, trust))
+            earliest = began + (time.monotonic() - began) * _PAUSE_PER_BUSY_SECOND
+            while True:
+                show(dataclasses.replace(reading, outage=_outage(caches)))
+                await asyncio.sleep(_TICK_SECONDS)
+                now = time.monotonic()
+                if now >= earliest and (changed.is_set() or now - began > _OLDEST_SECONDS):
+                    break
+
+
+def _snapshot(caches: Caches, trust: Trust) -> Snapshot:
+    snapshot = Snapshot.of(caches, trust)
+    for cache in caches:
+        snapshot.note_unreadable(cache.query, cache.unreadable)
+    return snapshot
+
+
+def _read(snapshot: Snapshot) -> Reading:
+    report = status_report.status(snapshot)
+    return Reading(report, notices.of(report, snapshot))
+
+
+def _outage(caches: Caches) -> str | None:
+    return next((str(cache.failure) for cache in caches if cache.failure), None)

@@ -1,0 +1,61 @@
+"""The metrics of the walls. What is not known has no sample."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from datetime import datetime
+
+from prometheus_client.core import GaugeMetricFamily
+
+from elbowroom.kube.metrics import collected
+from elbowroom.reports.status.status_report import Status
+
+_UNITS = "in blocks, bytes, cores, pods or nodes"
+
+
+class Board:
+    """Holds the last reading, so that a scrape computes nothing."""
+
+    def __init__(self) -> None:
+        self._families: list[GaugeMetricFamily] = []
+
+    def show(self, report: Status, time: datetime) -> None:
+        self._families = list(families(report, time))
+
+    def published(self) -> AbstractContextManager[None]:
+        return collected(lambda: self._families)
+
+
+def families(report: Status, time: datetime) -> Iterator[GaugeMetricFamily]:
+    used, free, days_left = (
+        GaugeMetricFamily(f"elbowroom_wall_{name}", text, labels=["wall", "name"])
+        for name, text in (
+            ("used", f"What is in use, placeholders apart, {_UNITS}."),
+            ("free", f"What is left, {_UNITS}."),
+            ("days_left", "Days until nothing is left, while use grows."),
+        )
+    )
+    for gauge in report.walls:
+        unit = 1000 if gauge.wall == "cpu" else 1
+        figures = (
+            (used, gauge.used, unit),
+            (free, gauge.free, unit),
+            (days_left, gauge.days_left, 1),
+        )
+        for family, figure, divisor in figures:
+            if figure is not None:
+                family.add_metric([gauge.wall, gauge.name or ""], figure / divisor)
+    more = GaugeMetricFamily(
+        "elbowroom_more_nodes_fit",
+        "Nodes that can still be added to the group, or without one to the cluster.",
+        labels=["group", "wall"],
+    )
+    for group, room in [("", report.more_nodes), *report.more_nodes_by_group.items()]:
+        if room.count is not None:
+            more.add_metric([group, room.wall or ""], room.count)
+    yield from (used, free, days_left, more)
+    yield GaugeMetricFamily(
+        "elbowroom_history_days", "Days that the history holds.", report.history_days or 0
+    )
+    yield GaugeMetricFamily(
+        "elbowroom_wall_reading_timestamp_seconds", "When the walls were read.", time.timestamp()
+    )

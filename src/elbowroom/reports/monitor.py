@@ -1,0 +1,184 @@
+"""The operator's eye on the walls: it sets their metrics, and adds a day to their history.
+
+It starts no cache, so it costs no memory to speak of and cannot hold up readiness. It reads the
+caches of the parts that run, and lists the other kinds of `status` now and then, except pods:
+those could take more memory than an operator for addresses alone is given. A wall whose kinds it
+may not list is left out.
+
+It needs, in the operator's namespace:
+
+    - apiGroups: [""]
+      resources: [configmaps]
+      resourceNames: [elbowroom-history]
+      verbs: [get, create, patch]
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from datetime import date, datetime
+from typing import Any
+
+import structlog
+
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.trust import DEFAULT_TRUST
+from elbowroom.kube import controller, errors, meta
+from elbowroom.kube.cache import Caches
+from elbowroom.kube.client import Client
+from elbowroom.kube.events import Recorder
+from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
+from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.resource import Query
+from elbowroom.kube.term import Term
+from elbowroom.kube.unreadable import UnreadableObjects
+from elbowroom.reports import history, metrics, sources
+from elbowroom.reports.status import status_report
+
+_PAUSE_SECONDS = 5.0
+# A reading passes over every pod, so in a large cluster the pause grows with its cost.
+_PAUSE_PER_BUSY_SECOND = 50
+_PAUSES_PER_LIST, _PAUSES_PER_RETRY = 60, 6
+# For how long a reading gives way to the parts' own work.
+_PAUSES_OF_WAITING = 12
+_NEVER_LISTED = (ALL_PODS, history.HISTORIES)
+
+log = structlog.get_logger()
+
+
+class Watchman:
+    def __init__(
+        self,
+        caches: Caches,
+        namespace: str,
+        *,
+        clock: Callable[[], datetime] = meta.utc_now,
+        pause: float = _PAUSE_SECONDS,
+    ) -> None:
+        self._caches = caches
+        self._namespace = namespace
+        self._clock = clock
+        self._pause = pause
+        self._unreadable = {query: UnreadableObjects(str(query)) for query in status_report.QUERIES}
+
+    async def lead(self, client: Client, events: Recorder, term: Term) -> None:
+        diary = _Diary(client, events, self._namespace)
+        board = metrics.Board()
+        listed: dict[Query[Any], Snapshot] = {}
+        next_list = -math.inf
+        with board.published():
+            while True:
+                busy = 0.0
+                await controller.until_calm(self._pause / 10, self._pause * _PAUSES_OF_WAITING)
+                try:
+                    if time.monotonic() >= next_list:
+                        whole = await self._list(client, listed) & await diary.open()
+                        pauses = _PAUSES_PER_LIST if whole else _PAUSES_PER_RETRY
+                        next_list = time.monotonic() + self._pause * pauses
+                    snapshot = self._snapshot(listed, diary)
+                    report, busy = await asyncio.to_thread(_timed_status, snapshot)
+                    board.show(report, snapshot.time)
+                    await diary.record(report, snapshot.time.date())
+                    # Or it would keep every pod that is replaced during the pause.
+                    del snapshot
+                except errors.Failure as error:
+                    log.warning("cannot read the walls", error=str(error))
+                except Exception:
+                    # Figures are never worth stopping the parts for.
+                    log.exception("cannot read the walls")
+                await asyncio.sleep(max(self._pause, busy * _PAUSE_PER_BUSY_SECOND))
+
+    async def _list(self, client: Client, listed: dict[Query[Any], Snapshot]) -> bool:
+        """Whether all were answered. A kind that the server fails on costs only its own walls."""
+        cached, whole = {cache.query for cache in self._caches}, True
+        for query in (
+            x for x in status_report.QUERIES if x not in cached and x not in _NEVER_LISTED
+        ):
+            try:
+                listed[query] = await sources.from_cluster(client, [query])
+                self._unreadable[query].replace(listed[query].unreadable.get(query, ()))
+            except errors.Failure as error:
+                log.warning("cannot list objects", query=str(query), error=str(error))
+                listed[query], whole = Snapshot(self._clock(), unknown={query: str(error)}), False
+        return whole
+
+    def _snapshot(self, listed: dict[Query[Any], Snapshot], diary: "_Diary") -> Snapshot:
+        caches = {
+            cache.query: cache for cache in self._caches if cache.query in status_report.QUERIES
+        }
+        trust = DEFAULT_TRUST.including([self._namespace, *self._caches.trusted_namespaces])
+        snapshot = Snapshot.of(caches.values(), trust)
+        snapshot.time = self._clock()
+        for query, listing in listed.items():
+            snapshot[query] = listing.unfiltered(query)
+            snapshot.unknown |= listing.unknown
+        if ALL_PODS not in caches:
+            snapshot.unknown[ALL_PODS] = "no part of this operator watches pods"
+        snapshot[history.HISTORIES] = [diary.stored] if diary.stored else []
+        return snapshot
+
+
+def _timed_status(snapshot: Snapshot) -> tuple[status_report.Status, float]:
+    began = time.thread_time()
+    return status_report.status(snapshot), time.thread_time() - began
+
+
+class _Diary:
+    """The ConfigMap. After a refusal it rests until it is opened again."""
+
+    def __init__(self, client: Client, events: Recorder, namespace: str) -> None:
+        self.stored: ConfigMap | None = None
+        self._client = client
+        self._events = events
+        self._namespace = namespace
+        self._open = False
+        self._complaint = ""
+
+    async def open(self) -> bool:
+        """Whether the server gave a verdict."""
+        try:
+            self.stored = await self._client.find(CONFIG_MAPS, history.NAME, self._namespace)
+            self._open = True
+        except errors.Failure as error:
+            self._give_up(str(error))
+            return isinstance(error, errors.Forbidden)
+        return True
+
+    async def record(self, report: status_report.Status, today: date) -> None:
+        figures = {x.key: (x.used, x.free) for x in report.walls if x.used is not None}
+        if not (self._open and report.nodes and figures) or today in self._past(today).days:
+            return
+        # Someone may have edited or deleted it since, or our last write has landed after all.
+        await self.open()
+        past = self._past(today)
+        if past.too_new:
+            self._give_up(str(past.reason))
+        elif self._open and today not in past.days:
+            try:
+                self.stored = await self._write(history.with_day(past, today, figures))
+            except errors.Conflict:
+                return
+            except errors.Refused as error:
+                self._give_up(str(error))
+                return
+            if past.damaged:
+                message = f"dropped what could not be read: {wording.listed(past.damaged)}"
+                self._events.warning(CONFIG_MAPS, self.stored, "HistoryDamaged", message)
+
+    def _past(self, today: date) -> history.History:
+        return history.parse(self.stored.data if self.stored else {}, today)
+
+    async def _write(self, data: dict[str, str]) -> ConfigMap:
+        if self.stored is None:
+            # Unlike a POST, this lets a Role allow the creation of one name only.
+            names = {"name": history.NAME, "namespace": self._namespace}
+            return await self._client.apply(CONFIG_MAPS, {"metadata": names, "data": data})
+        patch = {"data": dict.fromkeys(self.stored.data) | data}
+        return await self._client.patch(CONFIG_MAPS, self.stored, patch, if_unchanged=True)
+
+    def _give_up(self, why: str) -> None:
+        if why != self._complaint:
+            log.warning("cannot keep the history", error=why)
+        self._open, self._complaint = False, why

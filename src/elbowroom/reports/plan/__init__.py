@@ -1,0 +1,1 @@
+"""`elbowroom plan`: whether a change fits, and which wall stops it."""

@@ -1,0 +1,66 @@
+"""What every kind of plan answers with."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from elbowroom.cluster.walls import Wall
+
+
+class NodeShare(msgspec.Struct, rename="camel"):
+    name: str
+    # How many of the pods go here.
+    count: int
+    # What keeps one more away.
+    wall: Wall | None = None
+    reason: str = ""
+    # The group that would add this node, if it does not exist yet.
+    added_by: str | None = None
+
+
+class Plan(msgspec.Struct, rename="camel", kw_only=True):
+    # The whole answer in one sentence.
+    summary: str
+    # Null, with `reason`, if it cannot be known.
+    fits: bool | None
+    wanted: int
+    count: int | None
+    wall: Wall | None = None
+    reason: str | None = None
+    # Text, or YAML for `kubectl apply` whose comments explain it.
+    fix: str | None = None
+    # What must change first, in order.
+    steps: list[str] = []
+    nodes: list[NodeShare] = []
+    lost_nodes: list[str] = []
+    not_modelled: list[str] = []
+    unknown: list[str] = []
+    notes: list[str] = []
+
+
+def together(plans: Sequence[Plan]) -> Plan:
+    """The first that does not fit gives the wall and the fix."""
+    if len(plans) == 1:
+        return plans[0]
+    worst = min(plans, key=lambda each: (False, None, True).index(each.fits))
+    shares = {each.name: each for plan in (*plans, worst) for each in plan.nodes}
+    counts: Counter[str] = Counter()
+    for plan in plans:
+        counts.update({each.name: each.count for each in plan.nodes})
+
+    def union(lists: Iterable[list[str]]) -> list[str]:
+        return list(dict.fromkeys(item for each in lists for item in each))
+
+    known = [each.count for each in plans if each.count is not None]
+    return msgspec.structs.replace(
+        worst,
+        summary=" ".join(each.summary for each in plans),
+        wanted=sum(each.wanted for each in plans),
+        count=sum(known) if len(known) == len(plans) else None,
+        nodes=[msgspec.structs.replace(x, count=counts[name]) for name, x in shares.items()],
+        steps=union(each.steps for each in plans),
+        not_modelled=union(each.not_modelled for each in plans),
+        unknown=union(each.unknown for each in plans),
+        notes=union(each.notes for each in plans),
+    )

@@ -1,0 +1,45 @@
+"""Which nodes would serve a DiskPool."""
+
+from elbowroom.api.diskpool import DiskPool
+from elbowroom.api.nodestorage import ALL_NODE_STORAGES
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.reports.plan import caveats
+from elbowroom.reports.plan.answer import NodeShare, Plan
+from elbowroom.storage.model import node_scoring
+from elbowroom.storage.model.volume_binding import disk_ledger
+
+
+def disk_pool(snapshot: Snapshot, source: DiskPool) -> Plan:
+    """The snapshot holds the pool already."""
+    ledger = disk_ledger(snapshot)
+    pool, what = ledger.pools[source.name], f"DiskPool {source.name}"
+    groups = {x.name: y for x in snapshot[ALL_NODES] if (y := pool.group_for(x.metadata.labels))}
+    why = snapshot.unknown.get(ALL_NODES) or snapshot.unknown.get(ALL_NODE_STORAGES)
+    if why or (groups and not snapshot[ALL_NODE_STORAGES]):
+        why = why or "no agent has reported its node's disks"
+        return caveats.cannot_tell(what, len(groups), why, snapshot)
+    nodes = [
+        NodeShare(name, 1)
+        if pool.name in ledger.sites(name)
+        else NodeShare(name, 0, "disk", f"has no agent, or no volume group {group} yet")
+        for name, group in sorted(groups.items())
+    ]
+    room = node_scoring.totals(ledger, pool.name)
+    plan = Plan(
+        summary=f"{what} would have {wording.size(room.free)} free, on {room.nodes:,} of the"
+        f" {wording.counted(len(groups), 'node')} that it selects.",
+        fits=0 < room.nodes == len(groups),
+        wanted=len(groups),
+        count=room.nodes,
+        nodes=nodes,
+        unknown=caveats.unread(snapshot),
+    )
+    if lacking := [each.name for each in nodes if not each.count]:
+        plan.wall, plan.reason = "disk", f"no volume group is reported on {wording.listed(lacking)}"
+        plan.fix = "Make the volume group there, list `devices`, or narrow the nodeSelector."
+    elif not groups:
+        plan.wall, plan.reason = "placement", "it selects no node"
+        plan.fix = "Label the nodes, or change the nodeSelector."
+    return plan

@@ -1,0 +1,12 @@
+"""All that the read-only commands read: what a snapshot holds, and the read-only role allows."""
+
+from typing import Any
+
+from elbowroom.kube.resource import Query
+from elbowroom.reports.doctor import diagnosis
+from elbowroom.reports.plan import queries as plan
+from elbowroom.reports.status import status_report
+
+QUERIES: tuple[Query[Any], ...] = tuple(
+    dict.fromkeys((*status_report.QUERIES, *diagnosis.QUERIES, *plan.QUERIES))
+)

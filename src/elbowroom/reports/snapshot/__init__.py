@@ -1,0 +1,1 @@
+"""`elbowroom snapshot`: writes the fields that the reports read, and no others."""

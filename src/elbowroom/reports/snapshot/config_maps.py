@@ -1,0 +1,73 @@
+"""The settings that are read from ConfigMaps. Credentials lie beside them, so all else is left."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from elbowroom.cluster import components
+from elbowroom.kube.objects.cluster import ConfigMap
+from elbowroom.reports import history
+from elbowroom.reports.snapshot.programs import FLAGS
+
+# A shape names the keys to keep. True keeps a plain value, or a list of them.
+_FLANNEL = {
+    "net-conf.json": dict.fromkeys(("network", "ipv6network", "enableipv4", "enableipv6"), True)
+}
+_CILIUM = (
+    "ipam",
+    "cni-chaining-mode",
+    "routing-mode",
+    "tunnel",
+    "enable-ip-masq-agent",
+    "ipv4-native-routing-cidr",
+    "ipv6-native-routing-cidr",
+    "cluster-pool-ipv4-cidr",
+    "cluster-pool-ipv6-cidr",
+)
+_SHAPES: dict[str, Mapping[str, Any]] = {
+    "kubeadm-config": {
+        "ClusterConfiguration": {
+            "networking": {"podsubnet": True, "servicesubnet": True},
+            "controllermanager": {
+                "extraargs": dict.fromkeys(FLAGS[components.CONTROLLER_MANAGER], True)
+            },
+        }
+    },
+    "kube-proxy": {"config.conf": {"detectlocalmode": True, "clustercidr": True}},
+    "kube-flannel-cfg": _FLANNEL,
+    "canal-config": _FLANNEL,
+    "ip-masq-agent": {"config": {"nonmasqueradecidrs": True}},
+    "calico-config": {"cni_network_config": {"plugins": {"ipam": {"type": True}}}},
+    "cilium-config": dict.fromkeys(_CILIUM, True),
+}
+_HISTORY_KEY = re.compile(r"version|[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+
+def kept_data(config_map: ConfigMap) -> dict[str, str]:
+    data = config_map.data
+    if config_map.name == history.NAME:
+        return {key: text if _HISTORY_KEY.fullmatch(key) else "" for key, text in data.items()}
+    kept = {}
+    for key, shape in _SHAPES.get(config_map.name, {}).items():
+        if key in data and shape is True:
+            kept[key] = data[key]
+        elif settings := components.settings(config_map, key):
+            # A configuration that sets none of these still differs from a malformed one.
+            kept[key] = msgspec.json.encode(_pick(settings, shape) or {"...": None}).decode()
+    return kept
+
+
+def _pick(value: Any, shape: Any) -> Any:
+    if isinstance(value, list):
+        return [_pick(each, shape) for each in value]
+    if not isinstance(value, dict):
+        return value if shape is True else None
+    if shape is True:
+        return None
+    if value.keys() == {"name", "value"}:
+        # How newer versions of kubeadm list flags.
+        name = str(value["name"])
+        return {"name": name, "value": _pick(value["value"], True)} if name in shape else None
+    return {key: _pick(x, shape[key.lower()]) for key, x in value.items() if key.lower() in shape}

@@ -1,0 +1,72 @@
+"""The first item of a snapshot: when it was taken, what was asked for, and what was refused."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from elbowroom.api.common import our_resource
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.ipam.model.cluster_network import OUR_LEASES
+from elbowroom.kube.meta import Object, ObjectMeta
+from elbowroom.kube.resource import Query
+from elbowroom.kube.unreadable import Unreadable
+
+
+class ClusterSnapshot(Object, kw_only=True):
+    time: Annotated[datetime, Meta(tz=True)]
+    # What is held in full.
+    complete: list[str] = []
+    # Why the rest is not.
+    unknown: dict[str, str] = {}
+    # None in a snapshot of release 0.1.0.
+    trusted_namespaces: list[str] | None = None
+    unreadable: dict[str, list[Unreadable]] = {}
+
+
+HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
+# Release 0.1.0 stored these views under other names.
+_FORMERLY = {"storage.k8s.io/v1 csidrivers as CsiDriver": "storage.k8s.io/v1 csidrivers as Driver"}
+
+
+def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnapshot:
+    return ClusterSnapshot(
+        ObjectMeta("snapshot"),
+        time=snapshot.time,
+        complete=sorted({_id(query) for query in queries if query not in snapshot.unknown}),
+        unknown=dict(sorted((_id(query), why) for query, why in snapshot.unknown.items())),
+        trusted_namespaces=sorted(snapshot.trust.namespaces),
+        unreadable={_id(query): items for query, items in snapshot.unreadable.items()},
+    )
+
+
+def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query[Any]]) -> None:
+    snapshot.time = header.time
+    snapshot.trust = snapshot.trust.including(_trusted_namespaces(snapshot, header))
+    listed = {*header.complete, *header.unknown}
+    ids = {x: _id(x) if _id(x) in listed else _FORMERLY.get(_id(x), "") for x in queries}
+    snapshot.recorded = frozenset(query for query in ids if ids[query] in header.complete)
+    snapshot.unreadable = {x: header.unreadable[ids[x]] for x in ids if ids[x] in header.unreadable}
+    for query in ids:
+        if query not in snapshot.recorded:
+            lacking = f"the snapshot does not hold {query}: take a new one with this release"
+            snapshot.unknown[query] = header.unknown.get(ids[query], lacking)
+
+
+def _trusted_namespaces(snapshot: Snapshot, header: ClusterSnapshot) -> list[str]:
+    if header.trusted_namespaces is not None:
+        return header.trusted_namespaces
+    # Nothing cluster-scoped names that release's operator, whose history and placeholders would
+    # be lost. Where an operator ran, a tenant's Lease can only be a second one.
+    leases = snapshot.unfiltered(OUR_LEASES)
+    return [leases[0].metadata.namespace] if len(leases) == 1 else []
+
+
+def _id(query: Query[Any]) -> str:
+    """The name under which a snapshot lists the query.
+
+    It includes the view, since two views of one kind hold different fields.
+    """
+    resource = query.resource
+    return f"{resource.api_version} {query} as {resource.view or resource.kind}"

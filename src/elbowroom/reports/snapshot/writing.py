@@ -1,0 +1,68 @@
+"""A snapshot as one Kubernetes List."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube import yamltext
+from elbowroom.kube.meta import Json
+from elbowroom.kube.resource import Query, Resource
+from elbowroom.reports.snapshot import header, scrubbing
+
+
+def items_of(snapshot: Snapshot, queries: Sequence[Query[Any]]) -> Iterator[Json]:
+    """One for each object, however many views it was read through."""
+    # A plain file vouches for neither its time nor its gaps.
+    if snapshot.live or snapshot.recorded:
+        first = msgspec.to_builtins(header.header_of(snapshot, queries))
+        yield _type_of(header.HEADERS.resource) | first
+    by_kind: dict[tuple[str, str], list[Query[Any]]] = {}
+    for query in queries:
+        by_kind.setdefault((query.resource.api_version, query.resource.kind), []).append(query)
+    for views in by_kind.values():
+        found: dict[str, Json] = {}
+        for query in views:
+            for item in snapshot.unfiltered(query):
+                fields = scrubbing.fields_of(item, query.resource)
+                found[item.key] = _merged(found.get(item.key), fields)
+        for key in sorted(found):
+            yield _type_of(views[0].resource) | found[key]
+
+
+def as_json(items: Iterator[Json]) -> Iterator[str]:
+    """One object a line, for grep."""
+    yield '{"apiVersion":"v1","kind":"List","items":['
+    for number, item in enumerate(items):
+        yield f"{',' if number else ''}\n{msgspec.json.encode(item).decode()}"
+    yield "\n]}\n"
+
+
+def as_yaml(items: Iterator[Json]) -> Iterator[str]:
+    """The kind comes last, as from kubectl, so a file that is cut off has none."""
+    yield "apiVersion: v1\nitems:\n"
+    for item in items:
+        yield yamltext.dump_all([[item]])
+    yield "kind: List\n"
+
+
+def _type_of(resource: Resource[Any]) -> Json:
+    return {"apiVersion": resource.api_version, "kind": resource.kind}
+
+
+def _merged(first: Any, second: Any) -> Any:
+    """Where they differ, because the object changed between two reads, the first stands."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first | {key: _merged(first.get(key), value) for key, value in second.items()}
+    if not (isinstance(first, list | tuple) and isinstance(second, list | tuple)):
+        return second if first is None else first
+    # A view may keep only some of a list, so entries with a name are paired by it.
+    for key in ("name", "type"):
+        by_key = [
+            {x[key]: x for x in side if isinstance(x, dict) and key in x}
+            for side in (first, second)
+        ]
+        if (len(by_key[0]), len(by_key[1])) == (len(first), len(second)):
+            return list(_merged(*by_key).values())
+    return list(map(_merged, first, second)) if len(first) == len(second) else first

@@ -1,0 +1,1 @@
+"""`elbowroom status`: how much capacity is left, and which wall comes next."""

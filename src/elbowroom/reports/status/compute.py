@@ -1,0 +1,66 @@
+"""The CPU, memory and pod-slot section of `status`."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.walls import Wall
+from elbowroom.headroom.model.node_usage import Census, blamed_on
+from elbowroom.kube import quantity
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.resource import Query
+
+QUERIES: tuple[Query[Any], ...] = (ALL_NODES, ALL_PODS)
+_RESOURCES = ("cpu", "memory", "pods")
+
+
+class Usage(msgspec.Struct):
+    allocatable: int | None
+    # By every pod on a node but placeholders.
+    requested: int | None
+    placeholders: int | None
+
+    @property
+    def free(self) -> int | None:
+        """What placeholders hold is free: it gives way to any pod."""
+        if self.allocatable is None or self.requested is None:
+            return None
+        return max(0, self.allocatable - self.requested)
+
+
+class ComputeReport(msgspec.Struct):
+    cpu: Usage
+    memory: Usage
+    pods: Usage
+    # Why a figure is null.
+    reason: str | None
+
+    @property
+    def by_wall(self) -> dict[Wall, Usage]:
+        return {"cpu": self.cpu, "memory": self.memory, "pods": self.pods}
+
+
+def report(snapshot: Snapshot, census: Census) -> ComputeReport:
+    reason = next((snapshot.unknown[each] for each in QUERIES if each in snapshot.unknown), None)
+    if not reason and not snapshot.saw_all(ALL_PODS):
+        reason = "the file has no Pods"
+    allocatable, requested, placeholders = Counter[str](), Counter[str](), Counter[str]()
+    for node in snapshot[ALL_NODES]:
+        with blamed_on(node):
+            for name, amount in node.status.allocatable.items():
+                allocatable[name] += quantity.for_scheduler(name, amount)
+        load = census.load(node.name)
+        requested.update(load.workloads + load.overhead)
+        placeholders.update(load.placeholders)
+    cpu, memory, pods = (
+        Usage(
+            None if ALL_NODES in snapshot.unknown else allocatable[name],
+            None if reason else requested[name],
+            None if reason else placeholders[name],
+        )
+        for name in _RESOURCES
+    )
+    return ComputeReport(cpu, memory, pods, reason)

@@ -1,0 +1,154 @@
+"""The disk section of `status`: our pools, and the classes of other drivers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER
+from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
+from elbowroom.api.nodestorage import ALL_NODE_STORAGES, NodeStorage, ThinPoolReport
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.headroom.model.node_usage import blamed_on
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
+from elbowroom.kube.resource import Query
+from elbowroom.storage.model import capacity_segments, volume_binding
+from elbowroom.storage.model.cluster_capacity import DiskLedger
+
+_OURS: tuple[Query[Any], ...] = (ALL_NODES, ALL_DISK_POOLS, ALL_NODE_STORAGES, ALL_DISK_VOLUMES)
+QUERIES = (*_OURS, *capacity_segments.QUERIES)
+
+THIN_SUFFIX = ":thin"
+
+
+class ThinUsage(msgspec.Struct, rename="camel"):
+    """The real space under a thin pool's volumes, on the nodes that have measured it."""
+
+    nodes: int = 0
+    size: int = 0
+    written: int = 0
+    fullest_share: float = 0
+
+
+class PoolReport(msgspec.Struct, rename="camel"):
+    name: str
+    driver: str = DRIVER
+    nodes: int | None = None
+    size: int | None = None
+    # Without the reserve, which comes with each new disk and is no sign of growth.
+    used: int | None = None
+    free: int | None = None
+    largest_free: int | None = None
+    # Why a figure is null.
+    reason: str | None = None
+    thin: ThinUsage | None = None
+    # By node: the fault of its disks, and why it takes no new volume.
+    degraded: dict[str, str] = {}
+    obstacles: dict[str, str] = {}
+
+    @property
+    def key(self) -> str:
+        """Another driver's class may have the name of one of our pools."""
+        return self.name if self.driver == DRIVER else f"{self.driver}/{self.name}"
+
+    @property
+    def thin_key(self) -> str:
+        return self.name + THIN_SUFFIX
+
+
+class NodeRoom(NamedTuple):
+    free: int
+    name: str
+    size: int | None = None
+    remark: str = ""
+
+
+def report(snapshot: Snapshot) -> list[PoolReport] | None:
+    found = [pool for pool, _ in _pools(snapshot)]
+    return None if not found and ALL_DISK_POOLS in snapshot.unknown else found
+
+
+def by_node(snapshot: Snapshot) -> dict[str, list[NodeRoom]]:
+    """By the pool's key, the fullest node first."""
+    return {pool.key: sorted(rooms) for pool, rooms in _pools(snapshot)}
+
+
+def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeRoom]]]:
+    ledger = volume_binding.disk_ledger(snapshot)
+    unknown = next((snapshot.unknown[each] for each in _OURS if each in snapshot.unknown), None)
+    if not unknown and not (snapshot.saw_all(ALL_NODES) and snapshot.saw_all(ALL_NODE_STORAGES)):
+        unknown = "the file lacks the Nodes or the NodeStorages"
+    storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
+    for name, pool in sorted(ledger.pools.items()):
+        if reason := pool.problem or unknown:
+            yield PoolReport(name, reason=reason), []
+        else:
+            yield _our_pool(name, ledger, storages)
+    yield from _foreign_pools(snapshot)
+
+
+def _our_pool(
+    name: str, ledger: DiskLedger, storages: dict[str, NodeStorage]
+) -> tuple[PoolReport, list[NodeRoom]]:
+    found, rooms, used = PoolReport(name), [], 0
+    for node in sorted(each.name for each in ledger.nodes()):
+        if (site := ledger.sites(node).get(name)) is None:
+            continue
+        group = next(x for x in storages[node].status.volume_groups if x.name == site.group)
+        remarks = []
+        if not site.layout.thin_pool:
+            used += max(0, group.size - group.free) // site.layout.copies
+        for thin in (x for x in group.thin_pools if x.name == site.layout.thin_pool):
+            used += thin.virtual_size
+            remarks += _count_written(found, thin)
+        if condition := storages[node].degraded:
+            found.degraded[node] = condition.message
+            remarks.append("degraded")
+        if site.obstacle:
+            found.obstacles[node] = site.obstacle
+            remarks.append("takes no volume")
+        rooms.append(NodeRoom(ledger.free(node, name), node, site.size, ", ".join(remarks)))
+    found.nodes, found.size, found.used = len(rooms), sum(x.size or 0 for x in rooms), used
+    found.free = sum(each.free for each in rooms)
+    found.largest_free = max((each.free for each in rooms), default=0)
+    return found, rooms
+
+
+def _count_written(pool: PoolReport, thin: ThinPoolReport) -> list[str]:
+    """LVM measures a thin pool only while it is active, but one without volumes is empty."""
+    written = thin.data_used if thin.virtual_size else thin.data_used or 0
+    if written is None or thin.size <= 0:
+        return []
+    total = pool.thin = pool.thin or ThinUsage()
+    total.nodes += 1
+    total.size += thin.size
+    total.written += written
+    total.fullest_share = max(total.fullest_share, round(written / thin.size, 4))
+    return [f"{wording.percent(written / thin.size)} written"]
+
+
+def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeRoom]]]:
+    """Drivers publish only what is free, so what is used is the sum of the class's volumes."""
+    pools = capacity_segments.pools(snapshot)
+    used = Counter[str]()
+    for volume in snapshot[ALL_PERSISTENT_VOLUMES] if pools else ():
+        with blamed_on(volume):
+            used[volume.spec.storage_class_name] += volume.capacity if volume.spec.claim_ref else 0
+    why_no_use = snapshot.unknown.get(ALL_PERSISTENT_VOLUMES)
+    if not why_no_use and not snapshot.saw_all(ALL_PERSISTENT_VOLUMES):
+        why_no_use = "the file has no PersistentVolumes"
+    why_no_room = snapshot.unknown.get(ALL_NODES)
+    if not why_no_room and not snapshot.saw_all(ALL_NODES):
+        why_no_room = "the file has no Nodes"
+    for pool in pools:
+        found = PoolReport(pool.storage_class, pool.driver, reason=why_no_room or why_no_use)
+        if not why_no_room:
+            found.nodes, found.free = len(pool.free_by_node), pool.free
+            found.largest_free = pool.largest_free
+        if not found.reason:
+            found.used = used[pool.storage_class]
+            found.size = found.used + pool.free
+        yield found, [NodeRoom(free, node) for node, free in pool.free_by_node.items()]

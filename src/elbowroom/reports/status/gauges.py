@@ -1,0 +1,76 @@
+"""Every wall in one form: used, free and days left. The screen, history and metrics share it."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import msgspec
+
+from elbowroom.cluster.walls import Wall
+from elbowroom.reports.history import History
+from elbowroom.reports.status import trend
+from elbowroom.reports.status.addresses import AddressReport
+from elbowroom.reports.status.compute import ComputeReport
+from elbowroom.reports.status.disks import PoolReport
+from elbowroom.reports.status.more_nodes import MoreNodes
+from elbowroom.reports.status.node_groups import NodeGroupReport
+
+
+class Gauge(msgspec.Struct, rename="camel"):
+    wall: Wall
+    # The disk pool or the node group.
+    name: str | None
+    used: int | None
+    free: int | None
+    # Why a figure is null.
+    reason: str | None
+    growth_per_day: float | None = None
+    days_left: int | None = None
+    days_left_reason: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.wall}/{self.name}" if self.name else self.wall
+
+    @property
+    def short_name(self) -> str:
+        """Without a pool's driver."""
+        return (self.name or "").rpartition("/")[2]
+
+    @property
+    def share(self) -> float | None:
+        if self.used is None or self.free is None or not self.used + self.free:
+            return None
+        return self.used / (self.used + self.free)
+
+
+def of(
+    addresses: AddressReport,
+    pools: list[PoolReport],
+    compute: ComputeReport,
+    groups: list[NodeGroupReport],
+    more: dict[str, MoreNodes],
+) -> Iterator[Gauge]:
+    yield Gauge("addresses", None, addresses.used_blocks, addresses.free_blocks, addresses.reason)
+    for pool in pools:
+        yield Gauge("disk", pool.key, pool.used, pool.free, pool.reason)
+        if thin := pool.thin:
+            yield Gauge("disk", pool.thin_key, thin.written, max(0, thin.size - thin.written), None)
+    for wall, usage in compute.by_wall.items():
+        yield Gauge(wall, None, usage.requested, usage.free, compute.reason)
+    for group in groups:
+        room = more[group.name]
+        reason = room.reason if room.count is None else None
+        if group.replicas is None:
+            reason = "no operator has counted its nodes"
+        yield Gauge("nodes", group.name, group.replicas, room.count, reason)
+
+
+def with_trend(gauge: Gauge, history: History, today: date) -> Gauge:
+    rate, reason = trend.of(history.used(gauge.key), today)
+    known = rate is not None and gauge.free is not None
+    return msgspec.structs.replace(
+        gauge,
+        growth_per_day=rate,
+        days_left=int(gauge.free / rate) if rate and gauge.free is not None else None,
+        days_left_reason=None if known else history.reason or reason or gauge.reason,
+    )

@@ -1,0 +1,109 @@
+"""The headroom section of `status`."""
+
+from typing import Any
+
+import msgspec
+
+from elbowroom.api.headroom import ALL_HEADROOMS, Headroom, HeadroomStatus
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.headroom.model import spare_disk, status_conditions
+from elbowroom.headroom.model.node_usage import Census
+from elbowroom.headroom.model.tracker import Tracker
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
+from elbowroom.kube.resource import Query
+
+QUERIES: tuple[Query[Any], ...] = (ALL_HEADROOMS, ALL_NODES, ALL_PODS, ALL_STORAGE_CLASSES)
+
+
+class DomainReport(msgspec.Struct):
+    name: str
+    wanted: int
+    held: int | None
+    pending: int | None
+
+
+class HeadroomReport(msgspec.Struct, rename="camel"):
+    name: str
+    wanted: int | None = None
+    held: int | None = None
+    pending: int | None = None
+    hit_rate: float | None = None
+    idle_cores: float | None = None
+    ready: bool | None = None
+    state: str = "Unknown"
+    # The Ready condition's message, or why `wanted` is null.
+    message: str = ""
+    warnings: list[str] = []
+    domains: list[DomainReport] = []
+
+
+def report(snapshot: Snapshot, census: Census) -> list[HeadroomReport] | None:
+    if ALL_HEADROOMS in snapshot.unknown:
+        return None
+    headrooms = sorted(snapshot[ALL_HEADROOMS], key=lambda each: each.name)
+    return [_report(each, snapshot, census) for each in headrooms]
+
+
+def _report(headroom: Headroom, snapshot: Snapshot, census: Census) -> HeadroomReport:
+    found, now = HeadroomReport(headroom.name), snapshot.time.timestamp()
+    # One that was never applied has no placeholders, whatever the file leaves out.
+    unapplied = snapshot.is_preview(headroom) and ALL_PODS not in snapshot.unknown
+    pods_known = unapplied or snapshot.saw_all(ALL_PODS)
+    if pods_known:
+        found.held, found.pending = census.placeholders(headroom.name)
+    try:
+        tracker = Tracker(headroom, _past(headroom))
+    except BadInput as error:
+        if snapshot.is_preview(headroom):
+            raise BadInput(f"Headroom {headroom.name}: {error}") from None
+        found.ready, found.state, found.message = False, status_conditions.INVALID_SPEC, str(error)
+        return found
+    found.hit_rate = tracker.hit_rate(now)
+    if found.held is not None:
+        found.idle_cores = found.held * tracker.policy.unit.get("cpu", 0) / 1000
+    if reason := _why_unknown(headroom, snapshot):
+        found.message = reason
+        return found
+    census.attach(tracker)
+    decision = tracker.decide(now)
+    disk_plan = spare_disk.plan(headroom, tracker, decision, snapshot[ALL_STORAGE_CLASSES])
+    if disk_plan and ALL_STORAGE_CLASSES in snapshot.unknown:
+        found.warnings.append(f"cannot check the disk: {snapshot.unknown[ALL_STORAGE_CLASSES]}")
+        disk_plan = None
+    ready, *others = status_conditions.conditions(tracker, decision, disk_plan)
+    ready = (
+        status_conditions.too_many_domains(tracker, decision)
+        or status_conditions.refusal(headroom)
+        or ready
+    )
+    found.wanted = sum(decision.wanted.values())
+    found.ready, found.state, found.message = ready.status == "True", ready.reason, ready.message
+    found.warnings += [
+        each.message
+        for each in others
+        if status_conditions.is_bad(each) and each.message != ready.message
+    ]
+    for name, wanted in decision.wanted.items() if headroom.spec.spread_by else ():
+        counts = census.placeholders(headroom.name, name) if pods_known else (None, None)
+        found.domains.append(DomainReport(name, wanted, *counts))
+    return found
+
+
+def _past(headroom: Headroom) -> HeadroomStatus:
+    """A stored count stands only while it settles: otherwise the snapshot alone decides."""
+    domains = [
+        each if each.shrinks_at else msgspec.structs.replace(each, wanted=None)
+        for each in headroom.status.domains
+    ]
+    return msgspec.structs.replace(headroom.status, domains=domains)
+
+
+def _why_unknown(headroom: Headroom, snapshot: Snapshot) -> str | None:
+    sizes = [headroom.spec.size, *(each.min_size for each in headroom.spec.schedules)]
+    follows_pods = any(each.percent_of_requests is not None for each in sizes)
+    return snapshot.unknown.get(ALL_NODES) or (
+        snapshot.unknown.get(ALL_PODS) if follows_pods else None
+    )

@@ -1,0 +1,79 @@
+"""The node group section of `status`."""
+
+import msgspec
+
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import find_condition
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.nodegroups.model import template
+
+QUERIES = (ALL_NODES, ALL_NODE_GROUPS)
+
+
+class NodeReport(msgspec.Struct, rename="camel"):
+    name: str
+    phase: str
+    # `ADDRESS:PORT` on the public address.
+    ssh: str | None
+
+
+class NodeGroupReport(msgspec.Struct, rename="camel"):
+    name: str
+    wanted: int | None
+    replicas: int | None
+    ready_replicas: int | None
+    updated_replicas: int | None
+    external_nodes: int | None
+    max: int | None
+    scaled_by: str | None
+    ready: bool
+    state: str
+    message: str
+    warning: str | None
+    nodes: list[NodeReport]
+
+
+def report(snapshot: Snapshot) -> list[NodeGroupReport] | None:
+    if ALL_NODE_GROUPS in snapshot.unknown:
+        return None
+    groups = sorted(snapshot[ALL_NODE_GROUPS], key=lambda group: group.name)
+    for group in groups:
+        if not snapshot.live and not group.metadata.resource_version:
+            for problem in template.refusals(group):
+                raise BadInput(f"NodeGroup {group.name}: {problem}")
+    return [_group_report(group) for group in groups]
+
+
+def _group_report(group: NodeGroup) -> NodeGroupReport:
+    status = group.status
+    ready = find_condition(status.conditions, "Ready")
+    if status.observed_generation < group.metadata.generation:
+        ready = None
+    warning = find_condition(status.conditions, "Warning")
+    scaling = group.spec.scaling
+    return NodeGroupReport(
+        name=group.name,
+        wanted=group.spec.replicas,
+        replicas=status.replicas,
+        ready_replicas=status.ready_replicas,
+        updated_replicas=status.updated_replicas,
+        external_nodes=status.external_nodes,
+        max=scaling.max if scaling else None,
+        scaled_by=scaling.by if scaling else None,
+        ready=ready is not None and ready.status == "True",
+        state=ready.reason if ready else "Unknown",
+        message=ready.message if ready else "no operator has acted on this spec yet",
+        warning=warning.message if warning else None,
+        nodes=[
+            NodeReport(
+                member.name,
+                member.phase,
+                f"{status.ssh.address}:{member.ssh_port}"
+                if status.ssh and member.forwarded
+                else None,
+            )
+            for member in status.members
+        ],
+    )

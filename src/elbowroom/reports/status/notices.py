@@ -1,0 +1,106 @@
+"""What a status has to say beside its figures: who waits, what is wrong, and what is unknown."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from elbowroom.api.diskpool import ALL_DISK_POOLS
+from elbowroom.api.headroom import ALL_HEADROOMS
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.cluster import walls, wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
+from elbowroom.kube.resource import Query
+from elbowroom.reports.status.readout import range_title
+from elbowroom.reports.status.status_report import Status
+from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
+
+_FORBIDDEN = re.compile(r'forbidden: User .* cannot list resource "([^"]+)"')
+_SECTIONS: dict[Query[Any], str] = {
+    ALL_DISK_POOLS: "disk pools",
+    ALL_STORAGE_CLASSES: "other drivers' disks",
+    ALL_CAPACITIES: "other drivers' disks",
+    ALL_HEADROOMS: "headroom",
+    ALL_NODE_GROUPS: "node groups",
+}
+
+
+class Notice(NamedTuple):
+    level: Literal["error", "warning", "unknown"]
+    text: str
+
+
+def of(report: Status, snapshot: Snapshot) -> list[Notice]:
+    """The gravest first."""
+    return [
+        *(Notice("error", text) for text in _waiting(report)),
+        *(Notice("warning", text) for text in _warnings(report)),
+        *(Notice("unknown", text) for text in _unknown(report, snapshot)),
+    ]
+
+
+def _waiting(report: Status) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for node, reason in report.addresses.waiting_reasons.items():
+        by_reason.setdefault(reason, []).append(node)
+    for reason, nodes in by_reason.items():
+        yield f"{wording.listed(nodes, most=3)} {'waits' if len(nodes) == 1 else 'wait'}: {reason}"
+    if (pods := report.waiting_pods) and pods.count:
+        causes = {walls.NAMES[wall]: count for wall, count in pods.walls.items()}
+        if rest := pods.count - sum(causes.values()):
+            causes["something else" if causes else "a node"] = rest
+        why = ", ".join(f"{count:,} for {cause}" for cause, count in causes.items())
+        why = f" for {next(iter(causes))}" if len(causes) == 1 else f": {why}"
+        more = f" and {pods.count - len(pods.examples):,} more" * (pods.count > len(pods.examples))
+        noun, verb = ("pod", "waits") if pods.count == 1 else ("pods", "wait")
+        yield f"{noun} {', '.join(pods.examples)}{more} {verb}{why}"
+
+
+def _warnings(report: Status) -> Iterator[str]:
+    by_message: dict[str, list[str]] = {}
+    for each in report.addresses.ranges:
+        if not each.ready:
+            by_message.setdefault(each.message, []).append(range_title(each))
+    for message, names in by_message.items():
+        yield f"{wording.listed(names, most=3)}: {message}"
+    yield from report.addresses.warnings
+    for pool in report.disks or ():
+        yield from _on_nodes(f"disk {pool.name} is degraded", pool.degraded)
+        stopped = {node: why for node, why in pool.obstacles.items() if node not in pool.degraded}
+        yield from _on_nodes(f"disk {pool.name} takes no new volume", stopped)
+    for headroom in report.headrooms or ():
+        for text in ([] if headroom.ready else [headroom.message]) + headroom.warnings:
+            yield f"{headroom.name}: {text}"
+    for group in report.node_groups or ():
+        for text in filter(None, ("" if group.ready else group.message, group.warning)):
+            yield f"{group.name}: {text}"
+
+
+def _on_nodes(fault: str, causes: dict[str, str]) -> Iterator[str]:
+    for first, cause in list(causes.items())[:1]:
+        example = "" if len(set(causes.values())) == 1 else f"; on {first}"
+        yield f"{fault} on {wording.listed(list(causes), most=3)}{example}: {cause}"
+
+
+def _unknown(report: Status, snapshot: Snapshot) -> Iterator[str]:
+    causes = [
+        ("pod addresses", report.addresses.reason),
+        ("CPU, memory, pod slots", report.compute.reason),
+    ]
+    for pool in report.disks or ():
+        causes.append(
+            (f"{'disk' if pool.free is None else 'use of disk'} {pool.name}", pool.reason)
+        )
+    causes += [(subject, snapshot.unknown.get(query)) for query, subject in _SECTIONS.items()]
+    by_reason: dict[str, list[str]] = {}
+    forbidden: dict[str, str] = {}
+    for subject, reason in causes:
+        if reason and (refused := _FORBIDDEN.search(reason)):
+            forbidden[subject] = refused[1]
+        elif reason:
+            by_reason.setdefault(reason, []).append(subject)
+    if forbidden:
+        kinds = wording.listed(list(dict.fromkeys(forbidden.values())))
+        by_reason[f"you may not list {kinds}"] = list(dict.fromkeys(forbidden))
+    for reason, subjects in by_reason.items():
+        yield f"{wording.listed(subjects)}: unknown, because {reason}"

@@ -1,0 +1,193 @@
+"""A status as rows of words and figures, the same on a terminal and on a page."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from elbowroom.api.diskpool import DRIVER
+from elbowroom.cluster import walls, wording
+from elbowroom.cluster.walls import Wall
+from elbowroom.ipam.model.address_capacity import BUILT_IN
+from elbowroom.reports.status import trend
+from elbowroom.reports.status.addresses import RangeReport
+from elbowroom.reports.status.disks import PoolReport
+from elbowroom.reports.status.gauges import Gauge
+from elbowroom.reports.status.headline import HORIZON_DAYS, NEARLY_FULL
+from elbowroom.reports.status.more_nodes import MoreNodes
+from elbowroom.reports.status.node_groups import NodeGroupReport
+from elbowroom.reports.status.status_report import Status
+
+Level = Literal["fine", "warning", "error"]
+
+_SOON_DAYS = 30
+_FORMS: dict[Wall, Callable[[int], str]] = {
+    "cpu": wording.cores,
+    "memory": wording.size,
+    "disk": wording.size,
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    gauge: Gauge
+    remarks: list[str] = field(default_factory=list)
+    # What placeholders hold, as a share of the whole.
+    held: float = 0
+    troubled: bool = False
+    # For a range: that it fills up is no news while others have room.
+    calm: bool = False
+
+    @property
+    def used(self) -> str:
+        return amount(self.gauge.wall, self.gauge.used)
+
+    @property
+    def free(self) -> str:
+        unlimited = self.gauge.wall == "nodes" and self.gauge.used is not None
+        if unlimited and self.gauge.free is None:
+            return "no max"
+        return amount(self.gauge.wall, self.gauge.free)
+
+    @property
+    def outlook(self) -> str:
+        days = self.gauge.days_left
+        if days is None or not self.gauge.free:
+            return ""
+        if days > HORIZON_DAYS:
+            return "over a year left"
+        return f"{wording.counted(days, 'day')} left" if days else "under a day left"
+
+    @property
+    def level(self) -> Level:
+        share, days = 0 if self.calm else self.gauge.share or 0, self.gauge.days_left
+        if share == 1:
+            return "error"
+        soon = days is not None and days <= _SOON_DAYS
+        return "warning" if soon or share >= NEARLY_FULL or self.troubled else "fine"
+
+    @property
+    def urgency(self) -> tuple[bool, float, float]:
+        """The most urgent sorts first."""
+        days = self.gauge.days_left
+        soon = _SOON_DAYS + 1 if days is None else min(days, _SOON_DAYS + 1)
+        spent = self.calm and not self.gauge.free
+        return self.level == "fine", soon, 0 if spent else -(self.gauge.share or 0)
+
+
+@dataclass(frozen=True)
+class Readout:
+    addresses: Row
+    ranges: list[Row]
+    pools: list[Row]
+    compute: list[Row]
+    groups: list[Row]
+
+    @property
+    def walls(self) -> list[Row]:
+        return [self.addresses, *self.pools, *self.compute, *self.groups]
+
+
+def amount(wall: Wall, figure: int | None) -> str:
+    return "unknown" if figure is None else _FORMS.get(wall, wording.number)(figure)
+
+
+def of(report: Status) -> Readout:
+    gauges = {(each.wall, each.name): each for each in report.walls}
+    compute = []
+    for wall, usage in report.compute.by_wall.items():
+        held, name = usage.placeholders, walls.NAMES[wall]
+        compute.append(
+            Row(
+                "CPU cores" if wall == "cpu" else name.capitalize(),
+                gauges[wall, None],
+                [f"placeholders hold {amount(wall, held)}"] if held else [],
+                held / usage.allocatable if held and usage.allocatable else 0,
+            )
+        )
+    blocks = gauges["addresses", None]
+    addresses = Row("Pod addresses", blocks, [] if blocks.free is None else ["in node blocks"])
+    return Readout(
+        addresses=addresses,
+        ranges=[_range(each, addresses.level == "fine") for each in report.addresses.ranges],
+        pools=[row for each in report.disks or () for row in _pool(each, gauges)],
+        compute=compute,
+        groups=[
+            _group(each, gauges["nodes", each.name], report.more_nodes_by_group[each.name])
+            for each in report.node_groups or ()
+        ],
+    )
+
+
+def level_of(report: Status) -> Level:
+    if report.reached:
+        return "error"
+    rows = [row for row in of(report).walls if row.gauge.wall == report.next_wall]
+    return "warning" if any(row.level != "fine" for row in rows) else "fine"
+
+
+def basis(report: Status) -> str:
+    """What the figures rest on."""
+    nodes = (
+        "The nodes are unknown" if report.nodes is None else wording.counted(report.nodes, "node")
+    )
+    days = report.history_days
+    reasons = [x.days_left_reason for x in report.walls]
+    if days is None:
+        return f"{nodes}. Days left are unknown, because the history cannot be read."
+    if None not in reasons and trend.NOT_GROWING not in reasons:
+        return f"{nodes}. Days left are unknown, because {reasons[0]}."
+    span = min(days, trend.WINDOW_DAYS)
+    if None not in reasons:
+        return f"{nodes}. No use has grown steadily in {span} days of history."
+    return f"{nodes}. Days left follow the trend of {span} days."
+
+
+def range_title(report: RangeReport) -> str:
+    return "built-in allocator" if report.kind == BUILT_IN else report.name
+
+
+def _range(report: RangeReport, calm: bool) -> Row:
+    sizes = report.block_size.split(",")
+    remarks = [f"{cidr} by {size}" for cidr, size in zip(report.cidrs, sizes, strict=False)]
+    if not report.ready:
+        remarks.insert(0, report.state)
+    gauge = Gauge("addresses", report.name, report.nodes, report.free_blocks, None)
+    return Row(range_title(report), gauge, remarks, troubled=not report.ready, calm=calm)
+
+
+def _pool(report: PoolReport, gauges: dict[tuple[Wall, str | None], Gauge]) -> Iterator[Row]:
+    remarks = [f"{len(report.degraded):,} degraded"] if report.degraded else []
+    if report.largest_free:
+        remarks.append(f"largest free {wording.size(report.largest_free)}")
+    if report.nodes == 0:
+        remarks.append("on no node")
+    if report.driver != DRIVER:
+        remarks.append(report.driver)
+    troubled = bool(report.degraded or report.obstacles)
+    yield Row(f"Disk {report.name}", gauges["disk", report.key], remarks, troubled=troubled)
+    if thin := report.thin:
+        remarks = [f"fullest node {wording.percent(thin.fullest_share)}"]
+        if thin.nodes != report.nodes:
+            remarks.append(f"measured on {wording.counted(thin.nodes, 'node')}")
+        near_full = thin.fullest_share >= NEARLY_FULL
+        gauge = gauges["disk", report.thin_key]
+        yield Row(f"Disk {report.name}, written", gauge, remarks, troubled=near_full)
+
+
+def _group(report: NodeGroupReport, gauge: Gauge, more: MoreNodes) -> Row:
+    remarks = [] if report.ready else [report.state]
+    if more.wall == "addresses":
+        remarks.append(f"limited by {'node' if more.node_addresses else 'pod'} addresses")
+    if report.replicas:
+        if report.ready_replicas not in (None, report.replicas):
+            remarks.append(f"{report.ready_replicas:,} ready")
+        if report.updated_replicas not in (None, report.replicas):
+            remarks.append(f"{report.updated_replicas:,} updated")
+    if report.wanted not in (None, report.replicas):
+        remarks.append(f"{report.wanted:,} wanted")
+    if report.max is not None:
+        remarks.append(f"max {report.max:,}")
+    if report.external_nodes:
+        remarks.append(f"{report.external_nodes:,} external")
+    return Row(f"Group {report.name}", gauge, remarks, troubled=not report.ready)

@@ -1,1 +1,0 @@
-"""What `elbowroom snapshot` writes: all that the reports read, and nothing else."""

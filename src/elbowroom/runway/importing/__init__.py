@@ -1,1 +1,0 @@
-"""Our kinds, from the configuration of the tools that they replace."""

@@ -1,1 +1,0 @@
-"""`-o html`: one self-contained page, with no script and nothing fetched."""

@@ -1,1 +1,0 @@
-"""Will it fit, and if not, what stops it first."""

@@ -1,0 +1,196 @@
+"""The rules by which a pod depends on other pods: affinity, anti-affinity and topology spread."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from elbowroom.cluster.walls import Nearness, Refusal
+from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, SpreadConstraint
+from elbowroom.kube.selectors import Labels
+from elbowroom.scheduling import placement
+
+K = TypeVar("K")
+NamespaceLabels = Callable[[str], Labels]
+
+
+def affinity_terms(pod: Pod) -> Sequence[PodAffinityTerm]:
+    affinity = pod.spec.affinity and pod.spec.affinity.pod_affinity
+    return affinity.required if affinity else ()
+
+
+def anti_affinity_terms(pod: Pod) -> Sequence[PodAffinityTerm]:
+    affinity = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
+    return affinity.required if affinity else ()
+
+
+def spread_constraints(pod: Pod) -> list[SpreadConstraint]:
+    constraints = pod.spec.topology_spread_constraints
+    return [each for each in constraints if each.when_unsatisfiable == "DoNotSchedule"]
+
+
+def implied_namespace_labels(name: str) -> Labels:
+    """The label that the API server gives every namespace, for one that we could not read."""
+    return {"kubernetes.io/metadata.name": name}
+
+
+class Company:
+    """Counts, for one kind of pod, the others that bear on where it may go."""
+
+    def __init__(self, pod: Pod, namespace_labels: NamespaceLabels) -> None:
+        self._pod = pod
+        self._namespace_labels = namespace_labels
+        self._affinity = affinity_terms(pod)
+        self._anti_affinity = anti_affinity_terms(pod)
+        self._spreads = [_Spread(pod, each) for each in spread_constraints(pod)]
+        # By topology key and value.
+        self._friends: Counter[tuple[str, str]] = Counter()
+        self._foes: Counter[tuple[str, str]] = Counter()
+
+    @property
+    def has_rules(self) -> bool:
+        """Without any, only other pods' anti-affinity needs counting."""
+        return bool(self._affinity or self._anti_affinity or self._spreads)
+
+    @property
+    def spread_keys(self) -> list[str]:
+        return [each.key for each in self._spreads]
+
+    @property
+    def starts_a_cluster(self) -> bool:
+        """Whether it may go anywhere, being the first of pods that keep together."""
+        return bool(self._affinity) and not self._friends and self._is_friend(self._pod)
+
+    def count_node(self, node: Node, step: int) -> None:
+        for spread in self._spreads:
+            spread.count_node(node, step)
+
+    def count_pod(self, other: Pod, node: Node, step: int) -> None:
+        labels = node.metadata.labels
+        if self._affinity and self._is_friend(other):
+            _tally(self._friends, self._affinity, labels, step)
+        ours = (term for term in self._anti_affinity if self._matches(term, self._pod, other))
+        theirs = (x for x in anti_affinity_terms(other) if self._matches(x, other, self._pod))
+        _tally(self._foes, (*ours, *theirs), labels, step)
+        for spread in self._spreads:
+            spread.count_pod(other, node, step)
+
+    def exclusion(self, node: Node) -> Refusal | None:
+        """What no further pod can change."""
+        labels = node.metadata.labels
+        for key in (*self.spread_keys, *(term.topology_key for term in self._affinity)):
+            if key not in labels:
+                return Refusal("placement", f"lacks the label {key}", Nearness.UNWANTED)
+        for domain in labels.items() if self._foes else ():
+            if domain in self._foes:
+                return _barred(f"is ruled out by pod anti-affinity over {domain[0]}")
+        return None
+
+    def objection(self, node: Node) -> Refusal | None:
+        """What a pod that goes elsewhere may lift."""
+        labels = node.metadata.labels
+        for term in () if self.starts_a_cluster else self._affinity:
+            if (term.topology_key, labels[term.topology_key]) not in self._friends:
+                return _barred(f"is ruled out by pod affinity over {term.topology_key}")
+        for spread in self._spreads:
+            if spread.is_skewed_by(node):
+                return _barred(f"would break the spread over {spread.key}")
+        return None
+
+    def _is_friend(self, other: Pod) -> bool:
+        return all(self._matches(term, self._pod, other) for term in self._affinity)
+
+    def _matches(self, term: PodAffinityTerm, holder: Pod, other: Pod) -> bool:
+        namespace, labels = other.metadata.namespace, other.metadata.labels
+        if term.namespace_selector is not None:
+            chosen = term.namespace_selector.matches(self._namespace_labels(namespace))
+        else:
+            chosen = not term.namespaces and namespace == holder.metadata.namespace
+        own = holder.metadata.labels
+        return (
+            (chosen or namespace in term.namespaces)
+            and term.label_selector is not None
+            and term.label_selector.matches(labels)
+            and _agree(term.match_label_keys, own, labels)
+            and all(labels.get(key) != own[key] for key in term.mismatch_label_keys if key in own)
+        )
+
+
+class _Spread:
+    def __init__(self, pod: Pod, constraint: SpreadConstraint) -> None:
+        self.key = constraint.topology_key
+        self._pod = pod
+        self._rule = constraint
+        self._all_keys = {each.topology_key for each in spread_constraints(pod)}
+        self._domain_of: dict[str, str] = {}
+        self._nodes: Counter[str] = Counter()
+        self._pods: Counter[str] = Counter()
+        # How many domains have each number of pods, so that the least is found at once.
+        self._levels: Counter[int] = Counter()
+        self._own = int(self._selects(pod))
+        # The scheduler counts no pod for a selector that is empty.
+        selector = constraint.label_selector
+        self._counts = bool(selector and (selector.requirements or constraint.match_label_keys))
+
+    def count_node(self, node: Node, step: int) -> None:
+        """A node is empty when it comes and when it goes."""
+        spec, labels = self._pod.spec, node.metadata.labels
+        if not (
+            self._all_keys <= labels.keys()
+            and (self._rule.node_affinity_policy != "Honor" or placement.selects(spec, node))
+            and (self._rule.node_taints_policy != "Honor" or placement.tolerates(spec, node))
+        ):
+            return
+        domain = self._domain_of[node.name] = labels[self.key]
+        existed = domain in self._nodes
+        _add(self._nodes, domain, step)
+        _add(self._levels, 0, (domain in self._nodes) - existed)
+        if step < 0:
+            del self._domain_of[node.name]
+
+    def count_pod(self, other: Pod, node: Node, step: int) -> None:
+        domain = self._domain_of.get(node.name)
+        if domain is not None and self._counts and not other.terminating and self._selects(other):
+            _add(self._levels, self._pods[domain], -1)
+            self._pods[domain] += step
+            _add(self._levels, self._pods[domain], 1)
+
+    def is_skewed_by(self, node: Node) -> bool:
+        least = min(self._levels) if len(self._nodes) >= max(self._rule.min_domains, 1) else 0
+        here = self._pods[node.metadata.labels[self.key]]
+        return here + self._own - least > self._rule.max_skew
+
+    def _selects(self, other: Pod) -> bool:
+        own, selector = self._pod.metadata, self._rule.label_selector
+        return (
+            other.metadata.namespace == own.namespace
+            and selector is not None
+            and selector.matches(other.metadata.labels)
+            and _agree(self._rule.match_label_keys, own.labels, other.metadata.labels)
+        )
+
+
+def _barred(reason: str) -> Refusal:
+    return Refusal("placement", reason, Nearness.BARRED)
+
+
+def _agree(keys: Iterable[str], own: Labels, others: Labels) -> bool:
+    return all(others.get(key) == own[key] for key in keys if key in own)
+
+
+def _tally(
+    counts: Counter[tuple[str, str]],
+    terms: Iterable[PodAffinityTerm],
+    labels: Mapping[str, str],
+    step: int,
+) -> None:
+    for term in terms:
+        if term.topology_key in labels:
+            _add(counts, (term.topology_key, labels[term.topology_key]), step)
+
+
+def _add(counts: Counter[K], key: K, step: int) -> None:
+    """Keeps no zero, so that `in` and `len` tell the truth."""
+    counts[key] += step
+    if not counts[key]:
+        del counts[key]

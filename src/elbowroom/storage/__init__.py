@@ -1,0 +1,1 @@
+"""Local LVM volumes: the CSI driver, its controllers, and the node agent."""

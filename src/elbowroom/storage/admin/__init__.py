@@ -1,0 +1,1 @@
+"""The `elbowroom disks` commands. Each one can be run again after an interruption."""

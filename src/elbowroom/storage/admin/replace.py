@@ -1,0 +1,76 @@
+"""Asks a node's agent to replace a disk, and follows its progress."""
+
+import asyncio
+import uuid
+from collections.abc import Callable
+from functools import partial
+
+from elbowroom.api.nodestorage import NODE_STORAGES, DiskReport, NodeStorage, Replacement
+from elbowroom.cluster import wording
+from elbowroom.kube.client import Client
+from elbowroom.kube.errors import BadInput, Failure
+from elbowroom.storage.admin import shared_steps
+from elbowroom.storage.admin.plan import Plan, Step
+from elbowroom.storage.admin.storage_state import Survey
+
+
+def plan(
+    client: Client, survey: Survey, node: str, old: str, new: str, tell: Callable[[str], None]
+) -> Plan:
+    storage = survey.storage_of(node)
+    if not new.startswith("/dev/") or any(each in new for each in "*?[") or new == old:
+        raise BadInput(f"NEW must be the path of another disk, under /dev, not {new!r}")
+    if order := storage.open_order:
+        if order.new != new:
+            raise Failure(f"node {node} is still replacing a disk with {order.new}: wait for that")
+        text = f"follow the replacement with {new} that is under way"
+    else:
+        group, disk = _find(storage, old)
+        order = Replacement(uuid.uuid4().hex, group, disk.uuid, new)
+        text = (
+            f"rebuild the mirrors of missing disk {disk.name} on {new}, and drop it from {group}"
+            if disk.missing
+            else f"move {wording.size(disk.size - disk.free)} from {disk.name} to {new},"
+            f" and take {disk.name} out of {group}"
+        )
+    step = Step(text, partial(_carry_out, client, storage, order, tell))
+    return Plan(f"write to {new} on node {node}, if it is empty", [step])
+
+
+def _find(storage: NodeStorage, old: str) -> tuple[str, DiskReport]:
+    disks = [(group.name, disk) for group in storage.status.volume_groups for disk in group.disks]
+    named = [each for each in disks if old in (each[1].name, each[1].uuid)]
+    # A missing disk has lost its path, which is the name that people know it by.
+    missing = [each for each in disks if each[1].missing and old.startswith("/dev/")]
+    if len(named or missing) != 1:
+        known = [f"{disk.name}{' (missing)' if disk.missing else ''}" for _, disk in disks]
+        raise BadInput(
+            f"node {storage.name} has no disk {old}: it has {', '.join(known) or 'none'}"
+        )
+    return (named or missing)[0]
+
+
+async def _carry_out(
+    client: Client, storage: NodeStorage, order: Replacement, tell: Callable[[str], None]
+) -> None:
+    async def begun() -> bool:
+        status = (await client.get(NODE_STORAGES, storage.name)).status.replacement
+        return status is not None and status.id == order.id
+
+    await client.patch(NODE_STORAGES, storage, {"spec": {"replace": order}})
+    try:
+        await shared_steps.until(begun, shared_steps.silent_agent(storage.name))
+    except Failure:
+        # Or it would begin at some later time, with nobody looking.
+        await client.patch(NODE_STORAGES, storage, {"spec": {"replace": None}})
+        raise
+    said = ""
+    while status := (await client.get(NODE_STORAGES, storage.name)).status.replacement:
+        if status.phase == "Failed":
+            raise Failure(status.message)
+        if status.message != said:
+            tell(said := status.message)
+        if status.phase == "Done":
+            return
+        await asyncio.sleep(0.5)
+    raise Failure(f"NodeStorage {storage.name} was made anew: run this again")

@@ -1,0 +1,115 @@
+"""One reading of everything about disks."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from elbowroom.api.diskpool import ALL_DISK_POOLS
+from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume
+from elbowroom.api.nodestorage import ALL_NODE_STORAGES, NodeStorage, UnmanagedVolume
+from elbowroom.kube import errors
+from elbowroom.kube.client import Client
+from elbowroom.kube.meta import Object
+from elbowroom.kube.objects import storage
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.kube.objects.storage import Claim, PersistentVolume, StorageClass
+from elbowroom.kube.resource import Query
+from elbowroom.storage.admin import shared_steps
+from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.pools import pool_of
+
+T = TypeVar("T", bound=Object)
+
+
+async def by_key(client: Client, query: Query[T]) -> dict[str, T]:
+    try:
+        return {item.key: item for item in (await client.list(query)).complete()}
+    except errors.NotFound:
+        resource = query.resource
+        raise errors.Failure(
+            f"the cluster lacks the CRD {resource.plural}.{resource.group}"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Survey:
+    nodes: dict[str, Node]
+    pods: dict[str, Pod]
+    claims: dict[str, Claim]
+    volumes: dict[str, PersistentVolume]
+    classes: dict[str, StorageClass]
+    records: dict[str, DiskVolume]
+    storages: dict[str, NodeStorage]
+    ledger: DiskLedger
+
+    @classmethod
+    async def take(cls, client: Client) -> "Survey":
+        survey = cls(
+            await by_key(client, ALL_NODES),
+            await by_key(client, ALL_PODS),
+            await by_key(client, storage.ALL_CLAIMS),
+            await by_key(client, storage.ALL_PERSISTENT_VOLUMES),
+            await by_key(client, storage.ALL_STORAGE_CLASSES),
+            await by_key(client, ALL_DISK_VOLUMES),
+            await by_key(client, ALL_NODE_STORAGES),
+            DiskLedger(),
+        )
+        for pool in (await by_key(client, ALL_DISK_POOLS)).values():
+            survey.ledger.set_pool(pool.name, pool_of(pool))
+        for name, node in survey.nodes.items():
+            survey.ledger.set_node(name, node)
+        for name, found in survey.storages.items():
+            survey.ledger.set_reports(name, found.status.volume_groups)
+        return survey
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return self._pods_by_node.get(node, [])
+
+    def in_use(self, claim_key: str) -> str | None:
+        """Why the claim's volume cannot change hands now."""
+        return shared_steps.in_use(self._pods_by_claim.get(claim_key, ()), claim_key)
+
+    def storage_of(self, node: str) -> NodeStorage:
+        if node not in self.storages:
+            lack = (
+                "has no NodeStorage: run the agent there"
+                if node in self.nodes
+                else "does not exist"
+            )
+            raise errors.BadInput(f"node {node} {lack}")
+        return self.storages[node]
+
+    def claim_on(self, volume: PersistentVolume) -> Claim | None:
+        """Not a later claim that has the same name."""
+        owner = volume.spec.claim_ref
+        claim = self.claims.get(owner.key) if owner else None
+        return claim if claim and owner and claim.uid == owner.uid else None
+
+    def pools_for(self, node: str, volume: UnmanagedVolume) -> list[str]:
+        """Those that would have put such a volume there."""
+        place = volume.volume_group, volume.thin_pool
+        sites = sorted(self.ledger.sites(node).items())
+        pools = [pool for pool, site in sites if (site.group, site.layout.thin_pool) == place]
+        if not pools:
+            raise errors.BadInput(
+                f"no DiskPool uses {'/'.join(filter(None, place))} on node {node}:"
+                " apply one, and see that the agent has registered there"
+            )
+        return pools
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for pod in self.pods.values():
+            found[pod.spec.node_name].append(pod)
+        return found
+
+    @cached_property
+    def _pods_by_claim(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for pod in self.pods.values():
+            for key in pod.claim_keys:
+                found[key].append(pod)
+        return found

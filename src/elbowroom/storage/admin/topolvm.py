@@ -1,0 +1,137 @@
+"""TopoLVM's objects, and whether it runs on a node."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from elbowroom.api.diskpool import (
+    DRIVER,
+    POOL_PARAMETER,
+    TOPOLOGY_LABEL,
+    TOPOLVM_DRIVERS,
+    topolvm_pool,
+)
+from elbowroom.kube.client import Client
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import Json, Object, Struct
+from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.storage import CSI_NODES, StorageClass
+from elbowroom.kube.quantity import Quantity
+from elbowroom.kube.resource import Resource
+from elbowroom.storage.model import volume_requests
+
+# As a LogicalVolume's node, it hides the volume from TopoLVM. No Node can have such a name.
+PARKED = "adopted-by-elbowroom:"
+
+
+class _Spec(Struct):
+    node_name: str = ""
+    device_class: str = ""
+    lvcreate_option_class: str = ""
+    size: Quantity = 0
+
+
+class _Status(Struct):
+    volume_id: str = msgspec.field(name="volumeID", default="")
+
+
+class LogicalVolume(Object):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+    @property
+    def node(self) -> str:
+        return self.spec.node_name.removeprefix(PARKED)
+
+
+class _CsiDriver(Struct):
+    name: str = ""
+
+
+class _CsiNodeSpec(Struct):
+    drivers: tuple[_CsiDriver, ...] = ()
+
+
+class _CsiNode(Object):
+    spec: _CsiNodeSpec = msgspec.field(default_factory=_CsiNodeSpec)
+
+
+def logical_volumes(driver: str) -> Resource[LogicalVolume]:
+    return Resource(f"{driver}/v1", "LogicalVolume", "logicalvolumes", LogicalVolume)
+
+
+async def running(client: Client, node: str, pods: Iterable[Pod]) -> str | None:
+    """Why it must be thought to run there."""
+    signs = [f"pod {x.key}" for x in pods if x.spec.node_name == node and _is_node_plugin(x)]
+    registered = await client.find(CSI_NODES.viewed_as(_CsiNode), node)
+    drivers = registered.spec.drivers if registered else ()
+    signs += [
+        f"CSINode {node} lists {each.name}" for each in drivers if each.name in TOPOLVM_DRIVERS
+    ]
+    if not signs:
+        return None
+    return f"TopoLVM runs on node {node} ({signs[0]}), and could delete a volume: stop it there"
+
+
+def _is_node_plugin(pod: Pod) -> bool:
+    labels = pod.metadata.labels
+    labelled = "topolvm" in labels.get("app.kubernetes.io/name", "") and (
+        labels.get("app.kubernetes.io/component") == "node"
+    )
+    names = (pod.name, *(container.name for container in pod.spec.containers))
+    return not pod.status.finished and (labelled or any("topolvm-node" in x for x in names))
+
+
+def release_of(node: Node) -> Json | None:
+    """A strategic patch that takes off what TopoLVM's node plugin put on, if there is any.
+
+    With the finalizer, deleting the Node deletes its claims, and hangs once TopoLVM is gone. By the
+    annotations its extender goes on choosing the node. The plugin puts both back when it starts.
+    """
+    finalizers = [f"{x}/node" for x in TOPOLVM_DRIVERS if f"{x}/node" in node.metadata.finalizers]
+    capacities = tuple(f"capacity.{each}/" for each in TOPOLVM_DRIVERS)
+    annotations = {key: None for key in node.metadata.annotations if key.startswith(capacities)}
+    parts = {"$deleteFromPrimitiveList/finalizers": finalizers, "annotations": annotations}
+    metadata = {key: part for key, part in parts.items() if part}
+    return {"metadata": metadata} if metadata else None
+
+
+def pool_names(device_classes: Iterable[str | None], option_class: str) -> list[str]:
+    """The names that a DiskPool for one of these would have, the best first."""
+    return [
+        name
+        for each in filter(None, device_classes)
+        for name in (topolvm_pool(each, option_class), each, topolvm_pool(each, ""))
+    ]
+
+
+def manifest_of(item: Object) -> Json:
+    """What it takes to make the object again."""
+    body: Json = msgspec.to_builtins(item)
+    kept = ("name", "labels", "annotations", "finalizers", "ownerReferences")
+    body.pop("status", None)
+    return body | {"metadata": {x: value for x, value in body["metadata"].items() if x in kept}}
+
+
+def adopted_class(theirs: StorageClass, pool: str) -> Json:
+    """The same class on our driver. The DiskPool says what `lvcreate-option-class` said."""
+    fs_type = theirs.parameters.get(volume_requests.FS_TYPE_PARAMETER)
+    parameters = {
+        POOL_PARAMETER: pool,
+        volume_requests.ROOT_MODE_PARAMETER: volume_requests.TOPOLVM_ROOT_MODE,
+    }
+    parameters |= {volume_requests.FS_TYPE_PARAMETER: fs_type} if fs_type else {}
+    try:
+        volume_requests.parameters_of(parameters)
+    except BadInput as error:
+        raise BadInput(f"StorageClass {theirs.name}: {error}") from None
+    body: Json = manifest_of(theirs) | {"provisioner": DRIVER, "parameters": parameters}
+    for term in body.get("allowedTopologies", ()):
+        for each in term.get("matchLabelExpressions", ()):
+            if each["key"] == f"topology.{theirs.provisioner}/node":
+                each |= {
+                    "key": TOPOLOGY_LABEL,
+                    "values": [*map(volume_requests.topology_value, each["values"])],
+                }
+    return body

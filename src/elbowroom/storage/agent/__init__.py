@@ -1,0 +1,1 @@
+"""The node agent: runs LVM, and serves the CSI Node service to the kubelet."""

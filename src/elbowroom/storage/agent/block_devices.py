@@ -1,0 +1,71 @@
+"""What `lsblk` and `wipefs` say of a disk, and whether it is empty."""
+
+import msgspec
+
+from elbowroom.kube.errors import Failure
+from elbowroom.storage.agent.host import Host
+
+# Not a partition, a loop device or a logical volume: an unsigned one may well be somebody's.
+_WHOLE_DISKS = ("disk", "mpath")
+# lsblk calls these disks too. They are in memory, or are volumes of Ceph, DRBD or ZFS.
+_NOT_DISKS = ("zram", "ram", "nbd", "rbd", "drbd", "zd")
+_SMALLEST = 16 * 2**20
+_COLUMNS = "NAME,TYPE,SIZE,RO,MOUNTPOINT,MODEL,SERIAL,TRAN,SUBSYSTEMS"
+
+
+class BlockDevice(msgspec.Struct):
+    name: str
+    type: str
+    size: int
+    ro: bool
+    path: str = ""
+    mountpoint: str | None = None
+    model: str | None = None
+    serial: str | None = None
+    tran: str | None = None
+    # Such as block:nvme:pci.
+    subsystems: str | None = None
+    children: list["BlockDevice"] = []
+
+    @property
+    def is_on_a_network(self) -> bool:
+        return self.type == "mpath" or self.tran in ("iscsi", "fc", "fcoe")
+
+    @property
+    def is_on_a_local_bus(self) -> bool:
+        """NVMe over a network has no bus, and neither has a device that software makes."""
+        buses = set((self.subsystems or "block").split(":")) - {"block", "nvme", "nvme-subsystem"}
+        return bool(buses) and not self.is_on_a_network
+
+
+class _Listing(msgspec.Struct):
+    blockdevices: list[BlockDevice]
+
+
+async def empty_disk(host: Host, device: str) -> BlockDevice:
+    """Raises unless it is a whole disk, and empty."""
+    output = await host.run("lsblk", "--json", "--bytes", "--output", _COLUMNS, device)
+    try:
+        disk = msgspec.json.decode(output, type=_Listing, strict=False).blockdevices[0]
+    except (msgspec.DecodeError, IndexError) as error:
+        raise Failure(f"cannot read the answer of lsblk: {error!r}") from None
+    if disk.type not in _WHOLE_DISKS or disk.name.startswith(_NOT_DISKS):
+        raise Failure(f"it is not a whole local disk (lsblk: {disk.type} {disk.name})")
+    if disk.mountpoint:
+        raise Failure(f"it is mounted at {disk.mountpoint}")
+    if holders := host.holders(device):
+        raise Failure(f"it is held by another device ({', '.join(holders)})")
+    if disk.children:
+        raise Failure(f"it has partition {disk.children[0].name}")
+    if disk.ro:
+        raise Failure("it is read-only")
+    if disk.size < _SMALLEST:
+        raise Failure("it is too small")
+    found = await host.run("wipefs", "--no-act", "--noheadings", "-O", "TYPE", device)
+    if signatures := sorted(set(found.split())):
+        advice = "if its data is not needed, clear it with `wipefs --all`"
+        if "LVM2_member" in signatures:
+            advice = f"it may hold volumes that LVM's filter or devices file hides. Only {advice}"
+        raise Failure(f"it has a signature ({', '.join(signatures)}): {advice}")
+    # Without udev's database, lsblk has no serial number for a virtio or SCSI disk.
+    return msgspec.structs.replace(disk, path=device, serial=disk.serial or host.serial(device))

@@ -1,0 +1,114 @@
+"""Making, recognising, checking, mounting and growing file systems."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from elbowroom.kube.errors import Failure
+from elbowroom.storage.agent.commands import CommandFailed
+from elbowroom.storage.agent.host import Host
+
+# No blocks are kept for root on ext4: the whole volume is the pod's.
+_MKFS_FLAGS = {"ext4": ("-F", "-m", "0"), "xfs": ("-f",), "btrfs": ("-f",)}
+_NO_SIGNATURE = 2
+_ERRORS_LEFT = 4
+# The features of xfs that Linux 5.4 cannot mount, each with its section of mkfs.xfs's options.
+_NEWER_XFS = {
+    "bigtime": "-m",
+    "inobtcount": "-m",
+    "metadir": "-m",
+    "nrext64": "-i",
+    "exchange": "-i",
+    "parent": "-n",
+}
+
+
+class Filesystems:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def make(self, device: str, fs_type: str, options: Sequence[str]) -> None:
+        # A stray RAID or partition signature would stop mkfs, or confuse a later probe.
+        await self._host.run("wipefs", "--all", "--force", device)
+        if fs_type == "xfs":
+            options = [*options, *await self._without_newer_xfs(device, options)]
+        await self._host.run(f"mkfs.{fs_type}", *_MKFS_FLAGS[fs_type], *options, device)
+
+    async def _without_newer_xfs(self, device: str, options: Sequence[str]) -> list[str]:
+        """The options that turn those features off, unless the class names them.
+
+        A dry run shows which are on: mkfs.xfs refuses a feature that it does not know, and one
+        that is given twice.
+        """
+        planned = await self._host.run("mkfs.xfs", "-N", "-f", *options, device)
+        if any(option.startswith("-c") for option in options):
+            # The class has a configuration file of mkfs.xfs, which chooses the features.
+            return []
+        return [
+            word
+            for feature, section in _NEWER_XFS.items()
+            if re.search(rf"\b{feature}=1", planned) and not any(feature in x for x in options)
+            for word in (section, f"{feature}=0")
+        ]
+
+    async def set_root_mode(self, device: str, fs_type: str, mode: str, path: Path) -> None:
+        """Mounts the file system at `path` for this alone."""
+        await self.mount(device, path, fs_type, ())
+        await self._host.run("chmod", mode, str(path))
+        await self.unmount(path)
+
+    async def check(self, device: str, fs_type: str) -> None:
+        """Makes the repairs that are safe. xfs and btrfs check themselves as they are mounted."""
+        try:
+            if fs_type == "ext4":
+                await self._host.run("e2fsck", "-p", device)
+        except CommandFailed as error:
+            # Other codes say that it has repaired, or cannot check: a newer mkfs may have made it.
+            if error.code == _ERRORS_LEFT:
+                raise Failure(
+                    f"{device} has errors that need a decision, so it is not mounted. Copy the"
+                    f" volume, and then run `e2fsck -f {device}` on the node. {error}"
+                ) from None
+
+    async def type_on(self, device: str) -> str | None:
+        try:
+            return (
+                await self._host.run("blkid", "-p", "-s", "TYPE", "-o", "value", device)
+            ).strip()
+        except CommandFailed as error:
+            if error.code != _NO_SIGNATURE:
+                raise
+            return None
+
+    async def set_apart(self, device: str) -> None:
+        """For a new copy. btrfs would take it for another path to its source's disk."""
+        if await self.type_on(device) == "btrfs":
+            # Its log could be replayed only under the old UUID, and would then stop a mount.
+            await self._host.run("btrfs", "rescue", "zero-log", device)
+            await self._host.run("btrfstune", "-f", "-m", device)
+
+    async def mount(self, device: str, path: Path, fs_type: str, options: Sequence[str]) -> None:
+        # A copy has its source's UUID, and xfs would refuse whichever of them came second.
+        options = [*options, "nouuid"] if fs_type == "xfs" else options
+        flags = ("-o", ",".join(options)) if options else ()
+        path.mkdir(parents=True, exist_ok=True)
+        await self._host.run("mount", "-t", fs_type, *flags, device, str(path))
+
+    async def bind(self, source: str, path: Path) -> None:
+        await self._host.run("mount", "-o", "bind", source, str(path))
+
+    async def make_read_only(self, path: Path, flags: Sequence[str]) -> None:
+        """A remount clears each of the mount's flags that it is not given."""
+        await self._host.run("mount", "-o", ",".join(("remount,bind,ro", *flags)), str(path))
+
+    async def unmount(self, path: Path) -> None:
+        while self._host.mount_at(path):
+            await self._host.run("umount", str(path))
+
+    async def grow(self, device: str, path: Path, fs_type: str) -> None:
+        commands = {
+            "ext4": ("resize2fs", device),
+            "xfs": ("xfs_growfs", str(path)),
+            "btrfs": ("btrfs", "filesystem", "resize", "max", str(path)),
+        }
+        await self._host.run(*commands[fs_type])

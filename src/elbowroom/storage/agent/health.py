@@ -1,0 +1,63 @@
+"""Says in words what is wrong with a volume or a node's disks."""
+
+from collections.abc import Sequence
+
+from elbowroom.api.nodestorage import DEGRADED
+from elbowroom.cluster import wording
+from elbowroom.kube.meta import Condition
+from elbowroom.storage.agent.report import Health, LogicalVolume, Report
+
+_TROUBLES = {
+    Health.REBUILDING: ("Rebuilding", "is copying its data to a new disk"),
+    Health.DEGRADED: (
+        "MirrorDegraded",
+        "lacks one of its copies: run `elbowroom disks replace`,"
+        " or `lvchange --refresh` if the disk is back",
+    ),
+    Health.FULL: ("ThinPoolFull", "is in a thin pool that is full: extend the pool"),
+    Health.BROKEN: ("DataMissing", "has data on a missing disk, or in a thin pool that failed"),
+}
+
+
+_SUSPENDED = ("Suspended", "is suspended, so its I/O waits: restart the agent to resume it")
+
+
+def of_volume(volume: LogicalVolume) -> Condition | None:
+    if volume.health == Health.WHOLE and not volume.suspended:
+        return None
+    reason, trouble = _SUSPENDED if volume.suspended else _TROUBLES[volume.health]
+    return Condition.of(DEGRADED, True, reason, f"{volume.id} {trouble}")
+
+
+def of_node(
+    report: Report, ours: Sequence[LogicalVolume], lost: Sequence[str], overdue: str | None = None
+) -> Condition:
+    """The first finding gives the reason."""
+    findings = [
+        (
+            "DiskMissing",
+            f"volume group {group.name} lacks disk {disk.name}:"
+            f" bring it back, or run `elbowroom disks replace NODE {disk.name} NEW`",
+        )
+        for group in report.groups.values()
+        for disk in group.missing
+    ]
+    findings += [
+        ("GroupNameTaken", f"two volume groups are called {name}: rename one with vgrename")
+        for name in sorted(report.ambiguous)
+    ]
+    if lost:
+        message = f"lost: {wording.listed(lost, most=3)}. No blank volume takes their place"
+        findings.append(("VolumesLost", message))
+    if overdue:
+        findings.append(("CommandHung", overdue))
+    troubled = {_SUSPENDED: [volume.id for volume in ours if volume.suspended]}
+    for health, key in reversed(_TROUBLES.items()):
+        troubled[key] = [volume.id for volume in ours if volume.health == health]
+    for (reason, trouble), names in troubled.items():
+        if names:
+            each = "each of " if len(names) > 1 else ""
+            findings.append((reason, f"{each}{wording.listed(names, most=3)} {trouble}"))
+    if not findings:
+        return Condition.of(DEGRADED, False, "Whole", "every disk and mirror is there")
+    return Condition.of(DEGRADED, True, findings[0][0], "; ".join(text for _, text in findings))

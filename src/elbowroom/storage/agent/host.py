@@ -1,0 +1,138 @@
+"""All that the agent does to its machine beyond making folders. The sandbox simulates this."""
+
+import asyncio
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from elbowroom.storage.agent.commands import Commands
+
+
+@dataclass(frozen=True)
+class Mount:
+    # `devtmpfs` or `tmpfs` for a device that is bound to a file.
+    fs_type: str
+    read_only: bool
+    # `major:minor` of the block device behind it.
+    device: str
+    # Such as nosuid and noatime: those of this mount, not of its file system.
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Usage:
+    total: int
+    available: int
+    used: int
+
+
+class Host(Protocol):
+    async def run(self, *command: str) -> str:
+        """As `Commands.run`."""
+
+    def overdue(self) -> str | None:
+        """Says which command hangs, if any."""
+
+    def mount_at(self, path: Path) -> Mount | None: ...
+
+    def mount_of(self, device: str) -> Path | None:
+        """A place where the device's file system is mounted."""
+
+    def device_number(self, path: str) -> str: ...
+
+    def holders(self, device: str) -> list[str]:
+        """The devices that are built on it, and where it is bound. lsblk leaves some out."""
+
+    def devices(self, pattern: str) -> dict[str, str]:
+        """The paths that match, each with the device that it leads to."""
+
+    def serial(self, device: str) -> str:
+        """Empty if the kernel knows none."""
+
+    async def usage(self, path: Path) -> tuple[Usage, Usage]:
+        """Bytes and inodes."""
+
+
+class LinuxHost:
+    def __init__(self, commands: Commands | None = None) -> None:
+        self._commands = commands or Commands()
+
+    async def run(self, *command: str) -> str:
+        return await self._commands.run(*command)
+
+    def overdue(self) -> str | None:
+        return self._commands.overdue()
+
+    def mount_at(self, path: Path) -> Mount | None:
+        # The parent alone is resolved: a stat of a mount on a dead disk would fail or hang.
+        wanted = os.fsencode(path.parent.resolve() / path.name)
+        for fields in reversed(_mounts()):
+            if _unescaped(fields[4]) == wanted:
+                fs_type = fields[fields.index(b"-") + 1].decode()
+                bound = fs_type.endswith("tmpfs") and path.is_block_device()
+                device = (
+                    self.device_number(str(path)) if bound else self._device_of(fields, fs_type)
+                )
+                access, *flags = fields[5].decode().split(",")
+                return Mount(fs_type, access == "ro", device, tuple(flags))
+        return None
+
+    def mount_of(self, device: str) -> Path | None:
+        number = self.device_number(device)
+        for fields in _mounts():
+            with contextlib.suppress(OSError):
+                if self._device_of(fields, fields[fields.index(b"-") + 1].decode()) == number:
+                    return Path(os.fsdecode(_unescaped(fields[4])))
+        return None
+
+    def holders(self, device: str) -> list[str]:
+        number = self.device_number(device)
+        folder = Path("/sys/dev/block", number)
+        holders = sorted(each.name for each in (folder / "holders").glob("*"))
+        # The kubelet holds a raw volume by binding its device file, and with a loop device.
+        root = os.fsencode(f"/{folder.resolve().name}")
+        bound = (x for x in _mounts() if x[3] == root and x[x.index(b"-") + 1].endswith(b"tmpfs"))
+        holders += [os.fsdecode(_unescaped(fields[4])) for fields in bound]
+        for file in sorted(Path("/sys/block").glob("loop*/loop/backing_file")):
+            with contextlib.suppress(OSError):
+                if self.device_number(file.read_text().rstrip("\n")) == number:
+                    holders.append(file.parents[1].name)
+        return holders
+
+    def devices(self, pattern: str) -> dict[str, str]:
+        paths = sorted(Path("/").glob(pattern.lstrip("/").replace("**", "*")))
+        return {str(path): str(path.resolve()) for path in paths if path.is_block_device()}
+
+    def serial(self, device: str) -> str:
+        folder = Path("/sys/dev/block", self.device_number(device))
+        # virtio has it as text, and SCSI as a page with a header of four bytes.
+        for name, start in (("serial", 0), ("device/vpd_pg80", 4)):
+            with contextlib.suppress(OSError):
+                return os.fsdecode((folder / name).read_bytes()[start:]).strip()
+        return ""
+
+    def _device_of(self, fields: list[bytes], fs_type: str) -> str:
+        # btrfs reports a number of its own making.
+        source = os.fsdecode(_unescaped(fields[fields.index(b"-") + 2]))
+        return self.device_number(source) if fs_type == "btrfs" else fields[2].decode()
+
+    def device_number(self, path: str) -> str:
+        number = Path(path).stat().st_rdev
+        return f"{os.major(number)}:{os.minor(number)}"
+
+    async def usage(self, path: Path) -> tuple[Usage, Usage]:
+        fs = await asyncio.to_thread(os.statvfs, path)
+        blocks = (fs.f_blocks, fs.f_bavail, fs.f_blocks - fs.f_bfree)
+        inodes = Usage(fs.f_files, fs.f_favail, fs.f_files - fs.f_ffree)
+        return Usage(*(count * fs.f_frsize for count in blocks)), inodes
+
+
+def _mounts() -> list[list[bytes]]:
+    return [line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
+
+
+def _unescaped(field: bytes) -> bytes:
+    return re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field)

@@ -1,0 +1,90 @@
+"""Wires the agent together."""
+
+import asyncio
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from elbowroom.api.diskpool import DRIVER
+from elbowroom.api.diskvolume import DISK_VOLUMES
+from elbowroom.kube import errors, tasks
+from elbowroom.kube.backoff import Backoff
+from elbowroom.kube.cache import Caches
+from elbowroom.kube.client import Client
+from elbowroom.kube.identity import cluster_id
+from elbowroom.kube.resource import Query
+from elbowroom.rpc import services
+from elbowroom.storage.agent import suspended
+from elbowroom.storage.agent.host import Host
+from elbowroom.storage.agent.logical_volume_reconciler import Orders
+from elbowroom.storage.agent.lvm import Lvm
+from elbowroom.storage.agent.node_service import NodeService
+from elbowroom.storage.agent.registration import keep_registered
+from elbowroom.storage.agent.reporter import Reporter
+from elbowroom.storage.agent.volume_group_reconciler import Upkeep
+from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.csi.identity import IDENTITY
+
+_RETRY = Backoff(0.5, 10)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    node: str
+    kubelet_dir: Path
+    csi_socket: Path | None = None
+    register: bool = True
+    rescan_seconds: float = 30
+
+    @property
+    def socket(self) -> Path:
+        return self.csi_socket or self.kubelet_dir / "plugins" / DRIVER / "csi.sock"
+
+
+async def run(client: Client, host: Host, settings: AgentSettings, lvm: Lvm | None = None) -> None:
+    """Works until cancelled. Mounted volumes need no agent, so stopping disturbs no pod."""
+    node = settings.node
+    volumes = Volumes(host, await _cluster_id(client), lvm)
+    caches = Caches(client)
+    records = caches.of(Query(DISK_VOLUMES, fields=f"spec.node={node}"))
+    orders = Orders(client, records, volumes, host)
+    upkeep = Upkeep(client, caches, node, host, volumes)
+    reporter = Reporter(
+        client,
+        caches,
+        node,
+        records,
+        host,
+        volumes,
+        upkeep,
+        settings.rescan_seconds,
+        orders.check_all,
+    )
+
+    async def follow_the_cluster() -> None:
+        await caches.until_loaded()
+        await tasks.first(orders.run(), reporter.run(), upkeep.run())
+
+    async with (
+        tasks.background(suspended.resume_at_start(volumes, settings.rescan_seconds)),
+        services.serving(settings.socket, IDENTITY, NodeService(node, host, volumes).service),
+    ):
+        log.info("serving", node=node, socket=str(settings.socket))
+        registering = (
+            [keep_registered(settings.kubelet_dir, settings.socket)] if settings.register else []
+        )
+        await tasks.first(caches.run(), follow_the_cluster(), *registering)
+
+
+async def _cluster_id(client: Client) -> str:
+    failures = itertools.count(1)
+    while True:
+        try:
+            return await cluster_id(client)
+        except errors.OutcomeUnknown as error:
+            log.warning("cannot read the cluster's identity", error=str(error))
+            await asyncio.sleep(_RETRY.delay(next(failures)))

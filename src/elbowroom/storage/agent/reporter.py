@@ -1,0 +1,178 @@
+"""Publishes what LVM holds as the node's NodeStorage."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+
+from elbowroom.api.diskvolume import LINEAR, DiskVolume
+from elbowroom.api.nodestorage import (
+    NODE_STORAGES,
+    GroupReport,
+    NodeStorage,
+    NodeStorageStatus,
+    Placement,
+    UnmanagedVolume,
+)
+from elbowroom.cluster import wording
+from elbowroom.kube import errors, meta
+from elbowroom.kube.cache import Cache, Caches
+from elbowroom.kube.client import Client
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.meta import Condition
+from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.resource import Query
+from elbowroom.storage.agent import health
+from elbowroom.storage.agent.host import Host
+from elbowroom.storage.agent.report import LogicalVolume, Report
+from elbowroom.storage.agent.volume_group_reconciler import Upkeep
+from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.model import tags
+
+_DELAY_SECONDS = 0.2
+
+
+def group_report(report: Report, name: str, ours: list[LogicalVolume]) -> GroupReport:
+    group, here = report.groups[name], [volume for volume in ours if volume.group == name]
+    # A scratch volume counts as free: its extents are promised to the volume that grows.
+    lent: Counter[str] = Counter()
+    for volume in report.volumes.values():
+        if volume.group == name and tags.SCRATCH in volume.tags:
+            for disk, _, span in (each.rpartition(":") for each in volume.extents):
+                first, _, last = span.partition("-")
+                lent[disk] += (int(last) - int(first) + 1) * group.extent
+    disks = [msgspec.structs.replace(x, free=x.free + lent[x.name]) for x in group.disks]
+    return GroupReport(
+        name=name,
+        size=group.size,
+        free=sum(disk.free for disk in disks),
+        extent_size=group.extent,
+        volumes={volume.handle: volume.size for volume in here},
+        placements={
+            x.handle: Placement(x.layout, list(x.legs)) for x in here if x.layout != LINEAR
+        },
+        disks=disks,
+        thin_pools=list(group.thin_pools.values()),
+    )
+
+
+class Reporter:
+    def __init__(
+        self,
+        client: Client,
+        caches: Caches,
+        node: str,
+        records: Cache[DiskVolume],
+        host: Host,
+        volumes: Volumes,
+        upkeep: Upkeep,
+        rescan_seconds: float,
+        rescanned: Callable[[], None],
+    ) -> None:
+        self._client = client
+        self._node = node
+        self._nodes = caches.of(Query(NODES, name=node))
+        self._storages = caches.of(Query(NODE_STORAGES, name=node))
+        self._records = records
+        self._host = host
+        self._volumes = volumes
+        self._upkeep = upkeep
+        self._rescan_seconds = rescan_seconds
+        self._rescanned = rescanned
+        self._next_rescan = 0.0
+        self._controller = Controller("node-storage", self._reconcile)
+
+    async def run(self) -> None:
+        self._volumes.lvm.on_change = self._upkeep.on_change = self._wake
+        self._controller.queue.add(self._node)
+        with (
+            self._nodes.subscribed(self._wake),
+            self._storages.subscribed(self._wake),
+            self._records.subscribed(self._wake),
+        ):
+            await self._controller.run()
+
+    def _wake(self, *_: object) -> None:
+        self._controller.queue.add_after(self._node, _DELAY_SECONDS)
+
+    async def _reconcile(self, name: str) -> float:
+        # Only a rescan shows what an administrator has done with LVM.
+        rescan = time.monotonic() >= self._next_rescan
+        if hang := self._volumes.lvm.hang:
+            # Now, because the next read may take as long to fail.
+            await self._publish_failure(hang)
+        try:
+            report = await self._volumes.lvm.report(fresh=rescan)
+        except errors.Failure as error:
+            await self._publish_failure(str(error))
+            return self._rescan_seconds
+        if rescan:
+            self._next_rescan = time.monotonic() + self._rescan_seconds
+            self._rescanned()
+            self._upkeep.check()
+        await self._publish(*self._findings(report))
+        return max(0, self._next_rescan - time.monotonic())
+
+    def _findings(self, report: Report) -> tuple[NodeStorageStatus, list[Condition]]:
+        ours = self._volumes.ours(report)
+        recorded = {volume.id for volume in ours if self._records.exists(volume.handle)}
+        orphans = sorted(volume.id for volume in ours if volume.id not in recorded)
+        found = NodeStorageStatus(
+            volume_groups=[group_report(report, name, ours) for name in sorted(report.groups)],
+            orphans=orphans,
+            skipped_disks=self._upkeep.skipped,
+            unmanaged=[
+                UnmanagedVolume(x.group, x.name, x.size, x.layout.thin_pool, tags.ours(x.tags))
+                for x in report.volumes.values()
+                if x.id not in recorded and tags.SCRATCH not in x.tags
+            ],
+        )
+        notes = [f"LVM has {wording.counted(len(report.groups), 'volume group')}"]
+        if orphans:
+            notes.append(f"kept without a DiskVolume: {wording.listed(orphans, most=3)}")
+        if found.skipped_disks:
+            notes.append(f"{wording.counted(len(found.skipped_disks), 'disk')} skipped")
+        if unlisted := self._volumes.lvm.unlisted:
+            notes.append(unlisted)
+        reason = "HasOrphans" if orphans else "Reporting"
+        ready = Condition.of("Ready", True, reason, "; ".join(notes + self._upkeep.problems))
+        lost = sorted(each.name for each in self._records if each.reason == "Lost")
+        return found, [ready, health.of_node(report, ours, lost, self._host.overdue())]
+
+    async def _publish_failure(self, message: str) -> None:
+        """With no groups reported, the node takes no new volume."""
+        failed = Condition.of("Ready", False, "LvmFailed", message)
+        await self._publish(NodeStorageStatus(), [failed])
+
+    async def _publish(self, found: NodeStorageStatus, wanted: list[Condition]) -> None:
+        storage = await self._storage()
+        if storage is None:
+            return
+        current, generation = storage.status, storage.metadata.generation
+        conditions = meta.stamp_conditions(wanted, current.conditions, generation, meta.utc_now())
+        fields = {
+            "observedGeneration": (generation, current.observed_generation),
+            "conditions": (conditions, current.conditions),
+            "volumeGroups": (found.volume_groups, current.volume_groups),
+            "orphans": (found.orphans, current.orphans),
+            "skippedDisks": (found.skipped_disks, current.skipped_disks),
+            "unmanaged": (found.unmanaged, current.unmanaged),
+        }
+        if any(new != old for new, old in fields.values()):
+            patch = {"status": {name: new for name, (new, _) in fields.items()}}
+            self._storages.remember(
+                await self._client.patch(NODE_STORAGES, storage, patch, subresource="status")
+            )
+
+    async def _storage(self) -> NodeStorage | None:
+        """It belongs to the Node, and goes with it. The volumes stay."""
+        node, storage = self._nodes.get(self._node), self._storages.get(self._node)
+        if node is None:
+            return None
+        owner = NODES.owner(node)
+        if storage is None or storage.controller != owner:
+            names = {"name": self._node, "ownerReferences": [owner]}
+            storage = await self._client.apply(NODE_STORAGES, {"metadata": names})
+            self._storages.remember(storage)
+        return storage

@@ -1,0 +1,120 @@
+"""Does what the DiskPools and the NodeStorage ask of the node's disks."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Literal
+
+from elbowroom.api.diskpool import ALL_DISK_POOLS, DiskPool
+from elbowroom.api.nodestorage import (
+    NODE_STORAGES,
+    NodeStorage,
+    ReplacementStatus,
+    SkippedDisk,
+)
+from elbowroom.kube import errors, tasks
+from elbowroom.kube.cache import Caches
+from elbowroom.kube.client import Client
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.objects.node import NODES, Node
+from elbowroom.kube.resource import Query
+from elbowroom.storage.agent.host import Host
+from elbowroom.storage.agent.other_drivers import OtherDrivers
+from elbowroom.storage.agent.replacement import Replacer
+from elbowroom.storage.agent.volume_groups import Groups
+from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.model.pools import pool_of
+
+
+class Upkeep:
+    def __init__(
+        self, client: Client, caches: Caches, node: str, host: Host, volumes: Volumes
+    ) -> None:
+        self.skipped: list[SkippedDisk] = []
+        self.problems: list[str] = []
+        self.on_change: Callable[[], None] = lambda: None
+        self._client = client
+        self._node = node
+        self._host = host
+        self._lvm = volumes.lvm
+        self._nodes = caches.of(Query(NODES, name=node))
+        others = OtherDrivers(client, host, lambda: self._nodes.get(node))
+        self._groups = Groups(host, volumes, others.check)
+        self._storages = caches.of(Query(NODE_STORAGES, name=node))
+        # An agent under a role from before `devices` goes on serving its volumes.
+        self._pools = caches.of(ALL_DISK_POOLS, optional=True)
+        self._building = Controller("volume-groups", self._build)
+        self._replacing = Controller("disk-replacement", self._replace)
+
+    async def run(self) -> None:
+        with (
+            self._pools.subscribed(self._on_pool),
+            self._nodes.subscribed(self._on_node),
+            self._storages.subscribed(self._on_storage),
+        ):
+            await tasks.first(self._building.run(), self._replacing.run())
+
+    def check(self) -> None:
+        self._building.queue.add(self._node)
+
+    def _on_pool(self, old: DiskPool | None, new: DiskPool | None) -> None:
+        if (old and old.spec) != (new and new.spec):
+            self.check()
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if (old and old.metadata.labels) != (new and new.metadata.labels):
+            self.check()
+
+    def _on_storage(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
+        if new and new.spec.replace:
+            self._replacing.queue.add(self._node)
+
+    async def _build(self, name: str) -> None:
+        node = self._nodes.get(name)
+        pools = [pool_of(each) for each in sorted(self._pools, key=lambda pool: pool.name)]
+        entries = [
+            (x, entry) for x in pools if node and (entry := x.entry_for(node.metadata.labels))
+        ]
+        skipped: dict[tuple[str, str], SkippedDisk] = {}
+        problems = (
+            [f"may not read DiskPools: {self._pools.forbidden}"] if self._pools.forbidden else []
+        )
+        for _, entry in entries:
+            if entry.devices:
+                found = await self._groups.build(entry.name, entry.devices.paths)
+                skipped |= {(each.path, each.volume_group): each for each in found}
+        # Afterwards, so that a thin pool is sized for all of its group's disks.
+        for pool, entry in entries:
+            try:
+                if pool.thin:
+                    await self._groups.activate_thin_pool(entry.name, pool.thin.pool)
+                # It cannot shrink, so it must not spread into the room that a move needs.
+                if pool.thin and not ((storage := self._storages.get(name)) and storage.open_order):
+                    await self._groups.keep_thin_pool(entry.name, pool.thin)
+            except errors.Failure as error:
+                problems.append(f"thin pool {entry.name}/{pool.layout.thin_pool}: {error}")
+        self.skipped, self.problems = list(skipped.values()), problems
+        self.on_change()
+
+    async def _replace(self, name: str) -> None:
+        storage = self._storages.get(name)
+        if storage is None or (order := storage.open_order) is None:
+            return
+
+        async def report(phase: Literal["Working", "Done", "Failed"], message: str) -> None:
+            patch = {"status": {"replacement": ReplacementStatus(order.id, phase, message)}}
+            self._storages.remember(
+                await self._client.patch(NODE_STORAGES, storage, patch, subresource="status")
+            )
+
+        async def say(message: str) -> None:
+            # The API server's absence must not stop a rebuild.
+            with contextlib.suppress(errors.Failure):
+                await report("Working", message)
+
+        try:
+            await say("checking the disks")
+            await Replacer(self._host, self._lvm, self._groups, order, say).run()
+        except errors.Failure as error:
+            await report("Failed", str(error))
+        else:
+            await report("Done", f"{order.new} has taken its place in {order.volume_group}")

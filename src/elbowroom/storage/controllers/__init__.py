@@ -1,0 +1,1 @@
+"""Provisions, resizes, snapshots and deletes volumes, and publishes free capacity."""

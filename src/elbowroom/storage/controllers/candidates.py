@@ -1,0 +1,167 @@
+"""The nodes that a pod's volumes may go to, when the choice is ours and not the scheduler's."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, PodSpec, node_of
+from elbowroom.kube.selectors import Labels
+from elbowroom.kube.store import Index, Store
+from elbowroom.scheduling import placement, pod_topology
+from elbowroom.scheduling.node_info import Berth, Tenant
+from elbowroom.scheduling.pod_topology import Company
+from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.listers import Want, is_live, needs_of
+from elbowroom.storage.model import node_scoring
+from elbowroom.storage.model.volume_requests import volume_name
+
+# Adding up a node's pods is slow, and the scheduler has the last word anyway.
+_MOST_EXAMINED = 50
+# In an index by namespace, for the terms with a namespaceSelector. No namespace has this name.
+_BY_SELECTOR = "*"
+
+
+class Candidates:
+    def __init__(self, books: Books, scoring: node_scoring.Scoring) -> None:
+        self._books = books
+        self._scoring = scoring
+        indexes = index_pods(books.inventory.pods)
+        self._pods_on, self._unscheduled, self._in_namespace, self._avoiding = indexes
+
+    def allowed(self, pod: Pod | None) -> Iterator[str]:
+        """By the pod's own rules, and by where its other volumes are."""
+        inventory, nodes = self._books.inventory, self._books.ledger.nodes
+        if pod is None:
+            # Any pod can follow a volume to an untainted node, so those go first.
+            takes = _takes_any_pod if any(map(_takes_any_pod, nodes())) else _is_open
+            return (node.name for node in nodes() if takes(node))
+        if pod.spec.node_name:
+            return iter([pod.spec.node_name])
+        claims = inventory.claims_of(pod)
+        volumes = (inventory.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
+        affinities = (each.spec.node_affinity for each in volumes if each)
+        pins = [each.required for each in affinities if each and each.required]
+        wants = inventory.wants(claims, self._books.ledger)
+        placed = {want.record.spec.node for want in wants if want.record}
+        return (
+            node.name
+            for node in nodes()
+            if placed <= {node.name}
+            and placement.may_run_on(pod.spec, node)
+            and all(pin.matches(node.name, node.metadata.labels) for pin in pins)
+        )
+
+    def any_has_room(self, pod: Pod | None, wants: Sequence[Want]) -> bool:
+        needs = needs_of(wants)
+        return any(self._books.ledger.fits(node, needs) for node in self.allowed(pod))
+
+    def with_room(self, pod: Pod | None, wants: Sequence[Want]) -> list[str]:
+        return node_scoring.best_first(
+            self._books.ledger, self.allowed(pod), needs_of(wants), self._scoring
+        )
+
+    def first_that_can_run(self, pod: Pod, names: Sequence[str], passed: set[str]) -> str | None:
+        """By requests and anti-affinity. Adds the nodes that cannot to `passed`."""
+        tenant, coming = Tenant.of(pod), self._coming(pod)
+        rules = self._anti_affinity(pod, coming)
+        for name in [each for each in names if each not in passed][:_MOST_EXAMINED]:
+            node = self._books.inventory.nodes.get(name)
+            others = (*self._pods_on[name], *coming.get(name, ()))
+            if node and not rules.exclusion(node) and _has_room(node, tenant, others):
+                return name
+            passed.add(name)
+        return None
+
+    def why_no_room(self, pod: Pod | None, wants: Sequence[Want]) -> str:
+        return node_scoring.why_no_room(
+            self._books.ledger, list(self.allowed(pod)), needs_of(wants)
+        )
+
+    def _coming(self, pod: Pod) -> dict[str, list[Pod]]:
+        """By node: the other pods that are not scheduled yet, and that a volume ties to it."""
+        inventory, coming = self._books.inventory, defaultdict(list)
+        for other in self._unscheduled[True]:
+            for claim in inventory.claims_of(other) if other.uid != pod.uid else ():
+                record = inventory.records.get(claim.spec.volume_name or volume_name(claim))
+                if (
+                    node := record.spec.node
+                    if record
+                    else self._books.ledger.held_on(volume_name(claim))
+                ):
+                    coming[node].append(other)
+                    break
+        return coming
+
+    def _anti_affinity(self, pod: Pod, coming: dict[str, list[Pod]]) -> Company:
+        """Counts only the pods that this pod's terms can match, or whose terms can match it."""
+        inventory = self._books.inventory
+        rules = Company(pod, self._namespace_labels)
+        others = [*self._avoiding[pod.metadata.namespace], *self._avoiding[_BY_SELECTOR]]
+        for term in pod_topology.anti_affinity_terms(pod):
+            others += self._in_scope_of(term, pod)
+        placed = [(other.spec.node_name, other) for other in others]
+        placed += [(name, other) for name, waiting in coming.items() for other in waiting]
+        for name, other in placed:
+            if (node := inventory.nodes.get(name)) and not other.status.finished:
+                rules.count_pod(other, node, 1)
+        return rules
+
+    def _in_scope_of(self, term: PodAffinityTerm, holder: Pod) -> Iterable[Pod]:
+        inventory, names = self._books.inventory, set(_named_namespaces(term, holder))
+        if (selector := term.namespace_selector) is not None:
+            if inventory.namespaces.forbidden:
+                return inventory.pods
+            names.update(
+                x.name for x in inventory.namespaces if selector.matches(x.metadata.labels)
+            )
+        return (pod for name in names for pod in self._in_namespace[name])
+
+    def _namespace_labels(self, name: str) -> Labels:
+        found = self._books.inventory.namespaces.get(name)
+        return found.metadata.labels if found else pod_topology.implied_namespace_labels(name)
+
+
+def _is_open(node: Node) -> bool:
+    return node.ready and not node.spec.unschedulable
+
+
+def _takes_any_pod(node: Node) -> bool:
+    return _is_open(node) and placement.may_run_on(PodSpec(), node)
+
+
+def index_pods(pods: Store[Pod]) -> list[Index[Pod]]:
+    """Best called before the pods are loaded: later it blocks for a pass over them all."""
+    keys = (node_of, _awaits_a_node_with_claims, _namespace_of, _namespaces_avoided)
+    return [pods.index(each) for each in keys]
+
+
+def _awaits_a_node_with_claims(pod: Pod) -> list[bool]:
+    return [True] if pod.spec.volumes and not pod.spec.node_name and is_live(pod) else []
+
+
+def _namespace_of(pod: Pod) -> list[str]:
+    return [pod.metadata.namespace]
+
+
+def _named_namespaces(term: PodAffinityTerm, holder: Pod) -> Sequence[str]:
+    if term.namespaces or term.namespace_selector is not None:
+        return term.namespaces
+    return [holder.metadata.namespace]
+
+
+def _namespaces_avoided(pod: Pod) -> list[str]:
+    """For a pod that has a node: the namespaces in which its anti-affinity can match pods."""
+    names: list[str] = []
+    for term in pod_topology.anti_affinity_terms(pod) if pod.spec.node_name else ():
+        names += _named_namespaces(term, pod)
+        names += [_BY_SELECTOR] if term.namespace_selector is not None else []
+    return names
+
+
+def _has_room(node: Node, tenant: Tenant, others: Iterable[Pod]) -> bool:
+    """For its requests, once the scheduler has preempted all that it may for this pod."""
+    berth = Berth(node, uses_block=False)
+    for other in (Tenant.of(each) for each in others if not each.status.finished):
+        if not tenant.preempts(other):
+            berth.add(other)
+    return berth.shortage(Tenant(tenant.pod, tenant.requests, ports=()), preempting=False) is None

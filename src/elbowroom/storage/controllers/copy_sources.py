@@ -1,0 +1,95 @@
+"""Lets the deleted source of a copy go once no claim waits for it.
+
+We put no finalizer on a source. Others do, and do not always take it off again:
+
+- The snapshot controller keeps a deleted VolumeSnapshot while a claim waits for it, and looks at it
+  again only when it changes, or after 15 minutes.
+- The stock provisioner leaves its finalizer on a cloned claim until that claim is deleted, by when
+  this operator may have taken its place.
+"""
+
+import contextlib
+import uuid
+from typing import Any
+
+from elbowroom.api.diskpool import DRIVER
+from elbowroom.kube import errors
+from elbowroom.kube.cache import Cache
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.finalizers import set_finalizer
+from elbowroom.kube.meta import Object
+from elbowroom.kube.objects.snapshots import VOLUME_SNAPSHOTS, VolumeSnapshot
+from elbowroom.kube.objects.storage import CLAIMS, Claim
+from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.listers import awaited_source, handle_of, source_key
+from elbowroom.storage.controllers.node_hints import RECHECK
+
+PROVISIONER_FINALIZERS = {
+    CLAIMS.kind: "provisioner.storage.kubernetes.io/cloning-protection",
+    VOLUME_SNAPSHOTS.kind: "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection",
+}
+SNAPSHOT_CONTROLLER_FINALIZER = "snapshot.storage.kubernetes.io/volumesnapshot-as-source-protection"
+# The snapshot controller needs no nudge unless a claim waited, and may see that claim change late.
+_NUDGE_DELAYS = (2, 8, 30)
+
+
+class SourceReleaser:
+    """Its keys are `KIND NAMESPACE/NAME`."""
+
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._inventory = books.inventory
+        self._controller = Controller("disk-sources", self._reconcile, workers=4)
+        # By key: how many nudges the snapshot has had, and when the next is due.
+        self._nudges: dict[str, tuple[int, float]] = {}
+
+    async def run(self) -> None:
+        async with (
+            self._inventory.claims.followed(self._on_claim),
+            self._inventory.snapshots.followed(self._on_snapshot),
+        ):
+            await self._controller.run()
+
+    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+        if new and new.terminating:
+            self._controller.queue.add(source_key(CLAIMS.kind, new.key))
+        for key in awaited_source(old) if old else ():
+            self._controller.queue.add(key)
+
+    def _on_snapshot(self, old: VolumeSnapshot | None, new: VolumeSnapshot | None) -> None:
+        if (snapshot := new or old) and snapshot.terminating:
+            self._controller.queue.add(source_key(VOLUME_SNAPSHOTS.kind, snapshot.key))
+
+    async def _reconcile(self, key: str) -> float | None:
+        kind, _, name = key.partition(" ")
+        inventory = self._inventory
+        cache: Cache[Any] = inventory.claims if kind == CLAIMS.kind else inventory.snapshots
+        source = cache.get(name)
+        if not (source and source.terminating and self._is_ours(source)) or inventory.awaiting[key]:
+            self._nudges.pop(key, None)
+            return None
+        with contextlib.suppress(errors.NotFound):
+            finalizer = PROVISIONER_FINALIZERS[kind]
+            await set_finalizer(self._books.client, cache, source, finalizer, False)
+            if kind != CLAIMS.kind and SNAPSHOT_CONTROLLER_FINALIZER in source.metadata.finalizers:
+                return await self._nudge(key, source)
+        return None
+
+    def _is_ours(self, source: Claim | VolumeSnapshot) -> bool:
+        if isinstance(source, Claim):
+            volume = self._inventory.persistent_volumes.get(source.spec.volume_name)
+            return bool(volume and handle_of(volume))
+        content = self._inventory.contents.get(source.status.bound_volume_snapshot_content_name)
+        return bool(content and content.spec.driver == DRIVER)
+
+    async def _nudge(self, key: str, snapshot: Object) -> float | None:
+        now = self._books.monotonic()
+        count, due = self._nudges.setdefault(key, (0, now + _NUDGE_DELAYS[0]))
+        if count == len(_NUDGE_DELAYS):
+            return None
+        if now < due:
+            return due - now
+        patch = {"metadata": {"annotations": {RECHECK: uuid.uuid4().hex[:8]}}}
+        await self._books.client.patch(VOLUME_SNAPSHOTS, snapshot, patch)
+        self._nudges[key] = count + 1, now + _NUDGE_DELAYS[min(count + 1, len(_NUDGE_DELAYS) - 1)]
+        return 0

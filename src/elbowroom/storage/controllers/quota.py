@@ -1,0 +1,50 @@
+"""Checks automatic growth against ResourceQuotas, where the API server counts only requests."""
+
+import msgspec
+
+from elbowroom.cluster import wording
+from elbowroom.kube import errors, quantity
+from elbowroom.kube.meta import Object, Struct
+from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.templates import RESOURCE_QUOTAS
+from elbowroom.kube.quantity import Quantity
+from elbowroom.kube.resource import Query
+from elbowroom.storage.controllers.capacity_tracker import Books
+
+_ALL_STORAGE = "requests.storage"
+
+
+class QuotaSpec(Struct):
+    hard: dict[str, Quantity] = {}
+
+
+class Quota(Object):
+    spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
+
+
+async def require_room(books: Books, claim: Claim, size: int) -> None:
+    """Raises if the claim's namespace would exceed a quota with the claim at this size."""
+    namespace, inventory = claim.metadata.namespace, books.inventory
+    quotas = await books.client.list(Query(RESOURCE_QUOTAS.viewed_as(Quota), namespace))
+    others = [x for x in inventory.claims if x.metadata.namespace == namespace]
+    others = [x for x in others if x.uid != claim.uid]
+    counted = {
+        _ALL_STORAGE: others,
+        f"{claim.class_name}.storageclass.storage.k8s.io/{_ALL_STORAGE}": [
+            each for each in others if each.class_name == claim.class_name
+        ],
+    }
+
+    def charged(other: Claim) -> int:
+        record = inventory.record_of(other)
+        return max(other.requested, record.spec.size if record else 0)
+
+    for quota in quotas.complete():
+        for resource in sorted(counted.keys() & quota.spec.hard.keys()):
+            needed = size + sum(map(charged, counted[resource]))
+            if needed > (limit := quantity.value(quota.spec.hard[resource])):
+                raise errors.BadInput(
+                    f"growing to {wording.size(size)} would exceed quota {quota.name}:"
+                    f" {resource} would be {wording.size(needed)},"
+                    f" and is limited to {wording.size(limit)}"
+                )

@@ -1,0 +1,164 @@
+"""Takes and deletes snapshots: the part of the work that the csi-snapshotter sidecar would do.
+
+The stock snapshot controller makes a VolumeSnapshotContent for each VolumeSnapshot, copies its
+status back, and deletes it. This fills in that status, and lets it go once the snapshot is gone.
+"""
+
+import contextlib
+
+from elbowroom.api.diskpool import DRIVER
+from elbowroom.api.diskvolume import DiskVolume
+from elbowroom.kube import errors, meta
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.finalizers import set_finalizer
+from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS, VolumeSnapshotContent
+from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.model import copies
+from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX
+
+FINALIZER = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
+# The snapshot controller's word that no VolumeSnapshot needs the content any more.
+BEING_DELETED = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+_RETRY_SECONDS = 5
+
+
+def _handle_of(content: VolumeSnapshotContent) -> list[str]:
+    """Known before the snapshot is taken, so a crash cannot lose track of it."""
+    known = content.status.snapshot_handle or content.spec.source.snapshot_handle
+    return [known or SNAPSHOT_PREFIX + content.uid] if content.spec.driver == DRIVER else []
+
+
+async def take(books: Books, name: str, source: DiskVolume) -> DiskVolume:
+    return await books.promise(name, copies.snapshot_spec(books.ledger, source))
+
+
+class Snapshotter:
+    def __init__(self, books: Books, agent_seconds: float) -> None:
+        self._agent_seconds = agent_seconds
+        self._books = books
+        self._records = books.inventory.records
+        self._contents = books.inventory.contents
+        self._by_handle = self._contents.index(_handle_of)
+        self._controller = Controller("disk-snapshots", self._reconcile, workers=8)
+        # By content: when to try again after the agent has failed.
+        self._not_before: dict[str, float] = {}
+
+    async def run(self) -> None:
+        async with (
+            self._contents.followed(self._on_content),
+            self._records.followed(self._on_record),
+        ):
+            await self._controller.run()
+
+    def _on_content(
+        self, old: VolumeSnapshotContent | None, new: VolumeSnapshotContent | None
+    ) -> None:
+        if new and _handle_of(new):
+            self._controller.queue.add(new.name)
+        elif old:
+            self._not_before.pop(old.name, None)
+
+    def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
+        if record := new or old:
+            for content in self._by_handle[record.name]:
+                self._controller.queue.add(content.name)
+
+    async def _reconcile(self, key: str) -> float | None:
+        content = self._contents.get(key)
+        if content is None or not _handle_of(content) or not self._records.installed:
+            return None
+        [name] = _handle_of(content)
+        with contextlib.suppress(errors.NotFound):
+            if content.terminating:
+                return await self._delete(content, name)
+            try:
+                return await self._provide(content, name)
+            except (errors.BadInput, copies.NoRoom) as error:
+                await self._fail(content, str(error))
+                return _RETRY_SECONDS
+        return None
+
+    async def _provide(self, content: VolumeSnapshotContent, name: str) -> float | None:
+        is_new = not (content.status.snapshot_handle or content.spec.source.snapshot_handle)
+        record = self._records.get(name) if is_new else await self._books.recover(name)
+        if record is None and is_new:
+            return await self._take(content, name)
+        if record is None or not record.spec.snapshot:
+            raise errors.BadInput(f"no node reports a snapshot called {name}")
+        if record.spec.removal:
+            return None
+        if record.status.phase == "Pending":
+            now = self._books.clock()
+            waited = (now - (record.metadata.creation_timestamp or now)).total_seconds()
+            if waited < self._agent_seconds:
+                return self._agent_seconds - waited
+            raise errors.BadInput(f"the agent on node {record.spec.node} has not answered")
+        if record.status.phase != "Ready":
+            if not record.spec.provisioned:
+                self._not_before[content.name] = self._books.monotonic() + _RETRY_SECONDS
+                await self._books.order_removal(record, "Always")
+            raise errors.BadInput(f"on node {record.spec.node}: {record.message}")
+        if not record.spec.provisioned:
+            await self._books.amend(record, provisioned=True)
+        if not content.status.ready_to_use or content.status.error:
+            made = record.status.made or self._books.clock()
+            status = {"snapshotHandle": name, "restoreSize": record.status.size, "error": None}
+            nanoseconds = int(made.timestamp()) * 10**9
+            await self._show(content, status | {"readyToUse": True, "creationTime": nanoseconds})
+        return None
+
+    async def _take(self, content: VolumeSnapshotContent, name: str) -> float | None:
+        if (wait := self._not_before.get(content.name, 0) - self._books.monotonic()) > 0:
+            return wait
+        await set_finalizer(self._books.client, self._contents, content, FINALIZER, True)
+        source = self._records.get(content.spec.source.volume_handle)
+        if source is None:
+            raise errors.BadInput(f"there is no volume {content.spec.source.volume_handle}")
+        await take(self._books, name, source)
+        return None
+
+    async def _delete(self, content: VolumeSnapshotContent, name: str) -> float | None:
+        spec = content.spec
+        unbound = spec.source.snapshot_handle and not spec.volume_snapshot_ref.uid
+        if not (unbound or BEING_DELETED in content.metadata.annotations):
+            return None
+        if spec.deletion_policy == "Delete" and not await self._remove(content, name):
+            return _RETRY_SECONDS
+        await set_finalizer(self._books.client, self._contents, content, FINALIZER, False)
+        return None
+
+    async def _remove(self, content: VolumeSnapshotContent, name: str) -> bool:
+        """Orders the snapshot's removal. Gives whether it is gone."""
+        record = self._records.get(name)
+        if not (record and record.spec.removal):
+            # The cache may not yet know of a switch to Retain, or that the content is gone.
+            fresh = await self._books.client.get(SNAPSHOT_CONTENTS, content.name)
+            if (fresh.uid, fresh.spec.deletion_policy) != (content.uid, "Delete"):
+                return False
+        # A node may still report a snapshot that is gone. A record that is made anew for it has
+        # its order from the start, since the content may not last until a second write.
+        record = await self._books.recover(name, snapshot_removal="Always")
+        # A content that was written by hand may name a live volume.
+        if not (record and record.spec.snapshot) or record.status.phase == "Removed":
+            return True
+        if not record.spec.removal:
+            await self._books.order_removal(record, "Always")
+        elif record.answered and record.status.phase != "Removing":
+            self._warn(content, "SnapshotDeleteError", record.message)
+        return False
+
+    async def _fail(self, content: VolumeSnapshotContent, message: str) -> None:
+        self._warn(content, "SnapshotCreationFailed", message)
+        if not content.status.error or content.status.error.message != message:
+            error = {"message": message, "time": meta.timestamp(self._books.clock())}
+            await self._show(content, {"readyToUse": False, "error": error})
+
+    async def _show(self, content: VolumeSnapshotContent, status: Json) -> None:
+        patch = {"status": status}
+        self._contents.remember(
+            await self._books.client.patch(SNAPSHOT_CONTENTS, content, patch, subresource="status")
+        )
+
+    def _warn(self, content: VolumeSnapshotContent, reason: str, message: str) -> None:
+        self._books.events.warning(SNAPSHOT_CONTENTS, content, reason, message)

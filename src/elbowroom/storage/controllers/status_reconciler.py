@@ -1,0 +1,176 @@
+"""Shows the ledger to people and other tools: on each Node, NodeStorage and DiskPool."""
+
+import contextlib
+from datetime import datetime
+
+from elbowroom.api.diskpool import (
+    DISK_POOLS,
+    DRIVER,
+    FREE_ANNOTATION_PREFIX,
+    DiskPool,
+    DiskPoolStatus,
+)
+from elbowroom.api.nodestorage import DEGRADED, NODE_STORAGES, NodeStorage
+from elbowroom.cluster import wording
+from elbowroom.kube import errors, meta, tasks
+from elbowroom.kube.controller import Controller
+from elbowroom.kube.meta import Condition, Object
+from elbowroom.kube.objects.node import NODES, Node
+from elbowroom.kube.objects.storage import CSI_DRIVERS
+from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.model import node_scoring
+from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.pools import Pool
+
+_DELAY_SECONDS = 0.5
+_DRIVER_SPEC = {
+    "attachRequired": False,
+    "storageCapacity": True,
+    "fsGroupPolicy": "File",
+    "volumeLifecycleModes": ["Persistent"],
+}
+
+
+def _free_annotations(node: Node) -> dict[str, str]:
+    annotations = node.metadata.annotations.items()
+    return {key: text for key, text in annotations if key.startswith(FREE_ANNOTATION_PREFIX)}
+
+
+class Summaries:
+    def __init__(self, books: Books) -> None:
+        self._client = books.client
+        self._books = books
+        self._inventory = books.inventory
+        self._nodes = Controller("disk-nodes", self._show_node, workers=4)
+        self._pools = Controller("disk-pools", self._show_pool)
+
+    async def run(self) -> None:
+        self._books.listeners.append(self._on_room)
+        async with (
+            self._inventory.nodes.followed(self._on_node),
+            self._inventory.storages.followed(self._on_storage),
+            self._inventory.pools.followed(self._on_pool),
+            self._inventory.drivers.followed(self._on_driver),
+        ):
+            await tasks.first(self._nodes.run(), self._pools.run())
+
+    def _on_room(self, node: str) -> None:
+        if self._books.ledger.pools or self._inventory.storages.get(node):
+            self._nodes.queue.add_after(node, _DELAY_SECONDS)
+        for pool in self._books.ledger.pools:
+            self._pools.queue.add_after(pool, _DELAY_SECONDS)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if new and _free_annotations(new) != (_free_annotations(old) if old else {}):
+            self._nodes.queue.add_after(new.name, _DELAY_SECONDS)
+
+    def _on_storage(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
+        if new:
+            self._nodes.queue.add_after(new.name, _DELAY_SECONDS)
+        if (old and old.degraded) != (new and new.degraded):
+            for pool in self._books.ledger.pools:
+                self._pools.queue.add_after(pool, _DELAY_SECONDS)
+
+    def _on_pool(self, old: DiskPool | None, new: DiskPool | None) -> None:
+        if new:
+            self._pools.queue.add_after(new.name, _DELAY_SECONDS if old else 0)
+
+    def _on_driver(self, old: Object | None, new: Object | None) -> None:
+        for pool in self._books.ledger.pools if new is None else ():
+            self._pools.queue.add(pool)
+
+    async def _show_node(self, name: str) -> None:
+        rooms = self._books.ledger.rooms(name)
+        with contextlib.suppress(errors.NotFound):
+            if node := self._inventory.nodes.get(name):
+                wanted = {FREE_ANNOTATION_PREFIX + room.name: str(room.free) for room in rooms}
+                if (current := _free_annotations(node)) != wanted:
+                    patch = {"metadata": {"annotations": dict.fromkeys(current) | wanted}}
+                    self._inventory.nodes.remember(await self._client.patch(NODES, node, patch))
+            if storage := self._inventory.storages.get(name):
+                # Pools that share a group or a thin pool count once, by the roomiest.
+                sites = self._books.ledger.sites(name)
+                groups = {
+                    (x.volume_group, x.name in sites and sites[x.name].layout.thin_pool): x
+                    for x in sorted(rooms, key=lambda x: x.free)
+                }.values()
+                size = wording.size(sum(room.size for room in groups))
+                free = wording.size(sum(room.free for room in groups))
+                if (rooms, size, free) != (
+                    storage.status.pools,
+                    storage.status.size,
+                    storage.status.free,
+                ):
+                    status = {"status": {"pools": rooms, "size": size, "free": free}}
+                    self._inventory.storages.remember(
+                        await self._client.patch(
+                            NODE_STORAGES, storage, status, subresource="status"
+                        )
+                    )
+
+    async def _show_pool(self, name: str) -> None:
+        source = self._inventory.pools.get(name)
+        if source is None:
+            return
+        ledger, namespace = self._books.ledger, self._books.inventory.namespace
+        degraded = self._degraded(ledger.pools[name])
+        status = _status(source, ledger, degraded, namespace, self._books.clock())
+        if not self._inventory.drivers.get(DRIVER):
+            driver = {"metadata": {"name": DRIVER}, "spec": _DRIVER_SPEC}
+            self._inventory.drivers.remember(await self._client.apply(CSI_DRIVERS, driver))
+        if status != source.status:
+            with contextlib.suppress(errors.NotFound):
+                self._inventory.pools.remember(
+                    await self._client.patch(
+                        DISK_POOLS, source, {"status": status}, subresource="status"
+                    )
+                )
+
+    def _degraded(self, pool: Pool) -> Condition:
+        nodes = (self._inventory.nodes.get(x.name) for x in self._inventory.storages if x.degraded)
+        names = sorted(x.name for x in nodes if x and pool.group_for(x.metadata.labels))
+        if not names:
+            return Condition.of(DEGRADED, False, "Whole", "every disk and mirror is there")
+        message = f"on {wording.listed(names)}: see `kubectl describe nodestorage {names[0]}`"
+        return Condition.of(DEGRADED, True, "NodesDegraded", message)
+
+
+def _status(
+    source: DiskPool, ledger: DiskLedger, degraded: Condition, namespace: str, now: datetime
+) -> DiskPoolStatus:
+    pool, totals = ledger.pools[source.name], node_scoring.totals(ledger, source.name)
+    sites = ((node.name, ledger.sites(node.name).get(pool.name)) for node in ledger.nodes())
+    blocked = sorted((name, site.obstacle) for name, site in sites if site and site.obstacle)
+    if pool.problem:
+        ready = Condition.of("Ready", False, "InvalidSpec", pool.problem)
+    elif blocked:
+        message = (
+            f"no new volume on {len(blocked)} of {wording.counted(totals.nodes, 'node')}:"
+            f" on {blocked[0][0]}, {blocked[0][1]}"
+        )
+        some_left = len(blocked) < totals.nodes
+        reason = "PartlyBlocked" if some_left else "Blocked"
+        ready = Condition.of("Ready", some_left, reason, message)
+    elif totals.nodes:
+        ready = Condition.of(
+            "Ready", True, "Available", f"on {wording.counted(totals.nodes, 'node')}"
+        )
+    else:
+        groups = " or ".join(dict.fromkeys(group.name for group in pool.groups))
+        message = (
+            f"no selected node reports volume group {groups}:"
+            " make it with vgcreate or `devices`, and run the agent on that node"
+        )
+        ready = Condition.of("Ready", False, "NoNodes", message)
+    generation = source.metadata.generation
+    return DiskPoolStatus(
+        observed_generation=generation,
+        conditions=meta.stamp_conditions(
+            [ready, degraded], source.status.conditions, generation, now
+        ),
+        nodes=totals.nodes,
+        size=wording.size(totals.size),
+        free=wording.size(totals.free),
+        largest_free=wording.size(totals.largest_free),
+        operator_namespace=namespace,
+    )

@@ -1,0 +1,1 @@
+"""The CSI Controller and Identity services, and the CSI messages."""

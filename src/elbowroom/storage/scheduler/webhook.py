@@ -1,0 +1,89 @@
+"""Marks the pods that may need our volumes, so that only those reach the extender."""
+
+import base64
+
+import msgspec
+
+from elbowroom.api.common import GROUP
+from elbowroom.kube.meta import Json, Struct
+from elbowroom.kube.objects.pod import ClaimSource
+from elbowroom.storage.controllers.listers import Inventory
+
+# The scheduler looks only for the name. With a quantity of zero, no node needs to offer it.
+MARK = f"{GROUP}/disks"
+
+
+class _Container(Struct):
+    # Whole, since the patch replaces it.
+    resources: Json = {}
+
+
+class _ClaimSpec(Struct):
+    storage_class_name: str = ""
+
+
+class _ClaimTemplate(Struct):
+    spec: _ClaimSpec = msgspec.field(default_factory=_ClaimSpec)
+
+
+class _Ephemeral(Struct):
+    volume_claim_template: _ClaimTemplate = msgspec.field(default_factory=_ClaimTemplate)
+
+
+class _Volume(Struct):
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: _Ephemeral | None = None
+
+
+class _PodSpec(Struct):
+    node_name: str = ""
+    containers: tuple[_Container, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+
+
+class _Pod(Struct):
+    spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
+
+
+class _Request(Struct):
+    uid: str
+    namespace: str = ""
+    operation: str = ""
+    object: _Pod = msgspec.field(default_factory=_Pod)
+
+
+class Review(Struct):
+    request: _Request
+
+
+def respond(inventory: Inventory, review: Review) -> Json:
+    """Always allows the pod."""
+    request = review.request
+    response: Json = {"uid": request.uid, "allowed": True}
+    spec = request.object.spec
+    creates = request.operation == "CREATE" and spec.containers and not spec.node_name
+    if creates and any(_may_be_ours(inventory, request.namespace, x) for x in spec.volumes):
+        resources = spec.containers[0].resources
+        marked = {side: _marked(resources.get(side)) for side in ("requests", "limits")}
+        patch = [{"op": "add", "path": "/spec/containers/0/resources", "value": resources | marked}]
+        encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+        response |= {"patchType": "JSONPatch", "patch": encoded}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def _marked(amounts: object) -> Json:
+    return (amounts if isinstance(amounts, dict) else {}) | {MARK: "0"}
+
+
+def _may_be_ours(inventory: Inventory, namespace: str, volume: _Volume) -> bool:
+    """What is not known yet counts: a needless mark costs only a call."""
+    if source := volume.persistent_volume_claim:
+        claim = inventory.claims.get(f"{namespace}/{source.claim_name}")
+        if claim is None or claim.spec.volume_name:
+            return claim is None
+        class_name = claim.class_name
+    elif volume.ephemeral:
+        class_name = volume.ephemeral.volume_claim_template.spec.storage_class_name
+    else:
+        return False
+    return not inventory.classes.get(class_name) or bool(inventory.our_class(class_name))

@@ -1,0 +1,332 @@
+import dataclasses
+import ipaddress
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from elbowroom.api.clustercidr import ClusterCidr
+from elbowroom.api.podrange import GRANTED_BY, PodRange
+from elbowroom.ipam.model.cidr_allocator import Grant, Ledger
+from elbowroom.ipam.model.cluster_network import Surroundings
+from elbowroom.ipam.model.flannel import Flannel
+from elbowroom.ipam.model.ranges import mask_for_capacity, range_of
+from elbowroom.kube import meta
+from elbowroom.kube.cidr import IPV4, IPV6, Block
+from elbowroom.kube.objects.node import Node
+from tests.support.ranges import cluster_cidr, node, pod_range
+
+SMALL = {"size": "small"}
+
+
+def as_range(manifest):
+    source = meta.convert(manifest, PodRange if manifest["kind"] == "PodRange" else ClusterCidr)
+    return dataclasses.replace(range_of(source), protected=True)
+
+
+def as_node(name, *cidrs, **options):
+    made = meta.convert(node(name, *cidrs, **options), Node)
+    made.metadata.uid = name
+    return made
+
+
+def ledger_of(*manifests, **surroundings):
+    ledger = Ledger(Surroundings(**surroundings))
+    for manifest in manifests:
+        ledger.set_range(as_range(manifest))
+    return ledger
+
+
+def give(ledger, name, **options):
+    """The node's blocks, or why it waits."""
+    waiting = as_node(name, **options)
+    ledger.observe(waiting)
+    choice = ledger.choose(waiting)
+    if not isinstance(choice, Grant):
+        return choice.message
+    ledger.promise(waiting, choice)
+    served = as_node(name, *choice.cidrs, **options)
+    served.metadata.annotations[GRANTED_BY] = choice.range_key
+    ledger.observe(served)
+    return " ".join(choice.cidrs)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        pytest.param(
+            cluster_cidr("z", 8, {"a": "1", "b": "2"}, ipv4="10.9.0.0/16"),
+            cluster_cidr("a", 8, {"a": "1"}, ipv4="10.1.0.0/23"),
+            id="most requirements",
+        ),
+        pytest.param(
+            cluster_cidr("z", 8, {"a": "1"}, ipv4="10.9.0.0/16"),
+            cluster_cidr("a", 8, ipv4="10.1.0.0/23"),
+            id="no selector comes last",
+        ),
+        pytest.param(
+            cluster_cidr("z", 8, ipv4="10.9.0.0/23"),
+            cluster_cidr("a", 6, ipv4="10.1.0.0/23"),
+            id="fewest blocks",
+        ),
+        pytest.param(
+            cluster_cidr("z", 8, ipv4="10.9.0.0/16", ipv6="fd00::/119"),
+            cluster_cidr("a", 8, ipv4="10.1.0.0/22"),
+            id="the scarcer family counts",
+        ),
+        pytest.param(
+            cluster_cidr("z", 6, ipv4="10.9.0.0/24"),
+            cluster_cidr("a", 8, ipv6="fd00::/118"),
+            id="smallest block, by host bits",
+        ),
+        pytest.param(
+            cluster_cidr("z", 8, {"a": "1"}, ipv4="10.9.0.0/20"),
+            cluster_cidr("a", 8, {"b": "2"}, ipv4="10.1.0.0/20"),
+            id="selector text",
+        ),
+        pytest.param(
+            cluster_cidr("z", 8, ipv4="10.10.0.0/20"),
+            pod_range("a", "10.9.0.0/20 by 24"),
+            id="range text, as a string, across kinds",
+        ),
+        pytest.param(
+            cluster_cidr("z", 8, {"a": "no"}, {"b": "2"}, ipv4="10.9.0.0/16"),
+            cluster_cidr("a", 8, ipv4="10.1.0.0/23"),
+            id="one term is enough",
+        ),
+    ],
+)
+def test_order_of_choice(first, second):
+    for manifests in ((first, second), (second, first)):
+        choice = ledger_of(*manifests).choose(as_node("n", labels={"a": "1", "b": "2"}))
+        assert choice.range_key == "ClusterCIDR/z"
+
+
+def test_match_fields_see_the_node_name():
+    manifest = cluster_cidr("c", 8, ipv4="10.1.0.0/20")
+    field = {"key": "metadata.name", "operator": "In", "values": ["chosen"]}
+    manifest["spec"]["nodeSelector"] = {"nodeSelectorTerms": [{"matchFields": [field]}]}
+    ledger = ledger_of(manifest)
+    assert give(ledger, "chosen") == "10.1.0.0/24"
+    assert give(ledger, "other") == "no range selects this node: add a PodRange"
+
+
+@pytest.mark.parametrize(
+    ("pods", "mask"),
+    [(1, 30), (2, 29), (8, 28), (30, 26), (32, 26), (33, 25), (110, 24), (250, 23)],
+)
+def test_block_size_from_pod_capacity(pods, mask):
+    assert mask_for_capacity(pods) == mask
+
+
+def test_a_node_of_unknown_capacity_is_not_guessed_at():
+    ledger = ledger_of(pod_range("auto", "10.1.0.0/20"), pod_range("wide", "10.2.0.0/16 by 24"))
+    assert "has reported none" in give(ledger, "n", pods=None)
+
+
+def test_a_freed_block_is_reused_last():
+    ledger = ledger_of(pod_range("r", "10.1.0.0/22 by 24"))
+    give(ledger, "a"), give(ledger, "b")
+    ledger.forget(as_node("a"))
+    assert [give(ledger, name) for name in "cde"] == ["10.1.2.0/24", "10.1.3.0/24", "10.1.0.0/24"]
+
+
+def test_small_blocks_fill_a_split_block_even_behind_the_cursor():
+    ledger = ledger_of(
+        pod_range("large", "10.1.0.0/20 by 24"),
+        pod_range("small", "10.1.0.0/20 by 26", labels=SMALL),
+    )
+    for number in range(8):
+        give(ledger, f"s{number}", labels=SMALL)
+    ledger.forget(as_node("s1"))
+    assert give(ledger, "new", labels=SMALL) == "10.1.0.64/26"
+    assert ledger.usage("PodRange/large").free_blocks == 14
+
+
+def test_addresses_that_no_pod_can_have_are_never_given():
+    assert "127.0.0.0/8, which pods cannot use" in as_range(pod_range("r", "127.1.0.0/16")).problem
+    assert ledger_of(pod_range("r", "0.0.0.0/0 by 8")).total_free_blocks() == 256 - 3 - 16
+
+
+def test_both_families_or_neither():
+    ledger = ledger_of(pod_range("dual", "10.1.0.0/20 by 24", "fd00::/64"))
+    assert give(ledger, "a") == "10.1.0.0/24 fd00::/64"
+    assert give(ledger, "b") == "no free /64 in dual: add a PodRange"
+    ledger.set_range(as_range(pod_range("single", "10.1.0.0/20 by 24")))
+    assert ledger.usage("PodRange/single").free_blocks == 15
+
+
+def test_a_block_that_two_nodes_hold_is_free_only_when_both_are_gone():
+    ledger = ledger_of(pod_range("r", "10.1.0.0/23 by 24"))
+    wide, narrow = as_node("wide", "10.1.0.0/23"), as_node("narrow", "10.1.1.128/25")
+    ledger.observe(wide), ledger.observe(narrow), ledger.observe(narrow)
+    ledger.forget(wide)
+    assert ledger.usage("PodRange/r").free_blocks == 1
+    ledger.forget(narrow)
+    assert ledger.usage("PodRange/r").free_blocks == 2
+
+
+def test_shared_addresses_count_once_in_the_total():
+    ledger = ledger_of(
+        pod_range("large", "10.1.0.0/20 by 24"),
+        pod_range("small", "10.1.0.0/20 by 26", labels=SMALL),
+        pod_range("off", "10.2.0.0/20 by 24", disabled=True),
+    )
+    give(ledger, "s", labels=SMALL)
+    assert ledger.total_free_blocks() == 15 + 3
+
+
+def test_a_node_stays_with_the_range_that_served_it():
+    ledger = ledger_of(pod_range("old", "10.1.0.0/16 by 24"))
+    give(ledger, "n")
+    ledger.set_range(as_range(pod_range("better", "10.1.0.0/20 by 24")))
+    assert [ledger.usage(f"PodRange/{name}").nodes for name in ("old", "better")] == [1, 0]
+    ledger.remove_range("PodRange/old")
+    assert ledger.usage("PodRange/better").nodes == 1
+
+
+def test_only_the_part_inside_flannels_network_is_given():
+    flannel = Flannel("ConfigMap/c", (IPV4,), (Block.parse("10.244.8.0/24"),))
+    ledger = ledger_of(pod_range("r", "10.244.0.0/16 by 24"), flannel=flannel)
+    assert [give(ledger, name) for name in "ab"] == [
+        "10.244.8.0/24",
+        "no free /24 in r: add a PodRange",
+    ]
+
+
+def test_blocks_follow_the_order_of_families_and_so_must_a_promise():
+    ledger = ledger_of(pod_range("r", "10.1.0.0/16 by 24", "fd00::/56 by 64"), first_family=IPV6)
+    assert give(ledger, "a") == "fd00::/64 10.1.0.0/24"
+    waiting = as_node("b")
+    ledger.observe(waiting)
+    ledger.promise(waiting, grant := ledger.choose(waiting))
+    assert ledger.still_stands(waiting, grant)
+    ledger.set_surroundings(Surroundings(first_family=IPV4))
+    assert not ledger.still_stands(waiting, grant)
+    ledger.withdraw(waiting)
+    assert give(ledger, "b") == "10.1.2.0/24 fd00:0:0:2::/64"
+    assert ledger.usage("PodRange/r").nodes == 2
+
+
+def subnets(cidr, *prefixes):
+    whole = ipaddress.ip_network(cidr)
+    return st.sampled_from(
+        [str(x) for prefix in prefixes for x in whole.subnets(new_prefix=prefix)]
+    )
+
+
+v4_cuts = st.builds("{} by {}".format, subnets("10.0.0.0/22", 22, 23, 24), st.integers(24, 27))
+v6_cuts = st.builds("{} by 64".format, subnets("fd00::/61", 61, 62, 63))
+labels = st.sampled_from([None, SMALL])
+steps = st.one_of(
+    st.tuples(
+        st.just("range"),
+        st.sampled_from("abc"),
+        v4_cuts,
+        st.none() | v6_cuts,
+        labels,
+        st.booleans(),
+    ),
+    st.tuples(st.just("drop range"), st.sampled_from("abc")),
+    st.tuples(st.just("join"), labels),
+    st.tuples(st.just("join"), st.none()),
+    st.tuples(st.just("foreign"), subnets("10.0.0.0/22", 24, 26, 28)),
+    st.tuples(st.just("machine"), subnets("10.0.0.0/22", 27)),
+    st.tuples(st.just("service"), subnets("10.0.0.0/22", 25)),
+    st.tuples(st.just("leave"), st.integers(0, 20)),
+    st.tuples(st.just("restart")),
+)
+
+
+class World:
+    """Brute force, with the standard library alone."""
+
+    def __init__(self):
+        self.ranges, self.nodes, self.services = {}, {}, []
+
+    def taken(self):
+        held = [x for each in self.nodes.values() for x in each.pod_cidrs + each.ips]
+        return [ipaddress.ip_network(x) for x in held + self.services]
+
+    def free(self, name):
+        """For each family of the range, its free blocks."""
+        spec, taken = self.ranges[name]["spec"], self.taken()
+        return [
+            [
+                block
+                for block in ipaddress.ip_network(cut["cidr"]).subnets(
+                    new_prefix=cut["nodeMaskSize"]
+                )
+                if not spec["disabled"] and not any(map(block.overlaps, taken))
+            ]
+            for cut in (spec[family] for family in ("ipv4", "ipv6") if family in spec)
+        ]
+
+    def ledger(self):
+        services = frozenset(map(Block.parse, self.services))
+        ledger = ledger_of(*self.ranges.values(), service_ranges=services)
+        for each in self.nodes.values():
+            ledger.observe(each)
+        return ledger
+
+
+@pytest.mark.api
+@settings(max_examples=200)
+@given(st.lists(steps, min_size=10, max_size=40))
+def test_any_history_agrees_with_brute_force(history):
+    world, ledger, names = World(), Ledger(), (f"n{number}" for number in itertools.count())
+    for step in history:
+        match step:
+            case "range", name, v4, v6, selector, disabled:
+                cuts = filter(None, (v4, v6))
+                world.ranges[name] = pod_range(name, *cuts, labels=selector, disabled=disabled)
+                ledger.set_range(as_range(world.ranges[name]))
+            case "drop range", name:
+                world.ranges.pop(name, None)
+                ledger.remove_range(f"PodRange/{name}")
+            case "join", node_labels:
+                join_and_check(world, ledger, next(names), node_labels)
+            case "foreign", cidr:
+                name = next(names)
+                ledger.observe(world.nodes.setdefault(name, as_node(name, cidr)))
+            case "machine", cidr:
+                name, ip = next(names), cidr.partition("/")[0]
+                ledger.observe(world.nodes.setdefault(name, as_node(name, ip=ip)))
+            case "service", cidr:
+                world.services = [cidr]
+                ledger.set_surroundings(Surroundings(frozenset([Block.parse(cidr)])))
+            case "leave", index if world.nodes:
+                ledger.forget(world.nodes.pop(list(world.nodes)[index % len(world.nodes)]))
+            case ("restart",):
+                ledger = world.ledger()
+        for name in world.ranges:
+            assert ledger.usage(f"PodRange/{name}").free_blocks == min(map(len, world.free(name)))
+    covered = [
+        ipaddress.ip_network(spec[family]["cidr"])
+        for spec in (each["spec"] for each in world.ranges.values())
+        for family in ("ipv4", "ipv6")
+        if family in spec
+    ]
+    inside = [
+        each
+        for each in world.nodes.values()
+        if any(ipaddress.ip_network(x).overlaps(cidr) for x in each.pod_cidrs for cidr in covered)
+    ]
+    assert sum(ledger.usage(key).nodes for key in ledger.offers) == len(inside)
+
+
+def join_and_check(world, ledger, name, node_labels):
+    usable = [
+        world.free(key)
+        for key, each in world.ranges.items()
+        if all(world.free(key)) and (node_labels or "nodeSelector" not in each["spec"])
+    ]
+    result = give(ledger, name, labels=node_labels)
+    if not usable:
+        assert result.endswith("add a PodRange")
+        ledger.forget(as_node(name))
+        return
+    blocks = [ipaddress.ip_network(x) for x in result.split()]
+    assert any(len(free) == len(blocks) and all(map(list.count, free, blocks)) for free in usable)
+    world.nodes[name] = as_node(name, *result.split(), labels=node_labels)

@@ -1,0 +1,65 @@
+"""A list is compared page by page, while replies to our own requests may come at any moment."""
+
+import pytest
+
+from elbowroom.kube.meta import Object, ObjectMeta
+from elbowroom.kube.relist import Differences
+from elbowroom.kube.replies import Listing
+from elbowroom.kube.unreadable import Unreadable
+
+LISTED_AT = 10
+
+
+def item(name, version, uid="first"):
+    return Object(ObjectMeta(name=name, uid=uid, resource_version=str(version)))
+
+
+def test_only_what_differs_is_kept_of_a_list():
+    held = {name: item(name, 1) for name in ("same", "changed", "replaced", "gone", "bad")}
+    found = Differences(held, set())
+    changed, replaced, new = item("changed", 2), item("replaced", 1, "second"), item("new", 3)
+    found.add(Listing(LISTED_AT, [item("same", 1), changed]))
+    found.add(
+        Listing(LISTED_AT, [replaced, new], [Unreadable(item("bad", 4).metadata)], first=False)
+    )
+    assert dict(found.changes()) == {
+        "changed": changed,
+        "replaced": replaced,
+        "new": new,
+        "gone": None,
+    }
+
+
+@pytest.mark.parametrize("moment", ["before its page", "after its page", "amid the changes"])
+@pytest.mark.parametrize(
+    ("had", "listed", "reply", "wanted"),
+    [
+        (1, 1, 11, 11),
+        (1, 5, 11, 11),
+        (1, 5, 3, 5),
+        (1, 5, 5, 5),
+        (None, None, 11, 11),
+        (None, None, 3, None),
+        (1, None, 3, None),
+    ],
+)
+def test_a_reply_stands_only_if_it_is_newer_than_the_list(moment, had, listed, reply, wanted):
+    held, remembered = {"a": item("a", had)} if had else {}, set()
+    found = Differences(held, remembered)
+
+    def remember(now):
+        if now == moment:
+            held["a"] = item("a", reply)
+            remembered.add("a")
+
+    remember("before its page")
+    found.add(Listing(LISTED_AT, [item("other", 2), *([item("a", listed)] if listed else [])]))
+    remember("after its page")
+    for key, new in found.changes():
+        if new:
+            held[key] = new
+        else:
+            del held[key]
+        if key == "other":
+            remember("amid the changes")
+    assert (held["a"].version if "a" in held else None) == wanted

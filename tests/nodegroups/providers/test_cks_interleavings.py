@@ -1,0 +1,97 @@
+"""Exact orders of a CKS group's passes and steps."""
+
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.autoscaling.model import scale_up_limits
+from elbowroom.autoscaling.model.scale_up_limits import Allowance
+from elbowroom.kube.objects.node import ALL_NODES
+from tests.support.cks_fleet import CksFleet
+from tests.support.snapshots import snapshot_of
+
+
+async def draining_the_last_of(workers):
+    fleet = CksFleet(workers=workers)
+    fleet.want(workers - 1)
+    names = fleet.names("worker")
+    assert await fleet.reconcile() == [("drain", {names[-1]})]
+    return fleet, names
+
+
+async def test_a_dropped_plan_does_not_pass_for_a_drain():
+    fleet, (*_, d, e) = await draining_the_last_of(5)
+    fleet.want(3)
+    await fleet.finish()
+    assert await fleet.reconcile(stored=False) == [("drain", {d, e})]
+    assert await fleet.reconcile() == [("drain", {d, e})]
+    await fleet.finish()
+    assert await fleet.reconcile() == [("destroy", {d, e})]
+    await fleet.finish()
+    assert (set(fleet.destroyed), fleet.destroyed_undrained) == ({d, e}, [])
+
+
+async def test_a_cordon_does_not_pass_for_a_drain():
+    fleet, (_, d, e) = await draining_the_last_of(3)
+    await fleet.finish()
+    fleet.cordon_as_user(d)
+    fleet.want(1)
+    await fleet.reconcile(stored=False)
+    assert await fleet.reconcile() == [("drain", {d, e})]
+    await fleet.finish()
+
+
+async def test_a_step_is_not_changed_by_a_later_plan():
+    fleet, (_, d, e) = await draining_the_last_of(3)
+    await fleet.finish()
+    assert await fleet.reconcile() == [("destroy", {e})]
+    fleet.want(1)
+    await fleet.reconcile()
+    await fleet.finish()
+    assert fleet.destroyed == [e]
+    assert await fleet.reconcile() == [("drain", {d})]
+    await fleet.finish()
+
+
+async def test_a_node_that_a_user_uncordons_after_its_drain_is_drained_again():
+    fleet, (_, e) = await draining_the_last_of(2)
+    await fleet.finish()
+    await fleet.uncordon(e)
+    assert await fleet.reconcile() == [("drain", {e})]
+    await fleet.finish()
+
+
+async def test_no_drain_starts_while_an_uncordon_of_its_node_may_still_land():
+    fleet, (_, e) = await draining_the_last_of(2)
+    await fleet.finish()
+    fleet.want(2)
+    assert await fleet.reconcile() == [("uncordon", e)]
+    fleet.want(1)
+    assert await fleet.reconcile() == []
+    await fleet.finish()
+    assert await fleet.reconcile() == [("drain", {e})]
+    await fleet.finish()
+
+
+async def test_a_new_vm_is_on_its_way_while_cks_scales_and_for_a_minute_at_most_otherwise():
+    async def nodes_on_their_way():
+        await fleet.reconcile()
+        snapshot = snapshot_of(scale_up_limits.QUERIES)
+        snapshot[ALL_NODE_GROUPS], snapshot[ALL_NODES] = [fleet.group], fleet.facts.nodes
+        return [node.name for node in Allowance(snapshot).coming["prod"]]
+
+    fleet = CksFleet()
+    fleet.joins = lambda name: False
+    fleet.want(2)
+    await fleet.turn()
+    _, new = fleet.names("worker")
+    assert await nodes_on_their_way() == [new]
+    fleet.wait(600)
+    fleet.cluster["state"] = "Scaling"
+    assert await nodes_on_their_way() == [new]
+    fleet.cluster["state"] = "Running"
+    assert await nodes_on_their_way() == []
+
+
+async def test_a_vm_that_a_failed_scale_left_is_not_on_its_way():
+    fleet = CksFleet()
+    await fleet.fail_scale_up()
+    await fleet.reconcile(stored=False)
+    assert [member.coming for member in fleet.plan.members] == [False, False]

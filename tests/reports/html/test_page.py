@@ -1,0 +1,63 @@
+import re
+
+from elbowroom.reports.doctor.finding import Diagnosis, Finding
+from elbowroom.reports.html import charts, range_map, render
+from elbowroom.reports.plan.answer import Plan
+from elbowroom.reports.status import status_report
+from tests.support.ranges import node, pod_range
+from tests.support.snapshots import thing
+from tests.support.walls import busy_cluster, snapshot
+
+
+def maps(*manifests):
+    seen = snapshot(*manifests)
+    return range_map.maps_of(
+        status_report.status(seen).addresses.ranges[0], range_map.taken_in(seen)
+    )
+
+
+def test_a_map_shows_what_takes_each_square_and_counts_no_address_twice():
+    [found] = maps(
+        pod_range("r", "10.1.0.0/21 by 24"),
+        node("wide", "10.1.0.0/23"),
+        node("inside", "10.1.1.0/25"),
+        node("small", "10.1.3.64/26", ip="10.1.4.1"),
+        node("outside", "10.1.8.0/24"),
+        thing("networking.k8s.io/v1", "ServiceCIDR", "s", spec={"cidrs": ["10.1.7.0/24"]}),
+    )
+    assert [(cell.index, cell.by_node, cell.label) for cell in found.cells] == [
+        (0, True, "10.1.0.0/24: wide"),
+        (1, True, "10.1.1.0/24: wide"),
+        (3, True, "10.1.3.0/24, 25% taken: small"),
+        (4, False, "10.1.4.0/24, 1% taken: the address of small"),
+        (7, False, "10.1.7.0/24: Services"),
+    ]
+
+
+def test_a_map_of_any_size_has_few_squares():
+    last = node("a", "fd00:1:0:ffff:ffff:ffff:ffff:ff00/120")
+    [found] = maps(pod_range("r", "fd00:1::/48 by 120"), last)
+    assert (found.count, [cell.index for cell in found.cells]) == (256, [255])
+    assert found.scale == "each square is 1.8e19 blocks of /120"
+
+
+def test_the_chart_of_many_nodes_keeps_the_fullest():
+    points = charts.staircase([0] + [100] * 4999).split()
+    assert (len(points), points[2], points[-2]) == (402, "0.5,100.0", "100.0,4.0")
+
+
+def test_a_page_refers_to_nothing_outside_and_escapes_what_it_is_given():
+    seen, text = snapshot(*busy_cluster(3)), "<b id=x>"
+    for page in (
+        render.doctor_page(seen, Diagnosis([Finding("a", "error", "b", text, "d")], [])),
+        render.plan_page(seen, Plan(summary=text, fits=None, wanted=1, count=None)),
+    ):
+        assert (text in page, "&lt;b id=x&gt;" in page) == (False, True)
+        assert set(re.findall(r'(?:href="|src="|url\()([^")]*)', page)) == {"data:,", "#free"}
+
+
+def test_what_is_unknown_is_not_drawn_as_free():
+    page = render.status_page(snapshot(*busy_cluster(3), forbidden=["nodes"]))
+    assert "nodes is forbidden" in page
+    assert 'class="map"' not in page
+    assert 'id="disks"' not in page

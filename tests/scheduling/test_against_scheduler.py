@@ -1,0 +1,195 @@
+"""For identical replicas, the count that `plan` predicts is the count that runs."""
+
+import copy
+import json
+from collections import Counter
+
+import pytest
+
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.cluster.walls import NAMES
+from elbowroom.kube import manifests, meta, tasks
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.objects.templates import ALL_DAEMON_SETS
+from elbowroom.kube.resource import Resource
+from elbowroom.reports import sources
+from elbowroom.reports.plan import files, queries
+from elbowroom.sandbox import cluster as sandbox_cluster
+from elbowroom.sandbox import polling
+from elbowroom.sandbox.disks import pools
+from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
+from elbowroom.scheduling.pods import Role, role
+from tests.scheduling.random_clusters import OWN, PRIORITIES, THEMES, RandomCluster
+from tests.support import disks
+from tests.support.snapshots import thing
+
+MANY = 1000
+TOO_MANY = 2
+
+
+def _without(*path):
+    def relax(spec, template, snapshot):
+        for key in path[:-1]:
+            template = template.get(key, {}) if isinstance(key, str) else template[key]
+        template.pop(path[-1], None)
+
+    return relax
+
+
+def _without_daemons(spec, template, snapshot):
+    snapshot[ALL_DAEMON_SETS] = ()
+    snapshot[ALL_PODS] = [pod for pod in snapshot[ALL_PODS] if role(pod) is not Role.OVERHEAD]
+
+
+# A constraint binds if the count differs without it.
+RELAXATIONS = {
+    "selector": _without("nodeSelector", "disk"),
+    "node affinity": _without("affinity", "nodeAffinity"),
+    "pod affinity": _without("affinity", "podAffinity"),
+    "anti-affinity": _without("affinity", "podAntiAffinity"),
+    "spread": _without("topologySpreadConstraints"),
+    "host port": _without("containers", 0, "ports"),
+    "taints": lambda _, template, __: template.update(tolerations=[{"operator": "Exists"}]),
+    "placeholders": lambda _, template, __: template.update(preemptionPolicy="Never"),
+    "claims": lambda spec, _, __: spec.pop("volumeClaimTemplates", None),
+    "DaemonSets": _without_daemons,
+}
+
+
+def resource_of(manifest):
+    kind = manifest["kind"]
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    namespaced = "namespace" in manifest["metadata"]
+    return Resource(manifest["apiVersion"], kind, plural, meta.Object, namespaced)
+
+
+def predict(snapshot, cluster, relax=None):
+    """From a snapshot of that cluster alone."""
+    snapshot, workload = snapshot.copy(), copy.deepcopy(cluster.workload(MANY))
+    snapshot[ALL_NODES] = [x for x in snapshot[ALL_NODES] if x.metadata.labels[OWN] == cluster.name]
+    snapshot[ALL_NODE_GROUPS] = [x for x in snapshot[ALL_NODE_GROUPS] if x.name == cluster.name]
+    for query in (ALL_PODS, ALL_DAEMON_SETS):
+        snapshot[query] = [x for x in snapshot[query] if x.metadata.namespace == cluster.name]
+    if relax:
+        relax(workload["spec"], workload["spec"]["template"]["spec"], snapshot)
+    header = workload["apiVersion"], workload["kind"], cluster.name, "web"
+    manifest = manifests.Manifest(*header, json.dumps(workload).encode())
+    return files.plan_file(snapshot, [manifest], "default", None)
+
+
+class Plane:
+    def __init__(self, client):
+        self.client = client
+
+    async def apply(self, bodies):
+        await tasks.for_each(bodies, lambda x: self.client.apply(resource_of(x), x), at_once=8)
+
+    async def until(self, what, unmet, *watched):
+        """`unmet` lists what is still amiss in a snapshot."""
+        last = {}
+
+        async def met():
+            last["snapshot"] = await sources.from_cluster(self.client, watched)
+            last["unmet"] = list(unmet(last["snapshot"]))
+            return not last["unmet"]
+
+        try:
+            await polling.until(what, met, 300, every=2)
+        except Exception as error:
+            raise AssertionError(f"{error}: {last.get('unmet')}") from None
+        return last["snapshot"]
+
+
+def replicas_in(snapshot, cluster):
+    own = (pod for pod in snapshot[ALL_PODS] if pod.metadata.namespace == cluster.name)
+    return [pod for pod in own if pod.metadata.labels.get("app") == "web"]
+
+
+def is_at_rest(pod):
+    if pod.spec.node_name:
+        starts = any(each.reason == "ContainersNotReady" for each in pod.status.conditions)
+        return pod.status.phase == "Running" or starts
+    return pod.unschedulable and not pod.status.nominated_node_name
+
+
+@pytest.mark.e2e
+@pytest.mark.timeout(900)
+async def test_the_count_predicted_is_the_count_that_runs(kube_bin, tmp_path):
+    clusters = [RandomCluster(seed) for seed in range(3 * len(THEMES))]
+    async with (
+        sandbox_cluster.running(Layout(tmp_path / "box"), kube_bin) as running,
+        running.plane.connect() as client,
+    ):
+        plane = Plane(client)
+        before = await furnish(plane, clusters)
+        plans = {each: predict(before, each) for each in clusters}
+        # Where pods start without an address, only a full node shows how many can run.
+        extra = {each: 12 if each.theme == "small blocks" else TOO_MANY for each in clusters}
+        # The second round's pod gets the scheduler's verdict on the settled cluster.
+        for more in (0, 1):
+            asked = {each: plans[each].count + extra[each] + more for each in clusters}
+
+            def mispredicted(snapshot, asked=asked):
+                for each in clusters:
+                    pods = replicas_in(snapshot, each)
+                    run = sum(pod.status.phase == "Running" for pod in pods)
+                    settled = len(pods) == asked[each] and all(map(is_at_rest, pods))
+                    if not settled or run != plans[each].count:
+                        yield (
+                            each.name,
+                            each.theme,
+                            f"{run} of {len(pods)} run",
+                            plans[each].summary,
+                        )
+
+            await plane.apply([each.workload(asked[each]) for each in clusters])
+            after = await plane.until(
+                "the predicted counts", mispredicted, ALL_PODS, ALL_NODE_GROUPS
+            )
+
+    groups = {each.name: each.spec.replicas for each in after[ALL_NODE_GROUPS]}
+    assert groups == {
+        each.name: sum(bool(node.added_by) for node in plan.nodes)
+        for each, plan in plans.items()
+        if each.name in groups
+    }
+    binding = Counter(plan.wall for plan in plans.values())
+    for name, relax in RELAXATIONS.items():
+        binding[name] = sum(predict(before, x, relax).count != plans[x].count for x in clusters)
+    print(len(clusters), "clusters;", sum(x.count for x in plans.values()), "replicas;", binding)
+    assert len(clusters) >= 50
+    assert [name for name in (*NAMES, *RELAXATIONS) if binding[name] < 3] == []
+
+
+async def furnish(plane, clusters):
+    nodes = [node for each in clusters for node in each.nodes]
+    spaces = [thing("v1", "Namespace", each.name) for each in clusters]
+    await plane.apply([*PRIORITIES, disks.pool("ssd", "ssd"), disks.storage_class("ssd"), *spaces])
+    await plane.apply([thing("v1", "ServiceAccount", f"{x.name}/default") for x in clusters])
+    made = [await plane.client.create(ALL_NODES.resource, node) for node in nodes]
+    with_disks = [each for each in made if VOLUME_GROUPS in each.metadata.annotations]
+    await pools.until_counted(plane.client, with_disks)
+    await plane.until("ready nodes", starting_nodes, ALL_NODES)
+    await plane.apply([pod for each in clusters for pod in each.pods])
+    await plane.apply([item for each in clusters for item in each.objects])
+
+    def unfinished(snapshot):
+        yield from (pod.key for pod in snapshot[ALL_PODS] if not is_at_rest(pod))
+        yield from (each.name for each in snapshot[ALL_NODE_GROUPS] if not each.status.new_node)
+        daemons = Counter(x.metadata.namespace for x in snapshot[ALL_PODS] if x.controller)
+        for each in clusters:
+            if any(item["kind"] == "DaemonSet" for item in each.objects):
+                effects = ([x["effect"] for x in n["spec"].get("taints", [])] for n in each.nodes)
+                if daemons[each.name] != sum("NoSchedule" not in found for found in effects):
+                    yield f"the DaemonSet of {each.name}"
+
+    await plane.until("the pods that are there first", unfinished, ALL_PODS, ALL_NODE_GROUPS)
+    return await sources.from_cluster(plane.client, queries.QUERIES)
+
+
+def starting_nodes(snapshot):
+    for node in snapshot[ALL_NODES]:
+        if not node.ready or any("not-ready" in taint.key for taint in node.spec.taints):
+            yield node.name

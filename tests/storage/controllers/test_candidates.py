@@ -1,0 +1,85 @@
+"""Which node a pod can run on, when the operator chooses where its volumes go."""
+
+import pytest
+
+from elbowroom.kube.cache import Caches
+from elbowroom.storage.controllers.candidates import Candidates
+from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.listers import Inventory
+from tests.support import disks, traps
+from tests.support.caches import put
+
+TEAMS = {"default": "blue", "shop": "red", "other": "blue"}
+RED, BLUE = ({"matchLabels": {"team": team}} for team in ("red", "blue"))
+
+
+def pod(key, on="", cpu="1", avoids=None, **spec):
+    """`avoids` holds the namespace fields of a term against all these pods."""
+    if avoids is not None:
+        term = {"labelSelector": {"matchLabels": {"app": "db"}}} | avoids
+        terms = [term | {"topologyKey": "kubernetes.io/hostname"}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        spec["affinity"] = {"podAntiAffinity": required}
+    namespace, name = key.split("/")
+    made = disks.pod(name, cpu=cpu, nodeName=on, **spec)
+    return traps.edited(made, namespace=namespace, labels={"app": "db"})
+
+
+def node_for(new, *running, may_list_namespaces=True):
+    """Node a is tried first, and node b is empty."""
+    inventory = Inventory(Caches(None), "kube-system")
+    candidates = Candidates(Books(None, None, inventory), "spread")
+    for name in "ab":
+        put(inventory.nodes, traps.machine(name))
+    if may_list_namespaces:
+        for name, team in TEAMS.items():
+            put(inventory.namespaces, {"metadata": {"name": name, "labels": {"team": team}}})
+    else:
+        inventory.namespaces.forbidden = "namespaces is forbidden"
+    for each in running:
+        put(inventory.pods, each)
+    return candidates.first_that_can_run(put(inventory.pods, new), ["a", "b"], set())
+
+
+@pytest.mark.parametrize(
+    ("priority", "policy", "expected"),
+    [(10, "PreemptLowerPriority", "a"), (10, "Never", "b"), (0, "PreemptLowerPriority", "b")],
+)
+def test_a_full_node_suits_only_a_pod_that_may_preempt(priority, policy, expected):
+    new = pod("default/new", priority=priority, preemptionPolicy=policy)
+    assert node_for(new, pod("default/large", "a", cpu="4")) == expected
+
+
+# The fields of a term in namespace `default`, and the namespaces whose pods it then avoids.
+SCOPES = [
+    ({}, {"default"}),
+    ({"namespaces": ["shop"]}, {"shop"}),
+    ({"namespaceSelector": {}}, set(TEAMS)),
+    ({"namespaceSelector": RED}, {"shop"}),
+    ({"namespaceSelector": BLUE}, {"default", "other"}),
+    ({"namespaceSelector": RED, "namespaces": ["other"]}, {"shop", "other"}),
+]
+
+
+@pytest.mark.parametrize(("term", "avoided"), SCOPES)
+def test_the_pods_own_anti_affinity(term, avoided):
+    new = pod("default/new", avoids=term)
+    assert {x for x in TEAMS if node_for(new, pod(f"{x}/old", "a")) == "b"} == avoided
+
+
+@pytest.mark.parametrize(("term", "avoided"), SCOPES)
+def test_another_pods_anti_affinity(term, avoided):
+    old = pod("default/old", "a", avoids=term)
+    assert {x for x in TEAMS if node_for(pod(f"{x}/new"), old) == "b"} == avoided
+
+
+def test_a_finished_pod_is_in_nobodys_way():
+    old = pod("default/old", "a", cpu="4", avoids={}) | {"status": {"phase": "Succeeded"}}
+    assert node_for(pod("default/new", avoids={}), old) == "a"
+
+
+def test_a_namespace_that_may_not_be_read_is_still_selected_by_its_name():
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": "shop"}}
+    new = pod("default/new", avoids={"namespaceSelector": selector})
+    assert node_for(new, pod("shop/old", "a"), may_list_namespaces=False) == "b"
+    assert node_for(new, pod("other/old", "a"), may_list_namespaces=False) == "a"

@@ -1,0 +1,82 @@
+"""When an agent counts as silent and a node as suspended, on a clock that the test moves."""
+
+import types
+
+import pytest
+
+from elbowroom.api.diskpool import TOPOLOGY_LABEL
+from elbowroom.kube.cache import Caches
+from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.controllers.pv_creation import Completion
+from elbowroom.storage.model.volume_requests import Need
+from tests.support import disks, traps
+from tests.support.caches import put
+
+
+@pytest.fixture
+def clock():
+    return types.SimpleNamespace(now=0)
+
+
+@pytest.fixture
+async def books(clock):
+    books = Books(None, None, Inventory(Caches(None), "kube-system"), monotonic=lambda: clock.now)
+    async with books.kept():
+        yield books
+
+
+def silent(books, generation, answered, node="a"):
+    """Stores this state of one DiskVolume, which was created long ago."""
+    spec = {"node": node, "pool": "ssd", "volumeGroup": "ssd", "size": disks.GIB}
+    manifest = traps.ours("DiskVolume", "v", spec, status={"observedGeneration": answered})
+    manifest = traps.aged(traps.edited(manifest, generation=generation))
+    return Completion(books, None, 60).is_silent(put(books.inventory.records.cache, manifest))
+
+
+async def test_a_new_order_on_an_old_volume_gets_the_whole_timeout(books, clock):
+    assert not silent(books, generation=1, answered=0)
+    assert not silent(books, generation=1, answered=1)
+    clock.now = 500
+    assert not silent(books, generation=2, answered=1)
+    clock.now = 560
+    assert not silent(books, generation=2, answered=1)
+    clock.now = 561
+    assert silent(books, generation=2, answered=1)
+    assert not silent(books, generation=2, answered=2)
+
+
+async def test_a_further_order_does_not_restart_the_wait_but_any_answer_does(books, clock):
+    assert not silent(books, generation=1, answered=0)
+    clock.now = 61
+    assert silent(books, generation=2, answered=0)
+    assert not silent(books, generation=2, answered=1)
+
+
+async def test_the_wait_starts_when_the_volume_has_a_node(books, clock):
+    assert not silent(books, generation=1, answered=0, node="")
+    clock.now = 61
+    assert not silent(books, generation=2, answered=0)
+
+
+async def test_a_second_failed_create_extends_the_suspension(books, clock):
+    group = {"name": "ssd", "size": 10 * disks.GIB, "free": 10 * disks.GIB, "extentSize": 2**22}
+    put(books.inventory.pools, disks.pool("ssd", "ssd"))
+    put(books.inventory.nodes, traps.edited(traps.machine("a"), labels={TOPOLOGY_LABEL: "a"}))
+    put(
+        books.inventory.storages,
+        traps.ours("NodeStorage", "a", {}, status={"volumeGroups": [group]}),
+    )
+
+    def takes_volumes_at(seconds):
+        clock.now = seconds
+        books.review_suspension("a")
+        return books.ledger.fits("a", [Need("v", "ssd", disks.GIB)])
+
+    assert takes_volumes_at(0)
+    books.suspend("a")
+    assert not takes_volumes_at(50)
+    books.suspend("a")
+    assert not takes_volumes_at(60)
+    assert not takes_volumes_at(109)
+    assert takes_volumes_at(110)

@@ -21,7 +21,7 @@ from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CAPACITIES
-from elbowroom.kube.transport import Request, Transport
+from elbowroom.kube.transport import ApiRequest, Transport
 
 # The operator's other lists hold a few objects each.
 LARGE = (PODS, NODES, CLAIMS, PERSISTENT_VOLUMES, STORAGE_CAPACITIES, DISK_VOLUMES, NODE_STORAGES)
@@ -44,7 +44,7 @@ async def main(kubeconfig):
         parameters = {"limit": str(PAGE_SIZE), "continue": ""}
         while parameters["continue"] is not None:
             with timed("fetch"):
-                body = await transport.call(Request("GET", resource.path(), parameters))
+                body = await transport.call(ApiRequest("GET", resource.path(), parameters))
             with timed("untyped"):
                 msgspec.json.decode(body)
             with timed("slim"):

@@ -20,7 +20,7 @@ from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.kube.resource import Query
 from elbowroom.sandbox import binaries, cluster, polling
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 from elbowroom.sandbox.processes import free_port
 
 GIB = 2**30
@@ -82,7 +82,7 @@ async def scrape(url, **options):
 async def empty_sandbox():
     with tempfile.TemporaryDirectory(prefix="elbowroom-bench-") as folder:
         async with (
-            cluster.running(Layout(Path(folder)), await binaries.locate()) as sandbox,
+            cluster.running(SandboxLayout(Path(folder)), await binaries.locate()) as sandbox,
             sandbox.plane.connect() as client,
         ):
             addresses = {"ipv4": {"cidr": "10.0.0.0/16"}}

@@ -8,7 +8,7 @@ from pathlib import Path
 from elbowroom.api.headroom import Auto, HeadroomSpec, Placeholder, Size
 from elbowroom.headroom.model import simulation
 from elbowroom.headroom.model.durations import DAY
-from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.policy import HeadroomPolicy
 from elbowroom.headroom.model.replay import Replay
 from elbowroom.reports import trace
 
@@ -54,7 +54,9 @@ def main():
     unit = flags.placeholder_cpu * 1000
     for asked in TARGETS:
         spec = HeadroomSpec(Placeholder({"cpu": flags.placeholder_cpu}), Size(auto=Auto(asked)))
-        buffer = simulation.whole_placeholders(replay, Policy.of(spec), node_millicores=unit)
+        buffer = simulation.whole_placeholders(
+            replay, HeadroomPolicy.of(spec), node_millicores=unit
+        )
         compare(replay, f"defaults, whole placeholders, {asked}%", buffer, unit)
     return 0 if all(met) else 1
 

@@ -10,7 +10,7 @@ import msgspec
 from elbowroom.api.common import GROUP
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.node import NODES
-from elbowroom.kube.transport import Request, Transport
+from elbowroom.kube.transport import ApiRequest, Transport
 from elbowroom.rpc.protos import Package
 from elbowroom.sandbox import polling
 
@@ -99,7 +99,7 @@ async def _put(plane, entries):
 async def _from_cache(transport, resource, version, parameters, accept):
     """The list, once the server's own cache has reached that version."""
     fresh = {"resourceVersion": str(version), "resourceVersionMatch": "NotOlderThan"}
-    request = Request("GET", resource.path(), parameters | fresh, accept=accept, timeout=600)
+    request = ApiRequest("GET", resource.path(), parameters | fresh, accept=accept, timeout=600)
     return await polling.until(resource.plural, lambda: transport.call(request), seconds=600)
 
 

@@ -10,7 +10,7 @@ import re
 import msgspec
 
 from elbowroom.kube.credentials import Credentials
-from elbowroom.kube.transport import Request, Transport
+from elbowroom.kube.transport import ApiRequest, Transport
 
 KINDS = {"ReplicaSet": 24, "DaemonSet": 3, "StatefulSet": 4, "Job": 4, "": 4}
 PENDING, BOUND, CREATING, RUNNING, TERMINATING, FINISHED = range(6)
@@ -168,7 +168,7 @@ async def record(kubeconfig):
         parameters = {"fieldManager": manager} if manager else {}
         encoded = body and msgspec.json.encode(body)
         return await transport.call(
-            Request(method, path, parameters, encoded, f"application/{kind}")
+            ApiRequest(method, path, parameters, encoded, f"application/{kind}")
         )
 
     try:

@@ -4,8 +4,8 @@ import gc
 
 import pytest
 
-from elbowroom.autoscaling.controllers.unneeded_nodes import Idle
 from elbowroom.autoscaling.model import decision
+from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.reports.status import status_report
 from tests.autoscaling.model.test_decision import group, waiting
 from tests.support.headroom import headroom, machine, pod
@@ -13,7 +13,9 @@ from tests.support.ranges import pod_range
 from tests.support.snapshots import snapshot_of
 
 
-@pytest.mark.parametrize("work", [status_report.status, lambda seen: decision.decide(seen, Idle())])
+@pytest.mark.parametrize(
+    "work", [status_report.status, lambda seen: decision.decide(seen, ScaleDownCandidates())]
+)
 def test_a_pass_leaves_no_cycle(work):
     manifests = [pod_range("r", "10.0.0.0/16 by 24"), group(), *waiting(3)]
     manifests += [headroom({"percentOfRequests": 5}), machine(1), pod("a", "1", "n1")]

@@ -1,5 +1,5 @@
 from elbowroom.cli.connecting import with_client
-from elbowroom.cli.options import Cluster
+from elbowroom.cli.options import ClusterFlags
 from elbowroom.kube import yamltext
 
 
@@ -20,5 +20,5 @@ def test_a_result_is_never_rendered_as_text(tmp_path):
         "contexts": [{"name": "a", "context": {"cluster": "a"}}],
     }
     (file := tmp_path / "kubeconfig").write_text(yamltext.dump_all([config]))
-    assert isinstance(with_client(Cluster(file, "a"), act), Large)
+    assert isinstance(with_client(ClusterFlags(file, "a"), act), Large)
     assert not rendered

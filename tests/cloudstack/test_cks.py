@@ -6,8 +6,9 @@ import pytest
 from elbowroom.cloudstack.cks import kubernetes
 from elbowroom.cloudstack.cks.audit import audit
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
-from elbowroom.cloudstack.cks.service import WouldSeize
-from elbowroom.cloudstack.errors import CloudError, Problem
+from elbowroom.cloudstack.cks.service import ForeignRulesAtRisk
+from elbowroom.cloudstack.errors import CloudError
+from elbowroom.kube.errors import ConditionError
 from elbowroom.sandbox.cloud import cks, seed
 from tests.support.cks import CksBench
 from tests.support.cloud import ADDRESS, ANYWHERE, HOME, OFFICE, Killed, shape
@@ -59,7 +60,7 @@ async def test_a_rule_that_would_be_seized_is_named_or_set_aside():
     bench = await with_an_older_etcd_rule()
     [rule] = bench.state.where("firewallrule", startport=50000)
     before = bench.rules()
-    with pytest.raises(WouldSeize, match=f"{rule['id']} .*:50000"):
+    with pytest.raises(ForeignRulesAtRisk, match=f"{rule['id']} .*:50000"):
         await bench.scale(3)
     assert bench.rules() == before
     await bench.scale(3, set_aside=True)
@@ -106,7 +107,7 @@ async def test_the_rules_are_restored_when_cks_fails(effect, workers):
     bench = CksBench(workers=2, external=2)
     bench.narrow(OFFICE)
     bench.fault("scaleKubernetesCluster", effect)
-    with pytest.raises(Problem, match="SSH rules are restored"):
+    with pytest.raises(ConditionError, match="SSH rules are restored"):
         await bench.scale(workers)
     bench.assert_right(OFFICE)
 
@@ -148,7 +149,7 @@ async def test_repair_asks_for_sources_when_none_is_left():
 
 
 async def test_sources_are_refused_where_they_would_do_nothing():
-    with pytest.raises(Problem, match="access list decides"):
+    with pytest.raises(ConditionError, match="access list decides"):
         await CksBench("vpc").service(source_cidrs=[OFFICE]).repair()
 
 
@@ -177,7 +178,7 @@ async def test_a_port_that_someone_else_holds_is_reported_and_the_rest_mended():
 async def test_a_rule_on_a_port_that_the_nodes_need_is_refused_even_with_set_aside():
     bench = CksBench()
     rule = bench.forward(2225, bench.spare("db"))
-    with pytest.raises(Problem, match=f"{rule['id']}.*move it"):
+    with pytest.raises(ConditionError, match=f"{rule['id']}.*move it"):
         await bench.scale(2, set_aside=True)
     assert not bench.simulator.writes
 
@@ -196,7 +197,7 @@ async def test_a_rule_on_another_address_survives_cks_sweep(kind):
 async def test_removing_a_node_keeps_its_owners_rules():
     bench = CksBench()
     bench.forward(443, bench.vm("ext-1"), private=443), bench.firewall(443)
-    with pytest.raises(WouldSeize):
+    with pytest.raises(ForeignRulesAtRisk):
         await bench.remove_node("ext-1")
     await bench.remove_node("ext-1", set_aside=True)
     bench.assert_right(forwards=[(443, "ext-1")], firewalls=[(443, 443, HOME)])
@@ -216,9 +217,9 @@ async def test_vms_that_a_failed_scale_up_left_are_reported_and_not_guessed_at()
     await bench.repair()
     bench.assert_right()
     assert "holds 3 worker VMs but counts 2" in audit(await bench.service().view()).warnings[0]
-    with pytest.raises(Problem, match="name the nodes"):
+    with pytest.raises(ConditionError, match="name the nodes"):
         await bench.scale(1, read_nodes=kubernetes.read_nodes)
-    with pytest.raises(Problem, match=f"may have left {stray}. .*no credentials"):
+    with pytest.raises(ConditionError, match=f"may have left {stray}. .*no credentials"):
         await bench.scale(remove=[stray], read_nodes=kubernetes.read_nodes)
 
 
@@ -229,7 +230,7 @@ async def test_vms_that_a_failed_scale_up_left_are_reported_and_not_guessed_at()
 async def test_scale_is_refused_up_front(change, cause):
     bench = CksBench()
     bench.cluster.update(change)
-    with pytest.raises(Problem, match=cause):
+    with pytest.raises(ConditionError, match=cause):
         await bench.scale(2)
     assert not bench.simulator.writes
 
@@ -237,7 +238,7 @@ async def test_scale_is_refused_up_front(change, cause):
 async def test_repair_waits_for_a_scale_that_is_still_running():
     bench = CksBench(deploy_seconds=3600)
     await bench.cloud.read("scaleKubernetesCluster", id=bench.cluster["id"], size=3)
-    with pytest.raises(Problem, match="at work"):
+    with pytest.raises(ConditionError, match="at work"):
         await bench.service().repair()
 
 
@@ -271,7 +272,9 @@ async def test_a_lost_reply_is_followed_to_the_failure_of_its_job():
     while polls["queryAsyncJobResult"] == before and not scaling.done():
         await asyncio.sleep(0)
     bench.simulator.run_due_jobs(all=True)
-    with pytest.raises(Problem, match=r"desired number of nodes.*is Alert: run `elbowroom cks rep"):
+    with pytest.raises(
+        ConditionError, match=r"desired number of nodes.*is Alert: run `elbowroom cks rep"
+    ):
         await scaling
     assert bench.simulator.writes["scaleKubernetesCluster"] == 1
 
@@ -280,7 +283,7 @@ async def test_the_job_of_another_account_is_seen_by_the_clusters_state():
     bench = CksBench()
     bench.cluster["state"] = "Scaling"
     bench.state.tables["portforwardingrule"].clear()
-    with pytest.raises(Problem, match=r"is Scaling.*--assume-idle"):
+    with pytest.raises(ConditionError, match=r"is Scaling.*--assume-idle"):
         await bench.repair()
     assert not bench.simulator.writes
 
@@ -291,7 +294,7 @@ async def test_a_tier_is_audited_on_the_address_that_cks_acquired():
     report = audit(await bench.service().view())
     assert (report.address, report.all_faults) == (ADDRESS, [])
     bench.cluster.update(endpoint="", state="Starting")
-    with pytest.raises(Problem, match="has no endpoint yet"):
+    with pytest.raises(ConditionError, match="has no endpoint yet"):
         await bench.service().view()
 
 

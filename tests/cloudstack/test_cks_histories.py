@@ -6,7 +6,7 @@ import random
 import pytest
 
 from elbowroom.cloudstack.cks.audit import audit
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.kube.errors import ConditionError
 from tests.support.cks import ROLLS_BACK, CksBench
 from tests.support.cloud import ANYWHERE, HOME, OFFICE, Killed, shape
 
@@ -73,7 +73,7 @@ async def history(seed):
             bench.fault(dice.choice(WRITES), dice.choice(EFFECTS), times=dice.choice([1, 1, 5]))
             for attempt in (act, repair):
                 bench.kill_in = dice.choice([None, dice.randrange(90)])
-                with contextlib.suppress(Problem, Killed):
+                with contextlib.suppress(ConditionError, Killed):
                     await attempt()
             bench.kill_in = None
             bench.simulator.faults.clear()

@@ -7,7 +7,8 @@ import pytest
 from elbowroom.cloudstack.cks import strays
 from elbowroom.cloudstack.cks.access import ManagementServerUnknown
 from elbowroom.cloudstack.cks.audit import audit
-from elbowroom.cloudstack.errors import CloudError, Problem
+from elbowroom.cloudstack.errors import CloudError
+from elbowroom.kube.errors import ConditionError
 from tests.support.cks import CksBench
 from tests.support.cloud import ANYWHERE, OFFICE, Killed
 
@@ -41,7 +42,7 @@ async def test_repair_leaves_alert_without_a_reboot_and_the_cluster_scales_again
     assert [vm["_boots"] for vm in bench.state.where("virtualmachine")] == boots
     assert f"--remove-strays` destroys the VMs that are not nodes: {stray}." in await steps(bench)
     await bench.scale(3)
-    with pytest.raises(Problem, match=f"would fail to drain {stray}.*--remove-strays"):
+    with pytest.raises(ConditionError, match=f"would fail to drain {stray}.*--remove-strays"):
         await bench.scale(remove=[stray])
     await bench.scale(1)
     assert (bench.scan(), bench.names("worker")[1:]) == ("Running", [stray])
@@ -90,7 +91,7 @@ async def test_a_cluster_that_a_crash_of_cks_left_scaling_is_repaired_on_the_use
     with pytest.raises(CloudError, match="NullPointer"):
         await bench.stock_scale(2)
     bench.state.remove("firewallrule", portless)
-    with pytest.raises(Problem, match="--assume-idle"):
+    with pytest.raises(ConditionError, match="--assume-idle"):
         await bench.repair()
     await bench.repair(assume_idle=True, source_cidrs=[ANYWHERE])
     await bench.repair(remove_strays=True)
@@ -107,7 +108,7 @@ async def test_the_rules_are_restored_when_our_own_call_leaves_the_cluster_scali
             rule = bench.firewall(None)
             bench.state.tables["firewallrule"] = {rule["id"]: rule} | rules
 
-    with pytest.raises(Problem, match=r"rules are restored, but .* Scaling.*--assume-idle"):
+    with pytest.raises(ConditionError, match=r"rules are restored, but .* Scaling.*--assume-idle"):
         await bench.scale(2, announce=add_a_portless_rule)
     assert bench.doors(OFFICE) == dict(bench.right_forwards())
 
@@ -165,7 +166,7 @@ async def test_a_stray_vm_that_joins_meanwhile_is_not_destroyed():
         if strays.TAG in str(change):
             bench.cluster["_nodes"][stray] = True
 
-    with pytest.raises(Problem, match=f"{stray} has joined Kubernetes meanwhile"):
+    with pytest.raises(ConditionError, match=f"{stray} has joined Kubernetes meanwhile"):
         await bench.repair(remove_strays=True, announce=join)
     assert stray in bench.names("worker")
 
@@ -174,7 +175,7 @@ async def test_a_removal_that_finds_no_capacity_leaves_no_mark():
     bench = CksBench()
     [stray] = await bench.fail_scale_up()
     bench.set(cks_hosts_full=True)
-    with pytest.raises(Problem, match="insufficient capacity"):
+    with pytest.raises(ConditionError, match="insufficient capacity"):
         await bench.repair(remove_strays=True)
     assert (bench.scan(), bench.vm(stray)["tags"]) == ("Running", [])
 
@@ -185,7 +186,7 @@ async def test_uncounted_workers_that_joined_need_an_administrator_or_a_drain():
     with pytest.raises(CloudError):
         await bench.stock_scale(3)
     bench.cluster["_nodes"]["ext-1"] = True
-    with pytest.raises(Problem, match="1 of the uncounted workers joined"):
+    with pytest.raises(ConditionError, match="1 of the uncounted workers joined"):
         await bench.repair(remove_strays=True)
     printed = await steps(bench)
     assert f"SET node_count = 3 WHERE uuid = '{bench.cluster['id']}';" in printed
@@ -198,7 +199,7 @@ async def test_uncounted_workers_that_joined_need_an_administrator_or_a_drain():
 async def test_a_size_that_counts_a_destroyed_vm_needs_an_administrator():
     bench = CksBench(workers=2)
     bench.fault("scaleKubernetesCluster", "fail-midway")
-    with pytest.raises(Problem, match="is Alert"):
+    with pytest.raises(ConditionError, match="is Alert"):
         await bench.scale(1)
     await bench.repair()
     assert "startKubernetesCluster" not in bench.simulator.writes

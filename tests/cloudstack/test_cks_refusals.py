@@ -5,7 +5,8 @@ import pytest
 from elbowroom.cloudstack.cks import kubernetes, requests
 from elbowroom.cloudstack.cks.access import ManagementServerUnknown
 from elbowroom.cloudstack.cks.view import find_cluster
-from elbowroom.cloudstack.errors import CloudError, Problem
+from elbowroom.cloudstack.errors import CloudError
+from elbowroom.kube.errors import ConditionError
 from elbowroom.sandbox.cloud import seed
 from tests.support.cks import SERVER, CksBench
 from tests.support.cloud import ANYWHERE, HOME, OFFICE
@@ -24,7 +25,7 @@ NODE_FAULTS = {
 
 async def refusal(bench, attempt):
     bench.simulator.writes.clear()
-    with pytest.raises(Problem) as caught:
+    with pytest.raises(ConditionError) as caught:
         await attempt
     assert not bench.simulator.writes
     return caught.value
@@ -120,7 +121,7 @@ async def test_nodes_that_cannot_be_read_are_a_warning():
 )
 async def test_the_cause_of_a_failed_scale_is_read_from_its_text(settings, reason, text):
     bench = CksBench(**settings)
-    with pytest.raises(Problem, match=f"{text}.*error 530") as caught:
+    with pytest.raises(ConditionError, match=f"{text}.*error 530") as caught:
         await bench.scale(2)
     assert caught.value.reason == reason
     bench.assert_sound(workers=1)
@@ -177,7 +178,7 @@ async def test_external_nodes_need_a_public_address_and_4_21(change, options, ca
 
 
 async def test_a_plug_in_that_is_off_is_told_from_a_role_that_lacks_the_command():
-    with pytest.raises(Problem, match=r"turned off.*cloud.kubernetes.service.enabled"):
+    with pytest.raises(ConditionError, match=r"turned off.*cloud.kubernetes.service.enabled"):
         await find_cluster(CksBench(cks_enabled=False).cloud, "prod", "cluster")
-    with pytest.raises(Problem, match="not available for the account"):
+    with pytest.raises(ConditionError, match="not available for the account"):
         await find_cluster(CksBench(denied_commands="listKubernetesClusters").cloud, "prod", "it")

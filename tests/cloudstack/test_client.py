@@ -5,9 +5,9 @@ import pytest
 
 from elbowroom.cloudstack import catalog, errors, signing, transport, vms
 from elbowroom.cloudstack.changes import AddTags, CreateFirewall, CreateForward, Delete
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import Firewall, ServiceOffering, Vm, Zone
-from elbowroom.kube.errors import BadInput, NotLeader
+from elbowroom.kube.errors import BadInput, ConditionError, NotLeader
 from elbowroom.sandbox import pki
 from elbowroom.sandbox.cloud import seed
 from tests.support.cloud import AT_ONCE, KEY, OFFICE, SECRET, Bench
@@ -18,7 +18,7 @@ async def bench():
     async with Bench(seed.furnished).served() as bench:
         account = transport.Account(bench.url, KEY, SECRET)
         async with transport.connected(account) as send:
-            bench.cloud = Cloud(account, send, pace=AT_ONCE)
+            bench.cloud = CloudStackClient(account, send, pace=AT_ONCE)
             yield bench
 
 
@@ -38,7 +38,9 @@ def answering(*replies, **options):
     async def send(form):
         return next(remaining)
 
-    return Cloud(transport.Account("http://127.0.0.1/", KEY, SECRET), send, pace=AT_ONCE, **options)
+    return CloudStackClient(
+        transport.Account("http://127.0.0.1/", KEY, SECRET), send, pace=AT_ONCE, **options
+    )
 
 
 def test_the_signature_of_a_known_request():
@@ -93,7 +95,7 @@ async def test_errors_are_typed_and_keep_cloudstacks_words(bench, effect, code, 
 async def test_a_command_that_the_server_lacks_is_told_from_bad_keys(bench):
     with pytest.raises(errors.Unsupported, match=r"CloudStack 4\.22\.1\.0 does not offer"):
         await bench.cloud.read("listUnicorns")
-    stranger = Cloud(transport.Account(bench.url, KEY, "wrong"), bench.send)
+    stranger = CloudStackClient(transport.Account(bench.url, KEY, "wrong"), bench.send)
     with pytest.raises(errors.BadCredentials, match="listZones: unable to verify"):
         await stranger.all(Zone)
 
@@ -162,10 +164,10 @@ async def test_an_error_does_not_repeat_the_user_data(bench):
 
 
 async def test_a_name_must_match_whole_and_once(bench):
-    with pytest.raises(errors.Problem, match=r"not found \(there are: large, medium, small\)$"):
+    with pytest.raises(ConditionError, match=r"not found \(there are: large, medium, small\)$"):
         await catalog.find(bench.cloud, ServiceOffering, "med", "field")
     twin = bench.state.add("serviceoffering", name="small")
-    with pytest.raises(errors.Problem, match=f"several.*{twin['id']}"):
+    with pytest.raises(ConditionError, match=f"several.*{twin['id']}"):
         await catalog.find(bench.cloud, ServiceOffering, "small", "field")
     assert (await catalog.find(bench.cloud, ServiceOffering, twin["id"], "field")).name == "small"
 
@@ -176,7 +178,7 @@ async def test_a_lookup_by_id_passes_on_any_other_refusal():
         (200, b'{"listzonesresponse": {}}'),
         (431, json.dumps({"listzonesresponse": refusal}).encode()),
     )
-    with pytest.raises(errors.Problem, match=r"none\); CloudStack says: Unable to use this zone$"):
+    with pytest.raises(ConditionError, match=r"none\); CloudStack says: Unable to use this zone$"):
         await catalog.find(cloud, Zone, "z", "field")
 
 
@@ -191,7 +193,7 @@ async def test_tls_is_checked_against_the_given_authority(tmp_path):
     async def zones(ca_file):
         account = transport.Account.from_environment(bench.env, ca_file)
         async with transport.connected(account) as send:
-            return len(await Cloud(account, send).all(Zone))
+            return len(await CloudStackClient(account, send).all(Zone))
 
     async with Bench().served(tls) as bench:
         assert await zones(authority.pair.certificate) == await zones(windows) == 1

@@ -8,7 +8,8 @@ import re
 import pytest
 
 from elbowroom.cloudstack.cks.audit import audit
-from elbowroom.cloudstack.errors import CloudError, Problem
+from elbowroom.cloudstack.errors import CloudError
+from elbowroom.kube.errors import ConditionError
 from elbowroom.sandbox.cloud import seed
 from tests.support.cks import ROLLS_BACK, CksBench
 from tests.support.cloud import ANYWHERE
@@ -220,7 +221,7 @@ async def test_a_failed_revoke_is_reported_and_a_retry_removes_what_is_left(
 async def test_a_failed_revoke_stops_the_scale_before_cks_is_called():
     bench = CksBench()
     bench.fault("deletePortForwardingRule", "fail-job")
-    with pytest.raises(Problem, match="SSH rules are restored"):
+    with pytest.raises(ConditionError, match="SSH rules are restored"):
         await bench.scale(2)
     bench.assert_right()
     assert (bench.cluster["state"], bench.simulator.writes["scaleKubernetesCluster"]) == (
@@ -246,7 +247,7 @@ async def test_naming_an_external_node_lowers_only_the_count_on_a_vpc():
 async def test_naming_an_external_node_is_refused_before_any_change(cured, kind):
     bench, scale = cured(kind=kind, workers=2)
     before = bench.rules(), bench.vm_names()
-    with pytest.raises(Problem, match=r"remove-node|removeNodesFromKubernetesCluster"):
+    with pytest.raises(ConditionError, match=r"remove-node|removeNodesFromKubernetesCluster"):
         await scale(remove=[bench.names("worker")[0], "ext-1"])
     assert (bench.rules(), bench.vm_names(), bench.cluster["size"]) == (*before, 3)
 

@@ -13,8 +13,8 @@ import pytest
 from elbowroom.api.crds import KINDS
 from elbowroom.api.headroom import Headroom
 from elbowroom.api.nodegroup import NODE_GROUPS
-from elbowroom.headroom.model.policy import Policy
-from elbowroom.headroom.model.recommender import Learner
+from elbowroom.headroom.model.policy import HeadroomPolicy
+from elbowroom.headroom.model.recommender import Recommender
 from elbowroom.kube import tasks
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
@@ -99,7 +99,7 @@ def test_what_a_headroom_has_learnt_is_read(release):
     assert memories
     for spec, learnt in memories:
         # One that could read nothing would pack nothing.
-        assert Learner(Policy.of(spec).unit, learnt).packed()
+        assert Recommender(HeadroomPolicy.of(spec).unit, learnt).packed()
 
 
 async def test_the_snapshot_is_read(release):

@@ -35,7 +35,7 @@ VARIABLES = {"MY_POD_NAMESPACE": "shop", "TARGET": "deployment/web", "POOL": "a"
 
 def imported(tmp_path, manifest, **choices):
     (file := tmp_path / "input.json").write_text(json.dumps(manifest))
-    [made] = cpa.convert(cpa.from_files([file]), cpa.Choices(**choices)).manifests
+    [made] = cpa.convert(cpa.from_files([file]), cpa.CpaImportOptions(**choices)).manifests
     return made
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from elbowroom.kube.batching import Batching
+from elbowroom.kube.batching import WatchBatching
 
 
 def pauses(batching, rate, lines=1, size=8000, start=0):
@@ -13,11 +13,11 @@ def pauses(batching, rate, lines=1, size=8000, start=0):
     [(500, 1, 8000, True), (50, 10, 80_000, True), (50, 1, 8000, False), (50, 100, 800_000, False)],
 )
 def test_only_a_busy_stream_that_we_keep_up_with_is_held_back(rate, lines, size, held):
-    first, *_, last = pauses(Batching(), rate, lines, size)
+    first, *_, last = pauses(WatchBatching(), rate, lines, size)
     assert (first, bool(last)) == (0, held)
 
 
 def test_the_first_event_after_a_burst_is_not_held_back():
-    batching = Batching()
+    batching = WatchBatching()
     assert pauses(batching, 500)[-1]
     assert not any(pauses(batching, 5, start=3))

@@ -113,7 +113,7 @@ async def test_our_own_write_is_not_undone_by_a_lagging_watch(cluster, add, prox
         proxy.cut_watches()
         await eventually(lambda: lag.hits)
         await cluster.client.patch(CONFIG_MAPS, made, {"data": {"step": "1"}})
-        cache.remember(await cluster.client.patch(CONFIG_MAPS, made, {"data": {"step": "2"}}))
+        cache.assume(await cluster.client.patch(CONFIG_MAPS, made, {"data": {"step": "2"}}))
         steps = []
         with cache.subscribed(lambda _, new: steps.append(new.data["step"])):
             lag.lift()
@@ -127,7 +127,7 @@ async def test_a_late_reply_does_not_bring_back_a_deleted_object(cluster, add, f
         made = await add("a")
         await cluster.client.delete(CONFIG_MAPS, made)
         await eventually(lambda: ("a", None) in announced)
-        cache.remember(made)
+        cache.assume(made)
         assert names(cache) == []
 
 
@@ -293,7 +293,7 @@ async def test_changes_amid_a_paced_announcement_are_told_once_and_in_order(monk
     for name in "abc":
         put(name, 1)
     asyncio.get_running_loop().call_soon(meanwhile)
-    async with store.followed(handler):
+    async with store.subscribed_async(handler):
         put("b", None)
     put("a", 3)
     assert told == [("a", None, 1), ("a", 1, 2), ("d", None, 1), ("b", None, 2), ("b", 2, None)]

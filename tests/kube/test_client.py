@@ -28,7 +28,7 @@ async def test_throttling_is_waited_out_ten_times_and_no_more(add, proxy, proxie
     proxy.answer("PATCH", "", 429, times=10, headers=AT_ONCE)
     assert (await proxied.patch(CONFIG_MAPS, made, {"data": {"a": "b"}})).data == {"a": "b"}
     proxy.answer("GET", "", 429, times=11, headers=AT_ONCE)
-    with pytest.raises(errors.Throttled):
+    with pytest.raises(errors.TooManyRequests):
         await proxied.list(MAPS)
 
 

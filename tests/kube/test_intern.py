@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from elbowroom.kube import intern, meta
-from elbowroom.kube.intern import HeldPool, Pool
+from elbowroom.kube.intern import InternPool, RefCountedPool
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.pod_requests import effective_requests
@@ -33,7 +33,7 @@ def test_replicas_share_their_equal_parts_and_lose_only_the_plugins_notes():
 
 
 def test_a_pool_forgets_what_was_asked_for_longest_ago():
-    pool = Pool(size=2)
+    pool = InternPool(size=2)
     first, second, *_ = [pool.share([text]) for text in ("first", "second", "first", "third")]
     assert pool.share(["first"]) is first
     assert pool.share(["second"]) is not second
@@ -63,7 +63,7 @@ def test_a_containers_status_is_kept_only_during_a_resize(allocated, enacted, mi
 
 
 def test_a_held_pool_keeps_all_that_is_held_and_little_else():
-    pool = HeldPool()
+    pool = RefCountedPool()
     held = [pool.share(([number], "rest"))[0] for number in range(3000)]
     for number in range(3000, 30_000):
         pool.share(([number], "rest"))

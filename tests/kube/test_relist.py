@@ -3,7 +3,7 @@
 import pytest
 
 from elbowroom.kube.meta import Object, ObjectMeta
-from elbowroom.kube.relist import Differences
+from elbowroom.kube.relist import RelistDiff
 from elbowroom.kube.replies import Listing
 from elbowroom.kube.unreadable import Unreadable
 
@@ -16,7 +16,7 @@ def item(name, version, uid="first"):
 
 def test_only_what_differs_is_kept_of_a_list():
     held = {name: item(name, 1) for name in ("same", "changed", "replaced", "gone", "bad")}
-    found = Differences(held, set())
+    found = RelistDiff(held, set())
     changed, replaced, new = item("changed", 2), item("replaced", 1, "second"), item("new", 3)
     found.add(Listing(LISTED_AT, [item("same", 1), changed]))
     found.add(
@@ -45,21 +45,21 @@ def test_only_what_differs_is_kept_of_a_list():
 )
 def test_a_reply_stands_only_if_it_is_newer_than_the_list(moment, had, listed, reply, wanted):
     held, remembered = {"a": item("a", had)} if had else {}, set()
-    found = Differences(held, remembered)
+    found = RelistDiff(held, remembered)
 
-    def remember(now):
+    def assume(now):
         if now == moment:
             held["a"] = item("a", reply)
             remembered.add("a")
 
-    remember("before its page")
+    assume("before its page")
     found.add(Listing(LISTED_AT, [item("other", 2), *([item("a", listed)] if listed else [])]))
-    remember("after its page")
+    assume("after its page")
     for key, new in found.changes():
         if new:
             held[key] = new
         else:
             del held[key]
         if key == "other":
-            remember("amid the changes")
+            assume("amid the changes")
     assert (held["a"].version if "a" in held else None) == wanted

@@ -86,7 +86,7 @@ def test_an_unreadable_object_is_named_and_its_neighbours_are_kept(fields, node,
     [bad] = listed.unreadable
     assert (bad.key, bad.version, bad.node) == ("a/bad", 7, node)
     assert bad.problem.startswith(problem)
-    assert replies.change(event(body), query) == replies.Change(7, bad)
+    assert replies.change(event(body), query) == replies.WatchEvent(7, bad)
     with pytest.raises(errors.Failure, match="cannot read a/bad"):
         listed.complete()
 

@@ -47,7 +47,7 @@ def test_a_failure_on_a_change_is_counted_and_told_and_other_handlers_still_run(
 async def test_after_a_rebuild_the_handler_goes_on_without_the_object(pods, last, wanted):
     put(pods, "bad", 0)
     put(pods, "good", 1)
-    async with pods.followed(total := Total()):
+    async with pods.subscribed_async(total := Total()):
         put(pods, "bad", 0)
         assert total.value == 12
         assert [each.name for each in pods.unreadable.on_node("n")] == ["bad"]

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
-from elbowroom.sandbox.disks.state import Group
+from elbowroom.sandbox.disks.state import SimulatedGroup
 from elbowroom.storage.agent.commands import CommandFailed
 
 
@@ -45,7 +45,7 @@ def main():
     state = folder / "state.json"
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        lvm = SimulatedLvm({"vg": Group(2**31)}, str(folder))
+        lvm = SimulatedLvm({"vg": SimulatedGroup(2**31)}, str(folder))
         if state.exists():
             lvm = msgspec.json.decode(state.read_bytes(), type=SimulatedLvm)
         try:

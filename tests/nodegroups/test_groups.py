@@ -8,7 +8,8 @@ import pytest
 
 from elbowroom.api.crds import all_crds
 from elbowroom.api.diskpool import DISK_POOLS
-from elbowroom.api.nodegroup import NODE_GROUPS, NewNode
+from elbowroom.api.nodegroup import NODE_GROUPS
+from elbowroom.api.nodegroup_status import NewNode
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.cluster import CRDS, EVENTS

@@ -1,7 +1,8 @@
 import msgspec
 import pytest
 
-from elbowroom.api.nodegroup import Member, NodeGroup
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.kube.errors import BadInput
 from elbowroom.nodegroups import node_commands
 from tests.support.fleet import manifest

@@ -14,7 +14,7 @@ from elbowroom.kube.cache import Caches
 from elbowroom.operator import client_auth, server, webhook
 from elbowroom.operator.scheduler_calls import SchedulerCalls
 from elbowroom.sandbox.processes import free_port
-from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.controllers.listers import Listers
 from elbowroom.storage.scheduler.webhook import MARK
 from tests.support import disks
 from tests.support.odd_objects import ODD_JSON, with_fields
@@ -31,7 +31,7 @@ async def post(caplog):
             calls = SchedulerCalls(None, lambda: None, None, None, "")
             app = server.extender(calls, client_auth.anyone)
         else:
-            app = webhook.application(SimpleNamespace(inventory=Inventory(Caches(None), "")))
+            app = webhook.application(SimpleNamespace(inventory=Listers(Caches(None), "")))
         port = free_port()
         url = f"http://127.0.0.1:{port}{path}"
         async with (

@@ -18,7 +18,7 @@ from elbowroom.kube.objects.cluster import NAMESPACES, SERVICE_ACCOUNTS
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.storage import STORAGE_CLASSES
 from elbowroom.sandbox import cluster as sandbox_cluster
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 from tests.support import disks, fleet, foreign_kinds, ranges
 from tests.support.cluster import Cluster
 from tests.support.odd_objects import RESERVED, OddObjects
@@ -33,7 +33,7 @@ TENANT = "tenant"
 @pytest.fixture
 async def sandbox(kube_bin, tmp_path):
     async with (
-        sandbox_cluster.running(Layout(tmp_path / "box"), kube_bin) as running,
+        sandbox_cluster.running(SandboxLayout(tmp_path / "box"), kube_bin) as running,
         running.plane.connect() as client,
     ):
         cluster = Cluster(running.plane, client, tmp_path)

@@ -15,7 +15,7 @@ from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.secret import SECRETS
 from elbowroom.kube.objects.storage import STORAGE_CLASSES
 from elbowroom.sandbox import cluster as sandbox_cluster
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 from tests.support import chart, disks, ranges
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
@@ -29,7 +29,7 @@ NAMESPACE = "elbowroom"
 @pytest.fixture
 async def sandbox(kube_bin, tmp_path):
     async with (
-        sandbox_cluster.running(Layout(tmp_path / "box"), kube_bin) as running,
+        sandbox_cluster.running(SandboxLayout(tmp_path / "box"), kube_bin) as running,
         running.plane.connect() as client,
     ):
         await client.create(POD_RANGES, ranges.pod_range("pods", "10.1.0.0/16"))

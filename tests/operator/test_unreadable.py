@@ -7,8 +7,8 @@ import pytest
 
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
-from elbowroom.ipam.controllers.allocator import Allocator
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.controllers.allocator import NodeCidrController
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.election import Election
@@ -18,12 +18,12 @@ from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, SELECTED_NODE
 from elbowroom.kube.resource import Query
 from elbowroom.kube.unreadable import Unreadable
-from elbowroom.nodegroups.cluster_cache import CachedFacts
+from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.model import scale_down
 from elbowroom.operator import main
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Inventory
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import Listers
+from elbowroom.storage.model.volume_requests import VolumeRequest
 from tests.storage.model.test_cluster_capacity import ledger_of
 from tests.support import ranges
 from tests.support.waiting import eventually
@@ -36,7 +36,7 @@ def unreadable(name, spec=None, **metadata):
 
 @pytest.mark.parametrize(("spec", "empty"), [({"nodeName": "a"}, "b"), ({}, "ab"), ([], "")])
 def test_the_node_of_an_unreadable_pod_is_not_empty(spec, empty):
-    facts = CachedFacts(caches := Caches(None))
+    facts = CachedClusterState(caches := Caches(None))
     caches.of(ALL_PODS).unreadable.add(unreadable("pod", spec))
     assert "".join(filter(facts.is_empty, "ab")) == empty
 
@@ -52,7 +52,7 @@ def test_the_node_of_an_unreadable_pod_is_not_empty(spec, empty):
     ],
 )
 def test_a_node_that_may_hold_a_volume_is_not_destroyed(query, item, kept):
-    facts = CachedFacts(caches := Caches(None))
+    facts = CachedClusterState(caches := Caches(None))
     caches.of(query).unreadable.add(item)
     assert "".join(name for name in "ab" if scale_down.protection(facts, name)) == kept
 
@@ -69,19 +69,19 @@ async def test_no_block_is_chosen_while_a_node_may_hold_any(uid, version, block)
         names = {"name": "odd", "uid": uid, "resourceVersion": version}
         nodes._set("odd", meta.convert({"metadata": names, "spec": {"podCIDR": block}}, Node))
     nodes.unreadable.add(unreadable("odd", resourceVersion="2"))
-    allocator = Allocator(None, None, nodes, Ledger(), lambda: None)
+    allocator = NodeCidrController(None, None, nodes, CidrAllocator(), lambda: None)
     with pytest.raises(errors.Failure, match="Node odd cannot be read"):
         await allocator._reconcile("new")
 
 
 async def test_a_node_with_an_unreadable_disk_volume_takes_no_new_one():
     caches = Caches(None)
-    books = Books(None, None, Inventory(caches, ""))
+    books = CapacityTracker(None, None, Listers(caches, ""))
     books.ledger = ledger_of(a=0)
     records = caches.of(ALL_DISK_VOLUMES).unreadable
 
     def has_room():
-        [spare] = books.ledger.spares(["n"], [Need("new", "a", 1)])
+        [spare] = books.ledger.spares(["n"], [VolumeRequest("new", "a", 1)])
         return spare is not None and spare >= 0
 
     records.add(unreadable("data", {"node": "n"}))

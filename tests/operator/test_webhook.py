@@ -22,10 +22,10 @@ async def test_a_renewed_certificate_is_served_without_a_restart(tmp_path):
         return writer.get_extra_info("peercert")["serialNumber"]
 
     with pytest.raises(BadInput, match=r"tls\.crt"):
-        tls.Renewing(tmp_path).listening()
+        tls.ReloadingTlsContext(tmp_path).listening()
     pair = authority.issue("tls")
     async with endpoints.serving(
-        web.Application(), "127.0.0.1", port, tls.Renewing(tmp_path).listening()
+        web.Application(), "127.0.0.1", port, tls.ReloadingTlsContext(tmp_path).listening()
     ):
         first = await serial_number()
         authority.issue("tls")

@@ -17,7 +17,7 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, PODS
 from elbowroom.kube.term import Handover, Term
 from elbowroom.reports import history
-from elbowroom.reports.monitor import Watchman
+from elbowroom.reports.monitor import CapacityMonitor
 from tests.support.headroom import add_machines, pod
 from tests.support.monitoring import dashboard_queries, rules
 from tests.support.ranges import config_map, pod_range
@@ -43,7 +43,7 @@ class Calendar:
 @contextlib.asynccontextmanager
 async def watching(client, calendar, *cached):
     caches = Caches(client)
-    watchman = Watchman(caches, "kube-system", clock=calendar.now, pause=0.02)
+    watchman = CapacityMonitor(caches, "kube-system", clock=calendar.now, pause=0.02)
     assert not caches.loading
     for query in cached:
         caches.of(query)

@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from elbowroom.autoscaling.controllers.unneeded_nodes import Idle
 from elbowroom.autoscaling.model import decision
+from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import manifests, replies
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.reports import metrics, sources
@@ -55,7 +55,7 @@ def test_every_report_answers(seed, tmp_path):
     samples = [x for family in metrics.families(report, snapshot.time) for x in family.samples]
     assert all(float(each.value) >= 0 for each in samples if each.name.endswith("_used"))
     assert report.nodes == 2
-    assert growth.sizes(decision.decide(snapshot, Idle())) == {"w": (1,)}
+    assert growth.sizes(decision.decide(snapshot, ScaleDownCandidates())) == {"w": (1,)}
     pod = manifests.parse(msgspec.json.encode(disks.pod("new")))
     for plan in (
         adding.add_nodes(snapshot, 1, None),

@@ -6,7 +6,7 @@ import pytest
 
 from elbowroom.api import leadership
 from elbowroom.api.headroom import OWNER_LABEL
-from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.cluster.trust import EvidenceQuery
 from elbowroom.ipam.model import cni
 from elbowroom.kube.cache import Caches
@@ -129,7 +129,7 @@ def test_one_reading_cannot_tell_whether_a_lease_of_the_future_is_renewed():
 @pytest.mark.parametrize("trusted", [(), ("cni",)])
 def test_the_operators_snapshots_trust_what_its_caches_were_given(trusted):
     caches = Caches(None, trusted)
-    watch = Watch(caches, cni.QUERIES)
+    watch = SnapshotSource(caches, cni.QUERIES)
     put(caches.of(cni.CILIUM_CONFIG), t.edited(cilium(), namespace="cni"))
     assert bool(cni.own_ipam(watch.snapshot())) == bool(trusted)
 

@@ -18,9 +18,9 @@ from elbowroom.reports.plan import files, queries
 from elbowroom.sandbox import cluster as sandbox_cluster
 from elbowroom.sandbox import polling
 from elbowroom.sandbox.disks import pools
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
-from elbowroom.scheduling.pods import Role, role
+from elbowroom.scheduling.pods import PodRole, role
 from tests.scheduling.random_clusters import OWN, PRIORITIES, THEMES, RandomCluster
 from tests.support import disks
 from tests.support.snapshots import thing
@@ -40,7 +40,7 @@ def _without(*path):
 
 def _without_daemons(spec, template, snapshot):
     snapshot[ALL_DAEMON_SETS] = ()
-    snapshot[ALL_PODS] = [pod for pod in snapshot[ALL_PODS] if role(pod) is not Role.OVERHEAD]
+    snapshot[ALL_PODS] = [pod for pod in snapshot[ALL_PODS] if role(pod) is not PodRole.OVERHEAD]
 
 
 # A constraint binds if the count differs without it.
@@ -119,7 +119,7 @@ def is_at_rest(pod):
 async def test_the_count_predicted_is_the_count_that_runs(kube_bin, tmp_path):
     clusters = [RandomCluster(seed) for seed in range(3 * len(THEMES))]
     async with (
-        sandbox_cluster.running(Layout(tmp_path / "box"), kube_bin) as running,
+        sandbox_cluster.running(SandboxLayout(tmp_path / "box"), kube_bin) as running,
         running.plane.connect() as client,
     ):
         plane = Plane(client)

@@ -16,11 +16,11 @@ import pytest
 from elbowroom.api.diskvolume import LINEAR
 from elbowroom.rpc import services
 from elbowroom.sandbox.disks.host import SimulatedHost
-from elbowroom.sandbox.disks.state import Disk
+from elbowroom.sandbox.disks.state import SimulatedDisk
 from elbowroom.storage.agent.host import LinuxHost
 from elbowroom.storage.agent.node_service import NodeService
-from elbowroom.storage.agent.volume_groups import Groups
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.volume_groups import VolumeGroupManager
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.csi import wire
 
 MIB = 2**20
@@ -33,7 +33,7 @@ SECRET = hashlib.shake_128(b"secret").hexdigest(200_000)
 class Simulated:
     def __init__(self):
         self.host = SimulatedHost({})
-        self.host.lvm.loose |= {path: Disk(1024 * MIB) for path in DISKS}
+        self.host.lvm.loose |= {path: SimulatedDisk(1024 * MIB) for path in DISKS}
         self.host.lvm.run("vgcreate", "vg", A)
 
     def _behind(self, path):
@@ -162,7 +162,7 @@ async def with_no_other_driver(disk, pattern):
 class Rig:
     def __init__(self, machine, volumes, call, folder):
         self.machine, self.volumes, self.call, self.folder = machine, volumes, call, folder
-        self.groups = Groups(machine.host, volumes, with_no_other_driver)
+        self.groups = VolumeGroupManager(machine.host, volumes, with_no_other_driver)
 
     async def create(self, name, size, layout=LINEAR):
         await self.volumes.create("vg", name, size, "default/data", layout)
@@ -226,7 +226,7 @@ class Rig:
 @pytest.fixture(params=["real" if REAL else "simulated"])
 async def rig():
     machine = Real() if REAL else Simulated()
-    volumes = Volumes(machine.host, "this-cluster")
+    volumes = LogicalVolumeManager(machine.host, "this-cluster")
     with tempfile.TemporaryDirectory(prefix="contract") as folder:
         socket = Path(folder, "csi.sock")
         try:

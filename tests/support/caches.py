@@ -12,5 +12,5 @@ def put(cache, manifest):
     item = meta.convert(manifest, cache.query.resource.type)
     item.metadata.uid = item.uid or f"{cache.query.resource.kind}/{item.key}"
     item.metadata.resource_version = str(next(_versions))
-    cache.remember(item)
+    cache.assume(item)
     return item

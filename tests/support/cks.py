@@ -5,7 +5,7 @@ import math
 import pytest
 
 from elbowroom.cloudstack.cks import requests, strays
-from elbowroom.cloudstack.cks.service import Service
+from elbowroom.cloudstack.cks.service import CksService
 from elbowroom.cloudstack.errors import CloudError
 from elbowroom.sandbox.cloud import cks, cks_scaling, seed
 from tests.support.cloud import ADDRESS, ANYWHERE, Bench
@@ -79,7 +79,7 @@ class CksBench(Bench):
             return cks.node_readiness(self.state, self.cluster)
 
         usual = {"read_nodes": read_nodes, "management_cidrs": [SERVER]}
-        return Service(self.cloud, self.cluster["id"], "test", **usual | options)
+        return CksService(self.cloud, self.cluster["id"], "test", **usual | options)
 
     async def repair(self, remove_strays=False, **options):
         service = self.service(**options)

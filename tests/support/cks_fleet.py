@@ -6,14 +6,13 @@ import functools
 from datetime import UTC, datetime, timedelta
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.cloudstack.errors import Problem
 from elbowroom.kube import meta
 from elbowroom.kube.cache import Caches
-from elbowroom.kube.errors import Failure
-from elbowroom.nodegroups.cluster_cache import CORDONED, CachedFacts
+from elbowroom.kube.errors import ConditionError, Failure
+from elbowroom.nodegroups.cluster_cache import CORDONED, CachedClusterState
 from elbowroom.nodegroups.controllers import status_builder
-from elbowroom.nodegroups.controllers.operation_runner import Errands
-from elbowroom.nodegroups.providers.cks import CksGroup
+from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
+from elbowroom.nodegroups.providers.cks import CksProvider
 from tests.support.caches import put
 from tests.support.cks import SERVER, CksBench
 from tests.support.cloud import Killed
@@ -28,7 +27,7 @@ class CksFleet(CksBench):
         manifest = {"metadata": {"name": "prod"}, "spec": {"replicas": workers, "cks": cks}}
         self.group = meta.convert(manifest, NodeGroup)
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
-        self.facts = CachedFacts(Caches(None))
+        self.facts = CachedClusterState(Caches(None))
         self.joins = lambda name: True
         # The nodes whose pods a disruption budget keeps.
         self.guarded = set()
@@ -40,8 +39,8 @@ class CksFleet(CksBench):
         self._start()
 
     def _start(self):
-        self._driver = CksGroup(self.facts, self, lambda: self.now)
-        self._errands = Errands(lambda: None, lambda: self.now.timestamp())
+        self._driver = CksProvider(self.facts, self, lambda: self.now)
+        self._errands = OperationRunner(lambda: None, lambda: self.now.timestamp())
         # By key, each step that is under way, and the future that its task waits for.
         self.running, self.plan = {}, None
 
@@ -52,7 +51,7 @@ class CksFleet(CksBench):
     async def drain(self, group, name):
         self._set_cordon(name, True)
         if name in self.guarded and name not in self.drained:
-            raise Problem(f"{name} waits to evict a pod", "DrainBlocked")
+            raise ConditionError(f"{name} waits to evict a pod", "DrainBlocked")
         self.drained.add(name)
 
     async def uncordon(self, name):

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 
-from elbowroom.cloudstack.client import Accepted, Cloud, Pace
+from elbowroom.cloudstack.client import Accepted, ClientTimings, CloudStackClient
 from elbowroom.cloudstack.errors import NoVerdict
 from elbowroom.cloudstack.transport import Account
 from elbowroom.kube.backoff import Backoff
@@ -12,7 +12,7 @@ from elbowroom.sandbox.cloud.simulator import Dropped, Fault, Simulator
 from elbowroom.sandbox.processes import free_port
 
 KEY, SECRET = "the-api-key-of-a-test", "the-secret-key-of-a-test"
-AT_ONCE = Pace(Backoff(0, 0), Backoff(0, 0))
+AT_ONCE = ClientTimings(Backoff(0, 0), Backoff(0, 0))
 ADDRESS = "203.0.113.7"
 ANYWHERE, OFFICE, HOME = "0.0.0.0/0", "198.51.100.0/24", "192.0.2.0/24"
 RULES = ("firewallrule", "portforwardingrule", "networkacl")
@@ -30,7 +30,9 @@ class Bench:
         self.set(**settings)
         # Counts down the moments before and after each call.
         self.kill_in = None
-        self.cloud = Cloud(Account("http://127.0.0.1/", KEY, SECRET), self.send, pace=AT_ONCE)
+        self.cloud = CloudStackClient(
+            Account("http://127.0.0.1/", KEY, SECRET), self.send, pace=AT_ONCE
+        )
 
     async def send(self, form):
         self._perhaps_die()

@@ -8,13 +8,12 @@ from datetime import UTC, datetime, timedelta
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.cloudstack import vms
 from elbowroom.cloudstack.changes import apply_all
-from elbowroom.cloudstack.errors import Problem
 from elbowroom.kube import meta
-from elbowroom.kube.errors import Failure
+from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.nodegroups.controllers import status_builder
-from elbowroom.nodegroups.model.state import NodeFacts, Outcome, Progress
+from elbowroom.nodegroups.model.state import NodeState, Progress, StepResult
 from elbowroom.nodegroups.providers.cloudstack import cloud_state, planner
-from elbowroom.nodegroups.providers.cloudstack.plan_input import Situation
+from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
 from elbowroom.sandbox.cloud import seed
 from tests.support.cloud import ADDRESS, OFFICE, Bench, Killed
 
@@ -45,7 +44,7 @@ class Fleet(Bench):
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.nodes, self.volumes, self.loads = {}, {}, {}
         self.joins = lambda name: True
-        self.born = NodeFacts(ready=True, has_block=True)
+        self.born = NodeState(ready=True, has_block=True)
         self.cannot_deploy = self.free_addresses = None
         self.free_blocks = lambda: None
         # What the API server answers when a deploy asks it for a bootstrap token.
@@ -119,9 +118,9 @@ class Fleet(Bench):
                 if starts():
                     try:
                         await self._act(step, group)
-                        self.outcomes[key] = Outcome(step.action)
+                        self.outcomes[key] = StepResult(step.action)
                     except Failure as error:
-                        self.outcomes[key] = Outcome(step.action, error)
+                        self.outcomes[key] = StepResult(step.action, error)
                     del self.running[key]
         except Killed:
             self.restart()
@@ -132,7 +131,7 @@ class Fleet(Bench):
         self._site = self._site or await cloud_state.locate(self.cloud, self.spec)
         progress = Progress(frozenset(self.running), dict(self.outcomes))
         seen = await cloud_state.take(self._site, self.group, OWNER, progress.busy())
-        it = Situation(
+        it = PlanInput(
             self.group,
             seen,
             self,
@@ -175,7 +174,7 @@ class Fleet(Bench):
             case "drain" | "uncordon":
                 self.alter(step.node, cordoned_by_us=step.action == "drain")
                 if step.action == "drain" and step.node in self.guarded:
-                    raise Problem(f"{step.node} waits to evict a pod", "DrainBlocked")
+                    raise ConditionError(f"{step.node} waits to evict a pod", "DrainBlocked")
             case "forget":
                 self.nodes.pop(step.node, None)
             case _:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from elbowroom.api.headroom import HEADROOMS, OWNER_LABEL, Headroom
-from elbowroom.headroom.model.node_usage import Census
-from elbowroom.headroom.model.tracker import Tracker
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
+from elbowroom.headroom.model.tracker import HeadroomTracker
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.pod import PODS, Pod
@@ -86,8 +86,8 @@ class Bench:
 
     def __init__(self, body, nodes=(), past=None):
         self.headroom = meta.convert(body, Headroom)
-        self.census, self._pods = Census(), {}
-        self.tracker = Tracker(self.headroom, past or self.headroom.status)
+        self.census, self._pods = NodeUsageIndex(), {}
+        self.tracker = HeadroomTracker(self.headroom, past or self.headroom.status)
         self.census.attach(self.tracker)
         for node in nodes:
             self.node(node)

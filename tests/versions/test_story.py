@@ -8,7 +8,7 @@ from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.sandbox import cluster
 from elbowroom.sandbox.demo import runway
 from elbowroom.sandbox.demo.stage import Stage
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 from tests.support import commands, disks, versions
 from tests.support.waiting import eventually
 
@@ -19,7 +19,7 @@ async def test_a_cluster_grows_and_then_a_volume(version, kube_bin, tmp_path):
     # The later gates change what the scheduler does on its own, which the extender would hide.
     extender = not version.gates
     async with (
-        cluster.running(Layout(tmp_path), kube_bin, extender, version.gates) as sandbox,
+        cluster.running(SandboxLayout(tmp_path), kube_bin, extender, version.gates) as sandbox,
         sandbox.plane.connect() as client,
     ):
         asked = await commands.run(

@@ -10,14 +10,14 @@ import elbowroom
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom import metrics as headroom
 from elbowroom.ipam import metrics as addresses
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.kube.meta import utc_now
 from elbowroom.kube.metrics import collected
 from elbowroom.nodegroups import metrics as nodes
 from elbowroom.reports import metrics as runway
 from elbowroom.reports.status.status_report import status
 from elbowroom.storage import metrics as disks
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from tools.reference.markdown import code, codes, table
 
 _OF_THE_LIBRARY = ("python_", "process_")
@@ -35,8 +35,8 @@ def blocks():
 
 def _computed():
     """The collectors that only a leader registers, each over an empty cluster."""
-    yield addresses.published(Ledger(), ())
-    yield disks.published(DiskLedger(), ())
+    yield addresses.published(CidrAllocator(), ())
+    yield disks.published(ClusterCapacity(), ())
     yield headroom.published((), ())
     yield nodes.published(())
     yield collected(lambda: runway.families(status(Snapshot(utc_now())), utc_now()))

@@ -38,7 +38,7 @@ OperatorNamespace = Annotated[
 ]
 
 
-class Status(Struct):
+class BaseStatus(Struct):
     observed_generation: Annotated[int, doc("The generation that this status describes.")] = 0
     conditions: Annotated[
         list[Condition],
@@ -59,7 +59,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Kind:
+class CrdDefinition:
     """A resource of ours, with what its CRD needs beyond the struct."""
 
     resource: Resource[Any]

@@ -1,5 +1,5 @@
 from elbowroom.api import diskpool, diskvolume, headroom, nodegroup, nodestorage, podrange, scaler
-from elbowroom.api.common import GROUP, VERSION, Column, Kind
+from elbowroom.api.common import GROUP, VERSION, Column, CrdDefinition
 from elbowroom.api.schema import schema_of
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.cluster import CRDS
@@ -25,7 +25,7 @@ def all_crds() -> list[Json]:
     return [_crd(kind) for kind in KINDS]
 
 
-def _crd(kind: Kind) -> Json:
+def _crd(kind: CrdDefinition) -> Json:
     resource = kind.resource
     schema: Json = {"description": kind.description} | schema_of(resource.type)
     schema["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}

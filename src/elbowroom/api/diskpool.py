@@ -1,3 +1,4 @@
+import hashlib
 import re
 from typing import Annotated
 
@@ -5,10 +6,10 @@ import msgspec
 
 from elbowroom.api.common import (
     GROUP,
+    BaseStatus,
     Column,
-    Kind,
+    CrdDefinition,
     OperatorNamespace,
-    Status,
     doc,
     our_resource,
     rule,
@@ -109,7 +110,7 @@ class DiskPoolSpec(Struct):
     raid1: Annotated[Raid1 | None, doc("Mirrored volumes.")] = None
 
 
-class DiskPoolStatus(Status):
+class DiskPoolStatus(BaseStatus):
     nodes: Annotated[int | None, doc("The nodes on which the pool has a volume group.")] = None
     size: Annotated[str, doc("All those groups together, rounded for reading.")] = ""
     free: Annotated[str, doc("What is neither used, promised nor reserved, rounded down.")] = ""
@@ -126,7 +127,7 @@ class DiskPool(Object, kw_only=True):
 
 DISK_POOLS = our_resource(DiskPool, "diskpools")
 ALL_DISK_POOLS = Query(DISK_POOLS)
-KIND = Kind(
+KIND = CrdDefinition(
     DISK_POOLS,
     f"Local disk space that a StorageClass of provisioner {DRIVER} draws on.",
     (
@@ -136,3 +137,12 @@ KIND = Kind(
         Column("Largest-Free", ".status.largestFree"),
     ),
 )
+
+
+_MAX_LABEL_LENGTH = 63
+
+
+def topology_value(node: str) -> str:
+    if len(node) <= _MAX_LABEL_LENGTH:
+        return node
+    return f"{node[:46]}-{hashlib.sha256(node.encode()).hexdigest()[:16]}"

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import GROUP, Column, Kind, Status, doc, our_resource, rule
+from elbowroom.api.common import GROUP, BaseStatus, Column, CrdDefinition, doc, our_resource, rule
 from elbowroom.kube.meta import Object, Struct, find_condition
 from elbowroom.kube.resource import Query
 
@@ -101,7 +101,7 @@ class SpecChange(Struct):
     removal: Removal | None = None
 
 
-class DiskVolumeStatus(Status):
+class DiskVolumeStatus(BaseStatus):
     phase: Annotated[Phase, doc("Where the agent has got to.")] = "Pending"
     size: Annotated[int, doc("The logical volume's size in bytes.")] = 0
     capacity: Annotated[str, doc("The same, rounded for reading.")] = ""
@@ -149,7 +149,7 @@ class DiskVolume(Object, kw_only=True):
 
 DISK_VOLUMES = our_resource(DiskVolume, "diskvolumes")
 ALL_DISK_VOLUMES = Query(DISK_VOLUMES)
-KIND = Kind(
+KIND = CrdDefinition(
     DISK_VOLUMES,
     "The record of one logical volume, written by Elbowroom. Deleting it deletes no data.",
     (

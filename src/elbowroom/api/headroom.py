@@ -6,10 +6,10 @@ from msgspec import Meta
 
 from elbowroom.api.common import (
     GROUP,
+    BaseStatus,
     Column,
-    Kind,
+    CrdDefinition,
     OperatorNamespace,
-    Status,
     doc,
     our_resource,
     rule,
@@ -116,7 +116,7 @@ class Schedule(Struct):
     time_zone: Annotated[str, doc("An IANA name such as Europe/Berlin. Default: UTC.")] = "UTC"
 
 
-class Disk(Struct):
+class SpareDisk(Struct):
     pool: Annotated[str, doc("The DiskPool's name.", pattern=POOL_PATTERN)]
     size: Annotated[Quantity, doc("The space to keep free on one node.", _DISK_SIZE, maxLength=32)]
     nodes: Annotated[
@@ -141,7 +141,9 @@ class HeadroomSpec(Struct):
         list[Schedule],
         doc("Floors: the largest of size and the open windows wins.", maxItems=MAX_SCHEDULES),
     ] = []
-    disk: Annotated[Disk | None, doc("Free local disk to keep, which no placeholder holds.")] = None
+    disk: Annotated[
+        SpareDisk | None, doc("Free local disk to keep, which no placeholder holds.")
+    ] = None
     settling_time: Annotated[
         str, duration_doc("How long a lower count must last before it is applied. Default: 5m.")
     ] = "5m"
@@ -162,7 +164,7 @@ class DomainStatus(Struct):
     learnt: Annotated[str, doc("The last week's arrivals, packed. Not for reading.")] = ""
 
 
-class HeadroomStatus(Status):
+class HeadroomStatus(BaseStatus):
     wanted: Annotated[int | None, doc("The placeholders to keep.")] = None
     held: Annotated[int | None, doc("The placeholders that have a node.")] = None
     pending: Annotated[int | None, doc("The placeholders that wait for a node.")] = None
@@ -185,7 +187,7 @@ class Headroom(Object, kw_only=True):
 
 HEADROOMS = our_resource(Headroom, "headrooms")
 ALL_HEADROOMS = Query(HEADROOMS)
-KIND = Kind(
+KIND = CrdDefinition(
     HEADROOMS,
     "Spare room, held by placeholder pods that give way at once while a new node boots.",
     (

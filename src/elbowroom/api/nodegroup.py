@@ -4,15 +4,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import GROUP, NO_HOST_BITS, Column, Kind, doc, our_resource, rule
-from elbowroom.api.nodegroup_status import CAN_GROW as CAN_GROW
-from elbowroom.api.nodegroup_status import Member as Member
-from elbowroom.api.nodegroup_status import NewNode as NewNode
-from elbowroom.api.nodegroup_status import NodeGroupStatus as NodeGroupStatus
-from elbowroom.api.nodegroup_status import Phase as Phase
-from elbowroom.api.nodegroup_status import PublicAddress as PublicAddress
-from elbowroom.api.nodegroup_status import Purchase as Purchase
-from elbowroom.api.nodegroup_status import Setback as Setback
+from elbowroom.api.common import GROUP, NO_HOST_BITS, Column, CrdDefinition, doc, our_resource, rule
+from elbowroom.api.nodegroup_status import (
+    NodeGroupStatus,
+)
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
@@ -73,7 +68,7 @@ def cidr_problem(text: str) -> str | None:
     return f"{text!r} is not an IPv4 CIDR without host bits, such as 198.51.100.0/24"
 
 
-class Disk(Struct):
+class DataDisk(Struct):
     pool: Annotated[
         str,
         doc("The DiskPool that it serves. Made if missing.", pattern=_DNS_LABEL, maxLength=63),
@@ -89,7 +84,7 @@ class NodeTemplate(Struct):
         int | None, doc("The kubelet's pod capacity. If absent, the cluster's.", minimum=1)
     ] = None
     disks: Annotated[
-        list[Disk],
+        list[DataDisk],
         doc(
             "Data disks, each of which becomes the volume group of one DiskPool.",
             maxItems=8,
@@ -114,7 +109,7 @@ class Ssh(Struct):
     ] = 2222
 
 
-class CloudStack(Struct):
+class CloudStackSpec(Struct):
     credentials_secret: SecretName
     zone: Annotated[
         str, doc("The zone's name or id. Cannot be changed.", _FIXED, minLength=1, maxLength=255)
@@ -157,7 +152,7 @@ class CloudStack(Struct):
     ] = []
 
 
-class Cks(Struct):
+class CksSpec(Struct):
     cluster: Annotated[
         str,
         doc("The cluster's name or id. Cannot be changed.", _FIXED, minLength=1, maxLength=255),
@@ -270,8 +265,10 @@ class NodeGroupSpec(Struct):
     repair: Annotated[Repair, doc("When a node that is not Ready is replaced.")] = msgspec.field(
         default_factory=Repair
     )
-    cloudstack: Annotated[CloudStack | None, doc("Where to deploy VMs.", _SAME_PROJECT)] = None
-    cks: Annotated[Cks | None, doc("A CKS cluster whose workers to scale.", _SAME_PROJECT)] = None
+    cloudstack: Annotated[CloudStackSpec | None, doc("Where to deploy VMs.", _SAME_PROJECT)] = None
+    cks: Annotated[CksSpec | None, doc("A CKS cluster whose workers to scale.", _SAME_PROJECT)] = (
+        None
+    )
 
 
 class NodeGroup(Object, kw_only=True):
@@ -307,7 +304,7 @@ class NodeGroup(Object, kw_only=True):
 
 NODE_GROUPS = our_resource(NodeGroup, "nodegroups")
 ALL_NODE_GROUPS = Query(NODE_GROUPS)
-KIND = Kind(
+KIND = CrdDefinition(
     NODE_GROUPS,
     "Nodes on CloudStack, each with an SSH port of its own.",
     (

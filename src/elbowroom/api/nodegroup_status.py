@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import Status, doc
+from elbowroom.api.common import BaseStatus, doc
 from elbowroom.kube.meta import Struct
 from elbowroom.kube.quantity import Quantity
 
@@ -47,7 +47,7 @@ class PublicAddress(Struct):
     id: Annotated[str, doc("Its id.")]
 
 
-class Setback(Struct):
+class LaunchBackoff(Struct):
     reason: Annotated[str, doc("What went wrong, as a word.")]
     message: Annotated[str, doc("What went wrong.")]
     failures: Annotated[int, doc("How many attempts in a row have failed; 0 if none can be made.")]
@@ -80,7 +80,7 @@ class Purchase(Struct):
     ] = None
 
 
-class NodeGroupStatus(Status):
+class NodeGroupStatus(BaseStatus):
     replicas: Annotated[int | None, doc("The group's own VMs, on their way or leaving too.")] = None
     ready_replicas: Annotated[int | None, doc("Those that are Ready and staying.")] = None
     updated_replicas: Annotated[int | None, doc("Those made from the present settings.")] = None
@@ -88,7 +88,9 @@ class NodeGroupStatus(Status):
     ssh: Annotated[PublicAddress | None, doc("The address that has the SSH ports.")] = None
     new_node: Annotated[NewNode | None, doc("What the next node will be like.")] = None
     free_addresses: Annotated[int | None, doc("Unused addresses in the guest network.")] = None
-    setback: Annotated[Setback | None, doc("The failure that delays the next attempt.")] = None
+    setback: Annotated[LaunchBackoff | None, doc("The failure that delays the next attempt.")] = (
+        None
+    )
     members: Annotated[list[Member], doc("Each VM. Recorded before it is deployed.")] = []
     last_failure: Annotated[
         datetime | None, doc("When a VM last failed, if none has joined since. Kept for a day.")
@@ -97,3 +99,17 @@ class NodeGroupStatus(Status):
         list[Purchase],
         doc("The pods that nodes were added for, until one of them gets such a node."),
     ] = []
+
+
+# Why a member that was of use is leaving.
+SCALED_DOWN = "ScaleDown"
+
+
+OUTDATED = "Outdated"
+
+
+UNREADY = "Unready"
+
+
+# Reasons that tell of work under way, and need no Event.
+UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import Column, Kind, Status, doc, our_resource
+from elbowroom.api.common import BaseStatus, Column, CrdDefinition, doc, our_resource
 from elbowroom.api.diskvolume import Layout
 from elbowroom.kube.meta import Condition, Object, Struct, find_condition
 from elbowroom.kube.resource import Query
@@ -29,7 +29,7 @@ class ThinPoolReport(Struct):
     fault: Annotated[str, doc("Why it cannot be used, other than being full.")] = ""
 
 
-class Placement(Struct):
+class VolumePlacement(Struct):
     layout: Annotated[Layout, doc("How it was made.")]
     disks: Annotated[list[str], doc("Where each stripe or copy ends, and would grow.")] = []
 
@@ -42,7 +42,7 @@ class GroupReport(Struct):
     # In the same report as `free`, so that the ledger never counts a volume twice or not at all.
     volumes: Annotated[dict[str, int], doc("The size of each of our logical volumes.")] = {}
     placements: Annotated[
-        dict[str, Placement], doc("Those of them that are thin, striped or mirrored.")
+        dict[str, VolumePlacement], doc("Those of them that are thin, striped or mirrored.")
     ] = {}
     disks: Annotated[list[DiskReport], doc("Its physical volumes.")] = []
     thin_pools: Annotated[list[ThinPoolReport], doc("Its thin pools.")] = []
@@ -79,7 +79,7 @@ class NodeStorageSpec(Struct):
     replace: Annotated[Replacement | None, doc("Set by `elbowroom disks replace`.")] = None
 
 
-class PoolRoom(Struct):
+class PoolSpace(Struct):
     name: Annotated[str, doc("The DiskPool.")]
     volume_group: Annotated[str, doc("The volume group that it uses on this node.")]
     size: Annotated[int, doc("The bytes that its volumes could add up to.")]
@@ -87,12 +87,12 @@ class PoolRoom(Struct):
     obstacle: Annotated[str, doc("Why it takes no new volume here.")] = ""
 
 
-class NodeStorageStatus(Status):
+class NodeStorageStatus(BaseStatus):
     volume_groups: Annotated[list[GroupReport], doc("What the agent finds in LVM.")] = []
     orphans: Annotated[
         list[str], doc("Our logical volumes that have no DiskVolume. They are kept.")
     ] = []
-    pools: Annotated[list[PoolRoom], doc("The node's pools, as the operator counts them.")] = []
+    pools: Annotated[list[PoolSpace], doc("The node's pools, as the operator counts them.")] = []
     size: Annotated[str, doc("All the node's pools together, rounded for reading.")] = ""
     free: Annotated[str, doc("What is free in them, rounded down.")] = ""
     skipped_disks: Annotated[list[SkippedDisk], doc("Disks that `devices` did not take.")] = []
@@ -125,7 +125,7 @@ class NodeStorage(Object):
 
 NODE_STORAGES = our_resource(NodeStorage, "nodestorages")
 ALL_NODE_STORAGES = Query(NODE_STORAGES)
-KIND = Kind(
+KIND = CrdDefinition(
     NODE_STORAGES,
     "One node's volume groups and pools, written by Elbowroom. It has the node's name.",
     (

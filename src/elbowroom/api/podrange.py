@@ -5,10 +5,10 @@ import msgspec
 from elbowroom.api.common import (
     GROUP,
     NO_HOST_BITS,
+    BaseStatus,
     Column,
-    Kind,
+    CrdDefinition,
     OperatorNamespace,
-    Status,
     doc,
     our_resource,
     rule,
@@ -111,7 +111,7 @@ class PodRangeSpec(Struct):
     ] = []
 
 
-class PodRangeStatus(Status):
+class PodRangeStatus(BaseStatus):
     nodes: Annotated[int | None, doc("The nodes that hold a block of this range.")] = None
     free_blocks: Annotated[
         int | None, doc("The blocks of blockSize that the range can still give.")
@@ -143,7 +143,7 @@ class PodRange(Object, kw_only=True):
 
 POD_RANGES = our_resource(PodRange, "podranges")
 ALL_POD_RANGES = Query(POD_RANGES)
-KIND = Kind(
+KIND = CrdDefinition(
     POD_RANGES,
     "A range of pod addresses, from which each new node takes one block as its podCIDR.",
     (

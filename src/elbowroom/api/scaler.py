@@ -2,7 +2,7 @@ from typing import Annotated
 
 import msgspec
 
-from elbowroom.api.common import Column, Kind, Status, doc, our_resource
+from elbowroom.api.common import BaseStatus, Column, CrdDefinition, doc, our_resource
 from elbowroom.api.proportional import ProportionalSize, duration_doc, size_doc
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.resource import Query
@@ -35,7 +35,7 @@ class ProportionalScalerSpec(Struct):
     ] = "0"
 
 
-class ProportionalScalerStatus(Status):
+class ProportionalScalerStatus(BaseStatus):
     wanted: Annotated[int | None, doc("The replicas that the target is given.")] = None
     nodes: Annotated[int | None, doc("The nodes that were counted.")] = None
     cores: Annotated[int | None, doc("Their allocatable cores, rounded up.")] = None
@@ -50,7 +50,7 @@ class ProportionalScaler(Object, kw_only=True):
 
 SCALERS = our_resource(ProportionalScaler, "proportionalscalers", namespaced=True)
 ALL_SCALERS = Query(SCALERS)
-KIND = Kind(
+KIND = CrdDefinition(
     SCALERS,
     "Scales a workload in its own namespace with the size of the cluster.",
     (

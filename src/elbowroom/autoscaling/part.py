@@ -1,28 +1,37 @@
 """Wires growth to the caches. It runs beside the nodes part."""
 
-from elbowroom.autoscaling.controllers.autoscaler import Scaler, index_stuck
+import asyncio
+
+from elbowroom.autoscaling.controllers.autoscaler import Autoscaler, index_stuck
 from elbowroom.autoscaling.externalgrpc.capacity import TemplateCapacity
 from elbowroom.autoscaling.externalgrpc.protection import VolumeProtection
-from elbowroom.autoscaling.model import decision
-from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.autoscaling.model import decision, scale_up_limits
+from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.term import Term
+from elbowroom.nodegroups.model.state import FreePodCidrs
 
 
-class Growth:
+class AutoscalingPart:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self._caches = caches
         index_stuck(caches.of(ALL_PODS))
-        self._watch = Watch(caches, decision.QUERIES)
+        self._watch = SnapshotSource(caches, decision.QUERIES)
         self._capacity = TemplateCapacity(caches, namespace)
         self._protection = VolumeProtection(caches)
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        scaler = Scaler(self._caches, self._watch, client)
+        scaler = Autoscaler(self._caches, self._watch, client)
         await tasks.first(
             scaler.run(), self._capacity.publish(client), self._protection.run(client)
         )
+
+
+def pod_cidr_counter(caches: Caches) -> FreePodCidrs:
+    """Return the function with which a NodeGroup asks how many podCIDRs are left for it."""
+    source = SnapshotSource(caches, scale_up_limits.QUERIES)
+    return lambda group: asyncio.to_thread(scale_up_limits.free_pod_cidrs, source.snapshot(), group)

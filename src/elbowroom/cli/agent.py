@@ -3,7 +3,13 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from elbowroom.cli.options import CURRENT_CLUSTER, DEFAULT_LOGGING, Cluster, Logging, host_and_port
+from elbowroom.cli.options import (
+    CURRENT_CLUSTER,
+    DEFAULT_LOGGING,
+    ClusterFlags,
+    LoggingFlags,
+    host_and_port,
+)
 from elbowroom.kube.errors import BadInput
 
 
@@ -20,8 +26,8 @@ def agent(
     host_lvm_dir: Path | None = None,
     lvm_filter: Annotated[list[str] | None, Parameter(negative=())] = None,
     listen: str | None = None,
-    logging: Logging = DEFAULT_LOGGING,
-    cluster: Cluster = CURRENT_CLUSTER,
+    logging: LoggingFlags = DEFAULT_LOGGING,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Run the node agent, as root on a node with LVM, until SIGTERM.
 

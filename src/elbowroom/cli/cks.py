@@ -26,7 +26,7 @@ SetAside = Annotated[
 
 @Parameter(name="*")
 @dataclass(frozen=True)
-class Installation:
+class InstallationFlags:
     project: Annotated[str, Parameter(help="The name or id of the cluster's project.")] = ""
     etcd_start_port: Annotated[
         int,
@@ -50,7 +50,7 @@ class Installation:
     ] = None
 
 
-_USUAL = Installation()
+_USUAL = InstallationFlags()
 
 
 @app.command
@@ -59,7 +59,7 @@ def audit(
     /,
     *,
     output: Annotated[Literal["text", "json"], Parameter(alias="-o", help="The form.")] = "text",
-    installation: Installation = _USUAL,
+    installation: InstallationFlags = _USUAL,
 ) -> int:
     """Show where each SSH port leads, and where it should. Only reads. Exits 1 on a fault.
 
@@ -80,7 +80,7 @@ def repair(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: Installation = _USUAL,
+    installation: InstallationFlags = _USUAL,
 ) -> int:
     """Give each node its SSH port, finish an interrupted command, and leave the state Alert.
 
@@ -109,7 +109,7 @@ def scale(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: Installation = _USUAL,
+    installation: InstallationFlags = _USUAL,
 ) -> int:
     """Add or destroy workers, and leave every node with SSH.
 
@@ -139,7 +139,7 @@ def add_node(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: Installation = _USUAL,
+    installation: InstallationFlags = _USUAL,
 ) -> int:
     """Add a VM of yours as an external node. CKS reboots it and replaces its user data.
 
@@ -159,7 +159,7 @@ def remove_node(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: Installation = _USUAL,
+    installation: InstallationFlags = _USUAL,
 ) -> int:
     """Take an external node out of the cluster. Drain it first. Its VM keeps running.
 

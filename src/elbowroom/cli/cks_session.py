@@ -17,15 +17,14 @@ from elbowroom.cloudstack.cks import counts, requests, strays
 from elbowroom.cloudstack.cks.access import ManagementServerUnknown
 from elbowroom.cloudstack.cks.audit import Audit, audit
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
-from elbowroom.cloudstack.cks.service import Service, WouldSeize
-from elbowroom.cloudstack.cks.view import View, find_cluster
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.cks.service import CksService, ForeignRulesAtRisk
+from elbowroom.cloudstack.cks.view import CksState, find_cluster
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cluster import wording
-from elbowroom.kube.errors import BadInput, Failure
+from elbowroom.kube.errors import BadInput, ConditionError, Failure
 
 if TYPE_CHECKING:
-    from elbowroom.cli.cks import Installation
+    from elbowroom.cli.cks import InstallationFlags
 
 T = TypeVar("T")
 
@@ -33,14 +32,14 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Session:
     cluster: str
-    installation: "Installation"
+    installation: "InstallationFlags"
     consent: Consent = ASK_FIRST
     source_cidrs: Sequence[str] = ()
     set_aside: bool = False
     assume_idle: bool = False
 
     def audit(self, *, as_json: bool) -> int:
-        async def act(service: Service) -> int:
+        async def act(service: CksService) -> int:
             report = await _audit(service)
             if not as_json:
                 return _show(report)
@@ -50,7 +49,7 @@ class Session:
         return self._run(act)
 
     def repair(self, *, remove_strays: bool) -> int:
-        async def act(service: Service) -> int:
+        async def act(service: CksService) -> int:
             view = await service.settled_view()
             changes = await service.plan_repair(view)
             removal = None
@@ -78,7 +77,7 @@ class Session:
         return self._run(act)
 
     def scale(self, workers: int | None, names: Sequence[str]) -> int:
-        async def ask(service: Service, view: View) -> requests.Request | None:
+        async def ask(service: CksService, view: CksState) -> requests.CksRequest | None:
             if workers is None:
                 return requests.scale_without(view, names)
             return requests.scale_to(view, workers)
@@ -86,19 +85,21 @@ class Session:
         return self._change(ask)
 
     def add_node(self, name: str) -> int:
-        async def ask(service: Service, view: View) -> requests.Request:
+        async def ask(service: CksService, view: CksState) -> requests.CksRequest:
             return requests.add_nodes(view, await service.find_vms([name]))
 
         return self._change(ask)
 
     def remove_node(self, name: str) -> int:
-        async def ask(service: Service, view: View) -> requests.Request:
+        async def ask(service: CksService, view: CksState) -> requests.CksRequest:
             return requests.remove_nodes(view, [name])
 
         return self._change(ask)
 
-    def _change(self, ask: Callable[[Service, View], Awaitable[requests.Request | None]]) -> int:
-        async def act(service: Service) -> int:
+    def _change(
+        self, ask: Callable[[CksService, CksState], Awaitable[requests.CksRequest | None]]
+    ) -> int:
+        async def act(service: CksService) -> int:
             view = await service.with_nodes(await service.settled_view())
             request = await ask(service, view)
             if request is None:
@@ -122,7 +123,7 @@ class Session:
 
         return self._run(act)
 
-    def _run(self, act: Callable[[Service], Awaitable[int]]) -> int:
+    def _run(self, act: Callable[[CksService], Awaitable[int]]) -> int:
         where = self.installation
         cidrs = _cidrs("--source-cidr", self.source_cidrs)
         management = _cidrs("--management-cidr", where.management_cidr)
@@ -130,9 +131,11 @@ class Session:
 
         async def connected() -> int:
             async with transport.connected(account) as send:
-                cloud = await catalog.in_project(Cloud(account, send), where.project, "--project")
+                cloud = await catalog.in_project(
+                    CloudStackClient(account, send), where.project, "--project"
+                )
                 found = await find_cluster(cloud, self.cluster, "CKS cluster")
-                service = Service(
+                service = CksService(
                     cloud,
                     found.id,
                     "command line",
@@ -152,7 +155,7 @@ class Session:
         except ManagementServerUnknown as error:
             remedy = "pass --management-cidr with its address, or with 0.0.0.0/0 if that is unknown"
             raise Failure(f"{error}: {remedy}") from error
-        except WouldSeize as error:
+        except ForeignRulesAtRisk as error:
             remedy = "pass --set-aside to remove it for the call and put it back"
             raise Failure(f"{error}: {remedy}") from error
         except KeyboardInterrupt:
@@ -167,20 +170,20 @@ def _cidrs(flag: str, given: Sequence[str]) -> list[str]:
     return cidrs
 
 
-async def _audit(service: Service) -> Audit:
+async def _audit(service: CksService) -> Audit:
     """Kubernetes is asked only if CloudStack shows that a scale has failed."""
     view = await service.view()
     failed = view.cluster.state == "Alert" or counts.miscounts(view)
     return audit(await service.with_nodes(view) if failed else view)
 
 
-async def _with_steps(service: Service, removing: Awaitable[T]) -> T:
+async def _with_steps(service: CksService, removing: Awaitable[T]) -> T:
     """If the stray VMs cannot be removed, prints what an administrator can do instead."""
     try:
         return await removing
-    except (ManagementServerUnknown, SourcesUnknown, WouldSeize):
+    except (ManagementServerUnknown, SourcesUnknown, ForeignRulesAtRisk):
         raise
-    except Problem:
+    except ConditionError:
         view = await service.with_nodes(await service.view())
         if counts.needs_correction(view):
             for step in counts.administrator_steps(view):
@@ -188,7 +191,7 @@ async def _with_steps(service: Service, removing: Awaitable[T]) -> T:
         raise
 
 
-def _removal_risks(removal: strays.Removal) -> list[str]:
+def _removal_risks(removal: strays.StrayVmRemoval) -> list[str]:
     names = [vm.name for vm in removal.strays + removal.temporary]
     risks = [f"destroy {wording.listed(names, len(names))}"] if names else []
     if removal.to_add:
@@ -197,7 +200,7 @@ def _removal_risks(removal: strays.Removal) -> list[str]:
     return risks
 
 
-def _risk(view: View, request: requests.Request) -> str:
+def _risk(view: CksState, request: requests.CksRequest) -> str:
     names = wording.listed([vm.name for vm in (*request.destroyed, *request.moved)])
     if request.destroyed:
         return f"destroy {names}, with any data on local disks"

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from elbowroom.cli.options import Cluster
+from elbowroom.cli.options import ClusterFlags
 
 if TYPE_CHECKING:
     from elbowroom.kube.client import Client
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def with_client(
-    cluster: Cluster, act: "Callable[[Client], Awaitable[T]]", manager: str = "elbowroom"
+    cluster: ClusterFlags, act: "Callable[[Client], Awaitable[T]]", manager: str = "elbowroom"
 ) -> T:
     import asyncio
 

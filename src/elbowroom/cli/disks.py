@@ -6,14 +6,14 @@ from cyclopts import Parameter
 
 from elbowroom.cli.connecting import with_client
 from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput, Failure
 
 if TYPE_CHECKING:
     from elbowroom.kube.client import Client
-    from elbowroom.storage.admin.plan import Plan
-    from elbowroom.storage.admin.storage_state import Survey
+    from elbowroom.storage.admin.plan import CommandPlan
+    from elbowroom.storage.admin.storage_state import StorageState
 
 app = cyclopts.App(name="disks", help="Take over volumes, replace a disk, or give up a dead node.")
 
@@ -30,7 +30,7 @@ def adopt(
     pool: str | None = None,
     undo: bool = False,
     consent: Consent = ASK_FIRST,
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
     """Take over logical volumes that exist, without copying data. If it is cut off, run it again.
 
@@ -73,7 +73,7 @@ def adopt(
     if lv is not None and not (node and (claim or undo)):
         raise BadInput("--lv needs --node and --claim")
 
-    async def planned(client: "Client", survey: "Survey") -> "Plan":
+    async def planned(client: "Client", survey: "StorageState") -> "CommandPlan":
         if lv is not None and node:
             if undo:
                 return orphans.undo_plain(client, survey, node, lv)
@@ -89,7 +89,7 @@ def adopt(
 
 @app.command
 def retire(
-    node: str, /, *, consent: Consent = ASK_FIRST, cluster: Cluster = CURRENT_CLUSTER
+    node: str, /, *, consent: Consent = ASK_FIRST, cluster: ClusterFlags = CURRENT_CLUSTER
 ) -> int:
     """Delete the claims and pods of a dead node's volumes, so that they start again elsewhere.
 
@@ -102,7 +102,7 @@ def retire(
     """
     from elbowroom.storage.admin import retire
 
-    async def planned(client: "Client", survey: "Survey") -> "Plan":
+    async def planned(client: "Client", survey: "StorageState") -> "CommandPlan":
         return retire.plan(client, survey, node)
 
     return _run(planned, consent, cluster)
@@ -116,7 +116,7 @@ def replace(
     /,
     *,
     consent: Consent = ASK_FIRST,
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
     """Move a disk's volumes to a new disk, or rebuild a missing disk's mirrors on it.
 
@@ -135,19 +135,21 @@ def replace(
     """
     from elbowroom.storage.admin import replace
 
-    async def planned(client: "Client", survey: "Survey") -> "Plan":
+    async def planned(client: "Client", survey: "StorageState") -> "CommandPlan":
         return replace.plan(client, survey, node, old, new, tell)
 
     return _run(planned, consent, cluster)
 
 
 def _run(
-    planned: Callable[["Client", "Survey"], Awaitable["Plan"]], consent: Consent, cluster: Cluster
+    planned: Callable[["Client", "StorageState"], Awaitable["CommandPlan"]],
+    consent: Consent,
+    cluster: ClusterFlags,
 ) -> int:
-    from elbowroom.storage.admin.storage_state import Survey
+    from elbowroom.storage.admin.storage_state import StorageState
 
     async def run(client: "Client") -> int:
-        plan = await planned(client, await Survey.take(client))
+        plan = await planned(client, await StorageState.take(client))
         blockers = list(dict.fromkeys(plan.blockers))
         if blockers and not consent.dry_run:
             more = f" (--dry-run lists {len(blockers) - 1} more)" if blockers[1:] else ""

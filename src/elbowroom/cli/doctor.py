@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces
 
 if TYPE_CHECKING:
     from elbowroom.reports.doctor.finding import Diagnosis
@@ -15,7 +15,7 @@ def doctor(
     files: reading.Files = (),
     output: reading.Output = "text",
     trusted: TrustedNamespaces = (),
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
     """Look for known traps, and say how to get out of each. Only reads.
 

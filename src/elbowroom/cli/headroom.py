@@ -69,7 +69,7 @@ def simulate(
     if files and not headrooms:
         raise BadInput(f"--file: there is no Headroom in {', '.join(map(str, files))}")
     _flag("--settling-time", seconds, settling_time, least=0)
-    choices = headroom_comparison.Choices(
+    choices = headroom_comparison.SimulationOptions(
         lead_seconds=_flag("--lead-time", seconds, lead_time, most=LONGEST_LEAD),
         warm_up_seconds=_flag("--warm-up", seconds, warm_up, least=0),
         settling_time=settling_time,

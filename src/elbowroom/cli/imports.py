@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from elbowroom.cli import options, reading
 from elbowroom.cli.connecting import with_client
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
 from elbowroom.kube.errors import BadInput
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def controller_manager(
     name: str = "original",
     files: reading.Files = (),
     output: Output = "yaml",
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Print a PodRange that equals the built-in allocator's range.
 
@@ -64,7 +64,7 @@ def cpa(
     requests: tuple[str, ...] = (),
     output: Output = "yaml",
     trusted: options.TrustedNamespaces = (),
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Print a Headroom or ProportionalScaler for each cluster-proportional-autoscaler.
 
@@ -83,7 +83,9 @@ def cpa(
     """
     from elbowroom.importers import cpa as importer
 
-    choices = importer.Choices(target, {**options.pairs("--requests", "NAME=AMOUNT", requests)})
+    choices = importer.CpaImportOptions(
+        target, {**options.pairs("--requests", "NAME=AMOUNT", requests)}
+    )
     trust = options.trust_of(trusted)
     if files:
         found = importer.from_files(files)

@@ -7,7 +7,7 @@ from cyclopts import App, Parameter, validators
 
 from elbowroom.cli.connecting import with_client
 from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
 from elbowroom.kube.errors import Failure
 
 app = App(name="nodes", help="Act on one node of a NodeGroup.")
@@ -24,7 +24,7 @@ def ssh(
     *arguments: str,
     user: Annotated[str | None, Parameter(alias="-l")] = None,
     show: Annotated[bool, Parameter(name="--print")] = False,
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Open SSH to a node of a NodeGroup, through its forwarded port.
 
@@ -62,7 +62,7 @@ def join_command(
     /,
     *,
     minutes: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1440))] = 15,
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Print the command that joins an external node. It voids the one printed before.
 
@@ -92,7 +92,7 @@ def mark(
     *,
     destroy_local_volumes: bool = False,
     consent: Consent = ASK_FIRST,
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Make a node the first to go when its group shrinks. An external node is refused.
 

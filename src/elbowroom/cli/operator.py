@@ -10,8 +10,8 @@ from elbowroom.cli.operator_tls import DEFAULT_TLS_FLAGS, TlsFlags
 from elbowroom.cli.options import (
     CURRENT_CLUSTER,
     DEFAULT_LOGGING,
-    Cluster,
-    Logging,
+    ClusterFlags,
+    LoggingFlags,
     TrustedNamespaces,
     comma_separated,
     host_and_port,
@@ -66,8 +66,8 @@ def operator(
     autoscaler_cert_dir: Path | None = None,
     disks: DiskFlags = _DEFAULT_DISK_FLAGS,
     tls: TlsFlags = DEFAULT_TLS_FLAGS,
-    logging: Logging = DEFAULT_LOGGING,
-    cluster: Cluster = CURRENT_CLUSTER,
+    logging: LoggingFlags = DEFAULT_LOGGING,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Run the operator, in or outside a cluster, until SIGTERM.
 
@@ -99,7 +99,7 @@ def operator(
     from elbowroom.kube.cidr import Block
     from elbowroom.operator import main
     from elbowroom.operator.parts import PARTS
-    from elbowroom.operator.settings import DEFAULT_NAMESPACE, Settings, TlsListener
+    from elbowroom.operator.settings import DEFAULT_NAMESPACE, OperatorSettings, TlsListener
     from elbowroom.storage.settings import DiskSettings
 
     chosen = list(PARTS) if parts is None else comma_separated(parts)
@@ -127,7 +127,7 @@ def operator(
         address = host_and_port("--autoscaler-listen", autoscaler_listen)
         autoscaler = TlsListener(*address, autoscaler_cert_dir)
     credentials = cluster.credentials()
-    settings = Settings(
+    settings = OperatorSettings(
         parts=tuple(chosen),
         namespace=namespace or credentials.pod_namespace or DEFAULT_NAMESPACE,
         host=host,

@@ -10,7 +10,7 @@ from elbowroom.cli.options import host_and_port
 from elbowroom.kube.errors import BadInput
 
 if TYPE_CHECKING:
-    from elbowroom.operator.settings import Doors
+    from elbowroom.operator.settings import Listeners
 
 
 @Parameter(name="*", group=Group("Webhook and extender"))
@@ -43,8 +43,8 @@ class TlsFlags:
         Parameter(help="Make and renew those files, with an authority kept in this Secret."),
     ] = None
 
-    def doors(self, disks: bool) -> "Doors":
-        from elbowroom.operator.settings import Doors, TlsListener
+    def doors(self, disks: bool) -> "Listeners":
+        from elbowroom.operator.settings import Listeners, TlsListener
 
         def listener(what: str, listen: str | None) -> TlsListener | None:
             if not listen:
@@ -61,7 +61,7 @@ class TlsFlags:
             )
         if self.extender_client_ca and not extender:
             raise BadInput("--extender-client-ca needs --extender-listen")
-        return Doors(
+        return Listeners(
             webhook,
             extender,
             self.extender_client_ca,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @Parameter(name="*")
 @dataclass(frozen=True)
-class Cluster:
+class ClusterFlags:
     kubeconfig: Annotated[
         Path | None, Parameter(help="The kubeconfig file. Default: KUBECONFIG, or ~/.kube/config.")
     ] = None
@@ -30,7 +30,7 @@ class Cluster:
 
 @Parameter(name="*")
 @dataclass(frozen=True)
-class Logging:
+class LoggingFlags:
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], Parameter(help="The least severe to log.")
     ] = "info"
@@ -51,8 +51,8 @@ TrustedNamespaces = Annotated[
     ),
 ]
 
-CURRENT_CLUSTER = Cluster()
-DEFAULT_LOGGING = Logging()
+CURRENT_CLUSTER = ClusterFlags()
+DEFAULT_LOGGING = LoggingFlags()
 
 
 def comma_separated(*texts: str) -> list[str]:

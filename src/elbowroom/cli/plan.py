@@ -4,7 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces
 from elbowroom.kube.errors import BadInput
 
 _MOST = 10**9
@@ -23,7 +23,7 @@ def plan(
     files: reading.Files = (),
     output: reading.Output = "text",
     trusted: TrustedNamespaces = (),
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
     """Say whether something will fit, what stops it first, and how to fix that. Only reads.
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 from elbowroom.cli.screen import Screen
 from elbowroom.cluster import wording
-from elbowroom.reports.plan.answer import NodeShare, Plan
+from elbowroom.reports.plan.answer import NodeShare, PlanReport
 
 _MOST_ROWS = 20
 _STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}
 
 
-def show(plan: Plan) -> None:
+def show(plan: PlanReport) -> None:
     screen = Screen()
     screen.line(plan.summary, _STYLES[plan.fits])
     if plan.reason:

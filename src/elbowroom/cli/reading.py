@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from elbowroom.cli.connecting import with_client
-from elbowroom.cli.options import Cluster, trust_of
+from elbowroom.cli.options import ClusterFlags, trust_of
 
 if TYPE_CHECKING:
     from elbowroom.cluster.snapshot import Snapshot
@@ -22,7 +22,7 @@ _OBJECTS_PER_COLLECTION = 10_000
 
 def take(
     files: Sequence[Path],
-    cluster: Cluster,
+    cluster: ClusterFlags,
     queries: "Sequence[Query[Any]]",
     trusted: tuple[str, ...] = (),
 ) -> "Snapshot":

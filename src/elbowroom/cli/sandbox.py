@@ -40,9 +40,9 @@ def up(
         Turn this off for a scheduler with its stock configuration.
     """
     from elbowroom.sandbox import lifecycle
-    from elbowroom.sandbox.layout import Layout
+    from elbowroom.sandbox.layout import SandboxLayout
 
-    layout = Layout.at(folder)
+    layout = SandboxLayout.at(folder)
     if sys.stderr.isatty():
         print("Starting the sandbox...", file=sys.stderr)
     lifecycle.up(layout, extender, kubernetes)
@@ -57,9 +57,9 @@ def down(*, folder: Folder = None) -> None:
     Example: `elbowroom sandbox down --dir /tmp/box`
     """
     from elbowroom.sandbox import lifecycle
-    from elbowroom.sandbox.layout import Layout
+    from elbowroom.sandbox.layout import SandboxLayout
 
-    layout = Layout.at(folder)
+    layout = SandboxLayout.at(folder)
     found = lifecycle.down(layout)
     print("The sandbox is gone." if found else f"No sandbox in {layout.folder}.", file=sys.stderr)
 
@@ -101,14 +101,14 @@ def add_nodes(
     from elbowroom.kube.client import connect
     from elbowroom.kube.credentials import Credentials
     from elbowroom.sandbox.disks import pools
-    from elbowroom.sandbox.layout import Layout
+    from elbowroom.sandbox.layout import SandboxLayout
     from elbowroom.sandbox.machines import registration
 
     disks = {
         name: quantity.value(size) for name, size in pairs("--disk", "POOL=SIZE", disk).items()
     }
     machine = registration.Machine(cpu, memory, pods, pairs("--label", "KEY=VALUE", label), disks)
-    layout = Layout.at(folder)
+    layout = SandboxLayout.at(folder)
     layout.require_running()
 
     async def add() -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces
 
 
 def snapshot(
@@ -12,7 +12,7 @@ def snapshot(
     files: reading.Files = (),
     output: Annotated[Literal["json", "yaml"], Parameter(alias="-o")] = "json",
     trusted: TrustedNamespaces = (),
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Print what status, plan and doctor read, and no secret, for their --from. Only reads.
 

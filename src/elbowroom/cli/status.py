@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, Cluster, TrustedNamespaces, trust_of
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces, trust_of
 from elbowroom.kube.errors import BadInput
 
 
@@ -14,7 +14,7 @@ def status(
     watch: Annotated[bool, Parameter(alias="-w")] = False,
     everything: Annotated[bool, Parameter(name="--all")] = False,
     trusted: TrustedNamespaces = (),
-    cluster: Cluster = CURRENT_CLUSTER,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
     """Show how much room the cluster has left, and which wall comes next. Only reads.
 

@@ -12,8 +12,8 @@ from elbowroom.cluster import wording
 from elbowroom.reports.status import readout
 from elbowroom.reports.status.headrooms import HeadroomReport
 from elbowroom.reports.status.notices import Notice
-from elbowroom.reports.status.readout import Readout, Row
-from elbowroom.reports.status.status_report import Status
+from elbowroom.reports.status.readout import Row, StatusRows
+from elbowroom.reports.status.status_report import StatusReport
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _MARKS = {"error": ("✗", "red"), "warning": ("!", "yellow"), "unknown": ("?", 
 
 
 def lines(
-    report: Status, notices: Sequence[Notice], console: Console, *, everything: bool = False
+    report: StatusReport, notices: Sequence[Notice], console: Console, *, everything: bool = False
 ) -> list[Text]:
     """Long lists give way, the least urgent rows first, until the whole fits the screen."""
     rows = readout.of(report)
@@ -41,7 +41,11 @@ def lines(
 
 
 def _screen(
-    report: Status, rows: Readout, notices: Sequence[Notice], console: Console, most: int | None
+    report: StatusReport,
+    rows: StatusRows,
+    notices: Sequence[Notice],
+    console: Console,
+    most: int | None,
 ) -> Iterator[Text]:
     level = readout.level_of(report)
     colour = "" if level == "fine" else status_rows.COLOURS[level]

@@ -20,7 +20,7 @@ from elbowroom.kube import meta, tasks, yamltext
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
 from elbowroom.reports import live
-from elbowroom.reports.live import Reading
+from elbowroom.reports.live import LiveStatus
 
 
 def run(
@@ -42,13 +42,15 @@ def run(
         asyncio.run(_follow(credentials, trust, show))
 
 
-async def _follow(credentials: Credentials, trust: Trust, show: Callable[[Reading], None]) -> None:
+async def _follow(
+    credentials: Credentials, trust: Trust, show: Callable[[LiveStatus], None]
+) -> None:
     with tasks.stop_signal() as stop:
         async with connect(credentials, "elbowroom") as client:
             await tasks.first(live.follow(client, trust, show), stop.wait())
 
 
-def _lines(reading: Reading, console: Console, everything: bool) -> list[Text]:
+def _lines(reading: LiveStatus, console: Console, everything: bool) -> list[Text]:
     return status_view.lines(reading.status, reading.notices, console, everything=everything)
 
 
@@ -60,7 +62,7 @@ class _Redrawn:
         self._everything = everything
         self._live = stack.enter_context(Live(console=console, auto_refresh=False))
 
-    def show(self, reading: Reading) -> None:
+    def show(self, reading: LiveStatus) -> None:
         foot = Text(f"Live at {time.strftime('%H:%M:%S')}. Ctrl-C ends.", "dim")
         if reading.outage:
             foot = Text(f"Out of date: {wording.printable(reading.outage)}", "bold red")
@@ -79,7 +81,7 @@ class _Appended:
         self._last: object = None
         self._out_of_date = False
 
-    def show(self, reading: Reading) -> None:
+    def show(self, reading: LiveStatus) -> None:
         if bool(reading.outage) != self._out_of_date:
             news = f"out of date: {reading.outage}" if reading.outage else "up to date again"
             print(f"elbowroom: {wording.printable(news)}", file=sys.stderr)
@@ -90,7 +92,7 @@ class _Appended:
             heading = f"--- {meta.timestamp(meta.utc_now())}\n" if self._output == "text" else ""
             print(heading + text, flush=True)
 
-    def _text(self, reading: Reading) -> str:
+    def _text(self, reading: LiveStatus) -> str:
         if self._output == "json":
             return msgspec.json.encode(reading.status).decode()
         if self._output == "yaml":

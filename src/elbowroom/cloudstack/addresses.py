@@ -4,8 +4,8 @@ import contextlib
 import ipaddress
 
 from elbowroom.cloudstack import errors
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.objects import DESTROYED_VM_STATES, Network, Nic, Vm, Volume
+from elbowroom.cloudstack.client import CloudStackClient
+from elbowroom.cloudstack.objects import DESTROYED_VM_STATES, CloudVolume, Network, Nic, Vm
 
 
 class AddressCounter:
@@ -21,7 +21,7 @@ class AddressCounter:
         # The same for the VMs that were seen in the state Error, oldest first.
         self._failed: dict[str, list[Nic]] = {}
 
-    async def free(self, cloud: Cloud, network: Network) -> int | None:
+    async def free(self, cloud: CloudStackClient, network: Network) -> int | None:
         """None for a shared network with room: its ranges and other tenants cannot be seen."""
         if not network.canusefordeploy:
             return 0
@@ -40,13 +40,17 @@ class AddressCounter:
         # Network, broadcast and gateway; and each of a pair of routers has one of its own.
         return max(0, size - 3 - 2 * network.redundantrouter - taken)
 
-    async def _of_destroyed_vms(self, cloud: Cloud, network: Network) -> dict[str, list[Nic]]:
-        roots = await cloud.all(Volume, type="ROOT", zoneid=network.zoneid, listall=True)
+    async def _of_destroyed_vms(
+        self, cloud: CloudStackClient, network: Network
+    ) -> dict[str, list[Nic]]:
+        roots = await cloud.all(CloudVolume, type="ROOT", zoneid=network.zoneid, listall=True)
         ids = [root.virtualmachineid for root in roots if root.vmstate in DESTROYED_VM_STATES]
         self._nics = {id: self._nics.get(id) or await _held_by(cloud, id, network) for id in ids}
         return self._nics
 
-    async def _of_failed_vms(self, cloud: Cloud, listed: list[Vm]) -> dict[str, list[Nic]]:
+    async def _of_failed_vms(
+        self, cloud: CloudStackClient, listed: list[Vm]
+    ) -> dict[str, list[Nic]]:
         self._failed |= {vm.id: vm.nic for vm in listed if vm.state == "Error"}
         visible = {vm.id for vm in listed}
         for id in [each for each in self._failed if each not in visible]:
@@ -58,7 +62,7 @@ class AddressCounter:
         return self._failed
 
 
-async def _held_by(cloud: Cloud, vm_id: str, network: Network) -> list[Nic]:
+async def _held_by(cloud: CloudStackClient, vm_id: str, network: Network) -> list[Nic]:
     try:
         return await _nics_of(cloud, vm_id)
     except errors.Unsupported:
@@ -66,7 +70,7 @@ async def _held_by(cloud: Cloud, vm_id: str, network: Network) -> list[Nic]:
         return [Nic(networkid=network.id, ipaddress="unknown")]
 
 
-async def _nics_of(cloud: Cloud, vm_id: str) -> list[Nic]:
+async def _nics_of(cloud: CloudStackClient, vm_id: str) -> list[Nic]:
     """Empty once the VM is expunged: error 530, or 431 after its row has been purged."""
     try:
         return await cloud.all(Nic, virtualmachineid=vm_id)

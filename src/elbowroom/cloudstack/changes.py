@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 
 from elbowroom.cloudstack import errors
-from elbowroom.cloudstack.client import Accepted, Cloud, Parameters, flattened
+from elbowroom.cloudstack.client import Accepted, CloudStackClient, Parameters, flattened
 from elbowroom.cloudstack.objects import (
     SSH_PORT,
     AclItem,
@@ -26,10 +26,10 @@ class Change(msgspec.Struct, omit_defaults=True):
     def call(self) -> tuple[str, Parameters]:
         raise NotImplementedError
 
-    async def landed(self, cloud: Cloud) -> Accepted | None:
+    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
         raise NotImplementedError
 
-    async def apply(self, cloud: Cloud) -> str:
+    async def apply(self, cloud: CloudStackClient) -> str:
         return await cloud.write(*self.call, lambda: self.landed(cloud))
 
     @property
@@ -55,7 +55,7 @@ class AddTags(Change):
         tags = [{"key": key, "value": value} for key, value in self.tags.items()]
         return "createTags", {"resourcetype": self.type, "resourceids": self.id, "tags": tags}
 
-    async def landed(self, cloud: Cloud) -> Accepted | None:
+    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
         found = await cloud.by_id(self.kind, self.id, listall=True)
         return Accepted() if found and self.tags.items() <= found.tags.items() else None
 
@@ -73,7 +73,7 @@ class DropTags(Change):
         tags = [{"key": key} for key in self.keys]
         return "deleteTags", {"resourcetype": self.type, "resourceids": self.id, "tags": tags}
 
-    async def landed(self, cloud: Cloud) -> Accepted | None:
+    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
         found = await cloud.by_id(self.kind, self.id, listall=True)
         return None if found and found.tags.keys() & self.keys else Accepted()
 
@@ -89,12 +89,12 @@ class Delete(Change):
     def brief(self) -> str:
         return f"{self.rule.DELETE} port={spelled(self.rule.ports)}"
 
-    async def landed(self, cloud: Cloud) -> Accepted | None:
+    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
         return (
             None if await cloud.by_id(type(self.rule), self.rule.id, listall=True) else Accepted()
         )
 
-    async def apply(self, cloud: Cloud) -> str:
+    async def apply(self, cloud: CloudStackClient) -> str:
         try:
             return await super().apply(cloud)
         except errors.CloudError:
@@ -118,11 +118,11 @@ class Create(Change, kw_only=True):
         """Whether the rule is just what this change makes, tags apart."""
         raise NotImplementedError
 
-    async def landed(self, cloud: Cloud) -> Accepted | None:
+    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
         rules = await cloud.all(self.kind, ipaddressid=self.ip_id, listall=True)
         return next((Accepted(rule.id) for rule in rules if self.made(rule)), None)
 
-    async def apply(self, cloud: Cloud) -> str:
+    async def apply(self, cloud: CloudStackClient) -> str:
         id = await super().apply(cloud)
         if self.tags:
             await AddTags(self.kind, self.kind.TAG_TYPE, id, self.tags).apply(cloud)
@@ -254,12 +254,12 @@ class AllowSsh(Change):
             "reason": self.reason,
         }
 
-    async def landed(self, cloud: Cloud) -> Accepted | None:
+    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
         items = await cloud.all(AclItem, aclid=self.acl_id, listall=True)
         wanted = (self.reason, frozenset([self.cidr]))
         return next((Accepted(x.id) for x in items if (x.reason, x.cidrs) == wanted), None)
 
 
-async def apply_all(cloud: Cloud, changes: Sequence[Change]) -> None:
+async def apply_all(cloud: CloudStackClient, changes: Sequence[Change]) -> None:
     for change in changes:
         await change.apply(cloud)

@@ -18,6 +18,7 @@ from elbowroom.cloudstack import errors, signing
 from elbowroom.cloudstack.objects import Entity, Job, Nic, Project, Zone
 from elbowroom.cloudstack.transport import Account, Send
 from elbowroom.kube.backoff import Backoff
+from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.meta import Json, utc_now
 
 E = TypeVar("E", bound=Entity)
@@ -39,13 +40,13 @@ _CALLS = prometheus_client.Counter(
 
 
 @dataclass(frozen=True)
-class Pace:
+class ClientTimings:
     retry: Backoff
     poll: Backoff
     job_seconds: float = 2 * 3600
 
 
-_USUAL_PACE = Pace(retry=Backoff(0.5, 5), poll=Backoff(0.05, 5))
+_USUAL_PACE = ClientTimings(retry=Backoff(0.5, 5), poll=Backoff(0.05, 5))
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Capabilities(msgspec.Struct):
 Lookup = Callable[[], Awaitable[Accepted | None]]
 
 
-class Cloud:
+class CloudStackClient:
     """`before_write` is called just before each attempt at a write, and raises to stop it."""
 
     def __init__(
@@ -81,7 +82,7 @@ class Cloud:
         account: Account,
         send: Send,
         before_write: Callable[[], None] = lambda: None,
-        pace: Pace = _USUAL_PACE,
+        pace: ClientTimings = _USUAL_PACE,
     ) -> None:
         self.project_id = ""
         self._account = account
@@ -90,7 +91,7 @@ class Cloud:
         self._pace = pace
         self._page_size = 500
 
-    def in_project(self, project_id: str) -> "Cloud":
+    def in_project(self, project_id: str) -> "CloudStackClient":
         scoped = copy.copy(self)
         scoped.project_id = project_id
         return scoped
@@ -108,7 +109,9 @@ class Cloud:
         try:
             return msgspec.convert(reply.get("capability", {}), Capabilities, strict=False)
         except msgspec.ValidationError as error:
-            raise errors.Problem(f"cannot read the reply to {_CAPABILITIES}: {error}") from None
+            raise ConditionError(
+                f"cannot read the reply to {_CAPABILITIES}: {error}", errors.CloudError.reason
+            ) from None
 
     async def all(self, kind: type[E], **filters: object) -> list[E]:
         if kind not in _OUTSIDE_PROJECTS:
@@ -166,7 +169,7 @@ class Cloud:
             await asyncio.sleep(self._pace.poll.delay(polls))
             try:
                 job = await self.read("queryAsyncJobResult", jobid=job_id)
-            except errors.Problem as error:
+            except ConditionError as error:
                 unanswered += 1
                 if unanswered < _UNANSWERED_POLLS:
                     continue
@@ -190,7 +193,9 @@ class Cloud:
                 items = [msgspec.convert(x, kind, strict=False) for x in reply.get(kind.KEY, [])]
                 total = int(reply.get("count", 0))
             except (TypeError, ValueError, msgspec.ValidationError) as error:
-                raise errors.Problem(f"cannot read the reply to {kind.LIST}: {error}") from None
+                raise ConditionError(
+                    f"cannot read the reply to {kind.LIST}: {error}", errors.CloudError.reason
+                ) from None
             known = len(found)
             # An object that is made between two pages pushes another onto both.
             found |= {item.jobid if isinstance(item, Job) else item.id: item for item in items}
@@ -241,7 +246,7 @@ class Cloud:
     async def _explained(self, command: str, error: errors.CloudError) -> errors.CloudError:
         """CloudStack answers 401 to bad keys, and also to a command that it does not offer."""
         if isinstance(error, errors.BadCredentials) and command != _CAPABILITIES:
-            with contextlib.suppress(errors.Problem):
+            with contextlib.suppress(ConditionError):
                 version = (await self.capabilities()).version
                 return errors.Unsupported(
                     command,

@@ -1,35 +1,27 @@
 """Errors, typed by what the caller does next."""
 
-from elbowroom.kube.errors import Failure
+from elbowroom.kube.errors import ConditionError
 
 # The code of any failure that CloudStack has no code for.
 INTERNAL = 530
 
 
-class Problem(Failure):
-    """A fault with a word for a condition's reason."""
-
-    reason = "CloudError"
-
-    def __init__(self, message: str, reason: str = "") -> None:
-        super().__init__(message)
-        self.reason = reason or self.reason
-
-
-class NoVerdict(Problem):
+class NoVerdict(ConditionError):
     """No answer came back. A write may have landed."""
 
     reason = "CloudUnreachable"
 
 
-class Untrusted(Problem):
+class Untrusted(ConditionError):
     """The server's certificate failed its check, so nothing was sent."""
 
     reason = "CloudUntrusted"
 
 
-class CloudError(Problem):
+class CloudError(ConditionError):
     """CloudStack's own refusal of a call, or the failure of its job."""
+
+    reason = "CloudError"
 
     def __init__(self, command: str, code: int, text: str) -> None:
         super().__init__(f"{command}: {text} (CloudStack error {code})")

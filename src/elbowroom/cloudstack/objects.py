@@ -63,7 +63,7 @@ class DiskOffering(Entity):
     disksize: int = 0
 
 
-class Volume(Entity):
+class CloudVolume(Entity):
     LIST, KEY = "listVolumes", "volume"
     type: str = ""
     virtualmachineid: str = ""

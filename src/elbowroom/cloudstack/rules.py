@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import Firewall, Forward, LoadBalancer, Network, Rule
 
 
@@ -19,7 +19,7 @@ class Rules:
         return [*self.forwards, *self.balancers]
 
 
-async def read_rules(cloud: Cloud, network: Network, ip_id: str) -> Rules:
+async def read_rules(cloud: CloudStackClient, network: Network, ip_id: str) -> Rules:
     return Rules(
         [] if network.vpcid else await cloud.all(Firewall, ipaddressid=ip_id, listall=True),
         await cloud.all(Forward, ipaddressid=ip_id, listall=True),

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 
-from elbowroom.api.nodegroup import Member
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.cloudstack import marks
 from elbowroom.cloudstack.changes import (
     AddTags,
@@ -15,7 +15,6 @@ from elbowroom.cloudstack.changes import (
     CreateForward,
     Delete,
 )
-from elbowroom.cloudstack.errors import Problem
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
     SSH_PORT,
@@ -28,6 +27,7 @@ from elbowroom.cloudstack.objects import (
     one_port,
 )
 from elbowroom.cloudstack.rules import Rules
+from elbowroom.kube.errors import ConditionError
 
 # In `Member.opening`, beside the CIDR of each firewall rule.
 _FORWARD = "forward"
@@ -50,8 +50,8 @@ class PortPlan:
     changes: dict[str, list[Change]] = field(default_factory=dict)
     # The nodes that have, or may soon have, a rule of ours.
     holders: set[str] = field(default_factory=set)
-    problems: list[Problem] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
+    problems: list[ConditionError] = field(default_factory=list)
+    warnings: list[ConditionError] = field(default_factory=list)
 
 
 def plan_ports(
@@ -87,7 +87,9 @@ def plan_ports(
     plan.holders |= set(busy)
     for rule in rules.firewalls if gateway.cidrs else ():
         if rule.tcp and not rule.ports and not rule.cidrs <= set(gateway.cidrs):
-            plan.warnings.append(Problem(f"{rule} opens SSH beyond sourceCIDRs", "WiderAccess"))
+            plan.warnings.append(
+                ConditionError(f"{rule} opens SSH beyond sourceCIDRs", "WiderAccess")
+            )
     return plan
 
 
@@ -149,7 +151,7 @@ class _Planner:
             if member.forwarded:
                 for rival in (rule for rule in rivals if not isinstance(rule, Firewall)):
                     message = f"{member.name}'s port is held by {rival}, which is not ours: move it"
-                    self.plan.problems.append(Problem(message, "PortTaken"))
+                    self.plan.problems.append(ConditionError(message, "PortTaken"))
                     return False
                 return True
             if not rivals:
@@ -157,7 +159,9 @@ class _Planner:
         member.ssh_port = next(self._free, None)
         if member.ssh_port is None:
             message = f"other rules cover every port from {self._gateway.first_port} up"
-            self.plan.problems.append(Problem(f"no port for {member.name}: {message}", "NoPort"))
+            self.plan.problems.append(
+                ConditionError(f"no port for {member.name}: {message}", "NoPort")
+            )
         return member.ssh_port is not None
 
     def _opening(self, member: Member, owned: list[Rule], forward: Rule | None) -> list[Change]:
@@ -263,28 +267,30 @@ def plan_access_list(gateway: Gateway, acl: AclList, items: Sequence[AclItem]) -
         where = f"item {item.number} of access list {acl.name}"
         if item.action == "Deny" and item.number < last and _meet(item.cidrs, wanted):
             message = f"{where} denies SSH before our items allow it: give it a higher number"
-            plan.problems.append(Problem(message, "AccessDenied"))
+            plan.problems.append(ConditionError(message, "AccessDenied"))
         elif item.action == "Allow" and wanted and ANYWHERE in item.cidrs - set(wanted):
-            plan.warnings.append(Problem(f"{where} opens SSH to everyone", "WiderAccess"))
+            plan.warnings.append(ConditionError(f"{where} opens SSH to everyone", "WiderAccess"))
     return plan
 
 
-def unenforceable(network: Network, acl: AclList | None, cidrs: Sequence[str]) -> Problem | None:
+def unenforceable(
+    network: Network, acl: AclList | None, cidrs: Sequence[str]
+) -> ConditionError | None:
     """Why a port on this network could not be opened to just these sources."""
     if not network.vpcid or (acl and not acl.is_global):
         return None
     if acl is None or acl.name == "default_deny":
         message = f"tier {network.name} admits nothing: give it an access list of its own"
-        return Problem(message, "AccessDenied")
+        return ConditionError(message, "AccessDenied")
     if acl.name != "default_allow":
-        return Problem(
+        return ConditionError(
             f"tier {network.name} has the global access list {acl.name}, and an item in it would"
             " open SSH on every tier that uses it: give the tier a list of its own",
             "AccessDenied",
         )
     if ANYWHERE in cidrs:
         return None
-    return Problem(
+    return ConditionError(
         f"tier {network.name} has the access list default_allow, which would open SSH to"
         f" everyone: give it a list of its own, or add {ANYWHERE} to sourceCIDRs",
         "SourcesUnenforceable",

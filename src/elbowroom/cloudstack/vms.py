@@ -3,16 +3,17 @@
 import re
 
 from elbowroom.cloudstack import errors
-from elbowroom.cloudstack.client import Accepted, Cloud, Parameters
-from elbowroom.cloudstack.objects import Network, Vm, Volume
+from elbowroom.cloudstack.client import Accepted, CloudStackClient, Parameters
+from elbowroom.cloudstack.objects import CloudVolume, Network, Vm
+from elbowroom.kube.errors import ConditionError
 
 
-async def named(cloud: Cloud, name: str, **filters: object) -> list[Vm]:
+async def named(cloud: CloudStackClient, name: str, **filters: object) -> list[Vm]:
     found = await cloud.all(Vm, name=name, details="nics,tmpl", **filters)
     return [vm for vm in found if not vm.destroyed]
 
 
-async def deploy(cloud: Cloud, name: str, parameters: Parameters) -> None:
+async def deploy(cloud: CloudStackClient, name: str, parameters: Parameters) -> None:
     """A deploy takes no idempotency key, but CloudStack refuses a name that is in use."""
 
     async def landed() -> Accepted | None:
@@ -32,7 +33,9 @@ async def deploy(cloud: Cloud, name: str, parameters: Parameters) -> None:
         raise
 
 
-async def _full_network(cloud: Cloud, name: str, parameters: Parameters) -> Network | None:
+async def _full_network(
+    cloud: CloudStackClient, name: str, parameters: Parameters
+) -> Network | None:
     """CloudStack tells a plain user only "Internal error" when a VM can get no address."""
     if any(vm.nic for vm in await named(cloud, name, zoneid=parameters["zoneid"])):
         return None
@@ -40,10 +43,10 @@ async def _full_network(cloud: Cloud, name: str, parameters: Parameters) -> Netw
     return network if network and not network.canusefordeploy else None
 
 
-async def destroy(cloud: Cloud, vm_id: str) -> None:
+async def destroy(cloud: CloudStackClient, vm_id: str) -> None:
     """Destroys the VM and the data disks that it was deployed with, and expunges what it may."""
     server = await cloud.capabilities()
-    disks = _born_with(await cloud.all(Volume, virtualmachineid=vm_id))
+    disks = _born_with(await cloud.all(CloudVolume, virtualmachineid=vm_id))
     # `expunge` covers the disks too, and a refusal for them comes only after the VM is gone.
     at_once = server.may_expunge_vms and (server.may_expunge_volumes or not disks)
     try:
@@ -58,7 +61,7 @@ async def destroy(cloud: Cloud, vm_id: str) -> None:
         await _expunge(cloud, vm_id, [])
 
 
-async def _expunge(cloud: Cloud, vm_id: str, disks: list[str]) -> bool:
+async def _expunge(cloud: CloudStackClient, vm_id: str, disks: list[str]) -> bool:
     """False if the role does not allow expungeVirtualMachine, which no capability shows."""
     try:
         await _send_destroy(cloud, vm_id, disks, expunge=True)
@@ -69,19 +72,21 @@ async def _expunge(cloud: Cloud, vm_id: str, disks: list[str]) -> bool:
     return True
 
 
-async def _send_destroy(cloud: Cloud, vm_id: str, disks: list[str], *, expunge: bool) -> None:
+async def _send_destroy(
+    cloud: CloudStackClient, vm_id: str, disks: list[str], *, expunge: bool
+) -> None:
     parameters = {"id": vm_id, "expunge": expunge, "volumeids": disks}
     await cloud.write("destroyVirtualMachine", parameters, lambda: _is_gone(cloud, vm_id))
 
 
-async def _is_gone(cloud: Cloud, vm_id: str) -> Accepted | None:
+async def _is_gone(cloud: CloudStackClient, vm_id: str) -> Accepted | None:
     vm = await cloud.by_id(Vm, vm_id, details="nics")
     return Accepted() if vm is None or vm.destroyed else None
 
 
-async def _destroy_volume(cloud: Cloud, volume_id: str, expunge: bool) -> None:
+async def _destroy_volume(cloud: CloudStackClient, volume_id: str, expunge: bool) -> None:
     async def landed() -> Accepted | None:
-        volume = await cloud.by_id(Volume, volume_id)
+        volume = await cloud.by_id(CloudVolume, volume_id)
         return Accepted() if volume is None or volume.destroyed else None
 
     try:
@@ -89,10 +94,10 @@ async def _destroy_volume(cloud: Cloud, volume_id: str, expunge: bool) -> None:
             await cloud.write("destroyVolume", {"id": volume_id, "expunge": expunge}, landed)
     except errors.CloudError as error:
         message = f"the VM is destroyed, but its data disk {volume_id} is left: {error}"
-        raise errors.Problem(message, error.reason) from None
+        raise ConditionError(message, error.reason) from None
 
 
-def _born_with(volumes: list[Volume]) -> list[str]:
+def _born_with(volumes: list[CloudVolume]) -> list[str]:
     """The data disks that the deploy made, which CloudStack would leave behind.
 
     They share the root disk's number. Any other was attached later, and is not ours to delete.

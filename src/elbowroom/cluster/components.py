@@ -46,7 +46,7 @@ class _Variable(Struct):
     name: str = ""
 
 
-class Container(Struct):
+class ComponentContainer(Struct):
     name: str = ""
     image: str = ""
     command: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class Container(Struct):
 
 
 class _Spec(Struct):
-    containers: tuple[Container, ...] = ()
+    containers: tuple[ComponentContainer, ...] = ()
 
 
 class _Status(Struct):
@@ -136,11 +136,11 @@ class Component:
 
 
 @dataclass(frozen=True)
-class Deployed:
+class DeployedComponent:
     # As `Kind/key`.
     object: str
     workload: ComponentWorkload
-    container: Container
+    container: ComponentContainer
 
     @property
     def flags(self) -> dict[str, str]:
@@ -154,14 +154,18 @@ def running(snapshot: Snapshot, program: str) -> Iterator[Component]:
                 yield Component(pod.key, parse_flags(container.words))
 
 
-def deployed(snapshot: Snapshot, program: str, *, trusted: bool = True) -> Iterator[Deployed]:
+def deployed(
+    snapshot: Snapshot, program: str, *, trusted: bool = True
+) -> Iterator[DeployedComponent]:
     """In the trusted namespaces or, with `trusted` off, in the others."""
     for query in (COMPONENT_DEPLOYMENTS, COMPONENT_DAEMONS):
         found = snapshot[query] if trusted else snapshot.untrusted(query)
         for workload in sorted(found, key=lambda workload: workload.key):
             for container in workload.spec.template.spec.containers:
                 if container.program == program:
-                    yield Deployed(f"{query.resource.kind}/{workload.key}", workload, container)
+                    yield DeployedComponent(
+                        f"{query.resource.kind}/{workload.key}", workload, container
+                    )
 
 
 def parse_flags(words: Sequence[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from elbowroom.kube.cache import Caches
 from elbowroom.kube.resource import Query
 
 
-class Watch:
+class SnapshotSource:
     """Snapshots from the shared caches. A kind that may not be read is unknown in them."""
 
     def __init__(self, caches: Caches, queries: Iterable[Query[Any]]) -> None:

@@ -26,19 +26,24 @@ STOPS: dict[Wall, str] = {
 }
 
 
-class Nearness(enum.IntEnum):
-    """How near a node comes to taking a pod."""
+class FailureRank(enum.IntEnum):
+    """How close a node comes to taking a pod, in rising order."""
 
+    # The pod's own rules exclude the node.
     UNWANTED = enum.auto()
+    # The node could not take the pod even if it were empty.
     UNFIT = enum.auto()
     FULL = enum.auto()
-    # It has room, and a rule stands in the way.
+    # The node has capacity, but another pod or a limit is in the way.
     BARRED = enum.auto()
+    # The node has capacity, and waits for a podCIDR.
     WAITING = enum.auto()
 
 
-class Refusal(NamedTuple):
+class Blocker(NamedTuple):
+    """The wall that stops a pod or a scale-up, with the cause in English."""
+
     wall: Wall
-    # Of a node, it reads on from the node's name: "has too little CPU". Otherwise a whole clause.
+    # About a node, a phrase that follows its name: "has too little CPU". Otherwise a whole clause.
     reason: str
-    nearness: Nearness = Nearness.FULL
+    rank: FailureRank = FailureRank.FULL

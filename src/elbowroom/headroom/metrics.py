@@ -3,7 +3,7 @@ from contextlib import AbstractContextManager
 
 from prometheus_client.core import GaugeMetricFamily
 
-from elbowroom.api.common import Status
+from elbowroom.api.common import BaseStatus
 from elbowroom.api.headroom import Headroom
 from elbowroom.api.scaler import ProportionalScaler
 from elbowroom.headroom.model import durations
@@ -53,7 +53,7 @@ def _figures(headroom: Headroom) -> list[float | None]:
     ]
 
 
-def _holds(status: Status, type: str) -> float | None:
+def _holds(status: BaseStatus, type: str) -> float | None:
     condition = find_condition(status.conditions, type)
     return condition.status == "True" if condition else None
 

@@ -7,8 +7,8 @@ from elbowroom.headroom import metrics
 from elbowroom.headroom.controllers import feed, ownership
 from elbowroom.headroom.controllers.placeholders import Placeholders
 from elbowroom.headroom.controllers.probes import Probes
-from elbowroom.headroom.controllers.reconciler import HeadroomKeeper
-from elbowroom.headroom.controllers.scalers import ScalerKeeper
+from elbowroom.headroom.controllers.reconciler import HeadroomReconciler
+from elbowroom.headroom.controllers.scalers import ProportionalScalerReconciler
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
@@ -21,7 +21,7 @@ from elbowroom.kube.resource import Query
 from elbowroom.kube.term import Term
 
 
-class Headrooms:
+class HeadroomPart:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self._namespace = namespace
         self._headrooms = caches.of(ALL_HEADROOMS)
@@ -37,11 +37,11 @@ class Headrooms:
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
         """Needs no fence: a late write of an earlier leader is put back like any other edit."""
-        scalers = ScalerKeeper(client, events, self._scalers, self._nodes)
+        scalers = ProportionalScalerReconciler(client, events, self._scalers, self._nodes)
         # Our placeholders are in no other namespace.
         trust = Trust(frozenset([self._namespace]))
         async with feed.census_of(self._nodes, self._pods, trust) as census:
-            keeper = HeadroomKeeper(
+            keeper = HeadroomReconciler(
                 client,
                 events,
                 self._headrooms,

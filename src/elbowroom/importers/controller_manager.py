@@ -10,7 +10,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.importers import names
 from elbowroom.importers.result import Imported
 from elbowroom.ipam.model import controller_manager
-from elbowroom.ipam.model.controller_manager import Settings
+from elbowroom.ipam.model.controller_manager import ControllerManagerSettings
 from elbowroom.ipam.model.ranges import range_of
 from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.cidr import IPV4, parse_list
@@ -20,18 +20,20 @@ from elbowroom.kube.meta import Json, ObjectMeta
 QUERIES = (components.COMPONENT_PODS, components.KUBEADM_CONFIG)
 
 
-def from_text(text: str) -> Settings:
+def from_text(text: str) -> ControllerManagerSettings:
     """A command line, as in a shell, a systemd unit, an environment file or the output of ps."""
     text = re.sub(r"(?m)^\s*[#;].*", "", text)
     text = re.sub(r"""=["'](?!-)""", "=", text)
     words = re.sub(r"""["'\\\[\]]""", " ", text).split()
-    return Settings("the flags", components.parse_flags([word.rstrip(",") for word in words]))
+    return ControllerManagerSettings(
+        "the flags", components.parse_flags([word.rstrip(",") for word in words])
+    )
 
 
-def from_files(paths: Sequence[Path]) -> list[Settings]:
+def from_files(paths: Sequence[Path]) -> list[ControllerManagerSettings]:
     """What runs counts before what kubeadm would write."""
-    running: list[Settings] = []
-    configured: list[Settings] = []
+    running: list[ControllerManagerSettings] = []
+    configured: list[ControllerManagerSettings] = []
     for path in paths:
         with documents.blamed_on(path):
             data = documents.read_bytes(path)
@@ -44,7 +46,7 @@ def from_files(paths: Sequence[Path]) -> list[Settings]:
     return running or configured
 
 
-def _of_pod(manifest: manifests.Manifest) -> list[Settings]:
+def _of_pod(manifest: manifests.Manifest) -> list[ControllerManagerSettings]:
     if manifest.kind != "Pod" or manifest.namespace not in ("", "kube-system"):
         return []
     snapshot = Snapshot(meta.utc_now())
@@ -53,23 +55,25 @@ def _of_pod(manifest: manifests.Manifest) -> list[Settings]:
     return controller_manager.settings_of(snapshot)
 
 
-def _of_kubeadm(manifest: manifests.Manifest) -> Iterator[Settings]:
+def _of_kubeadm(manifest: manifests.Manifest) -> Iterator[ControllerManagerSettings]:
     query = components.KUBEADM_CONFIG
     if manifest.kind == "ClusterConfiguration":
-        yield Settings(manifest.kind, controller_manager.kubeadm_flags(manifest.decode(Json)))
+        yield ControllerManagerSettings(
+            manifest.kind, controller_manager.kubeadm_flags(manifest.decode(Json))
+        )
     elif (manifest.kind, manifest.name) == (query.resource.kind, query.name):
         cluster = components.settings(manifest.decode(query.resource.type), "ClusterConfiguration")
-        yield Settings(str(manifest), controller_manager.kubeadm_flags(cluster))
+        yield ControllerManagerSettings(str(manifest), controller_manager.kubeadm_flags(cluster))
 
 
-def from_cluster(snapshot: Snapshot) -> list[Settings]:
+def from_cluster(snapshot: Snapshot) -> list[ControllerManagerSettings]:
     found = controller_manager.settings_of(snapshot)
     for why in () if found else snapshot.unknown.values():
         raise BadInput(f"cannot read kube-controller-manager's settings: {why}")
     return found
 
 
-def pod_range(found: Sequence[Settings], name: str) -> Imported:
+def pod_range(found: Sequence[ControllerManagerSettings], name: str) -> Imported:
     if not found:
         raise BadInput(
             "found neither a kube-controller-manager pod nor kubeadm's configuration:"
@@ -88,7 +92,7 @@ def pod_range(found: Sequence[Settings], name: str) -> Imported:
     return result
 
 
-def _spec(settings: Settings) -> PodRangeSpec:
+def _spec(settings: ControllerManagerSettings) -> PodRangeSpec:
     try:
         cuts = controller_manager.cuts_of(settings.flags)
     except BadInput as error:
@@ -102,7 +106,7 @@ def _spec(settings: Settings) -> PodRangeSpec:
     return spec
 
 
-def _notes(settings: Settings, spec: PodRangeSpec) -> Iterator[str]:
+def _notes(settings: ControllerManagerSettings, spec: PodRangeSpec) -> Iterator[str]:
     flags = settings.flags
     if spec.ipv4 and spec.ipv6:
         first = parse_list(flags["cluster-cidr"])[0].family

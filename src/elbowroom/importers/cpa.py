@@ -17,7 +17,7 @@ from elbowroom.cluster.components import dig
 from elbowroom.cluster.trust import Trust
 from elbowroom.headroom.model import validation
 from elbowroom.importers import cpa_headroom, cpa_settings, label_text, names
-from elbowroom.importers.cpa_settings import Autoscaler
+from elbowroom.importers.cpa_settings import CpaSettings
 from elbowroom.importers.result import Imported
 from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.errors import BadInput, Forbidden
@@ -33,41 +33,41 @@ if TYPE_CHECKING:
     from elbowroom.kube.client import Client
 
 
-class Workload(Object):
+class CpaTarget(Object):
     spec: Json = {}
 
 
 @dataclass
-class Found:
+class CpaObjects:
     config_maps: list[ConfigMap] = field(default_factory=list)
-    deployments: list[Workload] = field(default_factory=list)
+    deployments: list[CpaTarget] = field(default_factory=list)
     # The autoscalers that were left out, because a tenant may have written them.
     untrusted: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Choices:
+class CpaImportOptions:
     """What a ConfigMap alone does not say."""
 
     target: str = ""
     requests: dict[str, Quantity] = field(default_factory=dict)
 
 
-def from_files(paths: Sequence[Path]) -> Found:
-    found = Found()
+def from_files(paths: Sequence[Path]) -> CpaObjects:
+    found = CpaObjects()
     for path in paths:
         with documents.blamed_on(path):
             for manifest in manifests.read(path):
                 if manifest.kind == CONFIG_MAPS.kind:
                     found.config_maps.append(manifest.decode(ConfigMap))
                 elif manifest.kind == DEPLOYMENTS.kind:
-                    found.deployments.append(manifest.decode(Workload))
+                    found.deployments.append(manifest.decode(CpaTarget))
     return found
 
 
-async def from_cluster(client: "Client", trust: Trust) -> Found:
-    found = Found()
-    for deployment in (await client.list(Query(DEPLOYMENTS.viewed_as(Workload)))).items:
+async def from_cluster(client: "Client", trust: Trust) -> CpaObjects:
+    found = CpaObjects()
+    for deployment in (await client.list(Query(DEPLOYMENTS.viewed_as(CpaTarget)))).items:
         if trust.covers(deployment) or not any(_containers(deployment)):
             found.deployments.append(deployment)
         else:
@@ -82,11 +82,11 @@ async def from_cluster(client: "Client", trust: Trust) -> Found:
     return found
 
 
-def convert(found: Found, choices: Choices) -> Imported:
+def convert(found: CpaObjects, choices: CpaImportOptions) -> Imported:
     autoscalers = list(_deployed(found))
     named = [_config_map(found, each) for each in autoscalers]
     autoscalers += [
-        Autoscaler(f"ConfigMap {each.key}", each.metadata.namespace, each.name)
+        CpaSettings(f"ConfigMap {each.key}", each.metadata.namespace, each.name)
         for each in found.config_maps
         if each.data.keys() & cpa_settings.RULES.keys() and each not in named
     ]
@@ -121,15 +121,15 @@ def convert(found: Found, choices: Choices) -> Imported:
     return result
 
 
-def _deployed(found: Found) -> Iterator[Autoscaler]:
+def _deployed(found: CpaObjects) -> Iterator[CpaSettings]:
     for deployment in found.deployments:
         source = f"Deployment {deployment.key}"
         for container in _containers(deployment):
             variables = _variables(deployment, container.name)
-            yield Autoscaler.of(source, deployment.metadata.namespace, container, variables)
+            yield CpaSettings.of(source, deployment.metadata.namespace, container, variables)
 
 
-def _variables(deployment: Workload, name: str) -> dict[str, str]:
+def _variables(deployment: CpaTarget, name: str) -> dict[str, str]:
     """`components.Container` leaves the values out, since the caches must hold no password."""
     containers = dig(deployment.spec, "template", "spec", "containers")
     given = (
@@ -138,7 +138,7 @@ def _variables(deployment: Workload, name: str) -> dict[str, str]:
     return {x.get("name", ""): x["value"] for x in given if isinstance(x.get("value"), str)}
 
 
-def _containers(deployment: Workload) -> list[components.Container]:
+def _containers(deployment: CpaTarget) -> list[components.ComponentContainer]:
     """Those that run the autoscaler."""
     try:
         spec = meta.convert({"spec": deployment.spec}, components.ComponentWorkload).spec
@@ -153,12 +153,14 @@ def _is(item: Object, namespace: str, name: str) -> bool:
     return item.name == name and (not namespace or item.metadata.namespace in ("", namespace))
 
 
-def _config_map(found: Found, autoscaler: Autoscaler) -> ConfigMap | None:
+def _config_map(found: CpaObjects, autoscaler: CpaSettings) -> ConfigMap | None:
     wanted = autoscaler.namespace, autoscaler.config_map
     return next((each for each in reversed(found.config_maps) if _is(each, *wanted)), None)
 
 
-def _convert(found: Found, autoscaler: Autoscaler, choices: Choices, result: Imported) -> None:
+def _convert(
+    found: CpaObjects, autoscaler: CpaSettings, choices: CpaImportOptions, result: Imported
+) -> None:
     size = _size(found, autoscaler, result.notes)
     counted = label_text.parse(autoscaler.node_labels)
     targets = dataclasses.replace(autoscaler, target=choices.target or autoscaler.target).targets
@@ -192,7 +194,7 @@ def _convert(found: Found, autoscaler: Autoscaler, choices: Choices, result: Imp
     result.notes.append("stop the autoscaler before you apply this, or both will set replicas")
 
 
-def _size(found: Found, autoscaler: Autoscaler, notes: list[str]) -> ProportionalSize:
+def _size(found: CpaObjects, autoscaler: CpaSettings, notes: list[str]) -> ProportionalSize:
     if config_map := _config_map(found, autoscaler):
         return cpa_settings.size_of_data(config_map.data, notes)
     if not autoscaler.default_params:

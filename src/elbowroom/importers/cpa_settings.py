@@ -11,7 +11,7 @@ import msgspec
 
 from elbowroom.api.proportional import MAX_REPLICAS, Ladder, Linear, ProportionalSize
 from elbowroom.cluster import components
-from elbowroom.cluster.components import Container
+from elbowroom.cluster.components import ComponentContainer
 from elbowroom.kube import meta
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.manifests import field_error
@@ -33,7 +33,7 @@ _JSON: msgspec.json.Decoder[Json | None] = msgspec.json.Decoder(Json | None, flo
 
 
 @dataclass(frozen=True)
-class Autoscaler:
+class CpaSettings:
     # Where it was found, for messages.
     source: str
     namespace: str
@@ -44,8 +44,12 @@ class Autoscaler:
 
     @classmethod
     def of(
-        cls, source: str, namespace: str, container: Container, variables: Mapping[str, str]
-    ) -> "Autoscaler":
+        cls,
+        source: str,
+        namespace: str,
+        container: ComponentContainer,
+        variables: Mapping[str, str],
+    ) -> "CpaSettings":
         """`variables` are those of the container's environment that have a plain value."""
 
         def expanded(pattern: re.Pattern[str], text: str) -> str:

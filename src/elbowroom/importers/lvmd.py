@@ -36,7 +36,7 @@ class OptionClass(msgspec.Struct):
     options: list[str] = []
 
 
-class Config(msgspec.Struct, rename="kebab"):
+class LvmdConfig(msgspec.Struct, rename="kebab"):
     device_classes: list[DeviceClass]
     lvcreate_option_classes: list[OptionClass] = []
 

@@ -15,6 +15,7 @@ from elbowroom.api.diskpool import (
     TOPOLOGY_LABEL,
     TOPOLVM_DRIVERS,
     DiskPool,
+    topology_value,
     topolvm_pool,
 )
 from elbowroom.importers import lvmd, names
@@ -59,9 +60,9 @@ class _Daemon(Object):
 
 
 @dataclass
-class Found:
+class TopolvmObjects:
     # Each with the name of its ConfigMap, if it came in one.
-    configs: list[tuple[str, lvmd.Config]] = field(default_factory=list)
+    configs: list[tuple[str, lvmd.LvmdConfig]] = field(default_factory=list)
     classes: list[StorageClass] = field(default_factory=list)
     # By ConfigMap: the nodes of the DaemonSet that mounts it.
     selectors: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -69,8 +70,8 @@ class Found:
     with_affinity: set[str] = field(default_factory=set)
 
 
-def from_files(paths: Sequence[Path]) -> Found:
-    found = Found()
+def from_files(paths: Sequence[Path]) -> TopolvmObjects:
+    found = TopolvmObjects()
     for path in paths:
         with documents.blamed_on(path):
             others = []
@@ -84,7 +85,7 @@ def from_files(paths: Sequence[Path]) -> Found:
     return found
 
 
-def _take(found: Found, manifest: manifests.Manifest) -> None:
+def _take(found: TopolvmObjects, manifest: manifests.Manifest) -> None:
     if manifest.kind == "ConfigMap" and _KEY in (data := manifest.decode(ConfigMap).data):
         for each in documents.parse(data[_KEY].encode()):
             found.configs.append((manifest.name, _config(each)))
@@ -99,14 +100,14 @@ def _take(found: Found, manifest: manifests.Manifest) -> None:
             found.with_affinity.update(mounted)
 
 
-def _config(document: object) -> lvmd.Config:
+def _config(document: object) -> lvmd.LvmdConfig:
     try:
-        return meta.convert(document, lvmd.Config)
+        return meta.convert(document, lvmd.LvmdConfig)
     except msgspec.ValidationError as error:
         raise BadInput(f"{_KEY}: {manifests.field_error(error)}") from None
 
 
-def convert(found: Found) -> Imported:
+def convert(found: TopolvmObjects) -> Imported:
     devices = [device for _, config in found.configs for device in config.device_classes]
     if not devices:
         raise BadInput(f"found no device class: give {_KEY}, or the ConfigMap that holds it")
@@ -144,7 +145,7 @@ def convert(found: Found) -> Imported:
     return result
 
 
-def _pool(found: Found, name: str, option_class: str, notes: list[str]) -> DiskPool:
+def _pool(found: TopolvmObjects, name: str, option_class: str, notes: list[str]) -> DiskPool:
     """One device class may stand in several configurations, each for other nodes."""
     specs = []
     for config_map, config in found.configs:
@@ -192,7 +193,7 @@ def _storage_class(theirs: StorageClass, pool: str, notes: list[str]) -> Storage
         for each in term.match_label_expressions:
             if each.key == f"topology.{theirs.provisioner}/node":
                 each.key = TOPOLOGY_LABEL
-                each.values = tuple(map(volume_requests.topology_value, each.values))
+                each.values = tuple(map(topology_value, each.values))
     annotations = {x: y for x, y in theirs.metadata.annotations.items() if x == DEFAULT_CLASS}
     if any(key.startswith("resize.topolvm.io/") for key in theirs.metadata.annotations):
         notes.append(f"StorageClass {theirs.name}: pvc-autoresizer's annotation is left out")

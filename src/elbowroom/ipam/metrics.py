@@ -4,13 +4,13 @@ from contextlib import AbstractContextManager
 import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.kube.metrics import collected
 
 GRANTS = prometheus_client.Counter("elbowroom_pod_blocks_given", "Nodes that were given a block.")
 
 
-def published(ledger: Ledger, waiting: Sized) -> AbstractContextManager[None]:
+def published(ledger: CidrAllocator, waiting: Sized) -> AbstractContextManager[None]:
     def collect() -> Iterator[GaugeMetricFamily]:
         nodes, free, withheld = (
             GaugeMetricFamily(f"elbowroom_pod_range_{name}", text, labels=["kind", "range"])

@@ -7,12 +7,12 @@ from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.cluster.trust import DEFAULT_TRUST
 from elbowroom.ipam import metrics
-from elbowroom.ipam.controllers.allocator import Allocator
-from elbowroom.ipam.controllers.conflicts import Lookout
+from elbowroom.ipam.controllers.allocator import NodeCidrController
+from elbowroom.ipam.controllers.conflicts import ConflictDetector
 from elbowroom.ipam.controllers.fence import fence
-from elbowroom.ipam.controllers.ranges import RangeKeeper, RangeSources
+from elbowroom.ipam.controllers.ranges import RangeReconciler, RangeSources
 from elbowroom.ipam.model import cluster_network
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.ranges import range_of
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
@@ -24,7 +24,7 @@ from elbowroom.kube.objects.node import ALL_NODES, NODES
 from elbowroom.kube.term import Handover, Term
 
 
-class Addresses:
+class IpamPart:
     def __init__(self, caches: Caches, namespace: str, service_ranges: Sequence[Block]) -> None:
         self._namespace = namespace
         self._service_ranges = service_ranges
@@ -37,16 +37,18 @@ class Addresses:
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
         await self._catch_up(client, events, term)
-        ledger = Ledger()
+        ledger = CidrAllocator()
 
         def spread_changes() -> None:
             changes = ledger.take_changes()
             allocator.react(changes)
             keeper.react(changes)
 
-        allocator = Allocator(client, events, self._nodes, ledger, spread_changes)
-        keeper = RangeKeeper(client, events, self._sources, ledger, spread_changes, self._namespace)
-        lookout = Lookout(
+        allocator = NodeCidrController(client, events, self._nodes, ledger, spread_changes)
+        keeper = RangeReconciler(
+            client, events, self._sources, ledger, spread_changes, self._namespace
+        )
+        lookout = ConflictDetector(
             lambda node: writers_of(client, NODES, node, "spec", "podCIDR"),
             self._surroundings,
             ledger,
@@ -63,8 +65,8 @@ class Addresses:
             stack.enter_context(self._sources.pod_ranges.subscribed(keeper.on_range))
             stack.enter_context(self._sources.cluster_cidrs.subscribed(keeper.on_range))
             # The lookout goes first: it needs the promise that the allocator then settles.
-            await stack.enter_async_context(self._nodes.followed(lookout.on_node))
-            await stack.enter_async_context(self._nodes.followed(allocator.on_node))
+            await stack.enter_async_context(self._nodes.subscribed_async(lookout.on_node))
+            await stack.enter_async_context(self._nodes.subscribed_async(allocator.on_node))
             stack.enter_context(metrics.published(ledger, allocator.waiting))
             await tasks.first(allocator.run(), keeper.run(), lookout.run())
 

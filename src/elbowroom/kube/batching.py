@@ -10,7 +10,7 @@ _BUSY_LINES = 25
 _BACKLOG_BYTES = 192 * 1024
 
 
-class Batching:
+class WatchBatching:
     """A quiet stream is never held back, and neither is one that we have fallen behind on."""
 
     def __init__(self) -> None:

@@ -15,8 +15,8 @@ from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.client import PAGE_SIZE, Client
 from elbowroom.kube.meta import Object
-from elbowroom.kube.relist import Differences
-from elbowroom.kube.replies import Change
+from elbowroom.kube.relist import RelistDiff
+from elbowroom.kube.replies import WatchEvent
 from elbowroom.kube.resource import Query
 from elbowroom.kube.store import Store
 from elbowroom.kube.unreadable import Unreadable, UnreadableObjects
@@ -75,7 +75,7 @@ class Cache(Store[T]):
         """Whether there is such an object, even one that cannot be read."""
         return key in self._objects or self.unreadable.get(key) is not None
 
-    def remember(self, item: T) -> None:
+    def assume(self, item: T) -> None:
         """Takes in the result of our own write or read, ahead of the watch."""
         held = self.get(item.key)
         # At or below our version the watch has told us already, and perhaps of a deletion since.
@@ -88,7 +88,7 @@ class Cache(Store[T]):
         """Catches up on one object, as after a Conflict."""
         resource = self.query.resource
         if fresh := await self._client.find(resource, item.name, item.metadata.namespace):
-            self.remember(fresh)
+            self.assume(fresh)
 
     async def refresh(self) -> None:
         """Returns once the cache holds every write that landed before this call."""
@@ -200,7 +200,7 @@ class Cache(Store[T]):
             done.set()
         return self.installed and not self.forbidden
 
-    async def _compare(self, remembered: set[str]) -> Differences[T]:
+    async def _compare(self, remembered: set[str]) -> RelistDiff[T]:
         # If no watch followed the last list, that may have outlasted the server's history.
         gently = len(self) > _LONG_RELIST_OBJECTS and self._version != self._listed_version
         try:
@@ -208,7 +208,7 @@ class Cache(Store[T]):
             async with contextlib.aclosing(pages):
                 async for page in pages:
                     if page.first:
-                        found = Differences(self._objects, remembered)
+                        found = RelistDiff(self._objects, remembered)
                     found.add(page)
             self.installed, self.forbidden = True, None
             _LISTS.labels(str(self.query)).inc()
@@ -221,9 +221,9 @@ class Cache(Store[T]):
             if not self.forbidden:
                 log.warning("may not read objects", query=str(self.query), error=str(error))
             self.forbidden = str(error)
-        return Differences(self._objects, remembered)
+        return RelistDiff(self._objects, remembered)
 
-    async def _take_in(self, found: Differences[T]) -> None:
+    async def _take_in(self, found: RelistDiff[T]) -> None:
         for unreadable in found.unreadable:
             self._note_undecodable(unreadable)
         async for key, item in tasks.paced(found.changes()):
@@ -238,7 +238,7 @@ class Cache(Store[T]):
             async for change in changes:
                 self._apply(change)
 
-    def _apply(self, change: Change[T]) -> None:
+    def _apply(self, change: WatchEvent[T]) -> None:
         self._version = change.version
         item = change.object
         if item is None:

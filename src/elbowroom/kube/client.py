@@ -11,9 +11,9 @@ from elbowroom.kube import errors, replies, tasks
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.meta import Json, Object, ObjectMeta
 from elbowroom.kube.objects.pod import PODS
-from elbowroom.kube.replies import Change, Listing
+from elbowroom.kube.replies import Listing, WatchEvent
 from elbowroom.kube.resource import Query, Resource
-from elbowroom.kube.transport import Request, Transport, WriteGate
+from elbowroom.kube.transport import ApiRequest, Transport, WriteGate
 
 T = TypeVar("T", bound=Object)
 
@@ -44,12 +44,12 @@ class Client:
 
     async def is_ready(self) -> bool:
         try:
-            return await self._transport.call(Request("GET", "/readyz", accept="*/*")) == b"ok"
+            return await self._transport.call(ApiRequest("GET", "/readyz", accept="*/*")) == b"ok"
         except errors.OutcomeUnknown:
             return False
 
     async def get(self, resource: Resource[T], name: str, namespace: str = "") -> T:
-        body = await self._transport.call(Request("GET", resource.path(namespace, name)))
+        body = await self._transport.call(ApiRequest("GET", resource.path(namespace, name)))
         return replies.decode(body, resource.type)
 
     async def find(self, resource: Resource[T], name: str, namespace: str = "") -> T | None:
@@ -112,12 +112,12 @@ class Client:
         parameters = query.parameters | {"limit": str(size)}
         if token:
             parameters["continue"] = token
-        request = Request("GET", query.resource.path(query.namespace), parameters, timeout=65)
+        request = ApiRequest("GET", query.resource.path(query.namespace), parameters, timeout=65)
         return await self._transport.call(request)
 
     async def watch(
         self, query: Query[T], version: int, seconds: int
-    ) -> AsyncGenerator[Change[T], None]:
+    ) -> AsyncGenerator[WatchEvent[T], None]:
         """The changes after `version`, until the server ends the watch after `seconds`."""
         parameters = query.parameters | {
             "watch": "true",
@@ -126,7 +126,7 @@ class Client:
             "timeoutSeconds": str(seconds),
         }
         path = query.resource.path(query.namespace)
-        request = Request("GET", path, parameters, timeout=seconds + _WATCH_GRACE_SECONDS)
+        request = ApiRequest("GET", path, parameters, timeout=seconds + _WATCH_GRACE_SECONDS)
         async with contextlib.aclosing(self._transport.lines(request)) as lines:
             async for line in lines:
                 yield replies.change(line, query)
@@ -180,7 +180,7 @@ class Client:
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
         path = resource.path(target.metadata.namespace, target.name)
-        request = Request("DELETE", path, body=msgspec.json.encode(options))
+        request = ApiRequest("DELETE", path, body=msgspec.json.encode(options))
         with contextlib.suppress(errors.NotFound, errors.Conflict):
             await self._transport.call(request, self._gate)
 
@@ -194,7 +194,7 @@ class Client:
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
         path = PODS.path(pod.metadata.namespace, pod.name, "eviction")
-        request = Request("POST", path, body=msgspec.json.encode(eviction), patient=False)
+        request = ApiRequest("POST", path, body=msgspec.json.encode(eviction), patient=False)
         with contextlib.suppress(errors.NotFound, errors.Conflict):
             await self._transport.call(request, self._gate)
 
@@ -209,7 +209,9 @@ class Client:
     ) -> bytes:
         parameters = {"fieldManager": self._manager} | (parameters or {})
         encoded = msgspec.json.encode(body)
-        request = Request(method, path, parameters, encoded, f"application/{content_type}", accept)
+        request = ApiRequest(
+            method, path, parameters, encoded, f"application/{content_type}", accept
+        )
         return await self._transport.call(request, self._gate)
 
 

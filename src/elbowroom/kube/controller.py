@@ -43,7 +43,7 @@ class Controller:
         self._name = name
         self._reconcile = reconcile
         self._workers = workers
-        self._turns = tasks.Turns()
+        self._turns = tasks.LoopYielder()
         self._runs = itertools.count(1)
         self._results = {each: _RUNS.labels(name, each) for each in ("done", "conflict", "error")}
 

@@ -16,7 +16,7 @@ from yarl import URL
 from elbowroom.kube import exec_plugin, kubeconfig, oidc, proxies, tls
 from elbowroom.kube.connections import Route, basic
 from elbowroom.kube.errors import BadInput, Failure, NoCredentials
-from elbowroom.kube.kubeconfig import Cluster, Context, User
+from elbowroom.kube.kubeconfig import Context, KubeconfigCluster, User
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_FILES_SECONDS = 60
@@ -45,7 +45,7 @@ class Access:
 
 @dataclass(frozen=True)
 class _Login:
-    tls: tls.Settings
+    tls: tls.TlsSettings
     good_until: float
     authorization: str = field(default="", repr=False)
 
@@ -60,7 +60,7 @@ class Credentials:
                 raise
             self._files, self._context = [], _in_cluster()
         self._access: Access | None = None
-        self._tls: dict[tls.Settings, ssl.SSLContext] = {}
+        self._tls: dict[tls.TlsSettings, ssl.SSLContext] = {}
         self._loading: asyncio.Task[Access] | None = None
 
     @property
@@ -115,7 +115,9 @@ class Credentials:
             proxy = proxies.from_environment(url, os.environ)
         headers = _impersonation(context.user)
         # Like kubectl, it sends no credentials without TLS.
-        login = await _log_in(context) if url.scheme == "https" else _Login(tls.Settings(), _soon())
+        login = (
+            await _log_in(context) if url.scheme == "https" else _Login(tls.TlsSettings(), _soon())
+        )
         if url.user:
             headers.append(("Authorization", basic(url.user, url.password or "")))
         elif login.authorization:
@@ -136,7 +138,7 @@ def _in_cluster() -> Context:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    cluster = Cluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
+    cluster = KubeconfigCluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
     return Context("in-cluster", cluster, User(token_file=str(SERVICE_ACCOUNT / "token")))
 
 
@@ -178,7 +180,7 @@ async def _log_in(context: Context) -> _Login:
     return login
 
 
-def _from_files(cluster: Cluster, user: User) -> _Login:
+def _from_files(cluster: KubeconfigCluster, user: User) -> _Login:
     authorities = tls.inline_or_file(
         "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority
     )
@@ -186,7 +188,7 @@ def _from_files(cluster: Cluster, user: User) -> _Login:
         "client-certificate", user.client_certificate_data, user.client_certificate
     )
     key = certificate and tls.inline_or_file("client-key", user.client_key_data, user.client_key)
-    settings = tls.Settings(authorities, cluster.insecure_skip_tls_verify, certificate, key)
+    settings = tls.TlsSettings(authorities, cluster.insecure_skip_tls_verify, certificate, key)
     password = basic(user.username, user.password) if user.username else ""
     return _Login(settings, _soon(), _bearer(_token(user)) or password)
 

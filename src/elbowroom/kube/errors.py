@@ -62,5 +62,15 @@ class Invalid(Refused):
     pass
 
 
-class Throttled(Refused):
+class TooManyRequests(Refused):
     pass
+
+
+class ConditionError(Failure):
+    """A failure that gives the `reason` of a status condition."""
+
+    reason = "Error"
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason or self.reason

@@ -11,14 +11,14 @@ import msgspec
 
 from elbowroom.kube import documents, meta
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.kubeconfig import Cluster, Exec
+from elbowroom.kube.kubeconfig import Exec, KubeconfigCluster
 from elbowroom.kube.meta import Json
 
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 _GO_ZERO_TIME = datetime.min.replace(tzinfo=UTC)
 
 
-class Status(meta.Struct):
+class ExecCredentialStatus(meta.Struct):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
@@ -32,10 +32,12 @@ class Status(meta.Struct):
 
 class _Reply(meta.Struct):
     api_version: str = ""
-    status: Status = msgspec.field(default_factory=Status)
+    status: ExecCredentialStatus = msgspec.field(default_factory=ExecCredentialStatus)
 
 
-async def run(plugin: Exec, cluster: Cluster, authorities: bytes | None) -> Status:
+async def run(
+    plugin: Exec, cluster: KubeconfigCluster, authorities: bytes | None
+) -> ExecCredentialStatus:
     """The plugin writes to our standard error, so that the user sees its prompts and complaints."""
     name = f"the credential plugin {plugin.command}"
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
@@ -73,7 +75,7 @@ async def run(plugin: Exec, cluster: Cluster, authorities: bytes | None) -> Stat
     return _status(output, plugin.api_version, name)
 
 
-def _cluster_info(cluster: Cluster, authorities: bytes | None) -> Json:
+def _cluster_info(cluster: KubeconfigCluster, authorities: bytes | None) -> Json:
     fields = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,
@@ -87,7 +89,7 @@ def _cluster_info(cluster: Cluster, authorities: bytes | None) -> Json:
     return given | {"config": extensions.get(_CLUSTER_EXTENSION)}
 
 
-def _status(output: bytes, api_version: str, name: str) -> Status:
+def _status(output: bytes, api_version: str, name: str) -> ExecCredentialStatus:
     """No error quotes the output, which may hold a token."""
     try:
         reply = meta.convert(documents.parse(output)[0], _Reply)

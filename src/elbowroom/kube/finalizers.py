@@ -13,4 +13,4 @@ async def set_finalizer(client: Client, cache: Cache[T], item: T, name: str, pre
     if (name in current) != present:
         wanted = [*current, name] if present else [each for each in current if each != name]
         patch = {"metadata": {"finalizers": wanted}}
-        cache.remember(await client.patch(cache.query.resource, item, patch, if_unchanged=True))
+        cache.assume(await client.patch(cache.query.resource, item, patch, if_unchanged=True))

@@ -51,7 +51,7 @@ def count_if_large(size: int) -> None:
                 clear()
 
 
-class Pool:
+class InternPool:
     """Holds values of one type, and forgets those that were not asked for in a long time."""
 
     def __init__(self, size: int = 16384) -> None:
@@ -81,7 +81,7 @@ class Pool:
         return result
 
 
-class HeldPool:
+class RefCountedPool:
     """Shares tuples for as long as anyone holds their first item, however many there are.
 
     A pool of one size would keep the parts of old revisions, and split those of quiet workloads.

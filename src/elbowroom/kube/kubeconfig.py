@@ -28,7 +28,7 @@ class Extension(_Secretive):
     extension: Any = None
 
 
-class Cluster(_Secretive):
+class KubeconfigCluster(_Secretive):
     server: str = ""
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
@@ -93,7 +93,7 @@ class _File(msgspec.Struct, rename="kebab"):
 @dataclass(frozen=True)
 class Context:
     name: str
-    cluster: Cluster
+    cluster: KubeconfigCluster
     user: User
     user_name: str = ""
     # The file that holds the user, if one does.
@@ -141,7 +141,7 @@ def load_context(paths: list[Path], name: str | None) -> Context:
         known = ", ".join(contexts) or "none"
         raise NoCredentials(f"{source} has no context {name!r} (it has: {known})")
     fields, path = clusters.get(str(contexts[name].get("cluster", "")), ({}, paths[0]))
-    cluster = _convert(_anchored(fields, path), Cluster, path, "cluster")
+    cluster = _convert(_anchored(fields, path), KubeconfigCluster, path, "cluster")
     user_name = str(contexts[name].get("user", ""))
     if not cluster.server:
         refusal = NoCredentials if user_name or contexts[name].get("cluster") else NoContexts

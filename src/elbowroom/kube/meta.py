@@ -1,7 +1,8 @@
 """What all objects share: metadata, conditions, timestamps and decoding."""
 
+import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from elbowroom.kube import intern, jsontext
+from elbowroom.kube.errors import BadInput
 
 T = TypeVar("T")
 AnyCondition = TypeVar("AnyCondition", bound="Condition")
@@ -183,3 +185,12 @@ def _normalized(value: object, levels: int, field: str = "") -> object:
     if field in _TIME_FIELDS and (beyond := _BEYOND_DATETIME.fullmatch(str(value))):
         return _EARLIEST if beyond[1] else _LATEST
     return value
+
+
+@contextlib.contextmanager
+def blamed_on(item: Object) -> Iterator[None]:
+    """The API server never stores a bad quantity, but a file may hold one."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{type(item).__name__} {item.key}: {error}") from None

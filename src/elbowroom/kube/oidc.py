@@ -61,7 +61,7 @@ def _good_until(token: str) -> float:
 async def _refresh(config: dict[str, str]) -> dict[str, str]:
     field = "idp-certificate-authority"
     trusted = tls.inline_or_file(field, config.get(f"{field}-data", ""), config.get(field, ""))
-    context = tls.client_context(tls.Settings(trusted))
+    context = tls.client_context(tls.TlsSettings(trusted))
     connections = Connections("elbowroom")
 
     async def ask(address: str, form: dict[str, str] | None = None, login: str = "") -> _Answer:

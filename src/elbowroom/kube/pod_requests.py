@@ -5,14 +5,14 @@ from fractions import Fraction
 from functools import lru_cache
 
 from elbowroom.kube import intern, quantity
-from elbowroom.kube.intern import Pool
+from elbowroom.kube.intern import InternPool
 from elbowroom.kube.objects.pod import Container, Pod, Resources
 from elbowroom.kube.quantity import Quantity
 
 _Amounts = dict[str, Fraction]
 _Requests = Mapping[str, Quantity]
 
-_KNOWN = Pool()
+_KNOWN = InternPool()
 # By the identity of the containers, which the pods of a workload share.
 _RECENT: dict[int, tuple[tuple[Container, ...], tuple[Container, ...], dict[str, int]]] = {}
 intern.after_large_values.append(_RECENT.clear)

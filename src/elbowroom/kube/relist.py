@@ -17,7 +17,7 @@ def is_same(held: Object | None, item: Object | None) -> bool:
     return ours.resource_version == theirs.resource_version and ours.uid == theirs.uid
 
 
-class Differences(Generic[T]):
+class RelistDiff(Generic[T]):
     """With no page added, it stands for an empty list."""
 
     def __init__(self, held: Mapping[str, T], remembered: set[str]) -> None:

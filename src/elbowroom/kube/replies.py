@@ -36,7 +36,7 @@ class Listing(Generic[T]):
 
 
 @dataclass(slots=True)
-class Change(Generic[T]):
+class WatchEvent(Generic[T]):
     """One watch event. A bookmark has a version and no object."""
 
     version: int
@@ -122,24 +122,24 @@ def _listing_by_object(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
     return found, page.metadata.next
 
 
-def change(line: bytes, query: Query[T]) -> Change[T]:
+def change(line: bytes, query: Query[T]) -> WatchEvent[T]:
     """Whoever keeps the object compacts it."""
     try:
         event = _event_decoder(query.resource.type).decode(line)
         if event.type not in ("ERROR", "BOOKMARK"):
             item = event.object
-            return Change(item.version, item, event.type == "DELETED" or not query.keeps(item))
+            return WatchEvent(item.version, item, event.type == "DELETED" or not query.keeps(item))
     except Exception:
         # As for a page, the slower way tells a bad object from a bad reply.
         pass
     return _from_the_api(functools.partial(_change_by_parts, line, query))
 
 
-def _change_by_parts(line: bytes, query: Query[T]) -> Change[T]:
+def _change_by_parts(line: bytes, query: Query[T]) -> WatchEvent[T]:
     event = meta.decode(line, _WatchEvent[msgspec.Raw])
     if event.type == "ERROR":
         raise status_error(jsontext.repaired(event.object))
     if event.type == "BOOKMARK":
-        return Change(meta.decode(event.object, Object).version, None)
+        return WatchEvent(meta.decode(event.object, Object).version, None)
     item, kept = _item(event.object, query)
-    return Change(item.version, item, event.type == "DELETED" or not kept)
+    return WatchEvent(item.version, item, event.type == "DELETED" or not kept)

@@ -99,7 +99,7 @@ class Store(Generic[T]):
             yield
 
     @contextlib.asynccontextmanager
-    async def followed(self, handler: Handler[T]) -> AsyncIterator[None]:
+    async def subscribed_async(self, handler: Handler[T]) -> AsyncIterator[None]:
         """As `subscribed`, for a numerous kind: other tasks run while it is announced."""
         with self._subscription(handler) as subscription:
             subscription.unannounced = set(self._objects)

@@ -38,7 +38,17 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]], at
         await cancel(running)
 
 
-class Turns:
+async def timed_in_thread(work: Callable[[], T]) -> tuple[T, float]:
+    """Run `work` in a thread. Return its result and its CPU seconds, to size a pause by."""
+
+    def timed() -> tuple[T, float]:
+        began = time.thread_time()
+        return work(), time.thread_time() - began
+
+    return await asyncio.to_thread(timed)
+
+
+class LoopYielder:
     """Long work with no I/O would starve the Lease renewal and the HTTP server.
 
     The tasks that wait here between their steps have one short turn together in each round of
@@ -60,7 +70,7 @@ class Turns:
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """As `Turns`, for one pass. Each item is taken from `items` after any pause."""
+    """As `LoopYielder`, for one pass. Each item is taken from `items` after any pause."""
     turn_ends = time.monotonic() + _TURN_SECONDS
     for item in items:
         yield item

@@ -24,7 +24,7 @@ _CIPHERS = "@SECLEVEL=1:ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:DHE+AES:!aNULL:!aD
 
 
 @dataclass(frozen=True)
-class Settings:
+class TlsSettings:
     """Certificates and the key are PEM. With no authorities, the system's are trusted."""
 
     authorities: bytes | None = None
@@ -45,7 +45,7 @@ def inline_or_file(name: str, data: str, file: str) -> bytes | None:
         raise BadInput(f"{name} {file}: {error.strerror}") from None
 
 
-def client_context(settings: Settings) -> ssl.SSLContext:
+def client_context(settings: TlsSettings) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 it refuses a certificate that lacks a key
     # identifier or a key usage, as those of many clusters do.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -13,7 +13,7 @@ from yarl import URL
 
 from elbowroom.kube import errors, jsontext, tasks
 from elbowroom.kube.backoff import Backoff
-from elbowroom.kube.batching import Batching
+from elbowroom.kube.batching import WatchBatching
 from elbowroom.kube.connections import Connections
 from elbowroom.kube.credentials import Access, Credentials
 
@@ -31,7 +31,7 @@ _REFUSALS: dict[int, type[errors.Refused]] = {
     409: errors.Conflict,
     410: errors.Expired,
     422: errors.Invalid,
-    429: errors.Throttled,
+    429: errors.TooManyRequests,
 }
 
 
@@ -51,7 +51,7 @@ class _Status(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class Request:
+class ApiRequest:
     method: str
     path: str
     parameters: Mapping[str, str] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class Transport:
     async def close(self) -> None:
         await self._connections.aclose()
 
-    async def call(self, request: Request, gate: WriteGate = contextlib.nullcontext) -> bytes:
+    async def call(self, request: ApiRequest, gate: WriteGate = contextlib.nullcontext) -> bytes:
         """The response's body. After a broken connection only a GET is repeated."""
         throttled = broken = 0
         renewed = False
@@ -99,12 +99,12 @@ class Transport:
                     raise
                 await asyncio.sleep(_READ_BACKOFF.delay(broken))
 
-    async def lines(self, request: Request) -> AsyncGenerator[bytes, None]:
+    async def lines(self, request: ApiRequest) -> AsyncGenerator[bytes, None]:
         """A streamed response, line by line, however long a line is."""
         access = await self._credentials.current()
         try:
             async with self._send(request, access) as response:
-                unfinished, batching = b"", Batching()
+                unfinished, batching = b"", WatchBatching()
                 async for chunk in response.content.iter_any():
                     *complete, unfinished = (unfinished + chunk).split(b"\n")
                     async for line in tasks.paced(filter(None, complete)):
@@ -117,7 +117,7 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def _send(
-        self, request: Request, access: Access
+        self, request: ApiRequest, access: Access
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = [*access.headers, ("Accept", request.accept)]
         if request.body is not None:
@@ -134,7 +134,7 @@ class Transport:
 async def _refusal(response: aiohttp.ClientResponse) -> errors.ApiError:
     error = status_error(await response.read(), response.status)
     wait = response.headers.get("Retry-After", "")
-    if wait.isdecimal() and isinstance(error, errors.Throttled | errors.ServerError):
+    if wait.isdecimal() and isinstance(error, errors.TooManyRequests | errors.ServerError):
         error.retry_after = int(wait)
     return error
 

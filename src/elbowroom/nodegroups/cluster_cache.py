@@ -6,21 +6,21 @@ from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION, TOPOLVM_DRIVERS
 from elbowroom.api.nodegroup import DESTROY_LOCAL_VOLUMES, SCALE_DOWN
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
-from elbowroom.kube import quantity
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import ALL_NODES, Node
-from elbowroom.kube.objects.pod import ALL_PODS, Pod, node_of
+from elbowroom.kube.objects.pod import ALL_PODS, node_of
 from elbowroom.kube.objects.storage import (
     ALL_CLAIMS,
     ALL_PERSISTENT_VOLUMES,
     ASKED_OF,
-    Claim,
     PersistentVolume,
+    PersistentVolumeClaim,
 )
-from elbowroom.kube.pod_requests import effective_requests
-from elbowroom.nodegroups.model.state import NodeFacts
-from elbowroom.scheduling.placement import names_a_node
+from elbowroom.nodegroups.model.state import NodeState
+from elbowroom.scheduling import volume_affinity
+from elbowroom.scheduling.node_info import NodeInfo
+from elbowroom.scheduling.pods import PodRole, leaves_on_drain
 
 # Annotations of ours on a Node.
 VM_ID = f"{GROUP}/vm-id"
@@ -29,13 +29,13 @@ CORDONED = f"{GROUP}/cordoned"
 
 _LOCAL_DRIVERS = (DRIVER, *TOPOLVM_DRIVERS)
 # It may be at work, so it is neither repaired nor taken for a VM that never joined.
-_UNREADABLE_NODE = NodeFacts(ready=True, has_block=True, welcomed=True)
+_UNREADABLE_NODE = NodeState(ready=True, has_block=True, welcomed=True)
 
 
-def facts_of(node: Node) -> NodeFacts:
+def facts_of(node: Node) -> NodeState:
     annotations = node.metadata.annotations
     ready = find_condition(node.status.conditions, "Ready")
-    return NodeFacts(
+    return NodeState(
         ready=node.ready,
         has_block=bool(node.pod_cidrs),
         welcomed=VM_ID in annotations,
@@ -52,33 +52,22 @@ def _failing(node: Node) -> list[bool]:
     return [True] if not node.ready and facts_of(node).failing else []
 
 
-def must_leave(pod: Pod) -> bool:
-    """Whether a drain evicts it."""
-    mirror = "kubernetes.io/config.mirror" in pod.metadata.annotations
-    daemon = pod.controller is not None and pod.controller.kind == "DaemonSet"
-    return not (mirror or daemon or pod.status.finished)
-
-
 def pins(volume: PersistentVolume) -> Iterator[str]:
-    """The node names, and the labels as `key=value`, that tie a volume to a node."""
-    affinity = volume.spec.node_affinity
-    for term in affinity.required.node_selector_terms if affinity and affinity.required else ():
-        listing = [each for each in term.requirements if each.operator == "In"]
-        naming = [each for each in listing if names_a_node(each.key)]
-        yield from (value for each in naming for value in each.values)
-        # A term's requirements must all hold, so beside a node's name a zone adds nothing.
-        for each in naming or (listing if volume.spec.local else ()):
-            yield from (f"{each.key}={value}" for value in each.values)
+    """Yield the node names, and the labels as `key=value`, that tie a PV to a node."""
+    for term in volume_affinity.local_labels(volume):
+        for key, value in term:
+            yield from [value] if volume_affinity.names_a_node(key) else []
+            yield f"{key}={value}"
 
 
-def _being_made_on(claim: Claim) -> list[str]:
+def _being_made_on(claim: PersistentVolumeClaim) -> list[str]:
     annotations = claim.metadata.annotations
     local = annotations.get(ASKED_OF) in _LOCAL_DRIVERS
     waits = not claim.spec.volume_name and PROBE_ANNOTATION not in annotations
     return [claim.selected_node] if local and waits and claim.selected_node else []
 
 
-class CachedFacts:
+class CachedClusterState:
     def __init__(self, caches: Caches) -> None:
         self.nodes = caches.of(ALL_NODES)
         self.volumes = caches.of(ALL_PERSISTENT_VOLUMES)
@@ -91,7 +80,7 @@ class CachedFacts:
         self._pinned = self.volumes.index(pins)
         self._being_made_on = self.claims.index(_being_made_on)
 
-    def node(self, name: str) -> NodeFacts | None:
+    def node(self, name: str) -> NodeState | None:
         node = self.nodes.get(name)
         if node is None and self.nodes.unreadable.get(name):
             return _UNREADABLE_NODE
@@ -125,23 +114,18 @@ class CachedFacts:
                 yield f"{cache.query.resource.kind} {name}"
 
     def is_empty(self, name: str) -> bool:
-        return not (any(map(must_leave, self._pods_on[name])) or self.pods.unreadable.on_node(name))
+        return not (
+            any(map(leaves_on_drain, self._pods_on[name])) or self.pods.unreadable.on_node(name)
+        )
 
     def load(self, name: str) -> float:
         """The largest share of CPU, memory or pod slots that a drain would have to move."""
         node = self.nodes.get(name)
-        pods = [pod for pod in self._pods_on[name] if must_leave(pod)]
-        if node is None or not pods:
+        if node is None:
             return 0
-        used = {"pods": len(pods), "cpu": 0, "memory": 0}
-        for requests in map(effective_requests, pods):
-            for resource in ("cpu", "memory"):
-                used[resource] += requests.get(resource, 0)
-        room = {
-            resource: quantity.for_scheduler(resource, amount)
-            for resource, amount in node.status.allocatable.items()
-        }
-        return max(amount / max(room.get(resource, 0), 1) for resource, amount in used.items())
+        node_info = NodeInfo.of(node, filter(leaves_on_drain, self._pods_on[name]))
+        used, total = node_info.requested_by(*PodRole), node_info.allocatable
+        return max(used[x] / max(total.get(x, 0), 1) for x in ("cpu", "memory", "pods"))
 
     def _dies_with_its_pod(self, volume: PersistentVolume) -> bool:
         reference = volume.spec.claim_ref

@@ -5,7 +5,8 @@ from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily
 
-from elbowroom.api.nodegroup import NodeGroup, Phase
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import Phase
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.metrics import collected
 

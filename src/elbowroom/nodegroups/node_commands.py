@@ -4,13 +4,8 @@ import ipaddress
 import shlex
 from datetime import timedelta
 
-from elbowroom.api.nodegroup import (
-    ALL_NODE_GROUPS,
-    DESTROY_LOCAL_VOLUMES,
-    SCALE_DOWN,
-    Member,
-    NodeGroup,
-)
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, DESTROY_LOCAL_VOLUMES, SCALE_DOWN, NodeGroup
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput, NotFound

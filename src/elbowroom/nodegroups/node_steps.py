@@ -5,17 +5,19 @@ import contextlib
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
-from elbowroom.api.nodegroup import Member, NodeGroup
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.client import Client
+from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.bootstrap import tokens
-from elbowroom.nodegroups.cluster_cache import CORDONED, REVISION, VM_ID, CachedFacts, must_leave
+from elbowroom.nodegroups.cluster_cache import CORDONED, REVISION, VM_ID, CachedClusterState
+from elbowroom.scheduling.pods import leaves_on_drain
 
 # The waits of one attempt at a drain, for evicted pods to end.
 _PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
@@ -29,7 +31,9 @@ def _goes_for_being_empty(group: NodeGroup, name: str) -> bool:
 
 
 class NodeSteps:
-    def __init__(self, client: Client, cluster: CachedFacts, clock: Callable[[], datetime]) -> None:
+    def __init__(
+        self, client: Client, cluster: CachedClusterState, clock: Callable[[], datetime]
+    ) -> None:
         self._clock = clock
         self._client = client
         self._cluster = cluster
@@ -46,7 +50,7 @@ class NodeSteps:
         node = await self._client.find(NODES, name)
         if node is None:
             return
-        self._cluster.nodes.remember(node)
+        self._cluster.nodes.assume(node)
         if not node.spec.unschedulable:
             mark = {"annotations": {CORDONED: "true"}}
             await self._patch(node, {"metadata": mark, "spec": {"unschedulable": True}})
@@ -60,11 +64,11 @@ class NodeSteps:
                 return
             if _goes_for_being_empty(group, name):
                 # A pod came before the cordon did. Growth sees it too, and keeps the node.
-                raise Problem(f"{name} is no longer empty", "Draining")
+                raise ConditionError(f"{name} is no longer empty", "Draining")
             await self._evict(name, [pod for pod in pods if not pod.terminating])
             await asyncio.sleep(pause)
         names = wording.listed([pod.key for pod in pods], 3)
-        raise Problem(f"{name} waits for its pods to end: {names}", "Draining")
+        raise ConditionError(f"{name} waits for its pods to end: {names}", "Draining")
 
     async def uncordon(self, name: str) -> None:
         """Lifts only a cordon of ours."""
@@ -81,11 +85,11 @@ class NodeSteps:
     async def _staying(self, node: Node) -> list[Pod]:
         listing = await self._client.list(Query(PODS, fields=f"spec.nodeName={node.name}"))
         for bad in listing.unreadable:
-            raise Problem(f"cannot read pod {bad.key}: {bad.problem}", "DrainBlocked")
+            raise ConditionError(f"cannot read pod {bad.key}: {bad.problem}", "DrainBlocked")
         long_ago = self._clock() - _DEAD_NODE_GRACE
         return [
             pod
-            for pod in filter(must_leave, listing.items)
+            for pod in filter(leaves_on_drain, listing.items)
             if node.ready or not (ends := pod.metadata.deletion_timestamp) or ends > long_ago
         ]
 
@@ -100,8 +104,8 @@ class NodeSteps:
 
         await tasks.for_each(pods, evict, at_once=8)
         for key in sorted(refusals):
-            raise Problem(f"{name} waits to evict {key}: {refusals[key]}", "DrainBlocked")
+            raise ConditionError(f"{name} waits to evict {key}: {refusals[key]}", "DrainBlocked")
 
     async def _patch(self, node: Node, patch: Json) -> None:
         with contextlib.suppress(errors.NotFound):
-            self._cluster.nodes.remember(await self._client.patch(NODES, node, patch))
+            self._cluster.nodes.assume(await self._client.patch(NODES, node, patch))

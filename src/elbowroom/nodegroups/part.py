@@ -3,28 +3,29 @@
 import contextlib
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
-from elbowroom.autoscaling.model import scale_up_limits
-from elbowroom.cluster.snapshot_source import Watch
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.term import Term
 from elbowroom.nodegroups import metrics
-from elbowroom.nodegroups.cluster_cache import CachedFacts
-from elbowroom.nodegroups.controllers.reconciler import GroupKeeper
-from elbowroom.nodegroups.providers.cloud_clients import Clouds
+from elbowroom.nodegroups.cluster_cache import CachedClusterState
+from elbowroom.nodegroups.controllers.reconciler import NodeGroupReconciler
+from elbowroom.nodegroups.model.state import FreePodCidrs
+from elbowroom.nodegroups.providers.cloud_clients import CloudClients
 
 
-class NodeGroups:
-    def __init__(self, caches: Caches, namespace: str) -> None:
+class NodeGroupsPart:
+    def __init__(self, caches: Caches, namespace: str, free_pod_cidrs: FreePodCidrs) -> None:
         self._namespace = namespace
         self._groups = caches.of(ALL_NODE_GROUPS)
-        self._cluster = CachedFacts(caches)
-        self._walls = Watch(caches, scale_up_limits.QUERIES)
+        self._cluster = CachedClusterState(caches)
+        self._free_pod_cidrs = free_pod_cidrs
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        async with contextlib.aclosing(Clouds(client, self._namespace, term)) as clouds:
-            keeper = GroupKeeper(client, events, self._groups, self._cluster, self._walls, clouds)
+        async with contextlib.aclosing(CloudClients(client, self._namespace, term)) as clouds:
+            keeper = NodeGroupReconciler(
+                client, events, self._groups, self._cluster, self._free_pod_cidrs, clouds
+            )
             with (
                 self._groups.subscribed(keeper.on_group),
                 # Every group is queued by now, so only what changes from here on matters.

@@ -17,12 +17,12 @@ _SUBJECT = "elbowroom-authority"
 
 
 @dataclass(frozen=True)
-class Pair:
+class KeyPair:
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
-    def parse(cls, certificate: bytes, key: bytes) -> "Pair | None":
+    def parse(cls, certificate: bytes, key: bytes) -> "KeyPair | None":
         try:
             parsed = x509.load_pem_x509_certificate(certificate)
             private = serialization.load_pem_private_key(key, None)
@@ -50,7 +50,7 @@ class Pair:
         return now >= start + (end - start) / 2
 
 
-def authority(now: datetime, old: Pair | None = None) -> Pair:
+def authority(now: datetime, old: KeyPair | None = None) -> KeyPair:
     """A renewal keeps the key, so that whoever holds the old certificate trusts what follows."""
     key = old.key if old else ec.generate_private_key(ec.SECP256R1())
     subject = old.certificate.subject if old else _name(_SUBJECT)
@@ -61,10 +61,10 @@ def authority(now: datetime, old: Pair | None = None) -> Pair:
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs, critical=True)
     )
-    return Pair(builder.sign(key, hashes.SHA256()), key)
+    return KeyPair(builder.sign(key, hashes.SHA256()), key)
 
 
-def server(issuer: Pair, name: str, now: datetime) -> Pair:
+def server(issuer: KeyPair, name: str, now: datetime) -> KeyPair:
     """Also good as a client's, which a standby is to the leader."""
     key = ec.generate_private_key(ec.SECP256R1())
     names = [x509.DNSName(name), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
@@ -77,7 +77,7 @@ def server(issuer: Pair, name: str, now: datetime) -> Pair:
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         .add_extension(signer, critical=False)
     )
-    return Pair(builder.sign(issuer.key, hashes.SHA256()), key)
+    return KeyPair(builder.sign(issuer.key, hashes.SHA256()), key)
 
 
 def _builder(

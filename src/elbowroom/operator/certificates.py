@@ -100,9 +100,9 @@ class Certificates:
         await self._publish()
         return _RECHECK_SECONDS
 
-    async def _stored(self, secret: Secret) -> authority.Pair:
+    async def _stored(self, secret: Secret) -> authority.KeyPair:
         texts = [secret.data.get(key, b"") for key in ("ca.crt", "ca.key")]
-        stored = authority.Pair.parse(*texts)
+        stored = authority.KeyPair.parse(*texts)
         if stored is None and any(texts):
             raise Failure(
                 f"ca.crt and ca.key in Secret {self._key} are not a certificate and its ECDSA key:"
@@ -112,11 +112,11 @@ class Certificates:
             return stored
         fresh = authority.authority(self._clock(), stored)
         patch = {"data": {"ca.crt": fresh.certificate_text, "ca.key": fresh.key_text}}
-        self._secrets.remember(await self._client.patch(SECRETS, secret, patch, if_unchanged=True))
+        self._secrets.assume(await self._client.patch(SECRETS, secret, patch, if_unchanged=True))
         log.info("stored a certificate authority", renewal=stored is not None)
         return fresh
 
-    def _issue(self, issuer: authority.Pair) -> authority.Pair:
+    def _issue(self, issuer: authority.KeyPair) -> authority.KeyPair:
         """Does not yield, so no handshake sees half of the files."""
         own = authority.server(issuer, self._name, self._clock())
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

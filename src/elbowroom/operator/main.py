@@ -23,8 +23,8 @@ from elbowroom.kube.events import Recorder
 from elbowroom.kube.term import Handover, Term
 from elbowroom.operator import ports
 from elbowroom.operator.parts import Part, parts_of
-from elbowroom.operator.settings import Settings
-from elbowroom.storage.part import Disks
+from elbowroom.operator.settings import OperatorSettings
+from elbowroom.storage.part import StoragePart
 
 COMPONENT = "elbowroom"
 # How long writes under way may take at a stop, before the next leader is told to fence.
@@ -42,7 +42,7 @@ _LEADER = prometheus_client.Gauge("elbowroom_leader", "1 while this operator lea
 log = structlog.get_logger()
 
 
-async def run(credentials: Credentials, settings: Settings) -> None:
+async def run(credentials: Credentials, settings: OperatorSettings) -> None:
     """Returns after SIGTERM or SIGINT."""
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -66,16 +66,16 @@ async def _serving(
     caches: Caches,
     parts: Sequence[Part],
     leader_url: Callable[[], str | None],
-    settings: Settings,
+    settings: OperatorSettings,
 ) -> AsyncIterator[None]:
-    disks = next((part for part in parts if isinstance(part, Disks)), None)
+    disks = next((part for part in parts if isinstance(part, StoragePart)), None)
     async with contextlib.AsyncExitStack() as stack:
         if door := settings.autoscaler:
             # Here, so that an operator without the autoscaler never loads gRPC.
             from elbowroom.autoscaling.externalgrpc import server as autoscaler
-            from elbowroom.autoscaling.externalgrpc.provider import Provider
+            from elbowroom.autoscaling.externalgrpc.provider import CloudProviderService
 
-            service = Provider(caches, client).service()
+            service = CloudProviderService(caches, client).service()
             await stack.enter_async_context(
                 autoscaler.serving(service, door.host, door.port, door.certificates)
             )
@@ -83,7 +83,7 @@ async def _serving(
         yield
 
 
-def _election(client: Client, settings: Settings) -> Election | None:
+def _election(client: Client, settings: OperatorSettings) -> Election | None:
     if not settings.leader_elect:
         return None
     return Election(

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from elbowroom.autoscaling.part import Growth
-from elbowroom.headroom.part import Headrooms
-from elbowroom.ipam.part import Addresses
+from elbowroom.autoscaling.part import AutoscalingPart, pod_cidr_counter
+from elbowroom.headroom.part import HeadroomPart
+from elbowroom.ipam.part import IpamPart
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.term import Term
-from elbowroom.nodegroups.part import NodeGroups
-from elbowroom.operator.settings import Settings
-from elbowroom.reports.monitor import Watchman
-from elbowroom.storage.part import Disks
+from elbowroom.nodegroups.part import NodeGroupsPart
+from elbowroom.operator.settings import OperatorSettings
+from elbowroom.reports.monitor import CapacityMonitor
+from elbowroom.storage.part import StoragePart
 
 
 class Part(Protocol):
@@ -23,16 +23,16 @@ class Part(Protocol):
         """Works until cancelled. All its state is rebuilt from the caches for each term."""
 
 
-PARTS: dict[str, Callable[[Caches, Settings], Part]] = {
-    "addresses": lambda caches, it: Addresses(caches, it.namespace, it.service_ranges),
-    "disks": lambda caches, it: Disks(caches, it.namespace, it.disks),
-    "headroom": lambda caches, it: Headrooms(caches, it.namespace),
-    "nodes": lambda caches, it: NodeGroups(caches, it.namespace),
+PARTS: dict[str, Callable[[Caches, OperatorSettings], Part]] = {
+    "addresses": lambda caches, it: IpamPart(caches, it.namespace, it.service_ranges),
+    "disks": lambda caches, it: StoragePart(caches, it.namespace, it.disks),
+    "headroom": lambda caches, it: HeadroomPart(caches, it.namespace),
+    "nodes": lambda caches, it: NodeGroupsPart(caches, it.namespace, pod_cidr_counter(caches)),
 }
 
 
-def parts_of(caches: Caches, settings: Settings) -> list[Part]:
+def parts_of(caches: Caches, settings: OperatorSettings) -> list[Part]:
     parts = [PARTS[name](caches, settings) for name in settings.parts]
     if "nodes" in settings.parts:
-        parts.append(Growth(caches, settings.namespace))
-    return [*parts, Watchman(caches, settings.namespace)]
+        parts.append(AutoscalingPart(caches, settings.namespace))
+    return [*parts, CapacityMonitor(caches, settings.namespace)]

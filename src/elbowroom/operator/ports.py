@@ -11,17 +11,17 @@ from elbowroom.kube.client import Client
 from elbowroom.operator import client_auth, server, tls, webhook
 from elbowroom.operator.certificates import Certificates
 from elbowroom.operator.scheduler_calls import SchedulerCalls
-from elbowroom.operator.settings import Settings
-from elbowroom.storage.part import Disks
+from elbowroom.operator.settings import OperatorSettings
+from elbowroom.storage.part import StoragePart
 
 
 @contextlib.asynccontextmanager
 async def serving(
     client: Client,
     caches: Caches,
-    disks: Disks | None,
+    disks: StoragePart | None,
     leader_url: Callable[[], str | None],
-    settings: Settings,
+    settings: OperatorSettings,
 ) -> AsyncIterator[None]:
     doors, name = settings.doors, tls.server_name(settings.namespace)
     async with aiohttp.ClientSession() as session, contextlib.AsyncExitStack() as stack:
@@ -36,16 +36,16 @@ async def serving(
             )
             await stack.enter_async_context(tasks.background(certificates.run()))
         if disks and (door := doors.webhook):
-            context = tls.Renewing(door.certificates).listening()
+            context = tls.ReloadingTlsContext(door.certificates).listening()
             await stack.enter_async_context(
                 endpoints.serving(webhook.application(disks), door.host, door.port, context)
             )
         if door := doors.extender:
             replicas = [door.certificates / "ca.crt"]
-            identity = tls.Renewing(door.certificates, replicas, client=True)
+            identity = tls.ReloadingTlsContext(door.certificates, replicas, client=True)
             calls = SchedulerCalls(disks, leader_url, session, identity, name)
             trusted = replicas + ([doors.client_ca] if doors.client_ca else [])
-            context = tls.Renewing(door.certificates, trusted).listening()
+            context = tls.ReloadingTlsContext(door.certificates, trusted).listening()
             app = server.extender(calls, client_auth.certified(doors.clients, name))
             await stack.enter_async_context(endpoints.serving(app, door.host, door.port, context))
         else:

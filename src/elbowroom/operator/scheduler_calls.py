@@ -9,9 +9,9 @@ from aiohttp import web
 
 from elbowroom.kube import meta
 from elbowroom.operator.bodies import bad_request_unless
-from elbowroom.operator.tls import Renewing
-from elbowroom.storage.part import Disks
-from elbowroom.storage.scheduler.extender import Call, filter_reply, prioritize_reply
+from elbowroom.operator.tls import ReloadingTlsContext
+from elbowroom.storage.part import StoragePart
+from elbowroom.storage.scheduler.extender import ExtenderArgs, filter_reply, prioritize_reply
 
 _FORWARDED = "X-Elbowroom-Forwarded"
 # Well inside the scheduler's own five seconds.
@@ -27,10 +27,10 @@ def json_response(body: object) -> web.Response:
 class SchedulerCalls:
     def __init__(
         self,
-        disks: Disks | None,
+        disks: StoragePart | None,
         leader_url: Callable[[], str | None],
         session: aiohttp.ClientSession,
-        identity: Renewing | None,
+        identity: ReloadingTlsContext | None,
         leader_name: str,
     ) -> None:
         self._identity = identity
@@ -43,7 +43,7 @@ class SchedulerCalls:
         filtering = request.match_info["verb"] == "filter"
         with bad_request_unless("an extender call"):
             body = await request.read()
-            call = meta.decode(body, Call)
+            call = meta.decode(body, ExtenderArgs)
             names = call.names
         if extender := self._disks and self._disks.extender:
             return json_response(extender.filter(call) if filtering else extender.prioritize(call))

@@ -16,7 +16,7 @@ class TlsListener:
 
 
 @dataclass(frozen=True)
-class Doors:
+class Listeners:
     """The disks part's ports, and who may call the extender."""
 
     webhook: TlsListener | None
@@ -29,7 +29,7 @@ class Doors:
 
 
 @dataclass(frozen=True)
-class Settings:
+class OperatorSettings:
     parts: tuple[str, ...]
     namespace: str
     host: str
@@ -40,7 +40,7 @@ class Settings:
     # Where a standby reaches this operator.
     url: str
     disks: DiskSettings
-    doors: Doors
+    doors: Listeners
     autoscaler: TlsListener | None = None
     # Besides `namespace` and the default ones.
     trusted_namespaces: tuple[str, ...] = ()

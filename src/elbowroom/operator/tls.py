@@ -16,7 +16,7 @@ def server_name(namespace: str) -> str:
     return f"elbowroom.{namespace}.svc"
 
 
-class Renewing:
+class ReloadingTlsContext:
     """Shows `tls.crt` and `tls.key`. With `trusted`, the peer needs a certificate from those."""
 
     def __init__(self, folder: Path, trusted: Sequence[Path] = (), *, client: bool = False) -> None:

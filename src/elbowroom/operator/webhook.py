@@ -5,14 +5,14 @@ from aiohttp import web
 from elbowroom.kube import meta
 from elbowroom.operator.bodies import bad_request_unless
 from elbowroom.operator.scheduler_calls import json_response
-from elbowroom.storage.part import Disks
+from elbowroom.storage.part import StoragePart
 from elbowroom.storage.scheduler import webhook
 
 
-def application(disks: Disks) -> web.Application:
+def application(disks: StoragePart) -> web.Application:
     async def mark(request: web.Request) -> web.Response:
         with bad_request_unless("an AdmissionReview"):
-            review = meta.decode(await request.read(), webhook.Review)
+            review = meta.decode(await request.read(), webhook.AdmissionReview)
         return json_response(webhook.respond(disks.inventory, review))
 
     app = web.Application(client_max_size=8 * 2**20)

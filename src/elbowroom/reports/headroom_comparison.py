@@ -9,7 +9,7 @@ import msgspec
 
 from elbowroom.api.headroom import Auto, Headroom, HeadroomSpec, Placeholder, Size
 from elbowroom.headroom.model import durations, simulation
-from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.policy import HeadroomPolicy
 from elbowroom.headroom.model.replay import Replay, Steps, area
 from elbowroom.kube.errors import BadInput
 from elbowroom.reports.trace import Trace
@@ -18,7 +18,7 @@ _POINTS = 60
 
 
 @dataclasses.dataclass(frozen=True)
-class Choices:
+class SimulationOptions:
     lead_seconds: int
     warm_up_seconds: int
     settling_time: str
@@ -31,7 +31,7 @@ class Choices:
     headrooms: Sequence[Headroom]
 
 
-class Outcome(msgspec.Struct, rename="camel"):
+class PolicyResult(msgspec.Struct, rename="camel"):
     name: str
     hit_rate: float
     idle_core_hours: float
@@ -46,10 +46,10 @@ class Comparison(msgspec.Struct, rename="camel"):
     lead_time_seconds: int
     placeholder_cpu: int
     requested_cores: list[float]
-    policies: list[Outcome]
+    policies: list[PolicyResult]
 
 
-def compare(trace: Trace, choices: Choices) -> Comparison:
+def compare(trace: Trace, choices: SimulationOptions) -> Comparison:
     first = min(pod.created for pod in trace.pods)
     # The pods of the first second are taken to be running already.
     replay = Replay(trace.pods, choices.lead_seconds, first + max(1, choices.warm_up_seconds))
@@ -75,7 +75,7 @@ def compare(trace: Trace, choices: Choices) -> Comparison:
     )
 
 
-def _sizes(replay: Replay, unit: int, choices: Choices) -> dict[str, Size]:
+def _sizes(replay: Replay, unit: int, choices: SimulationOptions) -> dict[str, Size]:
     sizes = {"no headroom": Size(replicas=0)}
     sizes |= {f"replicas: {each}": Size(replicas=each) for each in choices.replicas}
     sizes |= {f"percentOfRequests: {x:g}": Size(percent_of_requests=x) for x in choices.percents}
@@ -86,9 +86,9 @@ def _sizes(replay: Replay, unit: int, choices: Choices) -> dict[str, Size]:
     return sizes
 
 
-def _policy(name: str, spec: HeadroomSpec) -> Policy:
+def _policy(name: str, spec: HeadroomSpec) -> HeadroomPolicy:
     try:
-        policy = Policy.of(spec)
+        policy = HeadroomPolicy.of(spec)
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
     if "cpu" not in policy.unit:
@@ -98,10 +98,12 @@ def _policy(name: str, spec: HeadroomSpec) -> Policy:
     return dataclasses.replace(policy, unit={"cpu": policy.unit["cpu"]})
 
 
-def _outcome(replay: Replay, name: str, policy: Policy, node_millicores: int) -> Outcome:
+def _outcome(
+    replay: Replay, name: str, policy: HeadroomPolicy, node_millicores: int
+) -> PolicyResult:
     buffer = simulation.whole_placeholders(replay, policy, node_millicores)
     score, idle = replay.score(buffer), replay.idle(replay.capacity(buffer))
-    return Outcome(
+    return PolicyResult(
         name, round(score.hit_rate, 2), round(score.idle_core_hours, 2), _means(replay, idle)
     )
 

@@ -6,6 +6,7 @@ import dataclasses
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import Trust
@@ -24,14 +25,14 @@ _PAUSE_PER_BUSY_SECOND = 3
 
 
 @dataclass(frozen=True)
-class Reading:
-    status_report: status_report.Status
+class LiveStatus:
+    status: status_report.StatusReport
     notices: list[Notice]
     # Why it may be out of date.
     outage: str | None = None
 
 
-async def follow(client: Client, trust: Trust, show: Callable[[Reading], None]) -> None:
+async def follow(client: Client, trust: Trust, show: Callable[[LiveStatus], None]) -> None:
     """Shows the latest reading twice a second, until cancelled."""
     # A cache tries for ever, but a wrong address or token should end the command.
     with contextlib.suppress(Forbidden):
@@ -42,7 +43,7 @@ async def follow(client: Client, trust: Trust, show: Callable[[Reading], None]) 
     await tasks.first(caches.run(), _show_changes(caches, trust, show))
 
 
-async def _show_changes(caches: Caches, trust: Trust, show: Callable[[Reading], None]) -> None:
+async def _show_changes(caches: Caches, trust: Trust, show: Callable[[LiveStatus], None]) -> None:
     while caches.loading:
         for cache in caches:
             if cache.failure and not cache.loaded.is_set():
@@ -55,8 +56,8 @@ async def _show_changes(caches: Caches, trust: Trust, show: Callable[[Reading], 
         while True:
             changed.clear()
             began = time.monotonic()
-            reading = await asyncio.to_thread(_read, _snapshot(caches, trust))
-            earliest = began + (time.monotonic() - began) * _PAUSE_PER_BUSY_SECOND
+            reading, busy = await tasks.timed_in_thread(partial(_read, _snapshot(caches, trust)))
+            earliest = began + busy * _PAUSE_PER_BUSY_SECOND
             while True:
                 show(dataclasses.replace(reading, outage=_outage(caches)))
                 await asyncio.sleep(_TICK_SECONDS)
@@ -72,9 +73,9 @@ def _snapshot(caches: Caches, trust: Trust) -> Snapshot:
     return snapshot
 
 
-def _read(snapshot: Snapshot) -> Reading:
+def _read(snapshot: Snapshot) -> LiveStatus:
     report = status_report.status(snapshot)
-    return Reading(report, notices.of(report, snapshot))
+    return LiveStatus(report, notices.of(report, snapshot))
 
 
 def _outage(caches: Caches) -> str | None:

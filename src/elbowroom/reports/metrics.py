@@ -7,25 +7,25 @@ from datetime import datetime
 from prometheus_client.core import GaugeMetricFamily
 
 from elbowroom.kube.metrics import collected
-from elbowroom.reports.status.status_report import Status
+from elbowroom.reports.status.status_report import StatusReport
 
 _UNITS = "in blocks, bytes, cores, pods or nodes"
 
 
-class Board:
+class CapacityCollector:
     """Holds the last reading, so that a scrape computes nothing."""
 
     def __init__(self) -> None:
         self._families: list[GaugeMetricFamily] = []
 
-    def show(self, report: Status, time: datetime) -> None:
+    def show(self, report: StatusReport, time: datetime) -> None:
         self._families = list(families(report, time))
 
     def published(self) -> AbstractContextManager[None]:
         return collected(lambda: self._families)
 
 
-def families(report: Status, time: datetime) -> Iterator[GaugeMetricFamily]:
+def families(report: StatusReport, time: datetime) -> Iterator[GaugeMetricFamily]:
     used, free, days_left = (
         GaugeMetricFamily(f"elbowroom_wall_{name}", text, labels=["wall", "name"])
         for name, text in (

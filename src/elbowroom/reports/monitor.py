@@ -18,6 +18,7 @@ import math
 import time
 from collections.abc import Callable
 from datetime import date, datetime
+from functools import partial
 from typing import Any
 
 import structlog
@@ -25,7 +26,7 @@ import structlog
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import DEFAULT_TRUST
-from elbowroom.kube import controller, errors, meta
+from elbowroom.kube import controller, errors, meta, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
@@ -48,7 +49,7 @@ _NEVER_LISTED = (ALL_PODS, history.HISTORIES)
 log = structlog.get_logger()
 
 
-class Watchman:
+class CapacityMonitor:
     def __init__(
         self,
         caches: Caches,
@@ -64,8 +65,8 @@ class Watchman:
         self._unreadable = {query: UnreadableObjects(str(query)) for query in status_report.QUERIES}
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        diary = _Diary(client, events, self._namespace)
-        board = metrics.Board()
+        diary = _HistoryStore(client, events, self._namespace)
+        board = metrics.CapacityCollector()
         listed: dict[Query[Any], Snapshot] = {}
         next_list = -math.inf
         with board.published():
@@ -78,7 +79,9 @@ class Watchman:
                         pauses = _PAUSES_PER_LIST if whole else _PAUSES_PER_RETRY
                         next_list = time.monotonic() + self._pause * pauses
                     snapshot = self._snapshot(listed, diary)
-                    report, busy = await asyncio.to_thread(_timed_status, snapshot)
+                    report, busy = await tasks.timed_in_thread(
+                        partial(status_report.status, snapshot)
+                    )
                     board.show(report, snapshot.time)
                     await diary.record(report, snapshot.time.date())
                     # Or it would keep every pod that is replaced during the pause.
@@ -104,7 +107,7 @@ class Watchman:
                 listed[query], whole = Snapshot(self._clock(), unknown={query: str(error)}), False
         return whole
 
-    def _snapshot(self, listed: dict[Query[Any], Snapshot], diary: "_Diary") -> Snapshot:
+    def _snapshot(self, listed: dict[Query[Any], Snapshot], diary: "_HistoryStore") -> Snapshot:
         caches = {
             cache.query: cache for cache in self._caches if cache.query in status_report.QUERIES
         }
@@ -120,12 +123,7 @@ class Watchman:
         return snapshot
 
 
-def _timed_status(snapshot: Snapshot) -> tuple[status_report.Status, float]:
-    began = time.thread_time()
-    return status_report.status(snapshot), time.thread_time() - began
-
-
-class _Diary:
+class _HistoryStore:
     """The ConfigMap. After a refusal it rests until it is opened again."""
 
     def __init__(self, client: Client, events: Recorder, namespace: str) -> None:
@@ -146,7 +144,7 @@ class _Diary:
             return isinstance(error, errors.Forbidden)
         return True
 
-    async def record(self, report: status_report.Status, today: date) -> None:
+    async def record(self, report: status_report.StatusReport, today: date) -> None:
         figures = {x.key: (x.used, x.free) for x in report.walls if x.used is not None}
         if not (self._open and report.nodes and figures) or today in self._past(today).days:
             return

@@ -29,7 +29,7 @@ class RpcError(errors.Failure):
 
 
 @dataclass(frozen=True)
-class Service:
+class GrpcService:
     package: Package
     name: str
     methods: Mapping[str, Method]
@@ -43,7 +43,7 @@ def require(request: Any, *fields: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def serving(socket: Path, *services: Service) -> AsyncIterator[None]:
+async def serving(socket: Path, *services: GrpcService) -> AsyncIterator[None]:
     socket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if socket.is_socket():
         socket.unlink()
@@ -62,7 +62,7 @@ async def serving(socket: Path, *services: Service) -> AsyncIterator[None]:
         await server.stop(_STOP_SECONDS)
 
 
-def handler_of(service: Service) -> grpc.GenericRpcHandler:
+def handler_of(service: GrpcService) -> grpc.GenericRpcHandler:
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
         name: grpc.unary_unary_rpc_method_handler(
             _answering(name, method, service.package[f"{name}Response"]),

@@ -12,13 +12,13 @@ from elbowroom.api.crds import all_crds
 from elbowroom.sandbox.cloud import launch
 from elbowroom.sandbox.control_plane import SERVICE_RANGE, ControlPlane
 from elbowroom.sandbox.files import write_private
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 from elbowroom.sandbox.processes import free_port, python_module
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    layout: Layout
+    layout: SandboxLayout
     plane: ControlPlane
     operator_url: str
     # The simulated cloud's address and keys, as CLOUDSTACK_* variables.
@@ -31,7 +31,7 @@ class Sandbox:
 
 @contextlib.asynccontextmanager
 async def running(
-    layout: Layout, binaries: Path, extender: bool = True, gates: Sequence[str] = ()
+    layout: SandboxLayout, binaries: Path, extender: bool = True, gates: Sequence[str] = ()
 ) -> AsyncIterator[Sandbox]:
     with layout.claimed():
         plane = ControlPlane(binaries, layout.state, layout.logs, gates)

@@ -16,7 +16,7 @@ from elbowroom.kube import tasks
 from elbowroom.kube.errors import Failure
 from elbowroom.sandbox import cluster
 from elbowroom.sandbox.files import write_private
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 
 READY = "ready"
 WITH_EXTENDER = "extender"
@@ -30,7 +30,9 @@ class ProcessRecord(msgspec.Struct):
     started: float
 
 
-async def _serve(layout: Layout, binaries: Path, extender: bool, stop: asyncio.Event) -> None:
+async def _serve(
+    layout: SandboxLayout, binaries: Path, extender: bool, stop: asyncio.Event
+) -> None:
     loop = asyncio.get_running_loop()
     loop.add_reader(sys.stdin, stop.set)
     async with cluster.running(layout, binaries, extender) as sandbox:
@@ -51,7 +53,7 @@ async def _serve(layout: Layout, binaries: Path, extender: bool, stop: asyncio.E
                     _record(layout)
 
 
-def _record(layout: Layout) -> None:
+def _record(layout: SandboxLayout) -> None:
     daemon = psutil.Process()
     records = [ProcessRecord(each.pid, each.create_time()) for each in (daemon, *daemon.children())]
     write_private(layout.process_list, msgspec.json.encode(records))
@@ -60,7 +62,8 @@ def _record(layout: Layout) -> None:
 async def _main(folder: str, binaries: str, mode: str) -> None:
     with tasks.stop_signal() as stop:
         await tasks.first(
-            _serve(Layout(Path(folder)), Path(binaries), mode == WITH_EXTENDER, stop), stop.wait()
+            _serve(SandboxLayout(Path(folder)), Path(binaries), mode == WITH_EXTENDER, stop),
+            stop.wait(),
         )
 
 

@@ -17,11 +17,11 @@ def default_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SandboxLayout:
     folder: Path
 
     @classmethod
-    def at(cls, folder: Path | None) -> "Layout":
+    def at(cls, folder: Path | None) -> "SandboxLayout":
         return cls((folder or default_folder()).expanduser().absolute())
 
     @property

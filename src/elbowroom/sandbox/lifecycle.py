@@ -11,13 +11,13 @@ import psutil
 from elbowroom.sandbox import binaries
 from elbowroom.sandbox.daemon import READY, WITH_EXTENDER, ProcessRecord
 from elbowroom.sandbox.errors import SandboxError
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 from elbowroom.sandbox.processes import python_module
 
 _STOP_SECONDS = 10
 
 
-def up(layout: Layout, extender: bool, kubernetes: str | None) -> None:
+def up(layout: SandboxLayout, extender: bool, kubernetes: str | None) -> None:
     folder = asyncio.run(binaries.locate(kubernetes))
     daemon = subprocess.Popen(
         python_module(
@@ -50,7 +50,7 @@ def up(layout: Layout, extender: bool, kubernetes: str | None) -> None:
     raise SandboxError(last + (f" (logs are in {layout.logs})" if has_logs else ""))
 
 
-def down(layout: Layout) -> bool:
+def down(layout: SandboxLayout) -> bool:
     """Says whether there was a sandbox."""
     if not layout.marker.exists():
         return False
@@ -73,7 +73,7 @@ def down(layout: Layout) -> bool:
     return True
 
 
-def _recorded_processes(layout: Layout) -> list[psutil.Process]:
+def _recorded_processes(layout: SandboxLayout) -> list[psutil.Process]:
     if not layout.process_list.exists():
         return []
     found = []

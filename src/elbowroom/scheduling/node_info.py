@@ -1,45 +1,40 @@
-"""One node, and what the pods on it take."""
+"""A pod with its requests, and a node with the sum of its pods."""
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
-from elbowroom.cluster import wording
 from elbowroom.cluster.trust import DEFAULT_TRUST, Trust
-from elbowroom.cluster.walls import Nearness, Refusal, Wall
-from elbowroom.headroom.model.node_usage import blamed_on
-from elbowroom.kube import intern, quantity, taints
+from elbowroom.kube import intern, quantity
 from elbowroom.kube.cidr import IPV4, parse_valid
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import find_condition
+from elbowroom.kube.meta import blamed_on
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod, Port
 from elbowroom.kube.pod_requests import effective_requests
-from elbowroom.scheduling import placement
-from elbowroom.scheduling.pods import is_placeholder
+from elbowroom.scheduling.pods import PodRole, is_placeholder, role
 
 _ANY_ADDRESS = ("", "0.0.0.0")
-_FIRST_BLAMED = ("cpu", "memory", "pods")
 
 
 @intern.cleared_after_large_values
 @functools.lru_cache(maxsize=16384)
 def _with_a_slot(requests: tuple[tuple[str, int], ...]) -> Mapping[str, int]:
-    """One mapping serves all the pods that ask alike."""
+    """Add one pod slot to the requests. Pods with equal requests share the mapping."""
     return {name: min(x, quantity.MAX) for name, x in requests if x} | {"pods": 1}
 
 
-class Tenant(msgspec.Struct, frozen=True, eq=False, gc=False):
+class PodInfo(msgspec.Struct, frozen=True, eq=False, gc=False):
     pod: Pod
-    # Pod slots too.
+    # Includes one of `pods`.
     requests: Mapping[str, int]
     ports: tuple[Port, ...]
 
     @classmethod
-    def of(cls, pod: Pod) -> "Tenant":
+    def of(cls, pod: Pod) -> "PodInfo":
         try:
             requests = _with_a_slot(tuple(effective_requests(pod).items()))
         except BadInput:
@@ -52,23 +47,23 @@ class Tenant(msgspec.Struct, frozen=True, eq=False, gc=False):
             ports += each.ports if each.restart_policy == "Always" else ()
         return cls(pod, requests, ports)
 
-    def preempts(self, other: "Tenant") -> bool:
+    def preempts(self, other: Pod) -> bool:
         spec = self.pod.spec
-        return spec.preemption_policy != "Never" and other.pod.spec.priority < spec.priority
+        return spec.preemption_policy != "Never" and other.spec.priority < spec.priority
 
 
 @dataclass(eq=False)
-class Berth:
+class NodeInfo:
     node: Node
     # The group that would add the node, if it does not exist yet.
     added_by: str | None = None
-    # False where the CNI pays no heed to the node's block.
-    uses_block: bool = True
+    # False where the CNI does not use the node's podCIDR.
+    uses_pod_cidr: bool = True
     # A node that has failed stays in the API, and its zone counts in a spread.
     lost: bool = False
     trust: Trust = DEFAULT_TRUST
-    tenants: dict[Tenant, None] = field(default_factory=dict)
-    placeholders: list[Tenant] = field(default_factory=list)
+    pods: dict[PodInfo, None] = field(default_factory=dict)
+    placeholders: list[PodInfo] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         with blamed_on(self.node):
@@ -79,8 +74,8 @@ class Berth:
         self.free = Counter(self.allocatable)
         # The network's address and the gateway are lost, and in IPv4 the broadcast address.
         sizes = [x.size - 2 - (x.width == IPV4) for x in parse_valid(self.node.pod_cidrs)]
-        self.addresses = min(sizes) if sizes and self.uses_block else None
-        self._addresses_used = 0
+        self.addresses = min(sizes) if sizes and self.uses_pod_cidr else None
+        self.addresses_used = 0
         # By number and protocol: how many pods take the port on each address.
         self._ports: dict[tuple[int, str], Counter[str]] = {}
 
@@ -88,133 +83,75 @@ class Berth:
     def name(self) -> str:
         return self.node.name
 
-    def capped(self, tenant: Tenant) -> Tenant:
-        """A pod counts for at most its node, though one that names the node can request more."""
+    def capped(self, pod_info: PodInfo) -> PodInfo:
+        """Limit the requests to the node's allocatable. A pod that sets nodeName can exceed it."""
         most = self.allocatable
-        for name, amount in tenant.requests.items():
+        for name, amount in pod_info.requests.items():
             if amount > most.get(name, amount):
-                requests = {key: min(x, most.get(key, x)) for key, x in tenant.requests.items()}
-                return Tenant(tenant.pod, requests, tenant.ports)
-        return tenant
+                requests = {key: min(x, most.get(key, x)) for key, x in pod_info.requests.items()}
+                return PodInfo(pod_info.pod, requests, pod_info.ports)
+        return pod_info
 
-    def add(self, tenant: Tenant) -> None:
-        self.tenants[tenant] = None
-        for port in tenant.ports:
+    def add(self, pod_info: PodInfo) -> None:
+        self.pods[pod_info] = None
+        for port in pod_info.ports:
             self._ports.setdefault((port.host_port, port.protocol), Counter())[port.host_ip] += 1
-        for name, amount in tenant.requests.items():
+        for name, amount in pod_info.requests.items():
             self.free[name] -= amount
-        self._addresses_used += not tenant.pod.spec.host_network
-        if is_placeholder(tenant.pod, self.trust):
-            self.placeholders.append(tenant)
+        self.addresses_used += not pod_info.pod.spec.host_network
+        if is_placeholder(pod_info.pod, self.trust):
+            self.placeholders.append(pod_info)
 
-    def remove(self, tenant: Tenant) -> None:
-        del self.tenants[tenant]
-        self.free.update(tenant.requests)
-        self._addresses_used -= not tenant.pod.spec.host_network
-        for port in tenant.ports:
+    def remove(self, pod_info: PodInfo) -> None:
+        del self.pods[pod_info]
+        self.free.update(pod_info.requests)
+        self.addresses_used -= not pod_info.pod.spec.host_network
+        for port in pod_info.ports:
             taken = self._ports[port.host_port, port.protocol]
             taken[port.host_ip] -= 1
             if not taken[port.host_ip]:
                 del taken[port.host_ip]
-        if tenant in self.placeholders:
-            self.placeholders.remove(tenant)
+        if pod_info in self.placeholders:
+            self.placeholders.remove(pod_info)
 
-    def exclusion(self, pod: Pod) -> Refusal | None:
-        """Why the pod does not go here, however empty the node is."""
-        spec, node = pod.spec, self.node
-        if self.lost:
-            return Refusal("nodes", "is lost", Nearness.UNWANTED)
-        if spec.node_name not in ("", node.name) or not placement.selects(spec, node):
-            return Refusal("placement", "is not selected by the pod", Nearness.UNWANTED)
-        for taint in self._barring(pod):
-            if not is_startup_taint(taint.key):
-                cordon = taint.key == placement.CORDON.key
-                reason = "is cordoned" if cordon else f"has the taint {taint.key}:{taint.effect}"
-                return Refusal("placement", reason, Nearness.UNWANTED)
-        return None
+    def is_in_use(self, port: Port) -> bool:
+        """Whether a pod on the node has a host port that conflicts with this one."""
+        taken = self._ports.get((port.host_port, port.protocol), ())
+        if port.host_ip in _ANY_ADDRESS:
+            return bool(taken)
+        return any(each in taken for each in (port.host_ip, *_ANY_ADDRESS))
 
-    def unreadiness(self, pod: Pod) -> Refusal | None:
-        """For a node that does not exclude the pod."""
-        ready = find_condition(self.node.status.conditions, "Ready")
-        down = ready and ready.status != "True" and not pod.spec.host_network
-        if not down and not self._barring(pod):
-            return None
-        if (
-            self.uses_block
-            and not self.node.pod_cidrs
-            and not (ready and ready.status == "Unknown")
-        ):
-            return Refusal("addresses", "has no pod block", Nearness.WAITING)
-        return Refusal("nodes", "is not ready", Nearness.UNFIT)
-
-    def shortage(self, tenant: Tenant, *, preempting: bool) -> Refusal | None:
-        victims = self.victims(tenant) if preempting else []
-        for name in sorted(self._lacking(tenant, victims), key=_blame_order):
-            return _lack_of(name, self.allocatable.get(name, 0))
-        for port in tenant.ports:
-            if _clashes(port.host_ip, self._ports.get((port.host_port, port.protocol), ())):
-                return Refusal(
-                    "placement", f"has host port {port.host_port} in use", Nearness.BARRED
-                )
-        # The scheduler does not count addresses, so it preempts nobody for one.
-        freed = sum(not each.pod.spec.host_network for each in victims)
-        most = None if tenant.pod.spec.host_network else self.addresses
-        if most is not None and self._addresses_used - freed >= most:
-            reason = f"has a block with room for only {wording.counted(most, 'pod')}"
-            return Refusal("addresses", reason, Nearness.BARRED)
-        return None
-
-    def victims(self, tenant: Tenant) -> list[Tenant]:
-        """The placeholders that must go to make room; all that may go, if that is not enough."""
-        victims = [each for each in self.placeholders if tenant.preempts(each)]
+    def victims(self, pod_info: PodInfo) -> list[PodInfo]:
+        """Return the placeholders to preempt for the pod, or all that it may if it still fails."""
+        victims = [each for each in self.placeholders if pod_info.preempts(each.pod)]
         for each in sorted(victims, key=lambda each: -each.pod.spec.priority):
             rest = [other for other in victims if other is not each]
-            if not any(self._lacking(tenant, rest)):
+            if not any(self.lacking(pod_info, rest)):
                 victims = rest
         return victims
 
-    def _barring(self, pod: Pod) -> list[taints.Taint]:
-        every = placement.taints_of(self.node)
-        return [each for each in every if not taints.admits([each], pod.spec.tolerations)]
-
-    def _lacking(self, tenant: Tenant, victims: list[Tenant]) -> Iterator[str]:
-        for name, amount in tenant.requests.items():
-            if amount > self.free[name] + sum(each.requests.get(name, 0) for each in victims):
+    def lacking(self, pod_info: PodInfo, victims: list[PodInfo]) -> Iterator[str]:
+        """Yield each resource of which too little is free for the pod once the victims are gone."""
+        for name, amount in pod_info.requests.items():
+            if amount > self.free[name] and amount > self.free_without(name, victims):
                 yield name
 
+    def free_without(self, resource: str, victims: list[PodInfo]) -> int:
+        return self.free[resource] + sum(each.requests.get(resource, 0) for each in victims)
 
-def is_startup_taint(key: str) -> bool:
-    """Whether a new node loses the taint by itself once it works."""
-    return key in (
-        "node.kubernetes.io/not-ready",
-        "node.kubernetes.io/unreachable",
-        "node.kubernetes.io/network-unavailable",
-        "node.cloudprovider.kubernetes.io/uninitialized",
-        "node.cilium.io/agent-not-ready",
-    )
+    def requested_by(self, *roles: PodRole) -> Counter[str]:
+        """Sum the requests of the pods with these roles."""
+        total: Counter[str] = Counter()
+        for each in self.pods:
+            if role(each.pod, self.trust) in roles:
+                total.update(each.requests)
+        return total
 
-
-def _clashes(address: str, taken: Collection[str]) -> bool:
-    if address in _ANY_ADDRESS:
-        return bool(taken)
-    return any(each in taken for each in (address, *_ANY_ADDRESS))
-
-
-def _blame_order(resource: str) -> tuple[int, str]:
-    return (_FIRST_BLAMED.index(resource) if resource in _FIRST_BLAMED else -1), resource
-
-
-def _lack_of(resource: str, allocatable: int) -> Refusal:
-    match resource:
-        case "cpu":
-            return Refusal("cpu", "has too little CPU")
-        case "memory":
-            return Refusal("memory", "has too little memory")
-        case "pods":
-            return Refusal("pods", "has no free pod slot")
-        case "ephemeral-storage":
-            return Refusal("disk", "has too little ephemeral storage")
-    wall: Wall = "memory" if resource.startswith("hugepages-") else "placement"
-    if not allocatable:
-        return Refusal(wall, f"has no {resource}", Nearness.UNFIT)
-    return Refusal(wall, f"has too little {resource}")
+    @classmethod
+    def of(cls, node: Node, pods: Iterable[Pod], *, uses_pod_cidr: bool = True) -> "NodeInfo":
+        """Return the node with those of the pods that have not finished."""
+        node_info = cls(node, uses_pod_cidr=uses_pod_cidr)
+        for pod in pods:
+            if not pod.status.finished:
+                node_info.add(node_info.capped(PodInfo.of(pod)))
+        return node_info

@@ -15,7 +15,7 @@ class Nominations:
         self._snapshot = snapshot
 
     def node_of(self, pod: Pod) -> str:
-        """The node that the pod has or will get. Empty if it still needs one."""
+        """Return the node that the pod has or will get, or an empty string."""
         node = pod.status.nominated_node_name
         if pod.spec.node_name or not node:
             return pod.spec.node_name

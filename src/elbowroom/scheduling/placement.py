@@ -1,14 +1,27 @@
-"""Whether a pod may go to a node, resources apart."""
+"""Node selectors, node affinity and taints."""
 
 from elbowroom.kube import taints
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import PodSpec
 
 CORDON = taints.Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_STARTUP_TAINTS = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+)
+_STATE_TAINT_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/",
+)
 
 
 def may_run_on(pod: PodSpec, node: Node) -> bool:
-    """By node selector, required node affinity, taints and cordon."""
+    """Check the node selector, the required node affinity, the taints and the cordon."""
     return selects(pod, node) and tolerates(pod, node)
 
 
@@ -28,12 +41,11 @@ def taints_of(node: Node) -> tuple[taints.Taint, ...]:
     return node.spec.taints + ((CORDON,) if node.spec.unschedulable else ())
 
 
-def names_a_node(key: str) -> bool:
-    """Whether this is how a local driver's topology label ends. A zone's is not."""
-    return key.rpartition("/")[2].lower() in (
-        "hostname",
-        "node",
-        "nodename",
-        "nodeid",
-        "metadata.name",
-    )
+def is_startup_taint(key: str) -> bool:
+    """Whether a new node loses the taint by itself once it works."""
+    return key in _STARTUP_TAINTS
+
+
+def is_transient_taint(key: str) -> bool:
+    """Whether the taint tells of one node's state, and so would not be on a new node like it."""
+    return is_startup_taint(key) or key.startswith(_STATE_TAINT_PREFIXES)

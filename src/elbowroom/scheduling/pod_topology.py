@@ -1,14 +1,14 @@
-"""The rules by which a pod depends on other pods: affinity, anti-affinity and topology spread."""
+"""Inter-pod affinity, inter-pod anti-affinity and topology spread constraints."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from elbowroom.cluster.walls import Nearness, Refusal
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, SpreadConstraint
 from elbowroom.kube.selectors import Labels
 from elbowroom.scheduling import placement
+from elbowroom.scheduling.failures import Code, FilterFailure
 
 K = TypeVar("K")
 NamespaceLabels = Callable[[str], Labels]
@@ -30,12 +30,12 @@ def spread_constraints(pod: Pod) -> list[SpreadConstraint]:
 
 
 def implied_namespace_labels(name: str) -> Labels:
-    """The label that the API server gives every namespace, for one that we could not read."""
+    """Return the label that every namespace has, for a namespace that could not be read."""
     return {"kubernetes.io/metadata.name": name}
 
 
-class Company:
-    """Counts, for one kind of pod, the others that bear on where it may go."""
+class PodTopology:
+    """Counts, by topology domain, the pods that one pod's terms and constraints match."""
 
     def __init__(self, pod: Pod, namespace_labels: NamespaceLabels) -> None:
         self._pod = pod
@@ -44,12 +44,12 @@ class Company:
         self._anti_affinity = anti_affinity_terms(pod)
         self._spreads = [_Spread(pod, each) for each in spread_constraints(pod)]
         # By topology key and value.
-        self._friends: Counter[tuple[str, str]] = Counter()
-        self._foes: Counter[tuple[str, str]] = Counter()
+        self._affinity_counts: Counter[tuple[str, str]] = Counter()
+        self._anti_affinity_counts: Counter[tuple[str, str]] = Counter()
 
     @property
     def has_rules(self) -> bool:
-        """Without any, only other pods' anti-affinity needs counting."""
+        """Whether the pod has terms or constraints. If not, only others' anti-affinity counts."""
         return bool(self._affinity or self._anti_affinity or self._spreads)
 
     @property
@@ -57,9 +57,11 @@ class Company:
         return [each.key for each in self._spreads]
 
     @property
-    def starts_a_cluster(self) -> bool:
-        """Whether it may go anywhere, being the first of pods that keep together."""
-        return bool(self._affinity) and not self._friends and self._is_friend(self._pod)
+    def is_first_of_its_group(self) -> bool:
+        """Whether the pod's affinity matches only itself so far, which lets it go to any node."""
+        return (
+            bool(self._affinity) and not self._affinity_counts and self._matches_affinity(self._pod)
+        )
 
     def count_node(self, node: Node, step: int) -> None:
         for spread in self._spreads:
@@ -67,37 +69,42 @@ class Company:
 
     def count_pod(self, other: Pod, node: Node, step: int) -> None:
         labels = node.metadata.labels
-        if self._affinity and self._is_friend(other):
-            _tally(self._friends, self._affinity, labels, step)
+        if self._affinity and self._matches_affinity(other):
+            _tally(self._affinity_counts, self._affinity, labels, step)
         ours = (term for term in self._anti_affinity if self._matches(term, self._pod, other))
         theirs = (x for x in anti_affinity_terms(other) if self._matches(x, other, self._pod))
-        _tally(self._foes, (*ours, *theirs), labels, step)
+        _tally(self._anti_affinity_counts, (*ours, *theirs), labels, step)
         for spread in self._spreads:
             spread.count_pod(other, node, step)
 
-    def exclusion(self, node: Node) -> Refusal | None:
-        """What no further pod can change."""
+    def filter_anti_affinity(self, node: Node) -> FilterFailure | None:
+        """Check anti-affinity, and that the node has each topology label."""
         labels = node.metadata.labels
         for key in (*self.spread_keys, *(term.topology_key for term in self._affinity)):
             if key not in labels:
-                return Refusal("placement", f"lacks the label {key}", Nearness.UNWANTED)
-        for domain in labels.items() if self._foes else ():
-            if domain in self._foes:
-                return _barred(f"is ruled out by pod anti-affinity over {domain[0]}")
+                return FilterFailure(Code.NoTopologyLabel, {"key": key})
+        for domain in labels.items() if self._anti_affinity_counts else ():
+            if domain in self._anti_affinity_counts:
+                return FilterFailure(Code.PodAntiAffinity, {"key": domain[0]})
         return None
 
-    def objection(self, node: Node) -> Refusal | None:
-        """What a pod that goes elsewhere may lift."""
+    def filter_affinity_and_spread(self, node: Node) -> FilterFailure | None:
+        """Check pod affinity and topology spread, after `filter_anti_affinity` has passed.
+
+        Do not cache a failure: placing another pod can clear it.
+        """
         labels = node.metadata.labels
-        for term in () if self.starts_a_cluster else self._affinity:
-            if (term.topology_key, labels[term.topology_key]) not in self._friends:
-                return _barred(f"is ruled out by pod affinity over {term.topology_key}")
+        for term in () if self.is_first_of_its_group else self._affinity:
+            if (term.topology_key, labels[term.topology_key]) not in self._affinity_counts:
+                return FilterFailure(Code.PodAffinity, {"key": term.topology_key})
         for spread in self._spreads:
             if spread.is_skewed_by(node):
-                return _barred(f"would break the spread over {spread.key}")
+                return FilterFailure(
+                    Code.TopologySpread, {"key": spread.key, "maxSkew": spread.max_skew}
+                )
         return None
 
-    def _is_friend(self, other: Pod) -> bool:
+    def _matches_affinity(self, other: Pod) -> bool:
         return all(self._matches(term, self._pod, other) for term in self._affinity)
 
     def _matches(self, term: PodAffinityTerm, holder: Pod, other: Pod) -> bool:
@@ -118,7 +125,7 @@ class Company:
 
 class _Spread:
     def __init__(self, pod: Pod, constraint: SpreadConstraint) -> None:
-        self.key = constraint.topology_key
+        self.key, self.max_skew = constraint.topology_key, constraint.max_skew
         self._pod = pod
         self._rule = constraint
         self._all_keys = {each.topology_key for each in spread_constraints(pod)}
@@ -133,7 +140,7 @@ class _Spread:
         self._counts = bool(selector and (selector.requirements or constraint.match_label_keys))
 
     def count_node(self, node: Node, step: int) -> None:
-        """A node is empty when it comes and when it goes."""
+        """Count an empty node that is added (1) or removed (-1)."""
         spec, labels = self._pod.spec, node.metadata.labels
         if not (
             self._all_keys <= labels.keys()
@@ -158,7 +165,7 @@ class _Spread:
     def is_skewed_by(self, node: Node) -> bool:
         least = min(self._levels) if len(self._nodes) >= max(self._rule.min_domains, 1) else 0
         here = self._pods[node.metadata.labels[self.key]]
-        return here + self._own - least > self._rule.max_skew
+        return here + self._own - least > self.max_skew
 
     def _selects(self, other: Pod) -> bool:
         own, selector = self._pod.metadata, self._rule.label_selector
@@ -168,10 +175,6 @@ class _Spread:
             and selector.matches(other.metadata.labels)
             and _agree(self._rule.match_label_keys, own.labels, other.metadata.labels)
         )
-
-
-def _barred(reason: str) -> Refusal:
-    return Refusal("placement", reason, Nearness.BARRED)
 
 
 def _agree(keys: Iterable[str], own: Labels, others: Labels) -> bool:
@@ -190,7 +193,7 @@ def _tally(
 
 
 def _add(counts: Counter[K], key: K, step: int) -> None:
-    """Keeps no zero, so that `in` and `len` tell the truth."""
+    """Add to a count, and delete it at zero so that `in` and `len` are right."""
     counts[key] += step
     if not counts[key]:
         del counts[key]

@@ -1,4 +1,4 @@
-"""What a pod is to headroom: a workload, a node's own overhead, or a placeholder."""
+"""Classifies pods: by role, by whether a drain evicts them, and by whether they are pending."""
 
 import enum
 import hashlib
@@ -12,28 +12,55 @@ _PAUSE_IMAGE = re.compile(r"(.*/)?(mirrored-)?pause(-\w+)?([:@][^/]*)?")
 _MAX_LABEL = 63
 
 
-class Role(enum.Enum):
+class PodRole(enum.Enum):
     WORKLOAD = enum.auto()
-    # Comes with every node, so counting it would let headroom feed on the nodes that it buys.
+    # A DaemonSet's pod or a static pod. Each new node brings more, so they are not demand.
     OVERHEAD = enum.auto()
     PLACEHOLDER = enum.auto()
 
 
-def role(pod: Pod, trust: Trust = DEFAULT_TRUST) -> Role:
+def role(pod: Pod, trust: Trust = DEFAULT_TRUST) -> PodRole:
     if is_placeholder(pod, trust):
-        return Role.PLACEHOLDER
+        return PodRole.PLACEHOLDER
+    return PodRole.OVERHEAD if _belongs_to_its_node(pod) else PodRole.WORKLOAD
+
+
+def leaves_on_drain(pod: Pod) -> bool:
+    """Whether a drain evicts the pod."""
+    return not (_belongs_to_its_node(pod) or pod.status.finished)
+
+
+def is_pending(pod: Pod) -> bool:
+    """Whether the pod has no node and still needs one."""
+    return not (pod.spec.node_name or pod.terminating or pod.status.finished)
+
+
+def needs_scale_up(pod: Pod) -> bool:
+    """Whether the pod is pending and may need a new node.
+
+    kube-scheduler checks PVCs one by one, so it may never mark a pod with several unschedulable.
+    """
+    return is_pending(pod) and (
+        len(pod.spec.volumes) > 1 or (pod.unschedulable and not pod.status.nominated_node_name)
+    )
+
+
+def _belongs_to_its_node(pod: Pod) -> bool:
     owner = pod.controller
     static = "kubernetes.io/config.mirror" in pod.metadata.annotations
-    return Role.OVERHEAD if static or (owner and owner.kind == "DaemonSet") else Role.WORKLOAD
+    return static or (owner is not None and owner.kind == "DaemonSet")
 
 
 def is_placeholder(pod: Pod, trust: Trust) -> bool:
-    """Ours, or anyone's pause pod that an ordinary pod can preempt."""
+    """Whether the pod has a negative priority, and is a Headroom's or runs only `pause`."""
     return pod.spec.priority < 0 and (bool(headroom_of(pod, trust)) or only_pauses(pod))
 
 
 def headroom_of(pod: Pod, trust: Trust) -> str | None:
-    """The Headroom's label, for a placeholder or disk probe of ours. Any tenant can copy labels."""
+    """Return the owner label of a Headroom's placeholder or disk probe.
+
+    Any tenant can copy the label, so it counts only in a trusted namespace.
+    """
     labels = pod.metadata.labels
     return labels.get(OWNER_LABEL) or labels.get(PROBE_LABEL) if trust.covers(pod) else None
 
@@ -44,7 +71,7 @@ def only_pauses(pod: Pod) -> bool:
 
 
 def owner_label(name: str) -> str:
-    """Stands for the Headroom of that name in a label."""
+    """Return the label value for a Headroom's name, shortened to 63 characters."""
     return name if len(name) <= _MAX_LABEL else f"{name[: _MAX_LABEL - 11]}x{digest(name)}"
 
 

@@ -1,40 +1,33 @@
-"""All nodes with what runs on them, on which pods can be placed as the scheduler would."""
+"""Places pods on the nodes of a snapshot, as kube-scheduler would."""
 
+import contextlib
 import functools
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Refusal
-from elbowroom.ipam.model import cni
 from elbowroom.kube.objects.cluster import NAMESPACES
 from elbowroom.kube.objects.node import ALL_NODES, HOSTNAME_LABEL, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import Labels
-from elbowroom.scheduling import pod_topology
-from elbowroom.scheduling.node_info import Berth, Tenant
+from elbowroom.scheduling import filters, framework, pod_topology
+from elbowroom.scheduling.failures import FilterFailure
+from elbowroom.scheduling.framework import FilterPlugin, PendingPod, Undo
+from elbowroom.scheduling.node_info import NodeInfo, PodInfo
 from elbowroom.scheduling.nominations import Nominations
-from elbowroom.scheduling.pod_topology import Company
-from elbowroom.storage.model import volume_binding
-from elbowroom.storage.model.volume_binding import Volumes, Want
+from elbowroom.scheduling.pod_topology import PodTopology
 
 ALL_NAMESPACES = Query(NAMESPACES)
-QUERIES: tuple[Query[Any], ...] = (
-    ALL_NODES,
-    ALL_PODS,
-    ALL_NAMESPACES,
-    *volume_binding.QUERIES,
-    *cni.QUERIES,
-)
+QUERIES: tuple[Query[Any], ...] = (ALL_NODES, ALL_PODS, ALL_NAMESPACES)
 
-# Replicas differ by these, and no rule that spreads them selects by them.
+# These differ between replicas, and no affinity term or spread constraint selects by them.
 _ORDINAL_LABELS = (
     "statefulset.kubernetes.io/pod-name",
     "apps.kubernetes.io/pod-index",
@@ -42,167 +35,211 @@ _ORDINAL_LABELS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Ask:
-    """A pod that looks for a node."""
-
-    tenant: Tenant
-    wants: tuple[Want, ...]
-    # Equal for the pods that the same nodes would take.
-    shape: bytes
-
-    @property
-    def pod(self) -> Pod:
-        return self.tenant.pod
-
-    @property
-    def problem(self) -> str | None:
-        """Why no node can take it, whatever room there is."""
-        return next((each.problem for each in self.wants if each.problem), None)
-
-
 class _Search:
-    """Where pods of one shape may still go. Nodes take turns, as the scheduler spreads pods."""
+    """The nodes that pods with one equivalence key may still go to, in round-robin order."""
 
-    def __init__(self, shape: bytes, company: Company, berths: Iterable[Berth]) -> None:
-        self.shape = shape
-        self.company = company
-        self.open = deque(_interleaved(berths, company.spread_keys))
-        # Those that have room only in place of a placeholder.
-        self.crowded: deque[Berth] = deque()
+    def __init__(self, key: bytes, topology: PodTopology, nodes: Iterable[NodeInfo]) -> None:
+        self.equivalence_key = key
+        self.topology = topology
+        self.feasible = deque(_interleaved(nodes, topology.spread_keys))
+        self.feasible_by_preemption: deque[NodeInfo] = deque()
 
 
-class Floor:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.berths: dict[str, Berth] = {}
-        self.volumes = Volumes(snapshot)
+@dataclass
+class Trial:
+    """The changes made inside `Scheduler.trial`. They are undone unless `commit` is called."""
+
+    undo: list[Undo] = field(default_factory=list)
+    new_nodes: set[NodeInfo] = field(default_factory=set)
+    # Whether the search may have dropped a node that is feasible again after the rollback.
+    stale_search: bool = False
+    committed: bool = False
+
+    def commit(self) -> None:
+        self.committed = True
+
+
+class Scheduler:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        plugins: Sequence[FilterPlugin] = (),
+        *,
+        uses_pod_cidrs: bool = True,
+    ) -> None:
+        """`uses_pod_cidrs` is False if the CNI has an IPAM of its own."""
+        self.node_infos: dict[str, NodeInfo] = {}
+        # How many placeholders have been preempted.
         self.preempted = 0
+        self._plugins = plugins
         self._trust = snapshot.trust
-        self._uses_blocks = cni.own_ipam(snapshot) is None
+        self._uses_pod_cidrs = uses_pod_cidrs
         namespaces = {each.name: each.metadata.labels for each in snapshot[ALL_NAMESPACES]}
-        # Not a method: with that cycle the whole floor would stay until a full collection.
+        # Not a method: that reference cycle would keep the scheduler until a full collection.
         self._labels_of = functools.partial(_labels_of, namespaces)
-        self._with_anti_affinity: dict[Tenant, Berth] = {}
-        self._wants: dict[Tenant, tuple[Want, ...]] = {}
+        self._with_anti_affinity: dict[PodInfo, NodeInfo] = {}
+        self._assumed: dict[PodInfo, PendingPod] = {}
         self._search: _Search | None = None
+        self._trial: Trial | None = None
         for node in sorted(snapshot[ALL_NODES], key=lambda node: node.name):
             self.add_node(node)
-        self._claimants: Counter[str] = Counter()
         nominations = Nominations(snapshot)
         for pod in snapshot[ALL_PODS]:
-            if pod.spec.volumes:
-                self._claimants.update(pod.claim_keys)
-            berth = self.berths.get(pod.spec.node_name or nominations.node_of(pod))
-            if berth and not pod.status.finished:
-                self.seat(berth.capped(Tenant.of(pod)), berth)
+            node_info = self.node_infos.get(pod.spec.node_name or nominations.node_of(pod))
+            if node_info and not pod.status.finished:
+                self.add_pod(node_info.capped(PodInfo.of(pod)), node_info)
 
-    def ask(self, pod: Pod, planned: Mapping[str, Claim] | None = None) -> Ask:
-        """`planned` has the claims that would be made for the pod, by key."""
-        tenant, wants = Tenant.of(pod), self.volumes.wants(pod, planned or {})
+    def pending_pod(
+        self, pod: Pod, planned: Mapping[str, PersistentVolumeClaim] | None = None
+    ) -> PendingPod:
+        """Prepare a pod for filtering. `planned` has the PVCs that would be made for it, by key."""
+        results = {type(each): each.pre_filter(pod, planned or {}) for each in self._plugins}
         labels = {key: x for key, x in pod.metadata.labels.items() if key not in _ORDINAL_LABELS}
         spec = msgspec.structs.replace(pod.spec, volumes=())
-        shared = [key for key in pod.claim_keys if self._claimants[key] > 1]
-        parts = (pod.metadata.namespace, labels, spec, [each.shape for each in wants], shared)
-        return Ask(tenant, wants, msgspec.json.encode(parts, order="deterministic"))
-
-    def add_node(self, node: Node, added_by: str | None = None) -> Berth:
-        berth = self.berths[node.name] = Berth(node, added_by, self._uses_blocks, trust=self._trust)
-        if self._search:
-            self._search.company.count_node(node, 1)
-            self._search.open.appendleft(berth)
-        return berth
-
-    def remove_node(self, berth: Berth) -> None:
-        for tenant in list(berth.tenants):
-            self._unseat(tenant, berth)
-        del self.berths[berth.name]
-        self.volumes.forget(berth.node)
-        if self._search:
-            self._search.company.count_node(berth.node, -1)
-
-    def seat(self, tenant: Tenant, berth: Berth) -> None:
-        """With no check, for a pod that is there already."""
-        berth.add(tenant)
-        self._count(tenant, berth, 1)
-        if pod_topology.anti_affinity_terms(tenant.pod):
-            self._with_anti_affinity[tenant] = berth
-
-    def lift(self, tenant: Tenant, berth: Berth) -> None:
-        self._unseat(tenant, berth)
-        self._search = None
-
-    def refusal(self, ask: Ask, berth: Berth) -> Refusal | None:
-        """Why the node does not take the pod, even in place of its placeholders."""
-        rules = self._search_for(ask).company
-        return self._lasting_refusal(ask, berth, rules) or rules.objection(berth.node)
-
-    def place(self, ask: Ask, avoid: Collection[str] = ()) -> Berth | None:
-        """Puts the pod on a node that takes it. Placeholders go only as a last resort."""
-        search = self._search_for(ask)
-        for turns in () if ask.problem else (search.open, search.crowded):
-            for _ in range(len(turns)):
-                berth = turns.popleft()
-                gone = self.berths.get(berth.name) is not berth or berth.name in avoid
-                if gone or self._lasting_refusal(ask, berth, search.company):
-                    continue
-                if turns is search.open and berth.shortage(ask.tenant, preempting=False):
-                    search.crowded.append(berth)
-                    continue
-                turns.append(berth)
-                if not search.company.objection(berth.node):
-                    self.put(ask, berth)
-                    return berth
-        return None
-
-    def put(self, ask: Ask, berth: Berth) -> None:
-        """For a node that gave no refusal."""
-        for victim in berth.victims(ask.tenant):
-            self._unseat(victim, berth)
-            self.preempted += 1
-        # One ask may stand for many replicas.
-        tenant = Tenant(ask.pod, ask.tenant.requests, ask.tenant.ports)
-        if ask.wants:
-            self.volumes.take(ask.wants, berth.node)
-            self._wants[tenant] = ask.wants
-        self.seat(tenant, berth)
-
-    def depends_on_first_choice(self, ask: Ask) -> bool:
-        """Whether the node that the first replica gets confines the others."""
-        return self._search_for(ask).company.starts_a_cluster
-
-    def _lasting_refusal(self, ask: Ask, berth: Berth, rules: Company) -> Refusal | None:
-        return (
-            berth.exclusion(ask.pod)
-            or (self.volumes.exclusion(ask.wants, berth.node) if ask.wants else None)
-            or berth.shortage(ask.tenant, preempting=True)
-            or (self.volumes.shortage(ask.wants, berth.node) if ask.wants else None)
-            or rules.exclusion(berth.node)
-            or berth.unreadiness(ask.pod)
+        keys = [each.equivalence_key for each in results.values()]
+        return PendingPod(
+            PodInfo.of(pod),
+            msgspec.json.encode(
+                (pod.metadata.namespace, labels, spec, keys), order="deterministic"
+            ),
+            {plugin: each.state for plugin, each in results.items()},
+            next((each.problem for each in results.values() if each.problem), None),
         )
 
-    def _unseat(self, tenant: Tenant, berth: Berth) -> None:
-        berth.remove(tenant)
-        self._count(tenant, berth, -1)
-        self._with_anti_affinity.pop(tenant, None)
-        self.volumes.give_back(self._wants.pop(tenant, ()))
+    def filter(self, pending: PendingPod, node_info: NodeInfo) -> FilterFailure | None:
+        """Return why the node does not take the pod, even if its placeholders are preempted."""
+        topology = self._search_for(pending).topology
+        return framework.first_failure(pending, node_info, topology, self._plugins)
 
-    def _count(self, tenant: Tenant, berth: Berth, step: int) -> None:
-        if tenant.pod.spec.volumes:
-            self.volumes.count_user(tenant.pod, berth.name, step)
+    def schedule(self, pending: PendingPod, avoid: Collection[str] = ()) -> NodeInfo | None:
+        """Find a node for the pod and assume it there. Preempt placeholders as a last resort."""
+        search = self._search_for(pending)
+        if self._trial:
+            self._trial.stale_search = True
+        for queue in () if pending.problem else (search.feasible, search.feasible_by_preemption):
+            for _ in range(len(queue)):
+                node = queue.popleft()
+                if self.node_infos.get(node.name) is not node or node.name in avoid:
+                    continue
+                if any(framework.lasting_failures(pending, node, search.topology, self._plugins)):
+                    continue
+                if queue is search.feasible and filters.filter_capacity(pending.pod_info, node):
+                    search.feasible_by_preemption.append(node)
+                    continue
+                queue.append(node)
+                if not search.topology.filter_affinity_and_spread(node.node):
+                    self.assume(pending, node)
+                    return node
+        return None
+
+    def assume(self, pending: PendingPod, node_info: NodeInfo) -> None:
+        """Add the pod to a node that passed `filter`, and reserve what it takes there."""
+        for victim in node_info.victims(pending.pod_info):
+            self._remove_pod(victim, node_info)
+            self.preempted += 1
+        # A copy, because one PendingPod can stand for many replicas.
+        self._add_pod(msgspec.structs.replace(pending.pod_info), node_info, pending)
+
+    def add_pod(self, pod_info: PodInfo, node_info: NodeInfo) -> None:
+        """Add a pod that is bound to the node already. No filter runs."""
+        self._add_pod(pod_info, node_info, None)
+
+    def remove_pod(self, pod_info: PodInfo, node_info: NodeInfo) -> None:
+        self._remove_pod(pod_info, node_info)
+        self._search = None
+
+    def add_node(self, node: Node, added_by: str | None = None) -> NodeInfo:
+        """Add an empty node. Outside a trial, it can replace an empty node of the same name."""
+        node_info = NodeInfo(node, added_by, self._uses_pod_cidrs, trust=self._trust)
+        if self._trial:
+            assert node.name not in self.node_infos
+            self._trial.new_nodes.add(node_info)
+            self._trial.undo.append(functools.partial(self.remove_node, node_info))
+        self._insert(node_info)
+        return node_info
+
+    def remove_node(self, node_info: NodeInfo) -> None:
+        """Remove a node and its pods."""
+        for pod_info in list(node_info.pods):
+            self._remove_pod(pod_info, node_info)
+        del self.node_infos[node_info.name]
+        restore = [plugin.remove_node(node_info.node) for plugin in self._plugins]
         if self._search:
-            self._search.company.count_pod(tenant.pod, berth.node, step)
+            self._search.topology.count_node(node_info.node, -1)
+        if self._trial:
+            self._trial.undo += [*restore, functools.partial(self._insert, node_info)]
+            self._trial.stale_search = True
 
-    def _search_for(self, ask: Ask) -> _Search:
-        if self._search is None or self._search.shape != ask.shape:
-            rules = Company(ask.pod, self._labels_of)
-            others: Iterable[tuple[Tenant, Berth]] = self._with_anti_affinity.items()
-            if rules.has_rules:
-                others = ((x, berth) for berth in self.berths.values() for x in berth.tenants)
-                for berth in self.berths.values():
-                    rules.count_node(berth.node, 1)
-            for tenant, berth in others:
-                rules.count_pod(tenant.pod, berth.node, 1)
-            self._search = _Search(ask.shape, rules, self.berths.values())
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """Undo all changes to nodes and pods at the end of the block, unless it commits them."""
+        outer, preempted = self._trial, self.preempted
+        trial = self._trial = Trial()
+        try:
+            yield trial
+        finally:
+            self._trial = None
+            if not trial.committed:
+                while trial.undo:
+                    trial.undo.pop()()
+                self.preempted = preempted
+                if trial.stale_search:
+                    self._search = None
+            elif outer:
+                outer.undo += trial.undo
+                outer.stale_search = True
+            self._trial = outer
+
+    def depends_on_first_choice(self, pending: PendingPod) -> bool:
+        """Whether pod affinity makes all replicas follow the first one."""
+        return self._search_for(pending).topology.is_first_of_its_group
+
+    def _insert(self, node_info: NodeInfo) -> None:
+        self.node_infos[node_info.name] = node_info
+        if self._search:
+            self._search.topology.count_node(node_info.node, 1)
+            self._search.feasible.appendleft(node_info)
+
+    def _add_pod(self, pod_info: PodInfo, node_info: NodeInfo, pending: PendingPod | None) -> None:
+        if pending:
+            self._assumed[pod_info] = pending
+            for plugin in self._plugins:
+                plugin.reserve(pending, node_info)
+        node_info.add(pod_info)
+        self._count(pod_info.pod, node_info, 1)
+        if pod_topology.anti_affinity_terms(pod_info.pod):
+            self._with_anti_affinity[pod_info] = node_info
+        if self._trial:
+            self._trial.undo.append(functools.partial(self._remove_pod, pod_info, node_info))
+            self._trial.stale_search |= node_info not in self._trial.new_nodes
+
+    def _remove_pod(self, pod_info: PodInfo, node_info: NodeInfo) -> None:
+        node_info.remove(pod_info)
+        self._count(pod_info.pod, node_info, -1)
+        self._with_anti_affinity.pop(pod_info, None)
+        if pending := self._assumed.pop(pod_info, None):
+            for plugin in self._plugins:
+                plugin.unreserve(pending, node_info)
+        if self._trial:
+            self._trial.undo.append(functools.partial(self._add_pod, pod_info, node_info, pending))
+
+    def _count(self, pod: Pod, node_info: NodeInfo, step: int) -> None:
+        for plugin in self._plugins:
+            plugin.count_pod(pod, node_info, step)
+        if self._search:
+            self._search.topology.count_pod(pod, node_info.node, step)
+
+    def _search_for(self, pending: PendingPod) -> _Search:
+        if self._search is None or self._search.equivalence_key != pending.equivalence_key:
+            topology, nodes = PodTopology(pending.pod, self._labels_of), self.node_infos.values()
+            others: Iterable[tuple[PodInfo, NodeInfo]] = self._with_anti_affinity.items()
+            if topology.has_rules:
+                others = ((pod_info, each) for each in nodes for pod_info in each.pods)
+                for each in nodes:
+                    topology.count_node(each.node, 1)
+            for pod_info, each in others:
+                topology.count_pod(pod_info.pod, each.node, 1)
+            self._search = _Search(pending.equivalence_key, topology, nodes)
         return self._search
 
 
@@ -210,15 +247,15 @@ def _labels_of(namespaces: Mapping[str, Labels], namespace: str) -> Labels:
     return namespaces.get(namespace) or pod_topology.implied_namespace_labels(namespace)
 
 
-def _interleaved(berths: Iterable[Berth], keys: list[str]) -> Iterator[Berth]:
-    """One node of each zone in turn, so that a spread rarely has to skip one."""
+def _interleaved(nodes: Iterable[NodeInfo], keys: list[str]) -> Iterator[NodeInfo]:
+    """Take one node of each topology domain in turn, so that a spread rarely has to skip one."""
     keys = [key for key in keys if key != HOSTNAME_LABEL]
     if not keys:
-        return iter(berths)
+        return iter(nodes)
     seen: Counter[tuple[str | None, ...]] = Counter()
     rounds = defaultdict(list)
-    for berth in berths:
-        domain = tuple(map(berth.node.metadata.labels.get, keys))
-        rounds[seen[domain]].append(berth)
+    for each in nodes:
+        domain = tuple(map(each.node.metadata.labels.get, keys))
+        rounds[seen[domain]].append(each)
         seen[domain] += 1
     return chain.from_iterable(rounds.values())

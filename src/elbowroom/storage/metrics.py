@@ -5,7 +5,7 @@ from prometheus_client import Counter, Metric
 
 from elbowroom.api.nodestorage import NodeStorage
 from elbowroom.kube.metrics import collected, long_gauge
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 
 PROVISIONED = Counter("elbowroom_disk_volumes_provisioned", "Volumes that were handed over.")
 FAILED_CREATES = Counter("elbowroom_disk_failed_creates", "Volumes that an agent could not make.")
@@ -13,7 +13,9 @@ REFUSALS = Counter("elbowroom_disk_refusals", "Times that a pod was sent back to
 EXTENDER_PODS = Counter("elbowroom_disk_extender_pods", "Pods that the extender has filtered for.")
 
 
-def published(ledger: DiskLedger, storages: Iterable[NodeStorage]) -> AbstractContextManager[None]:
+def published(
+    ledger: ClusterCapacity, storages: Iterable[NodeStorage]
+) -> AbstractContextManager[None]:
     def collect() -> list[Metric]:
         reports = list(storages)
         return [*_of_pools(ledger), *_of_health(reports), *_of_thin_pools(reports)]
@@ -21,7 +23,7 @@ def published(ledger: DiskLedger, storages: Iterable[NodeStorage]) -> AbstractCo
     return collected(collect)
 
 
-def _of_pools(ledger: DiskLedger) -> Iterator[Metric]:
+def _of_pools(ledger: ClusterCapacity) -> Iterator[Metric]:
     pools, labels = {x: dict(ledger.balances(x)) for x in ledger.pools}, ("pool", "node")
     yield long_gauge(
         "elbowroom_disk_size_bytes",

@@ -8,24 +8,24 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.term import Term
 from elbowroom.storage import metrics
-from elbowroom.storage.controllers.auto_resizer import AutoGrowth
+from elbowroom.storage.controllers.auto_resizer import AutoResizer
 from elbowroom.storage.controllers.candidates import index_pods
 from elbowroom.storage.controllers.capacity_publisher import CapacityPublisher
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.copy_sources import SourceReleaser
-from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.controllers.listers import Listers
 from elbowroom.storage.controllers.provisioner import Provisioner
 from elbowroom.storage.controllers.resizer import Resizer
 from elbowroom.storage.controllers.snapshots import Snapshotter
-from elbowroom.storage.controllers.status_reconciler import Summaries
-from elbowroom.storage.controllers.volume_reconciler import Keeper
+from elbowroom.storage.controllers.status_reconciler import StatusReconciler
+from elbowroom.storage.controllers.volume_reconciler import VolumeReconciler
 from elbowroom.storage.scheduler.extender import Extender
 from elbowroom.storage.settings import DiskSettings
 
 
-class Disks:
+class StoragePart:
     def __init__(self, caches: Caches, namespace: str, settings: DiskSettings) -> None:
-        self.inventory = Inventory(caches, namespace)
+        self.inventory = Listers(caches, namespace)
         index_pods(self.inventory.pods)
         # Set only while this operator leads.
         self.extender: Extender | None = None
@@ -34,7 +34,7 @@ class Disks:
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
         settings, decisive = self._settings, self.inventory.decisive
         await tasks.for_each(decisive, lambda cache: cache.refresh(), at_once=len(decisive))
-        books = Books(client, events, self.inventory)
+        books = CapacityTracker(client, events, self.inventory)
         extender = Extender(books, settings.scoring)
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(books.kept())
@@ -47,8 +47,8 @@ class Disks:
                 await stack.enter_async_context(controller.serving(books, settings))
             work = [
                 books.writes.run(),
-                Keeper(books, settings.provisioner).run(),
-                Summaries(books).run(),
+                VolumeReconciler(books, settings.provisioner).run(),
+                StatusReconciler(books).run(),
             ]
             if settings.provisioner:
                 work += [
@@ -56,7 +56,7 @@ class Disks:
                     Snapshotter(books, settings.agent_seconds).run(),
                     SourceReleaser(books).run(),
                 ]
-            work += [Resizer(books).run(), AutoGrowth(books).run()] if settings.resizer else []
+            work += [Resizer(books).run(), AutoResizer(books).run()] if settings.resizer else []
             work += [CapacityPublisher(books).run()] if settings.capacity else []
             self.extender = extender
             try:

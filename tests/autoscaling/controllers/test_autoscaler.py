@@ -8,9 +8,9 @@ import structlog
 
 from elbowroom.api.nodegroup import NODE_GROUPS
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.autoscaling.controllers.autoscaler import Scaler
+from elbowroom.autoscaling.controllers.autoscaler import Autoscaler
 from elbowroom.autoscaling.model import decision
-from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.objects.cluster import SERVICE_ACCOUNTS
@@ -37,7 +37,7 @@ async def add_group(cluster, name):
 async def one_pass(client, now=NOW):
     """Of a scaler that has just started."""
     caches = Caches(client)
-    scaler = Scaler(caches, Watch(caches, decision.QUERIES), client, clock=lambda: now)
+    scaler = Autoscaler(caches, SnapshotSource(caches, decision.QUERIES), client, clock=lambda: now)
     async with tasks.background(caches.run()):
         await caches.until_loaded()
         await scaler._reconcile("cluster")

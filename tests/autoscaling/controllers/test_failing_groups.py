@@ -1,10 +1,11 @@
 """Growth's decisions and the planners of two groups, in one loop against the simulated cloud."""
 
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NewNode, Scaling
-from elbowroom.autoscaling.controllers.unneeded_nodes import Idleness
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, Scaling
+from elbowroom.api.nodegroup_status import NewNode
+from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes
 from elbowroom.autoscaling.model import decision
 from elbowroom.kube.cache import Caches
-from elbowroom.nodegroups.cluster_cache import CachedFacts
+from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from tests.autoscaling.model.test_decision import waiting
 from tests.support.fleet import Fleet
 from tests.support.ranges import pod_range
@@ -25,7 +26,7 @@ def failing(name, join_timeout):
 async def test_two_failing_groups_buy_one_wave_each_and_then_single_vms():
     # Each has time to give up its VMs, which ends its setback, before the other's fail.
     fleets = {"a": failing("a", 1800), "b": failing("b", 1200)}
-    idleness = Idleness(CachedFacts(Caches(None)))
+    idleness = UnneededNodes(CachedClusterState(Caches(None)))
     ranges = pod_range("r", "10.64.0.0/16 by 24")
     snapshot = snapshot_of(decision.QUERIES, ranges, *waiting(PODS), live=True)
     # By group, how many VMs each pass has ordered.

@@ -3,8 +3,8 @@
 import pytest
 
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
-from elbowroom.autoscaling.controllers.unneeded_nodes import Idle
 from elbowroom.autoscaling.model import decision
+from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import meta
 from tests.reports.plan.planning import OUR_DISKS
 from tests.support import disks, fleet, workloads
@@ -42,7 +42,7 @@ def waiting(how_many, cpu="3"):
 def decide(*manifests, blocks=16, **idle):
     cidr = f"10.64.0.0/{24 - (blocks - 1).bit_length()}"
     snapshot = snapshot_of(decision.QUERIES, pod_range("r", f"{cidr} by 24"), *manifests, live=True)
-    return decision.decide(snapshot, Idle(**idle))
+    return decision.decide(snapshot, ScaleDownCandidates(**idle))
 
 
 def sizes(decided):
@@ -92,7 +92,7 @@ def test_the_cluster_autoscalers_group_is_not_resized_but_is_told_of_its_wall():
     decided = decide(theirs, *waiting(1))
     assert (sizes(decided), reasons(decided)) == ({}, {"w": "OutOfAddresses"})
     assert "no address" in decided.stopped[0][1]
-    assert decide(group(by="ClusterAutoscaler"), *waiting(1)) == decision.Decision()
+    assert decide(group(by="ClusterAutoscaler"), *waiting(1)) == decision.ScalingDecision()
     [(_, message)] = decide(group(by="ClusterAutoscaler"), *waiting(1, cpu="5")).stopped
     assert "a new node of NodeGroup w would not help: it has too little CPU" in message
 

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 
 from elbowroom.api.nodegroup import GROUP_LABEL
-from elbowroom.autoscaling.controllers.unneeded_nodes import Idle
 from elbowroom.autoscaling.model import decision
+from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.autoscaling.model.purchases import MOST_PER_NAMESPACE
 from elbowroom.kube import meta
 from elbowroom.kube.objects.pod import Pod
@@ -51,7 +51,10 @@ class Story:
         ranges = pod_range("r", "10.64.0.0/16 by 24")
         snapshot = snapshot_of(decision.QUERIES, ranges, *msgspec.to_builtins(objects), live=True)
         snapshot.time = self.now
-        self.decided, self.placed = decision.decide(snapshot, Idle(**idle), self.placed), []
+        self.decided, self.placed = (
+            decision.decide(snapshot, ScaleDownCandidates(**idle), self.placed),
+            [],
+        )
         for name, purchases in self.decided.purchases.items():
             self.groups[name]["status"]["purchases"] = msgspec.to_builtins(purchases)
         added = 0
@@ -104,7 +107,7 @@ def unhelped(story=None, labels=SPOT, **spec):
 
 @pytest.mark.parametrize(
     ("labels", "why"),
-    [(SPOT, "is not selected by the pod"), ({}, "did not give the pod (0/1 nodes are available)")],
+    [(SPOT, "is outside the pod's node affinity"), ({}, "did not give the pod (0/1 nodes are available)")],
     ids=["a reason that the node shows", "a reason that only the scheduler knows"],
 )
 def test_one_node_is_bought_and_then_the_group_backs_off_and_says_why(labels, why):

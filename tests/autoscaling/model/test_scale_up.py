@@ -17,10 +17,12 @@ WIDE = pod_range("r", "10.1.0.0/16 by 24")
 
 def grow(*objects):
     snapshot = cluster(*objects, live=True)
-    future = scale_up.Expansion(snapshot, snapshot[ALL_NODE_GROUPS])
-    asks = scale_up.in_packing_order(map(future.floor.ask, scale_up.waiting_pods(snapshot)))
-    left = future.place_all(asks)
-    return dict(future.added), Counter(each.wall for each in left.values())
+    simulator = scale_up.ScaleUpSimulator(snapshot, snapshot[ALL_NODE_GROUPS])
+    pending_pods = scale_up.in_packing_order(
+        map(simulator.scheduler.pending_pod, scale_up.waiting_pods(snapshot))
+    )
+    left = simulator.place_all(pending_pods)
+    return dict(simulator.added), Counter(each.wall for each in left.values())
 
 
 def waiting(count, **spec):

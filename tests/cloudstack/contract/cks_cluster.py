@@ -8,7 +8,7 @@ from elbowroom.cloudstack import errors
 from elbowroom.cloudstack.changes import Delete
 from elbowroom.cloudstack.cks import kubernetes, requests, strays
 from elbowroom.cloudstack.cks.calls import ADD, SCALE, START, CksCall
-from elbowroom.cloudstack.cks.service import Service
+from elbowroom.cloudstack.cks.service import CksService
 from elbowroom.cloudstack.cks.view import is_busy, read_cluster
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
@@ -55,7 +55,7 @@ async def _delete(target, name, network):
     cloud = target.cloud
     for cluster in await cloud.all(KubernetesCluster, name=name, listall=True):
         if is_busy(cluster):
-            await Service(cloud, cluster.id, "test", assume_idle=True, **_open(network)).repair()
+            await CksService(cloud, cluster.id, "test", assume_idle=True, **_open(network)).repair()
             await CksCall(START, cluster).apply(cloud)
         # The network had no rules before. CKS crashes on some, and leaves those of external nodes.
         await _delete_rules(cloud, Firewall, network)
@@ -77,7 +77,7 @@ class Cluster:
         self.target, self.cloud, self.id, self._where = target, target.cloud, id, where
 
     def service(self, **options):
-        return Service(self.cloud, self.id, "test", read_nodes=self._read_nodes, **options)
+        return CksService(self.cloud, self.id, "test", read_nodes=self._read_nodes, **options)
 
     async def _read_nodes(self, cloud, cluster):
         if self.target.is_real:

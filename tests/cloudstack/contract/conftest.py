@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from elbowroom.cloudstack import transport
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.kube.errors import Failure
 from elbowroom.sandbox.cloud import seed
 from tests.cloudstack.contract.target import PREFIX, REQUIRED, SIMULATED, opened
@@ -61,7 +61,7 @@ async def target(request):
         account, settings = request.config.stash[_REAL]
         async with (
             transport.connected(account) as send,
-            opened(account, send, Cloud(account, send), settings) as target,
+            opened(account, send, CloudStackClient(account, send), settings) as target,
         ):
             yield target
         return
@@ -69,7 +69,7 @@ async def target(request):
     before = _live_records(bench)
     async with bench.served():
         account = transport.Account(bench.url, KEY, SECRET)
-        cloud = Cloud(account, bench.send, pace=AT_ONCE)
+        cloud = CloudStackClient(account, bench.send, pace=AT_ONCE)
         async with opened(account, bench.send, cloud, SIMULATED, bench) as target:
             yield target
     assert _live_records(bench) == before, "the test changed or left something"

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from elbowroom.cloudstack import catalog, client, errors
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import (
     AffinityGroup,
     Network,
@@ -27,7 +27,7 @@ async def test_the_capabilities_give_the_version_and_the_expunge_settings(target
 
 
 async def test_a_wrong_secret_is_401(target):
-    stranger = Cloud(dataclasses.replace(target.account, secret="wrong"), target.send)
+    stranger = CloudStackClient(dataclasses.replace(target.account, secret="wrong"), target.send)
     with pytest.raises(errors.BadCredentials, match="unable to verify user credentials"):
         await stranger.all(Zone)
 

@@ -5,7 +5,8 @@ import pytest
 from elbowroom.cloudstack import catalog, errors, vms
 from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.changes import CreateForward
-from elbowroom.cloudstack.objects import Nic, PublicIp, ServiceOffering, Vm, Volume
+from elbowroom.cloudstack.objects import CloudVolume, Nic, PublicIp, ServiceOffering, Vm
+from elbowroom.kube.errors import ConditionError
 
 
 async def test_a_failed_deploy_loses_its_disks_and_keeps_its_address(target):
@@ -18,7 +19,9 @@ async def test_a_failed_deploy_loses_its_disks_and_keeps_its_address(target):
         await vms.deploy(cloud, name, parameters)
     [vm] = await vms.named(cloud, name)
     assert (vm.state, await counter.free(cloud, network)) == ("Error", free - 1)
-    assert [x for x in await cloud.all(Volume, virtualmachineid=vm.id) if not x.destroyed] == []
+    assert [
+        x for x in await cloud.all(CloudVolume, virtualmachineid=vm.id) if not x.destroyed
+    ] == []
     await target.write("destroyVirtualMachine", id=vm.id)
     [nic] = await cloud.all(Nic, virtualmachineid=vm.id)
     assert nic.ipaddress == vm.address_in(network.id)
@@ -72,7 +75,7 @@ async def test_without_conserve_mode_the_source_nat_address_takes_no_forwarding_
 
     with pytest.raises(errors.BadParameter, match="already used as SourceNat"):
         await forward(ip).apply(cloud)
-    with pytest.raises(errors.Problem, match="conserve mode off"):
+    with pytest.raises(ConditionError, match="conserve mode off"):
         await catalog.public_ip(cloud, network, "", "publicIP")
     other = await target.address(network)
     assert await forward(await catalog.public_ip(cloud, network, other.id, "publicIP")).apply(cloud)

@@ -20,6 +20,7 @@ from elbowroom.cloudstack.objects import (
     Vm,
 )
 from elbowroom.kube import documents
+from elbowroom.kube.errors import ConditionError
 from tests.cloudstack.contract.cks_cluster import WHERE, firewalls, forwards, new_cluster
 from tests.support.cks import CksBench
 
@@ -126,7 +127,7 @@ async def test_a_removal_takes_the_display_name_for_the_name_of_the_node(target)
     parameters |= {"name": name, "displayname": f"{name}-x", "serviceofferingid": offering.id}
     id = await target.write("deployVirtualMachine", **parameters)
     external = await cluster.add_external(await target.cloud.by_id(Vm, id))
-    with pytest.raises(errors.Problem, match=f"display name '{name}-x'"):
+    with pytest.raises(ConditionError, match=f"display name '{name}-x'"):
         await cluster.run(requests.remove_nodes, [name])
     view = await cluster.call(REMOVE, external)
     assert (view.cluster.size, view.external) == (1, [])
@@ -141,7 +142,7 @@ async def test_a_vm_whose_template_is_not_marked_for_cks_is_refused(target):
     if template.forcks:
         pytest.skip("the template of the other tests is marked for CKS")
     assert "No valid nodes found" in (await cluster.failure(ADD, vm)).text
-    with pytest.raises(errors.Problem, match="not marked for CKS"):
+    with pytest.raises(ConditionError, match="not marked for CKS"):
         await cluster.run(requests.add_nodes, [vm])
 
 
@@ -218,5 +219,5 @@ async def test_a_lack_of_quota_or_capacity_has_the_code_530(target, settings, ki
 async def test_a_server_with_cks_off_has_none_of_its_commands(target):
     """KubernetesClusterManagerImpl.getCommands."""
     target.simulator("only an administrator can turn CKS off").set(cks_enabled=False)
-    with pytest.raises(errors.Problem, match="turned off"):
+    with pytest.raises(ConditionError, match="turned off"):
         await find_cluster(target.cloud, "prod", "cluster")

@@ -8,7 +8,7 @@ from elbowroom.api.diskpool import ALL_DISK_POOLS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NODE_GROUPS
 from elbowroom.cloudstack import marks, vms
 from elbowroom.cloudstack.changes import Delete
-from elbowroom.cloudstack.objects import AclItem, DiskOffering, Vm, Volume
+from elbowroom.cloudstack.objects import AclItem, CloudVolume, DiskOffering, Vm
 from elbowroom.cloudstack.rules import read_rules
 from elbowroom.kube import tasks
 from elbowroom.kube.objects.node import ALL_NODES, NODES
@@ -118,7 +118,7 @@ async def test_a_group_grows_rolls_shrinks_and_goes(target, whole_plane, cluster
         assert (sorted(ports), sorted(ports.values())) == (sorted(first), [2222, 2223, 2224])
         first_disks = await asyncio.gather(
             *(
-                story.cloud.all(Volume, virtualmachineid=x.id, type="DATADISK")
+                story.cloud.all(CloudVolume, virtualmachineid=x.id, type="DATADISK")
                 for x in found.values()
             )
         )
@@ -136,7 +136,7 @@ async def test_a_group_grows_rolls_shrinks_and_goes(target, whole_plane, cluster
         ports = await story.ports()
         assert (ports.keys(), ports[external.name]) == ({*second, external.name}, 2225)
         for [disk] in first_disks:
-            left = await story.cloud.by_id(Volume, disk.id)
+            left = await story.cloud.by_id(CloudVolume, disk.id)
             assert left is None or left.destroyed
 
         [last] = await groups.scale(1, name)

@@ -8,7 +8,7 @@ import pytest
 from elbowroom.cloudstack import errors, vms
 from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.changes import AddTags, DropTags
-from elbowroom.cloudstack.objects import Nic, Vm, Volume
+from elbowroom.cloudstack.objects import CloudVolume, Nic, Vm
 
 
 async def listed(target, **filters):
@@ -69,24 +69,24 @@ async def test_data_disks_share_the_root_disks_number_and_go_with_the_vm(target,
         pytest.skip("datadisksdetails needs CloudStack 4.21")
     several = {"datadisksdetails": [disk | {"deviceid": each} for each in (1, 2, 4)]}
     vm = await target.vm(**(disk if count == 1 else several))
-    volumes = await target.cloud.all(Volume, virtualmachineid=vm.id)
+    volumes = await target.cloud.all(CloudVolume, virtualmachineid=vm.id)
     [root] = [each for each in volumes if each.type == "ROOT"]
     disks = [each for each in volumes if each.type == "DATADISK"]
     number = root.name.removeprefix("ROOT-")
     assert [bool(re.fullmatch(rf"DATA-{number}(-\d+)?", x.name)) for x in disks] == [True] * count
     await vms.destroy(target.cloud, vm.id)
-    left = [await target.cloud.by_id(Volume, each.id) for each in disks]
+    left = [await target.cloud.by_id(CloudVolume, each.id) for each in disks]
     assert [each for each in left if each and not each.destroyed] == []
 
 
 async def test_a_data_disk_that_destroy_does_not_name_is_detached_and_kept(target):
     vm = await target.vm(**await target.disk())
-    [disk] = await target.cloud.all(Volume, virtualmachineid=vm.id, type="DATADISK")
+    [disk] = await target.cloud.all(CloudVolume, virtualmachineid=vm.id, type="DATADISK")
     await target.write("destroyVirtualMachine", id=vm.id)
-    kept = await target.cloud.by_id(Volume, disk.id)
+    kept = await target.cloud.by_id(CloudVolume, disk.id)
     await target.write("destroyVolume", id=disk.id)
     assert (kept.state, kept.virtualmachineid) == ("Ready", "")
-    assert (await target.cloud.by_id(Volume, disk.id)).destroyed
+    assert (await target.cloud.by_id(CloudVolume, disk.id)).destroyed
 
 
 async def test_a_destroyed_vm_keeps_its_name_and_address_until_it_is_expunged(target):
@@ -96,7 +96,7 @@ async def test_a_destroyed_vm_keeps_its_name_and_address_until_it_is_expunged(ta
     await target.write("destroyVirtualMachine", id=vm.id)
     visible = [vm.id] if capability["allowuserviewdestroyedvm"] else []
     assert await listed(target, name=vm.name) == await listed(target, id=vm.id) == visible
-    roots = await cloud.all(Volume, type="ROOT", zoneid=target.zone.id, listall=True)
+    roots = await cloud.all(CloudVolume, type="ROOT", zoneid=target.zone.id, listall=True)
     assert [each.vmstate for each in roots if each.virtualmachineid == vm.id] == ["Destroyed"]
     [nic] = await cloud.all(Nic, virtualmachineid=vm.id)
     assert (nic.networkid, nic.ipaddress) == (network.id, vm.address_in(network.id))

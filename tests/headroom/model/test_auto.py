@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from elbowroom.headroom.model import simulation
 from elbowroom.headroom.model.durations import DAY, HOUR
-from elbowroom.headroom.model.recommender import Learner
+from elbowroom.headroom.model.recommender import Recommender
 from elbowroom.headroom.model.replay import RecordedPod, Replay, value_at
 from tests.support.headroom import Bench, headroom, machine, pod
 
@@ -26,7 +26,7 @@ def invented_load(seed, days=14, swing=0.8, batch=1):
 
 
 def taught(unit=1000):
-    learner = Learner({"cpu": unit})
+    learner = Recommender({"cpu": unit})
     learner.growth.observe(DAY, {"cpu": 6000})
     learner.arrive(DAY, 300)
     return learner
@@ -62,16 +62,16 @@ def test_it_does_not_see_the_future():
 
 def test_it_remembers_for_a_week_and_in_any_unit():
     packed = taught().packed()
-    assert Learner({"cpu": 1000}, packed).room(100, DAY) == 6
-    assert Learner({"cpu": 2000}, packed).room(100, DAY) == 3
-    assert Learner({"cpu": 1000}, packed).room(100, 8 * DAY) > 0
-    assert Learner({"cpu": 1000}, packed).room(100, 9 * DAY) == 0
-    assert Learner({"memory": 1}, packed).room(100, DAY) == 0
+    assert Recommender({"cpu": 1000}, packed).room(100, DAY) == 6
+    assert Recommender({"cpu": 2000}, packed).room(100, DAY) == 3
+    assert Recommender({"cpu": 1000}, packed).room(100, 8 * DAY) > 0
+    assert Recommender({"cpu": 1000}, packed).room(100, 9 * DAY) == 0
+    assert Recommender({"memory": 1}, packed).room(100, DAY) == 0
 
 
 @pytest.mark.parametrize("packed", ["?", "AAAA", taught().packed()[:24]])
 def test_a_damaged_memory_is_an_empty_one(packed):
-    assert Learner({"cpu": 1000}, packed).record(DAY) == (0, 0)
+    assert Recommender({"cpu": 1000}, packed).record(DAY) == (0, 0)
 
 
 def test_a_burst_that_had_to_wait_is_learnt_whole_and_times_the_node():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
 from elbowroom.headroom.model import sizing, spare_disk, status_conditions
-from elbowroom.headroom.model.stabilization import Settling
+from elbowroom.headroom.model.stabilization import StabilizationWindow
 from elbowroom.kube.meta import Condition
 from elbowroom.kube.objects.storage import StorageClass
 from tests.support.headroom import ZONE, Bench, headroom, machine, pod
@@ -124,7 +124,7 @@ def test_running_totals_equal_a_fresh_count(changes):
 
 @given(st.lists(st.tuples(st.integers(1, 8), st.integers(0, 9)), max_size=40))
 def test_settling_is_the_largest_count_of_the_window(steps):
-    settling, now, history = Settling(10), 0, []
+    settling, now, history = StabilizationWindow(10), 0, []
     for gap, count in steps:
         now += gap
         history.append((now, count))

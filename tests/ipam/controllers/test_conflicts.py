@@ -6,9 +6,9 @@ import pytest
 
 from elbowroom.api.podrange import PodRange
 from elbowroom.cluster.trust import DEFAULT_TRUST
-from elbowroom.ipam.controllers.conflicts import Lookout
+from elbowroom.ipam.controllers.conflicts import ConflictDetector
 from elbowroom.ipam.model import cluster_network
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.ranges import range_of
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Caches
@@ -28,9 +28,9 @@ class Rig:
         self.seconds = 0
         # By node: the field managers of its podCIDR, or the error of the lookup.
         self.writers, self.lookups = {}, []
-        self.caches, self.ledger = Caches(None), Ledger()
+        self.caches, self.ledger = Caches(None), CidrAllocator()
         self.ledger.set_range(range_of(meta.convert(pod_range("r", "10.1.0.0/16 by 24"), PodRange)))
-        self.lookout = Lookout(
+        self.lookout = ConflictDetector(
             self._writers_of,
             [self.caches.of(query) for query in cluster_network.QUERIES],
             self.ledger,

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from elbowroom.api.clustercidr import ClusterCidr
 from elbowroom.api.podrange import GRANTED_BY, PodRange
-from elbowroom.ipam.model.cidr_allocator import Grant, Ledger
-from elbowroom.ipam.model.cluster_network import Surroundings
-from elbowroom.ipam.model.flannel import Flannel
+from elbowroom.ipam.model.cidr_allocator import Allocation, CidrAllocator
+from elbowroom.ipam.model.cluster_network import ClusterNetwork
+from elbowroom.ipam.model.flannel import FlannelConfig
 from elbowroom.ipam.model.ranges import mask_for_capacity, range_of
 from elbowroom.kube import meta
 from elbowroom.kube.cidr import IPV4, IPV6, Block
@@ -32,7 +32,7 @@ def as_node(name, *cidrs, **options):
 
 
 def ledger_of(*manifests, **surroundings):
-    ledger = Ledger(Surroundings(**surroundings))
+    ledger = CidrAllocator(ClusterNetwork(**surroundings))
     for manifest in manifests:
         ledger.set_range(as_range(manifest))
     return ledger
@@ -43,7 +43,7 @@ def give(ledger, name, **options):
     waiting = as_node(name, **options)
     ledger.observe(waiting)
     choice = ledger.choose(waiting)
-    if not isinstance(choice, Grant):
+    if not isinstance(choice, Allocation):
         return choice.message
     ledger.promise(waiting, choice)
     served = as_node(name, *choice.cidrs, **options)
@@ -187,7 +187,7 @@ def test_a_node_stays_with_the_range_that_served_it():
 
 
 def test_only_the_part_inside_flannels_network_is_given():
-    flannel = Flannel("ConfigMap/c", (IPV4,), (Block.parse("10.244.8.0/24"),))
+    flannel = FlannelConfig("ConfigMap/c", (IPV4,), (Block.parse("10.244.8.0/24"),))
     ledger = ledger_of(pod_range("r", "10.244.0.0/16 by 24"), flannel=flannel)
     assert [give(ledger, name) for name in "ab"] == [
         "10.244.8.0/24",
@@ -202,7 +202,7 @@ def test_blocks_follow_the_order_of_families_and_so_must_a_promise():
     ledger.observe(waiting)
     ledger.promise(waiting, grant := ledger.choose(waiting))
     assert ledger.still_stands(waiting, grant)
-    ledger.set_surroundings(Surroundings(first_family=IPV4))
+    ledger.set_surroundings(ClusterNetwork(first_family=IPV4))
     assert not ledger.still_stands(waiting, grant)
     ledger.withdraw(waiting)
     assert give(ledger, "b") == "10.1.2.0/24 fd00:0:0:2::/64"
@@ -275,7 +275,7 @@ class World:
 @settings(max_examples=200)
 @given(st.lists(steps, min_size=10, max_size=40))
 def test_any_history_agrees_with_brute_force(history):
-    world, ledger, names = World(), Ledger(), (f"n{number}" for number in itertools.count())
+    world, ledger, names = World(), CidrAllocator(), (f"n{number}" for number in itertools.count())
     for step in history:
         match step:
             case "range", name, v4, v6, selector, disabled:
@@ -295,7 +295,7 @@ def test_any_history_agrees_with_brute_force(history):
                 ledger.observe(world.nodes.setdefault(name, as_node(name, ip=ip)))
             case "service", cidr:
                 world.services = [cidr]
-                ledger.set_surroundings(Surroundings(frozenset([Block.parse(cidr)])))
+                ledger.set_surroundings(ClusterNetwork(frozenset([Block.parse(cidr)])))
             case "leave", index if world.nodes:
                 ledger.forget(world.nodes.pop(list(world.nodes)[index % len(world.nodes)]))
             case ("restart",):

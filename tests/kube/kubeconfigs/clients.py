@@ -6,7 +6,7 @@ import pytest
 
 from elbowroom.kube import errors, yamltext
 from elbowroom.kube.credentials import Credentials
-from elbowroom.kube.transport import Request, Transport
+from elbowroom.kube.transport import ApiRequest, Transport
 from tests.kube.kubeconfigs.certificates import encoded
 from tests.kube.kubeconfigs.servers import REVIEW, REVIEWS
 from tests.support import commands
@@ -28,7 +28,7 @@ def kubeconfig(cluster, user, name="it"):
 async def who_am_i(credentials):
     transport = Transport(credentials, "test")
     try:
-        reply = await transport.call(Request("POST", REVIEWS, body=json.dumps(REVIEW).encode()))
+        reply = await transport.call(ApiRequest("POST", REVIEWS, body=json.dumps(REVIEW).encode()))
     finally:
         await transport.close()
     return json.loads(reply)["status"]["userInfo"]

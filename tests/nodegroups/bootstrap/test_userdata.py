@@ -26,7 +26,9 @@ HOSTILE = ["{{ 7*7 }}", "$(reboot)`id`", "a\nruncmd: [reboot]", "'\"\\", "é\u20
 def boot_with(texts, **more):
     labels = {f"k{n}": text for n, text in enumerate(texts)} | {"node-role.kubernetes.io/a": ""}
     taints = [Taint(f"t{n}", "NoSchedule", text) for n, text in enumerate(texts)]
-    return userdata.Boot(FOUND, "cloudstack:///", labels, taints, 30, [("no", 2**30)], **more)
+    return userdata.BootstrapConfig(
+        FOUND, "cloudstack:///", labels, taints, 30, [("no", 2**30)], **more
+    )
 
 
 def join_file(text):

@@ -1,13 +1,13 @@
 import asyncio
 
 from elbowroom.kube.errors import Failure
-from elbowroom.nodegroups.controllers.operation_runner import Errands
+from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
 from elbowroom.nodegroups.model.state import Step
 
 
 async def test_a_failed_step_runs_again_only_once_its_wait_is_over():
     now, attempts, ended = 100.0, [], asyncio.Event()
-    errands = Errands(ended.set, lambda: now)
+    errands = OperationRunner(ended.set, lambda: now)
 
     async def fail():
         attempts.append(now)

@@ -2,7 +2,7 @@
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.autoscaling.model import scale_up_limits
-from elbowroom.autoscaling.model.scale_up_limits import Allowance
+from elbowroom.autoscaling.model.scale_up_limits import ScaleUpLimits
 from elbowroom.kube.objects.node import ALL_NODES
 from tests.support.cks_fleet import CksFleet
 from tests.support.snapshots import snapshot_of
@@ -75,7 +75,7 @@ async def test_a_new_vm_is_on_its_way_while_cks_scales_and_for_a_minute_at_most_
         await fleet.reconcile()
         snapshot = snapshot_of(scale_up_limits.QUERIES)
         snapshot[ALL_NODE_GROUPS], snapshot[ALL_NODES] = [fleet.group], fleet.facts.nodes
-        return [node.name for node in Allowance(snapshot).coming["prod"]]
+        return [node.name for node in ScaleUpLimits(snapshot).coming["prod"]]
 
     fleet = CksFleet()
     fleet.joins = lambda name: False

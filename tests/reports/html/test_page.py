@@ -2,7 +2,7 @@ import re
 
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
 from elbowroom.reports.html import charts, range_map, render
-from elbowroom.reports.plan.answer import Plan
+from elbowroom.reports.plan.answer import PlanReport
 from elbowroom.reports.status import status_report
 from tests.support.ranges import node, pod_range
 from tests.support.snapshots import thing
@@ -50,7 +50,7 @@ def test_a_page_refers_to_nothing_outside_and_escapes_what_it_is_given():
     seen, text = snapshot(*busy_cluster(3)), "<b id=x>"
     for page in (
         render.doctor_page(seen, Diagnosis([Finding("a", "error", "b", text, "d")], [])),
-        render.plan_page(seen, Plan(summary=text, fits=None, wanted=1, count=None)),
+        render.plan_page(seen, PlanReport(summary=text, fits=None, wanted=1, count=None)),
     ):
         assert (text in page, "&lt;b id=x&gt;" in page) == (False, True)
         assert set(re.findall(r'(?:href="|src="|url\()([^")]*)', page)) == {"data:,", "#free"}

@@ -2,7 +2,7 @@ import pytest
 
 from elbowroom.api.diskvolume import DISK_VOLUMES, PENDING_CHANGE
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
-from elbowroom.autoscaling.model.scale_up import Expansion, waiting_pods
+from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator, waiting_pods
 from elbowroom.kube.errors import BadInput
 from tests.reports.plan.planning import (
     OUR_DISKS,
@@ -395,10 +395,10 @@ def test_only_a_small_block_is_said_to_mislead_the_scheduler():
 def test_a_plan_picks_the_groups_that_the_operator_will():
     groups = group("large", cpu="40", template={"maxPods": 500}), group("small", cpu="4050m")
     snapshot = cluster(*groups, *(pod(f"p{i}", cpu="100m") for i in range(400)))
-    future = Expansion(snapshot, snapshot[ALL_NODE_GROUPS])
-    future.place_all([future.floor.ask(each) for each in waiting_pods(snapshot)])
+    simulator = ScaleUpSimulator(snapshot, snapshot[ALL_NODE_GROUPS])
+    simulator.place_all([simulator.scheduler.pending_pod(each) for each in waiting_pods(snapshot)])
     answer = plan(cluster(*groups), deployment(400, cpu="100m"))
-    assert [each.added_by for each in answer.nodes] == list(future.added.elements()) == ["large"]
+    assert [each.added_by for each in answer.nodes] == list(simulator.added.elements()) == ["large"]
 
 
 def test_working_out_a_fix_takes_no_room_from_the_next_workload():

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from elbowroom import runway
+from elbowroom import reports
 from elbowroom.cluster.components import COMPONENT_PODS
 from elbowroom.kube import yamltext
 from elbowroom.kube.errors import BadInput
@@ -88,7 +88,7 @@ def test_an_open_field_of_a_later_view_is_left_out():
 
 
 def test_a_snapshot_holds_the_queries_of_every_report():
-    for found in pkgutil.walk_packages(runway.__path__, f"{runway.__name__}."):
+    for found in pkgutil.walk_packages(reports.__path__, f"{reports.__name__}."):
         module = importlib.import_module(found.name)
         assert set(getattr(module, "QUERIES", ())) <= set(QUERIES), found.name
 

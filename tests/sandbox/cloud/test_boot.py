@@ -29,7 +29,9 @@ async def test_only_a_live_token_and_the_right_authority_join(cluster):
                 ("impostor", impostor, good),
             ):
                 vm = seed.add_vm(cloud.state, name, cloud.state.named("network", "k8s"))
-                vm["_userdata"] = userdata.user_data(userdata.Boot(where, "x://"), name, token)
+                vm["_userdata"] = userdata.user_data(
+                    userdata.BootstrapConfig(where, "x://"), name, token
+                )
             await cluster.until(NODES, "good", bool)
             await eventually(
                 lambda: {x.get("vm") for x in logs} >= {"expired", "guessed", "impostor"}

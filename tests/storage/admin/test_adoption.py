@@ -14,7 +14,7 @@ from elbowroom.kube.objects.storage import CLAIMS, CSI_NODES, PERSISTENT_VOLUMES
 from elbowroom.sandbox.disks.state import Filesystem
 from elbowroom.storage.admin import change_driver, journal, shared_steps
 from elbowroom.storage.admin.migration import Migration
-from elbowroom.storage.admin.storage_state import Survey
+from elbowroom.storage.admin.storage_state import StorageState
 from tests.support import disks, foreign_kinds
 from tests.support.commands import assert_could_not_run
 from tests.support.disks import GIB, bound
@@ -163,7 +163,7 @@ async def run(cluster, *, undo, writes=None):
 
     async def unblocked():
         """The agent's report can lag behind the last adoption or its undoing."""
-        migration = Migration(client, await Survey.take(client), None)
+        migration = Migration(client, await StorageState.take(client), None)
         await migration.load()
         plan = migration.undoing() if undo else await migration.adoption(None)
         return None if plan.blockers else plan

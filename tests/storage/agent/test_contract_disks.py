@@ -8,8 +8,8 @@ from elbowroom.api.diskvolume import Layout
 from elbowroom.api.nodestorage import Replacement
 from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent import health
-from elbowroom.storage.agent.replacement import Replacer
-from elbowroom.storage.agent.report import Health
+from elbowroom.storage.agent.replacement import DiskReplacer
+from elbowroom.storage.agent.report import VolumeHealth
 from tests.support import agent_rig
 from tests.support.agent_rig import MIB, REAL, SECRET, A, B, C, D
 from tests.support.waiting import eventually
@@ -26,7 +26,7 @@ async def replacer(rig, old):
 
     def replace(new):
         order = Replacement("1", "vg", uuid, new)
-        return Replacer(rig.machine.host, rig.volumes.lvm, rig.groups, order, say).run()
+        return DiskReplacer(rig.machine.host, rig.volumes.lvm, rig.groups, order, say).run()
 
     return replace
 
@@ -97,7 +97,10 @@ async def test_a_mirror_survives_a_pulled_disk_and_is_rebuilt_and_nothing_is_for
     assert rig.machine.read(target) == SECRET
     rig.machine.write(target, SECRET[::-1])
     volume, report = await rig.find("a"), await rig.volumes.lvm.report()
-    assert (volume.health, report.volumes["vg/single"].health) == (Health.DEGRADED, Health.BROKEN)
+    assert (volume.health, report.volumes["vg/single"].health) == (
+        VolumeHealth.DEGRADED,
+        VolumeHealth.BROKEN,
+    )
     assert health.of_node(report, [volume], []).reason == "DiskMissing"
     assert "lacks one of its copies" in (await rig.stats("a")).volume_condition.message
     assert "disks replace" in (await rig.groups.build("vg", [C]))[0].reason
@@ -110,7 +113,7 @@ async def test_a_mirror_survives_a_pulled_disk_and_is_rebuilt_and_nothing_is_for
         await replace(C)
     await rig.volumes.remove((await rig.volumes.lvm.report()).volumes["vg/single"])
     await replace(C)
-    assert (await disks_of(rig), (await rig.find("a")).health) == ([A, C], Health.WHOLE)
+    assert (await disks_of(rig), (await rig.find("a")).health) == ([A, C], VolumeHealth.WHOLE)
     rig.machine.pull(A)
     assert rig.machine.read(target) == SECRET[::-1]
 

@@ -15,8 +15,8 @@ from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.storage.agent import health, suspended
 from elbowroom.storage.agent.host_config import HostConfig
 from elbowroom.storage.agent.lvm import Lvm
-from elbowroom.storage.agent.volume_groups import Groups
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.volume_groups import VolumeGroupManager
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from tests.support import agent_rig
 from tests.support.agent_rig import MIB, REAL, SECRET, A, B, C, D, with_no_other_driver
 
@@ -73,7 +73,7 @@ async def test_the_tables_of_a_move_are_dropped_before_any_volume_is_resumed():
             return json.dumps(report)
 
     host = Moving({"my-vg": 100 * MIB})
-    volumes = Volumes(host, "it")
+    volumes = LogicalVolumeManager(host, "it")
     for name in ("pvc-a", "pvc-b"):
         await volumes.create("my-vg", name, 8 * MIB, None)
         host.lvm.groups["my-vg"].volumes[name].suspended = True
@@ -126,7 +126,9 @@ class Node:
 
     def start_agent(self, *patterns):
         self.lvm = Lvm(self.host, config=HostConfig(self.host, self.folder, patterns))
-        self.groups = Groups(self.host, Volumes(self.host, "it", self.lvm), with_no_other_driver)
+        self.groups = VolumeGroupManager(
+            self.host, LogicalVolumeManager(self.host, "it", self.lvm), with_no_other_driver
+        )
 
     def run(self, command):
         script = f"LVM_SYSTEM_DIR={self.folder} lvm {command}"

@@ -10,7 +10,7 @@ from elbowroom.storage.agent import reporter
 from elbowroom.storage.agent.commands import CommandFailed
 from elbowroom.storage.model import thin
 from elbowroom.storage.model.pools import Pool, empty_report
-from elbowroom.storage.model.volume_group_space import Room, Site
+from elbowroom.storage.model.volume_group_space import NodePool, VolumeGroupSpace
 from elbowroom.storage.model.volume_requests import MINIMUM_SIZES
 from tests.support import agent_rig
 from tests.support.agent_rig import MIB, SECRET, A, B, refused
@@ -35,10 +35,10 @@ async def test_a_volume_costs_what_the_ledger_says_and_gains_no_bytes_of_others(
     layout = THICK[kind]
     if layout.legs > 1:
         await rig.groups.join("vg", B)
-    expected = Room.of(await reported(rig))
+    expected = VolumeGroupSpace.of(await reported(rig))
     volume = await rig.create("a", 8 * MIB, layout)
     expected.take(layout, 8 * MIB)
-    assert (volume.layout, Room.of(await reported(rig))) == (layout, expected)
+    assert (volume.layout, VolumeGroupSpace.of(await reported(rig))) == (layout, expected)
 
     target = await rig.use("a", None)
     rig.machine.write(target, "mine")
@@ -48,9 +48,9 @@ async def test_a_volume_costs_what_the_ledger_says_and_gains_no_bytes_of_others(
     assert (await rig.total_bytes("a"), rig.machine.read(target)) == (16 * MIB, "mine")
     expected.take(layout, 8 * MIB, volume.legs)
     report = await reported(rig)
-    assert (Room.of(report), (await rig.find("a")).legs) == (expected, volume.legs)
+    assert (VolumeGroupSpace.of(report), (await rig.find("a")).legs) == (expected, volume.legs)
 
-    largest = expected.largest(Site.of(report, layout, 0, 1))
+    largest = expected.largest(NodePool.of(report, layout, 0, 1))
     with pytest.raises(CommandFailed, match="nsufficient"):
         await rig.create("b", largest + MIB, layout)
     assert (await rig.create("b", largest, layout)).size == largest

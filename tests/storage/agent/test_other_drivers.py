@@ -7,7 +7,7 @@ from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Query
 from elbowroom.sandbox.disks.host import SimulatedHost
-from elbowroom.sandbox.disks.state import Disk
+from elbowroom.sandbox.disks.state import SimulatedDisk
 from elbowroom.storage.agent.block_devices import BlockDevice
 from elbowroom.storage.agent.other_drivers import (
     VOLUME_ATTACHMENTS,
@@ -60,8 +60,8 @@ async def test_the_agent_reads_attachments_and_local_volumes(cluster, short_fold
         cluster.wipe_afterwards(Query(resource))
     own = OwnAgent(cluster, short_folder)
     await own.register()
-    own.host.lvm.loose |= {x: Disk(GIB) for x in ("/dev/vdc", "/dev/vdd", f"{ID}/ours")}
-    own.host.lvm.loose["/dev/vdb"] = Disk(GIB, serial="0123456789")
+    own.host.lvm.loose |= {x: SimulatedDisk(GIB) for x in ("/dev/vdc", "/dev/vdd", f"{ID}/ours")}
+    own.host.lvm.loose["/dev/vdb"] = SimulatedDisk(GIB, serial="0123456789")
     here = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [own.name]}]}]
     sources = {
         "cloud": {"csi": {"driver": "cloud.example", "volumeHandle": "vol-0123456789"}},

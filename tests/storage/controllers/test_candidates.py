@@ -3,9 +3,9 @@
 import pytest
 
 from elbowroom.kube.cache import Caches
-from elbowroom.storage.controllers.candidates import Candidates
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.controllers.candidates import CandidateNodes
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import Listers
 from tests.support import disks, traps
 from tests.support.caches import put
 
@@ -27,8 +27,8 @@ def pod(key, on="", cpu="1", avoids=None, **spec):
 
 def node_for(new, *running, may_list_namespaces=True):
     """Node a is tried first, and node b is empty."""
-    inventory = Inventory(Caches(None), "kube-system")
-    candidates = Candidates(Books(None, None, inventory), "spread")
+    inventory = Listers(Caches(None), "kube-system")
+    candidates = CandidateNodes(CapacityTracker(None, None, inventory), "spread")
     for name in "ab":
         put(inventory.nodes, traps.machine(name))
     if may_list_namespaces:

@@ -10,7 +10,7 @@ from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
-from elbowroom.sandbox.disks.state import Disk
+from elbowroom.sandbox.disks.state import SimulatedDisk
 from tests.support import disks, foreign_kinds
 from tests.support.commands import assert_could_not_run
 from tests.support.disks import (
@@ -127,7 +127,9 @@ async def test_a_claim_grows_by_steps_to_its_limit_and_its_spec_stays(cluster, o
 
 async def test_a_mirror_is_built_from_devices_degraded_and_replaced(cluster, operator, own):
     loose = own.host.lvm.loose
-    loose |= {f"/dev/sd{x}": Disk(4 * GIB) for x in "ab"} | {"/dev/sdc": Disk(4 * GIB, "xfs")}
+    loose |= {f"/dev/sd{x}": SimulatedDisk(4 * GIB) for x in "ab"} | {
+        "/dev/sdc": SimulatedDisk(4 * GIB, "xfs")
+    }
     entry = {"name": "safe", "devices": {"paths": ["/dev/sd*"]}}
     pool = disks.pool("safe", "", raid1={}, volumeGroups=[entry])
     assert "needs a nodeSelector" in (await cluster.kubectl("apply", "-f-", stdin=pool)).err
@@ -146,7 +148,7 @@ async def test_a_mirror_is_built_from_devices_degraded_and_replaced(cluster, ope
     await cluster.event("a-0", "VolumeDegraded", "lacks one of its copies")
     await cluster.until(DISK_POOLS, "safe", lambda it: it.status.conditions[1].status == "True")
     assert await operator.metric("elbowroom_disk_degraded", node=own.name) == 1
-    loose |= {"/dev/small": Disk(GIB), "/dev/sdd": Disk(4 * GIB)}
+    loose |= {"/dev/small": SimulatedDisk(GIB), "/dev/sdd": SimulatedDisk(4 * GIB)}
     replace = ("disks", "replace", own.name, "/dev/sdb")
     refused = await cluster.elbowroom(*replace, "/dev/small", "--yes")
     assert (refused.code, "1Gi must move" in refused.err) == (2, True), refused

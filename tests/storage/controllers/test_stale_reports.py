@@ -6,8 +6,8 @@ from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DISK_VOLUMES
 from elbowroom.kube import meta
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import Listers
 from elbowroom.storage.controllers.snapshots import BEING_DELETED, Snapshotter
 from tests.support import disks, foreign_kinds, traps
 from tests.support.caches import put
@@ -24,12 +24,12 @@ async def test_no_disk_volume_is_made_that_would_outlive_its_content(cluster, co
     content.metadata.annotations = {BEING_DELETED: "yes"}
     content.metadata.deletion_timestamp = meta.utc_now()
 
-    books = Books(cluster.client, None, Inventory(Caches(cluster.client), "kube-system"))
+    books = CapacityTracker(cluster.client, None, Listers(Caches(cluster.client), "kube-system"))
     group = {"name": "ssd", "size": disks.GIB, "volumes": {"snap-1": disks.GIB}, "free": 0}
     status = {"volumeGroups": [group | {"extentSize": 2**22}]}
     async with books.kept():
         put(books.inventory.storages, traps.ours("NodeStorage", "a", {}, status=status))
-        books.inventory.contents.remember(content)
+        books.inventory.contents.assume(content)
         await Snapshotter(books, 60)._reconcile("s")
     record = await cluster.client.find(DISK_VOLUMES, "snap-1")
     # Generation 2 is the create's second write, so the order needed no write of its own.

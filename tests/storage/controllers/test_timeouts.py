@@ -6,10 +6,10 @@ import pytest
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.kube.cache import Caches
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Inventory
-from elbowroom.storage.controllers.pv_creation import Completion
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import Listers
+from elbowroom.storage.controllers.pv_creation import PvCreator
+from elbowroom.storage.model.volume_requests import VolumeRequest
 from tests.support import disks, traps
 from tests.support.caches import put
 
@@ -21,7 +21,9 @@ def clock():
 
 @pytest.fixture
 async def books(clock):
-    books = Books(None, None, Inventory(Caches(None), "kube-system"), monotonic=lambda: clock.now)
+    books = CapacityTracker(
+        None, None, Listers(Caches(None), "kube-system"), monotonic=lambda: clock.now
+    )
     async with books.kept():
         yield books
 
@@ -31,7 +33,7 @@ def silent(books, generation, answered, node="a"):
     spec = {"node": node, "pool": "ssd", "volumeGroup": "ssd", "size": disks.GIB}
     manifest = traps.ours("DiskVolume", "v", spec, status={"observedGeneration": answered})
     manifest = traps.aged(traps.edited(manifest, generation=generation))
-    return Completion(books, None, 60).is_silent(put(books.inventory.records.cache, manifest))
+    return PvCreator(books, None, 60).is_silent(put(books.inventory.records.cache, manifest))
 
 
 async def test_a_new_order_on_an_old_volume_gets_the_whole_timeout(books, clock):
@@ -71,7 +73,7 @@ async def test_a_second_failed_create_extends_the_suspension(books, clock):
     def takes_volumes_at(seconds):
         clock.now = seconds
         books.review_suspension("a")
-        return books.ledger.fits("a", [Need("v", "ssd", disks.GIB)])
+        return books.ledger.fits("a", [VolumeRequest("v", "ssd", disks.GIB)])
 
     assert takes_volumes_at(0)
     books.suspend("a")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elbowroom.api.diskpool import TOPOLOGY_LABEL, VolumeGroup
+from elbowroom.api.diskpool import TOPOLOGY_LABEL, VolumeGroup, topology_value
 from elbowroom.api.diskvolume import PENDING_CHANGE, DiskVolume, DiskVolumeSpec, DiskVolumeStatus
 from elbowroom.api.nodestorage import GroupReport
 from elbowroom.cluster import wording
@@ -12,15 +12,15 @@ from elbowroom.kube import quantity
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.selectors import LabelSelector, label_problem
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pools import Pool
-from elbowroom.storage.model.volume_requests import Need, topology_value
+from elbowroom.storage.model.volume_requests import VolumeRequest
 
 EXTENT, SIZE = 4, 100
 
 
 def ledger_of(**reserves):
-    ledger = DiskLedger()
+    ledger = ClusterCapacity()
     for name, reserve in reserves.items():
         ledger.set_pool(name, Pool(name, (VolumeGroup("vg"),), reserve))
     ledger.set_node("n", Node(ObjectMeta("n", labels={TOPOLOGY_LABEL: "n"})))
@@ -52,7 +52,9 @@ def test_what_is_admitted_can_always_be_made_and_in_the_end_every_byte_is_found(
     ):
         unmade = [name for name in recorded if name not in lvm and name not in doomed]
         if isinstance(step, list):
-            needs = [Need(f"v{number}-{index}", "a", size) for index, size in enumerate(step)]
+            needs = [
+                VolumeRequest(f"v{number}-{index}", "a", size) for index, size in enumerate(step)
+            ]
             if ledger.fits("n", needs):
                 ledger.hold("n", needs)
                 held += needs
@@ -80,15 +82,18 @@ def test_what_is_admitted_can_always_be_made_and_in_the_end_every_byte_is_found(
 
 def test_pools_on_one_group_are_summed_under_the_larger_reserve():
     ledger = ledger_of(a=0, b=20)
-    assert ledger.spare("n", [Need("x", "a", 37), Need("y", "b", 40)]) == 0
-    assert ledger.spare("n", [Need("x", "a", 41), Need("y", "b", 40)]) == -4
-    assert ledger.spare("n", [Need("x", "other", 1)]) is None
+    assert ledger.spare("n", [VolumeRequest("x", "a", 37), VolumeRequest("y", "b", 40)]) == 0
+    assert ledger.spare("n", [VolumeRequest("x", "a", 41), VolumeRequest("y", "b", 40)]) == -4
+    assert ledger.spare("n", [VolumeRequest("x", "other", 1)]) is None
 
 
 def test_a_hold_keeps_others_out_and_never_its_own_claim():
-    ledger, need = ledger_of(a=0), Need("x", "a", 80)
+    ledger, need = ledger_of(a=0), VolumeRequest("x", "a", 80)
     ledger.hold("n", [need])
-    assert (ledger.fits("n", [need]), ledger.fits("n", [Need("y", "a", 24)])) == (True, False)
+    assert (ledger.fits("n", [need]), ledger.fits("n", [VolumeRequest("y", "a", 24)])) == (
+        True,
+        False,
+    )
     assert (ledger.free("n", "a"), ledger.offer("n", "a")) == (20, 80)
 
 

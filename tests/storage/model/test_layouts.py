@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL, DiskPool
 from elbowroom.api.diskvolume import DiskVolume, DiskVolumeSpec, Layout
-from elbowroom.api.nodestorage import DiskReport, GroupReport, Placement, ThinPoolReport
+from elbowroom.api.nodestorage import DiskReport, GroupReport, ThinPoolReport, VolumePlacement
 from elbowroom.kube import meta
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects.node import Node
 from elbowroom.storage.model import node_scoring, thin
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pools import empty_report, pool_of
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.model.volume_requests import VolumeRequest
 
 MIB, GIB = 2**20, 2**30
 THIN = {"pool": "tp", "overcommit": 2.5}
@@ -30,7 +30,7 @@ def group(*free, **fields):
 
 
 def ledger_of(report, **spec):
-    ledger = DiskLedger()
+    ledger = ClusterCapacity()
     ledger.set_pool("p", pool(**spec))
     ledger.set_node("n", Node(ObjectMeta("n", labels={TOPOLOGY_LABEL: "n"})))
     ledger.set_reports("n", [report])
@@ -60,15 +60,15 @@ def test_the_largest_volume_depends_on_each_disk(spec, free, largest):
 def test_exactly_what_is_called_free_fits(spec, free, earlier):
     ledger = ledger_of(group(*free, thin_pools=[ThinPoolReport("tp", 40)]), **spec)
     for index, size in enumerate(earlier):
-        if ledger.fits("n", needs := [Need(f"v{index}", "p", size)]):
+        if ledger.fits("n", needs := [VolumeRequest(f"v{index}", "p", size)]):
             ledger.hold("n", needs)
     largest = ledger.free("n", "p")
-    assert not largest or ledger.fits("n", [Need("x", "p", largest)])
-    assert not ledger.fits("n", [Need("x", "p", largest + 1)])
+    assert not largest or ledger.fits("n", [VolumeRequest("x", "p", largest)])
+    assert not ledger.fits("n", [VolumeRequest("x", "p", largest + 1)])
 
 
 def test_a_mirror_grows_on_its_own_disks():
-    placements = {"v": Placement(Layout(copies=2), ["d0", "d1"])}
+    placements = {"v": VolumePlacement(Layout(copies=2), ["d0", "d1"])}
     ledger = ledger_of(group(60, 20, 100, volumes={"v": 36}, placements=placements), raid1={})
     record = DiskVolume(ObjectMeta("v"), spec=DiskVolumeSpec("n", "p", "vg", 36))
     assert ledger.growth(record, 41) == (44, 56)
@@ -81,7 +81,7 @@ def test_a_thin_pool_is_overcommitted_up_to_its_limit_and_not_when_near_full():
 
     assert node_scoring.totals(with_usage(89, 7), "p") == node_scoring.PoolTotals(1, 250, 200, 200)
     for usage, said in (((90, 0), "90% of its data"), ((0, 8), "80% of its metadata")):
-        ledger, needs = with_usage(*usage), [Need("x", "p", 4)]
+        ledger, needs = with_usage(*usage), [VolumeRequest("x", "p", 4)]
         assert (ledger.fits("n", needs), ledger.offer("n", "p")) == (False, 0)
         assert said in node_scoring.why_no_room(ledger, ["n"], needs)
     assert thin.near_full(ThinPoolReport("inactive", 100)) is None
@@ -114,15 +114,15 @@ CHANGES = st.tuples(st.sampled_from("hrmslp"), st.sampled_from("abc"), st.intege
 
 @given(st.sampled_from([{}, {"reserve": 9}, {"raid1": {}}]), st.lists(CHANGES, max_size=12), SIZES)
 def test_asking_all_nodes_at_once_gives_what_each_would_answer(spec, changes, sizes):
-    ledger, names = DiskLedger(), list("abcd")
+    ledger, names = ClusterCapacity(), list("abcd")
     ledger.set_pool("p", pool(**spec))
     for name in "abc":
         ledger.set_node(name, Node(ObjectMeta(name, labels={TOPOLOGY_LABEL: name})))
         ledger.set_reports(name, [group(100, 80)])
-    needs = [Need(f"v{index}", "p", size) for index, size in enumerate(sizes)]
+    needs = [VolumeRequest(f"v{index}", "p", size) for index, size in enumerate(sizes)]
     for change, name, number in changes:
         if change == "h" and ledger.sites(name):
-            ledger.hold(name, [Need(f"v{number}", "p", 10)], tentative=number % 2 == 0)
+            ledger.hold(name, [VolumeRequest(f"v{number}", "p", 10)], tentative=number % 2 == 0)
         elif change == "r":
             ledger.release([f"v{number}"])
         elif change == "m":

@@ -1,23 +1,24 @@
 """Takes a decision while pods wait or nodes are empty, and writes it to the groups."""
 
-import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 
 import structlog
 
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS, CAN_GROW, NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.autoscaling.controllers import group_writer
-from elbowroom.autoscaling.controllers.unneeded_nodes import Idle, Idleness, is_kept
+from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes, is_kept
 from elbowroom.autoscaling.model import conditions, decision
-from elbowroom.autoscaling.model.decision import Decision
-from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.autoscaling.model.decision import ScalingDecision
+from elbowroom.autoscaling.model.groups import scaling_of
+from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
@@ -27,7 +28,8 @@ from elbowroom.kube.meta import Object, find_condition
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, PODS, Pod
 from elbowroom.kube.store import Index, Store
-from elbowroom.nodegroups.cluster_cache import CachedFacts, facts_of, must_leave
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, facts_of
+from elbowroom.scheduling.pods import leaves_on_drain, needs_scale_up
 
 _KEY = "cluster"
 # A burst of pods is packed together.
@@ -50,7 +52,7 @@ def index_stuck(pods: Store[Pod]) -> Index[Pod]:
 
 
 def _stuck(pod: Pod) -> list[bool]:
-    return [True] if decision.is_stuck(pod) else []
+    return [True] if needs_scale_up(pod) else []
 
 
 def _members_if_scaled(group: NodeGroup) -> list[str]:
@@ -61,11 +63,11 @@ def _namespaces_bought_for(group: NodeGroup) -> set[str]:
     return {each.namespace for each in group.status.purchases}
 
 
-class Scaler:
+class Autoscaler:
     def __init__(
         self,
         caches: Caches,
-        watch: Watch,
+        watch: SnapshotSource,
         client: Client,
         clock: Callable[[], datetime] = meta.utc_now,
         monotonic: Callable[[], float] = time.monotonic,
@@ -74,9 +76,9 @@ class Scaler:
         self._caches, self._watch = caches, watch
         self._groups, self._pods = caches.of(ALL_NODE_GROUPS), caches.of(ALL_PODS)
         self._group_of = self._groups.index(_members_if_scaled)
-        self._cluster = CachedFacts(caches)
-        self._idleness = Idleness(self._cluster)
-        self._writer = group_writer.Writer(client, self._groups, clock)
+        self._cluster = CachedClusterState(caches)
+        self._idleness = UnneededNodes(self._cluster)
+        self._writer = group_writer.GroupWriter(client, self._groups, clock)
         # Of its own, so that the Events of many pods hold up nobody else's.
         self._events = Recorder(client, "elbowroom", monotonic)
         self._controller = Controller("growth", self._reconcile)
@@ -102,13 +104,13 @@ class Scaler:
             yield
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if (old is not None and decision.is_stuck(old)) != bool(new and decision.is_stuck(new)):
+        if (old is not None and needs_scale_up(old)) != bool(new and needs_scale_up(new)):
             self._wake()
         bound = old and new and new.spec.node_name and not old.spec.node_name
         if new and bound and self._buying_for[new.metadata.namespace]:
             self._placed.append(new)
             self._wake()
-        was, now = (x.spec.node_name if x and must_leave(x) else "" for x in (old, new))
+        was, now = (x.spec.node_name if x and leaves_on_drain(x) else "" for x in (old, new))
         if was == now:
             return
         for group in self._group_of[now]:
@@ -136,14 +138,22 @@ class Scaler:
             return pause
         seen = list(self._groups)
         idle = self._idleness.survey(seen, self._monotonic())
-        scaling = any(map(group_writer.scaling_of, seen))
+        scaling = any(map(scaling_of, seen))
         waiting = scaling and bool(index_stuck(self._pods)[True])
         buying = any(group.status.purchases for group in seen)
-        decided, placed = Decision(), list(self._placed)
-        if waiting or buying or idle.settled or idle.hopeless or any(map(decision.is_untidy, seen)):
+        decided, placed = ScalingDecision(), list(self._placed)
+        if (
+            waiting
+            or buying
+            or idle.settled
+            or idle.hopeless
+            or any(map(decision.needs_resize, seen))
+        ):
             snapshot = self._watch.snapshot()
             snapshot.time = self._clock()
-            decided, busy = await asyncio.to_thread(_timed, snapshot, idle, placed)
+            decided, busy = await tasks.timed_in_thread(
+                partial(decision.decide, snapshot, idle, placed)
+            )
             self._not_before = self._monotonic() + busy * _PAUSE_PER_BUSY_SECOND
         for pod, message in decided.stopped:
             self._events.warning(PODS, pod, "GrowthBlocked", message)
@@ -157,7 +167,7 @@ class Scaler:
         waits = [*idle.waits, *[_RECHECK_SECONDS] * waiting, *[_EXPIRY_SECONDS] * buying]
         return min(waits, default=None)
 
-    async def _write_all(self, seen: list[NodeGroup], decided: Decision) -> None:
+    async def _write_all(self, seen: list[NodeGroup], decided: ScalingDecision) -> None:
         """One group that cannot be written stops no other, and hides no other's error."""
         failures: list[tuple[str, errors.Failure]] = []
         for group in seen:
@@ -172,10 +182,10 @@ class Scaler:
         if failures:
             raise (serious or failures)[0][1]
 
-    async def _write(self, group: NodeGroup, decided: Decision) -> None:
+    async def _write(self, group: NodeGroup, decided: ScalingDecision) -> None:
         wall = decided.verdicts.get(group.name)
         if not decided.partial:
-            scaled = group_writer.scaling_of(group)
+            scaled = scaling_of(group)
             # Before the resize, so that no crash leaves a node whose purpose is unrecorded.
             purchases = decided.purchases.get(group.name, group.status.purchases)
             await self._writer.judge(
@@ -189,8 +199,3 @@ class Scaler:
             if resize.why:
                 message = f"{resize.why}: replicas is now {resize.replicas}"
                 self._events.normal(NODE_GROUPS, group, "Resized", message)
-
-
-def _timed(snapshot: Snapshot, idle: Idle, placed: Sequence[Pod]) -> tuple[Decision, float]:
-    began = time.thread_time()
-    return decision.decide(snapshot, idle, placed), time.thread_time() - began

@@ -4,49 +4,18 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 
-import msgspec
-
-from elbowroom.api.nodegroup import (
-    CAN_GROW,
-    NODE_GROUPS,
-    REMOVE_NODES,
-    NodeGroup,
-    Purchase,
-    Scaling,
-)
+from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES, NodeGroup
+from elbowroom.api.nodegroup_status import CAN_GROW, Purchase
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Condition
+from elbowroom.kube.status import patch_status
 
 _ATTEMPTS = 5
 
 
-def scaling_of(group: NodeGroup, by: str = "") -> Scaling | None:
-    """None until the keeper has counted the group's nodes."""
-    scaling = group.spec.scaling
-    known = group.status.replicas is not None and not group.terminating
-    return scaling if scaling and known and by in ("", scaling.by) else None
-
-
-def fewest(group: NodeGroup) -> int:
-    """CKS keeps at least one worker."""
-    assert group.spec.scaling
-    return max(group.spec.scaling.min, bool(group.spec.cks and not group.status.external_nodes))
-
-
-def counted(group: NodeGroup) -> int:
-    return sum(member.counted for member in group.status.members)
-
-
-def still_named(group: NodeGroup) -> set[str]:
-    """The nodes that were named for removal, and can still be taken back."""
-    named = group.nodes_to_remove
-    alive = (x for x in group.status.members if x.counted or x.phase == "Draining")
-    return {member.name for member in alive if member.name in named}
-
-
-class Writer:
+class GroupWriter:
     def __init__(
         self, client: Client, groups: Cache[NodeGroup], clock: Callable[[], datetime] = meta.utc_now
     ) -> None:
@@ -74,10 +43,7 @@ class Writer:
 
         async def store(fresh: NodeGroup) -> NodeGroup:
             status = {"conditions": conditions(fresh)} | (entries if changed else {})
-            patch = {"status": msgspec.to_builtins(status)}
-            return await self._client.patch(
-                NODE_GROUPS, fresh, patch, if_unchanged=True, subresource="status"
-            )
+            return await patch_status(self._client, self._groups, fresh, status, if_unchanged=True)
 
         changed, entries = purchases != group.status.purchases, {"purchases": purchases or None}
         if changed or conditions(group) != group.status.conditions:
@@ -89,9 +55,9 @@ class Writer:
         """The status changes all the time while nodes come. Only a new spec voids a decision."""
         for _ in range(_ATTEMPTS):
             fresh = await self._client.get(NODE_GROUPS, group.name)
-            self._groups.remember(fresh)
+            self._groups.assume(fresh)
             if (fresh.uid, fresh.metadata.generation) != (group.uid, group.metadata.generation):
                 break
             with contextlib.suppress(errors.Conflict):
-                return self._groups.remember(await write(fresh))
+                return self._groups.assume(await write(fresh))
         raise errors.Conflict(409, f"NodeGroup {group.name} has changed meanwhile")

@@ -4,45 +4,37 @@ A restart forgets it, which only makes nodes stay longer.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.autoscaling.controllers import group_writer
+from elbowroom.autoscaling.model.groups import (
+    ScaleDownCandidates,
+    marked_for_deletion,
+    min_size,
+    scaling_of,
+)
 from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.kube.objects.node import Node
-from elbowroom.nodegroups.cluster_cache import CachedFacts
+from elbowroom.nodegroups.cluster_cache import CachedClusterState
 
 KEEP = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # A retained logical volume goes with no event that we follow.
 _VOLUMES_SECONDS = 30
 
 
-@dataclass
-class Idle:
-    # The nodes that have been empty for their group's settling time.
-    settled: set[str] = field(default_factory=set)
-    # The groups that have failed, for that long, to get the VMs that they lack.
-    hopeless: set[str] = field(default_factory=set)
-    # The nodes that were named for removal, and have got a pod or a volume since.
-    occupied: set[str] = field(default_factory=set)
-    # The seconds until there is something to see that no event tells of.
-    waits: list[float] = field(default_factory=list)
-
-
 def is_kept(node: Node) -> bool:
     return node.metadata.annotations.get(KEEP) == "true"
 
 
-class Idleness:
-    def __init__(self, cluster: CachedFacts) -> None:
+class UnneededNodes:
+    def __init__(self, cluster: CachedClusterState) -> None:
         self._cluster = cluster
         self._since: dict[str, float] = {}
 
     def restart(self, node: str) -> None:
         self._since.pop(node, None)
 
-    def survey(self, every: Iterable[NodeGroup], now: float) -> Idle:
-        idle, since = Idle(), {}
+    def survey(self, every: Iterable[NodeGroup], now: float) -> ScaleDownCandidates:
+        idle, since = ScaleDownCandidates(), {}
 
         def has_lasted(key: str, seconds: int) -> bool:
             since[key] = self._since.get(key, now)
@@ -51,12 +43,12 @@ class Idleness:
             return left <= 0
 
         for group in every:
-            if not (scaling := group_writer.scaling_of(group, "Elbowroom")):
+            if not (scaling := scaling_of(group, "Elbowroom")):
                 continue
-            for name in group_writer.still_named(group):
+            for name in marked_for_deletion(group):
                 if not self._cluster.is_empty(name) or self._cluster.local_volumes(name):
                     idle.occupied.add(name)
-            if size_of(group) <= group_writer.fewest(group):
+            if size_of(group) <= min_size(group):
                 continue
             if _lacks_vms(group) and has_lasted(f"group/{group.name}", scaling.settle_seconds):
                 idle.hopeless.add(group.name)

@@ -3,15 +3,13 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator
 
 from elbowroom.api.common import GROUP
-from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER
+from elbowroom.api.diskpool import ALL_DISK_POOLS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NODE_GROUPS, NodeGroup
-from elbowroom.autoscaling.controllers import group_writer
 from elbowroom.autoscaling.externalgrpc import views
-from elbowroom.cluster.snapshot_source import Watch
-from elbowroom.kube import errors, quantity
+from elbowroom.autoscaling.model.groups import scaling_of
+from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -19,8 +17,8 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, STORAGE_CAPACITIES, StorageCapacity
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.model import template_node
-from elbowroom.storage.model import volume_requests
-from elbowroom.storage.model.volume_binding import Volumes
+from elbowroom.storage.controllers import storage_capacities
+from elbowroom.storage.model.volume_binding import VolumeBinding
 
 # Not the labels of the nodes' objects, whose publishers remove what they do not know.
 _TEMPLATE_OF = f"{GROUP}/template-of"
@@ -39,7 +37,7 @@ class TemplateCapacity:
         self._namespace = namespace
         self._groups = caches.of(ALL_NODE_GROUPS)
         self._sources = (ALL_STORAGE_CLASSES, ALL_DISK_POOLS)
-        self._watch = Watch(caches, self._sources)
+        self._watch = SnapshotSource(caches, self._sources)
         self._caches = caches
         ours = Query(STORAGE_CAPACITIES, namespace, keep=_is_template)
         self._published = caches.of(ours, optional=True)
@@ -49,7 +47,7 @@ class TemplateCapacity:
 
         def on_group(old: NodeGroup | None, new: NodeGroup | None) -> None:
             for group in filter(None, (old, new)):
-                if group_writer.scaling_of(group, "ClusterAutoscaler"):
+                if scaling_of(group, "ClusterAutoscaler"):
                     controller.queue.add(group.name)
 
         def on_capacity(old: StorageCapacity | None, new: StorageCapacity | None) -> None:
@@ -68,42 +66,23 @@ class TemplateCapacity:
             await controller.run()
 
     async def _reconcile(self, client: Client, name: str) -> None:
-        group = self._groups.get(name)
-        wanted = {}
-        if group and group_writer.scaling_of(group, "ClusterAutoscaler"):
-            manifests = (self._manifest(group, *offer) for offer in self._offers(group))
-            wanted = {each["metadata"]["name"]: each for each in manifests}
-        for old in self._published.index(_group_of)[name]:
-            if old.name not in wanted:
-                await client.delete(STORAGE_CAPACITIES, old)
-            elif quantity.value(old.capacity or 0) == quantity.value(wanted[old.name]["capacity"]):
-                del wanted[old.name]
-        for manifest in wanted.values():
-            self._published.remember(await client.apply(STORAGE_CAPACITIES, manifest))
+        group, wanted = self._groups.get(name), []
+        if group and scaling_of(group, "ClusterAutoscaler"):
+            snapshot, node = self._watch.snapshot(), views.template(group)
+            volumes, classes = VolumeBinding(snapshot), snapshot[ALL_STORAGE_CLASSES]
+            volumes.equip(node, template_node.model_of(group).disks)
+            sizes = storage_capacities.largest_volumes(volumes.ledger, node.name, classes)
+            wanted = [self._manifest(group, *each) for each in sizes]
+        existing = self._published.index(_group_of)[name]
+        await storage_capacities.sync(client, self._published, existing, wanted)
 
-    def _offers(self, group: NodeGroup) -> Iterator[tuple[str, int]]:
-        snapshot, node = self._watch.snapshot(), views.template(group)
-        volumes = Volumes(snapshot)
-        volumes.equip(node, template_node.model_of(group).disks)
-        for each in snapshot[ALL_STORAGE_CLASSES]:
-            if each.provisioner == DRIVER and each.waits_for_pod:
-                with contextlib.suppress(errors.BadInput):
-                    pool = volume_requests.parameters_of(each.parameters).pool
-                    if pool in volumes.ledger.sites(node.name):
-                        yield each.name, volumes.ledger.offer(node.name, pool)
-
-    def _manifest(self, group: NodeGroup, class_name: str, room: int) -> Json:
+    def _manifest(self, group: NodeGroup, class_name: str, size: int) -> Json:
         digest = hashlib.sha256(f"{group.uid}/{class_name}".encode()).hexdigest()
-        selector = {views.TEMPLATE_LABEL: "true", GROUP_LABEL: group.name}
-        return {
-            "metadata": {
-                "name": f"elbowroom-template-{digest[:20]}",
-                "namespace": self._namespace,
-                "labels": {_TEMPLATE_OF: group.name},
-                "ownerReferences": [NODE_GROUPS.owner(group)],
-            },
-            "storageClassName": class_name,
-            "nodeTopology": {"matchLabels": selector},
-            "capacity": quantity.binary(room),
-            "maximumVolumeSize": quantity.binary(room),
+        metadata = {
+            "name": f"elbowroom-template-{digest[:20]}",
+            "namespace": self._namespace,
+            "labels": {_TEMPLATE_OF: group.name},
+            "ownerReferences": [NODE_GROUPS.owner(group)],
         }
+        labels = {views.TEMPLATE_LABEL: "true", GROUP_LABEL: group.name}
+        return storage_capacities.manifest(metadata, class_name, labels, size)

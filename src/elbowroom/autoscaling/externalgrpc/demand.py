@@ -10,7 +10,7 @@ from typing import Any
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.autoscaling.externalgrpc import pinned, starting
 from elbowroom.autoscaling.model import scale_up
-from elbowroom.autoscaling.model.scale_up import Expansion
+from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import ALL_CLAIMS
@@ -35,9 +35,9 @@ def useful_nodes(snapshot: Snapshot, groups: Sequence[NodeGroup]) -> dict[str, i
     pods = [pod for pod in pods if not pod.status.nominated_node_name]
     useful = {}
     for name, group in misled.items():
-        future = Expansion(snapshot, [group])
-        future.place_all(scale_up.in_packing_order(map(future.floor.ask, pods)))
-        useful[name] = future.added[name]
+        simulator = ScaleUpSimulator(snapshot, [group])
+        simulator.place_all(scale_up.in_packing_order(map(simulator.scheduler.pending_pod, pods)))
+        useful[name] = simulator.added[name]
     return useful
 
 

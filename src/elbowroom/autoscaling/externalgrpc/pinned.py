@@ -9,14 +9,18 @@ from collections.abc import Iterable, Iterator
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES, HOSTNAME_LABEL
-from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES, Claim, PersistentVolume
-from elbowroom.scheduling.placement import names_a_node
+from elbowroom.kube.objects.storage import (
+    ALL_PERSISTENT_VOLUMES,
+    PersistentVolume,
+    PersistentVolumeClaim,
+)
+from elbowroom.scheduling import volume_affinity
 
 _Label = tuple[str, str]
 
 
 def misled(
-    snapshot: Snapshot, claims: Iterable[Claim], groups: Iterable[NodeGroup]
+    snapshot: Snapshot, claims: Iterable[PersistentVolumeClaim], groups: Iterable[NodeGroup]
 ) -> Iterator[NodeGroup]:
     """`claims` are those of the pods that wait."""
     names = {claim.spec.volume_name for claim in claims}
@@ -32,8 +36,7 @@ def misled(
 
 
 def _copied_labels(volume: PersistentVolume) -> Iterator[_Label]:
-    affinity = volume.spec.node_affinity
-    for term in affinity.required.node_selector_terms if affinity and affinity.required else ():
-        for each in term.match_expressions:
-            if each.operator == "In" and names_a_node(each.key) and each.key != HOSTNAME_LABEL:
-                yield from ((each.key, value) for value in each.values)
+    for term in volume_affinity.local_labels(volume):
+        for key, value in term:
+            if volume_affinity.names_a_node(key) and key not in (HOSTNAME_LABEL, "metadata.name"):
+                yield key, value

@@ -14,7 +14,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.nodegroups.cluster_cache import CachedFacts, facts_of, pins
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, facts_of, pins
 from elbowroom.nodegroups.model import scale_down
 
 # Beside KEEP where we have set that, so that a user's own is never removed.
@@ -40,7 +40,7 @@ class VolumeProtection:
     def __init__(self, caches: Caches) -> None:
         self._groups = caches.of(ALL_NODE_GROUPS)
         self._group_of = self._groups.index(_nodes_of)
-        self._cluster = CachedFacts(caches)
+        self._cluster = CachedClusterState(caches)
 
     async def run(self, client: Client) -> None:
         controller = Controller("volume-protection", functools.partial(self._reconcile, client))
@@ -81,4 +81,4 @@ class VolumeProtection:
 
     async def _annotate(self, client: Client, node: Node, value: str | None) -> None:
         patch = {"metadata": {"annotations": dict.fromkeys((KEEP, KEPT_FOR_VOLUMES), value)}}
-        self._cluster.nodes.remember(await client.patch(NODES, node, patch, if_unchanged=True))
+        self._cluster.nodes.assume(await client.patch(NODES, node, patch, if_unchanged=True))

@@ -13,18 +13,20 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.autoscaling.controllers import group_writer
 from elbowroom.autoscaling.externalgrpc import demand, views, wire
 from elbowroom.autoscaling.model import scale_up_limits
-from elbowroom.autoscaling.model.scale_up_limits import Allowance, Room, size_of
+from elbowroom.autoscaling.model.groups import marked_for_deletion, min_size, scaling_of
+from elbowroom.autoscaling.model.scale_up_limits import Remaining, ScaleUpLimits, size_of
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.nodegroups.cluster_cache import CachedFacts
+from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.model import scale_down
-from elbowroom.rpc.services import Method, RpcError, Service
+from elbowroom.nodegroups.providers.traits import traits_of
+from elbowroom.rpc.services import GrpcService, Method, RpcError
 
 _BY = "ClusterAutoscaler"
 # With no options a group gets the autoscaler's own. A refusal would fill its log with errors.
@@ -37,9 +39,9 @@ def _names(group: NodeGroup) -> list[str]:
     return [name for member in own for name in (member.name, member.vm_id) if name]
 
 
-def _rooms(snapshot: Snapshot) -> dict[str, Room]:
-    walls = Allowance(snapshot)
-    ours = (group for group in walls.groups.values() if group_writer.scaling_of(group, _BY))
+def _rooms(snapshot: Snapshot) -> dict[str, Remaining]:
+    walls = ScaleUpLimits(snapshot)
+    ours = (group for group in walls.groups.values() if scaling_of(group, _BY))
     return {group.name: walls.room_in(group) for group in ours}
 
 
@@ -54,22 +56,22 @@ def _waits_with_claims(pod: Pod) -> list[bool]:
     return [True] if demand.waits_with_claims(pod) else []
 
 
-class Provider:
+class CloudProviderService:
     def __init__(self, caches: Caches, client: Client) -> None:
         self._caches = caches
         self._groups = caches.of(ALL_NODE_GROUPS)
-        self._cluster = CachedFacts(caches)
-        self._watch = Watch(caches, scale_up_limits.QUERIES)
+        self._cluster = CachedClusterState(caches)
+        self._watch = SnapshotSource(caches, scale_up_limits.QUERIES)
         # With every pod and volume, and so only for while such a pod waits.
-        self._wide_watch = Watch(caches, demand.QUERIES)
+        self._wide_watch = SnapshotSource(caches, demand.QUERIES)
         self._with_claims = caches.of(ALL_PODS).index(_waits_with_claims)
-        self._writer = group_writer.Writer(client, self._groups)
+        self._writer = group_writer.GroupWriter(client, self._groups)
         # Two groups must not both be given the last block.
         self._writing = asyncio.Lock()
         # As of the autoscaler's last list of groups.
         self._described: dict[str, Json] = {}
 
-    def service(self) -> Service:
+    def service(self) -> GrpcService:
         methods: dict[str, Method] = {
             "NodeGroups": self._list,
             "NodeGroupForNode": self._for_node,
@@ -82,7 +84,7 @@ class Provider:
         }
         methods |= dict.fromkeys(_EMPTY_ANSWERS, _nothing)
         guarded = {name: functools.partial(self._once_loaded, x) for name, x in methods.items()}
-        return Service(wire.EXTERNAL_GRPC, wire.SERVICE, guarded)
+        return GrpcService(wire.EXTERNAL_GRPC, wire.SERVICE, guarded)
 
     async def _once_loaded(self, method: Method, request: Any) -> Json | None:
         if self._caches.loading:
@@ -100,7 +102,7 @@ class Provider:
         index = self._groups.index(_names)
         made_up = self._groups.get(views.group_in(id) or "")
         for group in (made_up, *index[name], *index[id.rpartition("/")[2]]):
-            if group and group_writer.scaling_of(group, _BY):
+            if group and scaling_of(group, _BY):
                 if group.name not in self._described:
                     await self._list(None)
                 return {"group": self._described.get(group.name, {})}
@@ -133,7 +135,7 @@ class Provider:
                 message = f"{group.name} has room for {left}; then {room.limit.reason}"
                 raise RpcError(StatusCode.RESOURCE_EXHAUSTED, message)
             # It has drained the nodes that it named, and those still go. CKS goes by numbers.
-            named = () if group.spec.cks else group_writer.still_named(group)
+            named = marked_for_deletion(group) if traits_of(group).removes_by_name else ()
             await self._writer.resize(group, size_of(group) + request.delta, named)
 
     async def _decrease(self, request: Any) -> None:
@@ -141,7 +143,7 @@ class Provider:
             raise BadInput("delta must be below 0")
         async with self._writing:
             group = self._group(request.id)
-            named = group_writer.still_named(group)
+            named = marked_for_deletion(group)
             staying = (x for x in group.status.members if x.counted and x.name not in named)
             registered = sum(self._cluster.node(member.name) is not None for member in staying)
             if (size := size_of(group) + request.delta) < registered:
@@ -158,11 +160,11 @@ class Provider:
             going = {x for each in request.nodes if (x := self._to_delete(group, each)) is not None}
             names = {name for name in going if not views.group_in(name)}
             size = max(0, size_of(group) - len(going))
-            if size < group_writer.fewest(group) and any(map(self._cluster.node, names)):
+            if size < min_size(group) and any(map(self._cluster.node, names)):
                 message = f"{group.name} would fall below spec.scaling.min"
                 raise RpcError(StatusCode.FAILED_PRECONDITION, message)
             if going:
-                await self._writer.resize(group, size, group_writer.still_named(group) | names)
+                await self._writer.resize(group, size, marked_for_deletion(group) | names)
 
     def _to_delete(self, group: NodeGroup, node: Any) -> str | None:
         """The member's name, or the id of a VM that has none. None if it is leaving anyway."""
@@ -182,7 +184,7 @@ class Provider:
 
     def _group(self, name: str) -> NodeGroup:
         group = self._groups.get(name)
-        if group is None or not group_writer.scaling_of(group, _BY):
+        if group is None or not scaling_of(group, _BY):
             raise RpcError(StatusCode.NOT_FOUND, f"no NodeGroup {name!r} has scaling.by: {_BY}")
         return group
 

@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 @contextlib.asynccontextmanager
 async def serving(
-    service: services.Service, host: str, port: int, folder: Path
+    service: services.GrpcService, host: str, port: int, folder: Path
 ) -> AsyncIterator[None]:
     credentials = _renewing_tls(folder)
     # By default gRPC would share a port that is taken, and get half of its calls.

@@ -10,12 +10,12 @@ from elbowroom.api.diskpool import DRIVER, TOPOLOGY_LABEL
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES
-from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, Claim
+from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, PersistentVolumeClaim
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
 
 
 def misled(
-    snapshot: Snapshot, claims: Iterable[Claim], groups: Iterable[NodeGroup]
+    snapshot: Snapshot, claims: Iterable[PersistentVolumeClaim], groups: Iterable[NodeGroup]
 ) -> Iterator[NodeGroup]:
     """`claims` are those of the pods that wait. The starting node may be of any group."""
     ours = {each.name for each in snapshot[ALL_STORAGE_CLASSES] if each.provisioner == DRIVER}

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from elbowroom.api.nodegroup import Member, NodeGroup
-from elbowroom.autoscaling.controllers import group_writer
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.autoscaling.externalgrpc import wire
-from elbowroom.autoscaling.model.scale_up_limits import Room, size_of
+from elbowroom.autoscaling.model.groups import min_size
+from elbowroom.autoscaling.model.scale_up_limits import Remaining, size_of
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import Node
 from elbowroom.nodegroups.model import template_node
+from elbowroom.nodegroups.providers.traits import traits_of
 
 # New autoscalers put it on each node that they imagine. For older ones, we do.
 TEMPLATE_LABEL = "cluster-autoscaler.kubernetes.io/template-node"
-_CKS_PREFIX = "external-cloudstack://"
 
 
 @dataclass(frozen=True)
@@ -24,25 +25,25 @@ class Instance:
     member: Member | None = None
 
 
-def described(group: NodeGroup, room: Room, useful: int | None = None) -> Json:
+def described(group: NodeGroup, room: Remaining, useful: int | None = None) -> Json:
     """`room` is what the walls allow beyond the group's size, and `useful` what pods can use."""
     assert group.spec.scaling
     most = min(group.spec.scaling.max, size_of(group) + (room.count or 0))
     limit = f"; then {room.limit.reason}" if room.limit else ""
     if useful is not None:
-        most = min(most, max(size_of(group) + useful, group_writer.fewest(group)))
+        most = min(most, max(size_of(group) + useful, min_size(group)))
         limit += f"; a pod waits for the disk of an existing node, and other pods need {useful}"
     return {
         "id": group.name,
-        "min_size": min(group_writer.fewest(group), most),
+        "min_size": min(min_size(group), most),
         "max_size": most,
         "debug": f"NodeGroup {group.name} has room for {room.count} more{limit}",
     }
 
 
 def instances(group: NodeGroup, node_of: Callable[[str], Node | None]) -> Iterator[Instance]:
-    cloud, named = group.spec.cloudstack, group.nodes_to_remove
-    prefix, staying = cloud.provider_id_prefix if cloud else _CKS_PREFIX, 0
+    named = group.nodes_to_remove
+    prefix, staying = traits_of(group).provider_id_prefix, 0
     for member in group.status.members:
         node = node_of(member.name)
         stays = member.counted and member.name not in named

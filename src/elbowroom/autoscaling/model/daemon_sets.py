@@ -14,10 +14,10 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Affinity, Pod
 from elbowroom.kube.objects.templates import ALL_DAEMON_SETS, DAEMON_SETS
-from elbowroom.nodegroups.model.template_node import Model
-from elbowroom.scheduling import admission, placement
-from elbowroom.scheduling.node_info import Berth, Tenant
-from elbowroom.scheduling.pods import Role, role
+from elbowroom.nodegroups.model.template_node import TemplateNode
+from elbowroom.scheduling import admission, filters, placement
+from elbowroom.scheduling.node_info import NodeInfo, PodInfo
+from elbowroom.scheduling.pods import PodRole, role
 
 # A node this old has the pods of all DaemonSets that work.
 _START = timedelta(seconds=30)
@@ -26,9 +26,9 @@ _Key = tuple[str, str]
 
 
 class DaemonSets:
-    def __init__(self, snapshot: Snapshot, berths: Iterable[Berth]) -> None:
+    def __init__(self, snapshot: Snapshot, node_infos: Iterable[NodeInfo]) -> None:
         self._snapshot = snapshot
-        self._newest_first = sorted(berths, key=self._registered, reverse=True)
+        self._newest_first = sorted(node_infos, key=self._registered, reverse=True)
         samples = []
         for each in snapshot[ALL_DAEMON_SETS]:
             template, namespace = each.spec.template, each.metadata.namespace or "default"
@@ -38,52 +38,56 @@ class DaemonSets:
             pod.metadata.owner_references = (DAEMON_SETS.owner(each),)
             # A manifest that was never applied, or a file, has no pods to judge by.
             checked = snapshot.live and each.metadata.resource_version and not _is_system(pod)
-            samples.append((Tenant.of(pod), checked))
-        pods_of: dict[_Key | None, dict[str, Tenant]] = defaultdict(dict)
-        for berth in self._newest_first if any(checked for _, checked in samples) else ():
-            for tenant in berth.tenants:
-                pods_of[_owner(tenant.pod)][berth.name] = tenant
+            samples.append((PodInfo.of(pod), checked))
+        pods_of: dict[_Key | None, dict[str, PodInfo]] = defaultdict(dict)
+        for node_info in self._newest_first if any(checked for _, checked in samples) else ():
+            for pod_info in node_info.pods:
+                pods_of[_owner(pod_info.pod)][node_info.name] = pod_info
         seen = (self._as_run(x, pods_of[_owner(x.pod)]) if checked else x for x, checked in samples)
         self._samples = sorted(
             filter(None, seen),
             key=lambda x: (-x.pod.spec.priority, not _is_system(x.pod), x.pod.key),
         )
 
-    def missing_from(self, berth: Berth) -> Iterator[Tenant]:
+    def missing_from(self, node_info: NodeInfo) -> Iterator[PodInfo]:
         """The pods that the node will still get. Add each to it before taking the next."""
-        there = {_owner(each.pod) for each in berth.tenants}
-        return _fitting((x for x in self._samples if _owner(x.pod) not in there), berth.node, berth)
+        there = {_owner(each.pod) for each in node_info.pods}
+        return _fitting(
+            (x for x in self._samples if _owner(x.pod) not in there), node_info.node, node_info
+        )
 
-    def as_it_came(self, berth: Berth) -> Berth:
+    def as_it_came(self, node_info: NodeInfo) -> NodeInfo:
         """The node with only those of its pods that another node like it would get too."""
-        bare = Berth(berth.node, uses_block=berth.uses_block)
-        for tenant in berth.tenants:
-            if _is_system(tenant.pod) and role(tenant.pod) is Role.OVERHEAD:
-                bare.add(tenant)
+        bare = NodeInfo(node_info.node, uses_pod_cidr=node_info.uses_pod_cidr)
+        for pod_info in node_info.pods:
+            if _is_system(pod_info.pod) and role(pod_info.pod) is PodRole.OVERHEAD:
+                bare.add(pod_info)
         # A tenant can give any pod an owner, so elsewhere only the DaemonSet's template counts.
-        there = {_owner(each.pod) for each in berth.tenants if not _is_system(each.pod)}
-        alike = Model(berth.node).named(f"(like {berth.name})")
-        for tenant in _fitting((x for x in self._samples if _owner(x.pod) in there), alike, bare):
-            bare.add(tenant)
+        there = {_owner(each.pod) for each in node_info.pods if not _is_system(each.pod)}
+        alike = TemplateNode(node_info.node).named(f"(like {node_info.name})")
+        for pod_info in _fitting((x for x in self._samples if _owner(x.pod) in there), alike, bare):
+            bare.add(pod_info)
         return bare
 
-    def _as_run(self, sample: Tenant, pods_by_node: dict[str, Tenant]) -> Tenant | None:
+    def _as_run(self, sample: PodInfo, pods_by_node: dict[str, PodInfo]) -> PodInfo | None:
         """None if the newest node that could have its pod lacks it. A quota may forbid the pod."""
-        for berth in self._newest_first if pods_by_node else ():
-            if not placement.may_run_on(sample.pod.spec, berth.node):
+        for node_info in self._newest_first if pods_by_node else ():
+            if not placement.may_run_on(sample.pod.spec, node_info.node):
                 continue
-            if running := pods_by_node.get(berth.name):
+            if running := pods_by_node.get(node_info.name):
                 return _at_most(sample, running)
-            started = berth.node.ready and self._snapshot.time - self._registered(berth) > _START
-            if started and not berth.shortage(sample, preempting=False):
+            started = (
+                node_info.node.ready and self._snapshot.time - self._registered(node_info) > _START
+            )
+            if started and not filters.filter_capacity(sample, node_info):
                 return None
         return None
 
-    def _registered(self, berth: Berth) -> datetime:
-        return berth.node.metadata.creation_timestamp or self._snapshot.time
+    def _registered(self, node_info: NodeInfo) -> datetime:
+        return node_info.node.metadata.creation_timestamp or self._snapshot.time
 
 
-def _at_most(sample: Tenant, running: Tenant) -> Tenant:
+def _at_most(sample: PodInfo, running: PodInfo) -> PodInfo:
     """Quotas and Pod Security check pods, so a changed template may ask for what no pod gets."""
     wanted, admitted = sample.pod.spec, running.pod.spec
     # The pod's own node affinity names its node.
@@ -94,18 +98,18 @@ def _at_most(sample: Tenant, running: Tenant) -> Tenant:
     priority = min(wanted.priority, admitted.priority)
     spec = msgspec.structs.replace(wanted, affinity=affinity, priority=priority)
     # Not `running.requests`: capped to its node, a pod that fits nowhere would fill a new one.
-    most = Tenant.of(running.pod).requests
+    most = PodInfo.of(running.pod).requests
     requests = {name: min(x, most[name]) for name, x in sample.requests.items() if name in most}
-    return Tenant(Pod(sample.pod.metadata, spec), requests, running.ports if sample.ports else ())
+    return PodInfo(Pod(sample.pod.metadata, spec), requests, running.ports if sample.ports else ())
 
 
-def _fitting(samples: Iterable[Tenant], node: Node, berth: Berth) -> Iterator[Tenant]:
+def _fitting(samples: Iterable[PodInfo], node: Node, node_info: NodeInfo) -> Iterator[PodInfo]:
     """A pod of each DaemonSet that selects `node`, if `berth` has room for it."""
     for sample in samples:
         pod = sample.pod
-        if placement.may_run_on(pod.spec, node) and not berth.shortage(sample, preempting=False):
-            names = msgspec.structs.replace(pod.metadata, name=f"{pod.name}-{berth.name}")
-            yield Tenant(Pod(names, pod.spec), sample.requests, sample.ports)
+        if placement.may_run_on(pod.spec, node) and not filters.filter_capacity(sample, node_info):
+            names = msgspec.structs.replace(pod.metadata, name=f"{pod.name}-{node_info.name}")
+            yield PodInfo(Pod(names, pod.spec), sample.requests, sample.ports)
 
 
 def _owner(pod: Pod) -> _Key | None:

@@ -10,19 +10,22 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from elbowroom.api.nodegroup import NodeGroup, Purchase
-from elbowroom.autoscaling.controllers import group_writer
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import Purchase
+from elbowroom.autoscaling.model.groups import counted_members
 from elbowroom.autoscaling.model.purchases import Key, Purchases
-from elbowroom.autoscaling.model.scale_up import Expansion, is_empty
+from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator, is_empty
 from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Nearness, Refusal
+from elbowroom.cluster.walls import FailureRank
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.scheduling.node_info import Berth
-from elbowroom.scheduling.pods import Role, role
-from elbowroom.scheduling.scheduler import Ask
+from elbowroom.scheduling import filters
+from elbowroom.scheduling.failures import FilterFailure
+from elbowroom.scheduling.framework import PendingPod
+from elbowroom.scheduling.node_info import NodeInfo
+from elbowroom.scheduling.pods import PodRole, role
 
 # The scheduler tries a pod again within ten seconds of a node's becoming Ready.
 _SCHEDULING_TIME = timedelta(seconds=30)
@@ -38,23 +41,23 @@ _MOST_QUOTED = 200
 _LONGEST_REFUSAL = 400
 
 
-class Outcomes:
+class ScaleUpOutcomes:
     def __init__(
         self,
         snapshot: Snapshot,
         purchases: Purchases,
         placed: Sequence[Pod],
-        future: Expansion | None = None,
-        waiting: Sequence[Ask] = (),
+        simulator: ScaleUpSimulator | None = None,
+        waiting: Sequence[PendingPod] = (),
     ) -> None:
         """`placed` are pods that have stopped waiting since the last review, and may be gone.
 
         `future` is needed if pods wait, and must have had none of them placed in it yet.
         """
         self._snapshot, self._purchases, self._placed = snapshot, purchases, placed
-        self._future = future
-        self._waiting = list({ask.shape: ask for ask in waiting}.values())
-        self._alike = Counter(ask.shape for ask in waiting)
+        self._simulator = simulator
+        self._waiting = list({pending.equivalence_key: pending for pending in waiting}.values())
+        self._alike = Counter(pending.equivalence_key for pending in waiting)
         self._now = snapshot.time.replace(microsecond=0)
         self._nodes = {node.name: node for node in snapshot[ALL_NODES]}
 
@@ -80,32 +83,32 @@ class Outcomes:
             key for x in bound if (key := self._key(group, x)) and x.spec.node_name in new[key]
         }
         elsewhere = {self._key(group, pod) for pod in self._placed}
-        waiting = {self._key(group, ask.pod): ask for ask in self._waiting}
+        waiting = {self._key(group, pending.pod): pending for pending in self._waiting}
         counts: Counter[Key | None] = Counter()
         for each in self._waiting:
-            counts[self._key(group, each.pod)] += self._alike[each.shape]
+            counts[self._key(group, each.pod)] += self._alike[each.equivalence_key]
         for key, entry in list(entries.items()):
-            ask = waiting.get(key)
+            pending = waiting.get(key)
             if key in helped:
                 after = None
             elif entry.retry_at:
                 lasts = max(_REMEMBERED, timedelta(seconds=entry.backoff_seconds))
                 after = entry if self._now - entry.retry_at < lasts else None
-            elif key in elsewhere and not ask:
+            elif key in elsewhere and not pending:
                 after = self._without_outcome(entry)
             else:
-                after = self._advanced(group, entry, new[key], ask)
+                after = self._advanced(group, entry, new[key], pending)
             if after is None:
                 del entries[key]
                 continue
             entries[key], since = after, after.unplaced_since
-            if ask and (not after.retry_at or (since and self._now - since < _NODE_KEPT)):
+            if pending and (not after.retry_at or (since and self._now - since < _NODE_KEPT)):
                 kept += self._empty(new[key])[: counts[key]]
         return kept
 
     def _empty(self, nodes: list[str]) -> list[str]:
-        assert self._future
-        return [name for name in nodes if is_empty(self._future.floor.berths[name])]
+        assert self._simulator
+        return [name for name in nodes if is_empty(self._simulator.scheduler.node_infos[name])]
 
     def _key(self, group: NodeGroup, pod: Pod) -> Key | None:
         entry = self._purchases.find(group.name, pod)
@@ -123,16 +126,16 @@ class Outcomes:
         ]
 
     def _advanced(
-        self, group: NodeGroup, entry: Purchase, nodes: list[str], ask: Ask | None
+        self, group: NodeGroup, entry: Purchase, nodes: list[str], pending: PendingPod | None
     ) -> Purchase | None:
         """For an entry whose outcome is open."""
-        if nodes and ask:
-            return self._judged(group, replace(entry, joined=True), nodes, ask)
+        if nodes and pending:
+            return self._judged(group, replace(entry, joined=True), nodes, pending)
         if nodes:
             # Its controller may make the pod again.
             old = self._now - entry.ordered > _REMEMBERED
             return self._without_outcome(entry) if old else replace(entry, joined=True)
-        if entry.refusal or (ask and entry.unplaced_since):
+        if entry.refusal or (pending and entry.unplaced_since):
             return self._failed(
                 entry, entry.refusal or "would be like the last, which stayed unused"
             )
@@ -143,30 +146,30 @@ class Outcomes:
         return self._without_outcome(entry)
 
     def _judged(
-        self, group: NodeGroup, entry: Purchase, nodes: list[str], ask: Ask
+        self, group: NodeGroup, entry: Purchase, nodes: list[str], pending: PendingPod
     ) -> Purchase | None:
-        future = self._future
-        assert future
-        taken: list[Berth] = []
-        free: dict[Berth, Refusal | None] = {}
-        for berth in (future.floor.berths[name] for name in nodes):
-            refusal = future.floor.refusal(ask, berth)
-            if refusal and _taken_by_others(future, berth, ask, refusal):
-                taken.append(berth)
-            elif not (refusal and future.waits_for_block(refusal)):
-                free[berth] = refusal
+        simulator = self._simulator
+        assert simulator
+        taken: list[NodeInfo] = []
+        free: dict[NodeInfo, FilterFailure | None] = {}
+        for node_info in (simulator.scheduler.node_infos[name] for name in nodes):
+            refusal = simulator.scheduler.filter(pending, node_info)
+            if refusal and _taken_by_others(simulator, node_info, pending, refusal):
+                taken.append(node_info)
+            elif not (refusal and simulator.waits_for_block(refusal)):
+                free[node_info] = refusal
         if len(taken) == len(nodes) and not self._awaits_nodes(group):
             # A pod that is younger than the nodes has not lost them to others: it came too late.
-            created = ask.pod.metadata.creation_timestamp or self._now
+            created = pending.pod.metadata.creation_timestamp or self._now
             late = all((x.node.metadata.creation_timestamp or created) < created for x in taken)
-            if late or any(_share_in_use(future, berth) >= _IN_USE for berth in taken):
+            if late or any(_share_in_use(simulator, node_info) >= _IN_USE for node_info in taken):
                 return self._without_outcome(entry)
             return self._unclear(entry, "were taken by smaller pods first")
         reasons = (f"would be like {x.name}, which {why.reason}" for x, why in free.items() if why)
         entry = replace(entry, refusal=wording.shortened(next(reasons, ""), _LONGEST_REFUSAL))
         # The expansion has replaced each node that is still starting by its finished form.
         ready = [x.name for x in free if x.node is self._nodes[x.name] and x.node.ready]
-        scheduler = ask.pod.refusal
+        scheduler = pending.pod.refusal
         if not ready or not (entry.refusal or scheduler):
             return entry
         entry = replace(entry, unplaced_since=(since := entry.unplaced_since or self._now))
@@ -178,7 +181,7 @@ class Outcomes:
 
     def _awaits_nodes(self, group: NodeGroup) -> bool:
         coming = any(x.coming and x.name not in self._nodes for x in group.status.members)
-        return coming or group_writer.counted(group) < size_of(group)
+        return coming or counted_members(group) < size_of(group)
 
     def _failed(self, entry: Purchase, why: str, least: int = _FIRST_BACKOFF) -> Purchase:
         seconds = min(max(least, 2 * entry.backoff_seconds), _LONGEST_BACKOFF)
@@ -202,29 +205,33 @@ class Outcomes:
         return closed if entry.failures else None
 
 
-def _taken_by_others(future: Expansion, berth: Berth, ask: Ask, refusal: Refusal) -> bool:
+def _taken_by_others(
+    simulator: ScaleUpSimulator, node_info: NodeInfo, pending: PendingPod, refusal: FilterFailure
+) -> bool:
     """Whether the node refuses the pod only because of other pods, or of their volumes."""
-    bare = future.daemon_sets.as_it_came(berth)
-    if refusal.nearness not in (Nearness.FULL, Nearness.BARRED):
+    bare = simulator.daemon_sets.as_it_came(node_info)
+    if refusal.rank not in (FailureRank.FULL, FailureRank.BARRED):
         return False
-    if bare.shortage(ask.tenant, preempting=False):
+    if filters.filter_capacity(pending.pod_info, bare):
         return False
-    if berth.shortage(ask.tenant, preempting=True):
+    if filters.filter_capacity(pending.pod_info, node_info, preempting=True):
         return True
     if refusal.wall == "disk":
-        return any(x.selected_node == berth.name for x in future.floor.volumes.claims.values())
-    return len(berth.tenants) > len(bare.tenants)
+        return any(
+            x.selected_node == node_info.name for x in simulator.scheduler.volumes.claims.values()
+        )
+    return len(node_info.pods) > len(bare.pods)
 
 
-def _share_in_use(future: Expansion, berth: Berth) -> float:
+def _share_in_use(simulator: ScaleUpSimulator, node_info: NodeInfo) -> float:
     """The largest share of any resource or disk. DaemonSets and static pods do not count."""
     used: Counter[str] = Counter()
-    for tenant in berth.tenants:
-        if role(tenant.pod) is not Role.OVERHEAD:
-            used.update(tenant.requests)
-    disks = future.floor.volumes.ledger.rooms(berth.name)
+    for pod_info in node_info.pods:
+        if role(pod_info.pod) is not PodRole.OVERHEAD:
+            used.update(pod_info.requests)
+    disks = simulator.scheduler.volumes.ledger.rooms(node_info.name)
     shares: Iterable[float] = (
-        *(used[name] / amount for name, amount in berth.allocatable.items() if amount),
+        *(used[name] / amount for name, amount in node_info.allocatable.items() if amount),
         *(1 - each.free / each.size for each in disks if each.size),
     )
     return max(shares, default=0)

@@ -10,13 +10,14 @@ from collections.abc import Iterable
 
 import msgspec
 
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup, Purchase
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup_status import Purchase
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Nearness, Refusal
+from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube import meta
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import ALL_CLAIMS
-from elbowroom.scheduling.node_info import Tenant
+from elbowroom.scheduling.node_info import PodInfo
 
 # Beyond either, a namespace's further pods share one entry. That bounds the size of the status,
 # and what a tenant gains by varying its pods. Evicting entries would bound neither.
@@ -43,13 +44,13 @@ class Purchases:
     def key_of(self, pod: Pod) -> Key:
         known = self._digests.get(pod.key)
         if known is None or known[0] is not pod:
-            tenant = Tenant.of(pod)
+            pod_info = PodInfo.of(pod)
             rules = msgspec.structs.replace(
                 pod.spec, node_name="", containers=(), init_containers=(), volumes=()
             )
             claims = filter(None, map(self._claims.get, pod.claim_keys))
             disks = sorted((each.class_name, each.requested) for each in claims)
-            parts = rules, tenant.requests, tenant.ports, str(disks)
+            parts = rules, pod_info.requests, pod_info.ports, str(disks)
             known = self._digests[pod.key] = pod, _digest(parts)
         return pod.metadata.namespace, known[1]
 
@@ -58,13 +59,13 @@ class Purchases:
             return None
         return entries.get(self.key_of(pod)) or entries.get((pod.metadata.namespace, _ALL_OTHERS))
 
-    def refusal(self, group: str, pod: Pod) -> Refusal | None:
+    def refusal(self, group: str, pod: Pod) -> Blocker | None:
         """Why the group adds no node for the pod, whatever the prediction says."""
         entry = self.find(group, pod)
         if not (entry and entry.refusal) or (entry.retry_at and entry.retry_at <= self._now):
             return None
         until = f"; the next try is at {meta.timestamp(entry.retry_at)}" if entry.retry_at else ""
-        return Refusal("placement", entry.refusal + until, Nearness.BARRED)
+        return Blocker("placement", entry.refusal + until, FailureRank.BARRED)
 
     def has_failed(self, pod: Pod) -> bool:
         """Whether a node of any group has recently been of no help to such a pod."""

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,30 +13,33 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Refusal
+from elbowroom.cluster.walls import Blocker
 from elbowroom.ipam.model import address_capacity, cluster_network
-from elbowroom.ipam.model.allocation_failures import Wait
+from elbowroom.ipam.model.allocation_failures import AllocationFailure
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.model import template_node
-from elbowroom.nodegroups.model.template_node import Model
+from elbowroom.nodegroups.model.template_node import TemplateNode
+from elbowroom.nodegroups.providers.traits import traits_of
 
 QUERIES: tuple[Query[Any], ...] = (ALL_NODE_GROUPS, *address_capacity.QUERIES)
 
 
 @dataclass(frozen=True)
-class Room:
+class Remaining:
     # None if no wall is known.
     count: int | None
     # What stops the node after those.
-    limit: Refusal | None = None
+    limit: Blocker | None = None
 
 
 def size_of(group: NodeGroup) -> int:
     """How many nodes the group has or is getting, external ones apart."""
     if group.spec.replicas is not None:
         return group.spec.replicas
-    return max(sum(member.counted for member in group.status.members), _cks_workers(group))
+    return max(
+        sum(member.counted for member in group.status.members), traits_of(group).counted_nodes
+    )
 
 
 def largest_size(group: NodeGroup) -> int:
@@ -44,10 +47,12 @@ def largest_size(group: NodeGroup) -> int:
     return max(scaling.max if scaling else 0, group.spec.replicas or 0)
 
 
-class Allowance:
+class ScaleUpLimits:
     """Nodes that wait for a block, and the groups' nodes on their way, have had their share."""
 
-    def __init__(self, snapshot: Snapshot, given: address_capacity.Supply | None = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, given: address_capacity.AddressCapacity | None = None
+    ) -> None:
         """Spends the blocks of a supply that it is given."""
         self.supply = given or address_capacity.supply_of(snapshot)
         if _nothing_gives_blocks(snapshot, self.supply):
@@ -61,7 +66,7 @@ class Allowance:
         # The nodes that wait or are on their way, for which there is no block.
         self.unserved: list[Node] = []
         self._added: Counter[str] = Counter()
-        self._undeployed: Counter[tuple[str, ...]] = Counter()
+        self._undeployed: Counter[Hashable] = Counter()
         self._numbers = {name: itertools.count(1) for name in self.groups}
         self._nodes = {node.name: node for node in snapshot[ALL_NODES]}
         for _, node in sorted(self._nodes.items()):
@@ -72,29 +77,29 @@ class Allowance:
                 if self._serve(node):
                     self.coming[name].append(self._with_blocks(node))
 
-    def blocks_for(self, model: Model) -> Room:
+    def blocks_for(self, model: TemplateNode) -> Remaining:
         """By pod blocks alone."""
         if self.supply.unknown:
-            return Room(None)
+            return Remaining(None)
         count, wait = self.supply.ledger.room_for(model.named("(next)"))
-        return Room(count, Refusal("addresses", wait.message))
+        return Remaining(count, Blocker("addresses", wait.message))
 
-    def addresses_for(self, group: NodeGroup) -> Room:
+    def addresses_for(self, group: NodeGroup) -> Remaining:
         """By pod blocks and node addresses, as if the group had no maximum."""
         return _tightest(self.blocks_for(self.models[group.name]), self.by_network(group))
 
-    def room_in(self, group: NodeGroup) -> Room:
+    def room_in(self, group: NodeGroup) -> Remaining:
         """How many nodes this group can add, if no other adds any."""
         return _tightest(self.by_maximum(group), self.addresses_for(group))
 
-    def obstacle(self, group: NodeGroup) -> Refusal | None:
+    def obstacle(self, group: NodeGroup) -> Blocker | None:
         """Why the group cannot add even one node. Cheaper than `room_in`."""
         if (room := self.by_maximum(group)).count == 0:
             return room.limit
         if not self.supply.unknown:
             choice = self.supply.ledger.choose(self.models[group.name].named("(next)"))
-            if isinstance(choice, Wait):
-                return Refusal("addresses", choice.message)
+            if isinstance(choice, AllocationFailure):
+                return Blocker("addresses", choice.message)
         room = self.by_network(group)
         return room.limit if room.count == 0 else None
 
@@ -102,7 +107,7 @@ class Allowance:
         """The node that `add` would give, whether or not there is room for it."""
         node = self.models[group.name].named(f"{group.name} (next)")
         choice = None if self.supply.unknown else self.supply.ledger.choose(node)
-        if choice and not isinstance(choice, Wait):
+        if choice and not isinstance(choice, AllocationFailure):
             node.spec.pod_cidrs = choice.cidrs
         return node
 
@@ -120,14 +125,14 @@ class Allowance:
         for member in members:
             # One that has joined and has no Node was deleted, and does not come back by itself.
             if member.name not in self._nodes and member.phase != "Joined":
-                self._undeployed[_network(group)] += not member.address
+                self._undeployed[traits_of(group).network_key] += not member.address
                 yield self.models[group.name].named(member.name)
         # A CKS group knows its nodes only by number.
-        for _ in range(size_of(group) - max(len(members), _cks_workers(group))):
+        for _ in range(size_of(group) - max(len(members), traits_of(group).counted_nodes)):
             yield self._new_node(group)
 
     def _new_node(self, group: NodeGroup) -> Node:
-        self._undeployed[_network(group)] += 1
+        self._undeployed[traits_of(group).network_key] += 1
         return self.models[group.name].named(
             f"{group.name} (new {next(self._numbers[group.name])})"
         )
@@ -137,7 +142,7 @@ class Allowance:
             return True
         ledger = self.supply.ledger
         choice = ledger.choose(node)
-        if isinstance(choice, Wait):
+        if isinstance(choice, AllocationFailure):
             self.unserved.append(node)
             return False
         ledger.observe(node)
@@ -149,33 +154,48 @@ class Allowance:
         spec = msgspec.structs.replace(node.spec, pod_cidrs=self.granted.get(node.name, ()))
         return msgspec.structs.replace(node, spec=spec)
 
-    def by_maximum(self, group: NodeGroup) -> Room:
+    def by_maximum(self, group: NodeGroup) -> Remaining:
         if group.spec.scaling is None:
-            return Room(None)
+            return Remaining(None)
         most = group.spec.scaling.max
         reason = (
             f"NodeGroup {group.name} may have at most {wording.counted(most, 'node')}:"
             " raise spec.scaling.max"
         )
-        return Room(
-            max(0, most - size_of(group) - self._added[group.name]), Refusal("nodes", reason)
+        return Remaining(
+            max(0, most - size_of(group) - self._added[group.name]), Blocker("nodes", reason)
         )
 
-    def by_network(self, group: NodeGroup) -> Room:
+    def by_network(self, group: NodeGroup) -> Remaining:
         """Each group of a network reports the same figure, at its own time."""
-        network = _network(group)
-        reports = (x.status.free_addresses for x in self.groups.values() if _network(x) == network)
+        network = traits_of(group).network_key
+        reports = (
+            x.status.free_addresses
+            for x in self.groups.values()
+            if traits_of(x).network_key == network
+        )
         free = min((each for each in reports if each is not None), default=None)
         if free is None:
-            return Room(None)
+            return Remaining(None)
         reason = (
             f"the network of NodeGroup {group.name} has no address for another node:"
             " give it a larger CIDR, or add a group on another network"
         )
-        return Room(max(0, free - self._undeployed[network]), Refusal("addresses", reason))
+        return Remaining(max(0, free - self._undeployed[network]), Blocker("addresses", reason))
 
 
-def _nothing_gives_blocks(snapshot: Snapshot, found: address_capacity.Supply) -> bool:
+def free_pod_cidrs(snapshot: Snapshot, group: NodeGroup) -> int | None:
+    """Count the podCIDRs left for the group, beyond its members and other groups' new nodes."""
+    as_it_is = msgspec.structs.replace(
+        group, spec=msgspec.structs.replace(group.spec, replicas=None)
+    )
+    others = [each for each in snapshot[ALL_NODE_GROUPS] if each.name != group.name]
+    snapshot[ALL_NODE_GROUPS] = [*others, as_it_is]
+    limits = ScaleUpLimits(snapshot)
+    return limits.blocks_for(limits.models[group.name]).count
+
+
+def _nothing_gives_blocks(snapshot: Snapshot, found: address_capacity.AddressCapacity) -> bool:
     """An allocator or a CNI that we cannot see would show in a node's block or readiness."""
     nodes = snapshot[ALL_NODES]
     unseen = any(node.pod_cidrs or node.ready for node in nodes)
@@ -184,15 +204,6 @@ def _nothing_gives_blocks(snapshot: Snapshot, found: address_capacity.Supply) ->
     return read and expected and not (found.source or found.cni_ignores_blocks or unseen)
 
 
-def _network(group: NodeGroup) -> tuple[str, ...]:
-    cloud = group.spec.cloudstack
-    return (cloud.zone, cloud.project, cloud.network) if cloud else (group.name,)
-
-
-def _cks_workers(group: NodeGroup) -> int:
-    return (group.status.replicas or 0) if group.spec.cks else 0
-
-
-def _tightest(*rooms: Room) -> Room:
+def _tightest(*rooms: Remaining) -> Remaining:
     known = (room for room in rooms if room.count is not None)
-    return min(known, key=lambda room: room.count or 0, default=Room(None))
+    return min(known, key=lambda room: room.count or 0, default=Remaining(None))

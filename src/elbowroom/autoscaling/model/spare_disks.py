@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.policy import HeadroomPolicy
 from elbowroom.headroom.model.proportional import is_schedulable
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
@@ -24,7 +24,7 @@ class SpareDisks:
             if disk := headroom.spec.disk:
                 roomy = defaultdict(set)
                 with contextlib.suppress(BadInput):
-                    policy = Policy.of(headroom.spec)
+                    policy = HeadroomPolicy.of(headroom.spec)
                     for node in filter(policy.has_disk, filter(policy.tolerates, nodes)):
                         roomy[policy.domain_of(node)].add(node.name)
                 roomy.pop(None, None)

@@ -8,20 +8,24 @@ from collections.abc import Collection, Sequence
 from ipaddress import ip_network
 
 from elbowroom.cloudstack.cks.journal import Sources
-from elbowroom.cloudstack.cks.requests import Request
-from elbowroom.cloudstack.cks.view import View
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.cks.requests import CksRequest
+from elbowroom.cloudstack.cks.view import CksState
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import ANYWHERE, SSH_PORT, AclItem, AclList
 from elbowroom.cluster import wording
+from elbowroom.kube.errors import ConditionError
 
 
-class ManagementServerUnknown(Problem):
+class ManagementServerUnknown(ConditionError):
     reason = "ManagementServerUnknown"
 
 
 async def sources_for_call(
-    cloud: Cloud, view: View, request: Request, sources: Sources, management: Sequence[str]
+    cloud: CloudStackClient,
+    view: CksState,
+    request: CksRequest,
+    sources: Sources,
+    management: Sequence[str],
 ) -> Sources:
     """Who must be admitted to SSH while CKS runs the request."""
     if not view.has_firewall:
@@ -43,7 +47,7 @@ async def sources_for_call(
 
 
 async def _check_access_list(
-    cloud: Cloud, view: View, request: Request, management: Sequence[str]
+    cloud: CloudStackClient, view: CksState, request: CksRequest, management: Sequence[str]
 ) -> None:
     """CKS opens port 22 in a tier's access list once, when it creates the cluster."""
     acl = await cloud.by_id(AclList, view.network.aclid, listall=True)
@@ -55,7 +59,7 @@ async def _check_access_list(
     if refused and not management:
         raise _unknown(request, f"access list {acl.name} does not open port 22 to everyone")
     if refused:
-        raise Problem(
+        raise ConditionError(
             f"{request.call.command} would fail: access list {acl.name} does not admit the"
             f" management server ({wording.listed(refused)}) to port 22. Add an item that does",
             "AccessDenied",
@@ -80,7 +84,7 @@ def _within(cidr: str, others: Collection[str]) -> bool:
     return any(inner[0] in each and inner[-1] in each for each in outer)
 
 
-def _unknown(request: Request, limit: str) -> ManagementServerUnknown:
+def _unknown(request: CksRequest, limit: str) -> ManagementServerUnknown:
     return ManagementServerUnknown(
         f"{request.call.command} fails unless CloudStack's management server can log in to the"
         f" nodes, and {limit}"

@@ -3,7 +3,7 @@
 import msgspec
 
 from elbowroom.cloudstack.cks import counts
-from elbowroom.cloudstack.cks.view import View
+from elbowroom.cloudstack.cks.view import CksState
 from elbowroom.cloudstack.objects import Forward, one_port, spelled
 from elbowroom.cluster import wording
 
@@ -33,7 +33,7 @@ class Audit(msgspec.Struct):
         return by_port + self.faults
 
 
-def audit(view: View) -> Audit:
+def audit(view: CksState) -> Audit:
     ports = {*view.layout, *(rule.ports.start for rule in (*view.forwards, *view.port_firewalls))}
     faults = []
     for rule in view.range_firewalls:
@@ -59,7 +59,7 @@ def audit(view: View) -> Audit:
     )
 
 
-def _port(view: View, port: int) -> PortReport:
+def _port(view: CksState, port: int) -> PortReport:
     expected = view.layout.get(port)
     forwards = [rule for rule in view.forwards if rule.publicport == port]
     foreign = [rule for rule in view.foreign_listeners if rule.overlaps(one_port(port))]

@@ -9,9 +9,10 @@ from typing import Self
 from elbowroom.cloudstack import errors
 from elbowroom.cloudstack.changes import Change
 from elbowroom.cloudstack.cks.view import is_busy, read_cluster
-from elbowroom.cloudstack.client import Accepted, Cloud, Parameters
+from elbowroom.cloudstack.client import Accepted, CloudStackClient, Parameters
 from elbowroom.cloudstack.objects import Job, KubernetesCluster
 from elbowroom.kube.backoff import Backoff
+from elbowroom.kube.errors import ConditionError
 
 SCALE = "scaleKubernetesCluster"
 ADD = "addNodesToKubernetesCluster"
@@ -30,7 +31,7 @@ _BY_TEXT: dict[str, type[errors.CloudError]] = {
 }
 
 
-class CksBusy(errors.Problem):
+class CksBusy(ConditionError):
     reason = "CksBusy"
 
     @classmethod
@@ -52,7 +53,7 @@ class CksCall(Change):
     def call(self) -> tuple[str, Parameters]:
         return self.command, {"id": self.before.id, "size": self.size, "nodeids": self.node_ids}
 
-    async def apply(self, cloud: Cloud) -> str:
+    async def apply(self, cloud: CloudStackClient) -> str:
         earlier = await self._running_jobs(cloud)
         try:
             return await cloud.write(*self.call, lambda: self._find_effect(cloud, earlier))
@@ -66,7 +67,9 @@ class CksCall(Change):
                     raise kind(self.command, error.code, error.text) from None
             raise
 
-    async def _find_effect(self, cloud: Cloud, earlier: Collection[str]) -> Accepted | None:
+    async def _find_effect(
+        self, cloud: CloudStackClient, earlier: Collection[str]
+    ) -> Accepted | None:
         """A job does not name its cluster, so a new one is ours only if this cluster is busy."""
         deadline = time.monotonic() + _BEGIN_SECONDS
         for poll in itertools.count(1):
@@ -85,7 +88,7 @@ class CksCall(Change):
             await asyncio.sleep(_POLL.delay(poll))
         return None
 
-    async def _running_jobs(self, cloud: Cloud) -> list[str]:
+    async def _running_jobs(self, cloud: CloudStackClient) -> list[str]:
         jobs = await cloud.all(Job, listall=True)
         ending = f".{self.command}cmd".lower()
         return [x.jobid for x in jobs if not x.jobstatus and x.cmd.lower().endswith(ending)]

@@ -3,42 +3,43 @@
 from elbowroom.cloudstack import errors
 from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.cks.calls import ADD, REMOVE
-from elbowroom.cloudstack.cks.requests import Request
-from elbowroom.cloudstack.cks.view import View
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.cks.requests import CksRequest
+from elbowroom.cloudstack.cks.view import CksState
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import Template, Vm
 from elbowroom.cluster import wording
+from elbowroom.kube.errors import ConditionError
 
 
-async def check(cloud: Cloud, view: View, request: Request) -> None:
+async def check(cloud: CloudStackClient, view: CksState, request: CksRequest) -> None:
     if request.scales_up:
         await _check_addresses(cloud, view, request.deployed - len(view.deployed))
     if request.call.command in (ADD, REMOVE):
         server = await cloud.capabilities()
         if server.is_older_than(4, 21):
             message = f"{request.call.command} needs CloudStack 4.21, and this is {server.version}"
-            raise errors.Problem(message, errors.Unsupported.reason)
+            raise ConditionError(message, errors.Unsupported.reason)
     for vm in request.moved if request.call.command == ADD else ():
         await _check_template(cloud, vm)
 
 
-async def _check_addresses(cloud: Cloud, view: View, more: int) -> None:
+async def _check_addresses(cloud: CloudStackClient, view: CksState, more: int) -> None:
     """CKS finds out only as it deploys, and then leaves the cluster in Alert."""
     free = await AddressCounter().free(cloud, view.network)
     if free is not None and free < more:
-        raise errors.Problem(
+        raise ConditionError(
             f"network {view.network.name} has addresses for {wording.counted(free, 'more VM')},"
             f" and CKS would deploy {more}",
             errors.NoCapacity.reason,
         )
 
 
-async def _check_template(cloud: Cloud, vm: Vm) -> None:
+async def _check_template(cloud: CloudStackClient, vm: Vm) -> None:
     """A template that the account cannot list is left for CKS to judge."""
     for which in ("executable", "sharedexecutable"):
         template = await cloud.by_id(Template, vm.templateid, templatefilter=which)
         if template and not template.forcks:
-            raise errors.Problem(
+            raise ConditionError(
                 f"CKS would refuse {vm.name}: its template {template.name} is not marked for CKS."
                 " The template's owner can mark it with updateTemplate forcks=true",
                 "TemplateNotForCks",

@@ -6,12 +6,12 @@ CKS stores the size last, so a scale that fails leaves it wrong. No call sets it
 import re
 from collections.abc import Sequence
 
-from elbowroom.cloudstack.cks.view import View, is_busy
+from elbowroom.cloudstack.cks.view import CksState, is_busy
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.cluster import wording
 
 
-def miscounts(view: View) -> list[str]:
+def miscounts(view: CksState) -> list[str]:
     if not _has_final_size(view):
         return []
     if view.cluster.size > view.held:
@@ -19,18 +19,18 @@ def miscounts(view: View) -> list[str]:
     return [stray_warning(view)] if view.strays else []
 
 
-def needs_correction(view: View) -> bool:
+def needs_correction(view: CksState) -> bool:
     return _has_final_size(view) and bool(miscounts(view) or view.unjoined)
 
 
-def stray_warning(view: View) -> str:
+def stray_warning(view: CksState) -> str:
     return (
         f"CKS holds {wording.counted(len(view.workers), 'worker VM')} but counts"
         f" {view.counted_workers}: a failed scale-up left {view.strays}"
     )
 
 
-def ready_mismatch(view: View) -> str:
+def ready_mismatch(view: CksState) -> str:
     """After it adds a node, CKS waits until exactly as many nodes are Ready as it counts."""
     if view.nodes is None:
         return ""
@@ -53,7 +53,7 @@ def ready_mismatch(view: View) -> str:
     )
 
 
-def why_strays_stay(view: View) -> str:
+def why_strays_stay(view: CksState) -> str:
     """What keeps `cks repair --remove-strays` from its work. Empty if nothing does."""
     if view.nodes is None:
         return f"the cluster's nodes could not be read ({view.why_no_nodes})"
@@ -71,7 +71,7 @@ def why_strays_stay(view: View) -> str:
     return ""
 
 
-def steps(view: View) -> list[str]:
+def steps(view: CksState) -> list[str]:
     """What someone must do about the state or the size, beyond a plain `cks repair`."""
     found = []
     stopped = [vm for vm in view.not_running if vm not in view.unjoined]
@@ -87,7 +87,7 @@ def steps(view: View) -> list[str]:
     return [*found, f"{removal} destroys the VMs that are not nodes: {_names(view.unjoined)}."]
 
 
-def administrator_steps(view: View) -> list[str]:
+def administrator_steps(view: CksState) -> list[str]:
     strays, found = view.unjoined, []
     if view.nodes is None and view.strays:
         strays = view.workers[-view.strays :]
@@ -111,12 +111,12 @@ def administrator_steps(view: View) -> list[str]:
     return [*found, f"Then {cleanup}run `elbowroom cks repair {view.cluster.name}`."]
 
 
-def _has_final_size(view: View) -> bool:
+def _has_final_size(view: CksState) -> bool:
     """A scale that is under way has not stored its size, and a failed create never reaches it."""
     return not is_busy(view.cluster) and view.cluster.state != "Error"
 
 
-def _shortfall(view: View) -> str:
+def _shortfall(view: CksState) -> str:
     counted = wording.counted(view.cluster.size, "worker")
     return f"CKS counts {counted} but holds {view.held}, and will not scale"
 

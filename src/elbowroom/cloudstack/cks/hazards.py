@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from elbowroom.cloudstack.changes import Change, CreateFirewall
-from elbowroom.cloudstack.cks.view import FIRST_PORT, View
+from elbowroom.cloudstack.cks.view import FIRST_PORT, CksState
 from elbowroom.cloudstack.objects import ANYWHERE, SSH_PORT, Firewall, Forward, Rule, Vm
 
 
-def in_the_way(view: View, deployed: int, external: int) -> list[Rule]:
+def in_the_way(view: CksState, deployed: int, external: int) -> list[Rule]:
     """Rules on ports that a cluster of this size needs. They could never be put back."""
     ports = range(FIRST_PORT, FIRST_PORT + deployed + external)
     external_ports = ports[deployed:]
@@ -21,7 +21,7 @@ def in_the_way(view: View, deployed: int, external: int) -> list[Rule]:
     ]
 
 
-def seized_by_scale(view: View, deployed: int, preparation: Sequence[Change]) -> list[Rule]:
+def seized_by_scale(view: CksState, deployed: int, preparation: Sequence[Change]) -> list[Rule]:
     """What the rebuild would revoke, or crash on, in a cluster that ends with so many nodes."""
     forwards = _foreign_forwards(view)
     if not view.has_firewall:
@@ -52,23 +52,23 @@ def seized_by_scale(view: View, deployed: int, preparation: Sequence[Change]) ->
     )
 
 
-def seized_with_node(view: View, vms: Sequence[Vm]) -> list[Rule]:
+def seized_with_node(view: CksState, vms: Sequence[Vm]) -> list[Rule]:
     """CKS revokes every forwarding rule of a node that it removes, or fails to add."""
     ids = {vm.id for vm in vms}
     forwards = [rule for rule in _foreign_forwards(view) if rule.virtualmachineid in ids]
     return _distinct(*_firewalls_of(view, forwards), *forwards)
 
 
-def _foreign_forwards(view: View) -> list[Forward]:
+def _foreign_forwards(view: CksState) -> list[Forward]:
     return [x for x in view.foreign_listeners if isinstance(x, Forward)] + view.other_forwards
 
 
-def _firewalls_of(view: View, forwards: Sequence[Forward]) -> list[Firewall]:
+def _firewalls_of(view: CksState, forwards: Sequence[Forward]) -> list[Firewall]:
     ports = {rule.ports for rule in forwards}
     return [rule for rule in view.foreign_firewalls if rule.ports in ports]
 
 
-def _older_than_range(view: View, rule: Firewall) -> bool:
+def _older_than_range(view: CksState, rule: Firewall) -> bool:
     newest_first = view.rules.firewalls
     return all(newest_first.index(rule) > newest_first.index(x) for x in view.range_firewalls)
 

@@ -8,8 +8,8 @@ import msgspec
 
 from elbowroom.api.common import GROUP
 from elbowroom.cloudstack.changes import AddTags, CreateFirewall, CreateForward, DropTags
-from elbowroom.cloudstack.errors import Problem
 from elbowroom.cloudstack.objects import PublicIp
+from elbowroom.kube.errors import ConditionError
 
 PREFIX = f"{GROUP}/cks-journal."
 _TAG_TYPE = "PublicIpAddress"
@@ -44,7 +44,7 @@ def read(ip: PublicIp) -> Journal | None:
         return msgspec.json.decode(zlib.decompress(packed), type=Journal)
     except (ValueError, zlib.error, msgspec.DecodeError):
         message = f"the tags {PREFIX}* on {ip.ipaddress} are damaged: check the rules, delete them"
-        raise Problem(message, "JournalDamaged") from None
+        raise ConditionError(message, "JournalDamaged") from None
 
 
 def writing(ip: PublicIp, journal: Journal) -> AddTags:

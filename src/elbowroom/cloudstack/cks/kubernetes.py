@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import KubernetesCluster
 from elbowroom.kube import client, documents
 from elbowroom.kube.credentials import Credentials
@@ -22,7 +22,7 @@ _AUTHORITY = "certificate-authority-data"
 _IDENTITY = ("client-certificate-data", "client-key-data", "token")
 
 
-async def read_nodes(cloud: Cloud, cluster: KubernetesCluster) -> dict[str, bool]:
+async def read_nodes(cloud: CloudStackClient, cluster: KubernetesCluster) -> dict[str, bool]:
     """Whether each node is Ready, by name."""
     reply = await cloud.read("getKubernetesClusterConfig", id=cluster.id)
     config = _inline_only(reply, cluster.endpoint)

@@ -4,21 +4,21 @@ from collections.abc import Iterable, Sequence
 
 from elbowroom.cloudstack.changes import Change, CreateFirewall, CreateForward, Delete
 from elbowroom.cloudstack.cks.journal import Sources
-from elbowroom.cloudstack.cks.view import View
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.cks.view import CksState
 from elbowroom.cloudstack.objects import Firewall, one_port
+from elbowroom.kube.errors import ConditionError
 
 
-class SourcesUnknown(Problem):
+class SourcesUnknown(ConditionError):
     reason = "SourcesUnknown"
 
 
-def sources_of(view: View, given: Sequence[str]) -> Sources:
+def sources_of(view: CksState, given: Sequence[str]) -> Sources:
     """Those given, else those from before an unfinished run, else those that the rules show."""
     if not view.has_firewall:
         if given:
             message = "on a VPC tier the access list decides who may reach SSH: give no sources"
-            raise Problem(message, "SourcesUnenforceable")
+            raise ConditionError(message, "SourcesUnenforceable")
         return Sources([])
     if given:
         return Sources(sorted(given))
@@ -44,7 +44,7 @@ def sources_of(view: View, given: Sequence[str]) -> Sources:
 
 
 def plan_layout(
-    view: View, sources: Sources, *, with_external: bool = True, for_cks: bool = False
+    view: CksState, sources: Sources, *, with_external: bool = True, for_cks: bool = False
 ) -> list[Change]:
     """Without external nodes, the layout is one from which any version of CKS can rebuild.
 
@@ -102,5 +102,5 @@ def _covers(rule: Firewall, ports: range) -> bool:
     return bool(ports) and ports[0] in rule.ports and ports[-1] in rule.ports
 
 
-def _covering(view: View) -> list[str]:
+def _covering(view: CksState) -> list[str]:
     return _cidrs(rule for rule in view.foreign_firewalls if _covers(rule, view.node_range))

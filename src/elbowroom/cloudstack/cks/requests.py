@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 
 from elbowroom.cloudstack.cks import counts
 from elbowroom.cloudstack.cks.calls import ADD, REMOVE, SCALE, START, CksCall
-from elbowroom.cloudstack.cks.view import View
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.cks.view import CksState
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.cluster import wording
+from elbowroom.kube.errors import ConditionError
 
 # A successful startKubernetesCluster takes a cluster from any of these to Running.
 _RESTARTABLE = ("Alert", "Scaling", "Importing", "RemovingNodes")
 
 
 @dataclass(frozen=True)
-class Request:
+class CksRequest:
     call: CksCall
     # How many nodes of each sort the cluster has afterwards.
     deployed: int
@@ -35,7 +35,7 @@ class Request:
         return self.rebuilds and not self.call.node_ids
 
 
-def scale_to(view: View, workers: int) -> Request | None:
+def scale_to(view: CksState, workers: int) -> CksRequest | None:
     """None if the cluster has that size."""
     _check_scalable(view)
     more = workers - view.counted_workers
@@ -47,39 +47,41 @@ def scale_to(view: View, workers: int) -> Request | None:
     return scale_without(view, [vm.id for vm in removable_workers(view)[more:]])
 
 
-def scale_up(view: View, more: int) -> Request:
+def scale_up(view: CksState, more: int) -> CksRequest:
     _check_scalable(view)
     warnings = counts.miscounts(view)
     if view.nodes is None:
         warnings.append(f"CKS fails after an hour unless every node is Ready. {_unchecked(view)}")
     elif mismatch := counts.ready_mismatch(view):
         message = f"CKS would wait an hour and then fail: {mismatch}"
-        raise Problem(message, "NodeCountMismatch")
+        raise ConditionError(message, "NodeCountMismatch")
     call = CksCall(SCALE, view.cluster, size=view.cluster.size + more)
-    return Request(call, len(view.deployed) + more, len(view.external), warnings=warnings)
+    return CksRequest(call, len(view.deployed) + more, len(view.external), warnings=warnings)
 
 
-def removable_workers(view: View) -> list[Vm]:
+def removable_workers(view: CksState) -> list[Vm]:
     """Those among which a scale-down by number may choose, oldest first."""
     if view.strays > len(view.unjoined):
-        raise Problem(f"{counts.stray_warning(view)}, so name the nodes to remove", "StrayVMs")
+        raise ConditionError(
+            f"{counts.stray_warning(view)}, so name the nodes to remove", "StrayVMs"
+        )
     joined = [vm for vm in view.workers if vm not in view.unjoined]
     if view.unjoined and not joined:
         raise _no_node(view, view.unjoined)
     return joined
 
 
-def scale_without(view: View, names: Sequence[str]) -> Request:
+def scale_without(view: CksState, names: Sequence[str]) -> CksRequest:
     vms = _members(view, names)
     for vm in vms:
         if vm.isexternalnode:
-            raise Problem(
+            raise ConditionError(
                 f"{vm.name} is an external node, which scaling never removes:"
                 f" use `elbowroom cks remove-node {view.cluster.name} {vm.name}`",
                 "ExternalNodeMarked",
             )
         if vm not in view.workers:
-            raise Problem(f"{vm.name} is a control or etcd node, not a worker", "NotAWorker")
+            raise ConditionError(f"{vm.name} is a control or etcd node, not a worker", "NotAWorker")
     _check_scalable(view)
     _check_a_worker_stays(view, vms)
     if unjoined := [vm for vm in vms if vm in view.unjoined]:
@@ -89,45 +91,47 @@ def scale_without(view: View, names: Sequence[str]) -> Request:
         risk = "CKS fails on a VM that is not a Kubernetes node"
         if newest := [vm for vm in vms if vm in view.workers[-view.strays :]]:
             message = f"{risk}, and a failed scale-up may have left {_names(newest)}."
-            raise Problem(f"{message} {_unchecked(view)}", "StrayVMs")
+            raise ConditionError(f"{message} {_unchecked(view)}", "StrayVMs")
         warnings.append(f"{risk}. {_unchecked(view)}")
     call = CksCall(SCALE, view.cluster, node_ids=[vm.id for vm in vms])
     deployed = len(view.deployed) - len(vms)
-    return Request(call, deployed, len(view.external), destroyed=vms, warnings=warnings)
+    return CksRequest(call, deployed, len(view.external), destroyed=vms, warnings=warnings)
 
 
-def add_nodes(view: View, vms: Sequence[Vm]) -> Request:
+def add_nodes(view: CksState, vms: Sequence[Vm]) -> CksRequest:
     _check_takes_external_nodes(view)
     if view.strays:
         message = (
             f"{counts.stray_warning(view)}, so CKS would give a new node a port that is in use"
         )
-        raise Problem(message, "StrayVMs")
+        raise ConditionError(message, "StrayVMs")
     for vm in vms:
         if view.find(vm.id):
-            raise Problem(f"{vm.name} is in cluster {view.cluster.name} already", "AlreadyAdded")
+            raise ConditionError(
+                f"{vm.name} is in cluster {view.cluster.name} already", "AlreadyAdded"
+            )
         if not any(nic.isdefault and nic.networkid == view.network.id for nic in vm.nic):
             message = f"the default network of {vm.name} is not {view.network.name}"
-            raise Problem(message, "WrongNetwork")
+            raise ConditionError(message, "WrongNetwork")
     call = CksCall(ADD, view.cluster, node_ids=[vm.id for vm in vms])
     warnings = [f"CKS will reboot {_names(vms)} and replace its user data"]
     if mismatch := counts.ready_mismatch(view):
         warnings.append(f"CKS will wait an hour before it ends: {mismatch}")
     external = len(view.external) + len(vms)
-    return Request(call, len(view.deployed), external, moved=vms, warnings=warnings)
+    return CksRequest(call, len(view.deployed), external, moved=vms, warnings=warnings)
 
 
-def remove_nodes(view: View, names: Sequence[str]) -> Request:
+def remove_nodes(view: CksState, names: Sequence[str]) -> CksRequest:
     vms = _members(view, names)
     for vm in vms:
         if not vm.isexternalnode:
-            raise Problem(
+            raise ConditionError(
                 f"{vm.name} is not an external node:"
                 f" use `elbowroom cks scale {view.cluster.name} --remove {vm.name}`",
                 "NotExternal",
             )
         if vm.displayname and vm.displayname.lower() != vm.name.lower():
-            raise Problem(
+            raise ConditionError(
                 f"CKS would take the display name {vm.displayname!r} for the name of the"
                 f" Kubernetes node, and leave node {vm.name.lower()} in the cluster. First call"
                 f" `updateVirtualMachine id={vm.id} displayname={vm.name}`",
@@ -141,10 +145,10 @@ def remove_nodes(view: View, names: Sequence[str]) -> Request:
         " evicts no pod beforehand, so run `kubectl drain` first"
     )
     external = len(view.external) - len(vms)
-    return Request(call, len(view.deployed), external, moved=vms, warnings=[warning])
+    return CksRequest(call, len(view.deployed), external, moved=vms, warnings=[warning])
 
 
-def back_to_running(view: View) -> Request | None:
+def back_to_running(view: CksState) -> CksRequest | None:
     """Starts a cluster whose VMs all run. That restarts no VM, and only sets the state.
 
     CKS's status scanner never takes a cluster with uncounted VMs out of Alert. None if there is
@@ -152,33 +156,33 @@ def back_to_running(view: View) -> Request | None:
     """
     if view.cluster.state not in _RESTARTABLE or view.not_running or view.held < view.cluster.size:
         return None
-    return Request(CksCall(START, view.cluster), len(view.deployed), len(view.external))
+    return CksRequest(CksCall(START, view.cluster), len(view.deployed), len(view.external))
 
 
-def _members(view: View, names: Sequence[str]) -> list[Vm]:
+def _members(view: CksState, names: Sequence[str]) -> list[Vm]:
     found = {}
     for name in names:
         if not (vm := view.find(name)):
             known = _names(view.cluster.virtualmachines)
             message = f"cluster {view.cluster.name} has no node {name!r} (it has: {known})"
-            raise Problem(message, "NotFound")
+            raise ConditionError(message, "NotFound")
         found[vm.id] = vm
     return list(found.values())
 
 
-def _check_scalable(view: View) -> None:
+def _check_scalable(view: CksState) -> None:
     if view.cluster.autoscalingenabled:
         message = f"CKS's own autoscaler is on for cluster {view.cluster.name}: turn it off first"
-        raise Problem(message, "AutoscalerOn")
+        raise ConditionError(message, "AutoscalerOn")
     _check_state(view, "Running")
     if view.held < view.cluster.size:
         message = f"{counts.miscounts(view)[0]}: see `elbowroom cks audit {view.cluster.name}`"
-        raise Problem(message, "CksMiscounts")
+        raise ConditionError(message, "CksMiscounts")
 
 
-def _check_takes_external_nodes(view: View) -> None:
+def _check_takes_external_nodes(view: CksState) -> None:
     if view.ip is None:
-        raise Problem(
+        raise ConditionError(
             f"CKS adds and removes external nodes through a public address, and network"
             f" {view.network.name} has none",
             "NoPublicIP",
@@ -186,28 +190,30 @@ def _check_takes_external_nodes(view: View) -> None:
     _check_state(view, "Running", "Alert")
 
 
-def _check_state(view: View, *allowed: str) -> None:
+def _check_state(view: CksState, *allowed: str) -> None:
     name, state = view.cluster.name, view.cluster.state
     if state not in allowed:
         remedy = f": run `elbowroom cks repair {name}`" if state == "Alert" else ""
-        raise Problem(f"cluster {name} is {state}, and must be Running{remedy}", "NotRunning")
+        raise ConditionError(
+            f"cluster {name} is {state}, and must be Running{remedy}", "NotRunning"
+        )
 
 
-def _no_node(view: View, vms: Sequence[Vm]) -> Problem:
-    return Problem(
+def _no_node(view: CksState, vms: Sequence[Vm]) -> ConditionError:
+    return ConditionError(
         f"CKS would fail to drain {_names(vms)}, which Kubernetes has no node for:"
         f" use `elbowroom cks repair {view.cluster.name} --remove-strays`",
         "StrayVMs",
     )
 
 
-def _unchecked(view: View) -> str:
+def _unchecked(view: CksState) -> str:
     return f"The cluster's nodes could not be checked: {view.why_no_nodes}"
 
 
-def _check_a_worker_stays(view: View, leaving: Sequence[Vm]) -> None:
+def _check_a_worker_stays(view: CksState, leaving: Sequence[Vm]) -> None:
     if view.cluster.size <= len(leaving):
-        raise Problem("CKS keeps at least one worker in a cluster", "TooSmall")
+        raise ConditionError("CKS keeps at least one worker in a cluster", "TooSmall")
 
 
 def _names(vms: Sequence[Vm]) -> str:

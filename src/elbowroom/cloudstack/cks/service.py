@@ -14,10 +14,10 @@ from elbowroom.cloudstack.changes import (
 from elbowroom.cloudstack.cks import access, checks, hazards, journal, kubernetes, requests
 from elbowroom.cloudstack.cks.calls import START, CksBusy
 from elbowroom.cloudstack.cks.layout import plan_layout, sources_of
-from elbowroom.cloudstack.cks.requests import Request
-from elbowroom.cloudstack.cks.view import ETCD_START_PORT, View, is_busy, read_view
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import CloudError, Problem
+from elbowroom.cloudstack.cks.requests import CksRequest
+from elbowroom.cloudstack.cks.view import ETCD_START_PORT, CksState, is_busy, read_view
+from elbowroom.cloudstack.client import CloudStackClient
+from elbowroom.cloudstack.errors import CloudError
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
     Firewall,
@@ -27,22 +27,22 @@ from elbowroom.cloudstack.objects import (
     Vm,
 )
 from elbowroom.cluster import wording
-from elbowroom.kube.errors import Failure
+from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.kube.meta import utc_now
 
 _REPAIR_ATTEMPTS = 3
 
 # Gives whether each of a cluster's Kubernetes nodes is Ready, or raises Failure.
-NodeReader = Callable[[Cloud, KubernetesCluster], Awaitable[dict[str, bool]]]
+NodeReader = Callable[[CloudStackClient, KubernetesCluster], Awaitable[dict[str, bool]]]
 
 
-class WouldSeize(Problem):
+class ForeignRulesAtRisk(ConditionError):
     reason = "WouldSeizeRule"
 
 
 @dataclass(frozen=True)
-class Operation:
-    request: Request
+class CksOperation:
+    request: CksRequest
     preparation: list[Change]
     # What is known ahead of the calls that follow CKS's.
     afterwards: list[Change]
@@ -50,8 +50,8 @@ class Operation:
 
 
 @dataclass
-class Service:
-    cloud: Cloud
+class CksService:
+    cloud: CloudStackClient
     cluster_id: str
     # Goes into the journal.
     author: str
@@ -66,16 +66,16 @@ class Service:
     # Told of each write before it is sent.
     announce: Callable[[Change], None] = field(default=lambda change: None)
 
-    async def view(self) -> View:
+    async def view(self) -> CksState:
         return await read_view(self.cloud, self.cluster_id, self.etcd_start_port)
 
-    async def settled_view(self) -> View:
+    async def settled_view(self) -> CksState:
         view = await self.view()
         if is_busy(view.cluster) and not self.assume_idle:
             raise CksBusy.on(view.cluster)
         return view
 
-    async def with_nodes(self, view: View) -> View:
+    async def with_nodes(self, view: CksState) -> CksState:
         try:
             return replace(view, nodes=await self.read_nodes(self.cloud, view.cluster))
         except Failure as error:
@@ -89,11 +89,11 @@ class Service:
                 matches = [vm]
             if len(matches) != 1:
                 cause = "several VMs are named" if matches else "there is no VM"
-                raise Problem(f"{cause} {name!r}: give its id", "NotFound")
+                raise ConditionError(f"{cause} {name!r}: give its id", "NotFound")
             found[matches[0].id] = matches[0]
         return list(found.values())
 
-    async def plan_repair(self, view: View) -> list[Change]:
+    async def plan_repair(self, view: CksState) -> list[Change]:
         if view.ip is None:
             return []
         sources = sources_of(view, self.source_cidrs)
@@ -112,7 +112,7 @@ class Service:
         for attempts_left in reversed(range(_REPAIR_ATTEMPTS)):
             try:
                 return await self.apply(await self.plan_repair(await self.settled_view()))
-            except Problem:
+            except ConditionError:
                 if not attempts_left:
                     raise
         return None
@@ -123,22 +123,22 @@ class Service:
         if request := requests.back_to_running(view):
             await self.run(await self.plan(view, request))
 
-    async def plan(self, view: View, request: Request) -> Operation:
+    async def plan(self, view: CksState, request: CksRequest) -> CksOperation:
         """Refuses a request that is bound to fail, or that would harm someone else's rule."""
         await checks.check(self.cloud, view, request)
         warnings = list(request.warnings)
         if view.ip is None:
-            return Operation(request, [], [], warnings)
+            return CksOperation(request, [], [], warnings)
         if view.journal:
             message = (
                 f"an earlier run is unfinished: run `elbowroom cks repair {view.cluster.name}`"
             )
-            raise Problem(message, "Unfinished")
+            raise ConditionError(message, "Unfinished")
         # A start makes no rule, and needs only the first control node's port.
         needed = (1, 0) if request.call.command == START else (request.deployed, request.external)
         if blockers := hazards.in_the_way(view, *needed):
             message = f"the nodes need the ports of someone else's {_listed(blockers)}: move it"
-            raise Problem(message, "PortTaken")
+            raise ConditionError(message, "PortTaken")
         sources = sources_of(view, self.source_cidrs)
         admitted = await access.sources_for_call(
             self.cloud, view, request, sources, self.management_cidrs
@@ -149,7 +149,7 @@ class Service:
         else:
             seized = hazards.seized_with_node(view, request.moved)
         if seized and not self.set_aside:
-            raise WouldSeize(f"CKS would seize someone else's {_listed(seized)}")
+            raise ForeignRulesAtRisk(f"CKS would seize someone else's {_listed(seized)}")
         if seized:
             warnings.append(f"out of service until CKS has ended: {_listed(seized)}")
         opens = request.rebuilds or request.external > len(view.external)
@@ -162,9 +162,11 @@ class Service:
         entry = journal.Journal(self.author, utc_now(), sources, view.reach, copies)
         note = journal.writing(view.ip, entry)
         preparation = [note, *clearing, *map(Delete, seized)]
-        return Operation(request, preparation, [*copies, journal.erasing(view.ip, note)], warnings)
+        return CksOperation(
+            request, preparation, [*copies, journal.erasing(view.ip, note)], warnings
+        )
 
-    async def run(self, operation: Operation) -> None:
+    async def run(self, operation: CksOperation) -> None:
         request = operation.request
         # Outside the guard: a journal that cannot be written may be another run's.
         await self.apply(operation.preparation[:1])
@@ -176,16 +178,16 @@ class Service:
             except CloudError:
                 job_failed = True
                 raise
-        except Problem as error:
+        except ConditionError as error:
             failure = error
         try:
             # A job that fails on an exception which CKS does not catch leaves the state Scaling.
             await replace(self, assume_idle=self.assume_idle or job_failed).repair()
-        except Problem as error:
+        except ConditionError as error:
             first = f"{failure}; then " if failure else ""
             remedy = f"run `elbowroom cks repair {request.call.before.name}`"
             message = f"{first}the rules could not be put right ({error}): {remedy}"
-            raise Problem(message, error.reason) from error
+            raise ConditionError(message, error.reason) from error
         after = await self.view()
         if failure:
             message = f"{failure}; the SSH rules are restored"
@@ -193,9 +195,9 @@ class Service:
                 stuck = " --assume-idle" if is_busy(after.cluster) else ""
                 remedy = f"run `elbowroom cks repair {after.cluster.name}{stuck}`"
                 message += f", but the cluster is {after.cluster.state}: {remedy}"
-            raise Problem(message, failure.reason) from failure
+            raise ConditionError(message, failure.reason) from failure
         if (len(after.deployed), len(after.external)) != (request.deployed, request.external):
-            raise Problem(
+            raise ConditionError(
                 f"CKS ended with {len(after.deployed)} deployed and {len(after.external)} external"
                 f" nodes, not {request.deployed} and {request.external}: see its log",
                 "CksIncomplete",
@@ -206,7 +208,7 @@ class Service:
             self.announce(change)
             await change.apply(self.cloud)
 
-    async def _putting_back(self, view: View) -> list[Change]:
+    async def _putting_back(self, view: CksState) -> list[Change]:
         assert view.journal
         present = [*view.rules.firewalls, *view.rules.forwards, *view.other_forwards]
         changes: list[Change] = []

@@ -19,12 +19,12 @@ from elbowroom.cloudstack import vms
 from elbowroom.cloudstack.changes import AddTags, Change, DropTags
 from elbowroom.cloudstack.cks import counts, requests
 from elbowroom.cloudstack.cks.calls import REMOVE, SCALE, CksCall
-from elbowroom.cloudstack.cks.requests import Request
-from elbowroom.cloudstack.cks.service import Service
-from elbowroom.cloudstack.cks.view import View
-from elbowroom.cloudstack.client import Cloud, Parameters
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.cks.requests import CksRequest
+from elbowroom.cloudstack.cks.service import CksService
+from elbowroom.cloudstack.cks.view import CksState
+from elbowroom.cloudstack.client import CloudStackClient, Parameters
 from elbowroom.cloudstack.objects import Vm
+from elbowroom.kube.errors import ConditionError
 
 # Its value is the cluster's id, a slash, and the id of the newest worker when the work began.
 TAG = f"{GROUP}/cks-stray"
@@ -38,13 +38,13 @@ class Destroy(Change):
     def call(self) -> tuple[str, Parameters]:
         return "destroyVirtualMachine", {"id": self.vm_id}
 
-    async def apply(self, cloud: Cloud) -> str:
+    async def apply(self, cloud: CloudStackClient) -> str:
         await vms.destroy(cloud, self.vm_id)
         return ""
 
 
 @dataclass(frozen=True)
-class Removal:
+class StrayVmRemoval:
     # Workers that have no node: those that the size includes, and those that it leaves out.
     counted: list[Vm]
     uncounted: list[Vm]
@@ -59,7 +59,7 @@ class Removal:
     def strays(self) -> list[Vm]:
         return self.counted + self.uncounted + self.released
 
-    def calls(self, view: View) -> list[object]:
+    def calls(self, view: CksState) -> list[object]:
         """For a dry run. The temporary workers have no ids yet."""
         calls: list[object] = [*self.tagging]
         if self.counted:
@@ -74,8 +74,8 @@ class Removal:
         return calls + [Destroy(vm.id) for vm in self.strays]
 
 
-async def plan(service: Service, view: View) -> Removal:
-    """`view` comes from `Service.with_nodes`."""
+async def plan(service: CksService, view: CksState) -> StrayVmRemoval:
+    """`view` comes from `CksService.with_nodes`."""
     prefix = f"{view.cluster.id}/"
     in_network = await service.cloud.all(Vm, networkid=view.network.id, listall=True)
     marks = {
@@ -88,7 +88,7 @@ async def plan(service: Service, view: View) -> Removal:
     outside = [vm for vm in in_network if vm.id in marks and not view.find(vm.id)]
     released = [vm for vm in outside if vm.name.lower() not in (view.nodes or {})]
     if not view.unjoined:
-        return Removal([], [], released, [], 0, [])
+        return StrayVmRemoval([], [], released, [], 0, [])
     ids = [vm.id for vm in view.workers]
     newest = next((marks[x.id] for x in view.unjoined if marks.get(x.id) in ids), ids[-1])
     added = [vm for vm in view.workers[ids.index(newest) + 1 :] if vm not in view.unjoined]
@@ -99,10 +99,10 @@ async def plan(service: Service, view: View) -> Removal:
     to_add = needed - len(temporary) if uncounted else 0
     untagged = [vm for vm in view.unjoined if vm.id not in marks]
     tagging = [AddTags(Vm, _TAG_TYPE, vm.id, {TAG: prefix + newest}) for vm in untagged]
-    return Removal(counted, uncounted, released, temporary, to_add, tagging)
+    return StrayVmRemoval(counted, uncounted, released, temporary, to_add, tagging)
 
 
-async def remove(service: Service, removal: Removal) -> None:
+async def remove(service: CksService, removal: StrayVmRemoval) -> None:
     """Destroys only the VMs of the plan, and the temporary workers that it adds."""
     await service.apply(removal.tagging)
     if removal.counted:
@@ -120,13 +120,13 @@ async def remove(service: Service, removal: Removal) -> None:
     await service.apply([Destroy(vm.id) for vm in removal.strays])
 
 
-async def _add_workers(service: Service, removal: Removal) -> list[Vm]:
+async def _add_workers(service: CksService, removal: StrayVmRemoval) -> list[Vm]:
     if not removal.to_add:
         return []
     before = await _checked_view(service, removal)
     try:
         await _run(service, before, requests.scale_up(before, removal.to_add))
-    except Problem:
+    except ConditionError:
         after = await service.settled_view()
         if not removal.temporary and len(after.workers) == len(before.workers):
             # Or a later run would take the workers that the user adds for temporary ones.
@@ -135,36 +135,36 @@ async def _add_workers(service: Service, removal: Removal) -> list[Vm]:
     return [vm for vm in (await service.view()).workers if not before.find(vm.id)]
 
 
-async def _raise_size(service: Service, removal: Removal, temporary: list[Vm]) -> None:
+async def _raise_size(service: CksService, removal: StrayVmRemoval, temporary: list[Vm]) -> None:
     view = await _checked_view(service, removal)
     call = CksCall(SCALE, view.cluster, node_ids=[x.id for x in (*temporary, removal.uncounted[0])])
     deployed = len(view.deployed) - len(temporary)
     try:
-        await _run(service, view, Request(call, deployed, len(view.external), temporary))
-    except Problem:
+        await _run(service, view, CksRequest(call, deployed, len(view.external), temporary))
+    except ConditionError:
         if (await service.settled_view()).strays:
             raise
 
 
-def _releasing(view: View, strays: list[Vm]) -> Request:
+def _releasing(view: CksState, strays: list[Vm]) -> CksRequest:
     call = CksCall(REMOVE, view.cluster, node_ids=[vm.id for vm in strays])
-    return Request(call, len(view.deployed) - len(strays), len(view.external), moved=strays)
+    return CksRequest(call, len(view.deployed) - len(strays), len(view.external), moved=strays)
 
 
-async def _run(service: Service, view: View, request: Request) -> None:
+async def _run(service: CksService, view: CksState, request: CksRequest) -> None:
     await service.run(await service.plan(view, request))
 
 
-async def _checked_view(service: Service, removal: Removal) -> View:
+async def _checked_view(service: CksService, removal: StrayVmRemoval) -> CksState:
     view = await service.with_nodes(await service.settled_view())
     for vm in removal.strays:
         if vm.name.lower() in (view.nodes or {}):
             message = f"{vm.name} has joined Kubernetes meanwhile, so it is not destroyed"
-            raise Problem(message, "StrayVMs")
+            raise ConditionError(message, "StrayVMs")
     _check_possible(view)
     return view
 
 
-def _check_possible(view: View) -> None:
+def _check_possible(view: CksState) -> None:
     if obstacle := counts.why_strays_stay(view):
-        raise Problem(f"the stray VMs cannot be removed: {obstacle}", "StrayVMs")
+        raise ConditionError(f"the stray VMs cannot be removed: {obstacle}", "StrayVMs")

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from elbowroom.cloudstack import catalog
 from elbowroom.cloudstack.cks import journal
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import Problem, Unsupported
+from elbowroom.cloudstack.client import CloudStackClient
+from elbowroom.cloudstack.errors import Unsupported
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
     Firewall,
@@ -19,6 +19,7 @@ from elbowroom.cloudstack.objects import (
     Vm,
 )
 from elbowroom.cloudstack.rules import Rules, read_rules
+from elbowroom.kube.errors import ConditionError
 
 FIRST_PORT = 2222
 ETCD_START_PORT = 50000
@@ -30,7 +31,7 @@ _IDLE_STATES = ("Running", "Alert", "Stopped", "Error")
 
 
 @dataclass
-class View:
+class CksState:
     cluster: KubernetesCluster
     network: Network
     # None where the nodes need no rules.
@@ -180,38 +181,38 @@ class View:
         )
 
 
-async def read_view(cloud: Cloud, cluster_id: str, etcd_start_port: int) -> View:
+async def read_view(cloud: CloudStackClient, cluster_id: str, etcd_start_port: int) -> CksState:
     cluster = await read_cluster(cloud, cluster_id)
     if cluster.clustertype == "ExternalManaged":
-        raise Problem(f"cluster {cluster.name} is not managed by CKS", "NotManaged")
+        raise ConditionError(f"cluster {cluster.name} is not managed by CKS", "NotManaged")
     network = await cloud.by_id(Network, cluster.networkid, listall=True)
     if network is None:
-        raise Problem(f"the network of cluster {cluster.name} is not found", "NotFound")
+        raise ConditionError(f"the network of cluster {cluster.name} is not found", "NotFound")
     if not network.behind_nat:
-        return View(cluster, network)
+        return CksState(cluster, network)
     ip = await catalog.public_ip(
         cloud, network, _tier_address(cluster) if network.vpcid else "", f"cluster {cluster.name}"
     )
     rules = await read_rules(cloud, network, ip.id)
     in_network = await cloud.all(Forward, networkid=network.id, listall=True)
     others = [rule for rule in in_network if rule.ipaddressid != ip.id]
-    return View(cluster, network, ip, rules, others, etcd_start_port)
+    return CksState(cluster, network, ip, rules, others, etcd_start_port)
 
 
-async def read_cluster(cloud: Cloud, cluster_id: str) -> KubernetesCluster:
+async def read_cluster(cloud: CloudStackClient, cluster_id: str) -> KubernetesCluster:
     cluster = await cloud.by_id(KubernetesCluster, cluster_id, listall=True)
     if cluster is None:
-        raise Problem(f"CKS cluster {cluster_id} is gone", "NotFound")
+        raise ConditionError(f"CKS cluster {cluster_id} is gone", "NotFound")
     return cluster
 
 
-async def find_cluster(cloud: Cloud, text: str, field: str) -> KubernetesCluster:
+async def find_cluster(cloud: CloudStackClient, text: str, field: str) -> KubernetesCluster:
     try:
         return await catalog.find(cloud, KubernetesCluster, text, field, listall=True)
     except Unsupported:
         if (await cloud.capabilities()).has_cks:
             raise
-    raise Problem(
+    raise ConditionError(
         "CloudStack's Kubernetes service is turned off: an administrator can turn it on with the"
         " setting cloud.kubernetes.service.enabled",
         Unsupported.reason,
@@ -230,4 +231,4 @@ def _tier_address(cluster: KubernetesCluster) -> str:
         f"cluster {cluster.name} is {cluster.state} and has no endpoint yet, so its public address"
         " is not known"
     )
-    raise Problem(message, "NotRunning")
+    raise ConditionError(message, "NotRunning")

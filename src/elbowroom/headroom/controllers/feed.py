@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 
 from elbowroom.cluster.trust import DEFAULT_TRUST, Trust
-from elbowroom.headroom.model.node_usage import Census
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.kube import meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.objects.node import Node
@@ -19,8 +19,8 @@ async def census_of(
     trust: Trust = DEFAULT_TRUST,
     *,
     clock: Callable[[], datetime] = meta.utc_now,
-) -> AsyncIterator[Census]:
-    census = Census(trust)
+) -> AsyncIterator[NodeUsageIndex]:
+    census = NodeUsageIndex(trust)
 
     def on_node(old: Node | None, new: Node | None) -> None:
         if node := new or old:
@@ -29,5 +29,5 @@ async def census_of(
     def on_pod(old: Pod | None, new: Pod | None) -> None:
         census.change_pod(old, new, clock().timestamp())
 
-    async with nodes.followed(on_node), pods.followed(on_pod):
+    async with nodes.subscribed_async(on_node), pods.subscribed_async(on_pod):
         yield census

@@ -12,8 +12,8 @@ from elbowroom.api.headroom import (
     OWNER_LABEL,
     PRIORITY,
     PROBE_LABEL,
-    Disk,
     Headroom,
+    SpareDisk,
 )
 from elbowroom.api.proportional import MAX_REPLICAS
 from elbowroom.kube.meta import Json
@@ -71,7 +71,7 @@ def deployment(headroom: Headroom, namespace: str, domain: str, replicas: int) -
 
 def probe(
     headroom: Headroom,
-    disk: Disk,
+    disk: SpareDisk,
     namespace: str,
     domain: str,
     storage_class: str,

@@ -72,7 +72,7 @@ class Placeholders:
             await self._create(self._classes, body)
         elif missing or live.global_default:
             patch = {"metadata": missing, "globalDefault": False}
-            self._classes.remember(await self._client.patch(PRIORITY_CLASSES, live, patch))
+            self._classes.assume(await self._client.patch(PRIORITY_CLASSES, live, patch))
 
     async def _keep_deployment(self, body: Json, written: dict[str, tuple[Json, Json]]) -> None:
         name, spec = body["metadata"]["name"], body["spec"]
@@ -85,7 +85,7 @@ class Placeholders:
             # Server-side apply would leave the fields that someone else has added.
             patch = {"metadata": missing, "spec": _replacing(live.spec, spec)}
             result = await self._client.patch(DEPLOYMENTS, live, patch)
-            self._deployments.remember(result)
+            self._deployments.assume(result)
             # An edit that our cache had not yet seen may have survived this patch.
             unseen = result.metadata.generation > live.metadata.generation + (name in written)
             written[name] = spec, {} if unseen else result.spec
@@ -96,11 +96,11 @@ class Placeholders:
             made = await self._client.create(resource, body)
         except errors.Conflict:
             with contextlib.suppress(errors.NotFound):
-                cache.remember(
+                cache.assume(
                     await self._client.get(resource, names["name"], names.get("namespace", ""))
                 )
             raise
-        cache.remember(made)
+        cache.assume(made)
         return made
 
 

@@ -6,14 +6,16 @@ from elbowroom.headroom.model.spare_disk import DiskPlan
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.objects.pod import PODS, Pod
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 
 # A node's annotation may lag behind its published capacity, and then each new probe is placed too.
 _LEAST_AGE_SECONDS = 10
 
 
 class Probes:
-    def __init__(self, client: Client, pods: Cache[Pod], claims: Cache[Claim]) -> None:
+    def __init__(
+        self, client: Client, pods: Cache[Pod], claims: Cache[PersistentVolumeClaim]
+    ) -> None:
         self._client = client
         self._pods = pods
         self._claims = claims
@@ -41,14 +43,14 @@ class Probes:
             else:
                 await self._client.delete(PODS, pod)
         for body in missing.values():
-            self._pods.remember(await self._client.create(PODS, body))
+            self._pods.assume(await self._client.create(PODS, body))
         return again
 
     async def remove(self, name: str) -> None:
         for pod in self._live(name):
             await self._client.delete(PODS, pod)
 
-    def owners_of_claim(self, claim: Claim) -> list[str]:
+    def owners_of_claim(self, claim: PersistentVolumeClaim) -> list[str]:
         owner = claim.controller
         pod = self._pods.get(f"{claim.metadata.namespace}/{owner.name}") if owner else None
         return ownership.owners(pod) if pod else []

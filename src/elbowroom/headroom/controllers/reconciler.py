@@ -12,8 +12,8 @@ from elbowroom.headroom.controllers.placeholders import Placeholders
 from elbowroom.headroom.controllers.probes import Probes
 from elbowroom.headroom.model import durations, spare_disk, status_conditions
 from elbowroom.headroom.model.durations import MINUTE
-from elbowroom.headroom.model.node_usage import Census
-from elbowroom.headroom.model.tracker import Decision, Tracker
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
+from elbowroom.headroom.model.tracker import HeadroomTracker, SizingDecision
 from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -21,7 +21,7 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Condition, Object
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import Claim, StorageClass
+from elbowroom.kube.objects.storage import PersistentVolumeClaim, StorageClass
 from elbowroom.scheduling import pods
 
 # A burst of changes costs each Headroom ten passes a second, not one for each change.
@@ -34,20 +34,20 @@ _SAVE_SECONDS = 60
 class _Followed:
     uid: str
     generation: int
-    tracker: Tracker
+    tracker: HeadroomTracker
     saved: float = 0
     # The last status that we computed, which is never staler than the stored one.
     status: HeadroomStatus | None = None
 
 
-class HeadroomKeeper:
+class HeadroomReconciler:
     def __init__(
         self,
         client: Client,
         events: Recorder,
         headrooms: Cache[Headroom],
         storage_classes: Cache[StorageClass],
-        census: Census,
+        census: NodeUsageIndex,
         placeholders: Placeholders,
         probes: Probes,
         namespace: str,
@@ -90,7 +90,7 @@ class HeadroomKeeper:
                 for headroom in self._by_label[label]:
                     self.wake(headroom.name)
 
-    def on_claim(self, _: Claim | None, new: Claim | None) -> None:
+    def on_claim(self, _: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
         for name in self._probes.owners_of_claim(new) if new else []:
             self.wake(name)
 
@@ -108,13 +108,13 @@ class HeadroomKeeper:
                 await self._placeholders.remove(name)
             return None
         try:
-            followed = await self._follow(headroom)
+            subscribed_async = await self._follow(headroom)
         except errors.BadInput as error:
             await self._report_stuck(
                 headroom, status_conditions.not_ready(status_conditions.INVALID_SPEC, str(error))
             )
             return MINUTE
-        now, tracker = self._clock().timestamp(), followed.tracker
+        now, tracker = self._clock().timestamp(), subscribed_async.tracker
         decision = tracker.decide(now)
         if too_many := status_conditions.too_many_domains(tracker, decision):
             await self._report_stuck(headroom, too_many)
@@ -128,11 +128,11 @@ class HeadroomKeeper:
             # The first message stays: it may hold a generated name, and each change would wake us.
             refused = status_conditions.not_ready(status_conditions.CANNOT_CREATE, str(error))
             conditions[0] = status_conditions.refusal(headroom) or refused
-            await self._report(headroom, followed, decision, conditions)
+            await self._report(headroom, subscribed_async, decision, conditions)
             raise
         if refusal := self._placeholders.refusal(name):
             conditions[0] = status_conditions.not_ready(status_conditions.PODS_REFUSED, refusal)
-        await self._report(headroom, followed, decision, conditions)
+        await self._report(headroom, subscribed_async, decision, conditions)
         # `auto` moves with each minute, and a timer does not notice when the clock is set.
         due = min(decision.until, (now // MINUTE + 1) * MINUTE) - self._clock().timestamp()
         return max(0.01, min(due, probe_due or due))
@@ -143,7 +143,7 @@ class HeadroomKeeper:
         if old and (old.uid, old.generation) == (headroom.uid, generation):
             return old
         past = old.status if old and old.uid == headroom.uid and old.status else headroom.status
-        tracker = Tracker(headroom, past, lambda: self.wake(name))
+        tracker = HeadroomTracker(headroom, past, lambda: self.wake(name))
         self._forget(name)
         async for _ in tasks.paced(self._census.attaching(tracker)):
             pass
@@ -151,22 +151,22 @@ class HeadroomKeeper:
         return self._followed[name]
 
     def _forget(self, name: str) -> None:
-        if followed := self._followed.pop(name, None):
-            self._census.detach(followed.tracker)
+        if subscribed_async := self._followed.pop(name, None):
+            self._census.detach(subscribed_async.tracker)
 
     async def _report(
         self,
         headroom: Headroom,
-        followed: _Followed,
-        decision: Decision,
+        subscribed_async: _Followed,
+        decision: SizingDecision,
         conditions: list[Condition],
     ) -> None:
-        now, tracker = self._clock().timestamp(), followed.tracker
+        now, tracker = self._clock().timestamp(), subscribed_async.tracker
         domains = [tracker.domain_status(name, decision) for name in sorted(tracker.domains)]
         for each in domains:
             each.held, each.pending = self._census.placeholders(headroom.name, each.name)
         held, pending = self._census.placeholders(headroom.name)
-        status = followed.status = HeadroomStatus(
+        status = subscribed_async.status = HeadroomStatus(
             observed_generation=headroom.metadata.generation,
             conditions=reporting.stamped(headroom, conditions, self._clock()),
             wanted=sum(decision.wanted.values()),
@@ -179,9 +179,11 @@ class HeadroomKeeper:
             domains=domains,
             operator_namespace=self._namespace,
         )
-        if now - followed.saved >= _SAVE_SECONDS or _visible(status) != _visible(headroom.status):
+        if now - subscribed_async.saved >= _SAVE_SECONDS or _visible(status) != _visible(
+            headroom.status
+        ):
             await reporting.report(self._client, self._events, self._headrooms, headroom, status)
-            followed.saved = now
+            subscribed_async.saved = now
 
     async def _report_stuck(self, headroom: Headroom, ready: Condition) -> None:
         """Its placeholders stay as they are, and so does what was learnt."""

@@ -4,9 +4,7 @@ import contextlib
 from datetime import datetime
 from typing import TypeVar
 
-import msgspec
-
-from elbowroom.api.common import Status
+from elbowroom.api.common import BaseStatus
 from elbowroom.api.headroom import Headroom
 from elbowroom.api.scaler import ProportionalScaler
 from elbowroom.headroom.model.status_conditions import is_bad
@@ -15,6 +13,7 @@ from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Condition
+from elbowroom.kube.status import patch_status, replacing
 
 T = TypeVar("T", Headroom, ProportionalScaler)
 
@@ -27,7 +26,7 @@ def stamped(
 
 
 async def report(
-    client: Client, events: Recorder, cache: Cache[T], item: T, status: Status
+    client: Client, events: Recorder, cache: Cache[T], item: T, status: BaseStatus
 ) -> None:
     if status == item.status:
         return
@@ -36,7 +35,5 @@ async def report(
     for each in status.conditions:
         if is_bad(each) and (each.type, each.reason, each.observed_generation) not in known:
             events.warning(resource, item, each.reason, each.message)
-    # A merge patch keeps whatever it does not name.
-    fields = dict.fromkeys(status.__struct_encode_fields__) | msgspec.to_builtins(status)
     with contextlib.suppress(errors.NotFound):
-        cache.remember(await client.patch(resource, item, {"status": fields}, subresource="status"))
+        await patch_status(client, cache, item, replacing(item.status, status))

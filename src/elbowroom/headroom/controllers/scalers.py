@@ -12,7 +12,7 @@ from elbowroom.cluster import wording
 from elbowroom.headroom.controllers import reporting, targets
 from elbowroom.headroom.model import durations, proportional, validation
 from elbowroom.headroom.model.proportional import ClusterSize
-from elbowroom.headroom.model.stabilization import Settling
+from elbowroom.headroom.model.stabilization import StabilizationWindow
 from elbowroom.headroom.model.status_conditions import INVALID_SPEC, not_ready
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
@@ -35,7 +35,7 @@ _POLL_SECONDS = 10
 class _Followed:
     scaler: ProportionalScaler
     size: ClusterSize = field(default_factory=ClusterSize)
-    settling: Settling | None = None
+    settling: StabilizationWindow | None = None
     target: Cache[Object] | None = None
     watch: asyncio.Task[None] | None = None
 
@@ -49,7 +49,7 @@ def _target_of(scaler: ProportionalScaler) -> list[tuple[str, str, str]]:
     return [(scaler.metadata.namespace, scaler.spec.target.kind.lower(), scaler.spec.target.name)]
 
 
-class ScalerKeeper:
+class ProportionalScalerReconciler:
     def __init__(
         self,
         client: Client,
@@ -79,12 +79,12 @@ class ScalerKeeper:
                 self._controller.queue.add_after(each.key, _GATHER_SECONDS)
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
-        for key, followed in self._followed.items():
-            rule = followed.scaler.spec.size
-            before = followed.size.counted_by(rule)
-            followed.count(old, -1)
-            followed.count(new, 1)
-            if followed.size.counted_by(rule) != before:
+        for key, subscribed_async in self._followed.items():
+            rule = subscribed_async.scaler.spec.size
+            before = subscribed_async.size.counted_by(rule)
+            subscribed_async.count(old, -1)
+            subscribed_async.count(new, 1)
+            if subscribed_async.size.counted_by(rule) != before:
                 self._controller.queue.add_after(key, _GATHER_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:
@@ -97,14 +97,14 @@ class ScalerKeeper:
         if ready := self._objection(scaler):
             self._forget(key)
         else:
-            followed = self._follow(scaler)
-            ready = await self._attempt(followed, status)
-            target = followed.target
+            subscribed_async = self._follow(scaler)
+            ready = await self._attempt(subscribed_async, status)
+            target = subscribed_async.target
             watched = target is not None and target.loaded.is_set() and not target.forbidden
             if ready.status != "True" or not watched:
                 due = _POLL_SECONDS
-            if followed.settling and followed.settling.falls_at:
-                due = min(due, followed.settling.falls_at - self._monotonic())
+            if subscribed_async.settling and subscribed_async.settling.falls_at:
+                due = min(due, subscribed_async.settling.falls_at - self._monotonic())
         status.conditions = reporting.stamped(scaler, [ready], self._clock())
         await reporting.report(self._client, self._events, self._scalers, scaler, status)
         return None if due == math.inf else max(due, 0.01)
@@ -124,10 +124,12 @@ class ScalerKeeper:
             )
         return None
 
-    async def _attempt(self, followed: _Followed, status: ProportionalScalerStatus) -> Condition:
-        target = followed.scaler.spec.target
+    async def _attempt(
+        self, subscribed_async: _Followed, status: ProportionalScalerStatus
+    ) -> Condition:
+        target = subscribed_async.scaler.spec.target
         try:
-            wanted = await self._scale(followed, status)
+            wanted = await self._scale(subscribed_async, status)
         except errors.BadInput as error:
             return not_ready("NotScalable", str(error))
         except errors.NotFound:
@@ -139,19 +141,21 @@ class ScalerKeeper:
         message = f"{target.kind} {target.name} has {wording.counted(wanted, 'replica')}"
         return Condition.of("Ready", True, "Scaled", message)
 
-    async def _scale(self, followed: _Followed, status: ProportionalScalerStatus) -> int:
-        scaler = followed.scaler
+    async def _scale(self, subscribed_async: _Followed, status: ProportionalScalerStatus) -> int:
+        scaler = subscribed_async.scaler
         spec, namespace = scaler.spec, scaler.metadata.namespace
-        resource = await self._resource(followed)
+        resource = await self._resource(subscribed_async)
         scale = await targets.read_scale(self._client, resource, spec.target.name, namespace)
-        if followed.settling is None:
+        if subscribed_async.settling is None:
             # After a restart the last count gets a whole settling time. An edit applies at once.
             edited = scaler.status.observed_generation != scaler.metadata.generation
             last = 0 if edited else scaler.status.wanted or 0
-            followed.settling = Settling(durations.seconds(spec.settling_time), last)
-        status.nodes, status.cores = followed.size.counted_by(spec.size)
-        asked = proportional.replicas(spec.size, followed.size)
-        wanted = status.wanted = followed.settling.settle(asked, self._monotonic())
+            subscribed_async.settling = StabilizationWindow(
+                durations.seconds(spec.settling_time), last
+            )
+        status.nodes, status.cores = subscribed_async.size.counted_by(spec.size)
+        asked = proportional.replicas(spec.size, subscribed_async.size)
+        wanted = status.wanted = subscribed_async.settling.settle(asked, self._monotonic())
         if scale.spec.replicas != wanted:
             patch = {"spec": {"replicas": wanted}}
             await self._client.patch(resource.viewed_as(Scale), scale, patch, subresource="scale")
@@ -161,31 +165,33 @@ class ScalerKeeper:
             self._events.normal(self._scalers.query.resource, scaler, "Scaled", message)
         return wanted
 
-    async def _resource(self, followed: _Followed) -> Resource[Object]:
-        if followed.target is None:
-            scaler, queue = followed.scaler, self._controller.queue
+    async def _resource(self, subscribed_async: _Followed) -> Resource[Object]:
+        if subscribed_async.target is None:
+            scaler, queue = subscribed_async.scaler, self._controller.queue
             resource = await targets.resolve(self._client, scaler.spec.target)
             query = Query(resource, scaler.metadata.namespace, scaler.spec.target.name)
-            followed.target = Cache(self._client, query, optional=True)
-            followed.watch = self._watches.create_task(
-                _watch(followed.target, lambda: queue.add_after(scaler.key, _PUT_BACK_SECONDS))
+            subscribed_async.target = Cache(self._client, query, optional=True)
+            subscribed_async.watch = self._watches.create_task(
+                _watch(
+                    subscribed_async.target, lambda: queue.add_after(scaler.key, _PUT_BACK_SECONDS)
+                )
             )
-        return followed.target.query.resource
+        return subscribed_async.target.query.resource
 
     def _follow(self, scaler: ProportionalScaler) -> _Followed:
         old = self._followed.get(scaler.key)
         if old and _revision(old.scaler) == _revision(scaler):
             return old
         self._forget(scaler.key)
-        followed = self._followed[scaler.key] = _Followed(scaler)
+        subscribed_async = self._followed[scaler.key] = _Followed(scaler)
         for node in self._nodes:
-            followed.count(node, 1)
-        return followed
+            subscribed_async.count(node, 1)
+        return subscribed_async
 
     def _forget(self, key: str) -> None:
-        followed = self._followed.pop(key, None)
-        if followed and followed.watch:
-            followed.watch.cancel()
+        subscribed_async = self._followed.pop(key, None)
+        if subscribed_async and subscribed_async.watch:
+            subscribed_async.watch.cancel()
 
 
 def _revision(scaler: ProportionalScaler) -> tuple[str, int]:

@@ -1,6 +1,5 @@
 """Running totals of what pods request on each node. One change costs the same in any cluster."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,16 +10,16 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import DEFAULT_TRUST, Trust
 from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import Object
+from elbowroom.kube.meta import blamed_on
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.pod_requests import effective_requests
 from elbowroom.scheduling import pods
-from elbowroom.scheduling.pods import Role
+from elbowroom.scheduling.pods import PodRole
 
 
 @dataclass(slots=True)
-class Load:
+class NodeUsage:
     """What the pods on one node request, by role. `pods` counts them."""
 
     workloads: Counter[str] = field(default_factory=Counter)
@@ -29,21 +28,21 @@ class Load:
     # The part of `workloads` that has started to run. `auto` learns only from this.
     started: Counter[str] = field(default_factory=Counter)
 
-    def of(self, role: Role) -> Counter[str]:
-        if role is Role.WORKLOAD:
+    def of(self, role: PodRole) -> Counter[str]:
+        if role is PodRole.WORKLOAD:
             return self.workloads
-        return self.overhead if role is Role.OVERHEAD else self.placeholders
+        return self.overhead if role is PodRole.OVERHEAD else self.placeholders
 
     @property
     def empty(self) -> bool:
         return not (self.workloads["pods"] or self.overhead["pods"] or self.placeholders["pods"])
 
-    def within(self, allocatable: Mapping[str, int]) -> "Load":
+    def within(self, allocatable: Mapping[str, int]) -> "NodeUsage":
         """With no total above the node's size: a pod that names its node can request anything."""
         totals = self.workloads, self.overhead, self.placeholders, self.started
         if not any(_exceeds(each, allocatable) for each in totals[:3]):
             return self
-        return Load(*(_capped(each, allocatable) for each in totals))
+        return NodeUsage(*(_capped(each, allocatable) for each in totals))
 
 
 def _exceeds(requests: Mapping[str, int], allocatable: Mapping[str, int]) -> bool:
@@ -58,26 +57,26 @@ def _capped(totals: Counter[str], allocatable: Mapping[str, int]) -> Counter[str
     return Counter(amounts | {"pods": totals["pods"]})
 
 
-class Placement(NamedTuple):
+class PodPlacement(NamedTuple):
     """How a pod that has just started to run got its node."""
 
-    role: Role
+    role: PodRole
     # When the scheduler first found no room for it, if it ever did.
     waiting_since: float | None
     bound: float
 
 
-class Observer(Protocol):
-    def node_changed(self, name: str, node: Node | None, load: Load) -> None: ...
+class UsageObserver(Protocol):
+    def node_changed(self, name: str, node: Node | None, load: NodeUsage) -> None: ...
 
     def load_changed(
-        self, node: Node, load: Load, now: float, placed: Placement | None
+        self, node: Node, load: NodeUsage, now: float, placed: PodPlacement | None
     ) -> None: ...
 
 
 class _Entry(NamedTuple):
     node: str
-    role: Role
+    role: PodRole
     requests: dict[str, int]
     waiting_since: float | None
     # For a live placeholder of ours: its Headroom's label, and its domain.
@@ -85,20 +84,20 @@ class _Entry(NamedTuple):
     started: bool = False
 
 
-class Census:
+class NodeUsageIndex:
     def __init__(self, trust: Trust = DEFAULT_TRUST) -> None:
         self._trust = trust
         self.nodes: dict[str, Node] = {}
         # By Headroom's label: its placeholders by domain, and by whether they have a node.
         self._placeholders: dict[str, Counter[tuple[str, bool]]] = {}
-        self._loads: dict[str, Load] = {}
+        self._loads: dict[str, NodeUsage] = {}
         self._allocatable: dict[str, dict[str, int]] = {}
         # By key, the pods that have a node and do not count as started.
-        self._unstarted: dict[str, Placement] = {}
-        self._observers: list[Observer] = []
+        self._unstarted: dict[str, PodPlacement] = {}
+        self._observers: list[UsageObserver] = []
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Census":
+    def of(cls, snapshot: Snapshot) -> "NodeUsageIndex":
         census = cls(snapshot.trust)
         for node in snapshot[ALL_NODES]:
             census.set_node(node.name, node)
@@ -110,9 +109,9 @@ class Census:
                     raise
         return census
 
-    def load(self, node_name: str) -> Load:
+    def load(self, node_name: str) -> NodeUsage:
         load = self._loads.get(node_name)
-        return load.within(self._allocatable.get(node_name, {})) if load else Load()
+        return load.within(self._allocatable.get(node_name, {})) if load else NodeUsage()
 
     def placeholders(self, headroom: str, domain: str | None = None) -> tuple[int, int]:
         """Held and pending, in one domain or in all."""
@@ -122,19 +121,19 @@ class Census:
         held = sum(number for (_, has_node), number in counts.items() if has_node)
         return held, counts.total() - held
 
-    def attach(self, observer: Observer) -> None:
+    def attach(self, observer: UsageObserver) -> None:
         """Shows it every node, and from then on each change."""
         for _ in self.attaching(observer):
             pass
 
-    def attaching(self, observer: Observer) -> Iterator[None]:
+    def attaching(self, observer: UsageObserver) -> Iterator[None]:
         """The same in steps, between which the census may change."""
         self._observers.append(observer)
         for name in list(self.nodes):
             observer.node_changed(name, self.nodes.get(name), self.load(name))
             yield
 
-    def detach(self, observer: Observer) -> None:
+    def detach(self, observer: UsageObserver) -> None:
         self._observers.remove(observer)
 
     def set_node(self, name: str, node: Node | None) -> None:
@@ -159,7 +158,7 @@ class Census:
         if old and placed:
             old = old._replace(started=False)
         if new and is_on and was_on != is_on:
-            placed = Placement(new.role, old.waiting_since if old else None, now)
+            placed = PodPlacement(new.role, old.waiting_since if old else None, now)
         if not is_on:
             placed = None
         elif after and new and placed and not (new.started and self._fits_its_node(new)):
@@ -175,7 +174,7 @@ class Census:
         allocatable = self._allocatable.get(entry.node, {})
         return all(x <= allocatable.get(name, x) for name, x in entry.requests.items())
 
-    def _tell(self, node_name: str, now: float, placed: Placement | None) -> None:
+    def _tell(self, node_name: str, now: float, placed: PodPlacement | None) -> None:
         if self._observers and (node := self.nodes.get(node_name)):
             for observer in self._observers:
                 observer.load_changed(node, self.load(node_name), now, placed)
@@ -192,12 +191,12 @@ class Census:
         if entry.node:
             load = self._loads.get(entry.node)
             if load is None:
-                load = self._loads[entry.node] = Load()
+                load = self._loads[entry.node] = NodeUsage()
             totals = load.of(entry.role)
             totals["pods"] += sign
             for name, amount in entry.requests.items():
                 totals[name] += sign * amount
-            if entry.started and entry.role is Role.WORKLOAD:
+            if entry.started and entry.role is PodRole.WORKLOAD:
                 for name, amount in entry.requests.items():
                     load.started[name] += sign * amount
             if sign < 0 and load.empty:
@@ -208,7 +207,7 @@ def _entry(pod: Pod | None, trust: Trust) -> _Entry | None:
     if pod is None or pod.status.finished:
         return None
     role, labels, node = pods.role(pod, trust), pod.metadata.labels, pod.spec.node_name
-    ours = role is Role.PLACEHOLDER and OWNER_LABEL in labels and trust.covers(pod)
+    ours = role is PodRole.PLACEHOLDER and OWNER_LABEL in labels and trust.covers(pod)
     owner = (
         (labels[OWNER_LABEL], labels.get(DOMAIN_LABEL, ""))
         if ours and not pod.terminating
@@ -225,12 +224,3 @@ def _waiting_since(pod: Pod) -> float | None:
     refusal = pod.refusal
     since = refusal and refusal.last_transition_time
     return since.timestamp() if since else None
-
-
-@contextlib.contextmanager
-def blamed_on(item: Object) -> Iterator[None]:
-    """The API server never stores a bad quantity, but a file may hold one."""
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{type(item).__name__} {item.key}: {error}") from None

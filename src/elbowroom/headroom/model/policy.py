@@ -10,18 +10,11 @@ from elbowroom.headroom.model.schedules import Window
 from elbowroom.kube import quantity, taints
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import Node
-
-# These come and go with a node's state, and say nothing of what its kind of node can hold.
-_PASSING_TAINTS = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/",
-)
+from elbowroom.scheduling.placement import is_transient_taint
 
 
 @dataclass(frozen=True)
-class Policy:
+class HeadroomPolicy:
     spec: HeadroomSpec
     # What one placeholder requests, in the scheduler's units, without zeros.
     unit: dict[str, int]
@@ -30,7 +23,7 @@ class Policy:
     lead_seconds: float | None
 
     @classmethod
-    def of(cls, spec: HeadroomSpec) -> "Policy":
+    def of(cls, spec: HeadroomSpec) -> "HeadroomPolicy":
         """Raises BadInput, with each bad field's name."""
         if problem := validation.headroom_problem(spec):
             raise BadInput(problem)
@@ -57,7 +50,7 @@ class Policy:
         return labels.get(self.spec.spread_by) if self.spec.spread_by else ""
 
     def tolerates(self, node: Node) -> bool:
-        lasting = (each for each in node.spec.taints if not each.key.startswith(_PASSING_TAINTS))
+        lasting = (each for each in node.spec.taints if not is_transient_taint(each.key))
         return taints.admits(lasting, self.spec.tolerations)
 
     def has_disk(self, node: Node) -> bool | None:

@@ -18,7 +18,7 @@ import msgspec
 from elbowroom.headroom.model.activity import DAYS, Activity, Arrivals
 from elbowroom.headroom.model.durations import DAY, MINUTE
 from elbowroom.headroom.model.lead_time import LONGEST_LEAD
-from elbowroom.headroom.model.request_increase import Growth
+from elbowroom.headroom.model.request_increase import RequestIncrease
 
 # Needs are rounded up to powers of this, which bounds what is stored.
 _GRID = 1.02
@@ -47,7 +47,7 @@ class _Memory(msgspec.Struct, array_like=True):
     arrivals: Arrivals = msgspec.field(default_factory=Arrivals)
 
 
-class Learner:
+class Recommender:
     def __init__(self, unit: Mapping[str, int], packed: str = "") -> None:
         """`unit` is what one placeholder requests."""
         self._memory = _in_unit(_unpack(packed), dict(unit))
@@ -56,7 +56,7 @@ class Learner:
         self._packed: str | None = None
         # By minute, the last room that was asked for, and for which hit rate.
         self._orders: dict[int, tuple[float, float]] = {}
-        self.growth = Growth(unit)
+        self.growth = RequestIncrease(unit)
 
     def arrive(self, now: float, lead: float, waited: float = 0) -> None:
         """A pod has started to run, and `growth` has seen its requests."""

@@ -27,7 +27,7 @@ class RecordedPod(NamedTuple):
     millicores: int
 
 
-class Event(NamedTuple):
+class ReplayEvent(NamedTuple):
     time: int
     arrival: bool
     # Just after it.
@@ -93,7 +93,7 @@ def area(steps: Steps, start: int, end: int) -> float:
     return sum(value * (after - time) for (time, value), (after, _) in itertools.pairwise(edges))
 
 
-def _events(pods: Iterable[RecordedPod]) -> list[Event]:
+def _events(pods: Iterable[RecordedPod]) -> list[ReplayEvent]:
     """Within a second, departures come first, and then arrivals in the order given."""
     changes = []
     for pod in pods:
@@ -102,7 +102,9 @@ def _events(pods: Iterable[RecordedPod]) -> list[Event]:
             changes.append((pod.deleted, False, -pod.millicores))
     changes.sort(key=lambda change: change[:2])
     demands = itertools.accumulate(change[2] for change in changes)
-    return [Event(*change[:2], demand) for change, demand in zip(changes, demands, strict=True)]
+    return [
+        ReplayEvent(*change[:2], demand) for change, demand in zip(changes, demands, strict=True)
+    ]
 
 
 def _together(one: Steps, other: Steps) -> Iterator[tuple[int, float, float]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from elbowroom.headroom.model.lead_time import LONGEST_LEAD
 
 
-class Growth:
+class RequestIncrease:
     """How far requests stand above their lowest point since some moment, in placeholders."""
 
     def __init__(self, unit: Mapping[str, int]) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 
 from elbowroom.headroom.model import sizing
 from elbowroom.headroom.model.durations import MINUTE
-from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.policy import HeadroomPolicy
 from elbowroom.headroom.model.proportional import ClusterSize
-from elbowroom.headroom.model.recommender import Learner
-from elbowroom.headroom.model.replay import Event, Replay, Steps
+from elbowroom.headroom.model.recommender import Recommender
+from elbowroom.headroom.model.replay import Replay, ReplayEvent, Steps
 from elbowroom.headroom.model.sizing import Domain
-from elbowroom.headroom.model.totals import Totals
+from elbowroom.headroom.model.totals import DomainTotals
 from elbowroom.headroom.model.tracker import MAX_PLACEHOLDERS
 
 
-def whole_placeholders(replay: Replay, policy: Policy, node_millicores: int) -> Steps:
+def whole_placeholders(replay: Replay, policy: HeadroomPolicy, node_millicores: int) -> Steps:
     """The buffer that a Headroom keeps. The nodes that `linear` and `ladder` count are all full."""
     spec, unit = policy.spec, policy.unit["cpu"]
     most = MAX_PLACEHOLDERS if spec.max_replicas is None else spec.max_replicas
@@ -42,7 +42,7 @@ def whole_placeholders(replay: Replay, policy: Policy, node_millicores: int) -> 
 
 def fluid_auto(replay: Replay, hit_rate: float) -> Steps:
     """`auto` with no rounding, least size or settling, set at each whole minute from the past."""
-    learner = Learner({"cpu": 1})
+    learner = Recommender({"cpu": 1})
     buffer: Steps = []
     minutes = _minutes(replay.events[0].time)
     now = next(minutes)
@@ -54,7 +54,7 @@ def fluid_auto(replay: Replay, hit_rate: float) -> Steps:
     return buffer
 
 
-def _teach(learner: Learner, events: Iterable[Event], replay: Replay) -> int:
+def _teach(learner: Recommender, events: Iterable[ReplayEvent], replay: Replay) -> int:
     """Returns the demand after them."""
     for event in events:
         learner.growth.observe(event.time, {"cpu": event.demand})
@@ -66,7 +66,7 @@ def _teach(learner: Learner, events: Iterable[Event], replay: Replay) -> int:
     return event.demand
 
 
-def _fill(totals: Totals, demand: int, held: int, unit: int, node_millicores: int) -> None:
+def _fill(totals: DomainTotals, demand: int, held: int, unit: int, node_millicores: int) -> None:
     nodes = max(1, math.ceil((demand + held) / node_millicores))
     totals.requests["cpu"] = demand
     totals.size = totals.fitting = ClusterSize(*(nodes, nodes * node_millicores) * 2)

@@ -7,22 +7,22 @@ from fractions import Fraction
 from elbowroom.api.headroom import DomainStatus, MinSize, Size
 from elbowroom.api.proportional import Linear
 from elbowroom.headroom.model import proportional
-from elbowroom.headroom.model.policy import Policy
-from elbowroom.headroom.model.recommender import Learner
-from elbowroom.headroom.model.stabilization import Settling
-from elbowroom.headroom.model.totals import Totals
+from elbowroom.headroom.model.policy import HeadroomPolicy
+from elbowroom.headroom.model.recommender import Recommender
+from elbowroom.headroom.model.stabilization import StabilizationWindow
+from elbowroom.headroom.model.totals import DomainTotals
 
 
 class Domain:
     """All selected nodes, or under `spreadBy` those with one value of the label."""
 
-    def __init__(self, policy: Policy, past: DomainStatus | None = None) -> None:
+    def __init__(self, policy: HeadroomPolicy, past: DomainStatus | None = None) -> None:
         past = past or DomainStatus()
         until = past.shrinks_at.timestamp() if past.shrinks_at else None
         self._policy = policy
-        self.totals = Totals()
-        self.learner = Learner(policy.unit, past.learnt)
-        self.settling = Settling(policy.settling_seconds, past.wanted or 0, until)
+        self.totals = DomainTotals()
+        self.learner = Recommender(policy.unit, past.learnt)
+        self.settling = StabilizationWindow(policy.settling_seconds, past.wanted or 0, until)
         self.frozen_at = past.frozen_at
         self.runs_away = False
 
@@ -61,7 +61,9 @@ class Domain:
         return can_grow and 0 < self.totals.slots <= self.totals.asked_by(linear)
 
 
-def open_sizes(policy: Policy, now: float, lead: float | None) -> tuple[list[MinSize], float]:
+def open_sizes(
+    policy: HeadroomPolicy, now: float, lead: float | None
+) -> tuple[list[MinSize], float]:
     """The sizes that count now, and until when. A window opens one lead time early."""
     sizes: list[MinSize] = [policy.spec.size]
     until = math.inf

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
-from elbowroom.api.headroom import Disk, Headroom
+from elbowroom.api.headroom import Headroom, SpareDisk
 from elbowroom.cluster import wording
-from elbowroom.headroom.model.tracker import Decision, Tracker
+from elbowroom.headroom.model.tracker import HeadroomTracker, SizingDecision
 from elbowroom.kube.meta import Condition, find_condition
 from elbowroom.kube.objects.storage import StorageClass
 
@@ -26,7 +26,10 @@ class DiskPlan:
 
 
 def plan(
-    headroom: Headroom, tracker: Tracker, decision: Decision, classes: Iterable[StorageClass]
+    headroom: Headroom,
+    tracker: HeadroomTracker,
+    decision: SizingDecision,
+    classes: Iterable[StorageClass],
 ) -> DiskPlan | None:
     disk = headroom.spec.disk
     if disk is None:
@@ -77,7 +80,7 @@ def _short_since(headroom: Headroom) -> float | None:
     return None
 
 
-def _storage_class(disk: Disk, classes: Iterable[StorageClass]) -> str:
+def _storage_class(disk: SpareDisk, classes: Iterable[StorageClass]) -> str:
     """One that binds at once would leave the probe waiting for its claim, not for a node."""
     usable = [
         (bool(each.allowed_topologies), each.name)

@@ -1,7 +1,7 @@
 from collections import deque
 
 
-class Settling:
+class StabilizationWindow:
     """Rises at once and falls late: the largest count of the last `seconds`."""
 
     def __init__(self, seconds: float, count: int = 0, until: float | None = None) -> None:

@@ -3,7 +3,7 @@
 from elbowroom.api.headroom import Headroom
 from elbowroom.cluster import wording
 from elbowroom.headroom.model.spare_disk import TOO_FEW_NODES, DiskPlan
-from elbowroom.headroom.model.tracker import MAX_DOMAINS, Decision, Tracker
+from elbowroom.headroom.model.tracker import MAX_DOMAINS, HeadroomTracker, SizingDecision
 from elbowroom.kube.meta import Condition, find_condition
 
 INVALID_SPEC = "InvalidSpec"
@@ -26,7 +26,7 @@ def not_ready(reason: str, message: str) -> Condition:
     return Condition.of("Ready", False, reason, message)
 
 
-def too_many_domains(tracker: Tracker, decision: Decision) -> Condition | None:
+def too_many_domains(tracker: HeadroomTracker, decision: SizingDecision) -> Condition | None:
     if len(decision.wanted) <= MAX_DOMAINS:
         return None
     label = tracker.policy.spec.spread_by
@@ -34,7 +34,9 @@ def too_many_domains(tracker: Tracker, decision: Decision) -> Condition | None:
     return not_ready("TooManyDomains", message)
 
 
-def conditions(tracker: Tracker, decision: Decision, disk: DiskPlan | None) -> list[Condition]:
+def conditions(
+    tracker: HeadroomTracker, decision: SizingDecision, disk: DiskPlan | None
+) -> list[Condition]:
     """Ready comes first."""
     wanted = sum(decision.wanted.values())
     ready = _fault(tracker, decision, disk) or Condition.of(
@@ -50,7 +52,9 @@ def conditions(tracker: Tracker, decision: Decision, disk: DiskPlan | None) -> l
     return found
 
 
-def _fault(tracker: Tracker, decision: Decision, disk: DiskPlan | None) -> Condition | None:
+def _fault(
+    tracker: HeadroomTracker, decision: SizingDecision, disk: DiskPlan | None
+) -> Condition | None:
     spec = tracker.policy.spec
     if not decision.wanted:
         return not_ready("NoDomains", f"spec.spreadBy: no selected node has {spec.spread_by}")

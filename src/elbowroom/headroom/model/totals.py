@@ -5,15 +5,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from elbowroom.api.proportional import Linear
-from elbowroom.headroom.model.node_usage import Load
-from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.node_usage import NodeUsage
+from elbowroom.headroom.model.policy import HeadroomPolicy
 from elbowroom.headroom.model.proportional import ClusterSize, is_schedulable
 from elbowroom.kube import quantity
 from elbowroom.kube.objects.node import Node
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
+class NodeContribution:
     """What one node adds to the totals."""
 
     node: Node
@@ -27,7 +27,7 @@ class Share:
     overhead: tuple[int, ...]
 
     @classmethod
-    def of(cls, policy: Policy, node: Node, load: Load) -> "Share":
+    def of(cls, policy: HeadroomPolicy, node: Node, load: NodeUsage) -> "NodeContribution":
         tolerated = policy.tolerates(node)
         slots = _slots(policy, node, load) if tolerated else 0
         return cls(
@@ -40,18 +40,18 @@ class Share:
             _overhead(policy, load),
         )
 
-    def differs_only_in_requests(self, policy: Policy, load: Load) -> bool:
+    def differs_only_in_requests(self, policy: HeadroomPolicy, load: NodeUsage) -> bool:
         """As after most changes to a node's pods."""
         return self.busy == (load.workloads["pods"] > 0) and self.overhead == _overhead(
             policy, load
         )
 
 
-def _overhead(policy: Policy, load: Load) -> tuple[int, ...]:
+def _overhead(policy: HeadroomPolicy, load: NodeUsage) -> tuple[int, ...]:
     return tuple([load.overhead.get(name, 0) for name in (*policy.unit, "pods")])
 
 
-def _slots(policy: Policy, node: Node, load: Load) -> int:
+def _slots(policy: HeadroomPolicy, node: Node, load: NodeUsage) -> int:
     allocatable = node.status.allocatable
     unit = policy.unit | ({"pods": 1} if "pods" in allocatable else {})
 
@@ -62,7 +62,7 @@ def _slots(policy: Policy, node: Node, load: Load) -> int:
 
 
 @dataclass
-class Totals:
+class DomainTotals:
     size: ClusterSize = field(default_factory=ClusterSize)
     # Of real workloads.
     requests: Counter[str] = field(default_factory=Counter)
@@ -76,7 +76,7 @@ class Totals:
     # When each node was made that lacks the disk although no workload runs on it, in order.
     idle_without_disk: list[float] = field(default_factory=list)
 
-    def add(self, share: Share, sign: int = 1) -> None:
+    def add(self, share: NodeContribution, sign: int = 1) -> None:
         node = share.node
         self.size.add(node, sign)
         for name, amount in share.requests.items():
@@ -95,7 +95,7 @@ class Totals:
             else:
                 del self.idle_without_disk[bisect.bisect_left(self.idle_without_disk, made)]
 
-    def follow_requests(self, share: Share, load: Load) -> None:
+    def follow_requests(self, share: NodeContribution, load: NodeUsage) -> None:
         for name, counted in share.requests.items():
             amount = share.requests[name] = load.workloads[name]
             self.requests[name] += amount - counted

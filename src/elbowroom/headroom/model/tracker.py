@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from elbowroom.api.headroom import DomainStatus, Headroom, HeadroomStatus
 from elbowroom.headroom.model import sizing
 from elbowroom.headroom.model.lead_time import LeadTime
-from elbowroom.headroom.model.node_usage import Load, Placement
-from elbowroom.headroom.model.policy import Policy
+from elbowroom.headroom.model.node_usage import NodeUsage, PodPlacement
+from elbowroom.headroom.model.policy import HeadroomPolicy
 from elbowroom.headroom.model.sizing import Domain
-from elbowroom.headroom.model.totals import Share
+from elbowroom.headroom.model.totals import NodeContribution
 from elbowroom.kube.objects.node import Node
-from elbowroom.scheduling.pods import Role
+from elbowroom.scheduling.pods import PodRole
 
 MAX_DOMAINS = 64
 # The pods that one cluster can hold. A slip of the pen must not ask the API server for more.
@@ -21,7 +21,7 @@ MAX_PLACEHOLDERS = 150_000
 
 
 @dataclass(frozen=True)
-class Decision:
+class SizingDecision:
     # Placeholders by domain.
     wanted: dict[str, int]
     # What was asked for in all, before the limit.
@@ -30,16 +30,16 @@ class Decision:
     until: float
 
 
-class Tracker:
+class HeadroomTracker:
     def __init__(
         self, headroom: Headroom, past: HeadroomStatus, changed: Callable[[], None] = lambda: None
     ) -> None:
         """Goes on from the status `past`. Raises BadInput for a bad spec."""
-        self.policy = policy = Policy.of(headroom.spec)
+        self.policy = policy = HeadroomPolicy.of(headroom.spec)
         self.lead = LeadTime(policy.lead_seconds, past.lead_time_samples)
         self.domains: dict[str, Domain] = {}
         self._changed = changed
-        self._shares: dict[str, tuple[Domain, Share]] = {}
+        self._shares: dict[str, tuple[Domain, NodeContribution]] = {}
         self._timed_nodes: set[str] = set()
         # An edit takes effect at once: only what was learnt outlasts it.
         edited = past.observed_generation != headroom.metadata.generation
@@ -50,7 +50,7 @@ class Tracker:
         if not policy.spec.spread_by:
             self._domain("")
 
-    def node_changed(self, name: str, node: Node | None, load: Load) -> None:
+    def node_changed(self, name: str, node: Node | None, load: NodeUsage) -> None:
         before, after = self._recount(name, node, load)
         if node is None:
             self._timed_nodes.discard(name)
@@ -58,7 +58,9 @@ class Tracker:
             for domain in filter(None, (before, after)):
                 domain.learner.growth.restart(domain.totals.started)
 
-    def load_changed(self, node: Node, load: Load, now: float, placed: Placement | None) -> None:
+    def load_changed(
+        self, node: Node, load: NodeUsage, now: float, placed: PodPlacement | None
+    ) -> None:
         if node.name not in self._shares:
             return
         domain, share = self._shares[node.name]
@@ -68,17 +70,17 @@ class Tracker:
         else:
             self._recount(node.name, node, load)
         domain.learner.growth.observe(now, domain.totals.started)
-        if placed is None or placed.role is Role.OVERHEAD:
+        if placed is None or placed.role is PodRole.OVERHEAD:
             return
         since, made = placed.waiting_since, node.metadata.creation_timestamp
         if since and made and made.timestamp() >= since and node.name not in self._timed_nodes:
             self._timed_nodes.add(node.name)
             self.lead.add(placed.bound - since)
-        if placed.role is Role.WORKLOAD:
+        if placed.role is PodRole.WORKLOAD:
             waited = max(0, placed.bound - since) if since else 0
             domain.learner.arrive(now, self.lead.seconds, waited)
 
-    def decide(self, now: float) -> Decision:
+    def decide(self, now: float) -> SizingDecision:
         spec = self.policy.spec
         sizes, until = sizing.open_sizes(self.policy, now, self.lead.known)
         wishes = {}
@@ -92,14 +94,14 @@ class Tracker:
                 del self.domains[name]
         most = MAX_PLACEHOLDERS if spec.max_replicas is None else spec.max_replicas
         wanted = sizing.shared_out(wishes, min(most, MAX_PLACEHOLDERS))
-        return Decision(wanted, sum(wishes.values()), until)
+        return SizingDecision(wanted, sum(wishes.values()), until)
 
     def hit_rate(self, now: float) -> float | None:
         records = [domain.learner.record(now) for domain in self.domains.values()]
         hits, pods = sum(each[0] for each in records), sum(each[1] for each in records)
         return hits * 1000 // pods / 10 if pods else None
 
-    def domain_status(self, name: str, decision: Decision) -> DomainStatus:
+    def domain_status(self, name: str, decision: SizingDecision) -> DomainStatus:
         domain = self.domains[name]
         falls_at = domain.settling.falls_at
         return DomainStatus(
@@ -116,7 +118,7 @@ class Tracker:
         return self.domains[name]
 
     def _recount(
-        self, name: str, node: Node | None, load: Load
+        self, name: str, node: Node | None, load: NodeUsage
     ) -> tuple[Domain | None, Domain | None]:
         """The node's domain before and after."""
         before = after = None
@@ -126,7 +128,7 @@ class Tracker:
         if node and (value := self.policy.domain_of(node)) is not None:
             after, share = self._shares[name] = (
                 self._domain(value),
-                Share.of(self.policy, node, load),
+                NodeContribution.of(self.policy, node, load),
             )
             after.totals.add(share)
         if before or after:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from elbowroom.api import headroom
-from elbowroom.api.headroom import Disk, HeadroomSpec, MinSize, Placeholder, Size
+from elbowroom.api.headroom import HeadroomSpec, MinSize, Placeholder, Size, SpareDisk
 from elbowroom.api.proportional import MAX_REPLICAS, MAX_STEPS, Ladder, Linear, ProportionalSize
 from elbowroom.api.scaler import ProportionalScalerSpec
 from elbowroom.headroom.model import durations, schedules
@@ -130,7 +130,7 @@ def _toleration(path: str, toleration: Toleration) -> Iterator[str]:
         yield f"{path}.tolerationSeconds: needs the effect NoExecute"
 
 
-def _disk(path: str, disk: Disk) -> Iterator[str]:
+def _disk(path: str, disk: SpareDisk) -> Iterator[str]:
     if not re.fullmatch(headroom.POOL_PATTERN, disk.pool):
         yield f"{path}.pool: {disk.pool!r} is not a DiskPool's name"
     if problems := list(_quantity(f"{path}.size", disk.size)):

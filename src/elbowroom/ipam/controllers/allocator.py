@@ -8,9 +8,9 @@ import structlog
 from elbowroom.api import podrange
 from elbowroom.ipam import metrics
 from elbowroom.ipam.controllers import fence
-from elbowroom.ipam.controllers.pending_nodes import WaitingRoom
-from elbowroom.ipam.model.allocation_failures import Wait
-from elbowroom.ipam.model.cidr_allocator import Changes, Grant, Ledger
+from elbowroom.ipam.controllers.pending_nodes import PendingNodes
+from elbowroom.ipam.model.allocation_failures import AllocationFailure
+from elbowroom.ipam.model.cidr_allocator import Allocation, AllocatorChanges, CidrAllocator
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -23,13 +23,13 @@ _PATCHES_AT_ONCE = 32
 log = structlog.get_logger()
 
 
-class Allocator:
+class NodeCidrController:
     def __init__(
         self,
         client: Client,
         events: Recorder,
         nodes: Cache[Node],
-        ledger: Ledger,
+        ledger: CidrAllocator,
         changed: Callable[[], None],
     ) -> None:
         self._client = client
@@ -37,7 +37,7 @@ class Allocator:
         self._ledger = ledger
         self._changed = changed
         self._controller = Controller("pod-blocks", self._reconcile, workers=_PATCHES_AT_ONCE)
-        self.waiting = WaitingRoom(client, events, nodes, self._controller.queue)
+        self.waiting = PendingNodes(client, events, nodes, self._controller.queue)
         # UIDs of nodes with a patch that got no verdict, and so may yet land.
         self._in_doubt: set[str] = set()
         self._refused: set[str] = set()
@@ -60,7 +60,7 @@ class Allocator:
             self._controller.queue.add(new.name)
         self._changed()
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: AllocatorChanges) -> None:
         if changes.offers_changed:
             self.waiting.wake_all()
         elif changes.freed:
@@ -80,7 +80,7 @@ class Allocator:
             return
         self._check_all_blocks_are_known()
         choice = grant or self._ledger.choose(node)
-        if isinstance(choice, Wait):
+        if isinstance(choice, AllocationFailure):
             self.waiting.enter(node, choice)
             return
         if not grant:
@@ -100,7 +100,7 @@ class Allocator:
             if not (held and held.uid == bad.uid and held.pod_cidrs) or held.version == bad.version:
                 raise errors.Failure(f"Node {bad.name} cannot be read, and may hold any block")
 
-    async def _write(self, node: Node, grant: Grant) -> None:
+    async def _write(self, node: Node, grant: Allocation) -> None:
         cidrs = grant.cidrs
         patch = {
             "metadata": {"annotations": {podrange.GRANTED_BY: grant.range_key, fence.FENCE: None}},
@@ -121,7 +121,7 @@ class Allocator:
             raise
         # The patch was guarded by this very version, so nothing else in the node has changed.
         spec = msgspec.structs.replace(node.spec, pod_cidr=cidrs[0], pod_cidrs=cidrs)
-        self._nodes.remember(Node(metadata, spec, node.status))
+        self._nodes.assume(Node(metadata, spec, node.status))
         metrics.GRANTS.inc()
         log.info("gave a block", blocks=cidrs, range=grant.range_key)
 
@@ -129,7 +129,9 @@ class Allocator:
         """A node that may not be patched must not keep a block from the others."""
         if self._ledger.promised(node):
             self._refused.add(node.uid)
-            self.waiting.enter(node, Wait(f"the API server refuses the node's block: {error}"))
+            self.waiting.enter(
+                node, AllocationFailure(f"the API server refuses the node's block: {error}")
+            )
             await self._withdraw(node)
 
     async def _withdraw(self, node: Node) -> None:

@@ -15,8 +15,8 @@ from elbowroom.cluster.leases import RenewalTracker
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import Trust
 from elbowroom.ipam.model import cluster_network
-from elbowroom.ipam.model.cidr_allocator import Ledger
-from elbowroom.ipam.model.cluster_network import ANOTHER_ALLOCATOR, Finding, Surroundings
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
+from elbowroom.ipam.model.cluster_network import ANOTHER_ALLOCATOR, ClusterNetwork, NetworkProblem
 from elbowroom.kube import meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.cidr import Block
@@ -44,12 +44,12 @@ _KEY = "cluster"
 log = structlog.get_logger()
 
 
-class Lookout:
+class ConflictDetector:
     def __init__(
         self,
         block_writers: Callable[[Node], Awaitable[list[str]]],
         caches: Sequence[Cache[Any]],
-        ledger: Ledger,
+        ledger: CidrAllocator,
         changed: Callable[[], None],
         namespace: str,
         service_ranges: Sequence[Block],
@@ -73,7 +73,7 @@ class Lookout:
         # By UID, the nodes that got a block from someone else, until we know from whom.
         self._suspects: dict[str, Node] = {}
         self._sighting: tuple[float, str] | None = None
-        self._hazards: tuple[Finding, ...] = ()
+        self._hazards: tuple[NetworkProblem, ...] = ()
 
     async def run(self) -> None:
         self._controller.queue.add(_KEY)
@@ -144,13 +144,13 @@ class Lookout:
             del self._suspects[node.uid]
 
 
-def _with_rival(found: Surroundings, rival: str) -> Surroundings:
+def _with_rival(found: ClusterNetwork, rival: str) -> ClusterNetwork:
     message = (
         f"{rival} gave a node its block within the last minute:"
         f" {_REMEDIES[rival]} and wait a minute"
     )
     return dataclasses.replace(
         found,
-        hazards=(*found.hazards, Finding(ANOTHER_ALLOCATOR, message)),
+        hazards=(*found.hazards, NetworkProblem(ANOTHER_ALLOCATOR, message)),
         upstream_runs=rival in (components.NODE_IPAM_CONTROLLER, _OLD_UPSTREAM),
     )

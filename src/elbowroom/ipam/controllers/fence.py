@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 async def move_version(client: Client, nodes: Cache[Node], node: Node) -> None:
     patch = {"metadata": {"annotations": {FENCE: uuid.uuid4().hex[:12]}}}
-    nodes.remember(await client.patch(NODES, node, patch))
+    nodes.assume(await client.patch(NODES, node, patch))
 
 
 async def fence(client: Client, events: Recorder, nodes: Cache[Node]) -> bool:

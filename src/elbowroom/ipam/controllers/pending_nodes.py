@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from elbowroom.ipam.model.allocation_failures import Wait
+from elbowroom.ipam.model.allocation_failures import AllocationFailure
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -12,6 +12,7 @@ from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Condition, Json
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.queue import WorkQueue
+from elbowroom.kube.status import patch_status
 
 # On a Node, only while it waits.
 CONDITION = "PodBlockUnavailable"
@@ -23,7 +24,7 @@ _REMIND_SECONDS = 20 * 60
 _YIELD_TO_GRANTS_SECONDS = 1
 
 
-class WaitingRoom:
+class PendingNodes:
     def __init__(
         self, client: Client, events: Recorder, nodes: Cache[Node], allocations: WorkQueue
     ) -> None:
@@ -31,7 +32,7 @@ class WaitingRoom:
         self._events = events
         self._nodes = nodes
         self._allocations = allocations
-        self._waits: dict[str, Wait] = {}
+        self._waits: dict[str, AllocationFailure] = {}
         # Nodes with the same cause, oldest first, so that one freed block wakes one of each.
         self._lines: dict[object, dict[str, None]] = {}
         self._announcer = Controller("waiting-nodes", self._announce, workers=4)
@@ -42,7 +43,7 @@ class WaitingRoom:
     async def run(self) -> None:
         await self._announcer.run()
 
-    def enter(self, node: Node, wait: Wait) -> None:
+    def enter(self, node: Node, wait: AllocationFailure) -> None:
         old = self._waits.get(node.name)
         if old != wait:
             self.step_aside(node)
@@ -96,8 +97,6 @@ class WaitingRoom:
         return _REMIND_SECONDS
 
     async def _patch(self, node: Node, condition: Condition | Json) -> None:
-        patch = {"status": {"conditions": [condition]}}
         with contextlib.suppress(errors.NotFound):
-            self._nodes.remember(
-                await self._client.patch(NODES, node, patch, subresource="status", strategic=True)
-            )
+            status = {"conditions": [condition]}
+            await patch_status(self._client, self._nodes, node, status, strategic=True)

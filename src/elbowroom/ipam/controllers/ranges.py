@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from elbowroom.api.clustercidr import ClusterCidr
-from elbowroom.api.podrange import POD_RANGES, PodRange, PodRangeStatus
-from elbowroom.ipam.model.cidr_allocator import Changes, Ledger, Usage
+from elbowroom.api.podrange import PodRange, PodRangeStatus
+from elbowroom.ipam.model.cidr_allocator import AllocatorChanges, CidrAllocator, RangeUsage
 from elbowroom.ipam.model.cluster_network import ANOTHER_ALLOCATOR
 from elbowroom.ipam.model.conditions import verdict
-from elbowroom.ipam.model.effective_ranges import DISABLED, Offer
+from elbowroom.ipam.model.effective_ranges import DISABLED, EffectiveRange
 from elbowroom.ipam.model.ranges import finalizer_of, range_key, range_of
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
@@ -20,6 +20,7 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.meta import Condition
+from elbowroom.kube.status import patch_status
 
 Source = PodRange | ClusterCidr
 
@@ -39,13 +40,13 @@ class RangeSources:
         return self.pod_ranges, self.cluster_cidrs
 
 
-class RangeKeeper:
+class RangeReconciler:
     def __init__(
         self,
         client: Client,
         events: Recorder,
         sources: RangeSources,
-        ledger: Ledger,
+        ledger: CidrAllocator,
         changed: Callable[[], None],
         namespace: str,
     ) -> None:
@@ -74,7 +75,7 @@ class RangeKeeper:
             self._ledger.remove_range(range_key(old))
             self._changed()
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: AllocatorChanges) -> None:
         for key in changes.ranges:
             self._controller.queue.add_after(key, _STATUS_DELAY_SECONDS)
 
@@ -137,14 +138,13 @@ class RangeKeeper:
         if isinstance(source, ClusterCidr):
             return bool(findings)
         if (status := _status(source, offer, usage, self._namespace)) != source.status:
-            patch = {"status": status}
-            cache.remember(
-                await self._client.patch(POD_RANGES, source, patch, subresource="status")
-            )
+            await patch_status(self._client, cache, source, status)
         return False
 
 
-def _status(source: PodRange, offer: Offer, usage: Usage, namespace: str) -> PodRangeStatus:
+def _status(
+    source: PodRange, offer: EffectiveRange, usage: RangeUsage, namespace: str
+) -> PodRangeStatus:
     state = verdict(offer, usage)
     conditions = [Condition.of("Ready", offer.refusal is None, state.reason, state.message)]
     if offer.warnings:

@@ -10,7 +10,7 @@ from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES, PodRange
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import cluster_network, cni, controller_manager
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.ranges import Range, range_of
 from elbowroom.kube.cidr import Block, parse_list, parse_valid
 from elbowroom.kube.errors import BadInput
@@ -27,10 +27,10 @@ Source = Literal["PodRange", "ClusterCIDR", "BuiltIn"]
 
 
 @dataclass(frozen=True)
-class Supply:
+class AddressCapacity:
     # Has seen every node. While the built-in allocator runs, its range is there beside any
     # PodRanges, which it withholds.
-    ledger: Ledger
+    ledger: CidrAllocator
     # The kind of range that new nodes take from; None if no allocator was seen.
     source: Source | None
     # Why the free blocks cannot be known, or say nothing about how many nodes fit.
@@ -40,7 +40,7 @@ class Supply:
     known: frozenset[Block]
 
 
-def supply_of(snapshot: Snapshot) -> Supply:
+def supply_of(snapshot: Snapshot) -> AddressCapacity:
     """Each call gives a ledger of its own, which the caller may spend."""
     around = cluster_network.survey(snapshot)
     ranges = list(_declared_ranges(snapshot))
@@ -52,7 +52,7 @@ def supply_of(snapshot: Snapshot) -> Supply:
     if built_in:
         ranges.append(built_in)
         source = "BuiltIn"
-    ledger = Ledger(around)
+    ledger = CidrAllocator(around)
     for range in ranges:
         ledger.set_range(range)
     known = {*around.service_ranges, *around.flannel_networks, *_configured(snapshot)}
@@ -65,7 +65,7 @@ def supply_of(snapshot: Snapshot) -> Supply:
     if ipam and not unknown:
         unknown = f"{ipam.name} gives pods their addresses, and ignores node blocks"
     unknown = unknown or _why_no_ranges(snapshot, built_in, source)
-    return Supply(ledger, source, unknown, ipam is not None, frozenset(known))
+    return AddressCapacity(ledger, source, unknown, ipam is not None, frozenset(known))
 
 
 def _declared_ranges(snapshot: Snapshot) -> Iterator[Range]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from elbowroom.cluster import wording
-from elbowroom.ipam.model.effective_ranges import Offer
+from elbowroom.ipam.model.effective_ranges import EffectiveRange
 
 
 @dataclass(frozen=True)
-class Wait:
+class AllocationFailure:
     message: str
     # Equal for nodes that the same freed block would help.
     cause: tuple[object, ...] = ()
@@ -16,7 +16,9 @@ class Wait:
     brief: bool = False
 
 
-def no_block(full: Sequence[tuple[Offer, int]], refusing: Sequence[Offer]) -> Wait:
+def no_block(
+    full: Sequence[tuple[EffectiveRange, int]], refusing: Sequence[EffectiveRange]
+) -> AllocationFailure:
     """`full` holds each range without room and the mask that it lacks."""
     by_mask: dict[int, list[str]] = {}
     for offer, mask in full:
@@ -36,4 +38,4 @@ def no_block(full: Sequence[tuple[Offer, int]], refusing: Sequence[Offer]) -> Wa
     # A hazard's message ends with its own remedy.
     if not any(offer.withheld for offer in refusing):
         message += ": add a PodRange"
-    return Wait(message, tuple((offer.range.key, mask) for offer, mask in full))
+    return AllocationFailure(message, tuple((offer.range.key, mask) for offer, mask in full))

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from elbowroom.api import podrange
 from elbowroom.ipam.model import allocation_failures
 from elbowroom.ipam.model.address_space import AddressSpace
-from elbowroom.ipam.model.allocation_failures import Wait
-from elbowroom.ipam.model.cluster_network import Surroundings
-from elbowroom.ipam.model.effective_ranges import Offer, offer_of
-from elbowroom.ipam.model.ranges import SPECIAL_USE, Cut, Range
+from elbowroom.ipam.model.allocation_failures import AllocationFailure
+from elbowroom.ipam.model.cluster_network import ClusterNetwork
+from elbowroom.ipam.model.effective_ranges import EffectiveRange, offer_of
+from elbowroom.ipam.model.ranges import SPECIAL_USE, FamilyRange, Range
 from elbowroom.kube.cidr import Block, parse_valid
 from elbowroom.kube.objects.node import Node
 
@@ -19,7 +19,7 @@ _NO_NODE = Node()
 
 
 @dataclass(frozen=True)
-class Grant:
+class Allocation:
     range_key: str
     # In the order of the node's podCIDRs.
     blocks: tuple[Block, ...]
@@ -30,7 +30,7 @@ class Grant:
 
 
 @dataclass(frozen=True)
-class Usage:
+class RangeUsage:
     nodes: int
     free_blocks: int
     # The size of block that `free_blocks` counts, for each family.
@@ -42,7 +42,7 @@ class Usage:
 
 
 @dataclass
-class Changes:
+class AllocatorChanges:
     """What the last operations did, for the caller to act on."""
 
     # Ranges whose figures or state may differ.
@@ -57,28 +57,28 @@ class _Holder:
     blocks: tuple[Block, ...] = ()
     addresses: tuple[Block, ...] = ()
     # Blocks that are promised to the node, and may or may not have been written to it.
-    promise: Grant | None = None
+    promise: Allocation | None = None
     # The range that it counts for, and the mask that it has there.
     counted: tuple[str, int] | None = None
 
 
-class Ledger:
+class CidrAllocator:
     """Nodes are keyed by UID, and showing one twice changes nothing."""
 
-    def __init__(self, surroundings: Surroundings | None = None) -> None:
-        self.offers: dict[str, Offer] = {}
-        self.surroundings = surroundings or Surroundings()
+    def __init__(self, surroundings: ClusterNetwork | None = None) -> None:
+        self.offers: dict[str, EffectiveRange] = {}
+        self.surroundings = surroundings or ClusterNetwork()
         self._space = AddressSpace((*SPECIAL_USE, *self.surroundings.service_ranges))
         self._holders: dict[str, _Holder] = {}
         self._masks_held: dict[str, Counter[int]] = {}
         self._cursors: dict[str, dict[int, int]] = {}
-        self._changes = Changes()
+        self._changes = AllocatorChanges()
 
-    def take_changes(self) -> Changes:
-        changes, self._changes = self._changes, Changes()
+    def take_changes(self) -> AllocatorChanges:
+        changes, self._changes = self._changes, AllocatorChanges()
         return changes
 
-    def set_surroundings(self, surroundings: Surroundings) -> None:
+    def set_surroundings(self, surroundings: ClusterNetwork) -> None:
         if surroundings != self.surroundings:
             self._swap(self.surroundings.service_ranges, surroundings.service_ranges)
             self.surroundings = surroundings
@@ -121,38 +121,38 @@ class Ledger:
             self._hold(holder, (), None)
             self._swap(holder.addresses, ())
 
-    def choose(self, node: Node) -> Grant | Wait:
+    def choose(self, node: Node) -> Allocation | AllocationFailure:
         """The next blocks for the node: one of each of a range's families, or none."""
-        full: list[tuple[Offer, int]] = []
-        refusing: list[Offer] = []
+        full: list[tuple[EffectiveRange, int]] = []
+        refusing: list[EffectiveRange] = []
         for offer in self._ranked(node, self.offers.values()):
             if offer.refusal:
                 refusing.append(offer)
                 continue
             if not offer.range.protected:
-                return Wait(f"{offer.range.name} is being set up", brief=True)
+                return AllocationFailure(f"{offer.range.name} is being set up", brief=True)
             if offer.cuts[0].mask is None and node.pod_capacity is None:
-                return Wait(
+                return AllocationFailure(
                     f"{offer.range.name} sizes blocks by pod capacity, and the node has reported"
                     " none: start its kubelet, or set nodeMaskSize"
                 )
             wanted = [(cut, cut.mask or cut.mask_for(node.pod_capacity)) for cut in offer.cuts]
             found = [self._find(offer, cut, mask) for cut, mask in wanted]
             if None not in found:
-                return Grant(offer.range.key, self._in_order(filter(None, found)))
+                return Allocation(offer.range.key, self._in_order(filter(None, found)))
             full.append((offer, wanted[found.index(None)][1]))
         invalid = [offer for offer in self.offers.values() if not offer.range.cuts]
         return allocation_failures.no_block(full, refusing if full or refusing else invalid)
 
-    def promise(self, node: Node, grant: Grant) -> None:
+    def promise(self, node: Node, grant: Allocation) -> None:
         self._hold(self._holders[node.uid], grant.blocks, grant)
         self._cursors[grant.range_key] = {block.width: block.end for block in grant.blocks}
 
-    def promised(self, node: Node) -> Grant | None:
+    def promised(self, node: Node) -> Allocation | None:
         holder = self._holders.get(node.uid)
         return holder.promise if holder else None
 
-    def still_stands(self, node: Node, grant: Grant) -> bool:
+    def still_stands(self, node: Node, grant: Allocation) -> bool:
         """Whether the promise would be made again, after all that has changed since."""
         offer = self.offers.get(grant.range_key)
         return (
@@ -169,12 +169,12 @@ class Ledger:
         if self.promised(node):
             self._hold(self._holders[node.uid], (), None)
 
-    def usage(self, key: str) -> Usage:
+    def usage(self, key: str) -> RangeUsage:
         offer = self.offers[key]
         held = self._masks_held.get(key, Counter())
         masks = tuple(_usual_mask(cut, held) for cut in offer.cuts)
         free = 0 if offer.refusal else _count_free(self._space, offer.cuts, masks)
-        return Usage(held.total(), free, masks)
+        return RangeUsage(held.total(), free, masks)
 
     def total_free_blocks(self) -> int:
         """Addresses that ranges share count once, in the largest blocks that fit them."""
@@ -189,7 +189,7 @@ class Ledger:
                 space.take_many(cut.cidr, mask, count)
         return total
 
-    def room_for(self, node: Node) -> tuple[int, Wait]:
+    def room_for(self, node: Node) -> tuple[int, AllocationFailure]:
         """How many nodes like this one would get blocks, and why the one after them would not."""
         offers = self._ranked(node, self.offers.values())
         giving = [offer for offer in offers if not offer.refusal]
@@ -211,7 +211,7 @@ class Ledger:
     def _in_order(self, blocks: Iterable[Block]) -> tuple[Block, ...]:
         return tuple(sorted(blocks, key=lambda x: x.width != self.surroundings.first_family))
 
-    def _find(self, offer: Offer, cut: Cut, mask: int) -> Block | None:
+    def _find(self, offer: EffectiveRange, cut: FamilyRange, mask: int) -> Block | None:
         neighbours = (
             other.mask_for(None)
             for each in self.offers.values()
@@ -222,7 +222,7 @@ class Ledger:
         return self._space.find(cut.cidr, mask, cursor, neighbours)
 
     @staticmethod
-    def _ranked(node: Node, offers: Iterable[Offer]) -> list[Offer]:
+    def _ranked(node: Node, offers: Iterable[EffectiveRange]) -> list[EffectiveRange]:
         ranks = [(rank, each) for each in offers if each.cuts and (rank := each.range.rank(node))]
         return [offer for _, offer in sorted(ranks, key=lambda pair: pair[0])]
 
@@ -231,7 +231,7 @@ class Ledger:
         self._changes.ranges.add(range.key)
         self._changes.offers_changed = True
 
-    def _hold(self, holder: _Holder, blocks: tuple[Block, ...], promise: Grant | None) -> None:
+    def _hold(self, holder: _Holder, blocks: tuple[Block, ...], promise: Allocation | None) -> None:
         self._swap(holder.blocks, blocks)
         holder.blocks, holder.promise = blocks, promise
         self._count(holder)
@@ -287,12 +287,12 @@ class Ledger:
         return best.key if best else None
 
 
-def _usual_mask(cut: Cut, held: Counter[int]) -> int:
+def _usual_mask(cut: FamilyRange, held: Counter[int]) -> int:
     if cut.mask is not None:
         return cut.mask
     commonest = max(+held, key=lambda mask: (held[mask], -mask), default=cut.mask_for(None))
     return max(commonest, cut.cidr.prefix)
 
 
-def _count_free(space: AddressSpace, cuts: tuple[Cut, ...], masks: tuple[int, ...]) -> int:
+def _count_free(space: AddressSpace, cuts: tuple[FamilyRange, ...], masks: tuple[int, ...]) -> int:
     return min(space.count_free(cut.cidr, mask) for cut, mask in zip(cuts, masks, strict=True))

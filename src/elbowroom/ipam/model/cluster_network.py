@@ -9,7 +9,7 @@ from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import EvidenceQuery
 from elbowroom.ipam.model import controller_manager, flannel
-from elbowroom.ipam.model.flannel import Flannel
+from elbowroom.ipam.model.flannel import FlannelConfig
 from elbowroom.kube.cidr import IPV4, Block, parse_valid
 from elbowroom.kube.objects.cluster import CONFIG_MAPS, LEASES, SERVICE_CIDRS, Lease
 from elbowroom.kube.resource import Query
@@ -34,18 +34,18 @@ QUERIES: tuple[Query[Any], ...] = (
 
 
 @dataclass(frozen=True)
-class Finding:
+class NetworkProblem:
     reason: str
     message: str
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ClusterNetwork:
     service_ranges: frozenset[Block] = frozenset()
     # Each of these withholds every range that does not override it.
-    hazards: tuple[Finding, ...] = ()
-    flannel: Flannel | None = None
-    warnings: tuple[Finding, ...] = ()
+    hazards: tuple[NetworkProblem, ...] = ()
+    flannel: FlannelConfig | None = None
+    warnings: tuple[NetworkProblem, ...] = ()
     # The width of the family that comes first in a node's podCIDRs.
     first_family: int = IPV4
     # Whether node-ipam-controller is among the rivals.
@@ -58,21 +58,21 @@ class Surroundings:
 
 def survey(
     snapshot: Snapshot, *, service_ranges: Iterable[Block] = (), own_namespace: str | None = None
-) -> Surroundings:
+) -> ClusterNetwork:
     """`own_namespace` is given by an operator, to which any other operator is a rival."""
     if own_namespace is None:
         service_ranges = (*service_ranges, *_operators_service_ranges(snapshot))
     services = (*_service_ranges(snapshot), *service_ranges)
     rivals = [*_rival_programs(snapshot), *_rival_operators(snapshot, own_namespace)]
-    hazards = [Finding(ANOTHER_ALLOCATOR, message) for message in rivals[:1]]
+    hazards = [NetworkProblem(ANOTHER_ALLOCATOR, message) for message in rivals[:1]]
     if not services and own_namespace is not None:
         why = snapshot.unknown.get(ALL_SERVICE_CIDRS, "the cluster has no ServiceCIDR")
         message = f"the Service range is unknown ({why}): give the operator --service-cidr"
-        hazards.append(Finding(SERVICE_RANGE_UNKNOWN, message))
+        hazards.append(NetworkProblem(SERVICE_RANGE_UNKNOWN, message))
     warnings = (*_kube_proxy(snapshot), *_dormant_rivals(snapshot), *_unchecked(snapshot))
     # The built-in allocator matches blocks to --cluster-cidr by position, so that order wins.
     ordered = (*controller_manager.cluster_cidrs(snapshot), *services)
-    return Surroundings(
+    return ClusterNetwork(
         frozenset(services),
         tuple(hazards),
         flannel.configured(snapshot),
@@ -123,24 +123,24 @@ def _rival_programs(snapshot: Snapshot) -> Iterator[str]:
         yield f"node-ipam-controller is running ({upstream.evidence}): stop it"
 
 
-class Sighting(NamedTuple):
+class AllocatorEvidence(NamedTuple):
     object: str
     evidence: str
 
 
-def upstream_controllers(snapshot: Snapshot) -> Iterator[Sighting]:
+def upstream_controllers(snapshot: Snapshot) -> Iterator[AllocatorEvidence]:
     """Also by its Deployment, which the operator may not read. Release v0.2.0 has no Lease."""
     yield from _running_upstream(snapshot)
     for each in components.deployed(snapshot, components.NODE_IPAM_CONTROLLER):
-        yield Sighting(each.object, each.object)
+        yield AllocatorEvidence(each.object, each.object)
 
 
-def _running_upstream(snapshot: Snapshot) -> Iterator[Sighting]:
+def _running_upstream(snapshot: Snapshot) -> Iterator[AllocatorEvidence]:
     for upstream in components.running(snapshot, components.NODE_IPAM_CONTROLLER):
-        yield Sighting(f"Pod/{upstream.pod}", f"pod {upstream.pod}")
+        yield AllocatorEvidence(f"Pod/{upstream.pod}", f"pod {upstream.pod}")
     for lease in snapshot[UPSTREAM_LEASES]:
         if snapshot.is_renewed(lease):
-            yield Sighting(f"Lease/{lease.key}", f"it holds Lease {lease.key}")
+            yield AllocatorEvidence(f"Lease/{lease.key}", f"it holds Lease {lease.key}")
 
 
 def our_allocators(snapshot: Snapshot) -> list[Lease]:
@@ -168,13 +168,13 @@ def _rival_operators(snapshot: Snapshot, own_namespace: str | None) -> Iterator[
         )
 
 
-def _dormant_rivals(snapshot: Snapshot) -> Iterator[Finding]:
+def _dormant_rivals(snapshot: Snapshot) -> Iterator[NetworkProblem]:
     managers = list(components.running(snapshot, components.CONTROLLER_MANAGER))
     stopped = managers and not any(
         controller_manager.allocates(manager.flags) for manager in managers
     )
     if stopped and kubeadm_allocates(snapshot):
-        yield Finding(
+        yield NetworkProblem(
             "KubeadmWouldAllocate",
             "the next kubeadm upgrade will turn the built-in allocator back on: set"
             " allocate-node-cidrs to false in kubeadm-config's controllerManager.extraArgs",
@@ -182,7 +182,7 @@ def _dormant_rivals(snapshot: Snapshot) -> Iterator[Finding]:
     # Most cloud providers use this flag only for routes, so it is no proof of a rival.
     for cloud in components.running(snapshot, components.CLOUD_CONTROLLER_MANAGER):
         if controller_manager.allocates(cloud.flags):
-            yield Finding(
+            yield NetworkProblem(
                 "CloudMayAllocate",
                 f"pod {cloud.pod} runs with --allocate-node-cidrs:"
                 " make sure that your cloud provider gives nodes no blocks",
@@ -190,7 +190,7 @@ def _dormant_rivals(snapshot: Snapshot) -> Iterator[Finding]:
             return
 
 
-def _kube_proxy(snapshot: Snapshot) -> Iterator[Finding]:
+def _kube_proxy(snapshot: Snapshot) -> Iterator[NetworkProblem]:
     for config_map in snapshot[KUBE_PROXY_CONFIG]:
         config = components.settings(config_map, "config.conf")
         mode = config.get("detectLocalMode") or "ClusterCIDR"
@@ -198,16 +198,16 @@ def _kube_proxy(snapshot: Snapshot) -> Iterator[Finding]:
             harm = ""
             if mode == "ClusterCIDR" and (cidr := config.get("clusterCIDR")):
                 harm = f", so it masquerades the Service traffic of pods outside {cidr}"
-            yield Finding(
+            yield NetworkProblem(
                 "KubeProxyNotNodeCIDR",
                 f"kube-proxy is in {mode} mode{harm}: set detectLocalMode: NodeCIDR"
                 f" in ConfigMap {config_map.key} and restart kube-proxy",
             )
 
 
-def _unchecked(snapshot: Snapshot) -> Iterator[Finding]:
+def _unchecked(snapshot: Snapshot) -> Iterator[NetworkProblem]:
     if unread := [str(query) for query in QUERIES if query in snapshot.unknown]:
-        yield Finding(
+        yield NetworkProblem(
             "HazardsUnchecked",
             f"cannot check for hazards in {', '.join(unread)}: allow get, list and watch on them",
         )

@@ -115,7 +115,7 @@ QUERIES: tuple[Query[Any], ...] = (
 )
 
 
-class OwnIpam(msgspec.Struct, frozen=True):
+class CniIpam(msgspec.Struct, frozen=True):
     """A plugin that gives pods their addresses whatever block their node has."""
 
     name: str
@@ -125,31 +125,31 @@ class OwnIpam(msgspec.Struct, frozen=True):
     change: str
 
 
-def own_ipam(snapshot: Snapshot) -> OwnIpam | None:
+def own_ipam(snapshot: Snapshot) -> CniIpam | None:
     return next(_own_ipams(snapshot), None)
 
 
-def _own_ipams(snapshot: Snapshot) -> Iterator[OwnIpam]:
+def _own_ipams(snapshot: Snapshot) -> Iterator[CniIpam]:
     for config in snapshot[CILIUM_CONFIG]:
         mode = config.data.get("ipam") or "cluster-pool"
         # When chained, Cilium leaves addresses to the plugin before it.
         alone = config.data.get("cni-chaining-mode", "") in ("", "none", "portmap")
         if alone and mode != "kubernetes":
             change = "set ipam: kubernetes (the Helm value ipam.mode)"
-            yield OwnIpam(f"Cilium with ipam: {mode}", f"ConfigMap/{config.key}", change)
+            yield CniIpam(f"Cilium with ipam: {mode}", f"ConfigMap/{config.key}", change)
     for config in snapshot[CALICO_CONFIG]:
         for ipam in calico_ipams(components.settings(config, "cni_network_config")):
             if ipam.get("type") == "calico-ipam":
                 change = "set the plugin's ipam to host-local with subnet: usePodCidr"
-                yield OwnIpam("Calico IPAM", f"ConfigMap/{config.key}", change)
+                yield CniIpam("Calico IPAM", f"ConfigMap/{config.key}", change)
     for installation in snapshot[CALICO_INSTALLATIONS]:
         plugin = installation.spec.cni
         if (kind := plugin.ipam.type or plugin.type or "Calico") != "HostLocal":
             change = "set spec.cni.ipam.type: HostLocal"
-            yield OwnIpam(f"{kind} IPAM", f"Installation/{installation.name}", change)
+            yield CniIpam(f"{kind} IPAM", f"Installation/{installation.name}", change)
     for daemon in snapshot[CNI_DAEMONS]:
         if name := _WITH_OWN_ADDRESSES.get(daemon.name):
-            yield OwnIpam(name, f"DaemonSet/{daemon.key}", "move to a CNI that uses node blocks")
+            yield CniIpam(name, f"DaemonSet/{daemon.key}", "move to a CNI that uses node blocks")
 
 
 def calico_ipams(network: dict[str, Any]) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.ipam.model.ranges import Cut
+from elbowroom.ipam.model.ranges import FamilyRange
 from elbowroom.kube.cidr import IPV4, IPV6, Block, parse_list
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json
@@ -15,23 +15,27 @@ _DEFAULT_MASKS = {IPV4: 24, IPV6: 64}
 
 
 @dataclass(frozen=True)
-class Settings:
+class ControllerManagerSettings:
     # Where they were read, as `Kind/key`.
     object: str
     flags: Mapping[str, str]
 
 
-def settings_of(snapshot: Snapshot) -> list[Settings]:
+def settings_of(snapshot: Snapshot) -> list[ControllerManagerSettings]:
     """One for each replica. kubeadm's configuration speaks only when no pod does."""
     managers = components.running(snapshot, components.CONTROLLER_MANAGER)
-    if found := [Settings(f"Pod/{each.pod}", each.flags) for each in managers]:
+    if found := [ControllerManagerSettings(f"Pod/{each.pod}", each.flags) for each in managers]:
         return found
     if cluster := components.kubeadm_settings(snapshot):
-        return [Settings("ConfigMap/kube-system/kubeadm-config", kubeadm_flags(cluster))]
+        return [
+            ControllerManagerSettings(
+                "ConfigMap/kube-system/kubeadm-config", kubeadm_flags(cluster)
+            )
+        ]
     return []
 
 
-def allocating(snapshot: Snapshot) -> Settings | None:
+def allocating(snapshot: Snapshot) -> ControllerManagerSettings | None:
     return next((each for each in settings_of(snapshot) if allocates(each.flags)), None)
 
 
@@ -70,7 +74,7 @@ def allocates(flags: Mapping[str, str]) -> bool:
     return "*" in controllers
 
 
-def cuts_of(flags: Mapping[str, str]) -> tuple[Cut, ...]:
+def cuts_of(flags: Mapping[str, str]) -> tuple[FamilyRange, ...]:
     """IPv4 first. Raises BadInput for flags that name no range, or that it would not start with."""
     if (kind := flags.get("cidr-allocator-type", "RangeAllocator")) != "RangeAllocator":
         raise BadInput(f"--cidr-allocator-type is {kind}, so the cloud chooses the blocks")
@@ -83,7 +87,7 @@ def cuts_of(flags: Mapping[str, str]) -> tuple[Cut, ...]:
         raise BadInput(f"--cluster-cidr: {error}") from None
     if len({cidr.width for cidr in cidrs}) < len(cidrs):
         raise BadInput("--cluster-cidr takes one CIDR of each family")
-    return tuple(Cut(cidr, _mask(flags, cidr, alone=len(cidrs) == 1)) for cidr in cidrs)
+    return tuple(FamilyRange(cidr, _mask(flags, cidr, alone=len(cidrs) == 1)) for cidr in cidrs)
 
 
 def _mask(flags: Mapping[str, str], cidr: Block, *, alone: bool) -> int:

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 from elbowroom.api import clustercidr
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.ipam.model.cluster_network import OUTSIDE_FLANNEL_NETWORK, Finding, Surroundings
-from elbowroom.ipam.model.flannel import NETWORK_KEYS, Flannel
-from elbowroom.ipam.model.ranges import Cut, Range
+from elbowroom.ipam.model.cluster_network import (
+    OUTSIDE_FLANNEL_NETWORK,
+    ClusterNetwork,
+    NetworkProblem,
+)
+from elbowroom.ipam.model.flannel import NETWORK_KEYS, FlannelConfig
+from elbowroom.ipam.model.ranges import FamilyRange, Range
 
 INVALID_SPEC = "InvalidSpec"
 TERMINATING = "Terminating"
@@ -16,13 +20,13 @@ DISABLED = "Disabled"
 
 
 @dataclass(frozen=True)
-class Offer:
+class EffectiveRange:
     range: Range
     # The range's cuts, less what lies outside flannel's network.
-    cuts: tuple[Cut, ...]
+    cuts: tuple[FamilyRange, ...]
     # Why it gives nothing, even if it has room.
-    refusal: Finding | None
-    warnings: tuple[Finding, ...]
+    refusal: NetworkProblem | None
+    warnings: tuple[NetworkProblem, ...]
 
     @property
     def withheld(self) -> bool:
@@ -31,7 +35,7 @@ class Offer:
         return self.refusal is not None and self.refusal.reason not in own
 
 
-def offer_of(range: Range, surroundings: Surroundings) -> Offer:
+def offer_of(range: Range, surroundings: ClusterNetwork) -> EffectiveRange:
     cuts = list(range.cuts)
     hazards = [] if range.foreign else list(surroundings.hazards)
     warnings = [] if range.foreign else [*surroundings.warnings, *_selector_warnings(range)]
@@ -45,7 +49,7 @@ def offer_of(range: Range, surroundings: Surroundings) -> Offer:
             partly = (
                 cut.cidr.contains(network) and OUTSIDE_FLANNEL_NETWORK not in range.allow_despite
             )
-            finding = Finding(
+            finding = NetworkProblem(
                 OUTSIDE_FLANNEL_NETWORK,
                 f"{'part of ' if partly else ''}{cut.cidr} lies outside flannel's network"
                 f" {network}, where a node cannot start: widen it in net-conf.json",
@@ -54,56 +58,60 @@ def offer_of(range: Range, surroundings: Surroundings) -> Offer:
             if partly:
                 cuts[index] = dataclasses.replace(cut, cidr=network)
     warnings += [hazard for hazard in hazards if hazard.reason in range.allow_despite]
-    return Offer(range, tuple(cuts), next(_refusals(range, hazards), None), tuple(warnings))
+    return EffectiveRange(
+        range, tuple(cuts), next(_refusals(range, hazards), None), tuple(warnings)
+    )
 
 
-def _flannel_lacks(range: Range, flannel: Flannel) -> Iterator[Finding]:
+def _flannel_lacks(range: Range, flannel: FlannelConfig) -> Iterator[NetworkProblem]:
     """All of flannel's hazards have one reason, so that one override covers a stale ConfigMap."""
     if family := flannel.missing_from(range.cidrs):
-        yield Finding(
+        yield NetworkProblem(
             OUTSIDE_FLANNEL_NETWORK,
             f"flannel has {family} enabled, and makes no route to a node without an {family}"
             f" block: use a range that has {family.lower()}",
         )
     for cidr in range.cidrs:
         if cidr.width in flannel.families and not flannel.network_of(cidr.width):
-            yield Finding(
+            yield NetworkProblem(
                 OUTSIDE_FLANNEL_NETWORK,
                 f"flannel has {cidr.family} enabled and no network for it, so a node cannot"
                 f" start: set {NETWORK_KEYS[cidr.width]} in net-conf.json",
             )
 
 
-def _flannel_ignores(range: Range, flannel: Flannel) -> Iterator[Finding]:
+def _flannel_ignores(range: Range, flannel: FlannelConfig) -> Iterator[NetworkProblem]:
     for cidr in flannel.unused(range.cidrs):
-        yield Finding(
+        yield NetworkProblem(
             "FlannelFamilyDisabled",
             f"flannel has {cidr.family} disabled, so pods get no address from {cidr}: once every"
             f" node has an {cidr.family} block, set Enable{cidr.family} in net-conf.json",
         )
 
 
-def _refusals(range: Range, hazards: list[Finding]) -> Iterator[Finding]:
+def _refusals(range: Range, hazards: list[NetworkProblem]) -> Iterator[NetworkProblem]:
     if range.terminating:
-        yield Finding(TERMINATING, "it is being deleted")
+        yield NetworkProblem(TERMINATING, "it is being deleted")
     if range.problem:
-        yield Finding(INVALID_SPEC, range.problem)
+        yield NetworkProblem(INVALID_SPEC, range.problem)
     if range.disabled:
-        yield Finding(DISABLED, "it is disabled")
+        yield NetworkProblem(DISABLED, "it is disabled")
     for hazard in hazards:
         if range.foreign:
             yield hazard
         elif hazard.reason not in range.allow_despite:
             place = "spec.allowDespite" if range.kind == POD_RANGES.kind else _ANNOTATION
-            yield Finding(hazard.reason, f"{hazard.message}, or add {hazard.reason} to {place}")
+            yield NetworkProblem(
+                hazard.reason, f"{hazard.message}, or add {hazard.reason} to {place}"
+            )
 
 
 _ANNOTATION = f"the annotation {clustercidr.ALLOW_DESPITE}"
 
 
-def _selector_warnings(range: Range) -> Iterator[Finding]:
+def _selector_warnings(range: Range) -> Iterator[NetworkProblem]:
     if range.selector and len(range.selector.node_selector_terms) > 1:
-        yield Finding(
+        yield NetworkProblem(
             "SeveralSelectorTerms",
             "a node needs to match only one of the nodeSelectorTerms, where node-ipam-controller"
             " asks for all: if you mean all, put the requirements in one term",

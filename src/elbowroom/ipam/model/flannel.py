@@ -19,7 +19,7 @@ _ENABLED_BY_DEFAULT = {IPV4: True, IPV6: False}
 
 
 @dataclass(frozen=True)
-class Flannel:
+class FlannelConfig:
     # As `Kind/key`.
     object: str
     # The enabled ones, by the width of an address.
@@ -40,7 +40,7 @@ class Flannel:
         return next((each for each in self.networks if each.width == width), None)
 
 
-def configured(snapshot: Snapshot) -> Flannel | None:
+def configured(snapshot: Snapshot) -> FlannelConfig | None:
     for query in CONFIGS:
         for config_map in snapshot[query]:
             config = components.settings(config_map, "net-conf.json")
@@ -58,5 +58,5 @@ def configured(snapshot: Snapshot) -> Flannel | None:
                 if network.width == width
             )
             if networks:
-                return Flannel(f"ConfigMap/{config_map.key}", families, networks)
+                return FlannelConfig(f"ConfigMap/{config_map.key}", families, networks)
     return None

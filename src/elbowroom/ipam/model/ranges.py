@@ -13,11 +13,9 @@ from elbowroom.kube import meta
 from elbowroom.kube.cidr import IPV4, IPV6, Block, parse_valid
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.manifests import field_error
-from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.node import DEFAULT_MAX_PODS, Node
 from elbowroom.kube.selectors import NodeSelector, NodeSelectorTerm
 
-# The kubelet's default, for when a figure is needed and no node is at hand.
-USUAL_POD_CAPACITY = 110
 # Network, gateway and broadcast.
 UNUSABLE_ADDRESSES = 3
 
@@ -36,21 +34,21 @@ def mask_for_capacity(pods: int) -> int:
 
 
 @dataclass(frozen=True)
-class Cut:
+class FamilyRange:
     """One family of a range. Without a mask, the node's pod capacity sets the block size."""
 
     cidr: Block
     mask: int | None
 
     def mask_for(self, pods: int | None) -> int:
-        return mask_for_capacity(pods or USUAL_POD_CAPACITY) if self.mask is None else self.mask
+        return mask_for_capacity(pods or DEFAULT_MAX_PODS) if self.mask is None else self.mask
 
 
 @dataclass(frozen=True)
 class Range:
     kind: str
     name: str
-    cuts: tuple[Cut, ...] = ()
+    cuts: tuple[FamilyRange, ...] = ()
     selector: NodeSelector | None = None
     disabled: bool = False
     terminating: bool = False
@@ -138,7 +136,7 @@ def _from_pod_range(source: PodRange, bare: Range) -> Range:
     )
 
 
-def _pod_range_cut(path: str, width: int, family: IPv4Range | IPv6Range) -> Cut:
+def _pod_range_cut(path: str, width: int, family: IPv4Range | IPv6Range) -> FamilyRange:
     cidr = _cidr(f"{path}.cidr", family.cidr, width)
     if Block.parse(family.cidr.partition("/")[0], bare_address=True).start != cidr.start:
         raise BadInput(f"{path}.cidr: {family.cidr} has host bits set: the range is {cidr}")
@@ -152,7 +150,7 @@ def _pod_range_cut(path: str, width: int, family: IPv4Range | IPv6Range) -> Cut:
         raise BadInput(
             f"{path}.nodeMaskSize: {mask} does not fit {cidr}: it must be {shortest} to {longest}"
         )
-    return Cut(cidr, mask)
+    return FamilyRange(cidr, mask)
 
 
 def _from_cluster_cidr(source: ClusterCidr, bare: Range) -> Range:
@@ -176,7 +174,7 @@ def _from_cluster_cidr(source: ClusterCidr, bare: Range) -> Range:
     allowed = source.metadata.annotations.get(clustercidr.ALLOW_DESPITE, "")
     return dataclasses.replace(
         bare,
-        cuts=tuple(Cut(cidr, cidr.width - spec.per_node_host_bits) for cidr in cidrs),
+        cuts=tuple(FamilyRange(cidr, cidr.width - spec.per_node_host_bits) for cidr in cidrs),
         selector=selector if selector and selector.node_selector_terms else None,
         edited=source.metadata.generation > 1,
         allow_despite=frozenset(allowed.replace(",", " ").split()),

@@ -55,3 +55,7 @@ class Node(Object):
 
 NODES = Resource("v1", "Node", "nodes", Node)
 ALL_NODES = Query(NODES)
+
+
+# The kubelet's default, for when a figure is needed and no node is at hand.
+DEFAULT_MAX_PODS = 110

@@ -3,7 +3,7 @@ from datetime import datetime
 import msgspec
 
 from elbowroom.kube import intern
-from elbowroom.kube.intern import HeldPool, Pool
+from elbowroom.kube.intern import InternPool, RefCountedPool
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
@@ -15,8 +15,8 @@ DEFAULT_SCHEDULER = "default-scheduler"
 _UNSCHEDULABLE = "Unschedulable"
 # Network plugins note each pod's addresses under these, so that no two would be alike.
 _PLUGIN_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/")
-_TEMPLATES, _LABELS, _AFFINITIES, _STATUSES = (HeldPool() for _ in range(4))
-_SETTINGS = Pool()
+_TEMPLATES, _LABELS, _AFFINITIES, _STATUSES = (RefCountedPool() for _ in range(4))
+_SETTINGS = InternPool()
 
 
 class Resources(Struct):

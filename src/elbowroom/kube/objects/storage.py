@@ -45,7 +45,7 @@ class ClaimStatus(Struct):
     conditions: tuple[BuiltInCondition, ...] = ()
 
 
-class Claim(Object):
+class PersistentVolumeClaim(Object):
     spec: ClaimSpec = msgspec.field(default_factory=ClaimSpec)
     status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
 
@@ -172,7 +172,12 @@ class CsiDriver(Object):
 
 _STORAGE = "storage.k8s.io/v1"
 CLAIMS = Resource(
-    "v1", "PersistentVolumeClaim", "persistentvolumeclaims", Claim, namespaced=True, view="Claim"
+    "v1",
+    "PersistentVolumeClaim",
+    "persistentvolumeclaims",
+    PersistentVolumeClaim,
+    namespaced=True,
+    view="Claim",
 )
 CSI_DRIVERS = Resource(_STORAGE, "CSIDriver", "csidrivers", CsiDriver, view="CsiDriver")
 CSI_NODES = Resource(_STORAGE, "CSINode", "csinodes", Object)

@@ -4,7 +4,7 @@ import msgspec
 
 from elbowroom.kube.meta import Object, ObjectMeta, Struct
 from elbowroom.kube.objects.pod import Container, PodSpec, Port, Present, Resources, Volume
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.selectors import LabelSelector
@@ -27,7 +27,9 @@ class TemplateContainer(Container):
 
 
 class Ephemeral(Present):
-    volume_claim_template: Claim = msgspec.field(default_factory=Claim)
+    volume_claim_template: PersistentVolumeClaim = msgspec.field(
+        default_factory=PersistentVolumeClaim
+    )
 
 
 class TemplateVolume(Volume):
@@ -57,7 +59,7 @@ class WorkloadSpec(Struct):
     replicas: int | None = None
     parallelism: int | None = None
     completions: int | None = None
-    volume_claim_templates: tuple[Claim, ...] = ()
+    volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
     ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from elbowroom.cloudstack.errors import Problem
 from elbowroom.kube import yamltext
 from elbowroom.kube.client import Client
-from elbowroom.kube.errors import BadInput
+from elbowroom.kube.errors import BadInput, ConditionError
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", re.DOTALL)
@@ -27,7 +26,9 @@ async def discover(client: Client) -> Discovery:
     where = "ConfigMap kube-public/cluster-info"
     info = await client.find(CONFIG_MAPS, "cluster-info", "kube-public")
     if info is None:
-        raise Problem(f"there is no {where}: nodes join only a kubeadm cluster", "NoClusterInfo")
+        raise ConditionError(
+            f"there is no {where}: nodes join only a kubeadm cluster", "NoClusterInfo"
+        )
     try:
         cluster = yamltext.load_all(info.data["kubeconfig"])[0]["clusters"][0]["cluster"]
         url = URL(cluster["server"])
@@ -35,7 +36,7 @@ async def discover(client: Client) -> Discovery:
     except (BadInput, LookupError, TypeError, ValueError):
         url, hashes = URL(), ()
     if not url.host or not hashes:
-        raise Problem(f"{where} gives no server and certificate authority", "NoClusterInfo")
+        raise ConditionError(f"{where} gives no server and certificate authority", "NoClusterInfo")
     return Discovery(f"{url.host_subcomponent}:{url.port}", hashes)
 
 

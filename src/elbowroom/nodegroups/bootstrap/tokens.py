@@ -6,9 +6,9 @@ import string
 from datetime import datetime
 
 from elbowroom.api.common import GROUP
-from elbowroom.cloudstack.errors import Problem
 from elbowroom.kube import errors, meta
 from elbowroom.kube.client import Client
+from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.objects.secret import SECRETS, Secret
 
 JOINING_GROUP = "system:bootstrappers:kubeadm:default-node-token"
@@ -42,7 +42,7 @@ async def issue(client: Client, node: str, expires: datetime) -> str:
     except errors.Conflict:
         secret = await _find(client, node)
     if secret is None:
-        raise Problem(f"bootstrap token {id} exists and is not {node}'s", "TokenTaken")
+        raise ConditionError(f"bootstrap token {id} exists and is not {node}'s", "TokenTaken")
     return f"{id}.{secret.text('token-secret')}"
 
 

@@ -26,7 +26,7 @@ _KUBELET_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region
 
 
 @dataclass(frozen=True)
-class Boot:
+class BootstrapConfig:
     """What is the same for each new node of a group."""
 
     discovery: Discovery
@@ -39,7 +39,7 @@ class Boot:
     extra: str = field(default="", repr=False)
 
 
-def user_data(boot: Boot, name: str, token: str) -> str:
+def user_data(boot: BootstrapConfig, name: str, token: str) -> str:
     ours = cloud_config(boot, name, token)
     if not boot.extra.strip():
         return ours
@@ -52,7 +52,7 @@ def user_data(boot: Boot, name: str, token: str) -> str:
     return message.as_string()
 
 
-def cloud_config(boot: Boot, name: str, token: str) -> str:
+def cloud_config(boot: BootstrapConfig, name: str, token: str) -> str:
     """No template engine or shell reads a user's text: it travels as YAML values and arguments."""
     config = yamltext.dump_all([join_configuration(boot, name, token)])
     disks = [str(word) for group in boot.volume_groups for word in group]
@@ -66,7 +66,7 @@ def cloud_config(boot: Boot, name: str, token: str) -> str:
     return "#cloud-config\n" + yamltext.dump_all([document])
 
 
-def join_configuration(boot: Boot, name: str, token: str) -> Json:
+def join_configuration(boot: BootstrapConfig, name: str, token: str) -> Json:
     labels = ",".join(f"{key}={boot.labels[key]}" for key in filter(kubelet_may_set, boot.labels))
     arguments = {
         "provider-id": boot.provider_id_prefix + INSTANCE_ID,

@@ -8,7 +8,7 @@ import structlog
 
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.errors import Failure
-from elbowroom.nodegroups.model.state import Outcome, Progress, Step
+from elbowroom.nodegroups.model.state import Progress, Step, StepResult
 
 _RETRY = Backoff(0.5, 30)
 
@@ -17,14 +17,14 @@ log = structlog.get_logger()
 _Key = tuple[str, bool]
 
 
-class Errands:
+class OperationRunner:
     def __init__(
         self, ended: Callable[[], None], monotonic: Callable[[], float] = time.monotonic
     ) -> None:
         self._ended = ended
         self._monotonic = monotonic
         self._tasks: dict[_Key, asyncio.Task[None]] = {}
-        self._outcomes: dict[_Key, Outcome] = {}
+        self._outcomes: dict[_Key, StepResult] = {}
         # How often the step has failed in a row, and when it may run again.
         self._rests: dict[_Key, tuple[int, float]] = {}
 
@@ -72,6 +72,6 @@ class Errands:
         if error:
             failures = self._rests.get(step.key, (0, 0.0))[0] + 1
             self._rests[step.key] = failures, self._monotonic() + _RETRY.delay(failures)
-        self._outcomes[step.key] = Outcome(step.action, error, step.targets)
+        self._outcomes[step.key] = StepResult(step.action, error, step.targets)
         del self._tasks[step.key]
         self._ended()

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-import msgspec
 import structlog
 
 from elbowroom.api.common import GROUP
-from elbowroom.api.nodegroup import FINALIZER, NODE_GROUPS, NodeGroup, NodeGroupStatus
-from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.api.nodegroup import FINALIZER, NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup_status import UNDER_WAY, NodeGroupStatus
 from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -19,18 +18,19 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.identity import cluster_id
-from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.cluster import CRDS
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolume
+from elbowroom.kube.status import patch_status, replacing
 from elbowroom.nodegroups.bootstrap import tokens
-from elbowroom.nodegroups.cluster_cache import CachedFacts, facts_of, pins
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, facts_of, pins
 from elbowroom.nodegroups.controllers import status_builder
-from elbowroom.nodegroups.controllers.operation_runner import Errands
+from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
+from elbowroom.nodegroups.model.state import FreePodCidrs
 from elbowroom.nodegroups.node_steps import NodeSteps
-from elbowroom.nodegroups.providers.cks import CksGroup
-from elbowroom.nodegroups.providers.cloud_clients import Clouds
-from elbowroom.nodegroups.providers.cloudstack.provider import OwnGroup
+from elbowroom.nodegroups.providers.cks import CksProvider
+from elbowroom.nodegroups.providers.cloud_clients import CloudClients
+from elbowroom.nodegroups.providers.cloudstack.provider import CloudStackProvider
 
 # CloudStack has no watch, so drift is found by looking.
 _DRIFT_SECONDS = 20
@@ -44,23 +44,23 @@ log = structlog.get_logger()
 @dataclass
 class _Work:
     uid: str
-    driver: OwnGroup | CksGroup
-    errands: Errands
+    driver: CloudStackProvider | CksProvider
+    errands: OperationRunner
 
 
 def _member_names(group: NodeGroup) -> list[str]:
     return [member.name for member in group.status.members]
 
 
-class GroupKeeper:
+class NodeGroupReconciler:
     def __init__(
         self,
         client: Client,
         events: Recorder,
         groups: Cache[NodeGroup],
-        cluster: CachedFacts,
-        walls: Watch,
-        clouds: Clouds,
+        cluster: CachedClusterState,
+        free_pod_cidrs: FreePodCidrs,
+        clouds: CloudClients,
         clock: Callable[[], datetime] = meta.utc_now,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -72,7 +72,7 @@ class GroupKeeper:
         self._groups_of = groups.index(_member_names)
         self._cluster = cluster
         self._nodes = NodeSteps(client, cluster, clock)
-        self._walls = walls
+        self._free_pod_cidrs = free_pod_cidrs
         self._clouds = clouds
         self._clock, self._monotonic = clock, monotonic
         self._work: dict[str, _Work] = {}
@@ -151,7 +151,7 @@ class GroupKeeper:
                 return 0
         await self._store(group, status)
         rest = work.errands.dispatch(plan.steps, progress)
-        under_way = status.conditions[0].reason in status_builder.UNDER_WAY
+        under_way = status.conditions[0].reason in UNDER_WAY
         waits = [(deadline - now).total_seconds() for deadline in plan.deadlines]
         waits += [_UNDER_WAY_SECONDS if under_way else _DRIFT_SECONDS, rest or _DRIFT_SECONDS]
         if plan.rules_pending and not plan.steps and not progress.running:
@@ -160,15 +160,20 @@ class GroupKeeper:
 
     async def _work_for(self, group: NodeGroup) -> _Work:
         if group.name not in self._work:
-            driver: OwnGroup | CksGroup
+            driver: CloudStackProvider | CksProvider
             if group.spec.cks:
-                driver = CksGroup(self._cluster, self._nodes, self._clock)
+                driver = CksProvider(self._cluster, self._nodes, self._clock)
             else:
                 owner = f"{await cluster_id(self._client)}/{group.name}"
-                driver = OwnGroup(
-                    self._client, self._cluster, self._walls, owner, self._clock, self._monotonic
+                driver = CloudStackProvider(
+                    self._client,
+                    self._cluster,
+                    self._free_pod_cidrs,
+                    owner,
+                    self._clock,
+                    self._monotonic,
                 )
-            errands = Errands(functools.partial(self._wake, group.name), self._monotonic)
+            errands = OperationRunner(functools.partial(self._wake, group.name), self._monotonic)
             self._work[group.name] = _Work(group.uid, driver, errands)
         return self._work[group.name]
 
@@ -215,28 +220,19 @@ class GroupKeeper:
     async def _store(self, group: NodeGroup, status: NodeGroupStatus) -> None:
         if status == group.status:
             return
-        patch = {"status": _replacing(*msgspec.to_builtins([group.status, status]))}
-        stored = await self._client.patch(
-            NODE_GROUPS, group, patch, if_unchanged=True, subresource="status"
-        )
-        self._groups.remember(stored)
+        fields = replacing(group.status, status)
+        stored = await patch_status(self._client, self._groups, group, fields, if_unchanged=True)
         self._announce(group, stored)
 
     def _announce(self, before: NodeGroup, after: NodeGroup) -> None:
         known = {(each.type, each.reason) for each in before.status.conditions}
         for each in after.status.conditions:
-            routine = each.reason in ("Ready", *status_builder.UNDER_WAY)
+            routine = each.reason in ("Ready", *UNDER_WAY)
             if not routine and (each.type, each.reason) not in known:
                 self._events.warning(NODE_GROUPS, after, each.reason, each.message)
         for reason, message in status_builder.changes(before.status, after.status):
             record = self._events.warning if reason == "Repairing" else self._routine.normal
             record(NODE_GROUPS, after, reason, message)
-
-
-def _replacing(old: Json, new: Json) -> Json:
-    """The merge patch that leaves nothing of `old`."""
-    nested = (key for key in new.keys() & old.keys() if isinstance(new[key], dict))
-    return dict.fromkeys(old) | new | {key: _replacing(old[key], new[key]) for key in nested}
 
 
 def _user_part(group: NodeGroup) -> object:

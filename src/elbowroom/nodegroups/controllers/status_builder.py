@@ -5,28 +5,26 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from elbowroom.api.nodegroup import CAN_GROW, NodeGroup, NodeGroupStatus, Setback
-from elbowroom.cloudstack.errors import BadCredentials, Problem
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import CAN_GROW, UNREADY, LaunchBackoff, NodeGroupStatus
+from elbowroom.cloudstack.errors import BadCredentials
 from elbowroom.cluster import wording
 from elbowroom.kube import meta
-from elbowroom.kube.errors import Failure
+from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.kube.meta import Condition
 from elbowroom.nodegroups.model import template
-from elbowroom.nodegroups.model.state import ClusterFacts, Progress, need_no_blocks
+from elbowroom.nodegroups.model.state import ClusterState, Progress, need_no_blocks
 from elbowroom.nodegroups.providers.cloudstack.plan_input import (
     CLUSTER_ERROR,
-    UNREADY,
-    Plan,
+    GroupPlan,
     last_setback,
 )
 
-# Reasons that tell of work under way, and need no Event.
-UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")
 _FAILURE_REMEMBERED = timedelta(days=1)
 
 
 def status_of(
-    group: NodeGroup, plan: Plan, cluster: ClusterFacts, progress: Progress, now: datetime
+    group: NodeGroup, plan: GroupPlan, cluster: ClusterState, progress: Progress, now: datetime
 ) -> NodeGroupStatus:
     own = plan.own
     staying = {each.name: cluster.node(each.name) for each in own if each.phase == "Joined"}
@@ -41,7 +39,9 @@ def status_of(
     problems = [*plan.problems, *_failed_steps(plan, progress)]
     if blockless:
         text = "registered, but with no pod block: see `elbowroom status`"
-        problems.append(Problem(f"{wording.listed(blockless, 3)}: {text}", "AwaitingPodBlock"))
+        problems.append(
+            ConditionError(f"{wording.listed(blockless, 3)}: {text}", "AwaitingPodBlock")
+        )
     problems += filter(None, [plan.roll])
     for names, reason, text in (
         (coming, "ScalingUp", "on the way"),
@@ -49,11 +49,11 @@ def status_of(
         (sorted({*unready} - {*blockless}), "NodesNotReady", "not Ready"),
     ):
         if names:
-            problems.append(Problem(f"{wording.listed(names, 3)}: {text}", reason))
+            problems.append(ConditionError(f"{wording.listed(names, 3)}: {text}", reason))
     if not problems and not plan.rules_pending and (plan.steps or progress.running):
-        problems.append(Problem("the nodes' tags and labels are being updated", "Changing"))
+        problems.append(ConditionError("the nodes' tags and labels are being updated", "Changing"))
     if plan.rules_pending:
-        problems.append(Problem("the SSH rules are being updated", "UpdatingSSH"))
+        problems.append(ConditionError("the SSH rules are being updated", "UpdatingSSH"))
     ready = len(staying) - len(unready)
     if problems:
         conditions = [_condition("Ready", False, problems)]
@@ -86,10 +86,14 @@ def status_after_error(group: NodeGroup, error: Failure, now: datetime) -> NodeG
     problems = [problem]
     if isinstance(error, BadCredentials) and (spec := group.spec.cloudstack or group.spec.cks):
         text = f"check the keys in Secret {spec.credentials_secret}, and the operator's clock"
-        problems.append(Problem(text))
-    if group.terminating and group.spec.deletion_policy == "Delete" and isinstance(error, Problem):
+        problems.append(ConditionError(text, problem.reason))
+    if (
+        group.terminating
+        and group.spec.deletion_policy == "Delete"
+        and isinstance(error, ConditionError)
+    ):
         text = "the deletion waits for the cloud: to leave the VMs, set deletionPolicy to Retain"
-        problems.append(Problem(text))
+        problems.append(ConditionError(text, problem.reason))
     return msgspec.structs.replace(
         group.status,
         conditions=stamped(group, [_condition("Ready", False, problems)], now),
@@ -98,7 +102,7 @@ def status_after_error(group: NodeGroup, error: Failure, now: datetime) -> NodeG
     )
 
 
-def _last_failure(group: NodeGroup, plan: Plan, now: datetime) -> datetime | None:
+def _last_failure(group: NodeGroup, plan: GroupPlan, now: datetime) -> datetime | None:
     """Outlasts `setback`, which ends when the group gives up its VMs or its spec changes."""
     if plan.setback:
         return plan.setback.time
@@ -108,7 +112,9 @@ def _last_failure(group: NodeGroup, plan: Plan, now: datetime) -> datetime | Non
     return last if last and not joined and now - last < _FAILURE_REMEMBERED else None
 
 
-def _standstill(group: NodeGroup, problem: Problem | None, now: datetime) -> Setback | None:
+def _standstill(
+    group: NodeGroup, problem: ConditionError | None, now: datetime
+) -> LaunchBackoff | None:
     """Tells growth to look elsewhere, though no VM has failed."""
     if problem is None:
         return None
@@ -118,7 +124,7 @@ def _standstill(group: NodeGroup, problem: Problem | None, now: datetime) -> Set
         # It says nothing about this group's cloud, and another group would fare no better.
         return standing
     since = standing.time if standing else now
-    return Setback(problem.reason, str(problem), 0, since, group.metadata.generation)
+    return LaunchBackoff(problem.reason, str(problem), 0, since, group.metadata.generation)
 
 
 def stamped(group: NodeGroup, ours: list[Condition], now: datetime) -> list[Condition]:
@@ -149,11 +155,11 @@ def changes(before: NodeGroupStatus, after: NodeGroupStatus) -> Iterator[tuple[s
             yield reason, f"{text} {wording.listed([member.name for member in members])}"
 
 
-def as_problem(error: Failure) -> Problem:
-    return error if isinstance(error, Problem) else Problem(str(error), CLUSTER_ERROR)
+def as_problem(error: Failure) -> ConditionError:
+    return error if isinstance(error, ConditionError) else ConditionError(str(error), CLUSTER_ERROR)
 
 
-def _failed_steps(plan: Plan, progress: Progress) -> list[Problem]:
+def _failed_steps(plan: GroupPlan, progress: Progress) -> list[ConditionError]:
     """Those that are being tried again."""
     again = {step.key: step.action for step in plan.steps}
     return [
@@ -163,7 +169,7 @@ def _failed_steps(plan: Plan, progress: Progress) -> list[Problem]:
     ]
 
 
-def _condition(type: str, holds: bool, problems: list[Problem]) -> Condition:
+def _condition(type: str, holds: bool, problems: list[ConditionError]) -> Condition:
     messages = list(dict.fromkeys(map(str, problems)))
     more = f"; and {len(messages) - 3} more" if len(messages) > 3 else ""
     return Condition.of(type, holds, problems[0].reason, "; ".join(messages[:3]) + more)

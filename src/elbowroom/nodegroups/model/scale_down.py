@@ -2,26 +2,27 @@
 
 from collections.abc import Collection, Sequence
 
-from elbowroom.api.nodegroup import DESTROY_LOCAL_VOLUMES, SCALE_DOWN, Member
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.api.nodegroup import DESTROY_LOCAL_VOLUMES, SCALE_DOWN
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.cluster import wording
-from elbowroom.nodegroups.model.state import ClusterFacts
+from elbowroom.kube.errors import ConditionError
+from elbowroom.nodegroups.model.state import ClusterState
 
 
-def protection(cluster: ClusterFacts, name: str) -> Problem | None:
+def protection(cluster: ClusterState, name: str) -> ConditionError | None:
     """Why the node may not be destroyed."""
     node = cluster.node(name)
     if (node and node.may_lose_volumes) or not (volumes := cluster.local_volumes(name)):
         return None
     remedy = f", or annotate the node {DESTROY_LOCAL_VOLUMES}=true" if node else ""
     message = f"{name} holds local volumes ({wording.listed(volumes, 3)}): delete them{remedy}"
-    return Problem(message, "LocalVolumes")
+    return ConditionError(message, "LocalVolumes")
 
 
-def marked_external(cluster: ClusterFacts, members: Sequence[Member]) -> Problem | None:
+def marked_external(cluster: ClusterState, members: Sequence[Member]) -> ConditionError | None:
     for member in members:
         if member.external and (node := cluster.node(member.name)) and node.marked:
-            return Problem(
+            return ConditionError(
                 f"{member.name} is an external node, which scaling never removes: no node goes"
                 f" until you remove its annotation {SCALE_DOWN}",
                 "ExternalNodeMarked",
@@ -30,12 +31,12 @@ def marked_external(cluster: ClusterFacts, members: Sequence[Member]) -> Problem
 
 
 def choose(
-    cluster: ClusterFacts,
+    cluster: ClusterState,
     members: Sequence[Member],
     how_many: int,
     named: Collection[str] = (),
     revision: str = "",
-) -> tuple[list[Member], list[Problem]]:
+) -> tuple[list[Member], list[ConditionError]]:
     """The named, the marked, those that serve nothing, the outdated, the emptiest, the newest."""
     if refusal := marked_external(cluster, members):
         return [], [refusal]
@@ -48,8 +49,8 @@ def choose(
         return other, not node.marked, True, node.ready, current, cluster.load(member.name)
 
     chosen: list[Member] = []
-    held: list[Problem] = []
-    passed_over: list[Problem] = []
+    held: list[ConditionError] = []
+    passed_over: list[ConditionError] = []
     for member in sorted((each for each in reversed(members) if each.counted), key=order):
         if len(chosen) + len(held) == how_many:
             return chosen, held

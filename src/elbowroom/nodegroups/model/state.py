@@ -4,8 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.cloudstack.changes import Change
 from elbowroom.kube.errors import Failure
+
+# Counts the podCIDRs that are left for a group's new nodes. None if that is unknown.
+FreePodCidrs = Callable[[NodeGroup], Awaitable[int | None]]
 
 Action = Literal[
     "deploy", "tag", "welcome", "drain", "uncordon", "destroy", "forget", "ssh", "repair"
@@ -13,7 +17,7 @@ Action = Literal[
 
 
 @dataclass(frozen=True)
-class NodeFacts:
+class NodeState:
     ready: bool = False
     has_block: bool = False
     # It has the labels that a kubelet cannot give itself, and its token is gone.
@@ -33,14 +37,14 @@ class NodeFacts:
         return not self.ready and (self.has_block or self.silent)
 
 
-def need_no_blocks(nodes: Iterable[NodeFacts]) -> bool:
+def need_no_blocks(nodes: Iterable[NodeState]) -> bool:
     """Whether they are Ready without any, so that the lack of one excuses nothing."""
     nodes = list(nodes)
     return any(node.ready for node in nodes) and not any(node.has_block for node in nodes)
 
 
-class ClusterFacts(Protocol):
-    def node(self, name: str) -> NodeFacts | None: ...
+class ClusterState(Protocol):
+    def node(self, name: str) -> NodeState | None: ...
 
     def local_volumes(self, name: str) -> list[str]: ...
 
@@ -70,7 +74,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     action: Action
     error: Failure | None = None
     targets: frozenset[str] = frozenset()
@@ -81,7 +85,7 @@ class Progress:
     """The steps' state, taken before the cloud is read. A restart forgets it."""
 
     running: frozenset[tuple[str, bool]] = frozenset()
-    outcomes: Mapping[tuple[str, bool], Outcome] = field(default_factory=dict)
+    outcomes: Mapping[tuple[str, bool], StepResult] = field(default_factory=dict)
 
     def busy(self, *, ssh: bool = False) -> set[str]:
         return {node for node, is_ssh in self.running if is_ssh == ssh}

@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from elbowroom.api.diskpool import TOPOLOGY_LABEL
+from elbowroom.api.diskpool import TOPOLOGY_LABEL, topology_value
 from elbowroom.api.nodegroup import GROUP_LABEL, POOL_LABEL_PREFIX, NodeGroup
-from elbowroom.ipam.model.ranges import USUAL_POD_CAPACITY
 from elbowroom.kube import quantity
 from elbowroom.kube.meta import BuiltInCondition, ObjectMeta
 from elbowroom.kube.objects.node import (
     CONTROL_PLANE_LABEL,
+    DEFAULT_MAX_PODS,
     HOSTNAME_LABEL,
     Node,
     NodeSpec,
@@ -22,8 +22,7 @@ from elbowroom.kube.objects.node import (
 from elbowroom.kube.objects.templates import ALL_DAEMON_SETS
 from elbowroom.kube.resource import Query
 from elbowroom.scheduling import admission
-from elbowroom.scheduling.node_info import is_startup_taint
-from elbowroom.storage.model.volume_requests import topology_value
+from elbowroom.scheduling.placement import is_transient_taint
 
 QUERIES: tuple[Query[Any], ...] = (ALL_DAEMON_SETS, *admission.QUERIES)
 
@@ -31,7 +30,7 @@ _READY = (BuiltInCondition("Ready", "True"),)
 
 
 @dataclass(frozen=True)
-class Model:
+class TemplateNode:
     """A kind of node, of which any number can be made."""
 
     node: Node
@@ -46,10 +45,9 @@ class Model:
         labels[HOSTNAME_LABEL] = name
         if self.disks:
             labels[TOPOLOGY_LABEL] = topology_value(name)
-        taints = (x for x in like.spec.taints if not x.key.startswith("node.kubernetes.io/"))
         return Node(
             ObjectMeta(name, uid=f"planned/{name}", labels=labels),
-            NodeSpec(taints=tuple(each for each in taints if not is_startup_taint(each.key))),
+            NodeSpec(taints=tuple(x for x in like.spec.taints if not is_transient_taint(x.key))),
             NodeStatus(like.status.capacity, like.status.allocatable, conditions=_READY),
         )
 
@@ -69,11 +67,11 @@ def labels_of(group: NodeGroup) -> dict[str, str]:
     return template.labels | pools | {GROUP_LABEL: group.name}
 
 
-def model_of(group: NodeGroup) -> Model:
+def model_of(group: NodeGroup) -> TemplateNode:
     """Until `status.newNode` is filled, such a node offers nothing but pod slots."""
     template, seen = group.spec.node_template, group.status.new_node
     labels = (seen.labels if seen else {}) | labels_of(group)
-    allocatable = {"pods": USUAL_POD_CAPACITY} | (seen.allocatable if seen else {})
+    allocatable = {"pods": DEFAULT_MAX_PODS} | (seen.allocatable if seen else {})
     if template.max_pods:
         allocatable["pods"] = template.max_pods
     node = Node(
@@ -82,7 +80,7 @@ def model_of(group: NodeGroup) -> Model:
         NodeStatus(allocatable, allocatable),
     )
     disks = {each.pool: quantity.whole_gib(each.size) * quantity.GIB for each in template.disks}
-    return Model(node, disks)
+    return TemplateNode(node, disks)
 
 
 def usual_node(nodes: Iterable[Node]) -> Node | None:

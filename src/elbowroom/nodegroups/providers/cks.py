@@ -4,32 +4,34 @@ import functools
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 
-from elbowroom.api.nodegroup import Member, NewNode, NodeGroup, PublicAddress, Setback
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import (
+    SCALED_DOWN,
+    LaunchBackoff,
+    Member,
+    NewNode,
+    PublicAddress,
+)
 from elbowroom.cloudstack import catalog
 from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.cks import audit, counts, kubernetes, requests
 from elbowroom.cloudstack.cks.access import ManagementServerUnknown
 from elbowroom.cloudstack.cks.calls import CksBusy
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
-from elbowroom.cloudstack.cks.service import Service, WouldSeize
-from elbowroom.cloudstack.cks.view import View, find_cluster, is_busy
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.cks.service import CksService, ForeignRulesAtRisk
+from elbowroom.cloudstack.cks.view import CksState, find_cluster, is_busy
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import KubernetesCluster, Network, ServiceOffering
 from elbowroom.cluster import wording
 from elbowroom.kube import tasks
-from elbowroom.nodegroups.cluster_cache import CachedFacts
+from elbowroom.kube.errors import ConditionError
+from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.controllers import status_builder
 from elbowroom.nodegroups.model import scale_down
 from elbowroom.nodegroups.model.state import Action, Progress, Step
 from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.nodegroups.providers.cloudstack import new_node
-from elbowroom.nodegroups.providers.cloudstack.plan_input import (
-    SCALE_DOWN,
-    Plan,
-    last_setback,
-    retry_time,
-)
+from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, last_setback, retry_time
 
 _AUTHOR = "operator"
 # How long the journal of someone's `elbowroom cks` is left to them.
@@ -38,16 +40,16 @@ _OTHERS_TURN = timedelta(minutes=10)
 _JOIN_GRACE = timedelta(minutes=1)
 # The node of a step that is about the whole cluster.
 _CLUSTER = ""
-_REMEDIES: dict[type[Problem], str] = {
+_REMEDIES: dict[type[ConditionError], str] = {
     SourcesUnknown: "set spec.cks.sourceCIDRs",
     ManagementServerUnknown: "set spec.cks.managementCIDRs to its address, or to 0.0.0.0/0",
-    WouldSeize: "set spec.cks.setAside",
+    ForeignRulesAtRisk: "set spec.cks.setAside",
 }
 
 
-class CksGroup:
+class CksProvider:
     def __init__(
-        self, cluster: CachedFacts, nodes: NodeSteps, clock: Callable[[], datetime]
+        self, cluster: CachedClusterState, nodes: NodeSteps, clock: Callable[[], datetime]
     ) -> None:
         self._cluster = cluster
         self._addresses = AddressCounter()
@@ -55,13 +57,17 @@ class CksGroup:
         self._clock = clock
 
     async def plan(
-        self, cloud: Cloud, group: NodeGroup, progress: Progress, reserved: Collection[int]
-    ) -> Plan:
+        self,
+        cloud: CloudStackClient,
+        group: NodeGroup,
+        progress: Progress,
+        reserved: Collection[int],
+    ) -> GroupPlan:
         spec = group.spec.cks
         assert spec
         cloud = await catalog.in_project(cloud, spec.project, "spec.cks.project")
         found = await find_cluster(cloud, spec.cluster, "spec.cks.cluster")
-        service = Service(
+        service = CksService(
             cloud,
             found.id,
             _AUTHOR,
@@ -73,13 +79,13 @@ class CksGroup:
         )
         view = await service.view()
         address = PublicAddress(view.ip.ipaddress, view.ip.id) if view.ip else None
-        plan = Plan(_members(view, group), _setback(group, progress, self._clock()), address)
+        plan = GroupPlan(_members(view, group), _setback(group, progress, self._clock()), address)
         if self._runs_in(view.cluster):
             self._mark_joining(view, group, plan.own)
         plan.new_node = await self._new_node(cloud, view, group)
         plan.free_addresses = await self._addresses.free(cloud, view.network)
         plan.warnings += [
-            Problem(f"{text}: see `elbowroom cks audit {found.name}`", "CksMiscounts")
+            ConditionError(f"{text}: see `elbowroom cks audit {found.name}`", "CksMiscounts")
             for text in counts.miscounts(view)
         ]
         entry, ours = view.journal, _CLUSTER in progress.busy()
@@ -89,12 +95,12 @@ class CksGroup:
                 text = (
                     "the cluster is being changed" if ours or theirs else CksBusy.on(view.cluster)
                 )
-                plan.problems.append(Problem(str(text), "Changing"))
+                plan.problems.append(ConditionError(str(text), "Changing"))
             plan.deadlines.append(self._clock() + timedelta(seconds=10))
             return plan
         running = view.cluster.state == "Running"
         if not running:
-            plan.problems.append(Problem(_why_not_running(view), "NotRunning"))
+            plan.problems.append(ConditionError(_why_not_running(view), "NotRunning"))
             plan.cannot_deploy = plan.problems[-1]
         if view.cluster.state == "Error" and not entry:
             return plan
@@ -108,12 +114,14 @@ class CksGroup:
                 plan.steps.append(Step("repair", _CLUSTER, run=run))
                 return plan
             if running:
-                plan.problems += [Problem(x, "SSHFault") for x in audit.audit(view).all_faults]
+                plan.problems += [
+                    ConditionError(x, "SSHFault") for x in audit.audit(view).all_faults
+                ]
             await self._resize(service, view, group, plan, progress)
-        except Problem as problem:
+        except ConditionError as problem:
             remedy = _REMEDIES.get(type(problem))
             plan.problems.append(
-                Problem(f"{problem}: {remedy}", problem.reason) if remedy else problem
+                ConditionError(f"{problem}: {remedy}", problem.reason) if remedy else problem
             )
             plan.cannot_deploy = plan.problems[-1]
             _stay(plan.members)
@@ -127,10 +135,10 @@ class CksGroup:
 
     def _runs_in(self, cluster: KubernetesCluster) -> bool:
         """Whether the operator runs in this cluster, as its control nodes show."""
-        deployed = View(cluster, Network()).deployed
+        deployed = CksState(cluster, Network()).deployed
         return any(self._cluster.node(vm.name.lower()) for vm in deployed[: cluster.controlnodes])
 
-    def _mark_joining(self, view: View, group: NodeGroup, workers: list[Member]) -> None:
+    def _mark_joining(self, view: CksState, group: NodeGroup, workers: list[Member]) -> None:
         """CKS lists a VM before its Node registers. Unless it counts, growth buys it again."""
         known, now = {x.vm_id: x for x in group.status.members}, self._clock()
         for member in workers:
@@ -141,12 +149,16 @@ class CksGroup:
             if is_busy(view.cluster) or (not view.strays and now < seen + _JOIN_GRACE):
                 member.phase, member.created = "Joining", seen
 
-    async def _read_nodes(self, cloud: Cloud, cluster: KubernetesCluster) -> dict[str, bool]:
+    async def _read_nodes(
+        self, cloud: CloudStackClient, cluster: KubernetesCluster
+    ) -> dict[str, bool]:
         if self._runs_in(cluster):
             return {node.name: node.ready for node in self._cluster.nodes}
         return await kubernetes.read_nodes(cloud, cluster)
 
-    async def _new_node(self, cloud: Cloud, view: View, group: NodeGroup) -> NewNode | None:
+    async def _new_node(
+        self, cloud: CloudStackClient, view: CksState, group: NodeGroup
+    ) -> NewNode | None:
         # CKS resizes its VMs in place, so every worker stands for the present offering.
         offering_id = view.cluster.workerofferingid or view.cluster.serviceofferingid
         nodes = list(filter(None, (self._cluster.nodes.get(x.name.lower()) for x in view.workers)))
@@ -157,7 +169,12 @@ class CksGroup:
         return new_node.describe(group.status.new_node, offering_id, nodes, estimate)
 
     async def _resize(
-        self, service: Service, view: View, group: NodeGroup, plan: Plan, progress: Progress
+        self,
+        service: CksService,
+        view: CksState,
+        group: NodeGroup,
+        plan: GroupPlan,
+        progress: Progress,
     ) -> None:
         wanted = group.spec.replicas
         more = 0 if wanted is None else wanted - view.counted_workers
@@ -191,7 +208,9 @@ class CksGroup:
         run = functools.partial(service.run, operation)
         plan.steps.append(Step(action, _CLUSTER, targets=names, run=run))
         if more > 0:
-            plan.problems.append(Problem(f"CKS adds {wording.counted(more, 'node')}", "Changing"))
+            plan.problems.append(
+                ConditionError(f"CKS adds {wording.counted(more, 'node')}", "Changing")
+            )
 
     def _are_drained(self, names: frozenset[str], progress: Progress) -> bool:
         """Failed passes can put a long time after the drain, in which a user may lift a cordon."""
@@ -199,8 +218,8 @@ class CksGroup:
         return progress.done(_CLUSTER, "drain", names) and all(node.cordoned for node in nodes)
 
     def _shrinking(
-        self, view: View, group: NodeGroup, plan: Plan, leaving: list[Member], surplus: int
-    ) -> requests.Request | None:
+        self, view: CksState, group: NodeGroup, plan: GroupPlan, leaving: list[Member], surplus: int
+    ) -> requests.CksRequest | None:
         _stay([x for x in leaving if scale_down.protection(self._cluster, x.name)])
         leaving = [member for member in leaving if member.phase == "Draining"]
         removable = {vm.id for vm in requests.removable_workers(view) + view.external}
@@ -210,11 +229,11 @@ class CksGroup:
         )
         plan.problems += problems
         for member in chosen:
-            member.phase, member.reason = "Draining", SCALE_DOWN
+            member.phase, member.reason = "Draining", SCALED_DOWN
         ids = [member.vm_id for member in leaving + chosen]
         return requests.scale_without(view, ids) if ids else None
 
-    def _must_wait(self, view: View, plan: Plan, setback: Setback) -> bool:
+    def _must_wait(self, view: CksState, plan: GroupPlan, setback: LaunchBackoff) -> bool:
         due = retry_time(setback)
         if view.strays:
             # Each further attempt could leave more VMs behind.
@@ -224,11 +243,11 @@ class CksGroup:
             plan.deadlines.append(due)
         else:
             return False
-        plan.problems.append(Problem(f"{setback.message}; {then}", setback.reason))
+        plan.problems.append(ConditionError(f"{setback.message}; {then}", setback.reason))
         return True
 
 
-def _why_not_running(view: View) -> str:
+def _why_not_running(view: CksState) -> str:
     text = f"the cluster is {view.cluster.state}"
     if view.cluster.state == "Alert" and view.not_running:
         names = wording.listed([vm.name for vm in view.not_running], 3)
@@ -236,7 +255,7 @@ def _why_not_running(view: View) -> str:
     return text
 
 
-def _members(view: View, group: NodeGroup) -> list[Member]:
+def _members(view: CksState, group: NodeGroup) -> list[Member]:
     leaving = {member.vm_id for member in group.status.members if member.phase == "Draining"}
     ports = {vm.id: port for port, vm in view.layout.items()}
     members = []
@@ -250,7 +269,7 @@ def _members(view: View, group: NodeGroup) -> list[Member]:
         if vm.isexternalnode:
             member.phase = "External"
         elif vm.id in leaving:
-            member.phase, member.reason = "Draining", SCALE_DOWN
+            member.phase, member.reason = "Draining", SCALED_DOWN
         members.append(member)
     return members
 
@@ -261,11 +280,11 @@ def _stay(members: list[Member]) -> None:
             member.phase, member.reason = "Joined", ""
 
 
-def _setback(group: NodeGroup, progress: Progress, now: datetime) -> Setback | None:
+def _setback(group: NodeGroup, progress: Progress, now: datetime) -> LaunchBackoff | None:
     generation, last = group.metadata.generation, last_setback(group)
     error = progress.error(_CLUSTER, "deploy") or progress.error(_CLUSTER, "destroy")
     if error is None or _CLUSTER in progress.busy():
         return last
     failures = last.failures + 1 if last else 1
     reason = status_builder.as_problem(error).reason
-    return Setback(reason, str(error), failures, now, generation)
+    return LaunchBackoff(reason, str(error), failures, now, generation)

@@ -11,7 +11,7 @@ from elbowroom.kube.cidr import parse_list, parse_valid
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.taints import Taint, admits
 from elbowroom.reports.doctor import network_settings
-from elbowroom.reports.doctor.check import RANGES, Facts, Results, check, not_ready
+from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
 API_ADDRESS = "KUBERNETES_SERVICE_HOST"
@@ -26,7 +26,7 @@ _DUPLICATES = "so two nodes can get the same addresses"
 _NEW_NODE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/network-unavailable")
 
 
-def _ours_are_meant_to_serve(facts: Facts) -> list[str]:
+def _ours_are_meant_to_serve(facts: CheckContext) -> list[str]:
     return [
         each.key
         for each in facts.declared_ranges
@@ -43,7 +43,7 @@ def _ours_are_meant_to_serve(facts: Facts) -> list[str]:
     cluster_network.UPSTREAM_LEASES,
     cluster_network.OUR_LEASES,
 )
-def rivals(facts: Facts) -> Results:
+def rivals(facts: CheckContext) -> Results:
     snapshot = facts.snapshot
     ours = wording.listed(_ours_are_meant_to_serve(facts), 3)
     upstream = next(cluster_network.upstream_controllers(snapshot), None)
@@ -82,12 +82,12 @@ def rivals(facts: Facts) -> Results:
 
 
 @check("for allocators that may wake", *RANGES, COMPONENT_PODS, KUBEADM_CONFIG)
-def dormant_rivals(facts: Facts) -> Results:
+def dormant_rivals(facts: CheckContext) -> Results:
     if facts.declared_ranges:
         yield from dormant(facts)
 
 
-def dormant(facts: Facts) -> Iterator[Finding]:
+def dormant(facts: CheckContext) -> Iterator[Finding]:
     snapshot = facts.snapshot
     if cluster_network.kubeadm_allocates(snapshot) and not controller_manager.allocating(snapshot):
         yield warning(
@@ -107,7 +107,7 @@ def dormant(facts: Facts) -> Iterator[Finding]:
 
 
 @check("the built-in allocator's range", ALL_NODES, COMPONENT_PODS, KUBEADM_CONFIG)
-def built_in_range(facts: Facts) -> Results:
+def built_in_range(facts: CheckContext) -> Results:
     settings = controller_manager.allocating(facts.snapshot)
     range = next((each for each in facts.ranges if each.kind == address_capacity.BUILT_IN), None)
     if not (settings and range and range.cuts):
@@ -124,12 +124,12 @@ def built_in_range(facts: Facts) -> Results:
 
 
 @check("that the operator can start on a new node", *RANGES, COMPONENT_DEPLOYMENTS)
-def bootstrap(facts: Facts) -> Results:
+def bootstrap(facts: CheckContext) -> Results:
     if _ours_are_meant_to_serve(facts):
         yield from operator_pod(facts)
 
 
-def operator_pod(facts: Facts) -> Iterator[Finding]:
+def operator_pod(facts: CheckContext) -> Iterator[Finding]:
     proxies = network_settings.kube_proxies(facts.snapshot)
     proxy_waits = any(each.mode == "NodeCIDR" for each in proxies)
     for operator in components.deployed(facts.snapshot, components.OPERATOR):

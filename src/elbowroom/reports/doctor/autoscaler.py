@@ -4,7 +4,7 @@ import re
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.cluster import components, wording
-from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.finding import warning
 
 PROVIDER_FLAG = "cloud-provider"
@@ -19,7 +19,7 @@ def _labels_templates(minor: int, patch: int) -> bool:
 
 
 @check("the autoscaler's version", ALL_NODE_GROUPS, components.COMPONENT_DEPLOYMENTS)
-def version(facts: Facts) -> Results:
+def version(facts: CheckContext) -> Results:
     with_disks = sorted(
         group.name
         for group in facts.snapshot[ALL_NODE_GROUPS]

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
 from elbowroom.cluster import wording
 from elbowroom.ipam.model import address_capacity, cluster_network, cni, controller_manager
-from elbowroom.ipam.model.allocation_failures import Wait
+from elbowroom.ipam.model.allocation_failures import AllocationFailure
 from elbowroom.ipam.model.ranges import UNUSABLE_ADDRESSES, Range, mask_for_capacity
 from elbowroom.kube.cidr import Block
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import ALL_NODES, Node
-from elbowroom.reports.doctor.check import RANGES, Facts, Results, check, not_ready
+from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
 REJOIN = "drain the node, delete its Node and reset the machine, so that it gets a new block"
 
 
 @check("for overlapping blocks", ALL_NODES)
-def overlaps(facts: Facts) -> Results:
+def overlaps(facts: CheckContext) -> Results:
     outer: tuple[Block, str] | None = None
     for block, node in facts.blocks:
         if outer and outer[0].contains(block):
@@ -33,7 +33,7 @@ def overlaps(facts: Facts) -> Results:
 
 
 @check("blocks against Services and machines", ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
-def collisions(facts: Facts) -> Results:
+def collisions(facts: CheckContext) -> Results:
     if facts.supply.cni_ignores_blocks:
         return
     services = facts.services
@@ -50,7 +50,7 @@ def collisions(facts: Facts) -> Results:
 
 
 @check("block sizes", ALL_NODES)
-def sizes(facts: Facts) -> Results:
+def sizes(facts: CheckContext) -> Results:
     for block, name in () if facts.supply.cni_ignores_blocks else facts.blocks:
         pods, usable = facts.nodes[name].pod_capacity or 0, max(0, block.size - UNUSABLE_ADDRESSES)
         if usable < pods:
@@ -65,7 +65,7 @@ def sizes(facts: Facts) -> Results:
 
 
 @check("for nodes without a block", *address_capacity.QUERIES)
-def waiting(facts: Facts) -> Results:
+def waiting(facts: CheckContext) -> Results:
     if facts.supply.cni_ignores_blocks:
         return
     nodes = [x for x in facts.nodes.values() if not x.pod_cidrs and not x.terminating]
@@ -75,7 +75,7 @@ def waiting(facts: Facts) -> Results:
         yield from _without_an_allocator(facts, nodes)
     for node in () if found.unknown else nodes:
         choice = found.ledger.choose(node)
-        if isinstance(choice, Wait):
+        if isinstance(choice, AllocationFailure):
             fix = "`elbowroom plan --add-nodes 1` prints a PodRange that collides with nothing"
             yield _waits(node, choice.message, fix)
             continue
@@ -85,7 +85,7 @@ def waiting(facts: Facts) -> Results:
             yield _waits(node, f"{choice.range_key} has room, and yet has given it none", fix)
 
 
-def _without_an_allocator(facts: Facts, nodes: list[Node]) -> Results:
+def _without_an_allocator(facts: CheckContext, nodes: list[Node]) -> Results:
     if facts.nodes:
         yield f"cannot check pod ranges: {facts.supply.unknown}"
     # A Ready node without a block is on a CNI that needs none.
@@ -103,7 +103,7 @@ def _waits(node: Node, why: str, fix: str) -> Finding:
 
 
 @check("the ranges", *RANGES, ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
-def ranges(facts: Facts) -> Results:
+def ranges(facts: CheckContext) -> Results:
     for range in facts.declared_ranges:
         if range.problem:
             fix = "correct that field; if it cannot be changed, add a new range and delete this one"
@@ -133,7 +133,7 @@ def ranges(facts: Facts) -> Results:
             yield error("service-range-unknown", named(POD_RANGES.kind, source), message, fix)
 
 
-def clashes(facts: Facts, range: Range) -> Iterator[Finding]:
+def clashes(facts: CheckContext, range: Range) -> Iterator[Finding]:
     services = facts.services
     for cut in range.cuts:
         for service in filter(cut.cidr.overlaps, services):
@@ -155,14 +155,14 @@ def clashes(facts: Facts, range: Range) -> Iterator[Finding]:
 
 
 @check("that the CNI uses node blocks", *RANGES, *cni.QUERIES)
-def plugin(facts: Facts) -> Results:
+def plugin(facts: CheckContext) -> Results:
     if facts.declared_ranges:
         yield from ignoring_plugin(facts)
     elif ipam := cni.own_ipam(facts.snapshot):
         yield f"cannot check pod addresses: {ipam.name} gives them, and ignores node blocks"
 
 
-def ignoring_plugin(facts: Facts) -> Iterator[Finding]:
+def ignoring_plugin(facts: CheckContext) -> Iterator[Finding]:
     if ipam := cni.own_ipam(facts.snapshot):
         yield error(
             "cni-ignores-blocks",

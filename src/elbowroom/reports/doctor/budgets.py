@@ -22,7 +22,7 @@ class _Status(Struct):
     desired_healthy: int = 0
 
 
-class Budget(Object):
+class PodDisruptionBudget(Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
 
@@ -41,25 +41,25 @@ BUDGETS = Query(
         "policy/v1",
         "PodDisruptionBudget",
         "poddisruptionbudgets",
-        Budget,
+        PodDisruptionBudget,
         namespaced=True,
         view="Budget",
     )
 )
 
 
-class Budgets:
+class DisruptionBudgets:
     """Each is filed under the rarest label that its pods must have, if there is one."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._filed: dict[tuple[str, tuple[str, str] | None], list[Budget]] = {}
+        self._filed: dict[tuple[str, tuple[str, str] | None], list[PodDisruptionBudget]] = {}
         asked = [(x, x.spec.selector.match_labels) for x in snapshot[BUDGETS] if x.spec.selector]
         uses = Counter(label for _, labels in asked for label in labels.items())
         for budget, labels in asked:
             label = min(labels.items(), key=uses.__getitem__, default=None)
             self._filed.setdefault((budget.metadata.namespace, label), []).append(budget)
 
-    def selecting(self, pod: Pod) -> list[Budget]:
+    def selecting(self, pod: Pod) -> list[PodDisruptionBudget]:
         labels = pod.metadata.labels
         found = (
             budget

@@ -11,7 +11,7 @@ from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.headroom.model.node_usage import Census
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model import address_capacity, cluster_network
 from elbowroom.ipam.model.ranges import Range
 from elbowroom.kube.cidr import Block, parse_valid
@@ -25,21 +25,21 @@ from elbowroom.scheduling.pods import is_placeholder
 # What controllers put right by themselves is no finding until it has lasted this long.
 PATIENCE = timedelta(minutes=2)
 
-# What `Facts.declared_ranges` comes from.
+# What `CheckContext.declared_ranges` comes from.
 RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
 
 # A string says what cannot be known.
 Results = Iterator[Finding | str]
 
 
-class Facts:
+class CheckContext:
     """A snapshot, and what several checks derive from it."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
 
     @functools.cached_property
-    def supply(self) -> address_capacity.Supply:
+    def supply(self) -> address_capacity.AddressCapacity:
         return address_capacity.supply_of(self.snapshot)
 
     @functools.cached_property
@@ -91,8 +91,8 @@ class Facts:
         return [pod for pod in self.pods if is_placeholder(pod, self.snapshot.trust)]
 
     @functools.cached_property
-    def census(self) -> Census:
-        return Census.of(self.snapshot)
+    def census(self) -> NodeUsageIndex:
+        return NodeUsageIndex.of(self.snapshot)
 
     def has_lasted(self, since: datetime | None, span: timedelta = PATIENCE) -> bool:
         """Never for a plain file, which does not say when it was written."""
@@ -107,10 +107,10 @@ class Check:
     # Completes "cannot check ...".
     subject: str
     reads: tuple[Query[Any], ...]
-    run: Callable[[Facts], Results]
+    run: Callable[[CheckContext], Results]
 
 
-def check(subject: str, *reads: Query[Any]) -> Callable[[Callable[[Facts], Results]], Check]:
+def check(subject: str, *reads: Query[Any]) -> Callable[[Callable[[CheckContext], Results]], Check]:
     """A check runs on whatever could be read, so it asks `saw_all` before it trusts an absence."""
     return lambda run: Check(subject, reads, run)
 
@@ -120,7 +120,7 @@ def queries_of(checks: Iterable[Check]) -> tuple[Query[Any], ...]:
 
 
 def run_all(checks: Sequence[Check], snapshot: Snapshot) -> Diagnosis:
-    facts = Facts(snapshot)
+    facts = CheckContext(snapshot)
     results = dict.fromkeys(result for each in checks for result in each.run(facts))
     findings = [result for result in results if isinstance(result, Finding)]
     findings.sort(key=lambda each: (each.severity, each.id, each.object, each.message))

@@ -1,24 +1,25 @@
 """Claims and volumes that a node's disk ties down."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 
 from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION
 from elbowroom.cluster import wording
-from elbowroom.headroom.model.node_usage import blamed_on
 from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import blamed_on
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import (
     ALL_CLAIMS,
     ALL_PERSISTENT_VOLUMES,
     ALL_STORAGE_CLASSES,
-    Claim,
     PersistentVolume,
+    PersistentVolumeClaim,
 )
-from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
-from elbowroom.scheduling.placement import names_a_node
+from elbowroom.scheduling import volume_affinity
 from elbowroom.storage.model import resizing, volume_requests
 
 _CLAIM = "PersistentVolumeClaim"
@@ -26,36 +27,29 @@ _CLAIM = "PersistentVolumeClaim"
 LONG_WAIT = timedelta(minutes=15)
 
 
-def _pin(volume: PersistentVolume) -> list[tuple[str, str]]:
-    """The labels of which a node needs one to use the volume; none if it is not local."""
-    affinity = volume.spec.node_affinity
-    labels = []
-    for term in affinity.required.node_selector_terms if affinity and affinity.required else ():
-        pins = [x for x in term.requirements if x.operator == "In" and names_a_node(x.key)]
-        if not pins:
-            return []
-        labels += [(pins[0].key, value) for value in pins[0].values]
-    return labels
-
-
-def homes(facts: Facts) -> Iterator[tuple[PersistentVolume, set[str], str]]:
-    """Each local volume, the nodes that can use it, and the node that it names."""
-    by_label: dict[tuple[str, str], str] = {}
+def homes(facts: CheckContext) -> Iterator[tuple[PersistentVolume, set[str], str]]:
+    """Yield each local PV, the existing nodes that can use it, and the node that it names."""
+    by_label: dict[volume_affinity.Label, set[str]] = defaultdict(set)
     for name, node in facts.nodes.items():
-        by_label |= {x: name for x in node.metadata.labels.items() if names_a_node(x[0])}
+        for label in node.metadata.labels.items():
+            by_label[label].add(name)
     for volume in facts.snapshot[ALL_PERSISTENT_VOLUMES]:
-        if labels := _pin(volume):
+        terms = volume_affinity.local_labels(volume)
+        if terms and all(terms):
+            labels = [label for term in terms for label in term]
             # A node that is back has no topology label until its driver has registered.
-            nodes = {by_label.get(label, label[1]) for label in labels}
-            yield volume, {node for node in nodes if node in facts.nodes}, labels[0][1]
+            nodes = {node for label in labels for node in by_label.get(label, [label[1]])}
+            key, value = labels[0]
+            shown = value if volume_affinity.names_a_node(key) else f"{key}={value}"
+            yield volume, {node for node in nodes if node in facts.nodes}, shown
 
 
-def waited_long(facts: Facts, pod: Pod) -> bool:
+def waited_long(facts: CheckContext, pod: Pod) -> bool:
     return pod.unschedulable and facts.has_lasted(pod.metadata.creation_timestamp, LONG_WAIT)
 
 
 @check("for stranded claims", ALL_NODES, ALL_CLAIMS, ALL_PERSISTENT_VOLUMES)
-def stranded(facts: Facts) -> Results:
+def stranded(facts: CheckContext) -> Results:
     if not facts.snapshot.saw_all(ALL_NODES):
         return
     for volume, nodes, node in homes(facts):
@@ -90,7 +84,7 @@ def stranded(facts: Facts) -> Results:
 
 
 @check("pods with local volumes", ALL_NODES, ALL_PODS, ALL_PERSISTENT_VOLUMES)
-def tied_pods(facts: Facts) -> Results:
+def tied_pods(facts: CheckContext) -> Results:
     places = {
         volume.spec.claim_ref.key: nodes
         for volume, nodes, _ in homes(facts)
@@ -118,7 +112,7 @@ def tied_pods(facts: Facts) -> Results:
 
 
 @check("claims that wait", ALL_CLAIMS, ALL_STORAGE_CLASSES, ALL_PODS)
-def unserved(facts: Facts) -> Results:
+def unserved(facts: CheckContext) -> Results:
     classes = {each.name: each for each in facts.snapshot[ALL_STORAGE_CLASSES]}
     users = {key: pod for pod in facts.pods for key in pod.claim_keys}
     for claim in facts.snapshot[ALL_CLAIMS]:
@@ -162,13 +156,13 @@ def unserved(facts: Facts) -> Results:
             )
 
 
-def _bypasses_scheduler(facts: Facts, pod: Pod, claim: Claim) -> bool:
+def _bypasses_scheduler(facts: CheckContext, pod: Pod, claim: PersistentVolumeClaim) -> bool:
     # The two are read at different moments, so a new pod may have its node before its claim has.
     settled = not facts.snapshot.live or facts.has_lasted(pod.metadata.creation_timestamp)
     return bool(pod.spec.node_name) and not claim.selected_node and settled
 
 
-def _refused_growth(claim: Claim) -> Iterator[Finding]:
+def _refused_growth(claim: PersistentVolumeClaim) -> Iterator[Finding]:
     if resizing.state_of(claim).endswith("Infeasible"):
         yield warning(
             "claim-cannot-grow",

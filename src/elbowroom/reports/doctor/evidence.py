@@ -5,7 +5,7 @@ from typing import Any
 from elbowroom.cluster import components, leases, wording
 from elbowroom.ipam.model import cluster_network, cni
 from elbowroom.kube.resource import Query
-from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.finding import named
 
 _QUERIES: tuple[Query[Any], ...] = (
@@ -17,7 +17,7 @@ _QUERIES: tuple[Query[Any], ...] = (
 
 
 @check("for components outside the trusted namespaces", *_QUERIES)
-def untrusted(facts: Facts) -> Results:
+def untrusted(facts: CheckContext) -> Results:
     """No finding, or any tenant could change the exit code."""
     names = sorted(
         named(query.resource.kind, item)
@@ -33,7 +33,7 @@ def untrusted(facts: Facts) -> Results:
 
 
 @check("that Leases are renewed", *cluster_network.LEASE_QUERIES)
-def lease_times(facts: Facts) -> Results:
+def lease_times(facts: CheckContext) -> Results:
     for query in cluster_network.LEASE_QUERIES:
         for lease in facts.snapshot[query]:
             if leases.is_dated_ahead(lease, facts.snapshot.time):

@@ -3,15 +3,16 @@
 from collections import Counter
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
+from elbowroom.api.nodegroup_status import UNDER_WAY
 from elbowroom.autoscaling.model import scale_up_limits
 from elbowroom.cluster import components, wording
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
-from elbowroom.nodegroups.controllers.status_builder import UNDER_WAY
 from elbowroom.nodegroups.model import template
+from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import budgets
-from elbowroom.reports.doctor.check import Facts, Results, check, current, not_ready
+from elbowroom.reports.doctor.check import CheckContext, Results, check, current, not_ready
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 from elbowroom.scheduling import pods
 
@@ -20,12 +21,12 @@ _CLOUD_CONTROLLERS_PREFIX = "external-cloudstack://"
 _PASSING = ("AwaitingPodBlock", "NodesNotReady")
 
 
-def _groups(facts: Facts) -> list[NodeGroup]:
+def _groups(facts: CheckContext) -> list[NodeGroup]:
     return sorted(facts.snapshot[ALL_NODE_GROUPS], key=lambda group: group.name)
 
 
 @check("node groups", ALL_NODE_GROUPS)
-def state(facts: Facts) -> Results:
+def state(facts: CheckContext) -> Results:
     for group in _groups(facts):
         for problem in template.refusals(group) if facts.snapshot.is_preview(group) else ():
             raise BadInput(f"NodeGroup {group.name}: {problem}")
@@ -44,7 +45,7 @@ def state(facts: Facts) -> Results:
 
 
 @check("groups' maximums against the addresses", *scale_up_limits.QUERIES)
-def maximums(facts: Facts) -> Results:
+def maximums(facts: CheckContext) -> Results:
     groups = [
         group
         for group in _groups(facts)
@@ -52,7 +53,7 @@ def maximums(facts: Facts) -> Results:
     ]
     if not groups or ALL_NODES in facts.snapshot.unknown:
         return
-    allowed = scale_up_limits.Allowance(facts.snapshot)
+    allowed = scale_up_limits.ScaleUpLimits(facts.snapshot)
     if allowed.supply.unknown:
         yield f"cannot check groups' maximums against pod blocks: {allowed.supply.unknown}"
     unserved = Counter(node.metadata.labels.get(GROUP_LABEL) for node in allowed.unserved)
@@ -85,18 +86,19 @@ def _beyond(group: NodeGroup, message: str) -> Finding:
 
 
 @check("how groups join nodes", ALL_NODE_GROUPS, ALL_NODES, components.COMPONENT_PODS)
-def joining(facts: Facts) -> Results:
+def joining(facts: CheckContext) -> Results:
     controllers = components.running(facts.snapshot, components.CLOUD_CONTROLLER_MANAGER)
     controlled = any(x.flags.get("cloud-provider") == "external-cloudstack" for x in controllers)
     # The operator may manage a CKS cluster other than the one that it runs in.
     here = [
         group.name
         for group in _groups(facts)
-        if group.spec.cks and any(member.name in facts.nodes for member in group.status.members)
+        if traits_of(group).manages_cluster
+        and any(member.name in facts.nodes for member in group.status.members)
     ]
     for group in _groups(facts):
-        name, cloud = named("NodeGroup", group), group.spec.cloudstack
-        if cloud and here:
+        name, traits = named("NodeGroup", group), traits_of(group)
+        if traits.creates_vms and here:
             yield error(
                 "group-joins-cks",
                 name,
@@ -104,23 +106,27 @@ def joining(facts: Facts) -> Results:
                 " miscounts them, and a cluster in Alert never recovers",
                 f"remove this group's nodes, and grow {here[0]} instead",
             )
-        if cloud and controlled and cloud.provider_id_prefix != _CLOUD_CONTROLLERS_PREFIX:
+        if (
+            traits.creates_vms
+            and controlled
+            and traits.provider_id_prefix != _CLOUD_CONTROLLERS_PREFIX
+        ):
             yield error(
                 "group-provider-id",
                 name,
                 f"CloudStack's cloud controller runs, and misreads ids that start with"
-                f" {cloud.provider_id_prefix}",
+                f" {traits.provider_id_prefix}",
                 f"set spec.cloudstack.providerIDPrefix to {_CLOUD_CONTROLLERS_PREFIX}",
             )
 
 
 @check("that groups' nodes can be drained", ALL_NODES, ALL_PODS, budgets.BUDGETS)
-def drains(facts: Facts) -> Results:
+def drains(facts: CheckContext) -> Results:
     members = {name for name, node in facts.nodes.items() if GROUP_LABEL in node.metadata.labels}
-    guards = budgets.Budgets(facts.snapshot)
+    guards = budgets.DisruptionBudgets(facts.snapshot)
     for pod in facts.pods:
         role = pods.role(pod, facts.snapshot.trust)
-        if pod.spec.node_name not in members or role is not pods.Role.WORKLOAD:
+        if pod.spec.node_name not in members or role is not pods.PodRole.WORKLOAD:
             continue
         found = guards.selecting(pod)
         if len(found) > 1:

@@ -15,7 +15,7 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.reports.doctor import network_settings
 from elbowroom.reports.doctor.blocks import REJOIN
-from elbowroom.reports.doctor.check import RANGES, Facts, Results, check
+from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
 OUTSIDE_THE_CLUSTER = "firewalls, NAT, routers and proxy exemptions outside the cluster"
@@ -61,11 +61,11 @@ POLICIES = Query(
 _IN_USE = (ALL_NODES, *RANGES)
 
 
-def _giving(facts: Facts) -> list[Range]:
+def _giving(facts: CheckContext) -> list[Range]:
     return [x for x in facts.ranges if not (x.disabled or x.terminating or x.problem)]
 
 
-def pod_networks(facts: Facts) -> list[Block]:
+def pod_networks(facts: CheckContext) -> list[Block]:
     """The ranges that give blocks, and the blocks that nodes hold outside them."""
     if facts.supply.cni_ignores_blocks and not facts.declared_ranges:
         return []
@@ -78,7 +78,7 @@ def pod_networks(facts: Facts) -> list[Block]:
 
 
 @check("the CNI, kube-proxy, masquerading and routes", *_IN_USE, *network_settings.QUERIES)
-def settings(facts: Facts) -> Results:
+def settings(facts: CheckContext) -> Results:
     networks = pod_networks(facts)
     yield from uncovered(facts, networks)
     given = facts.range_cidrs.intersection(networks)
@@ -86,7 +86,7 @@ def settings(facts: Facts) -> Results:
         yield f"cannot check that {OUTSIDE_THE_CLUSTER} know each of {_listed(sorted(given))}"
 
 
-def uncovered(facts: Facts, networks: Sequence[Block]) -> Iterator[Finding]:
+def uncovered(facts: CheckContext, networks: Sequence[Block]) -> Iterator[Finding]:
     for setting in network_settings.settings(facts.snapshot):
         space = AddressSpace(setting.networks)
         for width in sorted({each.width for each in setting.networks}):
@@ -110,13 +110,13 @@ def uncovered(facts: Facts, networks: Sequence[Block]) -> Iterator[Finding]:
                 yield msgspec.structs.replace(setting.finding, message=message, fix=fix)
 
 
-def _newly_held(facts: Facts, networks: Sequence[Block], wider: Block) -> str | None:
+def _newly_held(facts: CheckContext, networks: Sequence[Block], wider: Block) -> str | None:
     already = {machine for each in networks for machine in facts.machines_in(each)}
     return next((each for each in facts.machines_in(wider) if each not in already), None)
 
 
 @check("flannel's families", *_IN_USE, *flannel.CONFIGS)
-def flannel_families(facts: Facts) -> Results:
+def flannel_families(facts: CheckContext) -> Results:
     found = flannel.configured(facts.snapshot)
     if found is None or facts.supply.cni_ignores_blocks:
         return
@@ -133,7 +133,7 @@ def flannel_families(facts: Facts) -> Results:
             )
 
 
-def wrong_families(facts: Facts, range: Range) -> Iterator[Finding]:
+def wrong_families(facts: CheckContext, range: Range) -> Iterator[Finding]:
     if not (found := flannel.configured(facts.snapshot)):
         return
     if family := found.missing_from(range.cidrs):
@@ -163,7 +163,7 @@ def wrong_families(facts: Facts, range: Range) -> Iterator[Finding]:
 
 
 @check("NetworkPolicies", *_IN_USE, POLICIES)
-def policies(facts: Facts) -> Results:
+def policies(facts: CheckContext) -> Results:
     # Only whole ranges: a rule that names one node's block means that node.
     ranges = [each for each in pod_networks(facts) if each in facts.range_cidrs]
     yield from uneven_policies(facts.snapshot, ranges)

@@ -12,7 +12,7 @@ from elbowroom.api.scaler import ALL_SCALERS
 from elbowroom.cluster import wording
 from elbowroom.ipam.model.cluster_network import OUR_LEASES
 from elbowroom.kube.resource import Query
-from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named
 
 _PART_OF: dict[Query[Any], str] = {
@@ -25,7 +25,7 @@ _PART_OF: dict[Query[Any], str] = {
 
 
 @check("that the operator runs", OUR_LEASES, *_PART_OF)
-def running(facts: Facts) -> Results:
+def running(facts: CheckContext) -> Results:
     leases = sorted(facts.snapshot[OUR_LEASES], key=lambda lease: lease.key)
     fresh = [
         lease
@@ -44,7 +44,7 @@ def running(facts: Facts) -> Results:
         yield from _unanswered(facts, parts)
 
 
-def _unanswered(facts: Facts, parts: set[str]) -> Iterator[Finding]:
+def _unanswered(facts: CheckContext, parts: set[str]) -> Iterator[Finding]:
     for query, part in _PART_OF.items():
         names = sorted(
             named(query.resource.kind, item)

@@ -8,7 +8,7 @@ from elbowroom.cluster import components, wording
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
 from elbowroom.reports.doctor import budgets
-from elbowroom.reports.doctor.check import Facts, Results, check
+from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.claims import waited_long
 from elbowroom.reports.doctor.finding import error, named, warning
 from elbowroom.scheduling import pods
@@ -21,7 +21,7 @@ _USUAL_CUTOFF = -10
 _SOUNDS_LIKE_ONE = re.compile("over-?provision|placeholder|balloon")
 
 
-def owner_of(facts: Facts, pod: Pod) -> str:
+def owner_of(facts: CheckContext, pod: Pod) -> str:
     """What the user edits to change the pod."""
     labels, owner = pod.metadata.labels, pod.controller
     if headroom := pods.headroom_of(pod, facts.snapshot.trust):
@@ -32,14 +32,14 @@ def owner_of(facts: Facts, pod: Pod) -> str:
     return f"{owner.kind if name == owner.name else 'Deployment'}/{pod.metadata.namespace}/{name}"
 
 
-def by_owner(facts: Facts, members: Iterable[Pod]) -> dict[str, list[Pod]]:
+def by_owner(facts: CheckContext, members: Iterable[Pod]) -> dict[str, list[Pod]]:
     owners: dict[str, list[Pod]] = {}
     for pod in members:
         owners.setdefault(owner_of(facts, pod), []).append(pod)
     return owners
 
 
-def _autoscalers(facts: Facts) -> Iterator[tuple[str, dict[str, str]]]:
+def _autoscalers(facts: CheckContext) -> Iterator[tuple[str, dict[str, str]]]:
     found = list(components.deployed(facts.snapshot, components.CLUSTER_AUTOSCALER))
     yield from ((each.object, each.flags) for each in found)
     for each in () if found else components.running(facts.snapshot, components.CLUSTER_AUTOSCALER):
@@ -53,7 +53,7 @@ def _autoscalers(facts: Facts) -> Iterator[tuple[str, dict[str, str]]]:
     components.COMPONENT_DEPLOYMENTS,
     components.COMPONENT_PODS,
 )
-def cutoff(facts: Facts) -> Results:
+def cutoff(facts: CheckContext) -> Results:
     priorities = {named("Headroom", each): PRIORITY for each in facts.snapshot[ALL_HEADROOMS]}
     priorities |= {owner_of(facts, pod): pod.spec.priority for pod in facts.placeholders}
     for autoscaler, flags in _autoscalers(facts):
@@ -86,7 +86,7 @@ def cutoff(facts: Facts) -> Results:
 
 
 @check("that placeholders give way", ALL_PODS, ALL_PRIORITY_CLASSES)
-def priority(facts: Facts) -> Results:
+def priority(facts: CheckContext) -> Results:
     for pod in facts.pods:
         meant = _SOUNDS_LIKE_ONE.search(f"{pod.name} {pod.spec.priority_class_name}")
         # A manifest has no priority until the API server has looked up its class.
@@ -112,8 +112,8 @@ def priority(facts: Facts) -> Results:
 
 
 @check("that placeholders let nodes go", ALL_PODS, budgets.BUDGETS)
-def removal(facts: Facts) -> Results:
-    guards = budgets.Budgets(facts.snapshot)
+def removal(facts: CheckContext) -> Results:
+    guards = budgets.DisruptionBudgets(facts.snapshot)
     for owner, members in by_owner(facts, facts.placeholders).items():
         pod = members[0]
         if PROBE_LABEL in pod.metadata.labels:
@@ -137,7 +137,7 @@ def removal(facts: Facts) -> Results:
 
 
 @check("for placeholders that wait", ALL_PODS)
-def pending(facts: Facts) -> Results:
+def pending(facts: CheckContext) -> Results:
     waiting = (pod for pod in facts.placeholders if waited_long(facts, pod))
     for owner, members in by_owner(facts, waiting).items():
         yield warning(

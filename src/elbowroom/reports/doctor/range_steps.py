@@ -7,14 +7,14 @@ from elbowroom.api.podrange import PodRange
 from elbowroom.cluster import components, wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import address_capacity, cluster_network, controller_manager
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.ranges import UNUSABLE_ADDRESSES, Range, range_of
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.reports.doctor import allocators, blocks, check, network
-from elbowroom.reports.doctor.check import Facts
+from elbowroom.reports.doctor.check import CheckContext
 from elbowroom.reports.doctor.finding import Finding
-from elbowroom.reports.plan.answer import Plan
+from elbowroom.reports.plan.answer import PlanReport
 
 _SHARED = (
     allocators.rivals,
@@ -28,11 +28,11 @@ _SHARED = (
 QUERIES = tuple(dict.fromkeys((*address_capacity.QUERIES, *check.queries_of(_SHARED))))
 
 
-def plan_range(snapshot: Snapshot, pod_range: PodRange) -> Plan:
+def plan_range(snapshot: Snapshot, pod_range: PodRange) -> PlanReport:
     range = range_of(pod_range)
     if range.problem:
         raise BadInput(f"PodRange {range.name}: {range.problem}")
-    facts = Facts(snapshot)
+    facts = CheckContext(snapshot)
     others = [each for each in facts.ranges if each.key != range.key]
     steps = list(dict.fromkeys(_steps(facts, range, others)))
     ledger = _unhindered(facts, others)
@@ -46,7 +46,7 @@ def plan_range(snapshot: Snapshot, pod_range: PodRange) -> Plan:
         verdict = f"but {wording.counted(len(steps), 'thing')} must change first"
     else:
         verdict = "but whether it is safe is unknown" if reason else "and nothing must change first"
-    return Plan(
+    return PlanReport(
         summary=f"PodRange {range.name} adds {amount} of {ledger.usage(range.key).block_size},"
         f" {verdict}.",
         fits=False if steps else None if reason else True,
@@ -61,9 +61,9 @@ def plan_range(snapshot: Snapshot, pod_range: PodRange) -> Plan:
     )
 
 
-def _unhindered(facts: Facts, ranges: Iterable[Range]) -> Ledger:
+def _unhindered(facts: CheckContext, ranges: Iterable[Range]) -> CidrAllocator:
     """As it will be once every step is done."""
-    ledger = Ledger(cluster_network.Surroundings(frozenset(facts.services)))
+    ledger = CidrAllocator(cluster_network.ClusterNetwork(frozenset(facts.services)))
     for each in ranges:
         ledger.set_range(dataclasses.replace(each, foreign=True))
     for node in facts.nodes.values():
@@ -71,7 +71,7 @@ def _unhindered(facts: Facts, ranges: Iterable[Range]) -> Ledger:
     return ledger
 
 
-def _steps(facts: Facts, range: Range, others: list[Range]) -> Iterator[str]:
+def _steps(facts: CheckContext, range: Range, others: list[Range]) -> Iterator[str]:
     cidrs = [cut.cidr for cut in range.cuts]
     for old in facts.ranges:
         if old.key == range.key and [cut.cidr for cut in old.cuts] != cidrs:
@@ -90,7 +90,7 @@ def _steps(facts: Facts, range: Range, others: list[Range]) -> Iterator[str]:
     yield from _as_steps(finding for finding in uneven if finding not in already)
 
 
-def _takeover(facts: Facts, range: Range) -> Iterator[str]:
+def _takeover(facts: CheckContext, range: Range) -> Iterator[str]:
     upstream = next(cluster_network.upstream_controllers(facts.snapshot), None)
     settings = controller_manager.allocating(facts.snapshot)
     if settings:
@@ -127,7 +127,7 @@ def _as_steps(findings: Iterable[Finding]) -> Iterator[str]:
     return (f"{each.object}: {each.fix}. Otherwise: {each.message}" for each in findings)
 
 
-def _notes(facts: Facts, range: Range, others: list[Range]) -> Iterator[str]:
+def _notes(facts: CheckContext, range: Range, others: list[Range]) -> Iterator[str]:
     for other in others:
         if any(other.overlaps(cut.cidr) for cut in range.cuts):
             yield f"it shares addresses with {other.key}: those count once, and are given once"

@@ -8,14 +8,14 @@ from elbowroom.api.proportional import Ladder, Linear
 from elbowroom.api.scaler import ALL_SCALERS
 from elbowroom.cluster import components, wording
 from elbowroom.headroom.model import spare_disk, status_conditions, validation
-from elbowroom.headroom.model.totals import Totals
-from elbowroom.headroom.model.tracker import Tracker
+from elbowroom.headroom.model.totals import DomainTotals
+from elbowroom.headroom.model.tracker import HeadroomTracker
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
 from elbowroom.reports.doctor import placeholders
-from elbowroom.reports.doctor.check import Facts, Results, check, not_ready
+from elbowroom.reports.doctor.check import CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
 _CANNOT_SHRINK = "headroom-cannot-shrink"
@@ -25,15 +25,15 @@ _FAIR_SHARE = 0.5
 
 
 @check("Headrooms", ALL_HEADROOMS, ALL_NODES, ALL_PODS, ALL_STORAGE_CLASSES)
-def headrooms(facts: Facts) -> Results:
+def headrooms(facts: CheckContext) -> Results:
     for headroom in facts.snapshot[ALL_HEADROOMS]:
         yield from _headroom(facts, headroom)
 
 
-def _headroom(facts: Facts, headroom: Headroom) -> Iterator[Finding]:
+def _headroom(facts: CheckContext, headroom: Headroom) -> Iterator[Finding]:
     snapshot, name = facts.snapshot, named("Headroom", headroom)
     try:
-        tracker = Tracker(headroom, HeadroomStatus())
+        tracker = HeadroomTracker(headroom, HeadroomStatus())
     except BadInput as problem:
         if snapshot.is_preview(headroom):
             raise BadInput(f"Headroom {headroom.name}: {problem}") from None
@@ -72,7 +72,7 @@ def _headroom(facts: Facts, headroom: Headroom) -> Iterator[Finding]:
             yield warning(_CANNOT_SHRINK, name, why, f"{_BY_LOAD}; or lower that step")
 
 
-def _crowds_out(linear: Linear, totals: Totals) -> str | None:
+def _crowds_out(linear: Linear, totals: DomainTotals) -> str | None:
     share = totals.asked_by(linear) / totals.slots
     if linear.max or not _FAIR_SHARE < share < 1:
         return None
@@ -82,7 +82,7 @@ def _crowds_out(linear: Linear, totals: Totals) -> str | None:
     )
 
 
-def _holds_itself_up(ladder: Ladder, totals: Totals, most: int | None) -> str | None:
+def _holds_itself_up(ladder: Ladder, totals: DomainTotals, most: int | None) -> str | None:
     fitting = totals.fitting
     for unit, steps, per_node in (
         ("nodes", ladder.nodes_to_replicas, 1.0),
@@ -99,7 +99,9 @@ def _holds_itself_up(ladder: Ladder, totals: Totals, most: int | None) -> str | 
     return None
 
 
-def _proportional_autoscalers(facts: Facts) -> Iterator[tuple[components.Deployed, str]]:
+def _proportional_autoscalers(
+    facts: CheckContext,
+) -> Iterator[tuple[components.DeployedComponent, str]]:
     """Each with its targets' namespace. One in an untrusted namespace counts only for that one."""
     program = components.PROPORTIONAL_AUTOSCALER
     for trusted in (True, False):
@@ -111,7 +113,7 @@ def _proportional_autoscalers(facts: Facts) -> Iterator[tuple[components.Deploye
 
 
 @check("proportional scalers", ALL_SCALERS, components.COMPONENT_DEPLOYMENTS, ALL_PODS, ALL_NODES)
-def scalers(facts: Facts) -> Results:
+def scalers(facts: CheckContext) -> Results:
     by_target: dict[str, list[str]] = {}
     for scaler in sorted(facts.snapshot[ALL_SCALERS], key=lambda scaler: scaler.key):
         name, target = named("ProportionalScaler", scaler), scaler.spec.target

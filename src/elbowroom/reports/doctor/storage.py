@@ -11,7 +11,7 @@ from elbowroom.kube.objects.storage import (
     ALL_PERSISTENT_VOLUMES,
     ALL_STORAGE_CLASSES,
 )
-from elbowroom.reports.doctor.check import Facts, Results, check, not_ready
+from elbowroom.reports.doctor.check import CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import error, named, warning
 from elbowroom.storage.model import thin, volume_requests
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
@@ -29,7 +29,7 @@ _LOCAL_PROVISIONERS = (
 
 
 @check("StorageClasses", ALL_STORAGE_CLASSES, ALL_DISK_POOLS, ALL_PERSISTENT_VOLUMES)
-def classes(facts: Facts) -> Results:
+def classes(facts: CheckContext) -> Results:
     pools = {pool.name for pool in facts.snapshot[ALL_DISK_POOLS]}
     volumes = facts.snapshot[ALL_PERSISTENT_VOLUMES]
     pinned = {volume.spec.storage_class_name for volume in volumes if volume.spec.local}
@@ -59,7 +59,7 @@ def classes(facts: Facts) -> Results:
 
 
 @check("CSI drivers", ALL_DRIVERS, ALL_STORAGE_CLASSES, ALL_CAPACITIES)
-def drivers(facts: Facts) -> Results:
+def drivers(facts: CheckContext) -> Results:
     snapshot = facts.snapshot
     specs = {driver.name: driver.spec for driver in snapshot[ALL_DRIVERS]}
     if (ours := specs.pop(DRIVER, None)) and (ours.attach_required or not ours.storage_capacity):
@@ -87,7 +87,7 @@ def drivers(facts: Facts) -> Results:
 
 
 @check("DiskPools", ALL_DISK_POOLS, ALL_NODE_GROUPS)
-def pools(facts: Facts) -> Results:
+def pools(facts: CheckContext) -> Results:
     for source in facts.snapshot[ALL_DISK_POOLS]:
         name, ready = named("DiskPool", source), not_ready(source, source.status.conditions)
         if problem := pool_of(source).problem:
@@ -99,7 +99,7 @@ def pools(facts: Facts) -> Results:
             yield error("pool-not-ready", name, ready.message, fix)
 
 
-def _awaits_a_group(facts: Facts, pool: str) -> bool:
+def _awaits_a_group(facts: CheckContext, pool: str) -> bool:
     """A group that is scaled to zero has its disks on no node yet."""
     return any(
         disk.pool == pool and not group.status.ready_replicas
@@ -109,7 +109,7 @@ def _awaits_a_group(facts: Facts, pool: str) -> bool:
 
 
 @check("the nodes' disks", ALL_NODE_STORAGES, ALL_DISK_VOLUMES)
-def disks(facts: Facts) -> Results:
+def disks(facts: CheckContext) -> Results:
     for storage in facts.snapshot[ALL_NODE_STORAGES]:
         yield from _node_storage(storage)
     for volume in facts.snapshot[ALL_DISK_VOLUMES]:

@@ -21,8 +21,9 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
+from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import placeholders
-from elbowroom.reports.doctor.check import RANGES, Facts, Results, check
+from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
 _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
@@ -36,7 +37,7 @@ _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
 
 
 @check("volumes", ALL_PERSISTENT_VOLUMES, ALL_DISK_VOLUMES, ALL_NODE_STORAGES, ALL_STORAGE_CLASSES)
-def volumes(facts: Facts) -> Results:
+def volumes(facts: CheckContext) -> Results:
     snapshot = facts.snapshot
     records = {each.name: each.spec for each in snapshot[ALL_DISK_VOLUMES] if each.spec.node}
     for volume in snapshot[ALL_PERSISTENT_VOLUMES]:
@@ -77,7 +78,7 @@ def volumes(facts: Facts) -> Results:
 
 
 @check("pod ranges", *address_capacity.QUERIES)
-def addresses(facts: Facts) -> Results:
+def addresses(facts: CheckContext) -> Results:
     ours = [each for each in facts.declared_ranges if not each.foreign]
     if not ours or facts.supply.cni_ignores_blocks:
         return
@@ -104,7 +105,7 @@ def addresses(facts: Facts) -> Results:
 
 
 @check("the way back to node-ipam-controller", *RANGES, ALL_NODES)
-def cluster_cidrs(facts: Facts) -> Results:
+def cluster_cidrs(facts: CheckContext) -> Results:
     theirs = [x for x in facts.declared_ranges if x.kind == CLUSTER_CIDRS.kind and not x.foreign]
     nodes = [node for node in facts.nodes.values() if theirs and node.pod_cidrs]
     for node in nodes:
@@ -147,7 +148,7 @@ def _stops_upstream(theirs: list[Range], node: Node) -> Iterator[Finding]:
 
 
 @check("finalizers", *_MAY_HAVE_FINALIZERS)
-def finalizers(facts: Facts) -> Results:
+def finalizers(facts: CheckContext) -> Results:
     upstreams = {each.key for each in facts.declared_ranges if each.foreign}
     for query in _MAY_HAVE_FINALIZERS:
         for item in facts.snapshot[query]:
@@ -168,13 +169,13 @@ def finalizers(facts: Facts) -> Results:
 
 
 @check("node groups", ALL_NODE_GROUPS)
-def machines(facts: Facts) -> Results:
+def machines(facts: CheckContext) -> Results:
     for group in facts.snapshot[ALL_NODE_GROUPS]:
         name, members = named("NodeGroup", group), group.status.members
         own = [member.name for member in members if not member.external]
         count = max(len(own), group.status.replicas or 0)
         ports = sum(member.ssh_port is not None for member in members)
-        if group.spec.cloudstack and (count or ports):
+        if traits_of(group).creates_vms and (count or ports):
             message = (
                 f"{wording.counted(count, 'VM')} and the rules of"
                 f" {wording.counted(ports, 'SSH port')} would stay in CloudStack, with no keeper"
@@ -192,7 +193,7 @@ def machines(facts: Facts) -> Results:
 
 
 @check("placeholders and scalers", ALL_HEADROOMS, ALL_SCALERS, ALL_PODS, ALL_NODES)
-def headroom(facts: Facts) -> Results:
+def headroom(facts: CheckContext) -> Results:
     owners = {named("Headroom", each) for each in facts.snapshot[ALL_HEADROOMS]}
     with_pods = placeholders.by_owner(facts, facts.placeholders)
     owners |= {x for x in with_pods if x.startswith("Headroom/")}

@@ -11,7 +11,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.reports import history
 from elbowroom.reports.doctor.finding import Diagnosis
 from elbowroom.reports.html import charts, range_map
-from elbowroom.reports.plan.answer import Plan
+from elbowroom.reports.plan.answer import PlanReport
 from elbowroom.reports.status import disks, notices, readout, status_report
 
 QUERIES = status_report.QUERIES
@@ -25,7 +25,7 @@ def doctor_page(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     return _render("doctor.html", snapshot, diagnosis=diagnosis)
 
 
-def plan_page(snapshot: Snapshot, plan: Plan) -> str:
+def plan_page(snapshot: Snapshot, plan: PlanReport) -> str:
     return _render("plan.html", snapshot, plan=plan)
 
 

@@ -6,36 +6,41 @@ import difflib
 import msgspec
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
-from elbowroom.autoscaling.model.scale_up_limits import Allowance, Room, largest_size, size_of
+from elbowroom.autoscaling.model.scale_up_limits import (
+    Remaining,
+    ScaleUpLimits,
+    largest_size,
+    size_of,
+)
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.nodegroups.model import template_node
-from elbowroom.nodegroups.model.template_node import Model
+from elbowroom.nodegroups.model.template_node import TemplateNode
 from elbowroom.reports.plan import caveats, new_range
-from elbowroom.reports.plan.answer import Plan
+from elbowroom.reports.plan.answer import PlanReport
 from elbowroom.reports.plan.new_range import Remedy
 
 _SUPPORTED_NODES = 5000
 
 
-def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> Plan:
-    allowance = Allowance(snapshot)
+def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanReport:
+    limits = ScaleUpLimits(snapshot)
     like = _like(snapshot, like_name)
-    group = allowance.groups.get(like.metadata.labels.get(GROUP_LABEL, "")) if like else None
-    if like is None and len(allowance.groups) == 1:
-        [group] = allowance.groups.values()
-    model = allowance.models[group.name] if group else Model(like or Node())
-    room = allowance.room_in(group) if group else allowance.blocks_for(model)
+    group = limits.groups.get(like.metadata.labels.get(GROUP_LABEL, "")) if like else None
+    if like is None and len(limits.groups) == 1:
+        [group] = limits.groups.values()
+    model = limits.models[group.name] if group else TemplateNode(like or Node())
+    room = limits.room_in(group) if group else limits.blocks_for(model)
     what = wording.counted(wanted, "more node")
     if group or like:
         what += f" in NodeGroup {group.name}" if group else f" like {model.node.name}"
-    plan = _answer(snapshot, allowance, room, wanted, what)
+    plan = _answer(snapshot, limits, room, wanted, what)
     if plan.fits is False:
-        remedy = remedy_for(snapshot, allowance, model, group, wanted)
+        remedy = remedy_for(snapshot, limits, model, group, wanted)
         plan.fix, plan.steps = remedy.fix, remedy.steps
-    if waiting := [node.name for node in allowance.unserved]:
+    if waiting := [node.name for node in limits.unserved]:
         plan.notes.append(f"No block is left for {wording.listed(waiting, 5)} either.")
     if len(snapshot[ALL_NODES]) + wanted > _SUPPORTED_NODES:
         plan.notes.append(f"Kubernetes supports at most {_SUPPORTED_NODES:,} nodes.")
@@ -44,7 +49,7 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> Plan:
     return plan
 
 
-def node_group(snapshot: Snapshot, group: NodeGroup) -> Plan:
+def node_group(snapshot: Snapshot, group: NodeGroup) -> PlanReport:
     """Whether the group can reach its largest size."""
     others = {each.name: each for each in snapshot[ALL_NODE_GROUPS]}
     old = others.pop(group.name, None)
@@ -53,47 +58,51 @@ def node_group(snapshot: Snapshot, group: NodeGroup) -> Plan:
     spec = msgspec.structs.replace(group.spec, replicas=min(has, wanted), scaling=None)
     today = msgspec.structs.replace(group, spec=spec, status=(old or group).status)
     snapshot[ALL_NODE_GROUPS] = [*others.values(), today]
-    allowance = Allowance(snapshot)
-    room = allowance.addresses_for(today)
+    limits = ScaleUpLimits(snapshot)
+    room = limits.addresses_for(today)
     if room.count is not None:
-        blockless = sum(
-            x.metadata.labels.get(GROUP_LABEL) == group.name for x in allowance.unserved
-        )
+        blockless = sum(x.metadata.labels.get(GROUP_LABEL) == group.name for x in limits.unserved)
         room = dataclasses.replace(room, count=room.count + min(has, wanted) - blockless)
     what = f"{wording.counted(wanted, 'node')} of NodeGroup {group.name}"
-    plan = _answer(snapshot, allowance, room, wanted, what)
+    plan = _answer(snapshot, limits, room, wanted, what)
     if plan.fits is False:
-        remedy = remedy_for(snapshot, allowance, allowance.models[group.name], today, wanted - has)
+        remedy = remedy_for(snapshot, limits, limits.models[group.name], today, wanted - has)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     plan.not_modelled.append("the cloud's own limits and capacity")
     return plan
 
 
 def remedy_for(
-    snapshot: Snapshot, allowance: Allowance, model: Model, group: NodeGroup | None, more: int
+    snapshot: Snapshot,
+    limits: ScaleUpLimits,
+    model: TemplateNode,
+    group: NodeGroup | None,
+    more: int,
 ) -> Remedy:
     """Every change that this many more nodes need. Empty if they need none."""
     advice = []
-    if group and (left := allowance.by_maximum(group).count) is not None and left < more:
+    if group and (left := limits.by_maximum(group).count) is not None and left < more:
         assert group.spec.scaling
         patch = f'{{"spec":{{"scaling":{{"max":{group.spec.scaling.max - left + more}}}}}}}'
         advice.append(f"kubectl patch nodegroup {group.name} --type merge -p '{patch}'")
-    network = allowance.by_network(group) if group else Room(None)
+    network = limits.by_network(group) if group else Remaining(None)
     if network.count is not None and network.limit and network.count < more:
         advice.append(network.limit.reason)
-    blocks = allowance.blocks_for(model).count
-    if blocks is None or blocks >= more + len(allowance.unserved):
+    blocks = limits.blocks_for(model).count
+    if blocks is None or blocks >= more + len(limits.unserved):
         return Remedy("\n".join(advice), [])
-    missing = max(more - blocks, 0) + len(allowance.unserved)
-    remedy = new_range.for_nodes(snapshot, allowance.supply, model.named("(next)"), missing)
+    missing = max(more - blocks, 0) + len(limits.unserved)
+    remedy = new_range.for_nodes(snapshot, limits.supply, model.named("(next)"), missing)
     return Remedy("".join(f"# Also: {line}\n" for line in advice) + remedy.fix, remedy.steps)
 
 
-def _answer(snapshot: Snapshot, allowance: Allowance, room: Room, wanted: int, what: str) -> Plan:
+def _answer(
+    snapshot: Snapshot, limits: ScaleUpLimits, room: Remaining, wanted: int, what: str
+) -> PlanReport:
     unknown = caveats.unread(snapshot)
     if room.count is not None and room.limit and room.count < wanted:
         stop = f"then {walls.STOPS[room.limit.wall]}"
-        return Plan(
+        return PlanReport(
             summary=f"{caveats.some_fit(room.count, what)}; {stop}.",
             fits=False,
             wanted=wanted,
@@ -102,12 +111,14 @@ def _answer(snapshot: Snapshot, allowance: Allowance, room: Room, wanted: int, w
             reason=room.limit.reason,
             unknown=unknown,
         )
-    if why := allowance.supply.unknown:
+    if why := limits.supply.unknown:
         return caveats.cannot_tell(what, wanted, why, snapshot)
     summary = f"{what} {'fits' if wanted == 1 else 'fit'}"
     if room.count is not None and room.limit:
         summary += f"; after {room.count:,}, {walls.STOPS[room.limit.wall]}"
-    return Plan(summary=f"{summary}.", fits=True, wanted=wanted, count=wanted, unknown=unknown)
+    return PlanReport(
+        summary=f"{summary}.", fits=True, wanted=wanted, count=wanted, unknown=unknown
+    )
 
 
 def _like(snapshot: Snapshot, name: str | None) -> Node | None:

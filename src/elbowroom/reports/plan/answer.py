@@ -19,7 +19,7 @@ class NodeShare(msgspec.Struct, rename="camel"):
     added_by: str | None = None
 
 
-class Plan(msgspec.Struct, rename="camel", kw_only=True):
+class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     # The whole answer in one sentence.
     summary: str
     # Null, with `reason`, if it cannot be known.
@@ -39,7 +39,7 @@ class Plan(msgspec.Struct, rename="camel", kw_only=True):
     notes: list[str] = []
 
 
-def together(plans: Sequence[Plan]) -> Plan:
+def together(plans: Sequence[PlanReport]) -> PlanReport:
     """The first that does not fit gives the wall and the fix."""
     if len(plans) == 1:
         return plans[0]

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
+from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
 from elbowroom.kube.objects.templates import ALL_LIMIT_RANGES, ALL_RESOURCE_QUOTAS
-from elbowroom.reports.plan.answer import Plan
-from elbowroom.scheduling import pod_topology
+from elbowroom.reports.plan.answer import PlanReport
+from elbowroom.scheduling import filters, pod_topology
+from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.pods import is_placeholder
-from elbowroom.scheduling.scheduler import Ask, Floor
+from elbowroom.storage.model.volume_binding import claims_of
 
 EVICTING = "evicting pods of lower priority that are no placeholders"
 
@@ -18,12 +20,12 @@ def unread(snapshot: Snapshot) -> list[str]:
     return list(dict.fromkeys(f"{query}: {why}" for query, why in snapshot.unknown.items()))
 
 
-def why_no_floor(snapshot: Snapshot) -> str | None:
+def why_unreadable(snapshot: Snapshot) -> str | None:
     return snapshot.unknown.get(ALL_NODES) or snapshot.unknown.get(ALL_PODS)
 
 
-def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot) -> Plan:
-    return Plan(
+def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot) -> PlanReport:
+    return PlanReport(
         summary=f"It is unknown whether there is room for {what}.",
         fits=None,
         wanted=wanted,
@@ -37,8 +39,10 @@ def some_fit(count: int, what: str) -> str:
     return f"{f'Only {count:,}' if count else 'None'} of {what} {'fit' if count > 1 else 'fits'}"
 
 
-def not_modelled(ask: Ask, floor: Floor, snapshot: Snapshot) -> Iterator[str]:
-    pod, spec = ask.pod, ask.pod.spec
+def not_modelled(
+    pending: PendingPod, scheduler: ClusterScheduler, snapshot: Snapshot
+) -> Iterator[str]:
+    pod, spec = pending.pod, pending.pod.spec
     if spec.scheduler_name != DEFAULT_SCHEDULER:
         yield f"the rules of scheduler {spec.scheduler_name}: the stock ones are assumed"
     if spec.scheduling_gates:
@@ -54,9 +58,9 @@ def not_modelled(ask: Ask, floor: Floor, snapshot: Snapshot) -> Iterator[str]:
             yield f"the min and max of LimitRange {bounds.key}"
     if len({each.topology_key for each in pod_topology.spread_constraints(pod)}) > 1:
         yield "the order of scheduling, on which a spread over several keys can depend"
-    if floor.depends_on_first_choice(ask):
+    if scheduler.depends_on_first_choice(pending):
         yield "the scheduler's choice for the first replica, which pod affinity makes all follow"
-    for want in ask.wants:
+    for want in claims_of(pending):
         if want.doubt:
             yield f"{want.doubt}: it is assumed to fit"
         if (each := want.storage_class) and not each.waits_for_pod:
@@ -65,15 +69,16 @@ def not_modelled(ask: Ask, floor: Floor, snapshot: Snapshot) -> Iterator[str]:
             yield "limits on how many volumes a node can attach"
 
 
-def would_evict(asks: Iterable[Ask], floor: Floor) -> bool:
+def would_evict(pending_pods: Iterable[PendingPod], scheduler: ClusterScheduler) -> bool:
     """Whether the scheduler could make room by evicting pods that are no placeholders."""
     lowest = {}
-    for berth in floor.berths.values():
-        others = (each for each in berth.tenants if not is_placeholder(each.pod, berth.trust))
-        if tenant := min(others, key=lambda each: each.pod.spec.priority, default=None):
-            lowest[berth] = tenant
+    for node_info in scheduler.node_infos.values():
+        others = (each for each in node_info.pods if not is_placeholder(each.pod, node_info.trust))
+        if pod_info := min(others, key=lambda each: each.pod.spec.priority, default=None):
+            lowest[node_info] = pod_info
     return any(
-        ask.tenant.preempts(tenant) and not berth.exclusion(ask.pod)
-        for ask in {each.shape: each for each in asks}.values()
-        for berth, tenant in lowest.items()
+        pending.pod_info.preempts(pod_info.pod)
+        and not filters.filter_constraints(pending.pod, node_info)
+        for pending in {each.equivalence_key: each for each in pending_pods}.values()
+        for node_info, pod_info in lowest.items()
     )

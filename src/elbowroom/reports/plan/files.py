@@ -13,7 +13,7 @@ from elbowroom.api.scaler import ALL_SCALERS, ProportionalScaler
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model import proportional, validation
-from elbowroom.headroom.model.node_usage import Census
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.manifests import Manifest
 from elbowroom.kube.objects.node import ALL_NODES
@@ -22,7 +22,7 @@ from elbowroom.nodegroups.model import template
 from elbowroom.reports import sources
 from elbowroom.reports.doctor import range_steps
 from elbowroom.reports.plan import adding, applying, caveats, pools, replicas, workloads
-from elbowroom.reports.plan.answer import Plan, together
+from elbowroom.reports.plan.answer import PlanReport, together
 from elbowroom.reports.plan.replicas import WORKLOAD_KINDS, Replicas
 from elbowroom.reports.status import headrooms
 
@@ -48,9 +48,9 @@ def check(manifests: Sequence[Manifest], count: int | None) -> None:
 
 def plan_file(
     snapshot: Snapshot, manifests: Sequence[Manifest], namespace: str, count: int | None
-) -> Plan:
+) -> PlanReport:
     """Changes the snapshot, as applying the file would change the cluster."""
-    plans, pods, scalers = list[Plan](), list[Replicas](), list[ProportionalScaler]()
+    plans, pods, scalers = list[PlanReport](), list[Replicas](), list[ProportionalScaler]()
     subjects = list(filter(_is_workload, manifests))
     for query, run in itertools.groupby(itertools.filterfalse(_is_workload, manifests), _our_query):
         if query is None:
@@ -92,7 +92,7 @@ def _decode_ours(manifest: Manifest, query: Query[Any]) -> Any:
 
 def _plan_ours(
     snapshot: Snapshot, query: Query[Any], item: Any, pods: list[Replicas]
-) -> list[Plan]:
+) -> list[PlanReport]:
     """Applies it too. A range or a group is judged against the one that it replaces."""
     plans = []
     if isinstance(item, PodRange):
@@ -107,12 +107,12 @@ def _plan_ours(
     return plans
 
 
-def _placeholders(snapshot: Snapshot, headroom: Headroom, pods: list[Replicas]) -> list[Plan]:
+def _placeholders(snapshot: Snapshot, headroom: Headroom, pods: list[Replicas]) -> list[PlanReport]:
     """Adds them to `pods`. Returns a plan only if their number is unknown."""
     if problem := validation.headroom_problem(headroom.spec):
         raise BadInput(f"Headroom {headroom.name}: {problem}")
     snapshot.unknown.pop(ALL_HEADROOMS, None)
-    reports = headrooms.report(snapshot, Census.of(snapshot)) or []
+    reports = headrooms.report(snapshot, NodeUsageIndex.of(snapshot)) or []
     [report] = (each for each in reports if each.name == headroom.name)
     if report.wanted is None:
         return [caveats.cannot_tell(f"Headroom {headroom.name}", 0, report.message, snapshot)]
@@ -121,7 +121,9 @@ def _placeholders(snapshot: Snapshot, headroom: Headroom, pods: list[Replicas]) 
     return []
 
 
-def _scale(snapshot: Snapshot, scaler: ProportionalScaler, pods: list[Replicas]) -> Iterator[Plan]:
+def _scale(
+    snapshot: Snapshot, scaler: ProportionalScaler, pods: list[Replicas]
+) -> Iterator[PlanReport]:
     """Sets the replicas of its target. Yields a plan only if that is not in the file."""
     if problem := validation.scaler_problem(scaler.spec):
         raise BadInput(f"ProportionalScaler {scaler.name}: {problem}")

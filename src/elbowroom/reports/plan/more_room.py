@@ -4,99 +4,100 @@ import itertools
 from collections.abc import Iterator
 
 from elbowroom.api.nodegroup import GROUP_LABEL, NodeGroup
-from elbowroom.autoscaling.model.scale_up import Expansion
+from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Nearness, Refusal
+from elbowroom.cluster.walls import FailureRank
 from elbowroom.kube.objects.node import Node
 from elbowroom.nodegroups.model import template_node
-from elbowroom.nodegroups.model.template_node import Model
+from elbowroom.nodegroups.model.template_node import TemplateNode
 from elbowroom.reports.plan import adding
 from elbowroom.reports.plan.new_range import Remedy
-from elbowroom.scheduling.node_info import Berth, Tenant
-from elbowroom.scheduling.scheduler import Ask
-from elbowroom.storage.model.volume_binding import Volumes
+from elbowroom.scheduling.failures import FilterFailure
+from elbowroom.scheduling.framework import PendingPod
+from elbowroom.scheduling.node_info import NodeInfo
+from elbowroom.storage.model.volume_binding import VolumeBinding, claims_of
 
 # After this many nodes the rest is reckoned in proportion.
 _MOST_TRIED = 64
 _MOST_KINDS = 16
 
 
-def remedy(snapshot: Snapshot, future: Expansion, asks: Iterator[Ask], left: int) -> Remedy:
-    first = next(asks)
+def remedy(
+    snapshot: Snapshot, simulator: ScaleUpSimulator, pending_pods: Iterator[PendingPod], left: int
+) -> Remedy:
+    first = next(pending_pods)
     if first.problem:
         return Remedy(f"Mend this first: {first.problem}.", [])
-    allowance = future.allowance
-    refusals = {x: y for x in future.floor.berths.values() if (y := future.floor.refusal(first, x))}
-    stopped = future.stopped_groups(first)
-    if not stopped and any(each.nearness is Nearness.WAITING for each in refusals.values()):
-        return _for_waiting_nodes(snapshot, future)
+    limits = simulator.limits
+    refusals = {
+        x: y
+        for x in simulator.scheduler.node_infos.values()
+        if (y := simulator.scheduler.filter(first, x))
+    }
+    stopped = simulator.stopped_groups(first)
+    if not stopped and any(each.rank is FailureRank.WAITING for each in refusals.values()):
+        return _for_waiting_nodes(snapshot, simulator)
     for failing in (each for each in stopped if each.status.setback):
         return Remedy(f"See why it fails: kubectl describe nodegroup {failing.name}", [])
-    for model, group in _kinds(future, stopped, refusals):
+    for model, group in _kinds(simulator, stopped, refusals):
         # Each kind is tried on all the pods, also those that an earlier kind did not take.
-        asks, rest = itertools.tee(asks)
-        if nodes := _nodes_needed(future, model, itertools.chain([first], rest), left):
-            needs = adding.remedy_for(snapshot, allowance, model, group, nodes)
+        pending_pods, rest = itertools.tee(pending_pods)
+        if nodes := _nodes_needed(simulator, model, itertools.chain([first], rest), left):
+            needs = adding.remedy_for(snapshot, limits, model, group, nodes)
             return needs if stopped else _with_advice(needs, _advice(model, group, nodes))
     return Remedy(_when_no_node_helps(first, list(refusals.values())), [])
 
 
-def _for_waiting_nodes(snapshot: Snapshot, future: Expansion) -> Remedy:
-    allowance = future.allowance
-    if not allowance.unserved:
+def _for_waiting_nodes(snapshot: Snapshot, simulator: ScaleUpSimulator) -> Remedy:
+    limits = simulator.limits
+    if not limits.unserved:
         return Remedy("Nodes wait for a pod block: check that the allocator is running.", [])
-    return adding.remedy_for(snapshot, allowance, Model(allowance.unserved[0]), None, 0)
+    return adding.remedy_for(snapshot, limits, TemplateNode(limits.unserved[0]), None, 0)
 
 
 def _kinds(
-    future: Expansion, stopped: list[NodeGroup], refusals: dict[Berth, Refusal]
-) -> Iterator[tuple[Model, NodeGroup | None]]:
+    simulator: ScaleUpSimulator, stopped: list[NodeGroup], refusals: dict[NodeInfo, FilterFailure]
+) -> Iterator[tuple[TemplateNode, NodeGroup | None]]:
     """Groups that would grow if they could, and then the kinds of node that the cluster has."""
-    allowance, volumes = future.allowance, future.floor.volumes
+    limits, volumes = simulator.limits, simulator.scheduler.volumes
     for group in stopped:
-        yield allowance.models[group.name], group
-    near = [x.node for x, y in refusals.items() if y.nearness >= Nearness.FULL and not x.added_by]
+        yield limits.models[group.name], group
+    near = [x.node for x, y in refusals.items() if y.rank >= FailureRank.FULL and not x.added_by]
     for _ in range(_MOST_KINDS):
         if (node := template_node.usual_node(near)) is None:
             return
-        group_of_node = allowance.groups.get(node.metadata.labels.get(GROUP_LABEL, ""))
-        yield Model(node, volumes.disks_of(node)), group_of_node
+        group_of_node = limits.groups.get(node.metadata.labels.get(GROUP_LABEL, ""))
+        yield TemplateNode(node, volumes.disks_of(node)), group_of_node
         tried = _kind(node, volumes)
         near = [each for each in near if _kind(each, volumes) != tried]
 
 
-def _kind(node: Node, volumes: Volumes) -> object:
+def _kind(node: Node, volumes: VolumeBinding) -> object:
     labels = {key: x for key, x in node.metadata.labels.items() if x != node.name}
     return node.status.allocatable, labels, volumes.disks_of(node)
 
 
-def _nodes_needed(future: Expansion, model: Model, asks: Iterator[Ask], left: int) -> int:
-    """Zero if such nodes do not take them all. The trial's nodes and pods leave the floor again."""
-    floor, tried, placed = future.floor, list[Berth](), list[tuple[Tenant, Berth]]()
-    helps = True
-    for ask in asks:
-        berth = floor.place(ask)
-        if berth is None:
-            if len(tried) == _MOST_TRIED:
-                break
-            tried.append(future.install(model, model.named(f"(trial {len(tried)})")))
-            berth = floor.place(ask)
-        if berth is None:
-            helps = False
-            break
-        placed.append((next(reversed(berth.tenants)), berth))
-    # A new node can lift a spread, and so let pods on to the nodes of today.
-    for tenant, berth in placed:
-        if tenant in berth.tenants:
-            floor.lift(tenant, berth)
-    for berth in tried:
-        floor.remove_node(berth)
-    return -(-left * len(tried) // len(placed)) if helps and placed else 0
+def _nodes_needed(
+    simulator: ScaleUpSimulator, model: TemplateNode, pending_pods: Iterator[PendingPod], left: int
+) -> int:
+    """Return how many such nodes the pods need, or zero if they do not take them all."""
+    scheduler, added, placed = simulator.scheduler, 0, 0
+    with scheduler.trial():
+        for pending in pending_pods:
+            if not scheduler.schedule(pending):
+                if added == _MOST_TRIED:
+                    break
+                simulator.install(model, model.named(f"(trial {added})"))
+                added += 1
+                if not scheduler.schedule(pending):
+                    return 0
+            placed += 1
+    return -(-left * added // placed) if placed else 0
 
 
-def _advice(model: Model, group: NodeGroup | None, nodes: int) -> str:
+def _advice(model: TemplateNode, group: NodeGroup | None, nodes: int) -> str:
     if group and not group.spec.scaling:
         return f"kubectl scale nodegroup {group.name} --replicas {size_of(group) + nodes}"
     return f"Add {wording.counted(nodes, 'node')} like {model.node.name}."
@@ -108,18 +109,18 @@ def _with_advice(needs: Remedy, advice: str) -> Remedy:
     return Remedy(f"{advice}\n{needs.fix}".strip(), needs.steps)
 
 
-def _when_no_node_helps(ask: Ask, refusals: list[Refusal]) -> str:
-    nearest = max(refusals, key=lambda each: each.nearness, default=None)
+def _when_no_node_helps(pending: PendingPod, refusals: list[FilterFailure]) -> str:
+    nearest = max(refusals, key=lambda each: each.rank, default=None)
     if nearest and nearest.wall == "placement":
         return f"Relax the pod's rules, or add nodes that meet them: the nearest {nearest.reason}."
     if nearest and nearest.wall == "addresses":
         return "Give nodes larger blocks, with a smaller nodeMaskSize, and register them again."
-    requests = ask.tenant.requests
+    requests = pending.pod_info.requests
     amounts = [f"{requests['cpu'] / 1000:g} CPU"] if "cpu" in requests else []
     amounts += [f"{wording.size(requests['memory'])} of memory"] if "memory" in requests else []
     amounts += [
         f"{wording.size(each.claim.requested)} of class {each.claim.class_name}"
-        for each in ask.wants
+        for each in claims_of(pending)
         if each.need or each.size
     ]
     each = f" Each replica needs {', '.join(amounts)} on one node." if amounts else ""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from elbowroom.api.podrange import ALL_POD_RANGES, DEFAULT_IPV6_MASK, POD_RANGES, PodRange
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.ipam.model.address_capacity import BUILT_IN, Supply
+from elbowroom.ipam.model.address_capacity import BUILT_IN, AddressCapacity
 from elbowroom.ipam.model.address_space import AddressSpace
-from elbowroom.ipam.model.ranges import Cut, Range
+from elbowroom.ipam.model.ranges import FamilyRange, Range
 from elbowroom.kube import meta, yamltext
 from elbowroom.kube.cidr import IPV4, IPV6, Block, parse_valid
 from elbowroom.kube.meta import Json
@@ -36,7 +36,7 @@ class Remedy:
     steps: list[str]
 
 
-def for_nodes(snapshot: Snapshot, supply: Supply, like: Node, missing: int) -> Remedy:
+def for_nodes(snapshot: Snapshot, supply: AddressCapacity, like: Node, missing: int) -> Remedy:
     ranges = [each.range for each in supply.ledger.offers.values() if each.range.cuts]
     flannel = supply.ledger.surroundings.flannel
     for offer in supply.ledger.offers.values():
@@ -82,22 +82,22 @@ def _masks(ranges: list[Range], like: Node) -> dict[int, int]:
 def _usual_mask(width: int, like: Node) -> int:
     if width == IPV6:
         return DEFAULT_IPV6_MASK
-    return Cut(_PRIVATE[0], None).mask_for(like.pod_capacity)
+    return FamilyRange(_PRIVATE[0], None).mask_for(like.pod_capacity)
 
 
 def _cuts(
-    snapshot: Snapshot, supply: Supply, masks: dict[int, int], blocks: int
-) -> tuple[Cut, ...] | None:
+    snapshot: Snapshot, supply: AddressCapacity, masks: dict[int, int], blocks: int
+) -> tuple[FamilyRange, ...] | None:
     cuts = []
     for width, mask in sorted(masks.items()):
         cidr = next(_free(snapshot, supply, width, mask - (blocks - 1).bit_length()), None)
         if cidr is None:
             return None
-        cuts.append(Cut(cidr, mask))
+        cuts.append(FamilyRange(cidr, mask))
     return tuple(cuts)
 
 
-def _free(snapshot: Snapshot, supply: Supply, width: int, prefix: int) -> Iterator[Block]:
+def _free(snapshot: Snapshot, supply: AddressCapacity, width: int, prefix: int) -> Iterator[Block]:
     """The best first: inside flannel's network, which then needs no change, then near it."""
     flannel = supply.ledger.surroundings.flannel_networks
     offers = supply.ledger.offers.values()
@@ -130,7 +130,7 @@ def _widenings(networks: Sequence[Block], machines: Sequence[Block]) -> Iterator
             yield wider
 
 
-def _manifest(name: str, cuts: tuple[Cut, ...]) -> Json:
+def _manifest(name: str, cuts: tuple[FamilyRange, ...]) -> Json:
     spec = {
         cut.cidr.family.lower(): {"cidr": str(cut.cidr), "nodeMaskSize": cut.mask} for cut in cuts
     }

@@ -6,12 +6,12 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.reports.plan import caveats
-from elbowroom.reports.plan.answer import NodeShare, Plan
+from elbowroom.reports.plan.answer import NodeShare, PlanReport
 from elbowroom.storage.model import node_scoring
 from elbowroom.storage.model.volume_binding import disk_ledger
 
 
-def disk_pool(snapshot: Snapshot, source: DiskPool) -> Plan:
+def disk_pool(snapshot: Snapshot, source: DiskPool) -> PlanReport:
     """The snapshot holds the pool already."""
     ledger = disk_ledger(snapshot)
     pool, what = ledger.pools[source.name], f"DiskPool {source.name}"
@@ -27,7 +27,7 @@ def disk_pool(snapshot: Snapshot, source: DiskPool) -> Plan:
         for name, group in sorted(groups.items())
     ]
     room = node_scoring.totals(ledger, pool.name)
-    plan = Plan(
+    plan = PlanReport(
         summary=f"{what} would have {wording.size(room.free)} free, on {room.nodes:,} of the"
         f" {wording.counted(len(groups), 'node')} that it selects.",
         fits=0 < room.nodes == len(groups),

@@ -12,7 +12,7 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Object, ObjectMeta, Struct
 from elbowroom.kube.objects import pod as pods
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.objects.templates import PodTemplate, Workload, WorkloadSpec
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
 from elbowroom.kube.pod_requests import effective_requests
@@ -47,9 +47,9 @@ class Replicas:
     wanted: int
     pod: Pod
     # A claim is made for each replica from each of these, by the volume's name.
-    ephemeral: dict[str, Claim] = field(default_factory=dict)
+    ephemeral: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
     # Likewise, unless it exists already.
-    lasting: dict[str, Claim] = field(default_factory=dict)
+    lasting: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
     first_ordinal: int = 0
     not_modelled: list[str] = field(default_factory=list)
 
@@ -74,7 +74,9 @@ class Replicas:
         number = self.first_ordinal + index
         return f"{self.name}-{number}" if self.kind == "StatefulSet" else f"{self.name} #{number}"
 
-    def replica(self, index: int, existing: dict[str, Claim]) -> tuple[Pod, dict[str, Claim]]:
+    def replica(
+        self, index: int, existing: dict[str, PersistentVolumeClaim]
+    ) -> tuple[Pod, dict[str, PersistentVolumeClaim]]:
         """The pod, and the claims that would be made for it."""
         name, namespace = self.pod_name(index), self.pod.metadata.namespace
         volumes = [each for each in self.pod.spec.volumes if each.name not in self.lasting]
@@ -89,10 +91,12 @@ class Replicas:
         return pod, {each.key: each for each in made}
 
 
-def unbound_copy(claim: Claim, namespace: str, name: str) -> Claim:
+def unbound_copy(claim: PersistentVolumeClaim, namespace: str, name: str) -> PersistentVolumeClaim:
     spec = msgspec.structs.replace(claim.spec, volume_name="")
     spec.storage_class_name = claim.named_class
-    return Claim(ObjectMeta(name, namespace, uid=f"planned/{namespace}/{name}"), spec)
+    return PersistentVolumeClaim(
+        ObjectMeta(name, namespace, uid=f"planned/{namespace}/{name}"), spec
+    )
 
 
 def of_workload(manifest: manifests.Manifest, namespace: str, snapshot: Snapshot) -> Replicas:

@@ -38,7 +38,7 @@ def scrub_container(fields: Json) -> None:
         fields["env"] = list(filter(None, variables))
     if "command" not in fields and "args" not in fields:
         return
-    container = meta.convert(fields, components.Container)
+    container = meta.convert(fields, components.ComponentContainer)
     fields.pop("args", None)
     fields.pop("command", None)
     if program := container.program:

@@ -4,8 +4,8 @@ import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import address_capacity, cluster_network
-from elbowroom.ipam.model.allocation_failures import Wait
-from elbowroom.ipam.model.cidr_allocator import Ledger
+from elbowroom.ipam.model.allocation_failures import AllocationFailure
+from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.conditions import verdict
 from elbowroom.kube.objects.node import ALL_NODES, Node
 
@@ -38,7 +38,7 @@ class AddressReport(msgspec.Struct, rename="camel"):
     warnings: list[str]
 
 
-def report(snapshot: Snapshot, found: address_capacity.Supply) -> AddressReport:
+def report(snapshot: Snapshot, found: address_capacity.AddressCapacity) -> AddressReport:
     """Leaves the supply unspent."""
     ledger, nodes_known = found.ledger, ALL_NODES not in snapshot.unknown
     ranges = [_range_report(ledger, key, nodes_known) for key in ledger.offers]
@@ -65,11 +65,11 @@ def report(snapshot: Snapshot, found: address_capacity.Supply) -> AddressReport:
     )
 
 
-def _range_report(ledger: Ledger, key: str, nodes_known: bool) -> RangeReport:
+def _range_report(ledger: CidrAllocator, key: str, nodes_known: bool) -> RangeReport:
     offer, usage = ledger.offers[key], ledger.usage(key)
     state = verdict(offer, usage)
     if not nodes_known and not offer.refusal:
-        state = cluster_network.Finding("Unknown", "the nodes cannot be read")
+        state = cluster_network.NetworkProblem("Unknown", "the nodes cannot be read")
     return RangeReport(
         name=offer.range.name,
         kind=offer.range.kind,
@@ -83,9 +83,9 @@ def _range_report(ledger: Ledger, key: str, nodes_known: bool) -> RangeReport:
     )
 
 
-def _why_waiting(ledger: Ledger, node: Node) -> str:
+def _why_waiting(ledger: CidrAllocator, node: Node) -> str:
     choice = ledger.choose(node)
-    if isinstance(choice, Wait):
+    if isinstance(choice, AllocationFailure):
         return choice.message
     ledger.promise(node, choice)
     range = ledger.offers[choice.range_key].range

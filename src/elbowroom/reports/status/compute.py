@@ -7,8 +7,9 @@ import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
-from elbowroom.headroom.model.node_usage import Census, blamed_on
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.kube import quantity
+from elbowroom.kube.meta import blamed_on
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
@@ -17,7 +18,7 @@ QUERIES: tuple[Query[Any], ...] = (ALL_NODES, ALL_PODS)
 _RESOURCES = ("cpu", "memory", "pods")
 
 
-class Usage(msgspec.Struct):
+class ResourceUsage(msgspec.Struct):
     allocatable: int | None
     # By every pod on a node but placeholders.
     requested: int | None
@@ -32,18 +33,18 @@ class Usage(msgspec.Struct):
 
 
 class ComputeReport(msgspec.Struct):
-    cpu: Usage
-    memory: Usage
-    pods: Usage
+    cpu: ResourceUsage
+    memory: ResourceUsage
+    pods: ResourceUsage
     # Why a figure is null.
     reason: str | None
 
     @property
-    def by_wall(self) -> dict[Wall, Usage]:
+    def by_wall(self) -> dict[Wall, ResourceUsage]:
         return {"cpu": self.cpu, "memory": self.memory, "pods": self.pods}
 
 
-def report(snapshot: Snapshot, census: Census) -> ComputeReport:
+def report(snapshot: Snapshot, census: NodeUsageIndex) -> ComputeReport:
     reason = next((snapshot.unknown[each] for each in QUERIES if each in snapshot.unknown), None)
     if not reason and not snapshot.saw_all(ALL_PODS):
         reason = "the file has no Pods"
@@ -56,7 +57,7 @@ def report(snapshot: Snapshot, census: Census) -> ComputeReport:
         requested.update(load.workloads + load.overhead)
         placeholders.update(load.placeholders)
     cpu, memory, pods = (
-        Usage(
+        ResourceUsage(
             None if ALL_NODES in snapshot.unknown else allocatable[name],
             None if reason else requested[name],
             None if reason else placeholders[name],

@@ -11,12 +11,12 @@ from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES, NodeStorage, ThinPoolReport
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.headroom.model.node_usage import blamed_on
+from elbowroom.kube.meta import blamed_on
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Query
 from elbowroom.storage.model import capacity_segments, volume_binding
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 
 _OURS: tuple[Query[Any], ...] = (ALL_NODES, ALL_DISK_POOLS, ALL_NODE_STORAGES, ALL_DISK_VOLUMES)
 QUERIES = (*_OURS, *capacity_segments.QUERIES)
@@ -59,7 +59,7 @@ class PoolReport(msgspec.Struct, rename="camel"):
         return self.name + THIN_SUFFIX
 
 
-class NodeRoom(NamedTuple):
+class NodeFreeSpace(NamedTuple):
     free: int
     name: str
     size: int | None = None
@@ -71,12 +71,12 @@ def report(snapshot: Snapshot) -> list[PoolReport] | None:
     return None if not found and ALL_DISK_POOLS in snapshot.unknown else found
 
 
-def by_node(snapshot: Snapshot) -> dict[str, list[NodeRoom]]:
+def by_node(snapshot: Snapshot) -> dict[str, list[NodeFreeSpace]]:
     """By the pool's key, the fullest node first."""
     return {pool.key: sorted(rooms) for pool, rooms in _pools(snapshot)}
 
 
-def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeRoom]]]:
+def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]]]:
     ledger = volume_binding.disk_ledger(snapshot)
     unknown = next((snapshot.unknown[each] for each in _OURS if each in snapshot.unknown), None)
     if not unknown and not (snapshot.saw_all(ALL_NODES) and snapshot.saw_all(ALL_NODE_STORAGES)):
@@ -91,8 +91,8 @@ def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeRoom]]]:
 
 
 def _our_pool(
-    name: str, ledger: DiskLedger, storages: dict[str, NodeStorage]
-) -> tuple[PoolReport, list[NodeRoom]]:
+    name: str, ledger: ClusterCapacity, storages: dict[str, NodeStorage]
+) -> tuple[PoolReport, list[NodeFreeSpace]]:
     found, rooms, used = PoolReport(name), [], 0
     for node in sorted(each.name for each in ledger.nodes()):
         if (site := ledger.sites(node).get(name)) is None:
@@ -110,7 +110,7 @@ def _our_pool(
         if site.obstacle:
             found.obstacles[node] = site.obstacle
             remarks.append("takes no volume")
-        rooms.append(NodeRoom(ledger.free(node, name), node, site.size, ", ".join(remarks)))
+        rooms.append(NodeFreeSpace(ledger.free(node, name), node, site.size, ", ".join(remarks)))
     found.nodes, found.size, found.used = len(rooms), sum(x.size or 0 for x in rooms), used
     found.free = sum(each.free for each in rooms)
     found.largest_free = max((each.free for each in rooms), default=0)
@@ -130,7 +130,7 @@ def _count_written(pool: PoolReport, thin: ThinPoolReport) -> list[str]:
     return [f"{wording.percent(written / thin.size)} written"]
 
 
-def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeRoom]]]:
+def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]]]:
     """Drivers publish only what is free, so what is used is the sum of the class's volumes."""
     pools = capacity_segments.pools(snapshot)
     used = Counter[str]()
@@ -151,4 +151,4 @@ def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeRo
         if not found.reason:
             found.used = used[pool.storage_class]
             found.size = found.used + pool.free
-        yield found, [NodeRoom(free, node) for node, free in pool.free_by_node.items()]
+        yield found, [NodeFreeSpace(free, node) for node, free in pool.free_by_node.items()]

@@ -30,7 +30,7 @@ class Headline(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Facts:
+class HeadlineInput:
     nodes: int | None
     addresses: AddressReport
     waiting: WaitingPods | None
@@ -50,13 +50,13 @@ class Facts:
         return [x for x in self.gauges if x.used and not (elastic and x.wall in _COMPUTE)]
 
 
-def of(facts: Facts) -> Headline:
+def of(facts: HeadlineInput) -> Headline:
     cases = (_nodes_wait, _pods_wait, _no_more_nodes, _used_up, _soonest, _more_nodes, _fullest)
     found = next(filter(None, (case(facts) for case in cases)), None) or _unknown(facts)
     return found._replace(sentence=f"{found.sentence[0].upper()}{found.sentence[1:]}.")
 
 
-def _nodes_wait(facts: Facts) -> Headline | None:
+def _nodes_wait(facts: HeadlineInput) -> Headline | None:
     report = facts.addresses
     count = len(report.waiting_reasons) if report.blocked_nodes is None else report.blocked_nodes
     if not count:
@@ -71,7 +71,7 @@ def _nodes_wait(facts: Facts) -> Headline | None:
     return Headline(sentence, "addresses", reached=True)
 
 
-def _pods_wait(facts: Facts) -> Headline | None:
+def _pods_wait(facts: HeadlineInput) -> Headline | None:
     """Pods that only their own rules keep waiting say nothing of the cluster's room."""
     counts = facts.waiting.walls if facts.waiting else {}
     wall = next((each for each in counts if each != "placement"), None)
@@ -88,14 +88,14 @@ def _pods_wait(facts: Facts) -> Headline | None:
     return Headline(sentence + _aside(facts.more), wall, reached=True)
 
 
-def _no_more_nodes(facts: Facts) -> Headline | None:
+def _no_more_nodes(facts: HeadlineInput) -> Headline | None:
     if facts.more.count != 0:
         return None
     sentence = f"{_fit(facts.more)}: {_stop(facts, facts.more, now=True)}"
     return Headline(sentence, facts.more.wall, reached=True)
 
 
-def _used_up(facts: Facts) -> Headline | None:
+def _used_up(facts: HeadlineInput) -> Headline | None:
     for gauge in facts.pressing:
         if gauge.free == 0 and gauge.wall not in ("addresses", "nodes"):
             sentence = f"{_subject(gauge)} {_verb(gauge, 'has', 'have')} run out"
@@ -103,7 +103,7 @@ def _used_up(facts: Facts) -> Headline | None:
     return None
 
 
-def _soonest(facts: Facts) -> Headline | None:
+def _soonest(facts: HeadlineInput) -> Headline | None:
     dated = [(x.days_left, x) for x in facts.pressing if x.days_left is not None and x.free]
     days, gauge = min(dated, key=lambda pair: pair[0], default=(0, None))
     if gauge is None or days > HORIZON_DAYS:
@@ -117,7 +117,7 @@ def _soonest(facts: Facts) -> Headline | None:
     return Headline(sentence, gauge.wall, days_left=days)
 
 
-def _more_nodes(facts: Facts) -> Headline | None:
+def _more_nodes(facts: HeadlineInput) -> Headline | None:
     if facts.more.count is None:
         return None
     others = [each for each in facts.pressing if each.wall not in ("addresses", "nodes")]
@@ -129,14 +129,14 @@ def _more_nodes(facts: Facts) -> Headline | None:
     return Headline(f"{_fit(facts.more)}; then {_stop(facts, facts.more)}", facts.more.wall)
 
 
-def _fullest(facts: Facts) -> Headline | None:
+def _fullest(facts: HeadlineInput) -> Headline | None:
     gauge = max(facts.pressing, key=lambda each: each.share or 0, default=None)
     if gauge is None or not gauge.share:
         return None
     return Headline(f"{_nearest(gauge)}; how many more nodes fit is unknown", gauge.wall)
 
 
-def _unknown(facts: Facts) -> Headline:
+def _unknown(facts: HeadlineInput) -> Headline:
     if facts.nodes is None:
         return Headline("the next wall is unknown, because the nodes cannot be read")
     if facts.nodes == 0:
@@ -164,7 +164,7 @@ def _aside(more: MoreNodes) -> str:
     return f"; {_fit(more)}" if more.count else ""
 
 
-def _stop(facts: Facts, more: MoreNodes, *, now: bool = False) -> str:
+def _stop(facts: HeadlineInput, more: MoreNodes, *, now: bool = False) -> str:
     if more.wall == "nodes":
         capped = [name for name, each in facts.more_by_group.items() if each.wall == "nodes"]
         if len(capped) > 1:

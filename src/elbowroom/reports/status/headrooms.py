@@ -7,8 +7,8 @@ import msgspec
 from elbowroom.api.headroom import ALL_HEADROOMS, Headroom, HeadroomStatus
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model import spare_disk, status_conditions
-from elbowroom.headroom.model.node_usage import Census
-from elbowroom.headroom.model.tracker import Tracker
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
+from elbowroom.headroom.model.tracker import HeadroomTracker
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
@@ -40,14 +40,14 @@ class HeadroomReport(msgspec.Struct, rename="camel"):
     domains: list[DomainReport] = []
 
 
-def report(snapshot: Snapshot, census: Census) -> list[HeadroomReport] | None:
+def report(snapshot: Snapshot, census: NodeUsageIndex) -> list[HeadroomReport] | None:
     if ALL_HEADROOMS in snapshot.unknown:
         return None
     headrooms = sorted(snapshot[ALL_HEADROOMS], key=lambda each: each.name)
     return [_report(each, snapshot, census) for each in headrooms]
 
 
-def _report(headroom: Headroom, snapshot: Snapshot, census: Census) -> HeadroomReport:
+def _report(headroom: Headroom, snapshot: Snapshot, census: NodeUsageIndex) -> HeadroomReport:
     found, now = HeadroomReport(headroom.name), snapshot.time.timestamp()
     # One that was never applied has no placeholders, whatever the file leaves out.
     unapplied = snapshot.is_preview(headroom) and ALL_PODS not in snapshot.unknown
@@ -55,7 +55,7 @@ def _report(headroom: Headroom, snapshot: Snapshot, census: Census) -> HeadroomR
     if pods_known:
         found.held, found.pending = census.placeholders(headroom.name)
     try:
-        tracker = Tracker(headroom, _past(headroom))
+        tracker = HeadroomTracker(headroom, _past(headroom))
     except BadInput as error:
         if snapshot.is_preview(headroom):
             raise BadInput(f"Headroom {headroom.name}: {error}") from None

@@ -4,10 +4,10 @@ import msgspec
 
 from elbowroom.api.nodegroup import GROUP_LABEL, NodeGroup
 from elbowroom.autoscaling.model import scale_up_limits
-from elbowroom.autoscaling.model.scale_up_limits import Allowance, Room
+from elbowroom.autoscaling.model.scale_up_limits import Remaining, ScaleUpLimits
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
-from elbowroom.ipam.model.address_capacity import Supply
+from elbowroom.ipam.model.address_capacity import AddressCapacity
 from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL, Node
 from elbowroom.nodegroups.model import template_node
 
@@ -26,9 +26,9 @@ class MoreNodes(msgspec.Struct, rename="camel"):
     like: str | None = None
 
 
-def report(snapshot: Snapshot, supply: Supply) -> tuple[MoreNodes, dict[str, MoreNodes]]:
+def report(snapshot: Snapshot, supply: AddressCapacity) -> tuple[MoreNodes, dict[str, MoreNodes]]:
     """Spends the supply."""
-    allowed = Allowance(snapshot, supply)
+    allowed = ScaleUpLimits(snapshot, supply)
     blocks = {name: allowed.blocks_for(model) for name, model in allowed.models.items()}
     by_group = {
         name: _of_group(allowed, group, blocks[name]) for name, group in allowed.groups.items()
@@ -42,7 +42,7 @@ def report(snapshot: Snapshot, supply: Supply) -> tuple[MoreNodes, dict[str, Mor
     return _by_blocks(allowed, usual), by_group
 
 
-def _of_group(allowed: Allowance, group: NodeGroup, blocks: Room) -> MoreNodes:
+def _of_group(allowed: ScaleUpLimits, group: NodeGroup, blocks: Remaining) -> MoreNodes:
     room = allowed.room_in(group)
     if room.limit is None:
         return MoreNodes(None, reason="it has no maximum, and no other limit is known")
@@ -50,7 +50,7 @@ def _of_group(allowed: Allowance, group: NodeGroup, blocks: Room) -> MoreNodes:
     return MoreNodes(room.count, wall, reason, wall == "addresses" and room != blocks)
 
 
-def _together(groups: list[MoreNodes], blocks: list[Room]) -> MoreNodes:
+def _together(groups: list[MoreNodes], blocks: list[Remaining]) -> MoreNodes:
     """Groups that stop for the same ranges, or at the same count of a network, share that room."""
     shares = {x.count if x.node_addresses else x.reason: x for x in groups}
     total = sum(each.count or 0 for each in shares.values())
@@ -61,13 +61,13 @@ def _together(groups: list[MoreNodes], blocks: list[Room]) -> MoreNodes:
     return msgspec.structs.replace(last, count=total)
 
 
-def _by_blocks(allowed: Allowance, usual: Node | None) -> MoreNodes:
+def _by_blocks(allowed: ScaleUpLimits, usual: Node | None) -> MoreNodes:
     if allowed.supply.unknown:
         return MoreNodes(None, reason=allowed.supply.unknown)
     total = allowed.supply.ledger.total_free_blocks()
     if usual is None:
         return MoreNodes(total, "addresses", "no range has another block: add a PodRange")
-    room = allowed.blocks_for(template_node.Model(usual))
+    room = allowed.blocks_for(template_node.TemplateNode(usual))
     assert room.limit and room.count is not None
     like = usual.name if room.count < total else None
     return MoreNodes(room.count, "addresses", room.limit.reason, like=like)

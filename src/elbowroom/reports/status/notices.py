@@ -12,7 +12,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
 from elbowroom.reports.status.readout import range_title
-from elbowroom.reports.status.status_report import Status
+from elbowroom.reports.status.status_report import StatusReport
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
 
 _FORBIDDEN = re.compile(r'forbidden: User .* cannot list resource "([^"]+)"')
@@ -30,7 +30,7 @@ class Notice(NamedTuple):
     text: str
 
 
-def of(report: Status, snapshot: Snapshot) -> list[Notice]:
+def of(report: StatusReport, snapshot: Snapshot) -> list[Notice]:
     """The gravest first."""
     return [
         *(Notice("error", text) for text in _waiting(report)),
@@ -39,7 +39,7 @@ def of(report: Status, snapshot: Snapshot) -> list[Notice]:
     ]
 
 
-def _waiting(report: Status) -> Iterator[str]:
+def _waiting(report: StatusReport) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for node, reason in report.addresses.waiting_reasons.items():
         by_reason.setdefault(reason, []).append(node)
@@ -56,7 +56,7 @@ def _waiting(report: Status) -> Iterator[str]:
         yield f"{noun} {', '.join(pods.examples)}{more} {verb}{why}"
 
 
-def _warnings(report: Status) -> Iterator[str]:
+def _warnings(report: StatusReport) -> Iterator[str]:
     by_message: dict[str, list[str]] = {}
     for each in report.addresses.ranges:
         if not each.ready:
@@ -82,7 +82,7 @@ def _on_nodes(fault: str, causes: dict[str, str]) -> Iterator[str]:
         yield f"{fault} on {wording.listed(list(causes), most=3)}{example}: {cause}"
 
 
-def _unknown(report: Status, snapshot: Snapshot) -> Iterator[str]:
+def _unknown(report: StatusReport, snapshot: Snapshot) -> Iterator[str]:
     causes = [
         ("pod addresses", report.addresses.reason),
         ("CPU, memory, pod slots", report.compute.reason),

@@ -15,7 +15,7 @@ from elbowroom.reports.status.gauges import Gauge
 from elbowroom.reports.status.headline import HORIZON_DAYS, NEARLY_FULL
 from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.node_groups import NodeGroupReport
-from elbowroom.reports.status.status_report import Status
+from elbowroom.reports.status.status_report import StatusReport
 
 Level = Literal["fine", "warning", "error"]
 
@@ -76,7 +76,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Readout:
+class StatusRows:
     addresses: Row
     ranges: list[Row]
     pools: list[Row]
@@ -92,7 +92,7 @@ def amount(wall: Wall, figure: int | None) -> str:
     return "unknown" if figure is None else _FORMS.get(wall, wording.number)(figure)
 
 
-def of(report: Status) -> Readout:
+def of(report: StatusReport) -> StatusRows:
     gauges = {(each.wall, each.name): each for each in report.walls}
     compute = []
     for wall, usage in report.compute.by_wall.items():
@@ -107,7 +107,7 @@ def of(report: Status) -> Readout:
         )
     blocks = gauges["addresses", None]
     addresses = Row("Pod addresses", blocks, [] if blocks.free is None else ["in node blocks"])
-    return Readout(
+    return StatusRows(
         addresses=addresses,
         ranges=[_range(each, addresses.level == "fine") for each in report.addresses.ranges],
         pools=[row for each in report.disks or () for row in _pool(each, gauges)],
@@ -119,14 +119,14 @@ def of(report: Status) -> Readout:
     )
 
 
-def level_of(report: Status) -> Level:
+def level_of(report: StatusReport) -> Level:
     if report.reached:
         return "error"
     rows = [row for row in of(report).walls if row.gauge.wall == report.next_wall]
     return "warning" if any(row.level != "fine" for row in rows) else "fine"
 
 
-def basis(report: Status) -> str:
+def basis(report: StatusReport) -> str:
     """What the figures rest on."""
     nodes = (
         "The nodes are unknown" if report.nodes is None else wording.counted(report.nodes, "node")

@@ -4,7 +4,7 @@ import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
-from elbowroom.headroom.model.node_usage import Census
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model.address_capacity import supply_of
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.reports import history
@@ -38,7 +38,7 @@ QUERIES = tuple(
 )
 
 
-class Status(msgspec.Struct, rename="camel"):
+class StatusReport(msgspec.Struct, rename="camel"):
     summary: str
     next_wall: Wall | None
     # Whether that wall has been hit already, and if not, the days until then.
@@ -57,11 +57,11 @@ class Status(msgspec.Struct, rename="camel"):
     node_groups: list[node_groups.NodeGroupReport] | None
 
 
-def status(snapshot: Snapshot) -> Status:
+def status(snapshot: Snapshot) -> StatusReport:
     nodes = None if ALL_NODES in snapshot.unknown else len(snapshot[ALL_NODES])
     supply = supply_of(snapshot)
     blocks, pools = addresses.report(snapshot, supply), disks.report(snapshot)
-    census = Census.of(snapshot)
+    census = NodeUsageIndex.of(snapshot)
     load, groups = compute.report(snapshot, census), node_groups.report(snapshot)
     past, waiting = history.of(snapshot), waiting_pods.report(snapshot)
     more, by_group = more_nodes.report(snapshot, supply)
@@ -69,8 +69,10 @@ def status(snapshot: Snapshot) -> Status:
         gauges.with_trend(each, past, snapshot.time.date())
         for each in gauges.of(blocks, pools or [], load, groups or [], by_group)
     ]
-    first = headline.of(headline.Facts(nodes, blocks, waiting, walls, more, groups or [], by_group))
-    return Status(
+    first = headline.of(
+        headline.HeadlineInput(nodes, blocks, waiting, walls, more, groups or [], by_group)
+    )
+    return StatusReport(
         summary=first.sentence,
         next_wall=first.wall,
         reached=first.reached,

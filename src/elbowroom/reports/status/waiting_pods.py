@@ -10,7 +10,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
-from elbowroom.scheduling.pods import is_placeholder
+from elbowroom.scheduling.pods import is_pending, is_placeholder
 
 QUERIES: tuple[Query[Any], ...] = (ALL_PODS,)
 
@@ -40,9 +40,7 @@ def report(snapshot: Snapshot) -> WaitingPods | None:
     messages = sorted(
         (pod.key, refusal.message)
         for pod in snapshot[ALL_PODS]
-        if not pod.spec.node_name
-        and (refusal := pod.refusal)
-        and not (pod.terminating or pod.status.finished or is_placeholder(pod, snapshot.trust))
+        if is_pending(pod) and (refusal := pod.refusal) and not is_placeholder(pod, snapshot.trust)
     )
     walls = Counter(filter(None, (wall_in(message) for _, message in messages)))
     examples = [key for key, _ in messages[:_EXAMPLES]]

@@ -11,11 +11,11 @@ from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
 from elbowroom.sandbox.cloud import seed, server
 from elbowroom.sandbox.cloud.boot import Booter
-from elbowroom.sandbox.cloud.launch import Config
+from elbowroom.sandbox.cloud.launch import LaunchConfig
 from elbowroom.sandbox.cloud.simulator import Simulator
 
 
-async def _main(config: Config) -> None:
+async def _main(config: LaunchConfig) -> None:
     simulator = Simulator(config.key, config.secret)
     simulator.state.settings.deploy_seconds = 0.5
     seed.furnished(simulator.state)
@@ -27,4 +27,4 @@ async def _main(config: Config) -> None:
 
 
 logs.configure()
-asyncio.run(_main(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Config)))
+asyncio.run(_main(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=LaunchConfig)))

@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from elbowroom.sandbox.cloud.state import Deferred, Form, Record, Refusal, State, public
+from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
 
 _PUBLIC_RANGE = ipaddress.IPv4Network("203.0.113.0/24")
 
@@ -13,7 +13,7 @@ def acquire(state: State, **fields: object) -> Record:
         taken = {ip["ipaddress"] for ip in state.where("publicipaddress")}
         free = [each for each in map(str, _PUBLIC_RANGE.hosts()) if each not in taken]
         if not free:
-            raise Refusal(533, "Insufficient address capacity")
+            raise ApiRefusal(533, "Insufficient address capacity")
         fields["ipaddress"] = free[-1]
     usual = {"issourcenat": False, "isstaticnat": False, "state": "Allocated", "tags": []}
     return state.add("publicipaddress", **usual | fields)
@@ -34,7 +34,7 @@ def disassociate(state: State, form: Form) -> Deferred:
 
     def work() -> Record:
         if ip["issourcenat"]:
-            raise Refusal(431, "IP address is used for source nat, and cannot be disassociated")
+            raise ApiRefusal(431, "IP address is used for source nat, and cannot be disassociated")
         for kind, field in (
             ("firewallrule", "ipaddressid"),
             ("portforwardingrule", "ipaddressid"),

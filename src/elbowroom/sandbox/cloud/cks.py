@@ -12,11 +12,11 @@ import msgspec
 from elbowroom.sandbox.cloud import addresses, compute
 from elbowroom.sandbox.cloud.cks_rules import API_PORT, ClusterRules
 from elbowroom.sandbox.cloud.state import (
+    ApiRefusal,
+    CloudSettings,
     Deferred,
     Form,
     Record,
-    Refusal,
-    Settings,
     State,
     number,
     public,
@@ -26,7 +26,7 @@ from elbowroom.sandbox.cloud.state import (
 _SINCE_4_21 = ("addNodesToKubernetesCluster", "removeNodesFromKubernetesCluster")
 
 
-def lacks(settings: Settings, command: str) -> bool:
+def lacks(settings: CloudSettings, command: str) -> bool:
     """Whether the server has no such command, because CKS is off or too old."""
     off = "Kubernetes" in command and not settings.cks_enabled
     return off or (command in _SINCE_4_21 and settings.is_older_than(4, 21))
@@ -102,7 +102,7 @@ def delete(state: State, form: Form) -> Deferred:
     def work() -> Record:
         if cluster["state"] not in ("Running", "Stopped", "Alert", "Error"):
             text = f"Cannot perform delete operation on cluster in state: {cluster['state']}"
-            raise Refusal(530, text)
+            raise ApiRefusal(530, text)
         rules = ClusterRules(state, cluster)
         for vm in rules.vms("etcd", "control", "worker", "external"):
             destroy_node(state, cluster, vm)
@@ -125,9 +125,11 @@ def start(state: State, form: Form) -> Deferred:
             if vm["state"] == "Stopped":
                 vm.update(state="Running", _boots=vm["_boots"] + 1)
         if any(vm["state"] != "Running" for vm in vms):
-            raise Refusal(530, f"Failed to start all VMs in Kubernetes cluster : {cluster['name']}")
+            raise ApiRefusal(
+                530, f"Failed to start all VMs in Kubernetes cluster : {cluster['name']}"
+            )
         if not ClusterRules(state, cluster).reaches_control_node():
-            raise Refusal(
+            raise ApiRefusal(
                 530,
                 f"Failed to start Kubernetes cluster : {cluster['name']} in usable state as unable"
                 " to retrieve kube-config for the cluster",

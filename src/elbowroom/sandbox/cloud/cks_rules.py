@@ -3,14 +3,14 @@
 from ipaddress import ip_address, ip_network
 
 from elbowroom.sandbox.cloud.network import ANYWHERE, add_firewall, ports_of, store_forward
-from elbowroom.sandbox.cloud.state import Record, Refusal, State
+from elbowroom.sandbox.cloud.state import ApiRefusal, Record, State
 
 FIRST_PORT = 2222
 API_PORT = 6443
 _SSH_RULES_FAILED = "Failed to provision firewall rules for SSH access"
 
 
-class Crash(Refusal):
+class Crash(ApiRefusal):
     """A failure that CKS does not catch, and that leaves the cluster in Scaling."""
 
 
@@ -83,7 +83,7 @@ class ClusterRules:
             if FIRST_PORT <= int(rule["publicport"]) <= last:
                 self._state.remove("portforwardingrule", rule)
         if self._state.fail_midway:
-            raise Refusal(530, "Failed to apply the rules on the virtual router")
+            raise ApiRefusal(530, "Failed to apply the rules on the virtual router")
         self.provision(nodes)
 
     def provision(self, nodes: list[Record]) -> None:
@@ -91,12 +91,12 @@ class ClusterRules:
             end = FIRST_PORT + len(self.vms("control", "worker"))
             try:
                 self.open(range(FIRST_PORT, end))
-            except Refusal as error:
-                raise Refusal(530, f"{_SSH_RULES_FAILED}: {error.text}") from None
+            except ApiRefusal as error:
+                raise ApiRefusal(530, f"{_SSH_RULES_FAILED}: {error.text}") from None
             for port in range(end, FIRST_PORT + len(nodes)):
                 try:
                     self.open(range(port, port + 1))
-                except Refusal:
+                except ApiRefusal:
                     raise Crash(530, _SSH_RULES_FAILED) from None
         for port, vm in enumerate(nodes, FIRST_PORT):
             self.forward(port, vm)
@@ -189,7 +189,7 @@ class ClusterRules:
                 self._state.remove("firewallrule", rule)
                 return ports[-1]
         if self._state.settings.cks_old:
-            raise Refusal(530, "Firewall rule for node SSH access can't be provisioned")
+            raise ApiRefusal(530, "Firewall rule for node SSH access can't be provisioned")
         return None
 
     def _firewalls(self) -> list[Record]:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from elbowroom.sandbox.cloud import cks
 from elbowroom.sandbox.cloud.cks_rules import FIRST_PORT, ClusterRules, Crash
 from elbowroom.sandbox.cloud.state import (
+    ApiRefusal,
     Deferred,
     Form,
     Record,
-    Refusal,
     State,
     flag,
     items,
@@ -38,10 +38,10 @@ def scale(state: State, form: Form) -> Deferred:
                 _shrink(state, cluster, rules, surplus)
         except Crash:
             raise
-        except Refusal as error:
+        except ApiRefusal as error:
             cluster["state"] = state.settings.cks_failed_state
             failed = f"Scaling failed for Kubernetes cluster : {cluster['name']}"
-            raise Refusal(530, f"{failed}, {error.text}") from None
+            raise ApiRefusal(530, f"{failed}, {error.text}") from None
         cluster.update(size=size, state="Running")
 
     refusal = _scale_refusal(state, cluster, form, named, size)
@@ -73,8 +73,8 @@ def add_external(state: State, cluster: Record, vms: list[Record]) -> None:
             if rules.ip:
                 rules.forward(port, vm)
             if state.fail_midway or not rules.reaches(port, vm):
-                raise Refusal(530, "the node cannot be reached over SSH")
-        except Refusal:
+                raise ApiRefusal(530, "the node cannot be reached over SSH")
+        except ApiRefusal:
             rules.revoke_firewall(port)
             rules.revoke_all_of(vm)
             continue
@@ -93,7 +93,7 @@ def remove_nodes(state: State, form: Form) -> Deferred:
         cluster["state"] = "Running"
         for vm in vms:
             if state.fail_midway or not (rules.reaches_control_node() and rules.can_reset(vm)):
-                raise Refusal(530, "Failed to remove node(s) from Kubernetes cluster")
+                raise ApiRefusal(530, "Failed to remove node(s) from Kubernetes cluster")
             rules.revoke_all_of(vm)
             cluster["_map"].pop(vm["id"], None)
             # It resets the VM, and then deletes the node that has the VM's display name.
@@ -119,7 +119,7 @@ def _begin(
     def run() -> None:
         nonlocal began
         if refusal:
-            raise Refusal(530, refusal)
+            raise ApiRefusal(530, refusal)
         began = True
         work()
 
@@ -194,14 +194,14 @@ def _grow(state: State, cluster: Record, rules: ClusterRules, more: int) -> None
     try:
         try:
             made.extend(cks.deploy_node(state, cluster, "worker") for _ in range(more))
-        except Refusal:
-            raise Refusal(530, "unable to provision node VM in the cluster") from None
+        except ApiRefusal:
+            raise ApiRefusal(530, "unable to provision node VM in the cluster") from None
         _rebuild(cluster, rules, shrinking=False)
         # Only now do they get the ISO that holds kubeadm.
         cks.join(cluster, made)
         if cks.ready_nodes(state, cluster) != cks.counted_vms(cluster) + more:
-            raise Refusal(530, "as it does not have desired number of nodes in ready state")
-    except Refusal:
+            raise ApiRefusal(530, "as it does not have desired number of nodes in ready state")
+    except ApiRefusal:
         for vm in () if state.settings.cks_keeps_failed_vms else made:
             cks.destroy_node(state, cluster, vm)
         raise
@@ -211,7 +211,7 @@ def _shrink(state: State, cluster: Record, rules: ClusterRules, victims: list[Re
     for vm in reversed(victims):
         # `kubectl drain` runs over SSH on the control node, and fails for an unknown node.
         if not rules.reaches_control_node() or vm["name"] not in cluster["_nodes"]:
-            raise Refusal(530, f"failed to remove Kubernetes node: {vm['name']}")
+            raise ApiRefusal(530, f"failed to remove Kubernetes node: {vm['name']}")
         cks.destroy_node(state, cluster, vm)
     _rebuild(cluster, rules, shrinking=True)
 
@@ -221,7 +221,7 @@ def _rebuild(cluster: Record, rules: ClusterRules, *, shrinking: bool) -> None:
         rules.rebuild(shrinking=shrinking)
     except Crash:
         raise
-    except Refusal as error:
+    except ApiRefusal as error:
         # The cause goes only to the management server's log.
         cluster["_log"] = error.text
-        raise Refusal(530, "unable to update network rules") from None
+        raise ApiRefusal(530, "unable to update network rules") from None

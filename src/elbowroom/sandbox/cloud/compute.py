@@ -8,10 +8,10 @@ import re
 from elbowroom.sandbox.cloud import addresses
 from elbowroom.sandbox.cloud.network import remove_rule
 from elbowroom.sandbox.cloud.state import (
+    ApiRefusal,
     Deferred,
     Form,
     Record,
-    Refusal,
     State,
     flag,
     items,
@@ -36,14 +36,16 @@ def free_address(state: State, network: Record) -> str | None:
 def new_vm(state: State, name: str, network: Record, offering: Record, template: Record) -> Record:
     """In a full network it fails, and leaves a VM in Error that has no NIC and no disk."""
     if not _HOST_NAME.fullmatch(name):
-        raise Refusal(431, "Invalid name. Vm name can contain ASCII letters, digits and the hyphen")
+        raise ApiRefusal(
+            431, "Invalid name. Vm name can contain ASCII letters, digits and the hyphen"
+        )
     vms = state.where("virtualmachine")
     neighbours = [vm for vm in vms if vm["_network"] == network["id"]]
     if any(vm["name"].lower() == name.lower() for vm in neighbours):
-        raise Refusal(431, f"The vm with hostName {name} already exists in the network domain")
+        raise ApiRefusal(431, f"The vm with hostName {name} already exists in the network domain")
     limit = state.settings.vm_limit
     if sum(vm["state"] not in ("Destroyed", "Error") for vm in vms) >= limit:
-        raise Refusal(
+        raise ApiRefusal(
             535,
             "Maximum amount of resources of Type = 'user_vm' for Account Name = sandbox is"
             f" exceeded: Account Resource Limit = {limit}",
@@ -72,7 +74,7 @@ def new_vm(state: State, name: str, network: Record, offering: Record, template:
     )
     if address is None:
         vm.update(state="Error", nic=[])
-        raise Refusal(
+        raise ApiRefusal(
             530, "Internal error executing command, please contact your system administrator"
         )
     attach(state, vm, f"ROOT-{vm['_serial']}", 8, "ROOT")
@@ -100,10 +102,10 @@ def deploy(state: State, form: Form) -> Deferred:
     offering = state.argument("serviceoffering", form, "serviceofferingid")
     template = state.argument("template", form, "templateid")
     if network.get("projectid") != form.get("projectid"):
-        raise Refusal(531, f"Unable to use network with id= {network['id']}, permission denied")
+        raise ApiRefusal(531, f"Unable to use network with id= {network['id']}, permission denied")
     groups = [state.get("affinitygroup", id) for id in items(form, "affinitygroupids")]
     if "keypair" in form and not state.where("sshkeypair", name=form["keypair"]):
-        raise Refusal(431, f"A key pair with name '{form['keypair']}' was not found.")
+        raise ApiRefusal(431, f"A key pair with name '{form['keypair']}' was not found.")
     listed = [] if state.settings.is_older_than(4, 21) else maps(form, "datadisksdetails")
     disks = [form] if "diskofferingid" in form else listed
     sizes = [_disk_size(state, disk) for disk in disks]
@@ -119,7 +121,7 @@ def deploy(state: State, form: Form) -> Deferred:
 
     def work() -> Record:
         if offering["cpunumber"] > _HOST_CPUS:
-            raise Refusal(533, "No destination found for a deployment for VM instance")
+            raise ApiRefusal(533, "No destination found for a deployment for VM instance")
         if vm["state"] == "Starting":
             vm["state"] = "Running" if flag(form, "startvm", True) else "Stopped"
         return {"virtualmachine": public(vm)}
@@ -141,9 +143,9 @@ def destroy(state: State, form: Form) -> Deferred:
 
     def work() -> Record:
         if expunging and (not settings.may_expunge or settings.denies("expungeVirtualMachine")):
-            raise Refusal(530, "Account does not have permission for expunging.")
+            raise ApiRefusal(530, "Account does not have permission for expunging.")
         if any(vm["id"] in cluster["_map"] for cluster in state.where("kubernetescluster")):
-            raise Refusal(530, "Instance is a part of a Kubernetes cluster")
+            raise ApiRefusal(530, "Instance is a part of a Kubernetes cluster")
         for disk in state.where("volume", virtualmachineid=vm["id"], type="DATADISK"):
             del disk["virtualmachineid"]
         vm["state"] = "Destroyed"
@@ -151,7 +153,7 @@ def destroy(state: State, form: Form) -> Deferred:
             expunge(state, vm)
         # The volumes go last, so the job can fail with the VM gone and its disks still there.
         if state.fail_midway:
-            raise Refusal(530, "Failed to destroy the volumes")
+            raise ApiRefusal(530, "Failed to destroy the volumes")
         for volume in volumes:
             _destroy_volume(state, volume, expunging)
         return {"virtualmachine": public(vm)}
@@ -164,7 +166,7 @@ def destroy_volume(state: State, form: Form) -> Deferred:
 
     def work() -> Record:
         if "virtualmachineid" in volume:
-            raise Refusal(431, "Please specify a volume that is not attached to any Instance.")
+            raise ApiRefusal(431, "Please specify a volume that is not attached to any Instance.")
         _destroy_volume(state, volume, flag(form, "expunge"))
         return {"volume": public(volume)}
 
@@ -173,7 +175,7 @@ def destroy_volume(state: State, form: Form) -> Deferred:
 
 def _destroy_volume(state: State, volume: Record, expunging: bool) -> None:
     if expunging and not state.settings.may_expunge_volumes:
-        raise Refusal(530, "Expunging a volume can only be done by an Admin.")
+        raise ApiRefusal(530, "Expunging a volume can only be done by an Admin.")
     volume["state"] = "Destroy"
     if expunging:
         state.remove("volume", volume)
@@ -215,8 +217,8 @@ def _disk_size(state: State, form: Form) -> int:
 
 def _user_data(state: State, encoded: str) -> str:
     if len(encoded) > state.settings.max_user_data:
-        raise Refusal(431, "User data has exceeded configurable max length")
+        raise ApiRefusal(431, "User data has exceeded configurable max length")
     try:
         return base64.b64decode(encoded, validate=True).decode(errors="replace")
     except binascii.Error:
-        raise Refusal(431, "User data is not base64 encoded") from None
+        raise ApiRefusal(431, "User data is not base64 encoded") from None

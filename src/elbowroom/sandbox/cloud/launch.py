@@ -26,7 +26,7 @@ GROUP_SETTINGS = {
 }
 
 
-class Config(msgspec.Struct):
+class LaunchConfig(msgspec.Struct):
     port: int
     key: str
     secret: str
@@ -37,7 +37,7 @@ class Config(msgspec.Struct):
 
 async def start(plane: ControlPlane, client: Client, state_folder: Path) -> dict[str, str]:
     """Gives the shell exports that lead to it."""
-    config = Config(
+    config = LaunchConfig(
         free_port(),
         secrets.token_hex(32),
         secrets.token_hex(32),

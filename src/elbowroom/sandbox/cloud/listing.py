@@ -6,9 +6,9 @@ from functools import partial
 from elbowroom.sandbox.cloud import cks, compute
 from elbowroom.sandbox.cloud.parameters import not_modelled
 from elbowroom.sandbox.cloud.state import (
+    ApiRefusal,
     Form,
     Record,
-    Refusal,
     State,
     items,
     number,
@@ -93,10 +93,10 @@ def page(
 ) -> Record:
     limit = state.settings.page_size
     if ("page" in form) != ("pagesize" in form):
-        raise Refusal(431, '"page" parameter is required when "pagesize" is specified')
+        raise ApiRefusal(431, '"page" parameter is required when "pagesize" is specified')
     size = number(form, "pagesize", limit)
     if size > limit:
-        raise Refusal(431, f"Page size can't exceed max allowed page size value: {limit}")
+        raise ApiRefusal(431, f"Page size can't exceed max allowed page size value: {limit}")
     start = (number(form, "page", 1) - 1) * size
     shown = [show(each) for each in found[start : start + size]]
     return {"count": len(found), key: shown} if shown else {}
@@ -105,7 +105,7 @@ def page(
 def list_nics(state: State, form: Form) -> Record:
     """Also answers for a destroyed VM that `listVirtualMachines` hides."""
     if form.get("virtualmachineid") in state.expunged:
-        raise Refusal(530, "Virtual machine id does not exist")
+        raise ApiRefusal(530, "Virtual machine id does not exist")
     vm = state.argument("virtualmachine", form, "virtualmachineid")
     return page(state, "nic", [nic | {"virtualmachineid": vm["id"]} for nic in vm["nic"]], form)
 

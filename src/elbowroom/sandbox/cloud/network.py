@@ -4,10 +4,10 @@ import ipaddress
 
 from elbowroom.sandbox.cloud.parameters import not_modelled
 from elbowroom.sandbox.cloud.state import (
+    ApiRefusal,
     Deferred,
     Form,
     Record,
-    Refusal,
     State,
     flag,
     items,
@@ -29,7 +29,7 @@ def add_firewall(
     state: State, ip: Record, ports: range, cidrs: list[str], protocol: str = "tcp"
 ) -> Record:
     if "vpcid" in ip:
-        raise Refusal(431, "Unable to create firewall rule: the IP address belongs to a VPC")
+        raise ApiRefusal(431, "Unable to create firewall rule: the IP address belongs to a VPC")
     for other in state.where("firewallrule", ipaddressid=ip["id"], protocol=protocol):
         theirs = ports_of(other)
         clash = _overlap(ports, theirs) if ports else not theirs
@@ -85,15 +85,15 @@ def create_forward(state: State, form: Form) -> Deferred:
     in_vpc = "vpcid" in ip
     network_id = ip.get("associatednetworkid") or required(form, "networkid")
     if ip["isstaticnat"]:
-        raise Refusal(431, f"Unable to create port forwarding rule; {ip['id']} has static nat")
+        raise ApiRefusal(431, f"Unable to create port forwarding rule; {ip['id']} has static nat")
     if ip["issourcenat"] and not state.get("network", network_id)["networkofferingconservemode"]:
-        raise Refusal(
+        raise ApiRefusal(
             431, f"The IP {ip['ipaddress']} is already used as SourceNat rather than PortForwarding"
         )
     if vm["state"] in ("Destroyed", "Error"):
-        raise Refusal(431, f"Invalid user vm: {vm['id']}")
+        raise ApiRefusal(431, f"Invalid user vm: {vm['id']}")
     if vm["_network"] != network_id:
-        raise Refusal(431, "Vm doesn't belong to network associated with ipAddress")
+        raise ApiRefusal(431, "Vm doesn't belong to network associated with ipAddress")
     if "associatednetworkid" not in ip:
         # A VPC's address serves the tier of its first rule. If it is the VPC's source NAT
         # address, CloudStack also clears that flag.
@@ -138,7 +138,7 @@ def delete_acl(state: State, form: Form) -> Deferred:
 
     def work() -> Record:
         if "vpcid" not in acl or state.where("network", aclid=acl["id"]):
-            raise Refusal(530, "ACL is global, or is still associated with a tier")
+            raise ApiRefusal(530, "ACL is global, or is still associated with a tier")
         for item in state.where("networkacl", aclid=acl["id"]):
             state.remove("networkacl", item)
         state.remove("networkacllist", acl)
@@ -151,13 +151,13 @@ def create_acl_item(state: State, form: Form) -> Deferred:
     network = state.argument("network", form, "networkid") if "networkid" in form else {}
     acl = state.get("networkacllist", form.get("aclid") or network.get("aclid", ""), "aclid")
     if "vpcid" not in acl and acl["name"].startswith("default_"):
-        raise Refusal(431, "Default ACL cannot be modified")
+        raise ApiRefusal(431, "Default ACL cannot be modified")
     if "vpcid" not in acl:
-        raise Refusal(531, "Only Root Admins can create rules for a global ACL.")
+        raise ApiRefusal(531, "Only Root Admins can create rules for a global ACL.")
     numbers = [item["number"] for item in state.where("networkacl", aclid=acl["id"])]
     place = number(form, "number", max(numbers, default=0) + 1)
     if place in numbers:
-        raise Refusal(431, f"ACL item with number {place} already exists in ACL: {acl['id']}")
+        raise ApiRefusal(431, f"ACL item with number {place} already exists in ACL: {acl['id']}")
     item = state.add(
         "networkacl",
         aclid=acl["id"],
@@ -216,7 +216,7 @@ def _ports(form: Form, first_name: str, last_name: str) -> range:
     first = number(form, first_name)
     last = number(form, last_name, first)
     if not 0 < first <= last < 2**16:
-        raise Refusal(431, f"Port range is an invalid value: {first}-{last}")
+        raise ApiRefusal(431, f"Port range is an invalid value: {first}-{last}")
     return range(first, last + 1)
 
 
@@ -226,7 +226,7 @@ def _cidrs(form: Form) -> list[str]:
         try:
             ipaddress.ip_network(cidr, strict=False)
         except ValueError:
-            raise Refusal(431, f"Source CIDRs formatting error {cidr}") from None
+            raise ApiRefusal(431, f"Source CIDRs formatting error {cidr}") from None
     return cidrs
 
 
@@ -234,9 +234,9 @@ def _overlap(these: range, those: range) -> bool:
     return max(these.start, those.start) < min(these.stop, those.stop)
 
 
-def _conflict(ports: range, other: Record) -> Refusal:
+def _conflict(ports: range, other: Record) -> ApiRefusal:
     theirs = ports_of(other)
-    return Refusal(
+    return ApiRefusal(
         537,
         f"The range specified, {ports.start}-{ports.stop - 1}, conflicts with rule {other['id']}"
         f" which has {theirs.start}-{theirs.stop - 1}",

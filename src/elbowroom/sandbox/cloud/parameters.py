@@ -6,7 +6,7 @@ test pass on a filter that it never applied.
 
 import re
 
-from elbowroom.sandbox.cloud.state import Form, Refusal
+from elbowroom.sandbox.cloud.state import ApiRefusal, Form
 
 ENVELOPE = frozenset(["command", "apikey", "response", "signature", "signatureversion", "expires"])
 # Not 431, which callers take for "no object has this id".
@@ -97,5 +97,5 @@ def check(command: str, form: Form) -> None:
             raise not_modelled(f"the parameter {name} of {command}")
 
 
-def not_modelled(what: str) -> Refusal:
-    return Refusal(_MALFORMED, f"The simulator does not model {what}")
+def not_modelled(what: str) -> ApiRefusal:
+    return ApiRefusal(_MALFORMED, f"The simulator does not model {what}")

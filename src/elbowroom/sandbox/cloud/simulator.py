@@ -26,11 +26,11 @@ from elbowroom.sandbox.cloud import (
     tags,
 )
 from elbowroom.sandbox.cloud.state import (
+    ApiRefusal,
+    CloudSettings,
     Deferred,
     Form,
     Record,
-    Refusal,
-    Settings,
     State,
     number,
     public,
@@ -127,7 +127,7 @@ class Simulator:
             self._authenticate(received, form)
             self._throttle()
             status, reply = 200, self._answer(command, form)
-        except Refusal as refusal:
+        except ApiRefusal as refusal:
             status, reply = refusal.code, _error(refusal)
         return status, msgspec.json.encode({f"{command.lower()}response": reply})
 
@@ -142,21 +142,21 @@ class Simulator:
 
     def _answer(self, command: str, form: Form) -> Record:
         if self.state.settings.denies(command):
-            raise Refusal(
+            raise ApiRefusal(
                 432, f"The API [{command}] does not exist or is not available for the account."
             )
         if command not in self._commands or cks.lacks(self.state.settings, command):
-            raise Refusal(401, _UNVERIFIED)
+            raise ApiRefusal(401, _UNVERIFIED)
         parameters.check(command, form)
         if self.state.settings.maintenance and _has_job(command):
-            raise Refusal(
+            raise ApiRefusal(
                 503,
                 "Maintenance or Shutdown has been initiated on this management server."
                 " Can not accept new jobs",
             )
         fault = self._take_fault(command)
         if fault and fault.effect == "refuse":
-            raise Refusal(fault.code, fault.text)
+            raise ApiRefusal(fault.code, fault.text)
         if fault and fault.effect == "lose-request":
             raise Dropped
         self.calls[command] += 1
@@ -200,9 +200,9 @@ class Simulator:
         self.state.fail_midway = fault is not None and fault.effect == "fail-midway"
         try:
             if fault and fault.effect == "fail-job":
-                raise Refusal(fault.code, fault.text)
+                raise ApiRefusal(fault.code, fault.text)
             outcome = {"jobstatus": 1, "jobresult": pending.deferred.work()}
-        except Refusal as refusal:
+        except ApiRefusal as refusal:
             pending.deferred.undo()
             outcome = {"jobstatus": 2, "jobresultcode": 530, "jobresult": _error(refusal)}
         self.state.fail_midway = False
@@ -215,13 +215,13 @@ class Simulator:
         digest = hmac.new(self._secret.encode(), text.encode(), hashlib.sha1).digest()
         signed = hmac.compare_digest(base64.b64encode(digest), form.get("signature", "").encode())
         if not signed or form.get("apikey") != self._key or _expired(form):
-            raise Refusal(401, _UNVERIFIED)
+            raise ApiRefusal(401, _UNVERIFIED)
 
     def _throttle(self) -> None:
         now, (began, count) = time.monotonic(), self._window
         self._window = began, count = (now, 1) if now - began >= 1 else (began, count + 1)
         if 0 < self.state.settings.api_limit < count:
-            raise Refusal(
+            raise ApiRefusal(
                 429,
                 "The given user has reached his/her account api limit, please retry after"
                 f" {int((began + 1 - now) * 1000) + 1} ms.",
@@ -233,7 +233,7 @@ class Simulator:
     def _add_fault(self, state: State, form: Form) -> Record:
         fault = {"command": required(form, "call"), "effect": required(form, "effect")}
         if fault["effect"] not in get_args(Effect):
-            raise Refusal(431, f"effect must be one of {', '.join(get_args(Effect))}")
+            raise ApiRefusal(431, f"effect must be one of {', '.join(get_args(Effect))}")
         added = msgspec.convert(fault, Fault)
         added.times, added.code = number(form, "times", 1), number(form, "code", added.code)
         added.text = form.get("text", added.text)
@@ -263,11 +263,11 @@ def _capabilities(state: State, form: Form) -> Record:
 def _configure(state: State, form: Form) -> Record:
     now = dataclasses.asdict(state.settings)
     for name in form.keys() - now.keys() - parameters.ENVELOPE:
-        raise Refusal(431, f"There is no setting {name}; there are {', '.join(now)}")
+        raise ApiRefusal(431, f"There is no setting {name}; there are {', '.join(now)}")
     try:
-        state.settings = msgspec.convert(now | form, Settings, strict=False)
+        state.settings = msgspec.convert(now | form, CloudSettings, strict=False)
     except msgspec.ValidationError as error:
-        raise Refusal(431, str(error)) from None
+        raise ApiRefusal(431, str(error)) from None
     return dataclasses.asdict(state.settings)
 
 
@@ -276,10 +276,10 @@ def _run_in_vm(state: State, form: Form) -> Record:
     for vm in state.where("virtualmachine", name=required(form, "name"), state="Running"):
         vm["_typed"] = required(form, "line")
         return {"success": True}
-    raise Refusal(431, f"No running VM is named {form['name']}")
+    raise ApiRefusal(431, f"No running VM is named {form['name']}")
 
 
-def _error(refusal: Refusal) -> Record:
+def _error(refusal: ApiRefusal) -> Record:
     return {"uuidList": [], "errorcode": refusal.code, "errortext": refusal.text}
 
 

@@ -13,7 +13,7 @@ Record = dict[str, Any]
 Form = dict[str, str]
 
 
-class Refusal(Exception):
+class ApiRefusal(Exception):
     def __init__(self, code: int, text: str) -> None:
         super().__init__(text)
         self.code = code
@@ -33,7 +33,7 @@ class Deferred:
 
 
 @dataclass
-class Settings:
+class CloudSettings:
     job_seconds: float = 0
     deploy_seconds: float = 0
     page_size: int = 500
@@ -79,7 +79,7 @@ class Settings:
 
 @dataclass
 class State:
-    settings: Settings = field(default_factory=Settings)
+    settings: CloudSettings = field(default_factory=CloudSettings)
     # By the key under which the API lists them, and by id, oldest first.
     tables: dict[str, dict[str, Record]] = field(default_factory=lambda: defaultdict(dict))
     # The ids of expunged VMs, whose rows CloudStack's database keeps.
@@ -118,7 +118,7 @@ class State:
 
     def get(self, kind: str, id: str, parameter: str = "id") -> Record:
         if id not in self.tables[kind]:
-            raise Refusal(
+            raise ApiRefusal(
                 431,
                 f"Invalid parameter {parameter} value={id} due to incorrect long value format, or"
                 " entity does not exist or due to incorrect parameter annotation for the field in"
@@ -132,14 +132,14 @@ class State:
 
 def required(form: Form, name: str) -> str:
     if not form.get(name):
-        raise Refusal(431, f"Unable to execute API command due to missing parameter {name}")
+        raise ApiRefusal(431, f"Unable to execute API command due to missing parameter {name}")
     return form[name]
 
 
 def number(form: Form, name: str, default: int | None = None) -> int:
     text = required(form, name) if default is None else form.get(name, str(default))
     if not text.isdecimal():
-        raise Refusal(431, f"Invalid value {text} for parameter {name}")
+        raise ApiRefusal(431, f"Invalid value {text} for parameter {name}")
     return int(text)
 
 

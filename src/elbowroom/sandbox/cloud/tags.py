@@ -2,10 +2,10 @@
 
 from elbowroom.sandbox.cloud.listing import page
 from elbowroom.sandbox.cloud.state import (
+    ApiRefusal,
     Deferred,
     Form,
     Record,
-    Refusal,
     State,
     items,
     maps,
@@ -38,10 +38,10 @@ def create_tags(state: State, form: Form) -> Deferred:
         keys = [tag.get("key", "") for tag in new]
         for tag in new:
             if not all(0 < len(tag.get(part, "")) <= _MAX_TAG for part in ("key", "value")):
-                raise Refusal(431, f"Tag {tag.get('key')} is empty or too long")
+                raise ApiRefusal(431, f"Tag {tag.get('key')} is empty or too long")
         for target in targets:
             for old in (tag["key"] for tag in target["tags"] if tag["key"] in keys):
-                raise Refusal(
+                raise ApiRefusal(
                     530, f"tag {old} already on {form['resourcetype']} with id {target['id']}"
                 )
         for target in targets:
@@ -58,7 +58,9 @@ def delete_tags(state: State, form: Form) -> Deferred:
         for target in _targets(state, form):
             kept = [tag for tag in target["tags"] if keys and tag["key"] not in keys]
             if kept == target["tags"]:
-                raise Refusal(431, "Unable to find any tags which conform to specified parameters.")
+                raise ApiRefusal(
+                    431, "Unable to find any tags which conform to specified parameters."
+                )
             target["tags"] = kept
         return {"success": True}
 
@@ -68,7 +70,7 @@ def delete_tags(state: State, form: Form) -> Deferred:
 def _targets(state: State, form: Form) -> list[Record]:
     kind = _TAGGABLE.get(required(form, "resourcetype").lower())
     if kind is None:
-        raise Refusal(
+        raise ApiRefusal(
             431, f"The resource type {form['resourcetype']} doesn't support resource tags"
         )
     return [state.get(kind, id, "resourceids") for id in items(form, "resourceids")]

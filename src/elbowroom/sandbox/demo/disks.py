@@ -8,7 +8,7 @@ from elbowroom.api.podrange import POD_RANGES
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS, Pod
-from elbowroom.kube.objects.storage import CLAIMS, Claim
+from elbowroom.kube.objects.storage import CLAIMS, PersistentVolumeClaim
 from elbowroom.sandbox.demo.objects import claim_spec, manifest
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.disks import pools
@@ -88,7 +88,7 @@ async def _grow(stage: Stage) -> None:
         "patch", "pvc", "web-1", '-p={"spec":{"resources":{"requests":{"storage":"2Gi"}}}}'
     )
 
-    async def grown() -> Claim | None:
+    async def grown() -> PersistentVolumeClaim | None:
         claim = await stage.client.get(CLAIMS, "web-1", "default")
         return claim if claim.capacity > _GIB else None
 

@@ -6,7 +6,7 @@ from elbowroom.api.nodegroup import NODE_GROUPS, NodeGroup
 from elbowroom.api.podrange import POD_RANGES
 from elbowroom.cloudstack import catalog, errors
 from elbowroom.cloudstack.cks.calls import SCALE, CksCall
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import Firewall, Forward, KubernetesCluster, Vm
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import NODES
@@ -35,7 +35,7 @@ async def play(stage: Stage) -> None:
         await _group_scales(stage, cloud)
 
 
-async def _cks_breaks(stage: Stage, cloud: Cloud) -> None:
+async def _cks_breaks(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("A CKS cluster with an external node is scaled up, and loses SSH (simulated cloud)")
     await stage.elbowroom("cks", "audit", "prod")
     cluster = await catalog.find(cloud, KubernetesCluster, "prod", "cluster")
@@ -53,7 +53,7 @@ async def _cks_breaks(stage: Stage, cloud: Cloud) -> None:
     stage.claim("is Alert" in shown, "the cluster is in Alert, with a VM that CKS does not count")
 
 
-async def _cks_is_mended(stage: Stage, cloud: Cloud) -> None:
+async def _cks_is_mended(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("Repair restores SSH and the state Running, and the same scale-up then succeeds")
     shown = await stage.elbowroom("cks", "repair", "prod", "--yes")
     stage.claim(sorted(await _doors(cloud, _CKS_ADDRESS)) == [*range(2222, 2226)], "SSH is back")
@@ -67,7 +67,7 @@ async def _cks_is_mended(stage: Stage, cloud: Cloud) -> None:
     )
 
 
-async def _group_scales(stage: Stage, cloud: Cloud) -> None:
+async def _group_scales(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("A NodeGroup deploys two nodes beside an external one")
     await stage.apply(_RANGE, _GROUP)
     await _settled(stage, 2)
@@ -109,7 +109,7 @@ async def _settled(stage: Stage, replicas: int) -> NodeGroup:
     return await stage.until(f"the group to have {replicas} Ready nodes", settled)
 
 
-async def _doors(cloud: Cloud, address: str) -> _Doors:
+async def _doors(cloud: CloudStackClient, address: str) -> _Doors:
     firewalls = [rule for rule in await cloud.all(Firewall) if rule.ipaddress == address]
     return {
         forward.publicport: (forward.virtualmachinename, forward.id, firewall.id)

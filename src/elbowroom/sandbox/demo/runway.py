@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable
 
 from elbowroom.api.headroom import HEADROOMS
-from elbowroom.api.nodegroup import CAN_GROW, GROUP_LABEL, NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup import GROUP_LABEL, NODE_GROUPS, NodeGroup
+from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.cluster.trust import DEFAULT_TRUST
 from elbowroom.kube import meta, yamltext
@@ -62,7 +63,7 @@ async def _load_rises(stage: Stage) -> None:
     stage.claim(len(new) == 1 and not new & old, f"the placeholders have bought {min(new)}")
 
 
-async def _addresses_run_out(stage: Stage, cloud: Cloud) -> None:
+async def _addresses_run_out(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("Load rises further, and pod addresses run out")
     await stage.kubectl("scale", "deployment", "web", "--replicas=10")
     await _running(stage, _of("web"), 8)
@@ -82,7 +83,7 @@ async def _addresses_run_out(stage: Stage, cloud: Cloud) -> None:
     stage.claim("pod addresses have run out" in shown, "status names the wall")
 
 
-async def _fix_is_applied(stage: Stage, cloud: Cloud) -> None:
+async def _fix_is_applied(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("The fix that plan prints is applied, and growth resumes")
     question = ("plan", "-f", "web.yaml", "--replicas", "10")
     shown = await stage.elbowroom(*question, exits=1)
@@ -97,7 +98,7 @@ async def _fix_is_applied(stage: Stage, cloud: Cloud) -> None:
     await _none_is_wasted(stage, cloud, 6)
 
 
-async def _large_claims(stage: Stage, cloud: Cloud) -> None:
+async def _large_claims(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("A StatefulSet too large for today's disks gets a node that fits")
     await stage.apply(_group("storage", {"max": 3}, "500Gi"))
     await _has(stage, "storage", 0)
@@ -117,7 +118,7 @@ async def _large_claims(stage: Stage, cloud: Cloud) -> None:
     await stage.elbowroom("status")
 
 
-async def _none_is_wasted(stage: Stage, cloud: Cloud, how_many: int) -> None:
+async def _none_is_wasted(stage: Stage, cloud: CloudStackClient, how_many: int) -> None:
     vms = {x.name for x in await cloud.all(Vm) if x.name.startswith(("workers-", "storage-"))}
     served = {node.name for node in (await stage.client.list(ALL_NODES)).items if node.pod_cidrs}
     used = nodes_of((await stage.client.list(ALL_PODS)).items) - {""}

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from elbowroom.cloudstack import transport
-from elbowroom.cloudstack.client import Cloud
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.kube import yamltext
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
@@ -64,10 +64,10 @@ class Stage:
         return await self.until(what, recorded)
 
     @contextlib.asynccontextmanager
-    async def cloud(self) -> AsyncIterator[Cloud]:
+    async def cloud(self) -> AsyncIterator[CloudStackClient]:
         account = transport.Account.from_environment(self.sandbox.cloud, None)
         async with transport.connected(account) as send:
-            yield Cloud(account, send)
+            yield CloudStackClient(account, send)
 
     def echo(self, *words: str) -> None:
         self._print(f"$ {shlex.join(words)}", "cyan")

@@ -8,7 +8,7 @@ from rich.text import Text
 from elbowroom.sandbox import binaries, cluster
 from elbowroom.sandbox.demo import addresses, disks, headroom, nodes, runway
 from elbowroom.sandbox.demo.stage import ClaimFailed, Stage
-from elbowroom.sandbox.layout import Layout
+from elbowroom.sandbox.layout import SandboxLayout
 
 CHAPTERS: dict[str, Callable[[Stage], Awaitable[None]]] = {
     "addresses": addresses.play,
@@ -27,7 +27,7 @@ async def play(names: Sequence[str], kubernetes: str | None = None) -> bool:
         progress.print("Starting etcd, the API server, the controller manager and the scheduler...")
         with tempfile.TemporaryDirectory(prefix="elbowroom-demo-") as folder:
             async with (
-                cluster.running(Layout(Path(folder)), programs) as sandbox,
+                cluster.running(SandboxLayout(Path(folder)), programs) as sandbox,
                 sandbox.plane.connect() as client,
             ):
                 console.rule(name, align="left")

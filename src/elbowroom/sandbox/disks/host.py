@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
-from elbowroom.sandbox.disks.state import Disk, Filesystem, Group, Volume
+from elbowroom.sandbox.disks.state import Filesystem, SimulatedDisk, SimulatedGroup, SimulatedVolume
 from elbowroom.sandbox.files import write_private
 from elbowroom.storage.agent.commands import CommandFailed
-from elbowroom.storage.agent.host import Mount, Usage
+from elbowroom.storage.agent.host import FilesystemUsage, Mount
 from elbowroom.storage.model.volume_requests import MINIMUM_SIZES
 
 _BYTES_PER_INODE = 16384
@@ -38,7 +38,9 @@ class SimulatedHost:
     def __init__(self, groups: Mapping[str, int], file: Path | None = None) -> None:
         """With a file, the machine outlasts the process that simulates it."""
         self._file = file
-        self._state = _State(SimulatedLvm({name: Group(size) for name, size in groups.items()}))
+        self._state = _State(
+            SimulatedLvm({name: SimulatedGroup(size) for name, size in groups.items()})
+        )
         if file and file.exists():
             self._state = msgspec.json.decode(file.read_bytes(), type=_State)
         self.lvm = self._state.lvm
@@ -73,12 +75,12 @@ class SimulatedHost:
     def device_number(self, path: str) -> str:
         return path
 
-    async def usage(self, path: Path) -> tuple[Usage, Usage]:
+    async def usage(self, path: Path) -> tuple[FilesystemUsage, FilesystemUsage]:
         volume = self._device("statvfs", self.mounts[str(path)].device)
         assert volume.filesystem
         size, used = volume.filesystem.size, volume.written
         inodes = size // _BYTES_PER_INODE
-        return Usage(size, size - used, used), Usage(inodes, inodes - 1, 1)
+        return FilesystemUsage(size, size - used, used), FilesystemUsage(inodes, inodes - 1, 1)
 
     def _clear_table(self, device: str) -> None:
         group, name, *layer = (x.replace("/", "-") for x in device.replace("--", "/").split("-"))
@@ -138,7 +140,7 @@ class SimulatedHost:
                 raise CommandFailed(program, 127, "the program is not installed")
         return ""
 
-    def _overwrite(self, program: str, volume: Volume, arguments: Sequence[str]) -> None:
+    def _overwrite(self, program: str, volume: SimulatedVolume, arguments: Sequence[str]) -> None:
         fs_type = program.partition(".")[2]
         if volume.in_use:
             raise CommandFailed(program, 1, "Device or resource busy")
@@ -168,7 +170,7 @@ class SimulatedHost:
         flags = tuple(each for each in _MOUNT_FLAGS if each in options)
         self.mounts[target] = Mount(fs_type, "ro" in options, device, flags)
 
-    def _disks(self) -> dict[str, Disk]:
+    def _disks(self) -> dict[str, SimulatedDisk]:
         members = (each for group in self.lvm.groups.values() for each in group.disks.items())
         return self.lvm.loose | {path: disk for path, disk in members if not disk.missing}
 
@@ -180,7 +182,7 @@ class SimulatedHost:
             return filesystem
         raise CommandFailed(program, 8, f"{device}: bad magic number in super-block")
 
-    def _device(self, program: str, path: str) -> Volume:
+    def _device(self, program: str, path: str) -> SimulatedVolume:
         if volume := self.lvm.volume_at(path):
             return volume
         raise CommandFailed(program, 1, f"{path}: No such file or directory")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from elbowroom.sandbox.disks.report import full_report
-from elbowroom.sandbox.disks.state import EXTENT, Disk, Group, Volume
+from elbowroom.sandbox.disks.state import EXTENT, SimulatedDisk, SimulatedGroup, SimulatedVolume
 from elbowroom.storage.agent.commands import CommandFailed
 from elbowroom.storage.model.pools import usable_size
 
@@ -40,10 +40,10 @@ class _Call:
 
 
 class SimulatedLvm(msgspec.Struct):
-    groups: dict[str, Group]
+    groups: dict[str, SimulatedGroup]
     devices: str = "/dev"
     # The machine's disks that are in no group.
-    loose: dict[str, Disk] = {}
+    loose: dict[str, SimulatedDisk] = {}
 
     def run(self, command: str, *arguments: str) -> str:
         if command == "fullreport":
@@ -55,7 +55,7 @@ class SimulatedLvm(msgspec.Struct):
         elif command == "pvmove":
             _move(next(x for x in self.groups.values() if call.target in x.disks), call)
         elif command == "vgcreate":
-            self.groups[group_name] = self._join(Group(), call)
+            self.groups[group_name] = self._join(SimulatedGroup(), call)
         elif (group := self.groups.get(group_name)) is None:
             raise call.failure(f'Volume group "{group_name}" not found')
         elif name and name not in group.volumes:
@@ -74,17 +74,17 @@ class SimulatedLvm(msgspec.Struct):
             raise CommandFailed(command, 2, "No such command")
         return ""
 
-    def volume_at(self, path: str) -> Volume | None:
+    def volume_at(self, path: str) -> SimulatedVolume | None:
         *_, group, name = path.split("/")
         volume = self.groups[group].volumes.get(name) if group in self.groups else None
         return volume if volume and volume.active else None
 
-    def _create(self, group: Group, call: _Call, source: Volume | None) -> None:
+    def _create(self, group: SimulatedGroup, call: _Call, source: SimulatedVolume | None) -> None:
         name = call.get("-n")
         if name in group.volumes:
             raise call.failure(f'Logical Volume "{name}" already exists')
         path = f"{self.devices}/{call.target.partition('/')[0]}/{name}"
-        volume = Volume(path, 0, call.options.get("--addtag", []))
+        volume = SimulatedVolume(path, 0, call.options.get("--addtag", []))
         if source:
             volume.kind, volume.pool, volume.active = "thin", source.pool, False
             volume.size, volume.content = source.size, source.content
@@ -109,13 +109,13 @@ class SimulatedLvm(msgspec.Struct):
         if path not in self.loose or self.loose[path].signature:
             raise call.failure(f"Cannot use {path}: it is missing, or has a signature.")
 
-    def _join(self, group: Group, call: _Call) -> Group:
+    def _join(self, group: SimulatedGroup, call: _Call) -> SimulatedGroup:
         for path in call.disks:
             self._check_empty(path, call)
-            group.disks[path] = Disk(usable_size(self.loose.pop(path).size), "LVM2_member")
+            group.disks[path] = SimulatedDisk(usable_size(self.loose.pop(path).size), "LVM2_member")
         return group
 
-    def _reduce(self, group: Group, call: _Call) -> None:
+    def _reduce(self, group: SimulatedGroup, call: _Call) -> None:
         for path in call.disks or [x for x, disk in group.disks.items() if disk.missing]:
             if group.free_on(path) < group.disks[path].size:
                 raise call.failure(f"Physical volume {path} is still in use.")
@@ -123,7 +123,7 @@ class SimulatedLvm(msgspec.Struct):
                 self.loose[path] = disk
 
 
-def _allocate(group: Group, volume: Volume, each: int, call: _Call) -> None:
+def _allocate(group: SimulatedGroup, volume: SimulatedVolume, each: int, call: _Call) -> None:
     """Gives every leg that many more bytes. Of several legs, each stays on one disk."""
     free = {disk: group.free_on(disk) for disk in call.disks or group.disks}
     order = sorted(free, key=lambda disk: -free[disk])
@@ -145,7 +145,7 @@ def _allocate(group: Group, volume: Volume, each: int, call: _Call) -> None:
     group.residue = ""
 
 
-def _extend(group: Group, volume: Volume, call: _Call) -> None:
+def _extend(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
     if metadata := call.size("--poolmetadatasize"):
         _allocate(group, volume, 2 * (metadata - volume.metadata_size), call)
         volume.metadata_size = metadata
@@ -159,7 +159,7 @@ def _extend(group: Group, volume: Volume, call: _Call) -> None:
     volume.size = size
 
 
-def _change(group: Group, volume: Volume, call: _Call) -> None:
+def _change(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
     tags = {*volume.tags, *call.options.get("--addtag", ())}
     volume.tags = sorted(tags.difference(call.options.get("--deltag", ())))
     if call.get("-a") == "y" and group.is_broken(volume):
@@ -172,21 +172,21 @@ def _change(group: Group, volume: Volume, call: _Call) -> None:
     volume.zeroes = call.get("-Z", "y" if volume.zeroes else "n") == "y"
 
 
-def _refresh(group: Group, volume: Volume, call: _Call) -> None:
+def _refresh(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
     if any(map(group.is_partial, volume.legs)) and call.get("--activationmode") != "partial":
         raise call.failure(f"Refusing refresh of partial LV {call.target}.")
     volume.live_excess, volume.inactive_excess = volume.inactive_excess, 0
     volume.suspended = False
 
 
-def _remove(group: Group, volume: Volume, call: _Call) -> None:
+def _remove(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
     if volume.in_use:
         raise call.failure(f"Logical volume {call.target} is in use.")
     del group.volumes[call.target.partition("/")[2]]
     group.residue += "" if volume.pool else volume.content
 
 
-def _relocate(group: Group, volume: Volume, old: str, call: _Call) -> None:
+def _relocate(group: SimulatedGroup, volume: SimulatedVolume, old: str, call: _Call) -> None:
     [new] = call.disks
     for leg in (each for each in volume.legs if old in each):
         shared = volume.kind == "raid1" and any(new in x for x in volume.legs if x is not leg)
@@ -195,12 +195,12 @@ def _relocate(group: Group, volume: Volume, old: str, call: _Call) -> None:
         leg[new] = leg.get(new, 0) + leg.pop(old)
 
 
-def _repair(group: Group, volume: Volume, call: _Call) -> None:
+def _repair(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
     for old in [path for path, disk in group.disks.items() if disk.missing]:
         _relocate(group, volume, old, call)
 
 
-def _move(group: Group, call: _Call) -> None:
+def _move(group: SimulatedGroup, call: _Call) -> None:
     if group.free_on(call.target) == group.disks[call.target].size:
         raise call.failure("No data to move.")
     for volume in group.volumes.values():

@@ -18,7 +18,7 @@ from elbowroom.kube.events import Recorder
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import CLAIMS, Claim, PersistentVolume
+from elbowroom.kube.objects.storage import CLAIMS, PersistentVolume, PersistentVolumeClaim
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.mounter import Mounter, registered
 from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
@@ -94,11 +94,13 @@ class DiskMachines:
         if mounter := self._mounters.get(node):
             await mounter.unmount(pod_uid)
 
-    def _volume_of(self, claim: Claim | None) -> PersistentVolume | None:
+    def _volume_of(self, claim: PersistentVolumeClaim | None) -> PersistentVolume | None:
         bound = claim and claim.status.phase == "Bound"
         return self._volumes.get(claim.spec.volume_name) if claim and bound else None
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
         if new and resizing.state_of(new) == resizing.NODE_PENDING:
             self._growth.queue.add(new.key)
 

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from elbowroom.sandbox.disks.state import EXTENT, Group, Volume
+from elbowroom.sandbox.disks.state import EXTENT, SimulatedGroup, SimulatedVolume
 
 Row = dict[str, object]
 
 _TYPES = {"raid1": ("r", "r"), "thin": ("V", "t"), "thin-pool": ("t", "t")}
 
 
-def full_report(groups: Mapping[str, Group]) -> str:
+def full_report(groups: Mapping[str, SimulatedGroup]) -> str:
     sections = []
     for name, group in groups.items():
         size = sum(disk.size for disk in group.disks.values())
@@ -38,7 +38,9 @@ def full_report(groups: Mapping[str, Group]) -> str:
     return json.dumps({"report": sections})
 
 
-def _rows(group: Group, name: str, volume: Volume, parent: str = "") -> Iterator[tuple[str, Row]]:
+def _rows(
+    group: SimulatedGroup, name: str, volume: SimulatedVolume, parent: str = ""
+) -> Iterator[tuple[str, Row]]:
     type, target = ("i", "r") if parent else _TYPES.get(volume.kind, ("-", "-"))
     state = ("s" if volume.suspended else "a" if volume.active else "-") + (
         "o" if volume.in_use else "-"
@@ -68,11 +70,11 @@ def _rows(group: Group, name: str, volume: Volume, parent: str = "") -> Iterator
     segment: Row = {"lv_uuid": name, "segtype": volume.kind, "seg_start": 0, "seg_pe_ranges": ""}
     if volume.kind == "raid1":
         for index, leg in enumerate(volume.legs):
-            image = Volume("", volume.size, [], legs=[leg])
+            image = SimulatedVolume("", volume.size, [], legs=[leg])
             yield from _rows(group, f"{name}_rimage_{index}", image, name)
     elif is_pool:
         yield from _rows(
-            group, f"{name}_tdata", Volume("", volume.size, [], legs=volume.legs), name
+            group, f"{name}_tdata", SimulatedVolume("", volume.size, [], legs=volume.legs), name
         )
     else:
         spans = [(disk, size) for leg in volume.legs for disk, size in leg.items()]

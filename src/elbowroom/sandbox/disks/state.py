@@ -20,7 +20,7 @@ class Filesystem(msgspec.Struct):
     errors: int = 0
 
 
-class Volume(msgspec.Struct):
+class SimulatedVolume(msgspec.Struct):
     path: str
     size: int
     tags: list[str]
@@ -46,7 +46,7 @@ class Volume(msgspec.Struct):
         return len(self.content) + (self.filesystem.filler if self.filesystem else 0)
 
 
-class Disk(msgspec.Struct):
+class SimulatedDisk(msgspec.Struct):
     size: int
     signature: str = ""
     uuid: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
@@ -54,17 +54,19 @@ class Disk(msgspec.Struct):
     serial: str = ""
 
 
-class Group(msgspec.Struct):
+class SimulatedGroup(msgspec.Struct):
     # Of its first disk, if `disks` is not given.
     size: int = 0
-    volumes: dict[str, Volume] = {}
+    volumes: dict[str, SimulatedVolume] = {}
     # What removed volumes left on their extents, which the next to get extents shows.
     residue: str = ""
-    disks: dict[str, Disk] = {}
+    disks: dict[str, SimulatedDisk] = {}
 
     def __post_init__(self) -> None:
         if self.size and not self.disks:
-            self.disks[f"/dev/disk-{uuid.uuid4().hex[:6]}"] = Disk(self.size // EXTENT * EXTENT)
+            self.disks[f"/dev/disk-{uuid.uuid4().hex[:6]}"] = SimulatedDisk(
+                self.size // EXTENT * EXTENT
+            )
 
     def free_on(self, disk: str) -> int:
         legs = (leg for volume in self.volumes.values() for leg in volume.legs)
@@ -77,6 +79,6 @@ class Group(msgspec.Struct):
     def is_partial(self, leg: dict[str, int]) -> bool:
         return any(self.disks[disk].missing for disk in leg)
 
-    def is_broken(self, volume: Volume) -> bool:
+    def is_broken(self, volume: SimulatedVolume) -> bool:
         volume = self.volumes.get(volume.pool, volume)
         return (all if volume.kind == "raid1" else any)(map(self.is_partial, volume.legs))

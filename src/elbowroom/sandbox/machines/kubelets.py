@@ -88,7 +88,7 @@ class Kubelets:
         if node and node.ready != bool(node.pod_cidrs):
             patch = {"status": {"conditions": [ready_condition(bool(node.pod_cidrs))]}}
             with contextlib.suppress(errors.NotFound):
-                self._nodes.remember(
+                self._nodes.assume(
                     await self._client.patch(
                         NODES, node, patch, subresource="status", strategic=True
                     )
@@ -147,7 +147,7 @@ class Kubelets:
 
     async def _report(self, pod: Pod, status: Json) -> None:
         with contextlib.suppress(errors.NotFound):
-            self._pods.remember(
+            self._pods.assume(
                 await self._client.patch(
                     ADDRESSED_PODS, pod, {"status": status}, subresource="status", strategic=True
                 )

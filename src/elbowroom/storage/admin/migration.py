@@ -13,9 +13,9 @@ from elbowroom.kube.objects.storage import PersistentVolume, StorageClass
 from elbowroom.kube.resource import Query
 from elbowroom.storage.admin import change_driver, journal, topolvm
 from elbowroom.storage.admin.journal import ClassEntry, VolumeEntry
-from elbowroom.storage.admin.plan import Plan, Step
-from elbowroom.storage.admin.storage_state import Survey
-from elbowroom.storage.admin.topolvm import LogicalVolume
+from elbowroom.storage.admin.plan import CommandPlan, CommandStep
+from elbowroom.storage.admin.storage_state import StorageState
+from elbowroom.storage.admin.topolvm import TopolvmLogicalVolume
 
 
 def _described(entry: VolumeEntry) -> str:
@@ -27,14 +27,14 @@ def _described(entry: VolumeEntry) -> str:
 
 
 class Migration:
-    def __init__(self, client: Client, survey: Survey, node: str | None) -> None:
+    def __init__(self, client: Client, survey: StorageState, node: str | None) -> None:
         self._client = client
         self._survey = survey
         self._node = node
         self._volumes: dict[str, VolumeEntry] = {}
         self._classes: dict[str, ClassEntry] = {}
         # By the name of the logical volume.
-        self._theirs: dict[str, LogicalVolume] = {}
+        self._theirs: dict[str, TopolvmLogicalVolume] = {}
 
     async def load(self) -> None:
         if self._node and self._node not in self._survey.nodes:
@@ -50,8 +50,11 @@ class Migration:
                 theirs = found.complete()
                 self._theirs |= {x.status.volume_id: x for x in theirs if x.status.volume_id}
 
-    async def adoption(self, pool: str | None) -> Plan:
-        plan, survey = Plan("take these over from TopoLVM, without copying data"), self._survey
+    async def adoption(self, pool: str | None) -> CommandPlan:
+        plan, survey = (
+            CommandPlan("take these over from TopoLVM, without copying data"),
+            self._survey,
+        )
         if pool and pool not in survey.ledger.pools:
             raise BadInput(f"--pool: there is no DiskPool {pool}")
         entries = {x.name: x for x in self._here() if x.phase != "Adopted"}
@@ -70,7 +73,9 @@ class Migration:
         for entry in entries.values():
             verb = "finish adopting" if entry.name in self._volumes else "adopt"
             text = f"{verb} {_described(entry)}"
-            plan.steps.append(Step(text, partial(change_driver.adopt_volume, self._client, entry)))
+            plan.steps.append(
+                CommandStep(text, partial(change_driver.adopt_volume, self._client, entry))
+            )
         await self._release_nodes(plan, but={entry.spec.node for entry in due})
         left = {x.spec.storage_class_name for x in theirs if x.name not in entries}
         self._adopt_classes(plan, self._volumes | entries, left, pool)
@@ -84,14 +89,14 @@ class Migration:
                 plan.notes.append(f"LogicalVolume {each.name} is left: it is a snapshot, or unused")
         return plan
 
-    def undoing(self) -> Plan:
-        plan, due = Plan("give these back to TopoLVM, with their data"), []
+    def undoing(self) -> CommandPlan:
+        plan, due = CommandPlan("give these back to TopoLVM, with their data"), []
         for entry in self._here():
             assert entry.spec.adopt
             volume = self._survey.volumes.get(entry.name)
             if entry.phase == "Adopted" and (volume is None or volume.is_to_be_deleted):
                 text = f"forget {entry.name}, which has been deleted"
-                plan.steps.append(Step(text, partial(journal.drop, self._client, entry)))
+                plan.steps.append(CommandStep(text, partial(journal.drop, self._client, entry)))
                 continue
             if entry.spec.adopt.logical_volume not in self._theirs:
                 plan.blockers.append(
@@ -99,16 +104,16 @@ class Migration:
                 )
             due += [] if self._has_driver(entry, entry.driver) else [entry]
             act = partial(change_driver.undo_volume, self._client, entry)
-            plan.steps.append(Step(f"give back {_described(entry)}", act))
+            plan.steps.append(CommandStep(f"give back {_described(entry)}", act))
         plan.blockers += self._users(due)
         elsewhere = [x for x in self._volumes.values() if self._node not in (None, x.spec.node)]
         for each in self._classes.values():
             if each.phase != "Adopted" or all(x.class_name != each.name for x in elsewhere):
                 act = partial(change_driver.change_class, self._client, each, undo=True)
-                plan.steps.append(Step(f"give back StorageClass {each.name}", act))
+                plan.steps.append(CommandStep(f"give back StorageClass {each.name}", act))
         return plan
 
-    async def _release_nodes(self, plan: Plan, but: set[str]) -> None:
+    async def _release_nodes(self, plan: CommandPlan, but: set[str]) -> None:
         """TopoLVM marks every node that it runs on, even one that has no volume."""
         for name, node in sorted(self._survey.nodes.items()):
             if self._node not in (None, name) or name in but or not topolvm.release_of(node):
@@ -118,7 +123,7 @@ class Migration:
             else:
                 text = f"take TopoLVM's finalizer and annotations off node {name}"
                 plan.steps.append(
-                    Step(text, partial(change_driver.release_node, self._client, name))
+                    CommandStep(text, partial(change_driver.release_node, self._client, name))
                 )
 
     def _here(self) -> list[VolumeEntry]:
@@ -133,7 +138,7 @@ class Migration:
         return list(filter(None, found))
 
     def _new_entry(
-        self, volume: PersistentVolume, pool: str | None, plan: Plan
+        self, volume: PersistentVolume, pool: str | None, plan: CommandPlan
     ) -> VolumeEntry | None:
         assert volume.spec.csi
         name = volume.spec.csi.volume_handle
@@ -168,7 +173,7 @@ class Migration:
         return VolumeEntry(volume.name, driver, class_name, theirs.name, spec)
 
     def _adopt_classes(
-        self, plan: Plan, adopted: dict[str, VolumeEntry], left: set[str], pool: str | None
+        self, plan: CommandPlan, adopted: dict[str, VolumeEntry], left: set[str], pool: str | None
     ) -> None:
         """A class goes with its last volume, and one that has none with the last of all."""
         entries = {name: each for name, each in self._classes.items() if each.phase != "Adopted"}
@@ -186,7 +191,9 @@ class Migration:
         for entry in entries.values():
             text = f"make StorageClass {entry.name} again, for {DRIVER}"
             plan.steps.append(
-                Step(text, partial(change_driver.change_class, self._client, entry, undo=False))
+                CommandStep(
+                    text, partial(change_driver.change_class, self._client, entry, undo=False)
+                )
             )
 
     def _pool_for(self, theirs: StorageClass, used: set[str], pool: str | None) -> str:

@@ -18,13 +18,13 @@ from elbowroom.kube.objects.cluster import NAMESPACES
 from elbowroom.kube.objects.storage import (
     CLAIMS,
     PERSISTENT_VOLUMES,
-    Claim,
     PersistentVolume,
+    PersistentVolumeClaim,
     StorageClass,
 )
 from elbowroom.storage.admin import shared_steps
-from elbowroom.storage.admin.plan import Plan, Step
-from elbowroom.storage.admin.storage_state import Survey
+from elbowroom.storage.admin.plan import CommandPlan, CommandStep
+from elbowroom.storage.admin.storage_state import StorageState
 from elbowroom.storage.model import persistent_volume, tags
 
 _CLAIM = re.compile(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)/([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)")
@@ -41,7 +41,9 @@ class _Stray:
         return f"{place} ({wording.size(self.volume.size)}) on node {self.node}"
 
 
-def orphans(client: Client, survey: Survey, node: str | None, class_name: str | None) -> Plan:
+def orphans(
+    client: Client, survey: StorageState, node: str | None, class_name: str | None
+) -> CommandPlan:
     """Each gets a PersistentVolume that waits for the claim that it was made for."""
     storages = [survey.storage_of(node)] if node else survey.storages.values()
     found = [
@@ -53,7 +55,7 @@ def orphans(client: Client, survey: Survey, node: str | None, class_name: str | 
     twins = [each for each in found if _is_elsewhere(survey, each.handle, each.node)]
     found = [each for each in found if each.handle not in survey.volumes]
     claimed = Counter(tags.value(each.volume.tags, tags.CLAIM) for each in found)
-    plan = Plan("make a PersistentVolume for each of these")
+    plan = CommandPlan("make a PersistentVolume for each of these")
     for twin in twins:
         plan.notes.append(_left(twin, "a newer volume on another node has its name"))
     for stray in found:
@@ -72,7 +74,7 @@ def orphans(client: Client, survey: Survey, node: str | None, class_name: str | 
             continue
         # The operator makes the record from this, so there is no second step to be cut off from.
         act = partial(shared_steps.create_once, client, PERSISTENT_VOLUMES, volume)
-        plan.steps.append(Step(f"keep {stray} for claim {key}", act))
+        plan.steps.append(CommandStep(f"keep {stray} for claim {key}", act))
         if key not in survey.claims:
             plan.notes.append(f"Claim {key} must ask for ReadWriteOnce, or else be made first.")
     return plan
@@ -83,7 +85,7 @@ def _left(stray: _Stray, why: str) -> str:
     return f"{stray} is left: {why}. See `disks adopt {advice} --claim ...`"
 
 
-def _is_elsewhere(survey: Survey, handle: str, node: str) -> bool:
+def _is_elsewhere(survey: StorageState, handle: str, node: str) -> bool:
     """After an etcd restore, a claim may have got a second volume under the same name."""
     volume = survey.volumes.get(handle)
     place = persistent_volume.recorded_in(volume) if volume else None
@@ -92,13 +94,13 @@ def _is_elsewhere(survey: Survey, handle: str, node: str) -> bool:
 
 async def plain(
     client: Client,
-    survey: Survey,
+    survey: StorageState,
     node: str,
     path: str,
     key: str,
     class_name: str | None,
     block: bool,
-) -> Plan:
+) -> CommandPlan:
     stray, claim = _find(survey, node, path), _claim_name(key)
     if not await client.find(NAMESPACES, claim.namespace):
         raise BadInput(f"namespace {claim.namespace} does not exist")
@@ -112,10 +114,12 @@ async def plain(
         ):
             raise BadInput(f"{stray} belongs to PersistentVolume {each.name}")
     spec, volume = _manifest(survey, stray, claim, class_name, block)
-    plan = Plan(f"hand {stray} to claim {key}")
+    plan = CommandPlan(f"hand {stray} to claim {key}")
     plan.steps += [
-        Step(f"tag {stray} as ours", partial(shared_steps.have_tagged, client, stray.handle, spec)),
-        Step(
+        CommandStep(
+            f"tag {stray} as ours", partial(shared_steps.have_tagged, client, stray.handle, spec)
+        ),
+        CommandStep(
             f"make PersistentVolume {stray.handle}, with policy Retain",
             partial(shared_steps.create_once, client, PERSISTENT_VOLUMES, volume),
         ),
@@ -128,7 +132,9 @@ async def plain(
         }
         body = {"metadata": {"namespace": claim.namespace, "name": claim.name}, "spec": wanted}
         text = f"make claim {key}, of class {wanted['storageClassName']}"
-        plan.steps.append(Step(text, partial(shared_steps.create_once, client, CLAIMS, body)))
+        plan.steps.append(
+            CommandStep(text, partial(shared_steps.create_once, client, CLAIMS, body))
+        )
     if (
         tags.value(stray.volume.tags, tags.CLUSTER)
         and path not in survey.storages[node].status.orphans
@@ -137,26 +143,28 @@ async def plain(
     return plan
 
 
-def undo_plain(client: Client, survey: Survey, node: str, path: str) -> Plan:
+def undo_plain(client: Client, survey: StorageState, node: str, path: str) -> CommandPlan:
     stray = _find(survey, node, path)
-    plan = Plan(f"give {stray} back, with its data")
+    plan = CommandPlan(f"give {stray} back, with its data")
     if stray.handle not in survey.records:
         return plan
     if volume := survey.volumes.get(stray.handle):
         if claim := survey.claim_on(volume):
             plan.blockers += filter(None, [survey.in_use(claim.key)])
             act = partial(_delete_claim, client, node, claim, volume)
-            plan.steps.append(Step(f"delete claim {claim.key}", act))
+            plan.steps.append(CommandStep(f"delete claim {claim.key}", act))
         forget = partial(shared_steps.forget_volume, client, volume)
-        plan.steps.append(Step(f"delete PersistentVolume {volume.name}", forget))
+        plan.steps.append(CommandStep(f"delete PersistentVolume {volume.name}", forget))
     group, adoption = stray.volume.volume_group, Adoption(stray.volume.name)
     spec = DiskVolumeSpec(node, "", group, stray.volume.size, provisioned=True, adopt=adoption)
     untag = partial(shared_steps.have_untagged, client, stray.handle, spec)
-    plan.steps.append(Step(f"take our tags off {stray}", untag))
+    plan.steps.append(CommandStep(f"take our tags off {stray}", untag))
     return plan
 
 
-async def _delete_claim(client: Client, node: str, claim: Claim, volume: PersistentVolume) -> None:
+async def _delete_claim(
+    client: Client, node: str, claim: PersistentVolumeClaim, volume: PersistentVolume
+) -> None:
     if why := shared_steps.in_use(await shared_steps.pods_on(client, node), claim.key):
         raise Failure(why)
     await client.patch(PERSISTENT_VOLUMES, volume, shared_steps.RETAIN)
@@ -169,7 +177,7 @@ def _claim_name(key: str) -> ClaimName:
     return ClaimName(match[1], match[3])
 
 
-def _find(survey: Survey, node: str, path: str) -> _Stray:
+def _find(survey: StorageState, node: str, path: str) -> _Stray:
     """Also one that has a record, as after a run that was cut off."""
     status = survey.storage_of(node).status
     group, _, name = path.removeprefix("/dev/").partition("/")
@@ -191,7 +199,7 @@ def _find(survey: Survey, node: str, path: str) -> _Stray:
     raise BadInput(f"node {node} has no logical volume {path} to adopt: it has {known}")
 
 
-def _class_for(survey: Survey, stray: _Stray, name: str | None) -> StorageClass:
+def _class_for(survey: StorageState, stray: _Stray, name: str | None) -> StorageClass:
     pools = survey.pools_for(stray.node, stray.volume)
     for each in survey.classes.values():
         suits = each.provisioner == DRIVER and each.parameters.get(POOL_PARAMETER) in pools
@@ -202,7 +210,7 @@ def _class_for(survey: Survey, stray: _Stray, name: str | None) -> StorageClass:
 
 
 def _manifest(
-    survey: Survey, stray: _Stray, name: ClaimName, class_name: str | None, block: bool
+    survey: StorageState, stray: _Stray, name: ClaimName, class_name: str | None, block: bool
 ) -> tuple[DiskVolumeSpec, Json]:
     volume, claim = stray.volume, survey.claims.get(name.key)
     if not {tags.REMOVING, tags.SNAPSHOT}.isdisjoint(volume.tags):

@@ -3,16 +3,16 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Step:
+class CommandStep:
     text: str
     act: Callable[[], Awaitable[None]]
 
 
 @dataclass
-class Plan:
+class CommandPlan:
     # Completes "This will ...".
     question: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[CommandStep] = field(default_factory=list)
     # What is left alone, and why.
     notes: list[str] = field(default_factory=list)
     # While there is one of these, nothing is done.

@@ -10,13 +10,13 @@ from elbowroom.cluster import wording
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput, Failure
 from elbowroom.storage.admin import shared_steps
-from elbowroom.storage.admin.plan import Plan, Step
-from elbowroom.storage.admin.storage_state import Survey
+from elbowroom.storage.admin.plan import CommandPlan, CommandStep
+from elbowroom.storage.admin.storage_state import StorageState
 
 
 def plan(
-    client: Client, survey: Survey, node: str, old: str, new: str, tell: Callable[[str], None]
-) -> Plan:
+    client: Client, survey: StorageState, node: str, old: str, new: str, tell: Callable[[str], None]
+) -> CommandPlan:
     storage = survey.storage_of(node)
     if not new.startswith("/dev/") or any(each in new for each in "*?[") or new == old:
         raise BadInput(f"NEW must be the path of another disk, under /dev, not {new!r}")
@@ -33,8 +33,8 @@ def plan(
             else f"move {wording.size(disk.size - disk.free)} from {disk.name} to {new},"
             f" and take {disk.name} out of {group}"
         )
-    step = Step(text, partial(_carry_out, client, storage, order, tell))
-    return Plan(f"write to {new} on node {node}, if it is empty", [step])
+    step = CommandStep(text, partial(_carry_out, client, storage, order, tell))
+    return CommandPlan(f"write to {new} on node {node}, if it is empty", [step])
 
 
 def _find(storage: NodeStorage, old: str) -> tuple[str, DiskReport]:

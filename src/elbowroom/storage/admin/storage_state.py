@@ -14,10 +14,10 @@ from elbowroom.kube.meta import Object
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.storage import Claim, PersistentVolume, StorageClass
+from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from elbowroom.kube.resource import Query
 from elbowroom.storage.admin import shared_steps
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pools import pool_of
 
 T = TypeVar("T", bound=Object)
@@ -34,18 +34,18 @@ async def by_key(client: Client, query: Query[T]) -> dict[str, T]:
 
 
 @dataclass(frozen=True)
-class Survey:
+class StorageState:
     nodes: dict[str, Node]
     pods: dict[str, Pod]
-    claims: dict[str, Claim]
+    claims: dict[str, PersistentVolumeClaim]
     volumes: dict[str, PersistentVolume]
     classes: dict[str, StorageClass]
     records: dict[str, DiskVolume]
     storages: dict[str, NodeStorage]
-    ledger: DiskLedger
+    ledger: ClusterCapacity
 
     @classmethod
-    async def take(cls, client: Client) -> "Survey":
+    async def take(cls, client: Client) -> "StorageState":
         survey = cls(
             await by_key(client, ALL_NODES),
             await by_key(client, ALL_PODS),
@@ -54,7 +54,7 @@ class Survey:
             await by_key(client, storage.ALL_STORAGE_CLASSES),
             await by_key(client, ALL_DISK_VOLUMES),
             await by_key(client, ALL_NODE_STORAGES),
-            DiskLedger(),
+            ClusterCapacity(),
         )
         for pool in (await by_key(client, ALL_DISK_POOLS)).values():
             survey.ledger.set_pool(pool.name, pool_of(pool))
@@ -81,7 +81,7 @@ class Survey:
             raise errors.BadInput(f"node {node} {lack}")
         return self.storages[node]
 
-    def claim_on(self, volume: PersistentVolume) -> Claim | None:
+    def claim_on(self, volume: PersistentVolume) -> PersistentVolumeClaim | None:
         """Not a later claim that has the same name."""
         owner = volume.spec.claim_ref
         claim = self.claims.get(owner.key) if owner else None

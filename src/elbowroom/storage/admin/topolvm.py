@@ -9,6 +9,7 @@ from elbowroom.api.diskpool import (
     POOL_PARAMETER,
     TOPOLOGY_LABEL,
     TOPOLVM_DRIVERS,
+    topology_value,
     topolvm_pool,
 )
 from elbowroom.kube.client import Client
@@ -36,7 +37,7 @@ class _Status(Struct):
     volume_id: str = msgspec.field(name="volumeID", default="")
 
 
-class LogicalVolume(Object):
+class TopolvmLogicalVolume(Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
 
@@ -57,8 +58,8 @@ class _CsiNode(Object):
     spec: _CsiNodeSpec = msgspec.field(default_factory=_CsiNodeSpec)
 
 
-def logical_volumes(driver: str) -> Resource[LogicalVolume]:
-    return Resource(f"{driver}/v1", "LogicalVolume", "logicalvolumes", LogicalVolume)
+def logical_volumes(driver: str) -> Resource[TopolvmLogicalVolume]:
+    return Resource(f"{driver}/v1", "LogicalVolume", "logicalvolumes", TopolvmLogicalVolume)
 
 
 async def running(client: Client, node: str, pods: Iterable[Pod]) -> str | None:
@@ -132,6 +133,6 @@ def adopted_class(theirs: StorageClass, pool: str) -> Json:
             if each["key"] == f"topology.{theirs.provisioner}/node":
                 each |= {
                     "key": TOPOLOGY_LABEL,
-                    "values": [*map(volume_requests.topology_value, each["values"])],
+                    "values": [*map(topology_value, each["values"])],
                 }
     return body

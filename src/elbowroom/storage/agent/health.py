@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from elbowroom.api.nodestorage import DEGRADED
 from elbowroom.cluster import wording
 from elbowroom.kube.meta import Condition
-from elbowroom.storage.agent.report import Health, LogicalVolume, Report
+from elbowroom.storage.agent.report import LogicalVolume, LvmReport, VolumeHealth
 
 _TROUBLES = {
-    Health.REBUILDING: ("Rebuilding", "is copying its data to a new disk"),
-    Health.DEGRADED: (
+    VolumeHealth.REBUILDING: ("Rebuilding", "is copying its data to a new disk"),
+    VolumeHealth.DEGRADED: (
         "MirrorDegraded",
         "lacks one of its copies: run `elbowroom disks replace`,"
         " or `lvchange --refresh` if the disk is back",
     ),
-    Health.FULL: ("ThinPoolFull", "is in a thin pool that is full: extend the pool"),
-    Health.BROKEN: ("DataMissing", "has data on a missing disk, or in a thin pool that failed"),
+    VolumeHealth.FULL: ("ThinPoolFull", "is in a thin pool that is full: extend the pool"),
+    VolumeHealth.BROKEN: (
+        "DataMissing",
+        "has data on a missing disk, or in a thin pool that failed",
+    ),
 }
 
 
@@ -23,14 +26,17 @@ _SUSPENDED = ("Suspended", "is suspended, so its I/O waits: restart the agent to
 
 
 def of_volume(volume: LogicalVolume) -> Condition | None:
-    if volume.health == Health.WHOLE and not volume.suspended:
+    if volume.health == VolumeHealth.WHOLE and not volume.suspended:
         return None
     reason, trouble = _SUSPENDED if volume.suspended else _TROUBLES[volume.health]
     return Condition.of(DEGRADED, True, reason, f"{volume.id} {trouble}")
 
 
 def of_node(
-    report: Report, ours: Sequence[LogicalVolume], lost: Sequence[str], overdue: str | None = None
+    report: LvmReport,
+    ours: Sequence[LogicalVolume],
+    lost: Sequence[str],
+    overdue: str | None = None,
 ) -> Condition:
     """The first finding gives the reason."""
     findings = [

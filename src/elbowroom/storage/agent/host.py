@@ -23,7 +23,7 @@ class Mount:
 
 
 @dataclass(frozen=True)
-class Usage:
+class FilesystemUsage:
     total: int
     available: int
     used: int
@@ -52,7 +52,7 @@ class Host(Protocol):
     def serial(self, device: str) -> str:
         """Empty if the kernel knows none."""
 
-    async def usage(self, path: Path) -> tuple[Usage, Usage]:
+    async def usage(self, path: Path) -> tuple[FilesystemUsage, FilesystemUsage]:
         """Bytes and inodes."""
 
 
@@ -123,11 +123,11 @@ class LinuxHost:
         number = Path(path).stat().st_rdev
         return f"{os.major(number)}:{os.minor(number)}"
 
-    async def usage(self, path: Path) -> tuple[Usage, Usage]:
+    async def usage(self, path: Path) -> tuple[FilesystemUsage, FilesystemUsage]:
         fs = await asyncio.to_thread(os.statvfs, path)
         blocks = (fs.f_blocks, fs.f_bavail, fs.f_blocks - fs.f_bfree)
-        inodes = Usage(fs.f_files, fs.f_favail, fs.f_files - fs.f_ffree)
-        return Usage(*(count * fs.f_frsize for count in blocks)), inodes
+        inodes = FilesystemUsage(fs.f_files, fs.f_favail, fs.f_files - fs.f_ffree)
+        return FilesystemUsage(*(count * fs.f_frsize for count in blocks)), inodes
 
 
 def _mounts() -> list[list[bytes]]:

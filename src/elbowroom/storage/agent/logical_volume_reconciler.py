@@ -14,24 +14,24 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.storage.agent.commands import CommandFailed
 from elbowroom.storage.agent.host import Host
-from elbowroom.storage.agent.removals import Removals
-from elbowroom.storage.agent.report import Health, LogicalVolume
-from elbowroom.storage.agent.status_writer import Answers
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.removals import VolumeRemover
+from elbowroom.storage.agent.report import LogicalVolume, VolumeHealth
+from elbowroom.storage.agent.status_writer import StatusWriter
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.model import tags
 
 
-class Orders:
+class LogicalVolumeReconciler:
     def __init__(
-        self, client: Client, records: Cache[DiskVolume], volumes: Volumes, host: Host
+        self, client: Client, records: Cache[DiskVolume], volumes: LogicalVolumeManager, host: Host
     ) -> None:
         self._records = records
         self._volumes = volumes
         self._host = host
-        self._answer = Answers(client, records)
+        self._answer = StatusWriter(client, records)
         # Apart, so that slow wipes never hold up a new volume.
         self._making = Controller("volumes", self._make, workers=8)
-        removals = Removals(client, records, volumes, host)
+        removals = VolumeRemover(client, records, volumes, host)
         self._removing = Controller("removals", removals.carry_out, workers=4)
 
     async def run(self) -> None:
@@ -121,7 +121,7 @@ class Orders:
         elif tags.REMOVING in volume.tags:
             message = "it was partly wiped: set its PersistentVolume's policy to Delete"
             await self._answer(record, "Lost", "PartlyWiped", message, volume)
-        elif volume.health == Health.BROKEN:
+        elif volume.health == VolumeHealth.BROKEN:
             message = f"{volume.id} cannot be read: bring back its disk, or delete its claim"
             pool, found = volume.layout.thin_pool, report.groups.get(group)
             if pool and found and not found.missing:

@@ -11,7 +11,7 @@ from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent.commands import DEADLINE_SECONDS, CommandFailed
 from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.host_config import HostConfig
-from elbowroom.storage.agent.report import COLUMNS, Health, LogicalVolume, Report, parsed
+from elbowroom.storage.agent.report import COLUMNS, LogicalVolume, LvmReport, VolumeHealth, parsed
 
 # RecursionError is for a volume that is given as a part of itself.
 _MALFORMED = (msgspec.DecodeError, LookupError, ValueError, OverflowError, RecursionError)
@@ -54,14 +54,14 @@ class Lvm:
         self._timeout = timeout
         self._timeouts = 0
         self._host = host
-        self._report: Report | None = None
+        self._report: LvmReport | None = None
         self._wanted = 0
         self._reported = 0
         self._reading = asyncio.Lock()
         self._may_change = asyncio.Event()
         self._may_change.set()
 
-    async def report(self, *, fresh: bool = False) -> Report:
+    async def report(self, *, fresh: bool = False) -> LvmReport:
         """Shows every change of ours that has ended. With `fresh`, everyone else's too."""
         self._wanted += fresh
         wanted, timeouts = self._wanted, self._timeouts
@@ -155,7 +155,7 @@ class Lvm:
 
     async def refresh(self, volume: LogicalVolume) -> None:
         # LVM would refuse a mirror that lacks a disk.
-        mode = ("--activationmode", "partial") if volume.health == Health.DEGRADED else ()
+        mode = ("--activationmode", "partial") if volume.health == VolumeHealth.DEGRADED else ()
         await self._change("lvchange", "--refresh", *mode, volume.id)
 
     async def drop_inactive_table(self, group: str, name: str, *layer: str) -> None:
@@ -199,7 +199,7 @@ class Lvm:
         self.hang = None
         return output
 
-    async def _read(self) -> Report:
+    async def _read(self) -> LvmReport:
         columns = [
             x for part, names in COLUMNS.items() for x in ("--configreport", part, "-o", names)
         ]

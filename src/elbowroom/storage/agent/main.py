@@ -18,13 +18,13 @@ from elbowroom.kube.resource import Query
 from elbowroom.rpc import services
 from elbowroom.storage.agent import suspended
 from elbowroom.storage.agent.host import Host
-from elbowroom.storage.agent.logical_volume_reconciler import Orders
+from elbowroom.storage.agent.logical_volume_reconciler import LogicalVolumeReconciler
 from elbowroom.storage.agent.lvm import Lvm
 from elbowroom.storage.agent.node_service import NodeService
 from elbowroom.storage.agent.registration import keep_registered
-from elbowroom.storage.agent.reporter import Reporter
-from elbowroom.storage.agent.volume_group_reconciler import Upkeep
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.reporter import NodeStorageReporter
+from elbowroom.storage.agent.volume_group_reconciler import VolumeGroupReconciler
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.csi.identity import IDENTITY
 
 _RETRY = Backoff(0.5, 10)
@@ -48,12 +48,12 @@ class AgentSettings:
 async def run(client: Client, host: Host, settings: AgentSettings, lvm: Lvm | None = None) -> None:
     """Works until cancelled. Mounted volumes need no agent, so stopping disturbs no pod."""
     node = settings.node
-    volumes = Volumes(host, await _cluster_id(client), lvm)
+    volumes = LogicalVolumeManager(host, await _cluster_id(client), lvm)
     caches = Caches(client)
     records = caches.of(Query(DISK_VOLUMES, fields=f"spec.node={node}"))
-    orders = Orders(client, records, volumes, host)
-    upkeep = Upkeep(client, caches, node, host, volumes)
-    reporter = Reporter(
+    orders = LogicalVolumeReconciler(client, records, volumes, host)
+    upkeep = VolumeGroupReconciler(client, caches, node, host, volumes)
+    reporter = NodeStorageReporter(
         client,
         caches,
         node,

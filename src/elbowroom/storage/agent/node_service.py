@@ -7,7 +7,7 @@ from typing import Any
 
 from grpc import StatusCode
 
-from elbowroom.api.diskpool import TOPOLOGY_LABEL
+from elbowroom.api.diskpool import TOPOLOGY_LABEL, topology_value
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json
 from elbowroom.rpc import services
@@ -16,7 +16,7 @@ from elbowroom.storage.agent import health
 from elbowroom.storage.agent.filesystems import Filesystems
 from elbowroom.storage.agent.host import Host, Mount
 from elbowroom.storage.agent.report import LogicalVolume
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.csi import wire
 from elbowroom.storage.csi.capability import fs_type_of
 from elbowroom.storage.csi.identity import constant, rpc_capabilities
@@ -40,7 +40,7 @@ def _suits(volume: LogicalVolume, capability: Any, fs_type: str) -> bool:
 
 
 class NodeService:
-    def __init__(self, node: str, host: Host, volumes: Volumes) -> None:
+    def __init__(self, node: str, host: Host, volumes: LogicalVolumeManager) -> None:
         self._host = host
         self._volumes = volumes
         self._filesystems = Filesystems(host)
@@ -48,7 +48,7 @@ class NodeService:
         # Where each volume is published, with the access mode and whether read-only. A restart
         # forgets it: the kubelet is the first guard.
         self._targets: dict[str, dict[Path, tuple[int, bool]]] = {}
-        topology = {"segments": {TOPOLOGY_LABEL: volume_requests.topology_value(node)}}
+        topology = {"segments": {TOPOLOGY_LABEL: topology_value(node)}}
         methods = {
             "NodeGetInfo": constant(node_id=node, accessible_topology=topology),
             "NodeGetCapabilities": rpc_capabilities(
@@ -65,7 +65,7 @@ class NodeService:
             "NodeExpandVolume": self._exclusive(self._expand),
             "NodeGetVolumeStats": self._stats,
         }
-        self.service = services.Service(wire.CSI, "Node", methods)
+        self.service = services.GrpcService(wire.CSI, "Node", methods)
 
     def _exclusive(self, method: services.Method) -> services.Method:
         """One call for a volume at a time. Each runs to its end, even if its caller gives up."""

@@ -41,7 +41,7 @@ async def keep_registered(kubelet_dir: Path, csi_socket: Path) -> None:
     for attempt in itertools.count(1):
         refused.clear()
         async with services.serving(
-            socket, services.Service(wire.REGISTRATION, "Registration", methods)
+            socket, services.GrpcService(wire.REGISTRATION, "Registration", methods)
         ):
             while socket.exists() and not refused.is_set():
                 await asyncio.sleep(_CHECK_SECONDS)

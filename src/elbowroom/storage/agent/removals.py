@@ -7,8 +7,8 @@ from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
 from elbowroom.storage.agent.commands import CommandFailed
 from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.report import LogicalVolume
-from elbowroom.storage.agent.status_writer import Answers
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.status_writer import StatusWriter
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 
 _RETRY_SECONDS = 5
 
@@ -19,15 +19,15 @@ def _awaits_copy_of(name: str, record: DiskVolume) -> bool:
     )
 
 
-class Removals:
+class VolumeRemover:
     def __init__(
-        self, client: Client, records: Cache[DiskVolume], volumes: Volumes, host: Host
+        self, client: Client, records: Cache[DiskVolume], volumes: LogicalVolumeManager, host: Host
     ) -> None:
         self._host = host
         self._client = client
         self._records = records
         self._volumes = volumes
-        self._answer = Answers(client, records)
+        self._answer = StatusWriter(client, records)
 
     async def carry_out(self, name: str) -> float | None:
         cached = self._records.get(name)

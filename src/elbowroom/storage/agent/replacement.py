@@ -11,8 +11,8 @@ from elbowroom.storage.agent.block_devices import empty_disk
 from elbowroom.storage.agent.commands import CommandFailed
 from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.lvm import Lvm
-from elbowroom.storage.agent.report import Group, Health
-from elbowroom.storage.agent.volume_groups import Groups, group_of
+from elbowroom.storage.agent.report import LvmVolumeGroup, VolumeHealth
+from elbowroom.storage.agent.volume_groups import VolumeGroupManager, group_of
 
 _POLL_SECONDS = 2
 # What LVM keeps at the start of a disk.
@@ -20,14 +20,14 @@ _HEADER = 2**20
 _MOVE_ROUNDS = 10
 
 
-class Replacer:
+class DiskReplacer:
     """It never forces anything, so it removes no volume, and it wipes no disk."""
 
     def __init__(
         self,
         host: Host,
         lvm: Lvm,
-        groups: Groups,
+        groups: VolumeGroupManager,
         order: Replacement,
         say: Callable[[str], Awaitable[None]],
     ) -> None:
@@ -42,11 +42,11 @@ class Replacer:
         if old := next((each for each in group.disks if each.uuid == self._order.old), None):
             new = await self._add_new(group, old)
             await (self._rebuild(old, new) if old.missing else self._move(old, new))
-        while rebuilding := await self._with_health(Health.REBUILDING):
+        while rebuilding := await self._with_health(VolumeHealth.REBUILDING):
             await self._say(f"copying {wording.listed(rebuilding, most=3)} to the new disk")
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _add_new(self, group: Group, old: DiskReport) -> str:
+    async def _add_new(self, group: LvmVolumeGroup, old: DiskReport) -> str:
         device = self._host.devices(self._order.new).get(self._order.new)
         if device is None:
             raise Failure(f"{self._order.new} is not a block device on the node")
@@ -90,11 +90,11 @@ class Replacer:
 
     async def _rebuild(self, old: DiskReport, new: str) -> None:
         for array in (await self._lvm.report()).arrays.values():
-            if old.uuid in array.disks and array.health == Health.DEGRADED:
+            if old.uuid in array.disks and array.health == VolumeHealth.DEGRADED:
                 await self._say(f"rebuilding {array.id} on {new}")
                 await self._lvm.activate(array)
                 await self._lvm.change("lvconvert", "--repair", "-y", array.id, new)
-        if lost := await self._with_health(Health.BROKEN):
+        if lost := await self._with_health(VolumeHealth.BROKEN):
             raise Failure(
                 f"every mirror that could be is rebuilt, but {wording.listed(lost)} had data only"
                 " on a missing disk. Bring that back; or delete their claims, remove with lvremove"
@@ -105,12 +105,12 @@ class Replacer:
         if not any(group.used[each.uuid] for each in group.missing if each.uuid != old.uuid):
             await self._lvm.change("vgreduce", "--removemissing", group.name)
 
-    async def _group(self) -> Group:
+    async def _group(self) -> LvmVolumeGroup:
         group = (await self._lvm.report(fresh=True)).groups.get(self._order.volume_group)
         if group is None:
             raise Failure(f"the node has no volume group {self._order.volume_group}")
         return group
 
-    async def _with_health(self, health: Health) -> list[str]:
+    async def _with_health(self, health: VolumeHealth) -> list[str]:
         report = await self._lvm.report(fresh=True)
         return [x.id for x in report.held_by(self._order.volume_group) if x.health == health]

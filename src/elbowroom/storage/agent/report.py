@@ -22,7 +22,7 @@ COLUMNS = {
 Row = dict[str, str]
 
 
-class Health(IntEnum):
+class VolumeHealth(IntEnum):
     WHOLE = 0
     REBUILDING = 1
     # A mirror that lacks a copy, or has one that failed and is out of date.
@@ -34,7 +34,7 @@ class Health(IntEnum):
 
 
 @dataclass(frozen=True)
-class Group:
+class LvmVolumeGroup:
     name: str
     size: int
     free: int
@@ -60,7 +60,7 @@ class LogicalVolume:
     in_use: bool
     # It or a volume under it, so that its I/O waits.
     suspended: bool
-    health: Health
+    health: VolumeHealth
     layout: Layout
     # For a striped or mirrored volume: the disk on which each leg ends.
     legs: tuple[str, ...]
@@ -81,8 +81,8 @@ class LogicalVolume:
 
 
 @dataclass(frozen=True)
-class Report:
-    groups: dict[str, Group] = field(default_factory=dict)
+class LvmReport:
+    groups: dict[str, LvmVolumeGroup] = field(default_factory=dict)
     # These three are by `group/name`.
     volumes: dict[str, LogicalVolume] = field(default_factory=dict)
     thin_pools: dict[str, LogicalVolume] = field(default_factory=dict)
@@ -109,12 +109,12 @@ class _Output(msgspec.Struct):
     report: list[_Section]
 
 
-def parsed(output: str) -> Report:
+def parsed(output: str) -> LvmReport:
     # Disks that are in no group come as a section without one.
     everything = msgspec.json.decode(output, type=_Output).report
     sections = [each for each in everything if each.vg and each.vg[0]["vg_name"]]
     names = Counter(section.vg[0]["vg_name"] for section in sections)
-    report = Report(ambiguous={name for name, count in names.items() if count > 1})
+    report = LvmReport(ambiguous={name for name, count in names.items() if count > 1})
     for section in sections:
         if section.vg[0]["vg_name"] not in report.ambiguous:
             _GroupReader(section).add_to(report)
@@ -151,12 +151,12 @@ class _GroupReader:
         for row in section.pvseg:
             self._on[row["lv_uuid"]].add(row["pv_uuid"])
 
-    def add_to(self, report: Report) -> None:
+    def add_to(self, report: LvmReport) -> None:
         row, disks = self._section.vg[0], [_disk(each) for each in self._section.pv]
         name, size, extent = row["vg_name"], int(row["vg_size"]), int(row["vg_extent_size"])
         used = {x["pv_uuid"]: int(x["pv_size"]) - int(x["pv_free"]) for x in self._section.pv}
         free = sum(disk.free for disk in disks)
-        group = report.groups[name] = Group(name, size, free, extent, disks, used)
+        group = report.groups[name] = LvmVolumeGroup(name, size, free, extent, disks, used)
         for row in self._section.lv:
             volume, kind = self._volume(name, row), self._kind(row)
             if kind.startswith("raid"):
@@ -199,7 +199,7 @@ class _GroupReader:
 
     def _thin_pool(self, row: Row, pool: LogicalVolume) -> ThinPoolReport:
         fault = ""
-        if pool.health == Health.BROKEN:
+        if pool.health == VolumeHealth.BROKEN:
             fault = f"thin pool {pool.name} has failed: see `lvs -a` and `lvconvert --repair`"
         elif row["lv_attr"][7] != "z":
             fault = f"thin pool {pool.name} would show old data: run `lvchange -Z y {pool.id}`"
@@ -218,24 +218,26 @@ class _GroupReader:
             fault=fault,
         )
 
-    def _health(self, row: Row) -> Health:
+    def _health(self, row: Row) -> VolumeHealth:
         kind, state = self._kind(row), row["lv_attr"][8]
         if kind == "thin":
-            return Health.BROKEN if state == "F" else self._health(self._rows[row["pool_lv"]])
+            return VolumeHealth.BROKEN if state == "F" else self._health(self._rows[row["pool_lv"]])
         if kind == "thin-pool":
-            own = {"F": Health.BROKEN, "M": Health.BROKEN, "D": Health.FULL}.get(
-                state, Health.WHOLE
+            own = {"F": VolumeHealth.BROKEN, "M": VolumeHealth.BROKEN, "D": VolumeHealth.FULL}.get(
+                state, VolumeHealth.WHOLE
             )
             return max([own, *map(self._health, self._children(row))])
         if not kind.startswith("raid") or kind.startswith("raid0"):
-            return Health.BROKEN if state == "p" else Health.WHOLE
+            return VolumeHealth.BROKEN if state == "p" else VolumeHealth.WHOLE
         images = self._images(row)
         spare = len(images) - 1 if kind == "raid1" else 2 if kind.startswith("raid6") else 1
         if sum(image["lv_attr"][8] == "p" for image in images) > spare:
-            return Health.BROKEN
+            return VolumeHealth.BROKEN
         if state in "pr":
-            return Health.DEGRADED
-        return Health.REBUILDING if row["raid_sync_action"] == "recover" else Health.WHOLE
+            return VolumeHealth.DEGRADED
+        return (
+            VolumeHealth.REBUILDING if row["raid_sync_action"] == "recover" else VolumeHealth.WHOLE
+        )
 
     def _is_suspended(self, row: Row) -> bool:
         below = [self._rows[row["pool_lv"]]] if self._kind(row) == "thin" else self._children(row)

@@ -12,8 +12,8 @@ from elbowroom.api.nodestorage import (
     GroupReport,
     NodeStorage,
     NodeStorageStatus,
-    Placement,
     UnmanagedVolume,
+    VolumePlacement,
 )
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, meta
@@ -23,17 +23,18 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.meta import Condition
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.resource import Query
+from elbowroom.kube.status import patch_status
 from elbowroom.storage.agent import health
 from elbowroom.storage.agent.host import Host
-from elbowroom.storage.agent.report import LogicalVolume, Report
-from elbowroom.storage.agent.volume_group_reconciler import Upkeep
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.report import LogicalVolume, LvmReport
+from elbowroom.storage.agent.volume_group_reconciler import VolumeGroupReconciler
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.model import tags
 
 _DELAY_SECONDS = 0.2
 
 
-def group_report(report: Report, name: str, ours: list[LogicalVolume]) -> GroupReport:
+def group_report(report: LvmReport, name: str, ours: list[LogicalVolume]) -> GroupReport:
     group, here = report.groups[name], [volume for volume in ours if volume.group == name]
     # A scratch volume counts as free: its extents are promised to the volume that grows.
     lent: Counter[str] = Counter()
@@ -50,14 +51,14 @@ def group_report(report: Report, name: str, ours: list[LogicalVolume]) -> GroupR
         extent_size=group.extent,
         volumes={volume.handle: volume.size for volume in here},
         placements={
-            x.handle: Placement(x.layout, list(x.legs)) for x in here if x.layout != LINEAR
+            x.handle: VolumePlacement(x.layout, list(x.legs)) for x in here if x.layout != LINEAR
         },
         disks=disks,
         thin_pools=list(group.thin_pools.values()),
     )
 
 
-class Reporter:
+class NodeStorageReporter:
     def __init__(
         self,
         client: Client,
@@ -65,8 +66,8 @@ class Reporter:
         node: str,
         records: Cache[DiskVolume],
         host: Host,
-        volumes: Volumes,
-        upkeep: Upkeep,
+        volumes: LogicalVolumeManager,
+        upkeep: VolumeGroupReconciler,
         rescan_seconds: float,
         rescanned: Callable[[], None],
     ) -> None:
@@ -114,7 +115,7 @@ class Reporter:
         await self._publish(*self._findings(report))
         return max(0, self._next_rescan - time.monotonic())
 
-    def _findings(self, report: Report) -> tuple[NodeStorageStatus, list[Condition]]:
+    def _findings(self, report: LvmReport) -> tuple[NodeStorageStatus, list[Condition]]:
         ours = self._volumes.ours(report)
         recorded = {volume.id for volume in ours if self._records.exists(volume.handle)}
         orphans = sorted(volume.id for volume in ours if volume.id not in recorded)
@@ -160,10 +161,8 @@ class Reporter:
             "unmanaged": (found.unmanaged, current.unmanaged),
         }
         if any(new != old for new, old in fields.values()):
-            patch = {"status": {name: new for name, (new, _) in fields.items()}}
-            self._storages.remember(
-                await self._client.patch(NODE_STORAGES, storage, patch, subresource="status")
-            )
+            status = {name: new for name, (new, _) in fields.items()}
+            await patch_status(self._client, self._storages, storage, status)
 
     async def _storage(self) -> NodeStorage | None:
         """It belongs to the Node, and goes with it. The volumes stay."""
@@ -174,5 +173,5 @@ class Reporter:
         if storage is None or storage.controller != owner:
             names = {"name": self._node, "ownerReferences": [owner]}
             storage = await self._client.apply(NODE_STORAGES, {"metadata": names})
-            self._storages.remember(storage)
+            self._storages.assume(storage)
         return storage

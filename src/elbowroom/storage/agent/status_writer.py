@@ -4,17 +4,18 @@ import contextlib
 
 import msgspec
 
-from elbowroom.api.diskvolume import DISK_VOLUMES, DiskVolume, DiskVolumeStatus, Phase
+from elbowroom.api.diskvolume import DiskVolume, DiskVolumeStatus, Phase
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Condition
+from elbowroom.kube.status import patch_status
 from elbowroom.storage.agent import health
 from elbowroom.storage.agent.report import LogicalVolume
 
 
-class Answers:
+class StatusWriter:
     def __init__(self, client: Client, records: Cache[DiskVolume]) -> None:
         self._client = client
         self._records = records
@@ -41,12 +42,5 @@ class Answers:
             # A merge patch keeps a field that it does not name.
             fields = msgspec.to_builtins(status) | {"usedPercent": used_percent}
             with contextlib.suppress(errors.NotFound):
-                record = await self._client.patch(
-                    DISK_VOLUMES,
-                    record,
-                    {"status": fields},
-                    subresource="status",
-                    if_unchanged=True,
-                )
-                self._records.remember(record)
+                await patch_status(self._client, self._records, record, fields, if_unchanged=True)
         return record

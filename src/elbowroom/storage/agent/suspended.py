@@ -6,13 +6,13 @@ import structlog
 
 from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent.lvm import Lvm
-from elbowroom.storage.agent.report import LogicalVolume, Report
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.report import LogicalVolume, LvmReport
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 
 log = structlog.get_logger()
 
 
-async def resume(volumes: Volumes) -> None:
+async def resume(volumes: LogicalVolumeManager) -> None:
     """A report waits for LVM's lock, so no running LVM command has suspended what it shows.
 
     LVM loads a new table, suspends, commits its metadata, and resumes. A refresh would make that
@@ -42,7 +42,7 @@ async def resume(volumes: Volumes) -> None:
         raise Failure("; ".join(failures))
 
 
-async def _drop_inactive_tables(lvm: Lvm, report: Report, volume: LogicalVolume) -> None:
+async def _drop_inactive_tables(lvm: Lvm, report: LvmReport, volume: LogicalVolume) -> None:
     """RAID keeps its table, and a second refresh corrects it.
 
     Loading one reads from the volumes under it, which are suspended.
@@ -54,7 +54,7 @@ async def _drop_inactive_tables(lvm: Lvm, report: Report, volume: LogicalVolume)
         await lvm.drop_inactive_table(volume.group, volume.name, "tpool")
 
 
-async def resume_at_start(volumes: Volumes, retry_seconds: float) -> None:
+async def resume_at_start(volumes: LogicalVolumeManager, retry_seconds: float) -> None:
     """Only then: later, a person may have suspended a volume on purpose."""
     while True:
         try:

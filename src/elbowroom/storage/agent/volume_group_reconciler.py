@@ -17,17 +17,18 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.resource import Query
+from elbowroom.kube.status import patch_status
 from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.other_drivers import OtherDrivers
-from elbowroom.storage.agent.replacement import Replacer
-from elbowroom.storage.agent.volume_groups import Groups
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.replacement import DiskReplacer
+from elbowroom.storage.agent.volume_groups import VolumeGroupManager
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.model.pools import pool_of
 
 
-class Upkeep:
+class VolumeGroupReconciler:
     def __init__(
-        self, client: Client, caches: Caches, node: str, host: Host, volumes: Volumes
+        self, client: Client, caches: Caches, node: str, host: Host, volumes: LogicalVolumeManager
     ) -> None:
         self.skipped: list[SkippedDisk] = []
         self.problems: list[str] = []
@@ -38,7 +39,7 @@ class Upkeep:
         self._lvm = volumes.lvm
         self._nodes = caches.of(Query(NODES, name=node))
         others = OtherDrivers(client, host, lambda: self._nodes.get(node))
-        self._groups = Groups(host, volumes, others.check)
+        self._groups = VolumeGroupManager(host, volumes, others.check)
         self._storages = caches.of(Query(NODE_STORAGES, name=node))
         # An agent under a role from before `devices` goes on serving its volumes.
         self._pools = caches.of(ALL_DISK_POOLS, optional=True)
@@ -101,10 +102,8 @@ class Upkeep:
             return
 
         async def report(phase: Literal["Working", "Done", "Failed"], message: str) -> None:
-            patch = {"status": {"replacement": ReplacementStatus(order.id, phase, message)}}
-            self._storages.remember(
-                await self._client.patch(NODE_STORAGES, storage, patch, subresource="status")
-            )
+            status = {"replacement": ReplacementStatus(order.id, phase, message)}
+            await patch_status(self._client, self._storages, storage, status)
 
         async def say(message: str) -> None:
             # The API server's absence must not stop a rebuild.
@@ -113,7 +112,7 @@ class Upkeep:
 
         try:
             await say("checking the disks")
-            await Replacer(self._host, self._lvm, self._groups, order, say).run()
+            await DiskReplacer(self._host, self._lvm, self._groups, order, say).run()
         except errors.Failure as error:
             await report("Failed", str(error))
         else:

@@ -8,15 +8,15 @@ from elbowroom.api.nodestorage import SkippedDisk
 from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent.block_devices import BlockDevice, empty_disk
 from elbowroom.storage.agent.host import Host
-from elbowroom.storage.agent.report import Report
-from elbowroom.storage.agent.volumes import Volumes
+from elbowroom.storage.agent.report import LvmReport
+from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.model import tags, thin
 
 # Raises if the disk, which the pattern has matched, may be another driver's.
 DiskCheck = Callable[[BlockDevice, str | None], Awaitable[None]]
 
 
-def group_of(report: Report, device: str, host: Host) -> str | None:
+def group_of(report: LvmReport, device: str, host: Host) -> str | None:
     """LVM may know a device by another of its names."""
     for group in report.groups.values():
         for disk in group.disks:
@@ -25,8 +25,8 @@ def group_of(report: Report, device: str, host: Host) -> str | None:
     return None
 
 
-class Groups:
-    def __init__(self, host: Host, volumes: Volumes, check: DiskCheck) -> None:
+class VolumeGroupManager:
+    def __init__(self, host: Host, volumes: LogicalVolumeManager, check: DiskCheck) -> None:
         self._host = host
         self._volumes = volumes
         self._lvm = volumes.lvm

@@ -8,7 +8,7 @@ from elbowroom.api.diskvolume import LINEAR, Layout
 from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.lvm import Lvm
-from elbowroom.storage.agent.report import Health, LogicalVolume, Report
+from elbowroom.storage.agent.report import LogicalVolume, LvmReport, VolumeHealth
 from elbowroom.storage.model import tags, volume_group_space
 from elbowroom.storage.model.tags import BLANK, REMOVING, SCRATCH, UNUSED
 
@@ -17,7 +17,7 @@ def _claim_tag(claim: str | None) -> list[str]:
     return [tags.CLAIM + claim] if claim else []
 
 
-class Volumes:
+class LogicalVolumeManager:
     """Hold a volume's `lock` around anything that changes it."""
 
     def __init__(self, host: Host, cluster: str, lvm: Lvm | None = None) -> None:
@@ -36,7 +36,7 @@ class Volumes:
     def is_ours(self, volume: LogicalVolume) -> bool:
         return self._owner in volume.tags
 
-    def ours(self, report: Report) -> list[LogicalVolume]:
+    def ours(self, report: LvmReport) -> list[LogicalVolume]:
         return list(filter(self.is_ours, report.volumes.values()))
 
     async def find(
@@ -162,7 +162,9 @@ class Volumes:
     async def remove(self, volume: LogicalVolume) -> None:
         """Zeroes first, so that the next volume on these extents shows nothing of this one."""
         await self.drop_scratch(volume)
-        if not (BLANK in volume.tags or volume.layout.thin_pool or volume.health == Health.BROKEN):
+        if not (
+            BLANK in volume.tags or volume.layout.thin_pool or volume.health == VolumeHealth.BROKEN
+        ):
             await self.lvm.retag(volume, add=[REMOVING])
             await self.lvm.activate(volume)
             async with self._wiping:

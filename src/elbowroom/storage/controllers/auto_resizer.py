@@ -8,27 +8,30 @@ import asyncio
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, quantity
-from elbowroom.kube.objects.storage import CLAIMS, Claim
+from elbowroom.kube.objects.storage import CLAIMS, PersistentVolumeClaim
+from elbowroom.kube.status import patch_status
 from elbowroom.storage.controllers import quota
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.claim_loop import ClaimLoop
 from elbowroom.storage.model import auto_resize, resizing
-from elbowroom.storage.model.auto_resize import Policy
+from elbowroom.storage.model.auto_resize import AutoResizePolicy
 
 _RETRY_SECONDS = 15
 
 
-class AutoGrowth(ClaimLoop):
-    def __init__(self, books: Books) -> None:
+class AutoResizer(ClaimLoop):
+    def __init__(self, books: CapacityTracker) -> None:
         super().__init__(books, "disk-autogrowth", workers=4)
         # So that two claims cannot both take the last of a quota.
         self._one_at_a_time = asyncio.Lock()
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
         if new and any(x and auto_resize.is_asked(x.metadata.annotations) for x in (old, new)):
             self._controller.queue.add(new.key)
 
-    def _on_record(self, claim: Claim, record: DiskVolume) -> None:
+    def _on_record(self, claim: PersistentVolumeClaim, record: DiskVolume) -> None:
         if record.spec.watched_size or auto_resize.is_asked(claim.metadata.annotations):
             self._controller.queue.add(claim.key)
 
@@ -50,7 +53,7 @@ class AutoGrowth(ClaimLoop):
             return _RETRY_SECONDS
         return None
 
-    def _policy(self, claim: Claim) -> Policy | None:
+    def _policy(self, claim: PersistentVolumeClaim) -> AutoResizePolicy | None:
         if not auto_resize.is_asked(claim.metadata.annotations):
             return None
         if claim.spec.volume_mode == "Block":
@@ -60,13 +63,14 @@ class AutoGrowth(ClaimLoop):
             raise errors.BadInput(f"StorageClass {claim.class_name} needs allowVolumeExpansion")
         return auto_resize.policy_of(claim.metadata.annotations)
 
-    async def _grow(self, claim: Claim, record: DiskVolume, policy: Policy) -> None:
+    async def _grow(
+        self, claim: PersistentVolumeClaim, record: DiskVolume, policy: AutoResizePolicy
+    ) -> None:
         size = self._target(claim, record, policy)
         # First, because this is the write that a ResourceQuota counts, and may refuse.
-        patch = {"status": {"allocatedResources": {"storage": quantity.binary(size)}}}
-        stored = await self._books.client.patch(
-            CLAIMS, claim, patch, subresource="status", if_unchanged=True
-        )
+        status = {"allocatedResources": {"storage": quantity.binary(size)}}
+        client, claims = self._books.client, self._books.inventory.claims
+        stored = await patch_status(client, claims, claim, status, if_unchanged=True)
         async with self._one_at_a_time:
             if not resizing.has_allocation(stored):
                 await quota.require_room(self._books, claim, size)
@@ -75,7 +79,9 @@ class AutoGrowth(ClaimLoop):
         message = f"it is {record.status.used_percent}% full: growing it to {wording.size(size)}"
         self._books.events.normal(CLAIMS, claim, "AutoGrowth", message)
 
-    def _target(self, claim: Claim, record: DiskVolume, policy: Policy) -> int:
+    def _target(
+        self, claim: PersistentVolumeClaim, record: DiskVolume, policy: AutoResizePolicy
+    ) -> int:
         """A step, or as much of one as there is room for."""
         ledger, full = self._books.ledger, f"it is {record.status.used_percent}% full"
         site, growth = ledger.site_of(record), ledger.growth(record, claim.capacity)
@@ -90,7 +96,7 @@ class AutoGrowth(ClaimLoop):
         return min(size, growth[1])
 
 
-def _is_due(claim: Claim, record: DiskVolume, policy: Policy) -> bool:
+def _is_due(claim: PersistentVolumeClaim, record: DiskVolume, policy: AutoResizePolicy) -> bool:
     under_way = resizing.state_of(claim) or max(claim.requested, record.spec.size) > claim.capacity
     full = (record.status.used_percent or 0) >= policy.threshold_percent
     return full and record.answered and not under_way

@@ -7,11 +7,13 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, PodSpec, node_of
 from elbowroom.kube.selectors import Labels
 from elbowroom.kube.store import Index, Store
-from elbowroom.scheduling import placement, pod_topology
-from elbowroom.scheduling.node_info import Berth, Tenant
-from elbowroom.scheduling.pod_topology import Company
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Want, is_live, needs_of
+from elbowroom.scheduling import framework, placement, pod_topology, volume_affinity
+from elbowroom.scheduling.framework import PendingPod
+from elbowroom.scheduling.node_info import NodeInfo, PodInfo
+from elbowroom.scheduling.pod_topology import PodTopology
+from elbowroom.scheduling.pods import is_pending
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import PendingClaim, needs_of
 from elbowroom.storage.model import node_scoring
 from elbowroom.storage.model.volume_requests import volume_name
 
@@ -21,8 +23,8 @@ _MOST_EXAMINED = 50
 _BY_SELECTOR = "*"
 
 
-class Candidates:
-    def __init__(self, books: Books, scoring: node_scoring.Scoring) -> None:
+class CandidateNodes:
+    def __init__(self, books: CapacityTracker, scoring: node_scoring.Scoring) -> None:
         self._books = books
         self._scoring = scoring
         indexes = index_pods(books.inventory.pods)
@@ -39,8 +41,7 @@ class Candidates:
             return iter([pod.spec.node_name])
         claims = inventory.claims_of(pod)
         volumes = (inventory.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
-        affinities = (each.spec.node_affinity for each in volumes if each)
-        pins = [each.required for each in affinities if each and each.required]
+        pins = [pin for each in volumes if each and (pin := volume_affinity.required(each))]
         wants = inventory.wants(claims, self._books.ledger)
         placed = {want.record.spec.node for want in wants if want.record}
         return (
@@ -51,28 +52,31 @@ class Candidates:
             and all(pin.matches(node.name, node.metadata.labels) for pin in pins)
         )
 
-    def any_has_room(self, pod: Pod | None, wants: Sequence[Want]) -> bool:
+    def any_has_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> bool:
         needs = needs_of(wants)
         return any(self._books.ledger.fits(node, needs) for node in self.allowed(pod))
 
-    def with_room(self, pod: Pod | None, wants: Sequence[Want]) -> list[str]:
+    def with_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> list[str]:
         return node_scoring.best_first(
             self._books.ledger, self.allowed(pod), needs_of(wants), self._scoring
         )
 
     def first_that_can_run(self, pod: Pod, names: Sequence[str], passed: set[str]) -> str | None:
-        """By requests and anti-affinity. Adds the nodes that cannot to `passed`."""
-        tenant, coming = Tenant.of(pod), self._coming(pod)
-        rules = self._anti_affinity(pod, coming)
+        """Return the first node that passes the scheduler's filters. Add the others to `passed`."""
+        pending, coming = PendingPod(PodInfo.of(pod)), self._coming(pod)
+        topology = self._topology(pod, coming)
         for name in [each for each in names if each not in passed][:_MOST_EXAMINED]:
-            node = self._books.inventory.nodes.get(name)
-            others = (*self._pods_on[name], *coming.get(name, ()))
-            if node and not rules.exclusion(node) and _has_room(node, tenant, others):
-                return name
+            if node := self._books.inventory.nodes.get(name):
+                # kube-scheduler preempts pods of lower priority, so those take no capacity.
+                others = (*self._pods_on[name], *coming.get(name, ()))
+                staying = (x for x in others if not pending.pod_info.preempts(x))
+                node_info = NodeInfo.of(node, staying, uses_pod_cidr=False)
+                if not framework.first_failure(pending, node_info, topology):
+                    return name
             passed.add(name)
         return None
 
-    def why_no_room(self, pod: Pod | None, wants: Sequence[Want]) -> str:
+    def why_no_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> str:
         return node_scoring.why_no_room(
             self._books.ledger, list(self.allowed(pod)), needs_of(wants)
         )
@@ -92,19 +96,23 @@ class Candidates:
                     break
         return coming
 
-    def _anti_affinity(self, pod: Pod, coming: dict[str, list[Pod]]) -> Company:
-        """Counts only the pods that this pod's terms can match, or whose terms can match it."""
-        inventory = self._books.inventory
-        rules = Company(pod, self._namespace_labels)
-        others = [*self._avoiding[pod.metadata.namespace], *self._avoiding[_BY_SELECTOR]]
-        for term in pod_topology.anti_affinity_terms(pod):
+    def _topology(self, pod: Pod, coming: dict[str, list[Pod]]) -> PodTopology:
+        """Count only the pods that this pod's rules can match, or whose rules can match it."""
+        inventory, namespace = self._books.inventory, pod.metadata.namespace
+        topology = PodTopology(pod, self._namespace_labels)
+        others = [*self._avoiding[namespace], *self._avoiding[_BY_SELECTOR]]
+        for term in (*pod_topology.affinity_terms(pod), *pod_topology.anti_affinity_terms(pod)):
             others += self._in_scope_of(term, pod)
-        placed = [(other.spec.node_name, other) for other in others]
+        if topology.spread_keys:
+            others += self._in_namespace[namespace]
+            for each in inventory.nodes:
+                topology.count_node(each, 1)
+        placed = [(x.spec.node_name, x) for x in {other.key: other for other in others}.values()]
         placed += [(name, other) for name, waiting in coming.items() for other in waiting]
         for name, other in placed:
             if (node := inventory.nodes.get(name)) and not other.status.finished:
-                rules.count_pod(other, node, 1)
-        return rules
+                topology.count_pod(other, node, 1)
+        return topology
 
     def _in_scope_of(self, term: PodAffinityTerm, holder: Pod) -> Iterable[Pod]:
         inventory, names = self._books.inventory, set(_named_namespaces(term, holder))
@@ -136,7 +144,7 @@ def index_pods(pods: Store[Pod]) -> list[Index[Pod]]:
 
 
 def _awaits_a_node_with_claims(pod: Pod) -> list[bool]:
-    return [True] if pod.spec.volumes and not pod.spec.node_name and is_live(pod) else []
+    return [True] if pod.spec.volumes and is_pending(pod) else []
 
 
 def _namespace_of(pod: Pod) -> list[str]:
@@ -156,12 +164,3 @@ def _namespaces_avoided(pod: Pod) -> list[str]:
         names += _named_namespaces(term, pod)
         names += [_BY_SELECTOR] if term.namespace_selector is not None else []
     return names
-
-
-def _has_room(node: Node, tenant: Tenant, others: Iterable[Pod]) -> bool:
-    """For its requests, once the scheduler has preempted all that it may for this pod."""
-    berth = Berth(node, uses_block=False)
-    for other in (Tenant.of(each) for each in others if not each.status.finished):
-        if not tenant.preempts(other):
-            berth.add(other)
-    return berth.shortage(Tenant(tenant.pod, tenant.requests, ports=()), preempting=False) is None

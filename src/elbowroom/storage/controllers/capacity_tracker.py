@@ -24,27 +24,27 @@ from elbowroom.kube.meta import Json, ObjectMeta
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.unreadable import Unreadable
 from elbowroom.storage.controllers.fence import FencedWrites
-from elbowroom.storage.controllers.listers import Inventory
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.controllers.listers import Listers
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pools import pool_of
-from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX, Need
+from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX, VolumeRequest
 
 _SUSPEND_SECONDS = 60
 
 
-class Books:
+class CapacityTracker:
     def __init__(
         self,
         client: Client,
         events: Recorder,
-        inventory: Inventory,
+        inventory: Listers,
         clock: Callable[[], datetime] = meta.utc_now,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self.client = client
         self.events = events
         self.inventory = inventory
-        self.ledger = DiskLedger()
+        self.ledger = ClusterCapacity()
         self.writes = FencedWrites(client, inventory.records.cache)
         # Told the name of each node whose room may have changed.
         self.listeners: list[Callable[[str], None]] = []
@@ -57,11 +57,11 @@ class Books:
     async def kept(self) -> AsyncIterator[None]:
         inventory = self.inventory
         async with (
-            inventory.pools.followed(self._on_pool),
-            inventory.records.cache.followed(self._on_record),
-            inventory.nodes.followed(self._on_node),
-            inventory.storages.followed(self._on_storage),
-            inventory.records.cache.unreadable.followed(self._on_unreadable_record),
+            inventory.pools.subscribed_async(self._on_pool),
+            inventory.records.cache.subscribed_async(self._on_record),
+            inventory.nodes.subscribed_async(self._on_node),
+            inventory.storages.subscribed_async(self._on_storage),
+            inventory.records.cache.unreadable.subscribed_async(self._on_unreadable_record),
         ):
             try:
                 yield
@@ -73,7 +73,7 @@ class Books:
             for listener in self.listeners:
                 listener(node)
 
-    def hold(self, node: str, needs: Sequence[Need]) -> None:
+    def hold(self, node: str, needs: Sequence[VolumeRequest]) -> None:
         self.ledger.hold(node, needs)
         self.announce()
 
@@ -103,7 +103,7 @@ class Books:
         now = self.monotonic()
         return now - self._unanswered_since.get(record.uid, now)
 
-    def spec_for(self, node: str, need: Need, claim: ClaimName | None) -> DiskVolumeSpec:
+    def spec_for(self, node: str, need: VolumeRequest, claim: ClaimName | None) -> DiskVolumeSpec:
         site = self.ledger.sites(node)[need.pool]
         size = site.rounded(need.size)
         return DiskVolumeSpec(
@@ -147,7 +147,7 @@ class Books:
         """For a change that takes no space, and so may land late."""
         patch: Json = {"spec": spec}
         amended = await self.client.patch(DISK_VOLUMES, record, patch, if_unchanged=True)
-        self.inventory.records.cache.remember(amended)
+        self.inventory.records.cache.assume(amended)
         return amended
 
     async def order_removal(self, record: DiskVolume, removal: Removal) -> None:

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.kube.controller import Controller
-from elbowroom.kube.objects.storage import Claim
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 
 
 class ClaimLoop(ABC):
     """Reconciles claims by key, and hears of each change to a claim or to its volume's record."""
 
-    def __init__(self, books: Books, name: str, workers: int) -> None:
+    def __init__(self, books: CapacityTracker, name: str, workers: int) -> None:
         self._books = books
         self._inventory = books.inventory
         self._controller = Controller(name, self._reconcile, workers=workers)
@@ -22,16 +22,18 @@ class ClaimLoop(ABC):
                 self._on_record(claim, new)
 
         async with (
-            self._inventory.claims.followed(self._on_claim),
-            self._inventory.records.followed(on_record),
+            self._inventory.claims.subscribed_async(self._on_claim),
+            self._inventory.records.subscribed_async(on_record),
         ):
             await self._controller.run()
 
     @abstractmethod
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None: ...
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None: ...
 
     @abstractmethod
-    def _on_record(self, claim: Claim, record: DiskVolume) -> None: ...
+    def _on_record(self, claim: PersistentVolumeClaim, record: DiskVolume) -> None: ...
 
     @abstractmethod
     async def _reconcile(self, key: str) -> float | None: ...

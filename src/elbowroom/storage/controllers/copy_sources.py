@@ -19,8 +19,8 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.snapshots import VOLUME_SNAPSHOTS, VolumeSnapshot
-from elbowroom.kube.objects.storage import CLAIMS, Claim
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.kube.objects.storage import CLAIMS, PersistentVolumeClaim
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.listers import awaited_source, handle_of, source_key
 from elbowroom.storage.controllers.node_hints import RECHECK
 
@@ -36,7 +36,7 @@ _NUDGE_DELAYS = (2, 8, 30)
 class SourceReleaser:
     """Its keys are `KIND NAMESPACE/NAME`."""
 
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: CapacityTracker) -> None:
         self._books = books
         self._inventory = books.inventory
         self._controller = Controller("disk-sources", self._reconcile, workers=4)
@@ -45,12 +45,14 @@ class SourceReleaser:
 
     async def run(self) -> None:
         async with (
-            self._inventory.claims.followed(self._on_claim),
-            self._inventory.snapshots.followed(self._on_snapshot),
+            self._inventory.claims.subscribed_async(self._on_claim),
+            self._inventory.snapshots.subscribed_async(self._on_snapshot),
         ):
             await self._controller.run()
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
         if new and new.terminating:
             self._controller.queue.add(source_key(CLAIMS.kind, new.key))
         for key in awaited_source(old) if old else ():
@@ -75,8 +77,8 @@ class SourceReleaser:
                 return await self._nudge(key, source)
         return None
 
-    def _is_ours(self, source: Claim | VolumeSnapshot) -> bool:
-        if isinstance(source, Claim):
+    def _is_ours(self, source: PersistentVolumeClaim | VolumeSnapshot) -> bool:
+        if isinstance(source, PersistentVolumeClaim):
             volume = self._inventory.persistent_volumes.get(source.spec.volume_name)
             return bool(volume and handle_of(volume))
         content = self._inventory.contents.get(source.status.bound_volume_snapshot_content_name)

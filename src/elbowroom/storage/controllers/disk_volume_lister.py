@@ -8,7 +8,7 @@ from elbowroom.kube.cache import Cache
 from elbowroom.kube.store import Handler
 
 
-class Records:
+class DiskVolumeLister:
     """A view of the cache, in which a DiskVolume appears when its create is confirmed."""
 
     def __init__(self, cache: Cache[DiskVolume]) -> None:
@@ -29,8 +29,8 @@ class Records:
     ) -> AbstractContextManager[None]:
         return self.cache.subscribed(_filtered(handler), replay=replay)
 
-    def followed(self, handler: Handler[DiskVolume]) -> AbstractAsyncContextManager[None]:
-        return self.cache.followed(_filtered(handler))
+    def subscribed_async(self, handler: Handler[DiskVolume]) -> AbstractAsyncContextManager[None]:
+        return self.cache.subscribed_async(_filtered(handler))
 
 
 def _with_node(record: DiskVolume | None) -> DiskVolume | None:

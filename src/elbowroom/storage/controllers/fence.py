@@ -49,7 +49,7 @@ class FencedWrites:
 
     async def run(self) -> None:
         """Cancels each change that was announced, and that no task of this term is making."""
-        async with self._cache.followed(lambda _, new: self._enqueue(new)):
+        async with self._cache.subscribed_async(lambda _, new: self._enqueue(new)):
             await self._controller.run()
 
     def require_settled(self, name: str) -> None:
@@ -70,11 +70,11 @@ class FencedWrites:
                 created = await self._client.create(DISK_VOLUMES, body)
             except errors.Conflict:
                 if existing := await self._client.find(DISK_VOLUMES, name):
-                    self._cache.remember(existing)
+                    self._cache.assume(existing)
                     if existing.spec.node:
                         return existing
                 raise
-            self._cache.remember(created)
+            self._cache.assume(created)
             try:
                 return await self._confirm(created, change)
             except errors.NotFound as error:
@@ -93,7 +93,7 @@ class FencedWrites:
 
     async def _patch(self, record: DiskVolume, patch: Json) -> DiskVolume:
         patched = await self._client.patch(DISK_VOLUMES, record, patch, if_unchanged=True)
-        self._cache.remember(patched)
+        self._cache.assume(patched)
         return patched
 
     @contextlib.contextmanager

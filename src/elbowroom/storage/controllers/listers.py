@@ -14,13 +14,18 @@ from elbowroom.kube.meta import Object
 from elbowroom.kube.objects import snapshots, storage
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.storage import Claim, PersistentVolume, StorageCapacity, StorageClass
+from elbowroom.kube.objects.storage import (
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageCapacity,
+    StorageClass,
+)
 from elbowroom.kube.resource import Query
 from elbowroom.scheduling.scheduler import ALL_NAMESPACES
-from elbowroom.storage.controllers.disk_volume_lister import Records
+from elbowroom.storage.controllers.disk_volume_lister import DiskVolumeLister
 from elbowroom.storage.model import copies, volume_requests
-from elbowroom.storage.model.cluster_capacity import DiskLedger
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
+from elbowroom.storage.model.volume_requests import VolumeRequest
 
 # The labels by which the stock provisioner, too, tells its capacity objects from others'.
 CAPACITY_LABELS = {
@@ -32,14 +37,14 @@ _ALLOWS_MODE_CHANGE = "snapshot.storage.kubernetes.io/allow-volume-mode-change"
 
 
 @dataclass(frozen=True)
-class Want:
+class PendingClaim:
     """An unbound claim of ours."""
 
-    claim: Claim
+    claim: PersistentVolumeClaim
     storage_class: StorageClass
     record: DiskVolume | None
     # One of these two is set.
-    need: Need | None
+    need: VolumeRequest | None
     problem: str | None
     # The problem is in the claim or its class, so no node and no wait can help.
     invalid: bool = False
@@ -52,11 +57,11 @@ class Want:
         return self.need.source if self.need else ""
 
 
-def needs_of(wants: Iterable[Want]) -> list[Need]:
+def needs_of(wants: Iterable[PendingClaim]) -> list[VolumeRequest]:
     return [want.need for want in wants if want.need]
 
 
-def has_copy(wants: Iterable[Want]) -> bool:
+def has_copy(wants: Iterable[PendingClaim]) -> bool:
     return any(need.node for need in needs_of(wants))
 
 
@@ -69,7 +74,7 @@ def source_key(kind: str, key: str) -> str:
     return f"{kind} {key}"
 
 
-def awaited_source(claim: Claim) -> list[str]:
+def awaited_source(claim: PersistentVolumeClaim) -> list[str]:
     """For a copy that is not bound yet, of any driver."""
     source = claim.spec.data_source_ref
     if (
@@ -108,7 +113,7 @@ def is_live(pod: Pod) -> bool:
     return not pod.terminating and not pod.status.finished
 
 
-class Inventory:
+class Listers:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self.namespace = namespace
         self.nodes = caches.of(ALL_NODES)
@@ -121,7 +126,7 @@ class Inventory:
         )
         self.drivers = caches.of(Query(storage.CSI_DRIVERS, name=diskpool.DRIVER))
         self.pools = caches.of(diskpool.ALL_DISK_POOLS)
-        self.records = Records(caches.of(ALL_DISK_VOLUMES))
+        self.records = DiskVolumeLister(caches.of(ALL_DISK_VOLUMES))
         self.storages = caches.of(ALL_NODE_STORAGES)
         self.snapshots = caches.of(snapshots.ALL_VOLUME_SNAPSHOTS, optional=True)
         self.contents = caches.of(snapshots.ALL_SNAPSHOT_CONTENTS, optional=True)
@@ -141,7 +146,7 @@ class Inventory:
         found = self.classes.get(name)
         return found if found and found.provisioner == diskpool.DRIVER else None
 
-    def is_wanted(self, claim: Claim) -> bool:
+    def is_wanted(self, claim: PersistentVolumeClaim) -> bool:
         return not (
             claim.spec.volume_name
             or claim.terminating
@@ -150,10 +155,12 @@ class Inventory:
             or volume_requests.awaits_populator(claim)
         )
 
-    def wants(self, claims: Iterable[Claim], ledger: DiskLedger) -> list[Want]:
+    def wants(
+        self, claims: Iterable[PersistentVolumeClaim], ledger: ClusterCapacity
+    ) -> list[PendingClaim]:
         return [self._want(claim, ledger) for claim in claims if self.is_wanted(claim)]
 
-    def claims_of(self, pod: Pod) -> list[Claim]:
+    def claims_of(self, pod: Pod) -> list[PersistentVolumeClaim]:
         """Those that exist. An ephemeral volume's claim counts only if this pod owns it."""
         found = {}
         for volume in pod.spec.volumes:
@@ -166,7 +173,7 @@ class Inventory:
     def users_of(self, claim_key: str) -> list[Pod]:
         return list(filter(is_live, self.pods_by_claim[claim_key]))
 
-    def record_of(self, claim: Claim) -> DiskVolume | None:
+    def record_of(self, claim: PersistentVolumeClaim) -> DiskVolume | None:
         """For a claim that is bound to a volume of ours."""
         volume = self.persistent_volumes.get(claim.spec.volume_name)
         owner = volume.spec.claim_ref if volume else None
@@ -174,23 +181,25 @@ class Inventory:
             return None
         return next((self.records.get(handle) for handle in handle_of(volume)), None)
 
-    def claim_on(self, handle: str) -> Claim | None:
+    def claim_on(self, handle: str) -> PersistentVolumeClaim | None:
         owners = (volume.spec.claim_ref for volume in self.by_handle[handle])
         return next((self.claims.get(owner.key) for owner in owners if owner), None)
 
-    def clones_awaiting(self, volume: PersistentVolume, ledger: DiskLedger) -> list[Claim]:
+    def clones_awaiting(
+        self, volume: PersistentVolume, ledger: ClusterCapacity
+    ) -> list[PersistentVolumeClaim]:
         """For a released volume. A refused claim does not count, since it may be of any size."""
         claims = (claim for key in _released_by(volume) for claim in self.awaiting[key])
         return [x.claim for x in self.wants(claims, ledger) if x.source in handle_of(volume)]
 
-    def _want(self, claim: Claim, ledger: DiskLedger) -> Want:
+    def _want(self, claim: PersistentVolumeClaim, ledger: ClusterCapacity) -> PendingClaim:
         storage_class = self.our_class(claim.class_name)
         assert storage_class
         record = self.records.get(volume_requests.volume_name(claim))
         try:
             need = volume_requests.need_of(claim, storage_class)
         except BadInput as error:
-            return Want(claim, storage_class, record, None, str(error), invalid=True)
+            return PendingClaim(claim, storage_class, record, None, str(error), invalid=True)
         try:
             if not record:
                 check_pool(ledger, need.pool, f"StorageClass {storage_class.name}")
@@ -199,10 +208,10 @@ class Inventory:
             elif source := claim.spec.data_source_ref:
                 need = copies.copy_need(ledger, need, self._source(claim, source))
         except BadInput as error:
-            return Want(claim, storage_class, record, None, str(error))
-        return Want(claim, storage_class, record, need, None)
+            return PendingClaim(claim, storage_class, record, None, str(error))
+        return PendingClaim(claim, storage_class, record, need, None)
 
-    def _source(self, claim: Claim, source: storage.DataSource) -> DiskVolume:
+    def _source(self, claim: PersistentVolumeClaim, source: storage.DataSource) -> DiskVolume:
         if source.namespace not in ("", claim.metadata.namespace):
             raise BadInput("a copy's source must be in the claim's own namespace")
         key, named = f"{claim.metadata.namespace}/{source.name}", f"{source.kind} {source.name}"
@@ -220,7 +229,7 @@ class Inventory:
             raise BadInput(f"the source, {named}, has volumeMode {mode}, so a copy must too")
         return record
 
-    def _former_volume(self, key: str, clone: Claim) -> PersistentVolume | None:
+    def _former_volume(self, key: str, clone: PersistentVolumeClaim) -> PersistentVolume | None:
         """The volume of a source claim that was deleted while the clone waited.
 
         A later claim never gets it: the namespace may have another owner by then.
@@ -250,7 +259,7 @@ class Inventory:
         return record if ours else None, "" if any_mode else content.spec.source_volume_mode
 
 
-def check_pool(ledger: DiskLedger, name: str, asker: str) -> None:
+def check_pool(ledger: ClusterCapacity, name: str, asker: str) -> None:
     if name not in ledger.pools:
         known = ", ".join(sorted(ledger.pools)) or "none"
         raise BadInput(

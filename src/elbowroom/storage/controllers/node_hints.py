@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from elbowroom.api.common import GROUP
 from elbowroom.kube.managers import writers_of
 from elbowroom.kube.objects.pod import Pod, PodCondition
-from elbowroom.kube.objects.storage import CLAIMS, SELECTED_NODE, Claim
+from elbowroom.kube.objects.storage import CLAIMS, SELECTED_NODE, PersistentVolumeClaim
 from elbowroom.storage import metrics
-from elbowroom.storage.controllers.candidates import Candidates
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Want, needs_of
+from elbowroom.storage.controllers.candidates import CandidateNodes
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import PendingClaim, needs_of
 from elbowroom.storage.model import node_scoring
 
 # On a claim: the node that we, not the scheduler, selected.
@@ -29,7 +29,7 @@ _NUDGE_DELAYS = (2, 8, 30)
 
 
 @dataclass
-class Search:
+class NodeSearch:
     """Where the search for one pod's node has got to."""
 
     node: str = ""
@@ -54,23 +54,25 @@ class Search:
         return pod.refusal != self.old_refusal and pod.status.nominated_node_name != self.node
 
 
-def is_hint(claim: Claim) -> bool:
+def is_hint(claim: PersistentVolumeClaim) -> bool:
     return bool(claim.selected_node) and claim.metadata.annotations.get(HINT) == claim.selected_node
 
 
-def confirmed_node(wants: Sequence[Want]) -> str | None:
+def confirmed_node(wants: Sequence[PendingClaim]) -> str | None:
     """The node that every claim names, at least one of them by the scheduler's choice."""
     nodes = {want.claim.selected_node for want in wants}
     chosen = not all(is_hint(want.claim) for want in wants)
     return (nodes.pop() or None) if len(nodes) == 1 and chosen else None
 
 
-class Steering:
-    def __init__(self, books: Books, candidates: Candidates) -> None:
+class SelectedNodeHints:
+    def __init__(self, books: CapacityTracker, candidates: CandidateNodes) -> None:
         self._books = books
         self._candidates = candidates
 
-    async def await_the_rest(self, pod: Pod, wants: Sequence[Want], search: Search) -> float | None:
+    async def await_the_rest(
+        self, pod: Pod, wants: Sequence[PendingClaim], search: NodeSearch
+    ) -> float | None:
         """For claims of which only some name a node. Gives the seconds until the hint expires."""
         named = [want for want in wants if want.claim.selected_node]
         node = max(named, key=lambda want: is_hint(want.claim)).claim.selected_node
@@ -85,7 +87,9 @@ class Steering:
             return left
         return await self.send_elsewhere(pod, wants, search)
 
-    async def send_elsewhere(self, pod: Pod, wants: Sequence[Want], search: Search) -> float | None:
+    async def send_elsewhere(
+        self, pod: Pod, wants: Sequence[PendingClaim], search: NodeSearch
+    ) -> float | None:
         """The scheduler gives up at its next poll, because a claim no longer names its node."""
         metrics.REFUSALS.inc()
         needs = needs_of(wants)
@@ -107,7 +111,7 @@ class Steering:
         self._books.events.normal(CLAIMS, wants[0].claim, "Steering", message)
         return HINT_SECONDS
 
-    async def nudge(self, claim: Claim, search: Search) -> float | None:
+    async def nudge(self, claim: PersistentVolumeClaim, search: NodeSearch) -> float | None:
         """For a pod that is unschedulable though a node has room. Gives the wait to the next try.
 
         The scheduler may have judged it by a claim or a hold that has changed since, and would
@@ -122,7 +126,7 @@ class Steering:
             search.next_nudge = now + _NUDGE_DELAYS[search.nudges]
         return None if search.next_nudge is None else search.next_nudge - now
 
-    async def is_left_over(self, claim: Claim) -> bool:
+    async def is_left_over(self, claim: PersistentVolumeClaim) -> bool:
         """For a claim with no pod: whether its node was selected for a pod that has gone.
 
         Anyone else who selects a node, such as a volume populator, wants the volume now.
@@ -133,13 +137,13 @@ class Steering:
         writers = await writers_of(self._books.client, CLAIMS, claim, *path)
         return is_hint(claim) or any("scheduler" in writer for writer in writers)
 
-    async def clear(self, wants: Sequence[Want]) -> None:
+    async def clear(self, wants: Sequence[PendingClaim]) -> None:
         for want in wants:
             if want.claim.selected_node:
                 await self._select(want.claim, None)
 
-    async def _select(self, claim: Claim, node: str | None) -> None:
+    async def _select(self, claim: PersistentVolumeClaim, node: str | None) -> None:
         claims = self._books.inventory.claims
         patch = {"metadata": {"annotations": {SELECTED_NODE: node, HINT: node}}}
         # Unguarded by version: the controller manager annotates the claim at this very moment.
-        claims.remember(await self._books.client.patch(CLAIMS, claim, patch))
+        claims.assume(await self._books.client.patch(CLAIMS, claim, patch))

@@ -9,13 +9,13 @@ from elbowroom.api.diskvolume import ClaimName, DiskVolume
 from elbowroom.cluster import wording
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import ASKED_OF, CLAIMS, Claim, StorageClass
+from elbowroom.kube.objects.storage import ASKED_OF, CLAIMS, PersistentVolumeClaim, StorageClass
 from elbowroom.storage.controllers import node_hints
-from elbowroom.storage.controllers.candidates import Candidates
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Want, has_copy, is_live, needs_of
-from elbowroom.storage.controllers.node_hints import Search, Steering
-from elbowroom.storage.controllers.pv_creation import Completion
+from elbowroom.storage.controllers.candidates import CandidateNodes
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import PendingClaim, has_copy, is_live, needs_of
+from elbowroom.storage.controllers.node_hints import NodeSearch, SelectedNodeHints
+from elbowroom.storage.controllers.pv_creation import PvCreator
 from elbowroom.storage.model.volume_requests import volume_name
 from elbowroom.storage.settings import DiskSettings
 
@@ -32,19 +32,19 @@ class _Case:
     """What we remember of one pod, or one claim without a pod, while it has unbound claims."""
 
     opened: float
-    claims: dict[str, Claim] = field(default_factory=dict)
-    search: Search = field(default_factory=Search)
+    claims: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
+    search: NodeSearch = field(default_factory=NodeSearch)
 
 
 class Provisioner:
     """Its keys are `pod NAMESPACE/NAME` and `claim NAMESPACE/NAME`."""
 
-    def __init__(self, books: Books, settings: DiskSettings) -> None:
+    def __init__(self, books: CapacityTracker, settings: DiskSettings) -> None:
         self._books = books
         self._inventory = books.inventory
-        self._candidates = Candidates(books, settings.scoring)
-        self._steering = Steering(books, self._candidates)
-        self._completion = Completion(books, self._steering, settings.agent_seconds)
+        self._candidates = CandidateNodes(books, settings.scoring)
+        self._steering = SelectedNodeHints(books, self._candidates)
+        self._completion = PvCreator(books, self._steering, settings.agent_seconds)
         self._controller = Controller("disk-claims", self._reconcile, workers=32)
         self._cases: dict[str, _Case] = {}
 
@@ -58,10 +58,10 @@ class Provisioner:
         # The claims bring every pod that needs something already.
         with inventory.pods.subscribed(self._on_pod, replay=False):
             async with (
-                inventory.classes.followed(self._on_class),
-                inventory.pools.followed(self._on_pool),
-                inventory.claims.followed(self._on_claim),
-                inventory.records.followed(self._on_record),
+                inventory.classes.subscribed_async(self._on_class),
+                inventory.pools.subscribed_async(self._on_pool),
+                inventory.claims.subscribed_async(self._on_claim),
+                inventory.records.subscribed_async(self._on_record),
             ):
                 yield
 
@@ -80,7 +80,9 @@ class Provisioner:
         for key in self._cases:
             self._controller.queue.add(key)
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
         # Any claim may be the last that a pod was missing.
         if claim := new or old:
             self._wake(claim.key, claim_too=self._inventory.is_wanted(claim))
@@ -127,7 +129,7 @@ class Provisioner:
             return None
         return await self._advance(case, pod, wants)
 
-    async def _let_go(self, case: _Case, wants: Sequence[Want]) -> None:
+    async def _let_go(self, case: _Case, wants: Sequence[PendingClaim]) -> None:
         """Frees what was held for claims that are no longer part of the case."""
         current = {want.claim.uid: want.claim for want in wants}
         for uid in case.claims.keys() - current.keys():
@@ -142,7 +144,9 @@ class Provisioner:
                 self._controller.queue.add(f"claim {claim.key}")
         case.claims = current
 
-    async def _advance(self, case: _Case, pod: Pod | None, wants: list[Want]) -> float | None:
+    async def _advance(
+        self, case: _Case, pod: Pod | None, wants: list[PendingClaim]
+    ) -> float | None:
         if any(want.problem for want in wants):
             return await self._report_problems(wants)
         if await self._completion.undo_if_failed(wants):
@@ -167,7 +171,7 @@ class Provisioner:
         return await self._follow_scheduler(case, pod, wants, due)
 
     async def _place_ourselves(
-        self, case: _Case, pod: Pod | None, due: list[Want], unplaced: list[Want]
+        self, case: _Case, pod: Pod | None, due: list[PendingClaim], unplaced: list[PendingClaim]
     ) -> float | None:
         roomy = self._candidates.with_room(pod, unplaced)
         if not roomy:
@@ -190,7 +194,7 @@ class Provisioner:
         return _RETRY_SECONDS
 
     async def _follow_scheduler(
-        self, case: _Case, pod: Pod | None, wants: list[Want], due: list[Want]
+        self, case: _Case, pod: Pod | None, wants: list[PendingClaim], due: list[PendingClaim]
     ) -> float | None:
         node = node_hints.confirmed_node(due)
         placed = {want.record.spec.node for want in wants if want.record}
@@ -216,7 +220,9 @@ class Provisioner:
             return await self._steering.nudge(due[0].claim, case.search) or _REMIND_SECONDS
         return _REMIND_SECONDS
 
-    async def _admit(self, node: str, due: Sequence[Want], held: Sequence[Want]) -> None:
+    async def _admit(
+        self, node: str, due: Sequence[PendingClaim], held: Sequence[PendingClaim]
+    ) -> None:
         """Nothing may be awaited between the check for room and this call."""
         self._books.hold(node, needs_of(held))
         specs = []
@@ -228,7 +234,7 @@ class Provisioner:
             message = f"making {wording.size(spec.size)} in {spec.volume_group} on node {node}"
             self._books.events.normal(CLAIMS, source, "Provisioning", message)
 
-    async def _report_problems(self, wants: Sequence[Want]) -> float:
+    async def _report_problems(self, wants: Sequence[PendingClaim]) -> float:
         bad = next(want for want in wants if want.problem)
         for want in wants:
             other = f"it waits for the pod's other claim, {bad.claim.name}: {bad.problem}"
@@ -239,6 +245,6 @@ class Provisioner:
         # A source that is not ready yet soon will be.
         return _AWAIT_SOURCE_SECONDS if bad.claim.spec.data_source_ref else _REMIND_SECONDS
 
-    def _refuse(self, wants: Sequence[Want], message: str) -> None:
+    def _refuse(self, wants: Sequence[PendingClaim], message: str) -> None:
         for want in wants:
             self._books.events.warning(CLAIMS, want.claim, "ProvisioningFailed", message)

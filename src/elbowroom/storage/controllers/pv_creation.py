@@ -9,22 +9,24 @@ from elbowroom.api.diskvolume import DISK_VOLUMES, DiskVolume
 from elbowroom.kube import errors
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from elbowroom.storage import metrics
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Want
-from elbowroom.storage.controllers.node_hints import Steering
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import PendingClaim
+from elbowroom.storage.controllers.node_hints import SelectedNodeHints
 from elbowroom.storage.model import persistent_volume
 
 _CHECK_SECONDS = 5
 
 
-class Completion:
-    def __init__(self, books: Books, steering: Steering, agent_seconds: float) -> None:
+class PvCreator:
+    def __init__(
+        self, books: CapacityTracker, steering: SelectedNodeHints, agent_seconds: float
+    ) -> None:
         self._agent_seconds = agent_seconds
         self._books = books
         self._inventory = books.inventory
         self._steering = steering
 
-    async def hand_over(self, wants: Sequence[Want]) -> float | None:
+    async def hand_over(self, wants: Sequence[PendingClaim]) -> float | None:
         """Makes the PersistentVolumes once every logical volume exists. Kubernetes binds them."""
         records = [(want, want.record) for want in wants if want.record]
         for want, record in records:
@@ -37,11 +39,11 @@ class Completion:
                 manifest = persistent_volume.persistent_volume(want, record)
                 with contextlib.suppress(errors.Conflict):
                     made = await self._books.client.create(PERSISTENT_VOLUMES, manifest)
-                    self._inventory.persistent_volumes.remember(made)
+                    self._inventory.persistent_volumes.assume(made)
                     metrics.PROVISIONED.inc()
         return None
 
-    async def undo_if_failed(self, wants: Sequence[Want]) -> bool:
+    async def undo_if_failed(self, wants: Sequence[PendingClaim]) -> bool:
         """Says whether the set is being undone, and must start again afterwards."""
         failed = False
         for want in wants:
@@ -63,7 +65,7 @@ class Completion:
             await self.undo(wants)
         return failed
 
-    async def undo(self, wants: Sequence[Want]) -> None:
+    async def undo(self, wants: Sequence[PendingClaim]) -> None:
         """Spares any volume that has been handed over."""
         undone = []
         for want in wants:
@@ -94,5 +96,5 @@ class Completion:
     def is_silent(self, record: DiskVolume) -> bool:
         return self._books.seconds_unanswered(record) > self._agent_seconds
 
-    def _warn(self, want: Want, message: str) -> None:
+    def _warn(self, want: PendingClaim, message: str) -> None:
         self._books.events.warning(CLAIMS, want.claim, "ProvisioningFailed", message)

@@ -5,11 +5,11 @@ import msgspec
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, quantity
 from elbowroom.kube.meta import Object, Struct
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.objects.templates import RESOURCE_QUOTAS
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 
 _ALL_STORAGE = "requests.storage"
 
@@ -22,7 +22,7 @@ class Quota(Object):
     spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
 
 
-async def require_room(books: Books, claim: Claim, size: int) -> None:
+async def require_room(books: CapacityTracker, claim: PersistentVolumeClaim, size: int) -> None:
     """Raises if the claim's namespace would exceed a quota with the claim at this size."""
     namespace, inventory = claim.metadata.namespace, books.inventory
     quotas = await books.client.list(Query(RESOURCE_QUOTAS.viewed_as(Quota), namespace))
@@ -35,7 +35,7 @@ async def require_room(books: Books, claim: Claim, size: int) -> None:
         ],
     }
 
-    def charged(other: Claim) -> int:
+    def charged(other: PersistentVolumeClaim) -> int:
         record = inventory.record_of(other)
         return max(other.requested, record.spec.size if record else 0)
 

@@ -12,13 +12,14 @@ from elbowroom.kube.objects.storage import (
     CLAIMS,
     PERSISTENT_VOLUMES,
     PRE_RESIZE_CAPACITY,
-    Claim,
     PersistentVolume,
+    PersistentVolumeClaim,
 )
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.kube.status import patch_status
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.claim_loop import ClaimLoop
 from elbowroom.storage.controllers.listers import handle_of
-from elbowroom.storage.controllers.volume_expansion import CannotGrow, NoRoom, grow
+from elbowroom.storage.controllers.volume_expansion import CannotExpand, NoSpaceToExpand, grow
 from elbowroom.storage.model import resizing, volume_requests
 
 # On a pod. Any change makes the kubelet look at its volumes now, and not within a minute or two.
@@ -32,12 +33,14 @@ def _pre_resize_capacity(size: str | None) -> Json:
 
 
 class Resizer(ClaimLoop):
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: CapacityTracker) -> None:
         super().__init__(books, "disk-growth", workers=8)
         # By claim: the request that was refused, and when to try it again.
         self._refused: dict[str, tuple[int, float]] = {}
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
         if new and new.status.phase == "Bound":
             volume = self._inventory.persistent_volumes.get(new.spec.volume_name)
             if (
@@ -50,10 +53,10 @@ class Resizer(ClaimLoop):
         elif old:
             self._refused.pop(old.key, None)
 
-    def _on_record(self, claim: Claim, record: DiskVolume) -> None:
+    def _on_record(self, claim: PersistentVolumeClaim, record: DiskVolume) -> None:
         self._on_claim(None, claim)
 
-    def _wanted(self, claim: Claim) -> int:
+    def _wanted(self, claim: PersistentVolumeClaim) -> int:
         """More than the request, for a claim that grows by itself."""
         record = self._inventory.record_of(claim)
         return max(
@@ -83,8 +86,8 @@ class Resizer(ClaimLoop):
             return _RETRY_SECONDS
         try:
             size = await grow(self._books, record, wanted)
-        except CannotGrow as error:
-            if isinstance(error, NoRoom) and not state:
+        except CannotExpand as error:
+            if isinstance(error, NoSpaceToExpand) and not state:
                 # What the API server keeps of this write decides which remedy the error names.
                 await self._report(claim, resizing.IN_PROGRESS, "looking for room")
                 return 0
@@ -99,7 +102,9 @@ class Resizer(ClaimLoop):
             await self._finish(claim, volume, size)
         return None
 
-    async def _finish(self, claim: Claim, volume: PersistentVolume, size: int) -> None:
+    async def _finish(
+        self, claim: PersistentVolumeClaim, volume: PersistentVolume, size: int
+    ) -> None:
         capacity = {"storage": quantity.binary(size)}
         if volume.capacity < size:
             patch: Json = {"spec": {"capacity": capacity}}
@@ -123,11 +128,15 @@ class Resizer(ClaimLoop):
     async def _amend(self, volume: PersistentVolume, patch: Json) -> PersistentVolume:
         client = self._books.client
         amended = await client.patch(PERSISTENT_VOLUMES, volume, patch, if_unchanged=True)
-        self._inventory.persistent_volumes.remember(amended)
+        self._inventory.persistent_volumes.assume(amended)
         return amended
 
     async def _report(
-        self, claim: Claim, state: str | None, message: str, more: Json | None = None
+        self,
+        claim: PersistentVolumeClaim,
+        state: str | None,
+        message: str,
+        more: Json | None = None,
     ) -> None:
         """Sets the one state and condition of the resize, or with None clears them."""
         current, target = claim.status, self._wanted(claim)
@@ -144,9 +153,5 @@ class Resizer(ClaimLoop):
             "allocatedResources": {"storage": quantity.binary(target)},
             "allocatedResourceStatuses": {"storage": state} if state else None,
         }
-        patch = {"status": status | (more or {})}
-        self._inventory.claims.remember(
-            await self._books.client.patch(
-                CLAIMS, claim, patch, subresource="status", if_unchanged=True
-            )
-        )
+        client, claims = self._books.client, self._inventory.claims
+        await patch_status(client, claims, claim, status | (more or {}), if_unchanged=True)

@@ -13,7 +13,8 @@ from elbowroom.kube.controller import Controller
 from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS, VolumeSnapshotContent
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.kube.status import patch_status
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.model import copies
 from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX
 
@@ -29,12 +30,12 @@ def _handle_of(content: VolumeSnapshotContent) -> list[str]:
     return [known or SNAPSHOT_PREFIX + content.uid] if content.spec.driver == DRIVER else []
 
 
-async def take(books: Books, name: str, source: DiskVolume) -> DiskVolume:
+async def take(books: CapacityTracker, name: str, source: DiskVolume) -> DiskVolume:
     return await books.promise(name, copies.snapshot_spec(books.ledger, source))
 
 
 class Snapshotter:
-    def __init__(self, books: Books, agent_seconds: float) -> None:
+    def __init__(self, books: CapacityTracker, agent_seconds: float) -> None:
         self._agent_seconds = agent_seconds
         self._books = books
         self._records = books.inventory.records
@@ -46,8 +47,8 @@ class Snapshotter:
 
     async def run(self) -> None:
         async with (
-            self._contents.followed(self._on_content),
-            self._records.followed(self._on_record),
+            self._contents.subscribed_async(self._on_content),
+            self._records.subscribed_async(self._on_record),
         ):
             await self._controller.run()
 
@@ -74,7 +75,7 @@ class Snapshotter:
                 return await self._delete(content, name)
             try:
                 return await self._provide(content, name)
-            except (errors.BadInput, copies.NoRoom) as error:
+            except (errors.BadInput, copies.NoSpaceForCopy) as error:
                 await self._fail(content, str(error))
                 return _RETRY_SECONDS
         return None
@@ -155,10 +156,7 @@ class Snapshotter:
             await self._show(content, {"readyToUse": False, "error": error})
 
     async def _show(self, content: VolumeSnapshotContent, status: Json) -> None:
-        patch = {"status": status}
-        self._contents.remember(
-            await self._books.client.patch(SNAPSHOT_CONTENTS, content, patch, subresource="status")
-        )
+        await patch_status(self._books.client, self._contents, content, status)
 
     def _warn(self, content: VolumeSnapshotContent, reason: str, message: str) -> None:
         self._books.events.warning(SNAPSHOT_CONTENTS, content, reason, message)

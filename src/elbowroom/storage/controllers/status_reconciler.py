@@ -4,22 +4,22 @@ import contextlib
 from datetime import datetime
 
 from elbowroom.api.diskpool import (
-    DISK_POOLS,
     DRIVER,
     FREE_ANNOTATION_PREFIX,
     DiskPool,
     DiskPoolStatus,
 )
-from elbowroom.api.nodestorage import DEGRADED, NODE_STORAGES, NodeStorage
+from elbowroom.api.nodestorage import DEGRADED, NodeStorage
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.meta import Condition, Object
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.storage import CSI_DRIVERS
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.kube.status import patch_status
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.model import node_scoring
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pools import Pool
 
 _DELAY_SECONDS = 0.5
@@ -36,8 +36,8 @@ def _free_annotations(node: Node) -> dict[str, str]:
     return {key: text for key, text in annotations if key.startswith(FREE_ANNOTATION_PREFIX)}
 
 
-class Summaries:
-    def __init__(self, books: Books) -> None:
+class StatusReconciler:
+    def __init__(self, books: CapacityTracker) -> None:
         self._client = books.client
         self._books = books
         self._inventory = books.inventory
@@ -47,10 +47,10 @@ class Summaries:
     async def run(self) -> None:
         self._books.listeners.append(self._on_room)
         async with (
-            self._inventory.nodes.followed(self._on_node),
-            self._inventory.storages.followed(self._on_storage),
-            self._inventory.pools.followed(self._on_pool),
-            self._inventory.drivers.followed(self._on_driver),
+            self._inventory.nodes.subscribed_async(self._on_node),
+            self._inventory.storages.subscribed_async(self._on_storage),
+            self._inventory.pools.subscribed_async(self._on_pool),
+            self._inventory.drivers.subscribed_async(self._on_driver),
         ):
             await tasks.first(self._nodes.run(), self._pools.run())
 
@@ -86,7 +86,7 @@ class Summaries:
                 wanted = {FREE_ANNOTATION_PREFIX + room.name: str(room.free) for room in rooms}
                 if (current := _free_annotations(node)) != wanted:
                     patch = {"metadata": {"annotations": dict.fromkeys(current) | wanted}}
-                    self._inventory.nodes.remember(await self._client.patch(NODES, node, patch))
+                    self._inventory.nodes.assume(await self._client.patch(NODES, node, patch))
             if storage := self._inventory.storages.get(name):
                 # Pools that share a group or a thin pool count once, by the roomiest.
                 sites = self._books.ledger.sites(name)
@@ -101,12 +101,8 @@ class Summaries:
                     storage.status.size,
                     storage.status.free,
                 ):
-                    status = {"status": {"pools": rooms, "size": size, "free": free}}
-                    self._inventory.storages.remember(
-                        await self._client.patch(
-                            NODE_STORAGES, storage, status, subresource="status"
-                        )
-                    )
+                    status = {"pools": rooms, "size": size, "free": free}
+                    await patch_status(self._client, self._inventory.storages, storage, status)
 
     async def _show_pool(self, name: str) -> None:
         source = self._inventory.pools.get(name)
@@ -117,14 +113,10 @@ class Summaries:
         status = _status(source, ledger, degraded, namespace, self._books.clock())
         if not self._inventory.drivers.get(DRIVER):
             driver = {"metadata": {"name": DRIVER}, "spec": _DRIVER_SPEC}
-            self._inventory.drivers.remember(await self._client.apply(CSI_DRIVERS, driver))
+            self._inventory.drivers.assume(await self._client.apply(CSI_DRIVERS, driver))
         if status != source.status:
             with contextlib.suppress(errors.NotFound):
-                self._inventory.pools.remember(
-                    await self._client.patch(
-                        DISK_POOLS, source, {"status": status}, subresource="status"
-                    )
-                )
+                await patch_status(self._client, self._inventory.pools, source, status)
 
     def _degraded(self, pool: Pool) -> Condition:
         nodes = (self._inventory.nodes.get(x.name) for x in self._inventory.storages if x.degraded)
@@ -136,7 +128,7 @@ class Summaries:
 
 
 def _status(
-    source: DiskPool, ledger: DiskLedger, degraded: Condition, namespace: str, now: datetime
+    source: DiskPool, ledger: ClusterCapacity, degraded: Condition, namespace: str, now: datetime
 ) -> DiskPoolStatus:
     pool, totals = ledger.pools[source.name], node_scoring.totals(ledger, source.name)
     sites = ((node.name, ledger.sites(node.name).get(pool.name)) for node in ledger.nodes())

@@ -3,41 +3,41 @@
 from elbowroom.api.diskvolume import GROWTH_FAILED, DiskVolume
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import Failure
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.model import resizing
 
 
-class CannotGrow(Failure):
+class CannotExpand(Failure):
     pass
 
 
-class NoRoom(CannotGrow):
+class NoSpaceToExpand(CannotExpand):
     pass
 
 
-async def grow(books: Books, record: DiskVolume, size: int) -> int | None:
+async def grow(books: CapacityTracker, record: DiskVolume, size: int) -> int | None:
     """The volume's size once that is at least `size`; None while the agent is at work."""
     spec, status = record.spec, record.status
     if status.phase != "Ready" and record.answered:
-        raise CannotGrow(f"the volume is not ready: {record.message}")
+        raise CannotExpand(f"the volume is not ready: {record.message}")
     if spec.size > status.size:
         if not (record.answered and record.reason == GROWTH_FAILED):
             return None
         # Give back what was promised and could not be had.
         await books.amend(record, size=status.size)
-        raise CannotGrow(f"on node {spec.node}: {record.message}")
+        raise CannotExpand(f"on node {spec.node}: {record.message}")
     if status.size >= size:
         return status.size
     growth = books.ledger.growth(record, size)
     if growth is None:
-        raise CannotGrow(f"node {spec.node} does not report volume group {spec.volume_group}")
+        raise CannotExpand(f"node {spec.node} does not report volume group {spec.volume_group}")
     wanted, largest = growth
     if wanted > largest and (site := books.ledger.site_of(record)) and site.obstacle:
-        raise CannotGrow(f"on node {spec.node}, {site.obstacle}")
+        raise CannotExpand(f"on node {spec.node}, {site.obstacle}")
     if wanted > largest:
         on_own_disks = "move it to larger disks with `elbowroom disks replace`"
         remedy = on_own_disks if spec.layout.legs > 1 else "add a disk to the group"
-        raise NoRoom(
+        raise NoSpaceToExpand(
             f"growing from {wording.size(status.size)} to {wording.size(wanted)} needs"
             f" {wording.size(wanted - status.size)} more, and node {spec.node} has"
             f" {wording.size(max(0, largest - status.size))} free in {spec.volume_group}:"

@@ -9,8 +9,13 @@ from elbowroom.kube import errors
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.meta import find_condition
-from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, Claim, PersistentVolume
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.kube.objects.storage import (
+    CLAIMS,
+    PERSISTENT_VOLUMES,
+    PersistentVolume,
+    PersistentVolumeClaim,
+)
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.listers import awaited_source, handle_of
 from elbowroom.storage.model import persistent_volume
 from elbowroom.storage.model.volume_requests import volume_name
@@ -18,8 +23,8 @@ from elbowroom.storage.model.volume_requests import volume_name
 _RETRY_SECONDS = 15
 
 
-class Keeper:
-    def __init__(self, books: Books, reclaims: bool) -> None:
+class VolumeReconciler:
+    def __init__(self, books: CapacityTracker, reclaims: bool) -> None:
         """Without `reclaims`, deletion is left to the stock provisioner."""
         self._books = books
         self._client = books.client
@@ -31,9 +36,9 @@ class Keeper:
 
     async def run(self) -> None:
         async with (
-            self._inventory.persistent_volumes.followed(self._on_volume),
-            self._inventory.records.followed(self._on_record),
-            self._inventory.claims.followed(self._on_claim),
+            self._inventory.persistent_volumes.subscribed_async(self._on_volume),
+            self._inventory.records.subscribed_async(self._on_record),
+            self._inventory.claims.subscribed_async(self._on_claim),
         ):
             await self._controller.run()
 
@@ -46,7 +51,9 @@ class Keeper:
         if record := new or old:
             self._controller.queue.add(record.name)
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
         record = self._inventory.records.get(volume_name(old)) if old else None
         if record and not record.spec.provisioned:
             self._controller.queue.add(record.name)

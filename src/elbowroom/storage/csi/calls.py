@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.rpc.services import RpcError
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 
 _CLAIM_NAMED = re.compile(r"pvc-[0-9a-f-]{36}")
 _TOKEN = "after:"
@@ -24,7 +24,7 @@ def digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:36]
 
 
-def existing(books: Books, name: str, *, snapshot: bool = False) -> DiskVolume:
+def existing(books: CapacityTracker, name: str, *, snapshot: bool = False) -> DiskVolume:
     record = books.inventory.records.get(name)
     if record is None or record.spec.removal or record.spec.snapshot != snapshot:
         kind = "snapshot" if snapshot else "volume"
@@ -32,7 +32,7 @@ def existing(books: Books, name: str, *, snapshot: bool = False) -> DiskVolume:
     return record
 
 
-async def of_earlier_call(books: Books, name: str) -> DiskVolume | None:
+async def of_earlier_call(books: CapacityTracker, name: str) -> DiskVolume | None:
     """The record that a repeated create finds. A name is free once its delete has been answered."""
 
     def is_about_to_go(record: DiskVolume | None) -> bool:
@@ -45,7 +45,7 @@ async def of_earlier_call(books: Books, name: str) -> DiskVolume | None:
     return record
 
 
-async def hand_over(books: Books, name: str) -> DiskVolume:
+async def hand_over(books: CapacityTracker, name: str) -> DiskVolume:
     """Waits until the agent has made it, and undoes it if the agent could not."""
     made = await books.until(name, lambda it: not it or it.status.phase != "Pending")
     if made is None:
@@ -60,7 +60,7 @@ async def hand_over(books: Books, name: str) -> DiskVolume:
     return made
 
 
-async def remove(books: Books, name: str, *, snapshot: bool = False) -> None:
+async def remove(books: CapacityTracker, name: str, *, snapshot: bool = False) -> None:
     record = await books.recover(name)
     if record is not None and record.spec.snapshot == snapshot:
         await books.order_removal(record, "Always")

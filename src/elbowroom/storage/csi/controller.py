@@ -8,31 +8,31 @@ from typing import Any
 
 from grpc import StatusCode
 
-from elbowroom.api.diskpool import POOL_PARAMETER, TOPOLOGY_LABEL
+from elbowroom.api.diskpool import POOL_PARAMETER, TOPOLOGY_LABEL, topology_value
 from elbowroom.api.diskvolume import ClaimName, DiskVolume
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.rpc import services
 from elbowroom.rpc.services import RpcError
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.listers import check_pool
-from elbowroom.storage.controllers.volume_expansion import CannotGrow, grow
+from elbowroom.storage.controllers.volume_expansion import CannotExpand, grow
 from elbowroom.storage.csi import calls, topologies, wire
 from elbowroom.storage.csi.capability import fs_type_of
 from elbowroom.storage.csi.identity import IDENTITY, rpc_capabilities
 from elbowroom.storage.csi.snapshots import SnapshotCalls
 from elbowroom.storage.model import copies, node_scoring, persistent_volume, volume_requests
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.model.volume_requests import VolumeRequest
 from elbowroom.storage.settings import DiskSettings
 
 _DEFAULT_SIZE = 2**30
 _RETRY = Backoff(0.02, 1)
 
 
-def serving(books: Books, settings: DiskSettings) -> AbstractAsyncContextManager[None]:
+def serving(books: CapacityTracker, settings: DiskSettings) -> AbstractAsyncContextManager[None]:
     assert settings.csi_socket
     volumes, snapshots = _Calls(books, settings.scoring), SnapshotCalls(books)
     methods: dict[str, services.Method] = {
@@ -57,7 +57,7 @@ def serving(books: Books, settings: DiskSettings) -> AbstractAsyncContextManager
         "ValidateVolumeCapabilities": volumes.validate,
     }
     return services.serving(
-        settings.csi_socket, IDENTITY, services.Service(wire.CSI, "Controller", methods)
+        settings.csi_socket, IDENTITY, services.GrpcService(wire.CSI, "Controller", methods)
     )
 
 
@@ -75,7 +75,7 @@ def _retrying(method: services.Method) -> services.Method:
     return call
 
 
-def _parameters(given: Mapping[str, str]) -> volume_requests.Parameters:
+def _parameters(given: Mapping[str, str]) -> volume_requests.ClassParameters:
     # The sidecar adds keys of its own under this prefix.
     ours = {key: value for key, value in given.items() if not key.startswith("csi.storage.k8s.io/")}
     return volume_requests.parameters_of(ours)
@@ -91,23 +91,23 @@ def _topology_of(node: Node) -> list[str]:
     return [labels[TOPOLOGY_LABEL]] if TOPOLOGY_LABEL in labels else []
 
 
-def _awaited_volume(claim: Claim) -> list[str]:
+def _awaited_volume(claim: PersistentVolumeClaim) -> list[str]:
     return [] if claim.spec.volume_name else [volume_requests.volume_name(claim)]
 
 
-def _described(record: DiskVolume, parameters: volume_requests.Parameters | None = None) -> Json:
+def _described(
+    record: DiskVolume, parameters: volume_requests.ClassParameters | None = None
+) -> Json:
     return {
         "volume_id": record.name,
         "capacity_bytes": record.status.size,
         "volume_context": persistent_volume.attributes(record.spec, parameters),
-        "accessible_topology": [
-            {"segments": {TOPOLOGY_LABEL: volume_requests.topology_value(record.spec.node)}}
-        ],
+        "accessible_topology": [{"segments": {TOPOLOGY_LABEL: topology_value(record.spec.node)}}],
     }
 
 
 class _Calls:
-    def __init__(self, books: Books, scoring: node_scoring.Scoring) -> None:
+    def __init__(self, books: CapacityTracker, scoring: node_scoring.Scoring) -> None:
         self._books = books
         self._ledger = books.ledger
         self._records = books.inventory.records
@@ -125,7 +125,7 @@ class _Calls:
         size = max(
             volume_requests.volume_size(asked, fs_type_of(x)) for x in request.volume_capabilities
         )
-        need = Need(calls.volume_id(request.name), parameters.pool, size)
+        need = VolumeRequest(calls.volume_id(request.name), parameters.pool, size)
         record = await calls.of_earlier_call(self._books, need.volume)
         record = record or await self._admit(need, limit, request)
         if record.spec.pool != need.pool or not required <= record.spec.size <= (limit or 2**63):
@@ -136,7 +136,7 @@ class _Calls:
         copied = {"content_source": request.volume_content_source} if record.spec.source else {}
         return {"volume": volume | copied}
 
-    async def _admit(self, need: Need, limit: int, request: Any) -> DiskVolume:
+    async def _admit(self, need: VolumeRequest, limit: int, request: Any) -> DiskVolume:
         check_pool(self._ledger, need.pool, f"parameter {POOL_PARAMETER}")
         if request.HasField("volume_content_source"):
             is_snapshot = request.volume_content_source.HasField("snapshot")
@@ -158,7 +158,7 @@ class _Calls:
             )
         return await self._books.promise(need.volume, spec)
 
-    def _node_for(self, need: Need, requisite: Any, preferred: Any) -> str:
+    def _node_for(self, need: VolumeRequest, requisite: Any, preferred: Any) -> str:
         """It does not yield, so that the room is still there when it is promised."""
         nodes = list(self._ledger.nodes())
         allowed = [node.name for node in nodes]
@@ -188,7 +188,7 @@ class _Calls:
                 if size := await grow(self._books, record, wanted):
                     block = request.volume_capability.HasField("block")
                     return {"capacity_bytes": size, "node_expansion_required": not block}
-            except CannotGrow as error:
+            except CannotExpand as error:
                 # The stock resizer counts only this code as "infeasible".
                 raise RpcError(StatusCode.OUT_OF_RANGE, str(error)) from None
             await self._books.until(record.name, lambda it: not it or it.answered)

@@ -3,7 +3,7 @@ from typing import Any
 import elbowroom
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.kube.meta import Json
-from elbowroom.rpc.services import Method, Service
+from elbowroom.rpc.services import GrpcService, Method
 from elbowroom.storage.csi import wire
 
 
@@ -18,7 +18,7 @@ def rpc_capabilities(*types: int) -> Method:
     return constant(capabilities=[{"rpc": {"type": each}} for each in types])
 
 
-IDENTITY = Service(
+IDENTITY = GrpcService(
     wire.CSI,
     "Identity",
     {

@@ -9,9 +9,9 @@ from elbowroom.kube.meta import Json
 from elbowroom.rpc import services
 from elbowroom.rpc.services import RpcError
 from elbowroom.storage.controllers import snapshots
-from elbowroom.storage.controllers.capacity_tracker import Books
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.csi import calls
-from elbowroom.storage.model.copies import NoRoom
+from elbowroom.storage.model.copies import NoSpaceForCopy
 from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX
 
 
@@ -27,7 +27,7 @@ def _described(record: DiskVolume) -> Json:
 
 
 class SnapshotCalls:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: CapacityTracker) -> None:
         self._books = books
         self._records = books.inventory.records
 
@@ -38,7 +38,7 @@ class SnapshotCalls:
             source = calls.existing(self._books, request.source_volume_id)
             try:
                 record = await snapshots.take(self._books, name, source)
-            except NoRoom as error:
+            except NoSpaceForCopy as error:
                 raise RpcError(StatusCode.RESOURCE_EXHAUSTED, str(error)) from None
         if record.spec.source != request.source_volume_id:
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another source")

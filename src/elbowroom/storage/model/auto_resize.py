@@ -12,7 +12,7 @@ LIMIT, THRESHOLD, STEP = ANNOTATIONS = [f"{GROUP}/grow-{word}" for word in ("lim
 
 
 @dataclass(frozen=True)
-class Policy:
+class AutoResizePolicy:
     limit: int
     threshold_percent: int
     # One of these two is set.
@@ -29,13 +29,13 @@ def is_asked(annotations: Mapping[str, str]) -> bool:
     return any(key in annotations for key in ANNOTATIONS)
 
 
-def policy_of(annotations: Mapping[str, str]) -> Policy:
+def policy_of(annotations: Mapping[str, str]) -> AutoResizePolicy:
     if LIMIT not in annotations:
         raise BadInput(f"annotation {LIMIT} is missing: say how large the claim may get")
     step = annotations.get(STEP, "20%").strip()
     by = (0, _percent(STEP, step, 1000)) if step.endswith("%") else (_size(STEP, step), 0)
     threshold = _percent(THRESHOLD, annotations.get(THRESHOLD, "80%"), 99)
-    return Policy(_size(LIMIT, annotations[LIMIT]), threshold, *by)
+    return AutoResizePolicy(_size(LIMIT, annotations[LIMIT]), threshold, *by)
 
 
 def _percent(key: str, text: str, most: int) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 from elbowroom.api.diskpool import DRIVER, TOPOLVM_DRIVERS
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.headroom.model.node_usage import blamed_on
 from elbowroom.kube import quantity
+from elbowroom.kube.meta import blamed_on
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.storage import ALL_DRIVERS, StorageClass
@@ -27,7 +27,7 @@ QUERIES: tuple[Query[Any], ...] = (*POOL_QUERIES, ALL_DRIVERS, storage.ALL_PERSI
 
 
 @dataclass(eq=False)
-class Store:
+class CapacitySegment:
     """Free bytes that one or more nodes draw on."""
 
     free: int
@@ -40,7 +40,7 @@ class Store:
     def reserved(self) -> bool:
         return self.volume is not None and self.volume.claim_ref is not None
 
-    def serves(self, claim: storage.Claim) -> bool:
+    def serves(self, claim: storage.PersistentVolumeClaim) -> bool:
         volume = self.volume
         return volume is None or (
             volume.volume_mode == claim.spec.volume_mode
@@ -66,14 +66,16 @@ class ForeignPool:
     largest_free: int
 
 
-class _Shelf:
+class _CapacityIndex:
     """One class's stores, filed under a label that their nodes must have, if there is one."""
 
     def __init__(self) -> None:
-        self._filed: dict[tuple[str, str] | None, list[tuple[LabelSelector | NodeSelector, Store]]]
+        self._filed: dict[
+            tuple[str, str] | None, list[tuple[LabelSelector | NodeSelector, CapacitySegment]]
+        ]
         self._filed = defaultdict(list)
 
-    def add(self, selector: LabelSelector | NodeSelector, store: Store) -> None:
+    def add(self, selector: LabelSelector | NodeSelector, store: CapacitySegment) -> None:
         if isinstance(selector, LabelSelector):
             required = selector.requirements
         else:
@@ -82,7 +84,7 @@ class _Shelf:
         exact = (x for x in required if x.operator == "In" and len(x.values) == 1)
         self._filed[next(((x.key, x.values[0]) for x in exact), None)].append((selector, store))
 
-    def of(self, node: Node) -> list[Store]:
+    def of(self, node: Node) -> list[CapacitySegment]:
         labels = node.metadata.labels
         return [
             store
@@ -96,10 +98,10 @@ class _Shelf:
         ]
 
 
-class Capacities:
+class CapacitySegments:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._shelves: dict[str, _Shelf] = defaultdict(_Shelf)
-        self._annotated: dict[tuple[str, str], Store] = {}
+        self._shelves: dict[str, _CapacityIndex] = defaultdict(_CapacityIndex)
+        self._annotated: dict[tuple[str, str], CapacitySegment] = {}
         self._tracked = {each.name for each in snapshot[ALL_DRIVERS] if each.spec.storage_capacity}
         if ALL_CAPACITIES in snapshot.unknown or not snapshot.live:
             self._tracked = set()
@@ -112,7 +114,9 @@ class Capacities:
         for node in snapshot[ALL_NODES]:
             for key in self._annotations & node.metadata.annotations.keys():
                 with contextlib.suppress(ValueError):
-                    self._annotated[key, node.name] = Store(int(node.metadata.annotations[key]))
+                    self._annotated[key, node.name] = CapacitySegment(
+                        int(node.metadata.annotations[key])
+                    )
         self._annotations = {key for key, _ in self._annotated}
 
     def knows(self, storage_class: StorageClass) -> bool:
@@ -124,10 +128,10 @@ class Capacities:
             or (storage_class.provisioner == _NO_PROVISIONER and self._volumes_known)
         )
 
-    def is_reserved_for(self, claim: storage.Claim) -> bool:
+    def is_reserved_for(self, claim: storage.PersistentVolumeClaim) -> bool:
         return claim.key in self._reserved
 
-    def stores(self, storage_class: StorageClass, node: Node) -> list[Store]:
+    def stores(self, storage_class: StorageClass, node: Node) -> list[CapacitySegment]:
         """Those reserved for a claim first, and then the smallest."""
         # The annotation shows that two classes draw on one device class, so it comes first.
         if store := self._annotated.get((_annotation_of(storage_class), node.name)):
@@ -145,7 +149,9 @@ class Capacities:
             shelf = self._shelves[each.storage_class_name]
             # Without a topology it is open to no node.
             if each.node_topology is not None:
-                shelf.add(each.node_topology, Store(max(total or 0, largest or 0), largest))
+                shelf.add(
+                    each.node_topology, CapacitySegment(max(total or 0, largest or 0), largest)
+                )
 
     def _read_volumes(self, volumes: Iterable[storage.PersistentVolume]) -> None:
         for each in volumes:
@@ -155,7 +161,7 @@ class Capacities:
             if owner and owner.provisioner == _NO_PROVISIONER and not bound:
                 where = each.spec.node_affinity and each.spec.node_affinity.required
                 with blamed_on(each):
-                    store = Store(each.capacity, volume=each.spec)
+                    store = CapacitySegment(each.capacity, volume=each.spec)
                 if each.spec.claim_ref:
                     self._reserved.add(each.spec.claim_ref.key)
                 self._shelves[owner.name].add(where or LabelSelector(), store)
@@ -163,7 +169,7 @@ class Capacities:
 
 def pools(snapshot: Snapshot) -> list[ForeignPool]:
     """One for each class of another driver whose free space is published."""
-    capacities, found = Capacities(snapshot), []
+    capacities, found = CapacitySegments(snapshot), []
     for each in sorted(snapshot[storage.ALL_STORAGE_CLASSES], key=lambda each: each.name):
         if each.provisioner == DRIVER or not capacities.knows(each):
             continue

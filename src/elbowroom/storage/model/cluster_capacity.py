@@ -5,29 +5,29 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import LINEAR, DiskVolume
-from elbowroom.api.nodestorage import GroupReport, PoolRoom
+from elbowroom.api.nodestorage import GroupReport, PoolSpace
 from elbowroom.kube.objects.node import Node
-from elbowroom.storage.model.node_capacity import Balance, NodeBooks, Promise
+from elbowroom.storage.model.node_capacity import NodeCapacity, PoolCapacity, Reservation
 from elbowroom.storage.model.pools import Pool
-from elbowroom.storage.model.volume_group_space import Room, Site
-from elbowroom.storage.model.volume_requests import Need, in_extents
+from elbowroom.storage.model.volume_group_space import NodePool, VolumeGroupSpace
+from elbowroom.storage.model.volume_requests import VolumeRequest, in_extents
 
 
-def _promise_of(volume: DiskVolume) -> Promise | None:
+def _promise_of(volume: DiskVolume) -> Reservation | None:
     """An order to remove it frees nothing: the agent may have made it, and not yet reported it."""
     spec, phase = volume.spec, volume.status.phase
     # One that is being adopted is in LVM already, as someone else's.
     if phase not in ("Pending", "Ready", "Removing") or (phase == "Pending" and spec.adopt):
         return None
     change = volume.pending_change
-    return Promise(spec.volume_group, max(spec.size, change.size if change else 0), spec.layout)
+    return Reservation(spec.volume_group, max(spec.size, change.size if change else 0), spec.layout)
 
 
-class DiskLedger:
+class ClusterCapacity:
     def __init__(self) -> None:
         self.pools: dict[str, Pool] = {}
-        self._books: dict[str, NodeBooks] = {}
-        self._balances: dict[str, dict[str, Balance]] = {}
+        self._books: dict[str, NodeCapacity] = {}
+        self._balances: dict[str, dict[str, PoolCapacity]] = {}
         # By volume. More than one node may have it after a failed create.
         self._counted_on: dict[str, tuple[str, ...]] = {}
         self._held_on: dict[str, str] = {}
@@ -86,20 +86,20 @@ class DiskLedger:
         (reasons.add if suspended else reasons.discard)(reason)
         self._balance(node)
 
-    def hold(self, node: str, needs: Sequence[Need], *, tentative: bool = False) -> None:
+    def hold(self, node: str, needs: Sequence[VolumeRequest], *, tentative: bool = False) -> None:
         """Counts the needs as spent on this node, and on no other, until they are released."""
         self.release(need.volume for need in needs if self._held_on.get(need.volume) != node)
         books = self._books[node]
         for need in needs:
             site = books.sites[need.pool]
-            books.held[need.volume] = Promise(
+            books.held[need.volume] = Reservation(
                 site.group, site.rounded(need.size), site.layout, tentative
             )
             self._held_on[need.volume] = node
         self._balance(node)
 
     def hold_growth(self, volume: DiskVolume, size: int) -> None:
-        promise = Promise(volume.spec.volume_group, size, volume.spec.layout)
+        promise = Reservation(volume.spec.volume_group, size, volume.spec.layout)
         self._open(volume.spec.node).held[volume.name] = promise
         self._held_on[volume.name] = volume.spec.node
         self._balance(volume.spec.node)
@@ -122,11 +122,11 @@ class DiskLedger:
         """The nodes that have at least one pool."""
         return (books.node for books in self._books.values() if books.sites and books.node)
 
-    def sites(self, node: str) -> dict[str, Site]:
+    def sites(self, node: str) -> dict[str, NodePool]:
         books = self._books.get(node)
         return books.sites if books else {}
 
-    def spare(self, node: str, needs: Sequence[Need]) -> int | None:
+    def spare(self, node: str, needs: Sequence[VolumeRequest]) -> int | None:
         """What the tightest group would have left; negative if the needs do not fit together.
 
         None if the node cannot offer one of the pools. What is held for the needs is theirs to use.
@@ -134,7 +134,7 @@ class DiskLedger:
         books = self._books.get(node)
         if books is None or books.node is None or books.suspended:
             return None
-        rooms: dict[str, Room] = {}
+        rooms: dict[str, VolumeGroupSpace] = {}
         sites = []
         for need in needs:
             site = books.sites.get(need.pool)
@@ -150,7 +150,7 @@ class DiskLedger:
             sites.append(site)
         return min(rooms[site.group].left(site) for site in sites)
 
-    def spares(self, nodes: Sequence[str], needs: Sequence[Need]) -> list[int | None]:
+    def spares(self, nodes: Sequence[str], needs: Sequence[VolumeRequest]) -> list[int | None]:
         """As `spare` for each node, and far quicker for plain claims of one pool."""
         pool = needs[0].pool
         if any(need.pool != pool or need.node or need.storage_class for need in needs):
@@ -164,11 +164,11 @@ class DiskLedger:
             for node, balance in zip(nodes, map(self.balances(pool).get, nodes), strict=True)
         ]
 
-    def balances(self, pool: str) -> Mapping[str, Balance]:
+    def balances(self, pool: str) -> Mapping[str, PoolCapacity]:
         """By node, for each that has the pool."""
         return self._balances.get(pool, {})
 
-    def fits(self, node: str, needs: Sequence[Need]) -> bool:
+    def fits(self, node: str, needs: Sequence[VolumeRequest]) -> bool:
         spare = self.spare(node, needs)
         return spare is not None and spare >= 0
 
@@ -191,21 +191,21 @@ class DiskLedger:
             else max(self.free(node, pool), *held, 0)
         )
 
-    def rooms(self, node: str) -> list[PoolRoom]:
+    def rooms(self, node: str) -> list[PoolSpace]:
         sites = sorted(self.sites(node).items())
         return [
-            PoolRoom(pool, site.group, site.size, self.free(node, pool), site.obstacle or "")
+            PoolSpace(pool, site.group, site.size, self.free(node, pool), site.obstacle or "")
             for pool, site in sites
         ]
 
-    def site_of(self, volume: DiskVolume) -> Site | None:
+    def site_of(self, volume: DiskVolume) -> NodePool | None:
         """Where it is, whatever has become of its pool. None while its group is not reported."""
         spec, books = volume.spec, self._books.get(volume.spec.node)
         if books is None or spec.volume_group not in books.reports:
             return None
         layout = books.placement(volume.name, spec.volume_group, spec.layout).layout
         pool = self.pools.get(spec.pool) or Pool(spec.pool)
-        return Site.of(books.reports[spec.volume_group], layout, pool.reserve, pool.overcommit)
+        return NodePool.of(books.reports[spec.volume_group], layout, pool.reserve, pool.overcommit)
 
     def room_beside(self, volume: DiskVolume) -> int:
         """The largest copy of a thin volume that fits."""
@@ -229,9 +229,9 @@ class DiskLedger:
                     return node, report.name, report.volumes[volume]
         return None
 
-    def _open(self, node: str) -> NodeBooks:
+    def _open(self, node: str) -> NodeCapacity:
         if node not in self._books:
-            self._books[node] = NodeBooks()
+            self._books[node] = NodeCapacity()
         return self._books[node]
 
     def _locate_pools(self, node: str) -> None:
@@ -243,7 +243,9 @@ class DiskLedger:
         # The kubelet sets this label once the agent has registered, and volumes are pinned by it.
         for pool in self.pools.values() if TOPOLOGY_LABEL in labels else ():
             if report := books.reports.get(pool.group_for(labels) or ""):
-                books.sites[pool.name] = Site.of(report, pool.layout, pool.reserve, pool.overcommit)
+                books.sites[pool.name] = NodePool.of(
+                    report, pool.layout, pool.reserve, pool.overcommit
+                )
         self._balance(node)
 
     def _balance(self, node: str) -> None:

@@ -6,16 +6,16 @@ from elbowroom.api.diskvolume import DiskVolume, DiskVolumeSpec
 from elbowroom.cluster import wording
 from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput, Failure
-from elbowroom.storage.model.cluster_capacity import DiskLedger
-from elbowroom.storage.model.volume_group_space import Site
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
+from elbowroom.storage.model.volume_group_space import NodePool
+from elbowroom.storage.model.volume_requests import VolumeRequest
 
 
-class NoRoom(Failure):
+class NoSpaceForCopy(Failure):
     pass
 
 
-def copy_need(ledger: DiskLedger, need: Need, source: DiskVolume) -> Need:
+def copy_need(ledger: ClusterCapacity, need: VolumeRequest, source: DiskVolume) -> VolumeRequest:
     """The need, tied to the source's node."""
     home, node = _site_of(ledger, source), source.spec.node
     site = ledger.sites(node).get(need.pool)
@@ -30,13 +30,13 @@ def copy_need(ledger: DiskLedger, need: Need, source: DiskVolume) -> Need:
     return dataclasses.replace(need, source=source.name, node=node)
 
 
-def snapshot_spec(ledger: DiskLedger, source: DiskVolume) -> DiskVolumeSpec:
+def snapshot_spec(ledger: ClusterCapacity, source: DiskVolume) -> DiskVolumeSpec:
     """A snapshot counts at its source's full size, since the two can come to share nothing."""
     site, spec, size = _site_of(ledger, source), source.spec, source.status.size
     if site.obstacle:
-        raise NoRoom(f"on node {spec.node}, {site.obstacle}")
+        raise NoSpaceForCopy(f"on node {spec.node}, {site.obstacle}")
     if (room := ledger.room_beside(source)) < size:
-        raise NoRoom(
+        raise NoSpaceForCopy(
             f"a snapshot counts as {wording.size(size)}, and node {spec.node} has"
             f" {wording.size(room)} free in pool {spec.pool}: delete volumes or snapshots,"
             " or raise spec.thin.overcommit"
@@ -45,7 +45,7 @@ def snapshot_spec(ledger: DiskLedger, source: DiskVolume) -> DiskVolumeSpec:
     return DiskVolumeSpec(*place, size, layout=site.layout, source=source.name, snapshot=True)
 
 
-def _site_of(ledger: DiskLedger, source: DiskVolume) -> Site:
+def _site_of(ledger: ClusterCapacity, source: DiskVolume) -> NodePool:
     site = ledger.site_of(source)
     if source.spec.removal:
         raise BadInput(f"the source, {source.name}, is being deleted")

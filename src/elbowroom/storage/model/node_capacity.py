@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from elbowroom.api.diskvolume import LINEAR, Layout
-from elbowroom.api.nodestorage import GroupReport, Placement
+from elbowroom.api.nodestorage import GroupReport, VolumePlacement
 from elbowroom.kube.objects.node import Node
-from elbowroom.storage.model.volume_group_space import Room, Site
+from elbowroom.storage.model.volume_group_space import NodePool, VolumeGroupSpace
 
 
 @dataclass(frozen=True, slots=True)
-class Promise:
+class Reservation:
     group: str
     size: int
     layout: Layout
@@ -22,7 +22,7 @@ class Promise:
     tentative: bool = False
 
 
-class Balance(NamedTuple):
+class PoolCapacity(NamedTuple):
     """A pool on one node, for passes over thousands: one look-up in place of many."""
 
     size: int
@@ -34,22 +34,24 @@ class Balance(NamedTuple):
 
 
 @dataclass(slots=True)
-class NodeBooks:
+class NodeCapacity:
     node: Node | None = None
     reports: dict[str, GroupReport] = field(default_factory=dict)
-    recorded: dict[str, Promise] = field(default_factory=dict)
-    held: dict[str, Promise] = field(default_factory=dict)
+    recorded: dict[str, Reservation] = field(default_factory=dict)
+    held: dict[str, Reservation] = field(default_factory=dict)
     # Each reason for which the node takes no new volume.
     suspended: set[str] = field(default_factory=set)
     # Derived from the above.
-    sites: dict[str, Site] = field(default_factory=dict)
+    sites: dict[str, NodePool] = field(default_factory=dict)
     counted: dict[str, int] = field(default_factory=dict)
-    rooms: dict[str, Room] = field(default_factory=dict)
+    rooms: dict[str, VolumeGroupSpace] = field(default_factory=dict)
     # The same without the tentative holds.
-    firm_rooms: dict[str, Room] = field(default_factory=dict)
+    firm_rooms: dict[str, VolumeGroupSpace] = field(default_factory=dict)
 
     def balance(self) -> None:
-        self.rooms = self.firm_rooms = {name: Room.of(x) for name, x in self.reports.items()}
+        self.rooms = self.firm_rooms = {
+            name: VolumeGroupSpace.of(x) for name, x in self.reports.items()
+        }
         self.counted = {}
         for report in self.reports.values():
             self.counted |= report.volumes
@@ -62,20 +64,20 @@ class NodeBooks:
                     self.rooms = {name: room.copy() for name, room in self.rooms.items()}
                 self._count(volume, promise)
 
-    def balance_of(self, site: Site) -> Balance:
+    def balance_of(self, site: NodePool) -> PoolCapacity:
         plain = self.node and not self.suspended and not site.obstacle and site.layout.legs == 1
         left = self.rooms[site.group].left(site) if plain else None
         free = self.firm_rooms[site.group].largest(site)
-        return Balance(site.size, free, left, site.extent)
+        return PoolCapacity(site.size, free, left, site.extent)
 
-    def placement(self, volume: str, group: str, planned: Layout) -> Placement:
+    def placement(self, volume: str, group: str, planned: Layout) -> VolumePlacement:
         """As LVM has it, if the volume exists."""
         report = self.reports[group]
         if volume in report.volumes:
-            return report.placements.get(volume) or Placement(LINEAR)
-        return Placement(planned)
+            return report.placements.get(volume) or VolumePlacement(LINEAR)
+        return VolumePlacement(planned)
 
-    def _count(self, volume: str, promise: Promise) -> None:
+    def _count(self, volume: str, promise: Reservation) -> None:
         more = promise.size - self.counted.get(volume, 0)
         if more > 0 and promise.group in self.rooms:
             self.counted[volume] = promise.size

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from elbowroom.cluster import wording
-from elbowroom.storage.model.cluster_capacity import DiskLedger
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
+from elbowroom.storage.model.volume_requests import VolumeRequest
 
 Scoring = Literal["spread", "pack"]
 
@@ -18,7 +18,7 @@ _PACKED = [max(1, MAX_SCORE - bits) for bits in range(128)]
 
 
 def scores(
-    ledger: DiskLedger, nodes: Sequence[str], needs: Sequence[Need], scoring: Scoring
+    ledger: ClusterCapacity, nodes: Sequence[str], needs: Sequence[VolumeRequest], scoring: Scoring
 ) -> list[int]:
     """0 for no room. Otherwise log2 of the free GiB, or for `pack` the reverse of what is left."""
     spares = ledger.spares(nodes, needs)
@@ -35,7 +35,7 @@ def scores(
 
 
 def best_first(
-    ledger: DiskLedger, nodes: Iterable[str], needs: Sequence[Need], scoring: Scoring
+    ledger: ClusterCapacity, nodes: Iterable[str], needs: Sequence[VolumeRequest], scoring: Scoring
 ) -> list[str]:
     """The nodes on which the needs fit together."""
     names = list(nodes)
@@ -50,18 +50,20 @@ def best(spares: Mapping[str, int], scoring: Scoring) -> str:
     return min(node for node, spare in spares.items() if spare == wanted)
 
 
-def _by_pool(needs: Sequence[Need]) -> Counter[str]:
+def _by_pool(needs: Sequence[VolumeRequest]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for need in needs:
         totals[need.pool] += need.size
     return totals
 
 
-def describe(needs: Sequence[Need]) -> str:
+def describe(needs: Sequence[VolumeRequest]) -> str:
     return " and ".join(f"{wording.size(size)} in pool {x}" for x, size in _by_pool(needs).items())
 
 
-def why_no_room(ledger: DiskLedger, nodes: Sequence[str], needs: Sequence[Need]) -> str:
+def why_no_room(
+    ledger: ClusterCapacity, nodes: Sequence[str], needs: Sequence[VolumeRequest]
+) -> str:
     """`nodes` are those that the volumes may go to."""
     subject = "the claim needs" if len(needs) == 1 else f"the pod's {len(needs)} claims need"
     wanted = f"{subject} {describe(needs)}{'' if len(needs) == 1 else ' on one node'}"
@@ -100,7 +102,7 @@ class PoolTotals:
     largest_free: int
 
 
-def totals(ledger: DiskLedger, pool: str) -> PoolTotals:
+def totals(ledger: ClusterCapacity, pool: str) -> PoolTotals:
     balances = ledger.balances(pool).values()
     free, size = [each.free for each in balances], sum(each.size for each in balances)
     return PoolTotals(len(free), size, sum(free), max(free, default=0))

@@ -1,11 +1,11 @@
 """The PersistentVolume of a logical volume. It holds all that is needed to rebuild the record."""
 
-from elbowroom.api.diskpool import DRIVER, TOPOLOGY_LABEL
+from elbowroom.api.diskpool import DRIVER, TOPOLOGY_LABEL, topology_value
 from elbowroom.api.diskvolume import ClaimName, DiskVolume, DiskVolumeSpec
 from elbowroom.kube import quantity
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.storage.controllers.listers import Want
+from elbowroom.storage.controllers.listers import PendingClaim
 from elbowroom.storage.model import volume_requests
 
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
@@ -14,7 +14,7 @@ FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
 
 
 def attributes(
-    spec: DiskVolumeSpec, parameters: volume_requests.Parameters | None
+    spec: DiskVolumeSpec, parameters: volume_requests.ClassParameters | None
 ) -> dict[str, str]:
     place = {"node": spec.node, "volumeGroup": spec.volume_group, "pool": spec.pool}
     return place | (parameters.volume_attributes if parameters else {})
@@ -24,7 +24,7 @@ def location(
     name: str,
     spec: DiskVolumeSpec,
     fs_type: str,
-    parameters: volume_requests.Parameters | None = None,
+    parameters: volume_requests.ClassParameters | None = None,
 ) -> Json:
     """The fields of a PersistentVolume's spec that say which volume it is, and where."""
     csi: Json = {"driver": DRIVER, "volumeHandle": name}
@@ -32,7 +32,7 @@ def location(
     node = {
         "key": TOPOLOGY_LABEL,
         "operator": "In",
-        "values": [volume_requests.topology_value(spec.node)],
+        "values": [topology_value(spec.node)],
     }
     return {
         "csi": csi,
@@ -50,7 +50,7 @@ def recorded_in(volume: PersistentVolume) -> DiskVolumeSpec | None:
     return DiskVolumeSpec(*place, volume.capacity, claim, provisioned=True)
 
 
-def persistent_volume(want: Want, record: DiskVolume) -> Json:
+def persistent_volume(want: PendingClaim, record: DiskVolume) -> Json:
     claim, storage_class = want.claim, want.storage_class
     parameters = volume_requests.parameters_of(storage_class.parameters)
     fs_type = "" if claim.spec.volume_mode == "Block" else parameters.fs_type

@@ -5,7 +5,7 @@ An API server without RecoverVolumeExpansionFailure, as 1.31 is by default, drop
 conditions then hold the state.
 """
 
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 
 IN_PROGRESS = "ControllerResizeInProgress"
 INFEASIBLE = "ControllerResizeInfeasible"
@@ -19,12 +19,12 @@ CONDITIONS = {
 ALL_CONDITIONS = frozenset({*CONDITIONS.values(), "NodeResizeError"})
 
 
-def has_allocation(claim: Claim) -> bool:
+def has_allocation(claim: PersistentVolumeClaim) -> bool:
     """Once a resizer has written the claim's status: whether the API server kept all of it."""
     return bool(claim.status.allocated_resources or claim.status.allocated_resource_statuses)
 
 
-def state_of(claim: Claim) -> str:
+def state_of(claim: PersistentVolumeClaim) -> str:
     """Empty while no resize is under way."""
     if has_allocation(claim):
         return claim.status.allocated_resource_statuses.get("storage", "")
@@ -32,7 +32,7 @@ def state_of(claim: Claim) -> str:
     return next((state for state in reversed(CONDITIONS) if CONDITIONS[state] in true), "")
 
 
-def with_way_back(remedy: str, claim: Claim | None) -> str:
+def with_way_back(remedy: str, claim: PersistentVolumeClaim | None) -> str:
     """Adds to the remedy for a refused growth whether the request can be taken back."""
     if claim and has_allocation(claim):
         return f"{remedy}, or lower the request, though not below its size"

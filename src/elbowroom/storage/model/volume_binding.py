@@ -1,31 +1,34 @@
 """Whether a pod's claims can be served on a node, by our ledger or by another driver."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER, VolumeGroup
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
-from elbowroom.api.nodestorage import ALL_NODE_STORAGES
-from elbowroom.cluster import wording
+from elbowroom.api.nodestorage import ALL_NODE_STORAGES, GroupReport
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Nearness, Refusal
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, Node
-from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import DEFAULT_CLASS, Claim, StorageClass
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.kube.objects.storage import DEFAULT_CLASS, PersistentVolumeClaim, StorageClass
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import NodeSelector
+from elbowroom.scheduling import volume_affinity
+from elbowroom.scheduling.failures import Code, FilterFailure
+from elbowroom.scheduling.framework import PendingPod, PreFilterResult, Undo
+from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.storage.model import capacity_segments, node_scoring, volume_requests
-from elbowroom.storage.model.capacity_segments import Capacities, Store
-from elbowroom.storage.model.cluster_capacity import DiskLedger
+from elbowroom.storage.model.capacity_segments import CapacitySegment, CapacitySegments
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pools import Pool, empty_report, pool_of
-from elbowroom.storage.model.volume_requests import Need
+from elbowroom.storage.model.volume_requests import VolumeRequest
 
 _OURS: tuple[Query[Any], ...] = (ALL_DISK_POOLS, ALL_NODE_STORAGES, ALL_DISK_VOLUMES)
 QUERIES: tuple[Query[Any], ...] = (storage.ALL_CLAIMS, *capacity_segments.QUERIES, *_OURS)
@@ -35,13 +38,13 @@ _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 @dataclass(frozen=True)
-class Want:
+class PodVolumeClaim:
     """One claim of a pod that has no node yet. With only `claim` set, it fits anywhere."""
 
-    claim: Claim
+    claim: PersistentVolumeClaim
     storage_class: StorageClass | None = None
     # From our ledger.
-    need: Need | None = None
+    need: VolumeRequest | None = None
     # From another driver's stores.
     size: int = 0
     # A ready-made volume waits for this very claim.
@@ -54,7 +57,7 @@ class Want:
     doubt: str | None = None
 
     @property
-    def shape(self) -> object:
+    def equivalence_key(self) -> object:
         """Equal for the wants that the same nodes can serve."""
         spec = self.claim.spec
         asked = self.claim.class_name, spec.resources, spec.volume_mode, spec.access_modes
@@ -68,8 +71,8 @@ class Want:
         )
 
 
-def disk_ledger(snapshot: Snapshot) -> DiskLedger:
-    ledger = DiskLedger()
+def disk_ledger(snapshot: Snapshot) -> ClusterCapacity:
+    ledger = ClusterCapacity()
     for source in snapshot[ALL_DISK_POOLS]:
         pool = pool_of(source)
         if pool.problem and snapshot.is_preview(source):
@@ -86,28 +89,41 @@ def disk_ledger(snapshot: Snapshot) -> DiskLedger:
     return ledger
 
 
-class Volumes:
+def claims_of(pending: PendingPod) -> tuple[PodVolumeClaim, ...]:
+    """Return the pod's PVCs, as `VolumeBinding.pre_filter` resolved them."""
+    return cast("tuple[PodVolumeClaim, ...]", pending.state[VolumeBinding])
+
+
+class VolumeBinding:
+    """The scheduler's FilterPlugin for PVCs."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.ledger = disk_ledger(snapshot)
         self.claims = {each.key: each for each in snapshot[storage.ALL_CLAIMS]}
         self._snapshot = snapshot
-        self._capacities = Capacities(snapshot)
+        self._capacities = CapacitySegments(snapshot)
         self._classes = {each.name: each for each in snapshot[storage.ALL_STORAGE_CLASSES]}
         self._volumes = {each.name: each for each in snapshot[storage.ALL_PERSISTENT_VOLUMES]}
         self._storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
+        self._reports: dict[str, Sequence[GroupReport]] = {
+            name: each.status.volume_groups for name, each in self._storages.items()
+        }
+        pods = (pod for pod in snapshot[ALL_PODS] if pod.spec.volumes)
+        self._claimants = Counter(key for pod in pods for key in pod.claim_keys)
         self._records = {each.name: each for each in snapshot[ALL_DISK_VOLUMES]}
         self._ledger_known = not any(each in snapshot.unknown for each in _OURS) and (
             snapshot.live or bool(snapshot[ALL_NODE_STORAGES] or snapshot[ALL_DISK_POOLS])
         )
         # By claim: the nodes of the pods that use it, and what it has drawn from a store.
         self._users: dict[str, Counter[str]] = defaultdict(Counter)
-        self._drawn: dict[str, tuple[Store, int]] = {}
+        self._drawn: dict[str, tuple[CapacitySegment, int]] = {}
 
-    def wants(self, pod: Pod, planned: Mapping[str, Claim]) -> tuple[Want, ...]:
-        """`planned` has the claims that would be made for the pod, by key."""
-        return tuple(
-            self._want(key, planned.get(key) or self.claims.get(key)) for key in pod.claim_keys
-        )
+    def pre_filter(self, pod: Pod, planned: Mapping[str, PersistentVolumeClaim]) -> PreFilterResult:
+        keys = pod.claim_keys
+        claims = tuple(self._want(key, planned.get(key) or self.claims.get(key)) for key in keys)
+        shared = [key for key in keys if self._claimants[key] > 1]
+        problem = next((each.problem for each in claims if each.problem), None)
+        return PreFilterResult(claims, ([x.equivalence_key for x in claims], shared), problem)
 
     def equip(self, node: Node, disks: Mapping[str, int]) -> None:
         """Gives a node that has reported no disk yet an empty one for each of these pools."""
@@ -118,8 +134,7 @@ class Volumes:
             pool = self.ledger.pools[name]
             if group := pool.group_for(node.metadata.labels):
                 reports.append(empty_report(pool, group, size))
-        self.ledger.set_node(node.name, node)
-        self.ledger.set_reports(node.name, reports)
+        self._set_node(node.name, node, reports)
 
     def disks_of(self, node: Node) -> dict[str, int]:
         """By pool, the one disk that would give a new node as much room as this one has in all."""
@@ -130,66 +145,81 @@ class Volumes:
             pool: sizes[site.group] + _LVM_METADATA for pool, site in sites if site.group in sizes
         }
 
-    def forget(self, node: Node) -> None:
-        self.ledger.set_node(node.name, None)
-        self.ledger.set_reports(node.name, ())
+    def remove_node(self, node: Node) -> Undo:
+        reports = self._reports.get(node.name, ())
+        self._set_node(node.name, None, ())
+        return functools.partial(self._set_node, node.name, node, reports)
 
-    def count_user(self, pod: Pod, node: str, step: int) -> None:
-        for key in pod.claim_keys:
-            self._users[key] += Counter({node: step})
+    def count_pod(self, pod: Pod, node: NodeInfo, step: int) -> None:
+        for key in pod.claim_keys if pod.spec.volumes else ():
+            self._users[key] += Counter({node.name: step})
 
-    def exclusion(self, wants: Sequence[Want], node: Node) -> Refusal | None:
-        """Why the node does not serve the claims, however much it has free."""
-        reason = next(filter(None, (self._tie(want, node) for want in wants)), None)
-        return Refusal("disk", reason, Nearness.UNFIT) if reason else None
-
-    def shortage(self, wants: Sequence[Want], node: Node) -> Refusal | None:
-        ours = [each.need for each in wants if each.need]
-        if ours and not self.ledger.fits(node.name, ours):
-            return Refusal("disk", f"has no room for {node_scoring.describe(ours)}")
-        drawn = self._draw(wants, node)
-        for want in wants:
-            if want.size and want.claim.key not in drawn and want.claim.key not in self._drawn:
-                what = f"{wording.size(want.size)} of class {want.claim.class_name}"
-                return Refusal("disk", f"has no room for {what}")
+    def filter_constraints(self, pending: PendingPod, node: NodeInfo) -> FilterFailure | None:
+        for each in claims_of(pending):
+            if failure := self._filter_claim(each, node.node):
+                return failure
         return None
 
-    def take(self, wants: Sequence[Want], node: Node) -> None:
-        if ours := [each.need for each in wants if each.need]:
+    def filter_capacity(self, pending: PendingPod, node: NodeInfo) -> FilterFailure | None:
+        if not (claims := claims_of(pending)):
+            return None
+        ours = [each.need for each in claims if each.need]
+        if ours and not self.ledger.fits(node.name, ours):
+            needed, volumes = sum(each.size for each in ours), node_scoring.describe(ours)
+            return FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
+        drawn = self._draw(claims, node.node)
+        for each in claims:
+            if each.size and each.claim.key not in drawn and each.claim.key not in self._drawn:
+                class_name = each.claim.class_name
+                return FilterFailure(
+                    Code.InsufficientStorage, {"needed": each.size, "class": class_name}
+                )
+        return None
+
+    def reserve(self, pending: PendingPod, node: NodeInfo) -> None:
+        claims = claims_of(pending)
+        if ours := [each.need for each in claims if each.need]:
             self.ledger.hold(node.name, ours)
-        for key, (store, cost) in self._draw(wants, node).items():
+        for key, (store, cost) in self._draw(claims, node.node).items():
             store.free -= cost
             self._drawn[key] = store, cost
 
-    def give_back(self, wants: Sequence[Want]) -> None:
-        """For the claims that no pod uses any more."""
-        for want in (each for each in wants if not self._users[each.claim.key]):
+    def unreserve(self, pending: PendingPod, node: NodeInfo) -> None:
+        """Release the space of the PVCs that no other pod uses."""
+        for want in (each for each in claims_of(pending) if not self._users[each.claim.key]):
             self.ledger.release([want.need.volume] if want.need else [])
             if drawn := self._drawn.pop(want.claim.key, None):
                 drawn[0].free += drawn[1]
 
-    def _tie(self, want: Want, node: Node) -> str | None:
+    def _set_node(self, name: str, node: Node | None, reports: Sequence[GroupReport]) -> None:
+        self._reports[name] = reports
+        self.ledger.set_node(name, node)
+        self.ledger.set_reports(name, reports)
+
+    def _filter_claim(self, want: PodVolumeClaim, node: Node) -> FilterFailure | None:
         claim, labels = want.claim, node.metadata.labels
         if isinstance(want.pin, NodeSelector):
             elsewhere = not want.pin.matches(node.name, labels)
         else:
             elsewhere = want.pin not in (None, node.name)
         if elsewhere:
-            return f"cannot reach the volume of claim {claim.name}"
+            return FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
         if want.storage_class and not want.storage_class.allows(labels):
-            return f"is outside the allowedTopologies of class {want.storage_class.name}"
+            return FilterFailure(Code.TopologyNotAllowed, {"class": want.storage_class.name})
         if want.need and want.need.pool not in self.ledger.sites(node.name):
-            return f"has no disk in pool {want.need.pool}"
+            return FilterFailure(Code.NoDiskInPool, {"pool": want.need.pool})
         users, modes = self._users.get(claim.key), set(claim.spec.access_modes)
         if users and "ReadWriteOncePod" in modes:
-            return f"cannot use claim {claim.name}, which serves one pod"
+            return FilterFailure(Code.ClaimUsedByPod, {"claim": claim.name})
         if users and modes and not modes & _SHARED_MODES and node.name not in users:
-            return f"cannot use claim {claim.name}, which serves one node"
+            return FilterFailure(Code.ClaimUsedOnNode, {"claim": claim.name})
         return None
 
-    def _draw(self, wants: Sequence[Want], node: Node) -> dict[str, tuple[Store, int]]:
+    def _draw(
+        self, wants: Sequence[PodVolumeClaim], node: Node
+    ) -> dict[str, tuple[CapacitySegment, int]]:
         """A store for each claim that needs one and finds one, the largest claim first."""
-        drawn: dict[str, tuple[Store, int]] = {}
+        drawn: dict[str, tuple[CapacitySegment, int]] = {}
         for want in sorted(wants, key=lambda each: -each.size):
             if want.size and want.storage_class and want.claim.key not in self._drawn:
                 for store in self._capacities.stores(want.storage_class, node):
@@ -200,19 +230,20 @@ class Volumes:
                         break
         return drawn
 
-    def _want(self, key: str, claim: Claim | None) -> Want:
+    def _want(self, key: str, claim: PersistentVolumeClaim | None) -> PodVolumeClaim:
         if claim is None:
-            blank = Claim(ObjectMeta(key.partition("/")[2], key.partition("/")[0]))
+            blank = PersistentVolumeClaim(ObjectMeta(key.partition("/")[2], key.partition("/")[0]))
             return self._missing(blank, storage.ALL_CLAIMS, f"claim {key}")
         if name := claim.spec.volume_name:
             if name not in self._volumes:
                 return self._missing(claim, storage.ALL_PERSISTENT_VOLUMES, f"volume {name}")
-            affinity = self._volumes[name].spec.node_affinity
-            return Want(claim, pin=affinity.required if affinity else None)
+            return PodVolumeClaim(claim, pin=volume_affinity.required(self._volumes[name]))
         if claim.named_class is None:
             claim = self._with_default_class(claim)
         if not claim.class_name:
-            return Want(claim, doubt=f"claim {claim.name} has no class, so it needs a ready volume")
+            return PodVolumeClaim(
+                claim, doubt=f"claim {claim.name} has no class, so it needs a ready volume"
+            )
         if claim.class_name not in self._classes:
             what = f"StorageClass {claim.class_name}"
             return self._missing(claim, storage.ALL_STORAGE_CLASSES, what)
@@ -220,36 +251,44 @@ class Volumes:
         if storage_class.provisioner == DRIVER and self._ledger_known:
             return self._our_want(claim, storage_class)
         if claim.selected_node:
-            return Want(claim, pin=claim.selected_node)
+            return PodVolumeClaim(claim, pin=claim.selected_node)
         if not self._capacities.knows(storage_class):
             unknown = f"the free space of StorageClass {storage_class.name} is not published"
-            return Want(claim, storage_class, doubt=unknown)
+            return PodVolumeClaim(claim, storage_class, doubt=unknown)
         doubt = f"claim {claim.name} has a selector" if claim.spec.selector else None
         reserved = self._capacities.is_reserved_for(claim)
-        return Want(claim, storage_class, size=claim.requested, reserved=reserved, doubt=doubt)
+        return PodVolumeClaim(
+            claim, storage_class, size=claim.requested, reserved=reserved, doubt=doubt
+        )
 
-    def _our_want(self, claim: Claim, storage_class: StorageClass) -> Want:
+    def _our_want(
+        self, claim: PersistentVolumeClaim, storage_class: StorageClass
+    ) -> PodVolumeClaim:
         record = self._records.get(volume_requests.volume_name(claim))
         if record and record.intended_node:
-            return Want(claim, pin=record.intended_node)
+            return PodVolumeClaim(claim, pin=record.intended_node)
         plain = msgspec.structs.replace(claim.spec, data_source_ref=None)
         try:
             need = volume_requests.need_of(
                 msgspec.structs.replace(claim, spec=plain), storage_class
             )
         except BadInput as error:
-            return Want(claim, problem=f"claim {claim.name}: {error}")
+            return PodVolumeClaim(claim, problem=f"claim {claim.name}: {error}")
         source = claim.spec.data_source_ref
         if source is None or volume_requests.awaits_populator(claim):
-            return Want(claim, storage_class, need)
+            return PodVolumeClaim(claim, storage_class, need)
         # A copy is made beside its source.
         original = self.claims.get(f"{claim.metadata.namespace}/{source.name}")
         if source.kind == storage.CLAIMS.kind and original and original.spec.volume_name:
-            return Want(claim, storage_class, need, pin=self._want(original.key, original).pin)
+            return PodVolumeClaim(
+                claim, storage_class, need, pin=self._want(original.key, original).pin
+            )
         doubt = f"claim {claim.name} must go to the node of {source.kind} {source.name}"
-        return Want(claim, storage_class, need, pin=claim.selected_node or None, doubt=doubt)
+        return PodVolumeClaim(
+            claim, storage_class, need, pin=claim.selected_node or None, doubt=doubt
+        )
 
-    def _with_default_class(self, claim: Claim) -> Claim:
+    def _with_default_class(self, claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
         marked = [
             each
             for each in self._classes.values()
@@ -259,9 +298,11 @@ class Volumes:
         spec = msgspec.structs.replace(claim.spec, storage_class_name=newest and newest.name)
         return msgspec.structs.replace(claim, spec=spec)
 
-    def _missing(self, claim: Claim, query: Query[Any], what: str) -> Want:
+    def _missing(
+        self, claim: PersistentVolumeClaim, query: Query[Any], what: str
+    ) -> PodVolumeClaim:
         if why := self._snapshot.unknown.get(query):
-            return Want(claim, doubt=f"{what} cannot be read: {why}")
+            return PodVolumeClaim(claim, doubt=f"{what} cannot be read: {why}")
         if not self._snapshot.live and not self._snapshot[query]:
-            return Want(claim, doubt=f"{what} is not in the file")
-        return Want(claim, problem=f"{what} does not exist")
+            return PodVolumeClaim(claim, doubt=f"{what} is not in the file")
+        return PodVolumeClaim(claim, problem=f"{what} does not exist")

@@ -39,7 +39,7 @@ def obstacle(report: GroupReport, layout: Layout) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class NodePool:
     """A pool on one node."""
 
     group: str
@@ -51,7 +51,7 @@ class Site:
     obstacle: str | None
 
     @classmethod
-    def of(cls, report: GroupReport, layout: Layout, reserve: int, overcommit: float) -> "Site":
+    def of(cls, report: GroupReport, layout: Layout, reserve: int, overcommit: float) -> "NodePool":
         size = report.size // layout.copies
         if layout.thin_pool:
             real = sum(each.size for each in report.thin_pools if each.name == layout.thin_pool)
@@ -63,7 +63,7 @@ class Site:
 
 
 @dataclass(slots=True)
-class Room:
+class VolumeGroupSpace:
     """What is left of one group. Any figure may go below zero."""
 
     extent: int
@@ -74,13 +74,13 @@ class Room:
     virtual: dict[str, int]
 
     @classmethod
-    def of(cls, report: GroupReport) -> "Room":
+    def of(cls, report: GroupReport) -> "VolumeGroupSpace":
         disks = {disk.name: disk.free for disk in report.disks} if len(report.disks) > 1 else {}
         virtual = {pool.name: pool.virtual_size for pool in report.thin_pools}
         return cls(report.extent_size, report.free, disks, virtual)
 
-    def copy(self) -> "Room":
-        return Room(self.extent, self.free, self.disks.copy(), self.virtual.copy())
+    def copy(self) -> "VolumeGroupSpace":
+        return VolumeGroupSpace(self.extent, self.free, self.disks.copy(), self.virtual.copy())
 
     def take(self, layout: Layout, amount: int, on: Sequence[str] = ()) -> None:
         """For a new volume, or with `on` for the growth of one that is on those disks."""
@@ -98,7 +98,7 @@ class Room:
             for disk in on or emptiest(self.disks, layout.legs):
                 self.disks[disk] = self.disks.get(disk, 0) - each
 
-    def left(self, site: Site) -> int:
+    def left(self, site: NodePool) -> int:
         """Negative if more was taken than the site has."""
         if site.layout.thin_pool:
             return site.size - self.virtual.get(site.layout.thin_pool, 0) - site.reserve
@@ -106,7 +106,7 @@ class Room:
         tightest = min(self.disks.values(), default=0) if site.layout.legs > 1 else 0
         return min(left, tightest) if tightest < 0 else left
 
-    def largest(self, site: Site, on: Sequence[str] = ()) -> int:
+    def largest(self, site: NodePool, on: Sequence[str] = ()) -> int:
         """The most that `take` can be given."""
         layout = site.layout
         if site.obstacle:

@@ -1,7 +1,6 @@
 """What a StorageClass and a claim ask for, checked."""
 
 import difflib
-import hashlib
 import re
 import shlex
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.snapshots import SNAPSHOT_GROUP
-from elbowroom.kube.objects.storage import Claim, StorageClass
+from elbowroom.kube.objects.storage import PersistentVolumeClaim, StorageClass
 
 FS_TYPE_PARAMETER = "csi.storage.k8s.io/fstype"
 MKFS_PARAMETER = f"{GROUP}/mkfs-options"
@@ -33,11 +32,10 @@ FS_TYPES = ("ext4", "xfs", "btrfs")
 _PARAMETERS = (POOL_PARAMETER, FS_TYPE_PARAMETER, MKFS_PARAMETER, ROOT_MODE_PARAMETER)
 _ONE_NODE_MODES = ("ReadWriteOnce", "ReadWriteOncePod")
 _COPIES = (("", "PersistentVolumeClaim"), (SNAPSHOT_GROUP, "VolumeSnapshot"))
-_MAX_LABEL_LENGTH = 63
 
 
 @dataclass(frozen=True)
-class Parameters:
+class ClassParameters:
     pool: str
     fs_type: str
     mkfs_options: str
@@ -51,7 +49,7 @@ class Parameters:
 
 
 @dataclass(frozen=True, slots=True)
-class Need:
+class VolumeRequest:
     """Room for one volume, before it is rounded up to a group's extents."""
 
     volume: str
@@ -68,15 +66,9 @@ class Need:
         return allowed and self.node in ("", node.name)
 
 
-def volume_name(claim: Claim) -> str:
+def volume_name(claim: PersistentVolumeClaim) -> str:
     """The name of the logical volume, its record and its PersistentVolume alike."""
     return f"pvc-{claim.uid}"
-
-
-def topology_value(node: str) -> str:
-    if len(node) <= _MAX_LABEL_LENGTH:
-        return node
-    return f"{node[:46]}-{hashlib.sha256(node.encode()).hexdigest()[:16]}"
 
 
 def volume_size(requested: int, fs_type: str | None) -> int:
@@ -109,7 +101,7 @@ def checked_root_mode(mode: str) -> str:
     return mode
 
 
-def parameters_of(given: Mapping[str, str]) -> Parameters:
+def parameters_of(given: Mapping[str, str]) -> ClassParameters:
     for key in sorted(given.keys() - set(_PARAMETERS)):
         by_name = {known.rpartition("/")[2]: known for known in _PARAMETERS}
         close = difflib.get_close_matches(key.rpartition("/")[2].lower(), by_name, 1)
@@ -121,22 +113,22 @@ def parameters_of(given: Mapping[str, str]) -> Parameters:
     mkfs_arguments(mkfs_options)
     fs_type = checked_fs_type(given.get(FS_TYPE_PARAMETER, ""))
     root_mode = checked_root_mode(given.get(ROOT_MODE_PARAMETER, ""))
-    return Parameters(given[POOL_PARAMETER], fs_type, mkfs_options, root_mode)
+    return ClassParameters(given[POOL_PARAMETER], fs_type, mkfs_options, root_mode)
 
 
-def awaits_populator(claim: Claim) -> bool:
+def awaits_populator(claim: PersistentVolumeClaim) -> bool:
     """Another controller fills such a claim, through a plain claim of its own."""
     source = claim.spec.data_source_ref
     return source is not None and (source.api_group, source.kind) not in _COPIES
 
 
-def attributes_problem(claim: Claim) -> str | None:
+def attributes_problem(claim: PersistentVolumeClaim) -> str | None:
     """Kubernetes binds a claim only to a volume of the same VolumeAttributesClass."""
     name = claim.spec.volume_attributes_class_name
     return f"{DRIVER} cannot apply VolumeAttributesClass {name}, or any other" if name else None
 
 
-def need_of(claim: Claim, storage_class: StorageClass) -> Need:
+def need_of(claim: PersistentVolumeClaim, storage_class: StorageClass) -> VolumeRequest:
     try:
         parameters = parameters_of(storage_class.parameters)
     except BadInput as error:
@@ -152,7 +144,7 @@ def need_of(claim: Claim, storage_class: StorageClass) -> Need:
     if claim.spec.selector:
         raise BadInput("a claim with spec.selector can only bind a volume that exists already")
     fs_type = None if claim.spec.volume_mode == "Block" else parameters.fs_type
-    return Need(
+    return VolumeRequest(
         volume_name(claim),
         parameters.pool,
         volume_size(claim.requested, fs_type),

@@ -16,12 +16,12 @@ import msgspec
 from elbowroom.kube import meta
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import Claim
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.storage import metrics
-from elbowroom.storage.controllers.capacity_tracker import Books
-from elbowroom.storage.controllers.listers import Want, needs_of
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import PendingClaim, needs_of
 from elbowroom.storage.model import node_scoring
-from elbowroom.storage.model.volume_requests import Need, volume_name
+from elbowroom.storage.model.volume_requests import VolumeRequest, volume_name
 
 _UNDECIDED_SECONDS = 5
 _HAND_OVER_SECONDS = 0.05
@@ -31,7 +31,7 @@ class _NodeList(msgspec.Struct):
     items: list[msgspec.Raw] = []
 
 
-class Call(msgspec.Struct, rename="pascal"):
+class ExtenderArgs(msgspec.Struct, rename="pascal"):
     """The scheduler sends names if it is `nodeCacheCapable`, and whole Nodes if not."""
 
     pod: Pod
@@ -45,7 +45,7 @@ class Call(msgspec.Struct, rename="pascal"):
         return [meta.decode(each, meta.Object).name for each in self.nodes.items]
 
 
-def filter_reply(call: Call, failed: dict[str, str]) -> Json:
+def filter_reply(call: ExtenderArgs, failed: dict[str, str]) -> Json:
     names = call.names
     # Preempting a pod frees no disk.
     reply: Json = {"FailedNodes": {}, "FailedAndUnresolvableNodes": failed, "Error": ""}
@@ -68,7 +68,7 @@ class _Undecided:
 
 
 class Extender:
-    def __init__(self, books: Books, scoring: node_scoring.Scoring) -> None:
+    def __init__(self, books: CapacityTracker, scoring: node_scoring.Scoring) -> None:
         self._books = books
         self._ledger = books.ledger
         self._scoring = scoring
@@ -80,7 +80,7 @@ class Extender:
         with self._books.inventory.claims.subscribed(self._on_claim):
             yield
 
-    def filter(self, call: Call) -> Json:
+    def filter(self, call: ExtenderArgs) -> Json:
         metrics.EXTENDER_PODS.inc()
         wants = self._unplaced(call.pod)
         # A claim with a selector may yet bind a volume that exists.
@@ -112,17 +112,17 @@ class Extender:
             self._expect(needs, chosen)
         return filter_reply(call, failed)
 
-    def prioritize(self, call: Call) -> list[Json]:
+    def prioritize(self, call: ExtenderArgs) -> list[Json]:
         needs, names = needs_of(self._unplaced(call.pod)), call.names
         scores = node_scoring.scores(self._ledger, names, needs, self._scoring) if needs else None
         return prioritize_reply(names, scores)
 
-    def _unplaced(self, pod: Pod) -> list[Want]:
+    def _unplaced(self, pod: Pod) -> list[PendingClaim]:
         inventory = self._books.inventory
         wants = inventory.wants(inventory.claims_of(pod), self._ledger)
         return [want for want in wants if not want.record]
 
-    def _expect(self, needs: list[Need], node: str | None) -> None:
+    def _expect(self, needs: list[VolumeRequest], node: str | None) -> None:
         if node:
             self._ledger.hold(node, needs, tentative=True)
         loop = asyncio.get_running_loop()
@@ -131,7 +131,9 @@ class Extender:
             self._undecided[need.volume] = _Undecided(0 if node else need.size, expiry)
             self._floating += 0 if node else need.size
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
         # Later than the provisioner, which takes the room over at its next turn.
         undecided = self._undecided.get(volume_name(old)) if old else None
         if old and undecided and (new is None or new.selected_node != old.selected_node):

@@ -7,7 +7,7 @@ import msgspec
 from elbowroom.api.common import GROUP
 from elbowroom.kube.meta import Json, Struct
 from elbowroom.kube.objects.pod import ClaimSource
-from elbowroom.storage.controllers.listers import Inventory
+from elbowroom.storage.controllers.listers import Listers
 
 # The scheduler looks only for the name. With a quantity of zero, no node needs to offer it.
 MARK = f"{GROUP}/disks"
@@ -52,11 +52,11 @@ class _Request(Struct):
     object: _Pod = msgspec.field(default_factory=_Pod)
 
 
-class Review(Struct):
+class AdmissionReview(Struct):
     request: _Request
 
 
-def respond(inventory: Inventory, review: Review) -> Json:
+def respond(inventory: Listers, review: AdmissionReview) -> Json:
     """Always allows the pod."""
     request = review.request
     response: Json = {"uid": request.uid, "allowed": True}
@@ -75,7 +75,7 @@ def _marked(amounts: object) -> Json:
     return (amounts if isinstance(amounts, dict) else {}) | {MARK: "0"}
 
 
-def _may_be_ours(inventory: Inventory, namespace: str, volume: _Volume) -> bool:
+def _may_be_ours(inventory: Listers, namespace: str, volume: _Volume) -> bool:
     """What is not known yet counts: a needless mark costs only a call."""
     if source := volume.persistent_volume_claim:
         claim = inventory.claims.get(f"{namespace}/{source.claim_name}")

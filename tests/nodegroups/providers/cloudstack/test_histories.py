@@ -7,7 +7,7 @@ import pytest
 
 from elbowroom.api.nodegroup import Rollout
 from elbowroom.sandbox.cloud import compute
-from elbowroom.sandbox.cloud.state import Refusal
+from elbowroom.sandbox.cloud.state import ApiRefusal
 from tests.support.cks import ROLLS_BACK
 from tests.support.cks_fleet import CksFleet
 from tests.support.cloud import HOME, OFFICE
@@ -94,7 +94,7 @@ class History:
     def someone_adds_a_rule(self, port):
         fleet = self.fleet
         if self.dice.random() < 0.5:
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(ApiRefusal):
                 rule = fleet.firewall(port, port + self.dice.randrange(2), THEIR_SOURCE)
                 self.foreign[rule["id"]] = "firewallrule", rule | {"tags": []}
         elif port not in dict(fleet.forwards()):

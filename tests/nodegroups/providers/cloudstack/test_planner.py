@@ -7,7 +7,7 @@ import pytest
 from elbowroom.kube import meta
 from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.nodegroups.cluster_cache import pins
-from elbowroom.nodegroups.model.state import NodeFacts
+from elbowroom.nodegroups.model.state import NodeState
 from elbowroom.sandbox.cloud import compute, seed
 from tests.support.cloud import ANYWHERE, HOME, OFFICE
 from tests.support.fleet import Fleet
@@ -164,7 +164,7 @@ async def test_a_node_that_registers_as_it_is_given_up_stays():
     await fleet.settle()
     fleet.wait(900)
     await fleet.turn()
-    fleet.nodes["w-1"] = NodeFacts(ready=True, has_block=True)
+    fleet.nodes["w-1"] = NodeState(ready=True, has_block=True)
     await fleet.settle()
     assert (fleet.ready.status, fleet.vm_names()) == ("True", {"w-1"})
 

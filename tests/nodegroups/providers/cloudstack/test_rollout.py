@@ -3,9 +3,9 @@
 import pytest
 
 from elbowroom.api.nodegroup import Rollout
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.meta import find_condition
-from elbowroom.nodegroups.model.state import NodeFacts
+from elbowroom.nodegroups.model.state import NodeState
 from tests.support.fleet import Fleet
 
 
@@ -57,7 +57,7 @@ async def test_a_node_that_does_not_join_halts_the_roll_until_the_change_is_undo
 
 
 @pytest.mark.parametrize(
-    "born", [NodeFacts(), NodeFacts(ready=True), NodeFacts(has_block=True)], ids=str
+    "born", [NodeState(), NodeState(ready=True), NodeState(has_block=True)], ids=str
 )
 async def test_no_old_node_goes_for_one_that_lacks_a_block_or_is_not_ready(born):
     fleet, old = await changed(3)
@@ -70,7 +70,7 @@ async def test_no_old_node_goes_for_one_that_lacks_a_block_or_is_not_ready(born)
 
 async def test_no_node_goes_while_none_can_be_deployed():
     fleet, old = await changed(3, 0, 2)
-    fleet.cannot_deploy = Problem("no such template", "NotFound")
+    fleet.cannot_deploy = ConditionError("no such template", "NotFound")
     await fleet.settle()
     assert (fleet.ready.reason, serving(fleet)) == ("NotFound", old)
 
@@ -179,5 +179,5 @@ async def test_an_unready_node_is_kept(why):
     elif why == "off":
         fleet.group.spec.repair.after_seconds = 0
     else:
-        fleet.nodes["of-another-group"] = NodeFacts(silent=True)
+        fleet.nodes["of-another-group"] = NodeState(silent=True)
     assert await after(fleet, 10_000) == {"w-1"}

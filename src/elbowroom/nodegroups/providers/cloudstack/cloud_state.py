@@ -3,24 +3,25 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from elbowroom.api.nodegroup import CloudStack, NodeGroup, PublicAddress
+from elbowroom.api.nodegroup import CloudStackSpec, NodeGroup
+from elbowroom.api.nodegroup_status import PublicAddress
 from elbowroom.cloudstack import catalog, marks, vms
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import AclItem, AclList, Network, PublicIp, Vm, Zone
 from elbowroom.cloudstack.rules import Rules, read_rules
+from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import template
 
 
 @dataclass(frozen=True)
-class Site:
-    cloud: Cloud
+class Location:
+    cloud: CloudStackClient
     zone_id: str
     network: Network
 
 
 @dataclass
-class Survey:
+class CloudState:
     owner: str
     network: Network
     # By name: the members' VMs, and any others that bear the group's mark.
@@ -30,25 +31,25 @@ class Survey:
     wanted_address: PublicAddress | None = None
     address: PublicAddress | None = None
     # Why the spec's address is unknown. Nothing is then opened or closed for its sake.
-    address_problem: Problem | None = None
+    address_problem: ConditionError | None = None
     rules: Rules = field(default_factory=Rules)
     # A VPC tier's access list, and its items.
     acl: AclList | None = None
     access_list: list[AclItem] = field(default_factory=list)
 
 
-async def locate(cloud: Cloud, spec: CloudStack) -> Site:
+async def locate(cloud: CloudStackClient, spec: CloudStackSpec) -> Location:
     cloud = await catalog.in_project(cloud, spec.project, "spec.cloudstack.project")
     zone = await catalog.find(cloud, Zone, spec.zone, "spec.cloudstack.zone")
     field = "spec.cloudstack.network"
     network = await catalog.find(cloud, Network, spec.network, field, zoneid=zone.id)
-    return Site(cloud, zone.id, network)
+    return Location(cloud, zone.id, network)
 
 
-async def take(site: Site, group: NodeGroup, owner: str, busy: Collection[str]) -> Survey:
+async def take(site: Location, group: NodeGroup, owner: str, busy: Collection[str]) -> CloudState:
     spec = group.spec.cloudstack
     assert spec
-    survey = Survey(owner, site.network, await _own_vms(site, group, owner, busy))
+    survey = CloudState(owner, site.network, await _own_vms(site, group, owner, busy))
     for name in spec.external_nodes:
         for vm in await vms.named(site.cloud, name, networkid=site.network.id):
             survey.external[name.lower()] = vm
@@ -57,8 +58,8 @@ async def take(site: Site, group: NodeGroup, owner: str, busy: Collection[str]) 
             field = "spec.cloudstack.ssh.publicIP"
             ip = await catalog.public_ip(site.cloud, site.network, spec.ssh.public_ip, field)
             survey.wanted_address = PublicAddress(ip.ipaddress, ip.id)
-        except Problem as problem:
-            if type(problem) is not Problem:
+        except ConditionError as problem:
+            if type(problem) is not ConditionError:
                 raise
             # A new network gets its source NAT address when its first VM starts.
             started = any(vm.state == "Running" for vm in (survey.vms | survey.external).values())
@@ -81,7 +82,7 @@ async def take(site: Site, group: NodeGroup, owner: str, busy: Collection[str]) 
 
 
 async def _own_vms(
-    site: Site, group: NodeGroup, owner: str, busy: Collection[str]
+    site: Location, group: NodeGroup, owner: str, busy: Collection[str]
 ) -> dict[str, Vm]:
     cloud = site.cloud
     members = {each.name: each for each in group.status.members if not each.external}

@@ -4,10 +4,10 @@ import base64
 from dataclasses import dataclass
 
 from elbowroom.api.diskpool import DISK_POOLS
-from elbowroom.api.nodegroup import POOL_LABEL_PREFIX, CloudStack, Disk, NewNode, NodeGroup
+from elbowroom.api.nodegroup import POOL_LABEL_PREFIX, CloudStackSpec, DataDisk, NodeGroup
+from elbowroom.api.nodegroup_status import NewNode
 from elbowroom.cloudstack import catalog, errors
-from elbowroom.cloudstack.client import Cloud, Parameters
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.cloudstack.client import CloudStackClient, Parameters
 from elbowroom.cloudstack.objects import (
     AffinityGroup,
     DiskOffering,
@@ -16,21 +16,21 @@ from elbowroom.cloudstack.objects import (
 )
 from elbowroom.kube import quantity
 from elbowroom.kube.client import Client
-from elbowroom.kube.errors import Conflict, NotFound
+from elbowroom.kube.errors import ConditionError, Conflict, NotFound
 from elbowroom.nodegroups.bootstrap import discovery, userdata
 from elbowroom.nodegroups.model import template
 from elbowroom.nodegroups.model.template_node import labels_of
 from elbowroom.nodegroups.providers.cloudstack import new_node
-from elbowroom.nodegroups.providers.cloudstack.cloud_state import Site
+from elbowroom.nodegroups.providers.cloudstack.cloud_state import Location
 
 _FIELD = "spec.cloudstack"
 _WELL_KNOWN_LABELS = {"kubernetes.io/os": "linux"}
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class LaunchTemplate:
     parameters: Parameters
-    boot: userdata.Boot
+    boot: userdata.BootstrapConfig
     estimate: NewNode
 
     def for_node(self, name: str, token: str) -> Parameters:
@@ -38,12 +38,12 @@ class Blueprint:
         return {**self.parameters, "userdata": base64.b64encode(text.encode()).decode()}
 
 
-async def draw(client: Client, site: Site, group: NodeGroup) -> Blueprint:
+async def draw(client: Client, site: Location, group: NodeGroup) -> LaunchTemplate:
     """Also makes the DiskPools that are missing."""
     spec, nodes = group.spec.cloudstack, group.spec.node_template
     assert spec
     for problem in template.problems(group):
-        raise Problem(problem, "InvalidSpec")
+        raise ConditionError(problem, "InvalidSpec")
     await _keep_off_cks(site)
     cloud, zone = site.cloud, site.zone_id
     offering = await catalog.find(
@@ -59,8 +59,10 @@ async def draw(client: Client, site: Site, group: NodeGroup) -> Blueprint:
         for disk in nodes.disks
     ]
     if len(dict(volume_groups)) < len(volume_groups):
-        raise Problem("spec.nodeTemplate.disks: two pools name one volume group", "InvalidSpec")
-    boot = userdata.Boot(
+        raise ConditionError(
+            "spec.nodeTemplate.disks: two pools name one volume group", "InvalidSpec"
+        )
+    boot = userdata.BootstrapConfig(
         found,
         spec.provider_id_prefix,
         labels,
@@ -70,10 +72,12 @@ async def draw(client: Client, site: Site, group: NodeGroup) -> Blueprint:
         spec.user_data,
     )
     root = quantity.whole_gib(spec.root_disk_size or 0) * quantity.GIB
-    return Blueprint(parameters, boot, new_node.estimate(offering, image, nodes.max_pods, root))
+    return LaunchTemplate(
+        parameters, boot, new_node.estimate(offering, image, nodes.max_pods, root)
+    )
 
 
-async def _parameters(site: Site, spec: CloudStack, disks: list[Disk]) -> Parameters:
+async def _parameters(site: Location, spec: CloudStackSpec, disks: list[DataDisk]) -> Parameters:
     cloud, zone = site.cloud, site.zone_id
     affinity = [
         (await catalog.find(cloud, AffinityGroup, text, f"{_FIELD}.affinityGroups")).id
@@ -82,7 +86,7 @@ async def _parameters(site: Site, spec: CloudStack, disks: list[Disk]) -> Parame
     details = [await _disk(cloud, zone, index, disk) for index, disk in enumerate(disks)]
     # An older server ignores the list, and deploys the VM with no data disk.
     if len(details) > 1 and (server := await cloud.capabilities()).is_older_than(4, 21):
-        raise Problem(
+        raise ConditionError(
             "spec.nodeTemplate.disks: more than one disk needs CloudStack 4.21 or newer, and this"
             f" is {server.version}",
             "Unsupported",
@@ -99,7 +103,9 @@ async def _parameters(site: Site, spec: CloudStack, disks: list[Disk]) -> Parame
     }
 
 
-async def _disk(cloud: Cloud, zone_id: str, index: int, disk: Disk) -> dict[str, object]:
+async def _disk(
+    cloud: CloudStackClient, zone_id: str, index: int, disk: DataDisk
+) -> dict[str, object]:
     field = f"spec.nodeTemplate.disks[{index}]"
     offering = await catalog.find(
         cloud, DiskOffering, disk.disk_offering, f"{field}.diskOffering", zoneid=zone_id
@@ -107,11 +113,11 @@ async def _disk(cloud: Cloud, zone_id: str, index: int, disk: Disk) -> dict[str,
     size = quantity.whole_gib(disk.size)
     if not offering.iscustomized and offering.disksize != size:
         message = f"{field}.size: offering {offering.name} has the fixed size {offering.disksize}Gi"
-        raise Problem(message, "InvalidSpec")
+        raise ConditionError(message, "InvalidSpec")
     return {"diskofferingid": offering.id, "size": size if offering.iscustomized else None}
 
 
-async def _volume_group(client: Client, disk: Disk, labels: dict[str, str]) -> str:
+async def _volume_group(client: Client, disk: DataDisk, labels: dict[str, str]) -> str:
     """The name that the pool expects on these nodes. A pool that exists is never changed."""
     pool = await client.find(DISK_POOLS, disk.pool)
     if pool is None:
@@ -123,18 +129,18 @@ async def _volume_group(client: Client, disk: Disk, labels: dict[str, str]) -> s
             pool = await client.get(DISK_POOLS, disk.pool)
         except NotFound:
             message = "spec.nodeTemplate.disks: DiskPool is not installed: apply `elbowroom crds`"
-            raise Problem(message, "NoDiskPool") from None
+            raise ConditionError(message, "NoDiskPool") from None
     for each in pool.spec.volume_groups:
         if each.node_selector is None or each.node_selector.matches(_WELL_KNOWN_LABELS | labels):
             return each.name
-    raise Problem(
+    raise ConditionError(
         f"no entry of DiskPool {disk.pool} selects this group's nodes: add one for the label"
         f" {POOL_LABEL_PREFIX}{disk.pool}=true",
         "NoDiskPool",
     )
 
 
-async def _keep_off_cks(site: Site) -> None:
+async def _keep_off_cks(site: Location) -> None:
     if not site.network.behind_nat:
         return
     try:
@@ -144,7 +150,7 @@ async def _keep_off_cks(site: Site) -> None:
         return
     for cluster in clusters:
         if cluster.networkid == site.network.id and cluster.clustertype != "ExternalManaged":
-            raise Problem(
+            raise ConditionError(
                 f"{_FIELD}.network: CKS cluster {cluster.name} uses it, and would delete our SSH"
                 " rules when it scales: use another network, or spec.cks",
                 "NetworkUsedByCks",

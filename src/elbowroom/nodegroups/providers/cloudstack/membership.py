@@ -2,23 +2,16 @@
 
 from datetime import timedelta
 
-from elbowroom.api.nodegroup import Member, Setback
+from elbowroom.api.nodegroup_status import OUTDATED, SCALED_DOWN, UNREADY, LaunchBackoff, Member
 from elbowroom.cloudstack import marks
-from elbowroom.cloudstack.errors import CloudError, Problem, Transient
+from elbowroom.cloudstack.errors import CloudError, Transient
 from elbowroom.cloudstack.objects import Vm
-from elbowroom.kube.errors import ApiError, Failure, OutcomeUnknown
+from elbowroom.kube.errors import ApiError, ConditionError, Failure, OutcomeUnknown
 from elbowroom.nodegroups.model import scale_down
-from elbowroom.nodegroups.providers.cloudstack.plan_input import (
-    CLUSTER_ERROR,
-    OUTDATED,
-    SCALE_DOWN,
-    UNREADY,
-    Plan,
-    Situation,
-)
+from elbowroom.nodegroups.providers.cloudstack.plan_input import CLUSTER_ERROR, GroupPlan, PlanInput
 
 
-def advance(it: Situation, plan: Plan, member: Member) -> None:
+def advance(it: PlanInput, plan: GroupPlan, member: Member) -> None:
     vm, node = it.survey.vms.get(member.name), it.cluster.node(member.name)
     if vm:
         member.vm_id, member.address = vm.id, vm.address_in(it.survey.network.id)
@@ -31,19 +24,19 @@ def advance(it: Situation, plan: Plan, member: Member) -> None:
     elif vm and (member.phase == "Lost" or (node and _given_up(member))):
         member.phase, member.reason = "Joined", ""
     elif vanished and (
-        member.phase == "Joined" or member.reason in (SCALE_DOWN, OUTDATED, UNREADY)
+        member.phase == "Joined" or member.reason in (SCALED_DOWN, OUTDATED, UNREADY)
     ):
         if member.phase != "Destroying":
             member.phase, member.reason = "Lost", "VMGone"
     elif vm is None and member.phase == "Joined":
         message = f"CloudStack lists no VM for {member.name}, whose node is Ready"
-        plan.warnings.append(Problem(message, "VMMissing"))
+        plan.warnings.append(ConditionError(message, "VMMissing"))
     elif node is None and member.phase == "Joined":
         message = (
             f"the Node of {member.name} was deleted, and its VM is kept: restart its kubelet to"
             " bring it back, or destroy the VM to have it replaced"
         )
-        plan.warnings.append(Problem(message, "NodeMissing"))
+        plan.warnings.append(ConditionError(message, "NodeMissing"))
     drained = member.phase == "Draining" and it.progress.done(member.name, "drain")
     if member.phase in ("Lost", "Draining"):
         problem = scale_down.protection(it.cluster, member.name)
@@ -60,7 +53,9 @@ def _given_up(member: Member) -> bool:
     return (member.phase, member.reason) == ("Draining", "NeverJoined")
 
 
-def _await_join(it: Situation, plan: Plan, member: Member, vm: Vm | None, registered: bool) -> None:
+def _await_join(
+    it: PlanInput, plan: GroupPlan, member: Member, vm: Vm | None, registered: bool
+) -> None:
     created = member.created or it.now
     deadline = created + timedelta(seconds=it.spec.join_timeout_seconds)
     error = it.progress.error(member.name, "deploy")
@@ -78,7 +73,7 @@ def _await_join(it: Situation, plan: Plan, member: Member, vm: Vm | None, regist
         # The group has not failed. Restart the timeout once half is over, to spare writes.
         if it.now - created > deadline - it.now:
             member.created = it.now
-    elif it.now >= deadline and isinstance(error, Problem) and vm is None:
+    elif it.now >= deadline and isinstance(error, ConditionError) and vm is None:
         _fail(it, plan, member, error.reason, str(error))
     elif it.now >= deadline:
         _fail(
@@ -94,14 +89,14 @@ def _await_join(it: Situation, plan: Plan, member: Member, vm: Vm | None, regist
         plan.deadlines.append(deadline)
 
 
-def _held_up_by_api_server(it: Situation, error: Failure | None) -> bool:
+def _held_up_by_api_server(it: PlanInput, error: Failure | None) -> bool:
     """A deploy needs the cluster's address and a bootstrap token before it calls the cloud."""
     if it.cannot_deploy:
         return it.cannot_deploy.reason == CLUSTER_ERROR
     return isinstance(error, ApiError | OutcomeUnknown)
 
 
-def _fail(it: Situation, plan: Plan, member: Member, reason: str, message: str) -> None:
+def _fail(it: PlanInput, plan: GroupPlan, member: Member, reason: str, message: str) -> None:
     # Through a drain, in case it registers at the last moment.
     member.phase, member.reason = "Draining", reason
     if member.revision != it.revision:
@@ -112,10 +107,10 @@ def _fail(it: Situation, plan: Plan, member: Member, reason: str, message: str) 
     if last is None or (member.created or it.now) > last.time:
         failures = last.failures + 1 if last else 1
         generation = it.group.metadata.generation
-        plan.setback = Setback(reason, message, failures, it.now, generation)
+        plan.setback = LaunchBackoff(reason, message, failures, it.now, generation)
 
 
-def list_external(it: Situation, plan: Plan) -> None:
+def list_external(it: PlanInput, plan: GroupPlan) -> None:
     names = [] if it.group.terminating else it.spec.external_nodes
     listed = dict.fromkeys(name.lower() for name in names)
     known = {member.name for member in plan.members}
@@ -125,17 +120,17 @@ def list_external(it: Situation, plan: Plan) -> None:
         if not member.external:
             if member.name in listed:
                 message = f"{where}: {member.name} is one of the group's own nodes"
-                plan.problems.append(Problem(message, "InvalidSpec"))
+                plan.problems.append(ConditionError(message, "InvalidSpec"))
             continue
         member.reason = "" if member.name in listed else "Unlisted"
         if member.reason:
             continue
         if vm is None:
             message = f"{where}: network {it.survey.network.name} has no VM {member.name}"
-            plan.problems.append(Problem(message, "NotFound"))
+            plan.problems.append(ConditionError(message, "NotFound"))
             continue
         member.vm_id, member.address = vm.id, vm.address_in(it.survey.network.id)
         if it.cluster.node(member.name) is None:
             command = f"elbowroom nodes join-command {member.name}"
             message = f"{member.name} has not joined: run on it what `{command}` prints"
-            plan.warnings.append(Problem(message, "ExternalNodeNotJoined"))
+            plan.warnings.append(ConditionError(message, "ExternalNodeNotJoined"))

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from elbowroom.api.nodegroup import NewNode
+from elbowroom.api.nodegroup_status import NewNode
 from elbowroom.cloudstack.objects import ServiceOffering, Template
-from elbowroom.ipam.model.ranges import USUAL_POD_CAPACITY
 from elbowroom.kube import quantity
-from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.node import DEFAULT_MAX_PODS, Node
 from elbowroom.kube.quantity import Quantity
 
 # What the kernel and the filesystem leave, less the kubelet's default eviction thresholds.
@@ -39,7 +38,7 @@ def estimate(
     allocatable: dict[str, Quantity] = {
         "cpu": str(offering.cpunumber),
         "memory": f"{max(0, offering.memory * _MEMORY_PERCENT // 100 - _EVICTION_MIB)}Mi",
-        "pods": str(max_pods or USUAL_POD_CAPACITY),
+        "pods": str(max_pods or DEFAULT_MAX_PODS),
     }
     if root := offering.rootdisksize * 2**30 or root_bytes or (image.size if image else 0):
         allocatable["ephemeral-storage"] = f"{root * _DISK_PERCENT // 100 // 2**20}Mi"

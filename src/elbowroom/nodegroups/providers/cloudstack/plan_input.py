@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from elbowroom.api.nodegroup import CloudStack, Member, NewNode, NodeGroup, PublicAddress, Setback
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.api.nodegroup import CloudStackSpec, NodeGroup
+from elbowroom.api.nodegroup_status import LaunchBackoff, Member, NewNode, PublicAddress
+from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import template
-from elbowroom.nodegroups.model.state import ClusterFacts, Progress, Step
-from elbowroom.nodegroups.providers.cloudstack.cloud_state import Survey
+from elbowroom.nodegroups.model.state import ClusterState, Progress, Step
+from elbowroom.nodegroups.providers.cloudstack.cloud_state import CloudState
 
-# Why a member that was of use is leaving.
-SCALE_DOWN, OUTDATED, UNREADY = "ScaleDown", "Outdated", "Unready"
 # The reason for an error of the Kubernetes API server.
 CLUSTER_ERROR = "ClusterError"
 _FIRST_DELAY = timedelta(seconds=5)
@@ -24,16 +23,16 @@ _LEAVE_A_VM = ("NoCapacity", "CloudError", "DeployFailed", "NeverJoined")
 
 
 @dataclass(frozen=True)
-class Situation:
+class PlanInput:
     group: NodeGroup
-    survey: Survey
-    cluster: ClusterFacts
+    survey: CloudState
+    cluster: ClusterState
     progress: Progress
     now: datetime
     # Gives the random end of a new VM's name.
     suffix: Callable[[], str]
     # Why no VM can be deployed. Everything else goes on.
-    cannot_deploy: Problem | None = None
+    cannot_deploy: ConditionError | None = None
     # The ports that other groups hold on the same address.
     reserved_ports: Collection[int] = ()
     free_addresses: int | None = None
@@ -41,7 +40,7 @@ class Situation:
     free_blocks: Callable[[], int | None] = lambda: None
 
     @property
-    def spec(self) -> CloudStack:
+    def spec(self) -> CloudStackSpec:
         assert self.group.spec.cloudstack
         return self.group.spec.cloudstack
 
@@ -62,20 +61,20 @@ class Situation:
 
 
 @dataclass
-class Plan:
+class GroupPlan:
     members: list[Member]
-    setback: Setback | None = None
+    setback: LaunchBackoff | None = None
     address: PublicAddress | None = None
     steps: list[Step] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
+    problems: list[ConditionError] = field(default_factory=list)
+    warnings: list[ConditionError] = field(default_factory=list)
     # Whether the rules are still to be brought into line.
     rules_pending: bool = False
     # Moments at which the plan changes with no event to say so.
     deadlines: list[datetime] = field(default_factory=list)
     # How far a roll has got. Any problem is told before it.
-    roll: Problem | None = None
-    cannot_deploy: Problem | None = None
+    roll: ConditionError | None = None
+    cannot_deploy: ConditionError | None = None
     new_node: NewNode | None = None
     free_addresses: int | None = None
 
@@ -88,17 +87,17 @@ class Plan:
         return [member for member in self.members if member.counted]
 
 
-def orphans_of(it: Situation, plan: Plan) -> list[str]:
+def orphans_of(it: PlanInput, plan: GroupPlan) -> list[str]:
     return sorted(it.survey.vms.keys() - {member.name for member in plan.own})
 
 
-def last_setback(group: NodeGroup) -> Setback | None:
+def last_setback(group: NodeGroup) -> LaunchBackoff | None:
     """A change to the spec ends the wait. What bars every attempt is judged anew at each pass."""
     last = group.status.setback
     return last if last and last.failures and last.generation == group.metadata.generation else None
 
 
-def retry_time(setback: Setback, *, own_vms: bool = False) -> datetime:
+def retry_time(setback: LaunchBackoff, *, own_vms: bool = False) -> datetime:
     costly = own_vms and setback.reason in _LEAVE_A_VM
     delay: timedelta = _FIRST_DELAY * 2 ** min(setback.failures - 1, 16)
     return setback.time + min(delay, _LONGEST_DELAY_AFTER_A_VM if costly else _LONGEST_DELAY)

@@ -5,26 +5,26 @@ The members are stored before any step runs, so each act has a record that outli
 
 from msgspec.structs import replace
 
-from elbowroom.api.nodegroup import Member
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.cloudstack import marks
 from elbowroom.cloudstack.changes import AddTags
-from elbowroom.cloudstack.errors import Problem
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.cluster import wording
+from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import scale_down
 from elbowroom.nodegroups.model.state import Action, Step
 from elbowroom.nodegroups.providers.cloudstack import membership, sizing, ssh_access
 from elbowroom.nodegroups.providers.cloudstack.plan_input import (
-    Plan,
-    Situation,
+    GroupPlan,
+    PlanInput,
     last_setback,
     orphans_of,
 )
 
 
-def plan(it: Situation) -> Plan:
+def plan(it: PlanInput) -> GroupPlan:
     members = [replace(each, opening=list(each.opening)) for each in it.group.status.members]
-    plan = Plan(members, last_setback(it.group), cannot_deploy=it.cannot_deploy)
+    plan = GroupPlan(members, last_setback(it.group), cannot_deploy=it.cannot_deploy)
     for member in plan.own:
         membership.advance(it, plan, member)
     membership.list_external(it, plan)
@@ -45,11 +45,11 @@ def plan(it: Situation) -> Plan:
         plan.deadlines.append(it.now)
     if orphans := orphans_of(it, plan):
         message = f"{wording.listed(orphans)}: marked as this group's, but not members; kept"
-        plan.warnings.append(Problem(message, "Orphans"))
+        plan.warnings.append(ConditionError(message, "Orphans"))
     return plan
 
 
-def _tend(it: Situation, plan: Plan, member: Member) -> None:
+def _tend(it: PlanInput, plan: GroupPlan, member: Member) -> None:
     vm, node = it.survey.vms.get(member.name), it.cluster.node(member.name)
     tags = {marks.OWNER: it.survey.owner}
     if member.phase == "Joined":
@@ -70,7 +70,7 @@ def _tend(it: Situation, plan: Plan, member: Member) -> None:
         _step(plan, "uncordon", member)
 
 
-def _finish(it: Situation, plan: Plan, member: Member) -> bool:
+def _finish(it: PlanInput, plan: GroupPlan, member: Member) -> bool:
     """Whether nothing is left of it."""
     if member.external:
         return True
@@ -88,5 +88,5 @@ def _finish(it: Situation, plan: Plan, member: Member) -> bool:
     return False
 
 
-def _step(plan: Plan, action: Action, member: Member) -> None:
+def _step(plan: GroupPlan, action: Action, member: Member) -> None:
     plan.steps.append(Step(action, member.name))

@@ -1,30 +1,25 @@
 """A group whose VMs we deploy: reads the cloud, asks the planner, and carries out its steps."""
 
-import asyncio
 import dataclasses
 import functools
 import secrets
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 
-from msgspec.structs import replace
-
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS, Member, NodeGroup
-from elbowroom.autoscaling.model.scale_up_limits import Allowance
+from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.cloudstack import vms
 from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.changes import apply_all
-from elbowroom.cloudstack.client import Cloud
-from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.snapshot_source import Watch
+from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import Failure
 from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.bootstrap.userdata import kubelet_may_set
-from elbowroom.nodegroups.cluster_cache import CachedFacts
+from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.controllers import status_builder
 from elbowroom.nodegroups.model import template
-from elbowroom.nodegroups.model.state import Progress, Step
+from elbowroom.nodegroups.model.state import FreePodCidrs, Progress, Step
 from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.nodegroups.providers.cloudstack import (
     cloud_state,
@@ -32,36 +27,40 @@ from elbowroom.nodegroups.providers.cloudstack import (
     new_node,
     planner,
 )
-from elbowroom.nodegroups.providers.cloudstack.plan_input import Plan, Situation
+from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput
 
 # No vowels, so that no name spells a word.
 _SUFFIX_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _BLUEPRINT_SECONDS = 60
 
 
-class OwnGroup:
+class CloudStackProvider:
     def __init__(
         self,
         client: Client,
-        cluster: CachedFacts,
-        walls: Watch,
+        cluster: CachedClusterState,
+        free_pod_cidrs: FreePodCidrs,
         owner: str,
         clock: Callable[[], datetime],
         monotonic: Callable[[], float],
     ) -> None:
         self._clock, self._monotonic = clock, monotonic
-        self._walls = walls
+        self._free_pod_cidrs = free_pod_cidrs
         self._client = client
         self._cluster = cluster
         self._owner = owner
         self._nodes = NodeSteps(client, cluster, clock)
         self._addresses = AddressCounter()
-        self._blueprint: launch_template.Blueprint | None = None
+        self._blueprint: launch_template.LaunchTemplate | None = None
         self._drawn = (0, 0.0)
 
     async def plan(
-        self, cloud: Cloud, group: NodeGroup, progress: Progress, reserved: Collection[int]
-    ) -> Plan:
+        self,
+        cloud: CloudStackClient,
+        group: NodeGroup,
+        progress: Progress,
+        reserved: Collection[int],
+    ) -> GroupPlan:
         assert group.spec.cloudstack
         site = await cloud_state.locate(cloud, group.spec.cloudstack)
         cannot_deploy = None
@@ -80,7 +79,7 @@ class OwnGroup:
         coming = new_node.describe(
             group.status.new_node, revision, filter(None, alike), drawn.estimate if drawn else None
         )
-        it = Situation(
+        it = PlanInput(
             group,
             seen,
             self._cluster,
@@ -91,7 +90,7 @@ class OwnGroup:
             reserved,
             free,
         )
-        plan = await plan_within_walls(it, self._walls.snapshot)
+        plan = await plan_within_walls(it, self._free_pod_cidrs)
         plan.new_node, plan.free_addresses = coming, free
         act = functools.partial(self._act, site.cloud, drawn, group, plan.members)
         plan.steps = [dataclasses.replace(x, run=functools.partial(act, x)) for x in plan.steps]
@@ -99,8 +98,8 @@ class OwnGroup:
 
     async def _act(
         self,
-        cloud: Cloud,
-        drawn: launch_template.Blueprint | None,
+        cloud: CloudStackClient,
+        drawn: launch_template.LaunchTemplate | None,
         group: NodeGroup,
         members: list[Member],
         step: Step,
@@ -130,7 +129,7 @@ class OwnGroup:
                 await self._nodes.forget(member.name)
         return None
 
-    async def _draw(self, site: cloud_state.Site, group: NodeGroup) -> None:
+    async def _draw(self, site: cloud_state.Location, group: NodeGroup) -> None:
         generation, expires = self._drawn
         stale = generation != group.metadata.generation or self._monotonic() > expires
         if stale and not group.terminating:
@@ -142,7 +141,7 @@ class _BlocksUncounted(Exception):
     pass
 
 
-async def plan_within_walls(it: Situation, snapshot: Callable[[], Snapshot]) -> Plan:
+async def plan_within_walls(it: PlanInput, count: FreePodCidrs) -> GroupPlan:
     """Counting free blocks is a pass over every node: it is done on demand, and in a thread."""
 
     def uncounted() -> int | None:
@@ -151,17 +150,8 @@ async def plan_within_walls(it: Situation, snapshot: Callable[[], Snapshot]) -> 
     try:
         return planner.plan(dataclasses.replace(it, free_blocks=uncounted))
     except _BlocksUncounted:
-        blocks = await asyncio.to_thread(_free_blocks, snapshot(), it.group)
+        blocks = await count(it.group)
     return planner.plan(dataclasses.replace(it, free_blocks=lambda: blocks))
-
-
-def _free_blocks(snapshot: Snapshot, group: NodeGroup) -> int | None:
-    """Beyond the group's members and the nodes that other groups are getting."""
-    as_it_is = replace(group, spec=replace(group.spec, replicas=None))
-    others = [each for each in snapshot[ALL_NODE_GROUPS] if each.name != group.name]
-    snapshot[ALL_NODE_GROUPS] = [*others, as_it_is]
-    allowance = Allowance(snapshot)
-    return allowance.blocks_for(allowance.models[group.name]).count
 
 
 def _suffix() -> str:

@@ -2,13 +2,14 @@
 
 from datetime import timedelta
 
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.api.nodegroup_status import UNREADY
+from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import scale_down
 from elbowroom.nodegroups.model.state import need_no_blocks
-from elbowroom.nodegroups.providers.cloudstack.plan_input import UNREADY, Plan, Situation
+from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput
 
 
-def replace_unready(it: Situation, plan: Plan) -> None:
+def replace_unready(it: PlanInput, plan: GroupPlan) -> None:
     wait = timedelta(seconds=it.group.spec.repair.after_seconds)
     nodes = {member.name: it.cluster.node(member.name) for member in plan.own}
     present = {name: node for name, node in nodes.items() if node}
@@ -29,16 +30,16 @@ def replace_unready(it: Situation, plan: Plan) -> None:
             plan.deadlines.append(member.unready_since + wait)
         elif problem := scale_down.protection(it.cluster, member.name):
             message = f"{member.name} is not Ready, and is not replaced: {problem}"
-            plan.problems.append(Problem(message, problem.reason))
+            plan.problems.append(ConditionError(message, problem.reason))
         elif not (it.cannot_deploy or plan.setback):
             member.phase, member.reason, member.unready_since = "Draining", UNREADY, None
 
 
-def _outage(it: Situation, failing: int, nodes: int) -> Problem | None:
+def _outage(it: PlanInput, failing: int, nodes: int) -> ConditionError | None:
     percent = it.group.spec.repair.max_unready_percent
     for whose, (bad, all) in (("group", (failing, nodes)), ("cluster", it.cluster.failures())):
         if bad > 1 and bad * 100 > all * percent:
-            return Problem(
+            return ConditionError(
                 f"{bad} of the {whose}'s {all} nodes are not Ready, which looks like a network"
                 " fault: none is replaced; see spec.repair.maxUnreadyPercent",
                 "ManyNotReady",

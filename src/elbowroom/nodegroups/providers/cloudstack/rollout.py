@@ -1,14 +1,14 @@
 """Replaces the nodes that were made from older settings, within the limits of `rollout`."""
 
-from elbowroom.api.nodegroup import Member
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.api.nodegroup_status import OUTDATED, Member
 from elbowroom.cluster import wording
+from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import scale_down
-from elbowroom.nodegroups.providers.cloudstack.plan_input import OUTDATED, Plan, Situation
+from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput
 
 
-class Roll:
-    def __init__(self, it: Situation, plan: Plan, wanted: int) -> None:
+class RollingUpdate:
+    def __init__(self, it: PlanInput, plan: GroupPlan, wanted: int) -> None:
         self._it, self._plan, self._wanted = it, plan, wanted
         self._limits = it.group.spec.rollout
         self._outdated = [x for x in plan.counted if x.revision != it.revision]
@@ -67,7 +67,7 @@ class Roll:
             spare -= serves
             member.phase, member.reason = "Draining", OUTDATED
 
-    def _room(self) -> tuple[int, Problem]:
+    def _room(self) -> tuple[int, ConditionError]:
         """How many more VMs would get a pod block and an address."""
         it, counted = self._it, self._plan.counted
         walls = []
@@ -79,7 +79,7 @@ class Roll:
             walls.append((left, "NoNodeAddress", text))
         room, reason, text = min(walls, default=(self._wanted + self._limits.max_surge, "", ""))
         message = f"the roll waits, as a new node {text}, or set spec.rollout.maxUnavailable"
-        return room, Problem(message, reason)
+        return room, ConditionError(message, reason)
 
     def _report(self, left: int) -> None:
         it, plan = self._it, self._plan
@@ -89,18 +89,22 @@ class Roll:
                 message = (
                     f"spec.rollout.paused keeps {wording.counted(len(self._outdated), 'node')}"
                 )
-                plan.warnings.append(Problem(f"{message} on older settings", "RolloutPaused"))
+                plan.warnings.append(
+                    ConditionError(f"{message} on older settings", "RolloutPaused")
+                )
         elif left and (
             plan.setback or it.cannot_deploy or any(map(it.has_failed, self._staying()))
         ):
-            plan.roll = Problem(f"the roll is halted, with {old} to go", "Rolling")
+            plan.roll = ConditionError(f"the roll is halted, with {old} to go", "Rolling")
             message = f"the roll is halted until the new nodes are Ready, with {old} to go"
-            plan.warnings.append(Problem(message, "RolloutHalted"))
+            plan.warnings.append(ConditionError(message, "RolloutHalted"))
         elif left:
-            plan.roll = Problem(f"replacing nodes made from older settings: {old} to go", "Rolling")
+            plan.roll = ConditionError(
+                f"replacing nodes made from older settings: {old} to go", "Rolling"
+            )
         else:
             plan.problems += [
-                Problem(f"the roll leaves {name} as it is: {problem}", problem.reason)
+                ConditionError(f"the roll leaves {name} as it is: {problem}", problem.reason)
                 for name, problem in self._held.items()
             ]
 

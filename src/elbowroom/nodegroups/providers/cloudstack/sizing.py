@@ -1,29 +1,27 @@
 """Brings the number of members to what the spec and a roll ask for."""
 
-from elbowroom.api.nodegroup import Member
-from elbowroom.cloudstack.errors import Problem
+from elbowroom.api.nodegroup_status import OUTDATED, SCALED_DOWN, Member
 from elbowroom.kube import meta
+from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import scale_down, template
 from elbowroom.nodegroups.providers.cloudstack import repair
 from elbowroom.nodegroups.providers.cloudstack.plan_input import (
-    OUTDATED,
-    SCALE_DOWN,
-    Plan,
-    Situation,
+    GroupPlan,
+    PlanInput,
     orphans_of,
     retry_time,
 )
-from elbowroom.nodegroups.providers.cloudstack.rollout import Roll
+from elbowroom.nodegroups.providers.cloudstack.rollout import RollingUpdate
 
 
-def resize(it: Situation, plan: Plan) -> None:
+def resize(it: PlanInput, plan: GroupPlan) -> None:
     wanted = 0 if it.group.terminating else it.group.spec.replicas
     missing = 0
     if wanted is not None:
-        _shed(it, plan, len(plan.counted) - wanted - Roll(it, plan, wanted).surge)
+        _shed(it, plan, len(plan.counted) - wanted - RollingUpdate(it, plan, wanted).surge)
         repair.replace_unready(it, plan)
         _reclaim(it, plan, wanted - len(plan.counted))
-        missing = Roll(it, plan, wanted).advance()
+        missing = RollingUpdate(it, plan, wanted).advance()
     refusal = scale_down.marked_external(it.cluster, plan.members)
     if refusal and not any(problem.reason == refusal.reason for problem in plan.problems):
         plan.warnings.append(refusal)
@@ -34,12 +32,12 @@ def resize(it: Situation, plan: Plan) -> None:
     if plan.setback:
         due = meta.timestamp(retry_time(plan.setback, own_vms=True))
         again = f"; attempt {plan.setback.failures} failed, and another follows from {due}"
-        plan.problems.append(Problem(plan.setback.message + again, plan.setback.reason))
+        plan.problems.append(ConditionError(plan.setback.message + again, plan.setback.reason))
     if it.cannot_deploy and not it.group.terminating:
         plan.problems.insert(0, it.cannot_deploy)
 
 
-def _shed(it: Situation, plan: Plan, surplus: int) -> None:
+def _shed(it: PlanInput, plan: GroupPlan, surplus: int) -> None:
     # These go even if `replicas` has risen again: the cluster-autoscaler has written them off.
     named = it.group.nodes_to_remove
     surplus = max(surplus, sum(member.name in named for member in plan.counted))
@@ -48,16 +46,16 @@ def _shed(it: Situation, plan: Plan, surplus: int) -> None:
     chosen, problems = scale_down.choose(it.cluster, plan.members, surplus, named, it.revision)
     plan.problems += problems
     for member in chosen:
-        member.phase, member.reason = "Draining", SCALE_DOWN
+        member.phase, member.reason = "Draining", SCALED_DOWN
 
 
-def _reclaim(it: Situation, plan: Plan, most: int) -> None:
+def _reclaim(it: PlanInput, plan: GroupPlan, most: int) -> None:
     """Takes back nodes that are draining, then orphans that serve as nodes."""
     taken, named = 0, it.group.nodes_to_remove
     for member in plan.own:
         node = it.cluster.node(member.name)
         current = member.revision == it.revision
-        of_use = member.reason == SCALE_DOWN or (member.reason == OUTDATED and current)
+        of_use = member.reason == SCALED_DOWN or (member.reason == OUTDATED and current)
         meant = (node and node.marked) or member.name in named
         if taken < most and member.phase == "Draining" and of_use and node and not meant:
             member.phase, member.reason = "Joined", ""
@@ -70,7 +68,7 @@ def _reclaim(it: Situation, plan: Plan, most: int) -> None:
             taken += 1
 
 
-def _buy(it: Situation, plan: Plan, how_many: int) -> None:
+def _buy(it: PlanInput, plan: GroupPlan, how_many: int) -> None:
     if it.cannot_deploy:
         return
     if plan.setback:

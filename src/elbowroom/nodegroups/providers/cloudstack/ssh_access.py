@@ -2,10 +2,10 @@
 
 from elbowroom.cloudstack import ssh_ports
 from elbowroom.nodegroups.model.state import Step
-from elbowroom.nodegroups.providers.cloudstack.plan_input import Plan, Situation, orphans_of
+from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput, orphans_of
 
 
-def plan_ssh(it: Situation, plan: Plan) -> set[str]:
+def plan_ssh(it: PlanInput, plan: GroupPlan) -> set[str]:
     """Gives the nodes that still have a rule."""
     survey, ssh = it.survey, it.spec.ssh
     plan.address = address = survey.address

@@ -113,7 +113,7 @@ def flags(data):
     text = _text(data)
     words = text.split(" ")
     for parse in (
-        lambda: controller_manager.cuts_of(components.parse_flags(words)),
+        lambda: controller_manager.family_ranges_of(components.parse_flags(words)),
         lambda: options.pairs("--label", "KEY=VALUE", tuple(words)),
         lambda: options.host_and_port("--listen", text),
         lambda: durations.written(durations.seconds(text)),

@@ -31,7 +31,7 @@ async def post(caplog):
             calls = SchedulerCalls(None, lambda: None, None, None, "")
             app = server.extender(calls, client_auth.anyone)
         else:
-            app = webhook.application(SimpleNamespace(inventory=Listers(Caches(None), "")))
+            app = webhook.application(SimpleNamespace(listers=Listers(Caches(None), "")))
         port = free_port()
         url = f"http://127.0.0.1:{port}{path}"
         async with (

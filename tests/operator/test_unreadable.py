@@ -54,7 +54,7 @@ def test_the_node_of_an_unreadable_pod_is_not_empty(spec, empty):
 def test_a_node_that_may_hold_a_volume_is_not_destroyed(query, item, kept):
     facts = CachedClusterState(caches := Caches(None))
     caches.of(query).unreadable.add(item)
-    assert "".join(name for name in "ab" if scale_down.protection(facts, name)) == kept
+    assert "".join(name for name in "ab" if scale_down.deletion_blocker(facts, name)) == kept
 
 
 @pytest.mark.parametrize(
@@ -76,16 +76,16 @@ async def test_no_block_is_chosen_while_a_node_may_hold_any(uid, version, block)
 
 async def test_a_node_with_an_unreadable_disk_volume_takes_no_new_one():
     caches = Caches(None)
-    books = CapacityTracker(None, None, Listers(caches, ""))
-    books.ledger = ledger_of(a=0)
+    tracker = CapacityTracker(None, None, Listers(caches, ""))
+    tracker.capacity = ledger_of(a=0)
     records = caches.of(ALL_DISK_VOLUMES).unreadable
 
     def has_room():
-        [spare] = books.ledger.spares(["n"], [VolumeRequest("new", "a", 1)])
+        [spare] = tracker.capacity.spares(["n"], [VolumeRequest("new", "a", 1)])
         return spare is not None and spare >= 0
 
     records.add(unreadable("data", {"node": "n"}))
-    async with books.kept():
+    async with tracker.kept():
         assert not has_room()
         records.discard("data")
         assert has_room()

@@ -23,7 +23,7 @@ def cluster(*manifests):
 
 
 @pytest.mark.parametrize(
-    ("settings", "cuts", "found"),
+    ("settings", "family_ranges", "found"),
     [
         ({}, [FOUR], None),
         ({"EnableIPv4": None}, [FOUR], None),
@@ -41,12 +41,12 @@ def cluster(*manifests):
         (ONLY_SIX, [FOUR, SIX], "flannel-family-disabled"),
     ],
 )
-def test_every_report_agrees_on_a_range(settings, cuts, found):
-    flannel, range = t.flannel("10.244.0.0/16", **settings), pod_range("r", *cuts)
+def test_every_report_agrees_on_a_range(settings, family_ranges, found):
+    flannel, range = t.flannel("10.244.0.0/16", **settings), pod_range("r", *family_ranges)
     snapshot = cluster(flannel, range)
     serves = found in (None, "flannel-family-disabled")
 
-    status = addresses.report(snapshot, address_capacity.supply_of(snapshot))
+    status = addresses.report(snapshot, address_capacity.capacity_of(snapshot))
     assert status.free_blocks == (4 if serves else 0)
     assert status.ranges[0].state == ("Available" if serves else "OutsideFlannelNetwork")
     findings = check.run_all(network.CHECKS, snapshot).findings

@@ -50,9 +50,9 @@ def node(name, *cidrs, labels=None, pods=110, ip=None):
     return made
 
 
-def pod_range(name, *cuts, labels=None, **spec):
+def pod_range(name, *family_ranges, labels=None, **spec):
     """Each cut is `CIDR`, or `CIDR by MASK`."""
-    for cut in cuts:
+    for cut in family_ranges:
         cidr, _, mask = cut.partition(" by ")
         family = "ipv6" if ":" in cidr else "ipv4"
         spec[family] = {"cidr": cidr} | ({"nodeMaskSize": int(mask)} if mask else {})
@@ -124,8 +124,8 @@ async def range_state(cluster, name, reason, type="Ready"):
     return condition(await cluster.until(POD_RANGES, name, reached))
 
 
-async def add_range(cluster, name, *cuts, **options):
-    made = await cluster.create(POD_RANGES, pod_range(name, *cuts, **options))
+async def add_range(cluster, name, *family_ranges, **options):
+    made = await cluster.create(POD_RANGES, pod_range(name, *family_ranges, **options))
     await cluster.until(POD_RANGES, name, lambda found: found.status.conditions)
     return made
 

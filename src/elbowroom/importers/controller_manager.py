@@ -94,7 +94,7 @@ def pod_range(found: Sequence[ControllerManagerSettings], name: str) -> Imported
 
 def _spec(settings: ControllerManagerSettings) -> PodRangeSpec:
     try:
-        cuts = controller_manager.cuts_of(settings.flags)
+        cuts = controller_manager.family_ranges_of(settings.flags)
     except BadInput as error:
         raise BadInput(f"{settings.object}: {error}") from None
     spec = PodRangeSpec()

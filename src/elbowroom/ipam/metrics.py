@@ -20,7 +20,7 @@ def published(ledger: CidrAllocator, waiting: Sized) -> AbstractContextManager[N
                 ("withheld", "1 while a hazard stops the range from giving blocks."),
             )
         )
-        for key, offer in ledger.offers.items():
+        for key, offer in ledger.effective_ranges.items():
             usage, labels = ledger.usage(key), [offer.range.kind, offer.range.name]
             nodes.add_metric(labels, usage.nodes)
             free.add_metric(labels, usage.free_blocks)

@@ -32,7 +32,7 @@ _LOCAL_DRIVERS = (DRIVER, *TOPOLVM_DRIVERS)
 _UNREADABLE_NODE = NodeState(ready=True, has_block=True, welcomed=True)
 
 
-def facts_of(node: Node) -> NodeState:
+def state_of(node: Node) -> NodeState:
     annotations = node.metadata.annotations
     ready = find_condition(node.status.conditions, "Ready")
     return NodeState(
@@ -49,7 +49,7 @@ def facts_of(node: Node) -> NodeState:
 
 
 def _failing(node: Node) -> list[bool]:
-    return [True] if not node.ready and facts_of(node).failing else []
+    return [True] if not node.ready and state_of(node).failing else []
 
 
 def pins(volume: PersistentVolume) -> Iterator[str]:
@@ -84,7 +84,7 @@ class CachedClusterState:
         node = self.nodes.get(name)
         if node is None and self.nodes.unreadable.get(name):
             return _UNREADABLE_NODE
-        return facts_of(node) if node else None
+        return state_of(node) if node else None
 
     def failures(self) -> tuple[int, int]:
         return len(self._failing[True]), len(self.nodes)

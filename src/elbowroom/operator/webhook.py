@@ -13,7 +13,7 @@ def application(disks: StoragePart) -> web.Application:
     async def mark(request: web.Request) -> web.Response:
         with bad_request_unless("an AdmissionReview"):
             review = meta.decode(await request.read(), webhook.AdmissionReview)
-        return json_response(webhook.respond(disks.inventory, review))
+        return json_response(webhook.respond(disks.listers, review))
 
     app = web.Application(client_max_size=8 * 2**20)
     app.add_routes([web.post("/webhook/pods", mark)])

@@ -25,39 +25,39 @@ from elbowroom.storage.settings import DiskSettings
 
 class StoragePart:
     def __init__(self, caches: Caches, namespace: str, settings: DiskSettings) -> None:
-        self.inventory = Listers(caches, namespace)
-        index_pods(self.inventory.pods)
+        self.listers = Listers(caches, namespace)
+        index_pods(self.listers.pods)
         # Set only while this operator leads.
         self.extender: Extender | None = None
         self._settings = settings
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        settings, decisive = self._settings, self.inventory.decisive
+        settings, decisive = self._settings, self.listers.decisive
         await tasks.for_each(decisive, lambda cache: cache.refresh(), at_once=len(decisive))
-        books = CapacityTracker(client, events, self.inventory)
-        extender = Extender(books, settings.scoring)
+        tracker = CapacityTracker(client, events, self.listers)
+        extender = Extender(tracker, settings.scoring)
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(books.kept())
+            await stack.enter_async_context(tracker.kept())
             stack.enter_context(extender.subscribed())
-            stack.enter_context(metrics.published(books.ledger, self.inventory.storages))
+            stack.enter_context(metrics.published(tracker.capacity, self.listers.storages))
             if settings.csi_socket:
                 # Here, so that an operator without sidecars never loads gRPC.
                 from elbowroom.storage.csi import controller
 
-                await stack.enter_async_context(controller.serving(books, settings))
+                await stack.enter_async_context(controller.serving(tracker, settings))
             work = [
-                books.writes.run(),
-                VolumeReconciler(books, settings.provisioner).run(),
-                StatusReconciler(books).run(),
+                tracker.writes.run(),
+                VolumeReconciler(tracker, settings.provisioner).run(),
+                StatusReconciler(tracker).run(),
             ]
             if settings.provisioner:
                 work += [
-                    Provisioner(books, settings).run(),
-                    Snapshotter(books, settings.agent_seconds).run(),
-                    SourceReleaser(books).run(),
+                    Provisioner(tracker, settings).run(),
+                    Snapshotter(tracker, settings.agent_seconds).run(),
+                    SourceReleaser(tracker).run(),
                 ]
-            work += [Resizer(books).run(), AutoResizer(books).run()] if settings.resizer else []
-            work += [CapacityPublisher(books).run()] if settings.capacity else []
+            work += [Resizer(tracker).run(), AutoResizer(tracker).run()] if settings.resizer else []
+            work += [CapacityPublisher(tracker).run()] if settings.capacity else []
             self.extender = extender
             try:
                 await tasks.first(*work)

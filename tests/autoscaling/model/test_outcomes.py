@@ -107,7 +107,10 @@ def unhelped(story=None, labels=SPOT, **spec):
 
 @pytest.mark.parametrize(
     ("labels", "why"),
-    [(SPOT, "is outside the pod's node affinity"), ({}, "did not give the pod (0/1 nodes are available)")],
+    [
+        (SPOT, "is outside the pod's node affinity"),
+        ({}, "did not give the pod (0/1 nodes are available)"),
+    ],
     ids=["a reason that the node shows", "a reason that only the scheduler knows"],
 )
 def test_one_node_is_bought_and_then_the_group_backs_off_and_says_why(labels, why):

@@ -65,7 +65,7 @@ class Rig:
 
     @property
     def refusal(self):
-        refusal = self.ledger.offers["PodRange/r"].refusal
+        refusal = self.ledger.effective_ranges["PodRange/r"].refusal
         return refusal and refusal.message
 
     async def refusal_at(self, seconds):

@@ -6,7 +6,9 @@ from tests.support.snapshots import calico, cilium, kubeadm, snapshot_of, thing
 
 
 def supply_of(*manifests, **options):
-    return address_capacity.supply_of(snapshot_of(address_capacity.QUERIES, *manifests, **options))
+    return address_capacity.capacity_of(
+        snapshot_of(address_capacity.QUERIES, *manifests, **options)
+    )
 
 
 def manager(flags):
@@ -38,8 +40,8 @@ def installation(**spec):
 def test_the_built_in_allocator(source, free):
     found = supply_of(source, node("a", "10.1.0.0/24"))
     assert (found.source, found.unknown) == ("BuiltIn", None)
-    assert found.ledger.total_free_blocks() == free
-    assert [offer.warnings for offer in found.ledger.offers.values()] == [()]
+    assert found.allocator.total_free_blocks() == free
+    assert [offer.warnings for offer in found.allocator.effective_ranges.values()] == [()]
 
 
 def test_a_range_counts_only_while_its_allocator_gives_from_it():
@@ -52,7 +54,7 @@ def test_a_range_counts_only_while_its_allocator_gives_from_it():
         ((theirs, upstream), "ClusterCIDR", 2),
     ]:
         found = supply_of(*manifests)
-        assert (found.source, found.ledger.total_free_blocks()) == (source, free)
+        assert (found.source, found.allocator.total_free_blocks()) == (source, free)
 
 
 @pytest.mark.parametrize(

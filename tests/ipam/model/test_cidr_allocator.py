@@ -31,8 +31,8 @@ def as_node(name, *cidrs, **options):
     return made
 
 
-def ledger_of(*manifests, **surroundings):
-    ledger = CidrAllocator(ClusterNetwork(**surroundings))
+def ledger_of(*manifests, **network_config):
+    ledger = CidrAllocator(ClusterNetwork(**network_config))
     for manifest in manifests:
         ledger.set_range(as_range(manifest))
     return ledger
@@ -45,7 +45,7 @@ def give(ledger, name, **options):
     choice = ledger.choose(waiting)
     if not isinstance(choice, Allocation):
         return choice.message
-    ledger.promise(waiting, choice)
+    ledger.reserve(waiting, choice)
     served = as_node(name, *choice.cidrs, **options)
     served.metadata.annotations[GRANTED_BY] = choice.range_key
     ledger.observe(served)
@@ -200,7 +200,7 @@ def test_blocks_follow_the_order_of_families_and_so_must_a_promise():
     assert give(ledger, "a") == "fd00::/64 10.1.0.0/24"
     waiting = as_node("b")
     ledger.observe(waiting)
-    ledger.promise(waiting, grant := ledger.choose(waiting))
+    ledger.reserve(waiting, grant := ledger.choose(waiting))
     assert ledger.still_stands(waiting, grant)
     ledger.set_surroundings(ClusterNetwork(first_family=IPV4))
     assert not ledger.still_stands(waiting, grant)
@@ -279,8 +279,10 @@ def test_any_history_agrees_with_brute_force(history):
     for step in history:
         match step:
             case "range", name, v4, v6, selector, disabled:
-                cuts = filter(None, (v4, v6))
-                world.ranges[name] = pod_range(name, *cuts, labels=selector, disabled=disabled)
+                family_ranges = filter(None, (v4, v6))
+                world.ranges[name] = pod_range(
+                    name, *family_ranges, labels=selector, disabled=disabled
+                )
                 ledger.set_range(as_range(world.ranges[name]))
             case "drop range", name:
                 world.ranges.pop(name, None)
@@ -313,7 +315,7 @@ def test_any_history_agrees_with_brute_force(history):
         for each in world.nodes.values()
         if any(ipaddress.ip_network(x).overlaps(cidr) for x in each.pod_cidrs for cidr in covered)
     ]
-    assert sum(ledger.usage(key).nodes for key in ledger.offers) == len(inside)
+    assert sum(ledger.usage(key).nodes for key in ledger.effective_ranges) == len(inside)
 
 
 def join_and_check(world, ledger, name, node_labels):

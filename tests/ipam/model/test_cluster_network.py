@@ -21,7 +21,7 @@ def survey(*manifests, **options):
         snapshot[query] = (
             x for x in items if query.covers(x.metadata.namespace, x.name) and query.keeps(x)
         )
-    return cluster_network.survey(snapshot, **options)
+    return cluster_network.network_of(snapshot, **options)
 
 
 def rivals(*manifests, **options):

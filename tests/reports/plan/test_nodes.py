@@ -83,9 +83,9 @@ def test_the_fix_stays_inside_flannels_network():
 )
 def test_the_fix_overlaps_nothing_and_makes_the_nodes_fit(wanted, starts, dual):
     pods, services, machines = (f"10.{start}.0.0" for start in starts)
-    cuts = [f"{pods}/22 by 24", *(["fd00:0:1::/56 by 64"] if dual else [])]
+    family_ranges = [f"{pods}/22 by 24", *(["fd00:0:1::/56 by 64"] if dual else [])]
     objects = [
-        pod_range("range-1", *cuts),
+        pod_range("range-1", *family_ranges),
         thing("networking.k8s.io/v1", "ServiceCIDR", "k", spec={"cidrs": [f"{services}/16"]}),
         ranges.node("n1", f"{pods}/24", ip=machines),
     ]

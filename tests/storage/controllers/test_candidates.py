@@ -27,18 +27,18 @@ def pod(key, on="", cpu="1", avoids=None, **spec):
 
 def node_for(new, *running, may_list_namespaces=True):
     """Node a is tried first, and node b is empty."""
-    inventory = Listers(Caches(None), "kube-system")
-    candidates = CandidateNodes(CapacityTracker(None, None, inventory), "spread")
+    listers = Listers(Caches(None), "kube-system")
+    candidates = CandidateNodes(CapacityTracker(None, None, listers), "spread")
     for name in "ab":
-        put(inventory.nodes, traps.machine(name))
+        put(listers.nodes, traps.machine(name))
     if may_list_namespaces:
         for name, team in TEAMS.items():
-            put(inventory.namespaces, {"metadata": {"name": name, "labels": {"team": team}}})
+            put(listers.namespaces, {"metadata": {"name": name, "labels": {"team": team}}})
     else:
-        inventory.namespaces.forbidden = "namespaces is forbidden"
+        listers.namespaces.forbidden = "namespaces is forbidden"
     for each in running:
-        put(inventory.pods, each)
-    return candidates.first_that_can_run(put(inventory.pods, new), ["a", "b"], set())
+        put(listers.pods, each)
+    return candidates.first_that_can_run(put(listers.pods, new), ["a", "b"], set())
 
 
 @pytest.mark.parametrize(

@@ -24,13 +24,13 @@ async def test_no_disk_volume_is_made_that_would_outlive_its_content(cluster, co
     content.metadata.annotations = {BEING_DELETED: "yes"}
     content.metadata.deletion_timestamp = meta.utc_now()
 
-    books = CapacityTracker(cluster.client, None, Listers(Caches(cluster.client), "kube-system"))
+    tracker = CapacityTracker(cluster.client, None, Listers(Caches(cluster.client), "kube-system"))
     group = {"name": "ssd", "size": disks.GIB, "volumes": {"snap-1": disks.GIB}, "free": 0}
     status = {"volumeGroups": [group | {"extentSize": 2**22}]}
-    async with books.kept():
-        put(books.inventory.storages, traps.ours("NodeStorage", "a", {}, status=status))
-        books.inventory.contents.assume(content)
-        await Snapshotter(books, 60)._reconcile("s")
+    async with tracker.kept():
+        put(tracker.listers.storages, traps.ours("NodeStorage", "a", {}, status=status))
+        tracker.listers.contents.assume(content)
+        await Snapshotter(tracker, 60)._reconcile("s")
     record = await cluster.client.find(DISK_VOLUMES, "snap-1")
     # Generation 2 is the create's second write, so the order needed no write of its own.
     made = record and (record.spec.removal, record.metadata.generation)

@@ -20,65 +20,65 @@ def clock():
 
 
 @pytest.fixture
-async def books(clock):
-    books = CapacityTracker(
+async def tracker(clock):
+    tracker = CapacityTracker(
         None, None, Listers(Caches(None), "kube-system"), monotonic=lambda: clock.now
     )
-    async with books.kept():
-        yield books
+    async with tracker.kept():
+        yield tracker
 
 
-def silent(books, generation, answered, node="a"):
+def silent(tracker, generation, answered, node="a"):
     """Stores this state of one DiskVolume, which was created long ago."""
     spec = {"node": node, "pool": "ssd", "volumeGroup": "ssd", "size": disks.GIB}
     manifest = traps.ours("DiskVolume", "v", spec, status={"observedGeneration": answered})
     manifest = traps.aged(traps.edited(manifest, generation=generation))
-    return PvCreator(books, None, 60).is_silent(put(books.inventory.records.cache, manifest))
+    return PvCreator(tracker, None, 60).is_silent(put(tracker.listers.records.cache, manifest))
 
 
-async def test_a_new_order_on_an_old_volume_gets_the_whole_timeout(books, clock):
-    assert not silent(books, generation=1, answered=0)
-    assert not silent(books, generation=1, answered=1)
+async def test_a_new_order_on_an_old_volume_gets_the_whole_timeout(tracker, clock):
+    assert not silent(tracker, generation=1, answered=0)
+    assert not silent(tracker, generation=1, answered=1)
     clock.now = 500
-    assert not silent(books, generation=2, answered=1)
+    assert not silent(tracker, generation=2, answered=1)
     clock.now = 560
-    assert not silent(books, generation=2, answered=1)
+    assert not silent(tracker, generation=2, answered=1)
     clock.now = 561
-    assert silent(books, generation=2, answered=1)
-    assert not silent(books, generation=2, answered=2)
+    assert silent(tracker, generation=2, answered=1)
+    assert not silent(tracker, generation=2, answered=2)
 
 
-async def test_a_further_order_does_not_restart_the_wait_but_any_answer_does(books, clock):
-    assert not silent(books, generation=1, answered=0)
+async def test_a_further_order_does_not_restart_the_wait_but_any_answer_does(tracker, clock):
+    assert not silent(tracker, generation=1, answered=0)
     clock.now = 61
-    assert silent(books, generation=2, answered=0)
-    assert not silent(books, generation=2, answered=1)
+    assert silent(tracker, generation=2, answered=0)
+    assert not silent(tracker, generation=2, answered=1)
 
 
-async def test_the_wait_starts_when_the_volume_has_a_node(books, clock):
-    assert not silent(books, generation=1, answered=0, node="")
+async def test_the_wait_starts_when_the_volume_has_a_node(tracker, clock):
+    assert not silent(tracker, generation=1, answered=0, node="")
     clock.now = 61
-    assert not silent(books, generation=2, answered=0)
+    assert not silent(tracker, generation=2, answered=0)
 
 
-async def test_a_second_failed_create_extends_the_suspension(books, clock):
+async def test_a_second_failed_create_extends_the_suspension(tracker, clock):
     group = {"name": "ssd", "size": 10 * disks.GIB, "free": 10 * disks.GIB, "extentSize": 2**22}
-    put(books.inventory.pools, disks.pool("ssd", "ssd"))
-    put(books.inventory.nodes, traps.edited(traps.machine("a"), labels={TOPOLOGY_LABEL: "a"}))
+    put(tracker.listers.pools, disks.pool("ssd", "ssd"))
+    put(tracker.listers.nodes, traps.edited(traps.machine("a"), labels={TOPOLOGY_LABEL: "a"}))
     put(
-        books.inventory.storages,
+        tracker.listers.storages,
         traps.ours("NodeStorage", "a", {}, status={"volumeGroups": [group]}),
     )
 
     def takes_volumes_at(seconds):
         clock.now = seconds
-        books.review_suspension("a")
-        return books.ledger.fits("a", [VolumeRequest("v", "ssd", disks.GIB)])
+        tracker.review_suspension("a")
+        return tracker.capacity.fits("a", [VolumeRequest("v", "ssd", disks.GIB)])
 
     assert takes_volumes_at(0)
-    books.suspend("a")
+    tracker.suspend("a")
     assert not takes_volumes_at(50)
-    books.suspend("a")
+    tracker.suspend("a")
     assert not takes_volumes_at(60)
     assert not takes_volumes_at(109)
     assert takes_volumes_at(110)

@@ -121,7 +121,7 @@ def test_asking_all_nodes_at_once_gives_what_each_would_answer(spec, changes, si
         ledger.set_reports(name, [group(100, 80)])
     needs = [VolumeRequest(f"v{index}", "p", size) for index, size in enumerate(sizes)]
     for change, name, number in changes:
-        if change == "h" and ledger.sites(name):
+        if change == "h" and ledger.node_pools(name):
             ledger.hold(name, [VolumeRequest(f"v{number}", "p", 10)], tentative=number % 2 == 0)
         elif change == "r":
             ledger.release([f"v{number}"])
@@ -135,7 +135,7 @@ def test_asking_all_nodes_at_once_gives_what_each_would_answer(spec, changes, si
             ledger.set_pool("p", pool(**spec) if number else None)
         spares = [ledger.spare(each, needs) for each in names]
         assert ledger.spares(names, needs) == spares
-        assert set(ledger.balances("p")) == {x for x in names if ledger.sites(x)}
+        assert set(ledger.balances("p")) == {x for x in names if ledger.node_pools(x)}
         roomy = {x: n for x, n in zip(names, spares, strict=True) if n is not None and n >= 0}
         for scoring in ("spread", "pack") if roomy else ():
             assert (

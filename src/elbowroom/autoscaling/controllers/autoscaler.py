@@ -28,7 +28,7 @@ from elbowroom.kube.meta import Object, find_condition
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, PODS, Pod
 from elbowroom.kube.store import Index, Store
-from elbowroom.nodegroups.cluster_cache import CachedClusterState, facts_of
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, state_of
 from elbowroom.scheduling.pods import leaves_on_drain, needs_scale_up
 
 _KEY = "cluster"
@@ -121,7 +121,7 @@ class Autoscaler:
             self._wake()
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
-        if not (old and new) or facts_of(old) != facts_of(new):
+        if not (old and new) or state_of(old) != state_of(new):
             self._wake()
         elif self._group_of[new.name] and is_kept(old) != is_kept(new):
             self._idleness.restart(new.name)

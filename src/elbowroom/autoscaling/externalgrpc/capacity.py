@@ -70,8 +70,8 @@ class TemplateCapacity:
         if group and scaling_of(group, "ClusterAutoscaler"):
             snapshot, node = self._watch.snapshot(), views.template(group)
             volumes, classes = VolumeBinding(snapshot), snapshot[ALL_STORAGE_CLASSES]
-            volumes.equip(node, template_node.model_of(group).disks)
-            sizes = storage_capacities.largest_volumes(volumes.ledger, node.name, classes)
+            volumes.add_empty_disks(node, template_node.template_of(group).disks)
+            sizes = storage_capacities.largest_volumes(volumes.capacity, node.name, classes)
             wanted = [self._manifest(group, *each) for each in sizes]
         existing = self._published.index(_group_of)[name]
         await storage_capacities.sync(client, self._published, existing, wanted)

@@ -14,7 +14,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.nodegroups.cluster_cache import CachedClusterState, facts_of, pins
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, pins, state_of
 from elbowroom.nodegroups.model import scale_down
 
 # Beside KEEP where we have set that, so that a user's own is never removed.
@@ -33,7 +33,7 @@ def _marks(node: Node | None) -> tuple[bool, bool, bool] | None:
     if node is None:
         return None
     ours = KEPT_FOR_VOLUMES in node.metadata.annotations
-    return ours, is_kept(node), facts_of(node).may_lose_volumes
+    return ours, is_kept(node), state_of(node).may_lose_volumes
 
 
 class VolumeProtection:
@@ -72,7 +72,7 @@ class VolumeProtection:
         if (node := self._cluster.nodes.get(name)) is None:
             return None
         scaled = bool(self._group_of[name])
-        if scaled and scale_down.protection(self._cluster, name):
+        if scaled and scale_down.deletion_blocker(self._cluster, name):
             if not is_kept(node):
                 await self._annotate(client, node, "true")
         elif KEPT_FOR_VOLUMES in node.metadata.annotations:

@@ -42,7 +42,7 @@ def _names(group: NodeGroup) -> list[str]:
 def _rooms(snapshot: Snapshot) -> dict[str, Remaining]:
     walls = ScaleUpLimits(snapshot)
     ours = (group for group in walls.groups.values() if scaling_of(group, _BY))
-    return {group.name: walls.room_in(group) for group in ours}
+    return {group.name: walls.remaining_in(group) for group in ours}
 
 
 def _descriptions(snapshot: Snapshot) -> dict[str, Json]:
@@ -173,7 +173,7 @@ class CloudProviderService:
             if asked & {member.name, member.vm_id} and not member.external:
                 if not member.counted or member.name in group.nodes_to_remove:
                     return None
-                if problem := scale_down.protection(self._cluster, member.name):
+                if problem := scale_down.deletion_blocker(self._cluster, member.name):
                     raise RpcError(StatusCode.FAILED_PRECONDITION, str(problem))
                 return member.name
         if views.group_in(node.provider_id) != group.name:

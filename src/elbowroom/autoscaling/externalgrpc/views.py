@@ -75,7 +75,7 @@ def reported(group: NodeGroup, instance: Instance) -> Json:
 
 
 def template(group: NodeGroup) -> Node:
-    node = template_node.model_of(group).named(f"{group.name[:50].rstrip('.-')}-template")
+    node = template_node.template_of(group).named(f"{group.name[:50].rstrip('.-')}-template")
     node.metadata.labels[TEMPLATE_LABEL] = "true"
     return node
 

@@ -229,7 +229,7 @@ def _share_in_use(simulator: ScaleUpSimulator, node_info: NodeInfo) -> float:
     for pod_info in node_info.pods:
         if role(pod_info.pod) is not PodRole.OVERHEAD:
             used.update(pod_info.requests)
-    disks = simulator.scheduler.volumes.ledger.rooms(node_info.name)
+    disks = simulator.scheduler.volumes.capacity.spaces(node_info.name)
     shares: Iterable[float] = (
         *(used[name] / amount for name, amount in node_info.allocatable.items() if amount),
         *(1 - each.free / each.size for each in disks if each.size),

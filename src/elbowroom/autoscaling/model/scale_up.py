@@ -195,7 +195,7 @@ class ScaleUpSimulator:
         if group.status.new_node is None:
             return Blocker("nodes", "has a size that the operator has not looked up yet")
         if any(
-            each.need and each.claim.spec.data_source_ref and each.doubt
+            each.need and each.claim.spec.data_source_ref and each.assumption
             for each in claims_of(pending)
         ):
             return Blocker("disk", "lacks the volume that the pod's claim copies")
@@ -211,12 +211,12 @@ class ScaleUpSimulator:
 
     def waits_for_block(self, refusal: FilterFailure) -> bool:
         """A lack of blocks that we can see is the group's obstacle, and no fault of the node."""
-        return refusal.rank is FailureRank.WAITING and not self.limits.supply.unknown
+        return refusal.rank is FailureRank.WAITING and not self.limits.ipam.unknown
 
     def install(self, model: TemplateNode, node: Node, added_by: str = "") -> NodeInfo:
         """Adds the node to the floor, with its empty disks and its DaemonSets' pods."""
         node_info = self.scheduler.add_node(node, added_by)
-        self.scheduler.volumes.equip(node, model.disks)
+        self.scheduler.volumes.add_empty_disks(node, model.disks)
         for pod_info in self.daemon_sets.missing_from(node_info):
             self.scheduler.add_pod(pod_info, node_info)
         return node_info
@@ -292,30 +292,30 @@ class ScaleUpSimulator:
                     or filters.filter_capacity(each.pod_info, new)
                 ):
                     scheduler.add_pod(msgspec.structs.replace(each.pod_info), new)
-            disks = (x.free / max(x.size, 1) for x in scheduler.volumes.ledger.rooms(new.name))
+            disks = (x.free / max(x.size, 1) for x in scheduler.volumes.capacity.spaces(new.name))
             return round(_unused(new.free, new.allocatable) + sum(disks), 6)
 
     def _bulk(self, group: NodeGroup) -> tuple[int, int]:
         """Of two nodes that waste like shares, the smaller costs less."""
-        model = self.limits.models[group.name]
+        model = self.limits.templates[group.name]
         cores = quantity.milli(model.node.status.allocatable.get("cpu", 0))
         return sum(model.disks.values()), cores
 
     def _install(self, group: NodeGroup, node: Node) -> NodeInfo:
-        return self.install(self.limits.models[group.name], node, group.name)
+        return self.install(self.limits.templates[group.name], node, group.name)
 
     def _foresee(self, group: NodeGroup, member: Member) -> None:
         """A node that has just registered counts as it will be once it works."""
         node_info = self.scheduler.node_infos.get(member.name)
         if node_info is None or not member.counted or not self._is_young(group, member):
             return
-        node, model = node_info.node, self.limits.models[group.name]
-        sites = self.scheduler.volumes.ledger.sites(node.name)
+        node, model = node_info.node, self.limits.templates[group.name]
+        node_pools = self.scheduler.volumes.capacity.node_pools(node.name)
         # Many drivers and CNIs keep a taint of their own on a node until they run there.
         empty = is_empty(node_info)
         extra = [each for each in node.spec.taints if each not in model.node.spec.taints]
         starting = not node.ready or any(empty or is_startup_taint(each.key) for each in extra)
-        if node.spec.unschedulable or not (starting or model.disks.keys() - sites.keys()):
+        if node.spec.unschedulable or not (starting or model.disks.keys() - node_pools.keys()):
             return
         if node.name in self._unserved:
             return
@@ -325,8 +325,8 @@ class ScaleUpSimulator:
         for pod_info in pods:
             self.scheduler.remove_pod(pod_info, node_info)
         node_info = self.scheduler.add_node(finished)
-        if not sites:
-            self.scheduler.volumes.equip(finished, model.disks)
+        if not node_pools:
+            self.scheduler.volumes.add_empty_disks(finished, model.disks)
         for pod_info in pods:
             self.scheduler.add_pod(pod_info, node_info)
         for pod_info in self.daemon_sets.missing_from(node_info):

@@ -54,11 +54,13 @@ class ScaleUpLimits:
         self, snapshot: Snapshot, given: address_capacity.AddressCapacity | None = None
     ) -> None:
         """Spends the blocks of a supply that it is given."""
-        self.supply = given or address_capacity.supply_of(snapshot)
-        if _nothing_gives_blocks(snapshot, self.supply):
-            self.supply = dataclasses.replace(self.supply, unknown=None)
+        self.ipam = given or address_capacity.capacity_of(snapshot)
+        if _nothing_gives_blocks(snapshot, self.ipam):
+            self.ipam = dataclasses.replace(self.ipam, unknown=None)
         self.groups = {x.name: x for x in sorted(snapshot[ALL_NODE_GROUPS], key=lambda x: x.name)}
-        self.models = {name: template_node.model_of(group) for name, group in self.groups.items()}
+        self.templates = {
+            name: template_node.template_of(group) for name, group in self.groups.items()
+        }
         # By group, the nodes that have not registered yet and that will get a block.
         self.coming: dict[str, list[Node]] = {name: [] for name in self.groups}
         # By name, the block of each node that has none yet and will get one.
@@ -70,7 +72,7 @@ class ScaleUpLimits:
         self._numbers = {name: itertools.count(1) for name in self.groups}
         self._nodes = {node.name: node for node in snapshot[ALL_NODES]}
         for _, node in sorted(self._nodes.items()):
-            if not node.pod_cidrs and not node.terminating and not self.supply.unknown:
+            if not node.pod_cidrs and not node.terminating and not self.ipam.unknown:
                 self._serve(node)
         for name, group in self.groups.items():
             for node in self._unregistered(group):
@@ -79,16 +81,16 @@ class ScaleUpLimits:
 
     def blocks_for(self, model: TemplateNode) -> Remaining:
         """By pod blocks alone."""
-        if self.supply.unknown:
+        if self.ipam.unknown:
             return Remaining(None)
-        count, wait = self.supply.ledger.room_for(model.named("(next)"))
+        count, wait = self.ipam.allocator.remaining_for(model.named("(next)"))
         return Remaining(count, Blocker("addresses", wait.message))
 
     def addresses_for(self, group: NodeGroup) -> Remaining:
         """By pod blocks and node addresses, as if the group had no maximum."""
-        return _tightest(self.blocks_for(self.models[group.name]), self.by_network(group))
+        return _tightest(self.blocks_for(self.templates[group.name]), self.by_network(group))
 
-    def room_in(self, group: NodeGroup) -> Remaining:
+    def remaining_in(self, group: NodeGroup) -> Remaining:
         """How many nodes this group can add, if no other adds any."""
         return _tightest(self.by_maximum(group), self.addresses_for(group))
 
@@ -96,8 +98,8 @@ class ScaleUpLimits:
         """Why the group cannot add even one node. Cheaper than `room_in`."""
         if (room := self.by_maximum(group)).count == 0:
             return room.limit
-        if not self.supply.unknown:
-            choice = self.supply.ledger.choose(self.models[group.name].named("(next)"))
+        if not self.ipam.unknown:
+            choice = self.ipam.allocator.choose(self.templates[group.name].named("(next)"))
             if isinstance(choice, AllocationFailure):
                 return Blocker("addresses", choice.message)
         room = self.by_network(group)
@@ -105,8 +107,8 @@ class ScaleUpLimits:
 
     def next_node(self, group: NodeGroup) -> Node:
         """The node that `add` would give, whether or not there is room for it."""
-        node = self.models[group.name].named(f"{group.name} (next)")
-        choice = None if self.supply.unknown else self.supply.ledger.choose(node)
+        node = self.templates[group.name].named(f"{group.name} (next)")
+        choice = None if self.ipam.unknown else self.ipam.allocator.choose(node)
         if choice and not isinstance(choice, AllocationFailure):
             node.spec.pod_cidrs = choice.cidrs
         return node
@@ -126,27 +128,27 @@ class ScaleUpLimits:
             # One that has joined and has no Node was deleted, and does not come back by itself.
             if member.name not in self._nodes and member.phase != "Joined":
                 self._undeployed[traits_of(group).network_key] += not member.address
-                yield self.models[group.name].named(member.name)
+                yield self.templates[group.name].named(member.name)
         # A CKS group knows its nodes only by number.
         for _ in range(size_of(group) - max(len(members), traits_of(group).counted_nodes)):
             yield self._new_node(group)
 
     def _new_node(self, group: NodeGroup) -> Node:
         self._undeployed[traits_of(group).network_key] += 1
-        return self.models[group.name].named(
+        return self.templates[group.name].named(
             f"{group.name} (new {next(self._numbers[group.name])})"
         )
 
     def _serve(self, node: Node) -> bool:
-        if self.supply.unknown:
+        if self.ipam.unknown:
             return True
-        ledger = self.supply.ledger
+        ledger = self.ipam.allocator
         choice = ledger.choose(node)
         if isinstance(choice, AllocationFailure):
             self.unserved.append(node)
             return False
         ledger.observe(node)
-        ledger.promise(node, choice)
+        ledger.reserve(node, choice)
         self.granted[node.name] = choice.cidrs
         return True
 
@@ -192,7 +194,7 @@ def free_pod_cidrs(snapshot: Snapshot, group: NodeGroup) -> int | None:
     others = [each for each in snapshot[ALL_NODE_GROUPS] if each.name != group.name]
     snapshot[ALL_NODE_GROUPS] = [*others, as_it_is]
     limits = ScaleUpLimits(snapshot)
-    return limits.blocks_for(limits.models[group.name]).count
+    return limits.blocks_for(limits.templates[group.name]).count
 
 
 def _nothing_gives_blocks(snapshot: Snapshot, found: address_capacity.AddressCapacity) -> bool:
@@ -204,6 +206,6 @@ def _nothing_gives_blocks(snapshot: Snapshot, found: address_capacity.AddressCap
     return read and expected and not (found.source or found.cni_ignores_blocks or unseen)
 
 
-def _tightest(*rooms: Remaining) -> Remaining:
-    known = (room for room in rooms if room.count is not None)
+def _tightest(*spaces: Remaining) -> Remaining:
+    known = (room for room in spaces if room.count is not None)
     return min(known, key=lambda room: room.count or 0, default=Remaining(None))

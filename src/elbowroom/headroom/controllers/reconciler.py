@@ -127,7 +127,7 @@ class HeadroomReconciler:
         except (errors.Forbidden, errors.Invalid, errors.NotFound, ownership.NameTaken) as error:
             # The first message stays: it may hold a generated name, and each change would wake us.
             refused = status_conditions.not_ready(status_conditions.CANNOT_CREATE, str(error))
-            conditions[0] = status_conditions.refusal(headroom) or refused
+            conditions[0] = status_conditions.refused_condition(headroom) or refused
             await self._report(headroom, subscribed_async, decision, conditions)
             raise
         if refusal := self._placeholders.refusal(name):

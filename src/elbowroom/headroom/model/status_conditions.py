@@ -15,7 +15,7 @@ def is_bad(condition: Condition) -> bool:
     return (condition.status == "True") == (condition.type == "Warning")
 
 
-def refusal(headroom: Headroom) -> Condition | None:
+def refused_condition(headroom: Headroom) -> Condition | None:
     """What the API server last refused the operator for this spec. No snapshot can foresee it."""
     ready = find_condition(headroom.status.conditions, "Ready")
     current = ready and ready.observed_generation == headroom.metadata.generation

@@ -70,7 +70,7 @@ class NodeCidrController:
         node = self._nodes.get(name)
         if node is None or node.pod_cidrs:
             return
-        grant = self._ledger.promised(node)
+        grant = self._ledger.reserved(node)
         if grant and (node.terminating or not self._ledger.still_stands(node, grant)):
             await self._withdraw(node)
             self._controller.queue.add(name)
@@ -84,7 +84,7 @@ class NodeCidrController:
             self.waiting.enter(node, choice)
             return
         if not grant:
-            self._ledger.promise(node, choice)
+            self._ledger.reserve(node, choice)
             self._changed()
         if node.uid not in self._refused:
             self.waiting.step_aside(node)
@@ -127,7 +127,7 @@ class NodeCidrController:
 
     async def _give_way(self, node: Node, error: errors.Refused) -> None:
         """A node that may not be patched must not keep a block from the others."""
-        if self._ledger.promised(node):
+        if self._ledger.reserved(node):
             self._refused.add(node.uid)
             self.waiting.enter(
                 node, AllocationFailure(f"the API server refuses the node's block: {error}")

@@ -94,8 +94,8 @@ class ConflictDetector:
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
         if old and new and new.pod_cidrs and not old.pod_cidrs:
-            promise = self._ledger.promised(new)
-            if promise is None or promise.cidrs != new.pod_cidrs:
+            reserve = self._ledger.reserved(new)
+            if reserve is None or reserve.cidrs != new.pod_cidrs:
                 self._suspects[new.uid] = new
                 self._controller.queue.add(_KEY)
 
@@ -104,7 +104,7 @@ class ConflictDetector:
         snapshot.time = self._clock()
         leases = (lease for query in cluster_network.LEASE_QUERIES for lease in snapshot[query])
         snapshot.renewed_leases = self._renewals.observe(leases, snapshot.time, now)
-        found = cluster_network.survey(
+        found = cluster_network.network_of(
             snapshot, service_ranges=self._service_ranges, own_namespace=self._namespace
         )
         known = any(hazard.reason == ANOTHER_ALLOCATOR for hazard in found.hazards)

@@ -10,7 +10,7 @@ from elbowroom.api.clustercidr import ClusterCidr
 from elbowroom.api.podrange import PodRange, PodRangeStatus
 from elbowroom.ipam.model.cidr_allocator import AllocatorChanges, CidrAllocator, RangeUsage
 from elbowroom.ipam.model.cluster_network import ANOTHER_ALLOCATOR
-from elbowroom.ipam.model.conditions import verdict
+from elbowroom.ipam.model.conditions import range_condition
 from elbowroom.ipam.model.effective_ranges import DISABLED, EffectiveRange
 from elbowroom.ipam.model.ranges import finalizer_of, range_key, range_of
 from elbowroom.kube import errors, meta
@@ -112,7 +112,7 @@ class RangeReconciler:
         Its v0.2.0 loads a new ClusterCIDR only if that has no finalizer yet, and unloads a deleted
         one only while it still has it.
         """
-        shared = isinstance(source, ClusterCidr) and self._ledger.surroundings.upstream_runs
+        shared = isinstance(source, ClusterCidr) and self._ledger.network_config.upstream_runs
         return not shared or ANOTHER_ALLOCATOR in range_of(source).allow_despite
 
     async def _protect(self, cache: Cache[Any], source: Source) -> None:
@@ -129,10 +129,10 @@ class RangeReconciler:
         source: Source | None = cache.get(name)
         if source is None:
             return False
-        offer, usage = self._ledger.offers[key], self._ledger.usage(key)
+        offer, usage = self._ledger.effective_ranges[key], self._ledger.usage(key)
         findings = list(offer.warnings)
         if offer.refusal and offer.refusal.reason != DISABLED:
-            findings.append(verdict(offer, usage))
+            findings.append(range_condition(offer, usage))
         for finding in findings:
             self._events.warning(cache.query.resource, source, finding.reason, finding.message)
         if isinstance(source, ClusterCidr):
@@ -145,7 +145,7 @@ class RangeReconciler:
 def _status(
     source: PodRange, offer: EffectiveRange, usage: RangeUsage, namespace: str
 ) -> PodRangeStatus:
-    state = verdict(offer, usage)
+    state = range_condition(offer, usage)
     conditions = [Condition.of("Ready", offer.refusal is None, state.reason, state.message)]
     if offer.warnings:
         message = "; ".join(warning.message for warning in offer.warnings)

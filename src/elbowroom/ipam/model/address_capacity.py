@@ -30,7 +30,7 @@ Source = Literal["PodRange", "ClusterCIDR", "BuiltIn"]
 class AddressCapacity:
     # Has seen every node. While the built-in allocator runs, its range is there beside any
     # PodRanges, which it withholds.
-    ledger: CidrAllocator
+    allocator: CidrAllocator
     # The kind of range that new nodes take from; None if no allocator was seen.
     source: Source | None
     # Why the free blocks cannot be known, or say nothing about how many nodes fit.
@@ -40,9 +40,9 @@ class AddressCapacity:
     known: frozenset[Block]
 
 
-def supply_of(snapshot: Snapshot) -> AddressCapacity:
+def capacity_of(snapshot: Snapshot) -> AddressCapacity:
     """Each call gives a ledger of its own, which the caller may spend."""
-    around = cluster_network.survey(snapshot)
+    around = cluster_network.network_of(snapshot)
     ranges = list(_declared_ranges(snapshot))
     source: Source | None = None
     if ranges:
@@ -52,20 +52,20 @@ def supply_of(snapshot: Snapshot) -> AddressCapacity:
     if built_in:
         ranges.append(built_in)
         source = "BuiltIn"
-    ledger = CidrAllocator(around)
+    allocator = CidrAllocator(around)
     for range in ranges:
-        ledger.set_range(range)
+        allocator.set_range(range)
     known = {*around.service_ranges, *around.flannel_networks, *_configured(snapshot)}
-    known.update(cut.cidr for range in ranges for cut in range.cuts)
+    known.update(cut.cidr for range in ranges for cut in range.family_ranges)
     for node in snapshot[ALL_NODES]:
         known.update(_blocks_of(node), parse_valid(node.ips))
-        ledger.observe(node)
+        allocator.observe(node)
     ipam = cni.own_ipam(snapshot)
     unknown = snapshot.unknown.get(ALL_NODES)
     if ipam and not unknown:
         unknown = f"{ipam.name} gives pods their addresses, and ignores node blocks"
     unknown = unknown or _why_no_ranges(snapshot, built_in, source)
-    return AddressCapacity(ledger, source, unknown, ipam is not None, frozenset(known))
+    return AddressCapacity(allocator, source, unknown, ipam is not None, frozenset(known))
 
 
 def _declared_ranges(snapshot: Snapshot) -> Iterator[Range]:
@@ -88,7 +88,9 @@ def _built_in_range(snapshot: Snapshot) -> Range | None:
         return None
     bare = Range(BUILT_IN, components.CONTROLLER_MANAGER, protected=True, foreign=True)
     try:
-        return dataclasses.replace(bare, cuts=controller_manager.cuts_of(settings.flags))
+        return dataclasses.replace(
+            bare, family_ranges=controller_manager.family_ranges_of(settings.flags)
+        )
     except BadInput as error:
         return dataclasses.replace(bare, problem=str(error))
 

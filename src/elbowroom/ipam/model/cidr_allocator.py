@@ -57,7 +57,7 @@ class _Holder:
     blocks: tuple[Block, ...] = ()
     addresses: tuple[Block, ...] = ()
     # Blocks that are promised to the node, and may or may not have been written to it.
-    promise: Allocation | None = None
+    reserve: Allocation | None = None
     # The range that it counts for, and the mask that it has there.
     counted: tuple[str, int] | None = None
 
@@ -65,10 +65,10 @@ class _Holder:
 class CidrAllocator:
     """Nodes are keyed by UID, and showing one twice changes nothing."""
 
-    def __init__(self, surroundings: ClusterNetwork | None = None) -> None:
-        self.offers: dict[str, EffectiveRange] = {}
-        self.surroundings = surroundings or ClusterNetwork()
-        self._space = AddressSpace((*SPECIAL_USE, *self.surroundings.service_ranges))
+    def __init__(self, network_config: ClusterNetwork | None = None) -> None:
+        self.effective_ranges: dict[str, EffectiveRange] = {}
+        self.network_config = network_config or ClusterNetwork()
+        self._space = AddressSpace((*SPECIAL_USE, *self.network_config.service_ranges))
         self._holders: dict[str, _Holder] = {}
         self._masks_held: dict[str, Counter[int]] = {}
         self._cursors: dict[str, dict[int, int]] = {}
@@ -78,22 +78,25 @@ class CidrAllocator:
         changes, self._changes = self._changes, AllocatorChanges()
         return changes
 
-    def set_surroundings(self, surroundings: ClusterNetwork) -> None:
-        if surroundings != self.surroundings:
-            self._swap(self.surroundings.service_ranges, surroundings.service_ranges)
-            self.surroundings = surroundings
-            for offer in self.offers.values():
+    def set_surroundings(self, network_config: ClusterNetwork) -> None:
+        if network_config != self.network_config:
+            self._swap(self.network_config.service_ranges, network_config.service_ranges)
+            self.network_config = network_config
+            for offer in self.effective_ranges.values():
                 self._set_offer(offer.range)
 
     def set_range(self, range: Range) -> None:
-        old = self.offers.get(range.key)
+        old = self.effective_ranges.get(range.key)
         if old is None or old.range != range:
             self._set_offer(range)
-            if old is None or (old.range.cuts, old.range.selector) != (range.cuts, range.selector):
+            if old is None or (old.range.family_ranges, old.range.selector) != (
+                range.family_ranges,
+                range.selector,
+            ):
                 self._recount(range)
 
     def remove_range(self, key: str) -> None:
-        if old := self.offers.pop(key, None):
+        if old := self.effective_ranges.pop(key, None):
             self._recount(old.range)
             self._masks_held.pop(key, None)
             self._cursors.pop(key, None)
@@ -109,8 +112,8 @@ class CidrAllocator:
             self._swap(holder.addresses, addresses)
             holder.addresses = addresses
         if node.pod_cidrs != before.pod_cidrs:
-            if holder.promise and holder.promise.cidrs == node.pod_cidrs:
-                holder.promise = None
+            if holder.reserve and holder.reserve.cidrs == node.pod_cidrs:
+                holder.reserve = None
             else:
                 # Blocks are written once, so whatever was promised can no longer land.
                 self._hold(holder, parse_valid(node.pod_cidrs), None)
@@ -125,115 +128,128 @@ class CidrAllocator:
         """The next blocks for the node: one of each of a range's families, or none."""
         full: list[tuple[EffectiveRange, int]] = []
         refusing: list[EffectiveRange] = []
-        for offer in self._ranked(node, self.offers.values()):
+        for offer in self._ranked(node, self.effective_ranges.values()):
             if offer.refusal:
                 refusing.append(offer)
                 continue
             if not offer.range.protected:
                 return AllocationFailure(f"{offer.range.name} is being set up", brief=True)
-            if offer.cuts[0].mask is None and node.pod_capacity is None:
+            if offer.family_ranges[0].mask is None and node.pod_capacity is None:
                 return AllocationFailure(
                     f"{offer.range.name} sizes blocks by pod capacity, and the node has reported"
                     " none: start its kubelet, or set nodeMaskSize"
                 )
-            wanted = [(cut, cut.mask or cut.mask_for(node.pod_capacity)) for cut in offer.cuts]
+            wanted = [
+                (cut, cut.mask or cut.mask_for(node.pod_capacity)) for cut in offer.family_ranges
+            ]
             found = [self._find(offer, cut, mask) for cut, mask in wanted]
             if None not in found:
                 return Allocation(offer.range.key, self._in_order(filter(None, found)))
             full.append((offer, wanted[found.index(None)][1]))
-        invalid = [offer for offer in self.offers.values() if not offer.range.cuts]
+        invalid = [
+            offer for offer in self.effective_ranges.values() if not offer.range.family_ranges
+        ]
         return allocation_failures.no_block(full, refusing if full or refusing else invalid)
 
-    def promise(self, node: Node, grant: Allocation) -> None:
+    def reserve(self, node: Node, grant: Allocation) -> None:
         self._hold(self._holders[node.uid], grant.blocks, grant)
         self._cursors[grant.range_key] = {block.width: block.end for block in grant.blocks}
 
-    def promised(self, node: Node) -> Allocation | None:
+    def reserved(self, node: Node) -> Allocation | None:
         holder = self._holders.get(node.uid)
-        return holder.promise if holder else None
+        return holder.reserve if holder else None
 
     def still_stands(self, node: Node, grant: Allocation) -> bool:
         """Whether the promise would be made again, after all that has changed since."""
-        offer = self.offers.get(grant.range_key)
+        offer = self.effective_ranges.get(grant.range_key)
         return (
             offer is not None
             and offer.refusal is None
             and offer.range.rank(node) is not None
-            and all(any(cut.cidr.contains(block) for cut in offer.cuts) for block in grant.blocks)
+            and all(
+                any(cut.cidr.contains(block) for cut in offer.family_ranges)
+                for block in grant.blocks
+            )
             and not any(map(self._space.is_shared, grant.blocks))
             and grant.blocks == self._in_order(grant.blocks)
         )
 
     def withdraw(self, node: Node) -> None:
         """Call this only once no write of the promised blocks can still land."""
-        if self.promised(node):
+        if self.reserved(node):
             self._hold(self._holders[node.uid], (), None)
 
     def usage(self, key: str) -> RangeUsage:
-        offer = self.offers[key]
+        offer = self.effective_ranges[key]
         held = self._masks_held.get(key, Counter())
-        masks = tuple(_usual_mask(cut, held) for cut in offer.cuts)
-        free = 0 if offer.refusal else _count_free(self._space, offer.cuts, masks)
+        masks = tuple(_usual_mask(cut, held) for cut in offer.family_ranges)
+        free = 0 if offer.refusal else _count_free(self._space, offer.family_ranges, masks)
         return RangeUsage(held.total(), free, masks)
 
     def total_free_blocks(self) -> int:
         """Addresses that ranges share count once, in the largest blocks that fit them."""
         space, total = self._space.copy(), 0
         giving = [
-            (self.usage(key).masks, each) for key, each in self.offers.items() if not each.refusal
+            (self.usage(key).masks, each)
+            for key, each in self.effective_ranges.items()
+            if not each.refusal
         ]
         for masks, offer in sorted(giving, key=lambda pair: (pair[0], pair[1].range.key)):
-            count = _count_free(space, offer.cuts, masks)
+            count = _count_free(space, offer.family_ranges, masks)
             total += count
-            for cut, mask in zip(offer.cuts, masks, strict=True):
+            for cut, mask in zip(offer.family_ranges, masks, strict=True):
                 space.take_many(cut.cidr, mask, count)
         return total
 
-    def room_for(self, node: Node) -> tuple[int, AllocationFailure]:
+    def remaining_for(self, node: Node) -> tuple[int, AllocationFailure]:
         """How many nodes like this one would get blocks, and why the one after them would not."""
-        offers = self._ranked(node, self.offers.values())
-        giving = [offer for offer in offers if not offer.refusal]
+        effective_ranges = self._ranked(node, self.effective_ranges.values())
+        giving = [offer for offer in effective_ranges if not offer.refusal]
         # Ranges may share addresses, which must count once.
         space, total = self._space.copy() if len(giving) > 1 else self._space, 0
         full = []
         for offer in giving:
-            masks = tuple(cut.mask_for(node.pod_capacity) for cut in offer.cuts)
-            count = _count_free(space, offer.cuts, masks)
+            masks = tuple(cut.mask_for(node.pod_capacity) for cut in offer.family_ranges)
+            count = _count_free(space, offer.family_ranges, masks)
             total += count
             full.append((offer, masks[0]))
-            for cut, mask in zip(offer.cuts, masks, strict=True):
+            for cut, mask in zip(offer.family_ranges, masks, strict=True):
                 if space is not self._space:
                     space.take_many(cut.cidr, mask, count)
         return total, allocation_failures.no_block(
-            full, [offer for offer in offers if offer.refusal]
+            full, [offer for offer in effective_ranges if offer.refusal]
         )
 
     def _in_order(self, blocks: Iterable[Block]) -> tuple[Block, ...]:
-        return tuple(sorted(blocks, key=lambda x: x.width != self.surroundings.first_family))
+        return tuple(sorted(blocks, key=lambda x: x.width != self.network_config.first_family))
 
     def _find(self, offer: EffectiveRange, cut: FamilyRange, mask: int) -> Block | None:
         neighbours = (
             other.mask_for(None)
-            for each in self.offers.values()
-            for other in each.cuts
+            for each in self.effective_ranges.values()
+            for other in each.family_ranges
             if other.cidr.overlaps(cut.cidr)
         )
         cursor = self._cursors.get(offer.range.key, {}).get(cut.cidr.width, 0)
         return self._space.find(cut.cidr, mask, cursor, neighbours)
 
     @staticmethod
-    def _ranked(node: Node, offers: Iterable[EffectiveRange]) -> list[EffectiveRange]:
-        ranks = [(rank, each) for each in offers if each.cuts and (rank := each.range.rank(node))]
+    def _ranked(node: Node, effective_ranges: Iterable[EffectiveRange]) -> list[EffectiveRange]:
+        ranks = [
+            (rank, each)
+            for each in effective_ranges
+            if each.family_ranges and (rank := each.range.rank(node))
+        ]
         return [offer for _, offer in sorted(ranks, key=lambda pair: pair[0])]
 
     def _set_offer(self, range: Range) -> None:
-        self.offers[range.key] = offer_of(range, self.surroundings)
+        self.effective_ranges[range.key] = offer_of(range, self.network_config)
         self._changes.ranges.add(range.key)
         self._changes.offers_changed = True
 
-    def _hold(self, holder: _Holder, blocks: tuple[Block, ...], promise: Allocation | None) -> None:
+    def _hold(self, holder: _Holder, blocks: tuple[Block, ...], reserve: Allocation | None) -> None:
         self._swap(holder.blocks, blocks)
-        holder.blocks, holder.promise = blocks, promise
+        holder.blocks, holder.reserve = blocks, reserve
         self._count(holder)
 
     def _swap(self, old: Iterable[Block], new: Iterable[Block]) -> None:
@@ -244,7 +260,7 @@ class CidrAllocator:
             self._space.release(block)
             self._changes.freed = True
         for block in before ^ after:
-            for key, each in self.offers.items():
+            for key, each in self.effective_ranges.items():
                 if each.range.overlaps(block):
                     self._changes.ranges.add(key)
 
@@ -266,22 +282,26 @@ class CidrAllocator:
     def _owner(self, holder: _Holder) -> str | None:
         """The range that gave the block, or else the one that would most likely have."""
         node, blocks = holder.node, holder.blocks
-        giver = holder.promise.range_key if holder.promise else None
-        named = self.offers.get(giver or node.metadata.annotations.get(podrange.GRANTED_BY, ""))
+        giver = holder.reserve.range_key if holder.reserve else None
+        named = self.effective_ranges.get(
+            giver or node.metadata.annotations.get(podrange.GRANTED_BY, "")
+        )
         if named and any(map(named.range.overlaps, blocks)):
             return named.range.key
 
         def misfit(range: Range) -> tuple[object, ...]:
             exact = sum(
                 cut.cidr.contains(block) and cut.mask_for(node.pod_capacity) == block.prefix
-                for cut in range.cuts
+                for cut in range.family_ranges
                 for block in blocks
             )
             rank = range.rank(node)
             return -exact, rank is None, rank or range.key
 
         around = (
-            each.range for each in self.offers.values() if any(map(each.range.overlaps, blocks))
+            each.range
+            for each in self.effective_ranges.values()
+            if any(map(each.range.overlaps, blocks))
         )
         best = min(around, key=misfit, default=None)
         return best.key if best else None
@@ -294,5 +314,9 @@ def _usual_mask(cut: FamilyRange, held: Counter[int]) -> int:
     return max(commonest, cut.cidr.prefix)
 
 
-def _count_free(space: AddressSpace, cuts: tuple[FamilyRange, ...], masks: tuple[int, ...]) -> int:
-    return min(space.count_free(cut.cidr, mask) for cut, mask in zip(cuts, masks, strict=True))
+def _count_free(
+    space: AddressSpace, family_ranges: tuple[FamilyRange, ...], masks: tuple[int, ...]
+) -> int:
+    return min(
+        space.count_free(cut.cidr, mask) for cut, mask in zip(family_ranges, masks, strict=True)
+    )

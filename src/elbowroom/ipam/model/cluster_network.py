@@ -56,7 +56,7 @@ class ClusterNetwork:
         return self.flannel.networks if self.flannel else ()
 
 
-def survey(
+def network_of(
     snapshot: Snapshot, *, service_ranges: Iterable[Block] = (), own_namespace: str | None = None
 ) -> ClusterNetwork:
     """`own_namespace` is given by an operator, to which any other operator is a rival."""

@@ -6,7 +6,7 @@ from elbowroom.ipam.model.cluster_network import NetworkProblem
 from elbowroom.ipam.model.effective_ranges import TERMINATING, EffectiveRange
 
 
-def verdict(offer: EffectiveRange, usage: RangeUsage) -> NetworkProblem:
+def range_condition(offer: EffectiveRange, usage: RangeUsage) -> NetworkProblem:
     if offer.refusal and offer.refusal.reason == TERMINATING:
         holders = wording.counted(usage.nodes, "node")
         message = f"it stays until no node holds one of its blocks: delete its {holders}"

@@ -46,7 +46,7 @@ def cluster_cidrs(snapshot: Snapshot) -> tuple[Block, ...]:
     return next(filter(None, map(parse_list, given)), ())
 
 
-def objection(cidrs: Sequence[Block], blocks: Sequence[Block]) -> str | None:
+def startup_error(cidrs: Sequence[Block], blocks: Sequence[Block]) -> str | None:
     """Why it exits at start over a node. It looks for each block in the CIDR at its position."""
     flag = f"--cluster-cidr={','.join(map(str, cidrs))}"
     for block in blocks:
@@ -74,7 +74,7 @@ def allocates(flags: Mapping[str, str]) -> bool:
     return "*" in controllers
 
 
-def cuts_of(flags: Mapping[str, str]) -> tuple[FamilyRange, ...]:
+def family_ranges_of(flags: Mapping[str, str]) -> tuple[FamilyRange, ...]:
     """IPv4 first. Raises BadInput for flags that name no range, or that it would not start with."""
     if (kind := flags.get("cidr-allocator-type", "RangeAllocator")) != "RangeAllocator":
         raise BadInput(f"--cidr-allocator-type is {kind}, so the cloud chooses the blocks")

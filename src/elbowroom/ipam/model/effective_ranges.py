@@ -23,7 +23,7 @@ DISABLED = "Disabled"
 class EffectiveRange:
     range: Range
     # The range's cuts, less what lies outside flannel's network.
-    cuts: tuple[FamilyRange, ...]
+    family_ranges: tuple[FamilyRange, ...]
     # Why it gives nothing, even if it has room.
     refusal: NetworkProblem | None
     warnings: tuple[NetworkProblem, ...]
@@ -35,15 +35,15 @@ class EffectiveRange:
         return self.refusal is not None and self.refusal.reason not in own
 
 
-def offer_of(range: Range, surroundings: ClusterNetwork) -> EffectiveRange:
-    cuts = list(range.cuts)
-    hazards = [] if range.foreign else list(surroundings.hazards)
-    warnings = [] if range.foreign else [*surroundings.warnings, *_selector_warnings(range)]
-    if surroundings.flannel and range.cuts:
-        hazards += _flannel_lacks(range, surroundings.flannel)
-        warnings += _flannel_ignores(range, surroundings.flannel)
-    for index, cut in enumerate(range.cuts):
-        for network in surroundings.flannel_networks:
+def offer_of(range: Range, network_config: ClusterNetwork) -> EffectiveRange:
+    family_ranges = list(range.family_ranges)
+    hazards = [] if range.foreign else list(network_config.hazards)
+    warnings = [] if range.foreign else [*network_config.warnings, *_selector_warnings(range)]
+    if network_config.flannel and range.family_ranges:
+        hazards += _flannel_lacks(range, network_config.flannel)
+        warnings += _flannel_ignores(range, network_config.flannel)
+    for index, cut in enumerate(range.family_ranges):
+        for network in network_config.flannel_networks:
             if network.width != cut.cidr.width or network.contains(cut.cidr):
                 continue
             partly = (
@@ -56,10 +56,10 @@ def offer_of(range: Range, surroundings: ClusterNetwork) -> EffectiveRange:
             )
             (warnings if partly else hazards).append(finding)
             if partly:
-                cuts[index] = dataclasses.replace(cut, cidr=network)
+                family_ranges[index] = dataclasses.replace(cut, cidr=network)
     warnings += [hazard for hazard in hazards if hazard.reason in range.allow_despite]
     return EffectiveRange(
-        range, tuple(cuts), next(_refusals(range, hazards), None), tuple(warnings)
+        range, tuple(family_ranges), next(_refusals(range, hazards), None), tuple(warnings)
     )
 
 

@@ -41,7 +41,7 @@ def shared_blocks(
     for node in nodes:
         if not (range := holder(ranges, node)):
             continue
-        masks = {cut.cidr.width: cut.mask_for(None) for cut in range.cuts}
+        masks = {cut.cidr.width: cut.mask_for(None) for cut in range.family_ranges}
         for block in parse_valid(node.pod_cidrs):
             if block.prefix > masks[block.width]:
                 sharing[range.key, block.widened(masks[block.width])].append(node.name)
@@ -53,7 +53,7 @@ def shared_blocks(
 
 def _searched(ranges: Iterable[Range], node: Node) -> list[Range]:
     """Those that it selects for the node, in its order: last, by name, those without a selector."""
-    selected = [each for each in ranges if each.cuts and _selects(each, node)]
+    selected = [each for each in ranges if each.family_ranges and _selects(each, node)]
     ranked = sorted((x for x in selected if x.selector), key=lambda x: x.rank(node) or ())
     return ranked + sorted((x for x in selected if not x.selector), key=lambda x: x.name)
 

@@ -48,7 +48,7 @@ class FamilyRange:
 class Range:
     kind: str
     name: str
-    cuts: tuple[FamilyRange, ...] = ()
+    family_ranges: tuple[FamilyRange, ...] = ()
     selector: NodeSelector | None = None
     disabled: bool = False
     terminating: bool = False
@@ -67,10 +67,10 @@ class Range:
 
     @property
     def cidrs(self) -> list[Block]:
-        return [cut.cidr for cut in self.cuts]
+        return [cut.cidr for cut in self.family_ranges]
 
     def overlaps(self, block: Block) -> bool:
-        return any(cut.cidr.overlaps(block) for cut in self.cuts)
+        return any(cut.cidr.overlaps(block) for cut in self.family_ranges)
 
     def rank(self, node: Node) -> Rank | None:
         """Lower ranks are tried first. None if the range does not select the node."""
@@ -82,14 +82,18 @@ class Range:
                 return None
             best = max(matching, key=lambda term: len(term.requirements))
             requirements, selector_text = len(best.requirements), str(best)
-        masks = [cut.mask_for(None if cut.mask else node.pod_capacity) for cut in self.cuts]
-        log_blocks = min(mask - cut.cidr.prefix for mask, cut in zip(masks, self.cuts, strict=True))
-        host_bits = self.cuts[0].cidr.width - masks[0]
+        masks = [
+            cut.mask_for(None if cut.mask else node.pod_capacity) for cut in self.family_ranges
+        ]
+        log_blocks = min(
+            mask - cut.cidr.prefix for mask, cut in zip(masks, self.family_ranges, strict=True)
+        )
+        host_bits = self.family_ranges[0].cidr.width - masks[0]
         return -requirements, log_blocks, host_bits, selector_text, self._cidr_text, self.key
 
     @functools.cached_property
     def _cidr_text(self) -> str:
-        return str(self.cuts[0].cidr)
+        return str(self.family_ranges[0].cidr)
 
 
 def range_key(source: PodRange | ClusterCidr) -> str:
@@ -120,14 +124,16 @@ def range_of(source: PodRange | ClusterCidr) -> Range:
 def _from_pod_range(source: PodRange, bare: Range) -> Range:
     spec = source.spec
     families = (("spec.ipv4", IPV4, spec.ipv4), ("spec.ipv6", IPV6, spec.ipv6))
-    cuts = tuple(_pod_range_cut(path, width, each) for path, width, each in families if each)
-    if not cuts:
+    family_ranges = tuple(
+        _pod_range_cut(path, width, each) for path, width, each in families if each
+    )
+    if not family_ranges:
         raise BadInput("spec: needs ipv4, ipv6 or both")
     labels = spec.node_selector
     requirements = labels.requirements if labels else []
     return dataclasses.replace(
         bare,
-        cuts=cuts,
+        family_ranges=family_ranges,
         selector=NodeSelector([NodeSelectorTerm(requirements)]) if requirements else None,
         disabled=spec.disabled,
         allow_despite=frozenset(spec.allow_despite),
@@ -174,7 +180,9 @@ def _from_cluster_cidr(source: ClusterCidr, bare: Range) -> Range:
     allowed = source.metadata.annotations.get(clustercidr.ALLOW_DESPITE, "")
     return dataclasses.replace(
         bare,
-        cuts=tuple(FamilyRange(cidr, cidr.width - spec.per_node_host_bits) for cidr in cidrs),
+        family_ranges=tuple(
+            FamilyRange(cidr, cidr.width - spec.per_node_host_bits) for cidr in cidrs
+        ),
         selector=selector if selector and selector.node_selector_terms else None,
         edited=source.metadata.generation > 1,
         allow_despite=frozenset(allowed.replace(",", " ").split()),

@@ -23,7 +23,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.kube.status import patch_status, replacing
 from elbowroom.nodegroups.bootstrap import tokens
-from elbowroom.nodegroups.cluster_cache import CachedClusterState, facts_of, pins
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, pins, state_of
 from elbowroom.nodegroups.controllers import status_builder
 from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
 from elbowroom.nodegroups.model.state import FreePodCidrs
@@ -93,7 +93,7 @@ class NodeGroupReconciler:
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
         node = new or old
-        if node and not (old and new and facts_of(old) == facts_of(new)):
+        if node and not (old and new and state_of(old) == state_of(new)):
             self._wake_groups_of(node.name)
 
     def on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:

@@ -9,7 +9,7 @@ from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model.state import ClusterState
 
 
-def protection(cluster: ClusterState, name: str) -> ConditionError | None:
+def deletion_blocker(cluster: ClusterState, name: str) -> ConditionError | None:
     """Why the node may not be destroyed."""
     node = cluster.node(name)
     if (node and node.may_lose_volumes) or not (volumes := cluster.local_volumes(name)):
@@ -55,7 +55,7 @@ def choose(
         if len(chosen) + len(held) == how_many:
             return chosen, held
         node = cluster.node(member.name)
-        if (problem := protection(cluster, member.name)) is None:
+        if (problem := deletion_blocker(cluster, member.name)) is None:
             chosen.append(member)
         elif member.name in named or (node and node.marked):
             # No other node goes in place of the one that the user named.

@@ -24,7 +24,7 @@ _MAX_PREFIX = 55
 _NOT_FOR_MANY = ("kubernetes.io/hostname",)
 
 
-def refusals(group: NodeGroup) -> Iterator[str]:
+def schema_errors(group: NodeGroup) -> Iterator[str]:
     """What the API server would refuse, for a manifest that it has not seen."""
     spec = group.spec
     if (spec.cloudstack is None) == (spec.cks is None):

@@ -67,7 +67,7 @@ def labels_of(group: NodeGroup) -> dict[str, str]:
     return template.labels | pools | {GROUP_LABEL: group.name}
 
 
-def model_of(group: NodeGroup) -> TemplateNode:
+def template_of(group: NodeGroup) -> TemplateNode:
     """Until `status.newNode` is filled, such a node offers nothing but pod slots."""
     template, seen = group.spec.node_template, group.status.new_node
     labels = (seen.labels if seen else {}) | labels_of(group)
@@ -83,7 +83,7 @@ def model_of(group: NodeGroup) -> TemplateNode:
     return TemplateNode(node, disks)
 
 
-def usual_node(nodes: Iterable[Node]) -> Node | None:
+def most_common_node(nodes: Iterable[Node]) -> Node | None:
     """The newest of the commonest size of worker: the likeliest kind to be added."""
     nodes = list(nodes)
     workers = [each for each in nodes if CONTROL_PLANE_LABEL not in each.metadata.labels] or nodes

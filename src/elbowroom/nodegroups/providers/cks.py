@@ -220,7 +220,7 @@ class CksProvider:
     def _shrinking(
         self, view: CksState, group: NodeGroup, plan: GroupPlan, leaving: list[Member], surplus: int
     ) -> requests.CksRequest | None:
-        _stay([x for x in leaving if scale_down.protection(self._cluster, x.name)])
+        _stay([x for x in leaving if scale_down.deletion_blocker(self._cluster, x.name)])
         leaving = [member for member in leaving if member.phase == "Draining"]
         removable = {vm.id for vm in requests.removable_workers(view) + view.external}
         members = [member for member in plan.members if member.vm_id in removable]

@@ -110,11 +110,11 @@ def dormant(facts: CheckContext) -> Iterator[Finding]:
 def built_in_range(facts: CheckContext) -> Results:
     settings = controller_manager.allocating(facts.snapshot)
     range = next((each for each in facts.ranges if each.kind == address_capacity.BUILT_IN), None)
-    if not (settings and range and range.cuts):
+    if not (settings and range and range.family_ranges):
         return
     cidrs = parse_list(settings.flags["cluster-cidr"])
     for node in facts.nodes.values():
-        if objection := controller_manager.objection(cidrs, parse_valid(node.pod_cidrs)):
+        if objection := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
             yield error(
                 "block-outside-cluster-cidr",
                 named("Node", node),

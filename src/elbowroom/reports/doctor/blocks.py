@@ -34,7 +34,7 @@ def overlaps(facts: CheckContext) -> Results:
 
 @check("blocks against Services and machines", ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
 def collisions(facts: CheckContext) -> Results:
-    if facts.supply.cni_ignores_blocks:
+    if facts.ipam.cni_ignores_blocks:
         return
     services = facts.services
     if facts.blocks and not services:
@@ -51,7 +51,7 @@ def collisions(facts: CheckContext) -> Results:
 
 @check("block sizes", ALL_NODES)
 def sizes(facts: CheckContext) -> Results:
-    for block, name in () if facts.supply.cni_ignores_blocks else facts.blocks:
+    for block, name in () if facts.ipam.cni_ignores_blocks else facts.blocks:
         pods, usable = facts.nodes[name].pod_capacity or 0, max(0, block.size - UNUSABLE_ADDRESSES)
         if usable < pods:
             mask = block.width - (32 - mask_for_capacity(pods))
@@ -66,20 +66,20 @@ def sizes(facts: CheckContext) -> Results:
 
 @check("for nodes without a block", *address_capacity.QUERIES)
 def waiting(facts: CheckContext) -> Results:
-    if facts.supply.cni_ignores_blocks:
+    if facts.ipam.cni_ignores_blocks:
         return
     nodes = [x for x in facts.nodes.values() if not x.pod_cidrs and not x.terminating]
     # A ledger of its own, since the nodes that wait use up its free blocks.
-    found = address_capacity.supply_of(facts.snapshot) if nodes else facts.supply
+    found = address_capacity.capacity_of(facts.snapshot) if nodes else facts.ipam
     if found.source is None:
         yield from _without_an_allocator(facts, nodes)
     for node in () if found.unknown else nodes:
-        choice = found.ledger.choose(node)
+        choice = found.allocator.choose(node)
         if isinstance(choice, AllocationFailure):
             fix = "`elbowroom plan --add-nodes 1` prints a PodRange that collides with nothing"
             yield _waits(node, choice.message, fix)
             continue
-        found.ledger.promise(node, choice)
+        found.allocator.reserve(node, choice)
         if facts.has_lasted(node.metadata.creation_timestamp):
             fix = "check that the allocator runs, and read its log"
             yield _waits(node, f"{choice.range_key} has room, and yet has given it none", fix)
@@ -87,7 +87,7 @@ def waiting(facts: CheckContext) -> Results:
 
 def _without_an_allocator(facts: CheckContext, nodes: list[Node]) -> Results:
     if facts.nodes:
-        yield f"cannot check pod ranges: {facts.supply.unknown}"
+        yield f"cannot check pod ranges: {facts.ipam.unknown}"
     # A Ready node without a block is on a CNI that needs none.
     if all(map(facts.snapshot.saw_all, address_capacity.QUERIES)) and not any(
         x.ready for x in nodes
@@ -108,7 +108,7 @@ def ranges(facts: CheckContext) -> Results:
         if range.problem:
             fix = "correct that field; if it cannot be changed, add a new range and delete this one"
             yield error("range-invalid", range.key, f"it gives nothing: {range.problem}", fix)
-        if range.terminating and (nodes := facts.supply.ledger.usage(range.key).nodes):
+        if range.terminating and (nodes := facts.ipam.allocator.usage(range.key).nodes):
             message = f"it is being deleted, but serves {wording.counted(nodes, 'node')}"
             yield warning("range-terminating", range.key, message, f"for each, {REJOIN}")
         if range.selector and len(range.selector.node_selector_terms) > 1:
@@ -135,7 +135,7 @@ def ranges(facts: CheckContext) -> Results:
 
 def clashes(facts: CheckContext, range: Range) -> Iterator[Finding]:
     services = facts.services
-    for cut in range.cuts:
+    for cut in range.family_ranges:
         for service in filter(cut.cidr.overlaps, services):
             harm = "node-ipam-controller gives them out" if range.foreign else "they are skipped"
             yield warning(

@@ -39,12 +39,12 @@ class CheckContext:
         self.snapshot = snapshot
 
     @functools.cached_property
-    def supply(self) -> address_capacity.AddressCapacity:
-        return address_capacity.supply_of(self.snapshot)
+    def ipam(self) -> address_capacity.AddressCapacity:
+        return address_capacity.capacity_of(self.snapshot)
 
     @functools.cached_property
     def ranges(self) -> list[Range]:
-        return [offer.range for offer in self.supply.ledger.offers.values()]
+        return [offer.range for offer in self.ipam.allocator.effective_ranges.values()]
 
     @functools.cached_property
     def declared_ranges(self) -> list[Range]:
@@ -53,7 +53,7 @@ class CheckContext:
 
     @functools.cached_property
     def range_cidrs(self) -> set[Block]:
-        return {cut.cidr for each in self.ranges for cut in each.cuts}
+        return {cut.cidr for each in self.ranges for cut in each.family_ranges}
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:
@@ -67,7 +67,7 @@ class CheckContext:
 
     @functools.cached_property
     def services(self) -> list[Block]:
-        return sorted(cluster_network.survey(self.snapshot).service_ranges)
+        return sorted(cluster_network.network_of(self.snapshot).service_ranges)
 
     @functools.cached_property
     def _machines(self) -> list[tuple[Block, str]]:

@@ -140,7 +140,7 @@ def unserved(facts: CheckContext) -> Results:
         except BadInput:
             continue  # The class has a finding of its own.
         try:
-            volume_requests.need_of(claim, storage_class)
+            volume_requests.request_of(claim, storage_class)
         except BadInput as problem:
             fix = "delete the claim, which holds no data yet, and make it again without that"
             yield error("claim-refused", named(_CLAIM, claim), str(problem), fix)
@@ -168,7 +168,7 @@ def _refused_growth(claim: PersistentVolumeClaim) -> Iterator[Finding]:
             "claim-cannot-grow",
             named(_CLAIM, claim),
             "its volume cannot grow to the size that it asks for",
-            resizing.with_way_back("free or add disk where the volume is", claim),
+            resizing.with_undo_advice("free or add disk where the volume is", claim),
         )
 
 

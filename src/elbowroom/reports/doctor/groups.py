@@ -28,7 +28,7 @@ def _groups(facts: CheckContext) -> list[NodeGroup]:
 @check("node groups", ALL_NODE_GROUPS)
 def state(facts: CheckContext) -> Results:
     for group in _groups(facts):
-        for problem in template.refusals(group) if facts.snapshot.is_preview(group) else ():
+        for problem in template.schema_errors(group) if facts.snapshot.is_preview(group) else ():
             raise BadInput(f"NodeGroup {group.name}: {problem}")
         name, conditions = named("NodeGroup", group), group.status.conditions
         fix = f"`kubectl describe nodegroup {group.name}` shows its Events and each of its VMs"
@@ -54,8 +54,8 @@ def maximums(facts: CheckContext) -> Results:
     if not groups or ALL_NODES in facts.snapshot.unknown:
         return
     allowed = scale_up_limits.ScaleUpLimits(facts.snapshot)
-    if allowed.supply.unknown:
-        yield f"cannot check groups' maximums against pod blocks: {allowed.supply.unknown}"
+    if allowed.ipam.unknown:
+        yield f"cannot check groups' maximums against pod blocks: {allowed.ipam.unknown}"
     unserved = Counter(node.metadata.labels.get(GROUP_LABEL) for node in allowed.unserved)
     within = []
     for group in groups:

@@ -67,7 +67,7 @@ def _giving(facts: CheckContext) -> list[Range]:
 
 def pod_networks(facts: CheckContext) -> list[Block]:
     """The ranges that give blocks, and the blocks that nodes hold outside them."""
-    if facts.supply.cni_ignores_blocks and not facts.declared_ranges:
+    if facts.ipam.cni_ignores_blocks and not facts.declared_ranges:
         return []
     blocks = [cidr for each in _giving(facts) for cidr in each.cidrs]
     outermost: list[Block] = []
@@ -118,7 +118,7 @@ def _newly_held(facts: CheckContext, networks: Sequence[Block], wider: Block) ->
 @check("flannel's families", *_IN_USE, *flannel.CONFIGS)
 def flannel_families(facts: CheckContext) -> Results:
     found = flannel.configured(facts.snapshot)
-    if found is None or facts.supply.cni_ignores_blocks:
+    if found is None or facts.ipam.cni_ignores_blocks:
         return
     for range in _giving(facts):
         yield from wrong_families(facts, range)

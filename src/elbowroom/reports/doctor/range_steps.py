@@ -72,9 +72,9 @@ def _unhindered(facts: CheckContext, ranges: Iterable[Range]) -> CidrAllocator:
 
 
 def _steps(facts: CheckContext, range: Range, others: list[Range]) -> Iterator[str]:
-    cidrs = [cut.cidr for cut in range.cuts]
+    cidrs = [cut.cidr for cut in range.family_ranges]
     for old in facts.ranges:
-        if old.key == range.key and [cut.cidr for cut in old.cuts] != cidrs:
+        if old.key == range.key and [cut.cidr for cut in old.family_ranges] != cidrs:
             yield f"{range.key} exists, and its addresses cannot be changed: rename this one"
     yield from _as_steps(blocks.clashes(facts, range))
     yield from _as_steps(blocks.ignoring_plugin(facts))
@@ -83,7 +83,7 @@ def _steps(facts: CheckContext, range: Range, others: list[Range]) -> Iterator[s
     yield from _as_steps(allocators.dormant(facts))
     yield from _as_steps(allocators.operator_pod(facts))
     yield from _as_steps(network.uncovered(facts, cidrs))
-    today = sorted({cut.cidr for each in others for cut in each.cuts})
+    today = sorted({cut.cidr for each in others for cut in each.family_ranges})
     new = [cidr for cidr in cidrs if not any(each.contains(cidr) for each in today)]
     already = set(network.uneven_policies(facts.snapshot, today))
     uneven = network.uneven_policies(facts.snapshot, [*today, *new])
@@ -94,12 +94,12 @@ def _takeover(facts: CheckContext, range: Range) -> Iterator[str]:
     upstream = next(cluster_network.upstream_controllers(facts.snapshot), None)
     settings = controller_manager.allocating(facts.snapshot)
     if settings:
-        ours = [cut.cidr for each in (*facts.declared_ranges, range) for cut in each.cuts]
+        ours = [cut.cidr for each in (*facts.declared_ranges, range) for cut in each.family_ranges]
         theirs = [
             x.cidr
             for each in facts.ranges
             if each.kind == address_capacity.BUILT_IN
-            for x in each.cuts
+            for x in each.family_ranges
         ]
         if not all(any(each.contains(cidr) for each in ours) for cidr in theirs):
             yield (
@@ -129,23 +129,23 @@ def _as_steps(findings: Iterable[Finding]) -> Iterator[str]:
 
 def _notes(facts: CheckContext, range: Range, others: list[Range]) -> Iterator[str]:
     for other in others:
-        if any(other.overlaps(cut.cidr) for cut in range.cuts):
+        if any(other.overlaps(cut.cidr) for cut in range.family_ranges):
             yield f"it shares addresses with {other.key}: those count once, and are given once"
     if range.disabled:
         yield "it is disabled, so it gives no block"
     selected = [node for node in facts.nodes.values() if range.rank(node)]
     most = max((node.pod_capacity or 0 for node in selected), default=0)
-    for cut in range.cuts:
+    for cut in range.family_ranges:
         if cut.mask and (usable := 2 ** (cut.cidr.width - cut.mask) - UNUSABLE_ADDRESSES) < most:
             yield (
                 f"a /{cut.mask} has {usable} addresses for pods, but nodes that it selects take"
                 f" up to {most}: lower their kubelets' maxPods, or leave nodeMaskSize out"
             )
     families = {block.family for block, _ in facts.blocks}
-    if lacking := families - {cut.cidr.family for cut in range.cuts}:
+    if lacking := families - {cut.cidr.family for cut in range.family_ranges}:
         yield f"today's nodes have {lacking.pop()} blocks, and its nodes would have none"
     yield from (x.message for x in network.wrong_families(facts, range) if x.severity != "error")
-    cidrs = " and ".join(str(cut.cidr) for cut in range.cuts)
+    cidrs = " and ".join(str(cut.cidr) for cut in range.family_ranges)
     yield (
         f"nothing else on your network may use {cidrs}, and {network.OUTSIDE_THE_CLUSTER} must"
         " know it: neither can be checked from here"

@@ -46,7 +46,7 @@ def _headroom(facts: CheckContext, headroom: Headroom) -> Iterator[Finding]:
     plan = spare_disk.plan(headroom, tracker, decision, snapshot[ALL_STORAGE_CLASSES])
     ready = (
         status_conditions.too_many_domains(tracker, decision)
-        or status_conditions.refusal(headroom)
+        or status_conditions.refused_condition(headroom)
         or status_conditions.conditions(
             tracker, decision, plan if snapshot.saw_all(ALL_STORAGE_CLASSES) else None
         )[0]
@@ -56,7 +56,7 @@ def _headroom(facts: CheckContext, headroom: Headroom) -> Iterator[Finding]:
         cause, _, fix = ready.message.rpartition(": ")
         if ready.reason == "NoDomains":
             cause, fix = ready.message, "give the nodes that label, or remove spreadBy"
-        elif status_conditions.refusal(headroom):
+        elif status_conditions.refused_condition(headroom):
             cause, fix = ready.message, "correct what the message names; the operator then goes on"
         ids = {"Runaway": _CANNOT_SHRINK, "FitsNoNode": "placeholder-fits-no-node"}
         yield error(ids.get(ready.reason, "headroom-not-ready"), name, cause, fix)

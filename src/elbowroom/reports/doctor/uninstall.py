@@ -80,7 +80,7 @@ def volumes(facts: CheckContext) -> Results:
 @check("pod ranges", *address_capacity.QUERIES)
 def addresses(facts: CheckContext) -> Results:
     ours = [each for each in facts.declared_ranges if not each.foreign]
-    if not ours or facts.supply.cni_ignores_blocks:
+    if not ours or facts.ipam.cni_ignores_blocks:
         return
     cidrs = controller_manager.cluster_cidrs(facts.snapshot)
     if not controller_manager.allocating(facts.snapshot):
@@ -94,7 +94,7 @@ def addresses(facts: CheckContext) -> Results:
     if facts.blocks and not cidrs:
         yield "cannot check for nodes outside the built-in allocator's range: it was not seen"
     for node in facts.nodes.values() if cidrs else ():
-        if objection := controller_manager.objection(cidrs, parse_valid(node.pod_cidrs)):
+        if objection := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
             yield error(
                 "uninstall-node-outside-range",
                 named("Node", node),

@@ -67,7 +67,7 @@ class RangeMap:
 
 def taken_in(snapshot: Snapshot) -> list[Taken]:
     """In order of address, and none inside another."""
-    services = cluster_network.survey(snapshot).service_ranges
+    services = cluster_network.network_of(snapshot).service_ranges
     found = [Taken(block, "Services", False) for block in services]
     found += [Taken(block, "special use", False) for block in SPECIAL_USE]
     for node in snapshot[ALL_NODES]:

@@ -31,8 +31,8 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
     group = limits.groups.get(like.metadata.labels.get(GROUP_LABEL, "")) if like else None
     if like is None and len(limits.groups) == 1:
         [group] = limits.groups.values()
-    model = limits.models[group.name] if group else TemplateNode(like or Node())
-    room = limits.room_in(group) if group else limits.blocks_for(model)
+    model = limits.templates[group.name] if group else TemplateNode(like or Node())
+    room = limits.remaining_in(group) if group else limits.blocks_for(model)
     what = wording.counted(wanted, "more node")
     if group or like:
         what += f" in NodeGroup {group.name}" if group else f" like {model.node.name}"
@@ -66,7 +66,7 @@ def node_group(snapshot: Snapshot, group: NodeGroup) -> PlanReport:
     what = f"{wording.counted(wanted, 'node')} of NodeGroup {group.name}"
     plan = _answer(snapshot, limits, room, wanted, what)
     if plan.fits is False:
-        remedy = remedy_for(snapshot, limits, limits.models[group.name], today, wanted - has)
+        remedy = remedy_for(snapshot, limits, limits.templates[group.name], today, wanted - has)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     plan.not_modelled.append("the cloud's own limits and capacity")
     return plan
@@ -92,7 +92,7 @@ def remedy_for(
     if blocks is None or blocks >= more + len(limits.unserved):
         return Remedy("\n".join(advice), [])
     missing = max(more - blocks, 0) + len(limits.unserved)
-    remedy = new_range.for_nodes(snapshot, limits.supply, model.named("(next)"), missing)
+    remedy = new_range.for_nodes(snapshot, limits.ipam, model.named("(next)"), missing)
     return Remedy("".join(f"# Also: {line}\n" for line in advice) + remedy.fix, remedy.steps)
 
 
@@ -111,7 +111,7 @@ def _answer(
             reason=room.limit.reason,
             unknown=unknown,
         )
-    if why := limits.supply.unknown:
+    if why := limits.ipam.unknown:
         return caveats.cannot_tell(what, wanted, why, snapshot)
     summary = f"{what} {'fits' if wanted == 1 else 'fit'}"
     if room.count is not None and room.limit:
@@ -124,7 +124,7 @@ def _answer(
 def _like(snapshot: Snapshot, name: str | None) -> Node | None:
     nodes = {node.name: node for node in snapshot[ALL_NODES]}
     if name is None or ALL_NODES in snapshot.unknown:
-        return template_node.usual_node(nodes.values())
+        return template_node.most_common_node(nodes.values())
     if name not in nodes:
         hints = "".join(f": did you mean {x}?" for x in difflib.get_close_matches(name, nodes, 1))
         raise BadInput(f"--like: there is no node {name!r}{hints}")

@@ -61,8 +61,8 @@ def not_modelled(
     if scheduler.depends_on_first_choice(pending):
         yield "the scheduler's choice for the first replica, which pod affinity makes all follow"
     for want in claims_of(pending):
-        if want.doubt:
-            yield f"{want.doubt}: it is assumed to fit"
+        if want.assumption:
+            yield f"{want.assumption}: it is assumed to fit"
         if (each := want.storage_class) and not each.waits_for_pod:
             yield f"StorageClass {each.name} binds at once, maybe where the pod cannot run"
         if want.storage_class and not want.need:

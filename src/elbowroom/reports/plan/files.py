@@ -85,7 +85,7 @@ def _our_query(manifest: Manifest) -> Query[Any] | None:
 def _decode_ours(manifest: Manifest, query: Query[Any]) -> Any:
     item = sources.decode(manifest, query)
     if isinstance(item, NodeGroup):
-        for problem in (*template.refusals(item), *template.problems(item)):
+        for problem in (*template.schema_errors(item), *template.problems(item)):
             raise BadInput(f"{manifest}: {problem}")
     return item
 

@@ -63,10 +63,10 @@ def _kinds(
     """Groups that would grow if they could, and then the kinds of node that the cluster has."""
     limits, volumes = simulator.limits, simulator.scheduler.volumes
     for group in stopped:
-        yield limits.models[group.name], group
+        yield limits.templates[group.name], group
     near = [x.node for x, y in refusals.items() if y.rank >= FailureRank.FULL and not x.added_by]
     for _ in range(_MOST_KINDS):
-        if (node := template_node.usual_node(near)) is None:
+        if (node := template_node.most_common_node(near)) is None:
             return
         group_of_node = limits.groups.get(node.metadata.labels.get(GROUP_LABEL, ""))
         yield TemplateNode(node, volumes.disks_of(node)), group_of_node

@@ -36,10 +36,12 @@ class Remedy:
     steps: list[str]
 
 
-def for_nodes(snapshot: Snapshot, supply: AddressCapacity, like: Node, missing: int) -> Remedy:
-    ranges = [each.range for each in supply.ledger.offers.values() if each.range.cuts]
-    flannel = supply.ledger.surroundings.flannel
-    for offer in supply.ledger.offers.values():
+def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: int) -> Remedy:
+    ranges = [
+        each.range for each in ipam.allocator.effective_ranges.values() if each.range.family_ranges
+    ]
+    flannel = ipam.allocator.network_config.flannel
+    for offer in ipam.allocator.effective_ranges.values():
         # A range's families cannot be changed, so only a new one helps there.
         usable = not (flannel and flannel.missing_from(offer.range.cidrs))
         if usable and offer.refusal and offer.withheld and offer.range.rank(like):
@@ -47,25 +49,25 @@ def for_nodes(snapshot: Snapshot, supply: AddressCapacity, like: Node, missing: 
     masks = _masks(ranges, like)
     for width in flannel.families if flannel else ():
         masks.setdefault(width, _usual_mask(width, like))
-    cuts = _cuts(snapshot, supply, masks, max(missing, _FEWEST_BLOCKS))
-    if cuts is None:
+    family_ranges = _cuts(snapshot, ipam, masks, max(missing, _FEWEST_BLOCKS))
+    if family_ranges is None:
         nodes = wording.counted(missing, "node")
         return Remedy(f"No private range for {nodes} is free: use smaller blocks, or IPv6.", [])
     taken = {each.name for each in ranges}
     names = (name for number in itertools.count(1) if (name := f"range-{number}") not in taken)
     # The built-in allocator has one range only, so ours must take that one over first.
     manifests = []
-    if supply.source == BUILT_IN and len(ranges) == 1:
-        manifests.append(_manifest(_TAKEN_OVER, ranges[0].cuts))
+    if ipam.source == BUILT_IN and len(ranges) == 1:
+        manifests.append(_manifest(_TAKEN_OVER, ranges[0].family_ranges))
     planned = snapshot.copy()
     planned[ALL_POD_RANGES] = [
         *snapshot[ALL_POD_RANGES],
         *(meta.convert(x, PodRange) for x in manifests),
     ]
-    manifests.append(_manifest(next(names), cuts))
+    manifests.append(_manifest(next(names), family_ranges))
     steps = range_steps.plan_range(planned, meta.convert(manifests[-1], PodRange)).steps
-    blocks = 1 << ((cuts[0].mask or 0) - cuts[0].cidr.prefix)
-    where = " and ".join(str(cut.cidr) for cut in cuts)
+    blocks = 1 << ((family_ranges[0].mask or 0) - family_ranges[0].cidr.prefix)
+    where = " and ".join(str(cut.cidr) for cut in family_ranges)
     comment = f"# {where}: room for {wording.counted(blocks, 'node')}, overlapping nothing known.\n"
     return Remedy(comment + yamltext.dump_all(manifests), steps)
 
@@ -74,8 +76,8 @@ def _masks(ranges: list[Range], like: Node) -> dict[int, int]:
     """For each family, the size of block that such a node gets today."""
     ranked = sorted(ranges, key=lambda each: (each.rank(like) is None, each.rank(like) or ()))
     if ranked and ranked[0].rank(like):
-        return {cut.cidr.width: cut.mask_for(like.pod_capacity) for cut in ranked[0].cuts}
-    widths = [cut.cidr.width for cut in ranked[0].cuts] if ranked else [IPV4]
+        return {cut.cidr.width: cut.mask_for(like.pod_capacity) for cut in ranked[0].family_ranges}
+    widths = [cut.cidr.width for cut in ranked[0].family_ranges] if ranked else [IPV4]
     return {width: _usual_mask(width, like) for width in widths}
 
 
@@ -86,31 +88,31 @@ def _usual_mask(width: int, like: Node) -> int:
 
 
 def _cuts(
-    snapshot: Snapshot, supply: AddressCapacity, masks: dict[int, int], blocks: int
+    snapshot: Snapshot, ipam: AddressCapacity, masks: dict[int, int], blocks: int
 ) -> tuple[FamilyRange, ...] | None:
-    cuts = []
+    family_ranges = []
     for width, mask in sorted(masks.items()):
-        cidr = next(_free(snapshot, supply, width, mask - (blocks - 1).bit_length()), None)
+        cidr = next(_free(snapshot, ipam, width, mask - (blocks - 1).bit_length()), None)
         if cidr is None:
             return None
-        cuts.append(FamilyRange(cidr, mask))
-    return tuple(cuts)
+        family_ranges.append(FamilyRange(cidr, mask))
+    return tuple(family_ranges)
 
 
-def _free(snapshot: Snapshot, supply: AddressCapacity, width: int, prefix: int) -> Iterator[Block]:
+def _free(snapshot: Snapshot, ipam: AddressCapacity, width: int, prefix: int) -> Iterator[Block]:
     """The best first: inside flannel's network, which then needs no change, then near it."""
-    flannel = supply.ledger.surroundings.flannel_networks
-    offers = supply.ledger.offers.values()
-    ranges = [cut.cidr for each in offers for cut in each.range.cuts]
+    flannel = ipam.allocator.network_config.flannel_networks
+    effective_ranges = ipam.allocator.effective_ranges.values()
+    ranges = [cut.cidr for each in effective_ranges for cut in each.range.family_ranges]
     addresses = parse_valid(ip for node in snapshot[ALL_NODES] for ip in node.ips)
     nearby = {each.widened(_NODE_NETWORK[each.width]) for each in addresses}
     wider = list(_widenings(flannel, addresses))
     attempts = (
-        (flannel, {*supply.known - set(flannel), *ranges}),
-        (wider, {*supply.known, *nearby, *_CUSTOMARY}),
-        (wider, set(supply.known)),
-        (_PRIVATE, {*supply.known, *nearby, *_CUSTOMARY}),
-        (_PRIVATE, set(supply.known)),
+        (flannel, {*ipam.known - set(flannel), *ranges}),
+        (wider, {*ipam.known, *nearby, *_CUSTOMARY}),
+        (wider, set(ipam.known)),
+        (_PRIVATE, {*ipam.known, *nearby, *_CUSTOMARY}),
+        (_PRIVATE, set(ipam.known)),
     )
     for areas, taken in attempts:
         space = AddressSpace(taken)
@@ -130,9 +132,10 @@ def _widenings(networks: Sequence[Block], machines: Sequence[Block]) -> Iterator
             yield wider
 
 
-def _manifest(name: str, cuts: tuple[FamilyRange, ...]) -> Json:
+def _manifest(name: str, family_ranges: tuple[FamilyRange, ...]) -> Json:
     spec = {
-        cut.cidr.family.lower(): {"cidr": str(cut.cidr), "nodeMaskSize": cut.mask} for cut in cuts
+        cut.cidr.family.lower(): {"cidr": str(cut.cidr), "nodeMaskSize": cut.mask}
+        for cut in family_ranges
     }
     header = {"apiVersion": POD_RANGES.api_version, "kind": POD_RANGES.kind}
     return header | {"metadata": {"name": name}, "spec": spec}

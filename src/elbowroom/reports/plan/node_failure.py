@@ -117,10 +117,10 @@ def _successor(
 
 def _not_modelled(pending_pods: list[PendingPod]) -> list[str]:
     doubts = (
-        f"{x.doubt}: it is assumed to fit"
+        f"{x.assumption}: it is assumed to fit"
         for pending in pending_pods
         for x in claims_of(pending)
-        if x.doubt
+        if x.assumption
     )
     order = "the order in which pods return: the largest are placed first"
     return [

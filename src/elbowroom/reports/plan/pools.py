@@ -8,12 +8,12 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.reports.plan import caveats
 from elbowroom.reports.plan.answer import NodeShare, PlanReport
 from elbowroom.storage.model import node_scoring
-from elbowroom.storage.model.volume_binding import disk_ledger
+from elbowroom.storage.model.volume_binding import cluster_capacity_of
 
 
 def disk_pool(snapshot: Snapshot, source: DiskPool) -> PlanReport:
     """The snapshot holds the pool already."""
-    ledger = disk_ledger(snapshot)
+    ledger = cluster_capacity_of(snapshot)
     pool, what = ledger.pools[source.name], f"DiskPool {source.name}"
     groups = {x.name: y for x in snapshot[ALL_NODES] if (y := pool.group_for(x.metadata.labels))}
     why = snapshot.unknown.get(ALL_NODES) or snapshot.unknown.get(ALL_NODE_STORAGES)
@@ -22,7 +22,7 @@ def disk_pool(snapshot: Snapshot, source: DiskPool) -> PlanReport:
         return caveats.cannot_tell(what, len(groups), why, snapshot)
     nodes = [
         NodeShare(name, 1)
-        if pool.name in ledger.sites(name)
+        if pool.name in ledger.node_pools(name)
         else NodeShare(name, 0, "disk", f"has no agent, or no volume group {group} yet")
         for name, group in sorted(groups.items())
     ]

@@ -6,7 +6,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import address_capacity, cluster_network
 from elbowroom.ipam.model.allocation_failures import AllocationFailure
 from elbowroom.ipam.model.cidr_allocator import CidrAllocator
-from elbowroom.ipam.model.conditions import verdict
+from elbowroom.ipam.model.conditions import range_condition
 from elbowroom.kube.objects.node import ALL_NODES, Node
 
 QUERIES = address_capacity.QUERIES
@@ -40,18 +40,22 @@ class AddressReport(msgspec.Struct, rename="camel"):
 
 def report(snapshot: Snapshot, found: address_capacity.AddressCapacity) -> AddressReport:
     """Leaves the supply unspent."""
-    ledger, nodes_known = found.ledger, ALL_NODES not in snapshot.unknown
-    ranges = [_range_report(ledger, key, nodes_known) for key in ledger.offers]
+    ledger, nodes_known = found.allocator, ALL_NODES not in snapshot.unknown
+    ranges = [_range_report(ledger, key, nodes_known) for key in ledger.effective_ranges]
     free = None if found.unknown else ledger.total_free_blocks()
     bare = [node for node in snapshot[ALL_NODES] if not (node.pod_cidrs or node.terminating)]
     # Without a range, a Ready node that has no block shows a CNI that needs none.
-    needless = found.cni_ignores_blocks or (not ledger.offers and any(x.ready for x in bare))
+    needless = found.cni_ignores_blocks or (
+        not ledger.effective_ranges and any(x.ready for x in bare)
+    )
     waiting = [] if needless else sorted(bare, key=lambda node: node.name)
     reasons = {node.name: _why_waiting(ledger, node) for node in waiting}
-    blocked = sum(not ledger.promised(node) for node in waiting)
+    blocked = sum(not ledger.reserved(node) for node in waiting)
     for node in waiting:
         ledger.withdraw(node)
-    warnings = [each.message for offer in ledger.offers.values() for each in offer.warnings]
+    warnings = [
+        each.message for offer in ledger.effective_ranges.values() for each in offer.warnings
+    ]
     return AddressReport(
         source=found.source,
         used_blocks=None if found.unknown else sum(each.nodes or 0 for each in ranges),
@@ -66,14 +70,14 @@ def report(snapshot: Snapshot, found: address_capacity.AddressCapacity) -> Addre
 
 
 def _range_report(ledger: CidrAllocator, key: str, nodes_known: bool) -> RangeReport:
-    offer, usage = ledger.offers[key], ledger.usage(key)
-    state = verdict(offer, usage)
+    offer, usage = ledger.effective_ranges[key], ledger.usage(key)
+    state = range_condition(offer, usage)
     if not nodes_known and not offer.refusal:
         state = cluster_network.NetworkProblem("Unknown", "the nodes cannot be read")
     return RangeReport(
         name=offer.range.name,
         kind=offer.range.kind,
-        cidrs=[str(cut.cidr) for cut in offer.range.cuts],
+        cidrs=[str(cut.cidr) for cut in offer.range.family_ranges],
         block_size=usage.block_size,
         nodes=usage.nodes if nodes_known else None,
         free_blocks=usage.free_blocks if nodes_known else None,
@@ -87,7 +91,7 @@ def _why_waiting(ledger: CidrAllocator, node: Node) -> str:
     choice = ledger.choose(node)
     if isinstance(choice, AllocationFailure):
         return choice.message
-    ledger.promise(node, choice)
-    range = ledger.offers[choice.range_key].range
+    ledger.reserve(node, choice)
+    range = ledger.effective_ranges[choice.range_key].range
     giver = "its allocator" if range.foreign else "the operator"
     return f"{range.name} has room: if this lasts, check that {giver} is running"

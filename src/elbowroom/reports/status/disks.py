@@ -77,7 +77,7 @@ def by_node(snapshot: Snapshot) -> dict[str, list[NodeFreeSpace]]:
 
 
 def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]]]:
-    ledger = volume_binding.disk_ledger(snapshot)
+    ledger = volume_binding.cluster_capacity_of(snapshot)
     unknown = next((snapshot.unknown[each] for each in _OURS if each in snapshot.unknown), None)
     if not unknown and not (snapshot.saw_all(ALL_NODES) and snapshot.saw_all(ALL_NODE_STORAGES)):
         unknown = "the file lacks the Nodes or the NodeStorages"
@@ -95,7 +95,7 @@ def _our_pool(
 ) -> tuple[PoolReport, list[NodeFreeSpace]]:
     found, rooms, used = PoolReport(name), [], 0
     for node in sorted(each.name for each in ledger.nodes()):
-        if (site := ledger.sites(node).get(name)) is None:
+        if (site := ledger.node_pools(node).get(name)) is None:
             continue
         group = next(x for x in storages[node].status.volume_groups if x.name == site.group)
         remarks = []

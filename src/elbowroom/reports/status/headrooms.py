@@ -76,7 +76,7 @@ def _report(headroom: Headroom, snapshot: Snapshot, census: NodeUsageIndex) -> H
     ready, *others = status_conditions.conditions(tracker, decision, disk_plan)
     ready = (
         status_conditions.too_many_domains(tracker, decision)
-        or status_conditions.refusal(headroom)
+        or status_conditions.refused_condition(headroom)
         or ready
     )
     found.wanted = sum(decision.wanted.values())

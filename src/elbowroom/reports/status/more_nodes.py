@@ -26,14 +26,14 @@ class MoreNodes(msgspec.Struct, rename="camel"):
     like: str | None = None
 
 
-def report(snapshot: Snapshot, supply: AddressCapacity) -> tuple[MoreNodes, dict[str, MoreNodes]]:
+def report(snapshot: Snapshot, ipam: AddressCapacity) -> tuple[MoreNodes, dict[str, MoreNodes]]:
     """Spends the supply."""
-    allowed = ScaleUpLimits(snapshot, supply)
-    blocks = {name: allowed.blocks_for(model) for name, model in allowed.models.items()}
+    allowed = ScaleUpLimits(snapshot, ipam)
+    blocks = {name: allowed.blocks_for(model) for name, model in allowed.templates.items()}
     by_group = {
         name: _of_group(allowed, group, blocks[name]) for name, group in allowed.groups.items()
     }
-    usual = template_node.usual_node(snapshot[ALL_NODES])
+    usual = template_node.most_common_node(snapshot[ALL_NODES])
     labels = usual.metadata.labels if usual else {}
     # A small group beside many nodes of another origin does not bound the cluster.
     grouped = usual is None or GROUP_LABEL in labels or CONTROL_PLANE_LABEL in labels
@@ -43,7 +43,7 @@ def report(snapshot: Snapshot, supply: AddressCapacity) -> tuple[MoreNodes, dict
 
 
 def _of_group(allowed: ScaleUpLimits, group: NodeGroup, blocks: Remaining) -> MoreNodes:
-    room = allowed.room_in(group)
+    room = allowed.remaining_in(group)
     if room.limit is None:
         return MoreNodes(None, reason="it has no maximum, and no other limit is known")
     wall, reason = room.limit.wall, room.limit.reason
@@ -62,9 +62,9 @@ def _together(groups: list[MoreNodes], blocks: list[Remaining]) -> MoreNodes:
 
 
 def _by_blocks(allowed: ScaleUpLimits, usual: Node | None) -> MoreNodes:
-    if allowed.supply.unknown:
-        return MoreNodes(None, reason=allowed.supply.unknown)
-    total = allowed.supply.ledger.total_free_blocks()
+    if allowed.ipam.unknown:
+        return MoreNodes(None, reason=allowed.ipam.unknown)
+    total = allowed.ipam.allocator.total_free_blocks()
     if usual is None:
         return MoreNodes(total, "addresses", "no range has another block: add a PodRange")
     room = allowed.blocks_for(template_node.TemplateNode(usual))

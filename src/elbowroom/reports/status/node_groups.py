@@ -41,7 +41,7 @@ def report(snapshot: Snapshot) -> list[NodeGroupReport] | None:
     groups = sorted(snapshot[ALL_NODE_GROUPS], key=lambda group: group.name)
     for group in groups:
         if not snapshot.live and not group.metadata.resource_version:
-            for problem in template.refusals(group):
+            for problem in template.schema_errors(group):
                 raise BadInput(f"NodeGroup {group.name}: {problem}")
     return [_group_report(group) for group in groups]
 

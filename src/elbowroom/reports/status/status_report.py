@@ -5,7 +5,7 @@ import msgspec
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
-from elbowroom.ipam.model.address_capacity import supply_of
+from elbowroom.ipam.model.address_capacity import capacity_of
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.reports import history
 from elbowroom.reports.status import (
@@ -59,12 +59,12 @@ class StatusReport(msgspec.Struct, rename="camel"):
 
 def status(snapshot: Snapshot) -> StatusReport:
     nodes = None if ALL_NODES in snapshot.unknown else len(snapshot[ALL_NODES])
-    supply = supply_of(snapshot)
-    blocks, pools = addresses.report(snapshot, supply), disks.report(snapshot)
+    ipam = capacity_of(snapshot)
+    blocks, pools = addresses.report(snapshot, ipam), disks.report(snapshot)
     census = NodeUsageIndex.of(snapshot)
     load, groups = compute.report(snapshot, census), node_groups.report(snapshot)
     past, waiting = history.of(snapshot), waiting_pods.report(snapshot)
-    more, by_group = more_nodes.report(snapshot, supply)
+    more, by_group = more_nodes.report(snapshot, ipam)
     walls = [
         gauges.with_trend(each, past, snapshot.time.date())
         for each in gauges.of(blocks, pools or [], load, groups or [], by_group)

@@ -55,7 +55,7 @@ class Migration:
             CommandPlan("take these over from TopoLVM, without copying data"),
             self._survey,
         )
-        if pool and pool not in survey.ledger.pools:
+        if pool and pool not in survey.capacity.pools:
             raise BadInput(f"--pool: there is no DiskPool {pool}")
         entries = {x.name: x for x in self._here() if x.phase != "Adopted"}
         theirs = [x for x in survey.volumes.values() if _driver_of(x) in TOPOLVM_DRIVERS]
@@ -201,7 +201,7 @@ class Migration:
         options = theirs.parameters.get(f"{theirs.provisioner}/lvcreate-option-class", "")
         names = topolvm.pool_names((device_class, pool), options)
         for name in [*used, *names] if len(used) == 1 else names:
-            if name in self._survey.ledger.pools:
+            if name in self._survey.capacity.pools:
                 return name
         raise BadInput(f"StorageClass {theirs.name} stays: name its DiskPool with --pool")
 

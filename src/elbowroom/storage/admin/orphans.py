@@ -185,7 +185,7 @@ def _find(survey: StorageState, node: str, path: str) -> _Stray:
     for handle in (made_up, name):
         record = survey.records.get(handle)
         if record and (record.spec.node, record.spec.volume_group) == (node, group):
-            site = survey.ledger.site_of(record)
+            site = survey.capacity.site_of(record)
             if site and record.status.size and not (record.spec.snapshot or record.spec.removal):
                 found = UnmanagedVolume(group, name, record.status.size, site.layout.thin_pool)
                 return _Stray(node, found, handle)

@@ -42,7 +42,7 @@ class StorageState:
     classes: dict[str, StorageClass]
     records: dict[str, DiskVolume]
     storages: dict[str, NodeStorage]
-    ledger: ClusterCapacity
+    capacity: ClusterCapacity
 
     @classmethod
     async def take(cls, client: Client) -> "StorageState":
@@ -57,11 +57,11 @@ class StorageState:
             ClusterCapacity(),
         )
         for pool in (await by_key(client, ALL_DISK_POOLS)).values():
-            survey.ledger.set_pool(pool.name, pool_of(pool))
+            survey.capacity.set_pool(pool.name, pool_of(pool))
         for name, node in survey.nodes.items():
-            survey.ledger.set_node(name, node)
+            survey.capacity.set_node(name, node)
         for name, found in survey.storages.items():
-            survey.ledger.set_reports(name, found.status.volume_groups)
+            survey.capacity.set_reports(name, found.status.volume_groups)
         return survey
 
     def pods_on(self, node: str) -> list[Pod]:
@@ -90,8 +90,8 @@ class StorageState:
     def pools_for(self, node: str, volume: UnmanagedVolume) -> list[str]:
         """Those that would have put such a volume there."""
         place = volume.volume_group, volume.thin_pool
-        sites = sorted(self.ledger.sites(node).items())
-        pools = [pool for pool, site in sites if (site.group, site.layout.thin_pool) == place]
+        node_pools = sorted(self.capacity.node_pools(node).items())
+        pools = [pool for pool, site in node_pools if (site.group, site.layout.thin_pool) == place]
         if not pools:
             raise errors.BadInput(
                 f"no DiskPool uses {'/'.join(filter(None, place))} on node {node}:"

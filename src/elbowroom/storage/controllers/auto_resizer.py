@@ -20,8 +20,8 @@ _RETRY_SECONDS = 15
 
 
 class AutoResizer(ClaimLoop):
-    def __init__(self, books: CapacityTracker) -> None:
-        super().__init__(books, "disk-autogrowth", workers=4)
+    def __init__(self, tracker: CapacityTracker) -> None:
+        super().__init__(tracker, "disk-autogrowth", workers=4)
         # So that two claims cannot both take the last of a quota.
         self._one_at_a_time = asyncio.Lock()
 
@@ -36,8 +36,8 @@ class AutoResizer(ClaimLoop):
             self._controller.queue.add(claim.key)
 
     async def _reconcile(self, key: str) -> float | None:
-        claim = self._inventory.claims.get(key)
-        record = self._inventory.record_of(claim) if claim else None
+        claim = self._listers.claims.get(key)
+        record = self._listers.record_of(claim) if claim else None
         if claim is None or record is None:
             return None
         try:
@@ -45,11 +45,11 @@ class AutoResizer(ClaimLoop):
             watched = claim.capacity if policy else 0
             if record.spec.watched_size != watched:
                 # The answer to this is measured after the file system has grown, never before.
-                await self._books.amend(record, watchedSize=watched)
+                await self._tracker.amend(record, watchedSize=watched)
             elif policy and _is_due(claim, record, policy):
                 await self._grow(claim, record, policy)
         except (errors.BadInput, errors.Forbidden) as error:
-            self._books.events.warning(CLAIMS, claim, "AutoGrowthFailed", str(error))
+            self._tracker.events.warning(CLAIMS, claim, "AutoGrowthFailed", str(error))
             return _RETRY_SECONDS
         return None
 
@@ -58,7 +58,7 @@ class AutoResizer(ClaimLoop):
             return None
         if claim.spec.volume_mode == "Block":
             raise errors.BadInput("a raw block volume has no usage to measure")
-        storage_class = self._inventory.classes.get(claim.class_name)
+        storage_class = self._listers.classes.get(claim.class_name)
         if not (storage_class and storage_class.allow_volume_expansion):
             raise errors.BadInput(f"StorageClass {claim.class_name} needs allowVolumeExpansion")
         return auto_resize.policy_of(claim.metadata.annotations)
@@ -69,21 +69,21 @@ class AutoResizer(ClaimLoop):
         size = self._target(claim, record, policy)
         # First, because this is the write that a ResourceQuota counts, and may refuse.
         status = {"allocatedResources": {"storage": quantity.binary(size)}}
-        client, claims = self._books.client, self._books.inventory.claims
+        client, claims = self._tracker.client, self._tracker.listers.claims
         stored = await patch_status(client, claims, claim, status, if_unchanged=True)
         async with self._one_at_a_time:
             if not resizing.has_allocation(stored):
-                await quota.require_room(self._books, claim, size)
+                await quota.require_room(self._tracker, claim, size)
             size = min(size, self._target(claim, record, policy))
-            await self._books.resize(record, size)
+            await self._tracker.resize(record, size)
         message = f"it is {record.status.used_percent}% full: growing it to {wording.size(size)}"
-        self._books.events.normal(CLAIMS, claim, "AutoGrowth", message)
+        self._tracker.events.normal(CLAIMS, claim, "AutoGrowth", message)
 
     def _target(
         self, claim: PersistentVolumeClaim, record: DiskVolume, policy: AutoResizePolicy
     ) -> int:
         """A step, or as much of one as there is room for."""
-        ledger, full = self._books.ledger, f"it is {record.status.used_percent}% full"
+        ledger, full = self._tracker.capacity, f"it is {record.status.used_percent}% full"
         site, growth = ledger.site_of(record), ledger.growth(record, claim.capacity)
         if site is None or growth is None:
             raise errors.BadInput(f"{full}, and node {record.spec.node} does not report its group")

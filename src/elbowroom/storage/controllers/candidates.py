@@ -13,8 +13,8 @@ from elbowroom.scheduling.node_info import NodeInfo, PodInfo
 from elbowroom.scheduling.pod_topology import PodTopology
 from elbowroom.scheduling.pods import is_pending
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import PendingClaim, needs_of
 from elbowroom.storage.model import node_scoring
+from elbowroom.storage.model.pending_claims import PendingClaim, requests_of
 from elbowroom.storage.model.volume_requests import volume_name
 
 # Adding up a node's pods is slow, and the scheduler has the last word anyway.
@@ -24,25 +24,25 @@ _BY_SELECTOR = "*"
 
 
 class CandidateNodes:
-    def __init__(self, books: CapacityTracker, scoring: node_scoring.Scoring) -> None:
-        self._books = books
+    def __init__(self, tracker: CapacityTracker, scoring: node_scoring.Scoring) -> None:
+        self._tracker = tracker
         self._scoring = scoring
-        indexes = index_pods(books.inventory.pods)
+        indexes = index_pods(tracker.listers.pods)
         self._pods_on, self._unscheduled, self._in_namespace, self._avoiding = indexes
 
     def allowed(self, pod: Pod | None) -> Iterator[str]:
         """By the pod's own rules, and by where its other volumes are."""
-        inventory, nodes = self._books.inventory, self._books.ledger.nodes
+        listers, nodes = self._tracker.listers, self._tracker.capacity.nodes
         if pod is None:
             # Any pod can follow a volume to an untainted node, so those go first.
             takes = _takes_any_pod if any(map(_takes_any_pod, nodes())) else _is_open
             return (node.name for node in nodes() if takes(node))
         if pod.spec.node_name:
             return iter([pod.spec.node_name])
-        claims = inventory.claims_of(pod)
-        volumes = (inventory.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
+        claims = listers.claims_of(pod)
+        volumes = (listers.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
         pins = [pin for each in volumes if each and (pin := volume_affinity.required(each))]
-        wants = inventory.wants(claims, self._books.ledger)
+        wants = listers.wants(claims, self._tracker.capacity)
         placed = {want.record.spec.node for want in wants if want.record}
         return (
             node.name
@@ -53,12 +53,12 @@ class CandidateNodes:
         )
 
     def any_has_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> bool:
-        needs = needs_of(wants)
-        return any(self._books.ledger.fits(node, needs) for node in self.allowed(pod))
+        needs = requests_of(wants)
+        return any(self._tracker.capacity.fits(node, needs) for node in self.allowed(pod))
 
     def with_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> list[str]:
         return node_scoring.best_first(
-            self._books.ledger, self.allowed(pod), needs_of(wants), self._scoring
+            self._tracker.capacity, self.allowed(pod), requests_of(wants), self._scoring
         )
 
     def first_that_can_run(self, pod: Pod, names: Sequence[str], passed: set[str]) -> str | None:
@@ -66,7 +66,7 @@ class CandidateNodes:
         pending, coming = PendingPod(PodInfo.of(pod)), self._coming(pod)
         topology = self._topology(pod, coming)
         for name in [each for each in names if each not in passed][:_MOST_EXAMINED]:
-            if node := self._books.inventory.nodes.get(name):
+            if node := self._tracker.listers.nodes.get(name):
                 # kube-scheduler preempts pods of lower priority, so those take no capacity.
                 others = (*self._pods_on[name], *coming.get(name, ()))
                 staying = (x for x in others if not pending.pod_info.preempts(x))
@@ -78,19 +78,19 @@ class CandidateNodes:
 
     def why_no_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> str:
         return node_scoring.why_no_room(
-            self._books.ledger, list(self.allowed(pod)), needs_of(wants)
+            self._tracker.capacity, list(self.allowed(pod)), requests_of(wants)
         )
 
     def _coming(self, pod: Pod) -> dict[str, list[Pod]]:
         """By node: the other pods that are not scheduled yet, and that a volume ties to it."""
-        inventory, coming = self._books.inventory, defaultdict(list)
+        listers, coming = self._tracker.listers, defaultdict(list)
         for other in self._unscheduled[True]:
-            for claim in inventory.claims_of(other) if other.uid != pod.uid else ():
-                record = inventory.records.get(claim.spec.volume_name or volume_name(claim))
+            for claim in listers.claims_of(other) if other.uid != pod.uid else ():
+                record = listers.records.get(claim.spec.volume_name or volume_name(claim))
                 if (
                     node := record.spec.node
                     if record
-                    else self._books.ledger.held_on(volume_name(claim))
+                    else self._tracker.capacity.held_on(volume_name(claim))
                 ):
                     coming[node].append(other)
                     break
@@ -98,34 +98,32 @@ class CandidateNodes:
 
     def _topology(self, pod: Pod, coming: dict[str, list[Pod]]) -> PodTopology:
         """Count only the pods that this pod's rules can match, or whose rules can match it."""
-        inventory, namespace = self._books.inventory, pod.metadata.namespace
+        listers, namespace = self._tracker.listers, pod.metadata.namespace
         topology = PodTopology(pod, self._namespace_labels)
         others = [*self._avoiding[namespace], *self._avoiding[_BY_SELECTOR]]
         for term in (*pod_topology.affinity_terms(pod), *pod_topology.anti_affinity_terms(pod)):
             others += self._in_scope_of(term, pod)
         if topology.spread_keys:
             others += self._in_namespace[namespace]
-            for each in inventory.nodes:
+            for each in listers.nodes:
                 topology.count_node(each, 1)
         placed = [(x.spec.node_name, x) for x in {other.key: other for other in others}.values()]
         placed += [(name, other) for name, waiting in coming.items() for other in waiting]
         for name, other in placed:
-            if (node := inventory.nodes.get(name)) and not other.status.finished:
+            if (node := listers.nodes.get(name)) and not other.status.finished:
                 topology.count_pod(other, node, 1)
         return topology
 
     def _in_scope_of(self, term: PodAffinityTerm, holder: Pod) -> Iterable[Pod]:
-        inventory, names = self._books.inventory, set(_named_namespaces(term, holder))
+        listers, names = self._tracker.listers, set(_named_namespaces(term, holder))
         if (selector := term.namespace_selector) is not None:
-            if inventory.namespaces.forbidden:
-                return inventory.pods
-            names.update(
-                x.name for x in inventory.namespaces if selector.matches(x.metadata.labels)
-            )
+            if listers.namespaces.forbidden:
+                return listers.pods
+            names.update(x.name for x in listers.namespaces if selector.matches(x.metadata.labels))
         return (pod for name in names for pod in self._in_namespace[name])
 
     def _namespace_labels(self, name: str) -> Labels:
-        found = self._books.inventory.namespaces.get(name)
+        found = self._tracker.listers.namespaces.get(name)
         return found.metadata.labels if found else pod_topology.implied_namespace_labels(name)
 
 

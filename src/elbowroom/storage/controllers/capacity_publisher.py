@@ -21,17 +21,17 @@ def _node_of(capacity: StorageCapacity) -> list[str]:
 
 
 class CapacityPublisher:
-    def __init__(self, books: CapacityTracker) -> None:
-        self._books = books
-        self._inventory = books.inventory
-        self._published = books.inventory.capacities.index(_node_of)
+    def __init__(self, tracker: CapacityTracker) -> None:
+        self._tracker = tracker
+        self._listers = tracker.listers
+        self._published = tracker.listers.capacities.index(_node_of)
         self._controller = Controller("disk-capacity", self._reconcile, workers=8)
 
     async def run(self) -> None:
-        self._books.listeners.append(self._wake)
+        self._tracker.listeners.append(self._wake)
         async with (
-            self._inventory.classes.subscribed_async(self._on_class),
-            self._inventory.capacities.subscribed_async(self._on_capacity),
+            self._listers.classes.subscribed_async(self._on_class),
+            self._listers.capacities.subscribed_async(self._on_capacity),
         ):
             await self._controller.run()
 
@@ -41,7 +41,7 @@ class CapacityPublisher:
     def _on_class(self, old: StorageClass | None, new: StorageClass | None) -> None:
         storage_class = new or old
         if storage_class and storage_class.provisioner == DRIVER:
-            for node in self._books.ledger.nodes():
+            for node in self._tracker.capacity.nodes():
                 self._wake(node.name)
 
     def _on_capacity(self, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
@@ -49,18 +49,20 @@ class CapacityPublisher:
             self._wake(_node_of(capacity)[0])
 
     async def _reconcile(self, node: str) -> None:
-        listers, wanted = self._inventory, []
+        listers, wanted = self._listers, []
         if storage := listers.storages.get(node):
-            sizes = storage_capacities.largest_volumes(self._books.ledger, node, listers.classes)
+            sizes = storage_capacities.largest_volumes(
+                self._tracker.capacity, node, listers.classes
+            )
             wanted = [self._manifest(storage, *each) for each in sizes]
-        client = self._books.client
+        client = self._tracker.client
         await storage_capacities.sync(client, listers.capacities, self._published[node], wanted)
 
     def _manifest(self, storage: NodeStorage, class_name: str, size: int) -> Json:
         digest = hashlib.sha256(f"{storage.name}/{class_name}".encode()).hexdigest()
         metadata = {
             "name": f"elbowroom-{digest[:20]}",
-            "namespace": self._inventory.namespace,
+            "namespace": self._listers.namespace,
             "labels": CAPACITY_LABELS,
             "annotations": {_NODE: storage.name},
             "ownerReferences": [NODE_STORAGES.owner(storage)],

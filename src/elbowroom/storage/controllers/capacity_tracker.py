@@ -37,15 +37,15 @@ class CapacityTracker:
         self,
         client: Client,
         events: Recorder,
-        inventory: Listers,
+        listers: Listers,
         clock: Callable[[], datetime] = meta.utc_now,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self.client = client
         self.events = events
-        self.inventory = inventory
-        self.ledger = ClusterCapacity()
-        self.writes = FencedWrites(client, inventory.records.cache)
+        self.listers = listers
+        self.capacity = ClusterCapacity()
+        self.writes = FencedWrites(client, listers.records.cache)
         # Told the name of each node whose room may have changed.
         self.listeners: list[Callable[[str], None]] = []
         self.clock, self.monotonic = clock, monotonic
@@ -55,13 +55,13 @@ class CapacityTracker:
 
     @contextlib.asynccontextmanager
     async def kept(self) -> AsyncIterator[None]:
-        inventory = self.inventory
+        listers = self.listers
         async with (
-            inventory.pools.subscribed_async(self._on_pool),
-            inventory.records.cache.subscribed_async(self._on_record),
-            inventory.nodes.subscribed_async(self._on_node),
-            inventory.storages.subscribed_async(self._on_storage),
-            inventory.records.cache.unreadable.subscribed_async(self._on_unreadable_record),
+            listers.pools.subscribed_async(self._on_pool),
+            listers.records.cache.subscribed_async(self._on_record),
+            listers.nodes.subscribed_async(self._on_node),
+            listers.storages.subscribed_async(self._on_storage),
+            listers.records.cache.unreadable.subscribed_async(self._on_unreadable_record),
         ):
             try:
                 yield
@@ -69,16 +69,16 @@ class CapacityTracker:
                 self.listeners.clear()
 
     def announce(self) -> None:
-        for node in self.ledger.take_changed_nodes():
+        for node in self.capacity.take_changed_nodes():
             for listener in self.listeners:
                 listener(node)
 
     def hold(self, node: str, needs: Sequence[VolumeRequest]) -> None:
-        self.ledger.hold(node, needs)
+        self.capacity.hold(node, needs)
         self.announce()
 
     def release(self, volumes: Sequence[str]) -> None:
-        self.ledger.release(volumes)
+        self.capacity.release(volumes)
         self.announce()
 
     def suspend(self, node: str) -> None:
@@ -95,7 +95,7 @@ class CapacityTracker:
             asyncio.get_running_loop().call_later(left, self.review_suspension, node)
         else:
             self._suspended_until.pop(node, None)
-        self.ledger.suspend(node, "a failed create", left > 0)
+        self.capacity.suspend(node, "a failed create", left > 0)
         self.announce()
 
     def seconds_unanswered(self, record: DiskVolume) -> float:
@@ -104,7 +104,7 @@ class CapacityTracker:
         return now - self._unanswered_since.get(record.uid, now)
 
     def spec_for(self, node: str, need: VolumeRequest, claim: ClaimName | None) -> DiskVolumeSpec:
-        site = self.ledger.sites(node)[need.pool]
+        site = self.capacity.node_pools(node)[need.pool]
         size = site.rounded(need.size)
         return DiskVolumeSpec(
             node, need.pool, site.group, size, claim, layout=site.layout, source=need.source
@@ -124,8 +124,8 @@ class CapacityTracker:
     ) -> DiskVolume | None:
         """The record, made anew if it is gone and a node reports the volume."""
         self.writes.require_settled(name)
-        record = self.inventory.records.get(name)
-        if record is None and (place := self.ledger.whereabouts(name)):
+        record = self.listers.records.get(name)
+        if record is None and (place := self.capacity.whereabouts(name)):
             (node, group, size), snapshot = place, name.startswith(SNAPSHOT_PREFIX)
             spec = DiskVolumeSpec(node, "", group, size, provisioned=True, snapshot=snapshot)
             spec.removal = snapshot_removal if snapshot else None
@@ -136,7 +136,7 @@ class CapacityTracker:
         self, name: str, holds: Callable[[DiskVolume | None], bool]
     ) -> DiskVolume | None:
         """Waits for the agent. Cancelling ends the wait, and not the work."""
-        changed, records = asyncio.Event(), self.inventory.records
+        changed, records = asyncio.Event(), self.listers.records
         with records.subscribed(lambda *_: changed.set(), replay=False):
             while not holds(records.get(name)):
                 changed.clear()
@@ -147,7 +147,7 @@ class CapacityTracker:
         """For a change that takes no space, and so may land late."""
         patch: Json = {"spec": spec}
         amended = await self.client.patch(DISK_VOLUMES, record, patch, if_unchanged=True)
-        self.inventory.records.cache.assume(amended)
+        self.listers.records.cache.assume(amended)
         return amended
 
     async def order_removal(self, record: DiskVolume, removal: Removal) -> None:
@@ -168,7 +168,7 @@ class CapacityTracker:
     def _holding(self, record: DiskVolume, size: int) -> Iterator[None]:
         """If the write may still land afterwards, its pending change keeps the space reserved."""
         self.writes.require_settled(record.name)
-        self.ledger.hold_growth(record, size)
+        self.capacity.hold_growth(record, size)
         try:
             yield
         finally:
@@ -176,7 +176,7 @@ class CapacityTracker:
 
     def _on_pool(self, old: DiskPool | None, new: DiskPool | None) -> None:
         if pool := new or old:
-            self.ledger.set_pool(pool.name, pool_of(new) if new else None)
+            self.capacity.set_pool(pool.name, pool_of(new) if new else None)
             self.announce()
 
     def _time_answer(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
@@ -188,24 +188,24 @@ class CapacityTracker:
 
     def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
         self._time_answer(old, new)
-        self.ledger.set_volume(old, new)
+        self.capacity.set_volume(old, new)
         if new and new.spec.node and not (old and old.spec.node):
-            self.ledger.release([new.name])
+            self.capacity.release([new.name])
         self.announce()
 
     def _on_unreadable_record(self, old: Unreadable | None, new: Unreadable | None) -> None:
         """It may promise any of its node's room."""
         for item, suspended in ((old, False), (new, True)):
             if item and item.node:
-                self.ledger.suspend(item.node, f"unreadable DiskVolume {item.name}", suspended)
+                self.capacity.suspend(item.node, f"unreadable DiskVolume {item.name}", suspended)
         self.announce()
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if node := new or old:
-            self.ledger.set_node(node.name, new)
+            self.capacity.set_node(node.name, new)
             self.announce()
 
     def _on_storage(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
         if storage := new or old:
-            self.ledger.set_reports(storage.name, new.status.volume_groups if new else ())
+            self.capacity.set_reports(storage.name, new.status.volume_groups if new else ())
             self.announce()

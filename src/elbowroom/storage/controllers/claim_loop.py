@@ -11,19 +11,19 @@ from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 class ClaimLoop(ABC):
     """Reconciles claims by key, and hears of each change to a claim or to its volume's record."""
 
-    def __init__(self, books: CapacityTracker, name: str, workers: int) -> None:
-        self._books = books
-        self._inventory = books.inventory
+    def __init__(self, tracker: CapacityTracker, name: str, workers: int) -> None:
+        self._tracker = tracker
+        self._listers = tracker.listers
         self._controller = Controller(name, self._reconcile, workers=workers)
 
     async def run(self) -> None:
         def on_record(old: DiskVolume | None, new: DiskVolume | None) -> None:
-            if new and (claim := self._inventory.claim_on(new.name)):
+            if new and (claim := self._listers.claim_on(new.name)):
                 self._on_record(claim, new)
 
         async with (
-            self._inventory.claims.subscribed_async(self._on_claim),
-            self._inventory.records.subscribed_async(on_record),
+            self._listers.claims.subscribed_async(self._on_claim),
+            self._listers.records.subscribed_async(on_record),
         ):
             await self._controller.run()
 

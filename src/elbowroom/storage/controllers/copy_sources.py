@@ -36,17 +36,17 @@ _NUDGE_DELAYS = (2, 8, 30)
 class SourceReleaser:
     """Its keys are `KIND NAMESPACE/NAME`."""
 
-    def __init__(self, books: CapacityTracker) -> None:
-        self._books = books
-        self._inventory = books.inventory
+    def __init__(self, tracker: CapacityTracker) -> None:
+        self._tracker = tracker
+        self._listers = tracker.listers
         self._controller = Controller("disk-sources", self._reconcile, workers=4)
         # By key: how many nudges the snapshot has had, and when the next is due.
         self._nudges: dict[str, tuple[int, float]] = {}
 
     async def run(self) -> None:
         async with (
-            self._inventory.claims.subscribed_async(self._on_claim),
-            self._inventory.snapshots.subscribed_async(self._on_snapshot),
+            self._listers.claims.subscribed_async(self._on_claim),
+            self._listers.snapshots.subscribed_async(self._on_snapshot),
         ):
             await self._controller.run()
 
@@ -64,34 +64,34 @@ class SourceReleaser:
 
     async def _reconcile(self, key: str) -> float | None:
         kind, _, name = key.partition(" ")
-        inventory = self._inventory
-        cache: Cache[Any] = inventory.claims if kind == CLAIMS.kind else inventory.snapshots
+        listers = self._listers
+        cache: Cache[Any] = listers.claims if kind == CLAIMS.kind else listers.snapshots
         source = cache.get(name)
-        if not (source and source.terminating and self._is_ours(source)) or inventory.awaiting[key]:
+        if not (source and source.terminating and self._is_ours(source)) or listers.awaiting[key]:
             self._nudges.pop(key, None)
             return None
         with contextlib.suppress(errors.NotFound):
             finalizer = PROVISIONER_FINALIZERS[kind]
-            await set_finalizer(self._books.client, cache, source, finalizer, False)
+            await set_finalizer(self._tracker.client, cache, source, finalizer, False)
             if kind != CLAIMS.kind and SNAPSHOT_CONTROLLER_FINALIZER in source.metadata.finalizers:
                 return await self._nudge(key, source)
         return None
 
     def _is_ours(self, source: PersistentVolumeClaim | VolumeSnapshot) -> bool:
         if isinstance(source, PersistentVolumeClaim):
-            volume = self._inventory.persistent_volumes.get(source.spec.volume_name)
+            volume = self._listers.persistent_volumes.get(source.spec.volume_name)
             return bool(volume and handle_of(volume))
-        content = self._inventory.contents.get(source.status.bound_volume_snapshot_content_name)
+        content = self._listers.contents.get(source.status.bound_volume_snapshot_content_name)
         return bool(content and content.spec.driver == DRIVER)
 
     async def _nudge(self, key: str, snapshot: Object) -> float | None:
-        now = self._books.monotonic()
+        now = self._tracker.monotonic()
         count, due = self._nudges.setdefault(key, (0, now + _NUDGE_DELAYS[0]))
         if count == len(_NUDGE_DELAYS):
             return None
         if now < due:
             return due - now
         patch = {"metadata": {"annotations": {RECHECK: uuid.uuid4().hex[:8]}}}
-        await self._books.client.patch(VOLUME_SNAPSHOTS, snapshot, patch)
+        await self._tracker.client.patch(VOLUME_SNAPSHOTS, snapshot, patch)
         self._nudges[key] = count + 1, now + _NUDGE_DELAYS[min(count + 1, len(_NUDGE_DELAYS) - 1)]
         return 0

@@ -1,7 +1,7 @@
 """The caches that the disks part reads, and the look-ups across them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -25,7 +25,7 @@ from elbowroom.scheduling.scheduler import ALL_NAMESPACES
 from elbowroom.storage.controllers.disk_volume_lister import DiskVolumeLister
 from elbowroom.storage.model import copies, volume_requests
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
-from elbowroom.storage.model.volume_requests import VolumeRequest
+from elbowroom.storage.model.pending_claims import PendingClaim
 
 # The labels by which the stock provisioner, too, tells its capacity objects from others'.
 CAPACITY_LABELS = {
@@ -34,35 +34,6 @@ CAPACITY_LABELS = {
 }
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _ALLOWS_MODE_CHANGE = "snapshot.storage.kubernetes.io/allow-volume-mode-change"
-
-
-@dataclass(frozen=True)
-class PendingClaim:
-    """An unbound claim of ours."""
-
-    claim: PersistentVolumeClaim
-    storage_class: StorageClass
-    record: DiskVolume | None
-    # One of these two is set.
-    need: VolumeRequest | None
-    problem: str | None
-    # The problem is in the claim or its class, so no node and no wait can help.
-    invalid: bool = False
-
-    @property
-    def source(self) -> str:
-        """For a copy that is or can be admitted: the volume that it is made from."""
-        if self.record:
-            return self.record.spec.source
-        return self.need.source if self.need else ""
-
-
-def needs_of(wants: Iterable[PendingClaim]) -> list[VolumeRequest]:
-    return [want.need for want in wants if want.need]
-
-
-def has_copy(wants: Iterable[PendingClaim]) -> bool:
-    return any(need.node for need in needs_of(wants))
 
 
 def handle_of(volume: PersistentVolume) -> list[str]:
@@ -197,7 +168,7 @@ class Listers:
         assert storage_class
         record = self.records.get(volume_requests.volume_name(claim))
         try:
-            need = volume_requests.need_of(claim, storage_class)
+            need = volume_requests.request_of(claim, storage_class)
         except BadInput as error:
             return PendingClaim(claim, storage_class, record, None, str(error), invalid=True)
         try:

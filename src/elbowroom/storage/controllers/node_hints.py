@@ -16,8 +16,8 @@ from elbowroom.kube.objects.storage import CLAIMS, SELECTED_NODE, PersistentVolu
 from elbowroom.storage import metrics
 from elbowroom.storage.controllers.candidates import CandidateNodes
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import PendingClaim, needs_of
 from elbowroom.storage.model import node_scoring
+from elbowroom.storage.model.pending_claims import PendingClaim, requests_of
 
 # On a claim: the node that we, not the scheduler, selected.
 HINT = f"{GROUP}/steered-to"
@@ -66,8 +66,8 @@ def confirmed_node(wants: Sequence[PendingClaim]) -> str | None:
 
 
 class SelectedNodeHints:
-    def __init__(self, books: CapacityTracker, candidates: CandidateNodes) -> None:
-        self._books = books
+    def __init__(self, tracker: CapacityTracker, candidates: CandidateNodes) -> None:
+        self._tracker = tracker
         self._candidates = candidates
 
     async def await_the_rest(
@@ -77,12 +77,12 @@ class SelectedNodeHints:
         named = [want for want in wants if want.claim.selected_node]
         node = max(named, key=lambda want: is_hint(want.claim)).claim.selected_node
         if search.node != node:
-            search.begin(node, pod, self._books.monotonic())
-        left = search.since + HINT_SECONDS - self._books.monotonic()
+            search.begin(node, pod, self._tracker.monotonic())
+        left = search.since + HINT_SECONDS - self._tracker.monotonic()
         if left <= 0 or search.is_refused(pod):
             search.passed.add(node)
-        elif self._books.ledger.fits(node, needs_of(wants)):
-            self._books.hold(node, needs_of(wants))
+        elif self._tracker.capacity.fits(node, requests_of(wants)):
+            self._tracker.hold(node, requests_of(wants))
             await self.clear([want for want in named if want.claim.selected_node != node])
             return left
         return await self.send_elsewhere(pod, wants, search)
@@ -92,8 +92,8 @@ class SelectedNodeHints:
     ) -> float | None:
         """The scheduler gives up at its next poll, because a claim no longer names its node."""
         metrics.REFUSALS.inc()
-        needs = needs_of(wants)
-        self._books.release([need.volume for need in needs])
+        needs = requests_of(wants)
+        self._tracker.release([need.volume for need in needs])
         # A hint on a pod's only claim would bring no signal. Published capacity steers that one.
         roomy = self._candidates.with_room(pod, wants) if len(wants) > 1 else []
         node = self._candidates.first_that_can_run(pod, roomy, search.passed)
@@ -103,12 +103,12 @@ class SelectedNodeHints:
                 search.passed.clear()
             await self.clear(wants)
             return None
-        self._books.hold(node, needs)
-        search.begin(node, pod, self._books.monotonic())
+        self._tracker.hold(node, needs)
+        search.begin(node, pod, self._tracker.monotonic())
         await self.clear(wants[1:])
         await self._select(wants[0].claim, node)
         message = f"asking the scheduler for node {node}, which has {node_scoring.describe(needs)}"
-        self._books.events.normal(CLAIMS, wants[0].claim, "Steering", message)
+        self._tracker.events.normal(CLAIMS, wants[0].claim, "Steering", message)
         return HINT_SECONDS
 
     async def nudge(self, claim: PersistentVolumeClaim, search: NodeSearch) -> float | None:
@@ -117,10 +117,10 @@ class SelectedNodeHints:
         The scheduler may have judged it by a claim or a hold that has changed since, and would
         then leave it for five minutes. It may also have good reasons, so three tries are all.
         """
-        now = self._books.monotonic()
+        now = self._tracker.monotonic()
         if search.next_nudge is not None and now >= search.next_nudge:
             patch = {"metadata": {"annotations": {RECHECK: uuid.uuid4().hex[:8]}}}
-            await self._books.client.patch(CLAIMS, claim, patch)
+            await self._tracker.client.patch(CLAIMS, claim, patch)
             search.nudges, search.next_nudge = search.nudges + 1, None
         if search.next_nudge is None and search.nudges < len(_NUDGE_DELAYS):
             search.next_nudge = now + _NUDGE_DELAYS[search.nudges]
@@ -134,7 +134,7 @@ class SelectedNodeHints:
         if not claim.selected_node:
             return False
         path = ("metadata", "annotations", SELECTED_NODE)
-        writers = await writers_of(self._books.client, CLAIMS, claim, *path)
+        writers = await writers_of(self._tracker.client, CLAIMS, claim, *path)
         return is_hint(claim) or any("scheduler" in writer for writer in writers)
 
     async def clear(self, wants: Sequence[PendingClaim]) -> None:
@@ -143,7 +143,7 @@ class SelectedNodeHints:
                 await self._select(want.claim, None)
 
     async def _select(self, claim: PersistentVolumeClaim, node: str | None) -> None:
-        claims = self._books.inventory.claims
+        claims = self._tracker.listers.claims
         patch = {"metadata": {"annotations": {SELECTED_NODE: node, HINT: node}}}
         # Unguarded by version: the controller manager annotates the claim at this very moment.
-        claims.assume(await self._books.client.patch(CLAIMS, claim, patch))
+        claims.assume(await self._tracker.client.patch(CLAIMS, claim, patch))

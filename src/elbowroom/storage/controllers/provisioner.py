@@ -13,9 +13,10 @@ from elbowroom.kube.objects.storage import ASKED_OF, CLAIMS, PersistentVolumeCla
 from elbowroom.storage.controllers import node_hints
 from elbowroom.storage.controllers.candidates import CandidateNodes
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import PendingClaim, has_copy, is_live, needs_of
+from elbowroom.storage.controllers.listers import is_live
 from elbowroom.storage.controllers.node_hints import NodeSearch, SelectedNodeHints
 from elbowroom.storage.controllers.pv_creation import PvCreator
+from elbowroom.storage.model.pending_claims import PendingClaim, has_copy, requests_of
 from elbowroom.storage.model.volume_requests import volume_name
 from elbowroom.storage.settings import DiskSettings
 
@@ -39,12 +40,12 @@ class _Case:
 class Provisioner:
     """Its keys are `pod NAMESPACE/NAME` and `claim NAMESPACE/NAME`."""
 
-    def __init__(self, books: CapacityTracker, settings: DiskSettings) -> None:
-        self._books = books
-        self._inventory = books.inventory
-        self._candidates = CandidateNodes(books, settings.scoring)
-        self._steering = SelectedNodeHints(books, self._candidates)
-        self._completion = PvCreator(books, self._steering, settings.agent_seconds)
+    def __init__(self, tracker: CapacityTracker, settings: DiskSettings) -> None:
+        self._tracker = tracker
+        self._listers = tracker.listers
+        self._candidates = CandidateNodes(tracker, settings.scoring)
+        self._steering = SelectedNodeHints(tracker, self._candidates)
+        self._completion = PvCreator(tracker, self._steering, settings.agent_seconds)
         self._controller = Controller("disk-claims", self._reconcile, workers=32)
         self._cases: dict[str, _Case] = {}
 
@@ -54,20 +55,20 @@ class Provisioner:
 
     @contextlib.asynccontextmanager
     async def _subscribed(self) -> AsyncIterator[None]:
-        inventory = self._inventory
+        listers = self._listers
         # The claims bring every pod that needs something already.
-        with inventory.pods.subscribed(self._on_pod, replay=False):
+        with listers.pods.subscribed(self._on_pod, replay=False):
             async with (
-                inventory.classes.subscribed_async(self._on_class),
-                inventory.pools.subscribed_async(self._on_pool),
-                inventory.claims.subscribed_async(self._on_claim),
-                inventory.records.subscribed_async(self._on_record),
+                listers.classes.subscribed_async(self._on_class),
+                listers.pools.subscribed_async(self._on_pool),
+                listers.claims.subscribed_async(self._on_claim),
+                listers.records.subscribed_async(self._on_record),
             ):
                 yield
 
     def _on_class(self, old: StorageClass | None, new: StorageClass | None) -> None:
         if new and not old and new.provisioner == DRIVER:
-            for claim in self._inventory.claims:
+            for claim in self._listers.claims:
                 if claim.class_name == new.name:
                     self._on_claim(None, claim)
         self._wake_all()
@@ -85,7 +86,7 @@ class Provisioner:
     ) -> None:
         # Any claim may be the last that a pod was missing.
         if claim := new or old:
-            self._wake(claim.key, claim_too=self._inventory.is_wanted(claim))
+            self._wake(claim.key, claim_too=self._listers.is_wanted(claim))
 
     def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
         record = new or old
@@ -95,7 +96,7 @@ class Provisioner:
     def _wake(self, claim_key: str, claim_too: bool) -> None:
         if claim_too or f"claim {claim_key}" in self._cases:
             self._controller.queue.add(f"claim {claim_key}")
-        for pod in self._inventory.pods_by_claim[claim_key]:
+        for pod in self._listers.pods_by_claim[claim_key]:
             self._on_pod(None, pod)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -103,7 +104,7 @@ class Provisioner:
         if pod and pod.spec.volumes:
             key = f"pod {pod.key}"
             if key in self._cases or any(
-                map(self._inventory.is_wanted, self._inventory.claims_of(pod))
+                map(self._listers.is_wanted, self._listers.claims_of(pod))
             ):
                 self._controller.queue.add(key)
 
@@ -111,16 +112,16 @@ class Provisioner:
         kind, _, name = key.partition(" ")
         pod, claims = None, []
         if kind == "pod":
-            pod = self._inventory.pods.get(name)
+            pod = self._listers.pods.get(name)
             pod = pod if pod and is_live(pod) else None
-            claims = self._inventory.claims_of(pod) if pod else []
-        elif not self._inventory.users_of(name):
-            claims = list(filter(None, [self._inventory.claims.get(name)]))
-        wants = self._inventory.wants(claims, self._books.ledger)
+            claims = self._listers.claims_of(pod) if pod else []
+        elif not self._listers.users_of(name):
+            claims = list(filter(None, [self._listers.claims.get(name)]))
+        wants = self._listers.wants(claims, self._tracker.capacity)
         # A pending change may yet give one of the volumes a node, or remove it.
         for want in wants:
-            self._books.writes.require_settled(volume_name(want.claim))
-        case = self._cases.setdefault(key, _Case(self._books.monotonic()))
+            self._tracker.writes.require_settled(volume_name(want.claim))
+        case = self._cases.setdefault(key, _Case(self._tracker.monotonic()))
         await self._let_go(case, wants)
         if not wants:
             del self._cases[key]
@@ -133,13 +134,13 @@ class Provisioner:
         """Frees what was held for claims that are no longer part of the case."""
         current = {want.claim.uid: want.claim for want in wants}
         for uid in case.claims.keys() - current.keys():
-            claim = self._inventory.claims.get(case.claims[uid].key)
-            if not claim or claim.uid != uid or not self._inventory.is_wanted(claim):
-                self._books.release([volume_name(case.claims[uid])])
-            elif not self._inventory.users_of(claim.key):
-                self._books.release([volume_name(claim)])
+            claim = self._listers.claims.get(case.claims[uid].key)
+            if not claim or claim.uid != uid or not self._listers.is_wanted(claim):
+                self._tracker.release([volume_name(case.claims[uid])])
+            elif not self._listers.users_of(claim.key):
+                self._tracker.release([volume_name(claim)])
                 # The next pod to use it may need another node.
-                left = self._inventory.wants([claim], self._books.ledger)
+                left = self._listers.wants([claim], self._tracker.capacity)
                 await self._steering.clear([want for want in left if not want.record])
                 self._controller.queue.add(f"claim {claim.key}")
         case.claims = current
@@ -158,7 +159,10 @@ class Provisioner:
         due = [want for want in eager or wants if not want.record]
         if not due:
             return await self._completion.hand_over(eager or wants)
-        if pod is None and (left := case.opened + _AWAIT_POD_SECONDS - self._books.monotonic()) > 0:
+        if (
+            pod is None
+            and (left := case.opened + _AWAIT_POD_SECONDS - self._tracker.monotonic()) > 0
+        ):
             return left
         if pod is None and await self._steering.is_left_over(due[0].claim):
             await self._steering.clear(due)
@@ -198,7 +202,7 @@ class Provisioner:
     ) -> float | None:
         node = node_hints.confirmed_node(due)
         placed = {want.record.spec.node for want in wants if want.record}
-        if node and placed <= {node} and self._books.ledger.fits(node, needs_of(due)):
+        if node and placed <= {node} and self._tracker.capacity.fits(node, requests_of(due)):
             await self._admit(node, due, due)
             return None
         selected = any(want.claim.selected_node for want in due)
@@ -224,15 +228,15 @@ class Provisioner:
         self, node: str, due: Sequence[PendingClaim], held: Sequence[PendingClaim]
     ) -> None:
         """Nothing may be awaited between the check for room and this call."""
-        self._books.hold(node, needs_of(held))
+        self._tracker.hold(node, requests_of(held))
         specs = []
-        for want, need in zip(due, needs_of(due), strict=True):
+        for want, need in zip(due, requests_of(due), strict=True):
             claim = ClaimName(want.claim.metadata.namespace, want.claim.name, want.claim.uid)
-            specs.append((want.claim, need.volume, self._books.spec_for(node, need, claim)))
+            specs.append((want.claim, need.volume, self._tracker.spec_for(node, need, claim)))
         for source, name, spec in specs:
-            await self._books.record(name, spec)
+            await self._tracker.record(name, spec)
             message = f"making {wording.size(spec.size)} in {spec.volume_group} on node {node}"
-            self._books.events.normal(CLAIMS, source, "Provisioning", message)
+            self._tracker.events.normal(CLAIMS, source, "Provisioning", message)
 
     async def _report_problems(self, wants: Sequence[PendingClaim]) -> float:
         bad = next(want for want in wants if want.problem)
@@ -240,11 +244,11 @@ class Provisioner:
             other = f"it waits for the pod's other claim, {bad.claim.name}: {bad.problem}"
             self._refuse([want], want.problem or other)
         unplaced = [want for want in wants if not want.record]
-        self._books.release([volume_name(want.claim) for want in unplaced])
+        self._tracker.release([volume_name(want.claim) for want in unplaced])
         await self._steering.clear(unplaced)
         # A source that is not ready yet soon will be.
         return _AWAIT_SOURCE_SECONDS if bad.claim.spec.data_source_ref else _REMIND_SECONDS
 
     def _refuse(self, wants: Sequence[PendingClaim], message: str) -> None:
         for want in wants:
-            self._books.events.warning(CLAIMS, want.claim, "ProvisioningFailed", message)
+            self._tracker.events.warning(CLAIMS, want.claim, "ProvisioningFailed", message)

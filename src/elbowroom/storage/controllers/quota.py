@@ -22,11 +22,11 @@ class Quota(Object):
     spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
 
 
-async def require_room(books: CapacityTracker, claim: PersistentVolumeClaim, size: int) -> None:
+async def require_room(tracker: CapacityTracker, claim: PersistentVolumeClaim, size: int) -> None:
     """Raises if the claim's namespace would exceed a quota with the claim at this size."""
-    namespace, inventory = claim.metadata.namespace, books.inventory
-    quotas = await books.client.list(Query(RESOURCE_QUOTAS.viewed_as(Quota), namespace))
-    others = [x for x in inventory.claims if x.metadata.namespace == namespace]
+    namespace, listers = claim.metadata.namespace, tracker.listers
+    quotas = await tracker.client.list(Query(RESOURCE_QUOTAS.viewed_as(Quota), namespace))
+    others = [x for x in listers.claims if x.metadata.namespace == namespace]
     others = [x for x in others if x.uid != claim.uid]
     counted = {
         _ALL_STORAGE: others,
@@ -36,7 +36,7 @@ async def require_room(books: CapacityTracker, claim: PersistentVolumeClaim, siz
     }
 
     def charged(other: PersistentVolumeClaim) -> int:
-        record = inventory.record_of(other)
+        record = listers.record_of(other)
         return max(other.requested, record.spec.size if record else 0)
 
     for quota in quotas.complete():

@@ -33,8 +33,8 @@ def _pre_resize_capacity(size: str | None) -> Json:
 
 
 class Resizer(ClaimLoop):
-    def __init__(self, books: CapacityTracker) -> None:
-        super().__init__(books, "disk-growth", workers=8)
+    def __init__(self, tracker: CapacityTracker) -> None:
+        super().__init__(tracker, "disk-growth", workers=8)
         # By claim: the request that was refused, and when to try it again.
         self._refused: dict[str, tuple[int, float]] = {}
 
@@ -42,7 +42,7 @@ class Resizer(ClaimLoop):
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> None:
         if new and new.status.phase == "Bound":
-            volume = self._inventory.persistent_volumes.get(new.spec.volume_name)
+            volume = self._listers.persistent_volumes.get(new.spec.volume_name)
             if (
                 self._wanted(new) > new.capacity
                 or resizing.state_of(new)
@@ -58,18 +58,18 @@ class Resizer(ClaimLoop):
 
     def _wanted(self, claim: PersistentVolumeClaim) -> int:
         """More than the request, for a claim that grows by itself."""
-        record = self._inventory.record_of(claim)
+        record = self._listers.record_of(claim)
         return max(
             claim.requested, record.spec.size if record and record.spec.size > claim.capacity else 0
         )
 
     async def _reconcile(self, key: str) -> float | None:
-        claim = self._inventory.claims.get(key)
-        volume = self._inventory.persistent_volumes.get(claim.spec.volume_name) if claim else None
+        claim = self._listers.claims.get(key)
+        volume = self._listers.persistent_volumes.get(claim.spec.volume_name) if claim else None
         if not claim or not volume or not handle_of(volume) or claim.status.phase != "Bound":
             return None
         if problem := volume_requests.attributes_problem(claim):
-            self._books.events.warning(CLAIMS, claim, "VolumeModifyFailed", problem)
+            self._tracker.events.warning(CLAIMS, claim, "VolumeModifyFailed", problem)
         if PRE_RESIZE_CAPACITY in volume.metadata.annotations and claim.capacity >= volume.capacity:
             volume = await self._amend(volume, _pre_resize_capacity(None))
         state = resizing.state_of(claim)
@@ -79,20 +79,20 @@ class Resizer(ClaimLoop):
         if wanted <= claim.capacity and not state:
             return None
         refused, until = self._refused.get(key, (0, 0))
-        if refused == wanted and self._books.monotonic() < until:
-            return until - self._books.monotonic()
+        if refused == wanted and self._tracker.monotonic() < until:
+            return until - self._tracker.monotonic()
         self._refused.pop(key, None)
-        if not (record := self._inventory.records.get(handle_of(volume)[0])):
+        if not (record := self._listers.records.get(handle_of(volume)[0])):
             return _RETRY_SECONDS
         try:
-            size = await grow(self._books, record, wanted)
+            size = await grow(self._tracker, record, wanted)
         except CannotExpand as error:
             if isinstance(error, NoSpaceToExpand) and not state:
                 # What the API server keeps of this write decides which remedy the error names.
                 await self._report(claim, resizing.IN_PROGRESS, "looking for room")
                 return 0
-            self._refused[key] = wanted, self._books.monotonic() + _RETRY_SECONDS
-            self._books.events.warning(CLAIMS, claim, "VolumeResizeFailed", str(error))
+            self._refused[key] = wanted, self._tracker.monotonic() + _RETRY_SECONDS
+            self._tracker.events.warning(CLAIMS, claim, "VolumeResizeFailed", str(error))
             await self._report(claim, resizing.INFEASIBLE, str(error))
             return _RETRY_SECONDS
         if size is None:
@@ -116,19 +116,19 @@ class Resizer(ClaimLoop):
         if volume.spec.volume_mode == "Block" or size <= claim.capacity:
             await self._report(claim, None, "", {"capacity": capacity})
             message = f"the volume has {wording.size(size)}"
-            self._books.events.normal(CLAIMS, claim, "VolumeResizeSuccessful", message)
+            self._tracker.events.normal(CLAIMS, claim, "VolumeResizeSuccessful", message)
             return
         message = "the kubelet grows the file system while a pod has the volume"
         await self._report(claim, resizing.NODE_PENDING, message)
         nudge = {"metadata": {"annotations": {RESIZED: f"{claim.name}={capacity['storage']}"}}}
-        for pod in self._inventory.users_of(claim.key):
+        for pod in self._listers.users_of(claim.key):
             with contextlib.suppress(errors.Refused):
-                await self._books.client.patch(PODS, pod, nudge)
+                await self._tracker.client.patch(PODS, pod, nudge)
 
     async def _amend(self, volume: PersistentVolume, patch: Json) -> PersistentVolume:
-        client = self._books.client
+        client = self._tracker.client
         amended = await client.patch(PERSISTENT_VOLUMES, volume, patch, if_unchanged=True)
-        self._inventory.persistent_volumes.assume(amended)
+        self._listers.persistent_volumes.assume(amended)
         return amended
 
     async def _report(
@@ -143,7 +143,9 @@ class Resizer(ClaimLoop):
         conditions = [x for x in current.conditions if x.type not in resizing.ALL_CONDITIONS]
         if state:
             wanted = [BuiltInCondition.of(resizing.CONDITIONS[state], True, "", message)]
-            conditions += meta.stamp_conditions(wanted, current.conditions, 0, self._books.clock())
+            conditions += meta.stamp_conditions(
+                wanted, current.conditions, 0, self._tracker.clock()
+            )
         allocated = quantity.value(current.allocated_resources.get("storage", 0))
         same = (tuple(conditions), allocated) == (current.conditions, target)
         if same and current.allocated_resource_statuses.get("storage") == state and not more:
@@ -153,5 +155,5 @@ class Resizer(ClaimLoop):
             "allocatedResources": {"storage": quantity.binary(target)},
             "allocatedResourceStatuses": {"storage": state} if state else None,
         }
-        client, claims = self._books.client, self._inventory.claims
+        client, claims = self._tracker.client, self._listers.claims
         await patch_status(client, claims, claim, status | (more or {}), if_unchanged=True)

@@ -30,16 +30,16 @@ def _handle_of(content: VolumeSnapshotContent) -> list[str]:
     return [known or SNAPSHOT_PREFIX + content.uid] if content.spec.driver == DRIVER else []
 
 
-async def take(books: CapacityTracker, name: str, source: DiskVolume) -> DiskVolume:
-    return await books.promise(name, copies.snapshot_spec(books.ledger, source))
+async def take(tracker: CapacityTracker, name: str, source: DiskVolume) -> DiskVolume:
+    return await tracker.promise(name, copies.snapshot_spec(tracker.capacity, source))
 
 
 class Snapshotter:
-    def __init__(self, books: CapacityTracker, agent_seconds: float) -> None:
+    def __init__(self, tracker: CapacityTracker, agent_seconds: float) -> None:
         self._agent_seconds = agent_seconds
-        self._books = books
-        self._records = books.inventory.records
-        self._contents = books.inventory.contents
+        self._tracker = tracker
+        self._records = tracker.listers.records
+        self._contents = tracker.listers.contents
         self._by_handle = self._contents.index(_handle_of)
         self._controller = Controller("disk-snapshots", self._reconcile, workers=8)
         # By content: when to try again after the agent has failed.
@@ -82,7 +82,7 @@ class Snapshotter:
 
     async def _provide(self, content: VolumeSnapshotContent, name: str) -> float | None:
         is_new = not (content.status.snapshot_handle or content.spec.source.snapshot_handle)
-        record = self._records.get(name) if is_new else await self._books.recover(name)
+        record = self._records.get(name) if is_new else await self._tracker.recover(name)
         if record is None and is_new:
             return await self._take(content, name)
         if record is None or not record.spec.snapshot:
@@ -90,33 +90,33 @@ class Snapshotter:
         if record.spec.removal:
             return None
         if record.status.phase == "Pending":
-            now = self._books.clock()
+            now = self._tracker.clock()
             waited = (now - (record.metadata.creation_timestamp or now)).total_seconds()
             if waited < self._agent_seconds:
                 return self._agent_seconds - waited
             raise errors.BadInput(f"the agent on node {record.spec.node} has not answered")
         if record.status.phase != "Ready":
             if not record.spec.provisioned:
-                self._not_before[content.name] = self._books.monotonic() + _RETRY_SECONDS
-                await self._books.order_removal(record, "Always")
+                self._not_before[content.name] = self._tracker.monotonic() + _RETRY_SECONDS
+                await self._tracker.order_removal(record, "Always")
             raise errors.BadInput(f"on node {record.spec.node}: {record.message}")
         if not record.spec.provisioned:
-            await self._books.amend(record, provisioned=True)
+            await self._tracker.amend(record, provisioned=True)
         if not content.status.ready_to_use or content.status.error:
-            made = record.status.made or self._books.clock()
+            made = record.status.made or self._tracker.clock()
             status = {"snapshotHandle": name, "restoreSize": record.status.size, "error": None}
             nanoseconds = int(made.timestamp()) * 10**9
             await self._show(content, status | {"readyToUse": True, "creationTime": nanoseconds})
         return None
 
     async def _take(self, content: VolumeSnapshotContent, name: str) -> float | None:
-        if (wait := self._not_before.get(content.name, 0) - self._books.monotonic()) > 0:
+        if (wait := self._not_before.get(content.name, 0) - self._tracker.monotonic()) > 0:
             return wait
-        await set_finalizer(self._books.client, self._contents, content, FINALIZER, True)
+        await set_finalizer(self._tracker.client, self._contents, content, FINALIZER, True)
         source = self._records.get(content.spec.source.volume_handle)
         if source is None:
             raise errors.BadInput(f"there is no volume {content.spec.source.volume_handle}")
-        await take(self._books, name, source)
+        await take(self._tracker, name, source)
         return None
 
     async def _delete(self, content: VolumeSnapshotContent, name: str) -> float | None:
@@ -126,7 +126,7 @@ class Snapshotter:
             return None
         if spec.deletion_policy == "Delete" and not await self._remove(content, name):
             return _RETRY_SECONDS
-        await set_finalizer(self._books.client, self._contents, content, FINALIZER, False)
+        await set_finalizer(self._tracker.client, self._contents, content, FINALIZER, False)
         return None
 
     async def _remove(self, content: VolumeSnapshotContent, name: str) -> bool:
@@ -134,17 +134,17 @@ class Snapshotter:
         record = self._records.get(name)
         if not (record and record.spec.removal):
             # The cache may not yet know of a switch to Retain, or that the content is gone.
-            fresh = await self._books.client.get(SNAPSHOT_CONTENTS, content.name)
+            fresh = await self._tracker.client.get(SNAPSHOT_CONTENTS, content.name)
             if (fresh.uid, fresh.spec.deletion_policy) != (content.uid, "Delete"):
                 return False
         # A node may still report a snapshot that is gone. A record that is made anew for it has
         # its order from the start, since the content may not last until a second write.
-        record = await self._books.recover(name, snapshot_removal="Always")
+        record = await self._tracker.recover(name, snapshot_removal="Always")
         # A content that was written by hand may name a live volume.
         if not (record and record.spec.snapshot) or record.status.phase == "Removed":
             return True
         if not record.spec.removal:
-            await self._books.order_removal(record, "Always")
+            await self._tracker.order_removal(record, "Always")
         elif record.answered and record.status.phase != "Removing":
             self._warn(content, "SnapshotDeleteError", record.message)
         return False
@@ -152,11 +152,11 @@ class Snapshotter:
     async def _fail(self, content: VolumeSnapshotContent, message: str) -> None:
         self._warn(content, "SnapshotCreationFailed", message)
         if not content.status.error or content.status.error.message != message:
-            error = {"message": message, "time": meta.timestamp(self._books.clock())}
+            error = {"message": message, "time": meta.timestamp(self._tracker.clock())}
             await self._show(content, {"readyToUse": False, "error": error})
 
     async def _show(self, content: VolumeSnapshotContent, status: Json) -> None:
-        await patch_status(self._books.client, self._contents, content, status)
+        await patch_status(self._tracker.client, self._contents, content, status)
 
     def _warn(self, content: VolumeSnapshotContent, reason: str, message: str) -> None:
-        self._books.events.warning(SNAPSHOT_CONTENTS, content, reason, message)
+        self._tracker.events.warning(SNAPSHOT_CONTENTS, content, reason, message)

@@ -37,27 +37,27 @@ def _free_annotations(node: Node) -> dict[str, str]:
 
 
 class StatusReconciler:
-    def __init__(self, books: CapacityTracker) -> None:
-        self._client = books.client
-        self._books = books
-        self._inventory = books.inventory
+    def __init__(self, tracker: CapacityTracker) -> None:
+        self._client = tracker.client
+        self._tracker = tracker
+        self._listers = tracker.listers
         self._nodes = Controller("disk-nodes", self._show_node, workers=4)
         self._pools = Controller("disk-pools", self._show_pool)
 
     async def run(self) -> None:
-        self._books.listeners.append(self._on_room)
+        self._tracker.listeners.append(self._on_room)
         async with (
-            self._inventory.nodes.subscribed_async(self._on_node),
-            self._inventory.storages.subscribed_async(self._on_storage),
-            self._inventory.pools.subscribed_async(self._on_pool),
-            self._inventory.drivers.subscribed_async(self._on_driver),
+            self._listers.nodes.subscribed_async(self._on_node),
+            self._listers.storages.subscribed_async(self._on_storage),
+            self._listers.pools.subscribed_async(self._on_pool),
+            self._listers.drivers.subscribed_async(self._on_driver),
         ):
             await tasks.first(self._nodes.run(), self._pools.run())
 
     def _on_room(self, node: str) -> None:
-        if self._books.ledger.pools or self._inventory.storages.get(node):
+        if self._tracker.capacity.pools or self._listers.storages.get(node):
             self._nodes.queue.add_after(node, _DELAY_SECONDS)
-        for pool in self._books.ledger.pools:
+        for pool in self._tracker.capacity.pools:
             self._pools.queue.add_after(pool, _DELAY_SECONDS)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
@@ -68,7 +68,7 @@ class StatusReconciler:
         if new:
             self._nodes.queue.add_after(new.name, _DELAY_SECONDS)
         if (old and old.degraded) != (new and new.degraded):
-            for pool in self._books.ledger.pools:
+            for pool in self._tracker.capacity.pools:
                 self._pools.queue.add_after(pool, _DELAY_SECONDS)
 
     def _on_pool(self, old: DiskPool | None, new: DiskPool | None) -> None:
@@ -76,50 +76,53 @@ class StatusReconciler:
             self._pools.queue.add_after(new.name, _DELAY_SECONDS if old else 0)
 
     def _on_driver(self, old: Object | None, new: Object | None) -> None:
-        for pool in self._books.ledger.pools if new is None else ():
+        for pool in self._tracker.capacity.pools if new is None else ():
             self._pools.queue.add(pool)
 
     async def _show_node(self, name: str) -> None:
-        rooms = self._books.ledger.rooms(name)
+        spaces = self._tracker.capacity.spaces(name)
         with contextlib.suppress(errors.NotFound):
-            if node := self._inventory.nodes.get(name):
-                wanted = {FREE_ANNOTATION_PREFIX + room.name: str(room.free) for room in rooms}
+            if node := self._listers.nodes.get(name):
+                wanted = {FREE_ANNOTATION_PREFIX + room.name: str(room.free) for room in spaces}
                 if (current := _free_annotations(node)) != wanted:
                     patch = {"metadata": {"annotations": dict.fromkeys(current) | wanted}}
-                    self._inventory.nodes.assume(await self._client.patch(NODES, node, patch))
-            if storage := self._inventory.storages.get(name):
+                    self._listers.nodes.assume(await self._client.patch(NODES, node, patch))
+            if storage := self._listers.storages.get(name):
                 # Pools that share a group or a thin pool count once, by the roomiest.
-                sites = self._books.ledger.sites(name)
+                node_pools = self._tracker.capacity.node_pools(name)
                 groups = {
-                    (x.volume_group, x.name in sites and sites[x.name].layout.thin_pool): x
-                    for x in sorted(rooms, key=lambda x: x.free)
+                    (
+                        x.volume_group,
+                        x.name in node_pools and node_pools[x.name].layout.thin_pool,
+                    ): x
+                    for x in sorted(spaces, key=lambda x: x.free)
                 }.values()
                 size = wording.size(sum(room.size for room in groups))
                 free = wording.size(sum(room.free for room in groups))
-                if (rooms, size, free) != (
+                if (spaces, size, free) != (
                     storage.status.pools,
                     storage.status.size,
                     storage.status.free,
                 ):
-                    status = {"pools": rooms, "size": size, "free": free}
-                    await patch_status(self._client, self._inventory.storages, storage, status)
+                    status = {"pools": spaces, "size": size, "free": free}
+                    await patch_status(self._client, self._listers.storages, storage, status)
 
     async def _show_pool(self, name: str) -> None:
-        source = self._inventory.pools.get(name)
+        source = self._listers.pools.get(name)
         if source is None:
             return
-        ledger, namespace = self._books.ledger, self._books.inventory.namespace
+        ledger, namespace = self._tracker.capacity, self._tracker.listers.namespace
         degraded = self._degraded(ledger.pools[name])
-        status = _status(source, ledger, degraded, namespace, self._books.clock())
-        if not self._inventory.drivers.get(DRIVER):
+        status = _status(source, ledger, degraded, namespace, self._tracker.clock())
+        if not self._listers.drivers.get(DRIVER):
             driver = {"metadata": {"name": DRIVER}, "spec": _DRIVER_SPEC}
-            self._inventory.drivers.assume(await self._client.apply(CSI_DRIVERS, driver))
+            self._listers.drivers.assume(await self._client.apply(CSI_DRIVERS, driver))
         if status != source.status:
             with contextlib.suppress(errors.NotFound):
-                await patch_status(self._client, self._inventory.pools, source, status)
+                await patch_status(self._client, self._listers.pools, source, status)
 
     def _degraded(self, pool: Pool) -> Condition:
-        nodes = (self._inventory.nodes.get(x.name) for x in self._inventory.storages if x.degraded)
+        nodes = (self._listers.nodes.get(x.name) for x in self._listers.storages if x.degraded)
         names = sorted(x.name for x in nodes if x and pool.group_for(x.metadata.labels))
         if not names:
             return Condition.of(DEGRADED, False, "Whole", "every disk and mirror is there")
@@ -131,8 +134,10 @@ def _status(
     source: DiskPool, ledger: ClusterCapacity, degraded: Condition, namespace: str, now: datetime
 ) -> DiskPoolStatus:
     pool, totals = ledger.pools[source.name], node_scoring.totals(ledger, source.name)
-    sites = ((node.name, ledger.sites(node.name).get(pool.name)) for node in ledger.nodes())
-    blocked = sorted((name, site.obstacle) for name, site in sites if site and site.obstacle)
+    node_pools = (
+        (node.name, ledger.node_pools(node.name).get(pool.name)) for node in ledger.nodes()
+    )
+    blocked = sorted((name, site.obstacle) for name, site in node_pools if site and site.obstacle)
     if pool.problem:
         ready = Condition.of("Ready", False, "InvalidSpec", pool.problem)
     elif blocked:

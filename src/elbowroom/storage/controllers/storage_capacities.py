@@ -22,7 +22,7 @@ def largest_volumes(
         if each.provisioner == DRIVER and each.waits_for_pod:
             with contextlib.suppress(errors.BadInput):
                 parameters = volume_requests.parameters_of(each.parameters)
-                if parameters.pool in capacity.sites(node):
+                if parameters.pool in capacity.node_pools(node):
                     size = capacity.offer(node, parameters.pool)
                     usable = size >= volume_requests.MINIMUM_SIZES[parameters.fs_type]
                     yield each.name, size if usable else 0

@@ -15,7 +15,7 @@ class NoSpaceToExpand(CannotExpand):
     pass
 
 
-async def grow(books: CapacityTracker, record: DiskVolume, size: int) -> int | None:
+async def grow(tracker: CapacityTracker, record: DiskVolume, size: int) -> int | None:
     """The volume's size once that is at least `size`; None while the agent is at work."""
     spec, status = record.spec, record.status
     if status.phase != "Ready" and record.answered:
@@ -24,15 +24,15 @@ async def grow(books: CapacityTracker, record: DiskVolume, size: int) -> int | N
         if not (record.answered and record.reason == GROWTH_FAILED):
             return None
         # Give back what was promised and could not be had.
-        await books.amend(record, size=status.size)
+        await tracker.amend(record, size=status.size)
         raise CannotExpand(f"on node {spec.node}: {record.message}")
     if status.size >= size:
         return status.size
-    growth = books.ledger.growth(record, size)
+    growth = tracker.capacity.growth(record, size)
     if growth is None:
         raise CannotExpand(f"node {spec.node} does not report volume group {spec.volume_group}")
     wanted, largest = growth
-    if wanted > largest and (site := books.ledger.site_of(record)) and site.obstacle:
+    if wanted > largest and (site := tracker.capacity.site_of(record)) and site.obstacle:
         raise CannotExpand(f"on node {spec.node}, {site.obstacle}")
     if wanted > largest:
         on_own_disks = "move it to larger disks with `elbowroom disks replace`"
@@ -41,7 +41,7 @@ async def grow(books: CapacityTracker, record: DiskVolume, size: int) -> int | N
             f"growing from {wording.size(status.size)} to {wording.size(wanted)} needs"
             f" {wording.size(wanted - status.size)} more, and node {spec.node} has"
             f" {wording.size(max(0, largest - status.size))} free in {spec.volume_group}:"
-            f" {resizing.with_way_back(remedy, books.inventory.claim_on(record.name))}"
+            f" {resizing.with_undo_advice(remedy, tracker.listers.claim_on(record.name))}"
         )
-    await books.resize(record, wanted)
+    await tracker.resize(record, wanted)
     return None

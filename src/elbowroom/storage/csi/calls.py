@@ -24,47 +24,47 @@ def digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:36]
 
 
-def existing(books: CapacityTracker, name: str, *, snapshot: bool = False) -> DiskVolume:
-    record = books.inventory.records.get(name)
+def existing(tracker: CapacityTracker, name: str, *, snapshot: bool = False) -> DiskVolume:
+    record = tracker.listers.records.get(name)
     if record is None or record.spec.removal or record.spec.snapshot != snapshot:
         kind = "snapshot" if snapshot else "volume"
         raise RpcError(StatusCode.NOT_FOUND, f"there is no {kind} {name}")
     return record
 
 
-async def of_earlier_call(books: CapacityTracker, name: str) -> DiskVolume | None:
+async def of_earlier_call(tracker: CapacityTracker, name: str) -> DiskVolume | None:
     """The record that a repeated create finds. A name is free once its delete has been answered."""
 
     def is_about_to_go(record: DiskVolume | None) -> bool:
         removed = record and record.spec.removal and record.status.phase == "Removed"
-        return bool(removed) and not books.inventory.by_handle[name]
+        return bool(removed) and not tracker.listers.by_handle[name]
 
-    record = await books.until(name, lambda it: not is_about_to_go(it))
+    record = await tracker.until(name, lambda it: not is_about_to_go(it))
     if record and record.spec.removal:
         raise RpcError(StatusCode.ABORTED, f"{name} is being removed")
     return record
 
 
-async def hand_over(books: CapacityTracker, name: str) -> DiskVolume:
+async def hand_over(tracker: CapacityTracker, name: str) -> DiskVolume:
     """Waits until the agent has made it, and undoes it if the agent could not."""
-    made = await books.until(name, lambda it: not it or it.status.phase != "Pending")
+    made = await tracker.until(name, lambda it: not it or it.status.phase != "Pending")
     if made is None:
         raise RpcError(StatusCode.ABORTED, "the volume's record was deleted")
     if made.status.phase != "Ready":
         if not made.spec.provisioned:
-            books.suspend(made.spec.node)
-            await books.order_removal(made, "Always" if made.spec.snapshot else "IfUnused")
+            tracker.suspend(made.spec.node)
+            await tracker.order_removal(made, "Always" if made.spec.snapshot else "IfUnused")
         raise RpcError(StatusCode.RESOURCE_EXHAUSTED, made.message)
     if not made.spec.provisioned:
-        await books.amend(made, provisioned=True)
+        await tracker.amend(made, provisioned=True)
     return made
 
 
-async def remove(books: CapacityTracker, name: str, *, snapshot: bool = False) -> None:
-    record = await books.recover(name)
+async def remove(tracker: CapacityTracker, name: str, *, snapshot: bool = False) -> None:
+    record = await tracker.recover(name)
     if record is not None and record.spec.snapshot == snapshot:
-        await books.order_removal(record, "Always")
-        left = await books.until(
+        await tracker.order_removal(record, "Always")
+        left = await tracker.until(
             name, lambda it: not it or (it.answered and it.status.phase != "Removing")
         )
         if left and left.status.phase != "Removed":

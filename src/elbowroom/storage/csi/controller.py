@@ -32,9 +32,9 @@ _DEFAULT_SIZE = 2**30
 _RETRY = Backoff(0.02, 1)
 
 
-def serving(books: CapacityTracker, settings: DiskSettings) -> AbstractAsyncContextManager[None]:
+def serving(tracker: CapacityTracker, settings: DiskSettings) -> AbstractAsyncContextManager[None]:
     assert settings.csi_socket
-    volumes, snapshots = _Calls(books, settings.scoring), SnapshotCalls(books)
+    volumes, snapshots = _Calls(tracker, settings.scoring), SnapshotCalls(tracker)
     methods: dict[str, services.Method] = {
         "ControllerGetCapabilities": rpc_capabilities(
             wire.CREATE_DELETE_VOLUME,
@@ -107,12 +107,12 @@ def _described(
 
 
 class _Calls:
-    def __init__(self, books: CapacityTracker, scoring: node_scoring.Scoring) -> None:
-        self._books = books
-        self._ledger = books.ledger
-        self._records = books.inventory.records
-        self._by_topology = books.inventory.nodes.index(_topology_of)
-        self._claims_awaiting = books.inventory.claims.index(_awaited_volume)
+    def __init__(self, tracker: CapacityTracker, scoring: node_scoring.Scoring) -> None:
+        self._tracker = tracker
+        self._ledger = tracker.capacity
+        self._records = tracker.listers.records
+        self._by_topology = tracker.listers.nodes.index(_topology_of)
+        self._claims_awaiting = tracker.listers.claims.index(_awaited_volume)
         self._scoring = scoring
 
     async def create(self, request: Any) -> Json:
@@ -126,13 +126,13 @@ class _Calls:
             volume_requests.volume_size(asked, fs_type_of(x)) for x in request.volume_capabilities
         )
         need = VolumeRequest(calls.volume_id(request.name), parameters.pool, size)
-        record = await calls.of_earlier_call(self._books, need.volume)
+        record = await calls.of_earlier_call(self._tracker, need.volume)
         record = record or await self._admit(need, limit, request)
         if record.spec.pool != need.pool or not required <= record.spec.size <= (limit or 2**63):
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another size or pool")
         if record.spec.source != _source_id(request):
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another source")
-        volume = _described(await calls.hand_over(self._books, need.volume), parameters)
+        volume = _described(await calls.hand_over(self._tracker, need.volume), parameters)
         copied = {"content_source": request.volume_content_source} if record.spec.source else {}
         return {"volume": volume | copied}
 
@@ -140,23 +140,23 @@ class _Calls:
         check_pool(self._ledger, need.pool, f"parameter {POOL_PARAMETER}")
         if request.HasField("volume_content_source"):
             is_snapshot = request.volume_content_source.HasField("snapshot")
-            source = calls.existing(self._books, _source_id(request), snapshot=is_snapshot)
+            source = calls.existing(self._tracker, _source_id(request), snapshot=is_snapshot)
             need = copies.copy_need(self._ledger, need, source)
         wishes, owner = request.accessibility_requirements, None
         allowed = wishes.requisite
         for claim in self._claims_awaiting[need.volume]:
             owner = ClaimName(claim.metadata.namespace, claim.name, claim.uid)
-            storage_class = self._books.inventory.our_class(claim.class_name)
+            storage_class = self._tracker.listers.our_class(claim.class_name)
             # The sidecar allows every node, and puts the scheduler's first. The pod may be unable
             # to run on any other. A copy has no choice, and its pod follows it.
             if storage_class and storage_class.waits_for_pod and not need.node:
                 allowed = wishes.preferred[:1] or allowed
-        spec = self._books.spec_for(self._node_for(need, allowed, wishes.preferred), need, owner)
+        spec = self._tracker.spec_for(self._node_for(need, allowed, wishes.preferred), need, owner)
         if limit and spec.size > limit:
             raise RpcError(
                 StatusCode.OUT_OF_RANGE, f"the smallest volume that will do has {spec.size} bytes"
             )
-        return await self._books.promise(need.volume, spec)
+        return await self._tracker.promise(need.volume, spec)
 
     def _node_for(self, need: VolumeRequest, requisite: Any, preferred: Any) -> str:
         """It does not yield, so that the room is still there when it is promised."""
@@ -174,24 +174,24 @@ class _Calls:
 
     async def delete(self, request: Any) -> None:
         services.require(request, "volume_id")
-        await calls.remove(self._books, request.volume_id)
+        await calls.remove(self._tracker, request.volume_id)
 
     async def expand(self, request: Any) -> Json:
         services.require(request, "volume_id", "capacity_range")
         wanted, limit = request.capacity_range.required_bytes, request.capacity_range.limit_bytes
         while True:
-            record = calls.existing(self._books, request.volume_id)
+            record = calls.existing(self._tracker, request.volume_id)
             growth = self._ledger.growth(record, wanted)
             if limit and growth and growth[0] > limit:
                 raise RpcError(StatusCode.OUT_OF_RANGE, f"whole extents make {growth[0]} bytes")
             try:
-                if size := await grow(self._books, record, wanted):
+                if size := await grow(self._tracker, record, wanted):
                     block = request.volume_capability.HasField("block")
                     return {"capacity_bytes": size, "node_expansion_required": not block}
             except CannotExpand as error:
                 # The stock resizer counts only this code as "infeasible".
                 raise RpcError(StatusCode.OUT_OF_RANGE, str(error)) from None
-            await self._books.until(record.name, lambda it: not it or it.answered)
+            await self._tracker.until(record.name, lambda it: not it or it.answered)
 
     async def capacity(self, request: Any) -> Json:
         named = POOL_PARAMETER in request.parameters
@@ -204,7 +204,7 @@ class _Calls:
             (node.name, site.group, site.layout.thin_pool): self._ledger.offer(node.name, pool)
             async for node in tasks.paced(nodes)
             if segments.items() <= node.metadata.labels.items()
-            for pool, site in self._ledger.sites(node.name).items()
+            for pool, site in self._ledger.node_pools(node.name).items()
             if pool in pools
         }
         largest = {"value": max(by_group.values(), default=0)}
@@ -216,7 +216,7 @@ class _Calls:
 
     async def validate(self, request: Any) -> Json:
         services.require(request, "volume_id", "volume_capabilities")
-        calls.existing(self._books, request.volume_id)
+        calls.existing(self._tracker, request.volume_id)
         try:
             for capability in request.volume_capabilities:
                 fs_type_of(capability)

@@ -27,26 +27,26 @@ def _described(record: DiskVolume) -> Json:
 
 
 class SnapshotCalls:
-    def __init__(self, books: CapacityTracker) -> None:
-        self._books = books
-        self._records = books.inventory.records
+    def __init__(self, tracker: CapacityTracker) -> None:
+        self._tracker = tracker
+        self._records = tracker.listers.records
 
     async def create(self, request: Any) -> Json:
         services.require(request, "name", "source_volume_id")
         name = SNAPSHOT_PREFIX + calls.digest(request.name)
-        if (record := await calls.of_earlier_call(self._books, name)) is None:
-            source = calls.existing(self._books, request.source_volume_id)
+        if (record := await calls.of_earlier_call(self._tracker, name)) is None:
+            source = calls.existing(self._tracker, request.source_volume_id)
             try:
-                record = await snapshots.take(self._books, name, source)
+                record = await snapshots.take(self._tracker, name, source)
             except NoSpaceForCopy as error:
                 raise RpcError(StatusCode.RESOURCE_EXHAUSTED, str(error)) from None
         if record.spec.source != request.source_volume_id:
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another source")
-        return {"snapshot": _described(await calls.hand_over(self._books, name))}
+        return {"snapshot": _described(await calls.hand_over(self._tracker, name))}
 
     async def delete(self, request: Any) -> None:
         services.require(request, "snapshot_id")
-        await calls.remove(self._books, request.snapshot_id, snapshot=True)
+        await calls.remove(self._tracker, request.snapshot_id, snapshot=True)
 
     async def list(self, request: Any) -> Json:
         named = request.snapshot_id

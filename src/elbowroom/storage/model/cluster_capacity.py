@@ -91,7 +91,7 @@ class ClusterCapacity:
         self.release(need.volume for need in needs if self._held_on.get(need.volume) != node)
         books = self._books[node]
         for need in needs:
-            site = books.sites[need.pool]
+            site = books.node_pools[need.pool]
             books.held[need.volume] = Reservation(
                 site.group, site.rounded(need.size), site.layout, tentative
             )
@@ -120,11 +120,11 @@ class ClusterCapacity:
 
     def nodes(self) -> Iterator[Node]:
         """The nodes that have at least one pool."""
-        return (books.node for books in self._books.values() if books.sites and books.node)
+        return (books.node for books in self._books.values() if books.node_pools and books.node)
 
-    def sites(self, node: str) -> dict[str, NodePool]:
+    def node_pools(self, node: str) -> dict[str, NodePool]:
         books = self._books.get(node)
-        return books.sites if books else {}
+        return books.node_pools if books else {}
 
     def spare(self, node: str, needs: Sequence[VolumeRequest]) -> int | None:
         """What the tightest group would have left; negative if the needs do not fit together.
@@ -134,21 +134,21 @@ class ClusterCapacity:
         books = self._books.get(node)
         if books is None or books.node is None or books.suspended:
             return None
-        rooms: dict[str, VolumeGroupSpace] = {}
-        sites = []
+        spaces: dict[str, VolumeGroupSpace] = {}
+        node_pools = []
         for need in needs:
-            site = books.sites.get(need.pool)
+            site = books.node_pools.get(need.pool)
             if site is None or site.obstacle or not need.may_be_on(books.node):
                 return None
             cost = max(0, site.rounded(need.size) - books.counted.get(need.volume, 0))
             if len(needs) == 1 and site.layout.legs == 1:
-                return books.rooms[site.group].left(site) - cost
-            if site.group not in rooms:
-                rooms[site.group] = books.rooms[site.group].copy()
+                return books.spaces[site.group].left(site) - cost
+            if site.group not in spaces:
+                spaces[site.group] = books.spaces[site.group].copy()
             if cost:
-                rooms[site.group].take(site.layout, cost)
-            sites.append(site)
-        return min(rooms[site.group].left(site) for site in sites)
+                spaces[site.group].take(site.layout, cost)
+            node_pools.append(site)
+        return min(spaces[site.group].left(site) for site in node_pools)
 
     def spares(self, nodes: Sequence[str], needs: Sequence[VolumeRequest]) -> list[int | None]:
         """As `spare` for each node, and far quicker for plain claims of one pool."""
@@ -179,7 +179,7 @@ class ClusterCapacity:
     def offer(self, node: str, pool: str) -> int:
         """What to tell the scheduler, which tests a held claim again and must still let it pass."""
         books = self._books[node]
-        group = books.sites[pool].group
+        group = books.node_pools[pool].group
         held = (
             promise.size
             for volume, promise in books.held.items()
@@ -187,15 +187,15 @@ class ClusterCapacity:
         )
         return (
             0
-            if books.suspended or books.sites[pool].obstacle
+            if books.suspended or books.node_pools[pool].obstacle
             else max(self.free(node, pool), *held, 0)
         )
 
-    def rooms(self, node: str) -> list[PoolSpace]:
-        sites = sorted(self.sites(node).items())
+    def spaces(self, node: str) -> list[PoolSpace]:
+        node_pools = sorted(self.node_pools(node).items())
         return [
             PoolSpace(pool, site.group, site.size, self.free(node, pool), site.obstacle or "")
-            for pool, site in sites
+            for pool, site in node_pools
         ]
 
     def site_of(self, volume: DiskVolume) -> NodePool | None:
@@ -210,7 +210,7 @@ class ClusterCapacity:
     def room_beside(self, volume: DiskVolume) -> int:
         """The largest copy of a thin volume that fits."""
         site = self.site_of(volume)
-        return self._books[volume.spec.node].rooms[site.group].largest(site) if site else 0
+        return self._books[volume.spec.node].spaces[site.group].largest(site) if site else 0
 
     def growth(self, volume: DiskVolume, size: int) -> tuple[int, int] | None:
         """The size in whole extents, and the largest that the volume can have."""
@@ -218,7 +218,7 @@ class ClusterCapacity:
             return None
         books = self._books[volume.spec.node]
         disks = books.placement(volume.name, site.group, LINEAR).disks
-        more = books.rooms[site.group].largest(site, disks)
+        more = books.spaces[site.group].largest(site, disks)
         return site.rounded(size), books.counted.get(volume.name, 0) + more
 
     def whereabouts(self, volume: str) -> tuple[str, str, int] | None:
@@ -237,13 +237,13 @@ class ClusterCapacity:
     def _locate_pools(self, node: str) -> None:
         books = self._books[node]
         labels = books.node.metadata.labels if books.node else {}
-        for name in books.sites:
+        for name in books.node_pools:
             del self._balances[name][node]
-        books.sites = {}
+        books.node_pools = {}
         # The kubelet sets this label once the agent has registered, and volumes are pinned by it.
         for pool in self.pools.values() if TOPOLOGY_LABEL in labels else ():
             if report := books.reports.get(pool.group_for(labels) or ""):
-                books.sites[pool.name] = NodePool.of(
+                books.node_pools[pool.name] = NodePool.of(
                     report, pool.layout, pool.reserve, pool.overcommit
                 )
         self._balance(node)
@@ -255,7 +255,7 @@ class ClusterCapacity:
         for volume in before ^ books.counted.keys():
             if nodes := set(self._counted_on.pop(volume, ())) ^ {node}:
                 self._counted_on[volume] = tuple(nodes)
-        for pool, site in books.sites.items():
+        for pool, site in books.node_pools.items():
             self._balances.setdefault(pool, {})[node] = books.balance_of(site)
         self._changed.add(node)
         if not (books.node or books.reports or books.recorded or books.held or books.suspended):

@@ -18,7 +18,7 @@ class NoSpaceForCopy(Failure):
 def copy_need(ledger: ClusterCapacity, need: VolumeRequest, source: DiskVolume) -> VolumeRequest:
     """The need, tied to the source's node."""
     home, node = _site_of(ledger, source), source.spec.node
-    site = ledger.sites(node).get(need.pool)
+    site = ledger.node_pools(node).get(need.pool)
     if site is None or (site.group, site.layout) != (home.group, home.layout):
         raise BadInput(
             f"a copy must be in its source's thin pool, {home.group}/{home.layout.thin_pool} on"

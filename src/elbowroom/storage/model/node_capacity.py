@@ -42,14 +42,14 @@ class NodeCapacity:
     # Each reason for which the node takes no new volume.
     suspended: set[str] = field(default_factory=set)
     # Derived from the above.
-    sites: dict[str, NodePool] = field(default_factory=dict)
+    node_pools: dict[str, NodePool] = field(default_factory=dict)
     counted: dict[str, int] = field(default_factory=dict)
-    rooms: dict[str, VolumeGroupSpace] = field(default_factory=dict)
+    spaces: dict[str, VolumeGroupSpace] = field(default_factory=dict)
     # The same without the tentative holds.
     firm_rooms: dict[str, VolumeGroupSpace] = field(default_factory=dict)
 
     def balance(self) -> None:
-        self.rooms = self.firm_rooms = {
+        self.spaces = self.firm_rooms = {
             name: VolumeGroupSpace.of(x) for name, x in self.reports.items()
         }
         self.counted = {}
@@ -60,13 +60,13 @@ class NodeCapacity:
                 self._count(volume, promise)
         for volume, promise in self.held.items():
             if promise.tentative:
-                if self.rooms is self.firm_rooms:
-                    self.rooms = {name: room.copy() for name, room in self.rooms.items()}
+                if self.spaces is self.firm_rooms:
+                    self.spaces = {name: room.copy() for name, room in self.spaces.items()}
                 self._count(volume, promise)
 
     def balance_of(self, site: NodePool) -> PoolCapacity:
         plain = self.node and not self.suspended and not site.obstacle and site.layout.legs == 1
-        left = self.rooms[site.group].left(site) if plain else None
+        left = self.spaces[site.group].left(site) if plain else None
         free = self.firm_rooms[site.group].largest(site)
         return PoolCapacity(site.size, free, left, site.extent)
 
@@ -79,7 +79,7 @@ class NodeCapacity:
 
     def _count(self, volume: str, promise: Reservation) -> None:
         more = promise.size - self.counted.get(volume, 0)
-        if more > 0 and promise.group in self.rooms:
+        if more > 0 and promise.group in self.spaces:
             self.counted[volume] = promise.size
             placement = self.placement(volume, promise.group, promise.layout)
-            self.rooms[promise.group].take(placement.layout, more, placement.disks)
+            self.spaces[promise.group].take(placement.layout, more, placement.disks)

@@ -78,7 +78,7 @@ def why_no_room(
         f"on node {node}, {site.obstacle}"
         for node in nodes
         for pool in _by_pool(needs)
-        if (site := ledger.sites(node).get(pool)) and site.obstacle
+        if (site := ledger.node_pools(node).get(pool)) and site.obstacle
     ]
     if blocked and not spares:
         return f"{wanted}, but {blocked[0]}"

@@ -5,8 +5,8 @@ from elbowroom.api.diskvolume import ClaimName, DiskVolume, DiskVolumeSpec
 from elbowroom.kube import quantity
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.storage.controllers.listers import PendingClaim
 from elbowroom.storage.model import volume_requests
+from elbowroom.storage.model.pending_claims import PendingClaim
 
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 # The stock provisioner's own, so that either can finish a deletion that the other began.

@@ -32,7 +32,7 @@ def state_of(claim: PersistentVolumeClaim) -> str:
     return next((state for state in reversed(CONDITIONS) if CONDITIONS[state] in true), "")
 
 
-def with_way_back(remedy: str, claim: PersistentVolumeClaim | None) -> str:
+def with_undo_advice(remedy: str, claim: PersistentVolumeClaim | None) -> str:
     """Adds to the remedy for a refused growth whether the request can be taken back."""
     if claim and has_allocation(claim):
         return f"{remedy}, or lower the request, though not below its size"

@@ -54,7 +54,7 @@ class PodVolumeClaim:
     # Why it is served nowhere.
     problem: str | None = None
     # Why it is only assumed to fit.
-    doubt: str | None = None
+    assumption: str | None = None
 
     @property
     def equivalence_key(self) -> object:
@@ -66,12 +66,12 @@ class PodVolumeClaim:
             self.reserved and self.claim.key,
             self.pin,
             self.problem,
-            self.doubt,
+            self.assumption,
             bool(self.need or self.size),
         )
 
 
-def disk_ledger(snapshot: Snapshot) -> ClusterCapacity:
+def cluster_capacity_of(snapshot: Snapshot) -> ClusterCapacity:
     ledger = ClusterCapacity()
     for source in snapshot[ALL_DISK_POOLS]:
         pool = pool_of(source)
@@ -98,7 +98,7 @@ class VolumeBinding:
     """The scheduler's FilterPlugin for PVCs."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.ledger = disk_ledger(snapshot)
+        self.capacity = cluster_capacity_of(snapshot)
         self.claims = {each.key: each for each in snapshot[storage.ALL_CLAIMS]}
         self._snapshot = snapshot
         self._capacities = CapacitySegments(snapshot)
@@ -125,13 +125,13 @@ class VolumeBinding:
         problem = next((each.problem for each in claims if each.problem), None)
         return PreFilterResult(claims, ([x.equivalence_key for x in claims], shared), problem)
 
-    def equip(self, node: Node, disks: Mapping[str, int]) -> None:
+    def add_empty_disks(self, node: Node, disks: Mapping[str, int]) -> None:
         """Gives a node that has reported no disk yet an empty one for each of these pools."""
         reports = []
         for name, size in disks.items():
-            if name not in self.ledger.pools:
-                self.ledger.set_pool(name, Pool(name, (VolumeGroup(name),)))
-            pool = self.ledger.pools[name]
+            if name not in self.capacity.pools:
+                self.capacity.set_pool(name, Pool(name, (VolumeGroup(name),)))
+            pool = self.capacity.pools[name]
             if group := pool.group_for(node.metadata.labels):
                 reports.append(empty_report(pool, group, size))
         self._set_node(node.name, node, reports)
@@ -140,9 +140,11 @@ class VolumeBinding:
         """By pool, the one disk that would give a new node as much room as this one has in all."""
         report = self._storages.get(node.name)
         sizes = {each.name: each.size for each in report.status.volume_groups} if report else {}
-        sites = self.ledger.sites(node.name).items()
+        node_pools = self.capacity.node_pools(node.name).items()
         return {
-            pool: sizes[site.group] + _LVM_METADATA for pool, site in sites if site.group in sizes
+            pool: sizes[site.group] + _LVM_METADATA
+            for pool, site in node_pools
+            if site.group in sizes
         }
 
     def remove_node(self, node: Node) -> Undo:
@@ -164,7 +166,7 @@ class VolumeBinding:
         if not (claims := claims_of(pending)):
             return None
         ours = [each.need for each in claims if each.need]
-        if ours and not self.ledger.fits(node.name, ours):
+        if ours and not self.capacity.fits(node.name, ours):
             needed, volumes = sum(each.size for each in ours), node_scoring.describe(ours)
             return FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
         drawn = self._draw(claims, node.node)
@@ -179,7 +181,7 @@ class VolumeBinding:
     def reserve(self, pending: PendingPod, node: NodeInfo) -> None:
         claims = claims_of(pending)
         if ours := [each.need for each in claims if each.need]:
-            self.ledger.hold(node.name, ours)
+            self.capacity.hold(node.name, ours)
         for key, (store, cost) in self._draw(claims, node.node).items():
             store.free -= cost
             self._drawn[key] = store, cost
@@ -187,14 +189,14 @@ class VolumeBinding:
     def unreserve(self, pending: PendingPod, node: NodeInfo) -> None:
         """Release the space of the PVCs that no other pod uses."""
         for want in (each for each in claims_of(pending) if not self._users[each.claim.key]):
-            self.ledger.release([want.need.volume] if want.need else [])
+            self.capacity.release([want.need.volume] if want.need else [])
             if drawn := self._drawn.pop(want.claim.key, None):
                 drawn[0].free += drawn[1]
 
     def _set_node(self, name: str, node: Node | None, reports: Sequence[GroupReport]) -> None:
         self._reports[name] = reports
-        self.ledger.set_node(name, node)
-        self.ledger.set_reports(name, reports)
+        self.capacity.set_node(name, node)
+        self.capacity.set_reports(name, reports)
 
     def _filter_claim(self, want: PodVolumeClaim, node: Node) -> FilterFailure | None:
         claim, labels = want.claim, node.metadata.labels
@@ -206,7 +208,7 @@ class VolumeBinding:
             return FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
         if want.storage_class and not want.storage_class.allows(labels):
             return FilterFailure(Code.TopologyNotAllowed, {"class": want.storage_class.name})
-        if want.need and want.need.pool not in self.ledger.sites(node.name):
+        if want.need and want.need.pool not in self.capacity.node_pools(node.name):
             return FilterFailure(Code.NoDiskInPool, {"pool": want.need.pool})
         users, modes = self._users.get(claim.key), set(claim.spec.access_modes)
         if users and "ReadWriteOncePod" in modes:
@@ -242,7 +244,7 @@ class VolumeBinding:
             claim = self._with_default_class(claim)
         if not claim.class_name:
             return PodVolumeClaim(
-                claim, doubt=f"claim {claim.name} has no class, so it needs a ready volume"
+                claim, assumption=f"claim {claim.name} has no class, so it needs a ready volume"
             )
         if claim.class_name not in self._classes:
             what = f"StorageClass {claim.class_name}"
@@ -254,11 +256,11 @@ class VolumeBinding:
             return PodVolumeClaim(claim, pin=claim.selected_node)
         if not self._capacities.knows(storage_class):
             unknown = f"the free space of StorageClass {storage_class.name} is not published"
-            return PodVolumeClaim(claim, storage_class, doubt=unknown)
-        doubt = f"claim {claim.name} has a selector" if claim.spec.selector else None
+            return PodVolumeClaim(claim, storage_class, assumption=unknown)
+        assumption = f"claim {claim.name} has a selector" if claim.spec.selector else None
         reserved = self._capacities.is_reserved_for(claim)
         return PodVolumeClaim(
-            claim, storage_class, size=claim.requested, reserved=reserved, doubt=doubt
+            claim, storage_class, size=claim.requested, reserved=reserved, assumption=assumption
         )
 
     def _our_want(
@@ -269,7 +271,7 @@ class VolumeBinding:
             return PodVolumeClaim(claim, pin=record.intended_node)
         plain = msgspec.structs.replace(claim.spec, data_source_ref=None)
         try:
-            need = volume_requests.need_of(
+            need = volume_requests.request_of(
                 msgspec.structs.replace(claim, spec=plain), storage_class
             )
         except BadInput as error:
@@ -283,9 +285,9 @@ class VolumeBinding:
             return PodVolumeClaim(
                 claim, storage_class, need, pin=self._want(original.key, original).pin
             )
-        doubt = f"claim {claim.name} must go to the node of {source.kind} {source.name}"
+        assumption = f"claim {claim.name} must go to the node of {source.kind} {source.name}"
         return PodVolumeClaim(
-            claim, storage_class, need, pin=claim.selected_node or None, doubt=doubt
+            claim, storage_class, need, pin=claim.selected_node or None, assumption=assumption
         )
 
     def _with_default_class(self, claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
@@ -302,7 +304,7 @@ class VolumeBinding:
         self, claim: PersistentVolumeClaim, query: Query[Any], what: str
     ) -> PodVolumeClaim:
         if why := self._snapshot.unknown.get(query):
-            return PodVolumeClaim(claim, doubt=f"{what} cannot be read: {why}")
+            return PodVolumeClaim(claim, assumption=f"{what} cannot be read: {why}")
         if not self._snapshot.live and not self._snapshot[query]:
-            return PodVolumeClaim(claim, doubt=f"{what} is not in the file")
+            return PodVolumeClaim(claim, assumption=f"{what} is not in the file")
         return PodVolumeClaim(claim, problem=f"{what} does not exist")

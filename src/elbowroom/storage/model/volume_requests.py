@@ -128,7 +128,7 @@ def attributes_problem(claim: PersistentVolumeClaim) -> str | None:
     return f"{DRIVER} cannot apply VolumeAttributesClass {name}, or any other" if name else None
 
 
-def need_of(claim: PersistentVolumeClaim, storage_class: StorageClass) -> VolumeRequest:
+def request_of(claim: PersistentVolumeClaim, storage_class: StorageClass) -> VolumeRequest:
     try:
         parameters = parameters_of(storage_class.parameters)
     except BadInput as error:

@@ -19,8 +19,8 @@ from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.storage import metrics
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import PendingClaim, needs_of
 from elbowroom.storage.model import node_scoring
+from elbowroom.storage.model.pending_claims import PendingClaim, requests_of
 from elbowroom.storage.model.volume_requests import VolumeRequest, volume_name
 
 _UNDECIDED_SECONDS = 5
@@ -68,16 +68,16 @@ class _Undecided:
 
 
 class Extender:
-    def __init__(self, books: CapacityTracker, scoring: node_scoring.Scoring) -> None:
-        self._books = books
-        self._ledger = books.ledger
+    def __init__(self, tracker: CapacityTracker, scoring: node_scoring.Scoring) -> None:
+        self._tracker = tracker
+        self._ledger = tracker.capacity
         self._scoring = scoring
         self._undecided: dict[str, _Undecided] = {}
         self._floating = 0
 
     @contextlib.contextmanager
     def subscribed(self) -> Iterator[None]:
-        with self._books.inventory.claims.subscribed(self._on_claim):
+        with self._tracker.listers.claims.subscribed(self._on_claim):
             yield
 
     def filter(self, call: ExtenderArgs) -> Json:
@@ -87,7 +87,7 @@ class Extender:
         if bad := next((x for x in wants if x.invalid and not x.claim.spec.selector), None):
             why = f"claim {bad.claim.name}: {bad.problem}"
             return filter_reply(call, dict.fromkeys(call.names, why))
-        needs = needs_of(wants)
+        needs = requests_of(wants)
         if not needs:
             return filter_reply(call, {})
         for need in needs:
@@ -113,13 +113,13 @@ class Extender:
         return filter_reply(call, failed)
 
     def prioritize(self, call: ExtenderArgs) -> list[Json]:
-        needs, names = needs_of(self._unplaced(call.pod)), call.names
+        needs, names = requests_of(self._unplaced(call.pod)), call.names
         scores = node_scoring.scores(self._ledger, names, needs, self._scoring) if needs else None
         return prioritize_reply(names, scores)
 
     def _unplaced(self, pod: Pod) -> list[PendingClaim]:
-        inventory = self._books.inventory
-        wants = inventory.wants(inventory.claims_of(pod), self._ledger)
+        listers = self._tracker.listers
+        wants = listers.wants(listers.claims_of(pod), self._ledger)
         return [want for want in wants if not want.record]
 
     def _expect(self, needs: list[VolumeRequest], node: str | None) -> None:

@@ -56,13 +56,13 @@ class AdmissionReview(Struct):
     request: _Request
 
 
-def respond(inventory: Listers, review: AdmissionReview) -> Json:
+def respond(listers: Listers, review: AdmissionReview) -> Json:
     """Always allows the pod."""
     request = review.request
     response: Json = {"uid": request.uid, "allowed": True}
     spec = request.object.spec
     creates = request.operation == "CREATE" and spec.containers and not spec.node_name
-    if creates and any(_may_be_ours(inventory, request.namespace, x) for x in spec.volumes):
+    if creates and any(_may_be_ours(listers, request.namespace, x) for x in spec.volumes):
         resources = spec.containers[0].resources
         marked = {side: _marked(resources.get(side)) for side in ("requests", "limits")}
         patch = [{"op": "add", "path": "/spec/containers/0/resources", "value": resources | marked}]
@@ -75,10 +75,10 @@ def _marked(amounts: object) -> Json:
     return (amounts if isinstance(amounts, dict) else {}) | {MARK: "0"}
 
 
-def _may_be_ours(inventory: Listers, namespace: str, volume: _Volume) -> bool:
+def _may_be_ours(listers: Listers, namespace: str, volume: _Volume) -> bool:
     """What is not known yet counts: a needless mark costs only a call."""
     if source := volume.persistent_volume_claim:
-        claim = inventory.claims.get(f"{namespace}/{source.claim_name}")
+        claim = listers.claims.get(f"{namespace}/{source.claim_name}")
         if claim is None or claim.spec.volume_name:
             return claim is None
         class_name = claim.class_name
@@ -86,4 +86,4 @@ def _may_be_ours(inventory: Listers, namespace: str, volume: _Volume) -> bool:
         class_name = volume.ephemeral.volume_claim_template.spec.storage_class_name
     else:
         return False
-    return not inventory.classes.get(class_name) or bool(inventory.our_class(class_name))
+    return not listers.classes.get(class_name) or bool(listers.our_class(class_name))

@@ -39,7 +39,7 @@ def advance(it: PlanInput, plan: GroupPlan, member: Member) -> None:
         plan.warnings.append(ConditionError(message, "NodeMissing"))
     drained = member.phase == "Draining" and it.progress.done(member.name, "drain")
     if member.phase in ("Lost", "Draining"):
-        problem = scale_down.protection(it.cluster, member.name)
+        problem = scale_down.deletion_blocker(it.cluster, member.name)
         if problem and member.reason in (OUTDATED, UNREADY):
             # It has gained a volume since it was chosen. Cordoned, it would strand that one's pod.
             member.phase, member.reason = "Joined", ""

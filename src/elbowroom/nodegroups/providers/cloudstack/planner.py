@@ -58,7 +58,7 @@ def _tend(it: PlanInput, plan: GroupPlan, member: Member) -> None:
         if not it.cannot_deploy:
             _step(plan, "deploy", member)
     elif member.phase == "Draining":
-        if scale_down.protection(it.cluster, member.name) is None:
+        if scale_down.deletion_blocker(it.cluster, member.name) is None:
             _step(plan, "drain", member)
     elif vm and (missing := [key for key in tags if key not in vm.tags]):
         # One at a time, so that a node costs the same writes however fast it joins.
@@ -77,7 +77,7 @@ def _finish(it: PlanInput, plan: GroupPlan, member: Member) -> bool:
     # A VM that someone else destroyed and then recovered is theirs to decide on.
     if member.name in it.survey.vms and member.reason != "VMGone":
         # An outage of the cloud can put a long time between the drain and this moment.
-        if problem := scale_down.protection(it.cluster, member.name):
+        if problem := scale_down.deletion_blocker(it.cluster, member.name):
             plan.problems.append(problem)
         else:
             _step(plan, "destroy", member)

@@ -28,7 +28,7 @@ def replace_unready(it: PlanInput, plan: GroupPlan) -> None:
         member.unready_since = member.unready_since or it.now
         if it.now < member.unready_since + wait:
             plan.deadlines.append(member.unready_since + wait)
-        elif problem := scale_down.protection(it.cluster, member.name):
+        elif problem := scale_down.deletion_blocker(it.cluster, member.name):
             message = f"{member.name} is not Ready, and is not replaced: {problem}"
             plan.problems.append(ConditionError(message, problem.reason))
         elif not (it.cannot_deploy or plan.setback):

@@ -12,7 +12,7 @@ class RollingUpdate:
         self._it, self._plan, self._wanted = it, plan, wanted
         self._limits = it.group.spec.rollout
         self._outdated = [x for x in plan.counted if x.revision != it.revision]
-        found = {x.name: scale_down.protection(it.cluster, x.name) for x in self._outdated}
+        found = {x.name: scale_down.deletion_blocker(it.cluster, x.name) for x in self._outdated}
         self._held = {name: problem for name, problem in found.items() if problem}
         self._due: list[Member] = []
         if wanted and len(self._outdated) > len(self._held) and not self._limits.paused:
@@ -21,7 +21,7 @@ class RollingUpdate:
                 member
                 for member in plan.counted
                 if member.revision != it.revision or self._marked(member)
-                if not scale_down.protection(it.cluster, member.name)
+                if not scale_down.deletion_blocker(it.cluster, member.name)
             ]
         # Some CNIs need no block. Others report Ready without the one that they need.
         nodes = (it.cluster.node(member.name) for member in plan.own)

@@ -1,14 +1,16 @@
-"""For identical replicas, the count that `plan` predicts is the count that runs."""
+"""`plan` and volume placement agree with the real kube-scheduler on random clusters."""
 
 import copy
 import json
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.cluster.walls import NAMES
 from elbowroom.kube import manifests, meta, tasks
+from elbowroom.kube.cache import Caches
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.templates import ALL_DAEMON_SETS
@@ -21,6 +23,9 @@ from elbowroom.sandbox.disks import pools
 from elbowroom.sandbox.layout import SandboxLayout
 from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
 from elbowroom.scheduling.pods import PodRole, role
+from elbowroom.storage.controllers.candidates import CandidateNodes
+from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import Listers
 from tests.scheduling.random_clusters import OWN, PRIORITIES, THEMES, RandomCluster
 from tests.support import disks
 from tests.support.snapshots import thing
@@ -107,6 +112,32 @@ def replicas_in(snapshot, cluster):
     return [pod for pod in own if pod.metadata.labels.get("app") == "web"]
 
 
+def volume_placement_accepts(pod, nodes, others):
+    """The first of the nodes on which the operator would put the pod's volumes, if space allows."""
+    listers = Listers(Caches(None), "kube-system")
+    candidates = CandidateNodes(CapacityTracker(None, None, listers), "spread")
+    for cache, items in ((listers.nodes, nodes), (listers.pods, others)):
+        for item in items:
+            cache.assume(item)
+    names = [pod.spec.node_name] if pod.spec.node_name else [node.name for node in nodes]
+    unbound = replace(pod, spec=replace(pod.spec, node_name=""))
+    return candidates.first_that_can_run(unbound, names, set())
+
+
+def check_placement(snapshot, cluster):
+    """Returns how many bound pods and how many unschedulable pods were compared."""
+    nodes = [x for x in snapshot[ALL_NODES] if x.metadata.labels[OWN] == cluster.name]
+    pods = [x for x in snapshot[ALL_PODS] if x.metadata.namespace == cluster.name]
+    replicas = replicas_in(snapshot, cluster)
+    bound = [pod for pod in replicas if pod.spec.node_name]
+    # A pod with PVCs may lack only disk space, which is checked before this step.
+    refused = [pod for pod in replicas if pod.unschedulable and not pod.claim_keys]
+    for pod in (*bound, *refused):
+        found = volume_placement_accepts(pod, nodes, [x for x in pods if x is not pod])
+        assert found == (pod.spec.node_name or None), (cluster.theme, pod.key)
+    return len(bound), len(refused)
+
+
 def is_at_rest(pod):
     if pod.spec.node_name:
         starts = any(each.reason == "ContainersNotReady" for each in pod.status.conditions)
@@ -146,8 +177,11 @@ async def test_the_count_predicted_is_the_count_that_runs(kube_bin, tmp_path):
 
             await plane.apply([each.workload(asked[each]) for each in clusters])
             after = await plane.until(
-                "the predicted counts", mispredicted, ALL_PODS, ALL_NODE_GROUPS
+                "the predicted counts", mispredicted, ALL_PODS, ALL_NODES, ALL_NODE_GROUPS
             )
+
+    placed, refused = map(sum, zip(*(check_placement(after, x) for x in clusters), strict=True))
+    assert min(placed, refused) >= 30
 
     groups = {each.name: each.spec.replicas for each in after[ALL_NODE_GROUPS]}
     assert groups == {

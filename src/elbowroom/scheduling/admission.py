@@ -1,4 +1,4 @@
-"""The pod that the API server would make of a template."""
+"""Turns a pod template into the Pod that the API server's defaulting and admission would store."""
 
 from typing import Any
 
@@ -54,7 +54,7 @@ def priority_class(spec: PodSpec, snapshot: Snapshot) -> PriorityClass | None:
 
 
 def check(spec: TemplateSpec) -> None:
-    """Refuses what the API server would, as far as a plan depends on it."""
+    """Raise BadInput for a spec that the API server would reject and that a plan depends on."""
     if not spec.containers:
         raise BadInput("its pod has no containers")
     for index, each in enumerate(spec.topology_spread_constraints):
@@ -97,7 +97,7 @@ def _container(
 
 
 def _pod_level(spec: TemplateSpec) -> TemplateResources | None:
-    """The pod's own limit stands for a request only where no container makes one."""
+    """Default the pod-level requests to the pod-level limits, where no container has a request."""
     if spec.resources is None:
         return None
     containers = spec.containers + spec.init_containers

@@ -47,7 +47,7 @@ async def test_a_cluster_and_its_dump_give_the_same_answer(cluster):
         assert found["compute"]["reason"] == "the file has no Pods"
     text = await elbowroom("--kubeconfig", cluster.plane.kubeconfig, "status")
     assert (text.code, text.err) == (0, "")
-    assert "c waits: no free /24 in r: add a PodRange" in text.out
+    assert "node c waits for a podCIDR: no free /24 in r: add a PodRange" in text.out
 
 
 async def test_what_may_not_be_read_is_null_with_a_reason(cluster):

@@ -18,8 +18,8 @@ async def test_the_reference_is_current(tmp_path):
     pages = sorted(tmp_path.iterdir())
     assert len(pages) == 3
     for page in pages:
-        current = (ROOT / "docs" / page.name).read_bytes() == page.read_bytes()
-        assert current, f"docs/{page.name} is stale: run `make docs`"
+        current = (ROOT / "docs/reference" / page.name).read_bytes() == page.read_bytes()
+        assert current, f"docs/reference/{page.name} is stale: run `make docs`"
 
 
 def test_the_reference_knows_each_module_that_computes_metrics():

@@ -102,7 +102,7 @@ async def test_a_week_of_growth_across_restarts_gives_days_left(cluster, one_nod
     assert metric("used", "addresses") is None
     assert (await written(cluster, calendar.today)).version == stored.version
     first_line = (await cluster.elbowroom("status")).out.splitlines()[0]
-    assert first_line == "23 more nodes fit; then pod addresses run out, in about 23 days."
+    assert first_line == "23 more nodes fit before pod addresses run out, in about 23 days."
 
 
 async def test_damage_costs_only_its_days_and_a_deleted_history_starts_again(cluster, one_node):

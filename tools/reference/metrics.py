@@ -26,7 +26,7 @@ _OF_THE_LIBRARY = ("python_", "process_")
 def blocks():
     yield "# Metrics"
     yield (
-        "The [operator](operator.md#endpoints) serves these at `/metrics`, beside the client"
+        "The operator serves these at `/metrics`, beside the client"
         " library's `process_*` and `python_*`. Only the leader reports the gauges of the parts."
         " What is not known has no sample."
     )

@@ -245,5 +245,5 @@ def _show(report: Audit) -> int:
         screen.line("No fault.", "green")
         return 0
     count = wording.counted(len(report.all_faults), "fault")
-    screen.line(f"{count}: `elbowroom cks repair {report.cluster}` mends what is CKS's.", "red")
+    screen.line(f"{count}: `elbowroom cks repair {report.cluster}` repairs CKS's own rules.", "red")
     return 1

@@ -15,12 +15,12 @@ def show(result: Comparison) -> None:
     levels = " ▁▂▃▄▅▆▇█" if sys.stdout.encoding.lower().startswith("utf") else " .:-=+*%#"
     screen.line(
         f"{wording.counted(result.pods, 'pod')} in {durations.written(result.seconds)}."
-        f" A node takes {durations.written(result.lead_time_seconds)}."
+        f" A new node takes {durations.written(result.lead_time_seconds)}."
         f" A placeholder holds {result.placeholder_cpu / 1000:g} CPU."
     )
     if result.skipped_pods:
         screen.line(f"Left out: {wording.counted(result.skipped_pods, 'pod')} with no lifetime.")
-    screen.heading("Pods that start at once, and what that costs")
+    screen.heading("Pods that start without waiting for a node, and what that costs")
     dearest = max(each.idle_core_hours for each in result.policies) or 1
     screen.table(
         ["POLICY", ">HIT RATE", ">IDLE CORE-HOURS", ""],

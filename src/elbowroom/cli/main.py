@@ -1,23 +1,15 @@
 """The entry point."""
 
-import os
 import sys
-from pathlib import Path
 
-# The parser's own output at this width, written by `make docs`. Loading the parser takes longer.
-OVERVIEW = Path(__file__).with_name("overview.txt")
-OVERVIEW_COLUMNS = 80
 _COULD_NOT_RUN = 2
 
 
 def main() -> None:
     try:
-        if sys.argv[1:] in (["--help"], ["-h"]) and _fits_overview():
-            sys.stdout.buffer.write(OVERVIEW.read_bytes())
-        else:
-            from elbowroom.cli import commands
+        from elbowroom.cli import commands
 
-            commands.run()
+        commands.run()
     except (SystemExit, KeyboardInterrupt):
         raise
     except BaseException as error:
@@ -43,8 +35,3 @@ def _unforeseen(error: BaseException) -> str:
         if (module := frame.f_globals.get("__name__", "")).startswith("elbowroom."):
             where = f" in {module}, line {line}"
     return f"unexpected {type(error).__name__}{where}: {error!s:.200}".removesuffix(": ")
-
-
-def _fits_overview() -> bool:
-    narrow = sys.stdout.isatty() and 0 < os.get_terminal_size().columns < OVERVIEW_COLUMNS
-    return sys.stdout.encoding.lower() == "utf-8" and not narrow

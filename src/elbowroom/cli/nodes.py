@@ -81,7 +81,7 @@ def join_command(
 
     life = timedelta(minutes=minutes)
     command = with_client(cluster, lambda client: node_commands.join_command(client, node, life))
-    tell(f"Run this on {node} within {minutes} min. It holds a secret.")
+    tell(f"Run this on {node} within {minutes} min. It contains a secret token.")
     print(command)
 
 
@@ -115,4 +115,4 @@ def mark(
         consent.require(f"let the local volumes of {member.name} be destroyed with it")
     with_client(cluster, lambda client: node_commands.mark(client, member, destroy_local_volumes))
     print(f"node/{member.name} marked")
-    tell(f"It goes first when NodeGroup {group.name} has more nodes than replicas.")
+    tell(f"NodeGroup {group.name} removes it first when it scales down or rolls its nodes.")

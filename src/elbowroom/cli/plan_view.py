@@ -12,8 +12,9 @@ _STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}
 
 def show(plan: PlanReport) -> None:
     screen = Screen()
-    screen.line(plan.summary, _STYLES[plan.fits])
-    if plan.reason:
+    for sentence in plan.summary.splitlines():
+        screen.line(sentence, _STYLES[plan.fits])
+    if plan.reason and plan.reason not in plan.summary:
         screen.line(f"  {plan.reason}")
     for note in plan.notes:
         screen.line(f"  {note}")
@@ -48,6 +49,6 @@ def _nodes(screen: Screen, shares: list[NodeShare]) -> None:
         for alike in rows.values()
     ]
     why = any(each.reason for each in shares)
-    screen.table(["NODE", ">TAKES", "THEN IT" if why else ""], table[:_MOST_ROWS])
+    screen.table(["NODE", ">COUNT", "WHY NO MORE FIT" if why else ""], table[:_MOST_ROWS])
     if rest := sum(map(len, list(rows.values())[_MOST_ROWS:])):
         screen.line(f"  and {wording.counted(rest, 'more node')}: see -o json", "dim")

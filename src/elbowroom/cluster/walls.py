@@ -14,18 +14,6 @@ NAMES: dict[Wall, str] = {
 }
 
 
-# Each reads on from "then".
-STOPS: dict[Wall, str] = {
-    "addresses": "pod addresses run out",
-    "disk": "local disk runs out",
-    "cpu": "CPU runs out",
-    "memory": "memory runs out",
-    "pods": "pod slots run out",
-    "nodes": "nodes run out",
-    "placement": "placement rules stop the rest",
-}
-
-
 class FailureRank(enum.IntEnum):
     """How close a node comes to taking a pod, in rising order."""
 

@@ -162,7 +162,7 @@ class _HistoryStore:
                 self._give_up(str(error))
                 return
             if past.damaged:
-                message = f"dropped what could not be read: {wording.listed(past.damaged)}"
+                message = f"dropped the history's unreadable keys: {wording.listed(past.damaged)}"
                 self._events.warning(CONFIG_MAPS, self.stored, "HistoryDamaged", message)
 
     def _past(self, today: date) -> history.History:

@@ -644,7 +644,7 @@ def test_a_disk_volume_with_no_node_leaves_no_logical_volume():
 def test_an_autoscalers_version_is_unknown_without_a_tag(tag):
     found = diagnose(autoscaled(), autoscaler(tag))
     assert found.findings == []
-    assert any("its image's tag names none" in each for each in found.unknown)
+    assert any("its image tag has no version" in each for each in found.unknown)
 
 
 def test_every_id_is_tested():
@@ -717,6 +717,6 @@ def test_a_time_without_a_zone_is_refused():
 
 
 def test_the_docs_list_every_id():
-    text = (Path(__file__).parents[3] / "docs/doctor.md").read_text()
+    text = (Path(__file__).parents[3] / "docs/reference/doctor.md").read_text()
     rows = re.findall(r"(?m)^\| (`.*?) \| (?:error|warning|either) ", text)
     assert set(re.findall(r"`(.*?)`", "".join(rows))) == {each.id for each in CASES}

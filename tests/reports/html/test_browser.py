@@ -64,7 +64,7 @@ def overflows(browser):
 
 def test_5000_nodes_are_readable_in_light_and_dark_and_on_a_phone(browser, tmp_path):
     show(browser, tmp_path, render.status_page(snapshot(*busy_cluster(5000, spare_ranges=10))))
-    assert browser.find_element("css selector", "h1").text.startswith("3,232 more nodes fit; then")
+    assert browser.find_element("css selector", "h1").text.startswith("3,232 more nodes fit before")
     for width, scheme in ((1280, "light"), (1280, "dark"), (360, "dark")):
         emulate(browser, width, scheme)
         ground, contrast = browser.execute_script(LEAST_CONTRAST)

@@ -30,7 +30,9 @@ def test_nodes_that_wait_take_their_blocks_first():
     assert outcome(add_nodes(cluster(FOUR_BLOCKS, FIRST), 3, None)) == (3, None)
     answer = add_nodes(cluster(FOUR_BLOCKS, FIRST, node("n2", ready=False)), 3, None)
     assert outcome(answer) == (2, "addresses")
-    assert answer.summary == "Only 2 of 3 more nodes like n2 fit; then pod addresses run out."
+    assert (
+        answer.summary == "Only 2 of 3 more nodes like n2 fit: there are not enough IP addresses."
+    )
 
 
 def test_like_chooses_the_ranges_and_the_size_of_block():
@@ -149,7 +151,7 @@ def test_the_busiest_nodes_are_lost_and_only_their_workloads_move():
     assert [(each.name, each.count) for each in answer.nodes] == [("c", 1)]
     answer = lose_nodes(cluster(*objects), 2)
     assert (answer.wanted, *outcome(answer), answer.fix) == (2, 1, "cpu", "Add 1 node like c.")
-    assert "No controller would make these again: default/small." in answer.notes
+    assert "No controller would recreate these pods: default/small." in answer.notes
     assert outcome(lose_nodes(cluster(*objects), 9)) == (0, "nodes")
 
 

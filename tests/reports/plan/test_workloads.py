@@ -27,9 +27,32 @@ def zoned(*cores):
 
 def test_each_node_says_what_it_takes_and_the_fix_counts_nodes():
     answer = plan(cluster(*TWO, pod("busy", "a", cpu="2500m")), deployment(14))
-    assert answer.summary == "Only 5 of 14 replicas of Deployment web fit; then CPU runs out."
+    assert answer.summary == (
+        "Only 5 of 14 replicas of Deployment default/web fit: 2 nodes have too little CPU"
+        " (the pod requests 1, and at most 0.5 is free)."
+    )
     assert [(x.name, x.count, x.wall) for x in answer.nodes] == [("a", 1, "cpu"), ("b", 4, "cpu")]
     assert (answer.fits, answer.fix) == (False, "Add 3 nodes like b.")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "summary"),
+    [
+        (pod("shop/p"), "Pod shop/p fits."),
+        (
+            pod("shop/typo", nodeSelector={"role": "wbe"}),
+            "Pod shop/typo does not fit: no node has the label role=wbe.",
+        ),
+        (
+            stateful_set("1Gi", replicas=2),
+            "None of the 2 replicas of StatefulSet default/db fit:"
+            " StorageClass ssd does not exist.",
+        ),
+    ],
+)
+def test_the_summary_names_the_object_and_the_cause(manifest, summary):
+    tainted = node("t", taints=[{"key": "k", "effect": "NoSchedule"}])
+    assert plan(cluster(*TWO, tainted, live=True), manifest).summary == summary
 
 
 def test_what_fits_has_no_wall():
@@ -64,7 +87,7 @@ def test_placeholders_give_way_only_to_a_pod_that_may_preempt_them(spec, count):
 def test_no_placeholder_goes_while_another_node_has_room():
     snapshot = cluster(*TWO, made.placeholder("spare", "a", cpu="4"))
     assert [each.count for each in plan(snapshot, deployment(4)).nodes] == [0, 4]
-    assert "1 placeholder would give way." in plan(snapshot, deployment(5)).notes
+    assert "1 placeholder would be preempted." in plan(snapshot, deployment(5)).notes
 
 
 def test_limits_and_limit_ranges_stand_in_for_requests():
@@ -404,4 +427,5 @@ def test_a_plan_picks_the_groups_that_the_operator_will():
 def test_working_out_a_fix_takes_no_room_from_the_next_workload():
     web = deployment(8, topologySpreadConstraints=made.spread(ZONE))
     answer = plan(cluster(*zoned("1", "4")), web, deployment(2, name="api"))
-    assert (answer.count, "2 replicas of Deployment api fit." in answer.summary) == (3 + 2, True)
+    assert answer.count == 3 + 2
+    assert answer.summary.splitlines()[1] == "2 replicas of Deployment default/api fit."

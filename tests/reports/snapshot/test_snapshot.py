@@ -88,9 +88,12 @@ def test_an_open_field_of_a_later_view_is_left_out():
 
 
 def test_a_snapshot_holds_the_queries_of_every_report():
-    for found in pkgutil.walk_packages(reports.__path__, f"{reports.__name__}."):
-        module = importlib.import_module(found.name)
-        assert set(getattr(module, "QUERIES", ())) <= set(QUERIES), found.name
+    names = [x.name for x in pkgutil.walk_packages(reports.__path__, f"{reports.__name__}.")]
+    found = {x: getattr(importlib.import_module(x), "QUERIES", ()) for x in names}
+    assert found.get(status_report.__name__)
+    assert found.get(diagnosis.__name__)
+    for name, queries in found.items():
+        assert set(queries) <= set(QUERIES), name
 
 
 def test_the_role_allows_every_query_and_changes_nothing():

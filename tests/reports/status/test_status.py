@@ -40,16 +40,16 @@ def case(sentence, wall, *manifests):
 @pytest.mark.parametrize(
     ("manifests", "sentence", "wall"),
     [
-        case("12 more nodes fit; then pod addresses run out.", "addresses", ROOMY, *FOUR),
-        case("1 more node fits; then pod addresses run out.", "addresses", TIGHT, *machines(3)),
-        case("16 more nodes fit; then pod addresses run out.", "addresses", ROOMY),
+        case("12 more nodes fit before pod addresses run out.", "addresses", ROOMY, *FOUR),
+        case("1 more node fits before pod addresses run out.", "addresses", TIGHT, *machines(3)),
+        case("16 more nodes fit before pod addresses run out.", "addresses", ROOMY),
         case(
-            "252 more nodes fit; then pod addresses run out.",
+            "252 more nodes fit before pod addresses run out.",
             "addresses",
             *(kubeadm("networking: {podSubnet: 10.0.0.0/16}"), *FOUR),
         ),
         case(
-            "11 more nodes fit; then pod addresses run out.",
+            "11 more nodes fit before pod addresses run out.",
             "addresses",
             *(ROOMY, *FOUR, machine(4, ready=False)),
         ),
@@ -60,17 +60,17 @@ def case(sentence, wall, *manifests):
             *(TIGHT, *FOUR, pod_range("gpu", "10.9.0.0/20 by 24", labels={"gpu": "yes"})),
         ),
         case(
-            "No more nodes fit: no range gives pod addresses.",
+            "No more nodes fit: no range allocates pod addresses.",
             "addresses",
             *(pod_range("r", "10.0.0.0/20 by 24", disabled=True), *FOUR),
         ),
         case(
-            "Pod addresses have run out: 1 node waits for a block.",
+            "Pod addresses have run out: 1 node waits for a podCIDR.",
             "addresses",
             *(TIGHT, *FOUR, machine(4, ready=False), NO_CPU),
         ),
         case(
-            "1 node waits for pod addresses that no range can give.",
+            "1 node waits for pod addresses that no range can allocate.",
             "addresses",
             *(pod_range("r", "10.0.0.0/20 by 24", labels={"a": "b"}), machine(4, ready=False)),
         ),
@@ -79,6 +79,11 @@ def case(sentence, wall, *manifests):
             "addresses",
             *machines(2, ready=False),
         ),
+        case(
+            "1 pod waits for CPU (1 more for other reasons); 12 more nodes fit.",
+            "cpu",
+            *(ROOMY, *FOUR, NO_CPU, refused("x", "")),
+        ),
         case("1 pod waits for CPU; 12 more nodes fit.", "cpu", ROOMY, *FOUR, NO_CPU),
         case(
             "1 pod waits for CPU, and no more nodes fit: pod addresses have run out.",
@@ -86,33 +91,33 @@ def case(sentence, wall, *manifests):
             *(TIGHT, *FOUR, NO_CPU),
         ),
         case(
-            "1 pod waits for CPU, and no node group can grow: node group g is at its maximum.",
+            "1 pod waits for CPU, and no NodeGroup can scale up: NodeGroup g is at its maximum.",
             "nodes",
             *(ROOMY, *FOUR, NO_CPU, group("g", 1, 1)),
         ),
         case(
-            "12 more nodes fit; then pod addresses run out.",
+            "12 more nodes fit before pod addresses run out.",
             "addresses",
             *(ROOMY, *FOUR, refused("lost", "4 node(s) didn't match Pod's node affinity/selector")),
             refused("spare", "4 Insufficient cpu", image="pause", priority=-1),
         ),
         case(
-            "2 more nodes fit; then node group g reaches its maximum.",
+            "2 more nodes fit before NodeGroup g reaches its maximum.",
             "nodes",
             *(ROOMY, *GROUPED, group("g", 4, 6)),
         ),
         case(
-            "5 more nodes fit; then the node groups reach their maximum.",
+            "5 more nodes fit before the NodeGroups reach their maximum.",
             "nodes",
             *(ROOMY, *GROUPED, group("g", 4, 6), group("h", 0, 3)),
         ),
         case(
-            "12 more nodes fit; then pod addresses run out.",
+            "12 more nodes fit before pod addresses run out.",
             "addresses",
             *(ROOMY, *GROUPED, group("g", 4, 14), group("h", 0, 10)),
         ),
         case(
-            "3 more nodes fit; then node addresses run out.",
+            "3 more nodes fit before node addresses run out.",
             "addresses",
             *(ROOMY, *GROUPED, group("g", 4, 20, freeAddresses=3), group("h", 0, 20)),
         ),
@@ -121,26 +126,24 @@ def case(sentence, wall, *manifests):
             "disk",
             *with_disk(ROOMY, disk("n0", 100, 0)),
         ),
-        case(
-            "CPU is the nearest wall, at 90% used; 12 more nodes fit.", "cpu", ROOMY, *FOUR, *BUSY
-        ),
+        case("CPU is the next wall, at 90% used; 12 more nodes fit.", "cpu", ROOMY, *FOUR, *BUSY),
         case(
             "CPU runs out in about 8 days; 12 more nodes fit.",
             "cpu",
             *(ROOMY, *FOUR, *BUSY, CPU_RISES),
         ),
         case(
-            "2 more nodes fit; then node group g reaches its maximum.",
+            "2 more nodes fit before NodeGroup g reaches its maximum.",
             "nodes",
             *(ROOMY, *GROUPED, *BUSY, CPU_RISES, group("g", 4, 6)),
         ),
         case(
-            "12 more nodes fit; then pod addresses run out, in about 12 days.",
+            "12 more nodes fit before pod addresses run out, in about 12 days.",
             "addresses",
             *(ROOMY, *FOUR, history_of({"addresses": range(7)})),
         ),
         case(
-            "CPU is the nearest wall, at 22% used; how many more nodes fit is unknown.",
+            "CPU is the next wall, at 22% used; how many more nodes fit is unknown.",
             "cpu",
             *(ROOMY, cilium(), *FOUR, BUSY[0]),
         ),
@@ -189,8 +192,8 @@ def test_a_thin_pool_shows_what_is_written_and_a_degraded_node_is_named():
         ("Disk ssd", "200Gi", "300Gi"),
         ("Disk ssd, written", "88Gi", "12Gi"),
     ]
-    assert found.summary.startswith("The real space of thin pool ssd is the nearest wall, at 88%")
-    assert notices.of(found, seen)[0].text == "disk ssd is degraded on n0: a mirror is not whole"
+    assert found.summary.startswith("The physical space of thin pool ssd is the next wall, at 88%")
+    assert notices.of(found, seen)[0].text.startswith("disk pool ssd is degraded on n0: a mirror")
 
 
 def test_other_drivers_disks():
@@ -236,5 +239,5 @@ def test_waiting_pods_are_named_with_their_walls():
     )
     assert notices.of(status_report.status(seen), seen)[0].text == (
         "pods default/a, default/b, default/c and 3 more wait:"
-        " 4 for pod slots, 1 for CPU, 1 for something else"
+        " 4 for pod slots, 1 for CPU, 1 for another reason"
     )

@@ -19,7 +19,7 @@ API_ADDRESS = "KUBERNETES_SERVICE_HOST"
 DIRECT_ROUTES = (API_ADDRESS, "KUBECONFIG")
 TURN_OFF = (
     "set --allocate-node-cidrs=false on every kube-controller-manager replica, and with kubeadm"
-    " in controllerManager.extraArgs of kubeadm-config too; no node loses its block"
+    " in controllerManager.extraArgs of kubeadm-config too; no node loses its podCIDR"
 )
 
 _DUPLICATES = "so two nodes can get the same addresses"
@@ -55,13 +55,13 @@ def rivals(facts: CheckContext) -> Results:
     ]
     for settings in built_in if ours or upstream else ():
         other = f"the allocator of {ours}" if ours else components.NODE_IPAM_CONTROLLER
-        message = f"kube-controller-manager gives nodes blocks beside {other}, {_DUPLICATES}"
+        message = f"kube-controller-manager allocates podCIDRs beside {other}, {_DUPLICATES}"
         yield error("two-allocators", settings.object, message, TURN_OFF)
     if upstream and (ours or leases):
         yield error(
             "two-allocators",
             upstream.object,
-            f"node-ipam-controller gives nodes blocks beside Elbowroom, {_DUPLICATES}",
+            f"node-ipam-controller allocates podCIDRs beside Elbowroom, {_DUPLICATES}",
             "scale node-ipam-controller to zero, and keep its CRD and your ClusterCIDRs",
         )
     for lease in leases[1:]:
@@ -81,7 +81,7 @@ def rivals(facts: CheckContext) -> Results:
                 )
 
 
-@check("for allocators that may wake", *RANGES, COMPONENT_PODS, KUBEADM_CONFIG)
+@check("for allocators that may turn on", *RANGES, COMPONENT_PODS, KUBEADM_CONFIG)
 def dormant_rivals(facts: CheckContext) -> Results:
     if facts.declared_ranges:
         yield from dormant(facts)
@@ -101,7 +101,7 @@ def dormant(facts: CheckContext) -> Iterator[Finding]:
             yield warning(
                 "cloud-may-allocate",
                 f"Pod/{cloud.pod}",
-                "it runs with --allocate-node-cidrs, with which some providers give nodes blocks",
+                "it runs with --allocate-node-cidrs, with which some providers allocate podCIDRs",
                 "set --allocate-node-cidrs=false or, if routes need it, --controllers=*,-nodeipam",
             )
 
@@ -149,7 +149,7 @@ def operator_pod(facts: CheckContext) -> Iterator[Finding]:
             yield warning(
                 "allocator-needs-pod-network",
                 operator.object,
-                "the operator gives nodes their blocks, but cannot run on a node that has none",
+                "the operator allocates podCIDRs, but cannot run on a node that has none",
                 f"give its pod {', '.join(lacks)}",
             )
 

@@ -32,7 +32,7 @@ def version(facts: CheckContext) -> Results:
         if each.flags.get(PROVIDER_FLAG, "externalgrpc") != "externalgrpc":
             continue
         if not (tag := _TAG.search(each.container.image.rpartition("/")[2].partition("@")[0])):
-            yield f"cannot check the version of {each.object}: its image's tag names none"
+            yield f"cannot check the version of {each.object}: its image tag has no version"
             continue
         minor, patch = map(int, tag.groups())
         if not _labels_templates(minor, patch):
@@ -40,9 +40,9 @@ def version(facts: CheckContext) -> Results:
             yield warning(
                 "autoscaler-misses-new-disks",
                 each.object,
-                f"version 1.{minor}.{patch} takes a new node's disk to be as full as an existing"
-                f" one's, so NodeGroup {wording.listed(with_disks, 3)} does not grow for a claim"
-                " once its disks are full",
+                f"version 1.{minor}.{patch} assumes that a new node's disk is as full as an"
+                f" existing node's, so NodeGroup {wording.listed(with_disks, 3)} does not scale up"
+                " for a PVC once its disks are full",
                 f"upgrade it to 1.{least}.{_FIRST_PATCH[least]}, or set spec.scaling.by: Elbowroom",
             )
 

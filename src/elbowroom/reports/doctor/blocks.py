@@ -13,7 +13,7 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
-REJOIN = "drain the node, delete its Node and reset the machine, so that it gets a new block"
+REJOIN = "drain the node, delete its Node and reset the machine, so that it gets a new podCIDR"
 
 
 @check("for overlapping blocks", ALL_NODES)
@@ -24,8 +24,8 @@ def overlaps(facts: CheckContext) -> Results:
             yield error(
                 "overlapping-blocks",
                 f"Node/{node}",
-                f"its block {block} overlaps {outer[0]} of node {outer[1]},"
-                " so two pods can have one address",
+                f"its podCIDR {block} overlaps {outer[0]} of node {outer[1]},"
+                " so two pods can get the same address",
                 f"make sure that only one allocator runs; then {REJOIN}",
             )
         else:
@@ -41,10 +41,10 @@ def collisions(facts: CheckContext) -> Results:
         yield "cannot check blocks against Services: their range was not seen"
     for block, node in facts.blocks:
         for service in filter(block.overlaps, services):
-            message = f"its block {block} overlaps the Service range {service}"
+            message = f"its podCIDR {block} overlaps the Service range {service}"
             yield error("block-overlaps-services", f"Node/{node}", message, REJOIN)
         if taken := facts.machines_in(block):
-            message = f"its block {block} holds the address {wording.listed(taken, 3)}"
+            message = f"its podCIDR {block} contains the address {wording.listed(taken, 3)}"
             fix = f"keep pod ranges apart from the machines' network; then {REJOIN}"
             yield error("block-overlaps-machines", f"Node/{node}", message, fix)
 
@@ -58,7 +58,7 @@ def sizes(facts: CheckContext) -> Results:
             yield warning(
                 "block-too-small",
                 f"Node/{name}",
-                f"its block {block} has {usable} addresses for pods, but the scheduler will send"
+                f"its podCIDR {block} has {usable} addresses for pods, but the scheduler will send"
                 f" it up to {pods}: the rest will not start",
                 f"lower the kubelet's maxPods to {usable} or less, or give such nodes a /{mask}",
             )
@@ -76,13 +76,15 @@ def waiting(facts: CheckContext) -> Results:
     for node in () if found.unknown else nodes:
         choice = found.allocator.choose(node)
         if isinstance(choice, AllocationFailure):
-            fix = "`elbowroom plan --add-nodes 1` prints a PodRange that collides with nothing"
+            fix = "`elbowroom plan --add-nodes 1` prints a PodRange that overlaps no known network"
             yield _waits(node, choice.message, fix)
             continue
         found.allocator.reserve(node, choice)
         if facts.has_lasted(node.metadata.creation_timestamp):
             fix = "check that the allocator runs, and read its log"
-            yield _waits(node, f"{choice.range_key} has room, and yet has given it none", fix)
+            yield _waits(
+                node, f"{choice.range_key} has a free block, but has not allocated it", fix
+            )
 
 
 def _without_an_allocator(facts: CheckContext, nodes: list[Node]) -> Results:
@@ -94,12 +96,12 @@ def _without_an_allocator(facts: CheckContext, nodes: list[Node]) -> Results:
     ):
         for node in nodes:
             if find_condition(node.status.conditions, "Ready"):
-                fix = "if your CNI uses node blocks, add a PodRange and run the operator"
+                fix = "if your CNI uses podCIDRs, add a PodRange and run the operator"
                 yield _waits(node, "no allocator was seen", fix)
 
 
 def _waits(node: Node, why: str, fix: str) -> Finding:
-    return error("node-without-block", named("Node", node), f"it has no pod block: {why}", fix)
+    return error("node-without-block", named("Node", node), f"it has no podCIDR: {why}", fix)
 
 
 @check("the ranges", *RANGES, ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
@@ -107,10 +109,12 @@ def ranges(facts: CheckContext) -> Results:
     for range in facts.declared_ranges:
         if range.problem:
             fix = "correct that field; if it cannot be changed, add a new range and delete this one"
-            yield error("range-invalid", range.key, f"it gives nothing: {range.problem}", fix)
+            yield error(
+                "range-invalid", range.key, f"it allocates no podCIDRs: {range.problem}", fix
+            )
         if range.terminating and (nodes := facts.ipam.allocator.usage(range.key).nodes):
-            message = f"it is being deleted, but serves {wording.counted(nodes, 'node')}"
-            yield warning("range-terminating", range.key, message, f"for each, {REJOIN}")
+            message = f"it is being deleted, but is in use by {wording.counted(nodes, 'node')}"
+            yield warning("range-terminating", range.key, message, f"for each node: {REJOIN}")
         if range.selector and len(range.selector.node_selector_terms) > 1:
             yield warning(
                 "range-selector-terms",
@@ -128,7 +132,9 @@ def ranges(facts: CheckContext) -> Results:
     for source in facts.snapshot[ALL_POD_RANGES]:
         ready = not_ready(source, source.status.conditions)
         if ready and ready.reason == cluster_network.SERVICE_RANGE_UNKNOWN:
-            message = "it gives nothing, because the operator does not know the Service range"
+            message = (
+                "it allocates no podCIDRs, because the operator does not know the Service range"
+            )
             fix = "give the operator --service-cidr"
             yield error("service-range-unknown", named(POD_RANGES.kind, source), message, fix)
 
@@ -137,7 +143,7 @@ def clashes(facts: CheckContext, range: Range) -> Iterator[Finding]:
     services = facts.services
     for cut in range.family_ranges:
         for service in filter(cut.cidr.overlaps, services):
-            harm = "node-ipam-controller gives them out" if range.foreign else "they are skipped"
+            harm = "node-ipam-controller allocates them" if range.foreign else "they are skipped"
             yield warning(
                 "range-overlaps-services",
                 range.key,
@@ -148,7 +154,7 @@ def clashes(facts: CheckContext, range: Range) -> Iterator[Finding]:
             yield warning(
                 "range-overlaps-machines",
                 range.key,
-                f"{cut.cidr} holds the address {wording.listed(taken, 3)},"
+                f"{cut.cidr} contains the address {wording.listed(taken, 3)},"
                 " so a later machine may get an address that a pod has",
                 "use a range that lies outside the machines' network",
             )
@@ -159,7 +165,7 @@ def plugin(facts: CheckContext) -> Results:
     if facts.declared_ranges:
         yield from ignoring_plugin(facts)
     elif ipam := cni.own_ipam(facts.snapshot):
-        yield f"cannot check pod addresses: {ipam.name} gives them, and ignores node blocks"
+        yield f"cannot check pod addresses: {ipam.name} allocates them, and ignores podCIDRs"
 
 
 def ignoring_plugin(facts: CheckContext) -> Iterator[Finding]:
@@ -167,7 +173,7 @@ def ignoring_plugin(facts: CheckContext) -> Iterator[Finding]:
         yield error(
             "cni-ignores-blocks",
             ipam.object,
-            f"{ipam.name} ignores node blocks, so pod ranges have no effect",
+            f"{ipam.name} ignores the nodes' podCIDRs, so pod ranges have no effect",
             f"{ipam.change}, which renumbers every pod; or add addresses in the CNI, not here",
         )
 

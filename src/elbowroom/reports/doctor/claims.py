@@ -78,7 +78,7 @@ def stranded(facts: CheckContext) -> Results:
             yield error(
                 "claim-stranded",
                 named(_CLAIM, claim),
-                f"it waits for a volume on node {node}, which is gone, and rules out all others",
+                f"its selected node {node} is gone, and no other node can be chosen for it",
                 "remove its annotation volume.kubernetes.io/selected-node; it holds no data yet",
             )
 
@@ -107,7 +107,7 @@ def tied_pods(facts: CheckContext) -> Results:
                 "pod-tied-to-node",
                 named("Pod", pod),
                 f"its local volume is on {nodes}, where it does not fit, and no new node can help",
-                "make room on that node, or uncordon it; or delete the claims to start again empty",
+                "free capacity on that node or uncordon it; or delete the PVCs and their data",
             )
 
 
@@ -125,7 +125,7 @@ def unserved(facts: CheckContext) -> Results:
                 yield error(
                     "claim-bypasses-scheduler",
                     named(_CLAIM, claim),
-                    f"pod {pod.name} was made with nodeName, so no scheduler will ever pick a node"
+                    f"pod {pod.name} was created with nodeName, so no scheduler will ever pick a node"
                     " for this claim",
                     "give the pod a nodeSelector on kubernetes.io/hostname in place of nodeName",
                 )
@@ -142,7 +142,7 @@ def unserved(facts: CheckContext) -> Results:
         try:
             volume_requests.request_of(claim, storage_class)
         except BadInput as problem:
-            fix = "delete the claim, which holds no data yet, and make it again without that"
+            fix = "delete the claim, which holds no data yet, and recreate it without that field"
             yield error("claim-refused", named(_CLAIM, claim), str(problem), fix)
             continue
         if pod and waited_long(facts, pod):
@@ -151,8 +151,8 @@ def unserved(facts: CheckContext) -> Results:
             yield warning(
                 "claim-waits",
                 named(_CLAIM, claim),
-                f"no node has been found for its {size} and for pod {pod.name}",
-                "`elbowroom plan -f` on the workload names what is short",
+                f"no node has both {size} free for it and capacity for pod {pod.name}",
+                "run `elbowroom plan -f` on the workload to see what is lacking",
             )
 
 
@@ -167,8 +167,8 @@ def _refused_growth(claim: PersistentVolumeClaim) -> Iterator[Finding]:
         yield warning(
             "claim-cannot-grow",
             named(_CLAIM, claim),
-            "its volume cannot grow to the size that it asks for",
-            resizing.with_undo_advice("free or add disk where the volume is", claim),
+            "its volume cannot be expanded to the requested size",
+            resizing.with_undo_advice("free or add disk space on the volume's node", claim),
         )
 
 

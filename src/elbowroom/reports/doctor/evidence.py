@@ -26,7 +26,7 @@ def untrusted(facts: CheckContext) -> Results:
     )
     if names:
         yield (
-            f"outside the trusted namespaces, and so not taken for a component of the cluster:"
+            f"outside the trusted namespaces, and so not counted as a cluster component:"
             f" {wording.listed(names, 5)}. If only administrators can write to such a namespace,"
             " give it to this command and to the operator with --trusted-namespace"
         )

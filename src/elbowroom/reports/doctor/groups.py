@@ -73,7 +73,7 @@ def maximums(facts: CheckContext) -> Results:
         for _ in range(scale_up_limits.largest_size(group) - scale_up_limits.size_of(group)):
             if obstacle := allowed.obstacle(group):
                 names = wording.listed([each.name for each in within])
-                message = f"the addresses do not suffice for all of {names} at their maximums"
+                message = f"there are too few addresses for all of {names} at their maximums"
                 yield _beyond(group, f"{message}: {obstacle.reason}")
                 break
             allowed.add(group)
@@ -104,7 +104,7 @@ def joining(facts: CheckContext) -> Results:
                 name,
                 f"it joins nodes to a cluster that CKS manages (NodeGroup {here[0]}), so CKS"
                 " miscounts them, and a cluster in Alert never recovers",
-                f"remove this group's nodes, and grow {here[0]} instead",
+                f"remove this group's nodes, and scale up {here[0]} instead",
             )
         if (
             traits.creates_vms

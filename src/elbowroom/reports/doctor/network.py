@@ -102,7 +102,7 @@ def uncovered(facts: CheckContext, networks: Sequence[Block]) -> Iterator[Findin
                 fix = setting.finding.fix.format(**words)
                 if machine := setting.harm_to_machines and _newly_held(facts, listed, wider):
                     fix = (
-                        f"use a range nearer to {_listed(listed)}, as `elbowroom plan --add-nodes`"
+                        f"use a range closer to {_listed(listed)}, as `elbowroom plan --add-nodes`"
                         f" prints: {wider}, which covers both, holds the machines' network"
                         f" ({machine}), and {setting.harm_to_machines}"
                     )

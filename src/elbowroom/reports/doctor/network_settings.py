@@ -87,8 +87,8 @@ def _kube_proxy(snapshot: Snapshot) -> Iterator[Setting]:
             finding = warning(
                 "kube-proxy-cluster-cidr",
                 proxy.object,
-                "kube-proxy takes only {networks} for pods, so it masquerades the Service traffic"
-                " of pods in {outside}, and NetworkPolicies see the wrong source",
+                "kube-proxy treats only {networks} as pod addresses, so it masquerades the Service"
+                " traffic of pods in {outside}, and NetworkPolicies see the wrong source",
                 "set detectLocalMode: NodeCIDR and restart kube-proxy",
             )
             yield Setting(proxy.cidrs, finding)
@@ -109,7 +109,7 @@ def _masquerade(snapshot: Snapshot) -> Iterator[Setting]:
     finding = warning(
         "masquerade-range",
         where,
-        "ip-masq-agent masquerades traffic to pods in {outside}: it spares only {networks}",
+        "ip-masq-agent masquerades traffic to pods in {outside}: it exempts only {networks}",
         "list {outside} beside those under nonMasqueradeCIDRs in the ConfigMap ip-masq-agent",
     )
     yield Setting(networks, finding)

@@ -68,7 +68,7 @@ def cutoff(facts: CheckContext) -> Results:
                 "autoscaler-ignores-placeholders",
                 autoscaler,
                 f"it adds no node for a pod with a priority below {limit}, and the placeholders of"
-                f" {wording.listed(sorted(ignored), 3)} have {lowest}: used room is never replaced",
+                f" {wording.listed(sorted(ignored), 3)} have {lowest}: they never cause a scale-up",
                 f"set --{CUTOFF_FLAG}={_USUAL_CUTOFF}"
                 if lowest >= _USUAL_CUTOFF
                 else f"give the placeholders a priority from -10 to -1, with --{CUTOFF_FLAG}=-10",
@@ -79,13 +79,13 @@ def cutoff(facts: CheckContext) -> Results:
             yield warning(
                 "expendable-pods-hide-shortage",
                 autoscaler,
-                f"it takes the room of {wording.counted(len(expendable), 'pod')} with a priority"
-                f" below {limit} for free, so it adds no node for the placeholders that wait",
+                f"it ignores the requests of {wording.counted(len(expendable), 'pod')} with a"
+                f" priority below {limit}, so it adds no node for the pending placeholders",
                 f"lower --{CUTOFF_FLAG} to {min(x.spec.priority for x in expendable)}",
             )
 
 
-@check("that placeholders give way", ALL_PODS, ALL_PRIORITY_CLASSES)
+@check("that placeholders can be preempted", ALL_PODS, ALL_PRIORITY_CLASSES)
 def priority(facts: CheckContext) -> Results:
     for pod in facts.pods:
         meant = _SOUNDS_LIKE_ONE.search(f"{pod.name} {pod.spec.priority_class_name}")
@@ -95,8 +95,8 @@ def priority(facts: CheckContext) -> Results:
             yield warning(
                 "placeholder-not-preemptible",
                 owner_of(facts, pod),
-                f"its pause pods have priority {pod.spec.priority}, so ordinary pods cannot take"
-                " their room",
+                f"its pause pods have priority {pod.spec.priority}, so ordinary pods cannot preempt"
+                " them",
                 "give them a PriorityClass with a value from -10 to -1",
             )
     in_use = {pod.spec.priority_class_name for pod in facts.placeholders}
@@ -106,12 +106,12 @@ def priority(facts: CheckContext) -> Results:
                 "placeholder-not-preemptible",
                 named("PriorityClass", each),
                 "it is both the placeholders' class and the default, so ordinary pods have the"
-                " same priority and cannot take their room",
+                " same priority and cannot preempt them",
                 "remove globalDefault",
             )
 
 
-@check("that placeholders let nodes go", ALL_PODS, budgets.BUDGETS)
+@check("that placeholders allow scale-down", ALL_PODS, budgets.BUDGETS)
 def removal(facts: CheckContext) -> Results:
     guards = budgets.DisruptionBudgets(facts.snapshot)
     for owner, members in by_owner(facts, facts.placeholders).items():
@@ -143,9 +143,9 @@ def pending(facts: CheckContext) -> Results:
         yield warning(
             "placeholders-pending",
             owner,
-            f"no node has come for {wording.counted(len(members), 'placeholder')} in over"
-            " 15 minutes, so that room is not held",
-            "add nodes, let a node group grow, or ask for less; `elbowroom status` names the wall",
+            f"no node has been found for {wording.counted(len(members), 'placeholder')} in over"
+            " 15 minutes, so that headroom is not reserved",
+            "add nodes, raise a NodeGroup's max, or lower the headroom; see `elbowroom status`",
         )
 
 

@@ -43,9 +43,9 @@ def plan_range(snapshot: Snapshot, pod_range: PodRange) -> PlanReport:
     count = None if ALL_NODES in snapshot.unknown else added
     amount = "an unknown number of blocks" if count is None else wording.counted(count, "block")
     if steps:
-        verdict = f"but {wording.counted(len(steps), 'thing')} must change first"
+        verdict = f"but {wording.counted(len(steps), 'step')} must come first"
     else:
-        verdict = "but whether it is safe is unknown" if reason else "and nothing must change first"
+        verdict = "but whether it is safe is unknown" if reason else "and needs no other change"
     return PlanReport(
         summary=f"PodRange {range.name} adds {amount} of {ledger.usage(range.key).block_size},"
         f" {verdict}.",
@@ -103,7 +103,7 @@ def _takeover(facts: CheckContext, range: Range) -> Iterator[str]:
         ]
         if not all(any(each.contains(cidr) for each in ours) for cidr in theirs):
             yield (
-                f"keep today's range {','.join(map(str, theirs))} in use: `elbowroom crds |"
+                f"keep the current range {','.join(map(str, theirs))} in use: `elbowroom crds |"
                 " kubectl apply -f -`, then `elbowroom import controller-manager | kubectl apply"
                 " -f -`"
             )
@@ -130,9 +130,9 @@ def _as_steps(findings: Iterable[Finding]) -> Iterator[str]:
 def _notes(facts: CheckContext, range: Range, others: list[Range]) -> Iterator[str]:
     for other in others:
         if any(other.overlaps(cut.cidr) for cut in range.family_ranges):
-            yield f"it shares addresses with {other.key}: those count once, and are given once"
+            yield f"it shares addresses with {other.key}: those are counted and allocated once"
     if range.disabled:
-        yield "it is disabled, so it gives no block"
+        yield "it is disabled, so it allocates no podCIDRs"
     selected = [node for node in facts.nodes.values() if range.rank(node)]
     most = max((node.pod_capacity or 0 for node in selected), default=0)
     for cut in range.family_ranges:
@@ -143,7 +143,7 @@ def _notes(facts: CheckContext, range: Range, others: list[Range]) -> Iterator[s
             )
     families = {block.family for block, _ in facts.blocks}
     if lacking := families - {cut.cidr.family for cut in range.family_ranges}:
-        yield f"today's nodes have {lacking.pop()} blocks, and its nodes would have none"
+        yield f"existing nodes have {lacking.pop()} blocks, and its nodes would have none"
     yield from (x.message for x in network.wrong_families(facts, range) if x.severity != "error")
     cidrs = " and ".join(str(cut.cidr) for cut in range.family_ranges)
     yield (

@@ -77,7 +77,7 @@ def _crowds_out(linear: Linear, totals: DomainTotals) -> str | None:
     if linear.max or not _FAIR_SHARE < share < 1:
         return None
     return (
-        f"each node asks for placeholders that fill {share:.0%} of a node, and those nodes count"
+        f"each node adds placeholders that fill {share:.0%} of a node, and those nodes count"
         f" too, so the cluster never shrinks below {1 / (1 - share):.1f} times its load"
     )
 
@@ -94,7 +94,7 @@ def _holds_itself_up(ladder: Ladder, totals: DomainTotals, most: int | None) -> 
             if nodes > 1 and nodes * per_node >= threshold and count > min(steps)[1]:
                 return (
                     f"from {threshold} {unit} on it keeps {count} placeholders, which alone need"
-                    f" {nodes} nodes, so the cluster never comes down from that step"
+                    f" {nodes} nodes, so the cluster never shrinks below that step"
                 )
     return None
 

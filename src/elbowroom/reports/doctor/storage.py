@@ -42,7 +42,7 @@ def classes(facts: CheckContext) -> Results:
                 name,
                 "it ties each volume to a node before the scheduler has seen the pod,"
                 " which may not fit there",
-                "delete the class, and make it again with volumeBindingMode: WaitForFirstConsumer;"
+                "delete the class, and recreate it with volumeBindingMode: WaitForFirstConsumer;"
                 " its volumes stay as they are",
             )
         if each.provisioner != DRIVER:
@@ -50,11 +50,11 @@ def classes(facts: CheckContext) -> Results:
         try:
             pool = volume_requests.parameters_of(each.parameters).pool
         except BadInput as problem:
-            fix = "delete the class and make it again, since parameters cannot be edited"
-            yield error("class-invalid", name, f"it gives no volume: {problem}", fix)
+            fix = "delete the class and recreate it, since parameters cannot be edited"
+            yield error("class-invalid", name, f"it provisions no volume: {problem}", fix)
             continue
         if pool not in pools and facts.snapshot.saw_all(ALL_DISK_POOLS):
-            message = f"it gives no volume, because there is no DiskPool {pool}"
+            message = f"it provisions no volume, because there is no DiskPool {pool}"
             yield error("class-without-pool", name, message, "add that DiskPool")
 
 
@@ -68,7 +68,7 @@ def drivers(facts: CheckContext) -> Results:
             f"CSIDriver/{DRIVER}",
             "without attachRequired: false pods wait for an attacher that does not exist, and"
             " without storageCapacity: true the scheduler ignores free disk",
-            "delete it: the operator makes a right one",
+            "delete it: the operator recreates it correctly",
         )
     published = {each.storage_class_name for each in snapshot[ALL_CAPACITIES]}
     for each in snapshot[ALL_STORAGE_CLASSES] if snapshot.saw_all(ALL_CAPACITIES) else ():
@@ -80,7 +80,7 @@ def drivers(facts: CheckContext) -> Results:
                 "class-without-capacity",
                 named("StorageClass", each),
                 f"{each.provisioner} tracks capacity but publishes none for it,"
-                " so the scheduler finds room on no node",
+                " so the scheduler rejects every node",
                 "check the class's parameters, and that the driver's provisioner runs with"
                 " --enable-capacity",
             )
@@ -148,8 +148,8 @@ def _node_storage(storage: NodeStorage) -> Results:
         yield warning(
             "orphaned-volumes",
             name,
-            f"logical volumes of ours take space but belong to no claim: {wording.listed(orphans)}",
-            "take each back with `elbowroom disks adopt`, or remove it with lvremove",
+            f"these logical volumes take space but belong to no PVC: {wording.listed(orphans)}",
+            "recover each with `elbowroom disks adopt`, or remove it with lvremove",
         )
 
 

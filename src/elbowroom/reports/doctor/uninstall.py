@@ -49,7 +49,7 @@ def volumes(facts: CheckContext) -> Results:
         yield error(
             "uninstall-volume",
             named("PersistentVolume", volume),
-            f"the volume{claim} could not be mounted again, grown or wiped; its data stays{place}",
+            f"the volume{claim} could not be remounted, expanded or wiped; its data stays{place}",
             "copy the data to another class and delete the claim; or set the policy Retain and"
             " serve the logical volume as a `local` PersistentVolume; or, if it came from TopoLVM,"
             " run `elbowroom disks adopt --from topolvm --undo`",
@@ -68,7 +68,7 @@ def volumes(facts: CheckContext) -> Results:
     ours = [each for each in snapshot[ALL_STORAGE_CLASSES] if each.provisioner == DRIVER]
     for each in ours:
         message = "new claims of this class would wait for ever"
-        fix = "delete it, or make it again with another provisioner"
+        fix = "delete it, or recreate it with another provisioner"
         yield warning("uninstall-class", named("StorageClass", each), message, fix)
     if ours:
         yield (
@@ -87,7 +87,7 @@ def addresses(facts: CheckContext) -> Results:
         yield error(
             "uninstall-no-allocator",
             ours[0].key,
-            "nothing would give new nodes a block, so they would never become Ready",
+            "nothing would give new nodes a podCIDR, so they would never become Ready",
             "when the operator has stopped, set --allocate-node-cidrs=true and a --cluster-cidr"
             " that holds every node's block on kube-controller-manager, and in kubeadm-config",
         )
@@ -124,13 +124,13 @@ def cluster_cidrs(facts: CheckContext) -> Results:
 def _stops_upstream(theirs: list[Range], node: Node) -> Iterator[Finding]:
     if not node_ipam_controller.holder(theirs, node):
         edited = node_ipam_controller.edited_holder(theirs, node)
-        cause = f" (it passes over {edited.key}, whose spec was changed)" if edited else ""
+        cause = f" (it skips {edited.key}, whose spec was changed)" if edited else ""
         yield error(
             "uninstall-node-outside-cluster-cidrs",
             named("Node", node),
             f"no ClusterCIDR that node-ipam-controller selects for it holds"
             f" {wording.listed(list(node.pod_cidrs))}{cause}: v0.2.0 would exit at start, and later"
-            " versions could give the addresses again",
+            " versions could allocate the addresses twice",
             "if you go back to node-ipam-controller, first add a ClusterCIDR that selects the"
             " node and holds its blocks, or drain and delete the Node",
         )
@@ -178,7 +178,7 @@ def machines(facts: CheckContext) -> Results:
         if traits_of(group).creates_vms and (count or ports):
             message = (
                 f"{wording.counted(count, 'VM')} and the rules of"
-                f" {wording.counted(ports, 'SSH port')} would stay in CloudStack, with no keeper"
+                f" {wording.counted(ports, 'SSH port')} would stay in CloudStack, unmanaged"
             )
             fix = "to remove them, scale the group to 0 while the operator runs"
             if group.spec.deletion_policy == "Delete":
@@ -189,7 +189,7 @@ def machines(facts: CheckContext) -> Results:
             fix = "set the size that you want to keep"
             if group.spec.scaling.by == "ClusterAutoscaler":
                 fix += ", and stop cluster-autoscaler, whose externalgrpc provider would be gone"
-            yield warning("uninstall-scaling", name, "it would no longer grow or shrink", fix)
+            yield warning("uninstall-scaling", name, "it would no longer be autoscaled", fix)
 
 
 @check("placeholders and scalers", ALL_HEADROOMS, ALL_SCALERS, ALL_PODS, ALL_NODES)

@@ -12,7 +12,7 @@ from elbowroom.autoscaling.model.scale_up_limits import (
     largest_size,
     size_of,
 )
-from elbowroom.cluster import walls, wording
+from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES, Node
@@ -41,7 +41,7 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
         remedy = remedy_for(snapshot, limits, model, group, wanted)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     if waiting := [node.name for node in limits.unserved]:
-        plan.notes.append(f"No block is left for {wording.listed(waiting, 5)} either.")
+        plan.notes.append(f"No podCIDR is left for {wording.listed(waiting, 5)} either.")
     if len(snapshot[ALL_NODES]) + wanted > _SUPPORTED_NODES:
         plan.notes.append(f"Kubernetes supports at most {_SUPPORTED_NODES:,} nodes.")
     if group is None or group.status.free_addresses is None:
@@ -101,9 +101,9 @@ def _answer(
 ) -> PlanReport:
     unknown = caveats.unread(snapshot)
     if room.count is not None and room.limit and room.count < wanted:
-        stop = f"then {walls.STOPS[room.limit.wall]}"
+        shortfall = caveats.shortfall(room.count, wanted, what)
         return PlanReport(
-            summary=f"{caveats.some_fit(room.count, what)}; {stop}.",
+            summary=f"{shortfall}: {caveats.cause(room.limit)}.",
             fits=False,
             wanted=wanted,
             count=room.count,
@@ -115,7 +115,8 @@ def _answer(
         return caveats.cannot_tell(what, wanted, why, snapshot)
     summary = f"{what} {'fits' if wanted == 1 else 'fit'}"
     if room.count is not None and room.limit:
-        summary += f"; after {room.count:,}, {walls.STOPS[room.limit.wall]}"
+        limit = "spec.scaling.max allows" if room.limit.wall == "nodes" else "the addresses allow"
+        summary += f": {limit} {room.count:,}"
     return PlanReport(
         summary=f"{summary}.", fits=True, wanted=wanted, count=wanted, unknown=unknown
     )

@@ -20,7 +20,7 @@ class NodeShare(msgspec.Struct, rename="camel"):
 
 
 class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
-    # The whole answer in one sentence.
+    # One sentence for each object that was planned, each on its own line.
     summary: str
     # Null, with `reason`, if it cannot be known.
     fits: bool | None
@@ -55,7 +55,7 @@ def together(plans: Sequence[PlanReport]) -> PlanReport:
     known = [each.count for each in plans if each.count is not None]
     return msgspec.structs.replace(
         worst,
-        summary=" ".join(each.summary for each in plans),
+        summary="\n".join(each.summary for each in plans),
         wanted=sum(each.wanted for each in plans),
         count=sum(known) if len(known) == len(plans) else None,
         nodes=[msgspec.structs.replace(x, count=counts[name]) for name, x in shares.items()],

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.walls import Blocker
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
 from elbowroom.kube.objects.templates import ALL_LIMIT_RANGES, ALL_RESOURCE_QUOTAS
@@ -13,7 +14,7 @@ from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.pods import is_placeholder
 from elbowroom.storage.model.volume_binding import claims_of
 
-EVICTING = "evicting pods of lower priority that are no placeholders"
+EVICTING = "evicting pods of lower priority, other than placeholders"
 
 
 def unread(snapshot: Snapshot) -> list[str]:
@@ -26,7 +27,7 @@ def why_unreadable(snapshot: Snapshot) -> str | None:
 
 def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot) -> PlanReport:
     return PlanReport(
-        summary=f"It is unknown whether there is room for {what}.",
+        summary=f"Cannot tell whether there is capacity for {what}.",
         fits=None,
         wanted=wanted,
         count=None,
@@ -35,8 +36,18 @@ def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot) -> PlanRep
     )
 
 
-def some_fit(count: int, what: str) -> str:
-    return f"{f'Only {count:,}' if count else 'None'} of {what} {'fit' if count > 1 else 'fits'}"
+def shortfall(count: int, wanted: int, what: str) -> str:
+    """Say that only `count` of `what` fit. `what` names all that are wanted: "3 more nodes"."""
+    if count:
+        return f"Only {count:,} of {what} {'fits' if count == 1 else 'fit'}"
+    return f"{what} does not fit" if wanted == 1 else f"None of the {what} fit"
+
+
+def cause(blocker: Blocker) -> str:
+    """Return the clause that ends a summary. A limit's remedy is left to the plan's `reason`."""
+    if blocker.wall == "addresses":
+        return "there are not enough IP addresses"
+    return blocker.reason.partition(": ")[0] if blocker.wall == "nodes" else blocker.reason
 
 
 def not_modelled(
@@ -44,9 +55,9 @@ def not_modelled(
 ) -> Iterator[str]:
     pod, spec = pending.pod, pending.pod.spec
     if spec.scheduler_name != DEFAULT_SCHEDULER:
-        yield f"the rules of scheduler {spec.scheduler_name}: the stock ones are assumed"
+        yield f"the rules of scheduler {spec.scheduler_name}: the default scheduler's are assumed"
     if spec.scheduling_gates:
-        yield "scheduling gates: they are taken as lifted"
+        yield "scheduling gates: they are assumed to be removed"
     if spec.resource_claims:
         yield "resourceClaims: the devices are assumed to be free"
     for quota in snapshot[ALL_RESOURCE_QUOTAS]:
@@ -59,12 +70,12 @@ def not_modelled(
     if len({each.topology_key for each in pod_topology.spread_constraints(pod)}) > 1:
         yield "the order of scheduling, on which a spread over several keys can depend"
     if scheduler.depends_on_first_choice(pending):
-        yield "the scheduler's choice for the first replica, which pod affinity makes all follow"
+        yield "the node chosen for the first replica, which the others follow by pod affinity"
     for want in claims_of(pending):
         if want.assumption:
             yield f"{want.assumption}: it is assumed to fit"
         if (each := want.storage_class) and not each.waits_for_pod:
-            yield f"StorageClass {each.name} binds at once, maybe where the pod cannot run"
+            yield f"StorageClass {each.name} binds immediately, maybe where the pod cannot run"
         if want.storage_class and not want.need:
             yield "limits on how many volumes a node can attach"
 

@@ -70,7 +70,7 @@ def plan_file(
         pods[0].wanted = count
     plan = together([*(workloads.plan_each(snapshot, pods) if pods else ()), *plans])
     daemons = (each for each in manifests if each.kind == "DaemonSet")
-    plan.not_modelled += [f"the pods of {each} on the nodes of today" for each in daemons]
+    plan.not_modelled += [f"the pods of {each} on the existing nodes" for each in daemons]
     return plan
 
 

@@ -29,7 +29,7 @@ def remedy(
 ) -> Remedy:
     first = next(pending_pods)
     if first.problem:
-        return Remedy(f"Mend this first: {first.problem}.", [])
+        return Remedy(f"Correct this first: {first.problem}.", [])
     limits = simulator.limits
     refusals = {
         x: y
@@ -40,20 +40,20 @@ def remedy(
     if not stopped and any(each.rank is FailureRank.WAITING for each in refusals.values()):
         return _for_waiting_nodes(snapshot, simulator)
     for failing in (each for each in stopped if each.status.setback):
-        return Remedy(f"See why it fails: kubectl describe nodegroup {failing.name}", [])
+        return Remedy(f"See why the NodeGroup fails: kubectl describe nodegroup {failing.name}", [])
     for model, group in _kinds(simulator, stopped, refusals):
         # Each kind is tried on all the pods, also those that an earlier kind did not take.
         pending_pods, rest = itertools.tee(pending_pods)
         if nodes := _nodes_needed(simulator, model, itertools.chain([first], rest), left):
             needs = adding.remedy_for(snapshot, limits, model, group, nodes)
             return needs if stopped else _with_advice(needs, _advice(model, group, nodes))
-    return Remedy(_when_no_node_helps(first, list(refusals.values())), [])
+    return Remedy(_when_no_node_helps(first, refusals), [])
 
 
 def _for_waiting_nodes(snapshot: Snapshot, simulator: ScaleUpSimulator) -> Remedy:
     limits = simulator.limits
     if not limits.unserved:
-        return Remedy("Nodes wait for a pod block: check that the allocator is running.", [])
+        return Remedy("Nodes wait for a podCIDR: check that the allocator is running.", [])
     return adding.remedy_for(snapshot, limits, TemplateNode(limits.unserved[0]), None, 0)
 
 
@@ -109,12 +109,13 @@ def _with_advice(needs: Remedy, advice: str) -> Remedy:
     return Remedy(f"{advice}\n{needs.fix}".strip(), needs.steps)
 
 
-def _when_no_node_helps(pending: PendingPod, refusals: list[FilterFailure]) -> str:
-    nearest = max(refusals, key=lambda each: each.rank, default=None)
-    if nearest and nearest.wall == "placement":
-        return f"Relax the pod's rules, or add nodes that meet them: the nearest {nearest.reason}."
-    if nearest and nearest.wall == "addresses":
-        return "Give nodes larger blocks, with a smaller nodeMaskSize, and register them again."
+def _when_no_node_helps(pending: PendingPod, refusals: dict[NodeInfo, FilterFailure]) -> str:
+    node, failure = max(refusals.items(), key=lambda pair: pair[1].rank, default=(None, None))
+    if node and failure and failure.wall == "placement":
+        example = f"For example, node {node.name} {failure.reason}."
+        return f"Change the pod's placement rules, or add a node that meets them. {example}"
+    if failure and failure.wall == "addresses":
+        return "Give nodes larger podCIDRs, with a smaller nodeMaskSize, and join them again."
     requests = pending.pod_info.requests
     amounts = [f"{requests['cpu'] / 1000:g} CPU"] if "cpu" in requests else []
     amounts += [f"{wording.size(requests['memory'])} of memory"] if "memory" in requests else []
@@ -124,4 +125,4 @@ def _when_no_node_helps(pending: PendingPod, refusals: list[FilterFailure]) -> s
         if each.need or each.size
     ]
     each = f" Each replica needs {', '.join(amounts)} on one node." if amounts else ""
-    return f"Add nodes or disks, or ask for less.{each}"
+    return f"Add larger nodes or disks, or lower the pod's requests.{each}"

@@ -45,7 +45,7 @@ def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: in
         # A range's families cannot be changed, so only a new one helps there.
         usable = not (flannel and flannel.missing_from(offer.range.cidrs))
         if usable and offer.refusal and offer.withheld and offer.range.rank(like):
-            return Remedy(f"{offer.range.name} gives no blocks: {offer.refusal.message}", [])
+            return Remedy(f"{offer.range.name} allocates no podCIDRs: {offer.refusal.message}", [])
     masks = _masks(ranges, like)
     for width in flannel.families if flannel else ():
         masks.setdefault(width, _usual_mask(width, like))
@@ -68,7 +68,7 @@ def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: in
     steps = range_steps.plan_range(planned, meta.convert(manifests[-1], PodRange)).steps
     blocks = 1 << ((family_ranges[0].mask or 0) - family_ranges[0].cidr.prefix)
     where = " and ".join(str(cut.cidr) for cut in family_ranges)
-    comment = f"# {where}: room for {wording.counted(blocks, 'node')}, overlapping nothing known.\n"
+    comment = f"# {where} serves {wording.counted(blocks, 'node')} and overlaps no known network.\n"
     return Remedy(comment + yamltext.dump_all(manifests), steps)
 
 

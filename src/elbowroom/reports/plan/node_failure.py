@@ -46,9 +46,9 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
         scheduler.pending_pod(*_successor(pod, scheduler)) for pod in pods
     )
     left = simulator.place_all(pending_pods)
-    what = f"the {wording.counted(len(pods), 'pod')} of {wording.listed([x.name for x in lost], 5)}"
+    what = f"{wording.counted(len(pods), 'pod')} from {wording.listed([x.name for x in lost], 5)}"
     plan = PlanReport(
-        summary=f"The other nodes can take {what}." if lost else "No node is lost.",
+        summary=f"The other nodes can take the {what}." if lost else "No node is lost.",
         fits=not left,
         wanted=len(pods),
         count=len(pods) - len(left),
@@ -65,10 +65,9 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
     if left:
         [(wall, _)] = Counter(each.wall for each in left.values()).most_common(1)
         stuck = [pending for pending, refusal in left.items() if refusal.wall == wall]
-        plan.wall, plan.reason = wall, f"for {stuck[0].pod.key}, {left[stuck[0]].reason}"
-        plan.summary = (
-            f"{caveats.some_fit(plan.count or 0, what)} elsewhere; then {walls.STOPS[wall]}."
-        )
+        plan.wall = wall
+        plan.reason = f"Pod {stuck[0].pod.key} does not fit: {left[stuck[0]].reason}"
+        plan.summary = f"{caveats.shortfall(plan.count or 0, len(pods), what)} on the other nodes."
         if caveats.would_evict(left, scheduler):
             plan.not_modelled.append(caveats.EVICTING)
         movable = [pending for pending in left if not any(each.pin for each in claims_of(pending))]
@@ -76,9 +75,7 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
             remedy = more_room.remedy(snapshot, simulator, iter(movable), len(movable))
             plan.fix, plan.steps = remedy.fix, remedy.steps
         else:
-            plan.fix = (
-                "These pods can run only beside their volumes: keep a replica on another node."
-            )
+            plan.fix = "Run a replica on another node: these pods cannot leave their local PVs."
     return plan
 
 
@@ -134,8 +131,8 @@ def _notes(
 ) -> Iterator[str]:
     for wall in dict.fromkeys(each.wall for each in left.values()):
         keys = sorted(pending.pod.key for pending, refusal in left.items() if refusal.wall == wall)
-        yield f"Stopped by {walls.NAMES[wall]}: {wording.listed(keys, 5)}."
+        yield f"Blocked by {walls.NAMES[wall]}: {wording.listed(keys, 5)}."
     if bare := sorted(pod.key for pod in pods if not pod.controller):
-        yield f"No controller would make these again: {wording.listed(bare, 5)}."
+        yield f"No controller would recreate these pods: {wording.listed(bare, 5)}."
     if scheduler.preempted:
-        yield f"{wording.counted(scheduler.preempted, 'placeholder')} would give way."
+        yield f"{wording.counted(scheduler.preempted, 'placeholder')} would be preempted."

@@ -38,8 +38,8 @@ def disk_pool(snapshot: Snapshot, source: DiskPool) -> PlanReport:
     )
     if lacking := [each.name for each in nodes if not each.count]:
         plan.wall, plan.reason = "disk", f"no volume group is reported on {wording.listed(lacking)}"
-        plan.fix = "Make the volume group there, list `devices`, or narrow the nodeSelector."
+        plan.fix = "Create the volume group there, list `devices`, or narrow the nodeSelector."
     elif not groups:
-        plan.wall, plan.reason = "placement", "it selects no node"
+        plan.wall, plan.reason = "placement", f"{what} selects no node"
         plan.fix = "Label the nodes, or change the nodeSelector."
     return plan

@@ -54,7 +54,8 @@ class Replicas:
     not_modelled: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        namespace = self.pod.metadata.namespace
+        return f"{self.kind} {namespace}/{self.name}" if namespace else f"{self.kind} {self.name}"
 
     def owns(self, pod: Pod) -> bool:
         labels = pod.metadata.labels
@@ -167,7 +168,7 @@ def _wanted(kind: str, spec: WorkloadSpec) -> int:
         each for each in (1 if wanted is None else wanted, spec.completions) if each is not None
     )
     if wanted < 0:
-        raise BadInput(f"it asks for {wanted} pods")
+        raise BadInput(f"it asks for {wanted} pods, which is negative")
     return wanted
 
 

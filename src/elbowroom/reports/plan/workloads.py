@@ -8,7 +8,7 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.autoscaling.model import scale_up
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
-from elbowroom.cluster import walls, wording
+from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import FailureRank
 from elbowroom.kube.objects.pod import ALL_PODS
@@ -20,7 +20,7 @@ from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import PodInfo
 from elbowroom.scheduling.pods import is_placeholder
 
-_SURGE = "the rolling update, which needs room for new pods while the old ones still run"
+_SURGE = "the rolling update, which needs capacity for new pods while the old ones still run"
 
 
 def plan_each(snapshot: Snapshot, workloads: Sequence[Replicas]) -> list[PlanReport]:
@@ -38,7 +38,7 @@ def plan_each(snapshot: Snapshot, workloads: Sequence[Replicas]) -> list[PlanRep
     served = len(waiting) - len(simulator.place_all(scale_up.in_packing_order(waiting)))
     plans = [_plan(snapshot, simulator, each) for each in workloads]
     if served:
-        plans[0].notes.append(f"Room goes first to {wording.counted(served, 'waiting pod')}.")
+        plans[0].notes.append(f"Placed first: {wording.counted(served, 'pending pod')}.")
     if not snapshot.live and not snapshot[ALL_PODS]:
         plans[0].notes.append("The file has no pods, so its nodes count as empty.")
     return plans
@@ -65,9 +65,10 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
             if refusal.wall == "addresses" and refusal.rank is FailureRank.BARRED:
                 small_blocks.append(name)
         plan.nodes.append(share)
-    plan.notes = list(
-        _notes(plan, len(kept), simulator.added - added, scheduler.preempted - preempted)
-    )
+    added, preempted = simulator.added - added, scheduler.preempted - preempted
+    plan.notes = list(_notes(plan, replicas, len(kept), added))
+    if preempted:
+        plan.notes.append(f"{wording.counted(preempted, 'placeholder')} would be preempted.")
     if small_blocks:
         plan.notes.append(
             "The scheduler does not count addresses: it may put more pods on"
@@ -79,13 +80,22 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
     if queue.left:
         wall = simulator.wall(queue.next, figures=True)
         plan.wall, plan.reason = wall.wall, wall.reason
-        stop = f"then {walls.STOPS[wall.wall]}"
-        plan.summary = f"{caveats.some_fit(plan.count, _what(replicas))}; {stop}."
+        shortfall = caveats.shortfall(plan.count, replicas.wanted, _what(replicas))
+        cause = _missing_label(queue.next, scheduler) if wall.wall == "placement" else None
+        plan.summary = f"{shortfall}: {cause or caveats.cause(wall)}."
         if caveats.would_evict([queue.next], scheduler):
             plan.not_modelled.append(caveats.EVICTING)
         remedy = more_room.remedy(snapshot, simulator, queue.rest(), queue.left)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     return plan
+
+
+def _missing_label(pending: PendingPod, scheduler: ClusterScheduler) -> str | None:
+    """Name a label of the pod's nodeSelector that no node has, which is often a typo."""
+    for key, value in pending.pod.spec.node_selector.items():
+        if all(x.node.metadata.labels.get(key) != value for x in scheduler.node_infos.values()):
+            return f"no node has the label {key}={value}"
+    return None
 
 
 class _Queue:
@@ -164,16 +174,16 @@ def _number(text: str) -> int:
 
 
 def _what(replicas: Replicas) -> str:
+    if replicas.kind == "Pod" and replicas.wanted == 1:
+        return str(replicas)
     noun = "placeholder" if replicas.kind == "Headroom" else "replica"
     return f"{wording.counted(replicas.wanted, noun)} of {replicas}"
 
 
-def _notes(plan: PlanReport, kept: int, added: Counter[str], preempted: int) -> Iterator[str]:
+def _notes(plan: PlanReport, replicas: Replicas, kept: int, added: Counter[str]) -> Iterator[str]:
     if kept:
-        yield f"The count includes {wording.counted(kept, 'replica')} in place already."
+        yield f"{replicas} has {wording.counted(kept, 'replica')} running already."
     if later := sum(each.count for each in plan.nodes if each.added_by):
-        yield f"The count includes {wording.counted(later, 'replica')} on nodes yet to come."
+        yield f"{replicas} would have {wording.counted(later, 'replica')} on new nodes."
     for group, nodes in added.items():
         yield f"NodeGroup {group} would add {wording.counted(nodes, 'node')}."
-    if preempted:
-        yield f"{wording.counted(preempted, 'placeholder')} would give way."

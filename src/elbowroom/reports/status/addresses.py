@@ -94,4 +94,4 @@ def _why_waiting(ledger: CidrAllocator, node: Node) -> str:
     ledger.reserve(node, choice)
     range = ledger.effective_ranges[choice.range_key].range
     giver = "its allocator" if range.foreign else "the operator"
-    return f"{range.name} has room: if this lasts, check that {giver} is running"
+    return f"{range.name} has a free block: if this lasts, check that {giver} is running"

@@ -65,9 +65,9 @@ def _nodes_wait(facts: HeadlineInput) -> Headline | None:
     if report.blocked_nodes is None:
         sentence = f"{waiting} for pod addresses, and no range is known to have any"
     elif report.free_blocks == 0 and any(each.ready for each in report.ranges):
-        sentence = f"pod addresses have run out: {waiting} for a block"
+        sentence = f"pod addresses have run out: {waiting} for a podCIDR"
     else:
-        sentence = f"{waiting} for pod addresses that no range can give"
+        sentence = f"{waiting} for pod addresses that no range can allocate"
     return Headline(sentence, "addresses", reached=True)
 
 
@@ -78,12 +78,14 @@ def _pods_wait(facts: HeadlineInput) -> Headline | None:
     if wall is None:
         return None
     sentence = f"{_wait(counts[wall], 'pod')} for {walls.NAMES[wall]}"
+    if facts.waiting and (others := facts.waiting.count - counts[wall]):
+        sentence += f" ({others:,} more for other reasons)"
     if facts.more.count == 0:
         sentence += f", and {_fit(facts.more)}: {_stop(facts, facts.more, now=True)}"
         return Headline(sentence, facts.more.wall, reached=True)
     if facts.scaling and not any(each.count != 0 for each in facts.scaling):
         stuck = facts.scaling[0]
-        sentence += f", and no node group can grow: {_stop(facts, stuck, now=True)}"
+        sentence += f", and no NodeGroup can scale up: {_stop(facts, stuck, now=True)}"
         return Headline(sentence, stuck.wall, reached=True)
     return Headline(sentence + _aside(facts.more), wall, reached=True)
 
@@ -110,9 +112,9 @@ def _soonest(facts: HeadlineInput) -> Headline | None:
         return None
     when = f"in about {wording.counted(days, 'day')}" if days else "within a day"
     if gauge.wall in ("addresses", "nodes") and gauge.free == facts.more.count:
-        sentence = f"{_fit(facts.more)}; then {_stop(facts, facts.more)}, {when}"
+        sentence = f"{_fit(facts.more)} before {_stop(facts, facts.more)}, {when}"
         return Headline(sentence, facts.more.wall, days_left=days)
-    ends = "stops growing" if gauge.wall == "nodes" else f"{_verb(gauge, 'runs', 'run')} out"
+    ends = "reaches its limit" if gauge.wall == "nodes" else f"{_verb(gauge, 'runs', 'run')} out"
     sentence = f"{_subject(gauge)} {ends} {when}{_aside(facts.more)}"
     return Headline(sentence, gauge.wall, days_left=days)
 
@@ -126,7 +128,7 @@ def _more_nodes(facts: HeadlineInput) -> Headline | None:
     spent = max((each.share or 0 for each in stopping), default=0)
     if fullest and (fullest.share or 0) >= max(NEARLY_FULL, spent):
         return Headline(_nearest(fullest) + _aside(facts.more), fullest.wall)
-    return Headline(f"{_fit(facts.more)}; then {_stop(facts, facts.more)}", facts.more.wall)
+    return Headline(f"{_fit(facts.more)} before {_stop(facts, facts.more)}", facts.more.wall)
 
 
 def _fullest(facts: HeadlineInput) -> Headline | None:
@@ -141,12 +143,12 @@ def _unknown(facts: HeadlineInput) -> Headline:
         return Headline("the next wall is unknown, because the nodes cannot be read")
     if facts.nodes == 0:
         return Headline("there are no nodes, and how many would fit is unknown")
-    return Headline("the next wall is unknown: no use and no limit on nodes was seen")
+    return Headline("the next wall is unknown: nothing is in use, and no node limit is known")
 
 
 def _nearest(gauge: Gauge) -> str:
     share = wording.percent(gauge.share or 0)
-    return f"{_subject(gauge)} {_verb(gauge, 'is', 'are')} the nearest wall, at {share} used"
+    return f"{_subject(gauge)} {_verb(gauge, 'is', 'are')} the next wall, at {share} used"
 
 
 def _wait(count: int, noun: str) -> str:
@@ -168,10 +170,10 @@ def _stop(facts: HeadlineInput, more: MoreNodes, *, now: bool = False) -> str:
     if more.wall == "nodes":
         capped = [name for name, each in facts.more_by_group.items() if each.wall == "nodes"]
         if len(capped) > 1:
-            return f"the node groups {'are at' if now else 'reach'} their maximum"
-        return f"node group {capped[0]} {'is at' if now else 'reaches'} its maximum"
+            return f"the NodeGroups {'are at' if now else 'reach'} their maximum"
+        return f"NodeGroup {capped[0]} {'is at' if now else 'reaches'} its maximum"
     if not more.node_addresses and not any(each.ready for each in facts.addresses.ranges):
-        return "no range gives pod addresses"
+        return "no range allocates pod addresses"
     return f"{'node' if more.node_addresses else 'pod'} addresses {'have ' if now else ''}run out"
 
 
@@ -179,8 +181,8 @@ def _subject(gauge: Gauge) -> str:
     if gauge.name is None:
         return walls.NAMES[gauge.wall]
     if gauge.name.endswith(THIN_SUFFIX):
-        return f"the real space of thin pool {gauge.name.removesuffix(THIN_SUFFIX)}"
-    return f"{'disk pool' if gauge.wall == 'disk' else 'node group'} {gauge.short_name}"
+        return f"the physical space of thin pool {gauge.name.removesuffix(THIN_SUFFIX)}"
+    return f"{'disk pool' if gauge.wall == 'disk' else 'NodeGroup'} {gauge.short_name}"
 
 
 def _verb(gauge: Gauge, singular: str, plural: str) -> str:

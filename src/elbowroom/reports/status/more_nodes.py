@@ -66,7 +66,7 @@ def _by_blocks(allowed: ScaleUpLimits, usual: Node | None) -> MoreNodes:
         return MoreNodes(None, reason=allowed.ipam.unknown)
     total = allowed.ipam.allocator.total_free_blocks()
     if usual is None:
-        return MoreNodes(total, "addresses", "no range has another block: add a PodRange")
+        return MoreNodes(total, "addresses", "no range has a free block: add a PodRange")
     room = allowed.blocks_for(template_node.TemplateNode(usual))
     assert room.limit and room.count is not None
     like = usual.name if room.count < total else None

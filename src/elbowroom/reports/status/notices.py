@@ -16,6 +16,7 @@ from elbowroom.reports.status.status_report import StatusReport
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
 
 _FORBIDDEN = re.compile(r'forbidden: User .* cannot list resource "([^"]+)"')
+_AWAITED = walls.NAMES | {"placement": "a matching node", "nodes": "a first node"}
 _SECTIONS: dict[Query[Any], str] = {
     ALL_DISK_POOLS: "disk pools",
     ALL_STORAGE_CLASSES: "other drivers' disks",
@@ -44,11 +45,12 @@ def _waiting(report: StatusReport) -> Iterator[str]:
     for node, reason in report.addresses.waiting_reasons.items():
         by_reason.setdefault(reason, []).append(node)
     for reason, nodes in by_reason.items():
-        yield f"{wording.listed(nodes, most=3)} {'waits' if len(nodes) == 1 else 'wait'}: {reason}"
+        noun, verb = ("node", "waits") if len(nodes) == 1 else ("nodes", "wait")
+        yield f"{noun} {wording.listed(nodes, most=3)} {verb} for a podCIDR: {reason}"
     if (pods := report.waiting_pods) and pods.count:
-        causes = {walls.NAMES[wall]: count for wall, count in pods.walls.items()}
+        causes = {_AWAITED[wall]: count for wall, count in pods.walls.items()}
         if rest := pods.count - sum(causes.values()):
-            causes["something else" if causes else "a node"] = rest
+            causes["another reason" if causes else "a node"] = rest
         why = ", ".join(f"{count:,} for {cause}" for cause, count in causes.items())
         why = f" for {next(iter(causes))}" if len(causes) == 1 else f": {why}"
         more = f" and {pods.count - len(pods.examples):,} more" * (pods.count > len(pods.examples))
@@ -62,18 +64,18 @@ def _warnings(report: StatusReport) -> Iterator[str]:
         if not each.ready:
             by_message.setdefault(each.message, []).append(range_title(each))
     for message, names in by_message.items():
-        yield f"{wording.listed(names, most=3)}: {message}"
+        yield f"range {wording.listed(names, most=3)}: {message}"
     yield from report.addresses.warnings
     for pool in report.disks or ():
-        yield from _on_nodes(f"disk {pool.name} is degraded", pool.degraded)
+        yield from _on_nodes(f"disk pool {pool.name} is degraded", pool.degraded)
         stopped = {node: why for node, why in pool.obstacles.items() if node not in pool.degraded}
-        yield from _on_nodes(f"disk {pool.name} takes no new volume", stopped)
+        yield from _on_nodes(f"disk pool {pool.name} takes no new volume", stopped)
     for headroom in report.headrooms or ():
         for text in ([] if headroom.ready else [headroom.message]) + headroom.warnings:
-            yield f"{headroom.name}: {text}"
+            yield f"Headroom {headroom.name}: {text}"
     for group in report.node_groups or ():
         for text in filter(None, ("" if group.ready else group.message, group.warning)):
-            yield f"{group.name}: {text}"
+            yield f"NodeGroup {group.name}: {text}"
 
 
 def _on_nodes(fault: str, causes: dict[str, str]) -> Iterator[str]:

@@ -139,8 +139,8 @@ def basis(report: StatusReport) -> str:
         return f"{nodes}. Days left are unknown, because {reasons[0]}."
     span = min(days, trend.WINDOW_DAYS)
     if None not in reasons:
-        return f"{nodes}. No use has grown steadily in {span} days of history."
-    return f"{nodes}. Days left follow the trend of {span} days."
+        return f"{nodes}. Usage has not risen steadily in {span} days of history."
+    return f"{nodes}. Days left are estimated from {span} days of history."
 
 
 def range_title(report: RangeReport) -> str:

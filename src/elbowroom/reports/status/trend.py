@@ -14,7 +14,7 @@ _STALE_DAYS = 7
 # One-sided 95% of the normal distribution.
 _CONFIDENCE = 1.645
 
-NOT_GROWING = "use is not growing"
+NOT_GROWING = "usage is not rising"
 
 
 class Trend(NamedTuple):

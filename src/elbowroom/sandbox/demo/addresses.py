@@ -92,7 +92,7 @@ async def _small_nodes(stage: Stage) -> None:
 
 
 async def _range_in_use(stage: Stage) -> None:
-    stage.step("A range in use refuses to vanish until its nodes are gone")
+    stage.step("A range in use is not deleted until its nodes are gone")
     holders = _inside((await stage.client.list(ALL_NODES)).items, _FIRST)
     await stage.kubectl("delete", "podrange", "range-1", "--wait=false")
     stage.echo("kubectl", "delete", "node", *(node.name for node in holders[1:]))

@@ -50,7 +50,10 @@ async def _burst_waits(stage: Stage) -> float:
     async def all_refused() -> bool:
         return all(pod.unschedulable for pod in await _pods(stage, "first"))
 
-    stage.claim(await stage.until("the scheduler", all_refused), "the scheduler finds no room")
+    stage.claim(
+        await stage.until("the scheduler", all_refused),
+        "the scheduler finds no node with enough CPU",
+    )
     node = await _boot(stage)
     pods = await _running(stage, "first", _BURST)
     waited = time.monotonic() - began
@@ -59,7 +62,7 @@ async def _burst_waits(stage: Stage) -> float:
 
 
 async def _hold_room(stage: Stage) -> None:
-    stage.step("A Headroom orders the next node ahead of need")
+    stage.step("A Headroom triggers the next scale-up before the pods arrive")
     await stage.apply(_headroom({"replicas": _BURST}))
     pending = await _counted(stage, held=0, pending=_BURST)
     ready = meta.find_condition(pending.status.conditions, "Ready")

@@ -53,14 +53,16 @@ async def _begin(stage: Stage) -> None:
 
 
 async def _load_rises(stage: Stage) -> None:
-    stage.step("Load rises, the placeholders give way, and the group grows")
+    stage.step("Load rises, the placeholders are preempted, and the group scales up")
     old = {node.name for node in (await stage.client.list(ALL_NODES)).items}
     await stage.kubectl("scale", "deployment", "web", "--replicas=4")
     pods = await _running(stage, _of("web"), 4)
     stage.claim(nodes_of(pods) == old, "the new pods start where the placeholders were")
     new = nodes_of(await _running(stage, _is_spare, _SPARE))
     await _has(stage, "workers", 3)
-    stage.claim(len(new) == 1 and not new & old, f"the placeholders have bought {min(new)}")
+    stage.claim(
+        len(new) == 1 and not new & old, f"a scale-up added {min(new)} for the placeholders"
+    )
 
 
 async def _addresses_run_out(stage: Stage, cloud: CloudStackClient) -> None:
@@ -84,7 +86,7 @@ async def _addresses_run_out(stage: Stage, cloud: CloudStackClient) -> None:
 
 
 async def _fix_is_applied(stage: Stage, cloud: CloudStackClient) -> None:
-    stage.step("The fix that plan prints is applied, and growth resumes")
+    stage.step("The fix that plan prints is applied, and the scale-up resumes")
     question = ("plan", "-f", "web.yaml", "--replicas", "10")
     shown = await stage.elbowroom(*question, exits=1)
     answer = json.loads(await stage.elbowroom(*question, "-o", "json", exits=1, quiet=True))
@@ -99,7 +101,7 @@ async def _fix_is_applied(stage: Stage, cloud: CloudStackClient) -> None:
 
 
 async def _large_claims(stage: Stage, cloud: CloudStackClient) -> None:
-    stage.step("A StatefulSet too large for today's disks gets a node that fits")
+    stage.step("A StatefulSet too large for the existing disks gets a node that fits")
     await stage.apply(_group("storage", {"max": 3}, "500Gi"))
     await _has(stage, "storage", 0)
     database = _workload("StatefulSet", "db", 1, {})

@@ -36,5 +36,5 @@ async def play(names: Sequence[str], kubernetes: str | None = None) -> bool:
                 except ClaimFailed as error:
                     console.print(Text(f"   FAILED  {error}", style="bold red"))
                     return False
-    console.print("\nEvery claim held.")
+    console.print("\nEvery check passed.")
     return True

@@ -18,11 +18,11 @@ from tests.support import ranges
         (ModuleNotFoundError(name="other"), "ModuleNotFoundError"),
     ],
 )
-def test_an_unforeseen_error_gives_one_line_and_exit_2(monkeypatch, capsys, error, named):
+def test_an_unexpected_error_gives_one_line_and_exit_2(monkeypatch, capsys, error, named):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(reading, "take", fail)
+    monkeypatch.setattr(reading, "read_snapshot", fail)
     monkeypatch.setattr("sys.argv", ["elbowroom", "doctor"])
     with pytest.raises(SystemExit) as ended:
         main.main()

@@ -57,7 +57,7 @@ async def test_what_may_not_be_read_is_null_with_a_reason(cluster):
     assert "forbidden" in found["addresses"]["reason"]
 
 
-async def test_without_a_range_the_room_is_unknown_and_not_zero():
+async def test_without_a_range_the_capacity_is_unknown_and_not_zero():
     ready = node("a") | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
     addresses = (await status_of(ready))["addresses"]
     assert (addresses["freeBlocks"], addresses["waitingNodes"]) == (None, [])
@@ -190,11 +190,11 @@ async def test_watch_redraws_a_terminal_and_gives_the_cursor_back(cluster):
     with (
         os.fdopen(ours),
         os.fdopen(theirs),
-        watching(cluster.plane.kubeconfig, theirs, theirs) as it,
+        watching(cluster.plane.kubeconfig, theirs, theirs) as process,
     ):
         await eventually(lambda: shows(b"2 more nodes fit"))
         await cluster.create(NODES, node("a", "10.1.0.0/24"))
         await eventually(lambda: shows(b"1 more node fits"))
-        it.send_signal(signal.SIGINT)
-        await eventually(lambda: shows(b"\x1b[?25h") and it.poll() is not None)
-    assert (it.returncode, b"\x1b[2K" in shown, b"Traceback" in shown) == (0, True, False)
+        process.send_signal(signal.SIGINT)
+        await eventually(lambda: shows(b"\x1b[?25h") and process.poll() is not None)
+    assert (process.returncode, b"\x1b[2K" in shown, b"Traceback" in shown) == (0, True, False)

@@ -1,4 +1,4 @@
-"""The allocator's ledger, `status`, `plan` and `doctor` on one reading of net-conf.json."""
+"""The allocator, `status`, `plan` and `doctor` all read net-conf.json the same way."""
 
 import pytest
 
@@ -49,7 +49,7 @@ def test_every_report_agrees_on_a_range(settings, family_ranges, found):
     status = addresses.report(snapshot, address_capacity.capacity_of(snapshot))
     assert status.free_blocks == (4 if serves else 0)
     assert status.ranges[0].state == ("Available" if serves else "OutsideFlannelNetwork")
-    findings = check.run_all(network.CHECKS, snapshot).findings
+    findings = check.run_all(check.checks_in(network), snapshot).findings
     assert [each.id for each in findings[:1]] == ([found] if found else [])
     assert bool(status.warnings) == any(each.severity == "warning" for each in findings)
     assert add_nodes(snapshot, 1, None).fits is serves

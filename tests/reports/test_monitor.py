@@ -43,7 +43,7 @@ class Calendar:
 @contextlib.asynccontextmanager
 async def watching(client, calendar, *cached):
     caches = Caches(client)
-    watchman = CapacityMonitor(caches, "kube-system", clock=calendar.now, pause=0.02)
+    monitor = CapacityMonitor(caches, "kube-system", clock=calendar.now, pause=0.02)
     assert not caches.loading
     for query in cached:
         caches.of(query)
@@ -51,7 +51,7 @@ async def watching(client, calendar, *cached):
 
     async def lead():
         await caches.until_loaded()
-        await tasks.first(watchman.lead(client, events, Term(Handover.CLEAN)), events.run())
+        await tasks.first(monitor.lead(client, events, Term(Handover.CLEAN)), events.run())
 
     async with tasks.background(tasks.first(caches.run(), lead())):
         yield
@@ -83,7 +83,7 @@ async def one_node(cluster):
     await add_machines(cluster, [0])
 
 
-async def test_a_week_of_growth_across_restarts_gives_days_left(cluster, one_node):
+async def test_a_week_of_rising_usage_across_restarts_gives_days_left(cluster, one_node):
     calendar = Calendar(days_ago=7)
     for number in range(1, 8):
         await add_machines(cluster, [number])
@@ -143,11 +143,11 @@ async def test_a_kind_that_the_server_fails_on_costs_only_its_wall(cluster, prox
 async def test_it_lives_on_few_rights_and_never_lists_pods(cluster, one_node):
     kinds = ["nodes", "pods", "podranges", "clustercidrs"]
     rule = {"apiGroups": ["*"], "resources": kinds, "verbs": ["list", "watch"]}
-    role = thing("rbac.authorization.k8s.io/v1", "ClusterRole", "watchman", rules=[rule])
+    role = thing("rbac.authorization.k8s.io/v1", "ClusterRole", "monitor", rules=[rule])
     assert (await cluster.kubectl("create", "-f-", stdin=role)).code == 0
-    binding = "create clusterrolebinding watchman --clusterrole=watchman --user=watchman"
+    binding = "create clusterrolebinding monitor --clusterrole=monitor --user=monitor"
     assert (await cluster.kubectl(*binding.split())).code == 0
-    kubeconfig = cluster.plane.write_kubeconfig(cluster.folder / "few", {"as": "watchman"})
+    kubeconfig = cluster.plane.write_kubeconfig(cluster.folder / "few", {"as": "monitor"})
     calendar = Calendar()
     async with (
         connect(Credentials(kubeconfig, None), "elbowroom") as client,
@@ -157,9 +157,9 @@ async def test_it_lives_on_few_rights_and_never_lists_pods(cluster, one_node):
         assert (metric("free", "cpu"), metric("used", "cpu")) == (None, None)
         assert not (await cluster.client.list(history.HISTORIES)).items
         for command in (
-            "create role diary --verb=get,create,patch --resource=cm"
+            "create role history --verb=get,create,patch --resource=cm"
             f" --resource-name={history.NAME}",
-            "create rolebinding diary --role=diary --user=watchman",
+            "create rolebinding history --role=history --user=monitor",
         ):
             assert (await cluster.kubectl(*command.split(), "-n", "kube-system")).code == 0
         stored = await written(cluster, calendar.today)
@@ -175,7 +175,7 @@ async def test_a_real_operator_exports_every_metric_that_monitoring_names(
         return await operator.metric("elbowroom_wall_free", wall="addresses") == 31
 
     await eventually(addresses_are_counted)
-    await cluster.until(CONFIG_MAPS, history.NAME, lambda it: len(it.data) > 1, "kube-system")
+    await cluster.until(CONFIG_MAPS, history.NAME, lambda x: len(x.data) > 1, "kube-system")
     queries = " ".join([*dashboard_queries(), *(rule["expr"] for rule in rules())])
     named = set(re.findall(r"elbowroom_\w+", queries))
     assert len(named) > 10
@@ -188,7 +188,7 @@ async def test_a_real_operator_exports_every_metric_that_monitoring_names(
 
 async def test_status_understands_the_real_scheduler(whole_plane, cluster, one_node):
     await cluster.create(PODS, pod("large", "5", tolerations=[{"operator": "Exists"}]))
-    await cluster.until(PODS, "large", lambda it: it.unschedulable, "default")
+    await cluster.until(PODS, "large", lambda x: x.unschedulable, "default")
     lines = (await cluster.elbowroom("status")).out.splitlines()
     assert lines[0] == "1 pod waits for CPU; 31 more nodes fit."
     assert "✗ pod default/large waits for CPU" in lines

@@ -1,4 +1,4 @@
-"""Reports and growth on a tenant's odd objects, for more seeds than a real API server can take."""
+"""Reports and scale-ups on a tenant's odd objects, for more seeds than an API server can take."""
 
 import msgspec
 import pytest
@@ -14,7 +14,7 @@ from elbowroom.reports.plan import adding, files, node_failure
 from elbowroom.reports.queries import QUERIES
 from elbowroom.reports.snapshot import writing
 from elbowroom.reports.status import status_report
-from tests.autoscaling.model import test_decision as growth
+from tests.autoscaling.model import test_decision as decisions
 from tests.support import disks, headroom
 from tests.support import traps as t
 from tests.support.odd_objects import RESERVED, OddObjects
@@ -27,7 +27,7 @@ REFUSED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 def with_odd_objects(seed):
     nodes = t.machine("a", "10.64.0.0/24"), t.machine("b", "10.64.1.0/24")
     ours = t.disk_pool(), t.storage_class(), t.headroom(percentOfRequests=10)
-    group = growth.group(cpu="64")
+    group = decisions.group(cpu="64")
     group["spec"]["nodeTemplate"] = {"taints": [RESERVED]}
     waiting = headroom.pod("web", "60", tolerations=[RESERVED])
     waiting["status"] = {"conditions": [REFUSED]}
@@ -55,7 +55,7 @@ def test_every_report_answers(seed, tmp_path):
     samples = [x for family in metrics.families(report, snapshot.time) for x in family.samples]
     assert all(float(each.value) >= 0 for each in samples if each.name.endswith("_used"))
     assert report.nodes == 2
-    assert growth.sizes(decision.decide(snapshot, ScaleDownCandidates())) == {"w": (1,)}
+    assert decisions.sizes(decision.decide(snapshot, ScaleDownCandidates())) == {"w": (1,)}
     pod = manifests.parse(msgspec.json.encode(disks.pod("new")))
     for plan in (
         adding.add_nodes(snapshot, 1, None),
@@ -72,7 +72,7 @@ def test_every_report_answers(seed, tmp_path):
 
 
 @pytest.mark.parametrize("amount", ["1e999", "1e1002", "7" * 5000], ids=range(3))
-def test_a_bound_pod_with_a_huge_request_does_not_stop_growth(amount):
+def test_a_bound_pod_with_a_huge_request_does_not_stop_a_scale_up(amount):
     huge = headroom.pod("huge", amount, node="n1", phase="Running")
-    decided = growth.decide(growth.group(), headroom.machine(1), huge, *growth.waiting(2))
-    assert growth.sizes(decided) == {"w": (2,)}
+    decided = decisions.decide(decisions.group(), headroom.machine(1), huge, *decisions.waiting(2))
+    assert decisions.sizes(decided) == {"w": (2,)}

@@ -35,7 +35,7 @@ async def test_the_runway_chapter_holds(kube_bin, tmp_path):
     assert "db-0 runs on storage-" in result.out
 
 
-async def test_a_false_claim_fails_the_demo(monkeypatch, capsys):
+async def test_a_failed_check_fails_the_demo(monkeypatch, capsys):
     async def with_a_spare_range(stage):
         quiet = Stage(stage.sandbox, stage.client, Console(file=io.StringIO()))
         await quiet.apply(addresses._range("spare", "192.168.0.0/24", 24))

@@ -29,7 +29,7 @@ async def run(*command, stdin=b"", env=None, cwd=None):
 
 
 async def output(*command, **options):
-    """Of a command that must succeed."""
+    """Return the stdout of a command that must succeed."""
     result = await run(*command, **options)
     assert result.code == 0, f"{command}\n{result.out}\n{result.err}"
     return result.out.strip()

@@ -1,4 +1,4 @@
-"""What the files in monitoring/ ask of Prometheus."""
+"""Reads the alert rules and the dashboard's queries from monitoring/."""
 
 import json
 from pathlib import Path

@@ -6,9 +6,9 @@ HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 
 
 def node(name, cpu="4", memory="16Gi", pods=110, labels=None, ready=True, more=None, **spec):
-    room = {"cpu": cpu, "memory": memory, "pods": str(pods)} | (more or {})
+    resources = {"cpu": cpu, "memory": memory, "pods": str(pods)} | (more or {})
     conditions = [{"type": "Ready", "status": str(ready)}]
-    status = {"capacity": room, "allocatable": room, "conditions": conditions}
+    status = {"capacity": resources, "allocatable": resources, "conditions": conditions}
     names = {"labels": {HOST: name} | (labels or {})}
     return thing("v1", "Node", name, metadata=names, spec=spec, status=status)
 

@@ -1,4 +1,4 @@
-"""The commands, from the app that parses them."""
+"""Generates the page of commands from the cyclopts app."""
 
 import inspect
 import re

@@ -1,4 +1,4 @@
-"""The kinds, from their CRDs."""
+"""Generates the page of kinds from their CRDs."""
 
 from elbowroom.api.common import GROUP, VERSION
 from elbowroom.api.crds import all_crds

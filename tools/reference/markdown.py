@@ -10,7 +10,7 @@ def codes(texts):
 
 
 def prose(text):
-    """On one line, and with nothing outside a code span that a renderer would take for markup."""
+    """Join the text into one line, and escape markup outside code spans."""
     pieces = " ".join(text.split()).split("`")
     pieces[::2] = [re.sub(r"([<*])", r"\\\1", piece) for piece in pieces[::2]]
     return "`".join(pieces)

@@ -1,4 +1,4 @@
-"""The metrics, from the Prometheus registry."""
+"""Generates the page of metrics from the Prometheus registry."""
 
 import contextlib
 import importlib
@@ -14,7 +14,7 @@ from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.kube.meta import utc_now
 from elbowroom.kube.metrics import collected
 from elbowroom.nodegroups import metrics as nodes
-from elbowroom.reports import metrics as runway
+from elbowroom.reports import metrics as walls
 from elbowroom.reports.status.status_report import status
 from elbowroom.storage import metrics as disks
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
@@ -26,7 +26,7 @@ _OF_THE_LIBRARY = ("python_", "process_")
 def blocks():
     yield "# Metrics"
     yield (
-        "The operator serves these at `/metrics`, beside the client"
+        "The [operator](operator.md#endpoints) serves these at `/metrics`, beside the client"
         " library's `process_*` and `python_*`. Only the leader reports the gauges of the parts."
         " What is not known has no sample."
     )
@@ -34,12 +34,12 @@ def blocks():
 
 
 def _computed():
-    """The collectors that only a leader registers, each over an empty cluster."""
+    """Yield the collectors that only a leader registers, each over an empty cluster."""
     yield addresses.published(CidrAllocator(), ())
     yield disks.published(ClusterCapacity(), ())
     yield headroom.published((), ())
     yield nodes.published(())
-    yield collected(lambda: runway.families(status(Snapshot(utc_now())), utc_now()))
+    yield collected(lambda: walls.families(status(Snapshot(utc_now())), utc_now()))
 
 
 def _rows():

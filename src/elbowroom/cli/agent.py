@@ -3,13 +3,8 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from elbowroom.cli.options import (
-    CURRENT_CLUSTER,
-    DEFAULT_LOGGING,
-    ClusterFlags,
-    LoggingFlags,
-    host_and_port,
-)
+from elbowroom.cli import options
+from elbowroom.cli.options import CURRENT_CLUSTER, DEFAULT_LOGGING, ClusterFlags, LoggingFlags
 from elbowroom.kube.errors import BadInput
 
 
@@ -46,7 +41,7 @@ def agent(
     rescan_seconds
         How often to look for changes that others have made in LVM.
     lvm_read_seconds
-        The deadline of a command. A read is then killed. A change goes on, and fails /readyz.
+        An LVM command's timeout. A late read is killed. A late write goes on, but fails /readyz.
     host_lvm_dir
         In a container: where the host's /etc/lvm is mounted. Its filters and devices file apply.
     lvm_filter
@@ -69,7 +64,7 @@ def agent(
 
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", node):
         raise BadInput(f"--node: {node!r} is not a valid name")
-    address = host_and_port("--listen", listen) if listen else None
+    address = options.host_and_port("--listen", listen) if listen else None
     if not shutil.which("lvm"):
         raise BadInput("the program lvm is not on the PATH: install lvm2")
     socket = csi_socket and Path(str(csi_socket).removeprefix("unix:")).absolute()
@@ -78,9 +73,8 @@ def agent(
         raise BadInput(f"--host-lvm-dir: {host_lvm_dir} is not a folder")
     commands = Commands(lvm_read_seconds)
     host = LinuxHost(commands)
-    config = (
-        HostConfig(host, host_lvm_dir, lvm_filter or ()) if host_lvm_dir or lvm_filter else None
-    )
+    patterns = lvm_filter or []
+    config = HostConfig(host, host_lvm_dir, patterns) if host_lvm_dir or patterns else None
     credentials = cluster.credentials()
     logging.configure()
 

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
-from elbowroom.cli.nodes_consent import ASK_FIRST, Consent
+from elbowroom.cli.consent import ASK_FIRST, Consent
 from elbowroom.cli.options import comma_separated
+from elbowroom.cli.reading import OUTPUT_FLAG
 from elbowroom.kube.errors import BadInput
 
 app = App(
@@ -17,10 +18,10 @@ app = App(
 ClusterName = Annotated[str, Parameter(help="The cluster's name or id.")]
 Sources = Annotated[
     tuple[str, ...],
-    Parameter(help="Who may reach SSH, in place of whoever may now. May be repeated."),
+    Parameter(help="A CIDR that may reach SSH, in place of the current ones. May be repeated."),
 ]
 SetAside = Annotated[
-    bool, Parameter(help="Remove the rules that CKS would seize, and put them back afterwards.")
+    bool, Parameter(help="Remove other rules that CKS would take over, and restore them later.")
 ]
 
 
@@ -44,13 +45,11 @@ class InstallationFlags:
     ] = ()
     ca_file: Annotated[
         Path | None,
-        Parameter(
-            help="The authority of CloudStack's certificate, as PEM.", env_var="CLOUDSTACK_CA"
-        ),
+        Parameter(help="The CA of CloudStack's certificate, as PEM.", env_var="CLOUDSTACK_CA"),
     ] = None
 
 
-_USUAL = InstallationFlags()
+_DEFAULTS = InstallationFlags()
 
 
 @app.command
@@ -58,16 +57,16 @@ def audit(
     cluster: ClusterName,
     /,
     *,
-    output: Annotated[Literal["text", "json"], Parameter(alias="-o", help="The form.")] = "text",
-    installation: InstallationFlags = _USUAL,
+    output: Annotated[Literal["text", "json"], OUTPUT_FLAG] = "text",
+    installation: InstallationFlags = _DEFAULTS,
 ) -> int:
-    """Show where each SSH port leads, and where it should. Only reads. Exits 1 on a fault.
+    """Compare each SSH port's rules with the expected ones. Read-only. Exits 1 on a fault.
 
     Example: `elbowroom cks audit prod`
     """
-    from elbowroom.cli.cks_session import Session
+    from elbowroom.cli.cks_session import CksSession
 
-    return Session(cluster, installation).audit(as_json=output == "json")
+    return CksSession(cluster, installation).audit(as_json=output == "json")
 
 
 @app.command
@@ -80,9 +79,9 @@ def repair(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: InstallationFlags = _USUAL,
+    installation: InstallationFlags = _DEFAULTS,
 ) -> int:
-    """Give each node its SSH port, finish an interrupted command, and leave the state Alert.
+    """Restore each node's SSH port, finish an interrupted command, and clear the Alert state.
 
     Example: `elbowroom cks repair prod --dry-run`
 
@@ -91,11 +90,11 @@ def repair(
     remove_strays
         Also destroy the workers that are not Kubernetes nodes, and correct the cluster's size.
     assume_idle
-        Go on though the cluster is Scaling, Importing or RemovingNodes. Only if no job is running.
+        Proceed in the state Scaling, Importing or RemovingNodes. Safe only if no job is running.
     """
-    from elbowroom.cli.cks_session import Session
+    from elbowroom.cli.cks_session import CksSession
 
-    session = Session(cluster, installation, consent, source_cidr, set_aside, assume_idle)
+    session = CksSession(cluster, installation, consent, source_cidr, set_aside, assume_idle)
     return session.repair(remove_strays=remove_strays)
 
 
@@ -109,9 +108,9 @@ def scale(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: InstallationFlags = _USUAL,
+    installation: InstallationFlags = _DEFAULTS,
 ) -> int:
-    """Add or destroy workers, and leave every node with SSH.
+    """Add or destroy workers, and keep SSH working on every node.
 
     Example: `elbowroom cks scale prod --workers 3`
 
@@ -122,12 +121,12 @@ def scale(
     remove
         A worker to destroy, by name or id. May be repeated.
     """
-    from elbowroom.cli.cks_session import Session
+    from elbowroom.cli.cks_session import CksSession
 
     names = comma_separated(*remove)
     if (workers is None) == (not names):
         raise BadInput("give either --workers or --remove")
-    return Session(cluster, installation, consent, source_cidr, set_aside).scale(workers, names)
+    return CksSession(cluster, installation, consent, source_cidr, set_aside).scale(workers, names)
 
 
 @app.command
@@ -139,15 +138,15 @@ def add_node(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: InstallationFlags = _USUAL,
+    installation: InstallationFlags = _DEFAULTS,
 ) -> int:
-    """Add a VM of yours as an external node. CKS reboots it and replaces its user data.
+    """Add an existing VM as an external node. CKS reboots it and replaces its user data.
 
     Example: `elbowroom cks add-node prod gpu-box`
     """
-    from elbowroom.cli.cks_session import Session
+    from elbowroom.cli.cks_session import CksSession
 
-    return Session(cluster, installation, consent, source_cidr, set_aside).add_node(vm)
+    return CksSession(cluster, installation, consent, source_cidr, set_aside).add_node(vm)
 
 
 @app.command
@@ -159,12 +158,12 @@ def remove_node(
     source_cidr: Sources = (),
     set_aside: SetAside = False,
     consent: Consent = ASK_FIRST,
-    installation: InstallationFlags = _USUAL,
+    installation: InstallationFlags = _DEFAULTS,
 ) -> int:
-    """Take an external node out of the cluster. Drain it first. Its VM keeps running.
+    """Remove an external node from the cluster. Drain it first. Its VM keeps running.
 
     Example: `elbowroom cks remove-node prod gpu-box`
     """
-    from elbowroom.cli.cks_session import Session
+    from elbowroom.cli.cks_session import CksSession
 
-    return Session(cluster, installation, consent, source_cidr, set_aside).remove_node(node)
+    return CksSession(cluster, installation, consent, source_cidr, set_aside).remove_node(node)

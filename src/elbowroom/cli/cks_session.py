@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from elbowroom.api.nodegroup import cidr_problem
 from elbowroom.cli import reading
-from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
+from elbowroom.cli.consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import comma_separated
 from elbowroom.cli.screen import Screen
 from elbowroom.cloudstack import catalog, transport
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Session:
+class CksSession:
     cluster: str
     installation: "InstallationFlags"
     consent: Consent = ASK_FIRST
@@ -59,17 +59,16 @@ class Session:
             if self.consent.dry_run:
                 start = requests.back_to_running(view)
                 starting = [start.call] if start else []
-                return _print_calls(
-                    [*changes, *starting, *(removal.calls(view) if removal else ())]
-                )
-            doomed = [str(each.rule) for each in changes if isinstance(each, Delete)]
-            risks = [f"delete {wording.listed(doomed)}"] if doomed else []
+                removing = removal.calls(view) if removal else ()
+                return _print_calls([*changes, *starting, *removing])
+            deleted = [str(each.rule) for each in changes if isinstance(each, Delete)]
+            risks = [f"delete {wording.listed(deleted)}"] if deleted else []
             if risks := risks + (_removal_risks(removal) if removal else []):
                 self.consent.require("; and ".join(risks))
             await service.repair()
             await service.recover()
             if removal:
-                # The flag spoke of the time before this command's own calls.
+                # --assume-idle is about jobs from before this command, not about its own calls.
                 service.assume_idle = False
                 await _with_steps(service, strays.remove(service, removal))
             return _show(await _audit(service))
@@ -77,31 +76,31 @@ class Session:
         return self._run(act)
 
     def scale(self, workers: int | None, names: Sequence[str]) -> int:
-        async def ask(service: CksService, view: CksState) -> requests.CksRequest | None:
+        async def build_request(service: CksService, view: CksState) -> requests.CksRequest | None:
             if workers is None:
                 return requests.scale_without(view, names)
             return requests.scale_to(view, workers)
 
-        return self._change(ask)
+        return self._change(build_request)
 
     def add_node(self, name: str) -> int:
-        async def ask(service: CksService, view: CksState) -> requests.CksRequest:
+        async def build_request(service: CksService, view: CksState) -> requests.CksRequest:
             return requests.add_nodes(view, await service.find_vms([name]))
 
-        return self._change(ask)
+        return self._change(build_request)
 
     def remove_node(self, name: str) -> int:
-        async def ask(service: CksService, view: CksState) -> requests.CksRequest:
+        async def build_request(service: CksService, view: CksState) -> requests.CksRequest:
             return requests.remove_nodes(view, [name])
 
-        return self._change(ask)
+        return self._change(build_request)
 
     def _change(
-        self, ask: Callable[[CksService, CksState], Awaitable[requests.CksRequest | None]]
+        self, build_request: Callable[[CksService, CksState], Awaitable[requests.CksRequest | None]]
     ) -> int:
         async def act(service: CksService) -> int:
             view = await service.with_nodes(await service.settled_view())
-            request = await ask(service, view)
+            request = await build_request(service, view)
             if request is None:
                 tell(f"Cluster {view.cluster.name} has that many workers already.")
                 return 0 if self.consent.dry_run else _show(audit(view))
@@ -110,9 +109,8 @@ class Session:
                 tell(f"warning: {warning}")
             if self.consent.dry_run:
                 repairs = ["# whatever `cks repair` then finds to do"] if view.ip else []
-                return _print_calls(
-                    [*operation.preparation, request.call, *repairs, *operation.afterwards]
-                )
+                calls = [*operation.preparation, request.call, *repairs, *operation.afterwards]
+                return _print_calls(calls)
             if (risk := _risk(view, request)) and not self.consent.yes:
                 self.consent.require(risk)
                 now = await service.settled_view()
@@ -131,9 +129,8 @@ class Session:
 
         async def connected() -> int:
             async with transport.connected(account) as send:
-                cloud = await catalog.in_project(
-                    CloudStackClient(account, send), where.project, "--project"
-                )
+                client = CloudStackClient(account, send)
+                cloud = await catalog.in_project(client, where.project, "--project")
                 found = await find_cluster(cloud, self.cluster, "CKS cluster")
                 service = CksService(
                     cloud,
@@ -171,14 +168,14 @@ def _cidrs(flag: str, given: Sequence[str]) -> list[str]:
 
 
 async def _audit(service: CksService) -> Audit:
-    """Kubernetes is asked only if CloudStack shows that a scale has failed."""
+    """Audit the cluster. Read its Nodes only if CloudStack shows that a scale has failed."""
     view = await service.view()
     failed = view.cluster.state == "Alert" or counts.miscounts(view)
     return audit(await service.with_nodes(view) if failed else view)
 
 
 async def _with_steps(service: CksService, removing: Awaitable[T]) -> T:
-    """If the stray VMs cannot be removed, prints what an administrator can do instead."""
+    """Await the removal of stray VMs. If it fails, print what an administrator can do instead."""
     try:
         return await removing
     except (ManagementServerUnknown, SourcesUnknown, ForeignRulesAtRisk):
@@ -222,19 +219,12 @@ def _show(report: Audit) -> int:
     screen = Screen()
     where = f"SSH on {report.address}" if report.address else "its network needs no SSH rules"
     screen.line(f"Cluster {report.cluster} is {report.state}; {where}")
-    screen.table(
-        ["PORT", "EXPECTED", "ACTUAL", "SOURCES", "FAULT"],
-        [
-            [
-                str(each.port),
-                each.expected or "-",
-                ",".join(each.actual) or "-",
-                ",".join(each.sources) or "-",
-                ", ".join(each.faults) or "-",
-            ]
-            for each in report.ports
-        ],
-    )
+    rows = [
+        [str(x.port), x.expected, ",".join(x.actual), ",".join(x.sources), ", ".join(x.faults)]
+        for x in report.ports
+    ]
+    headers = ["PORT", "EXPECTED", "ACTUAL", "SOURCES", "FAULT"]
+    screen.table(headers, [[cell or "-" for cell in row] for row in rows])
     for fault in report.faults:
         screen.line(f"  {fault}", "red")
     for warning in report.warnings:

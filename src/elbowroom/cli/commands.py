@@ -1,4 +1,4 @@
-"""Picks the command, and turns what goes wrong into one line and exit code 2."""
+"""Registers and runs the commands, and turns an error into one line and exit code 2."""
 
 import io
 import os
@@ -27,7 +27,7 @@ from elbowroom.cli import (
     snapshot,
     status,
 )
-from elbowroom.cli.main import complain
+from elbowroom.cli.main import print_error
 from elbowroom.kube.errors import Failure
 
 _CLUSTER_FLAGS = ("--kubeconfig", "--context")
@@ -74,18 +74,18 @@ def run() -> NoReturn:
     except (Failure, OSError, cyclopts.CycloptsError) as error:
         if isinstance(error, cyclopts.CycloptsError):
             error.verbose = False
-        code = complain(str(error))
+        code = print_error(str(error))
     except ModuleNotFoundError as error:
         if error.name not in _SANDBOX_LIBRARIES:
             raise
-        code = complain(
+        code = print_error(
             f"the sandbox needs {error.name}: install Elbowroom with its [sandbox] extra"
         )
     sys.exit(code or 0)
 
 
 def _command_first(words: Sequence[str]) -> list[str]:
-    """As in kubectl, the cluster's flags may also stand before the command."""
+    """Move --kubeconfig and --context behind the command. kubectl allows them before it."""
     count = 0
     while count < len(words) and words[count].partition("=")[0] in _CLUSTER_FLAGS:
         count += 1 if "=" in words[count] else 2

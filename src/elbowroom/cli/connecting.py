@@ -1,4 +1,4 @@
-"""Runs one piece of work against the cluster, from a command that is not itself async."""
+"""Runs a coroutine with a Kubernetes client, from a command that is not itself async."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -18,7 +18,7 @@ def with_client(
 
     from elbowroom.kube.client import connect
 
-    # Not as the task's result: Python 3.11 renders that as text, a whole snapshot included.
+    # Python 3.11 calls repr() on a task's result, which is slow for a whole snapshot.
     results: list[T] = []
 
     async def run() -> None:

@@ -9,7 +9,7 @@ def demo(
     *,
     kubernetes: Kubernetes = None,
 ) -> int:
-    """Take the tour, in a sandbox of its own. Exits 1 if one of its claims fails.
+    """Run a guided demo in a temporary sandbox. Exits 1 if one of its checks fails.
 
     Example: `elbowroom demo addresses`
 
@@ -23,7 +23,7 @@ def demo(
 
     from elbowroom.sandbox.demo import tour
 
-    # So that SIGTERM unwinds, and clears up, as Ctrl-C does. A script's `&` has SIGINT ignored.
+    # Make SIGTERM clean up as Ctrl-C does. Restore SIGINT first: a script's `&` ignores it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     chapters = [chapter] if chapter else list(tour.CHAPTERS)

@@ -5,7 +5,7 @@ import cyclopts
 from cyclopts import Parameter
 
 from elbowroom.cli.connecting import with_client
-from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
+from elbowroom.cli.consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput, Failure
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from elbowroom.storage.admin.plan import CommandPlan
     from elbowroom.storage.admin.storage_state import StorageState
 
-app = cyclopts.App(name="disks", help="Take over volumes, replace a disk, or give up a dead node.")
+app = cyclopts.App(name="disks", help="Adopt volumes, replace a disk, or retire a dead node.")
 
 
 @app.command
@@ -32,28 +32,28 @@ def adopt(
     consent: Consent = ASK_FIRST,
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
-    """Take over logical volumes that exist, without copying data. If it is cut off, run it again.
+    """Adopt existing logical volumes, without copying data. If interrupted, run it again.
 
     Example: `elbowroom disks adopt --from topolvm --node worker-1 --dry-run`
 
     Parameters
     ----------
     source
-        TopoLVM's volumes and classes, or our own volumes that the cluster has forgotten.
+        TopoLVM's volumes and StorageClasses, or Elbowroom's own volumes that have lost their PV.
     node
         Only this node's volumes.
     lv
         In place of --from: one logical volume on --node, as GROUP/NAME.
     claim
-        With --lv: the claim to bind it to, as NAMESPACE/NAME. It is made if it does not exist.
+        With --lv: the PVC to bind it to, as NAMESPACE/NAME. It is created if it does not exist.
     storage_class
-        With --lv or orphans: the class, where no claim names one. Default: one of its pool.
+        With --lv or orphans: the StorageClass, if no PVC names one. Default: one of the pool's.
     block
         With --lv: it is a raw block volume.
     pool
-        With topolvm: the DiskPool, where none or several are implied.
+        With topolvm: the DiskPool to use, if not exactly one matches.
     undo
-        Give back what was taken from TopoLVM, or with --lv.
+        Reverse an adoption from TopoLVM, or one made with --lv.
     """
     from elbowroom.storage.admin import orphans
     from elbowroom.storage.admin.migration import Migration
@@ -73,14 +73,14 @@ def adopt(
     if lv is not None and not (node and (claim or undo)):
         raise BadInput("--lv needs --node and --claim")
 
-    async def planned(client: "Client", survey: "StorageState") -> "CommandPlan":
+    async def planned(client: "Client", state: "StorageState") -> "CommandPlan":
         if lv is not None and node:
             if undo:
-                return orphans.undo_plain(client, survey, node, lv)
-            return await orphans.plain(client, survey, node, lv, claim or "", storage_class, block)
+                return orphans.undo_plain(client, state, node, lv)
+            return await orphans.plain(client, state, node, lv, claim or "", storage_class, block)
         if source == "orphans":
-            return orphans.orphans(client, survey, node, storage_class)
-        migration = Migration(client, survey, node)
+            return orphans.orphans(client, state, node, storage_class)
+        migration = Migration(client, state, node)
         await migration.load()
         return migration.undoing() if undo else await migration.adoption(pool)
 
@@ -91,7 +91,7 @@ def adopt(
 def retire(
     node: str, /, *, consent: Consent = ASK_FIRST, cluster: ClusterFlags = CURRENT_CLUSTER
 ) -> int:
-    """Delete the claims and pods of a dead node's volumes, so that they start again elsewhere.
+    """Delete the PVCs on a dead node, and their pods, so that they start empty on another node.
 
     Example: `elbowroom disks retire worker-3 --dry-run`
 
@@ -102,8 +102,8 @@ def retire(
     """
     from elbowroom.storage.admin import retire
 
-    async def planned(client: "Client", survey: "StorageState") -> "CommandPlan":
-        return retire.plan(client, survey, node)
+    async def planned(client: "Client", state: "StorageState") -> "CommandPlan":
+        return retire.plan(client, state, node)
 
     return _run(planned, consent, cluster)
 
@@ -129,14 +129,14 @@ def replace(
     node
         The node that has the disks.
     old
-        The disk that leaves, by its name or UUID in the node's NodeStorage.
+        The disk to remove, by its name or UUID in the node's NodeStorage.
     new
         An empty disk, or one that is in the same volume group already.
     """
     from elbowroom.storage.admin import replace
 
-    async def planned(client: "Client", survey: "StorageState") -> "CommandPlan":
-        return replace.plan(client, survey, node, old, new, tell)
+    async def planned(client: "Client", state: "StorageState") -> "CommandPlan":
+        return replace.plan(client, state, node, old, new, tell)
 
     return _run(planned, consent, cluster)
 

@@ -17,18 +17,16 @@ def doctor(
     trusted: TrustedNamespaces = (),
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
-    """Look for known traps, and say how to get out of each. Only reads.
+    """Check for known misconfigurations, and print a fix for each. Read-only.
 
     Exits 1 if there is a finding. Example: `elbowroom doctor -o json`
 
     Parameters
     ----------
     before_uninstall
-        Say instead what would break if Elbowroom were removed now.
+        Report instead what would break if Elbowroom were removed now.
     files
         Read a snapshot, manifests or the output of `kubectl get` in place of a cluster.
-    output
-        The form of the result.
     """
     from elbowroom.reports.doctor import diagnosis
 
@@ -38,7 +36,7 @@ def doctor(
         from elbowroom.reports.html import render
 
         queries = tuple(dict.fromkeys((*queries, *render.QUERIES)))
-    snapshot = reading.take(files, cluster, queries, trusted)
+    snapshot = reading.read_snapshot(files, cluster, queries, trusted)
     found = examine(snapshot)
     if output == "text":
         _show(found)

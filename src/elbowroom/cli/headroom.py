@@ -7,7 +7,7 @@ from cyclopts import App, Parameter, validators
 from elbowroom.cli import reading
 from elbowroom.kube.errors import BadInput
 
-app = App(name="headroom", help="Choose how much spare room to hold.")
+app = App(name="headroom", help="Choose how much spare capacity to reserve.")
 
 _Rates = Annotated[tuple[float, ...], Parameter(validator=validators.Number(gte=1, lte=100))]
 
@@ -26,7 +26,7 @@ def simulate(
     lead_time: str = "5m",
     settling_time: str = "5m",
     warm_up: str = "0",
-    output: Annotated[Literal["text", "json"], Parameter(alias="-o")] = "text",
+    output: Annotated[Literal["text", "json"], reading.OUTPUT_FLAG] = "text",
 ) -> None:
     """Replay recorded pods, and print each policy's hit rate and idle core-hours.
 
@@ -39,23 +39,21 @@ def simulate(
     files
         Headroom manifests to try too. May be repeated.
     hit_rate
-        An `auto` to try, beside the best fixed size for it. May be repeated.
+        A target hit rate to try with `auto`, and with the best fixed size. May be repeated.
     replicas
         A fixed size to try. May be repeated.
     percent
         A `percentOfRequests` to try. May be repeated.
     placeholder_cpu
-        One placeholder's CPU. Default: as large as nine in ten of the trace's pods.
+        One placeholder's CPU. Default: the 90th percentile of the trace's requests.
     node_cpu
         One node's CPU, for manifests with `linear` or `ladder`.
     lead_time
-        How long a new node takes.
+        How long it takes to add a node.
     settling_time
         How long a lower count must last before it is applied.
     warm_up
-        How much of the trace is only learnt from, and not scored.
-    output
-        The form of the result.
+        How much of the start of the trace is used for learning only, and not scored.
     """
     from elbowroom.api.headroom import ALL_HEADROOMS
     from elbowroom.cli import headroom_chart
@@ -69,14 +67,15 @@ def simulate(
     if files and not headrooms:
         raise BadInput(f"--file: there is no Headroom in {', '.join(map(str, files))}")
     _flag("--settling-time", seconds, settling_time, least=0)
+    unit = None
+    if placeholder_cpu is not None:
+        unit = _flag("--placeholder-cpu", quantity.milli, placeholder_cpu)
     choices = headroom_comparison.SimulationOptions(
         lead_seconds=_flag("--lead-time", seconds, lead_time, most=LONGEST_LEAD),
         warm_up_seconds=_flag("--warm-up", seconds, warm_up, least=0),
         settling_time=settling_time,
         node_millicores=_flag("--node-cpu", quantity.milli, node_cpu),
-        placeholder_millicores=None
-        if placeholder_cpu is None
-        else _flag("--placeholder-cpu", quantity.milli, placeholder_cpu),
+        placeholder_millicores=unit,
         hit_rates=hit_rate,
         replicas=replicas,
         percents=percent,

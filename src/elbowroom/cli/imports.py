@@ -17,7 +17,7 @@ app = cyclopts.App(
     help="Print Elbowroom's objects from the configuration of the tools that it replaces.",
 )
 
-Output = Annotated[Literal["json", "yaml"], Parameter(alias="-o")]
+Output = Annotated[Literal["json", "yaml"], reading.OUTPUT_FLAG]
 
 
 @app.command
@@ -40,8 +40,6 @@ def controller_manager(
         The PodRange's name.
     files
         A command line, a static pod, kubeadm's configuration or a snapshot. May be repeated.
-    output
-        The form of the result.
     """
     from elbowroom.importers import controller_manager as importer
 
@@ -52,7 +50,7 @@ def controller_manager(
     elif files:
         found = importer.from_files(files)
     else:
-        found = importer.from_cluster(reading.take((), cluster, importer.QUERIES))
+        found = importer.from_cluster(reading.read_snapshot((), cluster, importer.QUERIES))
     _print(importer.pod_range(found, name), output)
 
 
@@ -73,19 +71,16 @@ def cpa(
     Parameters
     ----------
     files
-        Its ConfigMap, its Deployment and its target's, in place of a cluster. May be repeated.
+        Files with its ConfigMap, Deployment and target, in place of a cluster. May be repeated.
     target
-        What it scales, as deployment/NAME. Needed if its Deployment is not given.
+        The workload that it scales, as deployment/NAME. Needed if its Deployment is not given.
     requests
         Make a Headroom with placeholders of this size, such as cpu=2,memory=2Gi.
-    output
-        The form of the result.
     """
     from elbowroom.importers import cpa as importer
 
-    choices = importer.CpaImportOptions(
-        target, {**options.pairs("--requests", "NAME=AMOUNT", requests)}
-    )
+    amounts = options.pairs("--requests", "NAME=AMOUNT", requests)
+    choices = importer.CpaImportOptions(target, {**amounts})
     trust = options.trust_of(trusted)
     if files:
         found = importer.from_files(files)
@@ -95,11 +90,7 @@ def cpa(
 
 
 @app.command
-def topolvm(
-    *,
-    files: reading.Files,
-    output: Output = "yaml",
-) -> None:
+def topolvm(*, files: reading.Files, output: Output = "yaml") -> None:
     """Print DiskPools and StorageClasses that equal TopoLVM's.
 
     Example: `kubectl get cm,ds,sc -n topolvm-system -o yaml | elbowroom import topolvm --from -`
@@ -108,8 +99,6 @@ def topolvm(
     ----------
     files
         lvmd.yaml, bare or in its ConfigMap, and TopoLVM's StorageClasses. May be repeated.
-    output
-        The form of the result.
     """
     from elbowroom.importers import topolvm as importer
 

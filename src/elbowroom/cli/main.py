@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point. It imports the commands late, so that an import error also exits 2."""
 
 import sys
 
@@ -14,18 +14,18 @@ def main() -> None:
         raise
     except BaseException as error:
         # Python would print a traceback and exit 1, which here means "no".
-        sys.exit(complain(_unforeseen(error)))
+        sys.exit(print_error(_unexpected(error)))
 
 
-def complain(message: str) -> int:
-    """Prints one line, and returns the exit code."""
+def print_error(message: str) -> int:
+    """Print the error on one line, and return the exit code for "could not run"."""
     line = "".join(each if each.isprintable() else " " for each in message)
     print("elbowroom:", " ".join(line.split()), file=sys.stderr)
     return _COULD_NOT_RUN
 
 
-def _unforeseen(error: BaseException) -> str:
-    """With the last line of our own code that it passed, for a bug report."""
+def _unexpected(error: BaseException) -> str:
+    """Describe an unexpected exception, with the last Elbowroom frame, for a bug report."""
     import traceback
 
     while isinstance(error, BaseExceptionGroup):

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from elbowroom.cli.connecting import with_client
-from elbowroom.cli.nodes_consent import ASK_FIRST, Consent, tell
+from elbowroom.cli.consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
 from elbowroom.kube.errors import Failure
 
@@ -64,7 +64,7 @@ def join_command(
     minutes: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1440))] = 15,
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
-    """Print the command that joins an external node. It voids the one printed before.
+    """Print the command that joins an external node. Any earlier one stops working.
 
     Example: `elbowroom nodes join-command gpu-box`
 
@@ -94,7 +94,7 @@ def mark(
     consent: Consent = ASK_FIRST,
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
-    """Make a node the first to go when its group shrinks. An external node is refused.
+    """Mark a node to be removed first when its NodeGroup scales down. Not for external nodes.
 
     Example: `elbowroom nodes mark workers-x7k2pq`
 
@@ -103,7 +103,7 @@ def mark(
     node
         The node's name.
     destroy_local_volumes
-        Let it go even if it holds local volumes, whose data is then lost.
+        Allow its removal even if it has local volumes. Their data is then lost.
     """
     from elbowroom.nodegroups import node_commands
 

@@ -6,18 +6,9 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter, validators
 
+from elbowroom.cli import options
 from elbowroom.cli.operator_tls import DEFAULT_TLS_FLAGS, TlsFlags
-from elbowroom.cli.options import (
-    CURRENT_CLUSTER,
-    DEFAULT_LOGGING,
-    ClusterFlags,
-    LoggingFlags,
-    TrustedNamespaces,
-    comma_separated,
-    host_and_port,
-    namespace_name,
-    trusted_namespaces,
-)
+from elbowroom.cli.options import CURRENT_CLUSTER, DEFAULT_LOGGING, ClusterFlags, LoggingFlags
 from elbowroom.kube.errors import BadInput
 
 
@@ -30,7 +21,7 @@ class DiskFlags:
     agent_timeout_seconds: Annotated[
         float,
         Parameter(
-            help="How long a new volume waits for a silent agent.",
+            help="How long a new volume waits for an agent that does not respond.",
             validator=validators.Number(gte=1),
         ),
     ] = 60
@@ -39,13 +30,13 @@ class DiskFlags:
     ] = None
     provisioner: Annotated[
         bool,
-        Parameter(negative="--no-provisioner", help="Off: a sidecar makes and deletes volumes."),
+        Parameter(negative="--no-provisioner", help="Leave provisioning to the CSI sidecar."),
     ] = True
     resizer: Annotated[
-        bool, Parameter(negative="--no-resizer", help="Off: a sidecar grows them.")
+        bool, Parameter(negative="--no-resizer", help="Leave expansion to the CSI sidecar.")
     ] = True
     capacity: Annotated[
-        bool, Parameter(negative="--no-capacity", help="Off: a sidecar publishes capacity.")
+        bool, Parameter(negative="--no-capacity", help="Leave CSIStorageCapacity to the sidecar.")
     ] = True
 
 
@@ -60,7 +51,7 @@ def operator(
     leader_elect: Annotated[bool, Parameter(negative="--no-leader-elect")] = True,
     lease_seconds: Annotated[int, Parameter(validator=validators.Number(gte=2, lte=3600))] = 15,
     service_cidr: tuple[str, ...] = (),
-    trusted: TrustedNamespaces = (),
+    trusted: options.TrustedNamespaces = (),
     advertise_url: str | None = None,
     autoscaler_listen: str | None = None,
     autoscaler_cert_dir: Path | None = None,
@@ -78,15 +69,15 @@ def operator(
     parts
         The parts to run, separated by commas. Default: all.
     namespace
-        Where the Lease lives. Default: the pod's own namespace, or kube-system.
+        The namespace of the Lease. Default: the pod's own namespace, or kube-system.
     listen
         HOST:PORT for health, metrics and extender calls over loopback. Without HOST, every address.
     leader_elect
         Turn this off only where a second operator can never run.
     lease_seconds
-        How long a standby waits for a silent leader.
+        How long a standby waits after the leader last renewed its Lease.
     service_cidr
-        A Service range to keep clear of, where the cluster does not tell its own. Primary first.
+        A Service CIDR to avoid, if it cannot be read from the cluster. Give the primary first.
     advertise_url
         Where standbys reach this operator. Default: from --extender-listen or --listen, and POD_IP.
     autoscaler_listen
@@ -102,21 +93,21 @@ def operator(
     from elbowroom.operator.settings import DEFAULT_NAMESPACE, OperatorSettings, TlsListener
     from elbowroom.storage.settings import DiskSettings
 
-    chosen = list(PARTS) if parts is None else comma_separated(parts)
+    chosen = list(PARTS) if parts is None else options.comma_separated(parts)
     if not chosen or set(chosen) - set(PARTS):
         raise BadInput(f"--parts takes some of {', '.join(PARTS)}, not {parts!r}")
     if namespace is not None:
-        namespace_name("--namespace", namespace)
-    trusted = trusted_namespaces(trusted)
+        options.namespace_name("--namespace", namespace)
+    trusted = options.trusted_namespaces(trusted)
     try:
-        service_ranges = tuple(map(Block.parse, comma_separated(*service_cidr)))
+        service_ranges = tuple(map(Block.parse, options.comma_separated(*service_cidr)))
     except ValueError as error:
         raise BadInput(f"--service-cidr: {error}") from None
-    host, port = host_and_port("--listen", listen)
-    doors = tls.doors("disks" in chosen)
+    host, port = options.host_and_port("--listen", listen)
+    listeners = tls.doors("disks" in chosen)
     own_url = _own_url("http", host, port)
-    if doors.extender:
-        own_url = _own_url("https", doors.extender.host, doors.extender.port)
+    if listeners.extender:
+        own_url = _own_url("https", listeners.extender.host, listeners.extender.port)
     autoscaler = None
     if autoscaler_listen or autoscaler_cert_dir:
         if not (autoscaler_listen and autoscaler_cert_dir and "nodes" in chosen):
@@ -124,7 +115,7 @@ def operator(
                 "the cluster-autoscaler's service needs --autoscaler-listen, --autoscaler-cert-dir"
                 " and the nodes part"
             )
-        address = host_and_port("--autoscaler-listen", autoscaler_listen)
+        address = options.host_and_port("--autoscaler-listen", autoscaler_listen)
         autoscaler = TlsListener(*address, autoscaler_cert_dir)
     credentials = cluster.credentials()
     settings = OperatorSettings(
@@ -144,7 +135,7 @@ def operator(
             disks.csi_socket,
             disks.agent_timeout_seconds,
         ),
-        doors=doors,
+        doors=listeners,
         autoscaler=autoscaler,
         trusted_namespaces=trusted,
     )

@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class TlsFlags:
     webhook_listen: Annotated[
-        str | None, Parameter(help="HOST:PORT for the webhook that marks pods with our volumes.")
+        str | None, Parameter(help="HOST:PORT for the webhook that marks pods with local PVCs.")
     ] = None
     extender_listen: Annotated[
         str | None, Parameter(help="HOST:PORT for extender calls with a client certificate.")
     ] = None
     extender_client_ca: Annotated[
-        Path | None, Parameter(help="The authority of those clients, besides ca.crt.")
+        Path | None, Parameter(help="A CA for the extender's clients, besides ca.crt.")
     ] = None
     extender_client: Annotated[
-        tuple[str, ...], Parameter(help="A common name that their certificates may have.")
+        tuple[str, ...], Parameter(help="A common name that an extender client may have.")
     ] = ("system:kube-scheduler",)
     insecure_extender: Annotated[
         bool, Parameter(help="Answer anyone's extender calls on --listen, not only loopback's.")
@@ -40,7 +40,7 @@ class TlsFlags:
     ] = None
     authority_secret: Annotated[
         str | None,
-        Parameter(help="Make and renew those files, with an authority kept in this Secret."),
+        Parameter(help="Issue and renew the files in --cert-dir, with a CA kept in this Secret."),
     ] = None
 
     def doors(self, disks: bool) -> "Listeners":

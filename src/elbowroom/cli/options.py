@@ -32,9 +32,9 @@ class ClusterFlags:
 @dataclass(frozen=True)
 class LoggingFlags:
     log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], Parameter(help="The least severe to log.")
+        Literal["debug", "info", "warning", "error"], Parameter(help="The lowest level to log.")
     ] = "info"
-    log_format: Annotated[Literal["json", "text"], Parameter(help="The form of a line.")] = "json"
+    log_format: Annotated[Literal["json", "text"], Parameter(help="The log format.")] = "json"
 
     def configure(self) -> None:
         from elbowroom.kube import logs

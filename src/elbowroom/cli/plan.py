@@ -25,7 +25,7 @@ def plan(
     trusted: TrustedNamespaces = (),
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
-    """Say whether something will fit, what stops it first, and how to fix that. Only reads.
+    """Check whether a workload or more nodes fit, and print the cause and fix if not. Read-only.
 
     Exits 1 if it does not fit. Examples: `elbowroom plan --add-nodes 20`,
     `elbowroom plan -f web.yaml --replicas 50`, `elbowroom plan --lose-nodes 2`
@@ -35,19 +35,17 @@ def plan(
     add_nodes
         Can this many more nodes join?
     like
-        With --add-nodes, the node that they are like. Default: the commonest kind of worker.
+        With --add-nodes, an existing node to copy. Default: the most common kind of worker.
     lose_nodes
-        Can the other nodes take the pods of this many of the busiest?
+        If this many of the busiest nodes fail, do their pods fit on the others?
     file
-        A workload, or a kind of ours. `-` is stdin.
+        A manifest of workloads or Elbowroom objects. `-` is stdin.
     replicas
         With -f, how many replicas in all. Default: as in the file.
     namespace
         With -f, the namespace of the objects that name none.
     files
         Read a snapshot, or the output of `kubectl get`, in place of a cluster. May be repeated.
-    output
-        The form of the result.
     """
     if [add_nodes, lose_nodes, file].count(None) != 2:
         raise BadInput("plan takes exactly one of --add-nodes N, --lose-nodes N and -f FILE")
@@ -76,7 +74,7 @@ def plan(
         with documents.blamed_on(file):
             subjects = manifests.read(file)
             planned_files.check(subjects, replicas)
-    snapshot = reading.take(files, cluster, wanted, trusted)
+    snapshot = reading.read_snapshot(files, cluster, wanted, trusted)
     if add_nodes is not None:
         answer = adding.add_nodes(snapshot, add_nodes, like)
     elif lose_nodes is not None:

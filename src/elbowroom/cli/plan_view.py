@@ -1,10 +1,10 @@
-"""`plan` for a terminal."""
+"""Prints a plan for a terminal."""
 
 from collections import defaultdict
 
 from elbowroom.cli.screen import Screen
 from elbowroom.cluster import wording
-from elbowroom.reports.plan.answer import NodeShare, PlanReport
+from elbowroom.reports.plan.plan_report import NodePlacement, PlanReport
 
 _MOST_ROWS = 20
 _STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}
@@ -36,9 +36,9 @@ def show(plan: PlanReport) -> None:
             screen.line(line if title == "Fix:" else f"  {line}")
 
 
-def _nodes(screen: Screen, shares: list[NodeShare]) -> None:
-    """A long list is folded into one row for the nodes that fare alike."""
-    rows: dict[tuple[object, ...], list[NodeShare]] = defaultdict(list)
+def _nodes(screen: Screen, shares: list[NodePlacement]) -> None:
+    """Print the node table. In a long one, nodes with the same count and reason share a row."""
+    rows: dict[tuple[object, ...], list[NodePlacement]] = defaultdict(list)
     for each in sorted(shares, key=lambda each: -each.count):
         alone = each.name if len(shares) <= _MOST_ROWS else None
         rows[each.count, each.reason, alone].append(each)

@@ -1,4 +1,4 @@
-"""What the commands that only read share: where they read from, and how they print."""
+"""Input and output that the read-only commands share."""
 
 import gc
 from collections.abc import Sequence
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from elbowroom.kube.resource import Query
 
 Files = Annotated[tuple[Path, ...], Parameter(name="--from", allow_leading_hyphen=True)]
-Output = Annotated[Literal["text", "json", "yaml", "html"], Parameter(alias="-o")]
+OUTPUT_FLAG = Parameter(alias="-o", help="The output format.")
+Output = Annotated[Literal["text", "json", "yaml", "html"], OUTPUT_FLAG]
 
 _OBJECTS_PER_COLLECTION = 10_000
 
 
-def take(
+def read_snapshot(
     files: Sequence[Path],
     cluster: ClusterFlags,
     queries: "Sequence[Query[Any]]",
@@ -29,7 +30,7 @@ def take(
     from elbowroom.reports import sources
 
     trust = trust_of(trusted)
-    # What is read stays to the end, so most collections would find nothing.
+    # The objects live to the end, so most collections would free nothing (benchmark `status`).
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if files:
         return sources.from_files(files, queries, trust)

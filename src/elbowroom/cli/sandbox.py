@@ -9,18 +9,10 @@ from elbowroom.cli.options import pairs
 
 app = App(name="sandbox", help="Run a real control plane with simulated machines, on this host.")
 
-Folder = Annotated[
-    Path | None,
-    Parameter(
-        name="--dir", help="The sandbox's folder. Default: ~/.local/state/elbowroom/sandbox."
-    ),
-]
-Kubernetes = Annotated[
-    str | None,
-    Parameter(
-        help="The version of Kubernetes, such as 1.31. Default: $ELBOWROOM_KUBERNETES, or 1.34."
-    ),
-]
+_FOLDER_HELP = "The sandbox's folder. Default: ~/.local/state/elbowroom/sandbox."
+Folder = Annotated[Path | None, Parameter(name="--dir", help=_FOLDER_HELP)]
+_VERSION_HELP = "The version of Kubernetes, such as 1.31. Default: $ELBOWROOM_KUBERNETES, or 1.34."
+Kubernetes = Annotated[str | None, Parameter(help=_VERSION_HELP)]
 
 
 @app.command
@@ -37,7 +29,7 @@ def up(
     Parameters
     ----------
     extender
-        Turn this off for a scheduler with its stock configuration.
+        Turn this off to run the scheduler without Elbowroom's extender.
     """
     from elbowroom.sandbox import lifecycle
     from elbowroom.sandbox.layout import SandboxLayout
@@ -83,15 +75,15 @@ def add_nodes(
     Parameters
     ----------
     count
-        How many.
+        How many nodes to add.
     cpu
-        Each one's allocatable CPU.
+        Each node's allocatable CPU.
     memory
-        Each one's allocatable memory.
+        Each node's allocatable memory.
     pods
-        Each one's pod capacity.
+        Each node's pod capacity.
     disk
-        POOL=SIZE for each node. Makes the DiskPool and StorageClass if missing. May be repeated.
+        POOL=SIZE for each node. Creates a missing DiskPool and StorageClass. May be repeated.
     label
         KEY=VALUE for each node. May be repeated.
     """
@@ -104,9 +96,7 @@ def add_nodes(
     from elbowroom.sandbox.layout import SandboxLayout
     from elbowroom.sandbox.machines import registration
 
-    disks = {
-        name: quantity.value(size) for name, size in pairs("--disk", "POOL=SIZE", disk).items()
-    }
+    disks = {name: quantity.value(x) for name, x in pairs("--disk", "POOL=SIZE", disk).items()}
     machine = registration.Machine(cpu, memory, pods, pairs("--label", "KEY=VALUE", label), disks)
     layout = SandboxLayout.at(folder)
     layout.require_running()

@@ -1,4 +1,4 @@
-"""Prints text from a cluster as text: no markup, no escape codes, and nothing cut short."""
+"""Prints text from a cluster literally: no markup, no escape codes, and no truncation."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def figure(number: int | None) -> str:
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """rich would exit 1, which means "no"."""
+        """Raise, because rich would exit 1, which here means that the answer is no."""
         raise BrokenPipeError
 
 
@@ -24,7 +24,7 @@ def console() -> Console:
 
 
 def aligned(headers: Sequence[str], rows: Sequence[Sequence[str]], gap: int = 3) -> list[str]:
-    """The lines of a table. A header that starts with `>` aligns its column to the right."""
+    """Return the lines of a table. A header that starts with `>` right-aligns its column."""
     titles = [header.removeprefix(">") for header in headers]
     widths = [max(map(cell_len, column)) for column in zip(titles, *rows, strict=True)]
     lines = []

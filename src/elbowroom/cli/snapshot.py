@@ -1,8 +1,6 @@
 import sys
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
-
 from elbowroom.cli import reading
 from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces
 
@@ -10,25 +8,23 @@ from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespac
 def snapshot(
     *,
     files: reading.Files = (),
-    output: Annotated[Literal["json", "yaml"], Parameter(alias="-o")] = "json",
+    output: Annotated[Literal["json", "yaml"], reading.OUTPUT_FLAG] = "json",
     trusted: TrustedNamespaces = (),
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
-    """Print what status, plan and doctor read, and no secret, for their --from. Only reads.
+    """Print a snapshot for the --from of status, plan and doctor. It has no secrets. Read-only.
 
     Example: `elbowroom snapshot > cluster.json`
 
     Parameters
     ----------
     files
-        Reduce these manifests, or this output of `kubectl get`, in place of a cluster.
-    output
-        The form of the result.
+        Read manifests or the output of `kubectl get` in place of a cluster.
     """
     from elbowroom.reports.queries import QUERIES
     from elbowroom.reports.snapshot import writing
 
-    taken = reading.take(files, cluster, QUERIES, trusted)
+    taken = reading.read_snapshot(files, cluster, QUERIES, trusted)
     write = writing.as_json if output == "json" else writing.as_yaml
     sys.stdout.writelines(write(writing.items_of(taken, QUERIES)))
     if unread := sorted({str(query) for query in taken.unknown}):

@@ -16,7 +16,7 @@ def status(
     trusted: TrustedNamespaces = (),
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
-    """Show how much room the cluster has left, and which wall comes next. Only reads.
+    """Show how much capacity the cluster has left, and which wall comes next. Read-only.
 
     Example: `elbowroom status -o html > status.html`
 
@@ -24,10 +24,8 @@ def status(
     ----------
     files
         Read manifests or the output of `kubectl get` in place of a cluster. May be repeated.
-    output
-        The form of the result.
     watch
-        Keep it live until Ctrl-C. JSON then comes as one line for each change.
+        Keep updating until Ctrl-C. With -o json, print one line for each change.
     everything
         Show every row, even if that takes more than one screen.
     """
@@ -42,14 +40,13 @@ def status(
     elif output == "html":
         from elbowroom.reports.html import render
 
-        print(render.status_page(reading.take(files, cluster, render.QUERIES, trusted)))
+        print(render.status_page(reading.read_snapshot(files, cluster, render.QUERIES, trusted)))
     else:
         from elbowroom.cli import screen, status_view
-        from elbowroom.reports.status import notices
-        from elbowroom.reports.status import status_report as runway
+        from elbowroom.reports.status import notices, status_report
 
-        snapshot = reading.take(files, cluster, runway.QUERIES, trusted)
-        report = runway.status(snapshot)
+        snapshot = reading.read_snapshot(files, cluster, status_report.QUERIES, trusted)
+        report = status_report.status(snapshot)
         if output != "text":
             reading.emit(report, output)
             return

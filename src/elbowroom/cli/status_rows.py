@@ -1,4 +1,4 @@
-"""The table of bars in `status`, fitted to a width."""
+"""Lays out the table of bars in `status` for a terminal's width."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from elbowroom.cluster import wording
-from elbowroom.reports.status.readout import Level, Row
+from elbowroom.reports.status.display import Level, Row
 
 COLOURS: dict[Level, str] = {"fine": "green", "warning": "yellow", "error": "red"}
 USED, HELD, FREE = "█▒░"
@@ -20,19 +20,19 @@ _LEAST_REMARK = 16
 
 
 def table(rows: Sequence[Row | str], width: int | None) -> Iterator[Text]:
-    """A string stands for rows that were left out. Without a width, nothing is cut."""
+    """Yield the lines. A string stands for omitted rows. Without a width, nothing is truncated."""
     shown = [row for row in rows if isinstance(row, Row)]
     title = max(cell_len(wording.printable(row.title)) for row in shown)
     used = max(len("USED"), *(len(row.used) for row in shown))
     free = max(len("FREE"), *(len(row.free) for row in shown))
     figures = used + free + 3 * len(_GAP) + _PERCENT
-    bar, room = _BAR[-1], None
+    bar, columns = _BAR[-1], None
     if width is not None:
         title = min(title, max(_LEAST_TITLE, width - figures - _BAR[0]), max(18, width * 3 // 10))
         spare = width - title - figures
         longest = max(cell_len(_remarks(row, None).plain) for row in shown)
         bar = min(_BAR[-1], max(spare - len(_GAP) - longest, min(10, spare)))
-        room = spare - bar - len(_GAP)
+        columns = spare - bar - len(_GAP)
     yield Text(_GAP.join([" " * title, "USED".rjust(used), "FREE".rjust(free)]), "dim")
     for row in rows:
         if isinstance(row, str):
@@ -42,8 +42,12 @@ def table(rows: Sequence[Row | str], width: int | None) -> Iterator[Text]:
         line.truncate(title, overflow="ellipsis", pad=True)
         line.append(f"{_GAP}{row.used:>{used}}{_GAP}{row.free:>{free}}{_GAP}")
         line.append(_bar(row, bar if bar >= _BAR[0] else 0))
-        if room is None or room >= _LEAST_REMARK or cell_len(_remarks(row, None).plain) <= room:
-            line.append(_GAP).append(_remarks(row, room)).rstrip()
+        if (
+            columns is None
+            or columns >= _LEAST_REMARK
+            or cell_len(_remarks(row, None).plain) <= columns
+        ):
+            line.append(_GAP).append(_remarks(row, columns)).rstrip()
             yield line
             continue
         line.rstrip()
@@ -69,15 +73,15 @@ def _bar(row: Row, cells: int) -> Text:
     )
 
 
-def _remarks(row: Row, room: int | None) -> Text:
-    """As many whole remarks as fit."""
+def _remarks(row: Row, columns: int | None) -> Text:
+    """Join as many whole remarks as fit in the width."""
     parts = [Text(row.outlook, "bold")] if row.outlook else []
     parts += [Text(wording.printable(each), "dim") for each in row.remarks]
     while True:
         text = Text(", ", "dim").join(parts) if len(parts) > 1 else Text().join(parts)
-        if room is None or text.cell_len <= room:
+        if columns is None or text.cell_len <= columns:
             return text
         if len(parts) == 1:
-            text.truncate(room, overflow="ellipsis")
+            text.truncate(columns, overflow="ellipsis")
             return text
         parts.pop()

@@ -1,4 +1,4 @@
-"""`status` for a terminal: the sentence, a bar for each wall, and what needs attention."""
+"""Prints `status` for a terminal: the headline, a bar for each wall, and the notices."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -9,17 +9,17 @@ from rich.text import Text
 
 from elbowroom.cli import screen, status_rows
 from elbowroom.cluster import wording
-from elbowroom.reports.status import readout
+from elbowroom.reports.status import display
+from elbowroom.reports.status.display import Row, StatusRows
 from elbowroom.reports.status.headrooms import HeadroomReport
 from elbowroom.reports.status.notices import Notice
-from elbowroom.reports.status.readout import Row, StatusRows
 from elbowroom.reports.status.status_report import StatusReport
 
 T = TypeVar("T")
 
-# What one screen is taken to be when the output is not a terminal.
+# The height of one screen when the output is not a terminal.
 _PIPE_HEIGHT = 40
-# The lines of one list.
+# The most and the fewest lines that one list is shortened to.
 _MOST, _FEWEST = 12, 2
 _MARKS = {"error": ("✗", "red"), "warning": ("!", "yellow"), "unknown": ("?", "dim")}
 
@@ -27,9 +27,9 @@ _MARKS = {"error": ("✗", "red"), "warning": ("!", "yellow"), "unknown": ("?", 
 def lines(
     report: StatusReport, notices: Sequence[Notice], console: Console, *, everything: bool = False
 ) -> list[Text]:
-    """Long lists give way, the least urgent rows first, until the whole fits the screen."""
-    rows = readout.of(report)
-    # Less the prompt, or the foot of `--watch`.
+    """Return the lines. Drop the least urgent rows of long lists until all fit on one screen."""
+    rows = display.of(report)
+    # Leave two lines for the prompt, or for the footer of `--watch`.
     height = console.height - 2 if console.is_terminal else _PIPE_HEIGHT
     if everything:
         return list(_screen(report, rows, notices, console, None))
@@ -47,18 +47,18 @@ def _screen(
     console: Console,
     most: int | None,
 ) -> Iterator[Text]:
-    level = readout.level_of(report)
+    level = display.level_of(report)
     colour = "" if level == "fine" else status_rows.COLOURS[level]
     yield from _wrapped(report.summary, f"bold {colour}".strip(), console)
-    yield from _wrapped(readout.basis(report), "dim", console)
+    yield from _wrapped(display.basis(report), "dim", console)
     yield Text()
     ranges = [dataclasses.replace(row, title=f"  {row.title}") for row in rows.ranges]
     table = [
         rows.addresses,
-        *_some_rows(ranges, most, "range"),
-        *_some_rows(rows.pools, most, "disk pool"),
+        *_shortened(ranges, most, "range"),
+        *_shortened(rows.pools, most, "disk pool"),
         *rows.compute,
-        *_some_rows(rows.groups, most, "node group"),
+        *_shortened(rows.groups, most, "node group"),
     ]
     yield from status_rows.table(table, console.width if console.is_terminal else None)
     if report.headrooms:
@@ -66,7 +66,7 @@ def _screen(
         yield from _headrooms(report.headrooms, console, most)
     if notices:
         yield Text()
-    shown, rest = _some(notices, most, lambda _: 0)
+    shown, rest = _most_urgent(notices, most, lambda _: 0)
     for notice in shown:
         mark, style = _MARKS[notice.level]
         yield from _wrapped(notice.text, style, console, f"{mark} ")
@@ -74,10 +74,10 @@ def _screen(
         yield Text(_left_out(rest, "notice"), "dim")
 
 
-def _some(
+def _most_urgent(
     items: Sequence[T], most: int | None, urgency: Callable[[T], Any]
 ) -> tuple[Sequence[T], int]:
-    """The most urgent, in their own order, and how many are left out: never just one."""
+    """Return the most urgent items in their order, and the number omitted, which is never 1."""
     if most is None or len(items) <= most:
         return items, 0
     ranks = sorted((urgency(item), index) for index, item in enumerate(items))
@@ -85,8 +85,8 @@ def _some(
     return [items[index] for index in kept], len(items) - len(kept)
 
 
-def _some_rows(rows: list[Row], most: int | None, noun: str) -> list[Row | str]:
-    shown, rest = _some(rows, most, lambda row: row.urgency)
+def _shortened(rows: list[Row], most: int | None, noun: str) -> list[Row | str]:
+    shown, rest = _most_urgent(rows, most, lambda row: row.urgency)
     return [*shown, _left_out(rest, noun)] if rest else [*shown]
 
 
@@ -95,11 +95,10 @@ def _left_out(count: int, noun: str) -> str:
 
 
 def _wrapped(text: str, style: str, console: Console, mark: str = "") -> Iterator[Text]:
-    """In a pipe a message stays on one line, for grep."""
+    """Wrap a message for a terminal. In a pipe it stays on one line, for grep."""
     whole = Text(wording.printable(text))
-    pieces = (
-        whole.wrap(console, max(console.width - len(mark), 1)) if console.is_terminal else [whole]
-    )
+    width = max(console.width - len(mark), 1)
+    pieces = whole.wrap(console, width) if console.is_terminal else [whole]
     for index, piece in enumerate(pieces):
         yield Text((" " * len(mark) if index else mark) + piece.plain.rstrip(), style)
 
@@ -107,14 +106,14 @@ def _wrapped(text: str, style: str, console: Console, mark: str = "") -> Iterato
 def _headrooms(
     headrooms: list[HeadroomReport], console: Console, most: int | None
 ) -> Iterator[Text]:
-    shown, rest = _some(headrooms, most, lambda each: (bool(each.ready), not each.warnings))
+    shown, rest = _most_urgent(headrooms, most, lambda each: (bool(each.ready), not each.warnings))
     headers = ["HEADROOM", ">WANTED", ">HELD", ">PENDING", ">HIT RATE", ">IDLE CORES", "STATE"]
     rows = []
     for each in shown:
         hit_rate = "unknown" if each.hit_rate is None else f"{each.hit_rate:g}%"
         idle = None if each.idle_cores is None else round(each.idle_cores * 1000)
         counts = map(screen.figure, (each.wanted, each.held, each.pending))
-        rows.append([each.name, *counts, hit_rate, readout.amount("cpu", idle), each.state])
+        rows.append([each.name, *counts, hit_rate, display.amount("cpu", idle), each.state])
         for domain in each.domains if most is None or len(each.domains) < most // 2 else ():
             counts = map(screen.figure, (domain.wanted, domain.held, domain.pending))
             rows.append([f"  {domain.name}", *counts, "", "", ""])

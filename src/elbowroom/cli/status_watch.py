@@ -5,6 +5,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -30,15 +31,15 @@ def run(
     *,
     everything: bool,
 ) -> None:
-    """Returns after Ctrl-C or SIGTERM."""
-    # The caches would log across the screen. What matters of it comes with each reading.
+    """Show the status until Ctrl-C or SIGTERM."""
+    # The caches' logs would garble the screen. An outage is shown with the status instead.
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     console = screen.console()
     with contextlib.ExitStack() as stack:
         if output == "text" and console.is_terminal and not console.is_dumb_terminal:
-            show = _Redrawn(console, stack, everything).show
+            show = _TerminalPrinter(console, stack, everything).show
         else:
-            show = _Appended(console, output, everything).show
+            show = _StreamPrinter(console, output, everything).show
         asyncio.run(_follow(credentials, trust, show))
 
 
@@ -50,51 +51,51 @@ async def _follow(
             await tasks.first(live.follow(client, trust, show), stop.wait())
 
 
-def _lines(reading: LiveStatus, console: Console, everything: bool) -> list[Text]:
-    return status_view.lines(reading.status, reading.notices, console, everything=everything)
+def _lines(latest: LiveStatus, console: Console, everything: bool) -> list[Text]:
+    return status_view.lines(latest.status, latest.notices, console, everything=everything)
 
 
-class _Redrawn:
-    """In place, so that the last screen stays after Ctrl-C."""
+class _TerminalPrinter:
+    """Redraws the status in place, so that the last screen stays after Ctrl-C."""
 
     def __init__(self, console: Console, stack: contextlib.ExitStack, everything: bool) -> None:
         self._console = console
         self._everything = everything
         self._live = stack.enter_context(Live(console=console, auto_refresh=False))
 
-    def show(self, reading: LiveStatus) -> None:
-        foot = Text(f"Live at {time.strftime('%H:%M:%S')}. Ctrl-C ends.", "dim")
-        if reading.outage:
-            foot = Text(f"Out of date: {wording.printable(reading.outage)}", "bold red")
-        foot.truncate(self._console.width, overflow="ellipsis")
-        lines = [*_lines(reading, self._console, self._everything), foot]
+    def show(self, latest: LiveStatus) -> None:
+        footer = Text(f"Live at {time.strftime('%H:%M:%S')}. Ctrl-C ends.", "dim")
+        if latest.outage:
+            footer = Text(f"Out of date: {wording.printable(latest.outage)}", "bold red")
+        footer.truncate(self._console.width, overflow="ellipsis")
+        lines = [*_lines(latest, self._console, self._everything), footer]
         self._live.update(Text("\n").join(lines), refresh=True)
 
 
-class _Appended:
-    """One record for each change: a screen under its time, a line of JSON, or a YAML document."""
+@dataclass
+class _StreamPrinter:
+    """Prints a record for each change: timestamped text, a line of JSON, or a YAML document."""
 
-    def __init__(self, console: Console, output: str, everything: bool) -> None:
-        self._console = console
-        self._output = output
-        self._everything = everything
-        self._last: object = None
-        self._out_of_date = False
+    console: Console
+    output: str
+    everything: bool
+    _last: str | None = None
+    _out_of_date: bool = False
 
-    def show(self, reading: LiveStatus) -> None:
-        if bool(reading.outage) != self._out_of_date:
-            news = f"out of date: {reading.outage}" if reading.outage else "up to date again"
+    def show(self, latest: LiveStatus) -> None:
+        if bool(latest.outage) != self._out_of_date:
+            news = f"out of date: {latest.outage}" if latest.outage else "up to date again"
             print(f"elbowroom: {wording.printable(news)}", file=sys.stderr)
-            self._out_of_date = bool(reading.outage)
-        text = self._text(reading)
+            self._out_of_date = bool(latest.outage)
+        text = self._text(latest)
         if text != self._last:
             self._last = text
-            heading = f"--- {meta.timestamp(meta.utc_now())}\n" if self._output == "text" else ""
+            heading = f"--- {meta.timestamp(meta.utc_now())}\n" if self.output == "text" else ""
             print(heading + text, flush=True)
 
-    def _text(self, reading: LiveStatus) -> str:
-        if self._output == "json":
-            return msgspec.json.encode(reading.status).decode()
-        if self._output == "yaml":
-            return f"---\n{yamltext.dump_all([msgspec.to_builtins(reading.status)])}".rstrip("\n")
-        return "\n".join(line.plain for line in _lines(reading, self._console, self._everything))
+    def _text(self, latest: LiveStatus) -> str:
+        if self.output == "json":
+            return msgspec.json.encode(latest.status).decode()
+        if self.output == "yaml":
+            return f"---\n{yamltext.dump_all([msgspec.to_builtins(latest.status)])}".rstrip("\n")
+        return "\n".join(line.plain for line in _lines(latest, self.console, self.everything))

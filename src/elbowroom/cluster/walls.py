@@ -1,3 +1,5 @@
+"""The walls: the limits that a growing cluster hits, and how a failure is attributed to one."""
+
 import enum
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""What each sizing policy would have given on a recorded load: `headroom simulate`."""
+"""`headroom simulate`: compares sizing policies on a recorded trace of pods."""
 
 import dataclasses
 import itertools
@@ -23,7 +23,7 @@ class SimulationOptions:
     warm_up_seconds: int
     settling_time: str
     node_millicores: int
-    # If None, as large as nine in ten of the trace's pods.
+    # If None, the 90th percentile of the CPU requests in the trace.
     placeholder_millicores: int | None
     hit_rates: Sequence[float]
     replicas: Sequence[int]
@@ -49,20 +49,20 @@ class Comparison(msgspec.Struct, rename="camel"):
     policies: list[PolicyResult]
 
 
-def compare(trace: Trace, choices: SimulationOptions) -> Comparison:
+def compare(trace: Trace, options: SimulationOptions) -> Comparison:
     first = min(pod.created for pod in trace.pods)
-    # The pods of the first second are taken to be running already.
-    replay = Replay(trace.pods, choices.lead_seconds, first + max(1, choices.warm_up_seconds))
+    # The pods of the first second count as running already.
+    replay = Replay(trace.pods, options.lead_seconds, first + max(1, options.warm_up_seconds))
     if not replay.scored:
         span = durations.written(replay.end - first)
         raise BadInput(f"no pod is left to score: the last comes {span} after the first")
     sizes = sorted(pod.millicores for pod in trace.pods)
-    unit = choices.placeholder_millicores or max(1, sizes[math.ceil(len(sizes) * 0.9) - 1])
+    unit = options.placeholder_millicores or max(1, sizes[math.ceil(len(sizes) * 0.9) - 1])
     placeholder = Placeholder({"cpu": f"{unit}m"})
     specs = {
-        name: HeadroomSpec(placeholder, size, settling_time=choices.settling_time)
-        for name, size in _sizes(replay, unit, choices).items()
-    } | {f"Headroom {each.name}": each.spec for each in choices.headrooms}
+        name: HeadroomSpec(placeholder, size, settling_time=options.settling_time)
+        for name, size in _sizes(replay, unit, options).items()
+    } | {f"Headroom {each.name}": each.spec for each in options.headrooms}
     policies = {name: _policy(name, spec) for name, spec in specs.items()}
     return Comparison(
         pods=len(replay.scored),
@@ -71,15 +71,15 @@ def compare(trace: Trace, choices: SimulationOptions) -> Comparison:
         lead_time_seconds=replay.lead,
         placeholder_cpu=unit,
         requested_cores=_means(replay, replay.demand),
-        policies=[_outcome(replay, *each, choices.node_millicores) for each in policies.items()],
+        policies=[_outcome(replay, *each, options.node_millicores) for each in policies.items()],
     )
 
 
-def _sizes(replay: Replay, unit: int, choices: SimulationOptions) -> dict[str, Size]:
+def _sizes(replay: Replay, unit: int, options: SimulationOptions) -> dict[str, Size]:
     sizes = {"no headroom": Size(replicas=0)}
-    sizes |= {f"replicas: {each}": Size(replicas=each) for each in choices.replicas}
-    sizes |= {f"percentOfRequests: {x:g}": Size(percent_of_requests=x) for x in choices.percents}
-    for rate in choices.hit_rates:
+    sizes |= {f"replicas: {each}": Size(replicas=each) for each in options.replicas}
+    sizes |= {f"percentOfRequests: {x:g}": Size(percent_of_requests=x) for x in options.percents}
+    for rate in options.hit_rates:
         sizes[f"auto: {rate:g}"] = Size(auto=Auto(rate))
         best = math.ceil(replay.least_fixed(math.ceil(len(replay.scored) * rate / 100)) / unit)
         sizes[f"replicas: {best} (hindsight for {rate:g})"] = Size(replicas=best)
@@ -92,9 +92,7 @@ def _policy(name: str, spec: HeadroomSpec) -> HeadroomPolicy:
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
     if "cpu" not in policy.unit:
-        raise BadInput(
-            f"{name}: spec.placeholder.requests: needs cpu, which is all that is replayed"
-        )
+        raise BadInput(f"{name}: spec.placeholder.requests: needs cpu, as only CPU is replayed")
     return dataclasses.replace(policy, unit={"cpu": policy.unit["cpu"]})
 
 

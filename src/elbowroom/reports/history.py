@@ -1,4 +1,4 @@
-"""The daily figures that the operator keeps in one ConfigMap, one key for each day."""
+"""Reads and writes the daily usage figures that the operator keeps in a ConfigMap."""
 
 import contextlib
 from collections.abc import Mapping
@@ -9,10 +9,10 @@ import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import EvidenceQuery
-from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
+from elbowroom.kube.objects.cluster import CONFIG_MAPS
 
 NAME = "elbowroom-history"
-# In every namespace, because a reader learns the operator's only from what it reads.
+# Listed in every namespace, because a command does not know the operator's namespace beforehand.
 HISTORIES = EvidenceQuery(CONFIG_MAPS, name=NAME)
 
 KEPT_DAYS = 90
@@ -21,16 +21,16 @@ _MAX_SERIES = 100
 _VERSION_KEY, _VERSION = "version", 1
 _MAX_FIGURE = 2**128
 
-_Figure = Annotated[int, msgspec.Meta(ge=0)]
+_Amount = Annotated[int, msgspec.Meta(ge=0)]
 # Used and free, by gauge.
-Day = dict[str, tuple[_Figure, _Figure | None]]
+Day = dict[str, tuple[_Amount, _Amount | None]]
 
 
 class History(msgspec.Struct, frozen=True):
     days: dict[date, Day] = {}
     # Keys that could not be read.
     damaged: tuple[str, ...] = ()
-    # Written by a later release, in a form that this one must neither read nor replace.
+    # Whether a later release wrote the history. This release must neither read nor replace it.
     too_new: bool = False
     # Why there are no days.
     reason: str | None = None
@@ -40,19 +40,16 @@ class History(msgspec.Struct, frozen=True):
 
 
 def of(snapshot: Snapshot) -> History:
-    """Of several, as after the operator has moved, the one that was written last."""
-    found = [parse(each.data, snapshot.time.date()) for each in _by_key(snapshot)]
+    """Return the history. Of several, as after the operator has moved, return the newest."""
+    config_maps = sorted(snapshot[HISTORIES], key=lambda each: each.key)
+    found = [parse(each.data, snapshot.time.date()) for each in config_maps]
     if found:
         return max(found, key=lambda history: max(history.days, default=date.min))
     return History(reason=snapshot.unknown.get(HISTORIES, "there is no history"))
 
 
-def _by_key(snapshot: Snapshot) -> list[ConfigMap]:
-    return sorted(snapshot[HISTORIES], key=lambda each: each.key)
-
-
 def parse(data: Mapping[str, str], today: date) -> History:
-    """Damage costs only the days that it touches."""
+    """Parse the ConfigMap's data, which has one key for each day. Skip the unreadable days."""
     version = data.get(_VERSION_KEY, "").strip()
     if version.isdecimal() and len(version) < 10 and int(version) > _VERSION:
         return History(too_new=True, reason=f"the history has format {version}: upgrade Elbowroom")
@@ -85,7 +82,7 @@ def _figures(text: str) -> Day | None:
 
 
 def with_day(history: History, today: date, figures: Day) -> dict[str, str]:
-    """The ConfigMap's new data. The oldest days give way."""
+    """Return the ConfigMap's data with today's figures, dropping the oldest days to fit."""
     days = history.days | {today: dict(list(figures.items())[:_MAX_SERIES])}
     data, size = {_VERSION_KEY: str(_VERSION)}, 0
     for day in sorted(days, reverse=True):

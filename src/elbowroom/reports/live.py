@@ -1,4 +1,4 @@
-"""Status from watch caches."""
+"""Computes the status from watch caches, for `status --watch`."""
 
 import asyncio
 import contextlib
@@ -28,13 +28,13 @@ _PAUSE_PER_BUSY_SECOND = 3
 class LiveStatus:
     status: status_report.StatusReport
     notices: list[Notice]
-    # Why it may be out of date.
+    # Why the status may be out of date.
     outage: str | None = None
 
 
 async def follow(client: Client, trust: Trust, show: Callable[[LiveStatus], None]) -> None:
-    """Shows the latest reading twice a second, until cancelled."""
-    # A cache tries for ever, but a wrong address or token should end the command.
+    """Call `show` with the latest status twice a second, until cancelled."""
+    # A cache retries for ever, but a wrong address or token should end the command.
     with contextlib.suppress(Forbidden):
         await client.latest_version(ALL_NODES)
     caches = Caches(client)
@@ -59,7 +59,8 @@ async def _show_changes(caches: Caches, trust: Trust, show: Callable[[LiveStatus
             reading, busy = await tasks.timed_in_thread(partial(_read, _snapshot(caches, trust)))
             earliest = began + busy * _PAUSE_PER_BUSY_SECOND
             while True:
-                show(dataclasses.replace(reading, outage=_outage(caches)))
+                outage = next((str(cache.failure) for cache in caches if cache.failure), None)
+                show(dataclasses.replace(reading, outage=outage))
                 await asyncio.sleep(_TICK_SECONDS)
                 now = time.monotonic()
                 if now >= earliest and (changed.is_set() or now - began > _OLDEST_SECONDS):
@@ -76,7 +77,3 @@ def _snapshot(caches: Caches, trust: Trust) -> Snapshot:
 def _read(snapshot: Snapshot) -> LiveStatus:
     report = status_report.status(snapshot)
     return LiveStatus(report, notices.of(report, snapshot))
-
-
-def _outage(caches: Caches) -> str | None:
-    return next((str(cache.failure) for cache in caches if cache.failure), None)

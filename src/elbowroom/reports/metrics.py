@@ -1,4 +1,4 @@
-"""The metrics of the walls. What is not known has no sample."""
+"""The Prometheus metrics of the walls. An unknown figure has no sample."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -13,12 +13,12 @@ _UNITS = "in blocks, bytes, cores, pods or nodes"
 
 
 class CapacityCollector:
-    """Holds the last reading, so that a scrape computes nothing."""
+    """Holds the metrics of the last report, so that a scrape computes nothing."""
 
     def __init__(self) -> None:
         self._families: list[GaugeMetricFamily] = []
 
-    def show(self, report: StatusReport, time: datetime) -> None:
+    def update(self, report: StatusReport, time: datetime) -> None:
         self._families = list(families(report, time))
 
     def published(self) -> AbstractContextManager[None]:
@@ -36,12 +36,8 @@ def families(report: StatusReport, time: datetime) -> Iterator[GaugeMetricFamily
     )
     for gauge in report.walls:
         unit = 1000 if gauge.wall == "cpu" else 1
-        figures = (
-            (used, gauge.used, unit),
-            (free, gauge.free, unit),
-            (days_left, gauge.days_left, 1),
-        )
-        for family, figure, divisor in figures:
+        amounts = (used, gauge.used, unit), (free, gauge.free, unit)
+        for family, figure, divisor in (*amounts, (days_left, gauge.days_left, 1)):
             if figure is not None:
                 family.add_metric([gauge.wall, gauge.name or ""], figure / divisor)
     more = GaugeMetricFamily(
@@ -49,9 +45,9 @@ def families(report: StatusReport, time: datetime) -> Iterator[GaugeMetricFamily
         "Nodes that can still be added to the group, or without one to the cluster.",
         labels=["group", "wall"],
     )
-    for group, room in [("", report.more_nodes), *report.more_nodes_by_group.items()]:
-        if room.count is not None:
-            more.add_metric([group, room.wall or ""], room.count)
+    for group, fit in [("", report.more_nodes), *report.more_nodes_by_group.items()]:
+        if fit.count is not None:
+            more.add_metric([group, fit.wall or ""], fit.count)
     yield from (used, free, days_left, more)
     yield GaugeMetricFamily(
         "elbowroom_history_days", "Days that the history holds.", report.history_days or 0

@@ -1,4 +1,4 @@
-"""All that the read-only commands read: what a snapshot holds, and the read-only role allows."""
+"""Every kind that the read-only commands read. A snapshot and the read-only role cover these."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Takes a snapshot from a cluster or from a file."""
+"""Reads a snapshot from a cluster or from files."""
 
 import functools
 import unicodedata
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 async def from_cluster(
     client: "Client", queries: Sequence[Query[Any]], trust: Trust = DEFAULT_TRUST
 ) -> Snapshot:
-    """What may not be read is noted as unknown. A kind that is not installed is empty."""
+    """List the queries. A forbidden kind is unknown, and one that is not installed is empty."""
     snapshot = Snapshot(meta.utc_now(), trust=trust)
 
     async def read(query: Query[Any]) -> None:
         try:
             listing = await client.list(query)
         except errors.NotFound:
-            # Nodes are always there, so without them this is no API server.
+            # Core kinds always exist, so a 404 for one means that this is not an API server.
             if not query.resource.group:
                 raise
             return
@@ -52,7 +52,7 @@ async def from_cluster(
 def from_files(
     paths: Sequence[Path], queries: Sequence[Query[Any]], trust: Trust = DEFAULT_TRUST
 ) -> Snapshot:
-    """Of two objects with one name the later wins, as if the files were applied in turn."""
+    """Read the files in order. Of two objects with one name, the later wins."""
     found = _objects_in(paths, [*queries, header.HEADERS])
     headers = found.pop(header.HEADERS)
     snapshot = Snapshot(meta.utc_now(), live=False, trust=trust)
@@ -63,15 +63,15 @@ def from_files(
         stored = (item.metadata.resource_version for x in found.values() for item in x.values())
         snapshot.live = all(stored)
         for query, why in snapshot.unknown.items():
-            # Another query may have brought some of its objects, which would pass for all.
+            # Another query may have stored some of these objects, which must not pass for all.
             if not why.startswith(UNREADABLE):
                 snapshot[query] = filter(snapshot.is_preview, snapshot.unfiltered(query))
-    if ALL_NODES in found and not snapshot.saw_all(ALL_NODES) and _tells_of_nodes(snapshot):
+    if ALL_NODES in found and not snapshot.saw_all(ALL_NODES) and _refers_to_nodes(snapshot):
         snapshot.unknown.setdefault(ALL_NODES, "the file has no Nodes")
     return snapshot
 
 
-def _tells_of_nodes(snapshot: Snapshot) -> bool:
+def _refers_to_nodes(snapshot: Snapshot) -> bool:
     return any(each.status.nodes for each in snapshot[ALL_POD_RANGES]) or any(
         pod.spec.node_name for pod in snapshot[ALL_PODS]
     )
@@ -83,12 +83,14 @@ def _objects_in(
     found: dict[Query[Any], dict[str, Any]] = {query: {} for query in queries}
     by_kind: dict[tuple[str, str], list[tuple[Query[Any], dict[str, Any]]]] = {}
     for query, items in found.items():
-        kind = _loosely(query.resource.api_version, query.resource.kind)
+        kind = _normalized(query.resource.api_version, query.resource.kind)
         by_kind.setdefault(kind, []).append((query, items))
     for path in paths:
         with documents.blamed_on(path):
             for manifest in manifests.read(path):
-                for query, items in by_kind.get(_loosely(manifest.api_version, manifest.kind), []):
+                for query, items in by_kind.get(
+                    _normalized(manifest.api_version, manifest.kind), []
+                ):
                     if query.covers(manifest.namespace, manifest.name):
                         item = decode(manifest, query)
                         items[item.key] = item
@@ -96,7 +98,7 @@ def _objects_in(
 
 
 def _in_order(items: dict[str, Any]) -> Iterator[Any]:
-    """By name, and each with a UID of its own: one may have been copied."""
+    """Yield the objects by name, and make their UIDs unique: a manifest may have been copied."""
     uids = set()
     for key, item in sorted(items.items()):
         if item.uid in uids:
@@ -106,8 +108,8 @@ def _in_order(items: dict[str, Any]) -> Iterator[Any]:
 
 
 @functools.cache
-def _loosely(api_version: str, kind: str) -> tuple[str, str]:
-    """Group and kind with slips of spelling ironed out, so that none goes unseen."""
+def _normalized(api_version: str, kind: str) -> tuple[str, str]:
+    """Normalize the group and kind, so that a misspelt one is reported and not ignored."""
     group, name = (
         "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
         for text in (api_version.rpartition("/")[0], kind)

@@ -26,16 +26,17 @@ _NUMBER = re.compile(r"\+?[0-9]{1,20}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
 @dataclass(frozen=True)
 class Trace:
     pods: list[RecordedPod]
-    # Those that were deleted in the second of their creation, and so never needed room.
+    # The number of pods that were deleted in the second of their creation, and needed no capacity.
     skipped: int
 
 
 def read(path: Path) -> Trace:
-    try:
-        # Only names could hold other than ASCII, and nothing reads them.
-        return _parse(documents.read_bytes(path).decode(errors="replace"))
-    except (BadInput, csv.Error) as error:
-        raise BadInput(f"{'stdin' if str(path) == '-' else path}: {error}") from None
+    with documents.blamed_on(path):
+        try:
+            # Only pod names can be non-ASCII, and nothing reads them.
+            return _parse(documents.read_bytes(path).decode(errors="replace"))
+        except csv.Error as error:
+            raise BadInput(str(error)) from None
 
 
 def _parse(text: str) -> Trace:

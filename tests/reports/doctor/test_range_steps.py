@@ -11,9 +11,9 @@ from tests.support.snapshots import cilium, snapshot_of
 TAKEN_OVER = [pod_range("first", "10.1.0.0/16 by 24"), t.kube_proxy("NodeCIDR"), t.services()]
 
 
-def plan(cut, *manifests, name="new", **options):
+def plan(cidr, *manifests, name="new", **options):
     snapshot = snapshot_of(range_steps.QUERIES, *manifests, live=True, **options)
-    return range_steps.plan_range(snapshot, meta.convert(pod_range(name, cut), PodRange))
+    return range_steps.plan_range(snapshot, meta.convert(pod_range(name, cidr), PodRange))
 
 
 def test_the_steps_for_a_stock_cluster_come_in_order():
@@ -51,7 +51,7 @@ def test_a_safe_range_fits():
 
 
 @pytest.mark.parametrize(
-    ("cut", "extra", "name", "words"),
+    ("cidr", "extra", "name", "words"),
     [
         ("10.96.0.0/16", [], "new", "Service range 10.96.0.0/12"),
         ("10.2.0.0/16", [t.machine("a", ip="10.2.0.9")], "new", "10.2.0.9 of node a"),
@@ -67,8 +67,8 @@ def test_a_safe_range_fits():
         ),
     ],
 )
-def test_one_thing_is_in_the_way(cut, extra, name, words):
-    found = plan(cut, *TAKEN_OVER, *extra, name=name)
+def test_one_thing_is_in_the_way(cidr, extra, name, words):
+    found = plan(cidr, *TAKEN_OVER, *extra, name=name)
     [step] = found.steps
     assert found.fits is False
     assert words in step

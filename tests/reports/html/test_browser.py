@@ -8,7 +8,7 @@ from selenium import webdriver
 
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
 from elbowroom.reports.html import render
-from elbowroom.reports.plan.answer import NodeShare, PlanReport
+from elbowroom.reports.plan.plan_report import NodePlacement, PlanReport
 from tests.support.headroom import ZONE, headroom, machine
 from tests.support.ranges import pod_range
 from tests.support.walls import busy_cluster, group, history_of, snapshot, storage_class
@@ -99,7 +99,7 @@ def test_hostile_names_and_messages_stay_text(browser, tmp_path):
         each["metadata"]["resourceVersion"] = "1"
     seen = snapshot(node, *objects, history_of({f"nodes/{name}": range(9)}))
     texts = {key: [name] for key in ("steps", "notes", "not_modelled", "unknown")}
-    shares = [NodeShare(name, 1, "cpu", name, name)]
+    shares = [NodePlacement(name, 1, "cpu", name, name)]
     plan = PlanReport(summary=name, fits=False, wanted=2, count=1, fix=name, nodes=shares, **texts)
     diagnosis = Diagnosis([Finding(name, "error", name, name, name)], [name])
     emulate(browser, 360)

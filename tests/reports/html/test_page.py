@@ -2,7 +2,7 @@ import re
 
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
 from elbowroom.reports.html import charts, range_map, render
-from elbowroom.reports.plan.answer import PlanReport
+from elbowroom.reports.plan.plan_report import PlanReport
 from elbowroom.reports.status import status_report
 from tests.support.ranges import node, pod_range
 from tests.support.snapshots import thing

@@ -155,7 +155,7 @@ def test_the_busiest_nodes_are_lost_and_only_their_workloads_move():
     assert outcome(lose_nodes(cluster(*objects), 9)) == (0, "nodes")
 
 
-def test_a_pod_cannot_leave_its_local_volume_or_join_its_twin():
+def test_a_pod_cannot_leave_its_local_volume_or_break_its_anti_affinity():
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
     objects = node("a"), node("b"), pod("db", "a", volumes=volumes), *bound_claim("data", "a")
     assert outcome(lose_nodes(cluster(*objects), 1)) == (0, "disk")
@@ -164,7 +164,7 @@ def test_a_pod_cannot_leave_its_local_volume_or_join_its_twin():
     assert outcome(lose_nodes(cluster(*twins), 1)) == (0, "placement")
 
 
-def test_a_lost_zone_holds_a_spread_down():
+def test_a_lost_zone_still_counts_in_a_topology_spread():
     nodes = [node(name, labels={made.ZONE: name}) for name in "abc"]
     for policy, count in (("Ignore", 0), ("Honor", 1)):
         rule = made.spread(made.ZONE, nodeTaintsPolicy=policy)

@@ -65,7 +65,7 @@ def test_a_pod_without_requests_is_pointed_out():
     assert "requests no CPU" in plan(cluster(*TWO), deployment(1, cpu="0")).notes[0]
 
 
-def test_a_billion_replicas_are_reckoned_and_not_tried():
+def test_a_billion_replicas_are_extrapolated_and_not_simulated():
     assert "Add 249,999,998 nodes" in plan(cluster(*TWO), deployment(), replicas=10**9).fix
 
 
@@ -78,13 +78,13 @@ def test_finished_pods_take_nothing_and_waiting_ones_go_first():
     ("spec", "count"),
     [({}, 8), ({"preemptionPolicy": "Never"}, 5), ({"priorityClassName": "low"}, 5)],
 )
-def test_placeholders_give_way_only_to_a_pod_that_may_preempt_them(spec, count):
+def test_placeholders_are_evicted_only_for_a_pod_that_may_preempt(spec, count):
     low = thing("scheduling.k8s.io/v1", "PriorityClass", "low", value=-1)
     snapshot = cluster(*TWO, low, made.placeholder("spare", "a", cpu="3"))
     assert plan(snapshot, deployment(**spec)).count == count
 
 
-def test_no_placeholder_goes_while_another_node_has_room():
+def test_no_placeholder_is_preempted_while_another_node_has_capacity():
     snapshot = cluster(*TWO, made.placeholder("spare", "a", cpu="4"))
     assert [each.count for each in plan(snapshot, deployment(4)).nodes] == [0, 4]
     assert "1 placeholder would be preempted." in plan(snapshot, deployment(5)).notes
@@ -179,7 +179,7 @@ def test_replicas_whose_rules_change_are_placed_anew():
         ({"claimRef": {"namespace": "default", "name": "another"}}, 0),
     ],
 )
-def test_a_ready_made_volume_must_suit_its_claim(fields, count):
+def test_a_static_pv_must_suit_its_claim(fields, count):
     spec = {
         "storageClassName": "ssd",
         "capacity": {"storage": "9Gi"},
@@ -312,7 +312,7 @@ def test_a_claim_without_a_class_gets_the_default():
     assert plan(snapshot, stateful_set("10Gi", storage_class=None)).count == 2
 
 
-def test_a_missing_class_stops_every_replica_but_an_unreadable_one_is_a_doubt():
+def test_a_missing_class_stops_every_replica_but_an_unreadable_one_is_assumed_to_fit():
     db = stateful_set("1Gi", replicas=2)
     answer = plan(cluster(*TWO, live=True), db)
     assert (*outcome(answer), answer.reason) == (0, "disk", "StorageClass ssd does not exist")
@@ -351,7 +351,7 @@ def test_without_the_pods_the_answer_is_unknown_and_not_zero():
     assert (answer.fits, answer.count, answer.reason) == (None, None, "pods is forbidden")
 
 
-def test_several_workloads_share_the_room():
+def test_several_workloads_share_the_capacity():
     job = made.workload("Job", "batch", 50, made.pod_spec(), completions=3)
     answer = plan(
         cluster(*TWO), job, thing("v1", "Service", "s"), deployment(6), pod("one", cpu="0")
@@ -424,7 +424,7 @@ def test_a_plan_picks_the_groups_that_the_operator_will():
     assert [each.added_by for each in answer.nodes] == list(simulator.added.elements()) == ["large"]
 
 
-def test_working_out_a_fix_takes_no_room_from_the_next_workload():
+def test_working_out_a_fix_takes_no_capacity_from_the_next_workload():
     web = deployment(8, topologySpreadConstraints=made.spread(ZONE))
     answer = plan(cluster(*zoned("1", "4")), web, deployment(2, name="api"))
     assert answer.count == 3 + 2

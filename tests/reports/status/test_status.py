@@ -2,7 +2,7 @@ import pytest
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.nodegroup import GROUP_LABEL
-from elbowroom.reports.status import notices, readout, status_report, waiting_pods
+from elbowroom.reports.status import display, notices, status_report, waiting_pods
 from tests.support.headroom import machine, pod
 from tests.support.ranges import pod_range
 from tests.support.snapshots import cilium, kubeadm, thing
@@ -188,7 +188,7 @@ def test_a_thin_pool_shows_what_is_written_and_a_degraded_node_is_named():
     report = disk("n0", 110, 10, [fault], thinPools=[thin])
     seen = snapshot(*with_disk(ROOMY, report, thin={"pool": "t", "overcommit": 5}))
     found = status_report.status(seen)
-    assert [(x.title, x.used, x.free) for x in readout.of(found).pools] == [
+    assert [(x.title, x.used, x.free) for x in display.of(found).pools] == [
         ("Disk ssd", "200Gi", "300Gi"),
         ("Disk ssd, written", "88Gi", "12Gi"),
     ]

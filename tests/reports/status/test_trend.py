@@ -36,16 +36,16 @@ def test_the_rate(amounts, rate):
     [
         (range(6), 0, "the history has 6 of the 7 days that it needs"),
         (range(20), 8, "the history ends on 2030-06-22"),
-        ([5] * 30, 0, trend.NOT_GROWING),
-        (range(30, 0, -1), 0, trend.NOT_GROWING),
-        ([5] * 25 + [50] * 5, 0, trend.NOT_GROWING),
+        ([5] * 30, 0, trend.NOT_RISING),
+        (range(30, 0, -1), 0, trend.NOT_RISING),
+        ([5] * 25 + [50] * 5, 0, trend.NOT_RISING),
     ],
 )
 def test_no_rate_is_guessed(amounts, ends, reason):
     assert trend_of(amounts, ends) == (None, reason)
 
 
-def test_noise_seldom_passes_for_growth():
+def test_noise_seldom_passes_for_a_trend():
     rng = random.Random(1)
     rates = [trend_of(rng.randrange(900, 1100) for _ in range(14)).per_day for _ in range(400)]
     assert sum(rate is not None for rate in rates) < 400 * 0.08

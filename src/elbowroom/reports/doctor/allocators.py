@@ -1,4 +1,4 @@
-"""Who gives nodes their blocks: exactly one program must, and it must be able to start."""
+"""Checks that exactly one program allocates podCIDRs, and that this program can start."""
 
 from collections.abc import Iterator
 
@@ -15,8 +15,8 @@ from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check,
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
 API_ADDRESS = "KUBERNETES_SERVICE_HOST"
-# Either leads a pod past the `kubernetes` Service.
-DIRECT_ROUTES = (API_ADDRESS, "KUBECONFIG")
+# Either variable lets a pod reach the API server without the `kubernetes` Service.
+API_SERVER_VARIABLES = (API_ADDRESS, "KUBECONFIG")
 TURN_OFF = (
     "set --allocate-node-cidrs=false on every kube-controller-manager replica, and with kubeadm"
     " in controllerManager.extraArgs of kubeadm-config too; no node loses its podCIDR"
@@ -26,12 +26,8 @@ _DUPLICATES = "so two nodes can get the same addresses"
 _NEW_NODE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/network-unavailable")
 
 
-def _ours_are_meant_to_serve(facts: CheckContext) -> list[str]:
-    return [
-        each.key
-        for each in facts.declared_ranges
-        if not (each.foreign or each.terminating or each.disabled)
-    ]
+def _enabled_ranges(ctx: CheckContext) -> list[str]:
+    return [x.key for x in ctx.declared_ranges if not (x.foreign or x.terminating or x.disabled)]
 
 
 @check(
@@ -43,27 +39,21 @@ def _ours_are_meant_to_serve(facts: CheckContext) -> list[str]:
     cluster_network.UPSTREAM_LEASES,
     cluster_network.OUR_LEASES,
 )
-def rivals(facts: CheckContext) -> Results:
-    snapshot = facts.snapshot
-    ours = wording.listed(_ours_are_meant_to_serve(facts), 3)
+def two_allocators(ctx: CheckContext) -> Results:
+    snapshot = ctx.snapshot
+    ours = wording.listed(_enabled_ranges(ctx), 3)
     upstream = next(cluster_network.upstream_controllers(snapshot), None)
     leases = sorted(cluster_network.our_allocators(snapshot), key=lambda lease: lease.key)
-    built_in = [
-        each
-        for each in controller_manager.settings_of(snapshot)
-        if controller_manager.allocates(each.flags)
-    ]
+    managers = controller_manager.settings_of(snapshot)
+    built_in = [each for each in managers if controller_manager.allocates(each.flags)]
     for settings in built_in if ours or upstream else ():
         other = f"the allocator of {ours}" if ours else components.NODE_IPAM_CONTROLLER
         message = f"kube-controller-manager allocates podCIDRs beside {other}, {_DUPLICATES}"
         yield error("two-allocators", settings.object, message, TURN_OFF)
     if upstream and (ours or leases):
-        yield error(
-            "two-allocators",
-            upstream.object,
-            f"node-ipam-controller allocates podCIDRs beside Elbowroom, {_DUPLICATES}",
-            "scale node-ipam-controller to zero, and keep its CRD and your ClusterCIDRs",
-        )
+        message = f"node-ipam-controller allocates podCIDRs beside Elbowroom, {_DUPLICATES}"
+        fix = "scale node-ipam-controller to zero, and keep its CRD and your ClusterCIDRs"
+        yield error("two-allocators", upstream.object, message, fix)
     for lease in leases[1:]:
         yield error(
             "two-allocators",
@@ -82,20 +72,18 @@ def rivals(facts: CheckContext) -> Results:
 
 
 @check("for allocators that may turn on", *RANGES, COMPONENT_PODS, KUBEADM_CONFIG)
-def dormant_rivals(facts: CheckContext) -> Results:
-    if facts.declared_ranges:
-        yield from dormant(facts)
+def dormant_allocators(ctx: CheckContext) -> Results:
+    if ctx.declared_ranges:
+        yield from dormant_findings(ctx)
 
 
-def dormant(facts: CheckContext) -> Iterator[Finding]:
-    snapshot = facts.snapshot
+def dormant_findings(ctx: CheckContext) -> Iterator[Finding]:
+    snapshot = ctx.snapshot
     if cluster_network.kubeadm_allocates(snapshot) and not controller_manager.allocating(snapshot):
-        yield warning(
-            "kubeadm-would-allocate",
-            "ConfigMap/kube-system/kubeadm-config",
-            "the next kubeadm upgrade will turn the built-in allocator back on",
-            'set allocate-node-cidrs to "false" in controllerManager.extraArgs',
-        )
+        message = "the next kubeadm upgrade will turn the built-in allocator back on"
+        fix = 'set allocate-node-cidrs to "false" in controllerManager.extraArgs'
+        subject = "ConfigMap/kube-system/kubeadm-config"
+        yield warning("kubeadm-would-allocate", subject, message, fix)
     for cloud in components.running(snapshot, components.CLOUD_CONTROLLER_MANAGER):
         if controller_manager.allocates(cloud.flags):
             yield warning(
@@ -107,51 +95,41 @@ def dormant(facts: CheckContext) -> Iterator[Finding]:
 
 
 @check("the built-in allocator's range", ALL_NODES, COMPONENT_PODS, KUBEADM_CONFIG)
-def built_in_range(facts: CheckContext) -> Results:
-    settings = controller_manager.allocating(facts.snapshot)
-    range = next((each for each in facts.ranges if each.kind == address_capacity.BUILT_IN), None)
+def built_in_range(ctx: CheckContext) -> Results:
+    settings = controller_manager.allocating(ctx.snapshot)
+    range = next((each for each in ctx.ranges if each.kind == address_capacity.BUILT_IN), None)
     if not (settings and range and range.family_ranges):
         return
     cidrs = parse_list(settings.flags["cluster-cidr"])
-    for node in facts.nodes.values():
-        if objection := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
-            yield error(
-                "block-outside-cluster-cidr",
-                named("Node", node),
-                f"{objection}, so kube-controller-manager will exit at its next start",
-                "drain and delete the Node, or change --cluster-cidr, or move to PodRanges",
-            )
+    for node in ctx.nodes.values():
+        if problem := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
+            message = f"{problem}, so kube-controller-manager will exit at its next start"
+            fix = "drain and delete the Node, or change --cluster-cidr, or move to PodRanges"
+            yield error("block-outside-cluster-cidr", named("Node", node), message, fix)
 
 
 @check("that the operator can start on a new node", *RANGES, COMPONENT_DEPLOYMENTS)
-def bootstrap(facts: CheckContext) -> Results:
-    if _ours_are_meant_to_serve(facts):
-        yield from operator_pod(facts)
+def bootstrap(ctx: CheckContext) -> Results:
+    if _enabled_ranges(ctx):
+        yield from bootstrap_findings(ctx)
 
 
-def operator_pod(facts: CheckContext) -> Iterator[Finding]:
-    proxies = network_settings.kube_proxies(facts.snapshot)
-    proxy_waits = any(each.mode == "NodeCIDR" for each in proxies)
-    for operator in components.deployed(facts.snapshot, components.OPERATOR):
+def bootstrap_findings(ctx: CheckContext) -> Iterator[Finding]:
+    proxies = network_settings.kube_proxies(ctx.snapshot)
+    proxy_needs_cidr = any(each.mode == "NodeCIDR" for each in proxies)
+    for operator in components.deployed(ctx.snapshot, components.OPERATOR):
         if "addresses" not in operator.flags.get("parts", "addresses"):
             continue
         pod = operator.workload.spec.template.spec
-        lacks = [] if pod.host_network else ["hostNetwork: true"]
-        lacks += [
-            f"a toleration of {key}"
-            for key in _NEW_NODE_TAINTS
-            if not admits([Taint(key, "NoSchedule")], pod.tolerations)
-        ]
-        direct = any(each.name in DIRECT_ROUTES for each in operator.container.env)
-        if proxy_waits and not direct and "kubeconfig" not in operator.flags:
-            lacks.append(f"the API server's real address in {API_ADDRESS}")
-        if lacks:
-            yield warning(
-                "allocator-needs-pod-network",
-                operator.object,
-                "the operator allocates podCIDRs, but cannot run on a node that has none",
-                f"give its pod {', '.join(lacks)}",
-            )
-
-
-CHECKS = (rivals, dormant_rivals, built_in_range, bootstrap)
+        missing = [] if pod.host_network else ["hostNetwork: true"]
+        keys = (
+            x for x in _NEW_NODE_TAINTS if not admits([Taint(x, "NoSchedule")], pod.tolerations)
+        )
+        missing += [f"a toleration of {key}" for key in keys]
+        direct = any(each.name in API_SERVER_VARIABLES for each in operator.container.env)
+        if proxy_needs_cidr and not direct and "kubeconfig" not in operator.flags:
+            missing.append(f"the API server's real address in {API_ADDRESS}")
+        if missing:
+            message = "the operator allocates podCIDRs, but cannot run on a node that has none"
+            fix = f"give its pod {', '.join(missing)}"
+            yield warning("allocator-needs-pod-network", operator.object, message, fix)

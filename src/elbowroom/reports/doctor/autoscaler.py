@@ -1,4 +1,4 @@
-"""The cluster-autoscaler that scales our node groups."""
+"""Checks the version of a cluster-autoscaler that scales Elbowroom's NodeGroups."""
 
 import re
 
@@ -19,14 +19,14 @@ def _labels_templates(minor: int, patch: int) -> bool:
 
 
 @check("the autoscaler's version", ALL_NODE_GROUPS, components.COMPONENT_DEPLOYMENTS)
-def version(facts: CheckContext) -> Results:
+def version(ctx: CheckContext) -> Results:
     with_disks = sorted(
         group.name
-        for group in facts.snapshot[ALL_NODE_GROUPS]
+        for group in ctx.snapshot[ALL_NODE_GROUPS]
         if group.spec.scaling and group.spec.scaling.by == "ClusterAutoscaler"
         if group.spec.node_template.disks
     )
-    found = components.deployed(facts.snapshot, components.CLUSTER_AUTOSCALER)
+    found = components.deployed(ctx.snapshot, components.CLUSTER_AUTOSCALER)
     for each in found if with_disks else ():
         # An older snapshot file lacks the flag.
         if each.flags.get(PROVIDER_FLAG, "externalgrpc") != "externalgrpc":
@@ -45,6 +45,3 @@ def version(facts: CheckContext) -> Results:
                 " for a PVC once its disks are full",
                 f"upgrade it to 1.{least}.{_FIRST_PATCH[least]}, or set spec.scaling.by: Elbowroom",
             )
-
-
-CHECKS = (version,)

@@ -1,4 +1,4 @@
-"""The nodes' blocks, and the ranges that they come from."""
+"""Checks the nodes' podCIDRs, and the ranges that they are allocated from."""
 
 from collections.abc import Iterator
 
@@ -17,9 +17,9 @@ REJOIN = "drain the node, delete its Node and reset the machine, so that it gets
 
 
 @check("for overlapping blocks", ALL_NODES)
-def overlaps(facts: CheckContext) -> Results:
+def overlaps(ctx: CheckContext) -> Results:
     outer: tuple[Block, str] | None = None
-    for block, node in facts.blocks:
+    for block, node in ctx.blocks:
         if outer and outer[0].contains(block):
             yield error(
                 "overlapping-blocks",
@@ -33,26 +33,26 @@ def overlaps(facts: CheckContext) -> Results:
 
 
 @check("blocks against Services and machines", ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
-def collisions(facts: CheckContext) -> Results:
-    if facts.ipam.cni_ignores_blocks:
+def collisions(ctx: CheckContext) -> Results:
+    if ctx.ipam.cni_ignores_blocks:
         return
-    services = facts.services
-    if facts.blocks and not services:
+    services = ctx.services
+    if ctx.blocks and not services:
         yield "cannot check blocks against Services: their range was not seen"
-    for block, node in facts.blocks:
+    for block, node in ctx.blocks:
         for service in filter(block.overlaps, services):
             message = f"its podCIDR {block} overlaps the Service range {service}"
             yield error("block-overlaps-services", f"Node/{node}", message, REJOIN)
-        if taken := facts.machines_in(block):
+        if taken := ctx.machines_in(block):
             message = f"its podCIDR {block} contains the address {wording.listed(taken, 3)}"
             fix = f"keep pod ranges apart from the machines' network; then {REJOIN}"
             yield error("block-overlaps-machines", f"Node/{node}", message, fix)
 
 
 @check("block sizes", ALL_NODES)
-def sizes(facts: CheckContext) -> Results:
-    for block, name in () if facts.ipam.cni_ignores_blocks else facts.blocks:
-        pods, usable = facts.nodes[name].pod_capacity or 0, max(0, block.size - UNUSABLE_ADDRESSES)
+def sizes(ctx: CheckContext) -> Results:
+    for block, name in () if ctx.ipam.cni_ignores_blocks else ctx.blocks:
+        pods, usable = ctx.nodes[name].pod_capacity or 0, max(0, block.size - UNUSABLE_ADDRESSES)
         if usable < pods:
             mask = block.width - (32 - mask_for_capacity(pods))
             yield warning(
@@ -65,54 +65,53 @@ def sizes(facts: CheckContext) -> Results:
 
 
 @check("for nodes without a block", *address_capacity.QUERIES)
-def waiting(facts: CheckContext) -> Results:
-    if facts.ipam.cni_ignores_blocks:
+def pending_nodes(ctx: CheckContext) -> Results:
+    if ctx.ipam.cni_ignores_blocks:
         return
-    nodes = [x for x in facts.nodes.values() if not x.pod_cidrs and not x.terminating]
-    # A ledger of its own, since the nodes that wait use up its free blocks.
-    found = address_capacity.capacity_of(facts.snapshot) if nodes else facts.ipam
+    nodes = [x for x in ctx.nodes.values() if not x.pod_cidrs and not x.terminating]
+    # Use a separate allocator, because the reservations below use up its free blocks.
+    found = address_capacity.capacity_of(ctx.snapshot) if nodes else ctx.ipam
     if found.source is None:
-        yield from _without_an_allocator(facts, nodes)
+        yield from _without_an_allocator(ctx, nodes)
     for node in () if found.unknown else nodes:
         choice = found.allocator.choose(node)
         if isinstance(choice, AllocationFailure):
             fix = "`elbowroom plan --add-nodes 1` prints a PodRange that overlaps no known network"
-            yield _waits(node, choice.message, fix)
+            yield _no_pod_cidr(node, choice.message, fix)
             continue
         found.allocator.reserve(node, choice)
-        if facts.has_lasted(node.metadata.creation_timestamp):
+        if ctx.has_lasted(node.metadata.creation_timestamp):
             fix = "check that the allocator runs, and read its log"
-            yield _waits(
+            yield _no_pod_cidr(
                 node, f"{choice.range_key} has a free block, but has not allocated it", fix
             )
 
 
-def _without_an_allocator(facts: CheckContext, nodes: list[Node]) -> Results:
-    if facts.nodes:
-        yield f"cannot check pod ranges: {facts.ipam.unknown}"
-    # A Ready node without a block is on a CNI that needs none.
-    if all(map(facts.snapshot.saw_all, address_capacity.QUERIES)) and not any(
-        x.ready for x in nodes
-    ):
+def _without_an_allocator(ctx: CheckContext, nodes: list[Node]) -> Results:
+    if ctx.nodes:
+        yield f"cannot check pod ranges: {ctx.ipam.unknown}"
+    # A Ready node without a podCIDR shows that the CNI does not use podCIDRs.
+    complete = all(map(ctx.snapshot.saw_all, address_capacity.QUERIES))
+    if complete and not any(x.ready for x in nodes):
         for node in nodes:
             if find_condition(node.status.conditions, "Ready"):
                 fix = "if your CNI uses podCIDRs, add a PodRange and run the operator"
-                yield _waits(node, "no allocator was seen", fix)
+                yield _no_pod_cidr(node, "no allocator was seen", fix)
 
 
-def _waits(node: Node, why: str, fix: str) -> Finding:
+def _no_pod_cidr(node: Node, why: str, fix: str) -> Finding:
     return error("node-without-block", named("Node", node), f"it has no podCIDR: {why}", fix)
 
 
 @check("the ranges", *RANGES, ALL_NODES, cluster_network.ALL_SERVICE_CIDRS)
-def ranges(facts: CheckContext) -> Results:
-    for range in facts.declared_ranges:
+def ranges(ctx: CheckContext) -> Results:
+    for range in ctx.declared_ranges:
         if range.problem:
             fix = "correct that field; if it cannot be changed, add a new range and delete this one"
             yield error(
                 "range-invalid", range.key, f"it allocates no podCIDRs: {range.problem}", fix
             )
-        if range.terminating and (nodes := facts.ipam.allocator.usage(range.key).nodes):
+        if range.terminating and (nodes := ctx.ipam.allocator.usage(range.key).nodes):
             message = f"it is being deleted, but is in use by {wording.counted(nodes, 'node')}"
             yield warning("range-terminating", range.key, message, f"for each node: {REJOIN}")
         if range.selector and len(range.selector.node_selector_terms) > 1:
@@ -124,12 +123,12 @@ def ranges(facts: CheckContext) -> Results:
                 "put all the requirements in one term, or make a range for each term",
             )
         if not (range.disabled or range.terminating):
-            yield from clashes(facts, range)
-    settings = controller_manager.allocating(facts.snapshot)
-    for range in facts.ranges:
+            yield from range_overlaps(ctx, range)
+    settings = controller_manager.allocating(ctx.snapshot)
+    for range in ctx.ranges:
         if range.kind == address_capacity.BUILT_IN and range.problem and settings:
             yield f"cannot check the range of {settings.object}: {range.problem}"
-    for source in facts.snapshot[ALL_POD_RANGES]:
+    for source in ctx.snapshot[ALL_POD_RANGES]:
         ready = not_ready(source, source.status.conditions)
         if ready and ready.reason == cluster_network.SERVICE_RANGE_UNKNOWN:
             message = (
@@ -139,43 +138,34 @@ def ranges(facts: CheckContext) -> Results:
             yield error("service-range-unknown", named(POD_RANGES.kind, source), message, fix)
 
 
-def clashes(facts: CheckContext, range: Range) -> Iterator[Finding]:
-    services = facts.services
-    for cut in range.family_ranges:
-        for service in filter(cut.cidr.overlaps, services):
+def range_overlaps(ctx: CheckContext, range: Range) -> Iterator[Finding]:
+    services = ctx.services
+    for cidr in range.cidrs:
+        for service in filter(cidr.overlaps, services):
             harm = "node-ipam-controller allocates them" if range.foreign else "they are skipped"
-            yield warning(
-                "range-overlaps-services",
-                range.key,
-                f"{cut.cidr} shares addresses with the Service range {service}, and {harm}",
-                "use a range that lies outside the Service range",
-            )
-        if taken := facts.machines_in(cut.cidr):
+            message = f"{cidr} shares addresses with the Service range {service}, and {harm}"
+            fix = "use a range that lies outside the Service range"
+            yield warning("range-overlaps-services", range.key, message, fix)
+        if taken := ctx.machines_in(cidr):
             yield warning(
                 "range-overlaps-machines",
                 range.key,
-                f"{cut.cidr} contains the address {wording.listed(taken, 3)},"
+                f"{cidr} contains the address {wording.listed(taken, 3)},"
                 " so a later machine may get an address that a pod has",
                 "use a range that lies outside the machines' network",
             )
 
 
 @check("that the CNI uses node blocks", *RANGES, *cni.QUERIES)
-def plugin(facts: CheckContext) -> Results:
-    if facts.declared_ranges:
-        yield from ignoring_plugin(facts)
-    elif ipam := cni.own_ipam(facts.snapshot):
+def cni_ipam(ctx: CheckContext) -> Results:
+    if ctx.declared_ranges:
+        yield from cni_findings(ctx)
+    elif ipam := cni.own_ipam(ctx.snapshot):
         yield f"cannot check pod addresses: {ipam.name} allocates them, and ignores podCIDRs"
 
 
-def ignoring_plugin(facts: CheckContext) -> Iterator[Finding]:
-    if ipam := cni.own_ipam(facts.snapshot):
-        yield error(
-            "cni-ignores-blocks",
-            ipam.object,
-            f"{ipam.name} ignores the nodes' podCIDRs, so pod ranges have no effect",
-            f"{ipam.change}, which renumbers every pod; or add addresses in the CNI, not here",
-        )
-
-
-CHECKS = (overlaps, collisions, sizes, waiting, ranges, plugin)
+def cni_findings(ctx: CheckContext) -> Iterator[Finding]:
+    if ipam := cni.own_ipam(ctx.snapshot):
+        message = f"{ipam.name} ignores the nodes' podCIDRs, so pod ranges have no effect"
+        fix = f"{ipam.change}, which renumbers every pod; or add addresses in the CNI, not here"
+        yield error("cni-ignores-blocks", ipam.object, message, fix)

@@ -1,4 +1,4 @@
-"""PodDisruptionBudgets, and the pods that they guard."""
+"""Finds the PodDisruptionBudgets that select a pod."""
 
 from collections import Counter
 
@@ -11,24 +11,24 @@ from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.selectors import LabelSelector
 
 
-class _Spec(Struct):
+class _BudgetSpec(Struct):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
 
 
-class _Status(Struct):
+class _BudgetStatus(Struct):
     expected_pods: int = 0
     desired_healthy: int = 0
 
 
 class PodDisruptionBudget(Object):
-    spec: _Spec = msgspec.field(default_factory=_Spec)
-    status: _Status = msgspec.field(default_factory=_Status)
+    spec: _BudgetSpec = msgspec.field(default_factory=_BudgetSpec)
+    status: _BudgetStatus = msgspec.field(default_factory=_BudgetStatus)
 
     @property
-    def allows_nothing(self) -> bool:
-        """Even while all its pods are healthy."""
+    def blocks_all_evictions(self) -> bool:
+        """Whether the budget allows no eviction, even while all its pods are healthy."""
         return (
             self.spec.max_unavailable in (0, "0%")
             or self.spec.min_available == "100%"
@@ -49,22 +49,24 @@ BUDGETS = Query(
 
 
 class DisruptionBudgets:
-    """Each is filed under the rarest label that its pods must have, if there is one."""
+    """An index of PodDisruptionBudgets, by namespace and the rarest of their matchLabels."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._filed: dict[tuple[str, tuple[str, str] | None], list[PodDisruptionBudget]] = {}
-        asked = [(x, x.spec.selector.match_labels) for x in snapshot[BUDGETS] if x.spec.selector]
-        uses = Counter(label for _, labels in asked for label in labels.items())
-        for budget, labels in asked:
+        self._index: dict[tuple[str, tuple[str, str] | None], list[PodDisruptionBudget]] = {}
+        selectors = [
+            (x, x.spec.selector.match_labels) for x in snapshot[BUDGETS] if x.spec.selector
+        ]
+        uses = Counter(label for _, labels in selectors for label in labels.items())
+        for budget, labels in selectors:
             label = min(labels.items(), key=uses.__getitem__, default=None)
-            self._filed.setdefault((budget.metadata.namespace, label), []).append(budget)
+            self._index.setdefault((budget.metadata.namespace, label), []).append(budget)
 
     def selecting(self, pod: Pod) -> list[PodDisruptionBudget]:
         labels = pod.metadata.labels
         found = (
             budget
             for label in (*labels.items(), None)
-            for budget in self._filed.get((pod.metadata.namespace, label), ())
+            for budget in self._index.get((pod.metadata.namespace, label), ())
             if budget.spec.selector and budget.spec.selector.matches(labels)
         )
         return sorted(found, key=lambda budget: budget.name)

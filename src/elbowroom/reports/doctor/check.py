@@ -1,10 +1,11 @@
-"""What a check is given, and how checks are run."""
+"""The `@check` decorator, the context that each check gets, and the runner."""
 
 import bisect
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from types import ModuleType
 from typing import Any
 
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
@@ -22,18 +23,18 @@ from elbowroom.kube.resource import Query
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
 from elbowroom.scheduling.pods import is_placeholder
 
-# What controllers put right by themselves is no finding until it has lasted this long.
-PATIENCE = timedelta(minutes=2)
+# A state that controllers correct by themselves is a finding only after this long.
+GRACE_PERIOD = timedelta(minutes=2)
 
-# What `CheckContext.declared_ranges` comes from.
+# The queries behind `CheckContext.declared_ranges`.
 RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
 
-# A string says what cannot be known.
+# A string in place of a finding says what could not be checked, and why.
 Results = Iterator[Finding | str]
 
 
 class CheckContext:
-    """A snapshot, and what several checks derive from it."""
+    """A snapshot, with cached values that several checks derive from it."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -44,16 +45,16 @@ class CheckContext:
 
     @functools.cached_property
     def ranges(self) -> list[Range]:
-        return [offer.range for offer in self.ipam.allocator.effective_ranges.values()]
+        return [x.range for x in self.ipam.allocator.effective_ranges.values()]
 
     @functools.cached_property
     def declared_ranges(self) -> list[Range]:
-        """PodRanges and ClusterCIDRs."""
+        """The PodRanges and ClusterCIDRs, without the built-in allocator's range."""
         return [each for each in self.ranges if each.kind != address_capacity.BUILT_IN]
 
     @functools.cached_property
     def range_cidrs(self) -> set[Block]:
-        return {cut.cidr for each in self.ranges for cut in each.family_ranges}
+        return {cidr for each in self.ranges for cidr in each.cidrs}
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:
@@ -61,7 +62,7 @@ class CheckContext:
 
     @functools.cached_property
     def blocks(self) -> list[tuple[Block, str]]:
-        """Each with its node's name. A block sorts before those inside it."""
+        """Each podCIDR with its node's name, sorted so that a CIDR precedes those inside it."""
         nodes = self.nodes.values()
         return sorted((block, node.name) for node in nodes for block in parse_valid(node.pod_cidrs))
 
@@ -74,7 +75,7 @@ class CheckContext:
         return sorted({(ip, x.name) for x in self.nodes.values() for ip in parse_valid(x.ips)})
 
     def machines_in(self, block: Block) -> list[str]:
-        """The nodes' own addresses that lie in the block, in words."""
+        """Describe each node IP that lies in the block, as "10.0.0.9 of node a"."""
         low, high = (
             bisect.bisect_left(self._machines, (Block(block.width, start, 0),))
             for start in (block.start, block.end)
@@ -91,11 +92,11 @@ class CheckContext:
         return [pod for pod in self.pods if is_placeholder(pod, self.snapshot.trust)]
 
     @functools.cached_property
-    def census(self) -> NodeUsageIndex:
+    def usage_index(self) -> NodeUsageIndex:
         return NodeUsageIndex.of(self.snapshot)
 
-    def has_lasted(self, since: datetime | None, span: timedelta = PATIENCE) -> bool:
-        """Never for a plain file, which does not say when it was written."""
+    def has_lasted(self, since: datetime | None, span: timedelta = GRACE_PERIOD) -> bool:
+        """Whether `span` has passed. Always False for a plain file, which has no timestamp."""
         dated = self.snapshot.live or bool(self.snapshot.recorded)
         if not dated or since is None or since.tzinfo is None:
             return False
@@ -111,8 +112,13 @@ class Check:
 
 
 def check(subject: str, *reads: Query[Any]) -> Callable[[Callable[[CheckContext], Results]], Check]:
-    """A check runs on whatever could be read, so it asks `saw_all` before it trusts an absence."""
+    """Declare a check. It runs even if a query failed, so it must test `saw_all` for absences."""
     return lambda run: Check(subject, reads, run)
+
+
+def checks_in(*modules: ModuleType) -> list[Check]:
+    """Return the checks that the modules declare, in the order of their source."""
+    return [x for module in modules for x in vars(module).values() if isinstance(x, Check)]
 
 
 def queries_of(checks: Iterable[Check]) -> tuple[Query[Any], ...]:
@@ -120,15 +126,16 @@ def queries_of(checks: Iterable[Check]) -> tuple[Query[Any], ...]:
 
 
 def run_all(checks: Sequence[Check], snapshot: Snapshot) -> Diagnosis:
-    facts = CheckContext(snapshot)
-    results = dict.fromkeys(result for each in checks for result in each.run(facts))
+    ctx = CheckContext(snapshot)
+    results = dict.fromkeys(result for each in checks for result in each.run(ctx))
     findings = [result for result in results if isinstance(result, Finding)]
     findings.sort(key=lambda each: (each.severity, each.id, each.object, each.message))
-    doubts = [result for result in results if isinstance(result, str)]
-    return Diagnosis(findings, [*doubts, *unread(checks, snapshot)])
+    unknown = [result for result in results if isinstance(result, str)]
+    return Diagnosis(findings, [*unknown, *unread(checks, snapshot)])
 
 
 def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
+    """Say which checks are incomplete because a kind is forbidden or missing from the file."""
     subjects: dict[str, dict[str, None]] = {}
     for each in checks:
         for query in each.reads:
@@ -136,11 +143,8 @@ def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
                 subjects.setdefault(why, {})[each.subject] = None
     for why, names in subjects.items():
         yield f"cannot check {wording.listed(list(names), 3)}: {why}"
-    absent = {
-        str(query): None
-        for query in queries_of(checks)
-        if not snapshot.saw_all(query) and query not in snapshot.unknown
-    }
+    lacking = (x for x in queries_of(checks) if not (snapshot.saw_all(x) or x in snapshot.unknown))
+    absent = set(map(str, lacking))
     if absent:
         yield (
             f"the file holds no {', '.join(sorted(absent))}, so nothing is known of them:"
@@ -148,13 +152,13 @@ def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
         )
 
 
-def current(item: Object, conditions: Iterable[Condition], type: str) -> Condition | None:
-    """The condition, unless it speaks of an earlier spec."""
+def current_condition(item: Object, conditions: Iterable[Condition], type: str) -> Condition | None:
+    """Return the condition of this type, or None if it is about an earlier generation."""
     found = find_condition(conditions, type)
     stale = found and 0 < found.observed_generation < item.metadata.generation
     return None if stale else found
 
 
 def not_ready(item: Object, conditions: Iterable[Condition]) -> Condition | None:
-    ready = current(item, conditions, "Ready")
+    ready = current_condition(item, conditions, "Ready")
     return ready if ready and ready.status == "False" else None

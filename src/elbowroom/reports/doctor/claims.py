@@ -1,4 +1,4 @@
-"""Claims and volumes that a node's disk ties down."""
+"""Checks PVCs and PVs that are tied to one node's disk."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,149 +27,129 @@ _CLAIM = "PersistentVolumeClaim"
 LONG_WAIT = timedelta(minutes=15)
 
 
-def homes(facts: CheckContext) -> Iterator[tuple[PersistentVolume, set[str], str]]:
+def _local_volumes(ctx: CheckContext) -> Iterator[tuple[PersistentVolume, set[str], str]]:
     """Yield each local PV, the existing nodes that can use it, and the node that it names."""
     by_label: dict[volume_affinity.Label, set[str]] = defaultdict(set)
-    for name, node in facts.nodes.items():
+    for name, node in ctx.nodes.items():
         for label in node.metadata.labels.items():
             by_label[label].add(name)
-    for volume in facts.snapshot[ALL_PERSISTENT_VOLUMES]:
+    for volume in ctx.snapshot[ALL_PERSISTENT_VOLUMES]:
         terms = volume_affinity.local_labels(volume)
         if terms and all(terms):
             labels = [label for term in terms for label in term]
-            # A node that is back has no topology label until its driver has registered.
+            # A node that has rejoined has no topology label until its CSI driver registers.
             nodes = {node for label in labels for node in by_label.get(label, [label[1]])}
             key, value = labels[0]
             shown = value if volume_affinity.names_a_node(key) else f"{key}={value}"
-            yield volume, {node for node in nodes if node in facts.nodes}, shown
+            yield volume, {node for node in nodes if node in ctx.nodes}, shown
 
 
-def waited_long(facts: CheckContext, pod: Pod) -> bool:
-    return pod.unschedulable and facts.has_lasted(pod.metadata.creation_timestamp, LONG_WAIT)
+def waited_long(ctx: CheckContext, pod: Pod) -> bool:
+    return pod.unschedulable and ctx.has_lasted(pod.metadata.creation_timestamp, LONG_WAIT)
 
 
 @check("for stranded claims", ALL_NODES, ALL_CLAIMS, ALL_PERSISTENT_VOLUMES)
-def stranded(facts: CheckContext) -> Results:
-    if not facts.snapshot.saw_all(ALL_NODES):
+def stranded(ctx: CheckContext) -> Results:
+    if not ctx.snapshot.saw_all(ALL_NODES):
         return
-    for volume, nodes, node in homes(facts):
+    for volume, nodes, node in _local_volumes(ctx):
         if nodes:
             continue
-        user = volume.spec.claim_ref
-        if user and volume.status.phase not in ("Released", "Failed", "Available"):
+        ref = volume.spec.claim_ref
+        if ref and volume.status.phase not in ("Released", "Failed", "Available"):
             ours = volume.spec.csi and volume.spec.csi.driver == DRIVER
-            give_up = f"run `elbowroom disks retire {node}`" if ours else "delete the claim and pod"
+            discard = f"run `elbowroom disks retire {node}`" if ours else "delete the claim and pod"
             yield error(
                 "claim-stranded",
-                f"{_CLAIM}/{user.key}",
+                f"{_CLAIM}/{ref.key}",
                 f"its volume {volume.name} is on node {node}, which is gone, so no pod can use it",
-                f"bring the node back under that name; or, to start again empty, {give_up}",
+                f"bring the node back under that name; or, to start again empty, {discard}",
             )
         else:
-            yield warning(
-                "volume-stranded",
-                named("PersistentVolume", volume),
-                f"it is on node {node}, which is gone, so it can be neither used nor wiped",
-                "if the node is gone for good, delete the volume and remove its finalizers",
-            )
-    for claim in facts.snapshot[ALL_CLAIMS]:
+            message = f"it is on node {node}, which is gone, so it can be neither used nor wiped"
+            fix = "if the node is gone for good, delete the volume and remove its finalizers"
+            yield warning("volume-stranded", named("PersistentVolume", volume), message, fix)
+    for claim in ctx.snapshot[ALL_CLAIMS]:
         node = claim.selected_node
-        if node and not claim.spec.volume_name and node not in facts.nodes:
-            yield error(
-                "claim-stranded",
-                named(_CLAIM, claim),
-                f"its selected node {node} is gone, and no other node can be chosen for it",
-                "remove its annotation volume.kubernetes.io/selected-node; it holds no data yet",
-            )
+        if node and not claim.spec.volume_name and node not in ctx.nodes:
+            message = f"its selected node {node} is gone, which rules out every other node"
+            fix = "remove its annotation volume.kubernetes.io/selected-node; it holds no data yet"
+            yield error("claim-stranded", named(_CLAIM, claim), message, fix)
 
 
 @check("pods with local volumes", ALL_NODES, ALL_PODS, ALL_PERSISTENT_VOLUMES)
-def tied_pods(facts: CheckContext) -> Results:
+def tied_pods(ctx: CheckContext) -> Results:
     places = {
         volume.spec.claim_ref.key: nodes
-        for volume, nodes, _ in homes(facts)
+        for volume, nodes, _ in _local_volumes(ctx)
         if nodes and volume.spec.claim_ref and volume.status.phase != "Released"
     }
-    for pod in facts.pods:
+    for pod in ctx.pods:
         tied = [] if pod.spec.node_name else [places[x] for x in pod.claim_keys if x in places]
         if not tied:
             continue
         nodes = wording.listed(sorted(set().union(*tied)))
         if not set.intersection(*tied):
-            yield error(
-                "claims-on-different-nodes",
-                named("Pod", pod),
-                f"its volumes are on different nodes ({nodes}), so it can run on none",
-                "move or delete all but one node's claims, and use WaitForFirstConsumer classes",
-            )
-        elif waited_long(facts, pod):
+            message = f"its volumes are on different nodes ({nodes}), so it can run on none"
+            fix = "move or delete all but one node's claims, and use WaitForFirstConsumer classes"
+            yield error("claims-on-different-nodes", named("Pod", pod), message, fix)
+        elif waited_long(ctx, pod):
             yield warning(
                 "pod-tied-to-node",
                 named("Pod", pod),
-                f"its local volume is on {nodes}, where it does not fit, and no new node can help",
-                "free capacity on that node or uncordon it; or delete the PVCs and their data",
+                f"it does not fit on {nodes}, where its local volume is, so no new node can help",
+                "free capacity on that node, or uncordon it; or delete the PVCs and their data",
             )
 
 
 @check("claims that wait", ALL_CLAIMS, ALL_STORAGE_CLASSES, ALL_PODS)
-def unserved(facts: CheckContext) -> Results:
-    classes = {each.name: each for each in facts.snapshot[ALL_STORAGE_CLASSES]}
-    users = {key: pod for pod in facts.pods for key in pod.claim_keys}
-    for claim in facts.snapshot[ALL_CLAIMS]:
-        yield from _refused_growth(claim)
+def unbound_claims(ctx: CheckContext) -> Results:
+    classes = {each.name: each for each in ctx.snapshot[ALL_STORAGE_CLASSES]}
+    users = {key: pod for pod in ctx.pods for key in pod.claim_keys}
+    for claim in ctx.snapshot[ALL_CLAIMS]:
+        yield from _infeasible_resize(claim)
         storage_class, pod = classes.get(claim.class_name), users.get(claim.key)
         if claim.spec.volume_name or claim.terminating or storage_class is None:
             continue
         if storage_class.provisioner != DRIVER:
-            if storage_class.waits_for_pod and pod and _bypasses_scheduler(facts, pod, claim):
+            if storage_class.waits_for_pod and pod and _bypasses_scheduler(ctx, pod, claim):
                 yield error(
                     "claim-bypasses-scheduler",
                     named(_CLAIM, claim),
-                    f"pod {pod.name} was created with nodeName, so no scheduler will ever pick a node"
-                    " for this claim",
+                    f"pod {pod.name} was created with nodeName, so no scheduler will ever pick a"
+                    " node for this claim",
                     "give the pod a nodeSelector on kubernetes.io/hostname in place of nodeName",
                 )
             continue
-        if (
-            volume_requests.awaits_populator(claim)
-            or PROBE_ANNOTATION in claim.metadata.annotations
-        ):
+        is_probe = PROBE_ANNOTATION in claim.metadata.annotations
+        if is_probe or volume_requests.awaits_populator(claim):
             continue
         try:
             volume_requests.parameters_of(storage_class.parameters)
         except BadInput:
-            continue  # The class has a finding of its own.
+            continue  # The StorageClass gets the finding `class-invalid`.
         try:
             volume_requests.request_of(claim, storage_class)
         except BadInput as problem:
             fix = "delete the claim, which holds no data yet, and recreate it without that field"
             yield error("claim-refused", named(_CLAIM, claim), str(problem), fix)
             continue
-        if pod and waited_long(facts, pod):
+        if pod and waited_long(ctx, pod):
             with blamed_on(claim):
                 size = wording.size(claim.requested)
-            yield warning(
-                "claim-waits",
-                named(_CLAIM, claim),
-                f"no node has both {size} free for it and capacity for pod {pod.name}",
-                "run `elbowroom plan -f` on the workload to see what is lacking",
-            )
+            message = f"no node has both {size} free for it and capacity for pod {pod.name}"
+            fix = "run `elbowroom plan -f` on the workload to see what is lacking"
+            yield warning("claim-waits", named(_CLAIM, claim), message, fix)
 
 
-def _bypasses_scheduler(facts: CheckContext, pod: Pod, claim: PersistentVolumeClaim) -> bool:
-    # The two are read at different moments, so a new pod may have its node before its claim has.
-    settled = not facts.snapshot.live or facts.has_lasted(pod.metadata.creation_timestamp)
+def _bypasses_scheduler(ctx: CheckContext, pod: Pod, claim: PersistentVolumeClaim) -> bool:
+    # Pods and PVCs are listed at different moments, so a new pod may show its node before its PVC.
+    settled = not ctx.snapshot.live or ctx.has_lasted(pod.metadata.creation_timestamp)
     return bool(pod.spec.node_name) and not claim.selected_node and settled
 
 
-def _refused_growth(claim: PersistentVolumeClaim) -> Iterator[Finding]:
+def _infeasible_resize(claim: PersistentVolumeClaim) -> Iterator[Finding]:
     if resizing.state_of(claim).endswith("Infeasible"):
-        yield warning(
-            "claim-cannot-grow",
-            named(_CLAIM, claim),
-            "its volume cannot be expanded to the requested size",
-            resizing.with_undo_advice("free or add disk space on the volume's node", claim),
-        )
-
-
-CHECKS = (stranded, tied_pods, unserved)
+        message = "its volume cannot be expanded to the requested size"
+        fix = resizing.with_undo_advice("free or add disk space on the volume's node", claim)
+        yield warning("claim-cannot-grow", named(_CLAIM, claim), message, fix)

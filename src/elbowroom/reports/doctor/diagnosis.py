@@ -1,4 +1,4 @@
-"""Runs every check."""
+"""The two sets of checks: the usual one, and that of `--before-uninstall`."""
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import address_capacity
@@ -20,29 +20,20 @@ from elbowroom.reports.doctor import (
 )
 from elbowroom.reports.doctor.finding import Diagnosis
 
-_CHECKS = (
-    *allocators.CHECKS,
-    *blocks.CHECKS,
-    *network.CHECKS,
-    *storage.CHECKS,
-    *claims.CHECKS,
-    *placeholders.CHECKS,
-    *sizing.CHECKS,
-    *groups.CHECKS,
-    *autoscaler.CHECKS,
-    *operator.CHECKS,
-    *evidence.CHECKS,
-    *unreadable.CHECKS,
-)
+_CHECKS = [
+    *check.checks_in(allocators, blocks, network, storage, claims, placeholders, sizing, groups),
+    *check.checks_in(autoscaler, operator, evidence, unreadable),
+]
+_UNINSTALL_CHECKS = check.checks_in(uninstall)
 QUERIES = tuple(
-    dict.fromkeys((*address_capacity.QUERIES, *check.queries_of((*_CHECKS, *uninstall.CHECKS))))
+    dict.fromkeys((*address_capacity.QUERIES, *check.queries_of(_CHECKS + _UNINSTALL_CHECKS)))
 )
 
 
 def diagnose(snapshot: Snapshot) -> Diagnosis:
-    """Errors come first."""
+    """Run every check but those for uninstalling. Errors are listed before warnings."""
     return check.run_all(_CHECKS, snapshot)
 
 
 def before_uninstall(snapshot: Snapshot) -> Diagnosis:
-    return check.run_all(uninstall.CHECKS, snapshot)
+    return check.run_all(_UNINSTALL_CHECKS, snapshot)

@@ -1,4 +1,4 @@
-"""Objects that look like the cluster's own components, and that the other checks leave out."""
+"""Reports objects that look like cluster components, but that the other checks must not trust."""
 
 from typing import Any
 
@@ -17,13 +17,9 @@ _QUERIES: tuple[Query[Any], ...] = (
 
 
 @check("for components outside the trusted namespaces", *_QUERIES)
-def untrusted(facts: CheckContext) -> Results:
-    """No finding, or any tenant could change the exit code."""
-    names = sorted(
-        named(query.resource.kind, item)
-        for query in _QUERIES
-        for item in facts.snapshot.untrusted(query)
-    )
+def untrusted(ctx: CheckContext) -> Results:
+    """List them as unknown. With a finding, any tenant could change the exit code."""
+    names = sorted(named(x.resource.kind, y) for x in _QUERIES for y in ctx.snapshot.untrusted(x))
     if names:
         yield (
             f"outside the trusted namespaces, and so not counted as a cluster component:"
@@ -33,14 +29,11 @@ def untrusted(facts: CheckContext) -> Results:
 
 
 @check("that Leases are renewed", *cluster_network.LEASE_QUERIES)
-def lease_times(facts: CheckContext) -> Results:
+def lease_times(ctx: CheckContext) -> Results:
     for query in cluster_network.LEASE_QUERIES:
-        for lease in facts.snapshot[query]:
-            if leases.is_dated_ahead(lease, facts.snapshot.time):
+        for lease in ctx.snapshot[query]:
+            if leases.is_dated_ahead(lease, ctx.snapshot.time):
                 yield (
                     f"cannot tell whether {named('Lease', lease)} is being renewed: its renewTime"
                     " is in the future. Check this machine's clock and its holder's"
                 )
-
-
-CHECKS = (untrusted, lease_times)

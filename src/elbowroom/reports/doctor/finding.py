@@ -1,3 +1,5 @@
+"""The result of `doctor`. The fields are its JSON keys."""
+
 from typing import Literal
 
 import msgspec
@@ -20,7 +22,7 @@ class Diagnosis(msgspec.Struct):
 
 
 def error(id: str, object: str, message: str, fix: str) -> Finding:
-    """Something is broken, or will be at the next start, join or write."""
+    """Return a finding for something that is broken, or breaks at the next start, join or write."""
     return Finding(id, "error", object, message, fix)
 
 

@@ -1,4 +1,4 @@
-"""Node groups: what stops them from growing, and from shrinking."""
+"""Checks what stops a NodeGroup from scaling up or down."""
 
 from collections import Counter
 
@@ -12,91 +12,95 @@ from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.nodegroups.model import template
 from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import budgets
-from elbowroom.reports.doctor.check import CheckContext, Results, check, current, not_ready
+from elbowroom.reports.doctor.check import (
+    CheckContext,
+    Results,
+    check,
+    current_condition,
+    not_ready,
+)
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 from elbowroom.scheduling import pods
 
-_CLOUD_CONTROLLERS_PREFIX = "external-cloudstack://"
-# Every node passes through these just after it has registered.
-_PASSING = ("AwaitingPodBlock", "NodesNotReady")
+_CCM_PREFIX = "external-cloudstack://"
+# A group has these reasons briefly whenever a new node registers.
+_TRANSIENT_REASONS = ("AwaitingPodBlock", "NodesNotReady")
 
 
-def _groups(facts: CheckContext) -> list[NodeGroup]:
-    return sorted(facts.snapshot[ALL_NODE_GROUPS], key=lambda group: group.name)
+def _groups(ctx: CheckContext) -> list[NodeGroup]:
+    return sorted(ctx.snapshot[ALL_NODE_GROUPS], key=lambda group: group.name)
 
 
 @check("node groups", ALL_NODE_GROUPS)
-def state(facts: CheckContext) -> Results:
-    for group in _groups(facts):
-        for problem in template.schema_errors(group) if facts.snapshot.is_preview(group) else ():
+def conditions_of_groups(ctx: CheckContext) -> Results:
+    for group in _groups(ctx):
+        for problem in template.schema_errors(group) if ctx.snapshot.is_preview(group) else ():
             raise BadInput(f"NodeGroup {group.name}: {problem}")
         name, conditions = named("NodeGroup", group), group.status.conditions
         fix = f"`kubectl describe nodegroup {group.name}` shows its Events and each of its VMs"
         ready = not_ready(group, conditions)
         if ready and ready.reason not in UNDER_WAY:
-            brief = ready.reason in _PASSING and not facts.has_lasted(ready.last_transition_time)
-            if not brief:
+            transient = ready.reason in _TRANSIENT_REASONS and not ctx.has_lasted(
+                ready.last_transition_time
+            )
+            if not transient:
                 yield error("group-not-ready", name, f"{ready.reason}: {ready.message}", fix)
-        note = current(group, conditions, "Warning")
-        # A VM of the user's own may be listed only for its SSH port.
-        harmless = note and note.reason == "ExternalNodeNotJoined" and "; " not in note.message
-        if note and note.status == "True" and not harmless:
-            yield warning("group-warning", name, f"{note.reason}: {note.message}", fix)
+        found = current_condition(group, conditions, "Warning")
+        # A user may list an external VM only to get an SSH port for it.
+        harmless = found and found.reason == "ExternalNodeNotJoined" and "; " not in found.message
+        if found and found.status == "True" and not harmless:
+            yield warning("group-warning", name, f"{found.reason}: {found.message}", fix)
 
 
 @check("groups' maximums against the addresses", *scale_up_limits.QUERIES)
-def maximums(facts: CheckContext) -> Results:
-    groups = [
-        group
-        for group in _groups(facts)
-        if scale_up_limits.largest_size(group) and not group.terminating
-    ]
-    if not groups or ALL_NODES in facts.snapshot.unknown:
+def maximums(ctx: CheckContext) -> Results:
+    groups = [x for x in _groups(ctx) if scale_up_limits.largest_size(x) and not x.terminating]
+    if not groups or ALL_NODES in ctx.snapshot.unknown:
         return
-    allowed = scale_up_limits.ScaleUpLimits(facts.snapshot)
-    if allowed.ipam.unknown:
-        yield f"cannot check groups' maximums against pod blocks: {allowed.ipam.unknown}"
-    unserved = Counter(node.metadata.labels.get(GROUP_LABEL) for node in allowed.unserved)
+    limits = scale_up_limits.ScaleUpLimits(ctx.snapshot)
+    if limits.ipam.unknown:
+        yield f"cannot check groups' maximums against pod blocks: {limits.ipam.unknown}"
+    unserved = Counter(node.metadata.labels.get(GROUP_LABEL) for node in limits.unserved)
     within = []
     for group in groups:
-        room = allowed.addresses_for(group)
-        if room.count is None or room.limit is None:
+        remaining = limits.addresses_for(group)
+        if remaining.count is None or remaining.limit is None:
             continue
-        reach = scale_up_limits.size_of(group) - unserved[group.name] + room.count
+        reach = scale_up_limits.size_of(group) - unserved[group.name] + remaining.count
         if reach >= (most := scale_up_limits.largest_size(group)):
             within.append(group)
         else:
             message = f"it may have {most:,} nodes, but there are addresses for {reach:,}"
-            yield _beyond(group, f"{message}: {room.limit.reason}")
-    # Each of these would fit alone, but they may draw on the same addresses.
+            yield _beyond_addresses(group, f"{message}: {remaining.limit.reason}")
+    # Each of these groups fits alone, but they may share a range or a network.
     for group in within:
         for _ in range(scale_up_limits.largest_size(group) - scale_up_limits.size_of(group)):
-            if obstacle := allowed.obstacle(group):
+            if obstacle := limits.obstacle(group):
                 names = wording.listed([each.name for each in within])
                 message = f"there are too few addresses for all of {names} at their maximums"
-                yield _beyond(group, f"{message}: {obstacle.reason}")
+                yield _beyond_addresses(group, f"{message}: {obstacle.reason}")
                 break
-            allowed.add(group)
+            limits.add(group)
 
 
-def _beyond(group: NodeGroup, message: str) -> Finding:
+def _beyond_addresses(group: NodeGroup, message: str) -> Finding:
     field = "spec.scaling.max" if group.spec.scaling else "spec.replicas"
     fix = f"add addresses (`elbowroom plan --add-nodes N` prints a PodRange), or lower {field}"
     return warning("group-beyond-addresses", named("NodeGroup", group), message, fix)
 
 
 @check("how groups join nodes", ALL_NODE_GROUPS, ALL_NODES, components.COMPONENT_PODS)
-def joining(facts: CheckContext) -> Results:
-    controllers = components.running(facts.snapshot, components.CLOUD_CONTROLLER_MANAGER)
+def joining(ctx: CheckContext) -> Results:
+    controllers = components.running(ctx.snapshot, components.CLOUD_CONTROLLER_MANAGER)
     controlled = any(x.flags.get("cloud-provider") == "external-cloudstack" for x in controllers)
     # The operator may manage a CKS cluster other than the one that it runs in.
     here = [
         group.name
-        for group in _groups(facts)
+        for group in _groups(ctx)
         if traits_of(group).manages_cluster
-        and any(member.name in facts.nodes for member in group.status.members)
+        and any(member.name in ctx.nodes for member in group.status.members)
     ]
-    for group in _groups(facts):
+    for group in _groups(ctx):
         name, traits = named("NodeGroup", group), traits_of(group)
         if traits.creates_vms and here:
             yield error(
@@ -106,39 +110,32 @@ def joining(facts: CheckContext) -> Results:
                 " miscounts them, and a cluster in Alert never recovers",
                 f"remove this group's nodes, and scale up {here[0]} instead",
             )
-        if (
-            traits.creates_vms
-            and controlled
-            and traits.provider_id_prefix != _CLOUD_CONTROLLERS_PREFIX
-        ):
+        if traits.creates_vms and controlled and traits.provider_id_prefix != _CCM_PREFIX:
             yield error(
                 "group-provider-id",
                 name,
                 f"CloudStack's cloud controller runs, and misreads ids that start with"
                 f" {traits.provider_id_prefix}",
-                f"set spec.cloudstack.providerIDPrefix to {_CLOUD_CONTROLLERS_PREFIX}",
+                f"set spec.cloudstack.providerIDPrefix to {_CCM_PREFIX}",
             )
 
 
 @check("that groups' nodes can be drained", ALL_NODES, ALL_PODS, budgets.BUDGETS)
-def drains(facts: CheckContext) -> Results:
-    members = {name for name, node in facts.nodes.items() if GROUP_LABEL in node.metadata.labels}
-    guards = budgets.DisruptionBudgets(facts.snapshot)
-    for pod in facts.pods:
-        role = pods.role(pod, facts.snapshot.trust)
+def drains(ctx: CheckContext) -> Results:
+    members = {name for name, node in ctx.nodes.items() if GROUP_LABEL in node.metadata.labels}
+    pdbs = budgets.DisruptionBudgets(ctx.snapshot)
+    for pod in ctx.pods:
+        role = pods.role(pod, ctx.snapshot.trust)
         if pod.spec.node_name not in members or role is not pods.PodRole.WORKLOAD:
             continue
-        found = guards.selecting(pod)
+        found = pdbs.selecting(pod)
         if len(found) > 1:
             why = f"it shares pods with {found[1].name}, and a pod of two budgets cannot be evicted"
             fix = "narrow the selectors, so that each pod has one budget"
-        elif found and found[0].allows_nothing:
+        elif found and found[0].blocks_all_evictions:
             why = "it allows no eviction even while all its pods are healthy"
             fix = "allow one pod to be unavailable, or run one more replica"
         else:
             continue
         message = f"{why}, so a node group can neither remove nor replace their nodes"
         yield warning("budget-blocks-drain", named("PodDisruptionBudget", found[0]), message, fix)
-
-
-CHECKS = (state, maximums, joining, drains)

@@ -1,4 +1,4 @@
-"""What a second range breaks: settings and policies that know only the first."""
+"""Checks for network settings and NetworkPolicies that do not cover every pod range."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -26,13 +26,13 @@ class _IpBlock(Struct):
     excepted: tuple[str, ...] = msgspec.field(name="except", default=())
 
 
-class _Peer(Struct):
+class _PolicyPeer(Struct):
     ip_block: _IpBlock | None = None
 
 
-class _Rule(Struct):
-    sources: tuple[_Peer, ...] = msgspec.field(name="from", default=())
-    to: tuple[_Peer, ...] = ()
+class _PolicyRule(Struct):
+    sources: tuple[_PolicyPeer, ...] = msgspec.field(name="from", default=())
+    to: tuple[_PolicyPeer, ...] = ()
 
     @property
     def ip_blocks(self) -> list[_IpBlock]:
@@ -40,15 +40,15 @@ class _Rule(Struct):
 
 
 class _PolicySpec(Struct):
-    ingress: tuple[_Rule, ...] = ()
-    egress: tuple[_Rule, ...] = ()
+    ingress: tuple[_PolicyRule, ...] = ()
+    egress: tuple[_PolicyRule, ...] = ()
 
 
 class NetworkPolicy(Object):
     spec: _PolicySpec = msgspec.field(default_factory=_PolicySpec)
 
 
-def _names_addresses(policy: NetworkPolicy) -> bool:
+def _has_ip_blocks(policy: NetworkPolicy) -> bool:
     return any(rule.ip_blocks for rule in policy.spec.ingress + policy.spec.egress)
 
 
@@ -56,53 +56,52 @@ POLICIES = Query(
     Resource(
         "networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", NetworkPolicy, namespaced=True
     ),
-    keep=_names_addresses,
+    keep=_has_ip_blocks,
 )
 _IN_USE = (ALL_NODES, *RANGES)
 
 
-def _giving(facts: CheckContext) -> list[Range]:
-    return [x for x in facts.ranges if not (x.disabled or x.terminating or x.problem)]
+def _enabled_ranges(ctx: CheckContext) -> list[Range]:
+    return [x for x in ctx.ranges if not (x.disabled or x.terminating or x.problem)]
 
 
-def pod_networks(facts: CheckContext) -> list[Block]:
-    """The ranges that give blocks, and the blocks that nodes hold outside them."""
-    if facts.ipam.cni_ignores_blocks and not facts.declared_ranges:
+def pod_networks(ctx: CheckContext) -> list[Block]:
+    """Return the CIDRs of the enabled ranges, and the podCIDRs that lie outside them."""
+    if ctx.ipam.cni_ignores_blocks and not ctx.declared_ranges:
         return []
-    blocks = [cidr for each in _giving(facts) for cidr in each.cidrs]
+    blocks = [cidr for each in _enabled_ranges(ctx) for cidr in each.cidrs]
     outermost: list[Block] = []
-    for block in sorted([*blocks, *(block for block, _ in facts.blocks)]):
+    for block in sorted([*blocks, *(block for block, _ in ctx.blocks)]):
         if not (outermost and outermost[-1].contains(block)):
             outermost.append(block)
     return outermost
 
 
 @check("the CNI, kube-proxy, masquerading and routes", *_IN_USE, *network_settings.QUERIES)
-def settings(facts: CheckContext) -> Results:
-    networks = pod_networks(facts)
-    yield from uncovered(facts, networks)
-    given = facts.range_cidrs.intersection(networks)
+def settings(ctx: CheckContext) -> Results:
+    networks = pod_networks(ctx)
+    yield from uncovered(ctx, networks)
+    given = ctx.range_cidrs.intersection(networks)
     if len(given) > len({each.width for each in given}):
         yield f"cannot check that {OUTSIDE_THE_CLUSTER} know each of {_listed(sorted(given))}"
 
 
-def uncovered(facts: CheckContext, networks: Sequence[Block]) -> Iterator[Finding]:
-    for setting in network_settings.settings(facts.snapshot):
+def uncovered(ctx: CheckContext, networks: Sequence[Block]) -> Iterator[Finding]:
+    for setting in network_settings.settings(ctx.snapshot):
         space = AddressSpace(setting.networks)
         for width in sorted({each.width for each in setting.networks}):
             listed = [each for each in setting.networks if each.width == width]
             outside = [x for x in networks if x.width == width and space.count_free(x, width)]
             if outside:
                 wider = supernet([*listed, *outside])
-                words = {
-                    "outside": _listed(outside),
-                    "networks": _listed(listed),
-                    "supernet": wider,
-                }
+                covered = _listed(listed)
+                words = {"outside": _listed(outside), "networks": covered, "supernet": wider}
                 fix = setting.finding.fix.format(**words)
-                if machine := setting.harm_to_machines and _newly_held(facts, listed, wider):
+                if machine := setting.harm_to_machines and _newly_covered_machine(
+                    ctx, listed, wider
+                ):
                     fix = (
-                        f"use a range closer to {_listed(listed)}, as `elbowroom plan --add-nodes`"
+                        f"use a range closer to {covered}, as `elbowroom plan --add-nodes`"
                         f" prints: {wider}, which covers both, holds the machines' network"
                         f" ({machine}), and {setting.harm_to_machines}"
                     )
@@ -110,19 +109,21 @@ def uncovered(facts: CheckContext, networks: Sequence[Block]) -> Iterator[Findin
                 yield msgspec.structs.replace(setting.finding, message=message, fix=fix)
 
 
-def _newly_held(facts: CheckContext, networks: Sequence[Block], wider: Block) -> str | None:
-    already = {machine for each in networks for machine in facts.machines_in(each)}
-    return next((each for each in facts.machines_in(wider) if each not in already), None)
+def _newly_covered_machine(
+    ctx: CheckContext, networks: Sequence[Block], wider: Block
+) -> str | None:
+    already = {machine for each in networks for machine in ctx.machines_in(each)}
+    return next((each for each in ctx.machines_in(wider) if each not in already), None)
 
 
 @check("flannel's families", *_IN_USE, *flannel.CONFIGS)
-def flannel_families(facts: CheckContext) -> Results:
-    found = flannel.configured(facts.snapshot)
-    if found is None or facts.ipam.cni_ignores_blocks:
+def flannel_families(ctx: CheckContext) -> Results:
+    found = flannel.configured(ctx.snapshot)
+    if found is None or ctx.ipam.cni_ignores_blocks:
         return
-    for range in _giving(facts):
-        yield from wrong_families(facts, range)
-    for node in facts.nodes.values():
+    for range in _enabled_ranges(ctx):
+        yield from wrong_families(ctx, range)
+    for node in ctx.nodes.values():
         if node.pod_cidrs and (family := found.missing_from(parse_valid(node.pod_cidrs))):
             yield error(
                 "flannel-family-missing",
@@ -133,8 +134,8 @@ def flannel_families(facts: CheckContext) -> Results:
             )
 
 
-def wrong_families(facts: CheckContext, range: Range) -> Iterator[Finding]:
-    if not (found := flannel.configured(facts.snapshot)):
+def wrong_families(ctx: CheckContext, range: Range) -> Iterator[Finding]:
+    if not (found := flannel.configured(ctx.snapshot)):
         return
     if family := found.missing_from(range.cidrs):
         yield error(
@@ -154,23 +155,20 @@ def wrong_families(facts: CheckContext, range: Range) -> Iterator[Finding]:
                 f" {cidr.family} block, set Enable{cidr.family} and {key} in net-conf.json",
             )
         elif not found.network_of(cidr.width):
-            yield error(
-                "flannel-network",
-                found.object,
-                f"flannel does not start on a node with a block of {cidr}: it has no {key}",
-                f"set {key} in net-conf.json to cover {cidr}, and delete all of flannel's pods",
-            )
+            message = f"flannel does not start on a node with a block of {cidr}: it has no {key}"
+            fix = f"set {key} in net-conf.json to cover {cidr}, and delete all of flannel's pods"
+            yield error("flannel-network", found.object, message, fix)
 
 
 @check("NetworkPolicies", *_IN_USE, POLICIES)
-def policies(facts: CheckContext) -> Results:
+def policies(ctx: CheckContext) -> Results:
     # Only whole ranges: a rule that names one node's block means that node.
-    ranges = [each for each in pod_networks(facts) if each in facts.range_cidrs]
-    yield from uneven_policies(facts.snapshot, ranges)
+    ranges = [each for each in pod_networks(ctx) if each in ctx.range_cidrs]
+    yield from uneven_policies(ctx.snapshot, ranges)
 
 
 def uneven_policies(snapshot: Snapshot, ranges: Sequence[Block]) -> Iterator[Finding]:
-    """Rules that match all the pods of one range, and none of another."""
+    """Find the ipBlock rules that match all the pods of one range, and none of another."""
     for policy in sorted(snapshot[POLICIES], key=lambda policy: policy.key):
         for rule in policy.spec.ingress + policy.spec.egress:
             matches = {each: _matches(rule, each) for each in ranges}
@@ -188,8 +186,8 @@ def uneven_policies(snapshot: Snapshot, ranges: Sequence[Block]) -> Iterator[Fin
                 break
 
 
-def _matches(rule: _Rule, range: Block) -> bool | None:
-    """None if it matches a part."""
+def _matches(rule: _PolicyRule, range: Block) -> bool | None:
+    """Whether the rule's ipBlocks match the whole range. None if they match only a part."""
     partly = False
     for ip_block in rule.ip_blocks:
         holes = [each for each in parse_valid(ip_block.excepted) if each.overlaps(range)]
@@ -202,6 +200,3 @@ def _matches(rule: _Rule, range: Block) -> bool | None:
 
 def _listed(blocks: Iterable[Block]) -> str:
     return wording.listed(list(map(str, blocks)))
-
-
-CHECKS = (settings, flannel_families, policies)

@@ -1,4 +1,4 @@
-"""Settings that list the pod network, and so must list each of its ranges."""
+"""Reads the settings of CNIs, kube-proxy and others that must list every pod range."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,12 +32,12 @@ _RESERVED = parse_list(
 
 @dataclass(frozen=True)
 class Setting:
-    """It speaks only for the families that it lists."""
+    """The networks that a setting lists. It applies only to the IP families among them."""
 
     networks: tuple[Block, ...]
-    # For a range outside them. Its texts have the places {outside}, {networks} and {supernet}.
+    # The finding for an uncovered range, with the fields {outside}, {networks} and {supernet}.
     finding: Finding
-    # What goes wrong if the networks come to hold a machine's address, where that does harm.
+    # What goes wrong, if anything, when the networks are widened over a node's own IP.
     harm_to_machines: str = ""
 
 
@@ -54,14 +54,14 @@ def kube_proxies(snapshot: Snapshot) -> Iterator[KubeProxy]:
         mode = str(config.get("detectLocalMode") or "ClusterCIDR")
         yield KubeProxy(named("ConfigMap", config_map), mode, parse_list(config.get("clusterCIDR")))
     for daemon in components.deployed(snapshot, components.KUBE_PROXY):
-        # With a configuration file it ignores these flags.
+        # kube-proxy ignores these flags if it has a configuration file.
         if "config" not in (flags := daemon.flags):
             mode = flags.get("detect-local-mode", "ClusterCIDR")
             yield KubeProxy(daemon.object, mode, parse_list(flags.get("cluster-cidr")))
 
 
 def settings(snapshot: Snapshot) -> Iterator[Setting]:
-    """In the order in which to change them."""
+    """Yield the settings in the order in which the user should change them."""
     for source in (_flannel, _kube_proxy, _masquerade, _cilium, _calico, _kindnet, _cloud_routes):
         yield from source(snapshot)
 
@@ -106,12 +106,9 @@ def _masquerade(snapshot: Snapshot) -> Iterator[Setting]:
         where = agent.object
     else:
         return
-    finding = warning(
-        "masquerade-range",
-        where,
-        "ip-masq-agent masquerades traffic to pods in {outside}: it exempts only {networks}",
-        "list {outside} beside those under nonMasqueradeCIDRs in the ConfigMap ip-masq-agent",
-    )
+    message = "ip-masq-agent masquerades traffic to pods in {outside}: it exempts only {networks}"
+    fix = "add {outside} to nonMasqueradeCIDRs in the ConfigMap ip-masq-agent"
+    finding = warning("masquerade-range", where, message, fix)
     yield Setting(networks, finding)
 
 
@@ -135,25 +132,17 @@ def _calico(snapshot: Snapshot) -> Iterator[Setting]:
     owners = [named("IPPool", each) for each in snapshot[cni.CALICO_POOLS]]
     owners += [named("Installation", each) for each in snapshot[cni.CALICO_INSTALLATIONS]]
     if owners:
-        finding = warning(
-            "calico-pool",
-            min(owners),
-            "Calico neither encapsulates nor masquerades for pods in {outside}:"
-            " its pools are {networks}",
-            "add an IPPool like this one for {outside}",
-        )
+        message = "Calico's pools are {networks}: it does not encapsulate or NAT pods in {outside}"
+        fix = "add an IPPool like this one for {outside}"
+        finding = warning("calico-pool", min(owners), message, fix)
         yield Setting(cni.calico_pools(snapshot), finding)
 
 
 def _kindnet(snapshot: Snapshot) -> Iterator[Setting]:
     for daemon in snapshot[cni.CNI_DAEMONS]:
-        finding = warning(
-            "kindnet-pod-subnet",
-            named("DaemonSet", daemon),
-            "kindnet is likely to masquerade traffic to pods in {outside}:"
-            " its POD_SUBNET is {networks}",
-            "widen POD_SUBNET to {supernet}",
-        )
+        message = "POD_SUBNET is {networks}, so kindnet may masquerade traffic to pods in {outside}"
+        fix = "widen POD_SUBNET to {supernet}"
+        finding = warning("kindnet-pod-subnet", named("DaemonSet", daemon), message, fix)
         yield Setting(daemon.pod_subnets, finding)
 
 
@@ -161,11 +150,7 @@ def _cloud_routes(snapshot: Snapshot) -> Iterator[Setting]:
     for cloud in components.running(snapshot, components.CLOUD_CONTROLLER_MANAGER):
         flags = cloud.flags
         if components.is_on(flags.get("configure-cloud-routes", flags.get("allocate-node-cidrs"))):
-            finding = warning(
-                "cloud-routes",
-                f"Pod/{cloud.pod}",
-                "cloud routes to nodes in {outside} are made but never removed:"
-                " --cluster-cidr is {networks}",
-                "widen --cluster-cidr to {supernet}, but not over anyone else's routes",
-            )
+            message = "--cluster-cidr is {networks}, so routes to {outside} are never removed"
+            fix = "widen --cluster-cidr to {supernet}, but not over anyone else's routes"
+            finding = warning("cloud-routes", f"Pod/{cloud.pod}", message, fix)
             yield Setting(parse_list(flags.get("cluster-cidr")), finding)

@@ -1,4 +1,4 @@
-"""Whether anything acts on our objects."""
+"""Checks that an operator is running for each kind of Elbowroom object in the cluster."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -25,36 +25,27 @@ _PART_OF: dict[Query[Any], str] = {
 
 
 @check("that the operator runs", OUR_LEASES, *_PART_OF)
-def running(facts: CheckContext) -> Results:
-    leases = sorted(facts.snapshot[OUR_LEASES], key=lambda lease: lease.key)
-    fresh = [
-        lease
-        for lease in leases
-        if facts.snapshot.is_renewed(lease) or not facts.has_lasted(lease.spec.renew_time)
-    ]
-    if leases and not fresh and any(facts.snapshot[query] for query in _PART_OF):
-        yield error(
-            "operator-not-running",
-            named("Lease", leases[0]),
-            "no operator has led for over two minutes, so nothing acts on Elbowroom's objects",
-            "start the operator, or read its log; if it runs with --no-leader-elect, delete this",
-        )
+def running(ctx: CheckContext) -> Results:
+    leases = sorted(ctx.snapshot[OUR_LEASES], key=lambda lease: lease.key)
+    is_renewed = ctx.snapshot.is_renewed
+    fresh = [x for x in leases if is_renewed(x) or not ctx.has_lasted(x.spec.renew_time)]
+    if leases and not fresh and any(ctx.snapshot[query] for query in _PART_OF):
+        message = "no operator has led for over two minutes, so nothing acts on Elbowroom's objects"
+        fix = "start the operator, or read its log; if it runs with --no-leader-elect, delete this"
+        yield error("operator-not-running", named("Lease", leases[0]), message, fix)
     else:
         parts = {x for lease in fresh for x in lease.metadata.annotations.get(PARTS, "").split(",")}
-        yield from _unanswered(facts, parts)
+        yield from _unreconciled(ctx, parts)
 
 
-def _unanswered(facts: CheckContext, parts: set[str]) -> Iterator[Finding]:
+def _unreconciled(ctx: CheckContext, parts: set[str]) -> Iterator[Finding]:
     for query, part in _PART_OF.items():
         names = sorted(
             named(query.resource.kind, item)
-            for item in facts.snapshot[query]
-            if not item.status.conditions and facts.has_lasted(item.metadata.creation_timestamp)
+            for item in ctx.snapshot[query]
+            if not item.status.conditions and ctx.has_lasted(item.metadata.creation_timestamp)
         )
         if names and part not in parts:
             message = f"no operator has acted on {wording.listed(names, 3)}"
             fix = f"run the operator with {part} among its --parts"
             yield error("operator-not-running", names[0], message, fix)
-
-
-CHECKS = (running,)

@@ -1,4 +1,4 @@
-"""Placeholder pods, ours or anyone's: they must give way, bring nodes, and let them go."""
+"""Checks that any tool's placeholder pods can be preempted, and allow scale-up and scale-down."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,14 +17,14 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 CUTOFF_FLAG = "expendable-pods-priority-cutoff"
 
-_USUAL_CUTOFF = -10
-_SOUNDS_LIKE_ONE = re.compile("over-?provision|placeholder|balloon")
+_DEFAULT_CUTOFF = -10
+_PLACEHOLDER_NAME = re.compile("over-?provision|placeholder|balloon")
 
 
-def owner_of(facts: CheckContext, pod: Pod) -> str:
-    """What the user edits to change the pod."""
+def owner_of(ctx: CheckContext, pod: Pod) -> str:
+    """Name the object that the user edits to change the pod."""
     labels, owner = pod.metadata.labels, pod.controller
-    if headroom := pods.headroom_of(pod, facts.snapshot.trust):
+    if headroom := pods.headroom_of(pod, ctx.snapshot.trust):
         return f"Headroom/{headroom}"
     if owner is None:
         return named("Pod", pod)
@@ -32,17 +32,17 @@ def owner_of(facts: CheckContext, pod: Pod) -> str:
     return f"{owner.kind if name == owner.name else 'Deployment'}/{pod.metadata.namespace}/{name}"
 
 
-def by_owner(facts: CheckContext, members: Iterable[Pod]) -> dict[str, list[Pod]]:
+def by_owner(ctx: CheckContext, members: Iterable[Pod]) -> dict[str, list[Pod]]:
     owners: dict[str, list[Pod]] = {}
     for pod in members:
-        owners.setdefault(owner_of(facts, pod), []).append(pod)
+        owners.setdefault(owner_of(ctx, pod), []).append(pod)
     return owners
 
 
-def _autoscalers(facts: CheckContext) -> Iterator[tuple[str, dict[str, str]]]:
-    found = list(components.deployed(facts.snapshot, components.CLUSTER_AUTOSCALER))
+def _autoscalers(ctx: CheckContext) -> Iterator[tuple[str, dict[str, str]]]:
+    found = list(components.deployed(ctx.snapshot, components.CLUSTER_AUTOSCALER))
     yield from ((each.object, each.flags) for each in found)
-    for each in () if found else components.running(facts.snapshot, components.CLUSTER_AUTOSCALER):
+    for each in () if found else components.running(ctx.snapshot, components.CLUSTER_AUTOSCALER):
         yield f"Pod/{each.pod}", each.flags
 
 
@@ -53,11 +53,11 @@ def _autoscalers(facts: CheckContext) -> Iterator[tuple[str, dict[str, str]]]:
     components.COMPONENT_DEPLOYMENTS,
     components.COMPONENT_PODS,
 )
-def cutoff(facts: CheckContext) -> Results:
-    priorities = {named("Headroom", each): PRIORITY for each in facts.snapshot[ALL_HEADROOMS]}
-    priorities |= {owner_of(facts, pod): pod.spec.priority for pod in facts.placeholders}
-    for autoscaler, flags in _autoscalers(facts):
-        text = flags.get(CUTOFF_FLAG, str(_USUAL_CUTOFF))
+def cutoff(ctx: CheckContext) -> Results:
+    priorities = {named("Headroom", each): PRIORITY for each in ctx.snapshot[ALL_HEADROOMS]}
+    priorities |= {owner_of(ctx, pod): pod.spec.priority for pod in ctx.placeholders}
+    for autoscaler, flags in _autoscalers(ctx):
+        text = flags.get(CUTOFF_FLAG, str(_DEFAULT_CUTOFF))
         if not re.fullmatch(r"[-+]?[0-9]{1,10}", text):
             yield f"cannot check the cut-off of {autoscaler}: --{CUTOFF_FLAG} is not a number"
             continue
@@ -69,13 +69,13 @@ def cutoff(facts: CheckContext) -> Results:
                 autoscaler,
                 f"it adds no node for a pod with a priority below {limit}, and the placeholders of"
                 f" {wording.listed(sorted(ignored), 3)} have {lowest}: they never cause a scale-up",
-                f"set --{CUTOFF_FLAG}={_USUAL_CUTOFF}"
-                if lowest >= _USUAL_CUTOFF
+                f"set --{CUTOFF_FLAG}={_DEFAULT_CUTOFF}"
+                if lowest >= _DEFAULT_CUTOFF
                 else f"give the placeholders a priority from -10 to -1, with --{CUTOFF_FLAG}=-10",
             )
             continue
-        expendable = [x for x in facts.pods if x.spec.node_name and x.spec.priority < limit]
-        if expendable and any(waited_long(facts, pod) for pod in facts.placeholders):
+        expendable = [x for x in ctx.pods if x.spec.node_name and x.spec.priority < limit]
+        if expendable and any(waited_long(ctx, pod) for pod in ctx.placeholders):
             yield warning(
                 "expendable-pods-hide-shortage",
                 autoscaler,
@@ -86,21 +86,21 @@ def cutoff(facts: CheckContext) -> Results:
 
 
 @check("that placeholders can be preempted", ALL_PODS, ALL_PRIORITY_CLASSES)
-def priority(facts: CheckContext) -> Results:
-    for pod in facts.pods:
-        meant = _SOUNDS_LIKE_ONE.search(f"{pod.name} {pod.spec.priority_class_name}")
+def priority(ctx: CheckContext) -> Results:
+    for pod in ctx.pods:
+        looks_like_one = _PLACEHOLDER_NAME.search(f"{pod.name} {pod.spec.priority_class_name}")
         # A manifest has no priority until the API server has looked up its class.
-        admitted = not (facts.snapshot.is_preview(pod) and pod.spec.priority_class_name)
-        if pod.spec.priority >= 0 and meant and admitted and pods.only_pauses(pod):
+        admitted = not (ctx.snapshot.is_preview(pod) and pod.spec.priority_class_name)
+        if pod.spec.priority >= 0 and looks_like_one and admitted and pods.only_pauses(pod):
             yield warning(
                 "placeholder-not-preemptible",
-                owner_of(facts, pod),
+                owner_of(ctx, pod),
                 f"its pause pods have priority {pod.spec.priority}, so ordinary pods cannot preempt"
                 " them",
                 "give them a PriorityClass with a value from -10 to -1",
             )
-    in_use = {pod.spec.priority_class_name for pod in facts.placeholders}
-    for each in facts.snapshot[ALL_PRIORITY_CLASSES]:
+    in_use = {pod.spec.priority_class_name for pod in ctx.placeholders}
+    for each in ctx.snapshot[ALL_PRIORITY_CLASSES]:
         if each.global_default and each.name in in_use:
             yield warning(
                 "placeholder-not-preemptible",
@@ -112,19 +112,19 @@ def priority(facts: CheckContext) -> Results:
 
 
 @check("that placeholders allow scale-down", ALL_PODS, budgets.BUDGETS)
-def removal(facts: CheckContext) -> Results:
-    guards = budgets.DisruptionBudgets(facts.snapshot)
-    for owner, members in by_owner(facts, facts.placeholders).items():
+def scale_down(ctx: CheckContext) -> Results:
+    pdbs = budgets.DisruptionBudgets(ctx.snapshot)
+    for owner, members in by_owner(ctx, ctx.placeholders).items():
         pod = members[0]
         if PROBE_LABEL in pod.metadata.labels:
             continue
-        notes = pod.metadata.annotations
-        causes = [f"the PodDisruptionBudget {each.name}" for each in guards.selecting(pod)]
-        if notes.get(SAFE_TO_EVICT) == "false":
+        annotations = pod.metadata.annotations
+        causes = [f"the PodDisruptionBudget {each.name}" for each in pdbs.selecting(pod)]
+        if annotations.get(SAFE_TO_EVICT) == "false":
             causes.append(f'the annotation {SAFE_TO_EVICT}: "false"')
-        if notes.get(DO_NOT_DISRUPT) == "true":
+        if annotations.get(DO_NOT_DISRUPT) == "true":
             causes.append(f"the annotation {DO_NOT_DISRUPT}")
-        if pod.controller is None and notes.get(SAFE_TO_EVICT) != "true":
+        if pod.controller is None and annotations.get(SAFE_TO_EVICT) != "true":
             causes.append("the lack of a controller")
         if causes:
             yield warning(
@@ -137,9 +137,9 @@ def removal(facts: CheckContext) -> Results:
 
 
 @check("for placeholders that wait", ALL_PODS)
-def pending(facts: CheckContext) -> Results:
-    waiting = (pod for pod in facts.placeholders if waited_long(facts, pod))
-    for owner, members in by_owner(facts, waiting).items():
+def pending(ctx: CheckContext) -> Results:
+    waiting = (pod for pod in ctx.placeholders if waited_long(ctx, pod))
+    for owner, members in by_owner(ctx, waiting).items():
         yield warning(
             "placeholders-pending",
             owner,
@@ -147,6 +147,3 @@ def pending(facts: CheckContext) -> Results:
             " 15 minutes, so that headroom is not reserved",
             "add nodes, raise a NodeGroup's max, or lower the headroom; see `elbowroom status`",
         )
-
-
-CHECKS = (cutoff, priority, removal, pending)

@@ -1,4 +1,4 @@
-"""Rules that size something by the cluster: Headrooms, ProportionalScalers and their peer."""
+"""Checks Headrooms, ProportionalScalers and cluster-proportional-autoscaler."""
 
 import math
 from collections.abc import Iterator
@@ -20,18 +20,18 @@ from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
 _CANNOT_SHRINK = "headroom-cannot-shrink"
 _BY_LOAD = "size it by percentOfRequests or auto, which count only real workloads"
-# Above this share of each node, the cluster is more than twice as large as its load.
-_FAIR_SHARE = 0.5
+# If placeholders fill more of each node than this, the cluster is over twice as large as its load.
+_MAX_SHARE = 0.5
 
 
 @check("Headrooms", ALL_HEADROOMS, ALL_NODES, ALL_PODS, ALL_STORAGE_CLASSES)
-def headrooms(facts: CheckContext) -> Results:
-    for headroom in facts.snapshot[ALL_HEADROOMS]:
-        yield from _headroom(facts, headroom)
+def headrooms(ctx: CheckContext) -> Results:
+    for headroom in ctx.snapshot[ALL_HEADROOMS]:
+        yield from _headroom(ctx, headroom)
 
 
-def _headroom(facts: CheckContext, headroom: Headroom) -> Iterator[Finding]:
-    snapshot, name = facts.snapshot, named("Headroom", headroom)
+def _headroom(ctx: CheckContext, headroom: Headroom) -> Iterator[Finding]:
+    snapshot, name = ctx.snapshot, named("Headroom", headroom)
     try:
         tracker = HeadroomTracker(headroom, HeadroomStatus())
     except BadInput as problem:
@@ -41,18 +41,17 @@ def _headroom(facts: CheckContext, headroom: Headroom) -> Iterator[Finding]:
         return
     if not snapshot.saw_all(ALL_NODES):
         return
-    facts.census.attach(tracker)
+    ctx.usage_index.attach(tracker)
     decision = tracker.decide(snapshot.time.timestamp())
     plan = spare_disk.plan(headroom, tracker, decision, snapshot[ALL_STORAGE_CLASSES])
+    known_plan = plan if snapshot.saw_all(ALL_STORAGE_CLASSES) else None
     ready = (
         status_conditions.too_many_domains(tracker, decision)
         or status_conditions.refused_condition(headroom)
-        or status_conditions.conditions(
-            tracker, decision, plan if snapshot.saw_all(ALL_STORAGE_CLASSES) else None
-        )[0]
+        or status_conditions.conditions(tracker, decision, known_plan)[0]
     )
     if ready.status == "False":
-        # These messages end with their remedy, but for the API server's own refusals.
+        # These messages end with their fix, except those that quote the API server.
         cause, _, fix = ready.message.rpartition(": ")
         if ready.reason == "NoDomains":
             cause, fix = ready.message, "give the nodes that label, or remove spreadBy"
@@ -66,15 +65,15 @@ def _headroom(facts: CheckContext, headroom: Headroom) -> Iterator[Finding]:
         totals = domain.totals
         if not totals.slots:
             continue
-        if size.linear and most is None and (why := _crowds_out(size.linear, totals)):
+        if size.linear and most is None and (why := _linear_feedback(size.linear, totals)):
             yield warning(_CANNOT_SHRINK, name, why, f"{_BY_LOAD}; or set maxReplicas")
-        if size.ladder and (why := _holds_itself_up(size.ladder, totals, most)):
+        if size.ladder and (why := _ladder_feedback(size.ladder, totals, most)):
             yield warning(_CANNOT_SHRINK, name, why, f"{_BY_LOAD}; or lower that step")
 
 
-def _crowds_out(linear: Linear, totals: DomainTotals) -> str | None:
+def _linear_feedback(linear: Linear, totals: DomainTotals) -> str | None:
     share = totals.asked_by(linear) / totals.slots
-    if linear.max or not _FAIR_SHARE < share < 1:
+    if linear.max or not _MAX_SHARE < share < 1:
         return None
     return (
         f"each node adds placeholders that fill {share:.0%} of a node, and those nodes count"
@@ -82,7 +81,7 @@ def _crowds_out(linear: Linear, totals: DomainTotals) -> str | None:
     )
 
 
-def _holds_itself_up(ladder: Ladder, totals: DomainTotals, most: int | None) -> str | None:
+def _ladder_feedback(ladder: Ladder, totals: DomainTotals, most: int | None) -> str | None:
     fitting = totals.fitting
     for unit, steps, per_node in (
         ("nodes", ladder.nodes_to_replicas, 1.0),
@@ -100,39 +99,39 @@ def _holds_itself_up(ladder: Ladder, totals: DomainTotals, most: int | None) -> 
 
 
 def _proportional_autoscalers(
-    facts: CheckContext,
+    ctx: CheckContext,
 ) -> Iterator[tuple[components.DeployedComponent, str]]:
-    """Each with its targets' namespace. One in an untrusted namespace counts only for that one."""
+    """Yield each with its targets' namespace. An untrusted one counts only for its own."""
     program = components.PROPORTIONAL_AUTOSCALER
     for trusted in (True, False):
-        for peer in components.deployed(facts.snapshot, program, trusted=trusted):
-            own = peer.workload.metadata.namespace
-            namespace = peer.flags.get("namespace") or own
+        for cpa in components.deployed(ctx.snapshot, program, trusted=trusted):
+            own = cpa.workload.metadata.namespace
+            namespace = cpa.flags.get("namespace") or own
             if trusted or namespace == own:
-                yield peer, namespace
+                yield cpa, namespace
 
 
 @check("proportional scalers", ALL_SCALERS, components.COMPONENT_DEPLOYMENTS, ALL_PODS, ALL_NODES)
-def scalers(facts: CheckContext) -> Results:
+def scalers(ctx: CheckContext) -> Results:
     by_target: dict[str, list[str]] = {}
-    for scaler in sorted(facts.snapshot[ALL_SCALERS], key=lambda scaler: scaler.key):
+    for scaler in sorted(ctx.snapshot[ALL_SCALERS], key=lambda scaler: scaler.key):
         name, target = named("ProportionalScaler", scaler), scaler.spec.target
         key = f"{target.kind}/{scaler.metadata.namespace}/{target.name}"
         by_target.setdefault(key.lower(), []).append(name)
         ready = not_ready(scaler, scaler.status.conditions)
         if why := validation.scaler_problem(scaler.spec) or (ready and ready.message):
             yield error("scaler-not-ready", name, why, "correct its spec, or its target")
-    for peer, namespace in _proportional_autoscalers(facts):
-        for entry in filter(None, peer.flags.get("target", "").lower().split(",")):
+    for cpa, namespace in _proportional_autoscalers(ctx):
+        for entry in filter(None, cpa.flags.get("target", "").lower().split(",")):
             kind, _, name = entry.partition("/")
-            by_target.setdefault(f"{kind}/{namespace}/{name}", []).append(peer.object)
+            by_target.setdefault(f"{kind}/{namespace}/{name}", []).append(cpa.object)
     for names in by_target.values():
         if len(names) > 1:
             message = f"it and {wording.listed(names[1:])} both set one workload's replicas"
             yield warning("two-scalers", names[0], message, "delete or stop all but one")
-    for owner, members in placeholders.by_owner(facts, facts.placeholders).items():
-        nodes = {pod.spec.node_name for pod in members} & facts.nodes.keys()
-        idle = sorted(x for x in nodes if not facts.census.load(x).workloads["pods"])
+    for owner, members in placeholders.by_owner(ctx, ctx.placeholders).items():
+        nodes = {pod.spec.node_name for pod in members} & ctx.nodes.keys()
+        idle = sorted(x for x in nodes if not ctx.usage_index.load(x).workloads["pods"])
         if idle and owner.lower() in by_target:
             yield warning(
                 _CANNOT_SHRINK,
@@ -141,6 +140,3 @@ def scalers(facts: CheckContext) -> Results:
                 f" placeholders fill ({wording.listed(idle, 3)}): the cluster stays large",
                 f"replace both with a Headroom (`elbowroom import cpa`), and {_BY_LOAD}",
             )
-
-
-CHECKS = (headrooms, scalers)

@@ -1,4 +1,4 @@
-"""StorageClasses, pools and the nodes' disks."""
+"""Checks StorageClasses, CSIDrivers, DiskPools and the nodes' disks."""
 
 from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER, TOPOLVM_DRIVERS
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
@@ -17,7 +17,7 @@ from elbowroom.storage.model import thin, volume_requests
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
 from elbowroom.storage.model.pools import pool_of
 
-# Their volumes can be used on one node only.
+# Provisioners whose volumes can be used on one node only.
 _LOCAL_PROVISIONERS = (
     DRIVER,
     *TOPOLVM_DRIVERS,
@@ -29,11 +29,11 @@ _LOCAL_PROVISIONERS = (
 
 
 @check("StorageClasses", ALL_STORAGE_CLASSES, ALL_DISK_POOLS, ALL_PERSISTENT_VOLUMES)
-def classes(facts: CheckContext) -> Results:
-    pools = {pool.name for pool in facts.snapshot[ALL_DISK_POOLS]}
-    volumes = facts.snapshot[ALL_PERSISTENT_VOLUMES]
+def classes(ctx: CheckContext) -> Results:
+    pools = {pool.name for pool in ctx.snapshot[ALL_DISK_POOLS]}
+    volumes = ctx.snapshot[ALL_PERSISTENT_VOLUMES]
     pinned = {volume.spec.storage_class_name for volume in volumes if volume.spec.local}
-    for each in facts.snapshot[ALL_STORAGE_CLASSES]:
+    for each in ctx.snapshot[ALL_STORAGE_CLASSES]:
         name = named("StorageClass", each)
         local = each.provisioner in _LOCAL_PROVISIONERS or each.name in pinned
         if local and not each.waits_for_pod:
@@ -53,14 +53,14 @@ def classes(facts: CheckContext) -> Results:
             fix = "delete the class and recreate it, since parameters cannot be edited"
             yield error("class-invalid", name, f"it provisions no volume: {problem}", fix)
             continue
-        if pool not in pools and facts.snapshot.saw_all(ALL_DISK_POOLS):
+        if pool not in pools and ctx.snapshot.saw_all(ALL_DISK_POOLS):
             message = f"it provisions no volume, because there is no DiskPool {pool}"
             yield error("class-without-pool", name, message, "add that DiskPool")
 
 
 @check("CSI drivers", ALL_DRIVERS, ALL_STORAGE_CLASSES, ALL_CAPACITIES)
-def drivers(facts: CheckContext) -> Results:
-    snapshot = facts.snapshot
+def drivers(ctx: CheckContext) -> Results:
+    snapshot = ctx.snapshot
     specs = {driver.name: driver.spec for driver in snapshot[ALL_DRIVERS]}
     if (ours := specs.pop(DRIVER, None)) and (ours.attach_required or not ours.storage_capacity):
         yield error(
@@ -74,7 +74,7 @@ def drivers(facts: CheckContext) -> Results:
     for each in snapshot[ALL_STORAGE_CLASSES] if snapshot.saw_all(ALL_CAPACITIES) else ():
         spec = specs.get(each.provisioner)
         tracked = spec and spec.storage_capacity and each.waits_for_pod
-        settled = facts.has_lasted(each.metadata.creation_timestamp)
+        settled = ctx.has_lasted(each.metadata.creation_timestamp)
         if tracked and settled and each.name not in published:
             yield error(
                 "class-without-capacity",
@@ -87,40 +87,37 @@ def drivers(facts: CheckContext) -> Results:
 
 
 @check("DiskPools", ALL_DISK_POOLS, ALL_NODE_GROUPS)
-def pools(facts: CheckContext) -> Results:
-    for source in facts.snapshot[ALL_DISK_POOLS]:
+def pools(ctx: CheckContext) -> Results:
+    for source in ctx.snapshot[ALL_DISK_POOLS]:
         name, ready = named("DiskPool", source), not_ready(source, source.status.conditions)
         if problem := pool_of(source).problem:
-            if facts.snapshot.is_preview(source):
+            if ctx.snapshot.is_preview(source):
                 raise BadInput(f"DiskPool {source.name}: {problem}")
             yield error("pool-not-ready", name, problem, "correct that field")
-        elif ready and not _awaits_a_group(facts, source.name):
+        elif ready and not _awaits_a_group(ctx, source.name):
             fix = "`kubectl get nodestorages -o yaml` shows what each node's agent finds"
             yield error("pool-not-ready", name, ready.message, fix)
 
 
-def _awaits_a_group(facts: CheckContext, pool: str) -> bool:
-    """A group that is scaled to zero has its disks on no node yet."""
+def _awaits_a_group(ctx: CheckContext, pool: str) -> bool:
+    """Whether a NodeGroup with no Ready node yet would bring disks to the pool."""
     return any(
         disk.pool == pool and not group.status.ready_replicas
-        for group in facts.snapshot[ALL_NODE_GROUPS]
+        for group in ctx.snapshot[ALL_NODE_GROUPS]
         for disk in group.spec.node_template.disks
     )
 
 
 @check("the nodes' disks", ALL_NODE_STORAGES, ALL_DISK_VOLUMES)
-def disks(facts: CheckContext) -> Results:
-    for storage in facts.snapshot[ALL_NODE_STORAGES]:
+def disks(ctx: CheckContext) -> Results:
+    for storage in ctx.snapshot[ALL_NODE_STORAGES]:
         yield from _node_storage(storage)
-    for volume in facts.snapshot[ALL_DISK_VOLUMES]:
+    for volume in ctx.snapshot[ALL_DISK_VOLUMES]:
         claim = f" of claim {volume.spec.claim.key}" if volume.spec.claim else ""
         if volume.status.phase == "Lost":
-            yield error(
-                "volume-lost",
-                named("DiskVolume", volume),
-                f"the logical volume{claim} is missing on node {volume.spec.node}",
-                "put the disk back; or delete the claim, and restore its data from a backup",
-            )
+            message = f"the logical volume{claim} is missing on node {volume.spec.node}"
+            fix = "put the disk back; or delete the claim, and restore its data from a backup"
+            yield error("volume-lost", named("DiskVolume", volume), message, fix)
         elif volume.status.phase == "Failed" and volume.answered:
             message = f"the volume{claim} has failed on node {volume.spec.node}: {volume.message}"
             fix = "read the log of that node's agent"
@@ -151,6 +148,3 @@ def _node_storage(storage: NodeStorage) -> Results:
             f"these logical volumes take space but belong to no PVC: {wording.listed(orphans)}",
             "recover each with `elbowroom disks adopt`, or remove it with lvremove",
         )
-
-
-CHECKS = (classes, drivers, pools, disks)

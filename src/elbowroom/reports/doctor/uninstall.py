@@ -1,4 +1,4 @@
-"""What would break if Elbowroom were removed now, and what to do first."""
+"""Checks what would break if Elbowroom were removed now, and says what to do first."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -37,15 +37,15 @@ _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
 
 
 @check("volumes", ALL_PERSISTENT_VOLUMES, ALL_DISK_VOLUMES, ALL_NODE_STORAGES, ALL_STORAGE_CLASSES)
-def volumes(facts: CheckContext) -> Results:
-    snapshot = facts.snapshot
-    records = {each.name: each.spec for each in snapshot[ALL_DISK_VOLUMES] if each.spec.node}
+def volumes(ctx: CheckContext) -> Results:
+    snapshot = ctx.snapshot
+    specs = {each.name: each.spec for each in snapshot[ALL_DISK_VOLUMES] if each.spec.node}
     for volume in snapshot[ALL_PERSISTENT_VOLUMES]:
         if volume.spec.csi is None or volume.spec.csi.driver != DRIVER:
             continue
-        record = records.pop(volume.spec.csi.volume_handle, None) or records.pop(volume.name, None)
+        spec = specs.pop(volume.spec.csi.volume_handle, None) or specs.pop(volume.name, None)
         claim = f" of claim {volume.spec.claim_ref.key}" if volume.spec.claim_ref else ""
-        place = f" in group {record.volume_group} on node {record.node}" if record else ""
+        place = f" in group {spec.volume_group} on node {spec.node}" if spec else ""
         yield error(
             "uninstall-volume",
             named("PersistentVolume", volume),
@@ -55,8 +55,8 @@ def volumes(facts: CheckContext) -> Results:
             " run `elbowroom disks adopt --from topolvm --undo`",
         )
     left: dict[str, list[str]] = {x.name: [*x.status.orphans] for x in snapshot[ALL_NODE_STORAGES]}
-    for name, record in records.items():
-        left.setdefault(record.node, []).append(name)
+    for name, spec in specs.items():
+        left.setdefault(spec.node, []).append(name)
     for node, names in left.items():
         if names:
             yield warning(
@@ -71,19 +71,16 @@ def volumes(facts: CheckContext) -> Results:
         fix = "delete it, or recreate it with another provisioner"
         yield warning("uninstall-class", named("StorageClass", each), message, fix)
     if ours:
-        yield (
-            "cannot see the scheduler's configuration: if it names Elbowroom as an extender,"
-            " remove that first"
-        )
+        yield "cannot see the scheduler's configuration: first remove any Elbowroom extender there"
 
 
 @check("pod ranges", *address_capacity.QUERIES)
-def addresses(facts: CheckContext) -> Results:
-    ours = [each for each in facts.declared_ranges if not each.foreign]
-    if not ours or facts.ipam.cni_ignores_blocks:
+def addresses(ctx: CheckContext) -> Results:
+    ours = [each for each in ctx.declared_ranges if not each.foreign]
+    if not ours or ctx.ipam.cni_ignores_blocks:
         return
-    cidrs = controller_manager.cluster_cidrs(facts.snapshot)
-    if not controller_manager.allocating(facts.snapshot):
+    cidrs = controller_manager.cluster_cidrs(ctx.snapshot)
+    if not controller_manager.allocating(ctx.snapshot):
         yield error(
             "uninstall-no-allocator",
             ours[0].key,
@@ -91,26 +88,26 @@ def addresses(facts: CheckContext) -> Results:
             "when the operator has stopped, set --allocate-node-cidrs=true and a --cluster-cidr"
             " that holds every node's block on kube-controller-manager, and in kubeadm-config",
         )
-    if facts.blocks and not cidrs:
+    if ctx.blocks and not cidrs:
         yield "cannot check for nodes outside the built-in allocator's range: it was not seen"
-    for node in facts.nodes.values() if cidrs else ():
-        if objection := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
+    for node in ctx.nodes.values() if cidrs else ():
+        if problem := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
             yield error(
                 "uninstall-node-outside-range",
                 named("Node", node),
-                f"{objection}, so kube-controller-manager would exit once it allocates again",
+                f"{problem}, so kube-controller-manager would exit once it allocates again",
                 "disable the ranges, drain and delete the Node, and join it again afterwards;"
                 " or change --cluster-cidr to fit every node",
             )
 
 
 @check("the way back to node-ipam-controller", *RANGES, ALL_NODES)
-def cluster_cidrs(facts: CheckContext) -> Results:
-    theirs = [x for x in facts.declared_ranges if x.kind == CLUSTER_CIDRS.kind and not x.foreign]
-    nodes = [node for node in facts.nodes.values() if theirs and node.pod_cidrs]
+def cluster_cidrs(ctx: CheckContext) -> Results:
+    ranges = [x for x in ctx.declared_ranges if x.kind == CLUSTER_CIDRS.kind and not x.foreign]
+    nodes = [node for node in ctx.nodes.values() if ranges and node.pod_cidrs]
     for node in nodes:
-        yield from _stops_upstream(theirs, node)
-    for range, block, names in node_ipam_controller.shared_blocks(theirs, nodes):
+        yield from _upstream_startup_errors(ranges, node)
+    for range, block, names in node_ipam_controller.shared_blocks(ranges, nodes):
         yield warning(
             "uninstall-shared-block",
             range.key,
@@ -121,9 +118,9 @@ def cluster_cidrs(facts: CheckContext) -> Results:
         )
 
 
-def _stops_upstream(theirs: list[Range], node: Node) -> Iterator[Finding]:
-    if not node_ipam_controller.holder(theirs, node):
-        edited = node_ipam_controller.edited_holder(theirs, node)
+def _upstream_startup_errors(ranges: list[Range], node: Node) -> Iterator[Finding]:
+    if not node_ipam_controller.holder(ranges, node):
+        edited = node_ipam_controller.edited_holder(ranges, node)
         cause = f" (it skips {edited.key}, whose spec was changed)" if edited else ""
         yield error(
             "uninstall-node-outside-cluster-cidrs",
@@ -134,7 +131,7 @@ def _stops_upstream(theirs: list[Range], node: Node) -> Iterator[Finding]:
             "if you go back to node-ipam-controller, first add a ClusterCIDR that selects the"
             " node and holds its blocks, or drain and delete the Node",
         )
-    elif crash := node_ipam_controller.crashes_over(theirs, node):
+    elif crash := node_ipam_controller.crashes_over(ranges, node):
         range, block = crash
         yield error(
             "uninstall-cluster-cidr-lacks-family",
@@ -148,10 +145,10 @@ def _stops_upstream(theirs: list[Range], node: Node) -> Iterator[Finding]:
 
 
 @check("finalizers", *_MAY_HAVE_FINALIZERS)
-def finalizers(facts: CheckContext) -> Results:
-    upstreams = {each.key for each in facts.declared_ranges if each.foreign}
+def finalizers(ctx: CheckContext) -> Results:
+    upstreams = {each.key for each in ctx.declared_ranges if each.foreign}
     for query in _MAY_HAVE_FINALIZERS:
-        for item in facts.snapshot[query]:
+        for item in ctx.snapshot[query]:
             name = named(query.resource.kind, item)
             held = [
                 each
@@ -160,26 +157,21 @@ def finalizers(facts: CheckContext) -> Results:
                 or (each == CLUSTER_CIDR_FINALIZER and name not in upstreams)
             ]
             if held:
-                yield warning(
-                    "uninstall-finalizer",
-                    name,
-                    f"its finalizer {held[0]} would make deleting it, or its CRD, hang",
-                    "once the operator has stopped, remove the finalizer with `kubectl edit`",
-                )
+                message = f"its finalizer {held[0]} would make deleting it, or its CRD, hang"
+                fix = "once the operator has stopped, remove the finalizer with `kubectl edit`"
+                yield warning("uninstall-finalizer", name, message, fix)
 
 
 @check("node groups", ALL_NODE_GROUPS)
-def machines(facts: CheckContext) -> Results:
-    for group in facts.snapshot[ALL_NODE_GROUPS]:
+def machines(ctx: CheckContext) -> Results:
+    for group in ctx.snapshot[ALL_NODE_GROUPS]:
         name, members = named("NodeGroup", group), group.status.members
         own = [member.name for member in members if not member.external]
         count = max(len(own), group.status.replicas or 0)
         ports = sum(member.ssh_port is not None for member in members)
         if traits_of(group).creates_vms and (count or ports):
-            message = (
-                f"{wording.counted(count, 'VM')} and the rules of"
-                f" {wording.counted(ports, 'SSH port')} would stay in CloudStack, unmanaged"
-            )
+            vms, rules = wording.counted(count, "VM"), wording.counted(ports, "SSH port")
+            message = f"{vms} and the rules of {rules} would stay in CloudStack, unmanaged"
             fix = "to remove them, scale the group to 0 while the operator runs"
             if group.spec.deletion_policy == "Delete":
                 message += "; but deleting the group while the operator runs destroys the VMs"
@@ -193,18 +185,15 @@ def machines(facts: CheckContext) -> Results:
 
 
 @check("placeholders and scalers", ALL_HEADROOMS, ALL_SCALERS, ALL_PODS, ALL_NODES)
-def headroom(facts: CheckContext) -> Results:
-    owners = {named("Headroom", each) for each in facts.snapshot[ALL_HEADROOMS]}
-    with_pods = placeholders.by_owner(facts, facts.placeholders)
+def headroom(ctx: CheckContext) -> Results:
+    owners = {named("Headroom", each) for each in ctx.snapshot[ALL_HEADROOMS]}
+    with_pods = placeholders.by_owner(ctx, ctx.placeholders)
     owners |= {x for x in with_pods if x.startswith("Headroom/")}
     for owner in owners:
-        yield warning(
-            "uninstall-placeholders",
-            owner,
-            "its placeholders would stay at their last count, and keep their nodes",
-            "delete the Headroom: its Deployments and its PriorityClass go with it",
-        )
-    for scaler in facts.snapshot[ALL_SCALERS]:
+        message = "its placeholders would stay at their last count, and keep their nodes"
+        fix = "delete the Headroom: its Deployments and its PriorityClass go with it"
+        yield warning("uninstall-placeholders", owner, message, fix)
+    for scaler in ctx.snapshot[ALL_SCALERS]:
         target = scaler.spec.target
         yield warning(
             "uninstall-scaling",
@@ -212,6 +201,3 @@ def headroom(facts: CheckContext) -> Results:
             f"{target.kind} {target.name} would keep its present replicas as the cluster changes",
             "set its replicas yourself, or hand it to cluster-proportional-autoscaler",
         )
-
-
-CHECKS = (volumes, addresses, cluster_cidrs, finalizers, machines, headroom)

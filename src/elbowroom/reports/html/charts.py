@@ -1,4 +1,4 @@
-"""The points of the page's charts, in a box of 100 by 100 with its origin at the top left."""
+"""Computes the SVG points of the charts, in a box of 100 by 100 with its origin at the top left."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from elbowroom.reports.history import History
-from elbowroom.reports.status import readout
-from elbowroom.reports.status.readout import Row
+from elbowroom.reports.status import display
+from elbowroom.reports.status.display import Row
 
 _MOST_STEPS = 200
-# The highest value stays this far below the top, so that its line is whole.
+# The height of the highest value. It is below 100 so that the line is not clipped.
 _TOP = 96
 
 
@@ -28,7 +28,7 @@ class TrendChart:
 
 
 def trend(row: Row, history: History, today: date) -> TrendChart | None:
-    """The history, today's figure, and the trend for at most as long again."""
+    """Chart the history and today's figure, with a forecast no longer than the history."""
     gauge = row.gauge
     days = {day: each[gauge.key] for day, each in history.days.items() if gauge.key in each}
     if not days or min(days) == today:
@@ -55,7 +55,7 @@ def trend(row: Row, history: History, today: date) -> TrendChart | None:
         row=row,
         first=first,
         last=last,
-        top=readout.amount(gauge.wall, round(top)),
+        top=display.amount(gauge.wall, round(top)),
         used=points(used),
         area=points([(first, 0), *used, (latest, 0)]),
         capacity=points(capacity),
@@ -66,11 +66,11 @@ def trend(row: Row, history: History, today: date) -> TrendChart | None:
 
 def _rate(row: Row, rate: float) -> str:
     plain = row.gauge.wall in ("addresses", "pods", "nodes") and rate < 10
-    return f"{rate:.2g}" if plain else readout.amount(row.gauge.wall, math.ceil(rate))
+    return f"{rate:.2g}" if plain else display.amount(row.gauge.wall, math.ceil(rate))
 
 
 def staircase(ascending: Sequence[int]) -> str:
-    """The outline of a bar for each value. Where many share a step, it shows the least."""
+    """Return the outline of a bar chart. Where values share a bar, it shows the lowest."""
     count, top = len(ascending), ascending[-1] or 1
     steps = min(count, _MOST_STEPS)
     corners = [(0.0, 0.0)]

@@ -1,4 +1,4 @@
-"""A range as a grid of equal cells. The work grows with the blocks held, not with the range."""
+"""Draws a range as a grid of equal cells. The cost follows the podCIDRs, not the range's size."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,10 +17,10 @@ _MOST_CELL_BITS = 8
 
 
 @dataclass(frozen=True, order=True)
-class Taken:
+class UsedCidr:
     block: Block
     holder: str
-    # False for what is only in the way, such as Service addresses.
+    # True for a podCIDR. False for addresses that are only excluded, such as those of Services.
     by_node: bool
 
 
@@ -47,7 +47,7 @@ class RangeMap:
     cidr: Block
     mask: int
     cell_prefix: int
-    # Only those in which something is taken.
+    # Only the cells that are at least partly taken.
     cells: list[Cell]
 
     @property
@@ -65,18 +65,20 @@ class RangeMap:
         return f"each square is {size} of /{self.mask}"
 
 
-def taken_in(snapshot: Snapshot) -> list[Taken]:
-    """In order of address, and none inside another."""
+def taken_in(snapshot: Snapshot) -> list[UsedCidr]:
+    """Return the CIDRs in use, sorted by address, without those that lie inside another."""
     services = cluster_network.network_of(snapshot).service_ranges
-    found = [Taken(block, "Services", False) for block in services]
-    found += [Taken(block, "special use", False) for block in SPECIAL_USE]
+    found = [UsedCidr(block, "Services", False) for block in services]
+    found += [UsedCidr(block, "special use", False) for block in SPECIAL_USE]
     for node in snapshot[ALL_NODES]:
-        found += [Taken(block, node.name, True) for block in parse_valid(node.pod_cidrs)]
-        found += [Taken(ip, f"the address of {node.name}", False) for ip in parse_valid(node.ips)]
+        found += [UsedCidr(block, node.name, True) for block in parse_valid(node.pod_cidrs)]
+        found += [
+            UsedCidr(ip, f"the address of {node.name}", False) for ip in parse_valid(node.ips)
+        ]
     return list(_outermost(sorted(found)))
 
 
-def _outermost(ordered: Iterable[Taken]) -> Iterator[Taken]:
+def _outermost(ordered: Iterable[UsedCidr]) -> Iterator[UsedCidr]:
     last = None
     for each in ordered:
         if last is None or not last.contains(each.block):
@@ -84,14 +86,14 @@ def _outermost(ordered: Iterable[Taken]) -> Iterator[Taken]:
             yield each
 
 
-def maps_of(report: RangeReport, taken: Sequence[Taken]) -> list[RangeMap]:
-    """One for each family."""
+def maps_of(report: RangeReport, taken: Sequence[UsedCidr]) -> list[RangeMap]:
+    """Return a map for each IP family of the range."""
     masks = [int(size.lstrip("/")) for size in report.block_size.split(",") if size]
     cidrs = parse_valid(report.cidrs)
     return [_map(cidr, mask, taken) for cidr, mask in zip(cidrs, masks, strict=False)]
 
 
-def _map(cidr: Block, mask: int, taken: Sequence[Taken]) -> RangeMap:
+def _map(cidr: Block, mask: int, taken: Sequence[UsedCidr]) -> RangeMap:
     prefix = min(mask, cidr.prefix + _MOST_CELL_BITS)
     size = 1 << (cidr.width - prefix)
     cells: dict[int, Cell] = {}
@@ -106,7 +108,7 @@ def _map(cidr: Block, mask: int, taken: Sequence[Taken]) -> RangeMap:
     return RangeMap(cidr, mask, prefix, list(cells.values()))
 
 
-def _overlapping(cidr: Block, taken: Sequence[Taken]) -> Sequence[Taken]:
+def _overlapping(cidr: Block, taken: Sequence[UsedCidr]) -> Sequence[UsedCidr]:
     first = bisect_right(
         taken, (cidr.width, cidr.start), key=lambda x: (x.block.width, x.block.end)
     )

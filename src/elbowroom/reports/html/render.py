@@ -1,4 +1,4 @@
-"""The pages of `status`, `doctor` and `plan`. Each ends with the room that the cluster has."""
+"""Renders the pages of `status`, `doctor` and `plan`. Each ends with the cluster's capacity."""
 
 import functools
 from typing import Any
@@ -11,8 +11,8 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.reports import history
 from elbowroom.reports.doctor.finding import Diagnosis
 from elbowroom.reports.html import charts, range_map
-from elbowroom.reports.plan.answer import PlanReport
-from elbowroom.reports.status import disks, notices, readout, status_report
+from elbowroom.reports.plan.plan_report import PlanReport
+from elbowroom.reports.status import disks, display, notices, status_report
 
 QUERIES = status_report.QUERIES
 
@@ -31,29 +31,24 @@ def plan_page(snapshot: Snapshot, plan: PlanReport) -> str:
 
 def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
     report = status_report.status(snapshot)
-    rows, past = readout.of(report), history.of(snapshot)
+    rows, past = display.of(report), history.of(snapshot)
     taken, by_node = range_map.taken_in(snapshot), disks.by_node(snapshot)
     ranges = list(zip(rows.ranges, report.addresses.ranges, strict=True))
     ranges.sort(key=lambda pair: pair[0].urgency)
     trends = (charts.trend(row, past, snapshot.time.date()) for row in rows.walls)
-    return (
-        _templates()
-        .get_template(template)
-        .render(
-            snapshot=snapshot,
-            report=report,
-            level=readout.level_of(report),
-            basis=readout.basis(report),
-            notices=notices.of(report, snapshot),
-            walls=rows.walls,
-            trends=list(filter(None, trends)),
-            ranges=[
-                (row, each, [] if each.nodes is None else range_map.maps_of(each, taken))
-                for row, each in ranges
-            ],
-            pools=[(row, x) for row in rows.pools if (x := by_node.get(row.gauge.name or ""))],
-            **more,
-        )
+    maps = [(row, x, [] if x.nodes is None else range_map.maps_of(x, taken)) for row, x in ranges]
+    page = _templates().get_template(template)
+    return page.render(
+        snapshot=snapshot,
+        report=report,
+        level=display.level_of(report),
+        basis=display.basis(report),
+        notices=notices.of(report, snapshot),
+        walls=rows.walls,
+        trends=list(filter(None, trends)),
+        ranges=maps,
+        pools=[(row, x) for row in rows.pools if (x := by_node.get(row.gauge.name or ""))],
+        **more,
     )
 
 
@@ -74,14 +69,14 @@ def _templates() -> jinja2.Environment:
         counted=wording.counted,
         percent=wording.percent,
         size=wording.size,
-        figure=functools.partial(readout.amount, "pods"),
+        figure=functools.partial(display.amount, "pods"),
         staircase=charts.staircase,
     )
     return templates
 
 
 def _visible(value: object) -> object:
-    """Escaping leaves control characters, with which a name could reverse the text round it."""
+    """Replace control characters. Escaping keeps them, and they can reverse the nearby text."""
     if type(value) is str and not value.isprintable():
         return "\n".join(map(wording.printable, value.split("\n")))
     return value

@@ -1,4 +1,4 @@
-"""Whether more nodes can join."""
+"""`plan --add-nodes`, and the plan of a NodeGroup manifest: whether more nodes can join."""
 
 import dataclasses
 import difflib
@@ -19,26 +19,26 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
 from elbowroom.reports.plan import caveats, new_range
-from elbowroom.reports.plan.answer import PlanReport
 from elbowroom.reports.plan.new_range import Remedy
+from elbowroom.reports.plan.plan_report import PlanReport
 
 _SUPPORTED_NODES = 5000
 
 
 def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanReport:
     limits = ScaleUpLimits(snapshot)
-    like = _like(snapshot, like_name)
+    like = _reference_node(snapshot, like_name)
     group = limits.groups.get(like.metadata.labels.get(GROUP_LABEL, "")) if like else None
     if like is None and len(limits.groups) == 1:
         [group] = limits.groups.values()
-    model = limits.templates[group.name] if group else TemplateNode(like or Node())
-    room = limits.remaining_in(group) if group else limits.blocks_for(model)
+    template = limits.templates[group.name] if group else TemplateNode(like or Node())
+    remaining = limits.remaining_in(group) if group else limits.blocks_for(template)
     what = wording.counted(wanted, "more node")
     if group or like:
-        what += f" in NodeGroup {group.name}" if group else f" like {model.node.name}"
-    plan = _answer(snapshot, limits, room, wanted, what)
+        what += f" in NodeGroup {group.name}" if group else f" like {template.node.name}"
+    plan = _report(snapshot, limits, remaining, wanted, what)
     if plan.fits is False:
-        remedy = remedy_for(snapshot, limits, model, group, wanted)
+        remedy = remedy_for(snapshot, limits, template, group, wanted)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     if waiting := [node.name for node in limits.unserved]:
         plan.notes.append(f"No podCIDR is left for {wording.listed(waiting, 5)} either.")
@@ -50,23 +50,25 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
 
 
 def node_group(snapshot: Snapshot, group: NodeGroup) -> PlanReport:
-    """Whether the group can reach its largest size."""
+    """Plan whether the NodeGroup can reach its largest size."""
     others = {each.name: each for each in snapshot[ALL_NODE_GROUPS]}
     old = others.pop(group.name, None)
-    has = size_of(old) if old else 0
+    size = size_of(old) if old else 0
     wanted = largest_size(group)
-    spec = msgspec.structs.replace(group.spec, replicas=min(has, wanted), scaling=None)
-    today = msgspec.structs.replace(group, spec=spec, status=(old or group).status)
-    snapshot[ALL_NODE_GROUPS] = [*others.values(), today]
+    spec = msgspec.structs.replace(group.spec, replicas=min(size, wanted), scaling=None)
+    current = msgspec.structs.replace(group, spec=spec, status=(old or group).status)
+    snapshot[ALL_NODE_GROUPS] = [*others.values(), current]
     limits = ScaleUpLimits(snapshot)
-    room = limits.addresses_for(today)
-    if room.count is not None:
+    remaining = limits.addresses_for(current)
+    if remaining.count is not None:
         blockless = sum(x.metadata.labels.get(GROUP_LABEL) == group.name for x in limits.unserved)
-        room = dataclasses.replace(room, count=room.count + min(has, wanted) - blockless)
+        remaining = dataclasses.replace(
+            remaining, count=remaining.count + min(size, wanted) - blockless
+        )
     what = f"{wording.counted(wanted, 'node')} of NodeGroup {group.name}"
-    plan = _answer(snapshot, limits, room, wanted, what)
+    plan = _report(snapshot, limits, remaining, wanted, what)
     if plan.fits is False:
-        remedy = remedy_for(snapshot, limits, limits.templates[group.name], today, wanted - has)
+        remedy = remedy_for(snapshot, limits, limits.templates[group.name], current, wanted - size)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     plan.not_modelled.append("the cloud's own limits and capacity")
     return plan
@@ -75,11 +77,11 @@ def node_group(snapshot: Snapshot, group: NodeGroup) -> PlanReport:
 def remedy_for(
     snapshot: Snapshot,
     limits: ScaleUpLimits,
-    model: TemplateNode,
+    template: TemplateNode,
     group: NodeGroup | None,
     more: int,
 ) -> Remedy:
-    """Every change that this many more nodes need. Empty if they need none."""
+    """Return every change that `more` nodes need. The fix is empty if they need none."""
     advice = []
     if group and (left := limits.by_maximum(group).count) is not None and left < more:
         assert group.spec.scaling
@@ -88,41 +90,32 @@ def remedy_for(
     network = limits.by_network(group) if group else Remaining(None)
     if network.count is not None and network.limit and network.count < more:
         advice.append(network.limit.reason)
-    blocks = limits.blocks_for(model).count
+    blocks = limits.blocks_for(template).count
     if blocks is None or blocks >= more + len(limits.unserved):
         return Remedy("\n".join(advice), [])
     missing = max(more - blocks, 0) + len(limits.unserved)
-    remedy = new_range.for_nodes(snapshot, limits.ipam, model.named("(next)"), missing)
+    remedy = new_range.for_nodes(snapshot, limits.ipam, template.named("(next)"), missing)
     return Remedy("".join(f"# Also: {line}\n" for line in advice) + remedy.fix, remedy.steps)
 
 
-def _answer(
-    snapshot: Snapshot, limits: ScaleUpLimits, room: Remaining, wanted: int, what: str
+def _report(
+    snapshot: Snapshot, limits: ScaleUpLimits, remaining: Remaining, wanted: int, what: str
 ) -> PlanReport:
-    unknown = caveats.unread(snapshot)
-    if room.count is not None and room.limit and room.count < wanted:
-        shortfall = caveats.shortfall(room.count, wanted, what)
-        return PlanReport(
-            summary=f"{shortfall}: {caveats.cause(room.limit)}.",
-            fits=False,
-            wanted=wanted,
-            count=room.count,
-            wall=room.limit.wall,
-            reason=room.limit.reason,
-            unknown=unknown,
-        )
+    plan = PlanReport(summary="", fits=True, wanted=wanted, count=wanted)
+    plan.unknown, count, limit = caveats.unread(snapshot), remaining.count, remaining.limit
+    if count is not None and limit and count < wanted:
+        plan.summary = f"{caveats.shortfall(count, wanted, what)}: {caveats.cause(limit)}."
+        plan.fits, plan.count, plan.wall, plan.reason = False, count, limit.wall, limit.reason
+        return plan
     if why := limits.ipam.unknown:
         return caveats.cannot_tell(what, wanted, why, snapshot)
-    summary = f"{what} {'fits' if wanted == 1 else 'fit'}"
-    if room.count is not None and room.limit:
-        limit = "spec.scaling.max allows" if room.limit.wall == "nodes" else "the addresses allow"
-        summary += f": {limit} {room.count:,}"
-    return PlanReport(
-        summary=f"{summary}.", fits=True, wanted=wanted, count=wanted, unknown=unknown
-    )
+    allows = "spec.scaling.max allows" if limit and limit.wall == "nodes" else "the addresses allow"
+    most = f": {allows} {count:,}" if count is not None and limit else ""
+    plan.summary = f"{what} {'fits' if wanted == 1 else 'fit'}{most}."
+    return plan
 
 
-def _like(snapshot: Snapshot, name: str | None) -> Node | None:
+def _reference_node(snapshot: Snapshot, name: str | None) -> Node | None:
     nodes = {node.name: node for node in snapshot[ALL_NODES]}
     if name is None or ALL_NODES in snapshot.unknown:
         return template_node.most_common_node(nodes.values())

@@ -12,7 +12,7 @@ from elbowroom.reports.plan import queries
 
 
 def apply(snapshot: Snapshot, manifests: Iterable[Manifest], namespace: str) -> None:
-    """Leaves out what no plan reads. `namespace` is for the manifests that name none."""
+    """Apply the manifests of the kinds that plans read. `namespace` is the default namespace."""
     found: dict[Query[Any], list[Any]] = {}
     for manifest in manifests:
         for query in queries.QUERIES:
@@ -27,7 +27,7 @@ def apply(snapshot: Snapshot, manifests: Iterable[Manifest], namespace: str) -> 
 
 
 def store(snapshot: Snapshot, query: Query[Any], items: Sequence[Any]) -> None:
-    """Applying changes neither a status nor the volume that a claim has."""
+    """Add or replace objects. As in a cluster, each keeps its status, and a PVC stays as it is."""
     known = {each.key: each for each in snapshot[query]}
     for item in items:
         old = known.get(item.key)

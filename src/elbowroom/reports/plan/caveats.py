@@ -1,4 +1,4 @@
-"""What a plan could not read, and what it does not model."""
+"""Wording that plans share: what does not fit, what could not be read, and what is not modelled."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +8,7 @@ from elbowroom.cluster.walls import Blocker
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
 from elbowroom.kube.objects.templates import ALL_LIMIT_RANGES, ALL_RESOURCE_QUOTAS
-from elbowroom.reports.plan.answer import PlanReport
+from elbowroom.reports.plan.plan_report import PlanReport
 from elbowroom.scheduling import filters, pod_topology
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.pods import is_placeholder
@@ -26,13 +26,9 @@ def why_unreadable(snapshot: Snapshot) -> str | None:
 
 
 def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot) -> PlanReport:
+    summary = f"Cannot tell whether there is capacity for {what}."
     return PlanReport(
-        summary=f"Cannot tell whether there is capacity for {what}.",
-        fits=None,
-        wanted=wanted,
-        count=None,
-        reason=why,
-        unknown=unread(snapshot),
+        summary=summary, fits=None, wanted=wanted, count=None, reason=why, unknown=unread(snapshot)
     )
 
 
@@ -71,17 +67,17 @@ def not_modelled(
         yield "the order of scheduling, on which a spread over several keys can depend"
     if scheduler.depends_on_first_choice(pending):
         yield "the node chosen for the first replica, which the others follow by pod affinity"
-    for want in claims_of(pending):
-        if want.assumption:
-            yield f"{want.assumption}: it is assumed to fit"
-        if (each := want.storage_class) and not each.waits_for_pod:
+    for claim in claims_of(pending):
+        if claim.assumption:
+            yield f"{claim.assumption}: it is assumed to fit"
+        if (each := claim.storage_class) and not each.waits_for_pod:
             yield f"StorageClass {each.name} binds immediately, maybe where the pod cannot run"
-        if want.storage_class and not want.need:
+        if claim.storage_class and not claim.need:
             yield "limits on how many volumes a node can attach"
 
 
 def would_evict(pending_pods: Iterable[PendingPod], scheduler: ClusterScheduler) -> bool:
-    """Whether the scheduler could make room by evicting pods that are no placeholders."""
+    """Whether kube-scheduler could place a pod by preempting pods other than placeholders."""
     lowest = {}
     for node_info in scheduler.node_infos.values():
         others = (each for each in node_info.pods if not is_placeholder(each.pod, node_info.trust))

@@ -1,4 +1,4 @@
-"""A plan for what a file holds: workloads, or kinds of ours. The rest of it counts as applied."""
+"""`plan -f`: plans a file's workloads or Elbowroom objects, with its other objects applied."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ from elbowroom.nodegroups.model import template
 from elbowroom.reports import sources
 from elbowroom.reports.doctor import range_steps
 from elbowroom.reports.plan import adding, applying, caveats, pools, replicas, workloads
-from elbowroom.reports.plan.answer import PlanReport, together
+from elbowroom.reports.plan.plan_report import PlanReport, merge
 from elbowroom.reports.plan.replicas import WORKLOAD_KINDS, Replicas
 from elbowroom.reports.status import headrooms
 
@@ -33,7 +33,7 @@ _OUR_KINDS: dict[str, Query[Any]] = {
 
 
 def check(manifests: Sequence[Manifest], count: int | None) -> None:
-    """What can be refused before the cluster is read."""
+    """Raise BadInput for a file that cannot be planned, before the cluster is read."""
     found = list(filter(_is_workload, manifests))
     if not found and not any(map(_our_query, manifests)):
         held = {f"{each.kind} in {each.api_version}" for each in manifests}
@@ -49,7 +49,7 @@ def check(manifests: Sequence[Manifest], count: int | None) -> None:
 def plan_file(
     snapshot: Snapshot, manifests: Sequence[Manifest], namespace: str, count: int | None
 ) -> PlanReport:
-    """Changes the snapshot, as applying the file would change the cluster."""
+    """Plan the manifests. This changes the snapshot, as applying them would change the cluster."""
     plans, pods, scalers = list[PlanReport](), list[Replicas](), list[ProportionalScaler]()
     subjects = list(filter(_is_workload, manifests))
     for query, run in itertools.groupby(itertools.filterfalse(_is_workload, manifests), _our_query):
@@ -68,7 +68,7 @@ def plan_file(
     plans += [plan for scaler in scalers for plan in _scale(snapshot, scaler, pods)]
     if count is not None:
         pods[0].wanted = count
-    plan = together([*(workloads.plan_each(snapshot, pods) if pods else ()), *plans])
+    plan = merge([*(workloads.plan_each(snapshot, pods) if pods else ()), *plans])
     daemons = (each for each in manifests if each.kind == "DaemonSet")
     plan.not_modelled += [f"the pods of {each} on the existing nodes" for each in daemons]
     return plan
@@ -93,7 +93,7 @@ def _decode_ours(manifest: Manifest, query: Query[Any]) -> Any:
 def _plan_ours(
     snapshot: Snapshot, query: Query[Any], item: Any, pods: list[Replicas]
 ) -> list[PlanReport]:
-    """Applies it too. A range or a group is judged against the one that it replaces."""
+    """Plan and apply one object. A PodRange or NodeGroup is compared with the one it replaces."""
     plans = []
     if isinstance(item, PodRange):
         plans = [range_steps.plan_range(snapshot, item)]
@@ -108,7 +108,7 @@ def _plan_ours(
 
 
 def _placeholders(snapshot: Snapshot, headroom: Headroom, pods: list[Replicas]) -> list[PlanReport]:
-    """Adds them to `pods`. Returns a plan only if their number is unknown."""
+    """Add the Headroom's placeholders to `pods`. Return a plan only if their number is unknown."""
     if problem := validation.headroom_problem(headroom.spec):
         raise BadInput(f"Headroom {headroom.name}: {problem}")
     snapshot.unknown.pop(ALL_HEADROOMS, None)
@@ -124,7 +124,7 @@ def _placeholders(snapshot: Snapshot, headroom: Headroom, pods: list[Replicas]) 
 def _scale(
     snapshot: Snapshot, scaler: ProportionalScaler, pods: list[Replicas]
 ) -> Iterator[PlanReport]:
-    """Sets the replicas of its target. Yields a plan only if that is not in the file."""
+    """Set the replicas of the scaler's target. Yield a plan only if the file lacks the target."""
     if problem := validation.scaler_problem(scaler.spec):
         raise BadInput(f"ProportionalScaler {scaler.name}: {problem}")
     selector, target = scaler.spec.node_selector, scaler.spec.target
@@ -137,8 +137,6 @@ def _scale(
     for each in targets:
         each.wanted = wanted
     if not targets:
-        what = (
-            f"the {wording.counted(wanted, 'replica')} that {target.kind} {target.name} would get"
-        )
+        what = f"{wording.counted(wanted, 'replica')} of {target.kind} {target.name}"
         why = snapshot.unknown.get(ALL_NODES) or f"the file lacks that {target.kind}"
         yield caveats.cannot_tell(what, wanted, why, snapshot)

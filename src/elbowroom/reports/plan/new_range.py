@@ -1,4 +1,4 @@
-"""A PodRange that serves the nodes which would get no block, and collides with nothing known."""
+"""Proposes a PodRange for the nodes that would get no podCIDR. It overlaps no known network."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -20,13 +20,13 @@ _PRIVATE = parse_valid(
     ["10.0.0.0/8", "172.16.0.0/12", "100.64.0.0/10", "192.168.0.0/16", "fd00::/8"]
 )
 # Often in use where the API cannot show it: first subnets, kubeadm's Services, Docker's bridge.
-_CUSTOMARY = parse_valid(
+_OFTEN_IN_USE = parse_valid(
     ["10.0.0.0/16", "10.96.0.0/12", "172.17.0.0/16", "192.168.0.0/20", "fd00::/48"]
 )
-# Only a node's own address is known, so this much around it is taken for its network.
+# Only a node's own IP is known, so its network is assumed to have this prefix length.
 _NODE_NETWORK = {IPV4: 16, IPV6: 48}
 _FEWEST_BLOCKS = 16
-# As `import controller-manager` names it.
+# The name that `import controller-manager` gives the built-in allocator's range.
 _TAKEN_OVER = "original"
 
 
@@ -37,19 +37,18 @@ class Remedy:
 
 
 def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: int) -> Remedy:
-    ranges = [
-        each.range for each in ipam.allocator.effective_ranges.values() if each.range.family_ranges
-    ]
+    effective_ranges = ipam.allocator.effective_ranges.values()
+    ranges = [each.range for each in effective_ranges if each.range.family_ranges]
     flannel = ipam.allocator.network_config.flannel
-    for offer in ipam.allocator.effective_ranges.values():
-        # A range's families cannot be changed, so only a new one helps there.
-        usable = not (flannel and flannel.missing_from(offer.range.cidrs))
-        if usable and offer.refusal and offer.withheld and offer.range.rank(like):
-            return Remedy(f"{offer.range.name} allocates no podCIDRs: {offer.refusal.message}", [])
+    for each in effective_ranges:
+        # A range's families cannot be changed, so a missing family needs a new range.
+        usable = not (flannel and flannel.missing_from(each.range.cidrs))
+        if usable and each.refusal and each.withheld and each.range.rank(like):
+            return Remedy(f"{each.range.name} allocates no podCIDRs: {each.refusal.message}", [])
     masks = _masks(ranges, like)
     for width in flannel.families if flannel else ():
-        masks.setdefault(width, _usual_mask(width, like))
-    family_ranges = _cuts(snapshot, ipam, masks, max(missing, _FEWEST_BLOCKS))
+        masks.setdefault(width, _default_mask(width, like))
+    family_ranges = _family_ranges(snapshot, ipam, masks, max(missing, _FEWEST_BLOCKS))
     if family_ranges is None:
         nodes = wording.counted(missing, "node")
         return Remedy(f"No private range for {nodes} is free: use smaller blocks, or IPv6.", [])
@@ -59,35 +58,32 @@ def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: in
     manifests = []
     if ipam.source == BUILT_IN and len(ranges) == 1:
         manifests.append(_manifest(_TAKEN_OVER, ranges[0].family_ranges))
-    planned = snapshot.copy()
-    planned[ALL_POD_RANGES] = [
-        *snapshot[ALL_POD_RANGES],
-        *(meta.convert(x, PodRange) for x in manifests),
-    ]
+    planned, imported = snapshot.copy(), [meta.convert(x, PodRange) for x in manifests]
+    planned[ALL_POD_RANGES] = [*snapshot[ALL_POD_RANGES], *imported]
     manifests.append(_manifest(next(names), family_ranges))
     steps = range_steps.plan_range(planned, meta.convert(manifests[-1], PodRange)).steps
     blocks = 1 << ((family_ranges[0].mask or 0) - family_ranges[0].cidr.prefix)
-    where = " and ".join(str(cut.cidr) for cut in family_ranges)
+    where = " and ".join(str(x.cidr) for x in family_ranges)
     comment = f"# {where} serves {wording.counted(blocks, 'node')} and overlaps no known network.\n"
     return Remedy(comment + yamltext.dump_all(manifests), steps)
 
 
 def _masks(ranges: list[Range], like: Node) -> dict[int, int]:
-    """For each family, the size of block that such a node gets today."""
+    """Return the mask size that a node like this one gets now, for each IP family."""
     ranked = sorted(ranges, key=lambda each: (each.rank(like) is None, each.rank(like) or ()))
     if ranked and ranked[0].rank(like):
-        return {cut.cidr.width: cut.mask_for(like.pod_capacity) for cut in ranked[0].family_ranges}
-    widths = [cut.cidr.width for cut in ranked[0].family_ranges] if ranked else [IPV4]
-    return {width: _usual_mask(width, like) for width in widths}
+        return {x.cidr.width: x.mask_for(like.pod_capacity) for x in ranked[0].family_ranges}
+    widths = [cidr.width for cidr in ranked[0].cidrs] if ranked else [IPV4]
+    return {width: _default_mask(width, like) for width in widths}
 
 
-def _usual_mask(width: int, like: Node) -> int:
+def _default_mask(width: int, like: Node) -> int:
     if width == IPV6:
         return DEFAULT_IPV6_MASK
     return FamilyRange(_PRIVATE[0], None).mask_for(like.pod_capacity)
 
 
-def _cuts(
+def _family_ranges(
     snapshot: Snapshot, ipam: AddressCapacity, masks: dict[int, int], blocks: int
 ) -> tuple[FamilyRange, ...] | None:
     family_ranges = []
@@ -100,18 +96,18 @@ def _cuts(
 
 
 def _free(snapshot: Snapshot, ipam: AddressCapacity, width: int, prefix: int) -> Iterator[Block]:
-    """The best first: inside flannel's network, which then needs no change, then near it."""
+    """Yield free CIDRs. Those inside flannel's network come first, then those close to it."""
     flannel = ipam.allocator.network_config.flannel_networks
     effective_ranges = ipam.allocator.effective_ranges.values()
-    ranges = [cut.cidr for each in effective_ranges for cut in each.range.family_ranges]
+    ranges = [cidr for each in effective_ranges for cidr in each.range.cidrs]
     addresses = parse_valid(ip for node in snapshot[ALL_NODES] for ip in node.ips)
     nearby = {each.widened(_NODE_NETWORK[each.width]) for each in addresses}
     wider = list(_widenings(flannel, addresses))
     attempts = (
         (flannel, {*ipam.known - set(flannel), *ranges}),
-        (wider, {*ipam.known, *nearby, *_CUSTOMARY}),
+        (wider, {*ipam.known, *nearby, *_OFTEN_IN_USE}),
         (wider, set(ipam.known)),
-        (_PRIVATE, {*ipam.known, *nearby, *_CUSTOMARY}),
+        (_PRIVATE, {*ipam.known, *nearby, *_OFTEN_IN_USE}),
         (_PRIVATE, set(ipam.known)),
     )
     for areas, taken in attempts:
@@ -122,7 +118,7 @@ def _free(snapshot: Snapshot, ipam: AddressCapacity, width: int, prefix: int) ->
 
 
 def _widenings(networks: Sequence[Block], machines: Sequence[Block]) -> Iterator[Block]:
-    """What flannel's network can become, smallest first: private, and clear of the machines."""
+    """Yield the private supernets of flannel's networks that add no node IP, smallest first."""
     for network in networks:
         outside = [each for each in machines if not network.contains(each)]
         for prefix in reversed(range(network.prefix)):
@@ -134,8 +130,7 @@ def _widenings(networks: Sequence[Block], machines: Sequence[Block]) -> Iterator
 
 def _manifest(name: str, family_ranges: tuple[FamilyRange, ...]) -> Json:
     spec = {
-        cut.cidr.family.lower(): {"cidr": str(cut.cidr), "nodeMaskSize": cut.mask}
-        for cut in family_ranges
+        x.cidr.family.lower(): {"cidr": str(x.cidr), "nodeMaskSize": x.mask} for x in family_ranges
     }
     header = {"apiVersion": POD_RANGES.api_version, "kind": POD_RANGES.kind}
     return header | {"metadata": {"name": name}, "spec": spec}

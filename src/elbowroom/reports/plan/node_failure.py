@@ -1,4 +1,4 @@
-"""Whether the other nodes can take the pods of the busiest ones."""
+"""`plan --lose-nodes`: whether the other nodes can take the pods of the busiest ones."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from elbowroom.cluster.walls import Blocker
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.taints import Taint
-from elbowroom.reports.plan import caveats, more_room
-from elbowroom.reports.plan.answer import NodeShare, PlanReport
+from elbowroom.reports.plan import caveats, remedies
+from elbowroom.reports.plan.plan_report import NodePlacement, PlanReport
 from elbowroom.reports.plan.replicas import unbound_copy
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
@@ -37,13 +37,12 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
     pods = [pod for node_info in lost for pod in _workloads(node_info)]
     for node_info in lost:
         scheduler.remove_node(node_info)
-        spec = msgspec.structs.replace(
-            node_info.node.spec, taints=(*node_info.node.spec.taints, _UNREACHABLE)
-        )
-        scheduler.add_node(msgspec.structs.replace(node_info.node, spec=spec)).lost = True
+        node = node_info.node
+        spec = msgspec.structs.replace(node.spec, taints=(*node.spec.taints, _UNREACHABLE))
+        scheduler.add_node(msgspec.structs.replace(node, spec=spec)).lost = True
     before = {name: set(node_info.pods) for name, node_info in scheduler.node_infos.items()}
     pending_pods = scale_up.in_packing_order(
-        scheduler.pending_pod(*_successor(pod, scheduler)) for pod in pods
+        scheduler.pending_pod(*_replacement(pod, scheduler)) for pod in pods
     )
     left = simulator.place_all(pending_pods)
     what = f"{wording.counted(len(pods), 'pod')} from {wording.listed([x.name for x in lost], 5)}"
@@ -53,7 +52,7 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
         wanted=len(pods),
         count=len(pods) - len(left),
         nodes=[
-            NodeShare(name, gained)
+            NodePlacement(name, gained)
             for name, node_info in scheduler.node_infos.items()
             if (gained := len(node_info.pods.keys() - before[name]))
         ],
@@ -64,7 +63,7 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
     )
     if left:
         [(wall, _)] = Counter(each.wall for each in left.values()).most_common(1)
-        stuck = [pending for pending, refusal in left.items() if refusal.wall == wall]
+        stuck = [pending for pending, blocker in left.items() if blocker.wall == wall]
         plan.wall = wall
         plan.reason = f"Pod {stuck[0].pod.key} does not fit: {left[stuck[0]].reason}"
         plan.summary = f"{caveats.shortfall(plan.count or 0, len(pods), what)} on the other nodes."
@@ -72,7 +71,7 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
             plan.not_modelled.append(caveats.EVICTING)
         movable = [pending for pending in left if not any(each.pin for each in claims_of(pending))]
         if movable:
-            remedy = more_room.remedy(snapshot, simulator, iter(movable), len(movable))
+            remedy = remedies.remedy(snapshot, simulator, iter(movable), len(movable))
             plan.fix, plan.steps = remedy.fix, remedy.steps
         else:
             plan.fix = "Run a replica on another node: these pods cannot leave their local PVs."
@@ -81,15 +80,11 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
 
 def _workloads(node_info: NodeInfo) -> list[Pod]:
     pods = (each.pod for each in node_info.pods)
-    return [
-        pod
-        for pod in pods
-        if role(pod, node_info.trust) is PodRole.WORKLOAD and not pod.terminating
-    ]
+    return [x for x in pods if role(x, node_info.trust) is PodRole.WORKLOAD and not x.terminating]
 
 
 def _busiest(scheduler: ClusterScheduler) -> list[NodeInfo]:
-    """By the largest share of the cluster's CPU, memory or pod slots that their workloads take."""
+    """Sort the nodes by their workloads' largest share of the cluster's CPU, memory or pods."""
     node_infos = scheduler.node_infos.values()
     totals = {x: sum(each.allocatable.get(x, 0) for each in node_infos) or 1 for x in _WEIGHED}
 
@@ -100,10 +95,10 @@ def _busiest(scheduler: ClusterScheduler) -> list[NodeInfo]:
     return sorted(node_infos, key=lambda node_info: -load(node_info))
 
 
-def _successor(
+def _replacement(
     pod: Pod, scheduler: ClusterScheduler
 ) -> tuple[Pod, dict[str, PersistentVolumeClaim]]:
-    """The pod that its controller makes again, with new ephemeral volumes."""
+    """Return the pod that the controller would recreate, with its new ephemeral PVCs."""
     spec = msgspec.structs.replace(pod.spec, node_name="")
     namespace, claims = pod.metadata.namespace, {}
     for volume in (each for each in spec.volumes if each.ephemeral):
@@ -113,24 +108,18 @@ def _successor(
 
 
 def _not_modelled(pending_pods: list[PendingPod]) -> list[str]:
-    doubts = (
-        f"{x.assumption}: it is assumed to fit"
-        for pending in pending_pods
-        for x in claims_of(pending)
-        if x.assumption
-    )
+    claims = (claim for pending in pending_pods for claim in claims_of(pending))
+    assumed = (f"{x.assumption}: it is assumed to fit" for x in claims if x.assumption)
     order = "the order in which pods return: the largest are placed first"
-    return [
-        *([order] if len({pending.equivalence_key for pending in pending_pods}) > 1 else []),
-        *dict.fromkeys(doubts),
-    ][:10]
+    mixed = len({pending.equivalence_key for pending in pending_pods}) > 1
+    return [*([order] if mixed else []), *dict.fromkeys(assumed)][:10]
 
 
 def _notes(
     pods: list[Pod], left: dict[PendingPod, Blocker], scheduler: ClusterScheduler
 ) -> Iterator[str]:
     for wall in dict.fromkeys(each.wall for each in left.values()):
-        keys = sorted(pending.pod.key for pending, refusal in left.items() if refusal.wall == wall)
+        keys = sorted(pending.pod.key for pending, blocker in left.items() if blocker.wall == wall)
         yield f"Blocked by {walls.NAMES[wall]}: {wording.listed(keys, 5)}."
     if bare := sorted(pod.key for pod in pods if not pod.controller):
         yield f"No controller would recreate these pods: {wording.listed(bare, 5)}."

@@ -1,4 +1,4 @@
-"""Which nodes would serve a DiskPool."""
+"""The plan of a DiskPool manifest: which nodes would serve the pool."""
 
 from elbowroom.api.diskpool import DiskPool
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
@@ -6,33 +6,33 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.reports.plan import caveats
-from elbowroom.reports.plan.answer import NodeShare, PlanReport
+from elbowroom.reports.plan.plan_report import NodePlacement, PlanReport
 from elbowroom.storage.model import node_scoring
 from elbowroom.storage.model.volume_binding import cluster_capacity_of
 
 
 def disk_pool(snapshot: Snapshot, source: DiskPool) -> PlanReport:
-    """The snapshot holds the pool already."""
-    ledger = cluster_capacity_of(snapshot)
-    pool, what = ledger.pools[source.name], f"DiskPool {source.name}"
+    """Plan a DiskPool that has been applied to the snapshot."""
+    capacity = cluster_capacity_of(snapshot)
+    pool, what = capacity.pools[source.name], f"DiskPool {source.name}"
     groups = {x.name: y for x in snapshot[ALL_NODES] if (y := pool.group_for(x.metadata.labels))}
     why = snapshot.unknown.get(ALL_NODES) or snapshot.unknown.get(ALL_NODE_STORAGES)
     if why or (groups and not snapshot[ALL_NODE_STORAGES]):
         why = why or "no agent has reported its node's disks"
         return caveats.cannot_tell(what, len(groups), why, snapshot)
     nodes = [
-        NodeShare(name, 1)
-        if pool.name in ledger.node_pools(name)
-        else NodeShare(name, 0, "disk", f"has no agent, or no volume group {group} yet")
+        NodePlacement(name, 1)
+        if pool.name in capacity.node_pools(name)
+        else NodePlacement(name, 0, "disk", f"has no agent, or no volume group {group} yet")
         for name, group in sorted(groups.items())
     ]
-    room = node_scoring.totals(ledger, pool.name)
+    totals = node_scoring.totals(capacity, pool.name)
     plan = PlanReport(
-        summary=f"{what} would have {wording.size(room.free)} free, on {room.nodes:,} of the"
+        summary=f"{what} would have {wording.size(totals.free)} free, on {totals.nodes:,} of the"
         f" {wording.counted(len(groups), 'node')} that it selects.",
-        fits=0 < room.nodes == len(groups),
+        fits=0 < totals.nodes == len(groups),
         wanted=len(groups),
-        count=room.nodes,
+        count=totals.nodes,
         nodes=nodes,
         unknown=caveats.unread(snapshot),
     )

@@ -1,3 +1,5 @@
+"""The kinds that `plan` reads."""
+
 from typing import Any
 
 from elbowroom.autoscaling.model import scale_up, scale_up_limits

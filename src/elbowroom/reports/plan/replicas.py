@@ -1,4 +1,4 @@
-"""The pods and claims that a workload or a Headroom would have."""
+"""Builds the pods and PVCs that a workload or a Headroom would have."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -46,10 +46,10 @@ class Replicas:
     name: str
     wanted: int
     pod: Pod
-    # A claim is made for each replica from each of these, by the volume's name.
+    # The templates of generic ephemeral volumes, by volume name. Each replica gets new PVCs.
     ephemeral: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
-    # Likewise, unless it exists already.
-    lasting: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
+    # A StatefulSet's volumeClaimTemplates. A PVC that exists already is reused.
+    persistent: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
     first_ordinal: int = 0
     not_modelled: list[str] = field(default_factory=list)
 
@@ -78,11 +78,11 @@ class Replicas:
     def replica(
         self, index: int, existing: dict[str, PersistentVolumeClaim]
     ) -> tuple[Pod, dict[str, PersistentVolumeClaim]]:
-        """The pod, and the claims that would be made for it."""
+        """Return the pod with this index, and the PVCs that would be created for it."""
         name, namespace = self.pod_name(index), self.pod.metadata.namespace
-        volumes = [each for each in self.pod.spec.volumes if each.name not in self.lasting]
+        volumes = [each for each in self.pod.spec.volumes if each.name not in self.persistent]
         claims = {f"{name}-{volume}": claim for volume, claim in self.ephemeral.items()}
-        for volume, claim in self.lasting.items():
+        for volume, claim in self.persistent.items():
             volumes.append(pods.Volume(volume, pods.ClaimSource(f"{volume}-{name}")))
             if f"{namespace}/{volume}-{name}" not in existing:
                 claims[f"{volume}-{name}"] = claim
@@ -95,9 +95,8 @@ class Replicas:
 def unbound_copy(claim: PersistentVolumeClaim, namespace: str, name: str) -> PersistentVolumeClaim:
     spec = msgspec.structs.replace(claim.spec, volume_name="")
     spec.storage_class_name = claim.named_class
-    return PersistentVolumeClaim(
-        ObjectMeta(name, namespace, uid=f"planned/{namespace}/{name}"), spec
-    )
+    metadata = ObjectMeta(name, namespace, uid=f"planned/{namespace}/{name}")
+    return PersistentVolumeClaim(metadata, spec)
 
 
 def of_workload(manifest: manifests.Manifest, namespace: str, snapshot: Snapshot) -> Replicas:
@@ -133,7 +132,7 @@ def _spec_of(manifest: manifests.Manifest) -> WorkloadSpec:
         return manifest.decode(Workload).spec
     template = manifest.decode(PodTemplate)
     if template.metadata.resource_version:
-        # It was read from a cluster, so the scheduler chose that node.
+        # The pod was read from a cluster, so its nodeName is the scheduler's choice, not a rule.
         template.spec.node_name = ""
     return WorkloadSpec(template)
 
@@ -151,8 +150,8 @@ def _of_spec(
     replicas = Replicas(kind, name, _wanted(kind, spec), pod, first_ordinal=spec.ordinals.start)
     volumes = template.spec.volumes
     replicas.ephemeral = {x.name: x.ephemeral.volume_claim_template for x in volumes if x.ephemeral}
-    replicas.lasting = {each.name: each for each in spec.volume_claim_templates}
-    for volume, claim in (replicas.ephemeral | replicas.lasting).items():
+    replicas.persistent = {each.name: each for each in spec.volume_claim_templates}
+    for volume, claim in (replicas.ephemeral | replicas.persistent).items():
         if claim.requested <= 0:
             raise BadInput(f"the claim template {volume} needs resources.requests.storage")
     for resource, amount in effective_requests(pod).items():
@@ -164,9 +163,7 @@ def _of_spec(
 
 def _wanted(kind: str, spec: WorkloadSpec) -> int:
     wanted = spec.parallelism if kind.endswith("Job") else spec.replicas
-    wanted = min(
-        each for each in (1 if wanted is None else wanted, spec.completions) if each is not None
-    )
+    wanted = min(x for x in (1 if wanted is None else wanted, spec.completions) if x is not None)
     if wanted < 0:
         raise BadInput(f"it asks for {wanted} pods, which is negative")
     return wanted

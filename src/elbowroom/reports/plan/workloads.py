@@ -1,4 +1,4 @@
-"""How many replicas fit: on today's nodes, and on those that the groups would add by themselves."""
+"""Plans how many replicas fit, on the existing nodes and on those that autoscaling would add."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,8 +12,8 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import FailureRank
 from elbowroom.kube.objects.pod import ALL_PODS
-from elbowroom.reports.plan import caveats, more_room
-from elbowroom.reports.plan.answer import NodeShare, PlanReport
+from elbowroom.reports.plan import caveats, remedies
+from elbowroom.reports.plan.plan_report import NodePlacement, PlanReport
 from elbowroom.reports.plan.replicas import REVISION_LABELS, Replicas
 from elbowroom.scheduling import placement
 from elbowroom.scheduling.framework import PendingPod
@@ -24,12 +24,12 @@ _SURGE = "the rolling update, which needs capacity for new pods while the old on
 
 
 def plan_each(snapshot: Snapshot, workloads: Sequence[Replicas]) -> list[PlanReport]:
-    """Each finds the room that those before it leave."""
+    """Plan the workloads in order. Each gets the capacity that the earlier ones leave."""
     if why := caveats.why_unreadable(snapshot):
-        return [caveats.cannot_tell(_what(each), each.wanted, why, snapshot) for each in workloads]
-    simulator = ScaleUpSimulator(
-        snapshot, (each for each in snapshot[ALL_NODE_GROUPS] if each.spec.scaling)
-    )
+        return [
+            caveats.cannot_tell(_describe(each), each.wanted, why, snapshot) for each in workloads
+        ]
+    simulator = ScaleUpSimulator(snapshot, (x for x in snapshot[ALL_NODE_GROUPS] if x.spec.scaling))
     waiting = [
         simulator.scheduler.pending_pod(pod)
         for pod in scale_up.waiting_pods(snapshot)
@@ -48,7 +48,7 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
     scheduler = simulator.scheduler
     kept = _keep_running(scheduler, replicas)
     added, preempted, shares = simulator.added.copy(), scheduler.preempted, Counter(kept.values())
-    queue = _Queue(scheduler, replicas, kept)
+    queue = _ReplicaQueue(scheduler, replicas, kept)
     plan = PlanReport(summary="", fits=True, wanted=replicas.wanted, count=0)
     plan.unknown = caveats.unread(snapshot)
     found = caveats.not_modelled(queue.next, scheduler, snapshot)
@@ -59,10 +59,10 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
     plan.count, plan.fits = shares.total(), not queue.left
     small_blocks = []
     for name, node_info in scheduler.node_infos.items():
-        share = NodeShare(name, shares[name], added_by=node_info.added_by)
-        if refusal := scheduler.filter(queue.next, node_info):
-            share.wall, share.reason = refusal.wall, refusal.reason
-            if refusal.wall == "addresses" and refusal.rank is FailureRank.BARRED:
+        share = NodePlacement(name, shares[name], added_by=node_info.added_by)
+        if failure := scheduler.filter(queue.next, node_info):
+            share.wall, share.reason = failure.wall, failure.reason
+            if failure.wall == "addresses" and failure.rank is FailureRank.BARRED:
                 small_blocks.append(name)
         plan.nodes.append(share)
     added, preempted = simulator.added - added, scheduler.preempted - preempted
@@ -76,16 +76,16 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
         )
     if not queue.next.pod_info.requests.keys() & {"cpu", "memory"}:
         plan.notes.append("The pod requests no CPU and no memory, so neither limits the count.")
-    plan.summary = f"{_what(replicas)} {'fits' if replicas.wanted == 1 else 'fit'}."
+    plan.summary = f"{_describe(replicas)} {'fits' if replicas.wanted == 1 else 'fit'}."
     if queue.left:
-        wall = simulator.wall(queue.next, figures=True)
-        plan.wall, plan.reason = wall.wall, wall.reason
-        shortfall = caveats.shortfall(plan.count, replicas.wanted, _what(replicas))
-        cause = _missing_label(queue.next, scheduler) if wall.wall == "placement" else None
-        plan.summary = f"{shortfall}: {cause or caveats.cause(wall)}."
+        blocker = simulator.wall(queue.next, figures=True)
+        plan.wall, plan.reason = blocker.wall, blocker.reason
+        shortfall = caveats.shortfall(plan.count, replicas.wanted, _describe(replicas))
+        cause = _missing_label(queue.next, scheduler) if blocker.wall == "placement" else None
+        plan.summary = f"{shortfall}: {cause or caveats.cause(blocker)}."
         if caveats.would_evict([queue.next], scheduler):
             plan.not_modelled.append(caveats.EVICTING)
-        remedy = more_room.remedy(snapshot, simulator, queue.rest(), queue.left)
+        remedy = remedies.remedy(snapshot, simulator, queue.rest(), queue.left)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     return plan
 
@@ -98,8 +98,8 @@ def _missing_label(pending: PendingPod, scheduler: ClusterScheduler) -> str | No
     return None
 
 
-class _Queue:
-    """The replicas that need a node. They are made one by one, as millions may be asked for."""
+class _ReplicaQueue:
+    """The replicas that need a node. They are built lazily, since there may be millions."""
 
     def __init__(
         self, scheduler: ClusterScheduler, replicas: Replicas, kept: dict[str, str]
@@ -124,35 +124,27 @@ class _Queue:
         replicas, pending = self._replicas, None
         while True:
             if replicas.pod_name(index) not in self._kept:
-                if pending is None or replicas.ephemeral or replicas.lasting:
-                    pending = self._scheduler.pending_pod(
-                        *replicas.replica(index, self._scheduler.volumes.claims)
-                    )
+                if pending is None or replicas.ephemeral or replicas.persistent:
+                    pod, claims = replicas.replica(index, self._scheduler.volumes.claims)
+                    pending = self._scheduler.pending_pod(pod, claims)
                 yield index, pending
             index += 1
 
 
 def _keep_running(scheduler: ClusterScheduler, replicas: Replicas) -> dict[str, str]:
-    """The node of each replica that runs already. Those that change make way for new ones."""
-    terms, kept = _terms(PodInfo.of(replicas.pod)), dict[str, str]()
-    own = [
-        (x, node_info)
-        for node_info in scheduler.node_infos.values()
-        for x in node_info.pods
-        if replicas.owns(x.pod)
-    ]
+    """Return the node of each running replica that stays. Remove those that would be replaced."""
+    terms, kept = _scheduling_fields(PodInfo.of(replicas.pod)), dict[str, str]()
+    nodes = scheduler.node_infos.values()
+    own = [(x, node_info) for node_info in nodes for x in node_info.pods if replicas.owns(x.pod)]
     names = None
     if replicas.kind == "StatefulSet":
-        last = max((x.pod.name.rpartition("-")[2] for x, _ in own), key=_number, default="0")
-        names = set(map(replicas.pod_name, range(min(replicas.wanted, _number(last) + 1))))
+        last = max((x.pod.name.rpartition("-")[2] for x, _ in own), key=_ordinal, default="0")
+        names = set(map(replicas.pod_name, range(min(replicas.wanted, _ordinal(last) + 1))))
     for pod_info, node_info in own:
         pod = pod_info.pod
         stays = len(kept) < replicas.wanted and (names is None or pod.name in names)
-        if (
-            stays
-            and _terms(pod_info) == terms
-            and placement.selects(replicas.pod.spec, node_info.node)
-        ):
+        unchanged = stays and _scheduling_fields(pod_info) == terms
+        if unchanged and placement.selects(replicas.pod.spec, node_info.node):
             kept[pod.name] = node_info.name
             revision = REVISION_LABELS.get(replicas.kind, "")
             if revision in pod.metadata.labels:
@@ -164,16 +156,16 @@ def _keep_running(scheduler: ClusterScheduler, replicas: Replicas) -> dict[str, 
     return kept
 
 
-def _terms(pod_info: PodInfo) -> object:
+def _scheduling_fields(pod_info: PodInfo) -> object:
     spec = pod_info.pod.spec
     return pod_info.requests, pod_info.ports, spec.affinity, spec.topology_spread_constraints
 
 
-def _number(text: str) -> int:
+def _ordinal(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 7 else 0
 
 
-def _what(replicas: Replicas) -> str:
+def _describe(replicas: Replicas) -> str:
     if replicas.kind == "Pod" and replicas.wanted == 1:
         return str(replicas)
     noun = "placeholder" if replicas.kind == "Headroom" else "replica"

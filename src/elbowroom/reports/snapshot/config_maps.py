@@ -1,4 +1,4 @@
-"""The settings that are read from ConfigMaps. Credentials lie beside them, so all else is left."""
+"""Keeps only the ConfigMap settings that reports read, because the rest may hold credentials."""
 
 import re
 from collections.abc import Mapping

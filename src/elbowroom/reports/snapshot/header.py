@@ -1,4 +1,4 @@
-"""The first item of a snapshot: when it was taken, what was asked for, and what was refused."""
+"""The first item of a snapshot file: its time, and which queries succeeded or were refused."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -16,9 +16,9 @@ from elbowroom.kube.unreadable import Unreadable
 
 class ClusterSnapshot(Object, kw_only=True):
     time: Annotated[datetime, Meta(tz=True)]
-    # What is held in full.
+    # The queries whose results are complete.
     complete: list[str] = []
-    # Why the rest is not.
+    # For each other query, why it is incomplete.
     unknown: dict[str, str] = {}
     # None in a snapshot of release 0.1.0.
     trusted_namespaces: list[str] | None = None
@@ -57,16 +57,13 @@ def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query
 def _trusted_namespaces(snapshot: Snapshot, header: ClusterSnapshot) -> list[str]:
     if header.trusted_namespaces is not None:
         return header.trusted_namespaces
-    # Nothing cluster-scoped names that release's operator, whose history and placeholders would
-    # be lost. Where an operator ran, a tenant's Lease can only be a second one.
+    # Release 0.1.0 did not record the operator's namespace, which has the history and placeholders.
+    # Trust a Lease only if it is the only one: beside a real operator's, a tenant's is a second.
     leases = snapshot.unfiltered(OUR_LEASES)
     return [leases[0].metadata.namespace] if len(leases) == 1 else []
 
 
 def _id(query: Query[Any]) -> str:
-    """The name under which a snapshot lists the query.
-
-    It includes the view, since two views of one kind hold different fields.
-    """
+    """Name the query in a snapshot. The name has the view, since views hold different fields."""
     resource = query.resource
     return f"{resource.api_version} {query} as {resource.view or resource.kind}"

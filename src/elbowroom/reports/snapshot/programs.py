@@ -1,10 +1,10 @@
-"""The flags and variables that are read from containers. Any other may be a password."""
+"""Keeps only the container flags and variables that reports read. Any other may be a password."""
 
 from elbowroom.cluster import components
 from elbowroom.ipam.model.cni import POD_SUBNET
 from elbowroom.kube import meta
 from elbowroom.kube.meta import Json
-from elbowroom.reports.doctor.allocators import DIRECT_ROUTES
+from elbowroom.reports.doctor.allocators import API_SERVER_VARIABLES
 from elbowroom.reports.doctor.autoscaler import PROVIDER_FLAG
 from elbowroom.reports.doctor.placeholders import CUTOFF_FLAG
 
@@ -25,7 +25,7 @@ FLAGS: dict[str, tuple[str, ...]] = {
     components.IP_MASQ_AGENT: ("nomasq-all-reserved-ranges",),
     components.OPERATOR: ("parts",),
 }
-# Of these only the presence matters.
+# Flags whose presence is kept, but not their value.
 _SWITCHES = {components.KUBE_PROXY: ("config",), components.OPERATOR: ("kubeconfig",)}
 
 
@@ -53,4 +53,4 @@ def scrub_container(fields: Json) -> None:
 def _kept_keys(variable: object) -> tuple[str, ...]:
     if variable == POD_SUBNET:
         return ("name", "value")
-    return ("name",) if variable in DIRECT_ROUTES else ()
+    return ("name",) if variable in API_SERVER_VARIABLES else ()

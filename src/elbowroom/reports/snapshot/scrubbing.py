@@ -1,7 +1,7 @@
-"""Turns an object into the fields that may leave the cluster.
+"""Reduces an object to the fields that may be written to a snapshot file.
 
-A view names only the fields that something reads, and so is the first allow-list. Where a field
-holds text that anyone may have filled, the lists here say which of it is read.
+A view declares only the fields that Elbowroom reads, so it is the first allow-list. For fields with
+free text, such as annotations, the lists here say which keys are kept.
 """
 
 import functools
@@ -72,8 +72,8 @@ def _scrubber(view: type, *, ours: bool) -> _Scrub | None:
 
 
 def _for_type(type: inspect.Type, ours: bool) -> _Scrub | None:
-    """Edits a value of that type in place. None if no such value holds free text."""
-    type = _bare(type)
+    """Return a function that scrubs a value in place, or None if the type has no free text."""
+    type = _unwrapped(type)
     if isinstance(type, inspect.StructType):
         return _for_struct(type, ours)
     if isinstance(type, inspect.CollectionType) and (inner := _for_type(type.item_type, ours)):
@@ -89,10 +89,12 @@ def _each(scrub: _Scrub, values: list[Any]) -> None:
 def _for_struct(type: inspect.StructType, ours: bool) -> _Scrub | None:
     types = {field.encode_name: field.type for field in type.fields}
     filtered = types.keys() & {"annotations", "parameters"}
-    dropped = [x for x in types.keys() - filtered if x in _UNREAD or _is_free(x, types[x], ours)]
+    dropped = [
+        x for x in types.keys() - filtered if x in _UNREAD or _is_free_text(x, types[x], ours)
+    ]
     inner = {name: scrub for name, each in types.items() if (scrub := _for_type(each, ours))}
     is_container = bool(types.keys() & _CONTAINER_TEXT)
-    # Other programs' messages may quote anything. The scheduler's name the wall.
+    # Other programs' messages may quote anything. Keep only PodScheduled's, which `status` reads.
     has_message = "message" in types and not ours
 
     def scrub_struct(fields: Json | None) -> None:
@@ -112,22 +114,22 @@ def _for_struct(type: inspect.StructType, ours: bool) -> _Scrub | None:
     return scrub_struct if filtered or dropped or inner or is_container or has_message else None
 
 
-def _is_free(name: str, type: inspect.Type, ours: bool) -> bool:
-    """Whether the view leaves the field's content open. A map of quantities or numbers is not."""
-    type = _bare(type)
+def _is_free_text(name: str, type: inspect.Type, ours: bool) -> bool:
+    """Whether the field may hold arbitrary text. A map of quantities or numbers cannot."""
+    type = _unwrapped(type)
     if isinstance(type, inspect.CollectionType):
-        return _is_free(name, type.item_type, ours)
+        return _is_free_text(name, type.item_type, ours)
     if isinstance(type, inspect.DictType) and not ours and name not in _OPEN_MAPS:
         return not isinstance(type.value_type, inspect.UnionType | inspect.IntType)
     return isinstance(type, inspect.AnyType | inspect.RawType)
 
 
-def _bare(type: inspect.Type) -> inspect.Type:
+def _unwrapped(type: inspect.Type) -> inspect.Type:
     if isinstance(type, inspect.Metadata):
-        return _bare(type.type)
+        return _unwrapped(type.type)
     if isinstance(type, inspect.UnionType):
         given = [each for each in type.types if not isinstance(each, inspect.NoneType)]
-        return _bare(given[0]) if len(given) == 1 else type
+        return _unwrapped(given[0]) if len(given) == 1 else type
     return type
 
 

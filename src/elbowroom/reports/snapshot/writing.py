@@ -1,4 +1,4 @@
-"""A snapshot as one Kubernetes List."""
+"""Writes a snapshot as one Kubernetes List."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,8 +13,8 @@ from elbowroom.reports.snapshot import header, scrubbing
 
 
 def items_of(snapshot: Snapshot, queries: Sequence[Query[Any]]) -> Iterator[Json]:
-    """One for each object, however many views it was read through."""
-    # A plain file vouches for neither its time nor its gaps.
+    """Yield the header, then one item for each object, with the fields of all its views."""
+    # A plain file has no time, and a kind that it lacks may still exist, so it gets no header.
     if snapshot.live or snapshot.recorded:
         first = msgspec.to_builtins(header.header_of(snapshot, queries))
         yield _type_of(header.HEADERS.resource) | first
@@ -32,7 +32,7 @@ def items_of(snapshot: Snapshot, queries: Sequence[Query[Any]]) -> Iterator[Json
 
 
 def as_json(items: Iterator[Json]) -> Iterator[str]:
-    """One object a line, for grep."""
+    """Write one object on each line, for grep."""
     yield '{"apiVersion":"v1","kind":"List","items":['
     for number, item in enumerate(items):
         yield f"{',' if number else ''}\n{msgspec.json.encode(item).decode()}"
@@ -40,7 +40,7 @@ def as_json(items: Iterator[Json]) -> Iterator[str]:
 
 
 def as_yaml(items: Iterator[Json]) -> Iterator[str]:
-    """The kind comes last, as from kubectl, so a file that is cut off has none."""
+    """Write the List's kind last, as kubectl does, so that a truncated file is refused."""
     yield "apiVersion: v1\nitems:\n"
     for item in items:
         yield yamltext.dump_all([[item]])
@@ -52,7 +52,7 @@ def _type_of(resource: Resource[Any]) -> Json:
 
 
 def _merged(first: Any, second: Any) -> Any:
-    """Where they differ, because the object changed between two reads, the first stands."""
+    """Merge two views of an object. If it changed between the two reads, the first wins."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first | {key: _merged(first.get(key), value) for key, value in second.items()}
     if not (isinstance(first, list | tuple) and isinstance(second, list | tuple)):

@@ -38,60 +38,56 @@ class AddressReport(msgspec.Struct, rename="camel"):
     warnings: list[str]
 
 
-def report(snapshot: Snapshot, found: address_capacity.AddressCapacity) -> AddressReport:
-    """Leaves the supply unspent."""
-    ledger, nodes_known = found.allocator, ALL_NODES not in snapshot.unknown
-    ranges = [_range_report(ledger, key, nodes_known) for key in ledger.effective_ranges]
-    free = None if found.unknown else ledger.total_free_blocks()
+def report(snapshot: Snapshot, ipam: address_capacity.AddressCapacity) -> AddressReport:
+    """Report the ranges and the nodes without a podCIDR. The allocator is left unchanged."""
+    allocator, nodes_known = ipam.allocator, ALL_NODES not in snapshot.unknown
+    ranges = [_range_report(allocator, key, nodes_known) for key in allocator.effective_ranges]
+    free = None if ipam.unknown else allocator.total_free_blocks()
     bare = [node for node in snapshot[ALL_NODES] if not (node.pod_cidrs or node.terminating)]
-    # Without a range, a Ready node that has no block shows a CNI that needs none.
-    needless = found.cni_ignores_blocks or (
-        not ledger.effective_ranges and any(x.ready for x in bare)
-    )
-    waiting = [] if needless else sorted(bare, key=lambda node: node.name)
-    reasons = {node.name: _why_waiting(ledger, node) for node in waiting}
-    blocked = sum(not ledger.reserved(node) for node in waiting)
+    # With no range, a Ready node without a podCIDR shows that the CNI does not use podCIDRs.
+    unused = not allocator.effective_ranges and any(x.ready for x in bare)
+    waiting = [] if ipam.cni_ignores_blocks or unused else sorted(bare, key=lambda x: x.name)
+    reasons = {node.name: _why_waiting(allocator, node) for node in waiting}
+    blocked = sum(not allocator.reserved(node) for node in waiting)
     for node in waiting:
-        ledger.withdraw(node)
-    warnings = [
-        each.message for offer in ledger.effective_ranges.values() for each in offer.warnings
-    ]
+        allocator.withdraw(node)
+    warnings = [x.message for each in allocator.effective_ranges.values() for x in each.warnings]
     return AddressReport(
-        source=found.source,
-        used_blocks=None if found.unknown else sum(each.nodes or 0 for each in ranges),
+        source=ipam.source,
+        used_blocks=None if ipam.unknown else sum(each.nodes or 0 for each in ranges),
         free_blocks=free,
-        reason=found.unknown,
+        reason=ipam.unknown,
         waiting_nodes=list(reasons) if nodes_known else None,
         waiting_reasons=reasons,
-        blocked_nodes=None if found.unknown else blocked,
+        blocked_nodes=None if ipam.unknown else blocked,
         ranges=ranges,
         warnings=list(dict.fromkeys(warnings)),
     )
 
 
-def _range_report(ledger: CidrAllocator, key: str, nodes_known: bool) -> RangeReport:
-    offer, usage = ledger.effective_ranges[key], ledger.usage(key)
-    state = range_condition(offer, usage)
-    if not nodes_known and not offer.refusal:
+def _range_report(allocator: CidrAllocator, key: str, nodes_known: bool) -> RangeReport:
+    effective, usage = allocator.effective_ranges[key], allocator.usage(key)
+    state = range_condition(effective, usage)
+    if not nodes_known and not effective.refusal:
         state = cluster_network.NetworkProblem("Unknown", "the nodes cannot be read")
     return RangeReport(
-        name=offer.range.name,
-        kind=offer.range.kind,
-        cidrs=[str(cut.cidr) for cut in offer.range.family_ranges],
+        name=effective.range.name,
+        kind=effective.range.kind,
+        cidrs=list(map(str, effective.range.cidrs)),
         block_size=usage.block_size,
         nodes=usage.nodes if nodes_known else None,
         free_blocks=usage.free_blocks if nodes_known else None,
-        ready=offer.refusal is None,
+        ready=effective.refusal is None,
         state=state.reason,
         message=state.message,
     )
 
 
-def _why_waiting(ledger: CidrAllocator, node: Node) -> str:
-    choice = ledger.choose(node)
+def _why_waiting(allocator: CidrAllocator, node: Node) -> str:
+    choice = allocator.choose(node)
     if isinstance(choice, AllocationFailure):
         return choice.message
-    ledger.reserve(node, choice)
-    range = ledger.effective_ranges[choice.range_key].range
-    giver = "its allocator" if range.foreign else "the operator"
-    return f"{range.name} has a free block: if this lasts, check that {giver} is running"
+    allocator.reserve(node, choice)
+    range = allocator.effective_ranges[choice.range_key].range
+    owner = "its allocator" if range.foreign else "the operator"
+    return f"{range.name} has a free block: if this lasts, check that {owner} is running"

@@ -15,7 +15,6 @@ from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
 
 QUERIES: tuple[Query[Any], ...] = (ALL_NODES, ALL_PODS)
-_RESOURCES = ("cpu", "memory", "pods")
 
 
 class ResourceUsage(msgspec.Struct):
@@ -26,7 +25,7 @@ class ResourceUsage(msgspec.Struct):
 
     @property
     def free(self) -> int | None:
-        """What placeholders hold is free: it gives way to any pod."""
+        """The unrequested amount. Placeholders count as free, since pods preempt them."""
         if self.allocatable is None or self.requested is None:
             return None
         return max(0, self.allocatable - self.requested)
@@ -44,7 +43,7 @@ class ComputeReport(msgspec.Struct):
         return {"cpu": self.cpu, "memory": self.memory, "pods": self.pods}
 
 
-def report(snapshot: Snapshot, census: NodeUsageIndex) -> ComputeReport:
+def report(snapshot: Snapshot, usage_index: NodeUsageIndex) -> ComputeReport:
     reason = next((snapshot.unknown[each] for each in QUERIES if each in snapshot.unknown), None)
     if not reason and not snapshot.saw_all(ALL_PODS):
         reason = "the file has no Pods"
@@ -53,15 +52,14 @@ def report(snapshot: Snapshot, census: NodeUsageIndex) -> ComputeReport:
         with blamed_on(node):
             for name, amount in node.status.allocatable.items():
                 allocatable[name] += quantity.for_scheduler(name, amount)
-        load = census.load(node.name)
+        load = usage_index.load(node.name)
         requested.update(load.workloads + load.overhead)
         placeholders.update(load.placeholders)
-    cpu, memory, pods = (
-        ResourceUsage(
-            None if ALL_NODES in snapshot.unknown else allocatable[name],
-            None if reason else requested[name],
-            None if reason else placeholders[name],
-        )
-        for name in _RESOURCES
-    )
-    return ComputeReport(cpu, memory, pods, reason)
+
+    def usage(name: str) -> ResourceUsage:
+        total = None if ALL_NODES in snapshot.unknown else allocatable[name]
+        if reason:
+            return ResourceUsage(total, None, None)
+        return ResourceUsage(total, requested[name], placeholders[name])
+
+    return ComputeReport(usage("cpu"), usage("memory"), usage("pods"), reason)

@@ -1,4 +1,4 @@
-"""The disk section of `status`: our pools, and the classes of other drivers."""
+"""The disk section of `status`: DiskPools, and the StorageClasses of other CSI drivers."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ THIN_SUFFIX = ":thin"
 
 
 class ThinUsage(msgspec.Struct, rename="camel"):
-    """The real space under a thin pool's volumes, on the nodes that have measured it."""
+    """The physical space of a thin pool, summed over the nodes that have measured it."""
 
     nodes: int = 0
     size: int = 0
@@ -38,20 +38,20 @@ class PoolReport(msgspec.Struct, rename="camel"):
     driver: str = DRIVER
     nodes: int | None = None
     size: int | None = None
-    # Without the reserve, which comes with each new disk and is no sign of growth.
+    # Without the reserve, which comes with each new disk and is no sign of rising usage.
     used: int | None = None
     free: int | None = None
     largest_free: int | None = None
     # Why a figure is null.
     reason: str | None = None
     thin: ThinUsage | None = None
-    # By node: the fault of its disks, and why it takes no new volume.
+    # By node name: why its disks are degraded, and why it takes no new volume.
     degraded: dict[str, str] = {}
     obstacles: dict[str, str] = {}
 
     @property
     def key(self) -> str:
-        """Another driver's class may have the name of one of our pools."""
+        """A unique name. Another driver's StorageClass may have the name of a DiskPool."""
         return self.name if self.driver == DRIVER else f"{self.driver}/{self.name}"
 
     @property
@@ -72,53 +72,55 @@ def report(snapshot: Snapshot) -> list[PoolReport] | None:
 
 
 def by_node(snapshot: Snapshot) -> dict[str, list[NodeFreeSpace]]:
-    """By the pool's key, the fullest node first."""
-    return {pool.key: sorted(rooms) for pool, rooms in _pools(snapshot)}
+    """Return each node's free space, by the pool's key. The fullest node comes first."""
+    return {pool.key: sorted(spaces) for pool, spaces in _pools(snapshot)}
 
 
 def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]]]:
-    ledger = volume_binding.cluster_capacity_of(snapshot)
+    capacity = volume_binding.cluster_capacity_of(snapshot)
     unknown = next((snapshot.unknown[each] for each in _OURS if each in snapshot.unknown), None)
     if not unknown and not (snapshot.saw_all(ALL_NODES) and snapshot.saw_all(ALL_NODE_STORAGES)):
         unknown = "the file lacks the Nodes or the NodeStorages"
     storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
-    for name, pool in sorted(ledger.pools.items()):
+    for name, pool in sorted(capacity.pools.items()):
         if reason := pool.problem or unknown:
             yield PoolReport(name, reason=reason), []
         else:
-            yield _our_pool(name, ledger, storages)
+            yield _disk_pool(name, capacity, storages)
     yield from _foreign_pools(snapshot)
 
 
-def _our_pool(
-    name: str, ledger: ClusterCapacity, storages: dict[str, NodeStorage]
+def _disk_pool(
+    name: str, capacity: ClusterCapacity, storages: dict[str, NodeStorage]
 ) -> tuple[PoolReport, list[NodeFreeSpace]]:
-    found, rooms, used = PoolReport(name), [], 0
-    for node in sorted(each.name for each in ledger.nodes()):
-        if (site := ledger.node_pools(node).get(name)) is None:
+    found, spaces, used = PoolReport(name), [], 0
+    for node in sorted(each.name for each in capacity.nodes()):
+        if (node_pool := capacity.node_pools(node).get(name)) is None:
             continue
-        group = next(x for x in storages[node].status.volume_groups if x.name == site.group)
+        group = next(x for x in storages[node].status.volume_groups if x.name == node_pool.group)
         remarks = []
-        if not site.layout.thin_pool:
-            used += max(0, group.size - group.free) // site.layout.copies
-        for thin in (x for x in group.thin_pools if x.name == site.layout.thin_pool):
+        if not node_pool.layout.thin_pool:
+            used += max(0, group.size - group.free) // node_pool.layout.copies
+        for thin in (x for x in group.thin_pools if x.name == node_pool.layout.thin_pool):
             used += thin.virtual_size
             remarks += _count_written(found, thin)
         if condition := storages[node].degraded:
             found.degraded[node] = condition.message
             remarks.append("degraded")
-        if site.obstacle:
-            found.obstacles[node] = site.obstacle
+        if node_pool.obstacle:
+            found.obstacles[node] = node_pool.obstacle
             remarks.append("takes no volume")
-        rooms.append(NodeFreeSpace(ledger.free(node, name), node, site.size, ", ".join(remarks)))
-    found.nodes, found.size, found.used = len(rooms), sum(x.size or 0 for x in rooms), used
-    found.free = sum(each.free for each in rooms)
-    found.largest_free = max((each.free for each in rooms), default=0)
-    return found, rooms
+        spaces.append(
+            NodeFreeSpace(capacity.free(node, name), node, node_pool.size, ", ".join(remarks))
+        )
+    found.nodes, found.size, found.used = len(spaces), sum(x.size or 0 for x in spaces), used
+    found.free = sum(each.free for each in spaces)
+    found.largest_free = max((each.free for each in spaces), default=0)
+    return found, spaces
 
 
 def _count_written(pool: PoolReport, thin: ThinPoolReport) -> list[str]:
-    """LVM measures a thin pool only while it is active, but one without volumes is empty."""
+    """Add a node's thin pool to the total. LVM measures only active ones; an unused one is 0."""
     written = thin.data_used if thin.virtual_size else thin.data_used or 0
     if written is None or thin.size <= 0:
         return []
@@ -131,7 +133,7 @@ def _count_written(pool: PoolReport, thin: ThinPoolReport) -> list[str]:
 
 
 def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]]]:
-    """Drivers publish only what is free, so what is used is the sum of the class's volumes."""
+    """Report other drivers' classes. They publish only free space, so sum their PVs for usage."""
     pools = capacity_segments.pools(snapshot)
     used = Counter[str]()
     for volume in snapshot[ALL_PERSISTENT_VOLUMES] if pools else ():
@@ -140,12 +142,12 @@ def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFr
     why_no_use = snapshot.unknown.get(ALL_PERSISTENT_VOLUMES)
     if not why_no_use and not snapshot.saw_all(ALL_PERSISTENT_VOLUMES):
         why_no_use = "the file has no PersistentVolumes"
-    why_no_room = snapshot.unknown.get(ALL_NODES)
-    if not why_no_room and not snapshot.saw_all(ALL_NODES):
-        why_no_room = "the file has no Nodes"
+    why_no_free = snapshot.unknown.get(ALL_NODES)
+    if not why_no_free and not snapshot.saw_all(ALL_NODES):
+        why_no_free = "the file has no Nodes"
     for pool in pools:
-        found = PoolReport(pool.storage_class, pool.driver, reason=why_no_room or why_no_use)
-        if not why_no_room:
+        found = PoolReport(pool.storage_class, pool.driver, reason=why_no_free or why_no_use)
+        if not why_no_free:
             found.nodes, found.free = len(pool.free_by_node), pool.free
             found.largest_free = pool.largest_free
         if not found.reason:

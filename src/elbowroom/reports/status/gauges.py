@@ -1,4 +1,4 @@
-"""Every wall in one form: used, free and days left. The screen, history and metrics share it."""
+"""Each wall as used, free and days left. The terminal, the history and the metrics share this."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -33,7 +33,7 @@ class Gauge(msgspec.Struct, rename="camel"):
 
     @property
     def short_name(self) -> str:
-        """Without a pool's driver."""
+        """The name without a foreign pool's driver."""
         return (self.name or "").rpartition("/")[2]
 
     @property
@@ -58,11 +58,11 @@ def of(
     for wall, usage in compute.by_wall.items():
         yield Gauge(wall, None, usage.requested, usage.free, compute.reason)
     for group in groups:
-        room = more[group.name]
-        reason = room.reason if room.count is None else None
+        fit = more[group.name]
+        reason = fit.reason if fit.count is None else None
         if group.replicas is None:
             reason = "no operator has counted its nodes"
-        yield Gauge("nodes", group.name, group.replicas, room.count, reason)
+        yield Gauge("nodes", group.name, group.replicas, fit.count, reason)
 
 
 def with_trend(gauge: Gauge, history: History, today: date) -> Gauge:

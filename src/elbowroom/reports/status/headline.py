@@ -1,7 +1,7 @@
-"""The sentence that names the next wall.
+"""Writes the first sentence of `status`, which names the next wall.
 
-A wall that has been hit comes first, then the one that the history says is soonest, then the one
-that stops new nodes, and last the one that is most used up.
+In order of priority: a wall that has been hit, the one that the history predicts soonest, the one
+that stops new nodes, and the one with the highest share used.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.node_groups import NodeGroupReport
 from elbowroom.reports.status.waiting_pods import WaitingPods
 
-# A month of history says little about what lies further off.
+# A month of history cannot support a longer forecast.
 HORIZON_DAYS = 365
 NEARLY_FULL = 0.85
 _COMPUTE = ("cpu", "memory", "pods")
@@ -44,20 +44,20 @@ class HeadlineInput:
         return [self.more_by_group[each.name] for each in self.groups if each.scaled_by]
 
     @property
-    def pressing(self) -> list[Gauge]:
-        """Compute is no wall while a group that scales can still buy more."""
+    def limiting(self) -> list[Gauge]:
+        """The gauges in use. Compute is left out while a NodeGroup can still scale up."""
         elastic = any(each.count != 0 for each in self.scaling)
         return [x for x in self.gauges if x.used and not (elastic and x.wall in _COMPUTE)]
 
 
-def of(facts: HeadlineInput) -> Headline:
+def of(state: HeadlineInput) -> Headline:
     cases = (_nodes_wait, _pods_wait, _no_more_nodes, _used_up, _soonest, _more_nodes, _fullest)
-    found = next(filter(None, (case(facts) for case in cases)), None) or _unknown(facts)
+    found = next(filter(None, (case(state) for case in cases)), None) or _unknown(state)
     return found._replace(sentence=f"{found.sentence[0].upper()}{found.sentence[1:]}.")
 
 
-def _nodes_wait(facts: HeadlineInput) -> Headline | None:
-    report = facts.addresses
+def _nodes_wait(state: HeadlineInput) -> Headline | None:
+    report = state.addresses
     count = len(report.waiting_reasons) if report.blocked_nodes is None else report.blocked_nodes
     if not count:
         return None
@@ -71,82 +71,82 @@ def _nodes_wait(facts: HeadlineInput) -> Headline | None:
     return Headline(sentence, "addresses", reached=True)
 
 
-def _pods_wait(facts: HeadlineInput) -> Headline | None:
-    """Pods that only their own rules keep waiting say nothing of the cluster's room."""
-    counts = facts.waiting.walls if facts.waiting else {}
+def _pods_wait(state: HeadlineInput) -> Headline | None:
+    """Name the wall of most pending pods. Placement rules are skipped: they are no shortage."""
+    counts = state.waiting.walls if state.waiting else {}
     wall = next((each for each in counts if each != "placement"), None)
     if wall is None:
         return None
     sentence = f"{_wait(counts[wall], 'pod')} for {walls.NAMES[wall]}"
-    if facts.waiting and (others := facts.waiting.count - counts[wall]):
+    if state.waiting and (others := state.waiting.count - counts[wall]):
         sentence += f" ({others:,} more for other reasons)"
-    if facts.more.count == 0:
-        sentence += f", and {_fit(facts.more)}: {_stop(facts, facts.more, now=True)}"
-        return Headline(sentence, facts.more.wall, reached=True)
-    if facts.scaling and not any(each.count != 0 for each in facts.scaling):
-        stuck = facts.scaling[0]
-        sentence += f", and no NodeGroup can scale up: {_stop(facts, stuck, now=True)}"
+    if state.more.count == 0:
+        sentence += f", and {_fit(state.more)}: {_node_limit(state, state.more, now=True)}"
+        return Headline(sentence, state.more.wall, reached=True)
+    if state.scaling and not any(each.count != 0 for each in state.scaling):
+        stuck = state.scaling[0]
+        sentence += f", and no NodeGroup can scale up: {_node_limit(state, stuck, now=True)}"
         return Headline(sentence, stuck.wall, reached=True)
-    return Headline(sentence + _aside(facts.more), wall, reached=True)
+    return Headline(sentence + _more_nodes_suffix(state.more), wall, reached=True)
 
 
-def _no_more_nodes(facts: HeadlineInput) -> Headline | None:
-    if facts.more.count != 0:
+def _no_more_nodes(state: HeadlineInput) -> Headline | None:
+    if state.more.count != 0:
         return None
-    sentence = f"{_fit(facts.more)}: {_stop(facts, facts.more, now=True)}"
-    return Headline(sentence, facts.more.wall, reached=True)
+    sentence = f"{_fit(state.more)}: {_node_limit(state, state.more, now=True)}"
+    return Headline(sentence, state.more.wall, reached=True)
 
 
-def _used_up(facts: HeadlineInput) -> Headline | None:
-    for gauge in facts.pressing:
+def _used_up(state: HeadlineInput) -> Headline | None:
+    for gauge in state.limiting:
         if gauge.free == 0 and gauge.wall not in ("addresses", "nodes"):
             sentence = f"{_subject(gauge)} {_verb(gauge, 'has', 'have')} run out"
-            return Headline(sentence + _aside(facts.more), gauge.wall, reached=True)
+            return Headline(sentence + _more_nodes_suffix(state.more), gauge.wall, reached=True)
     return None
 
 
-def _soonest(facts: HeadlineInput) -> Headline | None:
-    dated = [(x.days_left, x) for x in facts.pressing if x.days_left is not None and x.free]
+def _soonest(state: HeadlineInput) -> Headline | None:
+    dated = [(x.days_left, x) for x in state.limiting if x.days_left is not None and x.free]
     days, gauge = min(dated, key=lambda pair: pair[0], default=(0, None))
     if gauge is None or days > HORIZON_DAYS:
         return None
     when = f"in about {wording.counted(days, 'day')}" if days else "within a day"
-    if gauge.wall in ("addresses", "nodes") and gauge.free == facts.more.count:
-        sentence = f"{_fit(facts.more)} before {_stop(facts, facts.more)}, {when}"
-        return Headline(sentence, facts.more.wall, days_left=days)
+    if gauge.wall in ("addresses", "nodes") and gauge.free == state.more.count:
+        sentence = f"{_fit(state.more)} before {_node_limit(state, state.more)}, {when}"
+        return Headline(sentence, state.more.wall, days_left=days)
     ends = "reaches its limit" if gauge.wall == "nodes" else f"{_verb(gauge, 'runs', 'run')} out"
-    sentence = f"{_subject(gauge)} {ends} {when}{_aside(facts.more)}"
+    sentence = f"{_subject(gauge)} {ends} {when}{_more_nodes_suffix(state.more)}"
     return Headline(sentence, gauge.wall, days_left=days)
 
 
-def _more_nodes(facts: HeadlineInput) -> Headline | None:
-    if facts.more.count is None:
+def _more_nodes(state: HeadlineInput) -> Headline | None:
+    if state.more.count is None:
         return None
-    others = [each for each in facts.pressing if each.wall not in ("addresses", "nodes")]
+    others = [each for each in state.limiting if each.wall not in ("addresses", "nodes")]
     fullest = max(others, key=lambda each: each.share or 0, default=None)
-    stopping = [each for each in facts.gauges if each.wall == facts.more.wall]
-    spent = max((each.share or 0 for each in stopping), default=0)
-    if fullest and (fullest.share or 0) >= max(NEARLY_FULL, spent):
-        return Headline(_nearest(fullest) + _aside(facts.more), fullest.wall)
-    return Headline(f"{_fit(facts.more)} before {_stop(facts, facts.more)}", facts.more.wall)
+    stopping = [each for each in state.gauges if each.wall == state.more.wall]
+    share = max((each.share or 0 for each in stopping), default=0)
+    if fullest and (fullest.share or 0) >= max(NEARLY_FULL, share):
+        return Headline(_share_used(fullest) + _more_nodes_suffix(state.more), fullest.wall)
+    return Headline(f"{_fit(state.more)} before {_node_limit(state, state.more)}", state.more.wall)
 
 
-def _fullest(facts: HeadlineInput) -> Headline | None:
-    gauge = max(facts.pressing, key=lambda each: each.share or 0, default=None)
+def _fullest(state: HeadlineInput) -> Headline | None:
+    gauge = max(state.limiting, key=lambda each: each.share or 0, default=None)
     if gauge is None or not gauge.share:
         return None
-    return Headline(f"{_nearest(gauge)}; how many more nodes fit is unknown", gauge.wall)
+    return Headline(f"{_share_used(gauge)}; how many more nodes fit is unknown", gauge.wall)
 
 
-def _unknown(facts: HeadlineInput) -> Headline:
-    if facts.nodes is None:
+def _unknown(state: HeadlineInput) -> Headline:
+    if state.nodes is None:
         return Headline("the next wall is unknown, because the nodes cannot be read")
-    if facts.nodes == 0:
+    if state.nodes == 0:
         return Headline("there are no nodes, and how many would fit is unknown")
     return Headline("the next wall is unknown: nothing is in use, and no node limit is known")
 
 
-def _nearest(gauge: Gauge) -> str:
+def _share_used(gauge: Gauge) -> str:
     share = wording.percent(gauge.share or 0)
     return f"{_subject(gauge)} {_verb(gauge, 'is', 'are')} the next wall, at {share} used"
 
@@ -162,17 +162,17 @@ def _fit(more: MoreNodes) -> str:
     return f"{wording.number(more.count) if more.count else 'no'} more nodes{like} fit"
 
 
-def _aside(more: MoreNodes) -> str:
+def _more_nodes_suffix(more: MoreNodes) -> str:
     return f"; {_fit(more)}" if more.count else ""
 
 
-def _stop(facts: HeadlineInput, more: MoreNodes, *, now: bool = False) -> str:
+def _node_limit(state: HeadlineInput, more: MoreNodes, *, now: bool = False) -> str:
     if more.wall == "nodes":
-        capped = [name for name, each in facts.more_by_group.items() if each.wall == "nodes"]
+        capped = [name for name, each in state.more_by_group.items() if each.wall == "nodes"]
         if len(capped) > 1:
             return f"the NodeGroups {'are at' if now else 'reach'} their maximum"
         return f"NodeGroup {capped[0]} {'is at' if now else 'reaches'} its maximum"
-    if not more.node_addresses and not any(each.ready for each in facts.addresses.ranges):
+    if not more.node_addresses and not any(each.ready for each in state.addresses.ranges):
         return "no range allocates pod addresses"
     return f"{'node' if more.node_addresses else 'pod'} addresses {'have ' if now else ''}run out"
 

@@ -40,22 +40,22 @@ class HeadroomReport(msgspec.Struct, rename="camel"):
     domains: list[DomainReport] = []
 
 
-def report(snapshot: Snapshot, census: NodeUsageIndex) -> list[HeadroomReport] | None:
+def report(snapshot: Snapshot, usage_index: NodeUsageIndex) -> list[HeadroomReport] | None:
     if ALL_HEADROOMS in snapshot.unknown:
         return None
     headrooms = sorted(snapshot[ALL_HEADROOMS], key=lambda each: each.name)
-    return [_report(each, snapshot, census) for each in headrooms]
+    return [_report(each, snapshot, usage_index) for each in headrooms]
 
 
-def _report(headroom: Headroom, snapshot: Snapshot, census: NodeUsageIndex) -> HeadroomReport:
+def _report(headroom: Headroom, snapshot: Snapshot, usage_index: NodeUsageIndex) -> HeadroomReport:
     found, now = HeadroomReport(headroom.name), snapshot.time.timestamp()
-    # One that was never applied has no placeholders, whatever the file leaves out.
+    # A Headroom that was never applied has no placeholders, even if the file lacks the pods.
     unapplied = snapshot.is_preview(headroom) and ALL_PODS not in snapshot.unknown
     pods_known = unapplied or snapshot.saw_all(ALL_PODS)
     if pods_known:
-        found.held, found.pending = census.placeholders(headroom.name)
+        found.held, found.pending = usage_index.placeholders(headroom.name)
     try:
-        tracker = HeadroomTracker(headroom, _past(headroom))
+        tracker = HeadroomTracker(headroom, _status_to_resume(headroom))
     except BadInput as error:
         if snapshot.is_preview(headroom):
             raise BadInput(f"Headroom {headroom.name}: {error}") from None
@@ -67,7 +67,7 @@ def _report(headroom: Headroom, snapshot: Snapshot, census: NodeUsageIndex) -> H
     if reason := _why_unknown(headroom, snapshot):
         found.message = reason
         return found
-    census.attach(tracker)
+    usage_index.attach(tracker)
     decision = tracker.decide(now)
     disk_plan = spare_disk.plan(headroom, tracker, decision, snapshot[ALL_STORAGE_CLASSES])
     if disk_plan and ALL_STORAGE_CLASSES in snapshot.unknown:
@@ -81,19 +81,16 @@ def _report(headroom: Headroom, snapshot: Snapshot, census: NodeUsageIndex) -> H
     )
     found.wanted = sum(decision.wanted.values())
     found.ready, found.state, found.message = ready.status == "True", ready.reason, ready.message
-    found.warnings += [
-        each.message
-        for each in others
-        if status_conditions.is_bad(each) and each.message != ready.message
-    ]
+    bad = filter(status_conditions.is_bad, others)
+    found.warnings += [each.message for each in bad if each.message != ready.message]
     for name, wanted in decision.wanted.items() if headroom.spec.spread_by else ():
-        counts = census.placeholders(headroom.name, name) if pods_known else (None, None)
+        counts = usage_index.placeholders(headroom.name, name) if pods_known else (None, None)
         found.domains.append(DomainReport(name, wanted, *counts))
     return found
 
 
-def _past(headroom: Headroom) -> HeadroomStatus:
-    """A stored count stands only while it settles: otherwise the snapshot alone decides."""
+def _status_to_resume(headroom: Headroom) -> HeadroomStatus:
+    """Return the status without its counts, except those in a scale-down delay."""
     domains = [
         each if each.shrinks_at else msgspec.structs.replace(each, wanted=None)
         for each in headroom.status.domains

@@ -40,7 +40,7 @@ def report(snapshot: Snapshot) -> list[NodeGroupReport] | None:
         return None
     groups = sorted(snapshot[ALL_NODE_GROUPS], key=lambda group: group.name)
     for group in groups:
-        if not snapshot.live and not group.metadata.resource_version:
+        if snapshot.is_preview(group):
             for problem in template.schema_errors(group):
                 raise BadInput(f"NodeGroup {group.name}: {problem}")
     return [_group_report(group) for group in groups]
@@ -52,7 +52,11 @@ def _group_report(group: NodeGroup) -> NodeGroupReport:
     if status.observed_generation < group.metadata.generation:
         ready = None
     warning = find_condition(status.conditions, "Warning")
-    scaling = group.spec.scaling
+    scaling, ssh = group.spec.scaling, status.ssh
+    nodes = [
+        NodeReport(x.name, x.phase, f"{ssh.address}:{x.ssh_port}" if ssh and x.forwarded else None)
+        for x in status.members
+    ]
     return NodeGroupReport(
         name=group.name,
         wanted=group.spec.replicas,
@@ -66,14 +70,5 @@ def _group_report(group: NodeGroup) -> NodeGroupReport:
         state=ready.reason if ready else "Unknown",
         message=ready.message if ready else "no operator has acted on this spec yet",
         warning=warning.message if warning else None,
-        nodes=[
-            NodeReport(
-                member.name,
-                member.phase,
-                f"{status.ssh.address}:{member.ssh_port}"
-                if status.ssh and member.forwarded
-                else None,
-            )
-            for member in status.members
-        ],
+        nodes=nodes,
     )

@@ -1,4 +1,4 @@
-"""What a status has to say beside its figures: who waits, what is wrong, and what is unknown."""
+"""The lines below the table of `status`: what is pending, what is wrong, and what is unknown."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
-from elbowroom.reports.status.readout import range_title
+from elbowroom.reports.status.display import range_title
 from elbowroom.reports.status.status_report import StatusReport
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
 
@@ -32,7 +32,7 @@ class Notice(NamedTuple):
 
 
 def of(report: StatusReport, snapshot: Snapshot) -> list[Notice]:
-    """The gravest first."""
+    """Return the notices, the most severe first."""
     return [
         *(Notice("error", text) for text in _waiting(report)),
         *(Notice("warning", text) for text in _warnings(report)),
@@ -90,9 +90,8 @@ def _unknown(report: StatusReport, snapshot: Snapshot) -> Iterator[str]:
         ("CPU, memory, pod slots", report.compute.reason),
     ]
     for pool in report.disks or ():
-        causes.append(
-            (f"{'disk' if pool.free is None else 'use of disk'} {pool.name}", pool.reason)
-        )
+        subject = "disk" if pool.free is None else "use of disk"
+        causes.append((f"{subject} {pool.name}", pool.reason))
     causes += [(subject, snapshot.unknown.get(query)) for query, subject in _SECTIONS.items()]
     by_reason: dict[str, list[str]] = {}
     forbidden: dict[str, str] = {}

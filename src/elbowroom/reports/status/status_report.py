@@ -1,4 +1,6 @@
-"""How much room a cluster has left."""
+"""Assembles the report of `status` from its sections. The fields are its JSON keys."""
+
+from typing import Any
 
 import msgspec
 
@@ -7,6 +9,7 @@ from elbowroom.cluster.walls import Wall
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model.address_capacity import capacity_of
 from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.resource import Query
 from elbowroom.reports import history
 from elbowroom.reports.status import (
     addresses,
@@ -22,20 +25,9 @@ from elbowroom.reports.status import (
 from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.waiting_pods import WaitingPods
 
-QUERIES = tuple(
-    dict.fromkeys(
-        (
-            *addresses.QUERIES,
-            *disks.QUERIES,
-            *compute.QUERIES,
-            *headrooms.QUERIES,
-            *node_groups.QUERIES,
-            *more_nodes.QUERIES,
-            *waiting_pods.QUERIES,
-            history.HISTORIES,
-        )
-    )
-)
+_SECTIONS = (addresses, disks, compute, headrooms, node_groups, more_nodes, waiting_pods)
+_QUERIES = dict.fromkeys(query for section in _SECTIONS for query in section.QUERIES)
+QUERIES: tuple[Query[Any], ...] = (*_QUERIES, history.HISTORIES)
 
 
 class StatusReport(msgspec.Struct, rename="camel"):
@@ -61,17 +53,16 @@ def status(snapshot: Snapshot) -> StatusReport:
     nodes = None if ALL_NODES in snapshot.unknown else len(snapshot[ALL_NODES])
     ipam = capacity_of(snapshot)
     blocks, pools = addresses.report(snapshot, ipam), disks.report(snapshot)
-    census = NodeUsageIndex.of(snapshot)
-    load, groups = compute.report(snapshot, census), node_groups.report(snapshot)
+    usage_index = NodeUsageIndex.of(snapshot)
+    load, groups = compute.report(snapshot, usage_index), node_groups.report(snapshot)
     past, waiting = history.of(snapshot), waiting_pods.report(snapshot)
     more, by_group = more_nodes.report(snapshot, ipam)
     walls = [
         gauges.with_trend(each, past, snapshot.time.date())
         for each in gauges.of(blocks, pools or [], load, groups or [], by_group)
     ]
-    first = headline.of(
-        headline.HeadlineInput(nodes, blocks, waiting, walls, more, groups or [], by_group)
-    )
+    state = headline.HeadlineInput(nodes, blocks, waiting, walls, more, groups or [], by_group)
+    first = headline.of(state)
     return StatusReport(
         summary=first.sentence,
         next_wall=first.wall,
@@ -86,6 +77,6 @@ def status(snapshot: Snapshot) -> StatusReport:
         addresses=blocks,
         disks=pools,
         compute=load,
-        headrooms=headrooms.report(snapshot, census),
+        headrooms=headrooms.report(snapshot, usage_index),
         node_groups=groups,
     )

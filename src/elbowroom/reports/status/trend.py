@@ -1,4 +1,4 @@
-"""How fast a figure grows, by Theil and Sen's median of slopes, which odd days do not move."""
+"""Estimates how fast usage rises, with the Theil-Sen estimator, which is robust to outliers."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ _STALE_DAYS = 7
 # One-sided 95% of the normal distribution.
 _CONFIDENCE = 1.645
 
-NOT_GROWING = "usage is not rising"
+NOT_RISING = "usage is not rising"
 
 
 class Trend(NamedTuple):
@@ -24,25 +24,22 @@ class Trend(NamedTuple):
 
 
 def of(used: Mapping[date, int], today: date) -> Trend:
-    """Follows use and not free room, so that added capacity changes nothing."""
-    points = sorted(
-        ((day - today).days, amount)
-        for day, amount in used.items()
-        if 0 <= (today - day).days < WINDOW_DAYS
-    )
+    """Estimate the daily rise. It follows usage, not free capacity, so new capacity is no trend."""
+    offsets = (((day - today).days, amount) for day, amount in used.items())
+    points = sorted(point for point in offsets if -WINDOW_DAYS < point[0] <= 0)
     if used and (today - max(used)).days > _STALE_DAYS:
         return Trend(None, f"the history ends on {max(used)}")
     if len(points) < MIN_DAYS:
         return Trend(None, f"the history has {len(points)} of the {MIN_DAYS} days that it needs")
     slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in itertools.combinations(points, 2)]
     rate = statistics.median(slopes)
-    if rate > 0 and _beyond_chance(slopes, [amount for _, amount in points]):
+    if rate > 0 and _is_significant(slopes, [amount for _, amount in points]):
         return Trend(rate)
-    return Trend(None, NOT_GROWING)
+    return Trend(None, NOT_RISING)
 
 
-def _beyond_chance(slopes: list[float], amounts: list[int]) -> bool:
-    """Mann and Kendall's test. Without it, half of all flat and noisy series would seem to grow."""
+def _is_significant(slopes: list[float], amounts: list[int]) -> bool:
+    """Whether the rise passes the Mann-Kendall test. Otherwise half of all flat series would."""
 
     def spread(count: int) -> int:
         return count * (count - 1) * (2 * count + 5)

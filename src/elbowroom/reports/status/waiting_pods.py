@@ -1,4 +1,9 @@
-"""The pods that the scheduler cannot place, and the wall that it blames for each."""
+"""Counts the Pending pods by wall, from kube-scheduler's own PodScheduled message.
+
+This reports what the real scheduler said, and does not decide whether a pod fits. Simulating that
+with `ClusterScheduler` would make `status` and the operator's monitor read every PVC and Namespace
+too, and index every pod.
+"""
 
 import re
 from collections import Counter
@@ -15,19 +20,19 @@ from elbowroom.scheduling.pods import is_pending, is_placeholder
 QUERIES: tuple[Query[Any], ...] = (ALL_PODS,)
 
 _EXAMPLES = 3
-_SIGNS: dict[Wall, re.Pattern[str]] = {
+_SHORTAGES: dict[Wall, re.Pattern[str]] = {
     "cpu": re.compile(r"(\d{1,9}) Insufficient cpu\b"),
     "memory": re.compile(r"(\d{1,9}) Insufficient memory\b"),
     "pods": re.compile(r"(\d{1,9}) Too many pods"),
     "disk": re.compile(r"(\d{1,9}) node\(s\) did not have enough free storage"),
 }
 _RULES = re.compile(r"untolerated taint|affinity|topology spread|were unschedulable|free ports")
-# What no wall of ours explains, though nodes that the rules exclude are listed beside it.
+# Shortages that no wall covers. The message may list placement rules too, which are not the cause.
 _OTHER_SHORTAGE = re.compile(r"Insufficient |persistent volumes|volume count")
 
 
 class WaitingPods(msgspec.Struct):
-    # Placeholders apart.
+    # Without placeholders.
     count: int
     # How many of them each wall stops, the commonest first.
     walls: dict[Wall, int]
@@ -38,9 +43,9 @@ def report(snapshot: Snapshot) -> WaitingPods | None:
     if not snapshot.saw_all(ALL_PODS):
         return None
     messages = sorted(
-        (pod.key, refusal.message)
+        (pod.key, status.message)
         for pod in snapshot[ALL_PODS]
-        if is_pending(pod) and (refusal := pod.refusal) and not is_placeholder(pod, snapshot.trust)
+        if is_pending(pod) and (status := pod.refusal) and not is_placeholder(pod, snapshot.trust)
     )
     walls = Counter(filter(None, (wall_in(message) for _, message in messages)))
     examples = [key for key, _ in messages[:_EXAMPLES]]
@@ -48,16 +53,14 @@ def report(snapshot: Snapshot) -> WaitingPods | None:
 
 
 def wall_in(message: str) -> Wall | None:
-    """A shortage outranks the rules: every cluster has nodes that are not meant for the pod."""
-    verdict = message.partition("preemption:")[0]
-    short = {
-        wall: int(found[1]) for wall, sign in _SIGNS.items() if (found := sign.search(verdict))
-    }
+    """Return the message's wall. A shortage outranks placement rules, which most messages list."""
+    text = message.partition("preemption:")[0]
+    short = {wall: int(found[1]) for wall, x in _SHORTAGES.items() if (found := x.search(text))}
     if "disk" in short:
-        # The scheduler asks this last, so those nodes lack nothing else.
+        # The scheduler checks storage last, so those nodes lack nothing else.
         return "disk"
     if short:
         return max(short, key=short.__getitem__)
-    if "no nodes available" in verdict:
+    if "no nodes available" in text:
         return "nodes"
-    return "placement" if _RULES.search(verdict) and not _OTHER_SHORTAGE.search(verdict) else None
+    return "placement" if _RULES.search(text) and not _OTHER_SHORTAGE.search(text) else None

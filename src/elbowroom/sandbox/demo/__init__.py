@@ -1,1 +1,1 @@
-"""The tour. Each chapter gets a sandbox of its own, and checks what it claims."""
+"""`elbowroom demo`. Each chapter runs in its own sandbox, and checks each result that it shows."""

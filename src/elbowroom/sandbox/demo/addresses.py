@@ -1,4 +1,4 @@
-"""A full cluster grows past its address limit, live."""
+"""A cluster runs out of podCIDRs, and gets more without a restart."""
 
 import ipaddress
 import itertools
@@ -32,8 +32,8 @@ async def _fill_two_ranges(stage: Stage) -> None:
     await stage.apply(_range("range-1", _FIRST, 24), _range("range-2", _SECOND, 24))
     nodes = await _ready(stage, await _add(stage, 32, Machine()))
     halves = [len(_inside(nodes, cidr)) for cidr in (_FIRST, _SECOND)]
-    stage.claim(halves == [16, 16], "32 nodes are Ready, 16 in each range")
-    stage.claim(_apart(nodes), "no two blocks overlap")
+    stage.check(halves == [16, 16], "32 nodes are Ready, 16 in each range")
+    stage.check(_disjoint(nodes), "no two blocks overlap")
     for name in ("range-1", "range-2"):
         await _counted(stage, name, nodes=16, free=0)
     await stage.kubectl("get", "podranges")
@@ -46,9 +46,9 @@ async def _node_waits(stage: Stage) -> None:
     await stage.kubectl("events", f"--for=node/{node.name}", "--types=Warning")
     await stage.elbowroom("status")
     node = await stage.client.get(NODES, node.name)
-    stage.claim(not node.pod_cidrs and not node.ready, f"{node.name} has no block and is NotReady")
+    stage.check(not node.pod_cidrs and not node.ready, f"{node.name} has no block and is NotReady")
     named = all(text in event.message for text in ("range-1", "range-2", "add a PodRange"))
-    stage.claim(named, "its Event names the full ranges and the remedy")
+    stage.check(named, "its Event names the full ranges and the remedy")
 
 
 async def _third_range(stage: Stage) -> None:
@@ -66,9 +66,9 @@ async def _third_range(stage: Stage) -> None:
     await stage.client.apply(POD_RANGES, third)
     node = await stage.until("a block on n33", served, every=0.005)
     seconds = time.monotonic() - began
-    stage.claim(_inside([node], _THIRD), f"n33 got {node.pod_cidrs[0]}")
-    stage.claim(seconds < LIMIT_SECONDS, f"that took {seconds:.2f} s, of {LIMIT_SECONDS} s allowed")
-    stage.claim(operator.exit_code is None, "the operator was not restarted")
+    stage.check(_inside([node], _THIRD), f"n33 got {node.pod_cidrs[0]}")
+    stage.check(seconds < LIMIT_SECONDS, f"that took {seconds:.2f} s, of {LIMIT_SECONDS} s allowed")
+    stage.check(operator.exit_code is None, "the operator was not restarted")
     await _ready(stage, [node])
 
 
@@ -84,11 +84,11 @@ async def _small_nodes(stage: Stage) -> None:
     columns = "custom-columns=NAME:.metadata.name,BLOCK:.spec.podCIDR"
     await stage.kubectl("get", "nodes", "n33", *sorted(names), "-o", columns)
     sizes = [_block(node).prefixlen for node in _inside(small + large, _THIRD)]
-    stage.claim(sizes == [26, 26, 26, 26, 24], f"four /26 blocks and a /24 came from {_THIRD}")
+    stage.check(sizes == [26, 26, 26, 26, 24], f"four /26 blocks and a /24 came from {_THIRD}")
     split = {_block(node).supernet(new_prefix=24) for node in small}
-    stage.claim(len(split) == 1, "the four small blocks share one /24, so 13 stay whole")
+    stage.check(len(split) == 1, "the four small blocks share one /24, so 13 stay whole")
     await _counted(stage, "range-3", nodes=2, free=13)
-    stage.claim(_apart((await stage.client.list(ALL_NODES)).items), "no two blocks overlap")
+    stage.check(_disjoint((await stage.client.list(ALL_NODES)).items), "no two blocks overlap")
 
 
 async def _range_in_use(stage: Stage) -> None:
@@ -101,16 +101,14 @@ async def _range_in_use(stage: Stage) -> None:
     remaining = await _counted(stage, "range-1", nodes=1, free=0)
     await stage.kubectl("get", "podranges")
     ready = meta.find_condition(remaining.status.conditions, "Ready")
-    stage.claim(
-        remaining.terminating and ready and ready.reason == "Terminating",
-        f"range-1 is still there for its last node, {holders[0].name}",
-    )
+    terminating = remaining.terminating and ready and ready.reason == "Terminating"
+    stage.check(terminating, f"range-1 is still there for its last node, {holders[0].name}")
     await stage.kubectl("delete", "node", holders[0].name)
 
     async def gone() -> bool:
         return await stage.client.find(POD_RANGES, "range-1") is None
 
-    stage.claim(await stage.until("range-1 to go", gone), "range-1 went with its last node")
+    stage.check(await stage.until("range-1 to go", gone), "range-1 went with its last node")
     await stage.elbowroom("status")
 
 
@@ -135,14 +133,13 @@ async def _ready(stage: Stage, nodes: Sequence[Node]) -> list[Node]:
 
 
 async def _counted(stage: Stage, name: str, nodes: int, free: int) -> PodRange:
-    async def counted() -> PodRange | None:
-        found = await stage.client.get(POD_RANGES, name)
-        return found if (found.status.nodes, found.status.free_blocks) == (nodes, free) else None
+    what = f"show {nodes} nodes and {free} free blocks"
+    return await stage.wait_for(
+        POD_RANGES, name, what, lambda x: (x.status.nodes, x.status.free_blocks) == (nodes, free)
+    )
 
-    return await stage.until(f"{name} to show {nodes} nodes and {free} free blocks", counted)
 
-
-# The claims are checked with the standard library, not with the allocator's own arithmetic.
+# The results are checked with the standard library, not with the allocator's own arithmetic.
 def _block(node: Node) -> ipaddress.IPv4Network:
     return ipaddress.IPv4Network(node.pod_cidrs[0])
 
@@ -151,5 +148,5 @@ def _inside(nodes: Sequence[Node], cidr: str) -> list[Node]:
     return [node for node in nodes if _block(node).subnet_of(ipaddress.IPv4Network(cidr))]
 
 
-def _apart(nodes: Sequence[Node]) -> bool:
+def _disjoint(nodes: Sequence[Node]) -> bool:
     return not any(a.overlaps(b) for a, b in itertools.combinations(map(_block, nodes), 2))

@@ -1,4 +1,4 @@
-"""Volumes go where there is room, and grow while they are in use."""
+"""PVCs are placed on the nodes with free space, and are expanded while in use."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from elbowroom.api.podrange import POD_RANGES
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS, Pod
-from elbowroom.kube.objects.storage import CLAIMS, PersistentVolumeClaim
+from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.sandbox.demo.objects import claim_spec, manifest
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.disks import pools
@@ -26,7 +26,7 @@ async def play(stage: Stage) -> None:
     await _first_claim(stage)
     await _fill_the_second_node(stage)
     await _five_more(stage)
-    await _grow(stage)
+    await _expand(stage)
     await _too_large(stage)
 
 
@@ -52,10 +52,10 @@ async def _first_claim(stage: Stage) -> None:
     await stage.apply(*_workload("web-1", "1Gi", "n1"))
     [pod] = await _running(stage, ["web-1"])
     claim = await stage.client.get(CLAIMS, "web-1", "default")
-    record = await stage.client.get(DISK_VOLUMES, claim.spec.volume_name)
+    volume = await stage.client.get(DISK_VOLUMES, claim.spec.volume_name)
     await stage.kubectl("get", "diskvolumes")
-    made = (pod.spec.node_name, record.spec.volume_group, record.status.size)
-    stage.claim(made == ("n1", "myvg1", _GIB), "web-1 runs on n1, with 1 GiB of myvg1")
+    made = (pod.spec.node_name, volume.spec.volume_group, volume.status.size)
+    stage.check(made == ("n1", "myvg1", _GIB), "web-1 runs on n1, with 1 GiB of myvg1")
     await _shows_free(stage, "n1", _GROUP - _GIB)
 
 
@@ -63,7 +63,7 @@ async def _fill_the_second_node(stage: Stage) -> None:
     stage.step("17 GiB is pinned to the second node")
     await stage.apply(*_workload("web-2", "17Gi", "n2"), show=False)
     [pod] = await _running(stage, ["web-2"])
-    stage.claim(pod.spec.node_name == "n2", "web-2 runs on n2")
+    stage.check(pod.spec.node_name == "n2", "web-2 runs on n2")
     await _shows_free(stage, "n2", _GROUP - 17 * _GIB)
 
 
@@ -77,26 +77,21 @@ async def _five_more(stage: Stage) -> None:
     await stage.kubectl(
         "get", "pods", "-o", "custom-columns=NAME:.metadata.name,NODE:.spec.nodeName"
     )
-    stage.claim({pod.spec.node_name for pod in pods} == {"n1"}, "all five run on n1")
+    stage.check({pod.spec.node_name for pod in pods} == {"n1"}, "all five run on n1")
     await _shows_free(stage, "n1", _GROUP - 6 * _GIB)
 
 
-async def _grow(stage: Stage) -> None:
+async def _expand(stage: Stage) -> None:
     stage.step("The first claim grows to 2 GiB while its pod runs")
     [before] = await _running(stage, ["web-1"])
     await stage.kubectl(
         "patch", "pvc", "web-1", '-p={"spec":{"resources":{"requests":{"storage":"2Gi"}}}}'
     )
-
-    async def grown() -> PersistentVolumeClaim | None:
-        claim = await stage.client.get(CLAIMS, "web-1", "default")
-        return claim if claim.capacity > _GIB else None
-
-    claim = await stage.until("web-1 to grow", grown)
-    record = await stage.client.get(DISK_VOLUMES, claim.spec.volume_name)
+    claim = await stage.wait_for(CLAIMS, "web-1", "be expanded", lambda x: x.capacity > _GIB)
+    volume = await stage.client.get(DISK_VOLUMES, claim.spec.volume_name)
     [after] = await _running(stage, ["web-1"])
-    stage.claim(claim.capacity == record.status.size == 2 * _GIB, "claim and volume have 2 GiB")
-    stage.claim(after.uid == before.uid, "the same pod still runs")
+    stage.check(claim.capacity == volume.status.size == 2 * _GIB, "claim and volume have 2 GiB")
+    stage.check(after.uid == before.uid, "the same pod still runs")
     await _shows_free(stage, "n1", _GROUP - 7 * _GIB)
 
 
@@ -105,7 +100,7 @@ async def _too_large(stage: Stage) -> None:
     await stage.apply(*_workload("large", "12Gi", None), show=False)
     event = await stage.event("an Event on the claim", "ProvisioningFailed", "large")
     await stage.kubectl("events", "--for=pvc/large", "--types=Warning")
-    stage.claim("12Gi" in event.message and "10.99Gi" in event.message, "its Event has the figures")
+    stage.check("12Gi" in event.message and "10.99Gi" in event.message, "its Event has the figures")
     await stage.elbowroom("status")
 
 
@@ -124,19 +119,16 @@ def _workload(name: str, size: str, node: str | None) -> list[Json]:
 
 
 async def _running(stage: Stage, names: Sequence[str]) -> list[Pod]:
-    async def running() -> list[Pod] | None:
-        pods = [await stage.client.get(PODS, name, "default") for name in names]
-        return pods if all(pod.status.phase == "Running" for pod in pods) else None
+    def is_running(pod: Pod) -> bool:
+        return pod.status.phase == "Running"
 
-    return await stage.until(f"{', '.join(names)} to run", running)
+    return [await stage.wait_for(PODS, name, "run", is_running) for name in names]
 
 
 async def _shows_free(stage: Stage, name: str, free: int) -> None:
-    annotation = f"{FREE_ANNOTATION_PREFIX}ssd"
-
-    async def shown() -> bool:
-        node = await stage.client.get(NODES, name)
-        return node.metadata.annotations.get(annotation) == str(free)
-
-    text = f"{name} has the annotation {annotation}: {free}"
-    stage.claim(await stage.until(text, shown), text)
+    key = f"{FREE_ANNOTATION_PREFIX}ssd"
+    what = f"the annotation {key}: {free}"
+    node = await stage.wait_for(
+        NODES, name, f"get {what}", lambda x: x.metadata.annotations.get(key) == str(free)
+    )
+    stage.check(node, f"{name} has {what}")

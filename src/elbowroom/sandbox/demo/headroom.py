@@ -25,7 +25,7 @@ _REQUESTS = {"cpu": "2", "memory": "2Gi"}
 async def play(stage: Stage) -> None:
     await _fill(stage)
     without = await _burst_waits(stage)
-    await _hold_room(stage)
+    await _add_headroom(stage)
     await _burst_preempts(stage, without)
     await _one_for_each_node(stage)
 
@@ -50,23 +50,20 @@ async def _burst_waits(stage: Stage) -> float:
     async def all_refused() -> bool:
         return all(pod.unschedulable for pod in await _pods(stage, "first"))
 
-    stage.claim(
-        await stage.until("the scheduler", all_refused),
-        "the scheduler finds no node with enough CPU",
-    )
+    stage.check(await stage.until("the scheduler", all_refused), "the scheduler finds no free CPU")
     node = await _boot(stage)
     pods = await _running(stage, "first", _BURST)
     waited = time.monotonic() - began
-    stage.claim(nodes_of(pods) == {node.name}, f"they waited {waited:.2f} s, for {node.name}")
+    stage.check(nodes_of(pods) == {node.name}, f"they waited {waited:.2f} s, for {node.name}")
     return waited
 
 
-async def _hold_room(stage: Stage) -> None:
+async def _add_headroom(stage: Stage) -> None:
     stage.step("A Headroom triggers the next scale-up before the pods arrive")
     await stage.apply(_headroom({"replicas": _BURST}))
     pending = await _counted(stage, held=0, pending=_BURST)
     ready = meta.find_condition(pending.status.conditions, "Ready")
-    stage.claim(ready and ready.status == "True", "its placeholders are pending, and it is Ready")
+    stage.check(ready and ready.status == "True", "its placeholders are pending, and it is Ready")
     await _boot(stage)
     await _counted(stage, held=_BURST, pending=0)
     await stage.kubectl("get", "headrooms", "-o", "wide")
@@ -78,8 +75,8 @@ async def _burst_preempts(stage: Stage, without: float) -> None:
     began = await _start(stage, "second", _BURST)
     pods = await _running(stage, "second", _BURST)
     waited = time.monotonic() - began
-    stage.claim(nodes_of(pods) == held_on, f"they run where the placeholders were: {min(held_on)}")
-    stage.claim(
+    stage.check(nodes_of(pods) == held_on, f"they run where the placeholders were: {min(held_on)}")
+    stage.check(
         waited < without / 2, f"they waited {waited:.2f} s, against {without:.2f} s without"
     )
 
@@ -89,7 +86,7 @@ async def _burst_preempts(stage: Stage, without: float) -> None:
     node = await _boot(stage)
     await _counted(stage, held=_BURST, pending=0)
     back = nodes_of(await _placeholders(stage)) == {node.name}
-    stage.claim(back, f"{_BURST} placeholders hold {node.name}")
+    stage.check(back, f"{_BURST} placeholders hold {node.name}")
     await stage.elbowroom("status")
 
 
@@ -99,13 +96,13 @@ async def _one_for_each_node(stage: Stage) -> None:
     await _counted(stage, held=_BURST, pending=1)
     await _add(stage, 10)
     await _counted(stage, held=15, pending=0)
-    stage.claim(len(await _placeholders(stage)) == 15, "15 nodes give 15 placeholders")
+    stage.check(len(await _placeholders(stage)) == 15, "15 nodes give 15 placeholders")
     await stage.kubectl("delete", "headroom", "spare")
 
     async def gone() -> bool:
         return not await _placeholders(stage)
 
-    stage.claim(await stage.until("the placeholders to go", gone), "they went with their Headroom")
+    stage.check(await stage.until("the placeholders to go", gone), "they went with their Headroom")
 
 
 def _headroom(size: Json) -> Json:
@@ -118,7 +115,7 @@ async def _add(stage: Stage, how_many: int) -> list[Node]:
 
 
 async def _boot(stage: Stage) -> Node:
-    """The sandbox has no autoscaler, so the demo stands in for one."""
+    """Wait for the boot time and add a node, as an autoscaler would."""
     stage.echo("sleep", str(_BOOT_SECONDS))
     await asyncio.sleep(_BOOT_SECONDS)
     [node] = await _add(stage, 1)
@@ -156,8 +153,7 @@ async def _placeholders(stage: Stage) -> list[Pod]:
 
 
 async def _counted(stage: Stage, held: int, pending: int) -> Headroom:
-    async def counted() -> Headroom | None:
-        found = await stage.client.get(HEADROOMS, "spare")
-        return found if (found.status.held, found.status.pending) == (held, pending) else None
-
-    return await stage.until(f"{held} placeholders held and {pending} pending", counted)
+    what = f"have {held} placeholders held and {pending} pending"
+    return await stage.wait_for(
+        HEADROOMS, "spare", what, lambda x: (x.status.held, x.status.pending) == (held, pending)
+    )

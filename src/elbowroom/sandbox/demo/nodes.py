@@ -1,4 +1,4 @@
-"""CKS loses SSH in a scale-up and is mended; then a NodeGroup scales without losing it."""
+"""CKS loses SSH in a scale-up and is repaired. Then a NodeGroup scales without losing SSH."""
 
 from datetime import timedelta
 
@@ -24,14 +24,14 @@ _SETTINGS = {
 _GROUP = manifest(NODE_GROUPS, "workers", {"replicas": 2, "cloudstack": _SETTINGS})
 _RANGE = manifest(POD_RANGES, "cloud-pods", {"ipv4": {"cidr": "10.64.0.0/16", "nodeMaskSize": 24}})
 
-# Each open port, with the node that it leads to and the rules that make it so.
-_Doors = dict[int, tuple[str, str, str]]
+# For each open port: the VM that it reaches, and the ids of its forward and firewall rules.
+_SshPorts = dict[int, tuple[str, str, str]]
 
 
 async def play(stage: Stage) -> None:
     async with stage.cloud() as cloud:
         await _cks_breaks(stage, cloud)
-        await _cks_is_mended(stage, cloud)
+        await _cks_is_repaired(stage, cloud)
         await _group_scales(stage, cloud)
 
 
@@ -45,56 +45,56 @@ async def _cks_breaks(stage: Stage, cloud: CloudStackClient) -> None:
         await CksCall(SCALE, cluster, size=3).apply(cloud)
     except errors.CloudError as error:
         failure = error.text
-    stage.claim("unable to update network rules" in failure, f"CKS fails: {failure}")
-    left = await _doors(cloud, _CKS_ADDRESS)
-    stage.claim(list(left) == [2224], "only the external node still has SSH")
+    stage.check("unable to update network rules" in failure, f"CKS fails: {failure}")
+    left = await _ssh_ports(cloud, _CKS_ADDRESS)
+    stage.check(list(left) == [2224], "only the external node still has SSH")
     shown = await stage.elbowroom("cks", "audit", "prod", exits=1)
-    stage.claim(shown.count("not forwarded") == 3, "audit names the lost ports, and exits 1")
-    stage.claim("is Alert" in shown, "the cluster is in Alert, with a VM that CKS does not count")
+    stage.check(shown.count("not forwarded") == 3, "audit names the lost ports, and exits 1")
+    stage.check("is Alert" in shown, "the cluster is in Alert, with a VM that CKS does not count")
 
 
-async def _cks_is_mended(stage: Stage, cloud: CloudStackClient) -> None:
+async def _cks_is_repaired(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("Repair restores SSH and the state Running, and the same scale-up then succeeds")
     shown = await stage.elbowroom("cks", "repair", "prod", "--yes")
-    stage.claim(sorted(await _doors(cloud, _CKS_ADDRESS)) == [*range(2222, 2226)], "SSH is back")
-    stage.claim("is Running" in shown, "the cluster is Running again")
-    await stage.elbowroom("cks", "scale", "prod", "--workers", "2")
-    doors = await _doors(cloud, _CKS_ADDRESS)
-    roles = [doors[port][0].split("-")[1] for port in sorted(doors)]
-    stage.claim(
-        roles == ["control", "node", "node", "node", "gpu"],
-        "2222 to 2225 reach the VMs that CKS deployed, and 2226 the external node",
+    stage.check(
+        sorted(await _ssh_ports(cloud, _CKS_ADDRESS)) == [*range(2222, 2226)], "SSH is back"
     )
+    stage.check("is Running" in shown, "the cluster is Running again")
+    await stage.elbowroom("cks", "scale", "prod", "--workers", "2")
+    ports = await _ssh_ports(cloud, _CKS_ADDRESS)
+    roles = [ports[port][0].split("-")[1] for port in sorted(ports)]
+    text = "2222 to 2225 reach the VMs that CKS deployed, and 2226 the external node"
+    stage.check(roles == ["control", "node", "node", "node", "gpu"], text)
 
 
 async def _group_scales(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("A NodeGroup deploys two nodes beside an external one")
     await stage.apply(_RANGE, _GROUP)
     await _settled(stage, 2)
-    before = await _doors(cloud, _GROUP_ADDRESS)
-    stage.claim(len(before) == 3, "each of the three has a port")
+    before = await _ssh_ports(cloud, _GROUP_ADDRESS)
+    stage.check(len(before) == 3, "each of the three has a port")
     stage.echo("elbowroom", "nodes", "join-command", "gpu-box")
     # Not through the stage, which would print the token.
     line = await node_commands.join_command(stage.client, "gpu-box", timedelta(minutes=1))
     await cloud.read("simulateShell", name="gpu-box", line=line)
     joined = await stage.until("gpu-box to join", lambda: stage.client.find(NODES, "gpu-box"))
-    stage.claim(joined, "its owner runs the printed command, and gpu-box joins")
+    stage.check(joined, "its owner runs the printed command, and gpu-box joins")
 
     stage.step("It scales up and down, and no other node's rule is touched")
     await stage.kubectl("scale", "nodegroup", "workers", "--replicas=5")
     group = await _settled(stage, 5)
-    grown = await _doors(cloud, _GROUP_ADDRESS)
-    stage.claim(len(grown) == 6 and before.items() <= grown.items(), "three ports were added")
+    grown = await _ssh_ports(cloud, _GROUP_ADDRESS)
+    stage.check(len(grown) == 6 and before.items() <= grown.items(), "three ports were added")
     await stage.elbowroom("nodes", "mark", "gpu-box", exits=2)
     first = group.status.members[1].name
     await stage.elbowroom("nodes", "mark", first)
     await stage.kubectl("scale", "nodegroup", "workers", "--replicas=1")
     await _settled(stage, 1)
-    after = await _doors(cloud, _GROUP_ADDRESS)
-    names = {door[0] for door in after.values()}
-    stage.claim(len(after) == 2 and after.items() <= grown.items(), "two nodes keep their rules")
-    stage.claim("gpu-box" in names and first not in names, f"{first} went, and gpu-box stayed")
-    stage.claim(len(await cloud.all(Vm, keyword="workers-")) == 1, "no VM is left over")
+    after = await _ssh_ports(cloud, _GROUP_ADDRESS)
+    names = {port[0] for port in after.values()}
+    stage.check(len(after) == 2 and after.items() <= grown.items(), "two nodes keep their rules")
+    stage.check("gpu-box" in names and first not in names, f"{first} went, and gpu-box stayed")
+    stage.check(len(await cloud.all(Vm, keyword="workers-")) == 1, "no VM is left over")
     await stage.kubectl("get", "nodegroups")
     await stage.elbowroom("ssh", "gpu-box", "--print")
 
@@ -109,7 +109,7 @@ async def _settled(stage: Stage, replicas: int) -> NodeGroup:
     return await stage.until(f"the group to have {replicas} Ready nodes", settled)
 
 
-async def _doors(cloud: CloudStackClient, address: str) -> _Doors:
+async def _ssh_ports(cloud: CloudStackClient, address: str) -> _SshPorts:
     firewalls = [rule for rule in await cloud.all(Firewall) if rule.ipaddress == address]
     return {
         forward.publicport: (forward.virtualmachinename, forward.id, firewall.id)

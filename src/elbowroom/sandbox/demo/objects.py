@@ -1,4 +1,4 @@
-"""The objects that several chapters write or look at."""
+"""Manifests and lookups that several chapters share."""
 
 from collections.abc import Iterable
 from typing import Any

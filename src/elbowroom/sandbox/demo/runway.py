@@ -1,4 +1,4 @@
-"""A cluster grows with its load, meets a wall, is told the fix, and grows on."""
+"""A cluster scales up with its load, hits a wall, applies the fix from `plan`, and goes on."""
 
 import json
 from collections.abc import Callable
@@ -41,26 +41,28 @@ async def _begin(stage: Stage) -> None:
         _group("workers", {"min": 2, "max": 20}, "50Gi"),
         storage_class("ssd", "ssd"),
     )
-    await _has(stage, "workers", 2)
+    await _has_nodes(stage, "workers", 2)
     stage.save("web.yaml", _workload("Deployment", "web", 2, _REQUESTS))
     await stage.kubectl("apply", "-f", "web.yaml")
-    await _running(stage, _of("web"), 2)
+    await _running(stage, _in_app("web"), 2)
     await stage.apply(manifest(HEADROOMS, "spare", spare))
-    await _running(stage, _is_spare, _SPARE)
-    stage.claim(await _has(stage, "workers", 2), "two nodes hold two pods and two placeholders")
+    await _running(stage, _is_placeholder, _SPARE)
+    stage.check(
+        await _has_nodes(stage, "workers", 2), "two nodes hold two pods and two placeholders"
+    )
     shown = await stage.elbowroom("status")
-    stage.claim("2 more nodes fit" in shown, "status says how far the addresses go")
+    stage.check("2 more nodes fit" in shown, "status says how far the addresses go")
 
 
 async def _load_rises(stage: Stage) -> None:
     stage.step("Load rises, the placeholders are preempted, and the group scales up")
     old = {node.name for node in (await stage.client.list(ALL_NODES)).items}
     await stage.kubectl("scale", "deployment", "web", "--replicas=4")
-    pods = await _running(stage, _of("web"), 4)
-    stage.claim(nodes_of(pods) == old, "the new pods start where the placeholders were")
-    new = nodes_of(await _running(stage, _is_spare, _SPARE))
-    await _has(stage, "workers", 3)
-    stage.claim(
+    pods = await _running(stage, _in_app("web"), 4)
+    stage.check(nodes_of(pods) == old, "the new pods start where the placeholders were")
+    new = nodes_of(await _running(stage, _is_placeholder, _SPARE))
+    await _has_nodes(stage, "workers", 3)
+    stage.check(
         len(new) == 1 and not new & old, f"a scale-up added {min(new)} for the placeholders"
     )
 
@@ -68,7 +70,7 @@ async def _load_rises(stage: Stage) -> None:
 async def _addresses_run_out(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("Load rises further, and pod addresses run out")
     await stage.kubectl("scale", "deployment", "web", "--replicas=10")
-    await _running(stage, _of("web"), 8)
+    await _running(stage, _in_app("web"), 8)
 
     async def at_the_wall() -> meta.Condition | None:
         group = await stage.client.get(NODE_GROUPS, "workers")
@@ -77,12 +79,12 @@ async def _addresses_run_out(stage: Stage, cloud: CloudStackClient) -> None:
         return found if counted else None
 
     wall = await stage.until("the group to name its wall", at_the_wall)
-    stage.claim("add a PodRange" in wall.message, f"the group says: {wall.message}")
+    stage.check("add a PodRange" in wall.message, f"the group says: {wall.message}")
     event = await stage.event("an Event on a pod", "GrowthBlocked")
-    stage.claim("pod addresses" in event.message, f"a pod says: {event.message}")
+    stage.check("pod addresses" in event.message, f"a pod says: {event.message}")
     await _none_is_wasted(stage, cloud, 4)
     shown = await stage.elbowroom("status")
-    stage.claim("pod addresses have run out" in shown, "status names the wall")
+    stage.check("pod addresses have run out" in shown, "status names the wall")
 
 
 async def _fix_is_applied(stage: Stage, cloud: CloudStackClient) -> None:
@@ -90,32 +92,32 @@ async def _fix_is_applied(stage: Stage, cloud: CloudStackClient) -> None:
     question = ("plan", "-f", "web.yaml", "--replicas", "10")
     shown = await stage.elbowroom(*question, exits=1)
     answer = json.loads(await stage.elbowroom(*question, "-o", "json", exits=1, quiet=True))
-    stage.claim((answer["count"], answer["wall"]) == (8, "addresses"), "8 fit, and 8 run")
+    stage.check((answer["count"], answer["wall"]) == (8, "addresses"), "8 fit, and 8 run")
     [fix] = yamltext.load_all(answer["fix"])
-    stage.claim(fix["spec"]["ipv4"]["cidr"] in shown, "the fix is a PodRange")
+    stage.check(fix["spec"]["ipv4"]["cidr"] in shown, "the fix is a PodRange")
     stage.save("fix.yaml", fix)
     await stage.kubectl("apply", "-f", "fix.yaml")
-    stage.claim(await _running(stage, _of("web"), 10), "all ten pods run")
-    stage.claim(await _running(stage, _is_spare, _SPARE), "the headroom is back")
+    stage.check(await _running(stage, _in_app("web"), 10), "all ten pods run")
+    stage.check(await _running(stage, _is_placeholder, _SPARE), "the headroom is back")
     await _none_is_wasted(stage, cloud, 6)
 
 
 async def _large_claims(stage: Stage, cloud: CloudStackClient) -> None:
     stage.step("A StatefulSet too large for the existing disks gets a node that fits")
     await stage.apply(_group("storage", {"max": 3}, "500Gi"))
-    await _has(stage, "storage", 0)
+    await _has_nodes(stage, "storage", 0)
     database = _workload("StatefulSet", "db", 1, {})
     database["spec"]["volumeClaimTemplates"] = [_claim("data", "40Gi"), _claim("log", "40Gi")]
     stage.save("db.yaml", database)
     shown = await stage.elbowroom("plan", "-f", "db.yaml")
-    refusals = shown.count("has no room for 80Gi")
-    stage.claim(refusals == 6, "its two claims of 40Gi fit no disk of 50Gi together")
+    failures = shown.count("has no room for 80Gi")
+    stage.check(failures == 6, "its two claims of 40Gi fit no disk of 50Gi together")
     await stage.kubectl("apply", "-f", "db.yaml")
-    [pod] = await _running(stage, _of("db"), 1)
+    [pod] = await _running(stage, _in_app("db"), 1)
     node = await stage.client.get(NODES, pod.spec.node_name)
-    stage.claim(node.metadata.labels[GROUP_LABEL] == "storage", f"db-0 runs on {node.name}")
-    await _has(stage, "workers", 6)
-    await _has(stage, "storage", 1)
+    stage.check(node.metadata.labels[GROUP_LABEL] == "storage", f"db-0 runs on {node.name}")
+    await _has_nodes(stage, "workers", 6)
+    await _has_nodes(stage, "storage", 1)
     await _none_is_wasted(stage, cloud, 7)
     await stage.elbowroom("status")
 
@@ -124,22 +126,18 @@ async def _none_is_wasted(stage: Stage, cloud: CloudStackClient, how_many: int) 
     vms = {x.name for x in await cloud.all(Vm) if x.name.startswith(("workers-", "storage-"))}
     served = {node.name for node in (await stage.client.list(ALL_NODES)).items if node.pod_cidrs}
     used = nodes_of((await stage.client.list(ALL_PODS)).items) - {""}
-    stage.claim(
-        len(vms) == how_many and vms == served == used,
-        f"no VM is wasted: the cloud has {how_many}, each with a block and with pods",
-    )
+    text = f"no VM is wasted: the cloud has {how_many}, each with a podCIDR and with pods"
+    stage.check(len(vms) == how_many and vms == served == used, text)
 
 
-async def _has(stage: Stage, name: str, replicas: int) -> NodeGroup:
-    async def settled() -> NodeGroup | None:
-        group = await stage.client.get(NODE_GROUPS, name)
-        counts = {group.spec.replicas, group.status.replicas, group.status.ready_replicas}
-        return group if counts == {replicas} else None
+async def _has_nodes(stage: Stage, name: str, replicas: int) -> NodeGroup:
+    def settled(x: NodeGroup) -> bool:
+        return {x.spec.replicas, x.status.replicas, x.status.ready_replicas} == {replicas}
 
-    return await stage.until(f"{name} to have {replicas} Ready nodes", settled)
+    return await stage.wait_for(NODE_GROUPS, name, f"have {replicas} Ready nodes", settled)
 
 
-def _is_spare(pod: Pod) -> bool:
+def _is_placeholder(pod: Pod) -> bool:
     return is_placeholder(pod, DEFAULT_TRUST)
 
 
@@ -152,7 +150,7 @@ async def _running(stage: Stage, which: Callable[[Pod], bool], how_many: int) ->
     return await stage.until(f"{how_many} pods to run", enough, every=0.1)
 
 
-def _of(app: str) -> Callable[[Pod], bool]:
+def _in_app(app: str) -> Callable[[Pod], bool]:
     return lambda pod: pod.metadata.labels.get("app") == app
 
 
@@ -167,11 +165,7 @@ def _group(name: str, scaling: Json, disk: str) -> Json:
 
 def _workload(kind: str, name: str, replicas: int, requests: Json) -> Json:
     labels = {"app": name}
-    container = {
-        "name": name,
-        "image": f"example.test/{name}",
-        "resources": {"requests": requests},
-    }
+    container = {"name": name, "image": f"example.test/{name}", "resources": {"requests": requests}}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
     spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}

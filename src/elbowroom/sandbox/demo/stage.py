@@ -1,4 +1,4 @@
-"""What a chapter works with: a sandbox, a narrator, and claims that can fail."""
+"""What a chapter works with: a sandbox, commands that are echoed, and checks that can fail."""
 
 import asyncio
 import contextlib
@@ -14,18 +14,19 @@ from elbowroom.cloudstack import transport
 from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.kube import yamltext
 from elbowroom.kube.client import Client
-from elbowroom.kube.meta import Json
+from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.cluster import EVENTS, Event
-from elbowroom.kube.resource import Query
+from elbowroom.kube.resource import Query, Resource
 from elbowroom.sandbox import polling
 from elbowroom.sandbox.cluster import Sandbox
 from elbowroom.sandbox.errors import SandboxError
 from elbowroom.sandbox.processes import python_module
 
 T = TypeVar("T")
+K = TypeVar("K", bound=Object)
 
 
-class ClaimFailed(Exception):
+class CheckFailed(Exception):
     pass
 
 
@@ -40,9 +41,9 @@ class Stage:
         self._steps += 1
         self._console.print(Text(f"\n{self._steps}. {title}", style="bold"))
 
-    def claim(self, holds: object, text: str) -> None:
+    def check(self, holds: object, text: str) -> None:
         if not holds:
-            raise ClaimFailed(text)
+            raise CheckFailed(text)
         self._console.print(Text.assemble(("   ok  ", "green"), text), soft_wrap=True)
 
     async def until(
@@ -51,10 +52,21 @@ class Stage:
         try:
             return await polling.until(what, probe, seconds=60, every=every)
         except polling.TimedOut as error:
-            raise ClaimFailed(str(error)) from error
+            raise CheckFailed(str(error)) from error
+
+    async def wait_for(
+        self, resource: Resource[K], name: str, what: str, holds: Callable[[K], object]
+    ) -> K:
+        """Wait until `holds` is true of an object that is cluster-scoped or in `default`."""
+
+        async def probe() -> K | None:
+            found = await self.client.get(resource, name, "default" if resource.namespaced else "")
+            return found if holds(found) else None
+
+        return await self.until(f"{name} to {what}", probe)
 
     async def event(self, what: str, reason: str, about: str | None = None) -> Event:
-        """Waits for an Event with this reason, on the object of this name or on any."""
+        """Wait for an Event with this reason, on the object named `about` or on any object."""
 
         async def recorded() -> Event | None:
             events = (await self.client.list(Query(EVENTS, "default"))).items
@@ -85,7 +97,7 @@ class Stage:
             await self.kubectl("apply", "-f", str(file))
 
     def save(self, name: str, manifest: Json) -> None:
-        """In the folder in which the commands run."""
+        """Write a manifest to the folder in which the commands run."""
         (self.sandbox.layout.state / name).write_text(yamltext.dump_all([manifest]))
 
     async def kubectl(self, *arguments: str, stdin: str = "") -> None:
@@ -102,15 +114,14 @@ class Stage:
         self, command: Sequence[str], stdin: str, exits: int = 0, quiet: bool = False
     ) -> str:
         self._print(stdin, "dim")
+        layout = self.sandbox.layout
         process = await asyncio.create_subprocess_exec(
             *command,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
-            cwd=self.sandbox.layout.state,
-            env=os.environ
-            | self.sandbox.cloud
-            | {"KUBECONFIG": str(self.sandbox.layout.kubeconfig)},
+            cwd=layout.state,
+            env=os.environ | self.sandbox.cloud | {"KUBECONFIG": str(layout.kubeconfig)},
         )
         try:
             output = (await process.communicate(stdin.encode()))[0].decode()

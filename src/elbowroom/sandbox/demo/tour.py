@@ -1,3 +1,5 @@
+"""Runs the chapters of the demo."""
+
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -7,7 +9,7 @@ from rich.text import Text
 
 from elbowroom.sandbox import binaries, cluster
 from elbowroom.sandbox.demo import addresses, disks, headroom, nodes, runway
-from elbowroom.sandbox.demo.stage import ClaimFailed, Stage
+from elbowroom.sandbox.demo.stage import CheckFailed, Stage
 from elbowroom.sandbox.layout import SandboxLayout
 
 CHAPTERS: dict[str, Callable[[Stage], Awaitable[None]]] = {
@@ -20,7 +22,7 @@ CHAPTERS: dict[str, Callable[[Stage], Awaitable[None]]] = {
 
 
 async def play(names: Sequence[str], kubernetes: str | None = None) -> bool:
-    """Says whether every claim held."""
+    """Run the chapters, and return whether every check passed."""
     console, progress = Console(highlight=False), Console(stderr=True, highlight=False)
     programs = await binaries.locate(kubernetes)
     for name in names:
@@ -33,7 +35,7 @@ async def play(names: Sequence[str], kubernetes: str | None = None) -> bool:
                 console.rule(name, align="left")
                 try:
                     await CHAPTERS[name](Stage(sandbox, client, console))
-                except ClaimFailed as error:
+                except CheckFailed as error:
                     console.print(Text(f"   FAILED  {error}", style="bold red"))
                     return False
     console.print("\nEvery check passed.")

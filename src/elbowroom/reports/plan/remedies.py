@@ -1,4 +1,4 @@
-"""The fix for pods that find no place: how many nodes of which kind, and what those need."""
+"""Works out the fix for pods that do not fit: how many nodes of which kind, and what those need."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.storage.model.volume_binding import VolumeBinding, claims_of
 
-# After this many nodes the rest is reckoned in proportion.
+# After this many simulated nodes, the number for the remaining pods is extrapolated.
 _MOST_TRIED = 64
 _MOST_KINDS = 16
 
@@ -30,24 +30,20 @@ def remedy(
     first = next(pending_pods)
     if first.problem:
         return Remedy(f"Correct this first: {first.problem}.", [])
-    limits = simulator.limits
-    refusals = {
-        x: y
-        for x in simulator.scheduler.node_infos.values()
-        if (y := simulator.scheduler.filter(first, x))
-    }
+    limits, scheduler = simulator.limits, simulator.scheduler
+    failures = {x: y for x in scheduler.node_infos.values() if (y := scheduler.filter(first, x))}
     stopped = simulator.stopped_groups(first)
-    if not stopped and any(each.rank is FailureRank.WAITING for each in refusals.values()):
+    if not stopped and any(each.rank is FailureRank.WAITING for each in failures.values()):
         return _for_waiting_nodes(snapshot, simulator)
     for failing in (each for each in stopped if each.status.setback):
         return Remedy(f"See why the NodeGroup fails: kubectl describe nodegroup {failing.name}", [])
-    for model, group in _kinds(simulator, stopped, refusals):
+    for template, group in _templates_to_try(simulator, stopped, failures):
         # Each kind is tried on all the pods, also those that an earlier kind did not take.
         pending_pods, rest = itertools.tee(pending_pods)
-        if nodes := _nodes_needed(simulator, model, itertools.chain([first], rest), left):
-            needs = adding.remedy_for(snapshot, limits, model, group, nodes)
-            return needs if stopped else _with_advice(needs, _advice(model, group, nodes))
-    return Remedy(_when_no_node_helps(first, refusals), [])
+        if nodes := _nodes_needed(simulator, template, itertools.chain([first], rest), left):
+            needs = adding.remedy_for(snapshot, limits, template, group, nodes)
+            return needs if stopped else _with_advice(needs, _advice(template, group, nodes))
+    return Remedy(_when_no_node_helps(first, failures), [])
 
 
 def _for_waiting_nodes(snapshot: Snapshot, simulator: ScaleUpSimulator) -> Remedy:
@@ -57,21 +53,23 @@ def _for_waiting_nodes(snapshot: Snapshot, simulator: ScaleUpSimulator) -> Remed
     return adding.remedy_for(snapshot, limits, TemplateNode(limits.unserved[0]), None, 0)
 
 
-def _kinds(
-    simulator: ScaleUpSimulator, stopped: list[NodeGroup], refusals: dict[NodeInfo, FilterFailure]
+def _templates_to_try(
+    simulator: ScaleUpSimulator, stopped: list[NodeGroup], failures: dict[NodeInfo, FilterFailure]
 ) -> Iterator[tuple[TemplateNode, NodeGroup | None]]:
-    """Groups that would grow if they could, and then the kinds of node that the cluster has."""
+    """Yield the nodes to try: those of the blocked groups, then each kind of existing node."""
     limits, volumes = simulator.limits, simulator.scheduler.volumes
     for group in stopped:
         yield limits.templates[group.name], group
-    near = [x.node for x, y in refusals.items() if y.rank >= FailureRank.FULL and not x.added_by]
+    candidates = [
+        x.node for x, y in failures.items() if y.rank >= FailureRank.FULL and not x.added_by
+    ]
     for _ in range(_MOST_KINDS):
-        if (node := template_node.most_common_node(near)) is None:
+        if (node := template_node.most_common_node(candidates)) is None:
             return
         group_of_node = limits.groups.get(node.metadata.labels.get(GROUP_LABEL, ""))
         yield TemplateNode(node, volumes.disks_of(node)), group_of_node
         tried = _kind(node, volumes)
-        near = [each for each in near if _kind(each, volumes) != tried]
+        candidates = [each for each in candidates if _kind(each, volumes) != tried]
 
 
 def _kind(node: Node, volumes: VolumeBinding) -> object:
@@ -80,7 +78,10 @@ def _kind(node: Node, volumes: VolumeBinding) -> object:
 
 
 def _nodes_needed(
-    simulator: ScaleUpSimulator, model: TemplateNode, pending_pods: Iterator[PendingPod], left: int
+    simulator: ScaleUpSimulator,
+    template: TemplateNode,
+    pending_pods: Iterator[PendingPod],
+    left: int,
 ) -> int:
     """Return how many such nodes the pods need, or zero if they do not take them all."""
     scheduler, added, placed = simulator.scheduler, 0, 0
@@ -89,7 +90,7 @@ def _nodes_needed(
             if not scheduler.schedule(pending):
                 if added == _MOST_TRIED:
                     break
-                simulator.install(model, model.named(f"(trial {added})"))
+                simulator.install(template, template.named(f"(trial {added})"))
                 added += 1
                 if not scheduler.schedule(pending):
                     return 0
@@ -97,10 +98,10 @@ def _nodes_needed(
     return -(-left * added // placed) if placed else 0
 
 
-def _advice(model: TemplateNode, group: NodeGroup | None, nodes: int) -> str:
+def _advice(template: TemplateNode, group: NodeGroup | None, nodes: int) -> str:
     if group and not group.spec.scaling:
         return f"kubectl scale nodegroup {group.name} --replicas {size_of(group) + nodes}"
-    return f"Add {wording.counted(nodes, 'node')} like {model.node.name}."
+    return f"Add {wording.counted(nodes, 'node')} like {template.node.name}."
 
 
 def _with_advice(needs: Remedy, advice: str) -> Remedy:
@@ -109,8 +110,8 @@ def _with_advice(needs: Remedy, advice: str) -> Remedy:
     return Remedy(f"{advice}\n{needs.fix}".strip(), needs.steps)
 
 
-def _when_no_node_helps(pending: PendingPod, refusals: dict[NodeInfo, FilterFailure]) -> str:
-    node, failure = max(refusals.items(), key=lambda pair: pair[1].rank, default=(None, None))
+def _when_no_node_helps(pending: PendingPod, failures: dict[NodeInfo, FilterFailure]) -> str:
+    node, failure = max(failures.items(), key=lambda pair: pair[1].rank, default=(None, None))
     if node and failure and failure.wall == "placement":
         example = f"For example, node {node.name} {failure.reason}."
         return f"Change the pod's placement rules, or add a node that meets them. {example}"

@@ -1,4 +1,4 @@
-"""The flags and the question of a command that destroys something."""
+"""--dry-run, --yes and the confirmation prompt of a command that destroys something."""
 
 import sys
 from dataclasses import dataclass
@@ -17,10 +17,8 @@ def tell(text: str) -> None:
 @Parameter(name="*")
 @dataclass(frozen=True)
 class Consent:
-    dry_run: Annotated[bool, Parameter(help="Print what would be done, and change nothing.")] = (
-        False
-    )
-    yes: Annotated[bool, Parameter(alias="-y", help="Do not ask first.")] = False
+    dry_run: Annotated[bool, Parameter(help="Print the steps, and change nothing.")] = False
+    yes: Annotated[bool, Parameter(alias="-y", help="Do not ask for confirmation.")] = False
 
     def require(self, what: str) -> None:
         if self.yes:

@@ -1,4 +1,4 @@
-"""A status as rows of words and figures, the same on a terminal and on a page."""
+"""Turns a status into the rows of text that both the terminal and the HTML page show."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from elbowroom.reports.status.status_report import StatusReport
 Level = Literal["fine", "warning", "error"]
 
 _SOON_DAYS = 30
-_FORMS: dict[Wall, Callable[[int], str]] = {
+_FORMATTERS: dict[Wall, Callable[[int], str]] = {
     "cpu": wording.cores,
     "memory": wording.size,
     "disk": wording.size,
@@ -35,8 +35,8 @@ class Row:
     # What placeholders hold, as a share of the whole.
     held: float = 0
     troubled: bool = False
-    # For a range: that it fills up is no news while others have room.
-    calm: bool = False
+    # True for a range that may fill up without a warning, because others have free blocks.
+    may_fill: bool = False
 
     @property
     def used(self) -> str:
@@ -60,7 +60,7 @@ class Row:
 
     @property
     def level(self) -> Level:
-        share, days = 0 if self.calm else self.gauge.share or 0, self.gauge.days_left
+        share, days = 0 if self.may_fill else self.gauge.share or 0, self.gauge.days_left
         if share == 1:
             return "error"
         soon = days is not None and days <= _SOON_DAYS
@@ -68,10 +68,10 @@ class Row:
 
     @property
     def urgency(self) -> tuple[bool, float, float]:
-        """The most urgent sorts first."""
+        """A sort key that puts the most urgent row first."""
         days = self.gauge.days_left
         soon = _SOON_DAYS + 1 if days is None else min(days, _SOON_DAYS + 1)
-        spent = self.calm and not self.gauge.free
+        spent = self.may_fill and not self.gauge.free
         return self.level == "fine", soon, 0 if spent else -(self.gauge.share or 0)
 
 
@@ -89,7 +89,7 @@ class StatusRows:
 
 
 def amount(wall: Wall, figure: int | None) -> str:
-    return "unknown" if figure is None else _FORMS.get(wall, wording.number)(figure)
+    return "unknown" if figure is None else _FORMATTERS.get(wall, wording.number)(figure)
 
 
 def of(report: StatusReport) -> StatusRows:
@@ -97,14 +97,10 @@ def of(report: StatusReport) -> StatusRows:
     compute = []
     for wall, usage in report.compute.by_wall.items():
         held, name = usage.placeholders, walls.NAMES[wall]
-        compute.append(
-            Row(
-                "CPU cores" if wall == "cpu" else name.capitalize(),
-                gauges[wall, None],
-                [f"placeholders hold {amount(wall, held)}"] if held else [],
-                held / usage.allocatable if held and usage.allocatable else 0,
-            )
-        )
+        title = "CPU cores" if wall == "cpu" else name.capitalize()
+        remarks = [f"placeholders hold {amount(wall, held)}"] if held else []
+        share = held / usage.allocatable if held and usage.allocatable else 0
+        compute.append(Row(title, gauges[wall, None], remarks, share))
     blocks = gauges["addresses", None]
     addresses = Row("Pod addresses", blocks, [] if blocks.free is None else ["in node blocks"])
     return StatusRows(
@@ -127,15 +123,13 @@ def level_of(report: StatusReport) -> Level:
 
 
 def basis(report: StatusReport) -> str:
-    """What the figures rest on."""
-    nodes = (
-        "The nodes are unknown" if report.nodes is None else wording.counted(report.nodes, "node")
-    )
-    days = report.history_days
+    """Say how many nodes and days of history the figures are based on."""
+    count, days = report.nodes, report.history_days
+    nodes = "The nodes are unknown" if count is None else wording.counted(count, "node")
     reasons = [x.days_left_reason for x in report.walls]
     if days is None:
         return f"{nodes}. Days left are unknown, because the history cannot be read."
-    if None not in reasons and trend.NOT_GROWING not in reasons:
+    if None not in reasons and trend.NOT_RISING not in reasons:
         return f"{nodes}. Days left are unknown, because {reasons[0]}."
     span = min(days, trend.WINDOW_DAYS)
     if None not in reasons:
@@ -147,13 +141,13 @@ def range_title(report: RangeReport) -> str:
     return "built-in allocator" if report.kind == BUILT_IN else report.name
 
 
-def _range(report: RangeReport, calm: bool) -> Row:
+def _range(report: RangeReport, may_fill: bool) -> Row:
     sizes = report.block_size.split(",")
     remarks = [f"{cidr} by {size}" for cidr, size in zip(report.cidrs, sizes, strict=False)]
     if not report.ready:
         remarks.insert(0, report.state)
     gauge = Gauge("addresses", report.name, report.nodes, report.free_blocks, None)
-    return Row(range_title(report), gauge, remarks, troubled=not report.ready, calm=calm)
+    return Row(range_title(report), gauge, remarks, troubled=not report.ready, may_fill=may_fill)
 
 
 def _pool(report: PoolReport, gauges: dict[tuple[Wall, str | None], Gauge]) -> Iterator[Row]:

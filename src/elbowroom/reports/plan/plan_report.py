@@ -1,4 +1,4 @@
-"""What every kind of plan answers with."""
+"""The result of every kind of plan. The fields are its JSON keys."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,11 @@ import msgspec
 from elbowroom.cluster.walls import Wall
 
 
-class NodeShare(msgspec.Struct, rename="camel"):
+class NodePlacement(msgspec.Struct, rename="camel"):
     name: str
     # How many of the pods go here.
     count: int
-    # What keeps one more away.
+    # Why one more pod does not fit on this node.
     wall: Wall | None = None
     reason: str = ""
     # The group that would add this node, if it does not exist yet.
@@ -32,15 +32,15 @@ class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     fix: str | None = None
     # What must change first, in order.
     steps: list[str] = []
-    nodes: list[NodeShare] = []
+    nodes: list[NodePlacement] = []
     lost_nodes: list[str] = []
     not_modelled: list[str] = []
     unknown: list[str] = []
     notes: list[str] = []
 
 
-def together(plans: Sequence[PlanReport]) -> PlanReport:
-    """The first that does not fit gives the wall and the fix."""
+def merge(plans: Sequence[PlanReport]) -> PlanReport:
+    """Merge several plans. The first that does not fit supplies the wall and the fix."""
     if len(plans) == 1:
         return plans[0]
     worst = min(plans, key=lambda each: (False, None, True).index(each.fits))

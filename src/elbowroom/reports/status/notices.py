@@ -9,6 +9,7 @@ from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.ipam.model.address_capacity import BUILT_IN
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
 from elbowroom.reports.status.display import range_title
@@ -62,9 +63,10 @@ def _warnings(report: StatusReport) -> Iterator[str]:
     by_message: dict[str, list[str]] = {}
     for each in report.addresses.ranges:
         if not each.ready:
-            by_message.setdefault(each.message, []).append(range_title(each))
+            title = range_title(each) if each.kind == BUILT_IN else f"{each.kind} {each.name}"
+            by_message.setdefault(each.message, []).append(title)
     for message, names in by_message.items():
-        yield f"range {wording.listed(names, most=3)}: {message}"
+        yield f"{wording.listed(names, most=3)}: {message}"
     yield from report.addresses.warnings
     for pool in report.disks or ():
         yield from _on_nodes(f"disk pool {pool.name} is degraded", pool.degraded)

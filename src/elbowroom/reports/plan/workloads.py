@@ -92,7 +92,7 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
 
 def _missing_label(pending: PendingPod, scheduler: ClusterScheduler) -> str | None:
     """Name a label of the pod's nodeSelector that no node has, which is often a typo."""
-    for key, value in pending.pod.spec.node_selector.items():
+    for key, value in (pending.pod.spec.node_selector or {}).items():
         if all(x.node.metadata.labels.get(key) != value for x in scheduler.node_infos.values()):
             return f"no node has the label {key}={value}"
     return None

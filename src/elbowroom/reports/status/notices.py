@@ -63,7 +63,7 @@ def _warnings(report: StatusReport) -> Iterator[str]:
     by_message: dict[str, list[str]] = {}
     for each in report.addresses.ranges:
         if not each.ready:
-            title = range_title(each) if each.kind == BUILT_IN else f"{each.kind} {each.name}"
+            title = range_title(each) if each.kind == BUILT_IN else f"{each.kind}/{each.name}"
             by_message.setdefault(each.message, []).append(title)
     for message, names in by_message.items():
         yield f"{wording.listed(names, most=3)}: {message}"
@@ -74,10 +74,10 @@ def _warnings(report: StatusReport) -> Iterator[str]:
         yield from _on_nodes(f"disk pool {pool.name} takes no new volume", stopped)
     for headroom in report.headrooms or ():
         for text in ([] if headroom.ready else [headroom.message]) + headroom.warnings:
-            yield f"Headroom {headroom.name}: {text}"
+            yield f"Headroom/{headroom.name}: {text}"
     for group in report.node_groups or ():
         for text in filter(None, ("" if group.ready else group.message, group.warning)):
-            yield f"NodeGroup {group.name}: {text}"
+            yield f"NodeGroup/{group.name}: {text}"
 
 
 def _on_nodes(fault: str, causes: dict[str, str]) -> Iterator[str]:

@@ -1,9 +1,9 @@
-"""Events for people to read. They are best effort: never state, and never a reason to wait."""
+"""Records Kubernetes Events. They are best effort: they hold no state, and no caller waits."""
 
 import asyncio
 import time
 import uuid
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,33 +17,51 @@ from elbowroom.kube.objects.cluster import EVENTS
 from elbowroom.kube.resource import Resource
 
 _BURST = 25
-_QUIET_SECONDS = 300
+_REFILL_SECONDS = 300
 _MAX_MESSAGE_BYTES = 1024
-_MAX_REMEMBERED = 10_000
+_MAX_PER_BUDGET = 10_000
 _ATTEMPTS = 3
 
 log = structlog.get_logger()
 
 
 @dataclass(slots=True)
-class _History:
-    allowance: float
+class _TokenBucket:
+    tokens: float
     updated: float
     sent: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def admit(self, reason: str, message: str, now: float) -> bool:
-        self.allowance = min(_BURST, self.allowance + (now - self.updated) / _QUIET_SECONDS)
+        self.tokens = min(_BURST, self.tokens + (now - self.updated) / _REFILL_SECONDS)
         self.updated = now
-        self.sent = {said: at for said, at in self.sent.items() if now - at < _QUIET_SECONDS}
-        if (reason, message) in self.sent or self.allowance < 1:
+        self.sent = {event: at for event, at in self.sent.items() if now - at < _REFILL_SECONDS}
+        if (reason, message) in self.sent or self.tokens < 1:
             return False
-        self.allowance -= 1
+        self.tokens -= 1
         self.sent[reason, message] = now
         return True
 
 
+@dataclass
+class _EventBudget:
+    queue: deque[Json] = field(default_factory=deque)
+    buckets: OrderedDict[str, _TokenBucket] = field(default_factory=OrderedDict)
+
+    def admit(self, uid: str, reason: str, message: str, now: float) -> bool:
+        bucket = self.buckets.setdefault(uid, _TokenBucket(_BURST, now))
+        self.buckets.move_to_end(uid)
+        if len(self.buckets) > _MAX_PER_BUDGET:
+            self.buckets.popitem(last=False)
+        return len(self.queue) < _MAX_PER_BUDGET and bucket.admit(reason, message, now)
+
+
 class Recorder:
-    """Drops a repeat for five minutes. An object gets 25 Events, then one every five minutes."""
+    """Queues and sends Events, with a separate budget for each Event type and kind of object.
+
+    Within a budget, an object gets 25 Events and then one every five minutes, and a repeat is
+    dropped for five minutes. The budgets' queues are sent in turns. So neither a roll's Normal
+    Events nor warnings on many pods can crowd out a NodeGroup's warning.
+    """
 
     def __init__(
         self, client: Client, component: str, clock: Callable[[], float] = time.monotonic
@@ -51,8 +69,8 @@ class Recorder:
         self._client = client
         self._component = component
         self._clock = clock
-        self._histories: OrderedDict[str, _History] = OrderedDict()
-        self._unsent: asyncio.Queue[Json] = asyncio.Queue(_MAX_REMEMBERED)
+        self._budgets: dict[tuple[str, str], _EventBudget] = defaultdict(_EventBudget)
+        self._queued = asyncio.Event()
 
     def normal(self, resource: Resource[Any], subject: Object, reason: str, message: str) -> None:
         self._record("Normal", resource, subject, reason, message)
@@ -61,43 +79,37 @@ class Recorder:
         self._record("Warning", resource, subject, reason, message)
 
     async def run(self) -> None:
-        while True:
-            await self._send(await self._unsent.get())
+        while await self._queued.wait():
+            while queues := [each.queue for each in self._budgets.values() if each.queue]:
+                for queue in queues:
+                    await self._send(queue.popleft())
+            self._queued.clear()
 
     def _record(
         self, type: str, resource: Resource[Any], subject: Object, reason: str, message: str
     ) -> None:
         message = message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
-        now = self._clock()
-        history = self._histories.setdefault(subject.uid, _History(_BURST, now))
-        self._histories.move_to_end(subject.uid)
-        if len(self._histories) > _MAX_REMEMBERED:
-            self._histories.popitem(last=False)
-        if self._unsent.full() or not history.admit(reason, message, now):
+        budget = self._budgets[type, resource.kind]
+        if not budget.admit(subject.uid, reason, message, self._clock()):
             return
         when = meta.timestamp(meta.utc_now())
         namespace = subject.metadata.namespace
         name = f"{subject.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"
-        self._unsent.put_nowait(
-            {
-                "metadata": {"name": name, "namespace": namespace or "default"},
-                "involvedObject": {
-                    "apiVersion": resource.api_version,
-                    "kind": resource.kind,
-                    "namespace": namespace,
-                    "name": subject.name,
-                    "uid": subject.uid,
-                },
-                "type": type,
-                "reason": reason,
-                "message": message,
-                "source": {"component": self._component},
-                "reportingComponent": self._component,
-                "firstTimestamp": when,
-                "lastTimestamp": when,
-                "count": 1,
-            }
-        )
+        involved = {"namespace": namespace, "name": subject.name, "uid": subject.uid}
+        event = {
+            "metadata": {"name": name, "namespace": namespace or "default"},
+            "involvedObject": resource.type_meta | involved,
+            "type": type,
+            "reason": reason,
+            "message": message,
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+            "firstTimestamp": when,
+            "lastTimestamp": when,
+            "count": 1,
+        }
+        budget.queue.append(event)
+        self._queued.set()
 
     async def _send(self, event: Json) -> None:
         for attempt in range(_ATTEMPTS):

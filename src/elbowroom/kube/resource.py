@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from urllib.parse import quote
 
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import Object, OwnerReference
+from elbowroom.kube.meta import Json, Object, OwnerReference
 
 T = TypeVar("T", bound=Object)
 View = TypeVar("View", bound=Object)
@@ -26,6 +26,10 @@ class Resource(Generic[T]):
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    @property
+    def type_meta(self) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.kind}
 
     def viewed_as(self, struct: builtins.type[View], view: str = "") -> "Resource[View]":
         """The same kind, decoded into another struct."""

@@ -29,7 +29,9 @@ def read(tmp_path, data):
     return manifests.read(tmp_path / "file")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32"]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_objects(tmp_path, form, newline, encoding):
@@ -55,6 +57,8 @@ def test_a_dump_cut_off_anywhere_is_an_error_and_never_a_smaller_cluster(tmp_pat
         (b"NAME STATUS\nn1 Ready\n", "not a Kubernetes object"),
         (b"kind: Node\n", "no apiVersion"),
         (b"a: \xe9\n", "line 1 is not UTF-8"),
+        (b"\xef\xbb\xbfa: 1\nb: \xe9\n", "line 2 is not UTF-8: .* mixes encodings"),
+        ("a: 1\nb: 2".encode("utf-16")[:-1], "line 2 is not UTF-16-LE: the file is cut off"),
         (b"[" * 100_000, "nested"),
         (b'{"a":' * 101 + b"1" + b"}" * 101, "more than 100 levels"),
         (b"{}\n" + b"[" * 101 + b"]" * 101, "more than 100 levels"),

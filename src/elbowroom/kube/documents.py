@@ -1,6 +1,5 @@
 """Reads JSON or YAML documents from files as editors and shells really save them."""
 
-import codecs
 import contextlib
 import io
 import json
@@ -17,12 +16,6 @@ from elbowroom.kube.errors import BadInput
 
 MAX_BYTES = 4 * 1024**3
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 _CHUNK_BYTES = 2**20
 _ESCAPE = re.compile(rb'\\[\\"]')
@@ -50,13 +43,17 @@ def read_bytes(path: Path) -> bytes:
                 data = _read_within_limit(file, path.stat().st_size)
     except OSError as error:
         raise BadInput(error.strerror or str(error)) from error
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode(encoding).encode() if encoding else data.removeprefix(codecs.BOM_UTF8)
-    except UnicodeError:
-        raise BadInput(f"not valid {encoding}: it may be cut off") from None
+        # A dump may take gigabytes, so one that is UTF-8 already is not copied.
+        return data if encoding == "utf-8" else data.decode(encoding).encode()
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{_undecodable(error)}: the file is cut off, or mixes encodings") from None
+
+
+def _undecodable(error: UnicodeDecodeError) -> str:
+    line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+    return f"line {line} is not {error.encoding.upper()}"
 
 
 def _read_within_limit(file: BinaryIO, size: int = 0) -> bytes:
@@ -94,8 +91,7 @@ def parse(data: bytes) -> list[Any]:
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"line {line} is not UTF-8: save the file as UTF-8") from None
+        raise BadInput(f"{_undecodable(error)}: save the file as UTF-8") from None
     if not text.lstrip().startswith(("{", "[")):
         return yamltext.load_all(text)
     try:

@@ -56,13 +56,13 @@ async def test_the_server_and_the_model_refuse_alike(cluster, spec, field, cause
         ({"ipv4": None, "ipv6": {"cidr": "fd00::/48"}}, "spec.ipv4"),
     ],
 )
-async def test_the_addresses_cannot_change(cluster, change, field):
+async def test_the_cidrs_cannot_change(cluster, change, field):
     made = await cluster.create(POD_RANGES, pod_range("r", "10.1.0.0/20 by 24"))
     with pytest.raises(errors.Invalid, match=f"{field}: .*cannot be"):
         await cluster.client.patch(POD_RANGES, made, {"spec": change})
 
 
-async def test_everything_else_can(cluster):
+async def test_the_other_fields_can_change(cluster):
     made = await cluster.create(POD_RANGES, pod_range("r", "10.1.0.0/20 by 24"))
     spec = {
         "ipv4": {"nodeMaskSize": 26},

@@ -83,10 +83,10 @@ def yaml_documents(data):
 
 def watch_frames(data):
     with contextlib.suppress(errors.Failure):
-        replies.early_token(data)
+        replies.peek_token(data)
         replies.listing(data, ALL_PODS)
     try:
-        pod = replies.change(data, ALL_PODS).object
+        pod = replies.watch_event(data, ALL_PODS).object
     except errors.Failure:
         return
     if pod and not isinstance(pod, replies.Unreadable):
@@ -109,7 +109,7 @@ def lvm_reports(data):
 
 
 def flags(data):
-    """Only parses: no command runs."""
+    """Parse the text as flags. No command runs."""
     text = _text(data)
     words = text.split(" ")
     for parse in (

@@ -4,7 +4,7 @@ from elbowroom.kube.batching import WatchBatching
 
 
 def pauses(batching, rate, lines=1, size=8000, start=0):
-    """For two seconds of reads."""
+    """Return the pause after each read, for two seconds of reads."""
     return [batching.pause_after(lines, size, start + step / rate) for step in range(2 * rate)]
 
 

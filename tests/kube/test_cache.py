@@ -20,7 +20,7 @@ MAPS = Query(CONFIG_MAPS, "default")
 
 @pytest.fixture
 def following(proxy, proxied):
-    """Runs a cache, and gives it with the list of its (old name, new name) announcements."""
+    """Run a cache, and give it with the (old name, new name) of each call to its handler."""
 
     @contextlib.asynccontextmanager
     async def follow(query=MAPS):
@@ -49,7 +49,7 @@ async def test_changes_reach_the_store_its_indexes_and_its_handlers(cluster, add
         assert (names(by_colour["red"]), names(by_colour["blue"])) == ([], ["b"])
 
 
-async def test_after_410_it_announces_what_vanished_and_what_was_replaced(
+async def test_a_relist_after_410_reports_deleted_and_replaced_objects(
     cluster, add, proxy, following
 ):
     gone, replaced, _ = await add("gone"), await add("replaced"), await add("same")
@@ -85,7 +85,7 @@ async def test_a_silent_connection_is_given_up(add, proxy, following, monkeypatc
         await eventually(lambda: names(cache) == ["a"])
 
 
-async def test_it_lives_through_a_restart_of_the_api_server(cluster, add, following):
+async def test_a_cache_survives_a_restart_of_the_api_server(cluster, add, following):
     old = await add("old")
     async with following() as (cache, _):
         away = cluster.plane.processes["kube-apiserver"]
@@ -97,7 +97,7 @@ async def test_it_lives_through_a_restart_of_the_api_server(cluster, add, follow
         await eventually(lambda: names(cache) == ["new"])
 
 
-async def test_it_lists_again_when_the_servers_history_has_gone_back(add, proxy, following):
+async def test_a_cache_relists_after_an_etcd_restore(add, proxy, following):
     async with following() as (cache, _):
         # What a cache holds after etcd was restored from a backup.
         cache._version += 10**9
@@ -180,7 +180,7 @@ async def test_an_unreadable_object_is_named_once_and_known_until_it_is_mended_o
     assert named == ["default/listed", "default/watched"]
 
 
-async def test_requests_amid_a_list_let_it_finish_and_share_the_next(add, proxy, following):
+async def test_refreshes_during_a_list_let_it_finish_and_share_the_next(add, proxy, following):
     async with following() as (cache, _):
         proxy.mute_watches()
         proxy.requests.clear()
@@ -243,7 +243,7 @@ async def test_a_large_cache_lists_if_its_watch_does_not_catch_up(
         assert names(cache) == ["a"]
 
 
-async def test_an_object_that_is_no_longer_wanted_leaves(cluster, add, following):
+async def test_an_object_that_the_query_no_longer_keeps_is_removed(cluster, add, following):
     made = await add("a", wanted="yes")
     async with following(Query(CONFIG_MAPS, "default", keep=lambda x: bool(x.data))) as (cache, _):
         assert names(cache) == ["a"]
@@ -275,7 +275,7 @@ async def test_a_list_that_expires_half_way_leaves_no_trace(
         assert (names(cache), announced) == (["c"], [("b", None)])
 
 
-async def test_changes_amid_a_paced_announcement_are_told_once_and_in_order(monkeypatch):
+async def test_changes_during_a_replay_reach_the_handler_once_and_in_order(monkeypatch):
     monkeypatch.setattr(tasks, "_TURN_SECONDS", -1)
     store, told = Store(), []
 
@@ -299,7 +299,7 @@ async def test_changes_amid_a_paced_announcement_are_told_once_and_in_order(monk
     assert told == [("a", None, 1), ("a", 1, 2), ("d", None, 1), ("b", None, 2), ("b", 2, None)]
 
 
-async def test_a_long_relist_hurries_if_no_watch_could_follow_the_last(
+async def test_a_long_relist_uses_full_pages_if_no_watch_could_follow_the_last(
     add, proxy, following, monkeypatch
 ):
     monkeypatch.setattr(cache_module, "_LONG_RELIST_OBJECTS", 0)

@@ -42,7 +42,7 @@ async def test_after_a_broken_connection_a_read_is_repeated_and_a_write_is_not(a
     assert len(proxy.sent("PATCH")) == 1
 
 
-async def test_a_guarded_patch_fails_once_the_object_has_changed(add, cluster):
+async def test_a_patch_with_if_unchanged_conflicts_once_the_object_has_changed(add, cluster):
     made = await add("a")
     await cluster.client.patch(CONFIG_MAPS, made, {"data": {"a": "1"}})
     with pytest.raises(errors.Conflict):
@@ -59,7 +59,7 @@ async def test_writes_never_reach_a_new_object_of_the_same_name(add, cluster):
     assert await cluster.client.get(CONFIG_MAPS, "a", "default") == new
 
 
-async def test_apply_drops_what_our_intent_no_longer_holds(add, cluster):
+async def test_apply_removes_the_fields_that_we_no_longer_send(add, cluster):
     await add("a", theirs="1")
     await cluster.client.apply(CONFIG_MAPS, config_map("default", "a", {"old": "2"}))
     applied = await cluster.client.apply(CONFIG_MAPS, config_map("default", "a", {"new": "3"}))
@@ -80,7 +80,7 @@ async def test_a_gentle_list_has_small_pages_until_it_expires(add, proxy, proxie
     assert [len(page.items) async for page in proxied.pages(MAPS, gently=True)] == [1, 3]
 
 
-async def test_the_next_page_is_asked_for_before_this_one_is_used(add, proxy, proxied, monkeypatch):
+async def test_the_next_page_is_prefetched(add, proxy, proxied, monkeypatch):
     monkeypatch.setattr(client, "PAGE_SIZE", 2)
     for name in "abc":
         await add(name)

@@ -4,7 +4,7 @@ from elbowroom.kube import controller, tasks
 from tests.support.waiting import eventually
 
 
-async def test_work_that_can_wait_gives_way_to_a_backlog_but_not_for_ever():
+async def test_until_calm_waits_for_a_backlog_but_only_until_its_deadline():
     gate = asyncio.Event()
 
     async def reconcile(_):

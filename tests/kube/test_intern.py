@@ -24,7 +24,7 @@ def replica(name, cpu="1", address="10.0.0.1/32"):
     return found
 
 
-def test_replicas_share_their_equal_parts_and_lose_only_the_plugins_notes():
+def test_replicas_share_equal_fields_and_lose_only_cni_annotations():
     one, two, larger = replica("a"), replica("b", address="10.0.0.2/32"), replica("c", cpu="2")
     assert one.spec.containers is two.spec.containers is not larger.spec.containers
     assert one.metadata.annotations is two.metadata.annotations
@@ -32,7 +32,7 @@ def test_replicas_share_their_equal_parts_and_lose_only_the_plugins_notes():
     assert one.spec.tolerations is larger.spec.tolerations
 
 
-def test_a_pool_forgets_what_was_asked_for_longest_ago():
+def test_an_intern_pool_evicts_the_least_recently_used_value():
     pool = InternPool(size=2)
     first, second, *_ = [pool.share([text]) for text in ("first", "second", "first", "third")]
     assert pool.share(["first"]) is first
@@ -62,7 +62,7 @@ def test_a_containers_status_is_kept_only_during_a_resize(allocated, enacted, mi
     assert bool(found.status.container_statuses) == (millicores > 1000)
 
 
-def test_a_held_pool_keeps_all_that_is_held_and_little_else():
+def test_a_ref_counted_pool_keeps_all_referenced_values_and_little_else():
     pool = RefCountedPool()
     held = [pool.share(([number], "rest"))[0] for number in range(3000)]
     for number in range(3000, 30_000):
@@ -71,7 +71,7 @@ def test_a_held_pool_keeps_all_that_is_held_and_little_else():
     assert all(pool.share(([number], "rest"))[0] is held[number] for number in range(3000))
 
 
-def test_only_the_schedulers_refusal_keeps_its_message():
+def test_only_an_unschedulable_condition_keeps_its_message():
     conditions = [
         {"type": "Ready", "reason": "ContainersNotReady", "message": "a long list"},
         {"type": "PodScheduled", "reason": "Unschedulable", "message": "3 Insufficient cpu"},
@@ -91,7 +91,7 @@ def test_pods_that_share_containers_may_still_differ_in_their_requests():
         assert [effective_requests(x)["cpu"] for x in (plain, other)] == [1000, millicores]
 
 
-def test_large_parts_of_deleted_pods_are_not_kept(monkeypatch):
+def test_large_fields_of_deleted_pods_are_not_kept(monkeypatch):
     monkeypatch.setattr(intern, "_LARGE_BYTES_TO_CLEAR", 200_000)
     tracemalloc.start()
     try:

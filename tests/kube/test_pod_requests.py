@@ -43,17 +43,19 @@ async def test_the_scheduler_needs_exactly_what_we_compute(whole_plane, cluster,
     spec, millicores = SPECS[name]
     assert effective_requests(meta.convert({"spec": spec}, Pod)) == {"cpu": millicores}
 
-    def room(cpu):
+    def allocatable(cpu):
         return {"allocatable": {"cpu": f"{cpu}m", "pods": "9"}}
 
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     node = await cluster.create(
-        NODES, {"metadata": {"name": name}, "status": room(millicores - 1) | ready}
+        NODES, {"metadata": {"name": name}, "status": allocatable(millicores - 1) | ready}
     )
     spec = spec | {"tolerations": [{"operator": "Exists"}]}
     await cluster.create(PODS, {"metadata": {"name": name, "namespace": "default"}, "spec": spec})
     await cluster.event(name, "FailedScheduling", "Insufficient cpu")
-    await cluster.client.patch(NODES, node, {"status": room(millicores)}, subresource="status")
+    await cluster.client.patch(
+        NODES, node, {"status": allocatable(millicores)}, subresource="status"
+    )
     await cluster.until(PODS, name, lambda pod: pod.spec.node_name, "default")
 
 

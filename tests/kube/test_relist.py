@@ -15,14 +15,14 @@ def item(name, version, uid="first"):
 
 
 def test_only_what_differs_is_kept_of_a_list():
-    held = {name: item(name, 1) for name in ("same", "changed", "replaced", "gone", "bad")}
-    found = RelistDiff(held, set())
+    cached = {name: item(name, 1) for name in ("same", "changed", "replaced", "gone", "bad")}
+    diff = RelistDiff(cached, set())
     changed, replaced, new = item("changed", 2), item("replaced", 1, "second"), item("new", 3)
-    found.add(Listing(LISTED_AT, [item("same", 1), changed]))
-    found.add(
+    diff.add(Listing(LISTED_AT, [item("same", 1), changed]))
+    diff.add(
         Listing(LISTED_AT, [replaced, new], [Unreadable(item("bad", 4).metadata)], first=False)
     )
-    assert dict(found.changes()) == {
+    assert dict(diff.changes()) == {
         "changed": changed,
         "replaced": replaced,
         "new": new,
@@ -32,7 +32,7 @@ def test_only_what_differs_is_kept_of_a_list():
 
 @pytest.mark.parametrize("moment", ["before its page", "after its page", "amid the changes"])
 @pytest.mark.parametrize(
-    ("had", "listed", "reply", "wanted"),
+    ("had", "listed", "reply", "expected"),
     [
         (1, 1, 11, 11),
         (1, 5, 11, 11),
@@ -43,23 +43,25 @@ def test_only_what_differs_is_kept_of_a_list():
         (1, None, 3, None),
     ],
 )
-def test_a_reply_stands_only_if_it_is_newer_than_the_list(moment, had, listed, reply, wanted):
-    held, remembered = {"a": item("a", had)} if had else {}, set()
-    found = RelistDiff(held, remembered)
+def test_an_assumed_object_stays_only_if_it_is_newer_than_the_list(
+    moment, had, listed, reply, expected
+):
+    cached, assumed = {"a": item("a", had)} if had else {}, set()
+    diff = RelistDiff(cached, assumed)
 
     def assume(now):
         if now == moment:
-            held["a"] = item("a", reply)
-            remembered.add("a")
+            cached["a"] = item("a", reply)
+            assumed.add("a")
 
     assume("before its page")
-    found.add(Listing(LISTED_AT, [item("other", 2), *([item("a", listed)] if listed else [])]))
+    diff.add(Listing(LISTED_AT, [item("other", 2), *([item("a", listed)] if listed else [])]))
     assume("after its page")
-    for key, new in found.changes():
+    for key, new in diff.changes():
         if new:
-            held[key] = new
+            cached[key] = new
         else:
-            del held[key]
+            del cached[key]
         if key == "other":
             assume("amid the changes")
-    assert (held["a"].version if "a" in held else None) == wanted
+    assert (cached["a"].version if "a" in cached else None) == expected

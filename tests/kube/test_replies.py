@@ -40,7 +40,7 @@ def test_an_object_with_odd_managed_fields_is_read(odd, more, query):
     body = item("odd", metadata=managed, spec={"template": {"metadata": managed}})
     listed, _ = replies.listing(page(item("before"), body, item("after")), query)
     assert [each.name for each in listed.complete()] == ["before", "odd", "after"]
-    watched = replies.change(event(body), query).object
+    watched = replies.watch_event(event(body), query).object
     watched.compact()
     assert (type(watched), watched.key) == (query.resource.type, "a/odd")
     [saved] = manifests.parse(msgspec.json.encode(body))
@@ -63,7 +63,7 @@ def test_a_year_that_python_lacks_is_read_as_the_nearest(text, year):
     assert (lease.spec.renew_time > datetime.now(UTC)) == (year == 9999)
 
 
-def test_a_node_with_an_unknown_condition_status_keeps_its_block():
+def test_a_node_with_an_unknown_condition_status_keeps_its_pod_cidr():
     status = {"conditions": [{"type": "Ready", "status": "Maybe"}]}
     node = meta.convert({"spec": {"podCIDR": "10.0.0.0/24"}, "status": status}, Node)
     assert (node.ready, node.pod_cidrs) == (False, ("10.0.0.0/24",))
@@ -86,7 +86,7 @@ def test_an_unreadable_object_is_named_and_its_neighbours_are_kept(fields, node,
     [bad] = listed.unreadable
     assert (bad.key, bad.version, bad.node) == ("a/bad", 7, node)
     assert bad.problem.startswith(problem)
-    assert replies.change(event(body), query) == replies.WatchEvent(7, bad)
+    assert replies.watch_event(event(body), query) == replies.WatchEvent(7, bad)
     with pytest.raises(errors.Failure, match="cannot read a/bad"):
         listed.complete()
 
@@ -112,7 +112,7 @@ def test_a_repair_changes_nothing_beside_what_is_too_deep(value):
     [b"[" * 100_000, b'{"x":' + b"[" * 5000, b'{"x":"\\', event(item("a"))[:-1], b"\xff"],
     ids=range(5),
 )
-def test_a_broken_reply_is_no_verdict(body):
-    for read in (replies.listing, replies.change):
+def test_a_broken_reply_raises_outcome_unknown(body):
+    for read in (replies.listing, replies.watch_event):
         with pytest.raises(errors.OutcomeUnknown):
             read(body, ALL_PODS)

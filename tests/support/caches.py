@@ -8,7 +8,7 @@ _versions = itertools.count(1)
 
 
 def put(cache, manifest):
-    """Stores the manifest as a watch would. One name keeps one UID."""
+    """Store the manifest as a watch would. One name keeps one UID."""
     item = meta.convert(manifest, cache.query.resource.type)
     item.metadata.uid = item.uid or f"{cache.query.resource.kind}/{item.key}"
     item.metadata.resource_version = str(next(_versions))

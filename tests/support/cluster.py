@@ -12,7 +12,7 @@ from tests.support.waiting import eventually
 
 
 class Cluster:
-    """One test's use of a real API server. What it makes is gone before the next test."""
+    """One test's use of a real API server. Its objects are deleted before the next test."""
 
     def __init__(self, plane, client, folder):
         self.plane = plane
@@ -28,14 +28,14 @@ class Cluster:
         return made
 
     def wipe_afterwards(self, *queries):
-        """For objects that the test does not make through `create`."""
+        """Also delete these queries' objects, which the test does not make through `create`."""
         self._wiped += queries
 
     async def all(self, resource, namespace=""):
         return (await self.client.list(Query(resource, namespace))).items
 
     async def until(self, resource, name, holds, namespace="", seconds=60):
-        """The object, once it exists and the function accepts it."""
+        """Wait until the object exists and `holds` accepts it, and return it."""
         seen = []
 
         async def accepted():
@@ -54,7 +54,7 @@ class Cluster:
         await eventually(gone, f"{resource.kind} {name} to go", seconds)
 
     async def event(self, name, reason, containing=""):
-        """Waits for an Event on the object of that name."""
+        """Wait for an Event on the object of that name, and return it."""
 
         async def found():
             for each in await self.all(EVENTS):

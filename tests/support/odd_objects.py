@@ -54,13 +54,13 @@ PROGRAMS = ("x", "cluster-proportional-autoscaler", "cluster-autoscaler", "kube-
 
 
 def with_fields(fields):
-    """Metadata with these managed fields."""
+    """Return metadata with these managedFields."""
     entry = {"manager": "x", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
     return {"managedFields": [entry | {"fieldsV1": msgspec.Raw(fields)}]}
 
 
 class OddObjects:
-    """Takes the values of each list in a shuffled round, so a few objects use them all."""
+    """Generates odd objects. Values come in shuffled rounds, so a few objects use them all."""
 
     def __init__(self, seed, namespace, nodes):
         self._random = random.Random(seed)
@@ -109,7 +109,7 @@ class OddObjects:
         return with_fields(self._one((*ODD_JSON.values(),)))
 
     def _template_metadata(self):
-        """The API server checks neither the times nor the managed fields of a template."""
+        """Return odd metadata: the API server checks neither times nor managedFields here."""
         times = self._maybe(creationTimestamp=self._time(), deletionTimestamp=self._time())
         return self.metadata() | times | (self._managed_fields() if self._coin() else {})
 

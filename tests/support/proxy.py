@@ -15,20 +15,20 @@ _FORWARDED = ("Authorization", "Content-Type", "Accept", "User-Agent", "Imperson
 
 
 @dataclass
-class Seen:
+class ProxiedRequest:
     method: str
     url: str
     body: bytes
 
 
 @dataclass
-class Fault:
+class ProxyFault:
     method: str
     url: str
     body: bytes
     times: float
     act: object
-    hits: list[Seen] = field(default_factory=list)
+    hits: list[ProxiedRequest] = field(default_factory=list)
     release: asyncio.Event = field(default_factory=asyncio.Event)
     # What the API server answered to each request that was sent on.
     statuses: list[int] = field(default_factory=list)
@@ -91,7 +91,7 @@ class FaultProxy:
         return self._add(method, url, body, times, act)
 
     def swallow_reply(self, method, url):
-        """The request lands, and its sender is left waiting."""
+        """Forward the request, and leave its sender waiting for the reply."""
 
         async def act(request, seen, fault):
             async with self._send(request, seen) as reply:
@@ -102,7 +102,7 @@ class FaultProxy:
         return self._add(method, url, b"", 1, act)
 
     def hold(self, method, url, *, body=b"", times=1, hang_up=False):
-        """Sends the request on only once it is released, even if its sender has gone by then."""
+        """Forward the request only once the fault is lifted, even if its sender has gone."""
 
         async def act(request, seen, fault):
             if hang_up:
@@ -113,7 +113,7 @@ class FaultProxy:
         return self._add(method, url, body, times, act)
 
     def mute_watches(self):
-        """The watches that are open stay open, and never carry another byte."""
+        """Keep the open watches open, but forward nothing more on them."""
         self.streams.clear()
 
     def cut_watches(self):
@@ -121,11 +121,11 @@ class FaultProxy:
             _hang_up(self.streams.pop())
 
     def _add(self, *fields):
-        self._faults.append(Fault(*fields))
+        self._faults.append(ProxyFault(*fields))
         return self._faults[-1]
 
     async def _handle(self, request):
-        seen = Seen(request.method, request.raw_path, await request.read())
+        seen = ProxiedRequest(request.method, request.raw_path, await request.read())
         self.requests.append(seen)
         for fault in self._faults:
             matches = re.fullmatch(fault.method, seen.method) and re.search(fault.url, seen.url)

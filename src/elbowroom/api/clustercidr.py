@@ -1,4 +1,4 @@
-"""node-ipam-controller's kind, which we read but do not define."""
+"""ClusterCIDR, the kind of node-ipam-controller, which we read but do not define."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.selectors import NodeSelector
 
-# Upstream's own, so that either controller can finish a deletion that the other began.
+# The same as upstream's, so that either controller can finish a deletion that the other began.
 FINALIZER = "networking.x-k8s.io/cluster-cidr-finalizer"
-# Stands in for PodRange's `allowDespite`: hazards, separated by commas.
+# An annotation in place of PodRange's `allowDespite`: hazards, separated by commas.
 ALLOW_DESPITE = f"{GROUP}/allow-despite"
 MIN_HOST_BITS = 4
 
@@ -22,7 +22,7 @@ class ClusterCidrSpec(Struct):
 
 
 class ClusterCidr(Object):
-    # Untyped here, so that a malformed one is still seen, reported and let go.
+    # Untyped, so that a malformed ClusterCIDR is still listed and reported, and can be deleted.
     spec: Any = None
 
 

@@ -1,4 +1,4 @@
-"""What all our kinds share."""
+"""Helpers for defining our kinds: field docs, CEL rules, the base status and CRD settings."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -15,6 +15,7 @@ VERSION = "v1alpha1"
 
 # Kubernetes 1.31 cannot estimate the cost of `==` between CIDRs, and refuses a CRD that has it.
 NO_HOST_BITS = "cidr(self) in [cidr(self).masked()]"
+LIST_SET = {"x-kubernetes-list-type": "set"}
 
 
 def our_resource(type: type[T], plural: str, *, namespaced: bool = False) -> Resource[T]:
@@ -22,15 +23,23 @@ def our_resource(type: type[T], plural: str, *, namespaced: bool = False) -> Res
 
 
 def rule(expression: str, message: str, field: str = "") -> Json:
-    """A CEL rule that the API server checks. `field` is the child that the error names."""
+    """Return a CEL rule for the API server to check. `field` is the child that the error names."""
     return {"rule": expression, "message": message} | ({"fieldPath": f".{field}"} if field else {})
 
 
 def doc(description: str, *rules: Json, **schema: object) -> Meta:
-    """A field's text for `kubectl explain`, its CEL rules, and other keys for its schema."""
+    """Annotate a field with its text for `kubectl explain`, CEL rules and other schema keys."""
     if rules:
         schema["x-kubernetes-validations"] = list(rules)
     return Meta(description=description, extra_json_schema=schema)
+
+
+def bounded(description: str, minimum: int, maximum: int) -> Meta:
+    return doc(description, minimum=minimum, maximum=maximum)
+
+
+def list_map(key: str) -> Json:
+    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
 
 
 OperatorNamespace = Annotated[
@@ -41,11 +50,7 @@ OperatorNamespace = Annotated[
 class BaseStatus(Struct):
     observed_generation: Annotated[int, doc("The generation that this status describes.")] = 0
     conditions: Annotated[
-        list[Condition],
-        doc(
-            "Ready, and anything else that needs attention.",
-            **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
-        ),
+        list[Condition], doc("Ready, and anything else that needs attention.", **list_map("type"))
     ] = []
 
 
@@ -60,7 +65,7 @@ class Column:
 
 @dataclass(frozen=True)
 class CrdDefinition:
-    """A resource of ours, with what its CRD needs beyond the struct."""
+    """One of our resources, with what its CRD needs beyond the struct."""
 
     resource: Resource[Any]
     description: str

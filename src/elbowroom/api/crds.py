@@ -1,18 +1,13 @@
+"""Generates the CRDs of our kinds."""
+
 from elbowroom.api import diskpool, diskvolume, headroom, nodegroup, nodestorage, podrange, scaler
 from elbowroom.api.common import GROUP, VERSION, Column, CrdDefinition
 from elbowroom.api.schema import schema_of
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.cluster import CRDS
 
-KINDS = (
-    podrange.KIND,
-    diskpool.KIND,
-    diskvolume.KIND,
-    nodestorage.KIND,
-    headroom.KIND,
-    scaler.KIND,
-    nodegroup.KIND,
-)
+_MODULES = (podrange, diskpool, diskvolume, nodestorage, headroom, scaler, nodegroup)
+KINDS: tuple[CrdDefinition, ...] = tuple(module.KIND for module in _MODULES)
 
 _LAST_COLUMNS = (
     Column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
@@ -40,9 +35,7 @@ def _crd(kind: CrdDefinition) -> Json:
     }
     if kind.selectable:
         version["selectableFields"] = [{"jsonPath": path} for path in kind.selectable]
-    return {
-        "apiVersion": CRDS.api_version,
-        "kind": CRDS.kind,
+    return CRDS.type_meta | {
         "metadata": {"name": f"{resource.plural}.{GROUP}"},
         "spec": {
             "group": GROUP,

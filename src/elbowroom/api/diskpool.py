@@ -4,16 +4,8 @@ from typing import Annotated
 
 import msgspec
 
-from elbowroom.api.common import (
-    GROUP,
-    BaseStatus,
-    Column,
-    CrdDefinition,
-    OperatorNamespace,
-    doc,
-    our_resource,
-    rule,
-)
+from elbowroom.api import common
+from elbowroom.api.common import GROUP, Column, bounded, doc, rule
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
@@ -21,20 +13,21 @@ from elbowroom.kube.selectors import LabelSelector
 
 DRIVER = f"lvm.{GROUP}"
 TOPOLVM_DRIVERS = ("topolvm.io", "topolvm.cybozu.com")
-# On each Node with an agent: its name, or for a name too long for a label, a stand-in.
+# A label on each Node with an agent: `topology_value` of the Node's name.
 TOPOLOGY_LABEL = f"topology.{DRIVER}/node"
 POOL_PARAMETER = f"{GROUP}/pool"
-# On each Node: this prefix and a pool's name, with the bytes that are not yet promised.
+# With a pool's name, an annotation on each Node: the bytes that are neither used nor reserved.
 FREE_ANNOTATION_PREFIX = f"capacity.{GROUP}/"
-# A claim with this annotation only asks whether there is room, and is never provisioned.
+# A PVC with this annotation only probes for free space, and is never provisioned.
 PROBE_ANNOTATION = f"{GROUP}/probe"
 
 LVM_NAME = r"^[A-Za-z0-9+_.][A-Za-z0-9+_.-]*$"
 STRIPE_SIZES = ("4Ki", "8Ki", "16Ki", "32Ki", "64Ki", "128Ki", "256Ki", "512Ki", "1Mi")
+_MAX_LABEL_LENGTH = 63
 
 
 def topolvm_pool(device_class: str, option_class: str) -> str:
-    """The name of the DiskPool for one of TopoLVM's device classes and lvcreate option classes."""
+    """Return the DiskPool name for a TopoLVM device class and lvcreate option class."""
     return re.sub(r"[-_.]{2,}|_", "-", "-".join(filter(None, (device_class, option_class))).lower())
 
 
@@ -60,21 +53,20 @@ class VolumeGroup(Struct):
 class Thin(Struct):
     pool: Annotated[str, doc("The thin pool's name in the group.", pattern=LVM_NAME, maxLength=100)]
     overcommit: Annotated[
-        float,
-        doc("Volumes may add up to this many times the pool's size.", minimum=1, maximum=1000),
+        float, bounded("Volumes may add up to this many times the pool's size.", 1, 1000)
     ] = 1
     size_percent: Annotated[
-        int, doc("The share of the group for a pool that the agent makes.", minimum=1, maximum=100)
+        int, bounded("The share of the group for a pool that the agent makes.", 1, 100)
     ] = 90
 
 
 class Stripes(Struct):
-    count: Annotated[int, doc("The disks that each volume is spread over.", minimum=2, maximum=64)]
+    count: Annotated[int, bounded("The disks that each volume is spread over.", 2, 64)]
     size: Annotated[str, doc("What goes to one disk in turn.", enum=list(STRIPE_SIZES))] = "64Ki"
 
 
 class Raid1(Struct):
-    copies: Annotated[int, doc("Each is on a disk of its own.", minimum=2, maximum=8)] = 2
+    copies: Annotated[int, bounded("Each is on a disk of its own.", 2, 8)] = 2
 
 
 _DEVICES_NEED_A_SELECTOR = rule(
@@ -110,12 +102,12 @@ class DiskPoolSpec(Struct):
     raid1: Annotated[Raid1 | None, doc("Mirrored volumes.")] = None
 
 
-class DiskPoolStatus(BaseStatus):
+class DiskPoolStatus(common.BaseStatus):
     nodes: Annotated[int | None, doc("The nodes on which the pool has a volume group.")] = None
     size: Annotated[str, doc("All those groups together, rounded for reading.")] = ""
     free: Annotated[str, doc("What is neither used, promised nor reserved, rounded down.")] = ""
     largest_free: Annotated[str, doc("The most that one node has free, rounded down.")] = ""
-    operator_namespace: OperatorNamespace = ""
+    operator_namespace: common.OperatorNamespace = ""
 
 
 class DiskPool(Object, kw_only=True):
@@ -125,9 +117,9 @@ class DiskPool(Object, kw_only=True):
     )
 
 
-DISK_POOLS = our_resource(DiskPool, "diskpools")
+DISK_POOLS = common.our_resource(DiskPool, "diskpools")
 ALL_DISK_POOLS = Query(DISK_POOLS)
-KIND = CrdDefinition(
+KIND = common.CrdDefinition(
     DISK_POOLS,
     f"Local disk space that a StorageClass of provisioner {DRIVER} draws on.",
     (
@@ -139,10 +131,8 @@ KIND = CrdDefinition(
 )
 
 
-_MAX_LABEL_LENGTH = 63
-
-
 def topology_value(node: str) -> str:
+    """Return the node's name, shortened with a hash if it is too long for a label value."""
     if len(node) <= _MAX_LABEL_LENGTH:
         return node
     return f"{node[:46]}-{hashlib.sha256(node.encode()).hexdigest()[:16]}"

@@ -7,7 +7,7 @@ from elbowroom.api.common import GROUP, BaseStatus, Column, CrdDefinition, doc, 
 from elbowroom.kube.meta import Object, Struct, find_condition
 from elbowroom.kube.resource import Query
 
-# `IfUnused` undoes a provisioning that did not finish, and spares a volume that was ever used.
+# `IfUnused` rolls back an unfinished provisioning, and keeps an LV that was ever used.
 Removal = Literal["Always", "IfUnused"]
 Phase = Literal["Pending", "Ready", "Failed", "Lost", "Removing", "Removed"]
 
@@ -43,7 +43,7 @@ class Layout(Struct, frozen=True):  # type: ignore[misc]
 
     @property
     def legs(self) -> int:
-        """With more than one, each needs a disk of its own."""
+        """The number of stripes times copies. If there are several, each needs its own disk."""
         return self.stripes * self.copies
 
 
@@ -119,12 +119,12 @@ class DiskVolume(Object, kw_only=True):
 
     @property
     def answered(self) -> bool:
-        """Whether the status is about the present spec."""
+        """Whether the agent has observed the current generation."""
         return self.status.observed_generation == self.metadata.generation
 
     @property
     def pending_change(self) -> SpecChange | None:
-        """None also if the annotation cannot be read, since the operator did not write that."""
+        """The SpecChange in the annotation. An unreadable one is not the operator's, so is None."""
         text = self.metadata.annotations.get(PENDING_CHANGE)
         try:
             return msgspec.json.decode(text, type=SpecChange) if text else None
@@ -133,7 +133,7 @@ class DiskVolume(Object, kw_only=True):
 
     @property
     def intended_node(self) -> str:
-        """Its node, or the one that a write still on its way would give it. Empty if cancelled."""
+        """spec.node, or the node that a write in flight would set. Empty if that was cancelled."""
         return self.spec.node or (self.pending_change or SpecChange()).node
 
     @property

@@ -4,16 +4,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from elbowroom.api.common import (
-    GROUP,
-    BaseStatus,
-    Column,
-    CrdDefinition,
-    OperatorNamespace,
-    doc,
-    our_resource,
-    rule,
-)
+from elbowroom.api import common
+from elbowroom.api.common import GROUP, Column, bounded, doc, rule
 from elbowroom.api.proportional import ProportionalSize, count_doc, duration_doc, size_doc
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
@@ -21,7 +13,7 @@ from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import LabelSelector
 from elbowroom.kube.taints import Toleration
 
-# On all that a Headroom makes: its name, or for a name too long for a label, a stand-in.
+# On every object that a Headroom creates: its name, shortened if it is too long for a label.
 OWNER_LABEL = f"{GROUP}/headroom"
 # On placeholders and probes: the value of `spreadBy` that they serve, or empty.
 DOMAIN_LABEL = f"{GROUP}/domain"
@@ -39,21 +31,15 @@ POOL_PATTERN = "^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$"
 
 # Before Kubernetes 1.34 the cost estimate ignores maxLength on an int-or-string. In a map, a rule
 # can then afford to read the value only once, and `type(self) == int` counts as one reading.
-_REQUEST = Meta(
-    extra_json_schema={
-        "maxLength": 32,
-        "x-kubernetes-validations": [
-            rule(
-                "type(self) in [int] || isQuantity(self)", "must be a quantity such as 500m or 2Gi"
-            ),
-            rule(
-                "type(self) in [int] ? self >= 0"
-                " : !self.startsWith('-') || !quantity(self).isLessThan(quantity('0'))",
-                "must not be negative",
-            ),
-        ],
-    }
-)
+_REQUEST_RULES = [
+    rule("type(self) in [int] || isQuantity(self)", "must be a quantity such as 500m or 2Gi"),
+    rule(
+        "type(self) in [int] ? self >= 0"
+        " : !self.startsWith('-') || !quantity(self).isLessThan(quantity('0'))",
+        "must not be negative",
+    ),
+]
+_REQUEST = Meta(extra_json_schema={"maxLength": 32, "x-kubernetes-validations": _REQUEST_RULES})
 _DISK_SIZE = rule(
     "type(self) == int ? self > 0"
     " : isQuantity(self) && quantity(self).compareTo(quantity('0')) > 0",
@@ -82,10 +68,10 @@ class Placeholder(Struct):
 class Auto(Struct):
     hit_rate: Annotated[
         float,
-        doc(
+        bounded(
             "The percentage of pods that should start without waiting for a node. Default: 99.",
-            minimum=1,
-            maximum=100,
+            1,
+            100,
         ),
     ] = 99
     min_replicas: Annotated[
@@ -97,10 +83,8 @@ class MinSize(ProportionalSize):
     replicas: Annotated[int | None, count_doc("A fixed number.")] = None
     percent_of_requests: Annotated[
         float | None,
-        doc(
-            "This percentage of what real workloads on the selected nodes request.",
-            minimum=0,
-            maximum=MAX_PERCENT,
+        bounded(
+            "This percentage of what real workloads on the selected nodes request.", 0, MAX_PERCENT
         ),
     ] = None
 
@@ -120,7 +104,7 @@ class SpareDisk(Struct):
     pool: Annotated[str, doc("The DiskPool's name.", pattern=POOL_PATTERN)]
     size: Annotated[Quantity, doc("The space to keep free on one node.", _DISK_SIZE, maxLength=32)]
     nodes: Annotated[
-        int, doc("How many nodes keep that much. Default: 1.", minimum=1, maximum=MAX_DISK_NODES)
+        int, bounded("How many nodes keep that much. Default: 1.", 1, MAX_DISK_NODES)
     ] = 1
 
 
@@ -164,7 +148,7 @@ class DomainStatus(Struct):
     learnt: Annotated[str, doc("The last week's arrivals, packed. Not for reading.")] = ""
 
 
-class HeadroomStatus(BaseStatus):
+class HeadroomStatus(common.BaseStatus):
     wanted: Annotated[int | None, doc("The placeholders to keep.")] = None
     held: Annotated[int | None, doc("The placeholders that have a node.")] = None
     pending: Annotated[int | None, doc("The placeholders that wait for a node.")] = None
@@ -175,7 +159,7 @@ class HeadroomStatus(BaseStatus):
     lead_time: Annotated[str, doc("How long a new node takes, as given or measured.")] = ""
     lead_time_samples: Annotated[list[int], doc("The seconds that the last new nodes took.")] = []
     domains: Annotated[list[DomainStatus], doc("The same for each value of spreadBy.")] = []
-    operator_namespace: OperatorNamespace = ""
+    operator_namespace: common.OperatorNamespace = ""
 
 
 class Headroom(Object, kw_only=True):
@@ -185,9 +169,9 @@ class Headroom(Object, kw_only=True):
     )
 
 
-HEADROOMS = our_resource(Headroom, "headrooms")
+HEADROOMS = common.our_resource(Headroom, "headrooms")
 ALL_HEADROOMS = Query(HEADROOMS)
-KIND = CrdDefinition(
+KIND = common.CrdDefinition(
     HEADROOMS,
     "Spare room, held by placeholder pods that give way at once while a new node boots.",
     (

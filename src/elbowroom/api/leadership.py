@@ -3,7 +3,7 @@
 from elbowroom.api.common import GROUP
 
 LEASE_NAME = "elbowroom"
-# In managedFields, by which an operator tells that another one has given a block.
+# Our name in managedFields, by which an operator sees that another one has set a podCIDR.
 FIELD_MANAGER = "elbowroom"
 # On the Lease: the parts that its holder runs, separated by commas.
 PARTS = f"{GROUP}/parts"

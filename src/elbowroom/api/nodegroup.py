@@ -4,10 +4,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import GROUP, NO_HOST_BITS, Column, CrdDefinition, doc, our_resource, rule
-from elbowroom.api.nodegroup_status import (
-    NodeGroupStatus,
-)
+from elbowroom.api import common
+from elbowroom.api.common import GROUP, LIST_SET, NO_HOST_BITS, Column, bounded, doc, list_map, rule
+from elbowroom.api.nodegroup_status import NodeGroupStatus
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
@@ -16,12 +15,12 @@ from elbowroom.kube.taints import Taint
 FINALIZER = f"{GROUP}/node-group"
 # On each Node that a group deployed: the group's name.
 GROUP_LABEL = f"{GROUP}/node-group"
-# On each such Node, with the name of each pool that it has a disk for.
+# With a DiskPool's name, a label on each such Node that has a data disk for that pool.
 POOL_LABEL_PREFIX = f"pool.{GROUP}/"
 # Annotations that a user sets to "true" on a Node.
 SCALE_DOWN = f"{GROUP}/scale-down"
 DESTROY_LOCAL_VOLUMES = f"{GROUP}/destroy-local-volumes"
-# On a NodeGroup, written together with a lower `replicas`: the nodes that are meant, with commas.
+# On a NodeGroup, written together with a lower `replicas`: the nodes to remove, with commas.
 REMOVE_NODES = f"{GROUP}/remove-nodes"
 
 MAX_REPLICAS = 2000
@@ -32,9 +31,9 @@ _SIZE = rule(
     " : isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))",
     "must be a size such as 200Gi",
 )
+_NOT_WITH_CKS = "does not go with cks, which makes its own nodes"
 _MONTH = 30 * 86400
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-_SET = {"x-kubernetes-list-type": "set"}
 
 Cidr = Annotated[
     str,
@@ -60,8 +59,12 @@ Project = Annotated[str, doc("The project's name or id. Cannot be changed.", _FI
 _SAME_PROJECT = rule("has(self.project) == has(oldSelf.project)", "cannot be changed", "project")
 
 
+def _fixed_reference(what: str) -> msgspec.Meta:
+    return doc(f"The {what}'s name or id. Cannot be changed.", _FIXED, minLength=1, maxLength=255)
+
+
 def cidr_problem(text: str) -> str | None:
-    """The check of `Cidr`, for text that does not pass through the API server."""
+    """Return why the text is no valid `Cidr`, for input that the API server has not checked."""
     with contextlib.suppress(ValueError):
         if str(ipaddress.IPv4Network(text)) == text:
             return None
@@ -70,8 +73,7 @@ def cidr_problem(text: str) -> str | None:
 
 class DataDisk(Struct):
     pool: Annotated[
-        str,
-        doc("The DiskPool that it serves. Made if missing.", pattern=_DNS_LABEL, maxLength=63),
+        str, doc("The DiskPool that it serves. Made if missing.", pattern=_DNS_LABEL, maxLength=63)
     ]
     size: Annotated[Quantity, doc("Its size, rounded up to whole GiB.", _SIZE, maxLength=32)]
     disk_offering: Annotated[str, doc("The disk offering's name or id.", minLength=1)]
@@ -88,14 +90,15 @@ class NodeTemplate(Struct):
         doc(
             "Data disks, each of which becomes the volume group of one DiskPool.",
             maxItems=8,
-            **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["pool"]},
+            **list_map("pool"),
         ),
     ] = []
 
 
 class Ssh(Struct):
     source_cidrs: Annotated[
-        list[Cidr], doc("Who may connect. There is no default.", minItems=1, maxItems=16, **_SET)
+        list[Cidr],
+        doc("Who may connect. There is no default.", minItems=1, maxItems=16, **LIST_SET),
     ] = msgspec.field(name="sourceCIDRs")
     public_ip: Annotated[
         str,
@@ -105,18 +108,14 @@ class Ssh(Struct):
         ),
     ] = msgspec.field(name="publicIP", default="")
     first_port: Annotated[
-        int, doc("The lowest port for a new node; 2222 if absent.", minimum=1, maximum=65535)
+        int, bounded("The lowest port for a new node; 2222 if absent.", 1, 65535)
     ] = 2222
 
 
 class CloudStackSpec(Struct):
     credentials_secret: SecretName
-    zone: Annotated[
-        str, doc("The zone's name or id. Cannot be changed.", _FIXED, minLength=1, maxLength=255)
-    ]
-    network: Annotated[
-        str, doc("The network's name or id. Cannot be changed.", _FIXED, minLength=1, maxLength=255)
-    ]
+    zone: Annotated[str, _fixed_reference("zone")]
+    network: Annotated[str, _fixed_reference("network")]
     service_offering: Annotated[str, doc("The compute offering's name or id.", minLength=1)]
     template: Annotated[
         str, doc("The name or id of a template with cloud-init and kubeadm.", minLength=1)
@@ -126,7 +125,7 @@ class CloudStackSpec(Struct):
     user_data: Annotated[
         str, doc("A cloud-config or a script, which runs before the join.", maxLength=262144)
     ] = ""
-    affinity_groups: Annotated[list[str], doc("Names or ids of affinity groups.", **_SET)] = []
+    affinity_groups: Annotated[list[str], doc("Names or ids of affinity groups.", **LIST_SET)] = []
     root_disk_size: Annotated[
         Quantity | None, doc("If absent, the template's.", _SIZE, maxLength=32)
     ] = None
@@ -138,30 +137,25 @@ class CloudStackSpec(Struct):
         ),
     ] = msgspec.field(name="providerIDPrefix", default="external-cloudstack://")
     join_timeout_seconds: Annotated[
-        int,
-        doc(
-            "A VM that has not registered by then is replaced; 900 if absent.",
-            minimum=1,
-            maximum=86400,
-        ),
+        int, bounded("A VM that has not registered by then is replaced; 900 if absent.", 1, 86400)
     ] = 900
     ssh: Annotated[Ssh | None, doc("Gives each node a port on a public address.")] = None
     external_nodes: Annotated[
         list[Annotated[str, doc("A VM's name.", pattern=r"^[A-Za-z0-9][-A-Za-z0-9]{0,62}$")]],
-        doc("Your own VMs: given SSH, never counted, rebooted or destroyed.", maxItems=256, **_SET),
+        doc(
+            "Your own VMs: given SSH, never counted, rebooted or destroyed.",
+            maxItems=256,
+            **LIST_SET,
+        ),
     ] = []
 
 
 class CksSpec(Struct):
-    cluster: Annotated[
-        str,
-        doc("The cluster's name or id. Cannot be changed.", _FIXED, minLength=1, maxLength=255),
-    ]
+    cluster: Annotated[str, _fixed_reference("cluster")]
     credentials_secret: SecretName
     project: Project = ""
     source_cidrs: Annotated[
-        list[Cidr],
-        doc("Who may reach SSH. If absent, whoever may now.", maxItems=16, **_SET),
+        list[Cidr], doc("Who may reach SSH. If absent, whoever may now.", maxItems=16, **LIST_SET)
     ] = msgspec.field(name="sourceCIDRs", default=[])
     management_cidrs: Annotated[
         list[Cidr],
@@ -169,11 +163,11 @@ class CksSpec(Struct):
             "Where CloudStack's management server connects from. It is admitted to SSH while CKS"
             " removes a node or starts the cluster. Needed only if SSH is not open to everyone.",
             maxItems=16,
-            **_SET,
+            **LIST_SET,
         ),
     ] = msgspec.field(name="managementCIDRs", default=[])
     etcd_start_port: Annotated[
-        int, doc("The first SSH port of etcd nodes; 50000 if absent.", minimum=2223, maximum=65535)
+        int, bounded("The first SSH port of etcd nodes; 50000 if absent.", 2223, 65535)
     ] = 50000
     set_aside: Annotated[
         bool, doc("If true, rules that CKS would seize are removed for the call and put back.")
@@ -181,28 +175,25 @@ class CksSpec(Struct):
 
 
 class Scaling(Struct):
-    max: Annotated[int, doc("The most nodes.", minimum=0, maximum=MAX_REPLICAS)]
-    min: Annotated[int, doc("The fewest nodes; 0 if absent.", minimum=0, maximum=MAX_REPLICAS)] = 0
+    max: Annotated[int, bounded("The most nodes.", 0, MAX_REPLICAS)]
+    min: Annotated[int, bounded("The fewest nodes; 0 if absent.", 0, MAX_REPLICAS)] = 0
     by: Annotated[
-        Literal["Elbowroom", "ClusterAutoscaler"],
-        doc("Who sets replicas. Elbowroom if absent."),
+        Literal["Elbowroom", "ClusterAutoscaler"], doc("Who sets replicas. Elbowroom if absent.")
     ] = "Elbowroom"
     settle_seconds: Annotated[
         int,
-        doc(
-            "With Elbowroom: how long a node is empty before it goes; 600 if absent.",
-            minimum=1,
-            maximum=_MONTH,
+        bounded(
+            "With Elbowroom: how long a node is empty before it goes; 600 if absent.", 1, _MONTH
         ),
     ] = 600
 
 
 class Rollout(Struct):
     max_surge: Annotated[
-        int, doc("How many nodes above replicas; 1 if absent.", minimum=0, maximum=MAX_REPLICAS)
+        int, bounded("How many nodes above replicas; 1 if absent.", 0, MAX_REPLICAS)
     ] = 1
     max_unavailable: Annotated[
-        int, doc("How many nodes below replicas; 0 if absent.", minimum=0, maximum=MAX_REPLICAS)
+        int, bounded("How many nodes below replicas; 0 if absent.", 0, MAX_REPLICAS)
     ] = 0
     paused: Annotated[bool, doc("If true, no further node is replaced for being old.")] = False
 
@@ -210,19 +201,19 @@ class Rollout(Struct):
 class Repair(Struct):
     after_seconds: Annotated[
         int,
-        doc(
+        bounded(
             "A node that is not Ready for so long is replaced; 900 if absent, and never if 0.",
-            minimum=0,
-            maximum=_MONTH,
+            0,
+            _MONTH,
         ),
     ] = 900
     max_unready_percent: Annotated[
         int,
-        doc(
+        bounded(
             "None is replaced while several nodes, and more than this share of the group or of the"
             " cluster, are not Ready; 20 if absent.",
-            minimum=0,
-            maximum=100,
+            0,
+            100,
         ),
     ] = 20
 
@@ -230,10 +221,10 @@ class Repair(Struct):
 class NodeGroupSpec(Struct):
     replicas: Annotated[
         int | None,
-        doc(
+        bounded(
             "How many nodes, external ones apart. If absent, none is added or removed.",
-            minimum=0,
-            maximum=MAX_REPLICAS,
+            0,
+            MAX_REPLICAS,
         ),
     ] = None
     scaling: Annotated[
@@ -279,11 +270,7 @@ class NodeGroup(Object, kw_only=True):
             rule("has(self.cloudstack) != has(self.cks)", "needs either cloudstack or cks"),
             rule("has(self.cks) == has(oldSelf.cks)", "cannot be added or removed", "cks"),
             *(
-                rule(
-                    f"!has(self.cks) || !has(self.{field})",
-                    "does not go with cks, which makes its own nodes",
-                    field,
-                )
+                rule(f"!has(self.cks) || !has(self.{field})", _NOT_WITH_CKS, field)
                 for field in ("nodeTemplate", "rollout", "repair")
             ),
             rule(
@@ -302,9 +289,9 @@ class NodeGroup(Object, kw_only=True):
         return set(filter(None, self.metadata.annotations.get(REMOVE_NODES, "").split(",")))
 
 
-NODE_GROUPS = our_resource(NodeGroup, "nodegroups")
+NODE_GROUPS = common.our_resource(NodeGroup, "nodegroups")
 ALL_NODE_GROUPS = Query(NODE_GROUPS)
-KIND = CrdDefinition(
+KIND = common.CrdDefinition(
     NODE_GROUPS,
     "Nodes on CloudStack, each with an SSH port of its own.",
     (

@@ -1,4 +1,4 @@
-"""What the operator records of a NodeGroup."""
+"""The status of a NodeGroup."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -10,8 +10,14 @@ from elbowroom.kube.meta import Struct
 from elbowroom.kube.quantity import Quantity
 
 Phase = Literal["Deploying", "Joining", "Joined", "Draining", "Destroying", "Lost", "External"]
-# The condition that growth keeps. All others are the node keeper's.
+# The autoscaler writes this condition, and NodeGroupReconciler all others.
 CAN_GROW = "CanGrow"
+# Values of Member.reason for a node that had joined.
+SCALED_DOWN = "ScaleDown"
+OUTDATED = "Outdated"
+UNREADY = "Unready"
+# Reasons of the Ready condition for work in progress, which need no Event.
+UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")
 
 
 class Member(Struct):
@@ -99,17 +105,3 @@ class NodeGroupStatus(BaseStatus):
         list[Purchase],
         doc("The pods that nodes were added for, until one of them gets such a node."),
     ] = []
-
-
-# Why a member that was of use is leaving.
-SCALED_DOWN = "ScaleDown"
-
-
-OUTDATED = "Outdated"
-
-
-UNREADY = "Unready"
-
-
-# Reasons that tell of work under way, and need no Event.
-UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")

@@ -39,7 +39,7 @@ class GroupReport(Struct):
     size: Annotated[int, doc("Its size in bytes.")]
     free: Annotated[int, doc("The bytes that no logical volume has.")]
     extent_size: Annotated[int, doc("Volumes are multiples of this many bytes.", minimum=1)]
-    # In the same report as `free`, so that the ledger never counts a volume twice or not at all.
+    # Reported together with `free`, so that the operator counts each LV exactly once.
     volumes: Annotated[dict[str, int], doc("The size of each of our logical volumes.")] = {}
     placements: Annotated[
         dict[str, VolumePlacement], doc("Those of them that are thin, striped or mirrored.")
@@ -112,13 +112,17 @@ class NodeStorage(Object):
 
     @property
     def open_order(self) -> Replacement | None:
-        """The replacement that is asked for, until it is done or has failed."""
-        order, last = self.spec.replace, self.status.replacement
-        return None if order and last and last.id == order.id and last.phase != "Working" else order
+        """The requested disk replacement, until it is done or has failed."""
+        request, last = self.spec.replace, self.status.replacement
+        return (
+            None
+            if request and last and last.id == request.id and last.phase != "Working"
+            else request
+        )
 
     @property
     def degraded(self) -> Condition | None:
-        """The condition, if it holds."""
+        """The Degraded condition, if it is True."""
         found = find_condition(self.status.conditions, DEGRADED)
         return found if found and found.status == "True" else None
 

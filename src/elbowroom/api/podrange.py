@@ -2,23 +2,14 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from elbowroom.api.common import (
-    GROUP,
-    NO_HOST_BITS,
-    BaseStatus,
-    Column,
-    CrdDefinition,
-    OperatorNamespace,
-    doc,
-    our_resource,
-    rule,
-)
+from elbowroom.api import common
+from elbowroom.api.common import GROUP, LIST_SET, NO_HOST_BITS, Column, bounded, doc, rule
 from elbowroom.kube.meta import Json, Object, Struct
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import LabelSelector
 
 FINALIZER = f"{GROUP}/blocks-in-use"
-# On a Node: the range that gave its block, as `Kind/name`.
+# An annotation on a Node: the range that its podCIDR came from, as `Kind/name`.
 GRANTED_BY = f"{GROUP}/pod-range"
 # A smaller block has no address left after network, gateway and broadcast.
 MIN_HOST_BITS = 2
@@ -28,13 +19,11 @@ Hazard = Literal["AnotherAllocator", "OutsideFlannelNetwork", "ServiceRangeUnkno
 
 
 def _cidr_rules(family: int, example: str) -> list[Json]:
+    host_bits = "has host bits set: give the first address of the range"
     return [
         rule("isCIDR(self)", f"is not a CIDR such as {example}"),
         rule(f"!isCIDR(self) || cidr(self).ip().family() == {family}", f"must be IPv{family}"),
-        rule(
-            f"!isCIDR(self) || {NO_HOST_BITS}",
-            "has host bits set: give the first address of the range",
-        ),
+        rule(f"!isCIDR(self) || {NO_HOST_BITS}", host_bits),
         rule("self == oldSelf", "cannot be changed: add another PodRange, and delete this one"),
     ]
 
@@ -68,27 +57,26 @@ class IPv4Range(Struct):
     ]
     node_mask_size: Annotated[
         int | None,
-        doc(
+        bounded(
             "The prefix length of each node's block. If absent, each node gets the smallest"
             " block with twice its pod capacity. A change affects only later blocks.",
-            minimum=1,
-            maximum=32 - MIN_HOST_BITS,
+            1,
+            32 - MIN_HOST_BITS,
         ),
     ] = None
 
 
 class IPv6Range(Struct):
     cidr: Annotated[
-        str,
-        doc("The addresses. Cannot be changed.", *_cidr_rules(6, "fd00:3::/48"), maxLength=64),
+        str, doc("The addresses. Cannot be changed.", *_cidr_rules(6, "fd00:3::/48"), maxLength=64)
     ]
     node_mask_size: Annotated[
         int | None,
-        doc(
+        bounded(
             "The prefix length of each node's block; 64 if absent."
             " A change affects only later blocks.",
-            minimum=1,
-            maximum=128 - MIN_HOST_BITS,
+            1,
+            128 - MIN_HOST_BITS,
         ),
     ] = None
 
@@ -106,18 +94,18 @@ class PodRangeSpec(Struct):
         list[Hazard],
         doc(
             "Hazards in spite of which the range gives blocks. A block cannot be taken back.",
-            **{"x-kubernetes-list-type": "set"},
+            **LIST_SET,
         ),
     ] = []
 
 
-class PodRangeStatus(BaseStatus):
+class PodRangeStatus(common.BaseStatus):
     nodes: Annotated[int | None, doc("The nodes that hold a block of this range.")] = None
     free_blocks: Annotated[
         int | None, doc("The blocks of blockSize that the range can still give.")
     ] = None
     block_size: Annotated[str, doc("The size of block that freeBlocks counts.")] = ""
-    operator_namespace: OperatorNamespace = ""
+    operator_namespace: common.OperatorNamespace = ""
 
 
 class PodRange(Object, kw_only=True):
@@ -141,9 +129,9 @@ class PodRange(Object, kw_only=True):
     )
 
 
-POD_RANGES = our_resource(PodRange, "podranges")
+POD_RANGES = common.our_resource(PodRange, "podranges")
 ALL_POD_RANGES = Query(POD_RANGES)
-KIND = CrdDefinition(
+KIND = common.CrdDefinition(
     POD_RANGES,
     "A range of pod addresses, from which each new node takes one block as its podCIDR.",
     (

@@ -1,10 +1,10 @@
-"""The two rules of cluster-proportional-autoscaler, with its keys."""
+"""The `linear` and `ladder` modes of cluster-proportional-autoscaler, with the same keys."""
 
 from typing import Annotated
 
 from msgspec import Meta
 
-from elbowroom.api.common import doc, rule
+from elbowroom.api.common import bounded, doc, rule
 from elbowroom.kube.meta import Struct
 
 MAX_REPLICAS = 2**31 - 1
@@ -17,7 +17,7 @@ _INCLUDE = doc("Count cordoned nodes, and those that are not Ready, too.")
 
 
 def count_doc(description: str) -> Meta:
-    return doc(description, minimum=0, maximum=MAX_REPLICAS)
+    return bounded(description, 0, MAX_REPLICAS)
 
 
 def duration_doc(description: str) -> Meta:

@@ -1,4 +1,4 @@
-"""The structural OpenAPI schema of a struct, in the dialect that CRDs accept."""
+"""Generates the structural OpenAPI schema of a struct, in the dialect that CRDs accept."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def schema_of(struct: type) -> Json:
 
 
 def unknown_fields(value: object, schema: Json, path: str) -> Iterator[str]:
-    """The paths of the fields in `value` that the schema does not name."""
+    """Yield the path of each field in `value` that the schema does not name."""
     if isinstance(value, list) and "items" in schema:
         for index, item in enumerate(value):
             yield from unknown_fields(item, schema["items"], f"{path}[{index}]")
@@ -56,9 +56,8 @@ def _schema(info: inspect.Type) -> Json:
 def _struct(info: inspect.StructType) -> Json:
     properties = {field.encode_name: _schema(field.type) for field in info.fields}
     required = [field.encode_name for field in info.fields if field.required]
-    return {"type": "object", "properties": properties} | (
-        {"required": required} if required else {}
-    )
+    schema: Json = {"type": "object", "properties": properties}
+    return schema | ({"required": required} if required else {})
 
 
 def _union(info: inspect.UnionType) -> Json:

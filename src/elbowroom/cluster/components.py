@@ -15,8 +15,9 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json, Object, Struct
 from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
 from elbowroom.kube.objects.pod import PODS
+from elbowroom.kube.objects.templates import DAEMON_SETS
 from elbowroom.kube.objects.workloads import DEPLOYMENTS
-from elbowroom.kube.resource import Query, Resource
+from elbowroom.kube.resource import Query
 from elbowroom.kube.taints import Toleration
 
 API_SERVER = "kube-apiserver"
@@ -28,21 +29,16 @@ PROPORTIONAL_AUTOSCALER = "cluster-proportional-autoscaler"
 KUBE_PROXY = "kube-proxy"
 IP_MASQ_AGENT = "ip-masq-agent"
 OPERATOR = "elbowroom operator"
-# Their pods are few, and may be static. The others are found by their Deployment or DaemonSet.
-_IN_PODS = (
-    API_SERVER,
-    CONTROLLER_MANAGER,
-    CLOUD_CONTROLLER_MANAGER,
-    NODE_IPAM_CONTROLLER,
-    CLUSTER_AUTOSCALER,
-)
+_CONTROL_PLANE = (API_SERVER, CONTROLLER_MANAGER, CLOUD_CONTROLLER_MANAGER)
+# These are found by their pods, which are few and may be static; the others by their workloads.
+_IN_PODS = (*_CONTROL_PLANE, NODE_IPAM_CONTROLLER, CLUSTER_AUTOSCALER)
 _PROGRAMS = (*_IN_PODS, PROPORTIONAL_AUTOSCALER, KUBE_PROXY, IP_MASQ_AGENT)
 # The chart of node-ipam-controller v0.2.0 gives its container and its image this name.
 _FORMER_NAMES = {"cluster-cidr-controller": NODE_IPAM_CONTROLLER}
 _ARCHITECTURE = re.compile(r"-(amd64|arm64|arm|ppc64le|s390x)$")
 
 
-class _Variable(Struct):
+class _ComponentEnvVar(Struct):
     name: str = ""
 
 
@@ -51,11 +47,11 @@ class ComponentContainer(Struct):
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
-    env: tuple[_Variable, ...] = ()
+    env: tuple[_ComponentEnvVar, ...] = ()
 
     @property
     def words(self) -> list[str]:
-        """Split, because some installers wrap the whole command line in `sh -c`."""
+        """The command and args, split at spaces: some installers wrap them in `sh -c`."""
         return [word.strip("'\"") for word in " ".join(self.command + self.args).split()]
 
     @property
@@ -68,35 +64,35 @@ class ComponentContainer(Struct):
         return next((each for each in _PROGRAMS for name in names if name.endswith(each)), None)
 
 
-class _Spec(Struct):
+class _ComponentPodSpec(Struct):
     containers: tuple[ComponentContainer, ...] = ()
 
 
-class _Status(Struct):
+class _ComponentPodStatus(Struct):
     phase: str = ""
 
 
 class ComponentPod(Object):
-    spec: _Spec = msgspec.field(default_factory=_Spec)
-    status: _Status = msgspec.field(default_factory=_Status)
+    spec: _ComponentPodSpec = msgspec.field(default_factory=_ComponentPodSpec)
+    status: _ComponentPodStatus = msgspec.field(default_factory=_ComponentPodStatus)
 
 
-class _TemplateSpec(_Spec):
+class _ComponentTemplateSpec(_ComponentPodSpec):
     host_network: bool = False
     tolerations: tuple[Toleration, ...] = ()
 
 
-class _Template(Struct):
-    spec: _TemplateSpec = msgspec.field(default_factory=_TemplateSpec)
+class _ComponentTemplate(Struct):
+    spec: _ComponentTemplateSpec = msgspec.field(default_factory=_ComponentTemplateSpec)
 
 
-class _WorkloadSpec(Struct):
+class _ComponentWorkloadSpec(Struct):
     replicas: int = 1
-    template: _Template = msgspec.field(default_factory=_Template)
+    template: _ComponentTemplate = msgspec.field(default_factory=_ComponentTemplate)
 
 
 class ComponentWorkload(Object):
-    spec: _WorkloadSpec = msgspec.field(default_factory=_WorkloadSpec)
+    spec: _ComponentWorkloadSpec = msgspec.field(default_factory=_ComponentWorkloadSpec)
 
 
 def _runs_a_component(pod: ComponentPod) -> bool:
@@ -116,15 +112,7 @@ COMPONENT_DEPLOYMENTS = EvidenceQuery(
     DEPLOYMENTS.viewed_as(ComponentWorkload, "ComponentWorkload"), keep=_deploys_a_component
 )
 COMPONENT_DAEMONS = EvidenceQuery(
-    Resource(
-        "apps/v1",
-        "DaemonSet",
-        "daemonsets",
-        ComponentWorkload,
-        namespaced=True,
-        view="ComponentWorkload",
-    ),
-    keep=_deploys_a_component,
+    DAEMON_SETS.viewed_as(ComponentWorkload, "ComponentWorkload"), keep=_deploys_a_component
 )
 KUBEADM_CONFIG = Query(CONFIG_MAPS, "kube-system", "kubeadm-config")
 
@@ -157,19 +145,18 @@ def running(snapshot: Snapshot, program: str) -> Iterator[Component]:
 def deployed(
     snapshot: Snapshot, program: str, *, trusted: bool = True
 ) -> Iterator[DeployedComponent]:
-    """In the trusted namespaces or, with `trusted` off, in the others."""
+    """Yield the workloads that run `program` in trusted namespaces, or else in untrusted ones."""
     for query in (COMPONENT_DEPLOYMENTS, COMPONENT_DAEMONS):
         found = snapshot[query] if trusted else snapshot.untrusted(query)
         for workload in sorted(found, key=lambda workload: workload.key):
+            name = f"{query.resource.kind}/{workload.key}"
             for container in workload.spec.template.spec.containers:
                 if container.program == program:
-                    yield DeployedComponent(
-                        f"{query.resource.kind}/{workload.key}", workload, container
-                    )
+                    yield DeployedComponent(name, workload, container)
 
 
 def parse_flags(words: Sequence[str]) -> dict[str, str]:
-    """`--a=b`, `--a b`, and a bare `--a`, which is true."""
+    """Parse `--a=b`, `--a b`, and a bare `--a`, which means true."""
     flags = {}
     for word, following in zip(words, [*words[1:], "--"], strict=False):
         if word.startswith("--"):
@@ -187,7 +174,7 @@ def is_on(value: str | None) -> bool:
 
 
 def settings(config_map: ConfigMap, key: str) -> Json:
-    """The YAML or JSON mapping under a key; empty if there is none, or it is malformed."""
+    """Return the YAML or JSON mapping under a key, or {} if it is missing or malformed."""
     return _mapping(config_map.data.get(key, ""))
 
 
@@ -212,7 +199,7 @@ def kubeadm_settings(snapshot: Snapshot) -> Json:
 
 
 def kubeadm_extra_args(cluster: Json, component: str) -> dict[str, str]:
-    """Older versions hold a map, newer ones a list of names and values."""
+    """Return a component's extraArgs: a map in older versions, and a list in newer ones."""
     args = dig(cluster, component, "extraArgs")
     if isinstance(args, list):
         args = {dig(each, "name"): dig(each, "value") for each in args}

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from elbowroom.cluster import leases
-from elbowroom.cluster.trust import DEFAULT_TRUST, NAMING_THE_OPERATOR, EvidenceQuery, Trust
+from elbowroom.cluster.trust import DEFAULT_TRUST, OPERATOR_NAMESPACE_QUERIES, EvidenceQuery, Trust
 from elbowroom.kube.meta import Object, utc_now
 from elbowroom.kube.objects.cluster import Lease
 from elbowroom.kube.resource import Query
@@ -15,22 +15,22 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Object)
 
-# Starts the reason of a query that gave all its objects but the unreadable ones.
+# The prefix in `Snapshot.unknown` for a query that lacks only its unreadable objects.
 UNREADABLE = "cannot read "
 
 
 @dataclass
 class Snapshot:
-    """What some queries gave at one moment, from a server, the caches or a file."""
+    """The results of some queries at one moment, from the API server, the caches or a file."""
 
     time: datetime
-    # False for a file, whose gaps say nothing of the cluster, unless it is an untouched snapshot.
+    # False for a file, which may lack objects that exist, unless it is an untouched snapshot.
     live: bool = True
     # For each query that could not be read, why not.
     unknown: dict[Query[Any], str] = field(default_factory=dict)
     # The queries that `elbowroom snapshot` answered in full, if one of the files came from it.
     recorded: frozenset[Query[Any]] = frozenset()
-    # Grows by the operator's namespace when an object that names it is added.
+    # Gains the operator's namespace when an object with status.operatorNamespace is added.
     trust: Trust = DEFAULT_TRUST
     # The keys of the Leases that are being renewed, if the reader has been watching them.
     renewed_leases: frozenset[str] | None = None
@@ -40,7 +40,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, caches: Iterable["Cache[Any]"], trust: Trust = DEFAULT_TRUST) -> "Snapshot":
-        """Copies only references, and later changes do not reach it, so a thread may read it."""
+        """Copy the caches' references. Later changes leave it alone, so a thread may read it."""
         snapshot = cls(utc_now(), trust=trust)
         for cache in caches:
             snapshot[cache.query] = cache
@@ -49,7 +49,7 @@ class Snapshot:
         return snapshot
 
     def note_unreadable(self, query: Query[Any], items: Iterable["Unreadable"]) -> None:
-        """Makes the query unknown too, so that no report takes them for absent."""
+        """Record unreadable objects, and mark the query unknown so they do not count as absent."""
         if found := sorted(items, key=lambda item: item.key):
             self.unreadable[query] = found
             self.unknown[query] = f"{UNREADABLE}{found[0].key}: {found[0].problem}"
@@ -59,7 +59,7 @@ class Snapshot:
         return list(filter(self.trust.covers, found)) if isinstance(query, EvidenceQuery) else found
 
     def unfiltered(self, query: Query[T]) -> Sequence[T]:
-        """The query's objects in every namespace, trusted or not."""
+        """Return the query's objects in every namespace, trusted or not."""
         return self._objects.get(query, ())
 
     def untrusted(self, query: Query[T]) -> list[T]:
@@ -71,13 +71,13 @@ class Snapshot:
         return lease.key in self.renewed_leases
 
     def copy(self) -> "Snapshot":
-        """The objects themselves are shared."""
+        """Return a shallow copy, which shares the objects themselves."""
         return replace(self, unknown=dict(self.unknown), _objects=dict(self._objects))
 
     def saw_all(self, query: Query[Any]) -> bool:
-        """Whether what is not here does not exist. A file with one object of a kind has all."""
-        told = self.live or query in self.recorded or bool(self.unfiltered(query))
-        return told and query not in self.unknown
+        """Whether the query's result is complete. A file with one object of a kind has them all."""
+        answered = self.live or query in self.recorded or bool(self.unfiltered(query))
+        return answered and query not in self.unknown
 
     def is_preview(self, item: Object) -> bool:
         """Whether the object is a manifest that no API server has checked yet."""
@@ -85,5 +85,5 @@ class Snapshot:
 
     def __setitem__(self, query: Query[T], objects: Iterable[T]) -> None:
         self._objects[query] = list(objects)
-        if query in NAMING_THE_OPERATOR:
+        if query in OPERATOR_NAMESPACE_QUERIES:
             self.trust = self.trust.including_operators_of(self._objects[query])

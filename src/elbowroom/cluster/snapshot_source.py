@@ -8,7 +8,7 @@ from elbowroom.kube.resource import Query
 
 
 class SnapshotSource:
-    """Snapshots from the shared caches. A kind that may not be read is unknown in them."""
+    """Takes snapshots of the shared caches. A kind that RBAC forbids is marked unknown."""
 
     def __init__(self, caches: Caches, queries: Iterable[Query[Any]]) -> None:
         self._caches = [caches.of(query, optional=True) for query in queries]

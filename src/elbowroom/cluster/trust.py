@@ -17,19 +17,12 @@ from elbowroom.kube.resource import Query
 
 T = TypeVar("T", bound=Object)
 
+_CNI_NAMESPACES = ("kube-flannel", "cilium", "cilium-system")
 DEFAULT_NAMESPACES = frozenset(
-    (
-        "kube-system",
-        "elbowroom",
-        "nodeipam",
-        "kube-flannel",
-        "cilium",
-        "cilium-system",
-        "cluster-autoscaler",
-    )
+    ("kube-system", "elbowroom", "nodeipam", "cluster-autoscaler", *_CNI_NAMESPACES)
 )
 # Cluster-scoped kinds whose status names the operator's namespace.
-NAMING_THE_OPERATOR: tuple[Query[Any], ...] = (ALL_POD_RANGES, ALL_HEADROOMS, ALL_DISK_POOLS)
+OPERATOR_NAMESPACE_QUERIES = (ALL_POD_RANGES, ALL_HEADROOMS, ALL_DISK_POOLS)
 
 
 @dataclass(frozen=True)
@@ -45,11 +38,11 @@ class Trust:
         return Trust(self.namespaces.union(filter(None, namespaces)))
 
     def including_operators_of(self, items: Iterable[Any]) -> "Trust":
-        """For objects of the kinds in `NAMING_THE_OPERATOR`."""
+        """Also trust the status.operatorNamespace of each of the objects."""
         return self.including(item.status.operator_namespace for item in items)
 
     def covers(self, item: Object) -> bool:
-        """An object with no namespace is cluster-scoped, or a manifest that the user gave us."""
+        """Whether the object is trusted. With no namespace it is cluster-scoped, or the user's."""
         namespace = item.metadata.namespace
         return not namespace or namespace in self.namespaces
 

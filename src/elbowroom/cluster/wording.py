@@ -1,4 +1,4 @@
-"""Small phrases that messages share."""
+"""Formats counts, lists and sizes for messages."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def size(amount: int) -> str:
-    """Bytes in the largest binary unit, rounded down to two decimals: 17.99Gi."""
+    """Format bytes in the largest binary unit, rounded down to two decimals: 17.99Gi."""
     power = min(max(amount.bit_length() - 1, 0) // 10, 6)
     whole, hundredths = divmod(amount * 100 >> 10 * power, 100)
     number = f"{whole}.{hundredths:02}".rstrip("0").rstrip(".")
@@ -21,19 +21,19 @@ def size(amount: int) -> str:
 
 
 def number(amount: int) -> str:
-    """An IPv6 range can hold more blocks than anyone cares to read: 1.8e19."""
+    """Format a count. One that is too long to read, as in an IPv6 range, looks like 1.8e19."""
     return f"{amount:,}" if amount < 10**10 else f"{amount:.1e}".replace("e+", "e")
 
 
 def cores(millicores: int) -> str:
-    """With about three figures that matter: 0.25, 12.5, 1,200."""
+    """Format millicores as cores, to about three significant figures: 0.25, 12.5, 1,200."""
     decimals = 3 if millicores < 1000 else 2 if millicores < 100_000 else 0
     text = f"{millicores / 1000:,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def percent(share: float) -> str:
-    """Only what is full is 100%, and only what is empty 0%."""
+    """Format a share as a percentage. Only 1 gives 100%, and only 0 gives 0%."""
     return f"{round(share * 100) if share in (0, 1) else min(max(round(share * 100), 1), 99)}%"
 
 

@@ -1,1 +1,1 @@
-"""A Kubernetes client and controller kit. It knows nothing of the product above it."""
+"""A Kubernetes client and controller runtime, independent of the rest of Elbowroom."""

@@ -10,6 +10,6 @@ class Backoff:
     limit: float
 
     def delay(self, failures: int) -> float:
-        """The wait after this many failures in a row, counting from one."""
+        """Return the seconds to wait after this many consecutive failures, counting from one."""
         doubled = self.first * 2.0 ** min(failures - 1, 32)
         return min(doubled, self.limit) * random.uniform(0.8, 1.0)

@@ -1,17 +1,17 @@
-"""When to let a busy watch fill up: waking for an event costs more than handling it."""
+"""Reads a busy watch in batches, for the `churn` benchmark: waking costs more than an event."""
 
 import math
 
 _PAUSE_SECONDS = 0.02
 _WINDOW_SECONDS = 0.25
-# In one window: 100 a second.
+# Per window, which makes 100 events a second.
 _BUSY_LINES = 25
-# A read this large may have left more behind.
+# A read this large may have left more data in the socket.
 _BACKLOG_BYTES = 192 * 1024
 
 
 class WatchBatching:
-    """A quiet stream is never held back, and neither is one that we have fallen behind on."""
+    """Chooses the pause after a read. A quiet watch gets none, and nor does one with a backlog."""
 
     def __init__(self) -> None:
         self._window_ends = -math.inf

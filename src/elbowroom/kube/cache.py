@@ -1,4 +1,4 @@
-"""Keeps a store equal to the API server, by list and watch."""
+"""Informer caches: stores that follow the API server by list and watch."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _RETRY = Backoff(0.8, 30)
 _RECONNECT = Backoff(0.2, 3)
 _MISSING_KIND_SECONDS = 2
 _FORBIDDEN_SECONDS = 10
-# Such a relist takes many seconds, during which calls must be answered.
+# A larger relist takes many seconds, so it is paged gently to let calls be answered meanwhile.
 _LONG_RELIST_OBJECTS = 10_000
 # Up to this many objects, a list is one request, and quicker than waiting for a bookmark.
 _SHORT_RELIST_OBJECTS = PAGE_SIZE
@@ -47,102 +47,102 @@ log = structlog.get_logger()
 
 
 class Cache(Store[T]):
-    """A kind that is not installed counts as loaded and empty, and is picked up when it comes."""
+    """The objects of one query. Until its CRD is installed, a cache counts as loaded and empty."""
 
     def __init__(self, client: Client, query: Query[T], *, optional: bool = False) -> None:
         super().__init__()
         self.query = query
-        # Whether to count as loaded and empty when we may not read it, too.
+        # Whether a Forbidden list also counts as loaded and empty.
         self.optional = optional
         self.loaded = asyncio.Event()
         self.installed = True
-        # Why the objects could not be read, for an optional cache.
+        # The API server's message, if it forbids the list of an optional cache.
         self.forbidden: str | None = None
-        # Why it has fallen behind, until the server answers again.
+        # The last error of the list or watch, until the API server answers again.
         self.failure: errors.Failure | None = None
-        # The last readable state of each, if it had one, stays in the cache.
+        # An unreadable object's last readable state, if it had one, stays in the cache.
         self.unreadable = UnreadableObjects(str(query))
         self._undecodable: set[str] = set()
         self._client = client
         self._version = self._listed_version = 0
-        self._remembered_during_list: set[str] | None = None
-        self._refreshes: list[asyncio.Event] = []
-        self._refresh_wanted = asyncio.Event()
+        self._assumed_during_list: set[str] | None = None
+        self._refresh_waiters: list[asyncio.Event] = []
+        self._refresh_requested = asyncio.Event()
         self._between_lists = asyncio.Event()
         self._between_lists.set()
 
     def exists(self, key: str) -> bool:
-        """Whether there is such an object, even one that cannot be read."""
+        """Whether an object with this key exists, even an unreadable one."""
         return key in self._objects or self.unreadable.get(key) is not None
 
     def assume(self, item: T) -> None:
-        """Takes in the result of our own write or read, ahead of the watch."""
-        held = self.get(item.key)
-        # At or below our version the watch has told us already, and perhaps of a deletion since.
-        if item.version > max(self._version, held.version if held else 0):
+        """Store the result of our own write or read, ahead of the watch."""
+        cached = self.get(item.key)
+        # Up to our version the watch has delivered the write already, and perhaps a later deletion.
+        if item.version > max(self._version, cached.version if cached else 0):
             self._set(item.key, item if self.query.keeps(item) else None)
-            if self._remembered_during_list is not None:
-                self._remembered_during_list.add(item.key)
+            if self._assumed_during_list is not None:
+                self._assumed_during_list.add(item.key)
 
     async def reread(self, item: T) -> None:
-        """Catches up on one object, as after a Conflict."""
+        """Get one object from the API server and store it, as after a Conflict."""
         resource = self.query.resource
         if fresh := await self._client.find(resource, item.name, item.metadata.namespace):
             self.assume(fresh)
 
     async def refresh(self) -> None:
-        """Returns once the cache holds every write that landed before this call."""
+        """Relist, and return once the cache holds every write that landed before this call."""
         done = asyncio.Event()
-        self._refreshes.append(done)
-        self._refresh_wanted.set()
+        self._refresh_waiters.append(done)
+        self._refresh_requested.set()
         await done.wait()
 
     async def catch_up(self) -> None:
-        """As `refresh`, but a large cache lists only if its watch cannot be shown to be current."""
+        """Do as `refresh`, but spare a large cache the relist if its watch proves to be current."""
         if len(self) > _SHORT_RELIST_OBJECTS:
             with contextlib.suppress(errors.Failure, TimeoutError):
                 async with asyncio.timeout(_CATCH_UP_SECONDS):
-                    if (version := await self._last_write()) is not None:
+                    if (version := await self._last_write_version()) is not None:
                         while self._version < version:
                             await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
                         return
         await self.refresh()
 
-    async def _last_write(self) -> int | None:
-        """A version at which the cache has every write made so far; None if history went back.
+    async def _last_write_version(self) -> int | None:
+        """Return a resourceVersion that covers every write so far, or None after an etcd restore.
 
         The server's version moves with writes of any kind, so our watch may never reach it. A
-        second, short watch shows the writes up to there, and then a bookmark. The bookmark needs
-        an etcd that reports its progress: on request from 3.5.13 on, or else at an interval.
+        second, short watch shows the writes up to that version, and then a bookmark. The bookmark
+        needs an etcd that reports its progress: on request from 3.5.13 on, or at an interval.
         """
         last = self._version
         latest = await self._client.latest_version(self.query)
         if latest <= last:
             return last if latest == last else None
         while True:
-            changes = self._client.watch(self.query, last, _BOOKMARK_WATCH_SECONDS)
-            async with contextlib.aclosing(changes):
-                async for change in changes:
-                    if change.object is not None:
-                        last = change.version
-                    if change.version >= latest:
+            events = self._client.watch(self.query, last, _BOOKMARK_WATCH_SECONDS)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    if event.object is not None:
+                        last = event.version
+                    if event.version >= latest:
                         return last
             await asyncio.sleep(_RECONNECT.first)
 
     async def run(self) -> None:
         try:
             while True:
-                await tasks.first(self._follow(), self._until_a_list_is_due())
+                await tasks.first(self._list_and_watch(), self._until_relist_due())
         finally:
-            self.unreadable.replace(())
+            self.unreadable.clear()
 
-    async def _until_a_list_is_due(self) -> None:
-        """A list under way is finished first, or frequent requests would never let one end."""
-        while not (self._refresh_wanted.is_set() and self._between_lists.is_set()):
-            await self._refresh_wanted.wait()
+    async def _until_relist_due(self) -> None:
+        """Wait for a refresh request and for any running list, or frequent requests starve it."""
+        while not (self._refresh_requested.is_set() and self._between_lists.is_set()):
+            await self._refresh_requested.wait()
             await self._between_lists.wait()
 
-    async def _follow(self) -> None:
+    async def _list_and_watch(self) -> None:
         failures = 0
         listed = connected = False
         while True:
@@ -157,9 +157,9 @@ class Cache(Store[T]):
                         continue
                 if not connected and await self._client.latest_version(self.query) < self._version:
                     # After an etcd restore a watch from the future would wait in silence.
-                    raise errors.Expired(410, "the server's history has gone back")
+                    raise errors.Expired(410, "resourceVersion went back, as after an etcd restore")
                 connected = True
-                # A watch that is refused fails again at once, though the list works.
+                # A Forbidden watch fails again at once, even though the list works.
                 if not isinstance(self.failure, errors.Forbidden):
                     self.failure = None
                 await self._watch()
@@ -178,41 +178,41 @@ class Cache(Store[T]):
         self.failure = None if routine else error
         report = log.info if routine else log.warning
         report("cannot follow objects", query=str(self.query), error=str(error))
-        # Knocking at a closed port costs the server nothing, and every second there is stale.
+        # Retrying a closed port costs the server nothing, and the cache goes stale meanwhile.
         cheap = not isinstance(error, errors.ApiError) or (routine and failures == 1)
-        asked = error.retry_after if isinstance(error, errors.ApiError) else None
-        await asyncio.sleep(asked or (_RECONNECT if cheap else _RETRY).delay(failures))
+        retry_after = error.retry_after if isinstance(error, errors.ApiError) else None
+        await asyncio.sleep(retry_after or (_RECONNECT if cheap else _RETRY).delay(failures))
 
     async def _list(self) -> bool:
-        """Whether there is anything to watch."""
-        answered = list(self._refreshes)
-        self._refresh_wanted.clear()
+        """List and apply the changes. Return whether the kind can be watched."""
+        waiters = list(self._refresh_waiters)
+        self._refresh_requested.clear()
         self._between_lists.clear()
-        remembered = self._remembered_during_list = set()
+        assumed = self._assumed_during_list = set()
         try:
-            await self._take_in(await self._compare(remembered))
+            await self._apply_diff(await self._diff(assumed))
         finally:
-            self._remembered_during_list = None
+            self._assumed_during_list = None
             self._between_lists.set()
         self.loaded.set()
-        for done in answered:
-            self._refreshes.remove(done)
+        for done in waiters:
+            self._refresh_waiters.remove(done)
             done.set()
         return self.installed and not self.forbidden
 
-    async def _compare(self, remembered: set[str]) -> RelistDiff[T]:
-        # If no watch followed the last list, that may have outlasted the server's history.
+    async def _diff(self, assumed: set[str]) -> RelistDiff[T]:
+        # If no watch followed the last list, that list may have outlasted the server's history.
         gently = len(self) > _LONG_RELIST_OBJECTS and self._version != self._listed_version
         try:
             pages = self._client.pages(self.query, gently=gently)
             async with contextlib.aclosing(pages):
                 async for page in pages:
                     if page.first:
-                        found = RelistDiff(self._objects, remembered)
-                    found.add(page)
+                        diff = RelistDiff(self._objects, assumed)
+                    diff.add(page)
             self.installed, self.forbidden = True, None
             _LISTS.labels(str(self.query)).inc()
-            return found
+            return diff
         except errors.NotFound:
             self.installed, self.forbidden = False, None
         except errors.Forbidden as error:
@@ -221,69 +221,69 @@ class Cache(Store[T]):
             if not self.forbidden:
                 log.warning("may not read objects", query=str(self.query), error=str(error))
             self.forbidden = str(error)
-        return RelistDiff(self._objects, remembered)
+        return RelistDiff(self._objects, assumed)
 
-    async def _take_in(self, found: RelistDiff[T]) -> None:
-        for unreadable in found.unreadable:
-            self._note_undecodable(unreadable)
-        async for key, item in tasks.paced(found.changes()):
+    async def _apply_diff(self, diff: RelistDiff[T]) -> None:
+        for unreadable in diff.unreadable:
+            self._mark_undecodable(unreadable)
+        async for key, item in tasks.paced(diff.changes()):
             self._set(key, item)
-        for key in self._undecodable - {each.key for each in found.unreadable}:
+        for key in self._undecodable - {each.key for each in diff.unreadable}:
             self._clear_undecodable(key)
-        self._version = self._listed_version = found.version
+        self._version = self._listed_version = diff.version
 
     async def _watch(self) -> None:
-        changes = self._client.watch(self.query, self._version, random.randint(*WATCH_SECONDS))
-        async with contextlib.aclosing(changes):
-            async for change in changes:
-                self._apply(change)
+        events = self._client.watch(self.query, self._version, random.randint(*WATCH_SECONDS))
+        async with contextlib.aclosing(events):
+            async for event in events:
+                self._apply_event(event)
 
-    def _apply(self, change: WatchEvent[T]) -> None:
-        self._version = change.version
-        item = change.object
+    def _apply_event(self, event: WatchEvent[T]) -> None:
+        self._version = event.version
+        item = event.object
         if item is None:
             return
         if isinstance(item, Unreadable):
-            if not change.deleted:
-                self._note_undecodable(item)
+            if not event.deleted:
+                self._mark_undecodable(item)
                 return
             self._set(item.key, None)
         else:
-            held = self.get(item.key)
-            if held is None or held.version < change.version:
-                if not change.deleted:
+            cached = self.get(item.key)
+            if cached is None or cached.version < event.version:
+                if not event.deleted:
                     item.compact()
-                self._set(item.key, None if change.deleted else item)
-            elif change.deleted and held.uid == item.uid:
+                self._set(item.key, None if event.deleted else item)
+            elif event.deleted and cached.uid == item.uid:
                 self._set(item.key, None)
         if self._undecodable:
             self._clear_undecodable(item.key)
 
-    def _note_undecodable(self, item: Unreadable) -> None:
+    def _mark_undecodable(self, item: Unreadable) -> None:
         self._undecodable.add(item.key)
         self.unreadable.add(item)
 
     def _clear_undecodable(self, key: str) -> None:
         self._undecodable.discard(key)
-        self._accepted(key)
+        self._on_accepted(key)
 
-    def _rejected(self, item: T, error: Exception) -> None:
+    def _on_rejected(self, item: T, error: Exception) -> None:
         self.unreadable.add(Unreadable.of(msgspec.json.encode(item), repr(error)))
 
-    def _accepted(self, key: str) -> None:
+    def _on_accepted(self, key: str) -> None:
         if key not in self._undecodable and not self._is_rejected(key):
             self.unreadable.discard(key)
 
 
 class Caches:
-    """One cache for each query, however many parts ask for it. Ask before `run`."""
+    """One shared cache for each query. Every cache must be requested before `run`."""
 
     def __init__(self, client: Client, trusted_namespaces: Collection[str] = ()) -> None:
-        # For the snapshots of these caches: the namespaces to trust besides the default ones.
+        # The namespaces that snapshots of these caches trust besides the default ones.
         self.trusted_namespaces = trusted_namespaces
         self._client = client
         self._caches: dict[Query[Any], Cache[Any]] = {}
-        # Called as soon as a handler has raised on a change in any of them.
+        # Called as soon as a handler of any cache has raised on a change.
         self.on_handler_failure: Callable[[], None] = lambda: None
 
     def of(self, query: Query[T], *, optional: bool = False) -> Cache[T]:

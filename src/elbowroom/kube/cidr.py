@@ -1,5 +1,6 @@
 """CIDR blocks as plain integers."""
 
+import contextlib
 import ipaddress
 import re
 import socket
@@ -9,7 +10,7 @@ from typing import NamedTuple
 IPV4, IPV6 = 32, 128
 
 _LEADING_ZEROS = re.compile(r"(?<![0-9])0+(?=[0-9])")
-_FORM = re.compile(r"([0-9a-fA-F:.]{2,64})(?:/([0-9]{1,3}))?")
+_CIDR = re.compile(r"([0-9a-fA-F:.]{2,64})(?:/([0-9]{1,3}))?")
 _MAPPED, _MAPPED_PREFIX = 0xFFFF, 96
 
 
@@ -18,7 +19,7 @@ def family_name(width: int) -> str:
 
 
 class Block(NamedTuple):
-    """Two blocks either nest or are apart. Blocks sort IPv4 first."""
+    """A CIDR. Two blocks either nest or are disjoint. IPv4 blocks sort first."""
 
     width: int
     start: int
@@ -26,21 +27,19 @@ class Block(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, *, bare_address: bool = False) -> "Block":
-        """As lenient as Kubernetes: host bits, leading zeros and IPv4 mapped into IPv6."""
-        form = _FORM.fullmatch(text)
-        if not form or not (form[2] or bare_address):
+        """Parse a CIDR. Like Kubernetes, accept host bits, leading zeros and IPv4-mapped IPv6."""
+        match = _CIDR.fullmatch(text)
+        if not match or not (match[2] or bare_address):
             raise ValueError(f"{text!r} is not a CIDR")
         try:
-            if ":" in form[1]:
-                width, packed = IPV6, ipaddress.IPv6Address(form[1]).packed
+            if ":" in match[1]:
+                width, packed = IPV6, ipaddress.IPv6Address(match[1]).packed
             else:
-                width, packed = (
-                    IPV4,
-                    socket.inet_pton(socket.AF_INET, _LEADING_ZEROS.sub("", form[1])),
-                )
+                dotted = _LEADING_ZEROS.sub("", match[1])
+                width, packed = IPV4, socket.inet_pton(socket.AF_INET, dotted)
         except (ValueError, OSError):
             raise ValueError(f"{text!r} is not a CIDR") from None
-        address, prefix = int.from_bytes(packed), int(form[2] or width)
+        address, prefix = int.from_bytes(packed), int(match[2] or width)
         if prefix > width:
             raise ValueError(f"{text!r} is not a CIDR")
         if address >> IPV4 == _MAPPED and prefix >= _MAPPED_PREFIX:
@@ -61,7 +60,7 @@ class Block(NamedTuple):
         return family_name(self.width)
 
     def widened(self, prefix: int) -> "Block":
-        """The block with that prefix length which holds this one."""
+        """Return the block of this prefix length that contains this one."""
         host_bits = self.width - prefix
         return Block(self.width, self.start >> host_bits << host_bits, prefix)
 
@@ -73,10 +72,8 @@ class Block(NamedTuple):
         )
 
     def overlaps(self, other: "Block") -> bool:
-        shared_bits = min(self.prefix, other.prefix)
-        return self.width == other.width and not (self.start ^ other.start) >> (
-            self.width - shared_bits
-        )
+        host_bits = self.width - min(self.prefix, other.prefix)
+        return self.width == other.width and not (self.start ^ other.start) >> host_bits
 
     def address(self, offset: int = 0) -> str:
         if self.width == IPV4:
@@ -88,7 +85,7 @@ class Block(NamedTuple):
 
 
 def supernet(blocks: Sequence[Block]) -> Block:
-    """The smallest block that holds all of these, which are of one family."""
+    """Return the smallest block that contains all the blocks, which must be of one IP family."""
     found = blocks[0]
     while not all(map(found.contains, blocks)):
         found = found.widened(found.prefix - 1)
@@ -96,16 +93,14 @@ def supernet(blocks: Sequence[Block]) -> Block:
 
 
 def parse_valid(texts: Iterable[str]) -> tuple[Block, ...]:
-    """The CIDRs and addresses among the texts. Anything else is passed over."""
+    """Parse the CIDRs and IP addresses among the texts, and skip anything else."""
     blocks = []
     for text in texts:
-        try:
+        with contextlib.suppress(ValueError):
             blocks.append(Block.parse(text.strip(), bare_address=True))
-        except ValueError:
-            continue
     return tuple(blocks)
 
 
 def parse_list(*values: object) -> tuple[Block, ...]:
-    """The same, for settings that separate them with commas or spaces."""
+    """Do as `parse_valid`, for settings that separate their values with commas or spaces."""
     return parse_valid(" ".join(map(str, values)).replace(",", " ").split())

@@ -1,4 +1,4 @@
-"""The API's verbs, typed by resource."""
+"""The Kubernetes API client: get, list, watch, create, apply, patch, delete and evict."""
 
 import asyncio
 import contextlib
@@ -13,17 +13,18 @@ from elbowroom.kube.meta import Json, Object, ObjectMeta
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.replies import Listing, WatchEvent
 from elbowroom.kube.resource import Query, Resource
-from elbowroom.kube.transport import ApiRequest, Transport, WriteGate
+from elbowroom.kube.transport import JSON, ApiRequest, Transport, WriteGate
 
 T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
-# Nothing else runs while a page is decoded.
+# Decoding a page blocks the event loop. Small pages shorten the stalls in a relist that the
+# `start` and `extender` benchmarks measure.
 _GENTLE_PAGE_SIZE = 125
 # Enough rounds of the event loop for a request to go out.
 _SEND_SECONDS = 0.001
 _LIST_RESTARTS = 3
-# Such a page may take longer to decode than the Lease lasts, so it is decoded in a thread.
+# A larger page may take longer to decode than the Lease lasts, so it is decoded in a thread.
 _HUGE_PAGE_BYTES = 16 * 2**20
 # How long past a watch's own timeout a silent server is given.
 _WATCH_GRACE_SECONDS = 5
@@ -39,7 +40,7 @@ class Client:
         self._gate = gate
 
     def gated(self, gate: WriteGate) -> "Client":
-        """A client on the same connections whose every write must pass the gate."""
+        """Return a client that shares these connections, and passes every write through `gate`."""
         return Client(self._transport, self._manager, gate)
 
     async def is_ready(self) -> bool:
@@ -59,56 +60,56 @@ class Client:
             return None
 
     async def list(self, query: Query[T]) -> Listing[T]:
-        """A consistent list, read in pages."""
-        whole = Listing[T]()
+        """Return a consistent list, read in pages."""
+        result = Listing[T]()
         async with contextlib.aclosing(self.pages(query)) as pages:
             async for page in pages:
                 if page.first:
-                    whole = Listing(page.version)
+                    result = Listing(page.version)
                 async for item in tasks.paced(page.items):
                     item.compact()
-                whole.items += page.items
-                whole.unreadable += page.unreadable
-        return whole
+                result.items += page.items
+                result.unreadable += page.unreadable
+        return result
 
     async def pages(
         self, query: Query[T], *, gently: bool = False
     ) -> AsyncGenerator[Listing[T], None]:
-        """If the list expires on the way, it starts again: a first page voids all before it.
+        """Yield the pages of a list. An expired list restarts: a `first` page voids earlier ones.
 
-        The server makes the next page while we decode this one, unless it is read `gently`.
+        Unless `gently` is set, the next page is fetched during decoding, for the `start` benchmark.
         """
         token, restarts = "", 0
         size = min(PAGE_SIZE, _GENTLE_PAGE_SIZE) if gently else PAGE_SIZE
-        ahead: asyncio.Task[bytes] | None = None
+        prefetch: asyncio.Task[bytes] | None = None
         try:
             while True:
-                coming, ahead = ahead or self._page(query, size, token), None
+                fetch, prefetch = prefetch or self._get_page(query, size, token), None
                 try:
-                    body = await coming
+                    body = await fetch
                 except errors.Expired:
                     if (restarts := restarts + 1) > _LIST_RESTARTS:
                         raise
                     token, size = "", PAGE_SIZE
                     continue
-                if not gently and (early := replies.early_token(body)):
-                    ahead = asyncio.create_task(self._page(query, size, early))
+                if not gently and (peeked := replies.peek_token(body)):
+                    prefetch = asyncio.create_task(self._get_page(query, size, peeked))
                     await asyncio.sleep(_SEND_SECONDS)
                 if len(body) > _HUGE_PAGE_BYTES:
-                    listing, following = await asyncio.to_thread(replies.listing, body, query)
+                    listing, next_token = await asyncio.to_thread(replies.listing, body, query)
                 else:
-                    listing, following = replies.listing(body, query)
+                    listing, next_token = replies.listing(body, query)
                 listing.first = not token
                 yield listing
-                if not (token := following):
+                if not (token := next_token):
                     return
         finally:
-            await tasks.cancel([ahead] if ahead else [])
+            await tasks.cancel([prefetch] if prefetch else [])
 
     async def latest_version(self, query: Query[T]) -> int:
-        return replies.listing(await self._page(query, 1, ""), query)[0].version
+        return replies.listing(await self._get_page(query, 1, ""), query)[0].version
 
-    async def _page(self, query: Query[T], size: int, token: str) -> bytes:
+    async def _get_page(self, query: Query[T], size: int, token: str) -> bytes:
         parameters = query.parameters | {"limit": str(size)}
         if token:
             parameters["continue"] = token
@@ -118,7 +119,7 @@ class Client:
     async def watch(
         self, query: Query[T], version: int, seconds: int
     ) -> AsyncGenerator[WatchEvent[T], None]:
-        """The changes after `version`, until the server ends the watch after `seconds`."""
+        """Yield the events after `version`, until the server ends the watch after `seconds`."""
         parameters = query.parameters | {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -129,21 +130,19 @@ class Client:
         request = ApiRequest("GET", path, parameters, timeout=seconds + _WATCH_GRACE_SECONDS)
         async with contextlib.aclosing(self._transport.lines(request)) as lines:
             async for line in lines:
-                yield replies.change(line, query)
+                yield replies.watch_event(line, query)
 
     async def create(self, resource: Resource[T], body: Json) -> T:
         path = resource.path(body["metadata"].get("namespace", ""))
-        return replies.decode(
-            await self._write("POST", path, _typed(resource, body)), resource.type
-        )
+        reply = await self._write("POST", path, resource.type_meta | body)
+        return replies.decode(reply, resource.type)
 
     async def apply(self, resource: Resource[T], body: Json, *, subresource: str = "") -> T:
-        """Server-side apply: `body` is our whole intent, and the object is made if missing."""
-        names = body["metadata"]
-        path = resource.path(names.get("namespace", ""), names["name"], subresource)
-        reply = await self._write(
-            "PATCH", path, _typed(resource, body), "apply-patch+yaml", {"force": "true"}
-        )
+        """Server-side apply `body`, which must hold all our fields. Create the object if needed."""
+        metadata = body["metadata"]
+        path = resource.path(metadata.get("namespace", ""), metadata["name"], subresource)
+        body = resource.type_meta | body
+        reply = await self._write("PATCH", path, body, "apply-patch+yaml", force="true")
         return replies.decode(reply, resource.type)
 
     async def patch(
@@ -156,26 +155,26 @@ class Client:
         subresource: str = "",
         strategic: bool = False,
     ) -> T:
-        """A merge patch that reaches only the object with `target`'s UID.
+        """Send a merge patch that reaches only the object with `target`'s UID.
 
-        With `if_unchanged` it raises Conflict if the object has changed since it was read.
+        With `if_unchanged`, raise Conflict if the object has changed since it was read.
         """
         path = resource.path(target.metadata.namespace, target.name, subresource)
         kind = "strategic-merge-patch+json" if strategic else "merge-patch+json"
-        reply = await self._write("PATCH", path, _guarded(patch, target, if_unchanged), kind)
+        reply = await self._write("PATCH", path, _with_uid(patch, target, if_unchanged), kind)
         return replies.decode(reply, resource.type)
 
     async def patch_for_metadata(self, resource: Resource[T], target: T, patch: Json) -> ObjectMeta:
-        """A strategic `patch` with `if_unchanged`. The server encodes only the new metadata."""
+        """Send a strategic `patch` with `if_unchanged`. The reply holds only the metadata."""
         path = resource.path(target.metadata.namespace, target.name)
-        body, kind = _guarded(patch, target, if_unchanged=True), "strategic-merge-patch+json"
+        body, kind = _with_uid(patch, target, if_unchanged=True), "strategic-merge-patch+json"
         reply = await self._write("PATCH", path, body, kind, accept=_METADATA_ONLY)
         return replies.decode(reply, Object).metadata
 
     async def delete(
         self, resource: Resource[T], target: Object, *, grace_seconds: int | None = None
     ) -> None:
-        """Deletes the object with `target`'s UID. One that is gone already counts as done."""
+        """Delete the object with `target`'s UID. An object that is gone counts as deleted."""
         options: Json = {"preconditions": {"uid": target.uid}}
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
@@ -185,16 +184,12 @@ class Client:
             await self._transport.call(request, self._gate)
 
     async def evict(self, pod: Object) -> None:
-        """Raises Throttled at once if a disruption budget forbids it. Gone counts as done."""
-        names = {"name": pod.name, "namespace": pod.metadata.namespace}
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": names,
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
+        """Evict the pod unless it is gone. Raise TooManyRequests at once if a PDB forbids that."""
+        metadata = {"name": pod.name, "namespace": pod.metadata.namespace}
+        eviction: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
+        eviction["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
         path = PODS.path(pod.metadata.namespace, pod.name, "eviction")
-        request = ApiRequest("POST", path, body=msgspec.json.encode(eviction), patient=False)
+        request = ApiRequest("POST", path, body=msgspec.json.encode(eviction), retry=False)
         with contextlib.suppress(errors.NotFound, errors.Conflict):
             await self._transport.call(request, self._gate)
 
@@ -203,21 +198,19 @@ class Client:
         method: str,
         path: str,
         body: Json,
-        content_type: str = "json",
-        parameters: dict[str, str] | None = None,
-        accept: str = "application/json",
+        kind: str = "json",
+        accept: str = JSON,
+        **query: str,
     ) -> bytes:
-        parameters = {"fieldManager": self._manager} | (parameters or {})
+        parameters = {"fieldManager": self._manager} | query
         encoded = msgspec.json.encode(body)
-        request = ApiRequest(
-            method, path, parameters, encoded, f"application/{content_type}", accept
-        )
+        request = ApiRequest(method, path, parameters, encoded, f"application/{kind}", accept)
         return await self._transport.call(request, self._gate)
 
 
 @contextlib.asynccontextmanager
 async def connect(credentials: Credentials, manager: str) -> AsyncIterator[Client]:
-    """`manager` names us in the server's audit log and in managedFields."""
+    """Open a client. `manager` is its User-Agent in audit logs, and its name in managedFields."""
     await credentials.current()
     transport = Transport(credentials, manager)
     try:
@@ -226,12 +219,8 @@ async def connect(credentials: Credentials, manager: str) -> AsyncIterator[Clien
         await transport.close()
 
 
-def _typed(resource: Resource[T], body: Json) -> Json:
-    return {"apiVersion": resource.api_version, "kind": resource.kind} | body
-
-
-def _guarded(patch: Json, target: Object, if_unchanged: bool) -> Json:
-    guards = {"uid": target.uid}
+def _with_uid(patch: Json, target: Object, if_unchanged: bool) -> Json:
+    preconditions = {"uid": target.uid}
     if if_unchanged:
-        guards["resourceVersion"] = target.metadata.resource_version
-    return patch | {"metadata": patch.get("metadata", {}) | guards}
+        preconditions["resourceVersion"] = target.metadata.resource_version
+    return patch | {"metadata": patch.get("metadata", {}) | preconditions}

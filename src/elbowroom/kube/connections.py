@@ -23,7 +23,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 @dataclass(frozen=True)
 class Route:
-    """How to reach a server."""
+    """A server's URL, with the TLS context and the proxy to reach it by."""
 
     server: str
     tls: ssl.SSLContext
@@ -38,7 +38,7 @@ class Route:
 class Connections:
     def __init__(self, user_agent: str) -> None:
         self._user_agent = user_agent
-        # By SOCKS proxy. The one under None serves all other routes.
+        # One session for each SOCKS proxy. The session under None serves all other routes.
         self._sessions: dict[URL | None, aiohttp.ClientSession] = {}
         self._closed = False
 
@@ -57,12 +57,12 @@ class Connections:
         body: bytes | None,
         timeout: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A failure to connect, or to read the response, is an OutcomeUnknown."""
+        """Send a request. Raise OutcomeUnknown if connecting or reading the response fails."""
         socks = route.proxy if route.proxy and route.proxy.scheme in proxies.SOCKS_SCHEMES else None
         proxy = None if socks else route.proxy
         login = []
         if proxy and (proxy.user or proxy.password):
-            login = [("Proxy-Authorization", basic(proxy.user or "", proxy.password or ""))]
+            login = [("Proxy-Authorization", basic_auth(proxy.user or "", proxy.password or ""))]
         tunnelled = url.scheme == "https"
         try:
             async with self._session(socks).request(
@@ -81,7 +81,7 @@ class Connections:
         except TimeoutError as error:
             raise errors.OutcomeUnknown(f"{route} did not answer in time") from error
         except (aiohttp.ClientError, OSError) as error:
-            raise errors.OutcomeUnknown(f"cannot reach {route}: {_why(error)}") from error
+            raise errors.OutcomeUnknown(f"cannot reach {route}: {_describe(error)}") from error
 
     def _session(self, socks: URL | None) -> aiohttp.ClientSession:
         if self._closed:
@@ -102,7 +102,7 @@ class Connections:
 
 
 class _SocksConnector(aiohttp.BaseConnector):
-    """Not the one of aiohttp-socks, which ignores the TLS server name and sets no keepalive."""
+    """Connects through SOCKS 5. aiohttp-socks ignores the TLS server name and sets no keepalive."""
 
     def __init__(self, proxy: URL) -> None:
         super().__init__(limit=0)
@@ -134,12 +134,19 @@ class _SocksConnector(aiohttp.BaseConnector):
         return handler
 
 
-def basic(user: str, password: str) -> str:
-    """The value of a header for basic authentication."""
+def http_url(text: str) -> URL | None:
+    with contextlib.suppress(ValueError):
+        if (url := URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    return None
+
+
+def basic_auth(user: str, password: str) -> str:
+    """Return the value of an Authorization header for basic authentication."""
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
-def _why(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return str(error.certificate_error)
     if isinstance(error, aiohttp.ClientResponseError):
@@ -156,9 +163,9 @@ def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     return _keep_alive(socket.socket(family, kind, protocol))
 
 
-def _keep_alive(made: socket.socket) -> socket.socket:
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+def _keep_alive(sock: socket.socket) -> socket.socket:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in _KEEPALIVE.items():
         if hasattr(socket, option):
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    return made
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return sock

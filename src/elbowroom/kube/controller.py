@@ -1,4 +1,4 @@
-"""The one loop that calls reconcilers, and logs, counts and retries for them."""
+"""The controller loop: it calls a reconciler for each queued key, and logs, counts and retries."""
 
 import asyncio
 import itertools
@@ -11,7 +11,7 @@ import structlog
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.queue import WorkQueue
 
-# Closes the gap for one key. Returns the seconds until it is due again, if ever; raises to retry.
+# Reconciles one key. Returns the seconds after which to requeue the key, or None. Raises to retry.
 Reconcile = Callable[[str], Awaitable[float | None]]
 
 _RUNS = prometheus_client.Counter(
@@ -27,7 +27,10 @@ log = structlog.get_logger()
 
 
 async def until_calm(every: float, longest: float) -> None:
-    """For work that can wait: until no queue has a backlog and the process has CPU to spare."""
+    """Wait, for at most `longest` seconds, until no queue has a backlog and the CPU is not busy.
+
+    This keeps background work from delaying podCIDRs, for the `blocks` and `new-node` benchmarks.
+    """
     deadline = time.monotonic() + longest
     while time.monotonic() < deadline:
         used = time.process_time()
@@ -43,7 +46,7 @@ class Controller:
         self._name = name
         self._reconcile = reconcile
         self._workers = workers
-        self._turns = tasks.LoopYielder()
+        self._yielder = tasks.LoopYielder()
         self._runs = itertools.count(1)
         self._results = {each: _RUNS.labels(name, each) for each in ("done", "conflict", "error")}
 
@@ -60,7 +63,7 @@ class Controller:
     async def _work(self) -> None:
         while True:
             key = await self.queue.take()
-            await self._turns.wait()
+            await self._yielder.wait()
             run = next(self._runs)
             # Each worker is a task, with a context of its own.
             structlog.contextvars.bind_contextvars(controller=self._name, key=key, run=run)
@@ -73,8 +76,8 @@ class Controller:
 
     async def _attempt(self, key: str) -> str:
         try:
-            if (again := await self._reconcile(key)) is not None:
-                self.queue.add_after(key, again)
+            if (requeue_after := await self._reconcile(key)) is not None:
+                self.queue.add_after(key, requeue_after)
         except (errors.Conflict, errors.NotLeader) as error:
             log.debug("will try again", error=str(error))
             return "conflict"

@@ -1,4 +1,4 @@
-"""Turns a kubeconfig or a pod's service account into what a request needs, and keeps it fresh."""
+"""Loads credentials from a kubeconfig or a pod's service account, and renews them."""
 
 import asyncio
 import contextlib
@@ -14,29 +14,29 @@ import structlog
 from yarl import URL
 
 from elbowroom.kube import exec_plugin, kubeconfig, oidc, proxies, tls
-from elbowroom.kube.connections import Route, basic
+from elbowroom.kube.connections import Route, basic_auth, http_url
 from elbowroom.kube.errors import BadInput, Failure, NoCredentials
 from elbowroom.kube.kubeconfig import Context, KubeconfigCluster, User
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_FILES_SECONDS = 60
-# With letters and digits, what the name of an HTTP header may hold.
-_HEADER_NAME_MARKS = "!#$&'*+-.^_`|~"
-_REPLACEMENTS = {"gcp": "gke-gcloud-auth-plugin", "azure": "kubelogin"}
+# What the name of an HTTP header may hold besides letters and digits.
+_HEADER_NAME_SYMBOLS = "!#$&'*+-.^_`|~"
+_PLUGIN_FOR_PROVIDER = {"gcp": "gke-gcloud-auth-plugin", "azure": "kubelogin"}
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 log = structlog.get_logger()
 
 
-class _OtherServer(BadInput):
+class _ServerChanged(BadInput):
     pass
 
 
 @dataclass(frozen=True)
-class Access:
+class RestConfig:
     route: Route
     headers: tuple[tuple[str, str], ...] = field(repr=False)
-    good_until: float
+    expires_at: float
 
     @property
     def server(self) -> str:
@@ -46,7 +46,7 @@ class Access:
 @dataclass(frozen=True)
 class _Login:
     tls: tls.TlsSettings
-    good_until: float
+    expires_at: float
     authorization: str = field(default="", repr=False)
 
 
@@ -59,79 +59,78 @@ class Credentials:
             if kubeconfig_file or context or not os.environ.get("KUBERNETES_SERVICE_HOST"):
                 raise
             self._files, self._context = [], _in_cluster()
-        self._access: Access | None = None
+        self._config: RestConfig | None = None
         self._tls: dict[tls.TlsSettings, ssl.SSLContext] = {}
-        self._loading: asyncio.Task[Access] | None = None
+        self._loading: asyncio.Task[RestConfig] | None = None
 
     @property
     def pod_namespace(self) -> str | None:
-        """The namespace of the pod whose service account this is."""
+        """The namespace of our pod, if its service account is in use."""
         file = SERVICE_ACCOUNT / "namespace"
         return file.read_text().strip() if not self._files and file.exists() else None
 
-    async def current(self) -> Access:
-        if self._access and time.time() < self._access.good_until:
-            return self._access
-        return await self.renew(self._access)
+    async def current(self) -> RestConfig:
+        if self._config and time.time() < self._config.expires_at:
+            return self._config
+        return await self.renew(self._config)
 
-    async def renew(self, stale: Access | None) -> Access:
-        """Loads again, once, however many requests found `stale` wanting."""
-        if self._access and self._access is not stale:
-            return self._access
+    async def renew(self, stale: RestConfig | None) -> RestConfig:
+        """Reload the credentials, only once however many requests report `stale`."""
+        if self._config and self._config is not stale:
+            return self._config
         if self._loading is None or self._loading.done():
-            self._loading = asyncio.create_task(self._load(again=self._loading is not None))
-            # Its failure is no news once every request that waited for it has been cancelled.
+            self._loading = asyncio.create_task(self._load(reload=self._loading is not None))
+            # Retrieve the error, or asyncio logs it when every waiting request has been cancelled.
             self._loading.add_done_callback(lambda task: task.cancelled() or task.exception())
         # A request that gives up must not end a login that the user is in the middle of.
         return await asyncio.shield(self._loading)
 
-    async def _load(self, again: bool) -> Access:
-        # By name, so that `kubectl config use-context` does not move a running process. Like
-        # kubectl, it goes on if its kubeconfig was a pipe, or has been removed since.
-        if again and self._files and not any(file.is_fifo() for file in self._files):
+    async def _load(self, reload: bool) -> RestConfig:
+        # The context is loaded by name, so `kubectl config use-context` does not move a running
+        # process. As in kubectl, the last one stays if the kubeconfig was a pipe or is gone.
+        if reload and self._files and not any(file.is_fifo() for file in self._files):
             with contextlib.suppress(NoCredentials):
                 self._context = await asyncio.to_thread(
                     kubeconfig.load_context, self._files, self._context.name
                 )
         try:
-            self._access = await self._access_for(self._context)
+            self._config = await self._config_for(self._context)
         except Failure as error:
             user = self._context.user
-            if not self._access or user.exec or user.auth_provider or type(error) is _OtherServer:
+            if not self._config or user.exec or user.auth_provider or type(error) is _ServerChanged:
                 raise NoCredentials(f"context {self._context.name!r}: {error}") from None
             # A token, or a certificate and its key, may be halfway through being replaced.
             log.warning("keeping the last credentials", cause=str(error))
-            self._access = replace(self._access, good_until=_soon())
-        return self._access
+            self._config = replace(self._config, expires_at=_next_reread())
+        return self._config
 
-    async def _access_for(self, context: Context) -> Access:
+    async def _config_for(self, context: Context) -> RestConfig:
         cluster, url = context.cluster, _server_url(context)
         server = str(url.with_user(None)).rstrip("/")
-        if self._access and self._access.server != server:
-            raise _OtherServer("it now names another server: restart")
+        if self._config and self._config.server != server:
+            raise _ServerChanged("the kubeconfig now names another server: restart to use it")
         if cluster.proxy_url:
             proxy: URL | None = proxies.parse(cluster.proxy_url, "proxy-url")
         else:
             proxy = proxies.from_environment(url, os.environ)
         headers = _impersonation(context.user)
-        # Like kubectl, it sends no credentials without TLS.
-        login = (
-            await _log_in(context) if url.scheme == "https" else _Login(tls.TlsSettings(), _soon())
-        )
+        # Like kubectl, send no credentials without TLS.
+        secure = url.scheme == "https"
+        login = await _log_in(context) if secure else _Login(tls.TlsSettings(), _next_reread())
         if url.user:
-            headers.append(("Authorization", basic(url.user, url.password or "")))
+            headers.append(("Authorization", basic_auth(url.user, url.password or "")))
         elif login.authorization:
             headers.append(("Authorization", login.authorization))
         if cluster.disable_compression:
             headers.append(("Accept-Encoding", "identity"))
         for name, value in headers:
             if _NOT_IN_A_HEADER.search(value):
-                raise BadInput(f"its {name} header would hold a control character")
-        # Reused while the certificates are the same, because connections are pooled by it.
+                raise BadInput(f"the {name} header would hold a control character")
+        # Connections are pooled by TLS context, so reuse it while the certificates are the same.
         if login.tls not in self._tls:
             self._tls = {login.tls: await asyncio.to_thread(tls.client_context, login.tls)}
         route = Route(server, self._tls[login.tls], cluster.tls_server_name or None, proxy)
-        return Access(route, tuple(headers), login.good_until)
+        return RestConfig(route, tuple(headers), login.expires_at)
 
 
 def _in_cluster() -> Context:
@@ -146,37 +145,31 @@ def _server_url(context: Context) -> URL:
     cluster, server = context.cluster, context.cluster.server
     if "://" not in server:
         authority = cluster.certificate_authority or cluster.certificate_authority_data
-        wants_tls = authority or cluster.insecure_skip_tls_verify or context.user != User()
-        server = f"{'https' if wants_tls else 'http'}://{server}"
-    with contextlib.suppress(ValueError):
-        url = URL(server)
-        if url.scheme in ("http", "https") and url.host:
-            # This drops the query and the fragment too.
-            return url.with_path(re.sub("/+", "/", url.raw_path), encoded=True)
-    raise BadInput("its server is not an https:// or http:// URL")
+        needs_tls = authority or cluster.insecure_skip_tls_verify or context.user != User()
+        server = f"{'https' if needs_tls else 'http'}://{server}"
+    if (url := http_url(server)) is None:
+        raise BadInput("the cluster's server is not an https:// or http:// URL")
+    # This drops the query and the fragment too.
+    return url.with_path(re.sub("/+", "/", url.raw_path), encoded=True)
 
 
 async def _log_in(context: Context) -> _Login:
-    """A token, a password or a client certificate in the kubeconfig goes before its plugin."""
+    """Return the user's credentials. A token, password or certificate precedes an exec plugin."""
     user = context.user
     login = await asyncio.to_thread(_from_files, context.cluster, user)
     if user.exec and not login.authorization and login.tls.certificate is None:
         status = await exec_plugin.run(user.exec, context.cluster, login.tls.authorities)
-        settings = replace(
-            login.tls,
-            certificate=status.client_certificate_data.encode() or None,
-            key=status.client_key_data.encode() or None,
-        )
-        return _Login(settings, status.good_until, _bearer(status.token))
+        certificate = status.client_certificate_data.encode() or None
+        key = status.client_key_data.encode() or None
+        settings = replace(login.tls, certificate=certificate, key=key)
+        return _Login(settings, status.expires_at, _bearer(status.token))
     if (provider := user.auth_provider) and not login.authorization:
         if provider.name != "oidc":
-            plugin = _REPLACEMENTS.get(provider.name, "a credential plugin")
-            raise BadInput(f"kubectl has no auth-provider {provider.name!r} either: use {plugin}")
+            plugin = _PLUGIN_FOR_PROVIDER.get(provider.name, "a credential plugin")
+            raise BadInput(f"auth-provider {provider.name!r} is not supported: use {plugin}")
         assert context.user_file
-        token, expiry_time = await oidc.id_token(
-            provider.config, context.user_name, context.user_file
-        )
-        return _Login(login.tls, min(expiry_time, login.good_until), _bearer(token))
+        token, expiry = await oidc.id_token(provider.config, context.user_name, context.user_file)
+        return _Login(login.tls, min(expiry, login.expires_at), _bearer(token))
     return login
 
 
@@ -189,19 +182,19 @@ def _from_files(cluster: KubeconfigCluster, user: User) -> _Login:
     )
     key = certificate and tls.inline_or_file("client-key", user.client_key_data, user.client_key)
     settings = tls.TlsSettings(authorities, cluster.insecure_skip_tls_verify, certificate, key)
-    password = basic(user.username, user.password) if user.username else ""
-    return _Login(settings, _soon(), _bearer(_token(user)) or password)
+    password = basic_auth(user.username, user.password) if user.username else ""
+    return _Login(settings, _next_reread(), _bearer(_token(user)) or password)
 
 
 def _token(user: User) -> str:
-    """The file goes before the inline token, which serves while the file cannot be read."""
+    """Return the content of the tokenFile, or the inline token while that file cannot be read."""
     if not user.token_file:
         return user.token
     try:
         token = Path(user.token_file).read_text("utf-8-sig").strip()
-        problem = "it is empty"
+        problem = "the file is empty"
     except (OSError, ValueError) as error:
-        token, problem = "", getattr(error, "strerror", "it is not UTF-8")
+        token, problem = "", getattr(error, "strerror", "the file is not UTF-8")
     if not (token or user.token):
         raise BadInput(f"tokenFile {user.token_file}: {problem}")
     return token or user.token
@@ -211,7 +204,7 @@ def _bearer(token: str) -> str:
     return f"Bearer {token.strip()}" if token else ""
 
 
-def _soon() -> float:
+def _next_reread() -> float:
     return time.time() + _REREAD_FILES_SECONDS
 
 
@@ -219,7 +212,7 @@ def _impersonation(user: User) -> list[tuple[str, str]]:
     headers = [("Impersonate-Uid", user.as_uid)] if user.as_uid else []
     headers += [("Impersonate-Group", group) for group in user.as_groups]
     for key, values in user.as_user_extra.items():
-        name = f"Impersonate-Extra-{quote(key, safe=_HEADER_NAME_MARKS)}"
+        name = f"Impersonate-Extra-{quote(key, safe=_HEADER_NAME_SYMBOLS)}"
         headers += [(name, value) for value in values]
     if headers and not user.as_user:
         raise BadInput("as-uid, as-groups and as-user-extra need a user name in `as`")

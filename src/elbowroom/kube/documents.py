@@ -1,4 +1,4 @@
-"""Reads JSON or YAML documents from files as editors and shells really save them."""
+"""Reads JSON or YAML documents from a file, in the encodings that editors and shells write."""
 
 import contextlib
 import io
@@ -26,7 +26,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 @contextlib.contextmanager
 def blamed_on(path: Path) -> Iterator[None]:
-    """Puts the file's name before what is wrong with it."""
+    """Prefix the message of a BadInput with the file's name."""
     try:
         yield
     except BadInput as error:
@@ -34,7 +34,7 @@ def blamed_on(path: Path) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The content as UTF-8 with no byte-order mark. The path `-` is standard input."""
+    """Return the file's content as UTF-8 with no byte-order mark. `-` is standard input."""
     try:
         if str(path) == "-":
             data = _read_within_limit(sys.stdin.buffer)
@@ -57,7 +57,7 @@ def _undecodable(error: UnicodeDecodeError) -> str:
 
 
 def _read_within_limit(file: BinaryIO, size: int = 0) -> bytes:
-    """A pipe does not tell its size, and may have no end."""
+    """Read at most MAX_BYTES, in chunks: a pipe does not tell its size, and may have no end."""
     content = io.BytesIO()
     while max(size, content.tell()) <= MAX_BYTES:
         chunk = file.read(_CHUNK_BYTES)
@@ -71,13 +71,13 @@ def _read_within_limit(file: BinaryIO, size: int = 0) -> bytes:
 
 def _check_is_text(start: bytes) -> None:
     if start.startswith(_ARCHIVES):
-        raise BadInput("it is compressed: unpack it first")
+        raise BadInput("the file is compressed: unpack it first")
     if bytes(8) in start[:4096]:
-        raise BadInput("it is not text")
+        raise BadInput("the file is not text")
 
 
 def check_json_depth(data: bytes) -> None:
-    """For valid JSON. Peels off the innermost brackets, with no loop over the text in Python."""
+    """Reject valid JSON that is nested too deeply, without a Python loop over the text."""
     skeleton = _ESCAPE.sub(b"", data).translate(bytes.maketrans(b"{}", b"[]"), _NOT_STRUCTURE)
     brackets = _STRING.sub(b"", skeleton.replace(b'""', b""))
     for _ in range(yamltext.MAX_DEPTH):
@@ -87,7 +87,7 @@ def check_json_depth(data: bytes) -> None:
 
 
 def parse(data: bytes) -> list[Any]:
-    """One or more JSON values in a row, or a YAML stream."""
+    """Parse one or more JSON values in a row, or a YAML stream."""
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
@@ -116,7 +116,7 @@ def _json_values(text: str) -> list[Any]:
     decoder, values, position = json.JSONDecoder(), [], 0
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         value, position = decoder.raw_decode(text, space.end())
-        # This reader lets half a surrogate pair through, which nothing could print.
+        # The standard library lets half a surrogate pair through, which nothing could print.
         msgspec.json.encode(value)
         values.append(value)
     return values

@@ -1,6 +1,6 @@
 """Leader election on a Lease.
 
-A leader stops writing two thirds of the duration after it *sent* its last good renewal. A rival
+A leader stops writing two thirds of the duration after it *sent* its last good renewal. A standby
 takes over a full duration after it *saw* that renewal. Each reads only its own clock.
 """
 
@@ -33,7 +33,7 @@ class Election:
         duration: int = 15,
         annotations: Mapping[str, str] | None = None,
     ) -> None:
-        """`clean_mark` is the annotation by which a leader that left no write behind says so."""
+        """`clean_mark` is the annotation that a leader sets if it leaves no write in flight."""
         self._client = client
         self._namespace = namespace
         self._name = name
@@ -49,7 +49,7 @@ class Election:
 
     @property
     def rival(self) -> Lease | None:
-        """The Lease as last read, if someone else holds it."""
+        """The Lease as last read, if another process holds it."""
         lease = self._lease
         return lease if lease and lease.spec.holder_identity and not self._is_ours(lease) else None
 
@@ -66,21 +66,21 @@ class Election:
             await asyncio.sleep(self._renew_every / 2)
 
     async def keep(self, term: Term) -> None:
-        """Renews the Lease. Returns, with the term closed, once that is no longer possible."""
+        """Renew the Lease until that fails, then close the term and return."""
         try:
             while True:
                 sent = term.deadline - self._renew_deadline
                 await asyncio.sleep(sent + self._renew_every - elapsed())
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(term.deadline - elapsed()):
-                        if await self._extend(term):
+                        if await self._extend_term(term):
                             continue
                 return
         finally:
             await term.close()
 
     async def release(self, term: Term) -> None:
-        """Lets a rival take over at once. Call it only after the term's work has stopped."""
+        """Give up the Lease, so a standby takes over at once. Stop the term's work first."""
         await term.close()
         mark = {self._clean_mark: Handover.CLEAN.value if term.settled else None}
         try:
@@ -95,7 +95,7 @@ class Election:
 
     async def _try_acquire(self) -> Term | None:
         lease = await self._read()
-        # A Lease that was deleted under its holder must run out like any other.
+        # A Lease that was deleted under its holder must expire like any other.
         expiry = self._seen_at + (self._seen.lease_duration_seconds or self._duration)
         if self._seen.holder_identity not in ("", self._identity) and elapsed() < expiry:
             return None
@@ -106,11 +106,11 @@ class Election:
         else:
             handover = Handover.UNCLEAN
         began = elapsed()
-        await self._claim(lease)
+        await self._take_lease(lease)
         return Term(handover, began + self._renew_deadline)
 
-    async def _extend(self, term: Term) -> bool:
-        """Tries again beside an attempt that has no answer: it may be lost, or only slow."""
+    async def _extend_term(self, term: Term) -> bool:
+        """Renew once, and return whether we still lead. Attempts overlap: one may only be slow."""
         outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
         async def attempt() -> None:
@@ -125,7 +125,7 @@ class Election:
                     term.deadline = began + self._renew_deadline
                 outcome.set_result(held)
 
-        async def keep_trying() -> None:
+        async def retry_forever() -> None:
             async with asyncio.TaskGroup() as attempts:
                 while True:
                     latest = attempts.create_task(attempt())
@@ -133,7 +133,7 @@ class Election:
                     if not latest.done():
                         log.warning("cannot renew the Lease", error="no answer in time")
 
-        async with tasks.background(keep_trying()):
+        async with tasks.background(retry_forever()):
             await outcome
         return outcome.result()
 
@@ -147,14 +147,14 @@ class Election:
                 pass
         lease = await self._read()
         if lease is None:
-            await self._claim(None)
+            await self._take_lease(None)
         elif self._is_ours(lease):
             await self._write(lease, spec, {})
         else:
             return False
         return True
 
-    async def _claim(self, lease: Lease | None) -> None:
+    async def _take_lease(self, lease: Lease | None) -> None:
         now = meta.micro_timestamp(meta.utc_now())
         spec = {
             "holderIdentity": self._identity,
@@ -166,8 +166,12 @@ class Election:
         if lease:
             await self._write(lease, spec, {**self._annotations, self._clean_mark: None})
             return
-        names = {"name": self._name, "namespace": self._namespace, "annotations": self._annotations}
-        self._observe(await self._client.create(LEASES, {"metadata": names, "spec": spec}))
+        metadata = {
+            "name": self._name,
+            "namespace": self._namespace,
+            "annotations": self._annotations,
+        }
+        self._observe(await self._client.create(LEASES, {"metadata": metadata, "spec": spec}))
 
     async def _read(self) -> Lease | None:
         self._observe(await self._client.find(LEASES, self._name, self._namespace))

@@ -1,4 +1,4 @@
-"""The HTTP endpoints that probes and Prometheus expect of every process."""
+"""Serves /healthz, /readyz and /metrics."""
 
 import contextlib
 import logging
@@ -17,17 +17,17 @@ from elbowroom.kube.metrics import exposition
 log = structlog.get_logger()
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp logs a traceback for a malformed request too, though its sender has got a 400."""
+def _is_server_error(record: logging.LogRecord) -> bool:
+    """Whether to log the record. aiohttp logs a traceback even for a request that got a 400."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 
 
-server_logger.addFilter(_is_our_fault)
+server_logger.addFilter(_is_server_error)
 
 
 def routes(unready: Callable[[], str | None]) -> list[web.RouteDef]:
-    """`unready` tells what the process still waits for."""
+    """Return the three routes. `unready` returns why the process is not ready, or None."""
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")

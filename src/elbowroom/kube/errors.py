@@ -10,7 +10,7 @@ class BadInput(Failure):
 
 
 class NoCredentials(Failure):
-    """The kubeconfig, or the plugin that it names, gave no usable credentials."""
+    """The kubeconfig, or its exec plugin, gave no usable credentials."""
 
 
 class NotLeader(Failure):
@@ -18,7 +18,7 @@ class NotLeader(Failure):
 
 
 class OutcomeUnknown(Failure):
-    """No verdict came back. A write may have landed, or may still land."""
+    """No usable response came back. A write may have landed, or may still land."""
 
 
 class ApiError(Failure):
@@ -67,7 +67,7 @@ class TooManyRequests(Refused):
 
 
 class ConditionError(Failure):
-    """A failure that gives the `reason` of a status condition."""
+    """A failure that carries the `reason` for a status condition."""
 
     reason = "Error"
 

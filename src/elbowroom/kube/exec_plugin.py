@@ -11,7 +11,7 @@ import msgspec
 
 from elbowroom.kube import documents, meta
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.kubeconfig import Exec, KubeconfigCluster
+from elbowroom.kube.kubeconfig import ExecConfig, KubeconfigCluster
 from elbowroom.kube.meta import Json
 
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
@@ -25,20 +25,20 @@ class ExecCredentialStatus(meta.Struct):
     expiration_timestamp: datetime | None = None
 
     @property
-    def good_until(self) -> float:
+    def expires_at(self) -> float:
         expiry = self.expiration_timestamp
         return math.inf if expiry is None or expiry == _GO_ZERO_TIME else expiry.timestamp()
 
 
-class _Reply(meta.Struct):
+class _ExecCredential(meta.Struct):
     api_version: str = ""
     status: ExecCredentialStatus = msgspec.field(default_factory=ExecCredentialStatus)
 
 
 async def run(
-    plugin: Exec, cluster: KubeconfigCluster, authorities: bytes | None
+    plugin: ExecConfig, cluster: KubeconfigCluster, authorities: bytes | None
 ) -> ExecCredentialStatus:
-    """The plugin writes to our standard error, so that the user sees its prompts and complaints."""
+    """Run the plugin and return its credentials. It shares our stderr, so the user sees prompts."""
     name = f"the credential plugin {plugin.command}"
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
@@ -49,18 +49,15 @@ async def run(
     request = {"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec}
     environment = os.environ | {each.name: each.value for each in plugin.env}
     environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
-    # Found on our own PATH, and not on one that `env` sets.
+    # Look the command up on our own PATH, not on one that the plugin's `env` sets.
     program = plugin.command if os.sep in plugin.command else shutil.which(plugin.command)
     if not program or not os.path.lexists(program):
         hint = "".join(filter(str.isprintable, " ".join(plugin.install_hint.split())))
         raise BadInput(f"{name} is not installed" + (f". {hint}" if hint else ""))
+    stdin = None if interactive else DEVNULL
     try:
         process = await asyncio.create_subprocess_exec(
-            program,
-            *plugin.args,
-            stdin=None if interactive else DEVNULL,
-            stdout=PIPE,
-            env=environment,
+            program, *plugin.args, stdin=stdin, stdout=PIPE, env=environment
         )
     except (OSError, ValueError) as error:
         raise BadInput(f"{name} cannot start: {error}") from None
@@ -72,7 +69,7 @@ async def run(
             await process.wait()
     if process.returncode:
         raise BadInput(f"{name} failed with exit code {process.returncode}")
-    return _status(output, plugin.api_version, name)
+    return _parse_status(output, plugin.api_version, name)
 
 
 def _cluster_info(cluster: KubeconfigCluster, authorities: bytes | None) -> Json:
@@ -89,17 +86,15 @@ def _cluster_info(cluster: KubeconfigCluster, authorities: bytes | None) -> Json
     return given | {"config": extensions.get(_CLUSTER_EXTENSION)}
 
 
-def _status(output: bytes, api_version: str, name: str) -> ExecCredentialStatus:
-    """No error quotes the output, which may hold a token."""
+def _parse_status(output: bytes, api_version: str, name: str) -> ExecCredentialStatus:
+    """Parse and check the plugin's output. No error quotes the output, which may hold a token."""
     try:
-        reply = meta.convert(documents.parse(output)[0], _Reply)
+        reply = meta.convert(documents.parse(output)[0], _ExecCredential)
     except (BadInput, IndexError, msgspec.ValidationError):
         raise BadInput(f"{name} did not print an ExecCredential") from None
     if reply.api_version != api_version:
-        raise BadInput(
-            f"{name} printed apiVersion {reply.api_version!r}, and the kubeconfig asks for"
-            f" {api_version!r}"
-        )
+        printed = f"{name} printed apiVersion {reply.api_version!r}"
+        raise BadInput(f"{printed}, and the kubeconfig asks for {api_version!r}")
     status = reply.status
     if bool(status.client_certificate_data) != bool(status.client_key_data):
         raise BadInput(f"{name} printed only one of a client certificate and its key")

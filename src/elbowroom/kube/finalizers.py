@@ -8,9 +8,9 @@ T = TypeVar("T", bound=Object)
 
 
 async def set_finalizer(client: Client, cache: Cache[T], item: T, name: str, present: bool) -> None:
-    """Adds or drops one finalizer. A merge patch replaces the whole list, so it is guarded."""
+    """Add or remove a finalizer. A merge patch replaces the whole list, so a change conflicts."""
     current = item.metadata.finalizers
     if (name in current) != present:
-        wanted = [*current, name] if present else [each for each in current if each != name]
-        patch = {"metadata": {"finalizers": wanted}}
+        updated = [*current, name] if present else [each for each in current if each != name]
+        patch = {"metadata": {"finalizers": updated}}
         cache.assume(await client.patch(cache.query.resource, item, patch, if_unchanged=True))

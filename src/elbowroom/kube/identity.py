@@ -3,5 +3,5 @@ from elbowroom.kube.objects.cluster import NAMESPACES
 
 
 async def cluster_id(client: Client) -> str:
-    """The UID of kube-system, which lasts as long as the cluster and survives an etcd restore."""
+    """Return the UID of kube-system, which lasts as long as the cluster, even over a restore."""
     return (await client.get(NAMESPACES, "kube-system")).uid

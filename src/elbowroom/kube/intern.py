@@ -1,4 +1,7 @@
-"""Lets objects that have equal parts hold one copy of them, as the pods of a workload can."""
+"""Interning: cached objects share one copy of equal fields, as the pods of a workload can.
+
+This serves the memory targets of the `start` and `soak` benchmarks.
+"""
 
 import functools
 import hashlib
@@ -12,8 +15,8 @@ import msgspec
 T = TypeVar("T")
 Group = TypeVar("Group", bound=tuple[Any, ...])
 
-_LONGEST_TEXT = 64
-_FEWEST_TO_SWEEP = 1024
+_MAX_TEXT_LENGTH = 64
+_MIN_SWEEP_SIZE = 1024
 _LARGE_BYTES = 4096
 _LARGE_BYTES_TO_CLEAR = 16 * 2**20
 _encode = msgspec.json.Encoder().encode
@@ -25,15 +28,15 @@ class _Clearable(Protocol):
 
 Clearable = TypeVar("Clearable", bound=_Clearable)
 
-# Each clears one cache. The last runs first, since a cache may hold parts of an earlier one.
+# Each clears one cache. They run in reverse, since a cache may hold values of an earlier one.
 after_large_values: list[Callable[[], None]] = []
 _large_bytes = 0
 
 
 def cleared_after_large_values(cache: Clearable) -> Clearable:
-    """For a cache of parts of objects that is bounded by its number of entries.
+    """Register a cache that is bounded by its entries, to be cleared after many large values.
 
-    One part may take a megabyte. Without this, creating and deleting pods would fill our memory,
+    One value may take a megabyte. Without this, creating and deleting pods would fill our memory,
     whatever the quota on their number.
     """
     after_large_values.append(cache.cache_clear)
@@ -41,7 +44,7 @@ def cleared_after_large_values(cache: Clearable) -> Clearable:
 
 
 def count_if_large(size: int) -> None:
-    """Call it before such a cache takes a new entry."""
+    """Count a value that such a cache is about to store. Clear all caches once the limit is hit."""
     global _large_bytes
     if size > _LARGE_BYTES:
         _large_bytes += size
@@ -52,7 +55,7 @@ def count_if_large(size: int) -> None:
 
 
 class InternPool:
-    """Holds values of one type, and forgets those that were not asked for in a long time."""
+    """An LRU cache of values of one type, keyed by a digest of their JSON."""
 
     def __init__(self, size: int = 16384) -> None:
         self._size = size
@@ -63,12 +66,12 @@ class InternPool:
         self._values = OrderedDict()
 
     def share(self, value: T) -> T:
-        """An equal value, which others may hold too. It must never be changed."""
+        """Return an equal value that other objects may hold too. Never change it."""
         shared: T = self.get(value, lambda: with_shared_text(value))
         return shared
 
     def get(self, inputs: object, compute: Callable[[], T]) -> T:
-        """What was computed earlier for equal inputs, or else a new result."""
+        """Return the result that was computed earlier for equal inputs, or else compute it."""
         encoded, values = _encode(inputs), self._values
         digest = _digest(encoded)
         # Each step is atomic, and between them another thread can at worst cause a second copy.
@@ -82,14 +85,15 @@ class InternPool:
 
 
 class RefCountedPool:
-    """Shares tuples for as long as anyone holds their first item, however many there are.
+    """Interns each tuple for as long as any object refers to its first item.
 
-    A pool of one size would keep the parts of old revisions, and split those of quiet workloads.
+    An LRU cache would keep the fields of old revisions, and duplicate those of quiet workloads. The
+    `soak` benchmark shows the difference.
     """
 
     def __init__(self) -> None:
         self._groups: dict[bytes, Any] = {}
-        self._sweep_at = _FEWEST_TO_SWEEP
+        self._sweep_at = _MIN_SWEEP_SIZE
         cleared_after_large_values(self)
 
     def __len__(self) -> int:
@@ -107,12 +111,12 @@ class RefCountedPool:
         return found
 
     def cache_clear(self) -> None:
-        """Drops the tuples that nobody holds."""
+        """Drop the tuples that no object refers to."""
         # Neither a tuple nor a dict can have a weak reference.
-        unheld = _references(([],))
+        unreferenced = _references(([],))
         groups = self._groups.copy()
-        self._groups = {key: x for key, x in groups.items() if _references(x) > unheld}
-        self._sweep_at = max(_FEWEST_TO_SWEEP, len(self._groups) * 9 // 8)
+        self._groups = {key: x for key, x in groups.items() if _references(x) > unreferenced}
+        self._sweep_at = max(_MIN_SWEEP_SIZE, len(self._groups) * 9 // 8)
 
 
 def _references(group: tuple[Any, ...]) -> int:
@@ -125,15 +129,15 @@ def _digest(encoded: bytes) -> bytes:
 
 @functools.lru_cache(maxsize=16384)
 def text(value: str) -> str:
-    """As `sys.intern`, which in Python 3.12 never lets go of a string."""
+    """Intern a string. Unlike `sys.intern` in Python 3.12, this lets go of old strings."""
     return value
 
 
 def with_shared_text(value: Any) -> Any:
-    """An equal value whose short strings are shared. A struct is changed in place."""
+    """Return an equal value whose short strings are interned. A struct is changed in place."""
     kind = type(value)
     if kind is str:
-        return text(value) if len(value) <= _LONGEST_TEXT else value
+        return text(value) if len(value) <= _MAX_TEXT_LENGTH else value
     if kind is dict:
         return dict(zip(map(text, value), map(with_shared_text, value.values()), strict=True))
     if kind is list or kind is tuple:

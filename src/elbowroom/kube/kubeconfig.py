@@ -1,4 +1,4 @@
-"""Finds and merges kubeconfig files by kubectl's rules: the first to set a thing wins."""
+"""Finds and merges kubeconfig files by kubectl's rules: the first file to set an entry wins."""
 
 import os
 from dataclasses import dataclass
@@ -18,17 +18,17 @@ T = TypeVar("T")
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-class _Secretive(msgspec.Struct, rename="kebab"):
+class _Redacted(msgspec.Struct, rename="kebab"):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
 
-class Extension(_Secretive):
+class NamedExtension(_Redacted):
     name: str = ""
     extension: Any = None
 
 
-class KubeconfigCluster(_Secretive):
+class KubeconfigCluster(_Redacted):
     server: str = ""
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
@@ -36,30 +36,30 @@ class KubeconfigCluster(_Secretive):
     certificate_authority_data: str = ""
     proxy_url: str = ""
     disable_compression: bool = False
-    extensions: list[Extension] = []
+    extensions: list[NamedExtension] = []
 
 
-class Variable(_Secretive):
+class ExecEnvVar(_Redacted):
     name: str
     value: str = ""
 
 
-class Exec(_Secretive, rename="camel"):
+class ExecConfig(_Redacted, rename="camel"):
     command: str
     api_version: str
     args: list[str] = []
-    env: list[Variable] = []
+    env: list[ExecEnvVar] = []
     install_hint: str = ""
     provide_cluster_info: bool = False
     interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = ""
 
 
-class AuthProvider(_Secretive):
+class AuthProvider(_Redacted):
     name: str
     config: dict[str, str] = {}
 
 
-class User(_Secretive):
+class User(_Redacted):
     client_certificate: str = ""
     client_certificate_data: str = ""
     client_key: str = ""
@@ -68,7 +68,7 @@ class User(_Secretive):
     token_file: str = field(default="", name="tokenFile")
     username: str = ""
     password: str = ""
-    exec: Exec | None = None
+    exec: ExecConfig | None = None
     auth_provider: AuthProvider | None = None
     as_user: str = field(default="", name="as")
     as_uid: str = ""
@@ -76,18 +76,18 @@ class User(_Secretive):
     as_user_extra: dict[str, list[str]] = {}
 
 
-class _Entry(msgspec.Struct):
+class _NamedEntry(msgspec.Struct):
     name: str = ""
     cluster: Json = {}
     user: Json = {}
     context: Json = {}
 
 
-class _File(msgspec.Struct, rename="kebab"):
+class _Kubeconfig(msgspec.Struct, rename="kebab"):
     current_context: str = ""
-    clusters: list[_Entry] = []
-    users: list[_Entry] = []
-    contexts: list[_Entry] = []
+    clusters: list[_NamedEntry] = []
+    users: list[_NamedEntry] = []
+    contexts: list[_NamedEntry] = []
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Context:
 
 
 class NoContexts(NoCredentials):
-    """The files are empty, name no context at all, or one with neither a cluster nor a user."""
+    """The kubeconfig has no context, or one with neither a cluster nor a user."""
 
 
 def find_files(explicit: Path | None) -> list[Path]:
@@ -124,7 +124,7 @@ def load_context(paths: list[Path], name: str | None) -> Context:
     users: dict[str, tuple[Json, Path]] = {}
     contexts: dict[str, Json] = {}
     for path in paths:
-        file = _convert(read_document(path), _File, path)
+        file = _convert(read_document(path), _Kubeconfig, path)
         name = name or file.current_context
         for entry in file.clusters:
             clusters.setdefault(entry.name, (entry.cluster, path))
@@ -141,14 +141,14 @@ def load_context(paths: list[Path], name: str | None) -> Context:
         known = ", ".join(contexts) or "none"
         raise NoCredentials(f"{source} has no context {name!r} (it has: {known})")
     fields, path = clusters.get(str(contexts[name].get("cluster", "")), ({}, paths[0]))
-    cluster = _convert(_anchored(fields, path), KubeconfigCluster, path, "cluster")
+    cluster = _convert(_resolve_paths(fields, path), KubeconfigCluster, path, "cluster")
     user_name = str(contexts[name].get("user", ""))
     if not cluster.server:
-        refusal = NoCredentials if user_name or contexts[name].get("cluster") else NoContexts
-        raise refusal(f"{source} names no server for context {name!r}")
+        error_type = NoCredentials if user_name or contexts[name].get("cluster") else NoContexts
+        raise error_type(f"{source} names no server for context {name!r}")
     if user_name in users:
         fields, path = users[user_name]
-        user = _convert(_anchored(fields, path), User, path, "user")
+        user = _convert(_resolve_paths(fields, path), User, path, "user")
         return Context(name, cluster, user, user_name, path)
     # A server without TLS, such as `kubectl proxy`, gets no credentials anyway.
     if user_name and not cluster.server.startswith("http://"):
@@ -171,14 +171,14 @@ def _convert(value: object, type: type[T], path: Path, root: str = "") -> T:
         raise NoCredentials(f"kubeconfig {path}: {field_error(error, root)}") from None
 
 
-def _anchored(entry: Json, path: Path) -> Json:
-    """Relative paths start at the file that holds them, and `..` ignores symbolic links."""
+def _resolve_paths(entry: Json, path: Path) -> Json:
+    """Make the entry's paths absolute, from the kubeconfig's folder. `..` ignores symlinks."""
 
-    def anchor(name: str) -> str:
+    def resolve(name: str) -> str:
         return name if Path(name).is_absolute() else os.path.normpath(path.absolute().parent / name)
 
-    entry = entry | {key: anchor(str(entry[key])) for key in _FILE_FIELDS if entry.get(key)}
+    entry = entry | {key: resolve(str(entry[key])) for key in _FILE_FIELDS if entry.get(key)}
     plugin = entry.get("exec")
     if isinstance(plugin, dict) and os.sep in str(plugin.get("command", "")):
-        entry["exec"] = plugin | {"command": anchor(str(plugin["command"]))}
+        entry["exec"] = plugin | {"command": resolve(str(plugin["command"]))}
     return entry

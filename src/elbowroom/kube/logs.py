@@ -32,15 +32,15 @@ def configure(level: Level = "info", format: Format = "json") -> None:
         cache_logger_on_first_use=True,
     )
     libraries = logging.StreamHandler(sys.stderr)
-    libraries.addFilter(_is_news)
+    libraries.addFilter(_should_log)
     libraries.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=shared)
     )
     logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """uvloop takes a connection that closes in mid-handshake for a crash. Its user is told too."""
+def _should_log(record: logging.LogRecord) -> bool:
+    """Whether to log the record. uvloop calls a close in mid-handshake fatal, but also raises."""
     error = record.exc_info[1] if record.exc_info else None
     closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
     return not (closed and record.getMessage().startswith("Fatal error on SSL protocol"))

@@ -1,4 +1,4 @@
-"""Who wrote a field, by the trace that the API server keeps in managedFields."""
+"""Looks up in managedFields which field managers wrote a field."""
 
 from typing import Any
 
@@ -9,24 +9,26 @@ from elbowroom.kube.meta import Json, Object, ObjectMeta, Struct
 from elbowroom.kube.resource import Resource
 
 
-class _Entry(Struct):
+class _ManagedFieldsEntry(Struct):
     manager: str = ""
     fields_v1: Json = {}
 
 
-class _Metadata(ObjectMeta):
-    managed_fields: list[_Entry] = []
+class _ManagedMetadata(ObjectMeta):
+    managed_fields: list[_ManagedFieldsEntry] = []
 
 
-class _Managed(Object):
-    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+class _ManagedObject(Object):
+    metadata: _ManagedMetadata = msgspec.field(default_factory=_ManagedMetadata)
 
 
 async def writers_of(
     client: Client, resource: Resource[Any], item: Object, *path: str
 ) -> list[str]:
-    """Asks the server, because the caches do not keep this."""
-    found = await client.find(resource.viewed_as(_Managed), item.name, item.metadata.namespace)
+    """Return the managers of the field at `path`. This is a GET: caches drop managedFields."""
+    found = await client.find(
+        resource.viewed_as(_ManagedObject), item.name, item.metadata.namespace
+    )
     entries = found.metadata.managed_fields if found else []
     return [entry.manager for entry in entries if _owns(entry.fields_v1, path)]
 

@@ -1,4 +1,4 @@
-"""Kubernetes objects from a file: manifests, or the output of `kubectl get`."""
+"""Reads Kubernetes objects from a file: manifests, or the output of `kubectl get`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,17 +12,18 @@ from elbowroom.kube import documents, jsontext, meta, yamltext
 from elbowroom.kube.errors import BadInput
 
 T = TypeVar("T")
+_Items = list[msgspec.Raw] | None
 
 
-class _Names(meta.Struct):
+class _ManifestMetadata(meta.Struct):
     name: str = ""
     namespace: str = ""
 
 
-class _Header(meta.Struct):
+class _ManifestHeader(meta.Struct):
     api_version: str = ""
     kind: str = ""
-    metadata: _Names = msgspec.field(default_factory=_Names)
+    metadata: _ManifestMetadata = msgspec.field(default_factory=_ManifestMetadata)
     # Left undecoded, so that a large dump is never held as dictionaries.
     items: msgspec.Raw = msgspec.Raw()
 
@@ -50,7 +51,7 @@ class Manifest:
 
 
 def field_error(error: msgspec.ValidationError, root: str = "") -> str:
-    """Puts the field's path first, as the API server does."""
+    """Return a validation error's message with the field's path first, as the API server does."""
     problem, _, path = str(error).partition(" - at `$")
     field = (root + path.rstrip("`")).lstrip(".")
     problem = problem.replace("`", "").replace(" | null", "")
@@ -62,15 +63,15 @@ def read(path: Path) -> list[Manifest]:
 
 
 def parse(data: bytes) -> list[Manifest]:
-    """Every object in the text, with Lists flattened."""
+    """Return every object in the text, with Lists flattened."""
     try:
         values = _documents(data)
         if not values:
-            raise BadInput("it holds no Kubernetes object")
+            raise BadInput("the file holds no Kubernetes object")
         return [
             manifest
             for number, value in enumerate(values, start=1)
-            for manifest in _flatten(value, f"document {number}", _Header())
+            for manifest in _flatten(value, f"document {number}", _ManifestHeader())
         ]
     except RecursionError:
         raise BadInput(yamltext.TOO_DEEP) from None
@@ -98,14 +99,12 @@ def _json_documents(data: bytes) -> list[msgspec.Raw]:
     return [value]
 
 
-def _flatten(value: msgspec.Raw, where: str, parent: _Header) -> Iterator[Manifest]:
+def _flatten(value: msgspec.Raw, where: str, parent: _ManifestHeader) -> Iterator[Manifest]:
     try:
         is_array = memoryview(value)[0] == ord("[")
-        header = _Header(kind="List", items=value) if is_array else _header(value)
+        header = _ManifestHeader(kind="List", items=value) if is_array else _header(value)
         is_list = header.kind.endswith("List") and bool(header.items)
-        items = (
-            msgspec.json.decode(header.items, type=list[msgspec.Raw] | None) if is_list else None
-        )
+        items = msgspec.json.decode(header.items, type=_Items) if is_list else None
     except msgspec.ValidationError as error:
         raise BadInput(f"{where} is not a Kubernetes object: {field_error(error)}") from None
     if header.items and header.kind and "List".startswith(header.kind) and not is_list:
@@ -123,13 +122,13 @@ def _flatten(value: msgspec.Raw, where: str, parent: _Header) -> Iterator[Manife
     yield Manifest(api_version, kind, header.metadata.namespace, header.metadata.name, value)
 
 
-def _header(value: msgspec.Raw) -> _Header:
+def _header(value: msgspec.Raw) -> _ManifestHeader:
     try:
-        return msgspec.json.decode(value, type=_Header)
+        return msgspec.json.decode(value, type=_ManifestHeader)
     except msgspec.ValidationError:
         fields = meta.decode(value, meta.Json)
         items = fields.pop("items", None)
-        header = meta.convert(fields, _Header)
+        header = meta.convert(fields, _ManifestHeader)
         if items is not None:
             header.items = msgspec.Raw(msgspec.json.encode(items))
         return header

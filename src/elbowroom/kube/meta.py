@@ -16,21 +16,15 @@ T = TypeVar("T")
 AnyCondition = TypeVar("AnyCondition", bound="Condition")
 Json = dict[str, Any]
 
-_TIME_FIELDS = {
-    "creationTimestamp",
-    "deletionTimestamp",
-    "lastTransitionTime",
-    "lastPhaseTransitionTime",
-    "acquireTime",
-    "renewTime",
-}
-# Kubernetes writes years that Python does not have. Each is read as the nearest time that it has.
+_TIME_FIELDS = {"creationTimestamp", "deletionTimestamp", "acquireTime", "renewTime"}
+_TIME_FIELDS |= {"lastTransitionTime", "lastPhaseTransitionTime"}
+# Kubernetes writes years that Python does not have. Each is read as the nearest valid datetime.
 _BEYOND_DATETIME = re.compile(
     r"(?:(-[0-9]+|0000)|[0-9]{5,})-[0-9]{2}-[0-9]{2}T[0-9:.]+(?:Z|[+-][0-9:]{5})"
 )
 _EARLIEST, _LATEST = "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"
 # As for metav1.Condition. A message that quotes a tenant must not make a status too large to store.
-_LONGEST_MESSAGE = 32768
+_MAX_MESSAGE_LENGTH = 32768
 
 
 class Struct(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -82,7 +76,7 @@ class Object(Struct):
 
     @property
     def version(self) -> int:
-        """Orders the writes to one resource."""
+        """The resourceVersion as a number, which orders the writes to one resource."""
         return int(self.metadata.resource_version or 0)
 
     @property
@@ -97,8 +91,8 @@ class Object(Struct):
         return None
 
     def compact(self) -> None:
-        """Called on each object of a list or watch. It then shares what others have too."""
-        # Sharing only saves memory, so a field that holds very deep JSON goes without it.
+        """Intern the fields, to save memory. Called on each object of a list or watch."""
+        # Interning is optional, so a field that holds very deep JSON goes without it.
         try:
             intern.with_shared_text(self)
         except RecursionError:
@@ -117,11 +111,11 @@ class Condition(Struct):
 
     @classmethod
     def of(cls, type: str, holds: bool, reason: str, message: str) -> Self:
-        return cls(type, "True" if holds else "False", reason, message[:_LONGEST_MESSAGE])
+        return cls(type, "True" if holds else "False", reason, message[:_MAX_MESSAGE_LENGTH])
 
 
 class BuiltInCondition(Condition):
-    """On a built-in kind, whose status the API server does not check."""
+    """A condition of a built-in kind, where the API server accepts any `status`."""
 
     status: str  # type: ignore[assignment]
 
@@ -131,9 +125,9 @@ def find_condition(conditions: Iterable[Condition], type: str) -> Condition | No
 
 
 def stamp_conditions(
-    wanted: Iterable[AnyCondition], current: Iterable[Condition], generation: int, now: datetime
+    desired: Iterable[AnyCondition], current: Iterable[Condition], generation: int, now: datetime
 ) -> list[AnyCondition]:
-    """Dates each condition. One whose status is unchanged keeps its time, so no write is due."""
+    """Set the generation and the time. An unchanged status keeps its time, to avoid a write."""
     since = {(old.type, old.status): old.last_transition_time for old in current}
     return [
         msgspec.structs.replace(
@@ -141,7 +135,7 @@ def stamp_conditions(
             last_transition_time=since.get((new.type, new.status)) or now.replace(microsecond=0),
             observed_generation=generation,
         )
-        for new in wanted
+        for new in desired
     ]
 
 
@@ -158,7 +152,7 @@ def micro_timestamp(moment: datetime) -> str:
 
 
 def decode(data: bytes | msgspec.Raw, type: type[T]) -> T:
-    """Decodes JSON as Kubernetes does. Whatever the text, it raises only msgspec.DecodeError."""
+    """Decode JSON as Kubernetes does. Whatever the text, raise only msgspec.DecodeError."""
     try:
         try:
             return msgspec.json.decode(data, type=type)
@@ -171,7 +165,7 @@ def decode(data: bytes | msgspec.Raw, type: type[T]) -> T:
 
 
 def convert(value: object, type: type[T]) -> T:
-    """As in Kubernetes, a null field counts as absent, and a time may be of any year."""
+    """Convert to `type`. As in Kubernetes, null counts as absent, and a time may have any year."""
     return msgspec.convert(_normalized(value, jsontext.KEPT_DEPTH), type)
 
 
@@ -189,7 +183,7 @@ def _normalized(value: object, levels: int, field: str = "") -> object:
 
 @contextlib.contextmanager
 def blamed_on(item: Object) -> Iterator[None]:
-    """The API server never stores a bad quantity, but a file may hold one."""
+    """Prefix a BadInput with the object's name. A file, unlike etcd, may hold a bad quantity."""
     try:
         yield
     except BadInput as error:

@@ -12,7 +12,7 @@ from prometheus_client.samples import Sample
 Collect = Callable[[], Iterable[Metric]]
 
 
-class _Computed(Collector):
+class _CallbackCollector(Collector):
     def __init__(self, collect: Collect) -> None:
         self._collect = collect
 
@@ -22,8 +22,8 @@ class _Computed(Collector):
 
 @contextlib.contextmanager
 def collected(collect: Collect) -> Iterator[None]:
-    """Serves metrics that are computed at each scrape, for as long as the block lasts."""
-    collector = _Computed(collect)
+    """Register `collect` to compute metrics at each scrape, for as long as the block lasts."""
+    collector = _CallbackCollector(collect)
     REGISTRY.register(collector)
     try:
         yield
@@ -34,7 +34,7 @@ def collected(collect: Collect) -> Iterator[None]:
 def long_gauge(
     name: str, text: str, labels: Sequence[str], rows: Iterable[tuple[Sequence[str], float]]
 ) -> Metric:
-    """For a sample or more of each node. `rows` is read in a thread, so it must be of copies."""
+    """Return a gauge of many samples. `rows` is read in a thread, so it must yield copies."""
     gauge = GaugeMetricFamily(name, text, labels=labels)
     samples = (Sample(name, dict(zip(labels, of, strict=True)), value) for of, value in rows)
     gauge.samples = samples  # type: ignore[assignment]
@@ -42,8 +42,8 @@ def long_gauge(
 
 
 async def exposition(names: Sequence[str]) -> bytes:
-    """Of the metrics with those names, or of all if none is given."""
+    """Return the metrics with these names, or all of them, in Prometheus' text format."""
     # The library's own filter misses a metric that had no samples when it was registered.
-    wanted = {*names, *(name.removesuffix("_total") for name in names)}
-    families = [each for each in REGISTRY.collect() if not wanted or each.name in wanted]
-    return await asyncio.to_thread(generate_latest, _Computed(lambda: families))
+    selected = {*names, *(name.removesuffix("_total") for name in names)}
+    families = [each for each in REGISTRY.collect() if not selected or each.name in selected]
+    return await asyncio.to_thread(generate_latest, _CallbackCollector(lambda: families))

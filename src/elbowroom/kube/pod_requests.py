@@ -1,4 +1,4 @@
-"""What a pod asks of a node, as the scheduler counts it."""
+"""Computes a pod's effective resource requests, as kube-scheduler does."""
 
 from collections.abc import Callable, Mapping
 from fractions import Fraction
@@ -12,30 +12,27 @@ from elbowroom.kube.quantity import Quantity
 _Amounts = dict[str, Fraction]
 _Requests = Mapping[str, Quantity]
 
-_KNOWN = InternPool()
-# By the identity of the containers, which the pods of a workload share.
-_RECENT: dict[int, tuple[tuple[Container, ...], tuple[Container, ...], dict[str, int]]] = {}
-intern.after_large_values.append(_RECENT.clear)
-_MOST_RECENT = 1024
+_BY_CONTENT = InternPool()
+# Keyed by the id() of the interned containers, which the pods of a workload share. It saves a
+# digest for each pod, in the `churn` and `commands` benchmarks.
+_BY_ID: dict[int, tuple[tuple[Container, ...], tuple[Container, ...], dict[str, int]]] = {}
+intern.after_large_values.append(_BY_ID.clear)
+_MAX_BY_ID = 1024
 
 
 def effective_requests(pod: Pod) -> dict[str, int]:
-    """Millicores for `cpu`, whole units for every other resource."""
+    """Return the pod's requests: millicores for `cpu`, whole units for every other resource."""
     spec, status = pod.spec, pod.status
-    if (
-        spec.resources
-        or spec.overhead
-        or status.container_statuses
-        or status.init_container_statuses
-    ):
+    statuses = status.container_statuses or status.init_container_statuses
+    if statuses or spec.resources or spec.overhead:
         return dict(_by_content(pod))
-    recent = _RECENT.get(id(spec.containers))
-    if recent is None or recent[1] is not spec.init_containers:
-        if len(_RECENT) >= _MOST_RECENT:
-            _RECENT.clear()
-        recent = spec.containers, spec.init_containers, _by_content(pod)
-        _RECENT[id(spec.containers)] = recent
-    return recent[2].copy()
+    cached = _BY_ID.get(id(spec.containers))
+    if cached is None or cached[1] is not spec.init_containers:
+        if len(_BY_ID) >= _MAX_BY_ID:
+            _BY_ID.clear()
+        cached = spec.containers, spec.init_containers, _by_content(pod)
+        _BY_ID[id(spec.containers)] = cached
+    return cached[2].copy()
 
 
 def _by_content(pod: Pod) -> dict[str, int]:
@@ -44,20 +41,18 @@ def _by_content(pod: Pod) -> dict[str, int]:
         each.type == "PodResizePending" and each.reason == "Infeasible"
         for each in status.conditions
     )
-    asked = (spec.containers, spec.init_containers, spec.resources, spec.overhead)
+    requested = (spec.containers, spec.init_containers, spec.resources, spec.overhead)
     reported = (status.container_statuses, status.init_container_statuses)
-    inputs = (asked, reported, status.allocated_resources, status.resources, infeasible)
-    return _KNOWN.get(inputs, lambda: _computed(pod, infeasible))
+    inputs = (requested, reported, status.allocated_resources, status.resources, infeasible)
+    return _BY_CONTENT.get(inputs, lambda: _compute(pod, infeasible))
 
 
-def _computed(pod: Pod, infeasible: bool) -> dict[str, int]:
+def _compute(pod: Pod, infeasible: bool) -> dict[str, int]:
     if _is_plain(pod):
-        asked = (_requests(each.resources).items() for each in pod.spec.containers)
-        return _plain_sum(tuple(item for items in asked for item in items))
-    statuses = {
-        status.name: status
-        for status in pod.status.container_statuses + pod.status.init_container_statuses
-    }
+        requested = (_requests(each.resources).items() for each in pod.spec.containers)
+        return _plain_sum(tuple(item for items in requested for item in items))
+    reported = pod.status.container_statuses + pod.status.init_container_statuses
+    statuses = {status.name: status for status in reported}
 
     def desired(container: Container) -> _Requests:
         return _requests(container.resources)
@@ -70,16 +65,16 @@ def _computed(pod: Pod, infeasible: bool) -> dict[str, int]:
         status = statuses.get(container.name)
         return (status and _requests(status.resources)) or allocated(container)
 
-    # During a resize the node holds the largest of the three, but never an infeasible wish.
+    # During a resize the node holds the largest of the three, but no infeasible request.
     views = [allocated, enacted] if infeasible else [desired, allocated, enacted]
-    total = _largest(*(_total(pod, view) for view in views))
+    total = _max(*(_total(pod, view) for view in views))
     total |= _pod_level(pod, infeasible)
-    total = _sum(total, _exact(pod.spec.overhead or {}))
+    total = _sum(total, _parse(pod.spec.overhead or {}))
     return {name: quantity.in_scheduler_units(name, amount) for name, amount in total.items()}
 
 
 def _is_plain(pod: Pod) -> bool:
-    """Whether the sum of its containers is all there is to it, as for most pods."""
+    """Whether the pod's requests are just the sum of its containers' requests, as for most pods."""
     spec = pod.spec
     if spec.init_containers or spec.resources or spec.overhead:
         return False
@@ -102,25 +97,23 @@ def _total(pod: Pod, view: Callable[[Container], _Requests]) -> _Amounts:
     sidecars: _Amounts = {}
     peak: _Amounts = {}
     for container in pod.spec.init_containers:
-        # Only its own resources, or thousands of containers would take quadratic time.
-        for name, amount in _exact(view(container)).items():
+        # Visit only its own resources, or thousands of containers would take quadratic time.
+        for name, amount in _parse(view(container)).items():
             with_sidecars = sidecars.get(name, 0) + amount
             peak[name] = max(peak.get(name, with_sidecars), with_sidecars)
             if container.restart_policy == "Always":
                 sidecars[name] = with_sidecars
-    return _largest(peak, _sum(sidecars, *(_exact(view(each)) for each in pod.spec.containers)))
+    return _max(peak, _sum(sidecars, *(_parse(view(each)) for each in pod.spec.containers)))
 
 
 def _pod_level(pod: Pod, infeasible: bool) -> _Amounts:
-    desired = _exact(_requests(pod.spec.resources))
-    reported = _largest(
-        _exact(pod.status.allocated_resources or {}), _exact(_requests(pod.status.resources))
+    desired = _parse(_requests(pod.spec.resources))
+    reported = _max(
+        _parse(pod.status.allocated_resources or {}), _parse(_requests(pod.status.resources))
     )
-    held = desired | reported if infeasible else _largest(desired, reported)
+    effective = desired | reported if infeasible else _max(desired, reported)
     return {
-        name: held[name]
-        for name in desired
-        if name in ("cpu", "memory") or name.startswith("hugepages-")
+        x: effective[x] for x in desired if x in ("cpu", "memory") or x.startswith("hugepages-")
     }
 
 
@@ -128,7 +121,7 @@ def _requests(resources: Resources | None) -> _Requests:
     return resources.requests if resources else {}
 
 
-def _exact(requests: _Requests) -> _Amounts:
+def _parse(requests: _Requests) -> _Amounts:
     return {name: quantity.parse(amount) for name, amount in requests.items()}
 
 
@@ -140,9 +133,9 @@ def _sum(*parts: _Amounts) -> _Amounts:
     return total
 
 
-def _largest(*parts: _Amounts) -> _Amounts:
-    largest: _Amounts = {}
+def _max(*parts: _Amounts) -> _Amounts:
+    result: _Amounts = {}
     for part in parts:
         for name, amount in part.items():
-            largest[name] = max(largest.get(name, amount), amount)
-    return largest
+            result[name] = max(result.get(name, amount), amount)
+    return result

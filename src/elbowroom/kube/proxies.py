@@ -16,7 +16,7 @@ _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 def parse(text: str, source: str) -> URL:
-    """An error names `source` and not the text, which may hold a password."""
+    """Parse a proxy's URL. An error names `source` and not the text, which may hold a password."""
     try:
         proxy = URL(text if "://" in text else f"http://{text}")
     except ValueError:

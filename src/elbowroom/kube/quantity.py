@@ -17,7 +17,7 @@ Quantity = str | int | float
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
 _EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_FORM = re.compile(
+_QUANTITY = re.compile(
     r"([+-]?)(?=\.?[0-9])([0-9]*+)(?:\.([0-9]*+))?"
     r"(?:[eE]([+-]?)(?=[0-9])0*+([0-9]{0,19})|([KMGTPE]i|[numkMGTPE]?))"
 )
@@ -25,14 +25,14 @@ MAX = 2**63 - 1
 GIB = 2**30
 _NANO = 10**9
 # Further digits, or a power of ten beyond this, change nothing once it is rounded and capped.
-_MOST_DIGITS = 128
+_MAX_DIGITS = 128
 
 
 @intern.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def parse(quantity: Quantity) -> Fraction:
     text = str(quantity)
-    match = _FORM.fullmatch(text.strip())
+    match = _QUANTITY.fullmatch(text.strip())
     if not match:
         raise BadInput(f"{quantity!r:.80} is not a quantity such as 500m, 2 or 16Gi")
     intern.count_if_large(len(text))
@@ -45,11 +45,11 @@ def parse(quantity: Quantity) -> Fraction:
 
 
 def _decimal(digits: str, power: int) -> Fraction:
-    """The digits times 10**power, in a time that does not grow with the power."""
+    """Return the digits times 10**power, in a time that does not grow with the power."""
     digits = digits.lstrip("0")
-    kept, rest = digits[:_MOST_DIGITS], digits[_MOST_DIGITS:]
+    kept, rest = digits[:_MAX_DIGITS], digits[_MAX_DIGITS:]
     number = Fraction(int(kept or 0)) + (Fraction(1, 2) if rest.strip("0") else 0)
-    return number * Fraction(10) ** max(-2 * _MOST_DIGITS, min(power + len(rest), _MOST_DIGITS))
+    return number * Fraction(10) ** max(-2 * _MAX_DIGITS, min(power + len(rest), _MAX_DIGITS))
 
 
 def _away_from_zero(amount: Fraction) -> int:
@@ -59,7 +59,7 @@ def _away_from_zero(amount: Fraction) -> int:
 @intern.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def value(quantity: Quantity) -> int:
-    """Whole units, such as bytes."""
+    """Return the quantity in whole units, such as bytes, rounded up."""
     return _away_from_zero(parse(quantity))
 
 
@@ -70,12 +70,12 @@ def whole_gib(size: Quantity) -> int:
 @intern.cleared_after_large_values
 @lru_cache(maxsize=4096)
 def milli(quantity: Quantity) -> int:
-    """Thousandths, such as millicores."""
+    """Return the quantity in thousandths, such as millicores, rounded up."""
     return _away_from_zero(parse(quantity) * 1000)
 
 
 def in_scheduler_units(resource: str, amount: Fraction) -> int:
-    """Millicores for CPU, whole units for every other resource."""
+    """Return millicores for CPU, and whole units for every other resource."""
     return _away_from_zero(amount * 1000 if resource == "cpu" else amount)
 
 
@@ -84,7 +84,7 @@ def for_scheduler(resource: str, quantity: Quantity) -> int:
 
 
 def binary(amount: int) -> str:
-    """The exact amount, in the largest binary unit that divides it: 1536Mi."""
+    """Format the exact amount in the largest binary unit that divides it: 1536Mi."""
     units = (each for each in reversed(_BINARY.items()) if amount and amount % each[1] == 0)
     suffix, unit = next(units, ("", 1))
     return f"{amount // unit}{suffix}"

@@ -1,4 +1,4 @@
-"""A queue of keys that need work."""
+"""The work queue of a controller, with delays and a backoff for each key."""
 
 import asyncio
 
@@ -8,30 +8,30 @@ DEFAULT_BACKOFF = Backoff(0.05, 30)
 
 
 class WorkQueue:
-    """First in, first out. A key waits at most once, and is never with two workers at once."""
+    """First in, first out. A key is queued at most once, and goes to one worker at a time."""
 
     def __init__(self, backoff: Backoff = DEFAULT_BACKOFF) -> None:
         self.idle = asyncio.Event()
         self.idle.set()
         self._backoff = backoff
         self._ready: asyncio.Queue[str] = asyncio.Queue()
-        self._wanted: set[str] = set()
-        self._working: set[str] = set()
+        self._dirty: set[str] = set()
+        self._processing: set[str] = set()
         self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[str, int] = {}
 
     def __len__(self) -> int:
-        return len(self._wanted)
+        return len(self._dirty)
 
     def add(self, key: str) -> None:
-        if key not in self._wanted:
-            self._wanted.add(key)
+        if key not in self._dirty:
+            self._dirty.add(key)
             self.idle.clear()
-            if key not in self._working:
+            if key not in self._processing:
                 self._ready.put_nowait(key)
 
     def add_after(self, key: str, seconds: float) -> None:
-        """Of several delays for one key the earliest wins. Working on the key cancels it."""
+        """Add the key after a delay. The earliest delay wins, and taking the key cancels it."""
         loop = asyncio.get_running_loop()
         due = loop.time() + seconds
         if key not in self._timers or due < self._timers[key][0]:
@@ -40,8 +40,8 @@ class WorkQueue:
 
     async def take(self) -> str:
         key = await self._ready.get()
-        self._wanted.remove(key)
-        self._working.add(key)
+        self._dirty.remove(key)
+        self._processing.add(key)
         self._cancel_timer(key)
         return key
 
@@ -50,7 +50,7 @@ class WorkQueue:
         self._release(key)
 
     def failed(self, key: str) -> None:
-        """Tries the key again after a delay that doubles with each failure in a row."""
+        """Requeue the key after a delay that doubles with each consecutive failure."""
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         self.add_after(key, self._backoff.delay(failures))
         self._release(key)
@@ -60,10 +60,10 @@ class WorkQueue:
             self._cancel_timer(key)
 
     def _release(self, key: str) -> None:
-        self._working.remove(key)
-        if key in self._wanted:
+        self._processing.remove(key)
+        if key in self._dirty:
             self._ready.put_nowait(key)
-        elif not self._wanted and not self._working:
+        elif not self._dirty and not self._processing:
             self.idle.set()
 
     def _cancel_timer(self, key: str) -> None:

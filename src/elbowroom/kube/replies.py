@@ -17,7 +17,7 @@ from elbowroom.kube.unreadable import Unreadable
 T = TypeVar("T", bound=Object)
 Reply = TypeVar("Reply")
 
-_LONGEST_HEAD = 4096
+_MAX_HEAD_BYTES = 4096
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Listing(Generic[T]):
     first: bool = True
 
     def complete(self) -> list[T]:
-        """The items, for a caller that must not take an unreadable object for an absent one."""
+        """Return the items. Raise if one is unreadable, so that it is not taken for absent."""
         for each in self.unreadable:
             raise errors.Failure(f"cannot read {each.key}: {each.problem}")
         return self.items
@@ -49,36 +49,34 @@ class _ListMeta(meta.Struct):
     next: str = msgspec.field(name="continue", default="")
 
 
-class _Page(meta.Struct, Generic[Reply]):
+class _ListPage(meta.Struct, Generic[Reply]):
     metadata: _ListMeta
     items: list[Reply] | None = None
 
 
-class _WatchEvent(meta.Struct, Generic[Reply]):
+class _WatchFrame(meta.Struct, Generic[Reply]):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
     object: Reply
 
 
 @functools.cache
 def _event_decoder(type: type[Object]) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(_WatchEvent[type])  # type: ignore[valid-type]
+    return msgspec.json.Decoder(_WatchFrame[type])  # type: ignore[valid-type]
 
 
-def _from_the_api(read: Callable[[], Reply]) -> Reply:
+def _checked(read: Callable[[], Reply]) -> Reply:
     try:
         return read()
     except (msgspec.DecodeError, ValueError) as error:
-        raise errors.OutcomeUnknown(
-            f"the server's reply is not what the API sends: {error}"
-        ) from None
+        raise errors.OutcomeUnknown(f"cannot decode the API server's reply: {error}") from None
 
 
 def decode(body: bytes | msgspec.Raw, type: type[Reply]) -> Reply:
-    return _from_the_api(lambda: meta.decode(body, type))
+    return _checked(lambda: meta.decode(body, type))
 
 
-def _item(raw: msgspec.Raw, query: Query[T]) -> tuple[T | Unreadable, bool]:
-    """The object, and whether the query keeps it."""
+def _decode_item(raw: msgspec.Raw, query: Query[T]) -> tuple[T | Unreadable, bool]:
+    """Decode one object. Return it, or an Unreadable, and whether the query keeps it."""
     try:
         item = meta.decode(raw, query.resource.type)
         return item, query.keeps(item)
@@ -88,33 +86,33 @@ def _item(raw: msgspec.Raw, query: Query[T]) -> tuple[T | Unreadable, bool]:
         return Unreadable.of(raw, repr(error)), True
 
 
-def early_token(body: bytes) -> str:
-    """The token for the next page, if it stands before the items, as for built-in kinds."""
-    head, found, _ = body[:_LONGEST_HEAD].partition(b',"items":')
+def peek_token(body: bytes) -> str:
+    """Return the continue token if it comes before the items, as it does for built-in kinds."""
+    head, found, _ = body[:_MAX_HEAD_BYTES].partition(b',"items":')
     try:
-        return msgspec.json.decode(head + b"}", type=_Page[None]).metadata.next if found else ""
+        return msgspec.json.decode(head + b"}", type=_ListPage[None]).metadata.next if found else ""
     except jsontext.REFUSALS:
         return ""
 
 
 def listing(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
-    """One page, and the token for the next. Whoever keeps an item compacts it."""
+    """Decode one page, and return it with its continue token. The caller compacts the items."""
     try:
-        page: _Page[T] = msgspec.json.decode(body, type=_Page[query.resource.type])  # type: ignore[name-defined]
+        page: _ListPage[T] = msgspec.json.decode(body, type=_ListPage[query.resource.type])  # type: ignore[name-defined]
         items = page.items or []
         kept = list(filter(query.keep, items)) if query.keep else items
         return Listing(int(page.metadata.resource_version), kept), page.metadata.next
     except Exception:
         # Whatever went wrong, one object may be the cause.
-        return _from_the_api(functools.partial(_listing_by_object, body, query))
+        return _checked(functools.partial(_listing_by_object, body, query))
 
 
 def _listing_by_object(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
-    """Slower, as it passes over each object twice."""
-    page = meta.decode(body, _Page[msgspec.Raw])
+    """Decode a page object by object. This is slower, as it passes over each object twice."""
+    page = meta.decode(body, _ListPage[msgspec.Raw])
     found = Listing[T](int(page.metadata.resource_version))
     for raw in page.items or []:
-        item, kept = _item(raw, query)
+        item, kept = _decode_item(raw, query)
         if isinstance(item, Unreadable):
             found.unreadable.append(item)
         elif kept:
@@ -122,8 +120,8 @@ def _listing_by_object(body: bytes, query: Query[T]) -> tuple[Listing[T], str]:
     return found, page.metadata.next
 
 
-def change(line: bytes, query: Query[T]) -> WatchEvent[T]:
-    """Whoever keeps the object compacts it."""
+def watch_event(line: bytes, query: Query[T]) -> WatchEvent[T]:
+    """Decode one line of a watch. The caller compacts the object."""
     try:
         event = _event_decoder(query.resource.type).decode(line)
         if event.type not in ("ERROR", "BOOKMARK"):
@@ -132,14 +130,14 @@ def change(line: bytes, query: Query[T]) -> WatchEvent[T]:
     except Exception:
         # As for a page, the slower way tells a bad object from a bad reply.
         pass
-    return _from_the_api(functools.partial(_change_by_parts, line, query))
+    return _checked(functools.partial(_watch_event_by_parts, line, query))
 
 
-def _change_by_parts(line: bytes, query: Query[T]) -> WatchEvent[T]:
-    event = meta.decode(line, _WatchEvent[msgspec.Raw])
+def _watch_event_by_parts(line: bytes, query: Query[T]) -> WatchEvent[T]:
+    event = meta.decode(line, _WatchFrame[msgspec.Raw])
     if event.type == "ERROR":
         raise status_error(jsontext.repaired(event.object))
     if event.type == "BOOKMARK":
         return WatchEvent(meta.decode(event.object, Object).version, None)
-    item, kept = _item(event.object, query)
+    item, kept = _decode_item(event.object, query)
     return WatchEvent(item.version, item, event.type == "DELETED" or not kept)

@@ -1,4 +1,4 @@
-"""Where a kind lives in the API, and which of its objects a reader wants."""
+"""Resource says where a kind lives in the API, and Query selects some of its objects."""
 
 import builtins
 from collections.abc import Callable
@@ -32,11 +32,11 @@ class Resource(Generic[T]):
         return {"apiVersion": self.api_version, "kind": self.kind}
 
     def viewed_as(self, struct: builtins.type[View], view: str = "") -> "Resource[View]":
-        """The same kind, decoded into another struct."""
+        """Return the same resource, decoded into another struct."""
         return Resource(self.api_version, self.kind, self.plural, struct, self.namespaced, view)
 
     def owner(self, item: Object) -> OwnerReference:
-        """What an object that `item` controls lists among its owners."""
+        """Return the ownerReference for an object that `item` controls."""
         return OwnerReference(self.api_version, self.kind, item.name, item.uid, controller=True)
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
@@ -60,7 +60,7 @@ class Query(Generic[T]):
     resource: Resource[T]
     namespace: str = ""
     name: str = ""
-    # Applied on our side, for what the server cannot select by.
+    # A client-side filter, for what the server cannot select by.
     keep: Callable[[T], bool] | None = None
     # A field selector, which only a server applies.
     fields: str = ""

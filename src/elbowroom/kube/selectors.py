@@ -20,7 +20,7 @@ _INTEGER = re.compile(r"(?=[0-9])0*+([0-9]{0,19})")
 
 
 def _integer(text: str) -> int | None:
-    """A label value that is an int64. No label value starts with a sign."""
+    """Parse a label value as an int64, or return None. No label value starts with a sign."""
     digits = _INTEGER.fullmatch(text) if _VALUE.fullmatch(text) else None
     return number if digits and (number := int(digits[1] or 0)) < 2**63 else None
 
@@ -36,8 +36,7 @@ def label_problem(key: str, value: str = "") -> str | None:
 class Requirement(Struct):
     key: Annotated[str, Meta(description="The label to test.")]
     operator: Annotated[
-        str,
-        Meta(description="How to test it.", extra_json_schema={"enum": list(_SET_OPERATORS)}),
+        str, Meta(description="How to test it.", extra_json_schema={"enum": list(_SET_OPERATORS)})
     ]
     values: Annotated[list[str], Meta(description="The values for In and NotIn.")] = []
 
@@ -77,7 +76,7 @@ class Requirement(Struct):
         return self.problem(operators) or next(filter(None, syntax), None)
 
     def __str__(self) -> str:
-        """The form that `kubectl -l` takes."""
+        """Format the requirement as `kubectl -l` takes it."""
         values = ",".join(sorted(self.values))
         forms = {"Exists": "{key}", "DoesNotExist": "!{key}", "Gt": "{key}>{values}"}
         forms |= {"Lt": "{key}<{values}", "NotIn": "{key} notin ({values})"}

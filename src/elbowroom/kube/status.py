@@ -21,13 +21,9 @@ async def patch_status(
     strategic: bool = False,
 ) -> T:
     """Merge the fields into the object's status, and return the stored object."""
+    resource, patch = cache.query.resource, {"status": fields}
     stored = await client.patch(
-        cache.query.resource,
-        item,
-        {"status": fields},
-        subresource="status",
-        if_unchanged=if_unchanged,
-        strategic=strategic,
+        resource, item, patch, subresource="status", if_unchanged=if_unchanged, strategic=strategic
     )
     cache.assume(stored)
     return stored
@@ -35,9 +31,8 @@ async def patch_status(
 
 def replacing(old: Struct, new: Struct) -> Json:
     """Return the merge patch that turns `old` into `new`, with null for each field that goes."""
-    return dict.fromkeys(new.__struct_encode_fields__) | _replacing(
-        *msgspec.to_builtins([old, new])
-    )
+    changes = _replacing(*msgspec.to_builtins([old, new]))
+    return dict.fromkeys(new.__struct_encode_fields__) | changes
 
 
 def _replacing(old: Json, new: Json) -> Json:

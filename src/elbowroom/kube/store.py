@@ -26,21 +26,21 @@ log = structlog.get_logger()
 class Index(Generic[T]):
     def __init__(self, values_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._values_of = values_of
-        # By UID, which unlike the key is a string that the object holds anyway.
+        # Keyed by UID to save memory: unlike the key, the object holds that string anyway.
         self._objects: dict[Hashable, dict[str, T]] = defaultdict(dict)
-        # The keys of the objects on which the function raises. They are under no value.
+        # The keys of the objects on which `values_of` raises. They are not indexed.
         self.rejected: set[str] = set()
 
     def __getitem__(self, value: Hashable) -> list[T]:
         return list(self._objects.get(value, {}).values())
 
     def update(self, old: T | None, new: T | None) -> None:
-        """If the function raises on `new`, `old` is gone and nothing else has changed."""
+        """Replace `old` by `new`. If `values_of` raises on `new`, only `old` has been removed."""
         if old is not None and not (self.rejected and old.key in self.rejected):
             for value in set(self._values_of(old)):
-                held = self._objects[value]
-                del held[old.metadata.uid]
-                if not held:
+                by_uid = self._objects[value]
+                del by_uid[old.metadata.uid]
+                if not by_uid:
                     del self._objects[value]
         if new is not None:
             for value in [*self._values_of(new)]:
@@ -50,18 +50,18 @@ class Index(Generic[T]):
 class _Subscription(Generic[T]):
     def __init__(self, handler: Handler[T]) -> None:
         self.handler = handler
-        # The keys of the objects that the handler has failed to take in.
+        # The keys of the objects on whose replay the handler has raised.
         self.rejected: set[str] = set()
-        # The keys of the objects that `followed` has yet to announce.
-        self.unannounced: set[str] = set()
+        # The keys of the objects that `subscribed_async` has yet to replay.
+        self.unreplayed: set[str] = set()
 
 
 class Store(Generic[T]):
-    """Its objects are shared by every reader: never change one in place.
+    """Objects by key. Every reader shares them, so never change one in place.
 
     A handler that raises on a change may have left its totals wrong, so `on_handler_failure` is
-    called, and they can be built anew. If it raises on an object that is announced as present,
-    building anew would only fail again: that handler goes on without that object.
+    called to rebuild them. If a handler raises on the replay of an existing object, a rebuild would
+    only fail again, so that handler goes on without that object.
     """
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class Store(Generic[T]):
         return self._objects.get(key)
 
     def index(self, values_of: Callable[[T], Iterable[Hashable]]) -> Index[T]:
-        """Looks objects up by the values that the function gives. One function, one index."""
+        """Return the index by the values that the function gives. Each function gets one index."""
         if values_of not in self._indexes:
             index = self._indexes[values_of] = Index(values_of)
             for item in self:
@@ -92,23 +92,23 @@ class Store(Generic[T]):
 
     @contextlib.contextmanager
     def subscribed(self, handler: Handler[T], *, replay: bool = True) -> Iterator[None]:
-        """Announces every present object, then each change. A handler must be quick."""
+        """Call the handler for every existing object, then for each change. It must be quick."""
         with self._subscription(handler) as subscription:
             for item in list(self) if replay else ():
-                self._introduce(subscription, item)
+                self._replay(subscription, item)
             yield
 
     @contextlib.asynccontextmanager
     async def subscribed_async(self, handler: Handler[T]) -> AsyncIterator[None]:
-        """As `subscribed`, for a numerous kind: other tasks run while it is announced."""
+        """Do as `subscribed`, but let other tasks run during the replay of a large store."""
         with self._subscription(handler) as subscription:
-            subscription.unannounced = set(self._objects)
+            subscription.unreplayed = set(self._objects)
             async for key in tasks.paced(list(self._objects)):
-                subscription.unannounced.remove(key)
+                subscription.unreplayed.remove(key)
                 if item := self._objects.get(key):
-                    self._introduce(subscription, item)
+                    self._replay(subscription, item)
             # An emptied set keeps its size until it is cleared.
-            subscription.unannounced.clear()
+            subscription.unreplayed.clear()
             yield
 
     @contextlib.contextmanager
@@ -120,9 +120,9 @@ class Store(Generic[T]):
         finally:
             self._subscriptions.remove(subscription)
             for key in subscription.rejected:
-                self._accepted(key)
+                self._on_accepted(key)
 
-    def _introduce(self, subscription: _Subscription[T], item: T) -> None:
+    def _replay(self, subscription: _Subscription[T], item: T) -> None:
         try:
             subscription.handler(None, item)
         except Exception as error:
@@ -136,23 +136,22 @@ class Store(Generic[T]):
         if item.key not in by.rejected:
             log.exception("handler failed", key=item.key)
             by.rejected.add(item.key)
-        self._rejected(item, error)
+        self._on_rejected(item, error)
 
     def _readmit(self, by: Index[T] | _Subscription[T], key: str) -> None:
         if key in by.rejected:
             by.rejected.remove(key)
-            self._accepted(key)
+            self._on_accepted(key)
 
     def _is_rejected(self, key: str) -> bool:
-        return any(key in each.rejected for each in self._subscriptions) or any(
-            key in each.rejected for each in self._indexes.values()
-        )
+        readers = self._subscriptions, self._indexes.values()
+        return any(key in each.rejected for group in readers for each in group)
 
-    def _rejected(self, item: T, error: Exception) -> None:
-        """For a subclass: a handler or an index goes without the object."""
+    def _on_rejected(self, item: T, error: Exception) -> None:
+        """Tell a subclass that a handler or an index goes on without the object."""
 
-    def _accepted(self, key: str) -> None:
-        """For a subclass: one of them no longer does."""
+    def _on_accepted(self, key: str) -> None:
+        """Tell a subclass that a handler or an index no longer rejects the object."""
 
     def _set(self, key: str, new: T | None) -> None:
         old = self._objects.get(key)
@@ -173,7 +172,7 @@ class Store(Generic[T]):
                 if index.rejected:
                     self._readmit(index, key)
         for subscription in self._subscriptions:
-            if key in subscription.unannounced:
+            if key in subscription.unreplayed:
                 continue
             if key not in subscription.rejected:
                 try:
@@ -185,4 +184,4 @@ class Store(Generic[T]):
             elif new is None:
                 self._readmit(subscription, key)
             else:
-                self._introduce(subscription, new)
+                self._replay(subscription, new)

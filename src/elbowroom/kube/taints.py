@@ -11,8 +11,7 @@ _EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"]
 class Taint(Struct):
     key: Annotated[str, Meta(description="The taint's key.")]
     effect: Annotated[
-        str,
-        Meta(description="What it does to other pods.", extra_json_schema={"enum": _EFFECTS}),
+        str, Meta(description="What it does to other pods.", extra_json_schema={"enum": _EFFECTS})
     ]
     value: Annotated[str, Meta(description="The taint's value.")] = ""
 
@@ -20,8 +19,7 @@ class Taint(Struct):
 class Toleration(Struct):
     key: Annotated[str, Meta(description="The taint's key. If empty, every key.")] = ""
     operator: Annotated[
-        str,
-        Meta(description="Equal if absent.", extra_json_schema={"enum": ["Equal", "Exists"]}),
+        str, Meta(description="Equal if absent.", extra_json_schema={"enum": ["Equal", "Exists"]})
     ] = ""
     value: Annotated[str, Meta(description="The value that Equal asks for.")] = ""
     effect: Annotated[

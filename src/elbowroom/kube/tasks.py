@@ -1,4 +1,4 @@
-"""Ways to run coroutines together that leave no task behind."""
+"""Runs coroutines concurrently, and leaves no task behind."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ _TURN_SECONDS = 0.005
 
 
 async def first(*work: Coroutine[Any, Any, object]) -> None:
-    """Runs all until one ends, then cancels the rest. That one's error is raised as it is."""
+    """Run all until one ends, then cancel the rest. Its error is raised unwrapped."""
     running = [asyncio.create_task(each) for each in work]
     try:
         done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
@@ -24,7 +24,7 @@ async def first(*work: Coroutine[Any, Any, object]) -> None:
 
 
 async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """Stops at the first error, and raises it as it is."""
+    """Await `act` for each item, `at_once` at a time. Stop at the first error, and raise it."""
     remaining = iter(items)
 
     async def work() -> None:
@@ -49,10 +49,10 @@ async def timed_in_thread(work: Callable[[], T]) -> tuple[T, float]:
 
 
 class LoopYielder:
-    """Long work with no I/O would starve the Lease renewal and the HTTP server.
+    """Makes its tasks share one short time slice in each round of the event loop.
 
-    The tasks that wait here between their steps have one short turn together in each round of
-    the event loop.
+    Long work with no I/O would otherwise starve the Lease renewal and the HTTP server. The `start`
+    benchmark measures such stalls.
     """
 
     def __init__(self) -> None:
@@ -63,14 +63,14 @@ class LoopYielder:
             await asyncio.sleep(0)
         if self._ends is None:
             self._ends = time.monotonic() + _TURN_SECONDS
-            asyncio.get_running_loop().call_soon(self._forget)
+            asyncio.get_running_loop().call_soon(self._reset)
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._ends = None
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """As `LoopYielder`, for one pass. Each item is taken from `items` after any pause."""
+    """Yield the items, pausing as `LoopYielder` does. Each is taken from `items` after a pause."""
     turn_ends = time.monotonic() + _TURN_SECONDS
     for item in items:
         yield item
@@ -81,7 +81,7 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 @contextlib.asynccontextmanager
 async def background(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """Runs `work` beside the block. If it fails, the block is cancelled and its error raised."""
+    """Run `work` beside the block. If `work` fails, cancel the block and raise the error."""
     try:
         async with asyncio.TaskGroup() as group:
             task = group.create_task(work)
@@ -93,7 +93,7 @@ async def background(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
 
 @contextlib.contextmanager
 def stop_signal() -> Iterator[asyncio.Event]:
-    """An event that SIGTERM and SIGINT set."""
+    """Yield an event that SIGTERM and SIGINT set."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)

@@ -1,4 +1,4 @@
-"""One spell of leadership, and the gate that its writes pass."""
+"""One term of leadership, and the gate that stops its writes when the term ends."""
 
 import asyncio
 import contextlib
@@ -11,15 +11,15 @@ from elbowroom.kube import errors
 
 
 def elapsed() -> float:
-    """A monotonic clock that, where the system has one, also runs while the machine sleeps."""
+    """Read a monotonic clock that also runs during suspend, if the system has one."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class Handover(enum.Enum):
     """What is known of the last leader's writes."""
 
-    CLEAN = "clean"  # It saw an answer to every one.
-    UNCLEAN = "unclean"  # One may still land: a Lease does not fence.
+    CLEAN = "clean"  # Every write was answered.
+    UNCLEAN = "unclean"  # A write may still land: a Lease does not fence.
     UNKNOWN = "unknown"  # There was no Lease to tell.
 
 
@@ -33,8 +33,8 @@ class Term:
         self._closed = False
         self._lost_a_reply = False
         self._in_flight = 0
-        self._quiet = asyncio.Event()
-        self._quiet.set()
+        self._no_writes = asyncio.Event()
+        self._no_writes.set()
 
     @property
     def active(self) -> bool:
@@ -50,7 +50,7 @@ class Term:
         if not self.active:
             raise errors.NotLeader("this process no longer leads")
         self._in_flight += 1
-        self._quiet.clear()
+        self._no_writes.clear()
         try:
             yield
         except (errors.OutcomeUnknown, asyncio.CancelledError):
@@ -59,15 +59,15 @@ class Term:
         finally:
             self._in_flight -= 1
             if not self._in_flight:
-                self._quiet.set()
+                self._no_writes.set()
 
     def end(self) -> None:
-        """Starts no more writes."""
+        """Start no more writes."""
         self._closed = True
 
     async def close(self, grace_seconds: float = 0) -> None:
-        """Starts no more writes, and gives those under way a while to be answered."""
+        """Start no more writes, and wait up to `grace_seconds` for those in flight."""
         self.end()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_seconds):
-                await self._quiet.wait()
+                await self._no_writes.wait()

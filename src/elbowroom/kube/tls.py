@@ -1,4 +1,4 @@
-"""A client's TLS context that accepts the certificates that Go, and so kubectl, accepts."""
+"""Builds a client TLS context that accepts the same certificates as Go, and so as kubectl."""
 
 import base64
 import binascii
@@ -16,7 +16,7 @@ from elbowroom.kube.errors import BadInput
 # Keeps keys off the disk, and is writable even in a pod with a read-only root.
 _SHARED_MEMORY = "/dev/shm"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
-# Go skips them, and OpenSSL takes the lines before one for headers. A header holds a colon.
+# Go skips blank lines, and OpenSSL takes the lines before one for headers. A header holds a colon.
 _BLANK_LINES = re.compile(rb"^([^:\n]+)\n\s*\n", re.MULTILINE)
 # Go takes RSA keys from 1024 bits, which OpenSSL does only at level 1. SHA-1 signatures and
 # protocols before TLS 1.2 stay refused.
@@ -34,7 +34,7 @@ class TlsSettings:
 
 
 def inline_or_file(name: str, data: str, file: str) -> bytes | None:
-    """The content of a kubeconfig's field `name`-data, or else of the file in the field `name`."""
+    """Return the kubeconfig's field `name`-data decoded, or else the file in the field `name`."""
     try:
         if data:
             return base64.b64decode("".join(data.split()), validate=True)
@@ -59,14 +59,14 @@ def client_context(settings: TlsSettings) -> ssl.SSLContext:
     elif settings.authorities is None:
         context.load_default_certs()
     else:
-        _trust(context, settings.authorities)
+        _load_authorities(context, settings.authorities)
     if settings.certificate is not None:
-        _present(context, settings.certificate, settings.key)
+        _load_client_certificate(context, settings.certificate, settings.key)
     return context
 
 
-def _trust(context: ssl.SSLContext, authorities: bytes) -> None:
-    """One by one, because Go skips a damaged certificate where OpenSSL refuses the whole file."""
+def _load_authorities(context: ssl.SSLContext, authorities: bytes) -> None:
+    """Load the CAs one by one: Go skips a damaged one, where OpenSSL refuses the whole file."""
     for block in _CERTIFICATE.findall(authorities):
         with contextlib.suppress(ssl.SSLError, binascii.Error, ValueError):
             context.load_verify_locations(cadata=base64.b64decode(block))
@@ -74,10 +74,12 @@ def _trust(context: ssl.SSLContext, authorities: bytes) -> None:
         raise BadInput("the certificate authority holds no PEM certificate")
 
 
-def _present(context: ssl.SSLContext, certificate: bytes, key: bytes | None) -> None:
+def _load_client_certificate(
+    context: ssl.SSLContext, certificate: bytes, key: bytes | None
+) -> None:
     if not key:
         raise BadInput("the client certificate has no key")
-    # OpenSSL reads these from files only.
+    # OpenSSL reads a certificate and its key from files only.
     in_memory = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
     with tempfile.TemporaryDirectory(dir=in_memory) as folder:
         files = Path(folder, "certificate"), Path(folder, "key")

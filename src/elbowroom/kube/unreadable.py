@@ -1,6 +1,4 @@
-"""Objects that cannot be read: each is logged once, counted, and known to whoever must wait."""
-
-from collections.abc import Iterable
+"""Tracks objects that cannot be decoded or handled, so that nothing takes them for absent."""
 
 import msgspec
 import prometheus_client
@@ -12,7 +10,7 @@ from elbowroom.kube.objects.storage import SELECTED_NODE
 from elbowroom.kube.store import Store
 
 # A problem may quote a value, which may be as long as the object.
-_LONGEST_PROBLEM = 300
+_MAX_PROBLEM_LENGTH = 300
 
 _COUNT = prometheus_client.Gauge(
     "kube_unreadable_objects", "Objects that cannot be read. The log names each.", ["query"]
@@ -21,76 +19,72 @@ _COUNT = prometheus_client.Gauge(
 log = structlog.get_logger()
 
 
-class _Identity(Struct):
+class _IdentityMetadata(Struct):
     name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
 
 
-class _Identified(Struct):
-    metadata: _Identity = msgspec.field(default_factory=_Identity)
+class _IdentityView(Struct):
+    metadata: _IdentityMetadata = msgspec.field(default_factory=_IdentityMetadata)
 
 
 class _NodeFields(Struct):
-    # Of a pod, and of a DiskVolume.
+    # A pod has the first field, and a DiskVolume the second.
     node_name: str = ""
     node: str = ""
 
 
-class _Annotations(Struct):
+class _NodeAnnotation(Struct):
     selected_node: str = msgspec.field(name=SELECTED_NODE, default="")
 
 
-class _Annotated(Struct):
-    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
+class _NodeMetadata(Struct):
+    annotations: _NodeAnnotation = msgspec.field(default_factory=_NodeAnnotation)
 
 
-class _Placed(Struct):
-    metadata: _Annotated = msgspec.field(default_factory=_Annotated)
+class _NodeView(Struct):
+    metadata: _NodeMetadata = msgspec.field(default_factory=_NodeMetadata)
     spec: _NodeFields = msgspec.field(default_factory=_NodeFields)
 
 
 class Unreadable(Object):
-    """Its metadata holds only the name, the namespace, the UID and the version."""
+    """Stands in for such an object, with only its name, namespace, UID and resourceVersion."""
 
     problem: str = ""
-    # The node of a pod, claim or DiskVolume. None if even that cannot be read.
+    # The node of a pod, PVC or DiskVolume. None if even that cannot be read.
     node: str | None = ""
 
     @classmethod
     def of(cls, json: bytes | msgspec.Raw, problem: str) -> "Unreadable":
-        identity = msgspec.structs.astuple(meta.decode(json, _Identified).metadata)
+        identity = msgspec.structs.astuple(meta.decode(json, _IdentityView).metadata)
         try:
-            it = meta.decode(json, _Placed)
-            node = it.spec.node_name or it.spec.node or it.metadata.annotations.selected_node
+            view = meta.decode(json, _NodeView)
+            node = view.spec.node_name or view.spec.node or view.metadata.annotations.selected_node
         except msgspec.ValidationError:
             node = None
-        return cls(ObjectMeta(*identity), problem[:_LONGEST_PROBLEM], node)
-
-
-def _node_of(item: Unreadable) -> list[str | None]:
-    return [item.node]
+        return cls(ObjectMeta(*identity), problem[:_MAX_PROBLEM_LENGTH], node)
 
 
 class UnreadableObjects(Store[Unreadable]):
-    """Those of one query."""
+    """The unreadable objects of one query. Each is logged once, and counted in a gauge."""
 
     def __init__(self, query: str) -> None:
         super().__init__()
         self._query = query
         self._count = _COUNT.labels(query)
-        self._by_node = self.index(_node_of)
+        self._by_node = self.index(lambda item: [item.node])
 
     def on_node(self, name: str) -> list[Unreadable]:
-        """Those that are on the node, or may be."""
+        """Return the objects that are on the node, or whose node is unknown."""
         return self._by_node[name] + self._by_node[None]
 
     def add(self, item: Unreadable) -> None:
-        held = self.get(item.key)
-        if held is None:
+        known = self.get(item.key)
+        if known is None:
             self._count.inc()
-        if held is None or held.uid != item.uid:
+        if known is None or known.uid != item.uid:
             log.warning(
                 "cannot read an object", query=self._query, key=item.key, error=item.problem
             )
@@ -101,9 +95,6 @@ class UnreadableObjects(Store[Unreadable]):
             self._count.dec()
             self._set(key, None)
 
-    def replace(self, items: Iterable[Unreadable]) -> None:
-        found = {item.key: item for item in items}
-        for key in self._objects.keys() - found.keys():
+    def clear(self) -> None:
+        for key in list(self._objects):
             self.discard(key)
-        for item in found.values():
-            self.add(item)

@@ -1,4 +1,4 @@
-"""YAML with kubectl's idea of which plain scalars are numbers, booleans or text."""
+"""Reads and writes YAML, with kubectl's rules for which scalars are numbers, booleans or text."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ _PLAIN_SCALARS = [
     ("float", r"[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9_]*)?)(?:[eE][-+]?[0-9]+)?", "+-.0123456789"),
     ("merge", "<<", "<"),
 ]
-_SLIPS = [
+_COMMON_MISTAKES = [
     (r"^ *\t", "is indented with a tab: use spaces"),
     (r"^```", "is a Markdown fence: remove it"),
     (r"^\s*//", "starts with //, which is no comment in JSON or YAML"),
@@ -47,13 +47,11 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
             raise ValueError("a tag says that this is a mapping")
         self.flatten_mapping(node)
         pairs = self.construct_pairs(node, deep)
-        return {
-            str(key).lower() if isinstance(key, bool) else str(key): item for key, item in pairs
-        }
+        return {str(key).lower() if isinstance(key, bool) else str(key): x for key, x in pairs}
 
 
 class _Dumper(yaml.SafeDumper):
-    """Keeps the stock resolvers too, so it quotes whatever either dialect would retype."""
+    """Quotes any text that either kubectl or PyYAML's stock resolvers would give another type."""
 
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -92,7 +90,7 @@ for _name in ("timestamp", "python/unicode", "merge"):
 
 
 def load_all(text: str) -> list[Any]:
-    """The documents that are not empty. An error never quotes the text, which may be secret."""
+    """Return the documents that are not empty. No error quotes the text, which may be secret."""
     if len(text) > MAX_CHARACTERS:
         raise BadInput(f"more than {MAX_CHARACTERS >> 20} MiB of YAML: use JSON")
     # Each of several joined files may start with a byte-order mark.
@@ -103,26 +101,28 @@ def load_all(text: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = f"line {mark.line + 1}: " if mark else ""
-        slip = _slip_near(text, mark.line + 1) if mark else ""
+        hint = _mistake_near(text, mark.line + 1) if mark else ""
         twice = "duplicate anchor" in (error.context or "")
         problem = "an anchor is defined again: rename it" if twice else error.problem
-        raise BadInput(f"not valid YAML: {line}{problem}{slip}") from None
+        raise BadInput(f"not valid YAML: {line}{problem}{hint}") from None
     except (yaml.YAMLError, ValueError):
-        raise BadInput("not valid YAML: it holds a control character or a bad value") from None
+        raise BadInput(
+            "not valid YAML: the text holds a control character or a bad value"
+        ) from None
 
 
-def _slip_near(text: str, line: int) -> str:
-    """The parser often stops on the line after the cause."""
+def _mistake_near(text: str, line: int) -> str:
+    """Name a common mistake on this line or the one before, since the parser often stops late."""
     lines = text.split("\n", line)[:line]
     for number in range(len(lines), max(0, len(lines) - 2), -1):
-        for pattern, cause in _SLIPS:
+        for pattern, cause in _COMMON_MISTAKES:
             if re.search(pattern, lines[number - 1]):
                 return f"; line {number} {cause}"
     return ""
 
 
 def _check_limits(text: str) -> None:
-    """Walks the parser's events, before anything recurses into the document."""
+    """Check depth and alias expansion on the parser's events, before anything recurses."""
     sizes: dict[str, int] = {}
     open_collections: list[tuple[str | None, int]] = []
     values = aliased = 0

@@ -41,7 +41,7 @@ class Clients:
         self.file = folder / "kubeconfig"
 
     def config(self, cluster=None, user=None):
-        """For the recording server, with a token. None takes a field of the cluster away."""
+        """Return a kubeconfig for the recording server. None removes a field of the cluster."""
         trusted = {"certificate-authority-data": encoded(self.server.authority.pem)}
         cluster = {"server": self.server.url} | trusted | (cluster or {})
         return kubeconfig(cluster, {"token": SECRET} if user is None else user)
@@ -55,7 +55,7 @@ class Clients:
         return await commands.run(self.kubectl, *chosen, "auth", "whoami")
 
     async def agree(self):
-        """What the server saw of each client, which must be the same."""
+        """Send with both clients, assert that the server saw the same, and return that."""
         self.server.seen.clear()
         result = await self.run_kubectl()
         assert result.code == 0, result.err
@@ -65,7 +65,7 @@ class Clients:
         return ours
 
     async def both_refuse(self, cause):
-        """Neither sends its request. Our message names the cause, and no secret."""
+        """Assert that neither client sends, and that our message names the cause and no secret."""
         self.server.seen.clear()
         assert (await self.run_kubectl()).code != 0
         with pytest.raises(errors.Failure, match=cause) as refusal:

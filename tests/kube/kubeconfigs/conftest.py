@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from tests.kube.kubeconfigs.clients import Clients
-from tests.kube.kubeconfigs.servers import NAME, Recorder
+from tests.kube.kubeconfigs.servers import NAME, RecordingServer
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def loopback_only(monkeypatch):
 
 @pytest.fixture
 async def server(tmp_path):
-    made = Recorder(tmp_path)
+    made = RecordingServer(tmp_path)
     await made.start()
     yield made
     await made.stop()

@@ -19,7 +19,7 @@ REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
 @dataclass
-class Seen:
+class SeenIdentity:
     prefix: str
     authorization: str | None
     certificate: str | None
@@ -27,7 +27,7 @@ class Seen:
     compression: bool
 
 
-class Recorder:
+class RecordingServer:
     """Listens with TLS on `port`, and without on `plain_port`."""
 
     def __init__(self, folder):
@@ -70,7 +70,7 @@ class Recorder:
         peer = request.get_extra_info("peercert")
         headers = [(name.lower(), value) for name, value in request.headers.items()]
         self.seen.append(
-            Seen(
+            SeenIdentity(
                 request.path.removesuffix(REVIEWS),
                 authorization,
                 peer["subject"][0][0][1] if peer else None,

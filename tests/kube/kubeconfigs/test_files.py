@@ -209,7 +209,7 @@ async def test_disable_compression(clients, disabled):
     ("user", "cause"),
     [
         ({"tokenFile": "gone"}, "tokenFile .*gone: No such file"),
-        ({"tokenFile": os.devnull}, "it is empty"),
+        ({"tokenFile": os.devnull}, "the file is empty"),
         ({"token": f"{SECRET}\nX: y"}, "control character"),
         ({"token": SECRET, "as-groups": ["viewers"]}, "need a user name"),
         ({"token": [SECRET]}, "user.token: Expected str"),

@@ -9,7 +9,7 @@ from elbowroom.kube.meta import BuiltInCondition, Object, Struct
 from elbowroom.kube.resource import Resource
 
 # The API server never stores a time without its zone, but a file may hold one.
-_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+_ZonedTime = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class ConfigMap(Object):
@@ -19,8 +19,8 @@ class ConfigMap(Object):
 class LeaseSpec(Struct):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
-    acquire_time: _Moment | None = None
-    renew_time: _Moment | None = None
+    acquire_time: _ZonedTime | None = None
+    renew_time: _ZonedTime | None = None
     lease_transitions: int = 0
 
 
@@ -44,13 +44,13 @@ class Crd(Object):
     status: CrdStatus = msgspec.field(default_factory=CrdStatus)
 
 
-class EventSubject(Struct):
+class InvolvedObject(Struct):
     kind: str = ""
     name: str = ""
 
 
 class Event(Object):
-    involved_object: EventSubject = msgspec.field(default_factory=EventSubject)
+    involved_object: InvolvedObject = msgspec.field(default_factory=InvolvedObject)
     type: str = ""
     reason: str = ""
     message: str = ""

@@ -8,6 +8,8 @@ from elbowroom.kube.taints import Taint
 
 CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
+# The kubelet's default, for when there is no Node to read it from.
+DEFAULT_MAX_PODS = 110
 
 
 class NodeSpec(Struct):
@@ -44,7 +46,7 @@ class Node(Object):
 
     @property
     def pod_capacity(self) -> int | None:
-        """None until the kubelet has reported it."""
+        """The node's maxPods, or None until the kubelet has reported it."""
         return quantity.value(self.status.capacity.get("pods", 0)) or None
 
     @property
@@ -55,7 +57,3 @@ class Node(Object):
 
 NODES = Resource("v1", "Node", "nodes", Node)
 ALL_NODES = Query(NODES)
-
-
-# The kubelet's default, for when a figure is needed and no node is at hand.
-DEFAULT_MAX_PODS = 110

@@ -13,8 +13,8 @@ from elbowroom.kube.taints import Toleration
 DEFAULT_SCHEDULER = "default-scheduler"
 
 _UNSCHEDULABLE = "Unschedulable"
-# Network plugins note each pod's addresses under these, so that no two would be alike.
-_PLUGIN_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/")
+# CNI plugins put each pod's addresses under these prefixes, which would defeat interning.
+_CNI_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/")
 _TEMPLATES, _LABELS, _AFFINITIES, _STATUSES = (RefCountedPool() for _ in range(4))
 _SETTINGS = InternPool()
 
@@ -34,7 +34,7 @@ class Container(Struct):
     image: str = ""
     resources: Resources | None = None
     restart_policy: str = ""
-    # Only those that take a port of the node.
+    # Only the ports with a hostPort.
     ports: tuple[Port, ...] = ()
 
     def __post_init__(self) -> None:
@@ -112,7 +112,7 @@ class PodSpec(Struct):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()
     resource_claims: tuple[Present, ...] = ()
-    # Only those that are claims.
+    # Only PVCs and generic ephemeral volumes.
     volumes: tuple[Volume, ...] = ()
 
     def __post_init__(self) -> None:
@@ -129,7 +129,7 @@ class PodCondition(Struct):
     type: str = ""
     status: str = ""
     reason: str = ""
-    # Only the scheduler's, of why it cannot place the pod.
+    # Kept only for the reason Unschedulable.
     message: str = ""
     last_transition_time: datetime | None = None
 
@@ -137,7 +137,7 @@ class PodCondition(Struct):
 class PodStatus(Struct):
     phase: str = ""
     nominated_node_name: str = ""
-    # Only those that give a reason.
+    # Only the conditions that have a reason.
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -161,9 +161,10 @@ class Pod(Object):
 
     def compact(self) -> None:
         meta, spec, status = self.metadata, self.spec, self.status
-        notes = {k: x for k, x in meta.annotations.items() if not k.startswith(_PLUGIN_ANNOTATIONS)}
-        # In groups, since one look-up costs as much as decoding several fields.
-        owned = meta.namespace, notes, meta.owner_references
+        kept = {k: x for k, x in meta.annotations.items() if not k.startswith(_CNI_ANNOTATIONS)}
+        # Fields are interned in groups, for the `start` benchmark: a look-up costs as much as
+        # decoding several fields.
+        owned = meta.namespace, kept, meta.owner_references
         run = spec.init_containers, spec.topology_spread_constraints
         spec.containers, owned, run = _TEMPLATES.share((spec.containers, owned, run))
         meta.namespace, meta.annotations, meta.owner_references = owned
@@ -178,8 +179,8 @@ class Pod(Object):
         if spec.affinity:
             [spec.affinity] = _AFFINITIES.share((spec.affinity,))
         spec.node_name = intern.text(spec.node_name)
-        status.container_statuses = _resized(status.container_statuses, spec.containers)
-        status.init_container_statuses = _resized(
+        status.container_statuses = _if_resized(status.container_statuses, spec.containers)
+        status.init_container_statuses = _if_resized(
             status.init_container_statuses, spec.init_containers
         )
         [self.status] = _STATUSES.share((status,))
@@ -197,7 +198,7 @@ class Pod(Object):
 
     @property
     def refusal(self) -> PodCondition | None:
-        """The scheduler's, while it finds no node."""
+        """The PodScheduled condition, if its reason is Unschedulable."""
         for each in self.status.conditions:
             if each.reason == _UNSCHEDULABLE and each.type == "PodScheduled":
                 return each
@@ -208,25 +209,25 @@ class Pod(Object):
         return self.refusal is not None
 
 
-def _resized(
+def _if_resized(
     statuses: tuple[ContainerStatus, ...], containers: tuple[Container, ...]
 ) -> tuple[ContainerStatus, ...]:
-    """None of the statuses, if each only repeats what its container asks for."""
+    """Return the statuses, or () if each only repeats its container's requests."""
     if not statuses:
         return ()
-    asks = {}
+    requests_of = {}
     for container in containers:
-        asks[container.name] = container.resources.requests if container.resources else {}
+        requests_of[container.name] = container.resources.requests if container.resources else {}
     for status in statuses:
-        if (asked := asks.get(status.name)) is not None:
+        if (spec := requests_of.get(status.name)) is not None:
             enacted = status.resources and status.resources.requests
-            if asked != (status.allocated_resources or asked) or asked != (enacted or asked):
+            if spec != (status.allocated_resources or spec) or spec != (enacted or spec):
                 return statuses
     return ()
 
 
 def node_of(pod: Pod) -> list[str]:
-    """For an index of pods by node."""
+    """Return the pod's values for an index by node."""
     return [pod.spec.node_name]
 
 

@@ -1,4 +1,4 @@
-"""The kinds that the stock snapshot controller brings."""
+"""The kinds of the CSI snapshot controller: VolumeSnapshot and VolumeSnapshotContent."""
 
 import msgspec
 

@@ -9,11 +9,11 @@ from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.selectors import LabelSelector, NodeSelector
 
-# On a claim: the node that the scheduler has chosen for its pod.
+# On a PVC: the node that the scheduler has chosen for its pod.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
-# On a claim: the driver that is asked to make its volume.
+# On a PVC: the driver that is to provision its PV.
 ASKED_OF = "volume.kubernetes.io/storage-provisioner"
-# On a PersistentVolume: the size that its file system has, which a newly bound claim starts with.
+# On a PV: the size of its file system, which a newly bound PVC starts with.
 PRE_RESIZE_CAPACITY = "volume.alpha.kubernetes.io/pre-resize-capacity"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -59,7 +59,7 @@ class PersistentVolumeClaim(Object):
 
     @property
     def named_class(self) -> str | None:
-        """None asks for the default. The annotation wins even if empty, as it does for quotas."""
+        """The class, or None for the default. As for quotas, even an empty beta annotation wins."""
         return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
 
     @property

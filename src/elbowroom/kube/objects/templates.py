@@ -23,7 +23,7 @@ class TemplateContainer(Container):
     ports: tuple[TemplatePort, ...] = ()
 
     def __post_init__(self) -> None:
-        """Keeps every port: on the host's network each takes one of the node's."""
+        """Keep every port: with hostNetwork, each containerPort is a hostPort."""
 
 
 class Ephemeral(Present):

@@ -2,7 +2,7 @@ import hashlib
 import re
 from typing import Annotated
 
-import msgspec
+from msgspec import field
 
 from elbowroom.api import common
 from elbowroom.api.common import GROUP, Column, bounded, doc, rule
@@ -112,7 +112,7 @@ class DiskPoolStatus(common.BaseStatus):
 
 class DiskPool(Object, kw_only=True):
     spec: Annotated[DiskPoolSpec, doc("Where the pool's space is.", _ONE_LAYOUT)]
-    status: Annotated[DiskPoolStatus, doc("How much there is, and what is left.")] = msgspec.field(
+    status: Annotated[DiskPoolStatus, doc("How much there is, and what is left.")] = field(
         default_factory=DiskPoolStatus
     )
 

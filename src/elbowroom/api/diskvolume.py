@@ -2,6 +2,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec import field
 
 from elbowroom.api.common import GROUP, BaseStatus, Column, CrdDefinition, doc, our_resource, rule
 from elbowroom.kube.meta import Object, Struct, find_condition
@@ -113,7 +114,7 @@ class DiskVolumeStatus(BaseStatus):
 
 class DiskVolume(Object, kw_only=True):
     spec: Annotated[DiskVolumeSpec, doc("What the operator asks of the node's agent.")]
-    status: Annotated[DiskVolumeStatus, doc("What the agent found.")] = msgspec.field(
+    status: Annotated[DiskVolumeStatus, doc("What the agent found.")] = field(
         default_factory=DiskVolumeStatus
     )
 
@@ -138,13 +139,11 @@ class DiskVolume(Object, kw_only=True):
 
     @property
     def reason(self) -> str:
-        ready = find_condition(self.status.conditions, "Ready")
-        return ready.reason if ready else ""
+        return ready.reason if (ready := find_condition(self.status.conditions, "Ready")) else ""
 
     @property
     def message(self) -> str:
-        ready = find_condition(self.status.conditions, "Ready")
-        return ready.message if ready else ""
+        return ready.message if (ready := find_condition(self.status.conditions, "Ready")) else ""
 
 
 DISK_VOLUMES = our_resource(DiskVolume, "diskvolumes")

@@ -1,8 +1,7 @@
 from datetime import datetime
 from typing import Annotated
 
-import msgspec
-from msgspec import Meta
+from msgspec import Meta, field
 
 from elbowroom.api import common
 from elbowroom.api.common import GROUP, Column, bounded, doc, rule
@@ -164,7 +163,7 @@ class HeadroomStatus(common.BaseStatus):
 
 class Headroom(Object, kw_only=True):
     spec: Annotated[HeadroomSpec, doc("How much room to hold, and where.")]
-    status: Annotated[HeadroomStatus, doc("What is held, and what it achieves.")] = msgspec.field(
+    status: Annotated[HeadroomStatus, doc("What is held, and what it achieves.")] = field(
         default_factory=HeadroomStatus
     )
 

@@ -2,7 +2,7 @@ import contextlib
 import ipaddress
 from typing import Annotated, Literal
 
-import msgspec
+from msgspec import Meta, field
 
 from elbowroom.api import common
 from elbowroom.api.common import GROUP, LIST_SET, NO_HOST_BITS, Column, bounded, doc, list_map, rule
@@ -59,7 +59,7 @@ Project = Annotated[str, doc("The project's name or id. Cannot be changed.", _FI
 _SAME_PROJECT = rule("has(self.project) == has(oldSelf.project)", "cannot be changed", "project")
 
 
-def _fixed_reference(what: str) -> msgspec.Meta:
+def _fixed_reference(what: str) -> Meta:
     return doc(f"The {what}'s name or id. Cannot be changed.", _FIXED, minLength=1, maxLength=255)
 
 
@@ -99,14 +99,14 @@ class Ssh(Struct):
     source_cidrs: Annotated[
         list[Cidr],
         doc("Who may connect. There is no default.", minItems=1, maxItems=16, **LIST_SET),
-    ] = msgspec.field(name="sourceCIDRs")
+    ] = field(name="sourceCIDRs")
     public_ip: Annotated[
         str,
         doc(
             "The public address or its id. If absent, an isolated network's source NAT address."
             " A VPC tier needs one of its own."
         ),
-    ] = msgspec.field(name="publicIP", default="")
+    ] = field(name="publicIP", default="")
     first_port: Annotated[
         int, bounded("The lowest port for a new node; 2222 if absent.", 1, 65535)
     ] = 2222
@@ -135,7 +135,7 @@ class CloudStackSpec(Struct):
             "Goes before the VM's id in the node's providerID; external-cloudstack:// if absent.",
             pattern=r"^[a-z][-a-z0-9]*://[-a-zA-Z0-9/]*$",
         ),
-    ] = msgspec.field(name="providerIDPrefix", default="external-cloudstack://")
+    ] = field(name="providerIDPrefix", default="external-cloudstack://")
     join_timeout_seconds: Annotated[
         int, bounded("A VM that has not registered by then is replaced; 900 if absent.", 1, 86400)
     ] = 900
@@ -156,7 +156,7 @@ class CksSpec(Struct):
     project: Project = ""
     source_cidrs: Annotated[
         list[Cidr], doc("Who may reach SSH. If absent, whoever may now.", maxItems=16, **LIST_SET)
-    ] = msgspec.field(name="sourceCIDRs", default=[])
+    ] = field(name="sourceCIDRs", default=[])
     management_cidrs: Annotated[
         list[Cidr],
         doc(
@@ -165,7 +165,7 @@ class CksSpec(Struct):
             maxItems=16,
             **LIST_SET,
         ),
-    ] = msgspec.field(name="managementCIDRs", default=[])
+    ] = field(name="managementCIDRs", default=[])
     etcd_start_port: Annotated[
         int, bounded("The first SSH port of etcd nodes; 50000 if absent.", 2223, 65535)
     ] = 50000
@@ -238,7 +238,7 @@ class NodeGroupSpec(Struct):
         Literal["Retain", "Delete"],
         doc("Whether deleting the group drains and destroys its VMs. Retain if absent."),
     ] = "Retain"
-    node_template: Annotated[NodeTemplate, doc("What each new node is like.")] = msgspec.field(
+    node_template: Annotated[NodeTemplate, doc("What each new node is like.")] = field(
         default_factory=NodeTemplate
     )
     rollout: Annotated[
@@ -252,8 +252,8 @@ class NodeGroupSpec(Struct):
                 "maxUnavailable",
             ),
         ),
-    ] = msgspec.field(default_factory=Rollout)
-    repair: Annotated[Repair, doc("When a node that is not Ready is replaced.")] = msgspec.field(
+    ] = field(default_factory=Rollout)
+    repair: Annotated[Repair, doc("When a node that is not Ready is replaced.")] = field(
         default_factory=Repair
     )
     cloudstack: Annotated[CloudStackSpec | None, doc("Where to deploy VMs.", _SAME_PROJECT)] = None
@@ -270,8 +270,8 @@ class NodeGroup(Object, kw_only=True):
             rule("has(self.cloudstack) != has(self.cks)", "needs either cloudstack or cks"),
             rule("has(self.cks) == has(oldSelf.cks)", "cannot be added or removed", "cks"),
             *(
-                rule(f"!has(self.cks) || !has(self.{field})", _NOT_WITH_CKS, field)
-                for field in ("nodeTemplate", "rollout", "repair")
+                rule(f"!has(self.cks) || !has(self.{name})", _NOT_WITH_CKS, name)
+                for name in ("nodeTemplate", "rollout", "repair")
             ),
             rule(
                 "!has(self.cks) || !has(self.deletionPolicy) || self.deletionPolicy == 'Retain'",
@@ -280,7 +280,7 @@ class NodeGroup(Object, kw_only=True):
             ),
         ),
     ]
-    status: Annotated[NodeGroupStatus, doc("The nodes, and what holds them up.")] = msgspec.field(
+    status: Annotated[NodeGroupStatus, doc("The nodes, and what holds them up.")] = field(
         default_factory=NodeGroupStatus
     )
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-import msgspec
+from msgspec import field
 
 from elbowroom.api.common import BaseStatus, doc
 from elbowroom.kube.meta import Struct
@@ -26,7 +26,7 @@ class Member(Struct):
     reason: Annotated[str, doc("Why it is leaving.")] = ""
     created: Annotated[datetime | None, doc("When the group decided to deploy it.")] = None
     revision: Annotated[str, doc("A digest of the settings that it was made from.")] = ""
-    vm_id: Annotated[str, doc("The VM's id.")] = msgspec.field(name="vmID", default="")
+    vm_id: Annotated[str, doc("The VM's id.")] = field(name="vmID", default="")
     address: Annotated[str, doc("The VM's address in the guest network.")] = ""
     ssh_port: Annotated[int | None, doc("Its port on the public address.")] = None
     forwarded: Annotated[bool, doc("Whether the port has led to it, and so is its for life.")] = (

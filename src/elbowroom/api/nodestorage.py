@@ -1,6 +1,6 @@
 from typing import Annotated, Literal
 
-import msgspec
+from msgspec import field
 
 from elbowroom.api.common import BaseStatus, Column, CrdDefinition, doc, our_resource
 from elbowroom.api.diskvolume import Layout
@@ -103,22 +103,18 @@ class NodeStorageStatus(BaseStatus):
 
 
 class NodeStorage(Object):
-    status: Annotated[NodeStorageStatus, doc("The node's disks.")] = msgspec.field(
+    status: Annotated[NodeStorageStatus, doc("The node's disks.")] = field(
         default_factory=NodeStorageStatus
     )
-    spec: Annotated[NodeStorageSpec, doc("What the agent is asked to do.")] = msgspec.field(
+    spec: Annotated[NodeStorageSpec, doc("What the agent is asked to do.")] = field(
         default_factory=NodeStorageSpec
     )
 
     @property
     def open_order(self) -> Replacement | None:
         """The requested disk replacement, until it is done or has failed."""
-        request, last = self.spec.replace, self.status.replacement
-        return (
-            None
-            if request and last and last.id == request.id and last.phase != "Working"
-            else request
-        )
+        spec, last = self.spec.replace, self.status.replacement
+        return None if spec and last and last.id == spec.id and last.phase != "Working" else spec
 
     @property
     def degraded(self) -> Condition | None:

@@ -1,6 +1,6 @@
 from typing import Annotated, Literal
 
-import msgspec
+from msgspec import field
 
 from elbowroom.api import common
 from elbowroom.api.common import GROUP, LIST_SET, NO_HOST_BITS, Column, bounded, doc, rule
@@ -28,6 +28,7 @@ def _cidr_rules(family: int, example: str) -> list[Json]:
     ]
 
 
+_FAMILY_IS_FIXED = "cannot be added or removed: add another PodRange, and delete this one"
 _MASK_FITS = rule(
     "!has(self.nodeMaskSize) || !isCIDR(self.cidr)"
     " || self.nodeMaskSize >= cidr(self.cidr).prefixLength()",
@@ -114,17 +115,11 @@ class PodRange(Object, kw_only=True):
         doc(
             "The addresses, and who gets them.",
             rule("has(self.ipv4) || has(self.ipv6)", "needs ipv4, ipv6 or both"),
-            *(
-                rule(
-                    f"has(self.{family}) == has(oldSelf.{family})",
-                    "cannot be added or removed: add another PodRange, and delete this one",
-                    family,
-                )
-                for family in ("ipv4", "ipv6")
-            ),
+            rule("has(self.ipv4) == has(oldSelf.ipv4)", _FAMILY_IS_FIXED, "ipv4"),
+            rule("has(self.ipv6) == has(oldSelf.ipv6)", _FAMILY_IS_FIXED, "ipv6"),
         ),
     ]
-    status: Annotated[PodRangeStatus, doc("How much is used, and what is left.")] = msgspec.field(
+    status: Annotated[PodRangeStatus, doc("How much is used, and what is left.")] = field(
         default_factory=PodRangeStatus
     )
 

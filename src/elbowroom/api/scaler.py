@@ -1,6 +1,6 @@
 from typing import Annotated
 
-import msgspec
+from msgspec import field
 
 from elbowroom.api.common import BaseStatus, Column, CrdDefinition, doc, our_resource
 from elbowroom.api.proportional import ProportionalSize, duration_doc, size_doc
@@ -43,8 +43,8 @@ class ProportionalScalerStatus(BaseStatus):
 
 class ProportionalScaler(Object, kw_only=True):
     spec: Annotated[ProportionalScalerSpec, doc("What to scale, and by which rule.")]
-    status: Annotated[ProportionalScalerStatus, doc("What was counted, and the result.")] = (
-        msgspec.field(default_factory=ProportionalScalerStatus)
+    status: Annotated[ProportionalScalerStatus, doc("What was counted, and the result.")] = field(
+        default_factory=ProportionalScalerStatus
     )
 
 

@@ -137,7 +137,7 @@ class Cache(Store[T]):
             self.unreadable.clear()
 
     async def _until_relist_due(self) -> None:
-        """Wait for a refresh request and for any running list, or frequent requests starve it."""
+        """Wait for a refresh request. A running list finishes first, or it might never end."""
         while not (self._refresh_requested.is_set() and self._between_lists.is_set()):
             await self._refresh_requested.wait()
             await self._between_lists.wait()

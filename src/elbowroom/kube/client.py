@@ -28,6 +28,7 @@ _LIST_RESTARTS = 3
 _HUGE_PAGE_BYTES = 16 * 2**20
 # How long past a watch's own timeout a silent server is given.
 _WATCH_GRACE_SECONDS = 5
+_APPLY = "apply-patch+yaml"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 
@@ -141,8 +142,7 @@ class Client:
         """Server-side apply `body`, which must hold all our fields. Create the object if needed."""
         metadata = body["metadata"]
         path = resource.path(metadata.get("namespace", ""), metadata["name"], subresource)
-        body = resource.type_meta | body
-        reply = await self._write("PATCH", path, body, "apply-patch+yaml", force="true")
+        reply = await self._write("PATCH", path, resource.type_meta | body, _APPLY)
         return replies.decode(reply, resource.type)
 
     async def patch(
@@ -194,15 +194,9 @@ class Client:
             await self._transport.call(request, self._gate)
 
     async def _write(
-        self,
-        method: str,
-        path: str,
-        body: Json,
-        kind: str = "json",
-        accept: str = JSON,
-        **query: str,
+        self, method: str, path: str, body: Json, kind: str = "json", accept: str = JSON
     ) -> bytes:
-        parameters = {"fieldManager": self._manager} | query
+        parameters = {"fieldManager": self._manager} | ({"force": "true"} if kind == _APPLY else {})
         encoded = msgspec.json.encode(body)
         request = ApiRequest(method, path, parameters, encoded, f"application/{kind}", accept)
         return await self._transport.call(request, self._gate)

@@ -125,11 +125,9 @@ class _SocksConnector(aiohttp.BaseConnector):
                 raise aiohttp.ClientConnectionError(str(error)) from error
             _keep_alive(tunnel)
             tls = req.ssl if req.is_ssl() and isinstance(req.ssl, ssl.SSLContext) else None
+            name = (req.server_hostname or host).rstrip(".") if tls else None
             _, handler = await loop.create_connection(
-                lambda: ResponseHandler(loop),
-                sock=tunnel,
-                ssl=tls,
-                server_hostname=(req.server_hostname or host).rstrip(".") if tls else None,
+                lambda: ResponseHandler(loop), sock=tunnel, ssl=tls, server_hostname=name
             )
         return handler
 

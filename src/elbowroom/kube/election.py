@@ -166,12 +166,8 @@ class Election:
         if lease:
             await self._write(lease, spec, {**self._annotations, self._clean_mark: None})
             return
-        metadata = {
-            "name": self._name,
-            "namespace": self._namespace,
-            "annotations": self._annotations,
-        }
-        self._observe(await self._client.create(LEASES, {"metadata": metadata, "spec": spec}))
+        names = {"name": self._name, "namespace": self._namespace, "annotations": self._annotations}
+        self._observe(await self._client.create(LEASES, {"metadata": names, "spec": spec}))
 
     async def _read(self) -> Lease | None:
         self._observe(await self._client.find(LEASES, self._name, self._namespace))

@@ -39,15 +39,15 @@ class Refused(ApiError):
 
 
 class Unauthorized(Refused):
-    pass
+    """401: the API server did not accept the credentials."""
 
 
 class Forbidden(Refused):
-    pass
+    """403: RBAC, a quota or an admission plugin denies the request."""
 
 
 class NotFound(Refused):
-    pass
+    """404: the object, or its kind, does not exist."""
 
 
 class Conflict(Refused):
@@ -59,11 +59,11 @@ class Expired(Refused):
 
 
 class Invalid(Refused):
-    pass
+    """422: the object fails validation."""
 
 
 class TooManyRequests(Refused):
-    pass
+    """429: the API server throttles us, or a PDB forbids an eviction."""
 
 
 class ConditionError(Failure):

@@ -87,8 +87,8 @@ class InternPool:
 class RefCountedPool:
     """Interns each tuple for as long as any object refers to its first item.
 
-    An LRU cache would keep the fields of old revisions, and duplicate those of quiet workloads. The
-    `soak` benchmark shows the difference.
+    An LRU cache would keep the fields of old revisions, and duplicate those of quiet workloads.
+    This serves the `soak` benchmark.
     """
 
     def __init__(self) -> None:

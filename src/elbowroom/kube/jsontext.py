@@ -24,7 +24,7 @@ _SURROGATE = re.compile(
     rb"(\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})"
     rb"|\\u[dD][89a-fA-F][0-9a-fA-F]{2}"
 )
-_MAX_INTEGER_DIGITS = 20
+_MAX_DIGITS = 20
 
 
 def repaired(data: bytes | msgspec.Raw) -> bytes:
@@ -41,9 +41,7 @@ def values(data: bytes | msgspec.Raw) -> Any:
         text = repaired(data)
     # Checks the syntax, in which the standard library is more lenient.
     msgspec.json.decode(text, type=msgspec.Raw)
-    return json.loads(
-        text, parse_int=lambda x: int(x) if len(x) <= _MAX_INTEGER_DIGITS else float(x)
-    )
+    return json.loads(text, parse_int=lambda x: int(x) if len(x) <= _MAX_DIGITS else float(x))
 
 
 def _truncate_depth(text: bytes) -> bytes:

@@ -18,7 +18,7 @@ class _ManagedMetadata(ObjectMeta):
     managed_fields: list[_ManagedFieldsEntry] = []
 
 
-class _ManagedObject(Object):
+class _ManagedView(Object):
     metadata: _ManagedMetadata = msgspec.field(default_factory=_ManagedMetadata)
 
 
@@ -26,9 +26,7 @@ async def writers_of(
     client: Client, resource: Resource[Any], item: Object, *path: str
 ) -> list[str]:
     """Return the managers of the field at `path`. This is a GET: caches drop managedFields."""
-    found = await client.find(
-        resource.viewed_as(_ManagedObject), item.name, item.metadata.namespace
-    )
+    found = await client.find(resource.viewed_as(_ManagedView), item.name, item.metadata.namespace)
     entries = found.metadata.managed_fields if found else []
     return [entry.manager for entry in entries if _owns(entry.fields_v1, path)]
 

@@ -108,13 +108,10 @@ def _total(pod: Pod, view: Callable[[Container], _Requests]) -> _Amounts:
 
 def _pod_level(pod: Pod, infeasible: bool) -> _Amounts:
     desired = _parse(_requests(pod.spec.resources))
-    reported = _max(
-        _parse(pod.status.allocated_resources or {}), _parse(_requests(pod.status.resources))
-    )
-    effective = desired | reported if infeasible else _max(desired, reported)
-    return {
-        x: effective[x] for x in desired if x in ("cpu", "memory") or x.startswith("hugepages-")
-    }
+    allocated = _parse(pod.status.allocated_resources or {})
+    reported = _max(allocated, _parse(_requests(pod.status.resources)))
+    total = desired | reported if infeasible else _max(desired, reported)
+    return {x: total[x] for x in desired if x in ("cpu", "memory") or x.startswith("hugepages-")}
 
 
 def _requests(resources: Resources | None) -> _Requests:

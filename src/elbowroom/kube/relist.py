@@ -42,19 +42,17 @@ class RelistDiff(Generic[T]):
     def changes(self) -> Iterator[tuple[str, T | None]]:
         """Yield what to set, or None to remove. An assumed object newer than the list stays."""
         unreadable = {each.key for each in self.unreadable}
-        yield from (each for each in self._changed.items() if self._needs_update(*each))
-        yield from (
-            (key, None) for key in self._unseen - unreadable if self._needs_update(key, None)
-        )
+        yield from (each for each in self._changed.items() if self._differs(*each))
+        yield from ((key, None) for key in self._unseen - unreadable if self._differs(key, None))
         # A late reply may have brought back what the list no longer has.
         while late := [
             key
             for key in self._assumed - unreadable
-            if key not in self._changed and self._needs_update(key, None)
+            if key not in self._changed and self._differs(key, None)
         ]:
-            yield from ((key, None) for key in late if self._needs_update(key, None))
+            yield from ((key, None) for key in late if self._differs(key, None))
 
-    def _needs_update(self, key: str, item: T | None) -> bool:
+    def _differs(self, key: str, item: T | None) -> bool:
         cached = self._cached.get(key)
         newer = key in self._assumed and cached is not None and cached.version > self.version
         return not newer and not _is_same_version(cached, item)

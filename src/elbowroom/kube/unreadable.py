@@ -81,14 +81,12 @@ class UnreadableObjects(Store[Unreadable]):
         return self._by_node[name] + self._by_node[None]
 
     def add(self, item: Unreadable) -> None:
-        known = self.get(item.key)
+        known = self.get(key := item.key)
         if known is None:
             self._count.inc()
         if known is None or known.uid != item.uid:
-            log.warning(
-                "cannot read an object", query=self._query, key=item.key, error=item.problem
-            )
-        self._set(item.key, item)
+            log.warning("cannot read an object", query=self._query, key=key, error=item.problem)
+        self._set(key, item)
 
     def discard(self, key: str) -> None:
         if key in self._objects:

@@ -20,14 +20,11 @@ _CHARACTERS_PER_VALUE = 100
 _TAG = "tag:yaml.org,2002:"
 _TRUE = ("y", "Y", "yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE")
 _FALSE = ("n", "N", "no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE")
+_PREFIXED_INTEGER = r"0[xX][0-9a-fA-F][0-9a-fA-F_]*|0[oO][0-7][0-7_]*|0[bB][01][01_]*"
 _PLAIN_SCALARS = [
     ("null", r"~|null|Null|NULL|", [*"~nN", ""]),
     ("bool", "|".join(_TRUE + _FALSE), "yYnNoOtTfF"),
-    (
-        "int",
-        r"[-+]?(?:0[xX][0-9a-fA-F][0-9a-fA-F_]*|0[oO][0-7][0-7_]*|0[bB][01][01_]*|[0-9][0-9_]*)",
-        "+-0123456789",
-    ),
+    ("int", rf"[-+]?(?:{_PREFIXED_INTEGER}|[0-9][0-9_]*)", "+-0123456789"),
     ("float", r"[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9_]*)?)(?:[eE][-+]?[0-9]+)?", "+-.0123456789"),
     ("merge", "<<", "<"),
 ]
@@ -106,9 +103,7 @@ def load_all(text: str) -> list[Any]:
         problem = "an anchor is defined again: rename it" if twice else error.problem
         raise BadInput(f"not valid YAML: {line}{problem}{hint}") from None
     except (yaml.YAMLError, ValueError):
-        raise BadInput(
-            "not valid YAML: the text holds a control character or a bad value"
-        ) from None
+        raise BadInput("not valid YAML: found a control character or a bad value") from None
 
 
 def _mistake_near(text: str, line: int) -> str:

@@ -12,6 +12,7 @@ from elbowroom.kube.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNSCHEDULABLE = "Unschedulable"
 # CNI plugins put each pod's addresses under these prefixes, which would defeat interning.
 _CNI_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/")
@@ -43,9 +44,7 @@ class Container(Struct):
 
 
 class NodeAffinity(Struct):
-    required: NodeSelector | None = msgspec.field(
-        name="requiredDuringSchedulingIgnoredDuringExecution", default=None
-    )
+    required: NodeSelector | None = msgspec.field(name=_REQUIRED, default=None)
 
 
 class PodAffinityTerm(Struct):
@@ -58,9 +57,7 @@ class PodAffinityTerm(Struct):
 
 
 class PodAffinity(Struct):
-    required: tuple[PodAffinityTerm, ...] = msgspec.field(
-        name="requiredDuringSchedulingIgnoredDuringExecution", default=()
-    )
+    required: tuple[PodAffinityTerm, ...] = msgspec.field(name=_REQUIRED, default=())
 
 
 class Affinity(Struct):

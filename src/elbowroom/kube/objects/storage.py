@@ -172,24 +172,14 @@ class CsiDriver(Object):
 
 _STORAGE = "storage.k8s.io/v1"
 CLAIMS = Resource(
-    "v1",
-    "PersistentVolumeClaim",
-    "persistentvolumeclaims",
-    PersistentVolumeClaim,
-    namespaced=True,
-    view="Claim",
-)
+    "v1", "PersistentVolumeClaim", "persistentvolumeclaims", Object, namespaced=True
+).viewed_as(PersistentVolumeClaim, "Claim")
 CSI_DRIVERS = Resource(_STORAGE, "CSIDriver", "csidrivers", CsiDriver, view="CsiDriver")
 CSI_NODES = Resource(_STORAGE, "CSINode", "csinodes", Object)
 PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", PersistentVolume)
 STORAGE_CAPACITIES = Resource(
-    _STORAGE,
-    "CSIStorageCapacity",
-    "csistoragecapacities",
-    StorageCapacity,
-    namespaced=True,
-    view="StorageCapacity",
-)
+    _STORAGE, "CSIStorageCapacity", "csistoragecapacities", Object, namespaced=True
+).viewed_as(StorageCapacity, "StorageCapacity")
 STORAGE_CLASSES = Resource(_STORAGE, "StorageClass", "storageclasses", StorageClass)
 ALL_CLAIMS = Query(CLAIMS)
 ALL_DRIVERS = Query(CSI_DRIVERS)

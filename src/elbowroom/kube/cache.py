@@ -134,7 +134,7 @@ class Cache(Store[T]):
             while True:
                 await tasks.first(self._list_and_watch(), self._until_relist_due())
         finally:
-            self.unreadable.clear()
+            self.unreadable.replace(())
 
     async def _until_relist_due(self) -> None:
         """Wait for a refresh request. A running list finishes first, or it might never end."""

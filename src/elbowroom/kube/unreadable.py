@@ -1,5 +1,7 @@
 """Tracks objects that cannot be decoded or handled, so that nothing takes them for absent."""
 
+from collections.abc import Iterable
+
 import msgspec
 import prometheus_client
 import structlog
@@ -93,6 +95,9 @@ class UnreadableObjects(Store[Unreadable]):
             self._count.dec()
             self._set(key, None)
 
-    def clear(self) -> None:
-        for key in list(self._objects):
+    def replace(self, items: Iterable[Unreadable]) -> None:
+        found = {item.key: item for item in items}
+        for key in self._objects.keys() - found.keys():
             self.discard(key)
+        for item in found.values():
+            self.add(item)

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from elbowroom.kube import credentials, errors, yamltext
-from elbowroom.kube.connections import basic
+from elbowroom.kube.connections import basic_auth
 from elbowroom.kube.credentials import Credentials
 from tests.kube.kubeconfigs.certificates import Certificate
 from tests.kube.kubeconfigs.clients import SECRET, kubeconfig, who_am_i
@@ -178,7 +178,7 @@ async def test_a_server_with_no_scheme_gets_tls_only_if_there_is_a_use_for_it(cl
 
 async def test_a_password_in_the_user_or_in_the_url(clients, server):
     clients.write(user={"username": "ann", "password": "pä:ss"})
-    assert (await clients.agree()).authorization == basic("ann", "pä:ss")
+    assert (await clients.agree()).authorization == basic_auth("ann", "pä:ss")
     clients.write({"server": f"https://bob:a%40b@127.0.0.1:{server.port}"})
     assert (await clients.agree()).authorization == "Basic Ym9iOmFAYg=="
     clients.write({"server": f"https://bob:{SECRET}@127.0.0.1:1"})

@@ -1,4 +1,4 @@
-# Mirrored volumes on the empty NVMe disks of the nodes that have the label.
+# Mirrored volumes on the empty NVMe disks of the selected nodes.
 apiVersion: elbowroom.dev/v1alpha1
 kind: DiskPool
 metadata:

@@ -9,7 +9,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
-  # On Kubernetes 1.31 the operator itself checks automatic growth against them.
+  # On Kubernetes 1.31 the operator itself checks automatic PVC expansion against quotas.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   - apiGroups: [""]
     resources: [persistentvolumes]

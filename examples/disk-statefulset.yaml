@@ -1,4 +1,4 @@
-# Each pod's two claims are admitted on one node together. Try it in a sandbox, after
+# Each pod's two PVCs are admitted on one node together. Try it in a sandbox, after
 # `elbowroom sandbox add-nodes 3 --disk ssd=50Gi`.
 apiVersion: apps/v1
 kind: StatefulSet

@@ -1,4 +1,4 @@
-# In place of a dns-autoscaler Deployment and its ConfigMap.
+# Scales CoreDNS with the cluster. Replaces a dns-autoscaler Deployment and its ConfigMap.
 apiVersion: elbowroom.dev/v1alpha1
 kind: ProportionalScaler
 metadata: {name: coredns, namespace: kube-system}

@@ -1,4 +1,4 @@
-# A fifth more than the database nodes' workloads request, and 100 GiB free on two of those nodes.
+# Holds 20% of the database nodes' requests in reserve, and keeps 100 GiB free on two of them.
 apiVersion: elbowroom.dev/v1alpha1
 kind: Headroom
 metadata: {name: databases}

@@ -1,4 +1,4 @@
-# In place of an over-provisioning chart: one placeholder of 2 CPU and 2 GiB for each node.
+# Replaces an overprovisioning chart: one placeholder of 2 CPU and 2 GiB for each node.
 apiVersion: elbowroom.dev/v1alpha1
 kind: Headroom
 metadata: {name: per-node}

@@ -22,7 +22,7 @@ rules:
     resources: [deployments/scale, replicasets/scale, statefulsets/scale]
     verbs: [get, patch]
   - {apiGroups: [""], resources: [replicationcontrollers/scale], verbs: [get, patch]}
-  # Without these, an edit to a target's replicas is put back after ten seconds, not at once.
+  # Without these, an edit to a target's replicas is reverted after ten seconds, not at once.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
 ---

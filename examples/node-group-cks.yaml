@@ -1,4 +1,4 @@
-# The workers of a CKS cluster, whose SSH rules are kept right.
+# Scales the workers of a CKS cluster, and repairs their SSH rules.
 apiVersion: elbowroom.dev/v1alpha1
 kind: NodeGroup
 metadata: {name: prod}

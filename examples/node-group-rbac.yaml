@@ -22,7 +22,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [nodegroups.elbowroom.dev]
     verbs: [get]
-  # The rest is read to tell which pods a new node would take, and whether it would get a block.
+  # The autoscaler reads the rest to tell which pods fit a new node, and if it gets a podCIDR.
   - apiGroups: [elbowroom.dev]
     resources: [podranges, diskpools, diskvolumes, headrooms]
     verbs: [list, watch]
@@ -58,7 +58,7 @@ metadata: {name: elbowroom-nodes, namespace: kube-system}
 rules:
   # Bootstrap tokens, and the credentials. RBAC cannot narrow this to a prefix of names.
   - {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}
-  # The empty disks of groups that the cluster-autoscaler scales.
+  # To publish the disk capacity of template nodes for cluster-autoscaler.
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [create, patch, delete]}
   # The daily history that `status` reads.
   - apiGroups: [""]

@@ -1,4 +1,4 @@
-# From no node to twenty, as pods need them. Works as it is in the sandbox, beside a PodRange.
+# Autoscales from 0 to 20 nodes. It works unchanged in a sandbox that has a PodRange.
 apiVersion: elbowroom.dev/v1alpha1
 kind: NodeGroup
 metadata: {name: elastic}

@@ -1,4 +1,5 @@
-# Three nodes with a data disk and SSH, and one VM of your own. Works as it is in the sandbox.
+# Three nodes with a data disk and SSH, and one VM of your own. It works unchanged in a sandbox that
+# has a PodRange. The group creates the DiskPool "ssd", but no StorageClass: see disk-pool.yaml.
 apiVersion: elbowroom.dev/v1alpha1
 kind: NodeGroup
 metadata: {name: workers}

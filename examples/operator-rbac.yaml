@@ -14,7 +14,7 @@ rules:
   - {apiGroups: [elbowroom.dev], resources: [podranges/status], verbs: [patch]}
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch, patch]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
-  # The rest is read to find hazards.
+  # The remaining rules let it detect other allocators and CNI conflicts.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kubeadm-config, kube-proxy, kube-flannel-cfg, canal-config]

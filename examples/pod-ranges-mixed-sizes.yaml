@@ -1,4 +1,4 @@
-# One /20, cut into /26 blocks for small nodes and /24 blocks for the rest.
+# One /20, split into /26 podCIDRs for small nodes and /24 podCIDRs for the rest.
 apiVersion: elbowroom.dev/v1alpha1
 kind: PodRange
 metadata:

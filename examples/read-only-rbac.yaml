@@ -27,7 +27,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
-  # Needed even where these are not installed: a refusal would not tell.
+  # Needed even without these CRDs, because a 403 does not reveal whether a kind exists.
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
   - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [list, watch]}
   - {apiGroups: [operator.tigera.io], resources: [installations], verbs: [list, watch]}

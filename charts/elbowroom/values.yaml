@@ -1,10 +1,10 @@
-# Pod ranges: gives each node its podCIDR.
+# Pod IPAM: allocates each node's podCIDR from PodRanges.
 addresses:
   enabled: false
-  # Service ranges to keep clear of. Needed before Kubernetes 1.33, unless on kubeadm.
+  # Service ranges that no podCIDR may overlap. Needed before Kubernetes 1.33, unless on kubeadm.
   serviceCIDRs: []
 
-# Local LVM volumes. Also runs the agent on every node.
+# Local LVM volumes for PVCs. Also runs the agent on every node.
 disks:
   enabled: false
   # spread prefers the emptiest node, and pack the fullest.
@@ -12,11 +12,11 @@ disks:
   # Has no effect until the scheduler's configuration names it.
   extender:
     enabled: true
-    # The common names of the client certificates that may call from off loopback.
+    # The common names of the client certificates that may call the extender over TLS.
     clients: ["system:kube-scheduler"]
-    # Their authority, as PEM. Default: the cluster's.
+    # The CA of those certificates, as PEM. Default: the cluster's CA.
     clientCA: ""
-  # Marks the pods with our volumes, so that the scheduler sends only those to the extender.
+  # Marks pods that use Elbowroom PVCs, so that the scheduler sends only those to the extender.
   webhook:
     enabled: false
     namespaceSelector: {}
@@ -27,13 +27,13 @@ headroom:
   # More kinds for ProportionalScalers to scale, as {apiGroup: example.com, resource: widgets}.
   extraTargets: []
 
-# Node groups on CloudStack.
+# NodeGroups on CloudStack, and their autoscaling.
 nodes:
   enabled: false
   # The externalgrpc service, for groups with `scaling.by: ClusterAutoscaler`.
   clusterAutoscaler:
     enabled: false
-    # With the service's tls.crt and tls.key, and the ca.crt of its clients.
+    # A Secret with the service's tls.crt and tls.key, and the ca.crt of its clients.
     secretName: elbowroom-autoscaler-tls
 
 image:
@@ -41,24 +41,24 @@ image:
   repository: localhost/elbowroom
   # Default: the chart's appVersion.
   tag: ""
-  # Wins over the tag.
+  # Overrides the tag.
   digest: ""
   pullPolicy: IfNotPresent
-  # Names of Secrets.
+  # Names of image pull Secrets.
   pullSecrets: []
 
-# The API server's real address. The `kubernetes` Service may not work on a node without a pod
-# block. In kube-system of a kubeadm cluster it defaults to the address that kube-proxy uses.
+# The API server's real address. The `kubernetes` Service may not work on a node without a
+# podCIDR. In kube-system of a kubeadm cluster it defaults to the address that kube-proxy uses.
 apiServer:
   host: ""
   port: 6443
 
 operator:
   replicas: 2
-  # auto: with addresses.enabled, since a node without a block runs no other pod.
+  # auto means true with addresses.enabled: a node without a podCIDR runs only host-network pods.
   hostNetwork: auto
-  # In a rollout. auto: 0, but 100% on the host's network, where a new pod may need the ports of
-  # an old one. Set 1 there if you have at least as many nodes as replicas.
+  # For rollouts. auto means 0, or 100% on the host network, where a new pod may need an old pod's
+  # ports. Set 1 there if you have at least as many nodes as replicas.
   maxUnavailable: auto
   ports: {http: 9251, extender: 9252, webhook: 9253, autoscaler: 9254}
   priorityClassName: system-cluster-critical
@@ -68,9 +68,9 @@ operator:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
   nodeSelector: {kubernetes.io/os: linux}
-  # Beyond those for the control plane and for a node without a network.
+  # Added to the built-in tolerations for control plane nodes and nodes without a network.
   tolerations: []
-  # Default: on different nodes, and on the control plane, where possible.
+  # Default: prefer different nodes, and control plane nodes.
   affinity: {}
   podAnnotations: {}
   podLabels: {}
@@ -84,7 +84,7 @@ agent:
   lvm:
     # The host's LVM configuration, whose filters and devices file the agent honours. Empty: none.
     hostConfigDir: /etc/lvm
-    # Patterns that are tried before the host's, such as ["r|^/dev/drbd|"].
+    # LVM filter patterns that are tried before the host's, such as ["r|^/dev/drbd|"].
     globalFilter: []
   port: 9255
   maxUnavailable: 10%
@@ -100,20 +100,20 @@ agent:
   extraArgs: []
   extraEnv: []
 
-# Of the webhook and the extender.
+# The TLS certificate of the webhook and the extender.
 certificates:
-  # operator: it makes and renews its own. certManager: see issuerRef. secret: see secretName.
+  # Who issues it: operator, certManager (see issuerRef) or secret (see secretName).
   source: operator
   # An issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: internal}.
-  # Default: an authority of the chart's own.
+  # Default: a CA that the chart declares.
   issuerRef: {}
-  # With tls.crt, tls.key and ca.crt, for elbowroom.NAMESPACE.svc as a server and as a client.
+  # A Secret with tls.crt, tls.key and ca.crt, for elbowroom.NAMESPACE.svc as server and client.
   secretName: ""
   # That ca.crt again, as PEM, for the webhook's registration.
   caBundle: ""
 
 crds:
-  # They are upgraded with the chart, and stay when it is uninstalled.
+  # The CRDs are upgraded with the chart, and stay when it is uninstalled.
   install: true
 
 # Both need the Prometheus Operator's CRDs.

@@ -1,5 +1,5 @@
-# What each part may do, by where: in the whole `cluster`, in the release's `own` namespace, or in
-# the namespace of that name.
+# Each part's RBAC rules, by scope: the whole `cluster`, the release's `own` namespace, or a named
+# namespace.
 operator:
   own:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -16,7 +16,7 @@ addresses:
     - {apiGroups: [elbowroom.dev], resources: [podranges/status], verbs: [patch]}
     - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch, patch]}
     - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
-    # The rest is read to find hazards.
+    # The remaining rules let it detect other allocators and CNI conflicts.
     - apiGroups: [""]
       resources: [configmaps]
       resourceNames: [kubeadm-config, kube-proxy, kube-flannel-cfg, canal-config]
@@ -36,7 +36,7 @@ disks:
     - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
-    # On Kubernetes 1.31 the operator itself checks automatic growth against them.
+    # On Kubernetes 1.31 the operator itself checks automatic PVC expansion against quotas.
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
     - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
@@ -99,7 +99,7 @@ nodes:
       resources: [customresourcedefinitions]
       resourceNames: [nodegroups.elbowroom.dev]
       verbs: [get]
-    # The rest is read to tell which pods a new node would take, and whether it would get a block.
+    # The autoscaler reads the rest to tell which pods fit a new node, and if it gets a podCIDR.
     - {apiGroups: [elbowroom.dev], resources: [podranges, diskpools, diskvolumes, headrooms], verbs: [list, watch]}
     - {apiGroups: [""], resources: [namespaces, limitranges], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
@@ -118,7 +118,7 @@ nodes:
       resourceNames: [elbowroom, node-ipam-controller]
       verbs: [list, watch]
   own:
-    # The empty disks of groups that the cluster-autoscaler scales.
+    # To publish the disk capacity of template nodes for cluster-autoscaler.
     - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [create, patch, delete]}
     # The cloud's credentials.
     - {apiGroups: [""], resources: [secrets], verbs: [get]}

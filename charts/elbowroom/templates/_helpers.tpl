@@ -34,7 +34,7 @@ metadata:
 {{- join "," $parts }}
 {{- end }}
 
-{{/* Each of these is empty for no. */}}
+{{/* These templates are tests: each renders an empty string for false. */}}
 {{- define "elbowroom.hostNetwork" -}}
 {{- $wanted := toString .Values.operator.hostNetwork }}
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") .Values.addresses.enabled) }}yes{{ end }}
@@ -81,7 +81,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
 - {name: KUBERNETES_SERVICE_PORT, value: {{ .port | quote }}}
 {{- end }}
 
-{{/* What both pod templates begin with. Takes the root and the component. */}}
+{{/* The start of the operator's and the agent's pod templates. Takes the root and the component. */}}
 {{- define "elbowroom.pod" -}}
 {{- $root := index . 0 }}
 {{- $values := index $root.Values (index . 1) -}}

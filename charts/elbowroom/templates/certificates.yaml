@@ -1,7 +1,7 @@
 {{- $source := include "elbowroom.certificates" . }}
 {{- $namespace := .Release.Namespace }}
 {{- if eq $source "operator" }}
-# The operator fills it in, and so needs no right to create Secrets.
+# The operator fills in this empty Secret, and so needs no right to create Secrets.
 apiVersion: v1
 kind: Secret
 {{ include "elbowroom.metadata" (list . "operator" "elbowroom-authority" $namespace) }}

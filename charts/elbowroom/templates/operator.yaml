@@ -118,7 +118,7 @@ spec:
             {{- if .Values.apiServer.host }}
             {{- include "elbowroom.apiServerEnv" .Values.apiServer | nindent 12 }}
             {{- else if $likeKubeProxy }}
-            # It names the real address and this pod's token. Without the file, the Service is used.
+            # This kubeconfig has the API server's address and this pod's token. Without it, the Service is used.
             - {name: KUBECONFIG, value: /etc/elbowroom/kube-proxy/kubeconfig.conf}
             {{- end }}
             {{- range $operator.extraEnv }}

@@ -11,18 +11,19 @@ from elbowroom.headroom.model.durations import DAY
 from elbowroom.headroom.model.policy import HeadroomPolicy
 from elbowroom.headroom.model.replay import Replay
 from elbowroom.reports import trace
+from tests.support.headroom import fluid_auto
 
-# For each hit rate asked for, the least saving in percent.
+# For each target hit rate, the least saving in percent.
 TARGETS = {95: 5, 99: 0}
 
 
-def verdict(met, text):
+def report(met, text):
     print(f"{'met   ' if met else 'MISSED'}  {text}", flush=True)
     return met
 
 
 def compare(replay, title, buffer, step=1):
-    """Returns the hit rate, and the saving in percent. The fixed size is a multiple of `step`."""
+    """Return the hit rate, and the saving in percent. The fixed size is a multiple of `step`."""
     auto = replay.score(buffer)
     size = math.ceil(replay.least_fixed(auto.hits) / step) * step
     fixed = replay.score(replay.fixed(size))
@@ -47,17 +48,17 @@ def main():
         parser.error("no pod arrives after --from-day")
     print(f"{len(replay.scored):,} pods in {(replay.end - replay.start) / DAY:.1f} days")
     met = []
-    for asked, least in TARGETS.items():
-        reached, saving = compare(replay, f"fluid, {asked}%", simulation.fluid_auto(replay, asked))
-        met.append(verdict(abs(reached - asked) <= 1, f"within one point of {asked}%"))
-        met.append(verdict(saving >= least, f"saves at least {least}%"))
+    for target, least in TARGETS.items():
+        reached, saving = compare(replay, f"fluid, {target}%", fluid_auto(replay, target))
+        met.append(report(abs(reached - target) <= 1, f"within one point of {target}%"))
+        met.append(report(saving >= least, f"saves at least {least}%"))
     unit = flags.placeholder_cpu * 1000
-    for asked in TARGETS:
-        spec = HeadroomSpec(Placeholder({"cpu": flags.placeholder_cpu}), Size(auto=Auto(asked)))
+    for target in TARGETS:
+        spec = HeadroomSpec(Placeholder({"cpu": flags.placeholder_cpu}), Size(auto=Auto(target)))
         buffer = simulation.whole_placeholders(
             replay, HeadroomPolicy.of(spec), node_millicores=unit
         )
-        compare(replay, f"defaults, whole placeholders, {asked}%", buffer, unit)
+        compare(replay, f"defaults, whole placeholders, {target}%", buffer, unit)
     return 0 if all(met) else 1
 
 

@@ -72,7 +72,7 @@ def test_two_families(files):
     [
         (["--cluster-cidr=10.1.0.0/33"], "is not a CIDR"),
         (["--cluster-cidr=10.1.0.0/16 --node-cidr-mask-size=8"], "does not fit"),
-        (["--cluster-cidr=10.1.0.0/16 --node-cidr-mask-size=32"], "no PodRange can say"),
+        (["--cluster-cidr=10.1.0.0/16 --node-cidr-mask-size=32"], "give an invalid PodRange"),
         (["--cluster-cidr=10.1.0.0/16,fd00::/48 --node-cidr-mask-size=24"], "two families"),
         (["--cluster-cidr=10.1.0.0/16,10.2.0.0/16"], "each family"),
         ([t.manager(), t.manager("10.2.0.0/16")], "differ"),
@@ -116,7 +116,7 @@ def test_placeholders_become_a_headroom_and_other_targets_a_scaler():
         assert any(words in note for note in found.notes)
 
 
-def test_without_its_config_map_the_defaults_speak(files):
+def test_without_its_config_map_default_params_apply(files):
     _, autoscaler, _ = yamltext.load_all((SAMPLES / "cpa.yaml").read_text())
     found = cpa.convert(cpa.from_files(files(autoscaler)), cpa.CpaImportOptions())
     assert specs(found)["dns"]["size"] == {"linear": {"nodesPerReplica": 3}}
@@ -198,7 +198,7 @@ def test_device_classes_and_storage_classes():
         "allowedTopologies": [{"matchLabelExpressions": [node]}],
     }
     assert made == {"local": theirs | changed}
-    for words in ("topolvm.io/colour is left out", "bound at once", "left out: --nosync"):
+    for words in ("topolvm.io/colour is left out", "was Immediate", "left out: --nosync"):
         assert any(words in note for note in found.notes)
 
 

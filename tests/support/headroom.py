@@ -3,7 +3,10 @@
 from pathlib import Path
 
 from elbowroom.api.headroom import HEADROOMS, OWNER_LABEL, Headroom
+from elbowroom.headroom.model import simulation
+from elbowroom.headroom.model.durations import MINUTE
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
+from elbowroom.headroom.model.recommender import Recommender
 from elbowroom.headroom.model.tracker import HeadroomTracker
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import NODES, Node
@@ -23,7 +26,7 @@ def headroom(size, name="spare", requests=None, **spec):
 
 
 def machine(number, cpu="4", labels=None, annotations=None, ready=True, **spec):
-    """A node that brings its own block, so that it needs no PodRange."""
+    """Return a Node that has a podCIDR, so that it needs no PodRange."""
     body = node_manifest(number, Machine(cpu=cpu, labels=labels or {}))
     body["metadata"]["annotations"] |= annotations or {}
     body["status"]["conditions"] = [ready_condition(ready)]
@@ -57,7 +60,7 @@ async def add_machines(cluster, numbers, **fields):
 
 
 async def shows(cluster, name="spare", resource=HEADROOMS, namespace="", reason=None, **figures):
-    """The object, once its status is for its present spec and has these figures."""
+    """Return the object, once its status is for its present spec and has these figures."""
 
     def holds(item):
         return (
@@ -70,7 +73,7 @@ async def shows(cluster, name="spare", resource=HEADROOMS, namespace="", reason=
 
 
 async def labelled(cluster, resource, count, label=OWNER_LABEL):
-    """The objects with one of our labels, once there are that many."""
+    """Return the objects with one of our labels, once there are that many."""
     found = []
 
     async def counted():
@@ -81,27 +84,39 @@ async def labelled(cluster, resource, count, label=OWNER_LABEL):
     return found
 
 
-class Bench:
-    """One Headroom's model, fed by hand, with no server."""
+def fluid_auto(replay, hit_rate):
+    """Return the buffer of `auto` at each whole minute, with no rounding, minimum or settling."""
+    recommender, buffer = Recommender({"cpu": 1}), []
+    now = (replay.events[0].time // MINUTE + 1) * MINUTE
+    for event in replay.events:
+        while now <= event.time:
+            buffer.append((now, recommender.recommend(hit_rate, now)))
+            now += MINUTE
+        simulation.learn(recommender, [event], replay)
+    return buffer
+
+
+class SizingModel:
+    """One Headroom's model, which a test gives Nodes and Pods with no API server."""
 
     def __init__(self, body, nodes=(), past=None):
         self.headroom = meta.convert(body, Headroom)
-        self.census, self._pods = NodeUsageIndex(), {}
+        self.usage, self._pods = NodeUsageIndex(), {}
         self.tracker = HeadroomTracker(self.headroom, past or self.headroom.status)
-        self.census.attach(self.tracker)
+        self.usage.attach(self.tracker)
         for node in nodes:
             self.node(node)
 
     def node(self, body):
-        self.census.set_node(body["metadata"]["name"], meta.convert(body, Node))
+        self.usage.set_node(body["metadata"]["name"], meta.convert(body, Node))
 
     def pod(self, body, now=0):
         name, new = body["metadata"]["name"], meta.convert(body, Pod)
-        self.census.change_pod(self._pods.get(name), new, now)
+        self.usage.change_pod(self._pods.get(name), new, now)
         self._pods[name] = new
 
     def remove_pod(self, name):
-        self.census.change_pod(self._pods.pop(name, None), None)
+        self.usage.change_pod(self._pods.pop(name, None), None)
 
     def wanted(self, now=0):
         return sum(self.tracker.decide(now).wanted.values())

@@ -17,7 +17,7 @@ def crds():
 
 
 def start(plane, kubeconfig=None):
-    """Under the name that it has in its image, which the API server records with its writes."""
+    """Start the controller as `manager`, its name in its image and so its field manager."""
     link = plane.logs / "manager"
     if not link.exists():
         link.symlink_to(peers.program(PROGRAM))

@@ -51,9 +51,9 @@ def node(name, *cidrs, labels=None, pods=110, ip=None):
 
 
 def pod_range(name, *family_ranges, labels=None, **spec):
-    """Each cut is `CIDR`, or `CIDR by MASK`."""
-    for cut in family_ranges:
-        cidr, _, mask = cut.partition(" by ")
+    """Each family's range is `CIDR`, or `CIDR by MASK`."""
+    for text in family_ranges:
+        cidr, _, mask = text.partition(" by ")
         family = "ipv6" if ":" in cidr else "ipv4"
         spec[family] = {"cidr": cidr} | ({"nodeMaskSize": int(mask)} if mask else {})
     if labels:
@@ -101,7 +101,7 @@ async def blocks_of(cluster, name):
 
 
 async def join(cluster, name, **options):
-    """Adds a node, and gives the blocks that it gets."""
+    """Add a node, and return the blocks that it gets."""
     await cluster.create(NODES, node(name, **options))
     return await blocks_of(cluster, name)
 
@@ -112,7 +112,7 @@ async def waits(cluster, name, saying):
 
 
 async def range_state(cluster, name, reason, type="Ready"):
-    """The PodRange's condition, once it has that reason."""
+    """Return the PodRange's condition, once it has that reason."""
 
     def condition(found):
         return meta.find_condition(found.status.conditions, type)
@@ -132,7 +132,7 @@ async def add_range(cluster, name, *family_ranges, **options):
 
 async def range_shows(cluster, name, nodes, free):
     await cluster.until(
-        POD_RANGES, name, lambda it: (it.status.nodes, it.status.free_blocks) == (nodes, free)
+        POD_RANGES, name, lambda x: (x.status.nodes, x.status.free_blocks) == (nodes, free)
     )
 
 

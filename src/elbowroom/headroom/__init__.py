@@ -1,1 +1,1 @@
-"""Placeholder pods, disk probes and proportional scalers: thin controllers round the model."""
+"""Keeps spare capacity with placeholder pods and disk probes, and runs ProportionalScalers."""

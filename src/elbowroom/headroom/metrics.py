@@ -1,3 +1,5 @@
+"""Prometheus metrics from the status of each Headroom and ProportionalScaler."""
+
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
@@ -22,6 +24,8 @@ _HEADROOM = {
     "ready": "1 while the Headroom is Ready.",
 }
 _SCALER = {"wanted": "Replicas that the target is given.", "ready": "1 while the scaler is Ready."}
+# The label values, and a value for each gauge.
+_Row = tuple[list[str], list[float | None]]
 
 
 def published(
@@ -31,8 +35,7 @@ def published(
         rows = [([each.name], _figures(each)) for each in headrooms]
         yield from _gauges("headroom", _HEADROOM, ["headroom"], rows)
         rows = [
-            ([x.metadata.namespace, x.name], [x.status.wanted, _holds(x.status, "Ready")])
-            for x in scalers
+            ([x.metadata.namespace, x.name], [x.status.wanted, _is_true(x.status)]) for x in scalers
         ]
         yield from _gauges("scaler", _SCALER, ["namespace", "scaler"], rows)
 
@@ -48,21 +51,18 @@ def _figures(headroom: Headroom) -> list[float | None]:
         status.idle_cores,
         None if status.hit_rate is None else status.hit_rate / 100,
         durations.seconds(status.lead_time) if status.lead_time else None,
-        _holds(status, DISK_AVAILABLE),
-        _holds(status, "Ready"),
+        _is_true(status, DISK_AVAILABLE),
+        _is_true(status),
     ]
 
 
-def _holds(status: BaseStatus, type: str) -> float | None:
+def _is_true(status: BaseStatus, type: str = "Ready") -> float | None:
     condition = find_condition(status.conditions, type)
     return condition.status == "True" if condition else None
 
 
 def _gauges(
-    kind: str,
-    texts: dict[str, str],
-    labels: list[str],
-    rows: list[tuple[list[str], list[float | None]]],
+    kind: str, texts: dict[str, str], labels: list[str], rows: list[_Row]
 ) -> Iterator[GaugeMetricFamily]:
     for column, (name, text) in enumerate(texts.items()):
         family = GaugeMetricFamily(f"elbowroom_{kind}_{name}", text, labels=labels)

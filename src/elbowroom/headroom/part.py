@@ -1,20 +1,22 @@
-"""Wires the census to the caches and the controllers, for one term of leadership."""
+"""Connects the NodeUsageIndex to the caches and the controllers, for one term of leadership."""
 
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.scaler import ALL_SCALERS
 from elbowroom.cluster.trust import Trust
 from elbowroom.headroom import metrics
-from elbowroom.headroom.controllers import feed, ownership
+from elbowroom.headroom.controllers import ownership
 from elbowroom.headroom.controllers.placeholders import Placeholders
 from elbowroom.headroom.controllers.probes import Probes
 from elbowroom.headroom.controllers.reconciler import HeadroomReconciler
 from elbowroom.headroom.controllers.scalers import ProportionalScalerReconciler
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
-from elbowroom.kube.objects.node import ALL_NODES
-from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.meta import utc_now
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, CLAIMS
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES, DEPLOYMENTS
 from elbowroom.kube.resource import Query
@@ -28,7 +30,7 @@ class HeadroomPart:
         self._scalers = caches.of(ALL_SCALERS)
         self._nodes = caches.of(ALL_NODES)
         self._pods = caches.of(ALL_PODS)
-        # Now, while there are none: later this would block for a pass over them all.
+        # Index while the cache is empty: later this would block for a pass over all pods.
         self._pods.index(ownership.owners)
         self._classes = caches.of(ALL_PRIORITY_CLASSES)
         self._deployments = caches.of(Query(DEPLOYMENTS, namespace))
@@ -36,30 +38,38 @@ class HeadroomPart:
         self._storage_classes = caches.of(ALL_STORAGE_CLASSES)
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        """Needs no fence: a late write of an earlier leader is put back like any other edit."""
+        """Run the controllers. An earlier leader's late write is reverted, so there is no fence."""
         scalers = ProportionalScalerReconciler(client, events, self._scalers, self._nodes)
         # Our placeholders are in no other namespace.
-        trust = Trust(frozenset([self._namespace]))
-        async with feed.census_of(self._nodes, self._pods, trust) as census:
-            keeper = HeadroomReconciler(
+        usage = NodeUsageIndex(Trust(frozenset([self._namespace])))
+
+        def on_node(old: Node | None, new: Node | None) -> None:
+            if node := new or old:
+                usage.set_node(node.name, new)
+
+        def on_pod(old: Pod | None, new: Pod | None) -> None:
+            usage.change_pod(old, new, utc_now().timestamp())
+
+        async with self._nodes.subscribed_async(on_node), self._pods.subscribed_async(on_pod):
+            reconciler = HeadroomReconciler(
                 client,
                 events,
                 self._headrooms,
                 self._storage_classes,
-                census,
+                usage,
                 Placeholders(client, self._classes, self._deployments),
                 Probes(client, self._pods, self._claims),
                 self._namespace,
             )
             with (
-                self._headrooms.subscribed(keeper.on_headroom),
-                self._pods.subscribed(keeper.on_pod, replay=False),
-                self._classes.subscribed(keeper.on_owned),
-                self._deployments.subscribed(keeper.on_owned),
-                self._claims.subscribed(keeper.on_claim),
-                self._storage_classes.subscribed(keeper.wake_all),
+                self._headrooms.subscribed(reconciler.on_headroom),
+                self._pods.subscribed(reconciler.on_pod, replay=False),
+                self._classes.subscribed(reconciler.on_owned),
+                self._deployments.subscribed(reconciler.on_owned),
+                self._claims.subscribed(reconciler.on_claim),
+                self._storage_classes.subscribed(reconciler.enqueue_all),
                 self._scalers.subscribed(scalers.on_scaler),
                 self._nodes.subscribed(scalers.on_node),
                 metrics.published(self._headrooms, self._scalers),
             ):
-                await tasks.first(keeper.run(), scalers.run())
+                await tasks.first(reconciler.run(), scalers.run())

@@ -1,4 +1,4 @@
-"""The built-in allocator's settings as a PodRange."""
+"""Converts the settings of kube-controller-manager's built-in allocator to a PodRange."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,7 @@ from pathlib import Path
 from elbowroom.api.podrange import POD_RANGES, IPv4Range, IPv6Range, PodRange, PodRangeSpec
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.importers import names
-from elbowroom.importers.result import Imported
+from elbowroom.importers.result import Imported, checked_name
 from elbowroom.ipam.model import controller_manager
 from elbowroom.ipam.model.controller_manager import ControllerManagerSettings
 from elbowroom.ipam.model.ranges import range_of
@@ -21,17 +20,16 @@ QUERIES = (components.COMPONENT_PODS, components.KUBEADM_CONFIG)
 
 
 def from_text(text: str) -> ControllerManagerSettings:
-    """A command line, as in a shell, a systemd unit, an environment file or the output of ps."""
+    """Parse a command line from a shell, a systemd unit, an environment file or `ps`."""
     text = re.sub(r"(?m)^\s*[#;].*", "", text)
     text = re.sub(r"""=["'](?!-)""", "=", text)
     words = re.sub(r"""["'\\\[\]]""", " ", text).split()
-    return ControllerManagerSettings(
-        "the flags", components.parse_flags([word.rstrip(",") for word in words])
-    )
+    flags = components.parse_flags([word.rstrip(",") for word in words])
+    return ControllerManagerSettings("the flags", flags)
 
 
 def from_files(paths: Sequence[Path]) -> list[ControllerManagerSettings]:
-    """What runs counts before what kubeadm would write."""
+    """Read the settings of pods and command lines or, if there are none, those of kubeadm."""
     running: list[ControllerManagerSettings] = []
     configured: list[ControllerManagerSettings] = []
     for path in paths:
@@ -58,9 +56,8 @@ def _of_pod(manifest: manifests.Manifest) -> list[ControllerManagerSettings]:
 def _of_kubeadm(manifest: manifests.Manifest) -> Iterator[ControllerManagerSettings]:
     query = components.KUBEADM_CONFIG
     if manifest.kind == "ClusterConfiguration":
-        yield ControllerManagerSettings(
-            manifest.kind, controller_manager.kubeadm_flags(manifest.decode(Json))
-        )
+        cluster = manifest.decode(Json)
+        yield ControllerManagerSettings(manifest.kind, controller_manager.kubeadm_flags(cluster))
     elif (manifest.kind, manifest.name) == (query.resource.kind, query.name):
         cluster = components.settings(manifest.decode(query.resource.type), "ClusterConfiguration")
         yield ControllerManagerSettings(str(manifest), controller_manager.kubeadm_flags(cluster))
@@ -84,9 +81,9 @@ def pod_range(found: Sequence[ControllerManagerSettings], name: str) -> Imported
     for other in others:
         if _spec(other) != spec:
             raise BadInput(f"{first.object} and {other.object} differ: give the flags you want")
-    made = PodRange(ObjectMeta(names.checked(name)), spec=spec)
+    made = PodRange(ObjectMeta(checked_name(name)), spec=spec)
     if problem := range_of(made).problem:
-        raise BadInput(f"{first.object}: no PodRange can say that: {problem}")
+        raise BadInput(f"{first.object}: these flags give an invalid PodRange: {problem}")
     result = Imported(notes=list(_notes(first, spec)))
     result.add(POD_RANGES, made)
     return result
@@ -94,15 +91,15 @@ def pod_range(found: Sequence[ControllerManagerSettings], name: str) -> Imported
 
 def _spec(settings: ControllerManagerSettings) -> PodRangeSpec:
     try:
-        cuts = controller_manager.family_ranges_of(settings.flags)
+        families = controller_manager.family_ranges_of(settings.flags)
     except BadInput as error:
         raise BadInput(f"{settings.object}: {error}") from None
     spec = PodRangeSpec()
-    for cut in cuts:
-        if cut.cidr.width == IPV4:
-            spec.ipv4 = IPv4Range(str(cut.cidr), cut.mask)
+    for family in families:
+        if family.cidr.width == IPV4:
+            spec.ipv4 = IPv4Range(str(family.cidr), family.mask)
         else:
-            spec.ipv6 = IPv6Range(str(cut.cidr), cut.mask)
+            spec.ipv6 = IPv6Range(str(family.cidr), family.mask)
     return spec
 
 

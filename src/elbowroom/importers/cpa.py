@@ -1,4 +1,4 @@
-"""cluster-proportional-autoscaler as a ProportionalScaler or, for placeholders, a Headroom."""
+"""Converts cluster-proportional-autoscaler to a ProportionalScaler or to a Headroom."""
 
 import dataclasses
 from collections import Counter
@@ -16,9 +16,9 @@ from elbowroom.cluster import components
 from elbowroom.cluster.components import dig
 from elbowroom.cluster.trust import Trust
 from elbowroom.headroom.model import validation
-from elbowroom.importers import cpa_headroom, cpa_settings, label_text, names
+from elbowroom.importers import cpa_headroom, cpa_settings, label_text
 from elbowroom.importers.cpa_settings import CpaSettings
-from elbowroom.importers.result import Imported
+from elbowroom.importers.result import Imported, checked_name
 from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.errors import BadInput, Forbidden
 from elbowroom.kube.meta import Json, Object, ObjectMeta
@@ -82,7 +82,7 @@ async def from_cluster(client: "Client", trust: Trust) -> CpaObjects:
     return found
 
 
-def convert(found: CpaObjects, choices: CpaImportOptions) -> Imported:
+def convert(found: CpaObjects, options: CpaImportOptions) -> Imported:
     autoscalers = list(_deployed(found))
     named = [_config_map(found, each) for each in autoscalers]
     autoscalers += [
@@ -96,25 +96,21 @@ def convert(found: CpaObjects, choices: CpaImportOptions) -> Imported:
         for each in found.untrusted
     ]
     if not autoscalers:
-        raise BadInput(
-            skipped[0]
-            if skipped
-            else "found no cluster-proportional-autoscaler, and no ConfigMap with linear or ladder"
-        )
-    if len(autoscalers) > 1 and (choices.target or choices.requests):
+        none = "found no cluster-proportional-autoscaler, and no ConfigMap with linear or ladder"
+        raise BadInput(skipped[0] if skipped else none)
+    if len(autoscalers) > 1 and (options.target or options.requests):
         raise BadInput("--target and --requests are for one autoscaler, and there are several")
     result = Imported(notes=skipped)
     for each in autoscalers:
         one = Imported()
         try:
-            _convert(found, each, choices, one)
+            _convert(found, each, options, one)
         except (BadInput, msgspec.ValidationError) as error:
             raise BadInput(f"{each.source}: {error}") from None
         result.manifests += one.manifests
         result.notes += [f"{each.source}: {note}" for note in one.notes]
-    made = Counter(
-        (x["kind"], x["metadata"].get("namespace"), x["metadata"]["name"]) for x in result.manifests
-    )
+    names = [(x["kind"], x["metadata"]) for x in result.manifests]
+    made = Counter((kind, x.get("namespace"), x["name"]) for kind, x in names)
     for (kind, _, name), count in made.items():
         if count > 1:
             result.notes.append(f"more than one {kind} is named {name}: rename all but one")
@@ -130,16 +126,15 @@ def _deployed(found: CpaObjects) -> Iterator[CpaSettings]:
 
 
 def _variables(deployment: CpaTarget, name: str) -> dict[str, str]:
-    """`components.Container` leaves the values out, since the caches must hold no password."""
+    """Return a container's env values, which `ComponentContainer` omits as they may be secret."""
     containers = dig(deployment.spec, "template", "spec", "containers")
-    given = (
-        x for each in containers if each.get("name", "") == name for x in each.get("env") or ()
-    )
+    named = (each for each in containers if each.get("name", "") == name)
+    given = (x for each in named for x in each.get("env") or ())
     return {x.get("name", ""): x["value"] for x in given if isinstance(x.get("value"), str)}
 
 
 def _containers(deployment: CpaTarget) -> list[components.ComponentContainer]:
-    """Those that run the autoscaler."""
+    """Return the containers that run the autoscaler."""
     try:
         spec = meta.convert({"spec": deployment.spec}, components.ComponentWorkload).spec
     except msgspec.ValidationError as error:
@@ -148,38 +143,37 @@ def _containers(deployment: CpaTarget) -> list[components.ComponentContainer]:
     return [each for each in containers if each.program == components.PROPORTIONAL_AUTOSCALER]
 
 
-def _is(item: Object, namespace: str, name: str) -> bool:
-    """A manifest may leave its namespace to `kubectl apply`."""
+def _is_named(item: Object, namespace: str, name: str) -> bool:
+    """Whether the object has this name. A manifest may leave its namespace to `kubectl apply`."""
     return item.name == name and (not namespace or item.metadata.namespace in ("", namespace))
 
 
 def _config_map(found: CpaObjects, autoscaler: CpaSettings) -> ConfigMap | None:
-    wanted = autoscaler.namespace, autoscaler.config_map
-    return next((each for each in reversed(found.config_maps) if _is(each, *wanted)), None)
+    key = autoscaler.namespace, autoscaler.config_map
+    return next((each for each in reversed(found.config_maps) if _is_named(each, *key)), None)
 
 
 def _convert(
-    found: CpaObjects, autoscaler: CpaSettings, choices: CpaImportOptions, result: Imported
+    found: CpaObjects, autoscaler: CpaSettings, options: CpaImportOptions, result: Imported
 ) -> None:
     size = _size(found, autoscaler, result.notes)
     counted = label_text.parse(autoscaler.node_labels)
-    targets = dataclasses.replace(autoscaler, target=choices.target or autoscaler.target).targets
-    if choices.requests:
-        spec = cpa_headroom.headroom_spec(Placeholder(choices.requests), size, counted)
+    targets = dataclasses.replace(autoscaler, target=options.target or autoscaler.target).targets
+    if options.requests:
+        spec = cpa_headroom.headroom_spec(Placeholder(options.requests), size, counted)
         cpa_headroom.add_headroom(result, targets[0][1] if targets else autoscaler.config_map, spec)
     elif not targets:
         raise BadInput(
-            "it does not say what it scales: add the autoscaler's Deployment, or give"
+            "its target is unknown: add the autoscaler's Deployment, or give"
             " --target deployment/NAME, or for a Headroom --requests cpu=1,memory=1Gi"
         )
-    for kind, name in () if choices.requests else targets:
-        given = [x for x in found.deployments if _is(x, autoscaler.namespace, name)]
+    for kind, name in () if options.requests else targets:
+        given = [x for x in found.deployments if _is_named(x, autoscaler.namespace, name)]
         template = dig(given[-1].spec, "template") if given and kind == "Deployment" else None
         if template and pods.only_pauses(meta.convert(template, Pod)):
-            cpa_headroom.add_headroom(
-                result, name, cpa_headroom.from_template(template, size, counted, result.notes)
-            )
-            result.notes.append(f"once the Headroom holds its room, delete Deployment {name}")
+            spec = cpa_headroom.from_template(template, size, counted, result.notes)
+            cpa_headroom.add_headroom(result, name, spec)
+            result.notes.append(f"once the Headroom's placeholders run, delete Deployment {name}")
             continue
         if not template:
             result.notes.append(
@@ -189,7 +183,7 @@ def _convert(
         scaler = ProportionalScalerSpec(Target(kind, name), size, cpa_headroom.or_none(counted))
         if problem := validation.scaler_problem(scaler):
             raise BadInput(problem)
-        metadata = ObjectMeta(names.checked(name), autoscaler.namespace)
+        metadata = ObjectMeta(checked_name(name), autoscaler.namespace)
         result.add(SCALERS, ProportionalScaler(metadata, spec=scaler))
     result.notes.append("stop the autoscaler before you apply this, or both will set replicas")
 

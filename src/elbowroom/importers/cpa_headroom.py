@@ -1,11 +1,10 @@
-"""A Deployment of placeholders, and the rule that sizes it, as a Headroom."""
+"""Converts a Deployment of placeholders, and the rule that sizes it, to a Headroom."""
 
 from elbowroom.api.headroom import HEADROOMS, Headroom, HeadroomSpec, Placeholder, Size
 from elbowroom.api.proportional import ProportionalSize
 from elbowroom.cluster.components import dig
 from elbowroom.headroom.model import validation
-from elbowroom.importers import names
-from elbowroom.importers.result import Imported
+from elbowroom.importers.result import Imported, checked_name
 from elbowroom.kube import meta, quantity
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json, ObjectMeta
@@ -27,7 +26,7 @@ def headroom_spec(
 def add_headroom(result: Imported, name: str, spec: HeadroomSpec) -> None:
     if problem := validation.headroom_problem(spec):
         raise BadInput(problem)
-    result.add(HEADROOMS, Headroom(ObjectMeta(names.checked(name)), spec=spec))
+    result.add(HEADROOMS, Headroom(ObjectMeta(checked_name(name)), spec=spec))
     result.notes.append("a Headroom shrinks after 5 minutes: settlingTime: '0' does so at once")
 
 
@@ -44,7 +43,7 @@ def from_template(
         notes.append("the node affinity is left out: a Headroom has one nodeSelector")
     if {*map(str, placed.requirements)} != {*map(str, counted.requirements)}:
         notes.append(
-            "a Headroom counts the nodes that it holds room on, so its nodeSelector now joins"
+            "a Headroom counts the nodes that its placeholders may use, so its nodeSelector joins"
             " --nodelabels and the pods' own: check the count with `elbowroom status --from`"
         )
     extra = [each for each in counted.requirements if each not in placed.requirements]
@@ -63,11 +62,10 @@ def from_template(
 def _requests(containers: list[Json]) -> dict[str, Quantity]:
     amounts: dict[str, list[str]] = {}
     for container in containers:
+        limits = meta.convert(dig(container, "resources", "limits") or {}, dict[str, Quantity])
+        requests = meta.convert(dig(container, "resources", "requests") or {}, dict[str, Quantity])
         # A limit alone is also the request.
-        for name, amount in (
-            meta.convert(dig(container, "resources", "limits") or {}, dict[str, Quantity])
-            | meta.convert(dig(container, "resources", "requests") or {}, dict[str, Quantity])
-        ).items():
+        for name, amount in (limits | requests).items():
             amounts.setdefault(name, []).append(str(amount))
     return {name: each[0] if len(each) == 1 else _sum(each) for name, each in amounts.items()}
 

@@ -1,4 +1,4 @@
-"""What a cluster-proportional-autoscaler is set to do: its flags, and its ConfigMap's rule."""
+"""Reads a cluster-proportional-autoscaler's flags, and the rule in its ConfigMap."""
 
 import contextlib
 import re
@@ -24,7 +24,7 @@ _SHELL_REFERENCE = re.compile(r"\$\{?(\w+)\}?")
 
 
 def _number(text: str) -> float:
-    """The autoscaler writes the 2.0 of --default-params into its ConfigMap as 2."""
+    """Parse a whole number as an int: the autoscaler stores the 2.0 of --default-params as 2."""
     number = float(text)
     return int(number) if number.is_integer() and abs(number) < 2**63 else number
 
@@ -50,7 +50,7 @@ class CpaSettings:
         container: ComponentContainer,
         variables: Mapping[str, str],
     ) -> "CpaSettings":
-        """`variables` are those of the container's environment that have a plain value."""
+        """Read the flags. `variables` are the container's env variables with a literal value."""
 
         def expanded(pattern: re.Pattern[str], text: str) -> str:
             return pattern.sub(lambda found: variables.get(found[1], found[0]), text)
@@ -61,18 +61,15 @@ class CpaSettings:
             with contextlib.suppress(ValueError):
                 words = shlex.split(words[words.index("-c") + 1])
                 words = [expanded(_SHELL_REFERENCE, word) for word in words]
-        # It takes `_` for `-` in a flag's name.
+        # The autoscaler accepts `_` for `-` in a flag's name.
         flags = {name.replace("_", "-"): x for name, x in components.parse_flags(words).items()}
         given = flags.get("namespace", variables.get("MY_POD_NAMESPACE", ""))
-        return cls(
-            source,
-            given if given and "$" not in given else namespace,
-            *(flags.get(x, "") for x in ("configmap", "target", "nodelabels", "default-params")),
-        )
+        values = (flags.get(x, "") for x in ("configmap", "target", "nodelabels", "default-params"))
+        return cls(source, given if given and "$" not in given else namespace, *values)
 
     @property
     def targets(self) -> list[tuple[str, str]]:
-        """Kinds and names."""
+        """The kind and the name of each workload in --target."""
         found = []
         for entry in filter(None, map(str.strip, self.target.lower().split(","))):
             kind, _, name = entry.partition("/")
@@ -107,20 +104,14 @@ def _size(rules: Json, notes: list[str]) -> ProportionalSize:
     # Go's JSON reader ignores the case of keys, and a null.
     known = {name.lower(): name for name in RULES[rule].__struct_encode_fields__}
     notes += [f"{rule}.{x} is left out: it had no effect" for x in given if x.lower() not in known]
-    fields = {
-        known[key.lower()]: value
-        for key, value in given.items()
-        if key.lower() in known and value is not None
-    }
+    fields = {known[k.lower()]: x for k, x in given.items() if k.lower() in known and x is not None}
     for name, value in fields.items():
         if name == "max":
             fields[name] = _capped(value)
         elif name.endswith("ToReplicas") and isinstance(value, list):
             fields[name] = list(map(_step, value))
             if any(not isinstance(step, list) or len(step) != 2 for step in value):
-                notes.append(
-                    f"{rule}.{name} has a step that is no pair: it is cut, or filled with 0"
-                )
+                notes.append(f"{rule}.{name}: a step that is not a pair is cut or padded with 0")
     try:
         return meta.convert({rule: fields}, ProportionalSize)
     except msgspec.ValidationError as error:
@@ -128,7 +119,7 @@ def _size(rules: Json, notes: list[str]) -> ProportionalSize:
 
 
 def _step(given: Any) -> Any:
-    """Go fills an array of two with zeros, and drops what is beyond."""
+    """Read a ladder step as Go reads an array of two: pad it with zeros, and drop the rest."""
     if not isinstance(given, list | None):
         return given
     threshold, replicas, *_ = (0 if each is None else each for each in [*(given or ()), 0, 0])
@@ -136,5 +127,5 @@ def _step(given: Any) -> Any:
 
 
 def _capped(number: Any) -> Any:
-    """A bound above our largest is never reached either."""
+    """Cap a bound at MAX_REPLICAS, which is never reached either."""
     return min(number, MAX_REPLICAS) if isinstance(number, int) else number

@@ -1,4 +1,4 @@
-"""Label selectors in the form that `kubectl -l` takes."""
+"""Parses label selectors in the form that `kubectl -l` takes."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""TopoLVM's device classes, and the volumes that each one makes."""
+"""Converts a TopoLVM device class and its lvcreate options to a DiskPool's spec."""
 
 import argparse
 import re
@@ -89,7 +89,7 @@ def _parse(options: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
 
 
 def _stripe_size(given: str | int, notes: list[str]) -> str:
-    """LVM counts in KiB unless told otherwise."""
+    """Return the DiskPool's stripe size. In LVM, a size without a unit is in KiB."""
     usual = Stripes(2).size
     if form := re.fullmatch(r"([0-9]{1,12})([kmbs]?)", str(given).lower()):
         size = int(form[1]) * _UNITS[form[2]]
@@ -97,7 +97,6 @@ def _stripe_size(given: str | int, notes: list[str]) -> str:
             if quantity.value(each) == size:
                 return each
     if given:
-        notes.append(
-            f"the stripe size {given} is not one of {', '.join(STRIPE_SIZES)}: now {usual}"
-        )
+        sizes = ", ".join(STRIPE_SIZES)
+        notes.append(f"the stripe size {given} is not one of {sizes}, so {usual} is used")
     return usual

@@ -1,4 +1,4 @@
-"""TopoLVM's lvmd.yaml and StorageClasses as DiskPools and StorageClasses."""
+"""Converts TopoLVM's lvmd.yaml and StorageClasses to DiskPools and StorageClasses."""
 
 import re
 from collections.abc import Sequence
@@ -18,8 +18,8 @@ from elbowroom.api.diskpool import (
     topology_value,
     topolvm_pool,
 )
-from elbowroom.importers import lvmd, names
-from elbowroom.importers.result import Imported
+from elbowroom.importers import lvmd
+from elbowroom.importers.result import Imported, checked_name
 from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Object, ObjectMeta, Struct
@@ -33,30 +33,30 @@ from elbowroom.storage.model.pools import pool_of
 _KEY = "lvmd.yaml"
 
 
-class _Volume(Struct):
+class _LvmdVolume(Struct):
     config_map: ObjectMeta | None = None
 
 
-class _Affinity(Struct):
+class _LvmdAffinity(Struct):
     node_affinity: Present | None = None
 
 
-class _PodSpec(Struct):
+class _LvmdPodSpec(Struct):
     node_selector: dict[str, str] = {}
-    affinity: _Affinity = msgspec.field(default_factory=_Affinity)
-    volumes: tuple[_Volume, ...] = ()
+    affinity: _LvmdAffinity = msgspec.field(default_factory=_LvmdAffinity)
+    volumes: tuple[_LvmdVolume, ...] = ()
 
 
-class _Template(Struct):
-    spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
+class _LvmdPodTemplate(Struct):
+    spec: _LvmdPodSpec = msgspec.field(default_factory=_LvmdPodSpec)
 
 
-class _DaemonSpec(Struct):
-    template: _Template = msgspec.field(default_factory=_Template)
+class _LvmdDaemonSpec(Struct):
+    template: _LvmdPodTemplate = msgspec.field(default_factory=_LvmdPodTemplate)
 
 
-class _Daemon(Object):
-    spec: _DaemonSpec = msgspec.field(default_factory=_DaemonSpec)
+class _LvmdDaemonSet(Object):
+    spec: _LvmdDaemonSpec = msgspec.field(default_factory=_LvmdDaemonSpec)
 
 
 @dataclass
@@ -81,11 +81,11 @@ def from_files(paths: Sequence[Path]) -> TopolvmObjects:
                 else:
                     others.append(msgspec.json.encode(each))
             for manifest in manifests.parse(b"\n".join(others)) if others else ():
-                _take(found, manifest)
+                _collect(found, manifest)
     return found
 
 
-def _take(found: TopolvmObjects, manifest: manifests.Manifest) -> None:
+def _collect(found: TopolvmObjects, manifest: manifests.Manifest) -> None:
     if manifest.kind == "ConfigMap" and _KEY in (data := manifest.decode(ConfigMap).data):
         for each in documents.parse(data[_KEY].encode()):
             found.configs.append((manifest.name, _config(each)))
@@ -93,7 +93,7 @@ def _take(found: TopolvmObjects, manifest: manifests.Manifest) -> None:
         if (storage_class := manifest.decode(StorageClass)).provisioner in TOPOLVM_DRIVERS:
             found.classes.append(storage_class)
     elif manifest.kind == "DaemonSet":
-        pod = manifest.decode(_Daemon).spec.template.spec
+        pod = manifest.decode(_LvmdDaemonSet).spec.template.spec
         mounted = [each.config_map.name for each in pod.volumes if each.config_map]
         found.selectors |= dict.fromkeys(mounted, pod.node_selector)
         if pod.affinity.node_affinity:
@@ -132,13 +132,12 @@ def convert(found: TopolvmObjects) -> Imported:
             result.add(DISK_POOLS, _pool(found, device, options, notes))
         except BadInput as error:
             raise BadInput(f"device class {device}: {error}") from None
-        result.notes += [
-            f"DiskPool {topolvm_pool(device, options)}: {x}" for x in dict.fromkeys(notes)
-        ]
+        name = topolvm_pool(device, options)
+        result.notes += [f"DiskPool {name}: {note}" for note in dict.fromkeys(notes)]
     for each in classes:
         result.add(STORAGE_CLASSES, each)
     if classes:
-        result.notes.append("a class cannot be edited: until TopoLVM's go, only the pools apply")
+        result.notes.append("StorageClasses are immutable: while TopoLVM's exist, apply only pools")
     else:
         result.notes.append("no StorageClass of TopoLVM was in the input")
     result.notes.append("`elbowroom disks adopt --from topolvm` takes over volumes and classes")
@@ -146,7 +145,7 @@ def convert(found: TopolvmObjects) -> Imported:
 
 
 def _pool(found: TopolvmObjects, name: str, option_class: str, notes: list[str]) -> DiskPool:
-    """One device class may stand in several configurations, each for other nodes."""
+    """Merge the configurations of one device class, each for other nodes, into a DiskPool."""
     specs = []
     for config_map, config in found.configs:
         for device in (each for each in config.device_classes if each.name == name):
@@ -166,8 +165,8 @@ def _pool(found: TopolvmObjects, name: str, option_class: str, notes: list[str])
         spec.volume_groups += [x for x in other.volume_groups if x not in spec.volume_groups]
     spec.volume_groups.sort(key=lambda group: group.node_selector is None)
     if sum(group.node_selector is None for group in spec.volume_groups) > 1:
-        notes.append("give each of its volumeGroups a nodeSelector: a node uses the first it fits")
-    pool = DiskPool(ObjectMeta(names.checked(topolvm_pool(name, option_class))), spec=spec)
+        notes.append("give each of its volumeGroups a nodeSelector: a node uses the first match")
+    pool = DiskPool(ObjectMeta(checked_name(topolvm_pool(name, option_class))), spec=spec)
     if problem := pool_of(pool).problem:
         raise BadInput(problem)
     for group in spec.volume_groups:
@@ -176,30 +175,30 @@ def _pool(found: TopolvmObjects, name: str, option_class: str, notes: list[str])
     return pool
 
 
-def _storage_class(theirs: StorageClass, pool: str, notes: list[str]) -> StorageClass:
+def _storage_class(source: StorageClass, pool: str, notes: list[str]) -> StorageClass:
     parameters = {
         POOL_PARAMETER: pool,
         volume_requests.ROOT_MODE_PARAMETER: volume_requests.TOPOLVM_ROOT_MODE,
     }
-    understood = [f"{theirs.provisioner}/{x}" for x in ("device-class", "lvcreate-option-class")]
-    for key, value in theirs.parameters.items():
+    understood = [f"{source.provisioner}/{x}" for x in ("device-class", "lvcreate-option-class")]
+    for key, value in source.parameters.items():
         if key == volume_requests.FS_TYPE_PARAMETER and value in volume_requests.FS_TYPES:
             parameters[key] = value
         elif key not in understood:
-            notes.append(f"StorageClass {theirs.name}: the parameter {key} is left out")
-    if not theirs.waits_for_pod:
-        notes.append(f"StorageClass {theirs.name} bound at once, and now waits for the pod")
-    for term in theirs.allowed_topologies:
+            notes.append(f"StorageClass {source.name}: the parameter {key} is left out")
+    if not source.waits_for_pod:
+        notes.append(f"StorageClass {source.name} was Immediate, and is now WaitForFirstConsumer")
+    for term in source.allowed_topologies:
         for each in term.match_label_expressions:
-            if each.key == f"topology.{theirs.provisioner}/node":
+            if each.key == f"topology.{source.provisioner}/node":
                 each.key = TOPOLOGY_LABEL
                 each.values = tuple(map(topology_value, each.values))
-    annotations = {x: y for x, y in theirs.metadata.annotations.items() if x == DEFAULT_CLASS}
-    if any(key.startswith("resize.topolvm.io/") for key in theirs.metadata.annotations):
-        notes.append(f"StorageClass {theirs.name}: pvc-autoresizer's annotation is left out")
+    annotations = {x: y for x, y in source.metadata.annotations.items() if x == DEFAULT_CLASS}
+    if any(key.startswith("resize.topolvm.io/") for key in source.metadata.annotations):
+        notes.append(f"StorageClass {source.name}: pvc-autoresizer's annotation is left out")
     return msgspec.structs.replace(
-        theirs,
-        metadata=ObjectMeta(names.checked(theirs.name), annotations=annotations),
+        source,
+        metadata=ObjectMeta(checked_name(source.name), annotations=annotations),
         provisioner=DRIVER,
         parameters=parameters,
         volume_binding_mode="WaitForFirstConsumer",

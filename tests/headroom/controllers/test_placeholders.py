@@ -43,7 +43,7 @@ async def tidy(whole_plane, cluster, start):
     await labelled(cluster, PODS, 0)
 
 
-async def test_fifteen_nodes_give_fifteen_that_go_with_their_headroom(cluster, start):
+async def test_fifteen_nodes_give_fifteen_placeholders_that_go_with_their_headroom(cluster, start):
     operator = await start("--lease-seconds=60")
     await add_machines(cluster, range(1, 16))
     await cluster.kubectl("apply", "-f", EXAMPLES / "headroom-per-node.yaml")

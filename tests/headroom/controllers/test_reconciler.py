@@ -62,7 +62,7 @@ async def test_every_manual_edit_is_put_back(cluster, start):
     assert again.value == -1
 
 
-async def test_it_grows_at_once_and_shrinks_late_even_across_a_restart(cluster, start):
+async def test_a_headroom_grows_at_once_and_shrinks_late_even_across_a_restart(cluster, start):
     operator = await start()
     await add_machines(cluster, [1], cpu="64")
     made = await cluster.create(HEADROOMS, headroom({"percentOfRequests": 50}, settlingTime="1h"))
@@ -120,7 +120,7 @@ async def test_a_rule_that_would_run_away_is_frozen_and_says_so(cluster, start):
     await add_machines(cluster, [1, 2], cpu="2")
     made = await cluster.create(HEADROOMS, headroom({"linear": {"nodesPerReplica": 1}}))
     await shows(cluster, reason="Runaway", wanted=2)
-    await cluster.event("spare", "Runaway", "yet another node")
+    await cluster.event("spare", "Runaway", "scale-up would never end")
     operator.kill()
     await add_machines(cluster, [3, 4], cpu="2")
     await cluster.client.delete(DEPLOYMENTS, await deployed(cluster, 2))

@@ -58,7 +58,7 @@ async def scaled(cluster, replicas):
     )
 
 
-async def test_it_follows_the_schedulable_nodes_and_puts_an_edit_back(cluster, start):
+async def test_a_scaler_follows_the_schedulable_nodes_and_puts_an_edit_back(cluster, start):
     operator = await start()
     await add_scaler(cluster, "s", nodeSelector={"matchLabels": {"pool": "a"}})
     assert "no Deployment dns" in await says(cluster, "s", "TargetNotFound")
@@ -81,7 +81,7 @@ async def test_of_two_scalers_the_older_wins_and_a_ladder_can_reach_zero(cluster
     await cluster.create(DEPLOYMENTS, workload("dns"))
     first = await add_scaler(cluster, "a", {"ladder": {"nodesToReplicas": [[0, 4]]}})
     await add_scaler(cluster, "b", {"ladder": {"nodesToReplicas": [[0, 0], [9, 1]]}})
-    assert "a scales it" in await says(cluster, "b", "TargetTaken")
+    assert "ProportionalScaler a has the same target" in await says(cluster, "b", "TargetTaken")
     await scaled(cluster, 4)
     await cluster.client.delete(SCALERS, first)
     await scaled(cluster, 0)

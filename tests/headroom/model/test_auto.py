@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.headroom.model import simulation
 from elbowroom.headroom.model.durations import DAY, HOUR
 from elbowroom.headroom.model.recommender import Recommender
 from elbowroom.headroom.model.replay import RecordedPod, Replay, value_at
-from tests.support.headroom import Bench, headroom, machine, pod
+from tests.support.headroom import SizingModel, fluid_auto, headroom, machine, pod
 
 
 def invented_load(seed, days=14, swing=0.8, batch=1):
@@ -25,72 +24,70 @@ def invented_load(seed, days=14, swing=0.8, batch=1):
     return pods
 
 
-def taught(unit=1000):
-    learner = Recommender({"cpu": unit})
-    learner.growth.observe(DAY, {"cpu": 6000})
-    learner.arrive(DAY, 300)
-    return learner
+def trained(unit=1000):
+    recommender = Recommender({"cpu": unit})
+    recommender.increase.observe(DAY, {"cpu": 6000})
+    recommender.record_pod(DAY, 300)
+    return recommender
 
 
 @pytest.mark.e2e
-@pytest.mark.parametrize("asked", [90, 95, 99])
+@pytest.mark.parametrize("target", [90, 95, 99])
 @pytest.mark.parametrize("shape", [{}, {"swing": 0}, {"batch": 3}])
-def test_it_reaches_the_hit_rate_that_is_asked_for(shape, asked):
+def test_auto_reaches_the_target_hit_rate(shape, target):
     replay = Replay(invented_load(1, **shape), 300, 3 * DAY)
-    assert replay.score(simulation.fluid_auto(replay, asked)).hit_rate == pytest.approx(
-        asked, abs=1
-    )
+    assert replay.score(fluid_auto(replay, target)).hit_rate == pytest.approx(target, abs=1)
 
 
 @pytest.mark.api
-def test_it_keeps_up_with_a_load_that_grows_tenfold():
+def test_auto_keeps_up_with_a_load_that_grows_tenfold():
     chance = random.Random(6)
     pods = [
         x for x in invented_load(6, batch=2) if chance.random() < 0.1 + 0.9 * x.created / (14 * DAY)
     ]
     replay = Replay(pods, 300, 3 * DAY)
-    assert replay.score(simulation.fluid_auto(replay, 95)).hit_rate == pytest.approx(95, abs=1.5)
+    assert replay.score(fluid_auto(replay, 95)).hit_rate == pytest.approx(95, abs=1.5)
 
 
-def test_it_does_not_see_the_future():
+def test_auto_does_not_see_the_future():
     pods = invented_load(2, days=2)
-    whole = simulation.fluid_auto(Replay(pods, 300, 0), 95)
-    part = simulation.fluid_auto(Replay([x for x in pods if x.created < DAY], 300, 0), 95)
+    whole = fluid_auto(Replay(pods, 300, 0), 95)
+    part = fluid_auto(Replay([x for x in pods if x.created < DAY], 300, 0), 95)
     assert whole[: len(part)] == part
-    assert len({room for _, room in part}) > 100
+    assert len({size for _, size in part}) > 100
 
 
-def test_it_remembers_for_a_week_and_in_any_unit():
-    packed = taught().packed()
-    assert Recommender({"cpu": 1000}, packed).room(100, DAY) == 6
-    assert Recommender({"cpu": 2000}, packed).room(100, DAY) == 3
-    assert Recommender({"cpu": 1000}, packed).room(100, 8 * DAY) > 0
-    assert Recommender({"cpu": 1000}, packed).room(100, 9 * DAY) == 0
-    assert Recommender({"memory": 1}, packed).room(100, DAY) == 0
+def test_auto_remembers_for_a_week_and_in_any_unit():
+    packed = trained().packed()
+    assert Recommender({"cpu": 1000}, packed).recommend(100, DAY) == 6
+    assert Recommender({"cpu": 2000}, packed).recommend(100, DAY) == 3
+    assert Recommender({"cpu": 1000}, packed).recommend(100, 8 * DAY) > 0
+    assert Recommender({"cpu": 1000}, packed).recommend(100, 9 * DAY) == 0
+    assert Recommender({"memory": 1}, packed).recommend(100, DAY) == 0
 
 
-@pytest.mark.parametrize("packed", ["?", "AAAA", taught().packed()[:24]])
-def test_a_damaged_memory_is_an_empty_one(packed):
-    assert Recommender({"cpu": 1000}, packed).record(DAY) == (0, 0)
+@pytest.mark.parametrize("packed", ["?", "AAAA", trained().packed()[:24]])
+def test_a_damaged_history_is_an_empty_one(packed):
+    assert Recommender({"cpu": 1000}, packed).hits_and_pods(DAY) == (0, 0)
 
 
 def test_a_burst_that_had_to_wait_is_learnt_whole_and_times_the_node():
-    bench = Bench(headroom({"auto": {}}), [machine(1)])
-    bench.pod(pod("lucky", node="n1"), now=1000)
+    model = SizingModel(headroom({"auto": {}}), [machine(1)])
+    model.pod(pod("lucky", node="n1"), now=1000)
     refused = {
         "type": "PodScheduled",
         "reason": "Unschedulable",
         "lastTransitionTime": "1970-01-01T00:16:40Z",
     }
     for name in "abc":
-        bench.pod(pod(name) | {"status": {"conditions": [refused]}}, now=1000)
+        model.pod(pod(name) | {"status": {"conditions": [refused]}}, now=1000)
     new = machine(2, "8")
     new["metadata"]["creationTimestamp"] = "1970-01-01T00:18:00Z"
-    bench.node(new)
+    model.node(new)
     for name in "abc":
-        bench.pod(pod(name, node="n2"), now=1120)
-    assert bench.tracker.lead.samples == [120]
-    assert (bench.wanted(1120), bench.tracker.hit_rate(1120)) == (4, 25)
+        model.pod(pod(name, node="n2"), now=1120)
+    assert model.tracker.lead.samples == [120]
+    assert (model.wanted(1120), model.tracker.hit_rate(1120)) == (4, 25)
 
 
 @pytest.mark.parametrize(
@@ -105,43 +102,43 @@ def test_a_burst_that_had_to_wait_is_learnt_whole_and_times_the_node():
     ],
 )
 def test_a_pod_that_never_ran_teaches_nothing(cpu, phases):
-    bench = Bench(headroom({"auto": {}}), [machine(1, "64")])
+    model = SizingModel(headroom({"auto": {}}), [machine(1, "64")])
     for phase in phases:
-        bench.pod(pod("blip", cpu, "n1", phase=phase), now=1000)
-    assert (bench.wanted(1000), bench.tracker.hit_rate(1000)) == (1, None)
+        model.pod(pod("blip", cpu, "n1", phase=phase), now=1000)
+    assert (model.wanted(1000), model.tracker.hit_rate(1000)) == (1, None)
     # Nor does it add to what a real pod teaches.
-    bench.pod(pod("real", "4", "n1", phase="Running"), now=1001)
-    assert bench.wanted(1001) == 2
+    model.pod(pod("real", "4", "n1", phase="Running"), now=1001)
+    assert model.wanted(1001) == 2
     for name in ("blip", "real"):
-        bench.remove_pod(name)
-    assert bench.tracker.domains[""].totals.started["cpu"] == 0
+        model.remove_pod(name)
+    assert model.tracker.domains[""].totals.started["cpu"] == 0
 
 
 def test_a_slow_start_is_neither_a_miss_nor_part_of_the_lead_time():
-    bench = Bench(headroom({"auto": {}}), [machine(1)])
+    model = SizingModel(headroom({"auto": {}}), [machine(1)])
     refused = {"type": "PodScheduled", "reason": "Unschedulable"}
     refused["lastTransitionTime"] = "1970-01-01T00:16:40Z"
-    bench.pod(pod("a", "4") | {"status": {"conditions": [refused]}}, now=1000)
+    model.pod(pod("a", "4") | {"status": {"conditions": [refused]}}, now=1000)
     new = machine(2)
     new["metadata"]["creationTimestamp"] = "1970-01-01T00:16:42Z"
-    bench.node(new)
-    bench.pod(pod("a", "4", "n2", phase="Pending"), now=1005)
-    assert bench.tracker.hit_rate(1005) is None
-    bench.pod(pod("a", "4", "n2", phase="Running"), now=1090)
-    assert bench.tracker.lead.samples == [5]
-    bench.pod(pod("b", "4", "n1", phase="Pending"), now=2000)
-    bench.pod(pod("b", "4", "n1", phase="Running"), now=2090)
-    assert (bench.wanted(2090), bench.tracker.hit_rate(2090)) == (2, 50)
+    model.node(new)
+    model.pod(pod("a", "4", "n2", phase="Pending"), now=1005)
+    assert model.tracker.hit_rate(1005) is None
+    model.pod(pod("a", "4", "n2", phase="Running"), now=1090)
+    assert model.tracker.lead.samples == [5]
+    model.pod(pod("b", "4", "n1", phase="Pending"), now=2000)
+    model.pod(pod("b", "4", "n1", phase="Running"), now=2090)
+    assert (model.wanted(2090), model.tracker.hit_rate(2090)) == (2, 50)
 
 
-def test_a_busy_node_that_joins_the_selection_is_not_growth():
-    bench = Bench(
+def test_a_busy_node_that_joins_the_selection_is_not_new_demand():
+    model = SizingModel(
         headroom({"auto": {}}, nodeSelector={"matchLabels": {"a": "b"}}), [machine(1, "99")]
     )
-    bench.pod(pod("old", "80", "n1"), now=1)
-    bench.node(machine(1, "99", {"a": "b"}))
-    bench.pod(pod("new", "4", "n1"), now=2)
-    assert bench.wanted(2) == 2
+    model.pod(pod("old", "80", "n1"), now=1)
+    model.node(machine(1, "99", {"a": "b"}))
+    model.pod(pod("new", "4", "n1"), now=2)
+    assert model.wanted(2) == 2
 
 
 SECOND = st.integers(0, 30)

@@ -55,7 +55,9 @@ async def test_the_kind_may_be_installed_after_the_operator_starts(cluster):
     assert (await cluster.client.get(CLUSTER_CIDRS, "dual")).spec == dual["spec"]
 
 
-async def test_it_shares_addresses_with_pod_ranges_and_stays_while_in_use(cluster, installed):
+async def test_a_cluster_cidr_shares_addresses_with_pod_ranges_and_stays_while_in_use(
+    cluster, installed
+):
     made = await cluster.create(CLUSTER_CIDRS, cluster_cidr("c", 6, {"a": "b"}, ipv4="10.1.0.0/20"))
     await cluster.until(CLUSTER_CIDRS, "c", lambda found: FINALIZER in found.metadata.finalizers)
     await add_range(cluster, "r", "10.1.0.0/20 by 24")
@@ -67,7 +69,9 @@ async def test_it_shares_addresses_with_pod_ranges_and_stays_while_in_use(cluste
     await cluster.until_gone(CLUSTER_CIDRS, "c")
 
 
-async def test_malformed_ones_get_an_event_harm_no_other_and_can_be_deleted(cluster, installed):
+async def test_malformed_cluster_cidrs_get_an_event_harm_no_other_and_can_be_deleted(
+    cluster, installed
+):
     def term(**requirement):
         return {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", **requirement}]}]}
 

@@ -1,4 +1,4 @@
-"""Exact orders of events for the Lookout, on clocks that the test moves."""
+"""Exact orders of events for the ConflictDetector, on clocks that the test moves."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -23,17 +23,19 @@ UPSTREAM = "nodeipam/node-ipam-controller"
 OUTAGE = errors.ServerError(500, "etcd is down")
 
 
-class Rig:
+class DetectorFixture:
     def __init__(self):
         self.seconds = 0
         # By node: the field managers of its podCIDR, or the error of the lookup.
         self.writers, self.lookups = {}, []
-        self.caches, self.ledger = Caches(None), CidrAllocator()
-        self.ledger.set_range(range_of(meta.convert(pod_range("r", "10.1.0.0/16 by 24"), PodRange)))
-        self.lookout = ConflictDetector(
+        self.caches, self.allocator = Caches(None), CidrAllocator()
+        self.allocator.set_range(
+            range_of(meta.convert(pod_range("r", "10.1.0.0/16 by 24"), PodRange))
+        )
+        self.detector = ConflictDetector(
             self._writers_of,
             [self.caches.of(query) for query in cluster_network.QUERIES],
-            self.ledger,
+            self.allocator,
             lambda: None,
             "ours",
             [Block.parse("10.96.0.0/12")],
@@ -55,28 +57,28 @@ class Rig:
         query = (
             cluster_network.OUR_LEASES if "/elbowroom" in key else cluster_network.UPSTREAM_LEASES
         )
-        self.lookout.on_change(None, put(self.caches.of(query), lease))
+        self.detector.on_change(None, put(self.caches.of(query), lease))
 
     def block_appears(self, name, writers):
         self.writers[name] = writers
         old, new = (meta.convert(node(name, *x), Node) for x in ([], ["10.9.0.0/24"]))
         old.metadata.uid = new.metadata.uid = name
-        self.lookout.on_node(old, new)
+        self.detector.on_node(old, new)
 
     @property
     def refusal(self):
-        refusal = self.ledger.effective_ranges["PodRange/r"].refusal
+        refusal = self.allocator.effective_ranges["PodRange/r"].refusal
         return refusal and refusal.message
 
     async def refusal_at(self, seconds):
         self.seconds = seconds
-        await self.lookout.reconcile()
+        await self.detector.reconcile()
         return self.refusal
 
 
 @pytest.fixture
 def rig():
-    return Rig()
+    return DetectorFixture()
 
 
 async def test_a_fresh_lease_counts_at_once_and_until_it_runs_out(rig):
@@ -127,11 +129,11 @@ async def test_another_operators_namespace_stays_trusted_after_we_rewrite_the_st
     assert not await rig.refusal_at(0)
     for namespace in ("ops", "ours"):
         source = pod_range("r", "10.1.0.0/16 by 24") | {"status": {"operatorNamespace": namespace}}
-        rig.lookout.on_range(None, meta.convert(source, PodRange))
+        rig.detector.on_range(None, meta.convert(source, PodRange))
         assert "Lease ops/elbowroom" in rig.refusal
 
 
-async def test_a_rivals_block_is_looked_up_again_after_an_error(rig):
+async def test_another_allocators_block_is_looked_up_again_after_an_error(rig):
     rig.block_appears("a", OUTAGE)
     with pytest.raises(errors.ServerError):
         await rig.refusal_at(0)
@@ -142,7 +144,7 @@ async def test_a_rivals_block_is_looked_up_again_after_an_error(rig):
     assert rig.lookups == ["a", "a"]
 
 
-async def test_a_block_given_by_hand_does_not_hide_a_rivals(rig):
+async def test_a_block_given_by_hand_does_not_hide_another_allocator(rig):
     rig.block_appears("a", ["kubectl-patch"])
     rig.block_appears("b", ["kube-controller-manager"])
     rig.block_appears("c", ["kubectl-patch"])

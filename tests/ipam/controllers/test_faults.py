@@ -153,7 +153,7 @@ async def test_a_node_that_may_not_be_patched_keeps_no_block_from_others(cluster
     assert await join(cluster, "b") == [ONLY_BLOCK]
 
 
-async def test_a_range_that_cannot_be_protected_is_passed_over(cluster, proxy, operator):
+async def test_a_range_that_cannot_get_its_finalizer_is_skipped(cluster, proxy, operator):
     refusal = proxy.answer("PATCH", "/podranges/first\\?", 403, times=1000)
     await add_range(cluster, "first", f"{ONLY_BLOCK} by 24")
     await add_range(cluster, "second", "10.2.0.0/20 by 24")
@@ -167,13 +167,13 @@ async def test_kills_in_the_middle_of_a_burst_lose_and_repeat_no_block(cluster, 
     await cluster.create(POD_RANGES, pod_range("r", "10.1.0.0/16 by 24"))
     await asyncio.gather(*(cluster.create(NODES, node(f"n{number}")) for number in range(256)))
 
-    def grants():
+    def patches():
         return sum(GRANT in each.body for each in proxy.requests)
 
     for _ in range(3):
-        enough = grants() + dice.randint(1, 40)
+        enough = patches() + dice.randint(1, 40)
         operator = cluster.start_operator("--no-leader-elect", kubeconfig=proxy.kubeconfig)
-        await eventually(lambda enough=enough: grants() >= enough)
+        await eventually(lambda enough=enough: patches() >= enough)
         operator.kill()
     cluster.start_operator("--no-leader-elect")
 

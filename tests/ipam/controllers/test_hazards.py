@@ -23,7 +23,7 @@ async def upstream_lease(cluster, seconds, namespace="kube-system"):
     await cluster.create(LEASES, manifest(LEASES, "node-ipam-controller", namespace, spec=spec))
 
 
-async def test_a_range_can_override_a_rival(cluster):
+async def test_a_range_can_override_another_allocator(cluster):
     await upstream_lease(cluster, 3600)
     operator = cluster.start_operator()
     made = await add_range(cluster, "r", "10.1.0.0/20 by 24")
@@ -36,7 +36,7 @@ async def test_a_range_can_override_a_rival(cluster):
     await range_state(cluster, "r", "AnotherAllocator", type="Warning")
 
 
-async def test_giving_resumes_when_the_rivals_lease_runs_out(cluster):
+async def test_allocation_resumes_when_the_other_allocators_lease_runs_out(cluster):
     await cluster.start_operator().until_leading()
     await add_range(cluster, "r", "10.1.0.0/20 by 24")
     await upstream_lease(cluster, 1)
@@ -56,7 +56,9 @@ async def test_a_lease_in_another_namespace_counts_only_with_the_flag(cluster):
 
 
 @pytest.mark.parametrize("manager", ["node-ipam-controller", "manager", "elbowroom"])
-async def test_a_rival_is_caught_by_its_block_after_an_api_error(cluster, proxy, manager):
+async def test_another_allocator_is_detected_by_its_block_after_an_api_error(
+    cluster, proxy, manager
+):
     await cluster.start_operator(kubeconfig=proxy.kubeconfig).until_leading()
     await add_range(cluster, "r", "10.1.0.0/20 by 24", labels={"pool": "ours"})
     await cluster.create(NODES, node("theirs", labels={"pool": "theirs"}))
@@ -131,7 +133,7 @@ async def test_a_stray_operator_in_another_namespace_gives_nothing(cluster):
     assert await stray.metric("elbowroom_pod_blocks_given_total") == 0
 
 
-async def test_an_operator_finds_the_senior_one_through_a_ranges_status(cluster):
+async def test_an_operator_finds_the_older_one_through_a_ranges_status(cluster):
     await cluster.start_operator("--namespace=default").until_leading()
     await add_range(cluster, "r", "10.1.0.0/20 by 24")
     await cluster.until(POD_RANGES, "r", lambda it: it.status.operator_namespace == "default")

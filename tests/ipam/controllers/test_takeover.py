@@ -73,7 +73,9 @@ async def test_taking_over_and_the_way_back(cluster, start_built_in):
     await assert_no_overlap(cluster)
 
 
-async def test_an_allocator_that_runs_outside_any_pod_is_known_by_its_work(cluster, start_built_in):
+async def test_an_allocator_that_runs_outside_any_pod_is_detected_by_its_field_manager(
+    cluster, start_built_in
+):
     await cluster.start_operator().until_leading()
     await add_range(cluster, "r", "10.244.0.0/22 by 24", labels={"selects": "none"})
     await cluster.create(NODES, node("by-hand"))

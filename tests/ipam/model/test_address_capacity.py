@@ -5,7 +5,7 @@ from tests.support.ranges import cluster_cidr, control_plane_pod, node, pod_rang
 from tests.support.snapshots import calico, cilium, kubeadm, snapshot_of, thing
 
 
-def supply_of(*manifests, **options):
+def capacity_from(*manifests, **options):
     return address_capacity.capacity_of(
         snapshot_of(address_capacity.QUERIES, *manifests, **options)
     )
@@ -38,10 +38,10 @@ def installation(**spec):
     ],
 )
 def test_the_built_in_allocator(source, free):
-    found = supply_of(source, node("a", "10.1.0.0/24"))
+    found = capacity_from(source, node("a", "10.1.0.0/24"))
     assert (found.source, found.unknown) == ("BuiltIn", None)
     assert found.allocator.total_free_blocks() == free
-    assert [offer.warnings for offer in found.allocator.effective_ranges.values()] == [()]
+    assert [effective.warnings for effective in found.allocator.effective_ranges.values()] == [()]
 
 
 def test_a_range_counts_only_while_its_allocator_gives_from_it():
@@ -53,7 +53,7 @@ def test_a_range_counts_only_while_its_allocator_gives_from_it():
         ((ours, manager("--cluster-cidr=10.1.0.0/20 --controllers=*,-nodeipam")), "PodRange", 4),
         ((theirs, upstream), "ClusterCIDR", 2),
     ]:
-        found = supply_of(*manifests)
+        found = capacity_from(*manifests)
         assert (found.source, found.allocator.total_free_blocks()) == (source, free)
 
 
@@ -71,21 +71,21 @@ def test_a_range_counts_only_while_its_allocator_gives_from_it():
     ],
 )
 def test_a_cni_with_addresses_of_its_own(plugin, ignores):
-    found = supply_of(plugin, manager("--cluster-cidr=10.1.0.0/20"))
+    found = capacity_from(plugin, manager("--cluster-cidr=10.1.0.0/20"))
     assert (found.cni_ignores_blocks, bool(found.unknown)) == (ignores, ignores)
 
 
-def test_why_it_is_unknown():
-    assert "no built-in allocator" in supply_of(node("a")).unknown
-    assert "pods is forbidden" in supply_of(node("a"), forbidden=["pods"]).unknown
-    assert "does not fit" in supply_of(manager("--cluster-cidr=10.1.0.0/25")).unknown
+def test_unknown_capacity_has_a_reason():
+    assert "no built-in allocator" in capacity_from(node("a")).unknown
+    assert "pods is forbidden" in capacity_from(node("a"), forbidden=["pods"]).unknown
+    assert "does not fit" in capacity_from(manager("--cluster-cidr=10.1.0.0/25")).unknown
     stock = manager("--cluster-cidr=10.1.0.0/20")
-    assert "nodes is forbidden" in supply_of(stock, forbidden=["nodes"]).unknown
-    assert supply_of(stock, forbidden=["podranges"]).unknown is None
+    assert "nodes is forbidden" in capacity_from(stock, forbidden=["nodes"]).unknown
+    assert capacity_from(stock, forbidden=["podranges"]).unknown is None
 
 
 def test_everything_in_use_is_known():
-    found = supply_of(
+    found = capacity_from(
         kubeadm("networking: {podSubnet: 10.1.0.0/16, serviceSubnet: 10.2.0.0/16}"),
         pod_range("r", "10.3.0.0/16", disabled=True),
         node("a", "10.4.0.0/24", ip="10.5.0.1"),

@@ -13,7 +13,7 @@ NOW = datetime(2026, 1, 1, tzinfo=UTC)
 MANAGER = "kube-controller-manager"
 
 
-def survey(*manifests, **options):
+def network_from(*manifests, **options):
     snapshot = Snapshot(NOW, trust=DEFAULT_TRUST.including(["old", "new"]))
     for query in cluster_network.QUERIES:
         of_kind = (x for x in manifests if x["kind"] == query.resource.kind)
@@ -24,8 +24,8 @@ def survey(*manifests, **options):
     return cluster_network.network_of(snapshot, **options)
 
 
-def rivals(*manifests, **options):
-    hazards = survey(*manifests, **options).hazards
+def other_allocators(*manifests, **options):
+    hazards = network_from(*manifests, **options).hazards
     return [each.message for each in hazards if each.reason == "AnotherAllocator"]
 
 
@@ -60,12 +60,12 @@ def lease(namespace, name, age, led_for=0):
     ],
 )
 def test_controller_manager_flags(flags, allocates):
-    assert bool(rivals(control_plane_pod(MANAGER, *flags))) == allocates
+    assert bool(other_allocators(control_plane_pod(MANAGER, *flags))) == allocates
 
 
-def test_a_finished_pod_is_no_rival():
+def test_a_finished_pod_is_not_an_allocator():
     pod = control_plane_pod(MANAGER, "--allocate-node-cidrs") | {"status": {"phase": "Failed"}}
-    assert not rivals(pod)
+    assert not other_allocators(pod)
 
 
 @pytest.mark.parametrize(
@@ -76,15 +76,15 @@ def test_a_finished_pod_is_no_rival():
         ("[{name: allocate-node-cidrs, value: 'false'}]", False),
     ],
 )
-def test_kubeadm_speaks_when_no_pod_does(extra, allocates):
+def test_kubeadm_config_is_used_when_no_pod_is_seen(extra, allocates):
     config = kubeadm(
         f"networking: {{podSubnet: 10.0.0.0/8}}\ncontrollerManager: {{extraArgs: {extra}}}"
     )
-    assert bool(rivals(config)) == allocates
+    assert bool(other_allocators(config)) == allocates
 
 
 def test_kubeadm_only_warns_once_the_pods_have_stopped_allocating():
-    found = survey(
+    found = network_from(
         kubeadm("networking: {podSubnet: 10.0.0.0/8}"),
         control_plane_pod(MANAGER, "--allocate-node-cidrs=false"),
     )
@@ -93,23 +93,26 @@ def test_kubeadm_only_warns_once_the_pods_have_stopped_allocating():
 
 
 def test_a_cloud_controller_only_warns():
-    found = survey(control_plane_pod("cloud-controller-manager", "--allocate-node-cidrs=true"))
+    found = network_from(
+        control_plane_pod("cloud-controller-manager", "--allocate-node-cidrs=true")
+    )
     assert not found.hazards
     assert [each.reason for each in found.warnings] == ["CloudMayAllocate"]
 
 
 def test_upstreams_lease_counts_only_while_it_is_renewed():
     assert (
-        "nodeipam/node-ipam-controller" in rivals(lease("nodeipam", "node-ipam-controller", 3))[0]
+        "nodeipam/node-ipam-controller"
+        in other_allocators(lease("nodeipam", "node-ipam-controller", 3))[0]
     )
-    assert not rivals(lease("nodeipam", "node-ipam-controller", 60))
-    assert not rivals(lease("nodeipam", "node-ipam-controller", -60))
+    assert not other_allocators(lease("nodeipam", "node-ipam-controller", 60))
+    assert not other_allocators(lease("nodeipam", "node-ipam-controller", -60))
 
 
 def test_of_two_operators_the_newer_gives_way():
     leases = lease("old", "elbowroom", 1, led_for=500), lease("new", "elbowroom", 1)
-    assert not rivals(*leases, own_namespace="old")
-    assert "old/elbowroom" in rivals(*leases, own_namespace="new")[0]
+    assert not other_allocators(*leases, own_namespace="old")
+    assert "old/elbowroom" in other_allocators(*leases, own_namespace="new")[0]
 
 
 def test_the_service_range_of_a_server_without_service_cidrs():
@@ -117,10 +120,12 @@ def test_the_service_range_of_a_server_without_service_cidrs():
         "kube-apiserver", "--service-cluster-ip-range=10.96.0.0/12,fd00::/108"
     )
     for source in (server, kubeadm("networking: {serviceSubnet: '10.96.0.0/12,fd00::/108'}")):
-        found = survey(source, own_namespace="ours")
+        found = network_from(source, own_namespace="ours")
         assert sorted(map(str, found.service_ranges)) == ["10.96.0.0/12", "fd00::/108"]
         assert not found.hazards
-    assert [each.reason for each in survey(own_namespace="ours").hazards] == ["ServiceRangeUnknown"]
+    assert [each.reason for each in network_from(own_namespace="ours").hazards] == [
+        "ServiceRangeUnknown"
+    ]
 
 
 SIX_FIRST, FOUR_FIRST = "fd00::/108,10.96.0.0/12", "10.96.0.0/12,fd00::/108"
@@ -153,13 +158,13 @@ def in_default(manifest):
     ],
 )
 def test_the_order_of_families(manifests, flag, first):
-    found = survey(*manifests, service_ranges=parse_list(flag), own_namespace="ours")
+    found = network_from(*manifests, service_ranges=parse_list(flag), own_namespace="ours")
     assert found.first_family == first
 
 
 @pytest.mark.parametrize("text", ["", "{", "- a", "a: [", "Network: 7", '{"Network": "nonsense"}'])
 def test_a_malformed_configuration_is_no_evidence(text):
-    found = survey(
+    found = network_from(
         config_map("kube-flannel", "kube-flannel-cfg", {"net-conf.json": text}), kubeadm(text)
     )
     assert (found.hazards, found.flannel_networks) == ((), ())

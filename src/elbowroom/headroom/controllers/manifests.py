@@ -1,4 +1,4 @@
-"""The objects that a Headroom makes."""
+"""Builds the PriorityClass, Deployments and probe pods of a Headroom."""
 
 import re
 
@@ -16,15 +16,17 @@ from elbowroom.api.headroom import (
     SpareDisk,
 )
 from elbowroom.api.proportional import MAX_REPLICAS
+from elbowroom.headroom.model.spare_disk import DiskPlan
 from elbowroom.kube.meta import Json
 from elbowroom.kube.selectors import NodeSelectorTerm, Requirement
 from elbowroom.scheduling.pods import digest, owner_label
 
-# On a probe: stands for its spec, which cannot be edited, only replaced.
+# An annotation with the hash of a probe's spec, which cannot be edited, only replaced.
 FINGERPRINT = f"{GROUP}/fingerprint"
-# Kubernetes asks for a limit on every other resource. A limit on these could only hurt.
+# Kubernetes requires a limit on every other resource. A limit on these could only hurt.
 _UNLIMITED = ("cpu", "memory", "ephemeral-storage")
 _NOBODY = 65535
+_EVICTABLE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
 
 
 def class_name(headroom: Headroom) -> str:
@@ -32,10 +34,9 @@ def class_name(headroom: Headroom) -> str:
 
 
 def priority_class(headroom: Headroom) -> Json:
+    labels = {OWNER_LABEL: owner_label(headroom.name)}
     return {
-        "metadata": _metadata(
-            headroom, {OWNER_LABEL: owner_label(headroom.name)}, name=class_name(headroom)
-        ),
+        "metadata": _metadata(headroom, labels, name=class_name(headroom)),
         "value": PRIORITY,
         "preemptionPolicy": "Never",
         "description": "Placeholders of a Headroom, which give way to any other pod.",
@@ -47,7 +48,7 @@ def deployment(headroom: Headroom, namespace: str, domain: str, replicas: int) -
     requests = {name: str(x) for name, x in headroom.spec.placeholder.requests.items()}
     limits = {name: amount for name, amount in requests.items() if name not in _UNLIMITED}
     template = {
-        "metadata": {"labels": labels, "annotations": _evictable()},
+        "metadata": {"labels": labels, "annotations": _EVICTABLE},
         "spec": _pod(headroom, domain, {"requests": requests, "limits": limits}, []),
     }
     name = _name("headroom", headroom, domain)
@@ -56,7 +57,7 @@ def deployment(headroom: Headroom, namespace: str, domain: str, replicas: int) -
         "spec": {
             "replicas": replicas,
             "selector": {"matchLabels": labels},
-            # A surge would buy nodes, and pending placeholders must not stall a rollout.
+            # A surge would add nodes, and pending placeholders must not stall a rollout.
             "strategy": {
                 "type": "RollingUpdate",
                 "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "100%"},
@@ -69,25 +70,18 @@ def deployment(headroom: Headroom, namespace: str, domain: str, replicas: int) -
     }
 
 
-def probe(
-    headroom: Headroom,
-    disk: SpareDisk,
-    namespace: str,
-    domain: str,
-    storage_class: str,
-    avoid: list[str],
-) -> Json:
-    """A pod that only a new node with that much disk could take. Its claim goes with it."""
+def probe(headroom: Headroom, disk: SpareDisk, namespace: str, domain: str, plan: DiskPlan) -> Json:
+    """Build a pod that only a new node with that much disk can run. Its PVC is ephemeral."""
     labels = {PROBE_LABEL: owner_label(headroom.name), DOMAIN_LABEL: domain}
     claim = {
         "metadata": {"labels": labels, "annotations": {PROBE_ANNOTATION: "true"}},
         "spec": {
             "accessModes": ["ReadWriteOnce"],
-            "storageClassName": storage_class,
+            "storageClassName": plan.storage_class,
             "resources": {"requests": {"storage": str(disk.size)}},
         },
     }
-    spec = _pod(headroom, domain, {"requests": {"cpu": "1m", "memory": "8Mi"}}, avoid)
+    spec = _pod(headroom, domain, {"requests": {"cpu": "1m", "memory": "8Mi"}}, plan.probes[domain])
     spec["volumes"] = [{"name": "disk", "ephemeral": {"volumeClaimTemplate": claim}}]
     spec["containers"][0]["volumeMounts"] = [{"name": "disk", "mountPath": "/disk"}]
     fingerprint = digest(headroom.uid + msgspec.json.encode(spec, order="sorted").decode())
@@ -96,7 +90,7 @@ def probe(
         labels,
         generateName=f"{_name('probe', headroom, domain)}-",
         namespace=namespace,
-        annotations=_evictable() | {FINGERPRINT: fingerprint},
+        annotations=_EVICTABLE | {FINGERPRINT: fingerprint},
     )
     return {"metadata": metadata, "spec": spec}
 
@@ -119,7 +113,7 @@ def _pod(headroom: Headroom, domain: str, resources: Json, avoid: list[str]) -> 
     }
     pod: Json = {
         "priorityClassName": class_name(headroom),
-        # The pod that preempts it waits until it is gone.
+        # A pod that preempts the placeholder waits until the placeholder is gone.
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -135,14 +129,9 @@ def _pod(headroom: Headroom, domain: str, resources: Json, avoid: list[str]) -> 
     }
     if requirements or fields:
         terms = {"nodeSelectorTerms": [msgspec.to_builtins(NodeSelectorTerm(requirements, fields))]}
-        pod["affinity"] = {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}
-        }
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        pod["affinity"] = {"nodeAffinity": required}
     return pod
-
-
-def _evictable() -> dict[str, str]:
-    return {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
 
 
 def _metadata(headroom: Headroom, labels: dict[str, str], **fields: object) -> Json:

@@ -1,4 +1,4 @@
-"""Which objects belong to which Headroom."""
+"""Finds which objects belong to which Headroom."""
 
 from elbowroom.api.headroom import HEADROOMS, OWNER_LABEL
 from elbowroom.kube import errors
@@ -6,22 +6,22 @@ from elbowroom.kube.meta import Json, Object
 
 
 class NameTaken(errors.Failure):
-    pass
+    """An object that the Headroom does not own has the name that it needs."""
 
 
 def owners(item: Object) -> list[str]:
-    """The name of the Headroom that controls it, if one does."""
+    """Return the name of the Headroom that controls the object, in a list that may be empty."""
     owner = item.controller
     ours = owner and (owner.api_version, owner.kind) == (HEADROOMS.api_version, HEADROOMS.kind)
     return [owner.name] if owner and ours else []
 
 
-def claim(kind: str, live: Object, wanted: Json) -> Json:
-    """The metadata that `live` lacks. Either of our two marks makes it ours to mend."""
-    labels, references = wanted["metadata"]["labels"], wanted["metadata"]["ownerReferences"]
+def missing_metadata(kind: str, live: Object, desired: Json) -> Json:
+    """Return the metadata that `live` lacks. Our label or our ownerReference makes it ours."""
+    labels, references = desired["metadata"]["labels"], desired["metadata"]["ownerReferences"]
     labelled = live.metadata.labels.get(OWNER_LABEL) == labels[OWNER_LABEL]
     if owners(live) != [references[0]["name"]] and (live.controller or not labelled):
-        raise NameTaken(f"{kind} {live.key} is not this Headroom's: delete or rename one of them")
+        raise NameTaken(f"{kind} {live.key} has another owner: delete it, or rename the Headroom")
     missing: Json = {}
     if not labels.items() <= live.metadata.labels.items():
         missing["labels"] = labels

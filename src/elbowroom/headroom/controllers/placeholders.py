@@ -1,4 +1,4 @@
-"""Keeps each Headroom's PriorityClass and Deployments as its spec says."""
+"""Syncs each Headroom's PriorityClass and Deployments with its spec."""
 
 import contextlib
 from typing import TypeVar
@@ -32,13 +32,13 @@ class Placeholders:
         # it. Anything else is someone's edit.
         self._written: dict[str, dict[str, tuple[Json, Json]]] = {}
 
-    async def keep(self, headroom: Headroom, wanted: dict[str, int]) -> None:
-        await self._keep_class(manifests.priority_class(headroom))
+    async def sync(self, headroom: Headroom, counts: dict[str, int]) -> None:
+        await self._sync_class(manifests.priority_class(headroom))
         namespace = self._deployments.query.namespace
         written = self._written.setdefault(headroom.name, {})
-        bodies = [manifests.deployment(headroom, namespace, *each) for each in wanted.items()]
+        bodies = [manifests.deployment(headroom, namespace, *each) for each in counts.items()]
         for body in bodies:
-            await self._keep_deployment(body, written)
+            await self._sync_deployment(body, written)
         names = {body["metadata"]["name"] for body in bodies}
         for each in self._deployments_of[headroom.name]:
             if each.name not in names:
@@ -46,41 +46,40 @@ class Placeholders:
                 await self._client.delete(DEPLOYMENTS, each)
 
     async def remove(self, name: str) -> None:
-        """The garbage collector would, but it learns of a new CRD only after half a minute."""
+        """Delete a Headroom's objects: the garbage collector takes 30 s to learn of a new CRD."""
         self._written.pop(name, None)
         for deployment in self._deployments_of[name]:
             await self._client.delete(DEPLOYMENTS, deployment)
         for priority_class in self._classes_of[name]:
             await self._client.delete(PRIORITY_CLASSES, priority_class)
 
-    def refusal(self, name: str) -> str | None:
-        """Why the API server refuses the pods, as under a quota."""
+    def replica_failure(self, name: str) -> str | None:
+        """Return why the API server refuses the placeholder pods, such as a ResourceQuota."""
         for each in self._deployments_of[name]:
             failure = find_condition(each.status.conditions, "ReplicaFailure")
             if failure and failure.status == "True":
                 return failure.message
         return None
 
-    async def _keep_class(self, body: Json) -> None:
-        live = self._classes.get(body["metadata"]["name"]) or await self._create(
-            self._classes, body
-        )
-        missing = ownership.claim(PRIORITY_CLASSES.kind, live, body)
+    async def _sync_class(self, body: Json) -> None:
+        name = body["metadata"]["name"]
+        live = self._classes.get(name) or await self._create(self._classes, body)
+        missing = ownership.missing_metadata(PRIORITY_CLASSES.kind, live, body)
         if (live.value, live.preemption_policy) != (body["value"], body["preemptionPolicy"]):
-            # Neither can be edited.
+            # Both fields are immutable.
             await self._client.delete(PRIORITY_CLASSES, live)
             await self._create(self._classes, body)
         elif missing or live.global_default:
             patch = {"metadata": missing, "globalDefault": False}
             self._classes.assume(await self._client.patch(PRIORITY_CLASSES, live, patch))
 
-    async def _keep_deployment(self, body: Json, written: dict[str, tuple[Json, Json]]) -> None:
+    async def _sync_deployment(self, body: Json, written: dict[str, tuple[Json, Json]]) -> None:
         name, spec = body["metadata"]["name"], body["spec"]
         live = self._deployments.get(f"{body['metadata']['namespace']}/{name}")
         if live is None:
             live = await self._create(self._deployments, body)
             written[name] = spec, live.spec
-        missing = ownership.claim(DEPLOYMENTS.kind, live, body)
+        missing = ownership.missing_metadata(DEPLOYMENTS.kind, live, body)
         if missing or written.get(name) != (spec, live.spec):
             # Server-side apply would leave the fields that someone else has added.
             patch = {"metadata": missing, "spec": _replacing(live.spec, spec)}
@@ -91,21 +90,19 @@ class Placeholders:
             written[name] = spec, {} if unseen else result.spec
 
     async def _create(self, cache: Cache[T], body: Json) -> T:
-        resource, names = cache.query.resource, body["metadata"]
+        resource, namespace = cache.query.resource, cache.query.namespace
         try:
-            made = await self._client.create(resource, body)
+            created = await self._client.create(resource, body)
         except errors.Conflict:
             with contextlib.suppress(errors.NotFound):
-                cache.assume(
-                    await self._client.get(resource, names["name"], names.get("namespace", ""))
-                )
+                cache.assume(await self._client.get(resource, body["metadata"]["name"], namespace))
             raise
-        cache.assume(made)
-        return made
+        cache.assume(created)
+        return created
 
 
-def _replacing(live: object, wanted: object) -> object:
-    """The merge patch that turns `live` into exactly `wanted`."""
-    if not (isinstance(live, dict) and isinstance(wanted, dict)):
-        return wanted
-    return dict.fromkeys(live) | {key: _replacing(live.get(key), x) for key, x in wanted.items()}
+def _replacing(live: object, desired: object) -> object:
+    """Return the merge patch that turns `live` into exactly `desired`."""
+    if not (isinstance(live, dict) and isinstance(desired, dict)):
+        return desired
+    return dict.fromkeys(live) | {key: _replacing(live.get(key), x) for key, x in desired.items()}

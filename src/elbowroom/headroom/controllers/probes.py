@@ -9,7 +9,7 @@ from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 
 # A node's annotation may lag behind its published capacity, and then each new probe is placed too.
-_LEAST_AGE_SECONDS = 10
+_MIN_AGE_SECONDS = 10
 
 
 class Probes:
@@ -21,25 +21,23 @@ class Probes:
         self._claims = claims
         self._probes_of = pods.index(ownership.owners)
 
-    async def keep(self, headroom: Headroom, plan: DiskPlan | None, now: float) -> float | None:
-        """Returns the seconds until a probe is due to be replaced, if one is."""
+    async def sync(self, headroom: Headroom, plan: DiskPlan | None, now: float) -> float | None:
+        """Create and delete probes. Return the seconds until one is due to be replaced, if any."""
         disk, namespace = headroom.spec.disk, self._claims.query.namespace
         missing = {}
         if disk and plan:
-            for domain, avoid in plan.probes.items():
-                body = manifests.probe(headroom, disk, namespace, domain, plan.storage_class, avoid)
+            for domain in plan.probes:
+                body = manifests.probe(headroom, disk, namespace, domain, plan)
                 missing[body["metadata"]["annotations"][manifests.FINGERPRINT]] = body
         again = None
         for pod in self._live(headroom.name):
             fingerprint = pod.metadata.annotations.get(manifests.FINGERPRINT, "")
-            made = pod.metadata.creation_timestamp
-            spent, old = (
-                self._is_spent(pod),
-                not made or now >= made.timestamp() + _LEAST_AGE_SECONDS,
-            )
-            if fingerprint in missing and not (spent and old):
+            created = pod.metadata.creation_timestamp
+            placed = self._is_placed(pod)
+            old = not created or now >= created.timestamp() + _MIN_AGE_SECONDS
+            if fingerprint in missing and not (placed and old):
                 del missing[fingerprint]
-                again = 1 if spent else again
+                again = 1 if placed else again
             else:
                 await self._client.delete(PODS, pod)
         for body in missing.values():
@@ -60,7 +58,7 @@ class Probes:
         pods = [pod for pod in self._probes_of[name] if pod.metadata.namespace == namespace]
         return sorted((pod for pod in pods if not pod.terminating), key=lambda pod: pod.version)
 
-    def _is_spent(self, pod: Pod) -> bool:
-        """Once the scheduler has chosen a node for it, it asks no autoscaler for one."""
+    def _is_placed(self, pod: Pod) -> bool:
+        """Whether a node was chosen for the probe or its PVC is going, so it causes no scale-up."""
         claims = filter(None, map(self._claims.get, pod.claim_keys))
         return bool(pod.spec.node_name) or any(x.selected_node or x.terminating for x in claims)

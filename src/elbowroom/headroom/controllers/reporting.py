@@ -18,9 +18,7 @@ from elbowroom.kube.status import patch_status, replacing
 T = TypeVar("T", Headroom, ProportionalScaler)
 
 
-def stamped(
-    item: Headroom | ProportionalScaler, conditions: list[Condition], now: datetime
-) -> list[Condition]:
+def stamped(item: T, conditions: list[Condition], now: datetime) -> list[Condition]:
     generation = item.metadata.generation
     return meta.stamp_conditions(conditions, item.status.conditions, generation, now)
 

@@ -24,15 +24,15 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.workloads import Scale
 from elbowroom.kube.resource import Query, Resource
 
-_GATHER_SECONDS = 0.05
-# Slower, to bound a quarrel with another controller that sets the same replicas.
-_PUT_BACK_SECONDS = 0.25
+_BATCH_SECONDS = 0.05
+# Slower, to limit the writes if another controller sets the same replicas.
+_REVERT_SECONDS = 0.25
 # For a target that we may not watch, or that cannot be scaled yet.
 _POLL_SECONDS = 10
 
 
 @dataclass
-class _Followed:
+class _ScalerState:
     scaler: ProportionalScaler
     size: ClusterSize = field(default_factory=ClusterSize)
     settling: StabilizationWindow | None = None
@@ -65,7 +65,7 @@ class ProportionalScalerReconciler:
         self._nodes = nodes
         self._clock, self._monotonic = clock, monotonic
         self._by_target = scalers.index(_target_of)
-        self._followed: dict[str, _Followed] = {}
+        self._states: dict[str, _ScalerState] = {}
         self._watches = asyncio.TaskGroup()
         self._controller = Controller("proportional-scalers", self._reconcile, workers=4)
 
@@ -76,16 +76,16 @@ class ProportionalScalerReconciler:
     def on_scaler(self, old: ProportionalScaler | None, new: ProportionalScaler | None) -> None:
         for scaler in filter(None, (old, new)):
             for each in (scaler, *self._by_target[_target_of(scaler)[0]]):
-                self._controller.queue.add_after(each.key, _GATHER_SECONDS)
+                self._controller.queue.add_after(each.key, _BATCH_SECONDS)
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
-        for key, subscribed_async in self._followed.items():
-            rule = subscribed_async.scaler.spec.size
-            before = subscribed_async.size.counted_by(rule)
-            subscribed_async.count(old, -1)
-            subscribed_async.count(new, 1)
-            if subscribed_async.size.counted_by(rule) != before:
-                self._controller.queue.add_after(key, _GATHER_SECONDS)
+        for key, state in self._states.items():
+            rule = state.scaler.spec.size
+            before = state.size.counted_by(rule)
+            state.count(old, -1)
+            state.count(new, 1)
+            if state.size.counted_by(rule) != before:
+                self._controller.queue.add_after(key, _BATCH_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:
         scaler = self._scalers.get(key)
@@ -94,108 +94,90 @@ class ProportionalScalerReconciler:
             return None
         status = ProportionalScalerStatus(observed_generation=scaler.metadata.generation)
         due = math.inf
-        if ready := self._objection(scaler):
+        if ready := self._spec_problem(scaler):
             self._forget(key)
         else:
-            subscribed_async = self._follow(scaler)
-            ready = await self._attempt(subscribed_async, status)
-            target = subscribed_async.target
+            state = self._state_of(scaler)
+            ready = await self._try_scale(state, status)
+            target = state.target
             watched = target is not None and target.loaded.is_set() and not target.forbidden
             if ready.status != "True" or not watched:
                 due = _POLL_SECONDS
-            if subscribed_async.settling and subscribed_async.settling.falls_at:
-                due = min(due, subscribed_async.settling.falls_at - self._monotonic())
+            if state.settling and state.settling.falls_at:
+                due = min(due, state.settling.falls_at - self._monotonic())
         status.conditions = reporting.stamped(scaler, [ready], self._clock())
         await reporting.report(self._client, self._events, self._scalers, scaler, status)
         return None if due == math.inf else max(due, 0.01)
 
-    def _objection(self, scaler: ProportionalScaler) -> Condition | None:
+    def _spec_problem(self, scaler: ProportionalScaler) -> Condition | None:
         if problem := validation.scaler_problem(scaler.spec):
             return not_ready(INVALID_SPEC, problem)
-        rivals = [
-            each
-            for each in self._by_target[_target_of(scaler)[0]]
-            if _may_be_one_target(each, scaler) and not validation.scaler_problem(each.spec)
-        ]
-        first = min(rivals, key=lambda each: (str(each.metadata.creation_timestamp), each.name))
+        named = (x for x in self._by_target[_target_of(scaler)[0]] if _may_be_one_target(x, scaler))
+        valid = (each for each in named if not validation.scaler_problem(each.spec))
+        first = min(valid, key=lambda each: (str(each.metadata.creation_timestamp), each.name))
         if first.uid != scaler.uid:
-            return not_ready(
-                "TargetTaken", f"spec.target: {first.name} scales it: delete one of the two"
-            )
+            message = f"ProportionalScaler {first.name} has the same target: delete one of the two"
+            return not_ready("TargetTaken", f"spec.target: {message}")
         return None
 
-    async def _attempt(
-        self, subscribed_async: _Followed, status: ProportionalScalerStatus
-    ) -> Condition:
-        target = subscribed_async.scaler.spec.target
+    async def _try_scale(self, state: _ScalerState, status: ProportionalScalerStatus) -> Condition:
+        name = f"{state.scaler.spec.target.kind} {state.scaler.spec.target.name}"
         try:
-            wanted = await self._scale(subscribed_async, status)
+            wanted = await self._scale(state, status)
         except errors.BadInput as error:
             return not_ready("NotScalable", str(error))
         except errors.NotFound:
-            return not_ready(
-                "TargetNotFound", f"spec.target: there is no {target.kind} {target.name}"
-            )
+            return not_ready("TargetNotFound", f"spec.target: there is no {name}")
         except (errors.Forbidden, errors.Invalid) as error:
             return not_ready("Refused", f"cannot get and patch the target's scale: {error}")
-        message = f"{target.kind} {target.name} has {wording.counted(wanted, 'replica')}"
+        message = f"{name} has {wording.counted(wanted, 'replica')}"
         return Condition.of("Ready", True, "Scaled", message)
 
-    async def _scale(self, subscribed_async: _Followed, status: ProportionalScalerStatus) -> int:
-        scaler = subscribed_async.scaler
+    async def _scale(self, state: _ScalerState, status: ProportionalScalerStatus) -> int:
+        scaler = state.scaler
         spec, namespace = scaler.spec, scaler.metadata.namespace
-        resource = await self._resource(subscribed_async)
+        resource = await self._resource(state)
         scale = await targets.read_scale(self._client, resource, spec.target.name, namespace)
-        if subscribed_async.settling is None:
+        if state.settling is None:
             # After a restart the last count gets a whole settling time. An edit applies at once.
             edited = scaler.status.observed_generation != scaler.metadata.generation
             last = 0 if edited else scaler.status.wanted or 0
-            subscribed_async.settling = StabilizationWindow(
-                durations.seconds(spec.settling_time), last
-            )
-        status.nodes, status.cores = subscribed_async.size.counted_by(spec.size)
-        asked = proportional.replicas(spec.size, subscribed_async.size)
-        wanted = status.wanted = subscribed_async.settling.settle(asked, self._monotonic())
+            state.settling = StabilizationWindow(durations.seconds(spec.settling_time), last)
+        status.nodes, status.cores = state.size.counted_by(spec.size)
+        replicas = proportional.replicas(spec.size, state.size)
+        wanted = status.wanted = state.settling.settle(replicas, self._monotonic())
         if scale.spec.replicas != wanted:
             patch = {"spec": {"replicas": wanted}}
             await self._client.patch(resource.viewed_as(Scale), scale, patch, subresource="scale")
-            message = (
-                f"{resource.kind} {scale.name}: from {scale.spec.replicas} to {wanted} replicas"
-            )
+            change = f"from {scale.spec.replicas} to {wanted} replicas"
+            message = f"{resource.kind} {scale.name}: {change}"
             self._events.normal(self._scalers.query.resource, scaler, "Scaled", message)
         return wanted
 
-    async def _resource(self, subscribed_async: _Followed) -> Resource[Object]:
-        if subscribed_async.target is None:
-            scaler, queue = subscribed_async.scaler, self._controller.queue
+    async def _resource(self, state: _ScalerState) -> Resource[Object]:
+        if state.target is None:
+            scaler, queue = state.scaler, self._controller.queue
             resource = await targets.resolve(self._client, scaler.spec.target)
             query = Query(resource, scaler.metadata.namespace, scaler.spec.target.name)
-            subscribed_async.target = Cache(self._client, query, optional=True)
-            subscribed_async.watch = self._watches.create_task(
-                _watch(
-                    subscribed_async.target, lambda: queue.add_after(scaler.key, _PUT_BACK_SECONDS)
-                )
-            )
-        return subscribed_async.target.query.resource
+            state.target = Cache(self._client, query, optional=True)
+            watch = _watch(state.target, lambda: queue.add_after(scaler.key, _REVERT_SECONDS))
+            state.watch = self._watches.create_task(watch)
+        return state.target.query.resource
 
-    def _follow(self, scaler: ProportionalScaler) -> _Followed:
-        old = self._followed.get(scaler.key)
-        if old and _revision(old.scaler) == _revision(scaler):
+    def _state_of(self, scaler: ProportionalScaler) -> _ScalerState:
+        old, revision = self._states.get(scaler.key), (scaler.uid, scaler.metadata.generation)
+        if old and (old.scaler.uid, old.scaler.metadata.generation) == revision:
             return old
         self._forget(scaler.key)
-        subscribed_async = self._followed[scaler.key] = _Followed(scaler)
+        state = self._states[scaler.key] = _ScalerState(scaler)
         for node in self._nodes:
-            subscribed_async.count(node, 1)
-        return subscribed_async
+            state.count(node, 1)
+        return state
 
     def _forget(self, key: str) -> None:
-        subscribed_async = self._followed.pop(key, None)
-        if subscribed_async and subscribed_async.watch:
-            subscribed_async.watch.cancel()
-
-
-def _revision(scaler: ProportionalScaler) -> tuple[str, int]:
-    return scaler.uid, scaler.metadata.generation
+        state = self._states.pop(key, None)
+        if state and state.watch:
+            state.watch.cancel()
 
 
 def _may_be_one_target(*scalers: ProportionalScaler) -> bool:

@@ -1,4 +1,4 @@
-"""Finds where a kind with a scale subresource lives in the API."""
+"""Finds the API resource of a ProportionalScaler's target, through API discovery."""
 
 import contextlib
 from dataclasses import dataclass
@@ -16,27 +16,27 @@ T = TypeVar("T", bound=Object)
 _BUILT_IN = ("apps/v1", "v1")
 
 
-class _Version(Struct):
+class _ApiGroupVersion(Struct):
     group_version: str = ""
 
 
-class _Group(Struct):
-    versions: tuple[_Version, ...] = ()
+class _ApiGroup(Struct):
+    versions: tuple[_ApiGroupVersion, ...] = ()
 
 
-class _Served(Struct):
+class _ApiResource(Struct):
     name: str = ""
     kind: str = ""
     namespaced: bool = False
 
 
 class _Discovery(Object):
-    groups: tuple[_Group, ...] = ()
-    resources: tuple[_Served, ...] = ()
+    groups: tuple[_ApiGroup, ...] = ()
+    resources: tuple[_ApiResource, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Document(Resource[T]):
+class _RawPath(Resource[T]):
     """Lets the client read a path that is not an object's."""
 
     location: str = ""
@@ -52,11 +52,11 @@ async def read_scale(
 
 
 async def resolve(client: Client, target: Target) -> Resource[Object]:
-    """Raises BadInput unless exactly one API group can scale such a kind within a namespace."""
+    """Find the resource. Raise BadInput unless one API group has it, namespaced and scalable."""
     versions = [target.api_version] if target.api_version else _BUILT_IN
     found = [x for version in versions if (x := await _scalable(client, version, target.kind))]
 
-    async def search(group: _Group) -> None:
+    async def search(group: _ApiGroup) -> None:
         # A broken aggregated API must not hide the others.
         with contextlib.suppress(errors.ServerError):
             for version in group.versions:
@@ -78,10 +78,9 @@ async def resolve(client: Client, target: Target) -> Resource[Object]:
 
 
 async def _scalable(client: Client, api_version: str, kind: str) -> Resource[Object] | None:
+    path = Resource(api_version, "", "", Object).path()
     try:
-        served = (
-            await _read(client, Resource(api_version, "", "", Object).path(), _Discovery)
-        ).resources
+        served = (await _read(client, path, _Discovery)).resources
     except errors.NotFound:
         return None
     names = {each.name for each in served}
@@ -92,4 +91,4 @@ async def _scalable(client: Client, api_version: str, kind: str) -> Resource[Obj
 
 
 async def _read(client: Client, location: str, type: type[T]) -> T:
-    return await client.get(_Document("", "", "", type, location=location), "")
+    return await client.get(_RawPath("", "", "", type, location=location), "")

@@ -1,4 +1,4 @@
-"""How busy a moment is, compared with the whole week."""
+"""Estimates how busy a moment is, compared with the whole week."""
 
 import math
 
@@ -13,7 +13,7 @@ _MINUTES_KEPT = (HOUR + 2 * LONGEST_LEAD) // MINUTE
 
 
 class Arrivals(msgspec.Struct, array_like=True):
-    """Counts by the number of the minute, and of the ten-minute slot, since 1970."""
+    """Pod arrivals by minute and by ten-minute slot, both numbered from 1970."""
 
     first: float | None = None
     minutes: dict[int, int] = {}
@@ -39,10 +39,10 @@ class Activity:
         seen.slots[slot] = seen.slots.get(slot, 0) + 1
 
     def factor(self, moment: float) -> float:
-        """1 at an average moment. It rests only on arrivals before that minute.
+        """Return how busy the moment is, 1 being average, from the arrivals before its minute.
 
-        The expected rate is the mean of three: the last hour's, this time of day's and the
-        week's. The swing of a sum of independent arrivals goes with the root of their rate.
+        The expected rate is the mean of three: the last hour's, this time of day's and the week's.
+        The deviation of a sum of independent arrivals grows with the root of their rate.
         """
         minute = int(moment // MINUTE)
         if minute not in self._factors:
@@ -54,13 +54,12 @@ class Activity:
                 self._rates[slot] = self._hourly_rates(slot)
             weekly, usual = self._rates[slot]
             recent = sum(n for at, n in self.arrivals.minutes.items() if minute - 60 <= at < minute)
-            self._factors[minute] = (
-                math.sqrt((recent + usual + weekly) / (3 * weekly)) if weekly else 1
-            )
+            ratio = (recent + usual + weekly) / (3 * weekly) if weekly else 1
+            self._factors[minute] = math.sqrt(ratio)
         return self._factors[minute]
 
     def _hourly_rates(self, slot: int) -> tuple[float, float]:
-        """Over the week, and within an hour of this time on each of its days."""
+        """Return the arrivals per hour over the week, and within an hour of this time of day."""
         first, slots = self.arrivals.first, self.arrivals.slots
         if first is None:
             return 0, 0
@@ -68,9 +67,6 @@ class Activity:
         oldest = slot - DAYS * DAY // _SLOT
         weekly = sum(n for at, n in slots.items() if oldest <= at < slot) * HOUR / known
         days, hour = int(known // DAY), HOUR // _SLOT
-        around = sum(
-            slots.get(slot - day * DAY // _SLOT + offset, 0)
-            for day in range(1, days + 1)
-            for offset in range(-hour, hour)
-        )
+        same_time = (slot - day * DAY // _SLOT for day in range(1, days + 1))
+        around = sum(slots.get(at + offset, 0) for at in same_time for offset in range(-hour, hour))
         return weekly, around / (2 * days) if days else weekly

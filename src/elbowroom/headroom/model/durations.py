@@ -16,7 +16,7 @@ def seconds(text: str) -> float:
 
 
 def written(total: float) -> str:
-    """To the second, in the form that `seconds` reads."""
+    """Format a duration to the second, in the form that `seconds` reads."""
     rest, text = round(total), ""
     for unit in "dhms":
         number, rest = divmod(rest, int(_UNITS[unit]))

@@ -1,4 +1,4 @@
-"""How long a new node takes: from a pod that finds no room to its place on that node."""
+"""Measures the lead time: from when a pod is unschedulable until it is bound to a new node."""
 
 import statistics
 from collections.abc import Iterable

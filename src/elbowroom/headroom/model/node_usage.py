@@ -1,4 +1,4 @@
-"""Running totals of what pods request on each node. One change costs the same in any cluster."""
+"""Keeps running totals of the pods' requests on each node, at O(1) for each change."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -37,8 +37,8 @@ class NodeUsage:
     def empty(self) -> bool:
         return not (self.workloads["pods"] or self.overhead["pods"] or self.placeholders["pods"])
 
-    def within(self, allocatable: Mapping[str, int]) -> "NodeUsage":
-        """With no total above the node's size: a pod that names its node can request anything."""
+    def capped(self, allocatable: Mapping[str, int]) -> "NodeUsage":
+        """Cap each total at the node's allocatable: a pod that sets nodeName can exceed it."""
         totals = self.workloads, self.overhead, self.placeholders, self.started
         if not any(_exceeds(each, allocatable) for each in totals[:3]):
             return self
@@ -61,7 +61,7 @@ class PodPlacement(NamedTuple):
     """How a pod that has just started to run got its node."""
 
     role: PodRole
-    # When the scheduler first found no room for it, if it ever did.
+    # When the scheduler first marked the pod unschedulable, if it ever did.
     waiting_since: float | None
     bound: float
 
@@ -74,7 +74,7 @@ class UsageObserver(Protocol):
     ) -> None: ...
 
 
-class _Entry(NamedTuple):
+class _PodUsage(NamedTuple):
     node: str
     role: PodRole
     requests: dict[str, int]
@@ -98,23 +98,23 @@ class NodeUsageIndex:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "NodeUsageIndex":
-        census = cls(snapshot.trust)
+        index = cls(snapshot.trust)
         for node in snapshot[ALL_NODES]:
-            census.set_node(node.name, node)
+            index.set_node(node.name, node)
         for pod in snapshot[ALL_PODS]:
             try:
-                census._count(_entry(pod, snapshot.trust), 1)
+                index._count(_entry(pod, snapshot.trust), 1)
             except BadInput:
                 with blamed_on(pod):
                     raise
-        return census
+        return index
 
     def load(self, node_name: str) -> NodeUsage:
         load = self._loads.get(node_name)
-        return load.within(self._allocatable.get(node_name, {})) if load else NodeUsage()
+        return load.capped(self._allocatable.get(node_name, {})) if load else NodeUsage()
 
     def placeholders(self, headroom: str, domain: str | None = None) -> tuple[int, int]:
-        """Held and pending, in one domain or in all."""
+        """Count the Headroom's held and pending placeholders, in one domain or in all."""
         counts = self._placeholders.get(pods.owner_label(headroom), Counter())
         if domain is not None:
             return counts[domain, True], counts[domain, False]
@@ -122,12 +122,12 @@ class NodeUsageIndex:
         return held, counts.total() - held
 
     def attach(self, observer: UsageObserver) -> None:
-        """Shows it every node, and from then on each change."""
+        """Notify the observer of every node, and from then on of each change."""
         for _ in self.attaching(observer):
             pass
 
     def attaching(self, observer: UsageObserver) -> Iterator[None]:
-        """The same in steps, between which the census may change."""
+        """Attach the observer one node at a time. The index may change between the steps."""
         self._observers.append(observer)
         for name in list(self.nodes):
             observer.node_changed(name, self.nodes.get(name), self.load(name))
@@ -139,8 +139,8 @@ class NodeUsageIndex:
     def set_node(self, name: str, node: Node | None) -> None:
         if node:
             with blamed_on(node):
-                offered = node.status.allocatable.items()
-                self._allocatable[name] = {x: quantity.for_scheduler(x, y) for x, y in offered}
+                amounts = node.status.allocatable.items()
+                self._allocatable[name] = {x: quantity.for_scheduler(x, y) for x, y in amounts}
             self.nodes[name] = node
         else:
             self.nodes.pop(name, None)
@@ -149,7 +149,7 @@ class NodeUsageIndex:
             observer.node_changed(name, node, self.load(name))
 
     def change_pod(self, before: Pod | None, after: Pod | None, now: float = 0) -> None:
-        """`before` is the pod as it was last counted. Nothing is kept for a running pod."""
+        """Recount a pod. `before` is the pod as last counted: a running pod is not stored."""
         old, new = _entry(before, self._trust), _entry(after, self._trust)
         if old == new:
             return
@@ -166,20 +166,20 @@ class NodeUsageIndex:
         self._count(old, -1)
         self._count(new, 1)
         if was_on and was_on != is_on:
-            self._tell(was_on, now, None)
-        self._tell(is_on, now, placed)
+            self._notify(was_on, now, None)
+        self._notify(is_on, now, placed)
 
-    def _fits_its_node(self, entry: _Entry) -> bool:
-        """A kubelet rejects a pod that does not, so its phase is no evidence that it ran."""
+    def _fits_its_node(self, entry: _PodUsage) -> bool:
+        """Whether the pod fits its node. If not, the kubelet rejects it, whatever its phase."""
         allocatable = self._allocatable.get(entry.node, {})
         return all(x <= allocatable.get(name, x) for name, x in entry.requests.items())
 
-    def _tell(self, node_name: str, now: float, placed: PodPlacement | None) -> None:
+    def _notify(self, node_name: str, now: float, placed: PodPlacement | None) -> None:
         if self._observers and (node := self.nodes.get(node_name)):
             for observer in self._observers:
                 observer.load_changed(node, self.load(node_name), now, placed)
 
-    def _count(self, entry: _Entry | None, sign: int) -> None:
+    def _count(self, entry: _PodUsage | None, sign: int) -> None:
         if entry is None:
             return
         if entry.owner:
@@ -189,8 +189,7 @@ class NodeUsageIndex:
             if not counts.total():
                 del self._placeholders[label]
         if entry.node:
-            load = self._loads.get(entry.node)
-            if load is None:
+            if (load := self._loads.get(entry.node)) is None:
                 load = self._loads[entry.node] = NodeUsage()
             totals = load.of(entry.role)
             totals["pods"] += sign
@@ -203,21 +202,17 @@ class NodeUsageIndex:
                 del self._loads[entry.node]
 
 
-def _entry(pod: Pod | None, trust: Trust) -> _Entry | None:
+def _entry(pod: Pod | None, trust: Trust) -> _PodUsage | None:
     if pod is None or pod.status.finished:
         return None
     role, labels, node = pods.role(pod, trust), pod.metadata.labels, pod.spec.node_name
     ours = role is PodRole.PLACEHOLDER and OWNER_LABEL in labels and trust.covers(pod)
-    owner = (
-        (labels[OWNER_LABEL], labels.get(DOMAIN_LABEL, ""))
-        if ours and not pod.terminating
-        else None
-    )
+    counts = ours and not pod.terminating
+    owner = (labels[OWNER_LABEL], labels.get(DOMAIN_LABEL, "")) if counts else None
     if node:
-        return _Entry(
-            node, role, effective_requests(pod), None, owner, pod.status.phase != "Pending"
-        )
-    return _Entry("", role, {}, _waiting_since(pod), owner)
+        started = pod.status.phase != "Pending"
+        return _PodUsage(node, role, effective_requests(pod), None, owner, started)
+    return _PodUsage("", role, {}, _waiting_since(pod), owner)
 
 
 def _waiting_since(pod: Pod) -> float | None:

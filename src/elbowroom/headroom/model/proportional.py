@@ -1,4 +1,4 @@
-"""`linear` and `ladder`, with the results of cluster-proportional-autoscaler."""
+"""Computes `linear` and `ladder` sizes, with the results of cluster-proportional-autoscaler."""
 
 import math
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class ClusterSize:
             self.schedulable_millicores += millicores
 
     def counted_by(self, size: ProportionalSize) -> tuple[int, int]:
-        """Nodes and whole cores."""
+        """Return the nodes and the whole cores that the rule counts."""
         rule = size.linear or size.ladder
         if rule and rule.include_unschedulable_nodes:
             return self.nodes, -(-self.millicores // 1000)
@@ -53,7 +53,7 @@ def replicas(size: ProportionalSize, cluster: ClusterSize) -> int:
 def _in_proportion(linear: Linear, amount: int, per_replica: float) -> int:
     if not per_replica:
         return 1
-    # In floating point, as the peer does it: 21 / 0.7 gives 31.
+    # In floating point, as in cluster-proportional-autoscaler: 21 / 0.7 gives 31.
     return max(linear.min or 1, math.ceil(min(amount / per_replica, linear.max or MAX_REPLICAS)))
 
 

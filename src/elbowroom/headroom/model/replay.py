@@ -1,7 +1,7 @@
 """Replays recorded pods against a buffer, with capacity as a fluid. CPU only, in millicores.
 
-The cluster aims at demand plus buffer. It gives up capacity at once and gains it one lead time
-late, so its capacity is the lowest aim of the last lead time. A pod hits if demand, with it, is
+The cluster's target is demand plus buffer. Capacity is removed at once and added one lead time
+late, so it is the lowest target of the last lead time. A pod hits if demand, including the pod, is
 within capacity.
 """
 
@@ -30,7 +30,7 @@ class RecordedPod(NamedTuple):
 class ReplayEvent(NamedTuple):
     time: int
     arrival: bool
-    # Just after it.
+    # The total requests just after the event.
     demand: int
 
 
@@ -47,7 +47,7 @@ class Score:
 
 class Replay:
     def __init__(self, pods: Iterable[RecordedPod], lead: int, start: int) -> None:
-        """Scores from the second `start` to the last arrival. What comes before is history."""
+        """Pods from the second `start` on are scored. Earlier pods are only history."""
         self.lead = lead
         self.start = start
         events = _events(pods)
@@ -57,26 +57,23 @@ class Replay:
         self.scored = [each for each in self.events if each.arrival and each.time >= start]
 
     def capacity(self, buffer: Steps) -> Steps:
-        aim = [(time, one + other) for time, one, other in _together(self.demand, buffer)]
-        return _lowest_before(aim, self.lead)
+        target = [(time, one + other) for time, one, other in _merged(self.demand, buffer)]
+        return _lowest_before(target, self.lead)
 
     def score(self, buffer: Steps) -> Score:
         capacity = self.capacity(buffer)
         hits = sum(each.demand <= value_at(capacity, each.time) for each in self.scored)
-        return Score(
-            len(self.scored), hits, area(self.idle(capacity), self.start, self.end) / HOUR / 1000
-        )
+        idle = area(self.idle(capacity), self.start, self.end)
+        return Score(len(self.scored), hits, idle / HOUR / 1000)
 
     def idle(self, capacity: Steps) -> Steps:
-        return [
-            (time, max(0, have - used)) for time, have, used in _together(capacity, self.demand)
-        ]
+        return [(time, max(0, has - uses)) for time, has, uses in _merged(capacity, self.demand)]
 
     def fixed(self, millicores: float) -> Steps:
         return [(self.events[0].time - self.lead, millicores)]
 
     def least_fixed(self, hits: int) -> float:
-        """The smallest fixed buffer that gives this many hits, known only in hindsight."""
+        """Return the smallest fixed buffer that gives this many hits, known only in hindsight."""
         bare = self.capacity([])
         needs = sorted(each.demand - value_at(bare, each.time) for each in self.scored)
         return max(0, needs[hits - 1]) if hits else 0
@@ -94,7 +91,7 @@ def area(steps: Steps, start: int, end: int) -> float:
 
 
 def _events(pods: Iterable[RecordedPod]) -> list[ReplayEvent]:
-    """Within a second, departures come first, and then arrivals in the order given."""
+    """Sort the changes. Within a second, departures come first, then arrivals as given."""
     changes = []
     for pod in pods:
         changes.append((pod.created, True, pod.millicores))
@@ -102,12 +99,10 @@ def _events(pods: Iterable[RecordedPod]) -> list[ReplayEvent]:
             changes.append((pod.deleted, False, -pod.millicores))
     changes.sort(key=lambda change: change[:2])
     demands = itertools.accumulate(change[2] for change in changes)
-    return [
-        ReplayEvent(*change[:2], demand) for change, demand in zip(changes, demands, strict=True)
-    ]
+    return [ReplayEvent(*x[:2], demand) for x, demand in zip(changes, demands, strict=True)]
 
 
-def _together(one: Steps, other: Steps) -> Iterator[tuple[int, float, float]]:
+def _merged(one: Steps, other: Steps) -> Iterator[tuple[int, float, float]]:
     values = [0.0, 0.0]
     changes = heapq.merge(((t, 0, x) for t, x in one), ((t, 1, x) for t, x in other))
     for time, group in itertools.groupby(changes, key=lambda change: change[0]):
@@ -117,7 +112,7 @@ def _together(one: Steps, other: Steps) -> Iterator[tuple[int, float, float]]:
 
 
 def _lowest_before(steps: Steps, seconds: int) -> Steps:
-    """At each second t, the least value from t - seconds to t - 1."""
+    """Return, for each second t, the least value from t - seconds to t - 1."""
     ends = [time + seconds for time, _ in steps]
     # Each value that may yet be the least, with the second from which it no longer counts.
     window: deque[tuple[float, float]] = deque([(0, ends[0])])

@@ -17,7 +17,7 @@ class RequestIncrease:
         self.restart({})
 
     def restart(self, requests: Mapping[str, int]) -> None:
-        """After a change that was not growth, such as a busy node that was relabelled."""
+        """Forget the past, after a change that was no new demand, such as a relabelled node."""
         self._present = {name: requests.get(name, 0) for name in self._unit}
         self._lows = {name: [] for name in self._unit}
         self._since = -math.inf
@@ -34,9 +34,9 @@ class RequestIncrease:
         self._since = max(self._since, now)
 
     def since(self, moment: float) -> float:
-        growth = 0.0
+        largest = 0.0
         for name, lows in self._lows.items():
             first = bisect.bisect(lows, (moment, math.inf))
             if first < len(lows):
-                growth = max(growth, (self._present[name] - lows[first][1]) / self._unit[name])
-        return growth
+                largest = max(largest, (self._present[name] - lows[first][1]) / self._unit[name])
+        return largest

@@ -1,4 +1,4 @@
-"""Whether a window is open, from the clock alone."""
+"""Parses cron schedules, and tells from the clock alone whether a window is open."""
 
 import math
 import zoneinfo
@@ -22,7 +22,7 @@ _MACROS = {
 
 
 def cron(text: str) -> str:
-    """The expression in five fields."""
+    """Return the expression in five fields, or raise BadInput."""
     fields = _MACROS.get(text.strip(), text).split()
     if len(fields) != 5:
         raise BadInput(f"{text!r} is not five fields: minute, hour, day, month and weekday")
@@ -45,7 +45,7 @@ def zone(name: str) -> zoneinfo.ZoneInfo:
 
 @cache
 def _zone_names() -> set[str]:
-    # That one would differ between the operator's host and the user's.
+    # "localtime" would differ between the operator's host and the user's.
     return zoneinfo.available_timezones() - {"localtime"}
 
 
@@ -56,12 +56,11 @@ class Window:
     seconds: float
 
     def state(self, now: float, early: float = 0) -> tuple[bool, float]:
-        """Whether it is open, and until when that is certain. It opens `early` seconds ahead."""
+        """Return whether the window is open, and until when. It opens `early` seconds ahead."""
         since = now - self.seconds
         for start in CronSim(self.cron, datetime.fromtimestamp(since, self.zone)):
-            # In the hour that autumn repeats, the next time on the wall can be in the past.
+            # In the hour that the end of summer time repeats, the next local time can be past.
             if (opens := start.timestamp()) > since:
-                return (
-                    (True, opens + self.seconds) if opens - early <= now else (False, opens - early)
-                )
+                is_open = opens - early <= now
+                return is_open, (opens + self.seconds if is_open else opens - early)
         return False, math.inf

@@ -1,4 +1,4 @@
-"""Whether enough nodes have free disk, and where a probe should ask for another."""
+"""Checks that enough nodes have free disk, and plans probe pods to trigger a scale-up if not."""
 
 import bisect
 from collections.abc import Iterable
@@ -13,15 +13,15 @@ from elbowroom.kube.objects.storage import StorageClass
 
 DISK_AVAILABLE = "DiskAvailable"
 TOO_FEW_NODES = "TooFewNodes"
-# New nodes that lack the space before any workload has come, after which no more are asked for.
-_IN_VAIN = 2
+# Probing stops after this many new nodes lack the space with no workload on them.
+_MAX_UNSUITABLE_NODES = 2
 
 
 @dataclass(frozen=True)
 class DiskPlan:
     condition: Condition
     storage_class: str = ""
-    # For each domain that needs a probe, the nodes that have room, which the probe must avoid.
+    # For each domain that needs a probe, the nodes with the free space, which the probe avoids.
     probes: dict[str, list[str]] = field(default_factory=dict)
 
 
@@ -51,21 +51,21 @@ def plan(
     storage_class = _storage_class(disk, classes)
     if not storage_class:
         advice = f"add a WaitForFirstConsumer StorageClass with {POOL_PARAMETER}: {disk.pool}"
-        return DiskPlan(
-            _short("NoStorageClass", f"{lack}, and no probe can ask for more: {advice}")
-        )
+        message = f"{lack}, and no StorageClass suits a probe pod: {advice}"
+        return DiskPlan(_short("NoStorageClass", message))
     since = _short_since(headroom)
     probes = {
         name: sorted(each.with_disk)
         for name, each in short.items()
         if since is None
-        or len(each.idle_without_disk) - bisect.bisect(each.idle_without_disk, since) < _IN_VAIN
+        or len(each.idle_without_disk) - bisect.bisect(each.idle_without_disk, since)
+        < _MAX_UNSUITABLE_NODES
     }
     if len(probes) < len(short):
         advice = "lower spec.disk.size, or give new nodes larger disks"
         condition = _short("NewNodesTooSmall", f"{lack}, and new nodes come with less: {advice}")
     else:
-        condition = _short(TOO_FEW_NODES, f"{lack}: a pending probe pod asks for another node")
+        condition = _short(TOO_FEW_NODES, f"{lack}: a pending probe pod triggers a scale-up")
     return DiskPlan(condition, storage_class, probes)
 
 
@@ -81,7 +81,7 @@ def _short_since(headroom: Headroom) -> float | None:
 
 
 def _storage_class(disk: SpareDisk, classes: Iterable[StorageClass]) -> str:
-    """One that binds at once would leave the probe waiting for its claim, not for a node."""
+    """Choose a WaitForFirstConsumer class: under another, the probe waits for its PVC instead."""
     usable = [
         (bool(each.allowed_topologies), each.name)
         for each in classes

@@ -2,10 +2,10 @@ from collections import deque
 
 
 class StabilizationWindow:
-    """Rises at once and falls late: the largest count of the last `seconds`."""
+    """The largest count of the last `seconds`: it rises at once and falls late."""
 
     def __init__(self, seconds: float, count: int = 0, until: float | None = None) -> None:
-        """Goes on from `count`, which was already due to fall if `until` is given."""
+        """Resume from `count`, which was already due to fall if `until` is given."""
         self._seconds = seconds
         self._latest = count if until is None else 0
         # Earlier counts and when each lapses, the largest first.

@@ -1,4 +1,4 @@
-"""A Headroom's conditions: where it is stuck, and the next step."""
+"""Builds a Headroom's conditions, each with the cause and the next step."""
 
 from elbowroom.api.headroom import Headroom
 from elbowroom.cluster import wording
@@ -16,7 +16,7 @@ def is_bad(condition: Condition) -> bool:
 
 
 def refused_condition(headroom: Headroom) -> Condition | None:
-    """What the API server last refused the operator for this spec. No snapshot can foresee it."""
+    """Return the stored Ready if the API server refused this spec, which no snapshot shows."""
     ready = find_condition(headroom.status.conditions, "Ready")
     current = ready and ready.observed_generation == headroom.metadata.generation
     return ready if ready and current and ready.reason in (CANNOT_CREATE, PODS_REFUSED) else None
@@ -37,14 +37,13 @@ def too_many_domains(tracker: HeadroomTracker, decision: SizingDecision) -> Cond
 def conditions(
     tracker: HeadroomTracker, decision: SizingDecision, disk: DiskPlan | None
 ) -> list[Condition]:
-    """Ready comes first."""
+    """Return the conditions, with Ready first."""
     wanted = sum(decision.wanted.values())
-    ready = _fault(tracker, decision, disk) or Condition.of(
-        "Ready", True, "Holding", f"keeps {wording.counted(wanted, 'placeholder')}"
-    )
+    keeps = f"keeps {wording.counted(wanted, 'placeholder')}"
+    ready = _fault(tracker, decision, disk) or Condition.of("Ready", True, "Holding", keeps)
     found = [ready, *([disk.condition] if disk else [])]
-    if wanted < decision.asked:
-        message = f"the size asks for {decision.asked:,}, and the limit is {wanted:,}"
+    if wanted < decision.unlimited:
+        message = f"the size gives {decision.unlimited:,} placeholders, over the limit {wanted:,}"
         found.append(Condition.of("Warning", True, "AtMaxReplicas", message))
     elif wanted and not any(each.totals.size.nodes for each in tracker.domains.values()):
         message = "no node is selected: placeholders wait until an autoscaler adds one"
@@ -73,8 +72,8 @@ def _fault(
     if names := [name for name, each in domains.items() if each.runs_away]:
         return not_ready(
             "Runaway",
-            f"each new node{where(names)} asks for as many placeholders as it can hold, and so for"
-            " yet another node. The count is frozen: lower spec.placeholder.requests, raise"
+            f"each new node{where(names)} adds as many placeholders as it can hold, so scale-up"
+            " would never end. The count is frozen: lower spec.placeholder.requests, raise"
             " nodesPerReplica or coresPerReplica, or use percentOfRequests",
         )
     if disk and disk.condition.status == "False" and disk.condition.reason != TOO_FEW_NODES:

@@ -1,4 +1,4 @@
-"""Running totals over the nodes of one domain: all that its size depends on."""
+"""Keeps running totals over the nodes of one domain: all that its size depends on."""
 
 import bisect
 from collections import Counter
@@ -20,10 +20,10 @@ class NodeContribution:
     requests: dict[str, int]
     started: dict[str, int]
     busy: bool
-    # The placeholders that it could hold with no workload on it. None until it tells its size.
+    # The placeholders that the node could hold with no workload. None until it has allocatable.
     slots: int | None
     has_disk: bool | None
-    # What `slots` was counted beside.
+    # The requests of DaemonSet and static pods when `slots` was counted.
     overhead: tuple[int, ...]
 
     @classmethod
@@ -41,10 +41,9 @@ class NodeContribution:
         )
 
     def differs_only_in_requests(self, policy: HeadroomPolicy, load: NodeUsage) -> bool:
-        """As after most changes to a node's pods."""
-        return self.busy == (load.workloads["pods"] > 0) and self.overhead == _overhead(
-            policy, load
-        )
+        """Whether only the workloads' requests have changed, as after most pod events."""
+        busy = load.workloads["pods"] > 0
+        return self.busy == busy and self.overhead == _overhead(policy, load)
 
 
 def _overhead(policy: HeadroomPolicy, load: NodeUsage) -> tuple[int, ...]:
@@ -52,58 +51,58 @@ def _overhead(policy: HeadroomPolicy, load: NodeUsage) -> tuple[int, ...]:
 
 
 def _slots(policy: HeadroomPolicy, node: Node, load: NodeUsage) -> int:
-    allocatable = node.status.allocatable
-    unit = policy.unit | ({"pods": 1} if "pods" in allocatable else {})
+    """Count the placeholders that `filter_capacity` admits beside DaemonSet and static pods.
 
-    def room(name: str) -> int:
-        return quantity.for_scheduler(name, allocatable.get(name, 0)) - load.overhead[name]
-
-    return max(0, min(room(name) // amount for name, amount in unit.items()))
+    The podCIDR sets no limit: kube-scheduler binds a placeholder that gets no address.
+    """
+    allocatable, requests = node.status.allocatable, policy.unit | {"pods": 1}
+    amounts = {name: quantity.for_scheduler(name, allocatable.get(name, 0)) for name in requests}
+    return max(0, min((amounts[name] - load.overhead[name]) // x for name, x in requests.items()))
 
 
 @dataclass
 class DomainTotals:
     size: ClusterSize = field(default_factory=ClusterSize)
-    # Of real workloads.
+    # The requests of workload pods.
     requests: Counter[str] = field(default_factory=Counter)
-    # Of those of them that have started to run. It depends on each node's size at that time.
+    # The requests of those that have started. It depends on each node's size at that time.
     started: Counter[str] = field(default_factory=Counter, compare=False)
-    # The nodes that have told their size; those of them that can hold a placeholder; how many.
+    # The nodes that have allocatable; those that can hold a placeholder; how many they can hold.
     measured: int = 0
     fitting: ClusterSize = field(default_factory=ClusterSize)
     slots: int = 0
     with_disk: set[str] = field(default_factory=set)
-    # When each node was made that lacks the disk although no workload runs on it, in order.
+    # The sorted creation times of nodes that lack the free disk, though they run no workload.
     idle_without_disk: list[float] = field(default_factory=list)
 
-    def add(self, share: NodeContribution, sign: int = 1) -> None:
-        node = share.node
+    def add(self, counted: NodeContribution, sign: int = 1) -> None:
+        node = counted.node
         self.size.add(node, sign)
-        for name, amount in share.requests.items():
+        for name, amount in counted.requests.items():
             self.requests[name] += sign * amount
-            self.started[name] += sign * share.started[name]
-        self.measured += sign * (share.slots is not None)
-        if share.slots:
+            self.started[name] += sign * counted.started[name]
+        self.measured += sign * (counted.slots is not None)
+        if counted.slots:
             self.fitting.add(node, sign)
-            self.slots += sign * share.slots
-        if share.has_disk:
+            self.slots += sign * counted.slots
+        if counted.has_disk:
             (self.with_disk.add if sign > 0 else self.with_disk.remove)(node.name)
-        elif share.has_disk is False and not share.busy and node.metadata.creation_timestamp:
+        elif counted.has_disk is False and not counted.busy and node.metadata.creation_timestamp:
             made = node.metadata.creation_timestamp.timestamp()
             if sign > 0:
                 bisect.insort(self.idle_without_disk, made)
             else:
                 del self.idle_without_disk[bisect.bisect_left(self.idle_without_disk, made)]
 
-    def follow_requests(self, share: NodeContribution, load: NodeUsage) -> None:
-        for name, counted in share.requests.items():
-            amount = share.requests[name] = load.workloads[name]
-            self.requests[name] += amount - counted
-            self.started[name] += load.started[name] - share.started[name]
-            share.started[name] = load.started[name]
+    def update_requests(self, counted: NodeContribution, load: NodeUsage) -> None:
+        for name, before in counted.requests.items():
+            amount = counted.requests[name] = load.workloads[name]
+            self.requests[name] += amount - before
+            self.started[name] += load.started[name] - counted.started[name]
+            counted.started[name] = load.started[name]
 
     def asked_by(self, linear: Linear) -> float:
-        """The placeholders that the nodes which can hold one ask for."""
+        """Return the placeholders that `linear` gives for the nodes that can hold one."""
         nodes, cores = self.fitting.nodes, self.fitting.millicores / 1000
         return max(
             nodes / linear.nodes_per_replica if linear.nodes_per_replica else 0,

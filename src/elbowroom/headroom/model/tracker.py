@@ -1,4 +1,4 @@
-"""Follows a census for one Headroom, and decides what it wants."""
+"""Observes the NodeUsageIndex for one Headroom, and decides how many placeholders it keeps."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.scheduling.pods import PodRole
 
 MAX_DOMAINS = 64
-# The pods that one cluster can hold. A slip of the pen must not ask the API server for more.
+# The pods that one cluster can hold. A typing mistake must not create more.
 MAX_PLACEHOLDERS = 150_000
 
 
@@ -24,9 +24,9 @@ MAX_PLACEHOLDERS = 150_000
 class SizingDecision:
     # Placeholders by domain.
     wanted: dict[str, int]
-    # What was asked for in all, before the limit.
-    asked: int
-    # When it may change with no change to the cluster.
+    # The sum of the counts before the limit.
+    unlimited: int
+    # When the decision may change with no change to the cluster.
     until: float
 
 
@@ -34,12 +34,12 @@ class HeadroomTracker:
     def __init__(
         self, headroom: Headroom, past: HeadroomStatus, changed: Callable[[], None] = lambda: None
     ) -> None:
-        """Goes on from the status `past`. Raises BadInput for a bad spec."""
+        """Resume from the status `past`. Raise BadInput for a bad spec."""
         self.policy = policy = HeadroomPolicy.of(headroom.spec)
         self.lead = LeadTime(policy.lead_seconds, past.lead_time_samples)
         self.domains: dict[str, Domain] = {}
         self._changed = changed
-        self._shares: dict[str, tuple[Domain, NodeContribution]] = {}
+        self._nodes: dict[str, tuple[Domain, NodeContribution]] = {}
         self._timed_nodes: set[str] = set()
         # An edit takes effect at once: only what was learnt outlasts it.
         edited = past.observed_generation != headroom.metadata.generation
@@ -56,20 +56,20 @@ class HeadroomTracker:
             self._timed_nodes.discard(name)
         if before is not after and load.workloads["pods"]:
             for domain in filter(None, (before, after)):
-                domain.learner.growth.restart(domain.totals.started)
+                domain.recommender.increase.restart(domain.totals.started)
 
     def load_changed(
         self, node: Node, load: NodeUsage, now: float, placed: PodPlacement | None
     ) -> None:
-        if node.name not in self._shares:
+        if node.name not in self._nodes:
             return
-        domain, share = self._shares[node.name]
-        if share.node is node and share.differs_only_in_requests(self.policy, load):
-            domain.totals.follow_requests(share, load)
+        domain, counted = self._nodes[node.name]
+        if counted.node is node and counted.differs_only_in_requests(self.policy, load):
+            domain.totals.update_requests(counted, load)
             self._changed()
         else:
             self._recount(node.name, node, load)
-        domain.learner.growth.observe(now, domain.totals.started)
+        domain.recommender.increase.observe(now, domain.totals.started)
         if placed is None or placed.role is PodRole.OVERHEAD:
             return
         since, made = placed.waiting_since, node.metadata.creation_timestamp
@@ -78,26 +78,26 @@ class HeadroomTracker:
             self.lead.add(placed.bound - since)
         if placed.role is PodRole.WORKLOAD:
             waited = max(0, placed.bound - since) if since else 0
-            domain.learner.arrive(now, self.lead.seconds, waited)
+            domain.recommender.record_pod(now, self.lead.seconds, waited)
 
     def decide(self, now: float) -> SizingDecision:
         spec = self.policy.spec
-        sizes, until = sizing.open_sizes(self.policy, now, self.lead.known)
-        wishes = {}
+        sizes, until = sizing.active_sizes(self.policy, now, self.lead.known or 0)
+        counts = {}
         for name, domain in sorted(self.domains.items()):
             present = domain.totals.size.nodes or not spec.spread_by
             count = domain.wanted(sizes if present else [], now)
             until = min(until, domain.settling.falls_at or math.inf)
             if present or count:
-                wishes[name] = count
-            elif not domain.learner.record(now)[1] or len(self.domains) > MAX_DOMAINS:
+                counts[name] = count
+            elif not domain.recommender.hits_and_pods(now)[1] or len(self.domains) > MAX_DOMAINS:
                 del self.domains[name]
         most = MAX_PLACEHOLDERS if spec.max_replicas is None else spec.max_replicas
-        wanted = sizing.shared_out(wishes, min(most, MAX_PLACEHOLDERS))
-        return SizingDecision(wanted, sum(wishes.values()), until)
+        wanted = sizing.limit_total(counts, min(most, MAX_PLACEHOLDERS))
+        return SizingDecision(wanted, sum(counts.values()), until)
 
     def hit_rate(self, now: float) -> float | None:
-        records = [domain.learner.record(now) for domain in self.domains.values()]
+        records = [domain.recommender.hits_and_pods(now) for domain in self.domains.values()]
         hits, pods = sum(each[0] for each in records), sum(each[1] for each in records)
         return hits * 1000 // pods / 10 if pods else None
 
@@ -109,7 +109,7 @@ class HeadroomTracker:
             wanted=decision.wanted.get(name, 0),
             shrinks_at=datetime.fromtimestamp(math.ceil(falls_at), UTC) if falls_at else None,
             frozen_at=domain.frozen_at,
-            learnt=domain.learner.packed(),
+            learnt=domain.recommender.packed(),
         )
 
     def _domain(self, name: str) -> Domain:
@@ -120,17 +120,15 @@ class HeadroomTracker:
     def _recount(
         self, name: str, node: Node | None, load: NodeUsage
     ) -> tuple[Domain | None, Domain | None]:
-        """The node's domain before and after."""
+        """Recount the node, and return its domain before and after."""
         before = after = None
-        if name in self._shares:
-            before, share = self._shares.pop(name)
-            before.totals.add(share, -1)
+        if name in self._nodes:
+            before, counted = self._nodes.pop(name)
+            before.totals.add(counted, -1)
         if node and (value := self.policy.domain_of(node)) is not None:
-            after, share = self._shares[name] = (
-                self._domain(value),
-                NodeContribution.of(self.policy, node, load),
-            )
-            after.totals.add(share)
+            after, counted = self._domain(value), NodeContribution.of(self.policy, node, load)
+            self._nodes[name] = after, counted
+            after.totals.add(counted)
         if before or after:
             self._changed()
         return before, after

@@ -1,4 +1,4 @@
-"""All that is wrong with a spec: what the schema refuses, and what it cannot judge."""
+"""Validates Headroom and ProportionalScaler specs: the CRD's rules, and what it cannot check."""
 
 import math
 import re
@@ -104,10 +104,8 @@ def _linear(path: str, linear: Linear) -> Iterator[str]:
 
 
 def _ladder(path: str, ladder: Ladder) -> Iterator[str]:
-    for name, steps in (
-        ("coresToReplicas", ladder.cores_to_replicas),
-        ("nodesToReplicas", ladder.nodes_to_replicas),
-    ):
+    cores, nodes = ladder.cores_to_replicas, ladder.nodes_to_replicas
+    for name, steps in (("coresToReplicas", cores), ("nodesToReplicas", nodes)):
         if len(steps) > MAX_STEPS:
             yield f"{path}.{name}: must have at most {MAX_STEPS} steps"
         for index, step in enumerate(steps):

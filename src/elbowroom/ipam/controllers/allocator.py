@@ -1,4 +1,4 @@
-"""Writes a block to each Node that has none."""
+"""Writes a podCIDR to each Node that has none."""
 
 from collections.abc import Callable
 
@@ -29,16 +29,16 @@ class NodeCidrController:
         client: Client,
         events: Recorder,
         nodes: Cache[Node],
-        ledger: CidrAllocator,
+        allocator: CidrAllocator,
         changed: Callable[[], None],
     ) -> None:
         self._client = client
         self._nodes = nodes
-        self._ledger = ledger
+        self._allocator = allocator
         self._changed = changed
         self._controller = Controller("pod-blocks", self._reconcile, workers=_PATCHES_AT_ONCE)
         self.waiting = PendingNodes(client, events, nodes, self._controller.queue)
-        # UIDs of nodes with a patch that got no verdict, and so may yet land.
+        # UIDs of Nodes whose patch got no reply, and so may still be applied.
         self._in_doubt: set[str] = set()
         self._refused: set[str] = set()
 
@@ -49,61 +49,62 @@ class NodeCidrController:
         node = new or old
         assert node
         if new:
-            self._ledger.observe(new)
+            self._allocator.observe(new)
         else:
-            self._ledger.forget(node)
+            self._allocator.forget(node)
         if not new or new.pod_cidrs:
             self._in_doubt.discard(node.uid)
             self._refused.discard(node.uid)
-            self.waiting.leave(node)
-        elif old is None or _bears_on_choice(old) != _bears_on_choice(new):
+            self.waiting.remove(node)
+        elif old is None or _choice_inputs(old) != _choice_inputs(new):
             self._controller.queue.add(new.name)
         self._changed()
 
-    def react(self, changes: AllocatorChanges) -> None:
-        if changes.offers_changed:
-            self.waiting.wake_all()
+    def on_changes(self, changes: AllocatorChanges) -> None:
+        if changes.config_changed:
+            self.waiting.requeue_all()
         elif changes.freed:
-            self.waiting.wake_first()
+            self.waiting.requeue_first()
 
     async def _reconcile(self, name: str) -> None:
         node = self._nodes.get(name)
         if node is None or node.pod_cidrs:
             return
-        grant = self._ledger.reserved(node)
-        if grant and (node.terminating or not self._ledger.still_stands(node, grant)):
+        allocation = self._allocator.reserved(node)
+        if allocation and (node.terminating or not self._allocator.is_valid(node, allocation)):
             await self._withdraw(node)
             self._controller.queue.add(name)
             return
         if node.terminating:
-            self.waiting.leave(node)
+            self.waiting.remove(node)
             return
         self._check_all_blocks_are_known()
-        choice = grant or self._ledger.choose(node)
+        choice = allocation or self._allocator.choose(node)
         if isinstance(choice, AllocationFailure):
-            self.waiting.enter(node, choice)
+            self.waiting.add(node, choice)
             return
-        if not grant:
-            self._ledger.reserve(node, choice)
+        if not allocation:
+            self._allocator.reserve(node, choice)
             self._changed()
         if node.uid not in self._refused:
-            self.waiting.step_aside(node)
+            self.waiting.dequeue(node)
         await self._write(node, choice)
 
     def _check_all_blocks_are_known(self) -> None:
-        """A node's block never changes, so an earlier state that has one is enough.
+        """Raise if an unreadable Node may hold a podCIDR that the allocator has not seen.
 
-        If the cache holds the unreadable version itself, a handler failed on it, perhaps ours.
+        A podCIDR never changes, so an earlier version that has one is enough. If the cache holds
+        the unreadable version itself, a handler failed on that version, perhaps ours.
         """
         for bad in self._nodes.unreadable:
             held = self._nodes.get(bad.key)
             if not (held and held.uid == bad.uid and held.pod_cidrs) or held.version == bad.version:
                 raise errors.Failure(f"Node {bad.name} cannot be read, and may hold any block")
 
-    async def _write(self, node: Node, grant: Allocation) -> None:
-        cidrs = grant.cidrs
+    async def _write(self, node: Node, allocation: Allocation) -> None:
+        key, cidrs = allocation.range_key, allocation.cidrs
         patch = {
-            "metadata": {"annotations": {podrange.GRANTED_BY: grant.range_key, fence.FENCE: None}},
+            "metadata": {"annotations": {podrange.GRANTED_BY: key, fence.FENCE: None}},
             "spec": {"podCIDR": cidrs[0], "podCIDRs": cidrs},
         }
         try:
@@ -117,31 +118,30 @@ class NodeCidrController:
             await self._nodes.reread(node)
             raise
         except errors.Refused as error:
-            await self._give_way(node, error)
+            await self._release_refused(node, error)
             raise
-        # The patch was guarded by this very version, so nothing else in the node has changed.
+        # The patch carried this resourceVersion, so nothing else in the Node has changed.
         spec = msgspec.structs.replace(node.spec, pod_cidr=cidrs[0], pod_cidrs=cidrs)
         self._nodes.assume(Node(metadata, spec, node.status))
-        metrics.GRANTS.inc()
-        log.info("gave a block", blocks=cidrs, range=grant.range_key)
+        metrics.ALLOCATIONS.inc()
+        log.info("gave a block", blocks=cidrs, range=key)
 
-    async def _give_way(self, node: Node, error: errors.Refused) -> None:
-        """A node that may not be patched must not keep a block from the others."""
-        if self._ledger.reserved(node):
+    async def _release_refused(self, node: Node, error: errors.Refused) -> None:
+        """Release the reservation of a Node that cannot be patched, so others can use it."""
+        if self._allocator.reserved(node):
             self._refused.add(node.uid)
-            self.waiting.enter(
-                node, AllocationFailure(f"the API server refuses the node's block: {error}")
-            )
+            message = f"the API server refuses the node's block: {error}"
+            self.waiting.add(node, AllocationFailure(message))
             await self._withdraw(node)
 
     async def _withdraw(self, node: Node) -> None:
         if node.uid in self._in_doubt:
-            # If the lost patch got there first, the ledger now learns that the block is held.
-            await fence.move_version(self._client, self._nodes, node)
+            # If the lost patch was applied first, the allocator now sees the Node's podCIDR.
+            await fence.bump_resource_version(self._client, self._nodes, node)
             self._in_doubt.discard(node.uid)
-        self._ledger.withdraw(node)
+        self._allocator.withdraw(node)
         self._changed()
 
 
-def _bears_on_choice(node: Node) -> object:
+def _choice_inputs(node: Node) -> object:
     return node.metadata.labels, node.status.capacity.get("pods"), node.terminating

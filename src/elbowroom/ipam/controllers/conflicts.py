@@ -1,4 +1,4 @@
-"""Watches for signs that giving a block would do harm, and tells the ledger."""
+"""Detects other podCIDR allocators and other hazards, and passes them to the CidrAllocator."""
 
 import dataclasses
 import time
@@ -27,7 +27,7 @@ from elbowroom.kube.objects.node import Node
 _TURN_OFF = "turn its allocation off (--allocate-node-cidrs=false)"
 # The program's name in the image of node-ipam-controller v0.2.0.
 _OLD_UPSTREAM = "manager"
-# Field managers that allocate without end, unlike a person who patches one node.
+# Field managers that keep allocating, unlike a person who patches one Node.
 _REMEDIES = {
     components.CONTROLLER_MANAGER: _TURN_OFF,
     components.CLOUD_CONTROLLER_MANAGER: _TURN_OFF,
@@ -36,9 +36,9 @@ _REMEDIES = {
     _OLD_UPSTREAM: "scale node-ipam-controller, which writes under that name, to zero",
     leadership.FIELD_MANAGER: "stop that second operator, or give both the same --namespace,",
 }
-_SIGHTING_SECONDS = 60
-# Leases run out, and access is lost or given, with no event to say so.
-_SURVEY_SECONDS = 1
+_EVIDENCE_SECONDS = 60
+# No watch event tells that a Lease has expired, or that access was granted or revoked.
+_CHECK_SECONDS = 1
 _KEY = "cluster"
 
 log = structlog.get_logger()
@@ -47,9 +47,9 @@ log = structlog.get_logger()
 class ConflictDetector:
     def __init__(
         self,
-        block_writers: Callable[[Node], Awaitable[list[str]]],
+        cidr_writers: Callable[[Node], Awaitable[list[str]]],
         caches: Sequence[Cache[Any]],
-        ledger: CidrAllocator,
+        allocator: CidrAllocator,
         changed: Callable[[], None],
         namespace: str,
         service_ranges: Sequence[Block],
@@ -58,10 +58,10 @@ class ConflictDetector:
         monotonic: Callable[[], float] = time.monotonic,
         clock: Callable[[], datetime] = meta.utc_now,
     ) -> None:
-        """`block_writers` asks the API server which field managers wrote a node's podCIDR."""
-        self._block_writers = block_writers
+        """`cidr_writers` returns the field managers that wrote a Node's podCIDR."""
+        self._cidr_writers = cidr_writers
         self._caches = caches
-        self._ledger = ledger
+        self._allocator = allocator
         self._changed = changed
         self._namespace = namespace
         self._service_ranges = service_ranges
@@ -70,9 +70,9 @@ class ConflictDetector:
         self._clock = clock
         self._controller = Controller("address-hazards", self.reconcile)
         self._renewals = RenewalTracker()
-        # By UID, the nodes that got a block from someone else, until we know from whom.
-        self._suspects: dict[str, Node] = {}
-        self._sighting: tuple[float, str] | None = None
+        # By UID, the Nodes whose podCIDR someone else wrote, until the writer is known.
+        self._unattributed: dict[str, Node] = {}
+        self._last_seen: tuple[float, str] | None = None
         self._hazards: tuple[NetworkProblem, ...] = ()
 
     async def run(self) -> None:
@@ -81,25 +81,25 @@ class ConflictDetector:
 
     def on_change(self, old: Object | None, new: Object | None) -> None:
         if (item := new or old) and self._trust.covers(item):
-            self.survey()
+            self.check()
 
     def on_range(self, old: PodRange | None, new: PodRange | None) -> None:
-        """Trusts another operator's namespace for the rest of the term, to see its Lease.
+        """Trust another operator's namespace for the rest of the term, to see its Lease.
 
-        The status names it only until we write our own there.
+        The PodRange's status names that namespace only until this operator writes its own there.
         """
         if new and (trust := self._trust.including_operators_of([new])) != self._trust:
             self._trust = trust
-            self.survey()
+            self.check()
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
         if old and new and new.pod_cidrs and not old.pod_cidrs:
-            reserve = self._ledger.reserved(new)
-            if reserve is None or reserve.cidrs != new.pod_cidrs:
-                self._suspects[new.uid] = new
+            reserved = self._allocator.reserved(new)
+            if reserved is None or reserved.cidrs != new.pod_cidrs:
+                self._unattributed[new.uid] = new
                 self._controller.queue.add(_KEY)
 
-    def survey(self) -> None:
+    def check(self) -> None:
         snapshot, now = Snapshot.of(self._caches, self._trust), self._monotonic()
         snapshot.time = self._clock()
         leases = (lease for query in cluster_network.LEASE_QUERIES for lease in snapshot[query])
@@ -107,50 +107,45 @@ class ConflictDetector:
         found = cluster_network.network_of(
             snapshot, service_ranges=self._service_ranges, own_namespace=self._namespace
         )
-        known = any(hazard.reason == ANOTHER_ALLOCATOR for hazard in found.hazards)
-        if known:
-            # Better evidence, whose end we will see for ourselves.
-            self._sighting = None
-        if self._sighting and now - self._sighting[0] < _SIGHTING_SECONDS:
-            found = _with_rival(found, self._sighting[1])
+        if any(hazard.reason == ANOTHER_ALLOCATOR for hazard in found.hazards):
+            # A pod or a Lease is better evidence, because its end can be observed.
+            self._last_seen = None
+        if self._last_seen and now - self._last_seen[0] < _EVIDENCE_SECONDS:
+            found = _with_allocator(found, self._last_seen[1])
         if found.hazards != self._hazards:
             self._hazards = found.hazards
             log.warning("hazards changed", hazards=[hazard.message for hazard in found.hazards])
-        self._ledger.set_surroundings(found)
+        self._allocator.set_network(found)
         self._changed()
 
     async def reconcile(self, _: str = _KEY) -> float:
         try:
-            await self._identify_rival()
+            await self._identify_writer()
         finally:
             # After an error too: the controller's backoff can be longer than a Lease.
-            self._controller.queue.add_after(_KEY, _SURVEY_SECONDS)
-            self.survey()
-        return _SURVEY_SECONDS
+            self._controller.queue.add_after(_KEY, _CHECK_SECONDS)
+            self.check()
+        return _CHECK_SECONDS
 
-    async def _identify_rival(self) -> None:
-        """Finds a rival outside any pod or trusted namespace, by the trace of its patch."""
-        suspects = list(self._suspects.values())
-        for node in suspects:
-            # To the back, so that one whose lookup keeps failing does not hide the others.
-            self._suspects[node.uid] = self._suspects.pop(node.uid)
-            writers = await self._block_writers(node)
-            if rival := next((writer for writer in writers if writer in _REMEDIES), None):
-                self._sighting = self._monotonic(), rival
-                # The others could tell us nothing more.
-                for each in suspects:
-                    self._suspects.pop(each.uid, None)
+    async def _identify_writer(self) -> None:
+        """Use managedFields to find an allocator that runs in no pod or trusted namespace."""
+        nodes = list(self._unattributed.values())
+        for node in nodes:
+            # Move the Node to the back, so that a failing lookup does not hide the other Nodes.
+            self._unattributed[node.uid] = self._unattributed.pop(node.uid)
+            writers = await self._cidr_writers(node)
+            if writer := next((each for each in writers if each in _REMEDIES), None):
+                self._last_seen = self._monotonic(), writer
+                # The other Nodes would add nothing.
+                for each in nodes:
+                    self._unattributed.pop(each.uid, None)
                 return
-            del self._suspects[node.uid]
+            del self._unattributed[node.uid]
 
 
-def _with_rival(found: ClusterNetwork, rival: str) -> ClusterNetwork:
-    message = (
-        f"{rival} gave a node its block within the last minute:"
-        f" {_REMEDIES[rival]} and wait a minute"
-    )
-    return dataclasses.replace(
-        found,
-        hazards=(*found.hazards, NetworkProblem(ANOTHER_ALLOCATOR, message)),
-        upstream_runs=rival in (components.NODE_IPAM_CONTROLLER, _OLD_UPSTREAM),
-    )
+def _with_allocator(found: ClusterNetwork, writer: str) -> ClusterNetwork:
+    remedy = f"{_REMEDIES[writer]} and wait a minute"
+    message = f"{writer} gave a node its block within the last minute: {remedy}"
+    hazards = (*found.hazards, NetworkProblem(ANOTHER_ALLOCATOR, message))
+    upstream = writer in (components.NODE_IPAM_CONTROLLER, _OLD_UPSTREAM)
+    return dataclasses.replace(found, hazards=hazards, upstream_runs=upstream)

@@ -1,6 +1,6 @@
-"""Makes patches that are still on their way fail.
+"""Makes an earlier leader's podCIDR patches fail, if they are still in flight.
 
-Every patch that gives a block carries the Node's resourceVersion, so moving that voids it.
+Each such patch carries the Node's resourceVersion, so a newer resourceVersion voids it.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.objects.node import NODES, Node
 
-# On a Node that has no block yet. The patch that gives the block removes it.
+# An annotation on a Node without a podCIDR. The patch that writes the podCIDR removes it.
 FENCE = f"{GROUP}/fence"
 
 _AT_ONCE = 32
@@ -26,20 +26,20 @@ _RETRY = Backoff(0.1, 5)
 log = structlog.get_logger()
 
 
-async def move_version(client: Client, nodes: Cache[Node], node: Node) -> None:
+async def bump_resource_version(client: Client, nodes: Cache[Node], node: Node) -> None:
     patch = {"metadata": {"annotations": {FENCE: uuid.uuid4().hex[:12]}}}
     nodes.assume(await client.patch(NODES, node, patch))
 
 
 async def fence(client: Client, events: Recorder, nodes: Cache[Node]) -> bool:
-    """Moves every blockless Node of a fresh cache, then lists again. Says whether all moved."""
-    blockless = [node for node in nodes if not node.pod_cidrs]
+    """Patch each Node without a podCIDR, then relist. Return whether no patch was refused."""
+    pending = [node for node in nodes if not node.pod_cidrs]
     refused: list[Node] = []
 
-    async def move(node: Node) -> None:
+    async def bump(node: Node) -> None:
         for failures in itertools.count(1):
             try:
-                await move_version(client, nodes, node)
+                await bump_resource_version(client, nodes, node)
             except (errors.NotFound, errors.Conflict):
                 pass
             except (errors.Forbidden, errors.Invalid) as error:
@@ -52,8 +52,8 @@ async def fence(client: Client, events: Recorder, nodes: Cache[Node]) -> bool:
                 continue
             return
 
-    if blockless:
-        await tasks.for_each(blockless, move, _AT_ONCE)
+    if pending:
+        await tasks.for_each(pending, bump, _AT_ONCE)
         await nodes.refresh()
-    log.info("fenced off the last leader", nodes=len(blockless), refused=len(refused))
+    log.info("fenced off the last leader", nodes=len(pending), refused=len(refused))
     return not refused

@@ -1,4 +1,4 @@
-"""Nodes that wait for a block: wakes them when it may help, and tells their owners why."""
+"""Requeues the Nodes that wait for a podCIDR, and reports the cause in a condition and an Event."""
 
 import asyncio
 import contextlib
@@ -14,14 +14,14 @@ from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.queue import WorkQueue
 from elbowroom.kube.status import patch_status
 
-# On a Node, only while it waits.
+# A Node has this condition only while it waits.
 CONDITION = "PodBlockUnavailable"
 # The reason that the built-in allocator and node-ipam-controller give, so alerts carry over.
 REASON = "CIDRNotAvailable"
 
 # Events expire after an hour by default.
 _REMIND_SECONDS = 20 * 60
-_YIELD_TO_GRANTS_SECONDS = 1
+_REPORT_DELAY_SECONDS = 1
 
 
 class PendingNodes:
@@ -32,68 +32,68 @@ class PendingNodes:
         self._events = events
         self._nodes = nodes
         self._allocations = allocations
-        self._waits: dict[str, AllocationFailure] = {}
-        # Nodes with the same cause, oldest first, so that one freed block wakes one of each.
-        self._lines: dict[object, dict[str, None]] = {}
-        self._announcer = Controller("waiting-nodes", self._announce, workers=4)
+        self._failures: dict[str, AllocationFailure] = {}
+        # Nodes with the same cause, oldest first, so that one freed block requeues one of each.
+        self._queues: dict[object, dict[str, None]] = {}
+        self._reporter = Controller("waiting-nodes", self._report, workers=4)
 
     def __len__(self) -> int:
-        return len(self._waits)
+        return len(self._failures)
 
     async def run(self) -> None:
-        await self._announcer.run()
+        await self._reporter.run()
 
-    def enter(self, node: Node, wait: AllocationFailure) -> None:
-        old = self._waits.get(node.name)
-        if old != wait:
-            self.step_aside(node)
-            self._waits[node.name] = wait
-            self._lines.setdefault(wait.cause, {})[node.name] = None
-            if not wait.brief:
-                self._announcer.queue.add(node.name)
+    def add(self, node: Node, failure: AllocationFailure) -> None:
+        old = self._failures.get(node.name)
+        if old != failure:
+            self.dequeue(node)
+            self._failures[node.name] = failure
+            self._queues.setdefault(failure.cause, {})[node.name] = None
+            if not failure.transient:
+                self._reporter.queue.add(node.name)
 
-    def step_aside(self, node: Node) -> None:
-        """Takes the node out of its line, and lets the next one try."""
-        if wait := self._waits.pop(node.name, None):
-            line = self._lines[wait.cause]
-            del line[node.name]
-            if not line:
-                del self._lines[wait.cause]
-            elif wait.cause:
-                self._allocations.add(next(iter(line)))
+    def dequeue(self, node: Node) -> None:
+        """Take the Node out of its queue, and requeue the next Node with the same cause."""
+        if failure := self._failures.pop(node.name, None):
+            queue = self._queues[failure.cause]
+            del queue[node.name]
+            if not queue:
+                del self._queues[failure.cause]
+            elif failure.cause:
+                self._allocations.add(next(iter(queue)))
 
-    def leave(self, node: Node) -> None:
-        self.step_aside(node)
+    def remove(self, node: Node) -> None:
+        self.dequeue(node)
         if meta.find_condition(node.status.conditions, CONDITION):
-            self._announcer.queue.add(node.name)
+            self._reporter.queue.add(node.name)
 
-    def wake_first(self) -> None:
-        for cause, line in self._lines.items():
+    def requeue_first(self) -> None:
+        for cause, queue in self._queues.items():
             if cause:
-                self._allocations.add(next(iter(line)))
+                self._allocations.add(next(iter(queue)))
 
-    def wake_all(self) -> None:
-        for name in self._waits:
+    def requeue_all(self) -> None:
+        for name in self._failures:
             self._allocations.add(name)
 
-    async def _announce(self, name: str) -> float | None:
-        # In a burst, giving blocks comes before talking about them.
+    async def _report(self, name: str) -> float | None:
+        # In a burst, allocations go before the conditions and Events of Nodes that wait.
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_YIELD_TO_GRANTS_SECONDS):
+            async with asyncio.timeout(_REPORT_DELAY_SECONDS):
                 await self._allocations.idle.wait()
-        node, wait = self._nodes.get(name), self._waits.get(name)
-        if node is None or (wait and wait.brief):
+        node, failure = self._nodes.get(name), self._failures.get(name)
+        if node is None or (failure and failure.transient):
             return None
         current = meta.find_condition(node.status.conditions, CONDITION)
-        if wait is None:
+        if failure is None:
             if current:
                 await self._patch(node, {"type": CONDITION, "$patch": "delete"})
             return None
-        self._events.warning(NODES, node, REASON, wait.message)
-        if current is None or current.message != wait.message:
-            wanted = Condition.of(CONDITION, True, REASON, wait.message)
-            [dated] = meta.stamp_conditions([wanted], node.status.conditions, 0, meta.utc_now())
-            await self._patch(node, dated)
+        self._events.warning(NODES, node, REASON, failure.message)
+        if current is None or current.message != failure.message:
+            condition = Condition.of(CONDITION, True, REASON, failure.message)
+            stamped = meta.stamp_conditions([condition], node.status.conditions, 0, meta.utc_now())
+            await self._patch(node, stamped[0])
         return _REMIND_SECONDS
 
     async def _patch(self, node: Node, condition: Condition | Json) -> None:

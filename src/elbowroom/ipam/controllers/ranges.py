@@ -1,9 +1,8 @@
-"""Keeps each range's finalizer, status and Events."""
+"""Reconciles the finalizer, status and Events of each PodRange and ClusterCIDR."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from elbowroom.api.clustercidr import ClusterCidr
@@ -30,61 +29,51 @@ _REMIND_SECONDS = 20 * 60
 _INT64_MAX = 2**63 - 1
 
 
-@dataclass(frozen=True)
-class RangeSources:
-    pod_ranges: Cache[PodRange]
-    cluster_cidrs: Cache[ClusterCidr]
-
-    @property
-    def caches(self) -> tuple[Cache[Any], Cache[Any]]:
-        return self.pod_ranges, self.cluster_cidrs
-
-
 class RangeReconciler:
     def __init__(
         self,
         client: Client,
         events: Recorder,
-        sources: RangeSources,
-        ledger: CidrAllocator,
+        caches: Iterable[Cache[Any]],
+        allocator: CidrAllocator,
         changed: Callable[[], None],
         namespace: str,
     ) -> None:
         self._namespace = namespace
         self._client = client
         self._events = events
-        self._caches = {cache.query.resource.kind: cache for cache in sources.caches}
-        self._ledger = ledger
+        self._caches = {cache.query.resource.kind: cache for cache in caches}
+        self._allocator = allocator
         self._changed = changed
         self._controller = Controller("pod-ranges", self._reconcile, workers=4)
         # By UID, why the range could not be given its finalizer.
-        self._unprotectable: dict[str, str] = {}
+        self._finalizer_errors: dict[str, str] = {}
 
     async def run(self) -> None:
         await self._controller.run()
 
     def on_range(self, old: Source | None, new: Source | None) -> None:
         if new:
-            self._show_to_ledger(new)
+            self._update_allocator(new)
             if old is None or old.metadata.generation != new.metadata.generation:
                 self._controller.queue.add(range_key(new))
             else:
                 self._controller.queue.add_after(range_key(new), _STATUS_DELAY_SECONDS)
         elif old:
-            self._unprotectable.pop(old.uid, None)
-            self._ledger.remove_range(range_key(old))
+            self._finalizer_errors.pop(old.uid, None)
+            self._allocator.remove_range(range_key(old))
             self._changed()
 
-    def react(self, changes: AllocatorChanges) -> None:
+    def on_changes(self, changes: AllocatorChanges) -> None:
         for key in changes.ranges:
             self._controller.queue.add_after(key, _STATUS_DELAY_SECONDS)
 
-    def _show_to_ledger(self, source: Source) -> None:
+    def _update_allocator(self, source: Source) -> None:
         range = range_of(source)
-        if not range.protected and (problem := self._unprotectable.get(source.uid)):
-            # Nodes would otherwise wait for it for ever, though other ranges have room.
+        if not range.has_finalizer and (problem := self._finalizer_errors.get(source.uid)):
+            # Nodes would otherwise wait for this range for ever, though others have free blocks.
             range = dataclasses.replace(range, problem=problem)
-        self._ledger.set_range(range)
+        self._allocator.set_range(range)
         self._changed()
 
     async def _reconcile(self, key: str) -> float | None:
@@ -93,69 +82,68 @@ class RangeReconciler:
         source: Source | None = cache.get(name)
         if source is None:
             return None
-        ours = self._keeps_finalizer(source)
+        ours = self._manages_finalizer(source)
         with contextlib.suppress(errors.NotFound):
-            if ours and source.terminating and not self._ledger.usage(key).nodes:
+            if ours and source.terminating and not self._allocator.usage(key).nodes:
                 await set_finalizer(self._client, cache, source, finalizer_of(source), False)
                 return None
             try:
                 if ours and not source.terminating and not range_of(source).problem:
-                    await self._protect(cache, source)
+                    await self._add_finalizer(cache, source)
             finally:
                 needs_attention = await self._report(cache, key, name)
             return _REMIND_SECONDS if needs_attention else None
         return None
 
-    def _keeps_finalizer(self, source: Source) -> bool:
-        """Not of a ClusterCIDR while node-ipam-controller runs, which has the same finalizer.
+    def _manages_finalizer(self, source: Source) -> bool:
+        """Whether to manage the finalizer: not a ClusterCIDR's while node-ipam-controller runs.
 
-        Its v0.2.0 loads a new ClusterCIDR only if that has no finalizer yet, and unloads a deleted
-        one only while it still has it.
+        That controller has the same finalizer. Its v0.2.0 loads a new ClusterCIDR only if the
+        finalizer is absent, and unloads a deleted one only while the finalizer is present.
         """
-        shared = isinstance(source, ClusterCidr) and self._ledger.network_config.upstream_runs
+        shared = isinstance(source, ClusterCidr) and self._allocator.network_config.upstream_runs
         return not shared or ANOTHER_ALLOCATOR in range_of(source).allow_despite
 
-    async def _protect(self, cache: Cache[Any], source: Source) -> None:
+    async def _add_finalizer(self, cache: Cache[Any], source: Source) -> None:
         try:
             await set_finalizer(self._client, cache, source, finalizer_of(source), True)
         except (errors.Forbidden, errors.Invalid, errors.ServerError) as error:
             if cache.get(source.key) is source:
-                self._unprotectable[source.uid] = f"cannot add its finalizer: {error}"
-                self._show_to_ledger(source)
+                self._finalizer_errors[source.uid] = f"cannot add its finalizer: {error}"
+                self._update_allocator(source)
             raise
 
     async def _report(self, cache: Cache[Any], key: str, name: str) -> bool:
-        """Says whether an Event is all that tells the user of a fault."""
+        """Write the Events and the status. Return whether a fault shows only in an Event."""
         source: Source | None = cache.get(name)
         if source is None:
             return False
-        offer, usage = self._ledger.effective_ranges[key], self._ledger.usage(key)
-        findings = list(offer.warnings)
-        if offer.refusal and offer.refusal.reason != DISABLED:
-            findings.append(range_condition(offer, usage))
+        effective, usage = self._allocator.effective_ranges[key], self._allocator.usage(key)
+        findings = list(effective.warnings)
+        if effective.refusal and effective.refusal.reason != DISABLED:
+            findings.append(range_condition(effective, usage))
         for finding in findings:
             self._events.warning(cache.query.resource, source, finding.reason, finding.message)
         if isinstance(source, ClusterCidr):
             return bool(findings)
-        if (status := _status(source, offer, usage, self._namespace)) != source.status:
+        if (status := _status(source, effective, usage, self._namespace)) != source.status:
             await patch_status(self._client, cache, source, status)
         return False
 
 
 def _status(
-    source: PodRange, offer: EffectiveRange, usage: RangeUsage, namespace: str
+    source: PodRange, effective: EffectiveRange, usage: RangeUsage, namespace: str
 ) -> PodRangeStatus:
-    state = range_condition(offer, usage)
-    conditions = [Condition.of("Ready", offer.refusal is None, state.reason, state.message)]
-    if offer.warnings:
-        message = "; ".join(warning.message for warning in offer.warnings)
-        conditions.append(Condition.of("Warning", True, offer.warnings[0].reason, message))
-    generation = source.metadata.generation
+    state = range_condition(effective, usage)
+    conditions = [Condition.of("Ready", effective.refusal is None, state.reason, state.message)]
+    if effective.warnings:
+        message = "; ".join(warning.message for warning in effective.warnings)
+        conditions.append(Condition.of("Warning", True, effective.warnings[0].reason, message))
+    generation, previous = source.metadata.generation, source.status.conditions
+    stamped = meta.stamp_conditions(conditions, previous, generation, meta.utc_now())
     return PodRangeStatus(
         observed_generation=generation,
-        conditions=meta.stamp_conditions(
-            conditions, source.status.conditions, generation, meta.utc_now()
-        ),
+        conditions=stamped,
         nodes=usage.nodes,
         free_blocks=min(usage.free_blocks, _INT64_MAX),
         block_size=usage.block_size or "none",

@@ -1,12 +1,12 @@
-"""Where node blocks come from on any cluster, whether or not anything of ours is installed."""
+"""Finds the free podCIDRs of any cluster, whether or not Elbowroom allocates them."""
 
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS, ClusterCidr
-from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES, PodRange
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
+from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import cluster_network, cni, controller_manager
@@ -28,8 +28,8 @@ Source = Literal["PodRange", "ClusterCIDR", "BuiltIn"]
 
 @dataclass(frozen=True)
 class AddressCapacity:
-    # Has seen every node. While the built-in allocator runs, its range is there beside any
-    # PodRanges, which it withholds.
+    # Has observed every Node. While the built-in allocator runs, its range is here too, and the
+    # PodRanges are withheld.
     allocator: CidrAllocator
     # The kind of range that new nodes take from; None if no allocator was seen.
     source: Source | None
@@ -41,8 +41,8 @@ class AddressCapacity:
 
 
 def capacity_of(snapshot: Snapshot) -> AddressCapacity:
-    """Each call gives a ledger of its own, which the caller may spend."""
-    around = cluster_network.network_of(snapshot)
+    """Return the ranges and their use. The allocator is new, so the caller may reserve from it."""
+    network = cluster_network.network_of(snapshot)
     ranges = list(_declared_ranges(snapshot))
     source: Source | None = None
     if ranges:
@@ -52,11 +52,11 @@ def capacity_of(snapshot: Snapshot) -> AddressCapacity:
     if built_in:
         ranges.append(built_in)
         source = "BuiltIn"
-    allocator = CidrAllocator(around)
+    allocator = CidrAllocator(network)
     for range in ranges:
         allocator.set_range(range)
-    known = {*around.service_ranges, *around.flannel_networks, *_configured(snapshot)}
-    known.update(cut.cidr for range in ranges for cut in range.family_ranges)
+    known = {*network.service_ranges, *network.flannel_networks, *_configured(snapshot)}
+    known.update(family.cidr for range in ranges for family in range.family_ranges)
     for node in snapshot[ALL_NODES]:
         known.update(_blocks_of(node), parse_valid(node.ips))
         allocator.observe(node)
@@ -70,27 +70,23 @@ def capacity_of(snapshot: Snapshot) -> AddressCapacity:
 
 def _declared_ranges(snapshot: Snapshot) -> Iterator[Range]:
     upstream_runs = any(cluster_network.upstream_controllers(snapshot))
-    sources: list[PodRange | ClusterCidr] = [
-        *snapshot[ALL_POD_RANGES],
-        *snapshot[ALL_CLUSTER_CIDRS],
-    ]
+    sources = [source for query in _RANGES for source in snapshot[query]]
     for source in sorted(sources, key=lambda source: source.name):
         range = range_of(source)
         if range.problem and snapshot.is_preview(source) and range.kind == POD_RANGES.kind:
             raise BadInput(f"PodRange {range.name}: {range.problem}")
         foreign = upstream_runs and range.kind == CLUSTER_CIDRS.kind
-        yield dataclasses.replace(range, protected=True, foreign=foreign)
+        yield dataclasses.replace(range, has_finalizer=True, foreign=foreign)
 
 
 def _built_in_range(snapshot: Snapshot) -> Range | None:
     settings = controller_manager.allocating(snapshot)
     if settings is None:
         return None
-    bare = Range(BUILT_IN, components.CONTROLLER_MANAGER, protected=True, foreign=True)
+    bare = Range(BUILT_IN, components.CONTROLLER_MANAGER, has_finalizer=True, foreign=True)
     try:
-        return dataclasses.replace(
-            bare, family_ranges=controller_manager.family_ranges_of(settings.flags)
-        )
+        families = controller_manager.family_ranges_of(settings.flags)
+        return dataclasses.replace(bare, family_ranges=families)
     except BadInput as error:
         return dataclasses.replace(bare, problem=str(error))
 
@@ -116,7 +112,7 @@ def _configured(snapshot: Snapshot) -> Iterator[Block]:
 
 
 def _blocks_of(node: Node) -> list[Block]:
-    """The API server never stores a bad block, but a file may, and it would pass for free space."""
+    """Parse the podCIDRs strictly: a file may hold a bad one, which would pass for free space."""
     try:
         return [Block.parse(text) for text in node.pod_cidrs]
     except ValueError as error:

@@ -1,6 +1,6 @@
-"""Which addresses are taken, in memory that grows with the blocks taken, not with the space.
+"""Tracks allocated addresses, in memory that grows with the blocks and not with the space.
 
-Free space is kept as a buddy allocator keeps it: as *holes*, the largest aligned free blocks.
+As in a buddy allocator, free space is kept as *holes*: the largest aligned free blocks.
 """
 
 from bisect import bisect_left, insort
@@ -31,7 +31,7 @@ class _BlockSet:
         return True
 
     def around(self, block: Block) -> Iterator[Block]:
-        """The members that hold the block, or equal it."""
+        """Yield the members that contain or equal the block."""
         width, address, longest = block
         for prefix, starts in self.starts.items():
             if prefix <= longest:
@@ -41,7 +41,7 @@ class _BlockSet:
                     yield Block(width, start, prefix)
 
     def spans(self, block: Block, longest: int = IPV6) -> Iterator[tuple[int, int, int]]:
-        """For each prefix length, the slice of `starts` that lies strictly inside the block."""
+        """Yield each prefix length, with the slice of its `starts` strictly inside the block."""
         start, end, shortest = block.start, block.end, block.prefix
         for prefix, starts in self.starts.items():
             if shortest < prefix <= longest and starts[0] < end and starts[-1] >= start:
@@ -81,7 +81,7 @@ class AddressSpace:
         self._counts[block] += 1
         if self._counts[block] == 1:
             self._taken[block.width].add(block.start, block.prefix)
-            self._carve(block)
+            self._remove_hole(block)
 
     def release(self, block: Block) -> None:
         self._counts[block] -= 1
@@ -91,9 +91,9 @@ class AddressSpace:
         taken = self._taken[block.width]
         taken.discard(block.start, block.prefix)
         if not any(taken.around(block)):
-            self._merge(block)
+            self._add_hole(block)
             for inner in taken.inside(block):
-                self._carve(inner)
+                self._remove_hole(inner)
 
     def is_shared(self, block: Block) -> bool:
         """Whether this taken block overlaps another taken one."""
@@ -105,22 +105,20 @@ class AddressSpace:
         )
 
     def count_free(self, within: Block, mask: int) -> int:
-        """How many blocks with that prefix length are wholly free."""
+        """Count the wholly free blocks with the prefix length `mask`."""
         holes = self._holes[within.width]
         if mask < within.prefix:
             return 0
         if any(holes.around(within)):
             return 1 << (mask - within.prefix)
-        return sum(
-            (high - low) << (mask - prefix)
-            for prefix, low, high in holes.spans(within, longest=mask)
-        )
+        spans = holes.spans(within, longest=mask)
+        return sum((high - low) << (mask - prefix) for prefix, low, high in spans)
 
     def find(self, within: Block, mask: int, cursor: int, spare: Iterable[int]) -> Block | None:
-        """The first free block at or after the cursor, wrapping round.
+        """Return the first free block at or after the cursor, wrapping round.
 
         A whole free block of a size in use here, or with one of the `spare` prefix lengths, is
-        split only when no block of that size which is split already has room.
+        split only when every split block of that size is full.
         """
         if mask < within.prefix:
             return None
@@ -141,20 +139,20 @@ class AddressSpace:
         return None
 
     def take_many(self, within: Block, mask: int, count: int) -> None:
-        """Takes that many free blocks, in a few large pieces."""
+        """Take `count` free blocks, in a few large pieces."""
         holes = self._holes[within.width]
         pieces = [within] if any(holes.around(within)) else holes.inside(within)
         for piece in sorted(pieces, key=lambda piece: -piece.prefix):
-            start, wanted = piece.start, min(count, piece.size >> (within.width - mask))
-            count -= wanted
-            while wanted:
-                doublings = wanted.bit_length() - 1
+            start, needed = piece.start, min(count, piece.size >> (within.width - mask))
+            count -= needed
+            while needed:
+                doublings = needed.bit_length() - 1
                 part = Block(within.width, start, mask - doublings)
                 self.take(part)
-                start, wanted = part.end, wanted - (1 << doublings)
+                start, needed = part.end, needed - (1 << doublings)
 
     def _next(self, within: Block, prefix: int, cursor: int) -> int:
-        """The first address from the cursor on, wrapping round, in a hole of that size."""
+        """Return the first address from the cursor on, wrapping round, in a hole of that size."""
         starts = self._holes[within.width].starts[prefix]
         host_bits = within.width - prefix
         index = bisect_left(starts, cursor >> host_bits << host_bits)
@@ -162,7 +160,7 @@ class AddressSpace:
             return max(starts[index], cursor)
         return starts[bisect_left(starts, within.start)]
 
-    def _carve(self, block: Block) -> None:
+    def _remove_hole(self, block: Block) -> None:
         holes = self._holes[block.width]
         # Of blocks that are taken in order, every second is a hole itself.
         if holes.discard(block.start, block.prefix):
@@ -176,7 +174,7 @@ class AddressSpace:
             for inner in holes.inside(block):
                 holes.discard(inner.start, inner.prefix)
 
-    def _merge(self, block: Block) -> None:
+    def _add_hole(self, block: Block) -> None:
         holes = self._holes[block.width]
         while block.prefix and holes.discard(block.start ^ block.size, block.prefix):
             block = block.widened(block.prefix - 1)

@@ -1,4 +1,4 @@
-"""Why a node gets no block, in words."""
+"""Explains why a Node gets no podCIDR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,30 +12,26 @@ class AllocationFailure:
     message: str
     # Equal for nodes that the same freed block would help.
     cause: tuple[object, ...] = ()
-    # Passes by itself in a moment, so it is not worth a message.
-    brief: bool = False
+    # The failure ends by itself in a moment, so it gets no condition or Event.
+    transient: bool = False
 
 
 def no_block(
     full: Sequence[tuple[EffectiveRange, int]], refusing: Sequence[EffectiveRange]
 ) -> AllocationFailure:
-    """`full` holds each range without room and the mask that it lacks."""
+    """Build the failure. `full` holds each full range, with the mask that the Node needs of it."""
     by_mask: dict[int, list[str]] = {}
-    for offer, mask in full:
-        by_mask.setdefault(mask, []).append(offer.range.name)
-    causes = [
-        f"no free /{mask} in {wording.listed(sorted(names))}" for mask, names in by_mask.items()
-    ]
+    for effective, mask in full:
+        by_mask.setdefault(mask, []).append(effective.range.name)
+    causes = [f"no free /{mask} in {wording.listed(sorted(x))}" for mask, x in by_mask.items()]
     by_refusal: dict[str, list[str]] = {}
-    for offer in sorted(refusing, key=lambda offer: offer.withheld):
-        assert offer.refusal
-        by_refusal.setdefault(offer.refusal.message, []).append(offer.range.name)
-    causes += [
-        f"no block from {wording.listed(sorted(names))}: {message}"
-        for message, names in by_refusal.items()
-    ]
+    for effective in sorted(refusing, key=lambda effective: effective.withheld):
+        assert effective.refusal
+        by_refusal.setdefault(effective.refusal.message, []).append(effective.range.name)
+    for message, names in by_refusal.items():
+        causes.append(f"no block from {wording.listed(sorted(names))}: {message}")
     message = "; ".join(causes) or "no range selects this node"
     # A hazard's message ends with its own remedy.
-    if not any(offer.withheld for offer in refusing):
+    if not any(effective.withheld for effective in refusing):
         message += ": add a PodRange"
-    return AllocationFailure(message, tuple((offer.range.key, mask) for offer, mask in full))
+    return AllocationFailure(message, tuple((each.range.key, mask) for each, mask in full))

@@ -1,4 +1,4 @@
-"""What else in the cluster bears on pod addresses: Services, rival allocators, CNI, kube-proxy."""
+"""Reads what else affects pod addresses: Service CIDRs, other allocators, flannel, kube-proxy."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,6 @@ from elbowroom.kube.objects.cluster import CONFIG_MAPS, LEASES, SERVICE_CIDRS, L
 from elbowroom.kube.resource import Query
 
 ANOTHER_ALLOCATOR = "AnotherAllocator"
-OUTSIDE_FLANNEL_NETWORK = "OutsideFlannelNetwork"
 SERVICE_RANGE_UNKNOWN = "ServiceRangeUnknown"
 
 ALL_SERVICE_CIDRS = Query(SERVICE_CIDRS)
@@ -48,7 +47,7 @@ class ClusterNetwork:
     warnings: tuple[NetworkProblem, ...] = ()
     # The width of the family that comes first in a node's podCIDRs.
     first_family: int = IPV4
-    # Whether node-ipam-controller is among the rivals.
+    # Whether node-ipam-controller is running.
     upstream_runs: bool = False
 
     @property
@@ -59,17 +58,17 @@ class ClusterNetwork:
 def network_of(
     snapshot: Snapshot, *, service_ranges: Iterable[Block] = (), own_namespace: str | None = None
 ) -> ClusterNetwork:
-    """`own_namespace` is given by an operator, to which any other operator is a rival."""
+    """Read the settings and hazards. An operator gives `own_namespace` to detect a second one."""
     if own_namespace is None:
         service_ranges = (*service_ranges, *_operators_service_ranges(snapshot))
     services = (*_service_ranges(snapshot), *service_ranges)
-    rivals = [*_rival_programs(snapshot), *_rival_operators(snapshot, own_namespace)]
-    hazards = [NetworkProblem(ANOTHER_ALLOCATOR, message) for message in rivals[:1]]
+    others = [*_other_allocators(snapshot), *_other_operators(snapshot, own_namespace)]
+    hazards = [NetworkProblem(ANOTHER_ALLOCATOR, message) for message in others[:1]]
     if not services and own_namespace is not None:
         why = snapshot.unknown.get(ALL_SERVICE_CIDRS, "the cluster has no ServiceCIDR")
         message = f"the Service range is unknown ({why}): give the operator --service-cidr"
         hazards.append(NetworkProblem(SERVICE_RANGE_UNKNOWN, message))
-    warnings = (*_kube_proxy(snapshot), *_dormant_rivals(snapshot), *_unchecked(snapshot))
+    warnings = (*_kube_proxy(snapshot), *_possible_allocators(snapshot), *_unchecked(snapshot))
     # The built-in allocator matches blocks to --cluster-cidr by position, so that order wins.
     ordered = (*controller_manager.cluster_cidrs(snapshot), *services)
     return ClusterNetwork(
@@ -83,7 +82,7 @@ def network_of(
 
 
 def _service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
-    """The API server's own range comes first, with its families in order."""
+    """Return the Service CIDRs. The API server's own come first, with their families in order."""
     listed = sorted(snapshot[ALL_SERVICE_CIDRS], key=lambda x: (x.name != "kubernetes", x.name))
     texts = [cidr for each in listed for cidr in each.spec.cidrs]
     if not texts:
@@ -95,18 +94,18 @@ def _service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
 
 
 def _operators_service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
-    """So that reports and growth count only the blocks that the allocator would give."""
-    notes = (each.metadata.annotations for each in our_allocators(snapshot))
-    return parse_valid(",".join(x.get(leadership.SERVICE_CIDRS, "") for x in notes).split(","))
+    """Return the operators' --service-cidr, which reports and autoscaling must exclude too."""
+    leases = our_allocators(snapshot)
+    texts = (each.metadata.annotations.get(leadership.SERVICE_CIDRS, "") for each in leases)
+    return parse_valid(",".join(texts).split(","))
 
 
 def kubeadm_allocates(snapshot: Snapshot) -> bool:
-    return controller_manager.allocates(
-        controller_manager.kubeadm_flags(components.kubeadm_settings(snapshot))
-    )
+    flags = controller_manager.kubeadm_flags(components.kubeadm_settings(snapshot))
+    return controller_manager.allocates(flags)
 
 
-def _rival_programs(snapshot: Snapshot) -> Iterator[str]:
+def _other_allocators(snapshot: Snapshot) -> Iterator[str]:
     managers = list(components.running(snapshot, components.CONTROLLER_MANAGER))
     for manager in managers:
         if controller_manager.allocates(manager.flags):
@@ -129,8 +128,9 @@ class AllocatorEvidence(NamedTuple):
 
 
 def upstream_controllers(snapshot: Snapshot) -> Iterator[AllocatorEvidence]:
-    """Also by its Deployment, which the operator may not read. Release v0.2.0 has no Lease."""
+    """Find node-ipam-controller by its pod, its Lease (v0.2.0 has none) or its Deployment."""
     yield from _running_upstream(snapshot)
+    # The operator may not read Deployments, so `_running_upstream` leaves them out.
     for each in components.deployed(snapshot, components.NODE_IPAM_CONTROLLER):
         yield AllocatorEvidence(each.object, each.object)
 
@@ -152,34 +152,29 @@ def our_allocators(snapshot: Snapshot) -> list[Lease]:
     ]
 
 
-def _rival_operators(snapshot: Snapshot, own_namespace: str | None) -> Iterator[str]:
-    """The operator that has led for longer carries on, so a stray one stops nothing."""
+def _other_operators(snapshot: Snapshot, own_namespace: str | None) -> Iterator[str]:
+    """Yield a message if another operator has led for longer, so a stray one stops nothing."""
     if own_namespace is None:
         return
-    senior = min(
-        our_allocators(snapshot),
-        key=lambda each: (each.spec.acquire_time or snapshot.time, each.key),
-        default=None,
-    )
-    if senior and senior.metadata.namespace != own_namespace:
+    leases = our_allocators(snapshot)
+    oldest = min(leases, key=lambda x: (x.spec.acquire_time or snapshot.time, x.key), default=None)
+    if oldest and oldest.metadata.namespace != own_namespace:
         yield (
-            f"another Elbowroom operator is running (it holds Lease {senior.key}):"
+            f"another Elbowroom operator is running (it holds Lease {oldest.key}):"
             " stop it, or give both the same --namespace"
         )
 
 
-def _dormant_rivals(snapshot: Snapshot) -> Iterator[NetworkProblem]:
+def _possible_allocators(snapshot: Snapshot) -> Iterator[NetworkProblem]:
     managers = list(components.running(snapshot, components.CONTROLLER_MANAGER))
-    stopped = managers and not any(
-        controller_manager.allocates(manager.flags) for manager in managers
-    )
+    stopped = managers and not any(controller_manager.allocates(x.flags) for x in managers)
     if stopped and kubeadm_allocates(snapshot):
         yield NetworkProblem(
             "KubeadmWouldAllocate",
             "the next kubeadm upgrade will turn the built-in allocator back on: set"
             " allocate-node-cidrs to false in kubeadm-config's controllerManager.extraArgs",
         )
-    # Most cloud providers use this flag only for routes, so it is no proof of a rival.
+    # Most cloud providers use this flag only for routes, so it does not prove that they allocate.
     for cloud in components.running(snapshot, components.CLOUD_CONTROLLER_MANAGER):
         if controller_manager.allocates(cloud.flags):
             yield NetworkProblem(

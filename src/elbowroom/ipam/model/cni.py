@@ -1,4 +1,4 @@
-"""Which network plugin the cluster runs, and whether it takes pod addresses from node blocks."""
+"""Detects the cluster's CNI plugin, and whether it takes pod addresses from podCIDRs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +11,7 @@ from elbowroom.cluster.trust import EvidenceQuery
 from elbowroom.kube.cidr import Block, parse_list
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
+from elbowroom.kube.objects.templates import DAEMON_SETS
 from elbowroom.kube.resource import Query, Resource
 
 KINDNET = "kindnet"
@@ -23,59 +24,61 @@ _WITH_OWN_ADDRESSES = {
 }
 
 
-class _Variable(Struct):
+# Not shared with `components`: `elbowroom snapshot` writes out each field of a view, and that one
+# must hold no variable's value.
+class _CniEnvVar(Struct):
     name: str = ""
     value: str = ""
 
 
-class _Container(Struct):
-    env: tuple[_Variable, ...] = ()
+class _CniContainer(Struct):
+    env: tuple[_CniEnvVar, ...] = ()
 
 
-class _PodSpec(Struct):
-    containers: tuple[_Container, ...] = ()
+class _CniPodSpec(Struct):
+    containers: tuple[_CniContainer, ...] = ()
 
 
-class _Template(Struct):
-    spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
+class _CniPodTemplate(Struct):
+    spec: _CniPodSpec = msgspec.field(default_factory=_CniPodSpec)
 
 
-class _DaemonSpec(Struct):
-    template: _Template = msgspec.field(default_factory=_Template)
+class _CniDaemonSpec(Struct):
+    template: _CniPodTemplate = msgspec.field(default_factory=_CniPodTemplate)
 
 
 class CniDaemon(Object):
-    spec: _DaemonSpec = msgspec.field(default_factory=_DaemonSpec)
+    spec: _CniDaemonSpec = msgspec.field(default_factory=_CniDaemonSpec)
 
     @property
     def pod_subnets(self) -> tuple[Block, ...]:
-        variables = (each for box in self.spec.template.spec.containers for each in box.env)
+        variables = (each for x in self.spec.template.spec.containers for each in x.env)
         return parse_list(*(each.value for each in variables if each.name == POD_SUBNET))
 
 
-class _Pool(Struct):
+class _CalicoPoolSpec(Struct):
     cidr: str = ""
 
 
 class CalicoPool(Object):
-    spec: _Pool = msgspec.field(default_factory=_Pool)
+    spec: _CalicoPoolSpec = msgspec.field(default_factory=_CalicoPoolSpec)
 
 
-class _Ipam(Struct):
+class _CalicoIpam(Struct):
     type: str = ""
 
 
-class _Plugin(Struct):
+class _CalicoCni(Struct):
     type: str = ""
-    ipam: _Ipam = msgspec.field(default_factory=_Ipam)
+    ipam: _CalicoIpam = msgspec.field(default_factory=_CalicoIpam)
 
 
 class _CalicoNetwork(Struct):
-    ip_pools: tuple[_Pool, ...] = ()
+    ip_pools: tuple[_CalicoPoolSpec, ...] = ()
 
 
 class _InstallationSpec(Struct):
-    cni: _Plugin = msgspec.field(default_factory=_Plugin)
+    cni: _CalicoCni = msgspec.field(default_factory=_CalicoCni)
     calico_network: _CalicoNetwork = msgspec.field(default_factory=_CalicoNetwork)
 
 
@@ -89,23 +92,11 @@ def _is_a_cni(daemon: CniDaemon) -> bool:
 
 CILIUM_CONFIG = EvidenceQuery(CONFIG_MAPS, name="cilium-config")
 CALICO_CONFIG = Query(CONFIG_MAPS, "kube-system", "calico-config")
-CALICO_POOLS = Query(
-    Resource("crd.projectcalico.org/v1", "IPPool", "ippools", CalicoPool, view="CalicoPool")
-)
-CALICO_INSTALLATIONS = Query(
-    Resource(
-        "operator.tigera.io/v1",
-        "Installation",
-        "installations",
-        CalicoInstallation,
-        view="CalicoInstallation",
-    )
-)
-CNI_DAEMONS = Query(
-    Resource("apps/v1", "DaemonSet", "daemonsets", CniDaemon, namespaced=True, view="CniDaemon"),
-    "kube-system",
-    keep=_is_a_cni,
-)
+_IP_POOLS = Resource("crd.projectcalico.org/v1", "IPPool", "ippools", Object)
+CALICO_POOLS = Query(_IP_POOLS.viewed_as(CalicoPool, "CalicoPool"))
+_INSTALLATIONS = Resource("operator.tigera.io/v1", "Installation", "installations", Object)
+CALICO_INSTALLATIONS = Query(_INSTALLATIONS.viewed_as(CalicoInstallation, "CalicoInstallation"))
+CNI_DAEMONS = Query(DAEMON_SETS.viewed_as(CniDaemon, "CniDaemon"), "kube-system", keep=_is_a_cni)
 QUERIES: tuple[Query[Any], ...] = (
     CILIUM_CONFIG,
     CALICO_CONFIG,
@@ -116,12 +107,12 @@ QUERIES: tuple[Query[Any], ...] = (
 
 
 class CniIpam(msgspec.Struct, frozen=True):
-    """A plugin that gives pods their addresses whatever block their node has."""
+    """A CNI plugin that assigns pod addresses itself, and ignores the Node's podCIDR."""
 
     name: str
     # Where it is configured, as `Kind/key`.
     object: str
-    # How to make it use the blocks.
+    # How to make the plugin use podCIDRs.
     change: str
 
 
@@ -154,9 +145,7 @@ def _own_ipams(snapshot: Snapshot) -> Iterator[CniIpam]:
 
 def calico_ipams(network: dict[str, Any]) -> list[dict[str, Any]]:
     plugins = network.get("plugins")
-    found = (
-        components.dig(each, "ipam") for each in (plugins if isinstance(plugins, list) else ())
-    )
+    found = (components.dig(x, "ipam") for x in (plugins if isinstance(plugins, list) else ()))
     return [ipam for ipam in found if isinstance(ipam, dict)]
 
 
@@ -168,7 +157,7 @@ def calico_pools(snapshot: Snapshot) -> tuple[Block, ...]:
 
 
 def networks(snapshot: Snapshot) -> Iterator[Block]:
-    """The ranges that the plugins are configured to give pods addresses from."""
+    """Yield the CIDRs from which the CNI plugins are configured to assign pod addresses."""
     yield from calico_pools(snapshot)
     for config in snapshot[CILIUM_CONFIG]:
         if config.data.get("ipam") != "kubernetes":

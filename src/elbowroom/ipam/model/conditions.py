@@ -1,4 +1,4 @@
-"""A range's state in words, the same for its conditions and for `status`."""
+"""Describes a range's state, for its Ready condition and for `elbowroom status`."""
 
 from elbowroom.cluster import wording
 from elbowroom.ipam.model.cidr_allocator import RangeUsage
@@ -6,15 +6,14 @@ from elbowroom.ipam.model.cluster_network import NetworkProblem
 from elbowroom.ipam.model.effective_ranges import TERMINATING, EffectiveRange
 
 
-def range_condition(offer: EffectiveRange, usage: RangeUsage) -> NetworkProblem:
-    if offer.refusal and offer.refusal.reason == TERMINATING:
-        holders = wording.counted(usage.nodes, "node")
-        message = f"it stays until no node holds one of its blocks: delete its {holders}"
+def range_condition(effective: EffectiveRange, usage: RangeUsage) -> NetworkProblem:
+    if effective.refusal and effective.refusal.reason == TERMINATING:
+        nodes = wording.counted(usage.nodes, "node")
+        message = f"the range is deleted once no node holds one of its blocks: delete its {nodes}"
         return NetworkProblem(TERMINATING, message)
-    if offer.refusal:
-        return offer.refusal
+    if effective.refusal:
+        return effective.refusal
+    size = usage.block_size
     if not usage.free_blocks:
-        return NetworkProblem(
-            "Full", f"no free {usage.block_size} is left: add a PodRange for more nodes"
-        )
-    return NetworkProblem("Available", f"it gives {usage.block_size} blocks to new nodes")
+        return NetworkProblem("Full", f"no free {size} is left: add a PodRange for more nodes")
+    return NetworkProblem("Available", f"the range gives {size} blocks to new nodes")

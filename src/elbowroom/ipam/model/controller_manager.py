@@ -1,4 +1,4 @@
-"""The range of kube-controller-manager's own allocator, from its flags or kubeadm's settings."""
+"""Reads the settings of kube-controller-manager's built-in allocator, from flags or kubeadm."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,16 +22,13 @@ class ControllerManagerSettings:
 
 
 def settings_of(snapshot: Snapshot) -> list[ControllerManagerSettings]:
-    """One for each replica. kubeadm's configuration speaks only when no pod does."""
+    """Return the settings of each replica or, if no pod is seen, those in kubeadm-config."""
     managers = components.running(snapshot, components.CONTROLLER_MANAGER)
     if found := [ControllerManagerSettings(f"Pod/{each.pod}", each.flags) for each in managers]:
         return found
     if cluster := components.kubeadm_settings(snapshot):
-        return [
-            ControllerManagerSettings(
-                "ConfigMap/kube-system/kubeadm-config", kubeadm_flags(cluster)
-            )
-        ]
+        source = "ConfigMap/kube-system/kubeadm-config"
+        return [ControllerManagerSettings(source, kubeadm_flags(cluster))]
     return []
 
 
@@ -40,14 +37,14 @@ def allocating(snapshot: Snapshot) -> ControllerManagerSettings | None:
 
 
 def cluster_cidrs(snapshot: Snapshot) -> tuple[Block, ...]:
-    """--cluster-cidr in its own order, whether or not the allocator is on."""
+    """Return --cluster-cidr in the order given, whether or not the allocator is on."""
     given = [each.flags.get("cluster-cidr") for each in settings_of(snapshot)]
     given.append(components.dig(components.kubeadm_settings(snapshot), "networking", "podSubnet"))
     return next(filter(None, map(parse_list, given)), ())
 
 
 def startup_error(cidrs: Sequence[Block], blocks: Sequence[Block]) -> str | None:
-    """Why it exits at start over a node. It looks for each block in the CIDR at its position."""
+    """Return why these podCIDRs stop the allocator's start. It pairs them with CIDRs by index."""
     flag = f"--cluster-cidr={','.join(map(str, cidrs))}"
     for block in blocks:
         if not any(map(block.overlaps, cidrs)):
@@ -58,7 +55,7 @@ def startup_error(cidrs: Sequence[Block], blocks: Sequence[Block]) -> str | None
 
 
 def kubeadm_flags(cluster: Json) -> dict[str, str]:
-    """The flags that kubeadm gives kube-controller-manager."""
+    """Return the flags that kubeadm gives kube-controller-manager."""
     subnet = components.dig(cluster, "networking", "podSubnet")
     implied = {"allocate-node-cidrs": "true", "cluster-cidr": str(subnet)} if subnet else {}
     return implied | components.kubeadm_extra_args(cluster, "controllerManager")
@@ -75,7 +72,7 @@ def allocates(flags: Mapping[str, str]) -> bool:
 
 
 def family_ranges_of(flags: Mapping[str, str]) -> tuple[FamilyRange, ...]:
-    """IPv4 first. Raises BadInput for flags that name no range, or that it would not start with."""
+    """Parse the ranges, IPv4 first. Raise BadInput if the flags name none, or are invalid."""
     if (kind := flags.get("cidr-allocator-type", "RangeAllocator")) != "RangeAllocator":
         raise BadInput(f"--cidr-allocator-type is {kind}, so the cloud chooses the blocks")
     texts = flags.get("cluster-cidr", "").replace(",", " ").split()
@@ -91,7 +88,7 @@ def family_ranges_of(flags: Mapping[str, str]) -> tuple[FamilyRange, ...]:
 
 
 def _mask(flags: Mapping[str, str], cidr: Block, *, alone: bool) -> int:
-    # Zero is these flags' way to say "not set".
+    # For these flags, 0 means "not set".
     given = {name: text for name, text in flags.items() if text != "0"}
     flag = f"node-cidr-mask-size-{cidr.family.lower()}"
     if "node-cidr-mask-size" in given:
@@ -100,7 +97,6 @@ def _mask(flags: Mapping[str, str], cidr: Block, *, alone: bool) -> int:
         flag = "node-cidr-mask-size"
     text = given.get(flag, str(_DEFAULT_MASKS[cidr.width]))
     if text not in map(str, range(cidr.prefix, cidr.width + 1)):
-        raise BadInput(
-            f"--{flag}: {text} does not fit {cidr}: it must be {cidr.prefix} to {cidr.width}"
-        )
+        bounds = f"{cidr.prefix} to {cidr.width}"
+        raise BadInput(f"--{flag}: {text} does not fit {cidr}: it must be {bounds}")
     return int(text)

@@ -1,4 +1,4 @@
-"""What a range may give, in its surroundings."""
+"""Checks a range against the cluster's network, to find which blocks it may allocate."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,65 +6,61 @@ from dataclasses import dataclass
 
 from elbowroom.api import clustercidr
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.ipam.model.cluster_network import (
-    OUTSIDE_FLANNEL_NETWORK,
-    ClusterNetwork,
-    NetworkProblem,
-)
+from elbowroom.ipam.model.cluster_network import ClusterNetwork, NetworkProblem
 from elbowroom.ipam.model.flannel import NETWORK_KEYS, FlannelConfig
 from elbowroom.ipam.model.ranges import FamilyRange, Range
 
 INVALID_SPEC = "InvalidSpec"
 TERMINATING = "Terminating"
 DISABLED = "Disabled"
+OUTSIDE_FLANNEL_NETWORK = "OutsideFlannelNetwork"
+_ANNOTATION = f"the annotation {clustercidr.ALLOW_DESPITE}"
 
 
 @dataclass(frozen=True)
 class EffectiveRange:
     range: Range
-    # The range's cuts, less what lies outside flannel's network.
+    # The range's CIDRs, less what lies outside flannel's network.
     family_ranges: tuple[FamilyRange, ...]
-    # Why it gives nothing, even if it has room.
+    # Why the range allocates nothing, even if it has free blocks.
     refusal: NetworkProblem | None
     warnings: tuple[NetworkProblem, ...]
 
     @property
     def withheld(self) -> bool:
-        """Whether a hazard stops it, and not its own spec."""
+        """Whether a hazard stops the range, and not its own spec."""
         own = (INVALID_SPEC, TERMINATING, DISABLED)
         return self.refusal is not None and self.refusal.reason not in own
 
 
-def offer_of(range: Range, network_config: ClusterNetwork) -> EffectiveRange:
+def effective_range(range: Range, network_config: ClusterNetwork) -> EffectiveRange:
     family_ranges = list(range.family_ranges)
     hazards = [] if range.foreign else list(network_config.hazards)
     warnings = [] if range.foreign else [*network_config.warnings, *_selector_warnings(range)]
     if network_config.flannel and range.family_ranges:
         hazards += _flannel_lacks(range, network_config.flannel)
         warnings += _flannel_ignores(range, network_config.flannel)
-    for index, cut in enumerate(range.family_ranges):
+    for index, family in enumerate(range.family_ranges):
         for network in network_config.flannel_networks:
-            if network.width != cut.cidr.width or network.contains(cut.cidr):
+            if network.width != family.cidr.width or network.contains(family.cidr):
                 continue
-            partly = (
-                cut.cidr.contains(network) and OUTSIDE_FLANNEL_NETWORK not in range.allow_despite
-            )
+            allowed = OUTSIDE_FLANNEL_NETWORK in range.allow_despite
+            partly = family.cidr.contains(network) and not allowed
             finding = NetworkProblem(
                 OUTSIDE_FLANNEL_NETWORK,
-                f"{'part of ' if partly else ''}{cut.cidr} lies outside flannel's network"
+                f"{'part of ' if partly else ''}{family.cidr} lies outside flannel's network"
                 f" {network}, where a node cannot start: widen it in net-conf.json",
             )
             (warnings if partly else hazards).append(finding)
             if partly:
-                family_ranges[index] = dataclasses.replace(cut, cidr=network)
+                family_ranges[index] = dataclasses.replace(family, cidr=network)
     warnings += [hazard for hazard in hazards if hazard.reason in range.allow_despite]
-    return EffectiveRange(
-        range, tuple(family_ranges), next(_refusals(range, hazards), None), tuple(warnings)
-    )
+    refusal = next(_refusals(range, hazards), None)
+    return EffectiveRange(range, tuple(family_ranges), refusal, tuple(warnings))
 
 
 def _flannel_lacks(range: Range, flannel: FlannelConfig) -> Iterator[NetworkProblem]:
-    """All of flannel's hazards have one reason, so that one override covers a stale ConfigMap."""
+    """Yield flannel's hazards under one reason, so that one override covers a stale ConfigMap."""
     if family := flannel.missing_from(range.cidrs):
         yield NetworkProblem(
             OUTSIDE_FLANNEL_NETWORK,
@@ -101,18 +97,14 @@ def _refusals(range: Range, hazards: list[NetworkProblem]) -> Iterator[NetworkPr
             yield hazard
         elif hazard.reason not in range.allow_despite:
             place = "spec.allowDespite" if range.kind == POD_RANGES.kind else _ANNOTATION
-            yield NetworkProblem(
-                hazard.reason, f"{hazard.message}, or add {hazard.reason} to {place}"
-            )
-
-
-_ANNOTATION = f"the annotation {clustercidr.ALLOW_DESPITE}"
+            message = f"{hazard.message}, or add {hazard.reason} to {place}"
+            yield NetworkProblem(hazard.reason, message)
 
 
 def _selector_warnings(range: Range) -> Iterator[NetworkProblem]:
     if range.selector and len(range.selector.node_selector_terms) > 1:
         yield NetworkProblem(
             "SeveralSelectorTerms",
-            "a node needs to match only one of the nodeSelectorTerms, where node-ipam-controller"
-            " asks for all: if you mean all, put the requirements in one term",
+            "a node needs to match only one of the nodeSelectorTerms, but node-ipam-controller"
+            " requires all: if you mean all, put the requirements in one term",
         )

@@ -1,4 +1,4 @@
-"""flannel's net-conf.json, read as flanneld reads it."""
+"""Reads flannel's net-conf.json as flanneld does."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,25 +15,24 @@ CONFIGS = (
     Query(CONFIG_MAPS, "kube-system", "canal-config"),
 )
 NETWORK_KEYS = {IPV4: "Network", IPV6: "IPv6Network"}
-_ENABLED_BY_DEFAULT = {IPV4: True, IPV6: False}
 
 
 @dataclass(frozen=True)
 class FlannelConfig:
     # As `Kind/key`.
     object: str
-    # The enabled ones, by the width of an address.
+    # The enabled IP families, by the width of an address.
     families: tuple[int, ...]
     # One for each enabled family that has one.
     networks: tuple[Block, ...]
 
     def missing_from(self, blocks: Iterable[Block]) -> str | None:
-        """An enabled family that the blocks lack. No other node has a route to such a node."""
+        """Return an enabled family that the blocks lack. flannel makes no route to such a Node."""
         held = {block.width for block in blocks}
         return next((family_name(each) for each in self.families if each not in held), None)
 
     def unused(self, blocks: Iterable[Block]) -> list[Block]:
-        """Pods get no address from these."""
+        """Return the blocks of disabled families, from which pods get no address."""
         return [block for block in blocks if block.width not in self.families]
 
     def network_of(self, width: int) -> Block | None:
@@ -46,11 +45,8 @@ def configured(snapshot: Snapshot) -> FlannelConfig | None:
             config = components.settings(config_map, "net-conf.json")
             # flannel's JSON reader ignores the case of keys, and takes null for the default.
             config = {str(key).lower(): value for key, value in config.items() if value is not None}
-            families = tuple(
-                width
-                for width, default in _ENABLED_BY_DEFAULT.items()
-                if config.get(f"enable{family_name(width).lower()}", default) is True
-            )
+            enabled = {IPV4: config.get("enableipv4", True), IPV6: config.get("enableipv6", False)}
+            families = tuple(width for width, value in enabled.items() if value is True)
             networks = tuple(
                 network
                 for width in families

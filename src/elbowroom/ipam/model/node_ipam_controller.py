@@ -1,4 +1,4 @@
-"""How node-ipam-controller reads a ClusterCIDR, where that differs from how Elbowroom does."""
+"""Models how node-ipam-controller reads a ClusterCIDR, where that differs from Elbowroom."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -9,18 +9,18 @@ from elbowroom.kube.objects.node import Node
 
 
 def holder(ranges: Iterable[Range], node: Node) -> Range | None:
-    """The ClusterCIDR from which, at its start, it would count the node's blocks as taken."""
+    """Return the ClusterCIDR in which the controller marks the Node's podCIDRs taken at start."""
     return next((x for x in _searched(ranges, node) if _holds(x, node) and _is_loaded(x)), None)
 
 
 def edited_holder(ranges: Iterable[Range], node: Node) -> Range | None:
-    """A ClusterCIDR that would hold the node's blocks, had its spec never been changed."""
+    """Return a ClusterCIDR that would hold the Node's podCIDRs, had its spec not been edited."""
     edited = (each for each in ranges if each.edited and not each.terminating)
     return next((each for each in _searched(edited, node) if _holds(each, node)), None)
 
 
 def crashes_over(ranges: Iterable[Range], node: Node) -> tuple[Range, Block] | None:
-    """v0.2.0 panics when it looks for a block in a ClusterCIDR that lacks the block's family."""
+    """Find a ClusterCIDR that lacks the family of a podCIDR, which makes v0.2.0 panic."""
     for range in filter(_is_loaded, _searched(ranges, node)):
         missed = next((x for x in parse_valid(node.pod_cidrs) if not range.overlaps(x)), None)
         if missed is None:
@@ -33,15 +33,15 @@ def crashes_over(ranges: Iterable[Range], node: Node) -> tuple[Range, Block] | N
 def shared_blocks(
     ranges: Collection[Range], nodes: Iterable[Node]
 ) -> Iterator[tuple[Range, Block, list[str]]]:
-    """A ClusterCIDR's blocks that hold the smaller blocks of several nodes, with their names.
+    """Yield each ClusterCIDR block that holds the podCIDRs of several Nodes, with their names.
 
-    It frees the whole block when any one of those nodes is deleted.
+    The controller frees the whole block when any one of those Nodes is deleted.
     """
     sharing: dict[tuple[str, Block], list[str]] = defaultdict(list)
     for node in nodes:
         if not (range := holder(ranges, node)):
             continue
-        masks = {cut.cidr.width: cut.mask_for(None) for cut in range.family_ranges}
+        masks = {family.cidr.width: family.mask_for(None) for family in range.family_ranges}
         for block in parse_valid(node.pod_cidrs):
             if block.prefix > masks[block.width]:
                 sharing[range.key, block.widened(masks[block.width])].append(node.name)
@@ -52,20 +52,20 @@ def shared_blocks(
 
 
 def _searched(ranges: Iterable[Range], node: Node) -> list[Range]:
-    """Those that it selects for the node, in its order: last, by name, those without a selector."""
+    """Return the Node's ClusterCIDRs in search order: last, by name, those without a selector."""
     selected = [each for each in ranges if each.family_ranges and _selects(each, node)]
     ranked = sorted((x for x in selected if x.selector), key=lambda x: x.rank(node) or ())
     return ranked + sorted((x for x in selected if not x.selector), key=lambda x: x.name)
 
 
 def _selects(range: Range, node: Node) -> bool:
-    """It asks for every term, and looks for fields among the labels."""
+    """Whether the Node matches every term. The controller looks for fields among the labels."""
     terms = range.selector.node_selector_terms if range.selector else ()
     return all(each.matches(node.metadata.labels) for term in terms for each in term.requirements)
 
 
 def _is_loaded(range: Range) -> bool:
-    """At its start it retires an edited ClusterCIDR like a deleted one, if that has a selector."""
+    """Whether the range is loaded at start. An edited or deleted one with a selector is not."""
     return not (range.selector and (range.terminating or range.edited))
 
 

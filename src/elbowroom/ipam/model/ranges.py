@@ -1,4 +1,4 @@
-"""PodRange and ClusterCIDR as one type, checked, with the order in which nodes try them."""
+"""Parses PodRanges and ClusterCIDRs into one type, and ranks them for a Node."""
 
 import dataclasses
 import functools
@@ -28,7 +28,7 @@ Rank = tuple[int, int, int, str, str, str]
 
 
 def mask_for_capacity(pods: int) -> int:
-    """The smallest IPv4 block with twice that many addresses, so that none is reused at once."""
+    """Return the longest IPv4 mask with two addresses for each pod, so none is reused at once."""
     addresses = max(2 * pods, pods + UNUSABLE_ADDRESSES)
     return max(0, IPV4 - (addresses - 1).bit_length())
 
@@ -54,11 +54,11 @@ class Range:
     terminating: bool = False
     # Whether a ClusterCIDR's spec was changed after its creation.
     edited: bool = False
-    # Whether it has its finalizer, without which it could vanish under its first block.
-    protected: bool = False
+    # Without its finalizer, a range could be deleted while its first block is being written.
+    has_finalizer: bool = False
     allow_despite: frozenset[str] = frozenset()
     problem: str | None = None
-    # Another allocator gives its blocks, and heeds none of our hazards.
+    # Another allocator serves this range, and ignores our hazards.
     foreign: bool = False
 
     @functools.cached_property
@@ -67,13 +67,13 @@ class Range:
 
     @property
     def cidrs(self) -> list[Block]:
-        return [cut.cidr for cut in self.family_ranges]
+        return [family.cidr for family in self.family_ranges]
 
     def overlaps(self, block: Block) -> bool:
-        return any(cut.cidr.overlaps(block) for cut in self.family_ranges)
+        return any(family.cidr.overlaps(block) for family in self.family_ranges)
 
     def rank(self, node: Node) -> Rank | None:
-        """Lower ranks are tried first. None if the range does not select the node."""
+        """Return the sort key, lowest first, or None if the range does not select the Node."""
         requirements, selector_text = 0, ""
         if self.selector:
             terms = self.selector.node_selector_terms
@@ -82,13 +82,10 @@ class Range:
                 return None
             best = max(matching, key=lambda term: len(term.requirements))
             requirements, selector_text = len(best.requirements), str(best)
-        masks = [
-            cut.mask_for(None if cut.mask else node.pod_capacity) for cut in self.family_ranges
-        ]
-        log_blocks = min(
-            mask - cut.cidr.prefix for mask, cut in zip(masks, self.family_ranges, strict=True)
-        )
-        host_bits = self.family_ranges[0].cidr.width - masks[0]
+        families = self.family_ranges
+        masks = [family.mask_for(None if family.mask else node.pod_capacity) for family in families]
+        log_blocks = min(mask - x.cidr.prefix for mask, x in zip(masks, families, strict=True))
+        host_bits = families[0].cidr.width - masks[0]
         return -requirements, log_blocks, host_bits, selector_text, self._cidr_text, self.key
 
     @functools.cached_property
@@ -106,12 +103,12 @@ def finalizer_of(source: PodRange | ClusterCidr) -> str:
 
 
 def range_of(source: PodRange | ClusterCidr) -> Range:
-    """Never raises: a malformed object gives a range with a `problem`."""
+    """Parse the object. A malformed one raises nothing, and gives a Range with a `problem`."""
     bare = Range(
         kind=range_key(source).partition("/")[0],
         name=source.name,
         terminating=source.terminating,
-        protected=finalizer_of(source) in source.metadata.finalizers,
+        has_finalizer=finalizer_of(source) in source.metadata.finalizers,
     )
     try:
         if isinstance(source, PodRange):
@@ -124,9 +121,7 @@ def range_of(source: PodRange | ClusterCidr) -> Range:
 def _from_pod_range(source: PodRange, bare: Range) -> Range:
     spec = source.spec
     families = (("spec.ipv4", IPV4, spec.ipv4), ("spec.ipv6", IPV6, spec.ipv6))
-    family_ranges = tuple(
-        _pod_range_cut(path, width, each) for path, width, each in families if each
-    )
+    family_ranges = tuple(_parse_family(path, width, x) for path, width, x in families if x)
     if not family_ranges:
         raise BadInput("spec: needs ipv4, ipv6 or both")
     labels = spec.node_selector
@@ -137,12 +132,12 @@ def _from_pod_range(source: PodRange, bare: Range) -> Range:
         selector=NodeSelector([NodeSelectorTerm(requirements)]) if requirements else None,
         disabled=spec.disabled,
         allow_despite=frozenset(spec.allow_despite),
-        # The cuts stay: a slip in editing the selector must not orphan the range's nodes.
+        # The CIDRs stay: a mistake in the selector must not orphan the range's Nodes.
         problem=next(labels.problems("spec.nodeSelector"), None) if labels else None,
     )
 
 
-def _pod_range_cut(path: str, width: int, family: IPv4Range | IPv6Range) -> FamilyRange:
+def _parse_family(path: str, width: int, family: IPv4Range | IPv6Range) -> FamilyRange:
     cidr = _cidr(f"{path}.cidr", family.cidr, width)
     if Block.parse(family.cidr.partition("/")[0], bare_address=True).start != cidr.start:
         raise BadInput(f"{path}.cidr: {family.cidr} has host bits set: the range is {cidr}")
@@ -153,9 +148,8 @@ def _pod_range_cut(path: str, width: int, family: IPv4Range | IPv6Range) -> Fami
     if mask is None and cidr.prefix > longest:
         raise BadInput(f"{path}.cidr: {cidr} is smaller than the smallest block, /{longest}")
     if mask is not None and not shortest <= mask <= longest:
-        raise BadInput(
-            f"{path}.nodeMaskSize: {mask} does not fit {cidr}: it must be {shortest} to {longest}"
-        )
+        bounds = f"{shortest} to {longest}"
+        raise BadInput(f"{path}.nodeMaskSize: {mask} does not fit {cidr}: it must be {bounds}")
     return FamilyRange(cidr, mask)
 
 
@@ -180,9 +174,7 @@ def _from_cluster_cidr(source: ClusterCidr, bare: Range) -> Range:
     allowed = source.metadata.annotations.get(clustercidr.ALLOW_DESPITE, "")
     return dataclasses.replace(
         bare,
-        family_ranges=tuple(
-            FamilyRange(cidr, cidr.width - spec.per_node_host_bits) for cidr in cidrs
-        ),
+        family_ranges=tuple(FamilyRange(x, x.width - spec.per_node_host_bits) for x in cidrs),
         selector=selector if selector and selector.node_selector_terms else None,
         edited=source.metadata.generation > 1,
         allow_despite=frozenset(allowed.replace(",", " ").split()),

@@ -41,7 +41,7 @@ async def test_adding_after_a_removal_costs_another_node_its_firewall_without_us
     await stock.raw("removeNodesFromKubernetesCluster", id=id, nodeids=stock.vm("ext-1")["id"])
     await stock.raw("addNodesToKubernetesCluster", id=id, nodeids=stock.spare("new")["id"])
     assert stock.names("external") == ["ext-2"]
-    assert "ext-2" not in stock.doors(HOME).values()
+    assert "ext-2" not in stock.ssh_targets(HOME).values()
     await ours.remove_node("ext-1")
     ours.spare("new")
     await ours.add_node("new")

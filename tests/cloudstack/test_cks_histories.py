@@ -79,8 +79,8 @@ async def history(seed):
             bench.simulator.faults.clear()
             bench.simulator.run_due_jobs()
             # A scale-down that fails after it has destroyed a VM needs an administrator.
-            held = len(bench.names("worker", "external"))
-            bench.cluster["size"] = min(bench.cluster["size"], held)
+            actual_size = len(bench.names("worker", "external"))
+            bench.cluster["size"] = min(bench.cluster["size"], actual_size)
             await repair()
         bench.assert_sound(len(bench.names("worker")))
         bench.assert_right(source, forwards, [(port, port, HOME) for port in ports])

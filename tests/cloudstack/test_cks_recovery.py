@@ -110,7 +110,7 @@ async def test_the_rules_are_restored_when_our_own_call_leaves_the_cluster_scali
 
     with pytest.raises(ConditionError, match=r"rules are restored, but .* Scaling.*--assume-idle"):
         await bench.scale(2, announce=add_a_portless_rule)
-    assert bench.doors(OFFICE) == dict(bench.right_forwards())
+    assert bench.ssh_targets(OFFICE) == dict(bench.right_forwards())
 
 
 @pytest.mark.parametrize("kind", ["isolated", "vpc"])

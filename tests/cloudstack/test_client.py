@@ -18,7 +18,7 @@ async def bench():
     async with Bench(seed.furnished).served() as bench:
         account = transport.Account(bench.url, KEY, SECRET)
         async with transport.connected(account) as send:
-            bench.cloud = CloudStackClient(account, send, pace=AT_ONCE)
+            bench.cloud = CloudStackClient(account, send, timings=AT_ONCE)
             yield bench
 
 
@@ -39,7 +39,7 @@ def answering(*replies, **options):
         return next(remaining)
 
     return CloudStackClient(
-        transport.Account("http://127.0.0.1/", KEY, SECRET), send, pace=AT_ONCE, **options
+        transport.Account("http://127.0.0.1/", KEY, SECRET), send, timings=AT_ONCE, **options
     )
 
 
@@ -151,7 +151,7 @@ async def test_a_failed_job_may_give_no_reason():
 
 
 async def test_a_page_that_is_not_cloudstacks_is_named():
-    with pytest.raises(errors.NoVerdict, match=r"HTTP 404.*/client/api"):
+    with pytest.raises(errors.NoReply, match=r"HTTP 404.*/client/api"):
         await answering(*[(404, b"<html>")] * 4).all(Zone)
 
 
@@ -198,7 +198,7 @@ async def test_tls_is_checked_against_the_given_authority(tmp_path):
     async with Bench().served(tls) as bench:
         assert await zones(authority.pair.certificate) == await zones(windows) == 1
         for ca_file in (None, stranger.pair.certificate):
-            with pytest.raises(errors.Untrusted, match="certificate verify failed"):
+            with pytest.raises(errors.UntrustedServer, match="certificate verify failed"):
                 await zones(ca_file)
         with pytest.raises(BadInput, match="not a certificate in PEM"):
             await zones(pair.key)

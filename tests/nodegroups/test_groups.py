@@ -23,7 +23,7 @@ from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
 from tests.support import commands
 from tests.support.cloud import KEY, OFFICE, SECRET
 from tests.support.commands import assert_could_not_run
-from tests.support.groups import Groups, poke
+from tests.support.groups import Groups, force_reconcile
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e
@@ -45,8 +45,8 @@ async def test_the_example_scales_with_kubectl_and_leaves_nothing(cluster, cloud
     assert json.loads(node.metadata.annotations[VOLUME_GROUPS]) == {"ssd": 200 * 2**30}
     [entry] = (await cluster.client.get(DISK_POOLS, "ssd")).spec.volume_groups
     assert entry.name == "ssd" and entry.node_selector.matches(node.metadata.labels)
-    assert sorted(cloud.doors(OFFICE).values()) == ["gpu-box", *sorted(names)]
-    assert cloud.doors("203.0.113.0/24") == {}
+    assert sorted(cloud.ssh_targets(OFFICE).values()) == ["gpu-box", *sorted(names)]
+    assert cloud.ssh_targets("203.0.113.0/24") == {}
     assert await groups.tokens() == []
     assert await operator.metric("elbowroom_node_group_ready_nodes", group="workers") == 3
 
@@ -97,7 +97,7 @@ async def test_the_template_reaches_the_vm_and_the_node(cluster, cloud, groups, 
     assert (await cluster.client.get(DISK_POOLS, "b")).version == pool.version
     assert [group["name"] for group in vm["affinitygroup"]] == ["spread"]
     assert cloud.state.where("volume", virtualmachineid=vm["id"])[0]["size"] == 40 * 2**30
-    assert cloud.doors(OFFICE, "203.0.113.20") == {2222: name}
+    assert cloud.ssh_targets(OFFICE, "203.0.113.20") == {2222: name}
     status = (await cluster.client.get(NODE_GROUPS, "1.odd")).status
     assert status.new_node.measured and status.new_node.allocatable == node.status.allocatable
     assert status.free_addresses == 252
@@ -145,7 +145,7 @@ async def test_scale_down_takes_the_marked_then_the_emptiest_within_budgets(
     await groups.change(replicas=1)
     await groups.says("DrainBlocked", light, "default/light", "disruption budget")
     assert (await cluster.client.get(NODES, light)).spec.unschedulable
-    assert light in cloud.doors(OFFICE).values()
+    assert light in cloud.ssh_targets(OFFICE).values()
 
     assert await groups.scale(2) == [light, heavy]
     await cluster.until(NODES, light, lambda node: not node.spec.unschedulable)
@@ -244,15 +244,15 @@ async def test_an_external_node_joins_by_the_printed_command_and_is_never_remove
 async def test_drift_is_repaired_and_a_lost_vm_replaced(cloud, groups, operator):
     await groups.add(replicas=2)
     kept, lost = await groups.ready()
-    doors = cloud.doors(OFFICE)
+    ssh_targets = cloud.ssh_targets(OFFICE)
     cloud.state.tables["firewallrule"].clear()
     cloud.state.tables["portforwardingrule"].clear()
-    await poke(groups)
-    await eventually(lambda: cloud.doors(OFFICE) == doors)
+    await force_reconcile(groups)
+    await eventually(lambda: cloud.ssh_targets(OFFICE) == ssh_targets)
     compute.expunge(cloud.state, cloud.vm(lost))
     await groups.cluster.until_gone(NODES, lost)
     first, new = await groups.ready()
-    assert first == kept and sorted(cloud.doors(OFFICE).values()) == sorted([kept, new])
+    assert first == kept and sorted(cloud.ssh_targets(OFFICE).values()) == sorted([kept, new])
     assert len(cloud.firewalls()) == 2
 
 
@@ -280,7 +280,7 @@ async def test_each_fault_is_a_condition_and_stops_no_other_group(cluster, cloud
         await groups.says(reason, text, name=name)
     await cluster.event("keys", "BadCredentials")
     await cluster.client.patch(SECRETS, secret, {"stringData": {"secret-key": SECRET + "\n"}})
-    await poke(groups, "keys")
+    await force_reconcile(groups, "keys")
     await groups.ready("keys")
 
     [name] = await groups.ready()
@@ -313,7 +313,7 @@ async def test_a_hundred_nodes_deploy_in_parallel_and_one_more_costs_the_same(
     await eventually(lambda: len(cloud.state.where("virtualmachine", state="Starting")) == 100)
     cloud.set(deploy_seconds=0)
     cloud.simulator.run_due_jobs(all=True)
-    assert len(await groups.ready()) == len(cloud.doors(OFFICE)) == 100
+    assert len(await groups.ready()) == len(cloud.ssh_targets(OFFICE)) == 100
     assert await cost_of(101) == small
 
 
@@ -324,11 +324,11 @@ async def test_a_random_history_with_kills(cluster, cloud, groups, proxy, seed):
     before = [dict(rule, tags=[]) for rule in theirs]
 
     def watch():
-        doors = cloud.doors(OFFICE)
-        for port, name in doors.items():
+        ssh_targets = cloud.ssh_targets(OFFICE)
+        for port, name in ssh_targets.items():
             if reached.setdefault(name, port) != port and name != "gpu-box":
                 broken.append(f"{name} moved")
-        closed.update(reached.keys() - doors.values())
+        closed.update(reached.keys() - ssh_targets.values())
 
     closed = set()
     cloud.simulator.observers.append(watch)
@@ -344,14 +344,14 @@ async def test_a_random_history_with_kills(cluster, cloud, groups, proxy, seed):
         proxy.lose_reply("PATCH|POST", dice.choice(["/nodegroups/w/status", "/secrets"]))
         await groups.change(replicas=replicas, cloudstack={"externalNodes": external})
         moment = cloud.simulator.calls.total() + dice.randrange(10, 60)
-        await eventually(lambda: cloud.simulator.calls.total() >= moment or poke(groups))  # noqa: B023
+        await eventually(lambda: cloud.simulator.calls.total() >= moment or force_reconcile(groups))  # noqa: B023
         operator.kill()
         operator.start()
     names = await groups.ready()
     assert len(names) == replicas and cloud.vm_names("w-") == await groups.node_names() == set(
         names
     )
-    assert sorted(cloud.doors(OFFICE).values()) == sorted(names + external)
+    assert sorted(cloud.ssh_targets(OFFICE).values()) == sorted(names + external)
     assert len(cloud.forwards()) == len(cloud.firewalls()) == len(names + external) + 1
     assert [cloud.rules().get(rule["id"]) for rule in theirs] == before
     assert (broken, closed & set(names), await groups.tokens()) == ([], set(), [])

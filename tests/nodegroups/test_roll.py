@@ -41,14 +41,14 @@ async def test_ten_nodes_roll_under_a_budget_and_a_dead_one_is_replaced(
 
     def check_ssh():
         """After every job of the cloud. A node survives for as long as it runs a pod."""
-        doors = cloud.doors(OFFICE)
+        ssh_targets = cloud.ssh_targets(OFFICE)
         vms.append(len(cloud.vm_names("w-")))
-        for port, name in doors.items():
+        for port, name in ssh_targets.items():
             if ports.setdefault(name, port) != port:
                 faults.append(f"{name} moved")
         in_use = {pod.spec.node_name for pod in pods if not pod.terminating}
         surviving = (in_use | (ports.keys() - set(old))) & ports.keys()
-        faults.extend(f"{x} lost its port" for x in surviving if doors.get(ports[x]) != x)
+        faults.extend(f"{x} lost its port" for x in surviving if ssh_targets.get(ports[x]) != x)
 
     async with tasks.background(pods.run()):
         await eventually(lambda: running() == 10)
@@ -62,7 +62,7 @@ async def test_ten_nodes_roll_under_a_budget_and_a_dead_one_is_replaced(
         cloud.simulator.observers.clear()
     assert 8 <= min(counts) < 10 and max(vms) == 13 and faults == []
     assert len(new) == 10 and cloud.vm_names("w-") == await groups.node_names() == set(new)
-    assert sorted(cloud.doors(OFFICE).values()) == sorted(new)
+    assert sorted(cloud.ssh_targets(OFFICE).values()) == sorted(new)
     assert {node.status.allocatable["cpu"] for node in await cluster.all(NODES)} == {"16"}
     status = (await cluster.client.get(NODE_GROUPS, "w")).status
     assert (status.updated_replicas, status.new_node.allocatable["cpu"]) == (10, "16")

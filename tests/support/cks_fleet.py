@@ -1,7 +1,6 @@
 """Drives a `spec.cks` group pass by pass against the in-process simulator, with no API server."""
 
 import asyncio
-import dataclasses
 import functools
 from datetime import UTC, datetime, timedelta
 
@@ -27,7 +26,7 @@ class CksFleet(CksBench):
         manifest = {"metadata": {"name": "prod"}, "spec": {"replicas": workers, "cks": cks}}
         self.group = meta.convert(manifest, NodeGroup)
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
-        self.facts = CachedClusterState(Caches(None))
+        self.cluster_state = CachedClusterState(Caches(None))
         self.joins = lambda name: True
         # The nodes whose pods a disruption budget keeps.
         self.guarded = set()
@@ -39,13 +38,16 @@ class CksFleet(CksBench):
         self._start()
 
     def _start(self):
-        self._driver = CksProvider(self.facts, self, lambda: self.now)
-        self._errands = OperationRunner(lambda: None, lambda: self.now.timestamp())
+        self._provider = CksProvider(self._connect, self.cluster_state, self)
+        self._runner = OperationRunner(lambda: None, lambda: self.now.timestamp())
         # By key, each step that is under way, and the future that its task waits for.
         self.running, self.plan = {}, None
 
+    async def _connect(self, secret):
+        return self.cloud
+
     async def restart(self):
-        await self._errands.cancel()
+        await self._runner.cancel()
         self._start()
 
     async def drain(self, group, name):
@@ -60,7 +62,7 @@ class CksFleet(CksBench):
             self.drained.discard(name)
 
     def cordon_as_user(self, name):
-        if not self.facts.node(name).cordoned:
+        if not self.cluster_state.node(name).cordoned:
             self._cordoned_by_user.add(name)
             self._put_node(name)
 
@@ -76,29 +78,30 @@ class CksFleet(CksBench):
         self.now += timedelta(seconds=seconds)
 
     async def reconcile(self, *, stored=True):
-        """One pass. Gives its steps. If its status is not stored, none of them starts."""
-        progress = self._errands.progress
-        self.plan = await self._driver.plan(self.cloud, self.group, progress, ())
+        """One pass. Returns its steps. If its status is not stored, none of them starts."""
+        progress = self._runner.progress
+        writes = self.simulator.writes.total()
+        observed = await self._provider.observe(self.group, progress)
+        assert self.simulator.writes.total() == writes
+        self.plan = self._provider.plan(self.group, observed, progress, self.now)
         if stored:
             self.group.status = status_builder.status_of(
-                self.group, self.plan, self.facts, progress, self.now
+                self.group, self.plan, self.cluster_state, progress, self.now
             )
             assert not progress.running & {step.key for step in self.plan.steps}
-            held = [
-                dataclasses.replace(step, run=functools.partial(self._hold, step))
-                for step in self.plan.steps
-            ]
-            self._errands.dispatch(held, progress)
+            self._runner.dispatch(
+                self.plan.steps, progress, functools.partial(self._hold, observed)
+            )
             await asyncio.sleep(0)
         return [(step.action, step.node or set(step.targets)) for step in self.plan.steps]
 
     async def finish(self, which=lambda step: True):
         """Carries out these steps. The others stay under way."""
-        for step, result in list(self.running.values()):
+        for step, observed, result in list(self.running.values()):
             if which(step):
                 del self.running[step.key]
                 try:
-                    result.set_result(await step.run())
+                    result.set_result(await self._provider.execute(self.group, observed, step))
                 except Failure as error:
                     result.set_exception(error)
                 await asyncio.sleep(0)
@@ -123,13 +126,13 @@ class CksFleet(CksBench):
             self.wait(1000)
         raise AssertionError(f"no rest: {self.ready}")
 
-    async def _hold(self, step):
+    async def _hold(self, observed, step):
         result = asyncio.get_running_loop().create_future()
-        self.running[step.key] = step, result
+        self.running[step.key] = step, observed, result
         await result
 
     def _set_cordon(self, name, cordoned):
-        if self.facts.node(name):
+        if self.cluster_state.node(name):
             self._put_node(name, cordoned)
 
     def _put_node(self, name, cordoned=False):
@@ -140,15 +143,15 @@ class CksFleet(CksBench):
             "spec": {"podCIDR": "10.64.0.0/24", "unschedulable": cordoned or theirs},
             "status": {"conditions": [{"type": "Ready", "status": "True"}]},
         }
-        put(self.facts.nodes, node)
+        put(self.cluster_state.nodes, node)
 
     def _register(self):
         joined = self.cluster["_nodes"].keys()
         for name in filter(self.joins, sorted(joined - self._served)):
             self._served.add(name)
             self._put_node(name)
-        for name in {node.name for node in self.facts.nodes} - joined:
-            self.facts.nodes._set(name, None)
+        for name in {node.name for node in self.cluster_state.nodes} - joined:
+            self.cluster_state.nodes._set(name, None)
 
     def _note_destroyed(self):
         """After every job that the cloud runs."""

@@ -4,7 +4,7 @@ import contextlib
 import copy
 
 from elbowroom.cloudstack.client import Accepted, ClientTimings, CloudStackClient
-from elbowroom.cloudstack.errors import NoVerdict
+from elbowroom.cloudstack.errors import NoReply
 from elbowroom.cloudstack.transport import Account
 from elbowroom.kube.backoff import Backoff
 from elbowroom.sandbox.cloud import network, seed, server
@@ -31,7 +31,7 @@ class Bench:
         # Counts down the moments before and after each call.
         self.kill_in = None
         self.cloud = CloudStackClient(
-            Account("http://127.0.0.1/", KEY, SECRET), self.send, pace=AT_ONCE
+            Account("http://127.0.0.1/", KEY, SECRET), self.send, timings=AT_ONCE
         )
 
     async def send(self, form):
@@ -39,7 +39,7 @@ class Bench:
         try:
             reply = self.simulator.handle(form)
         except Dropped:
-            raise NoVerdict("no reply") from None
+            raise NoReply("no reply") from None
         self._perhaps_die()
         return reply
 
@@ -108,7 +108,7 @@ class Bench:
         rules = self.state.where("firewallrule", ipaddress=address)
         return sorted((x.get("startport", 0), x.get("endport", 0), x["cidrlist"]) for x in rules)
 
-    def doors(self, source, address=ADDRESS):
+    def ssh_targets(self, source, address=ADDRESS):
         """The VM that SSH from this CIDR reaches on each port."""
         ip = self.ip(address)
         admitting = [

@@ -1,4 +1,4 @@
-"""Drives the planner against the in-process simulator, with nodes as a plain table of facts."""
+"""Drives the planner against the in-process simulator, with a plain table for the Nodes."""
 
 import contextlib
 import dataclasses
@@ -11,8 +11,9 @@ from elbowroom.cloudstack.changes import apply_all
 from elbowroom.kube import meta
 from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.nodegroups.controllers import status_builder
-from elbowroom.nodegroups.model.state import NodeState, Progress, StepResult
-from elbowroom.nodegroups.providers.cloudstack import cloud_state, planner
+from elbowroom.nodegroups.model.state import NodeState
+from elbowroom.nodegroups.providers.base import Progress, StepResult
+from elbowroom.nodegroups.providers.cloudstack import cloud_state, planner, rollout
 from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
 from elbowroom.sandbox.cloud import seed
 from tests.support.cloud import ADDRESS, OFFICE, Bench, Killed
@@ -44,9 +45,9 @@ class Fleet(Bench):
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.nodes, self.volumes, self.loads = {}, {}, {}
         self.joins = lambda name: True
-        self.born = NodeState(ready=True, has_block=True)
-        self.cannot_deploy = self.free_addresses = None
-        self.free_blocks = lambda: None
+        self.new_node_state = NodeState(ready=True, has_pod_cidr=True)
+        self.launch_blocked = self.free_addresses = None
+        self.free_pod_cidrs = lambda: None
         # What the API server answers when a deploy asks it for a bootstrap token.
         self.token_error = None
         # The nodes whose pods a disruption budget keeps.
@@ -54,11 +55,11 @@ class Fleet(Bench):
         self.destroyed_undrained = []
         self._booted = set()
         self._suffixes = map(str, itertools.count(1))
-        self._site = None
+        self._location = None
         self.restart()
 
     def restart(self):
-        self.running, self.outcomes, self.plan = {}, {}, None
+        self.running, self.results, self.plan = {}, {}, None
 
     def node(self, name):
         return self.nodes.get(name)
@@ -69,12 +70,12 @@ class Fleet(Bench):
     def load(self, name):
         return self.loads.get(name, 0)
 
-    def failures(self):
+    def failing_and_total(self):
         return sum(node.failing for node in self.nodes.values()), len(self.nodes)
 
-    def alter(self, name, **facts):
+    def alter(self, name, **changes):
         if name in self.nodes:
-            self.nodes[name] = dataclasses.replace(self.nodes[name], **facts)
+            self.nodes[name] = dataclasses.replace(self.nodes[name], **changes)
 
     def spare(self, name):
         return seed.add_vm(self.state, name, self.network)
@@ -114,13 +115,13 @@ class Fleet(Bench):
         try:
             with contextlib.suppress(Failure):
                 await self._plan()
-            for key, (step, group) in list(self.running.items()):
+            for key, step in list(self.running.items()):
                 if starts():
                     try:
-                        await self._act(step, group)
-                        self.outcomes[key] = StepResult(step.action)
+                        await self._act(step)
+                        self.results[key] = StepResult(step.action)
                     except Failure as error:
-                        self.outcomes[key] = StepResult(step.action, error)
+                        self.results[key] = StepResult(step.action, error)
                     del self.running[key]
         except Killed:
             self.restart()
@@ -128,36 +129,37 @@ class Fleet(Bench):
         self._boot()
 
     async def _plan(self):
-        self._site = self._site or await cloud_state.locate(self.cloud, self.spec)
-        progress = Progress(frozenset(self.running), dict(self.outcomes))
-        seen = await cloud_state.take(self._site, self.group, OWNER, progress.busy())
-        it = PlanInput(
+        self._location = self._location or await cloud_state.locate(self.cloud, self.spec)
+        progress = Progress(frozenset(self.running), dict(self.results))
+        seen = await cloud_state.read(self._location, self.group, OWNER, progress.busy())
+        seen.free_addresses = self.free_addresses
+        if rollout.may_surge(self.group, seen, self):
+            seen.free_pod_cidrs = self.free_pod_cidrs()
+        inputs = PlanInput(
             self.group,
             seen,
             self,
             progress,
             self.now,
             self._suffixes.__next__,
-            self.cannot_deploy,
-            free_addresses=self.free_addresses,
-            free_blocks=self.free_blocks,
+            self.launch_blocked,
         )
-        self.plan = planner.plan(it)
+        self.plan = planner.plan(inputs)
         self.group.status = status_builder.status_of(
             self.group, self.plan, self, progress, self.now
         )
-        self.outcomes = {}
+        self.results = {}
         for step in self.plan.steps:
             assert step.key not in self.running
-            self.running[step.key] = step, self.group.status
+            self.running[step.key] = step
 
-    async def _act(self, step, status):
+    async def _act(self, step):
         match step.action:
             case "deploy" if self.token_error:
                 raise self.token_error
             case "deploy":
                 parameters = {
-                    "zoneid": self._site.zone_id,
+                    "zoneid": self._location.zone_id,
                     "networkids": self.network["id"],
                     "serviceofferingid": self.state.named("serviceoffering", "small")["id"],
                     "templateid": self.state.named("template", "ubuntu-k8s")["id"],
@@ -165,12 +167,11 @@ class Fleet(Bench):
                 }
                 await vms.deploy(self.cloud, step.node, parameters)
             case "destroy":
-                [member] = [each for each in status.members if each.name == step.node]
                 if (node := self.nodes.get(step.node)) and not node.cordoned_by_us:
                     self.destroyed_undrained.append(step.node)
-                await vms.destroy(self.cloud, member.vm_id)
+                await vms.destroy(self.cloud, step.member.vm_id)
             case "welcome":
-                self.alter(step.node, welcomed=True)
+                self.alter(step.node, initialized=True)
             case "drain" | "uncordon":
                 self.alter(step.node, cordoned_by_us=step.action == "drain")
                 if step.action == "drain" and step.node in self.guarded:
@@ -185,7 +186,7 @@ class Fleet(Bench):
         for name in sorted(running - self._booted):
             self._booted.add(name)
             if name.startswith("w-") and self.joins(name):
-                self.nodes[name] = self.born
+                self.nodes[name] = self.new_node_state
         for name in self.nodes.keys() - running:
             self.alter(name, ready=False)
 

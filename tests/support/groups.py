@@ -94,7 +94,7 @@ class Groups:
         return await self.cluster.create(PERSISTENT_VOLUMES, body)
 
 
-async def poke(groups, name="w"):
+async def force_reconcile(groups, name="w"):
     """Makes the operator look at the cloud now."""
     group = await groups.client.get(NODE_GROUPS, name)
     patch = {"metadata": {"annotations": {"looked": group.metadata.resource_version}}}

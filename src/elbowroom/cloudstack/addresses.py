@@ -9,8 +9,9 @@ from elbowroom.cloudstack.objects import DESTROYED_VM_STATES, CloudVolume, Netwo
 
 
 class AddressCounter:
-    """A destroyed VM keeps its addresses until it is expunged, by default one or two days later.
+    """Counts free addresses, and remembers the NICs of VMs that can no longer be listed.
 
+    A destroyed VM keeps its addresses until it is expunged, by default one or two days later.
     A plain user cannot list such a VM, but can list its root disk and then its NICs. A VM whose
     deploy failed has no disk, so it is counted only if it was seen before it was destroyed.
     """
@@ -22,7 +23,7 @@ class AddressCounter:
         self._failed: dict[str, list[Nic]] = {}
 
     async def free(self, cloud: CloudStackClient, network: Network) -> int | None:
-        """None for a shared network with room: its ranges and other tenants cannot be seen."""
+        """Count the free addresses. None for a shared network, whose ranges cannot be seen."""
         if not network.canusefordeploy:
             return 0
         if network.type != "Isolated":
@@ -54,7 +55,7 @@ class AddressCounter:
         self._failed |= {vm.id: vm.nic for vm in listed if vm.state == "Error"}
         visible = {vm.id for vm in listed}
         for id in [each for each in self._failed if each not in visible]:
-            # They are expunged oldest first, so one that is still there answers for the rest.
+            # They are expunged oldest first, so if this one still exists, the rest do.
             with contextlib.suppress(errors.Unsupported):
                 if await _nics_of(cloud, id):
                     break
@@ -66,12 +67,12 @@ async def _held_by(cloud: CloudStackClient, vm_id: str, network: Network) -> lis
     try:
         return await _nics_of(cloud, vm_id)
     except errors.Unsupported:
-        # The role lacks listNics. Count the VM here, so that no room is promised in error.
+        # The role lacks listNics. Count the VM here, so that the count is never too high.
         return [Nic(networkid=network.id, ipaddress="unknown")]
 
 
 async def _nics_of(cloud: CloudStackClient, vm_id: str) -> list[Nic]:
-    """Empty once the VM is expunged: error 530, or 431 after its row has been purged."""
+    """List a VM's NICs. An expunged VM has none: error 530, or 431 once its row is purged."""
     try:
         return await cloud.all(Nic, virtualmachineid=vm_id)
     except errors.CloudError as error:

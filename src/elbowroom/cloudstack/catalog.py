@@ -1,4 +1,4 @@
-"""Finds things by the name or id that a user gave."""
+"""Finds CloudStack objects by the name or id that a user gave."""
 
 from typing import TypeVar
 
@@ -14,14 +14,14 @@ E = TypeVar("E", bound=Entity)
 async def find(
     cloud: CloudStackClient, kind: type[E], text: str, field: str, **filters: object
 ) -> E:
-    """`field` says where the user wrote the text."""
+    """Find an object by its name or id. `field` says where the user wrote the text."""
     # Not by the server's name filter, so that an error can list the names that exist.
     known = await cloud.all(kind, **filters)
     return await _choose(cloud, kind, known, text, field, filters)
 
 
 async def template(cloud: CloudStackClient, zone_id: str, text: str, field: str) -> Template:
-    """A public template, the account's own, or one that another account has shared with it."""
+    """Find a template that is public, the account's own, or shared with the account."""
     filters = {"zoneid": zone_id, "templatefilter": "executable"}
     shared = await cloud.all(Template, zoneid=zone_id, templatefilter="sharedexecutable")
     known = {each.id: each for each in (*await cloud.all(Template, **filters), *shared)}
@@ -36,24 +36,22 @@ async def _choose(
     field: str,
     filters: Parameters,
 ) -> E:
-    matches = [each for each in known if each.id == text] or [
-        each for each in known if each.name == text
-    ]
+    matches = [x for x in known if x.id == text] or [x for x in known if x.name == text]
     if len(matches) == 1:
         return matches[0]
     if matches:
         ids = wording.listed([each.id for each in matches])
         raise ConditionError(f"{field}: several are named {text!r}: give one of {ids}", "Ambiguous")
-    said = ""
+    detail = ""
     try:
         for found in await cloud.all(kind, id=text, **filters):
             return found
     except errors.BadParameter as error:
-        # That the text is no id either would add nothing.
+        # It would not help to say that the name is not a valid id.
         if "Invalid parameter id value=" not in error.text:
-            said = f"; CloudStack says: {error.text}"
+            detail = f"; CloudStack says: {error.text}"
     names = wording.listed(sorted({each.name for each in known})) or "none"
-    raise ConditionError(f"{field}: {text!r} is not found (there are: {names}){said}", "NotFound")
+    raise ConditionError(f"{field}: {text!r} is not found (there are: {names}){detail}", "NotFound")
 
 
 async def in_project(cloud: CloudStackClient, text: str, field: str) -> CloudStackClient:
@@ -63,7 +61,7 @@ async def in_project(cloud: CloudStackClient, text: str, field: str) -> CloudSta
 
 
 async def public_ip(cloud: CloudStackClient, network: Network, text: str, field: str) -> PublicIp:
-    """An address that can forward ports to the network, by address or id.
+    """Find a public IP that can forward ports to the network, by its address or id.
 
     With no text it is an isolated network's source NAT address. A VPC tier has no default.
     """

@@ -1,4 +1,4 @@
-"""Writes as values, so that a planner can return them and a dry run can print them."""
+"""CloudStack writes as values, so that a planner can return them and a dry run can print them."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 
 from elbowroom.cloudstack import errors
-from elbowroom.cloudstack.client import Accepted, CloudStackClient, Parameters, flattened
+from elbowroom.cloudstack.client import Accepted, CloudStackClient, Parameters, form_fields
 from elbowroom.cloudstack.objects import (
     SSH_PORT,
     AclItem,
@@ -15,10 +15,18 @@ from elbowroom.cloudstack.objects import (
     Firewall,
     Forward,
     Rule,
-    spelled,
+    format_ports,
 )
 
-_TELLING = ("resourcetype", "startport", "endport", "publicport", "cidrlist", "size", "nodeids")
+_BRIEF_PARAMETERS = (
+    "resourcetype",
+    "startport",
+    "endport",
+    "publicport",
+    "cidrlist",
+    "size",
+    "nodeids",
+)
 
 
 class Change(msgspec.Struct, omit_defaults=True):
@@ -26,22 +34,23 @@ class Change(msgspec.Struct, omit_defaults=True):
     def call(self) -> tuple[str, Parameters]:
         raise NotImplementedError
 
-    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
+    async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
+        """Look for the effect of this change, after its reply was lost."""
         raise NotImplementedError
 
     async def apply(self, cloud: CloudStackClient) -> str:
-        return await cloud.write(*self.call, lambda: self.landed(cloud))
+        return await cloud.write(*self.call, lambda: self.find_effect(cloud))
 
     @property
     def brief(self) -> str:
-        """For a progress line: the call without its ids and tags."""
+        """The call without its ids and tags, for a progress line."""
         command, parameters = self.call
-        telling = {name: parameters[name] for name in _TELLING if name in parameters}
-        return " ".join([command, *map("=".join, flattened(telling).items())])
+        shown = {name: parameters[name] for name in _BRIEF_PARAMETERS if name in parameters}
+        return " ".join([command, *map("=".join, form_fields(shown).items())])
 
     def __str__(self) -> str:
         command, parameters = self.call
-        return shlex.join([command, *map("=".join, flattened(parameters).items())])
+        return shlex.join([command, *map("=".join, form_fields(parameters).items())])
 
 
 class AddTags(Change):
@@ -55,7 +64,7 @@ class AddTags(Change):
         tags = [{"key": key, "value": value} for key, value in self.tags.items()]
         return "createTags", {"resourcetype": self.type, "resourceids": self.id, "tags": tags}
 
-    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
+    async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
         found = await cloud.by_id(self.kind, self.id, listall=True)
         return Accepted() if found and self.tags.items() <= found.tags.items() else None
 
@@ -73,7 +82,7 @@ class DropTags(Change):
         tags = [{"key": key} for key in self.keys]
         return "deleteTags", {"resourcetype": self.type, "resourceids": self.id, "tags": tags}
 
-    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
+    async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
         found = await cloud.by_id(self.kind, self.id, listall=True)
         return None if found and found.tags.keys() & self.keys else Accepted()
 
@@ -87,24 +96,23 @@ class Delete(Change):
 
     @property
     def brief(self) -> str:
-        return f"{self.rule.DELETE} port={spelled(self.rule.ports)}"
+        return f"{self.rule.DELETE} port={format_ports(self.rule.ports)}"
 
-    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
-        return (
-            None if await cloud.by_id(type(self.rule), self.rule.id, listall=True) else Accepted()
-        )
+    async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
+        found = await cloud.by_id(type(self.rule), self.rule.id, listall=True)
+        return None if found else Accepted()
 
     async def apply(self, cloud: CloudStackClient) -> str:
         try:
             return await super().apply(cloud)
         except errors.CloudError:
-            if await self.landed(cloud):
+            if await self.find_effect(cloud):
                 return ""
             raise
 
 
 class Create(Change, kw_only=True):
-    """A rule on a public address. CloudStack takes tags only once the rule exists."""
+    """Creates a rule on a public address. CloudStack takes tags only once the rule exists."""
 
     ip_id: str
     protocol: str = "tcp"
@@ -114,13 +122,13 @@ class Create(Change, kw_only=True):
     def kind(self) -> type[Rule]:
         raise NotImplementedError
 
-    def made(self, rule: Rule) -> bool:
+    def matches(self, rule: Rule) -> bool:
         """Whether the rule is just what this change makes, tags apart."""
         raise NotImplementedError
 
-    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
+    async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
         rules = await cloud.all(self.kind, ipaddressid=self.ip_id, listall=True)
-        return next((Accepted(rule.id) for rule in rules if self.made(rule)), None)
+        return next((Accepted(rule.id) for rule in rules if self.matches(rule)), None)
 
     async def apply(self, cloud: CloudStackClient) -> str:
         id = await super().apply(cloud)
@@ -128,7 +136,7 @@ class Create(Change, kw_only=True):
             await AddTags(self.kind, self.kind.TAG_TYPE, id, self.tags).apply(cloud)
         return id
 
-    def _beside(self, rule: Rule) -> bool:
+    def _is_live_on_address(self, rule: Rule) -> bool:
         same = (rule.ipaddressid, rule.protocol.lower()) == (self.ip_id, self.protocol)
         return same and not rule.revoked
 
@@ -169,13 +177,11 @@ class CreateFirewall(Create, kw_only=True, tag="CreateFirewall"):
             "cidrlist": self.cidrs,
         }
 
-    def made(self, rule: Rule) -> bool:
-        return (
-            isinstance(rule, Firewall)
-            and self._beside(rule)
-            and (rule.startport, rule.endport) == (self.first, self.last)
-            and rule.cidrs == set(self.cidrs)
-        )
+    def matches(self, rule: Rule) -> bool:
+        if not isinstance(rule, Firewall) or not self._is_live_on_address(rule):
+            return False
+        same_ports = (rule.startport, rule.endport) == (self.first, self.last)
+        return same_ports and rule.cidrs == set(self.cidrs)
 
 
 class CreateForward(Create, kw_only=True, tag="CreateForward"):
@@ -187,6 +193,10 @@ class CreateForward(Create, kw_only=True, tag="CreateForward"):
     last_private_port: int | None = None
     guest_ip: str = ""
     cidrs: str = ""
+
+    @classmethod
+    def of(cls, ip_id: str, network_id: str, vm_id: str, port: int, tags: dict[str, str]) -> Self:
+        return cls(ip_id=ip_id, network_id=network_id, vm_id=vm_id, port=port, tags=tags)
 
     @classmethod
     def like(cls, rule: Forward) -> Self:
@@ -225,17 +235,15 @@ class CreateForward(Create, kw_only=True, tag="CreateForward"):
             "openfirewall": False,
         }
 
-    def made(self, rule: Rule) -> bool:
-        return (
-            isinstance(rule, Forward)
-            and self._beside(rule)
-            and (rule.publicport, rule.privateport) == (self.port, self.private_port)
-            and rule.virtualmachineid == self.vm_id
-        )
+    def matches(self, rule: Rule) -> bool:
+        if not isinstance(rule, Forward) or not self._is_live_on_address(rule):
+            return False
+        same_ports = (rule.publicport, rule.privateport) == (self.port, self.private_port)
+        return same_ports and rule.virtualmachineid == self.vm_id
 
 
 class AllowSsh(Change):
-    """An item in a VPC tier's access list. Its reason is the owner's mark."""
+    """Adds an item to a VPC tier's access list. Its `reason` holds the owner tag."""
 
     acl_id: str
     cidr: str
@@ -254,7 +262,7 @@ class AllowSsh(Change):
             "reason": self.reason,
         }
 
-    async def landed(self, cloud: CloudStackClient) -> Accepted | None:
+    async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
         items = await cloud.all(AclItem, aclid=self.acl_id, listall=True)
         wanted = (self.reason, frozenset([self.cidr]))
         return next((Accepted(x.id) for x in items if (x.reason, x.cidrs) == wanted), None)

@@ -29,7 +29,7 @@ _ATTEMPTS = 4
 _THROTTLED_ATTEMPTS = 30
 # Enough for a job to outlast a restart of the management server.
 _UNANSWERED_POLLS = 20
-_ASKED_WAIT = re.compile(r"(\d+)\]? ?ms\b")
+_RETRY_AFTER = re.compile(r"(\d+)\]? ?ms\b")
 # Every release has this command, and every role needs it.
 _CAPABILITIES = "listCapabilities"
 _OUTSIDE_PROJECTS = (Zone, Project, Job, Nic)
@@ -46,12 +46,12 @@ class ClientTimings:
     job_seconds: float = 2 * 3600
 
 
-_USUAL_PACE = ClientTimings(retry=Backoff(0.5, 5), poll=Backoff(0.05, 5))
+_DEFAULT_TIMINGS = ClientTimings(retry=Backoff(0.5, 5), poll=Backoff(0.05, 5))
 
 
 @dataclass(frozen=True)
 class Accepted:
-    """A write that CloudStack took: the object that it made, and the job that is still to end."""
+    """A write that CloudStack accepted: the object that it made, and any job that still runs."""
 
     id: str = ""
     job_id: str = ""
@@ -65,7 +65,7 @@ class Capabilities(msgspec.Struct):
     has_cks: bool = msgspec.field(name="kubernetesserviceenabled", default=True)
 
     def is_older_than(self, major: int, minor: int) -> bool:
-        """False if the server does not give its version."""
+        """Whether the server is known to be older than this version."""
         found = re.match(r"(\d+)\.(\d+)", self.version)
         return found is not None and (int(found[1]), int(found[2])) < (major, minor)
 
@@ -75,20 +75,20 @@ Lookup = Callable[[], Awaitable[Accepted | None]]
 
 
 class CloudStackClient:
-    """`before_write` is called just before each attempt at a write, and raises to stop it."""
+    """Calls the API. `before_write` runs before each attempt at a write, and raises to stop it."""
 
     def __init__(
         self,
         account: Account,
         send: Send,
         before_write: Callable[[], None] = lambda: None,
-        pace: ClientTimings = _USUAL_PACE,
+        timings: ClientTimings = _DEFAULT_TIMINGS,
     ) -> None:
         self.project_id = ""
         self._account = account
         self._send = send
         self._before_write = before_write
-        self._pace = pace
+        self._timings = timings
         self._page_size = 500
 
     def in_project(self, project_id: str) -> "CloudStackClient":
@@ -100,8 +100,8 @@ class CloudStackClient:
         for attempt in range(1, _ATTEMPTS):
             try:
                 return await self._call(command, parameters)
-            except errors.NoVerdict:
-                await asyncio.sleep(self._pace.retry.delay(attempt))
+            except errors.NoReply:
+                await asyncio.sleep(self._timings.retry.delay(attempt))
         return await self._call(command, parameters)
 
     async def capabilities(self) -> Capabilities:
@@ -109,9 +109,7 @@ class CloudStackClient:
         try:
             return msgspec.convert(reply.get("capability", {}), Capabilities, strict=False)
         except msgspec.ValidationError as error:
-            raise ConditionError(
-                f"cannot read the reply to {_CAPABILITIES}: {error}", errors.CloudError.reason
-            ) from None
+            raise _unreadable(_CAPABILITIES, error) from None
 
     async def all(self, kind: type[E], **filters: object) -> list[E]:
         if kind not in _OUTSIDE_PROJECTS:
@@ -135,45 +133,45 @@ class CloudStackClient:
         except errors.BadParameter:
             return None
 
-    async def write(self, command: str, parameters: Parameters, landed: Lookup) -> str:
-        """Sends the call, and waits for its job. Gives the id of what it made, if anything."""
-        accepted = await self._submit(command, parameters, landed)
+    async def write(self, command: str, parameters: Parameters, find_effect: Lookup) -> str:
+        """Send the call and wait for its job. Return the id of any object that it made."""
+        accepted = await self._submit(command, parameters, find_effect)
         if accepted.job_id:
             await self.wait_for_job(command, accepted.job_id)
         return accepted.id
 
-    async def _submit(self, command: str, parameters: Parameters, landed: Lookup) -> Accepted:
+    async def _submit(self, command: str, parameters: Parameters, find_effect: Lookup) -> Accepted:
         lost = 0
         while True:
             try:
                 reply = await self._call(command, parameters, self._before_write)
                 return Accepted(str(reply.get("id", "")), str(reply.get("jobid", "")))
-            except errors.NoVerdict:
+            except errors.NoReply:
                 lost += 1
-                await asyncio.sleep(self._pace.retry.delay(lost))
-                if found := await landed():
+                await asyncio.sleep(self._timings.retry.delay(lost))
+                if found := await find_effect():
                     return found
                 if lost == _ATTEMPTS:
                     raise
             except errors.CloudError:
                 # The first attempt may have landed after we looked, and be what this one hit.
-                if lost and (found := await landed()):
+                if lost and (found := await find_effect()):
                     return found
                 raise
 
     async def wait_for_job(self, command: str, job_id: str) -> None:
-        deadline = time.monotonic() + self._pace.job_seconds
+        deadline = time.monotonic() + self._timings.job_seconds
         polls = unanswered = 0
         while time.monotonic() < deadline:
             polls += 1
-            await asyncio.sleep(self._pace.poll.delay(polls))
+            await asyncio.sleep(self._timings.poll.delay(polls))
             try:
                 job = await self.read("queryAsyncJobResult", jobid=job_id)
             except ConditionError as error:
                 unanswered += 1
                 if unanswered < _UNANSWERED_POLLS:
                     continue
-                raise errors.NoVerdict(f"lost sight of the job of {command}: {error}") from error
+                raise errors.NoReply(f"lost sight of the job of {command}: {error}") from error
             unanswered = 0
             status = str(job.get("jobstatus", 0))
             if status == "1":
@@ -181,7 +179,7 @@ class CloudStackClient:
             if status != "0":
                 result = job.get("jobresult")
                 raise _error(command, result if isinstance(result, dict) else {}, errors.INTERNAL)
-        raise errors.NoVerdict(f"job {job_id} of {command} has not ended")
+        raise errors.NoReply(f"job {job_id} of {command} has not ended")
 
     async def _pages(self, kind: type[E], filters: Parameters, size: int) -> list[E]:
         found: dict[str, E] = {}
@@ -193,9 +191,7 @@ class CloudStackClient:
                 items = [msgspec.convert(x, kind, strict=False) for x in reply.get(kind.KEY, [])]
                 total = int(reply.get("count", 0))
             except (TypeError, ValueError, msgspec.ValidationError) as error:
-                raise ConditionError(
-                    f"cannot read the reply to {kind.LIST}: {error}", errors.CloudError.reason
-                ) from None
+                raise _unreadable(kind.LIST, error) from None
             known = len(found)
             # An object that is made between two pages pushes another onto both.
             found |= {item.jobid if isinstance(item, Job) else item.id: item for item in items}
@@ -210,15 +206,19 @@ class CloudStackClient:
                 check()
                 return await self._exchange(command, parameters)
             except errors.Throttled as error:
-                asked = _ASKED_WAIT.search(error.text)
-                wait = int(asked[1]) / 1000 if asked else self._pace.retry.delay(attempt)
+                retry_after = _RETRY_AFTER.search(error.text)
+                wait = (
+                    int(retry_after[1]) / 1000
+                    if retry_after
+                    else self._timings.retry.delay(attempt)
+                )
                 # Spread out, or all who waited would be throttled again together.
-                await asyncio.sleep(wait + random.random() * self._pace.retry.delay(attempt))
+                await asyncio.sleep(wait + random.random() * self._timings.retry.delay(attempt))
         check()
         return await self._exchange(command, parameters)
 
     async def _exchange(self, command: str, parameters: Parameters) -> Json:
-        form = flattened(parameters) | {
+        form = form_fields(parameters) | {
             "command": command,
             "apiKey": self._account.key,
             "response": "json",
@@ -233,18 +233,18 @@ class CloudStackClient:
         except (msgspec.DecodeError, ValueError):
             if status == 429:
                 raise errors.Throttled(command, status, "too many requests") from None
-            raise errors.NoVerdict(
+            raise errors.NoReply(
                 f"{command}: HTTP {status} with a body that is not CloudStack's:"
                 " is the address that of the API, ending in /client/api?"
             ) from None
         if status != 200 or "errorcode" in reply:
             if text := reply.get("errortext"):
                 reply["errortext"] = self._without_secrets(str(text), form)
-            raise await self._explained(command, _error(command, reply, status))
+            raise await self._classify(command, _error(command, reply, status))
         return reply
 
-    async def _explained(self, command: str, error: errors.CloudError) -> errors.CloudError:
-        """CloudStack answers 401 to bad keys, and also to a command that it does not offer."""
+    async def _classify(self, command: str, error: errors.CloudError) -> errors.CloudError:
+        """Tell bad keys from a command that the server lacks: CloudStack answers 401 to both."""
         if isinstance(error, errors.BadCredentials) and command != _CAPABILITIES:
             with contextlib.suppress(ConditionError):
                 version = (await self.capabilities()).version
@@ -257,15 +257,15 @@ class CloudStackClient:
         return error
 
     def _without_secrets(self, text: str, form: Mapping[str, str]) -> str:
-        """An error may quote the parameter that it refuses."""
+        """Redact an error's text, which may quote the parameter that it refuses."""
         for name in ("userdata", "signature", "apiKey"):
             if len(value := form.get(name, "")) > 8:
                 text = text.replace(value, f"<{name}>")
         return text
 
 
-def flattened(parameters: Parameters) -> dict[str, str]:
-    """The form fields for some parameters. Empty ones are left out."""
+def form_fields(parameters: Parameters) -> dict[str, str]:
+    """Encode parameters as form fields, leaving out the empty ones."""
     form: dict[str, str] = {}
     for name, value in parameters.items():
         if isinstance(value, bool):
@@ -273,12 +273,16 @@ def flattened(parameters: Parameters) -> dict[str, str]:
         elif isinstance(value, list | tuple):
             if value and isinstance(value[0], Mapping):
                 for index, item in enumerate(value):
-                    form |= flattened({f"{name}[{index}].{key}": item[key] for key in item})
+                    form |= form_fields({f"{name}[{index}].{key}": item[key] for key in item})
             elif value:
                 form[name] = ",".join(map(str, value))
         elif value not in (None, ""):
             form[name] = str(value)
     return form
+
+
+def _unreadable(command: str, error: Exception) -> ConditionError:
+    return ConditionError(f"cannot read the reply to {command}: {error}", errors.CloudError.reason)
 
 
 def _error(command: str, reply: Json, status: int) -> errors.CloudError:

@@ -1,4 +1,4 @@
-"""Errors, typed by what the caller does next."""
+"""CloudStack's errors, typed by what the caller does next."""
 
 from elbowroom.kube.errors import ConditionError
 
@@ -6,13 +6,13 @@ from elbowroom.kube.errors import ConditionError
 INTERNAL = 530
 
 
-class NoVerdict(ConditionError):
+class NoReply(ConditionError):
     """No answer came back. A write may have landed."""
 
     reason = "CloudUnreachable"
 
 
-class Untrusted(ConditionError):
+class UntrustedServer(ConditionError):
     """The server's certificate failed its check, so nothing was sent."""
 
     reason = "CloudUntrusted"
@@ -48,7 +48,7 @@ class Unavailable(Transient):
 
 
 class BadParameter(CloudError):
-    """Also the answer to an id that does not exist."""
+    """A parameter is invalid, or an id does not exist."""
 
     reason = "BadParameter"
 

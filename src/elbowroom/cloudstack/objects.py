@@ -1,8 +1,12 @@
 """Slim views of CloudStack's objects. Numbers may come as text, so decoding is lenient."""
 
+from collections.abc import Iterable
+from ipaddress import ip_network
 from typing import ClassVar
 
 import msgspec
+
+from elbowroom.cluster import wording
 
 SSH_PORT = 22
 ANYWHERE = "0.0.0.0/0"
@@ -142,7 +146,7 @@ class Rule(Entity):
 
     @property
     def ports(self) -> range:
-        """Empty for a rule that names no ports."""
+        """The rule's public ports. Empty if it names none."""
         raise NotImplementedError
 
     @property
@@ -173,8 +177,8 @@ class Firewall(Rule):
         return _span(self.startport, self.endport)
 
     def __str__(self) -> str:
-        sources = ",".join(sorted(self.cidrs))
-        return f"firewall rule {self.id} ({self.ipaddress}:{spelled(self.ports)} from {sources})"
+        sources, ports = ",".join(sorted(self.cidrs)), format_ports(self.ports)
+        return f"firewall rule {self.id} ({self.ipaddress}:{ports} from {sources})"
 
 
 class Forward(Rule):
@@ -197,8 +201,8 @@ class Forward(Rule):
         return self.tcp and self.privateport == SSH_PORT and len(self.ports) == 1
 
     def __str__(self) -> str:
-        target = f"{self.virtualmachinename}:{self.privateport}"
-        return f"forwarding rule {self.id} ({self.ipaddress}:{spelled(self.ports)} to {target})"
+        target, ports = f"{self.virtualmachinename}:{self.privateport}", format_ports(self.ports)
+        return f"forwarding rule {self.id} ({self.ipaddress}:{ports} to {target})"
 
 
 class LoadBalancer(Rule):
@@ -235,12 +239,20 @@ class AclItem(Rule):
 
     @property
     def tcp(self) -> bool:
-        """An item may name any IP protocol by its number."""
+        """Whether the item covers TCP, which it may name by its protocol number."""
         return self.protocol.lower() in ("tcp", "6", "all")
 
     @property
     def ports(self) -> range:
         return _span(self.startport, self.endport)
+
+    @property
+    def covers_ssh(self) -> bool:
+        return self.traffictype == "Ingress" and self.tcp and SSH_PORT in (self.ports or [SSH_PORT])
+
+    def overlaps_any(self, cidrs: Iterable[str]) -> bool:
+        networks = [ip_network(each, strict=False) for each in cidrs]
+        return any(ip_network(a, strict=False).overlaps(b) for a in self.cidrs for b in networks)
 
 
 class KubernetesCluster(Entity):
@@ -265,11 +277,15 @@ class Job(Entity):
     cmd: str = ""
 
 
+def vm_names(vms: Iterable[Vm]) -> str:
+    return wording.listed([vm.name for vm in vms])
+
+
 def one_port(port: int) -> range:
     return range(port, port + 1)
 
 
-def spelled(ports: range) -> str:
+def format_ports(ports: range) -> str:
     if not ports:
         return "all ports"
     return str(ports.start) if len(ports) == 1 else f"{ports.start}-{ports[-1]}"

@@ -1,4 +1,4 @@
-"""Every rule on one public address."""
+"""Reads every rule on one public address."""
 
 from dataclasses import dataclass, field
 

@@ -1,3 +1,5 @@
+"""Signs a request to CloudStack's API."""
+
 import base64
 import hmac
 from collections.abc import Mapping
@@ -12,5 +14,5 @@ def signature(parameters: Mapping[str, str], secret: str) -> str:
 
 
 def _encoded(value: str) -> str:
-    """As Java's URLEncoder, with %20 for a space."""
+    """Encode as Java's URLEncoder does, but with %20 for a space."""
     return quote(value, safe="*").replace("~", "%7E")

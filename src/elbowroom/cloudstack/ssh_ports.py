@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from ipaddress import ip_network
 
 from elbowroom.api.nodegroup_status import Member
 from elbowroom.cloudstack import marks
@@ -17,7 +16,6 @@ from elbowroom.cloudstack.changes import (
 )
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
-    SSH_PORT,
     AclItem,
     AclList,
     Firewall,
@@ -64,12 +62,12 @@ def plan_ports(
     spared: Collection[str],
     reserved: Collection[int],
 ) -> PortPlan:
-    """Writes each member's port and intent into it.
+    """Plan each member's rules, and record its port and its intended rules in the member.
 
     Only the `reachable` get new rules. The rules of the `busy` are being changed, and those of
     the `spared` stay although they are not members. Other groups have `reserved` their ports.
     """
-    planner = _Planner(gateway, rules, members, reserved)
+    planner = _PortPlanner(gateway, rules, members, reserved)
     plan = planner.plan
     for member in members:
         if member.name in busy:
@@ -83,17 +81,16 @@ def plan_ports(
         if owned and name not in names and name not in spared:
             plan.holders.add(name)
             if name not in busy:
-                plan.changes[name] = _removal(owned)
+                plan.changes[name] = _delete_calls(owned)
     plan.holders |= set(busy)
     for rule in rules.firewalls if gateway.cidrs else ():
         if rule.tcp and not rule.ports and not rule.cidrs <= set(gateway.cidrs):
-            plan.warnings.append(
-                ConditionError(f"{rule} opens SSH beyond sourceCIDRs", "WiderAccess")
-            )
+            message = f"{rule} opens SSH beyond sourceCIDRs"
+            plan.warnings.append(ConditionError(message, "WiderAccess"))
     return plan
 
 
-class _Planner:
+class _PortPlanner:
     def __init__(
         self, gateway: Gateway, rules: Rules, members: Sequence[Member], reserved: Collection[int]
     ) -> None:
@@ -136,7 +133,7 @@ class _Planner:
         owned = self.owned[member.name]
         member.opening = _untagged(owned)
         if owned:
-            self.plan.changes[member.name] = self._tagging(member, owned) + _removal(owned)
+            self.plan.changes[member.name] = self._tagging(member, owned) + _delete_calls(owned)
             self.plan.holders.add(member.name)
         else:
             member.ssh_port, member.forwarded = None, False
@@ -158,10 +155,9 @@ class _Planner:
                 return True
         member.ssh_port = next(self._free, None)
         if member.ssh_port is None:
-            message = f"other rules cover every port from {self._gateway.first_port} up"
-            self.plan.problems.append(
-                ConditionError(f"no port for {member.name}: {message}", "NoPort")
-            )
+            cause = f"other rules cover every port from {self._gateway.first_port} up"
+            error = ConditionError(f"no port for {member.name}: {cause}", "NoPort")
+            self.plan.problems.append(error)
         return member.ssh_port is not None
 
     def _opening(self, member: Member, owned: list[Rule], forward: Rule | None) -> list[Change]:
@@ -169,29 +165,16 @@ class _Planner:
         gateway, port, tags = self._gateway, one_port(member.ssh_port), self._tags(member)
         # One rule for each CIDR, so that a new list never closes the port to one that stays.
         cidrs = [] if gateway.network.vpcid else gateway.cidrs
-        kept = [
-            rule
-            for rule in owned
-            if isinstance(rule, Firewall)
-            and not rule.revoked
-            and rule.ports == port
-            and rule.cidrs <= set(cidrs)
-        ]
+        firewalls = (rule for rule in owned if isinstance(rule, Firewall) and not rule.revoked)
+        kept = [rule for rule in firewalls if rule.ports == port and rule.cidrs <= set(cidrs)]
         surplus = [rule for rule in owned if rule is not forward and rule not in kept]
         changes: list[Change] = []
         if forward is None:
-            changes += _removal(surplus)
+            changes += _delete_calls(surplus)
             surplus = []
             member.opening.append(_FORWARD)
-            changes.append(
-                CreateForward(
-                    ip_id=gateway.ip_id,
-                    network_id=gateway.network.id,
-                    vm_id=member.vm_id,
-                    port=port.start,
-                    tags=tags,
-                )
-            )
+            ids = gateway.ip_id, gateway.network.id, member.vm_id
+            changes.append(CreateForward.of(*ids, port.start, tags))
         if not member.forwarded:
             # Someone else may still win the port, and their firewall rule could look like ours.
             return changes
@@ -201,27 +184,20 @@ class _Planner:
             if cidr not in admitted:
                 member.opening.append(cidr)
                 changes.append(CreateFirewall.of(gateway.ip_id, port, [cidr], tags))
-        return changes + _removal(surplus)
+        return changes + _delete_calls(surplus)
 
     def _intended(self, member: Member, rule: Rule) -> bool:
         """Whether we made the rule, and stopped before we could tag it."""
         if isinstance(rule, Forward):
             return _FORWARD in member.opening and self._leads_to(member, rule)
-        return (
-            isinstance(rule, Firewall)
-            and rule.tcp
-            and len(rule.ports) == 1
-            and rule.cidrlist in member.opening
-        )
+        single_port = isinstance(rule, Firewall) and rule.tcp and len(rule.ports) == 1
+        return single_port and rule.cidrlist in member.opening
 
     def _leads_to(self, member: Member, rule: Rule) -> bool:
-        return (
-            isinstance(rule, Forward)
-            and rule.is_ssh
-            and not rule.revoked
-            and rule.virtualmachineid == member.vm_id
-            and (not member.forwarded or rule.publicport == member.ssh_port)
-        )
+        if not isinstance(rule, Forward) or not rule.is_ssh or rule.revoked:
+            return False
+        right_port = not member.forwarded or rule.publicport == member.ssh_port
+        return right_port and rule.virtualmachineid == member.vm_id
 
     def _tags(self, member: Member) -> dict[str, str]:
         return {marks.OWNER: self._gateway.owner, marks.NODE: member.name}
@@ -235,8 +211,8 @@ def _untagged(owned: Sequence[Rule]) -> list[str]:
     return [_FORWARD if isinstance(x, Forward) else x.cidrlist for x in owned if not x.tag_list]
 
 
-def _removal(rules: Sequence[Rule]) -> list[Change]:
-    """Firewall rules first: while the forwarding rule stands, nobody else takes an open port."""
+def _delete_calls(rules: Sequence[Rule]) -> list[Change]:
+    """Delete firewall rules first, so that nobody else can take a port that is still open."""
     return [Delete(rule) for rule in sorted(rules, key=lambda rule: isinstance(rule, Forward))]
 
 
@@ -249,7 +225,7 @@ def _free_ports(first: int, rules: Rules, taken: Collection[int | None]) -> Iter
 
 
 def plan_access_list(gateway: Gateway, acl: AclList, items: Sequence[AclItem]) -> PortPlan:
-    """A VPC tier has no firewall rules: its access list admits the sources to port 22."""
+    """Plan the items that admit the sources to port 22. A VPC tier has no firewall rules."""
     plan = PortPlan()
     mark = f"{marks.OWNER}={gateway.owner}"
     ours = [item for item in items if item.reason == mark]
@@ -261,11 +237,10 @@ def plan_access_list(gateway: Gateway, acl: AclList, items: Sequence[AclItem]) -
         plan.changes[""] = changes
     last = max((item.number for item in ours), default=0)
     for item in items:
-        ingress = item.traffictype == "Ingress" and item.tcp
-        if item in ours or not ingress or (item.ports and SSH_PORT not in item.ports):
+        if item in ours or not item.covers_ssh:
             continue
         where = f"item {item.number} of access list {acl.name}"
-        if item.action == "Deny" and item.number < last and _meet(item.cidrs, wanted):
+        if item.action == "Deny" and item.number < last and item.overlaps_any(wanted):
             message = f"{where} denies SSH before our items allow it: give it a higher number"
             plan.problems.append(ConditionError(message, "AccessDenied"))
         elif item.action == "Allow" and wanted and ANYWHERE in item.cidrs - set(wanted):
@@ -276,7 +251,7 @@ def plan_access_list(gateway: Gateway, acl: AclList, items: Sequence[AclItem]) -
 def unenforceable(
     network: Network, acl: AclList | None, cidrs: Sequence[str]
 ) -> ConditionError | None:
-    """Why a port on this network could not be opened to just these sources."""
+    """Return why a port on this network could not be opened to just these sources."""
     if not network.vpcid or (acl and not acl.is_global):
         return None
     if acl is None or acl.name == "default_deny":
@@ -295,8 +270,3 @@ def unenforceable(
         f" everyone: give it a list of its own, or add {ANYWHERE} to sourceCIDRs",
         "SourcesUnenforceable",
     )
-
-
-def _meet(these: Collection[str], those: Collection[str]) -> bool:
-    networks = [ip_network(each, strict=False) for each in those]
-    return any(ip_network(a, strict=False).overlaps(b) for a in these for b in networks)

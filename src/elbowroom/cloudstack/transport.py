@@ -1,4 +1,4 @@
-"""HTTP to a management server."""
+"""Posts signed forms to a CloudStack management server."""
 
 import contextlib
 import ssl
@@ -9,11 +9,11 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from elbowroom.cloudstack.errors import NoVerdict, Untrusted
+from elbowroom.cloudstack.errors import NoReply, UntrustedServer
 from elbowroom.kube import documents
 from elbowroom.kube.errors import BadInput
 
-# Posts a signed form. Gives the status and the body, or raises NoVerdict.
+# Posts a signed form. Returns the status and the body, or raises NoReply.
 Send = Callable[[Mapping[str, str]], Awaitable[tuple[int, bytes]]]
 
 _VARIABLES = ("CLOUDSTACK_ENDPOINT", "CLOUDSTACK_KEY", "CLOUDSTACK_SECRET")
@@ -68,13 +68,13 @@ async def connected(account: Account) -> AsyncIterator[Send]:
                 async with session.post(url, data=form, allow_redirects=False) as response:
                     return response.status, await response.read()
             except aiohttp.ClientConnectorCertificateError as error:
-                raise Untrusted(f"cannot trust {server}: {error.certificate_error}") from None
+                raise UntrustedServer(f"cannot trust {server}: {error.certificate_error}") from None
             except TimeoutError:
-                raise NoVerdict(f"{server} did not answer in time") from None
+                raise NoReply(f"{server} did not answer in time") from None
             except aiohttp.ClientConnectorError as error:
-                raise NoVerdict(f"cannot reach {server}: {error.os_error}") from None
+                raise NoReply(f"cannot reach {server}: {error.os_error}") from None
             except (aiohttp.ClientError, OSError) as error:
-                raise NoVerdict(f"no answer from {server}: {type(error).__name__}") from None
+                raise NoReply(f"no answer from {server}: {type(error).__name__}") from None
 
         yield send
 

@@ -1,4 +1,4 @@
-"""Finding, deploying and destroying VMs, each safe to repeat."""
+"""Finds, deploys and destroys VMs. Each operation is safe to repeat."""
 
 import re
 
@@ -14,17 +14,17 @@ async def named(cloud: CloudStackClient, name: str, **filters: object) -> list[V
 
 
 async def deploy(cloud: CloudStackClient, name: str, parameters: Parameters) -> None:
-    """A deploy takes no idempotency key, but CloudStack refuses a name that is in use."""
+    """Deploy a VM once. There is no idempotency key, but CloudStack refuses a name in use."""
 
-    async def landed() -> Accepted | None:
+    async def find_effect() -> Accepted | None:
         found = await named(cloud, name, zoneid=parameters["zoneid"])
         return Accepted(found[0].id) if found else None
 
     try:
         form = {**parameters, "name": name, "displayname": name, "projectid": cloud.project_id}
-        await cloud.write("deployVirtualMachine", form, landed)
+        await cloud.write("deployVirtualMachine", form, find_effect)
     except errors.BadParameter:
-        if not await landed():
+        if not await find_effect():
             raise
     except errors.CloudError as error:
         if error.code == errors.INTERNAL and (full := await _full_network(cloud, name, parameters)):
@@ -36,7 +36,7 @@ async def deploy(cloud: CloudStackClient, name: str, parameters: Parameters) -> 
 async def _full_network(
     cloud: CloudStackClient, name: str, parameters: Parameters
 ) -> Network | None:
-    """CloudStack tells a plain user only "Internal error" when a VM can get no address."""
+    """Return the network if it had no IP for the VM, which shows only as an internal error."""
     if any(vm.nic for vm in await named(cloud, name, zoneid=parameters["zoneid"])):
         return None
     network = await cloud.by_id(Network, str(parameters["networkids"]), listall=True)
@@ -44,9 +44,9 @@ async def _full_network(
 
 
 async def destroy(cloud: CloudStackClient, vm_id: str) -> None:
-    """Destroys the VM and the data disks that it was deployed with, and expunges what it may."""
+    """Destroy the VM and the data disks that it was deployed with. Expunge them if allowed."""
     server = await cloud.capabilities()
-    disks = _born_with(await cloud.all(CloudVolume, virtualmachineid=vm_id))
+    disks = _own_data_disks(await cloud.all(CloudVolume, virtualmachineid=vm_id))
     # `expunge` covers the disks too, and a refusal for them comes only after the VM is gone.
     at_once = server.may_expunge_vms and (server.may_expunge_volumes or not disks)
     try:
@@ -62,7 +62,7 @@ async def destroy(cloud: CloudStackClient, vm_id: str) -> None:
 
 
 async def _expunge(cloud: CloudStackClient, vm_id: str, disks: list[str]) -> bool:
-    """False if the role does not allow expungeVirtualMachine, which no capability shows."""
+    """Expunge the VM. Return False if the role forbids that, which no capability shows."""
     try:
         await _send_destroy(cloud, vm_id, disks, expunge=True)
     except errors.CloudError as error:
@@ -85,25 +85,23 @@ async def _is_gone(cloud: CloudStackClient, vm_id: str) -> Accepted | None:
 
 
 async def _destroy_volume(cloud: CloudStackClient, volume_id: str, expunge: bool) -> None:
-    async def landed() -> Accepted | None:
+    async def find_effect() -> Accepted | None:
         volume = await cloud.by_id(CloudVolume, volume_id)
         return Accepted() if volume is None or volume.destroyed else None
 
     try:
-        if not await landed():
-            await cloud.write("destroyVolume", {"id": volume_id, "expunge": expunge}, landed)
+        if not await find_effect():
+            await cloud.write("destroyVolume", {"id": volume_id, "expunge": expunge}, find_effect)
     except errors.CloudError as error:
         message = f"the VM is destroyed, but its data disk {volume_id} is left: {error}"
         raise ConditionError(message, error.reason) from None
 
 
-def _born_with(volumes: list[CloudVolume]) -> list[str]:
-    """The data disks that the deploy made, which CloudStack would leave behind.
+def _own_data_disks(volumes: list[CloudVolume]) -> list[str]:
+    """Return the data disks that the deploy made, which CloudStack would leave behind.
 
     They share the root disk's number. Any other was attached later, and is not ours to delete.
     """
     numbers = {each.name.removeprefix("ROOT-") for each in volumes if each.type == "ROOT"}
-    matches = ((each, re.fullmatch(r"DATA-(\d+)(-\d+)?", each.name)) for each in volumes)
-    return [
-        each.id for each, match in matches if match and match[1] in numbers and not each.destroyed
-    ]
+    matches = ((x, re.fullmatch(r"DATA-(\d+)(-\d+)?", x.name)) for x in volumes if not x.destroyed)
+    return [volume.id for volume, match in matches if match and match[1] in numbers]

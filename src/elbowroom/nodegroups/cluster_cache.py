@@ -1,4 +1,4 @@
-"""The planner's facts about nodes, from the shared caches. Each is a look-up in an index."""
+"""Implements `ClusterState` with look-ups in the indexes of the shared caches."""
 
 from collections.abc import Iterator
 
@@ -22,14 +22,14 @@ from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import PodRole, leaves_on_drain
 
-# Annotations of ours on a Node.
+# Annotations that the operator sets on a Node.
 VM_ID = f"{GROUP}/vm-id"
 REVISION = f"{GROUP}/revision"
 CORDONED = f"{GROUP}/cordoned"
 
 _LOCAL_DRIVERS = (DRIVER, *TOPOLVM_DRIVERS)
-# It may be at work, so it is neither repaired nor taken for a VM that never joined.
-_UNREADABLE_NODE = NodeState(ready=True, has_block=True, welcomed=True)
+# An unreadable Node may be running pods, so it counts as healthy and is never replaced.
+_UNREADABLE_NODE = NodeState(ready=True, has_pod_cidr=True, initialized=True)
 
 
 def state_of(node: Node) -> NodeState:
@@ -37,13 +37,13 @@ def state_of(node: Node) -> NodeState:
     ready = find_condition(node.status.conditions, "Ready")
     return NodeState(
         ready=node.ready,
-        has_block=bool(node.pod_cidrs),
-        welcomed=VM_ID in annotations,
+        has_pod_cidr=bool(node.pod_cidrs),
+        initialized=VM_ID in annotations,
         cordoned_by_us=CORDONED in annotations,
-        marked=annotations.get(SCALE_DOWN, "").lower() == "true",
+        marked_for_deletion=annotations.get(SCALE_DOWN, "").lower() == "true",
         may_lose_volumes=annotations.get(DESTROY_LOCAL_VOLUMES, "").lower() == "true",
         cordoned=node.spec.unschedulable,
-        silent=ready is not None and ready.status == "Unknown",
+        unreachable=ready is not None and ready.status == "Unknown",
         revision=annotations.get(REVISION, ""),
     )
 
@@ -60,7 +60,8 @@ def pins(volume: PersistentVolume) -> Iterator[str]:
             yield f"{key}={value}"
 
 
-def _being_made_on(claim: PersistentVolumeClaim) -> list[str]:
+def _provisioning_on(claim: PersistentVolumeClaim) -> list[str]:
+    """Return the node on which a local volume is being provisioned for the PVC, if any."""
     annotations = claim.metadata.annotations
     local = annotations.get(ASKED_OF) in _LOCAL_DRIVERS
     waits = not claim.spec.volume_name and PROBE_ANNOTATION not in annotations
@@ -74,11 +75,11 @@ class CachedClusterState:
         self.claims = caches.of(ALL_CLAIMS)
         self.pods = caches.of(ALL_PODS)
         self._storages = caches.of(ALL_NODE_STORAGES)
-        # While the caches are empty: a later index is built in one pass that does not yield.
+        # Index while the caches are empty: a later index is built in one pass that never yields.
         self._pods_on = self.pods.index(node_of)
         self._failing = self.nodes.index(_failing)
         self._pinned = self.volumes.index(pins)
-        self._being_made_on = self.claims.index(_being_made_on)
+        self._provisioning_on = self.claims.index(_provisioning_on)
 
     def node(self, name: str) -> NodeState | None:
         node = self.nodes.get(name)
@@ -86,7 +87,7 @@ class CachedClusterState:
             return _UNREADABLE_NODE
         return state_of(node) if node else None
 
-    def failures(self) -> tuple[int, int]:
+    def failing_and_total(self) -> tuple[int, int]:
         return len(self._failing[True]), len(self.nodes)
 
     def local_volumes(self, name: str) -> list[str]:
@@ -96,17 +97,17 @@ class CachedClusterState:
             volume.name
             for pin in (name, *map("=".join, labels.items()))
             for volume in self._pinned[pin]
-            if not self._dies_with_its_pod(volume)
+            if not self._is_ephemeral(volume)
         }
-        # A retained logical volume outlives its PersistentVolume, and then only its agent knows.
+        # A retained LV outlives its PV, and then only the NodeStorage lists it.
         storage = self._storages.get(name)
         for group in storage.status.volume_groups if storage else ():
             found.update(each for each in group.volumes if not self.volumes.get(each))
-        found.update(claim.key for claim in self._being_made_on[name])
+        found.update(claim.key for claim in self._provisioning_on[name])
         return sorted(found | {f"unreadable {each}" for each in self._unreadable_volumes(name)})
 
     def _unreadable_volumes(self, name: str) -> Iterator[str]:
-        """The unreadable objects that may tell of a volume on the node."""
+        """Yield the unreadable objects that may refer to a volume on the node."""
         yield from (f"PersistentVolume {each.name}" for each in self.volumes.unreadable)
         yield from (f"claim {each.key}" for each in self.claims.unreadable.on_node(name))
         for cache in (self.nodes, self._storages):
@@ -114,12 +115,10 @@ class CachedClusterState:
                 yield f"{cache.query.resource.kind} {name}"
 
     def is_empty(self, name: str) -> bool:
-        return not (
-            any(map(leaves_on_drain, self._pods_on[name])) or self.pods.unreadable.on_node(name)
-        )
+        has_pods = any(map(leaves_on_drain, self._pods_on[name]))
+        return not (has_pods or self.pods.unreadable.on_node(name))
 
     def load(self, name: str) -> float:
-        """The largest share of CPU, memory or pod slots that a drain would have to move."""
         node = self.nodes.get(name)
         if node is None:
             return 0
@@ -127,7 +126,7 @@ class CachedClusterState:
         used, total = node_info.requested_by(*PodRole), node_info.allocatable
         return max(used[x] / max(total.get(x, 0), 1) for x in ("cpu", "memory", "pods"))
 
-    def _dies_with_its_pod(self, volume: PersistentVolume) -> bool:
+    def _is_ephemeral(self, volume: PersistentVolume) -> bool:
         reference = volume.spec.claim_ref
         claim = self.claims.get(reference.key) if reference else None
         ephemeral = claim and claim.controller and claim.controller.kind == "Pod"

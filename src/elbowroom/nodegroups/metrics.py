@@ -1,3 +1,5 @@
+"""The Prometheus gauges of NodeGroups."""
+
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager

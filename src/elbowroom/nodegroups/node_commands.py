@@ -1,4 +1,4 @@
-"""What a user does to one node of a group from the command line."""
+"""The work behind `elbowroom nodes`: ssh, join-command and mark."""
 
 import ipaddress
 import shlex
@@ -12,6 +12,7 @@ from elbowroom.kube.errors import BadInput, NotFound
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.replies import Listing
 from elbowroom.nodegroups.bootstrap import discovery, tokens
+from elbowroom.nodegroups.providers.traits import traits_of
 
 
 async def find_member(client: Client, name: str) -> tuple[NodeGroup, Member]:
@@ -44,20 +45,14 @@ def ssh_command(group: NodeGroup, member: Member, user: str | None) -> list[str]
     except ValueError:
         raise BadInput(f"{member.name} has no address yet") from None
     # A port outlives its node, so the host key is filed under the node's name.
-    options = [
-        "-p",
-        str(port),
-        "-o",
-        f"HostKeyAlias={member.name}",
-        *(["-l", user] if user else []),
-    ]
-    return ["ssh", *options, str(address)]
+    options = ["-p", str(port), "-o", f"HostKeyAlias={member.name}"]
+    return ["ssh", *options, *(["-l", user] if user else []), str(address)]
 
 
 async def join_command(client: Client, name: str, life: timedelta) -> str:
     group, member = await find_member(client, name)
-    if group.spec.cks:
-        raise BadInput(f"CKS joins its own nodes: use `elbowroom cks add-node` for {member.name}")
+    if command := traits_of(group).add_node_command:
+        raise BadInput(f"the provider of NodeGroup {group.name} joins its nodes: use `{command}`")
     if not member.external:
         raise BadInput(f"{member.name} is not an external node: it joins by itself")
     found = await discovery.discover(client)
@@ -72,11 +67,9 @@ async def join_command(client: Client, name: str, life: timedelta) -> str:
 async def find_markable(client: Client, name: str) -> tuple[NodeGroup, Member]:
     group, member = await find_member(client, name)
     if member.external:
-        remedy = (
-            f"use `elbowroom cks remove-node {group.spec.cks.cluster} {member.name}`"
-            if group.spec.cks
-            else f"take it out of the externalNodes of NodeGroup {group.name}"
-        )
+        remedy = f"take it out of the externalNodes of NodeGroup {group.name}"
+        if command := traits_of(group).remove_node_command:
+            remedy = f"use `{command} {member.name}`"
         raise BadInput(f"{member.name} is an external node, which scaling never removes: {remedy}")
     return group, member
 

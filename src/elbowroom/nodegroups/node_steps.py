@@ -1,8 +1,9 @@
-"""The steps that act on the cluster, each safe to repeat."""
+"""Labels, drains, uncordons and deletes Nodes for the providers. Each step is safe to repeat."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from elbowroom.api.nodegroup import NodeGroup
@@ -19,26 +20,24 @@ from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.cluster_cache import CORDONED, REVISION, VM_ID, CachedClusterState
 from elbowroom.scheduling.pods import leaves_on_drain
 
-# The waits of one attempt at a drain, for evicted pods to end.
+# The seconds that one attempt at a drain waits for evicted pods to end.
 _PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
 # A dead kubelet never confirms that its pods have ended.
 _DEAD_NODE_GRACE = timedelta(minutes=1)
 
 
-def _goes_for_being_empty(group: NodeGroup, name: str) -> bool:
+def _removed_as_empty(group: NodeGroup, name: str) -> bool:
     scaling = None if group.terminating else group.spec.scaling
     return scaling is not None and scaling.by == "Elbowroom" and name in group.nodes_to_remove
 
 
+@dataclass
 class NodeSteps:
-    def __init__(
-        self, client: Client, cluster: CachedClusterState, clock: Callable[[], datetime]
-    ) -> None:
-        self._clock = clock
-        self._client = client
-        self._cluster = cluster
+    _client: Client
+    _cluster: CachedClusterState
+    _clock: Callable[[], datetime]
 
-    async def welcome(self, member: Member, labels: Mapping[str, str]) -> None:
+    async def initialize(self, member: Member, labels: Mapping[str, str]) -> None:
         # User data keeps a copy of the token, which any pod on the node could ask for.
         await tokens.revoke(self._client, member.name)
         if node := self._cluster.nodes.get(member.name):
@@ -46,24 +45,23 @@ class NodeSteps:
             await self._patch(node, {"metadata": {"labels": labels, "annotations": annotations}})
 
     async def drain(self, group: NodeGroup, name: str) -> None:
-        """Returns only when nothing is left to evict, by a fresh list and not by the cache."""
+        """Cordon the node and evict its pods. Return only once a fresh list shows none left."""
         node = await self._client.find(NODES, name)
         if node is None:
             return
         self._cluster.nodes.assume(node)
         if not node.spec.unschedulable:
-            mark = {"annotations": {CORDONED: "true"}}
-            await self._patch(node, {"metadata": mark, "spec": {"unschedulable": True}})
+            metadata = {"annotations": {CORDONED: "true"}}
+            await self._patch(node, {"metadata": metadata, "spec": {"unschedulable": True}})
         for pause in _PAUSES:
-            pods = await self._staying(node)
+            pods = await self._pods_to_evict(node)
             if not pods:
-                # The planner is about to trust these with the node's data.
-                await asyncio.gather(
-                    self._cluster.volumes.catch_up(), self._cluster.claims.catch_up()
-                )
+                # The next plan decides from these caches whether the node holds local volumes.
+                caches = self._cluster.volumes, self._cluster.claims
+                await asyncio.gather(*(cache.catch_up() for cache in caches))
                 return
-            if _goes_for_being_empty(group, name):
-                # A pod came before the cordon did. Growth sees it too, and keeps the node.
+            if _removed_as_empty(group, name):
+                # A pod arrived before the cordon. The autoscaler sees it too, and keeps the node.
                 raise ConditionError(f"{name} is no longer empty", "Draining")
             await self._evict(name, [pod for pod in pods if not pod.terminating])
             await asyncio.sleep(pause)
@@ -71,18 +69,18 @@ class NodeSteps:
         raise ConditionError(f"{name} waits for its pods to end: {names}", "Draining")
 
     async def uncordon(self, name: str) -> None:
-        """Lifts only a cordon of ours."""
+        """Uncordon the node, but only if the operator cordoned it."""
         node = await self._client.find(NODES, name)
         if node and CORDONED in node.metadata.annotations:
-            mark = {"annotations": {CORDONED: None}}
-            await self._patch(node, {"metadata": mark, "spec": {"unschedulable": None}})
+            metadata = {"annotations": {CORDONED: None}}
+            await self._patch(node, {"metadata": metadata, "spec": {"unschedulable": None}})
 
-    async def forget(self, name: str) -> None:
+    async def delete_node(self, name: str) -> None:
         await tokens.revoke(self._client, name)
         if node := await self._client.find(NODES, name):
             await self._client.delete(NODES, node)
 
-    async def _staying(self, node: Node) -> list[Pod]:
+    async def _pods_to_evict(self, node: Node) -> list[Pod]:
         listing = await self._client.list(Query(PODS, fields=f"spec.nodeName={node.name}"))
         for bad in listing.unreadable:
             raise ConditionError(f"cannot read pod {bad.key}: {bad.problem}", "DrainBlocked")

@@ -11,7 +11,7 @@ from elbowroom.nodegroups import metrics
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.controllers.reconciler import NodeGroupReconciler
 from elbowroom.nodegroups.model.state import FreePodCidrs
-from elbowroom.nodegroups.providers.cloud_clients import CloudClients
+from elbowroom.nodegroups.providers.registry import ProviderRegistry
 
 
 class NodeGroupsPart:
@@ -22,15 +22,15 @@ class NodeGroupsPart:
         self._free_pod_cidrs = free_pod_cidrs
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        async with contextlib.aclosing(CloudClients(client, self._namespace, term)) as clouds:
-            keeper = NodeGroupReconciler(
-                client, events, self._groups, self._cluster, self._free_pod_cidrs, clouds
-            )
+        shared = self._groups, self._cluster
+        providers = ProviderRegistry(client, self._namespace, term, *shared, self._free_pod_cidrs)
+        reconciler = NodeGroupReconciler(client, events, *shared, providers)
+        async with contextlib.aclosing(providers):
             with (
-                self._groups.subscribed(keeper.on_group),
+                self._groups.subscribed(reconciler.on_group),
                 # Every group is queued by now, so only what changes from here on matters.
-                self._cluster.nodes.subscribed(keeper.on_node, replay=False),
-                self._cluster.volumes.subscribed(keeper.on_volume, replay=False),
+                self._cluster.nodes.subscribed(reconciler.on_node, replay=False),
+                self._cluster.volumes.subscribed(reconciler.on_volume, replay=False),
                 metrics.published(self._groups),
             ):
-                await keeper.run()
+                await reconciler.run()

@@ -48,7 +48,7 @@ async def new_cluster(target, where="cks_network", workers=1):
         size=workers,
         projectid=cloud.project_id,
     )
-    return Cluster(target, id, where)
+    return CksCluster(target, id, where)
 
 
 async def _delete(target, name, network):
@@ -72,7 +72,7 @@ def _open(network):
     return {"source_cidrs": [] if network.vpcid else [ANYWHERE]}
 
 
-class Cluster:
+class CksCluster:
     def __init__(self, target, id, where):
         self.target, self.cloud, self.id, self._where = target, target.cloud, id, where
 
@@ -91,7 +91,7 @@ class Cluster:
     async def view_with_nodes(self):
         view = await self.service().with_nodes(await self.view())
         if view.nodes is None:
-            pytest.skip(f"the rest needs the cluster's Kubernetes API: {view.why_no_nodes}")
+            pytest.skip(f"the rest needs the cluster's Kubernetes API: {view.nodes_error}")
         return view
 
     async def until_state(self, state):

@@ -1,6 +1,6 @@
 """What Elbowroom relies on in CloudStack, checked on the simulator or on a real endpoint.
 
-docs/cloudstack.md says how to run these tests against your own cloud.
+docs/how-to/check-your-cloud.md says how to run these tests against your own cloud.
 """
 
 import copy
@@ -38,10 +38,10 @@ def pytest_configure(config):
     if settings.get("confirm") != "yes":
         raise pytest.UsageError(
             "these tests deploy VMs and acquire public addresses at CLOUDSTACK_ENDPOINT, which may"
-            f" cost money. Read docs/cloudstack.md, and set {PREFIX}CONFIRM=yes"
+            f" cost money. Read docs/how-to/check-your-cloud.md, and set {PREFIX}CONFIRM=yes"
         )
     if missing := [PREFIX + name.upper() for name in REQUIRED if not settings.get(name)]:
-        raise pytest.UsageError(f"set {', '.join(missing)}: see docs/cloudstack.md")
+        raise pytest.UsageError(f"set {', '.join(missing)}: see docs/how-to/check-your-cloud.md")
     ca_file = Path(settings["ca_file"]) if settings.get("ca_file") else None
     try:
         config.stash[_REAL] = transport.Account.from_environment(os.environ, ca_file), settings
@@ -69,7 +69,7 @@ async def target(request):
     before = _live_records(bench)
     async with bench.served():
         account = transport.Account(bench.url, KEY, SECRET)
-        cloud = CloudStackClient(account, bench.send, pace=AT_ONCE)
+        cloud = CloudStackClient(account, bench.send, timings=AT_ONCE)
         async with opened(account, bench.send, cloud, SIMULATED, bench) as target:
             yield target
     assert _live_records(bench) == before, "the test changed or left something"

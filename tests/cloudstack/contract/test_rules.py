@@ -29,7 +29,7 @@ async def test_a_forwarding_rule_reads_back_as_it_was_made_and_holds_its_port(ta
     [rule] = rules.forwards
     assert (rule.id, rule.state, rule.tags, rule.is_ssh) == (id, "Active", TAGS, True)
     assert (rule.networkid, rule.virtualmachinename) == (network.id, vm.name)
-    assert change.made(rule)
+    assert change.matches(rule)
     assert rules.firewalls == [], "openfirewall=false was ignored"
     assert id in [x.id for x in await cloud.all(Forward, networkid=network.id, listall=True)]
     with pytest.raises(errors.RuleConflict):
@@ -39,7 +39,7 @@ async def test_a_forwarding_rule_reads_back_as_it_was_made_and_holds_its_port(ta
         await Delete(rule).apply(cloud)
     assert (await read_rules(cloud, network, ip.id)).forwards == []
     await CreateForward.like(rule).apply(cloud)
-    assert [change.made(x) for x in (await read_rules(cloud, network, ip.id)).forwards] == [True]
+    assert [change.matches(x) for x in (await read_rules(cloud, network, ip.id)).forwards] == [True]
 
 
 async def test_firewall_rules_conflict_only_if_ports_overlap_and_a_cidr_is_the_same(target):
@@ -53,7 +53,7 @@ async def test_firewall_rules_conflict_only_if_ports_overlap_and_a_cidr_is_the_s
     rules = await cloud.all(Firewall, ipaddressid=ip.id, listall=True)
     assert [rule.id for rule in rules] == ids[::-1], "the newest is listed first"
     for change, rule in zip(changes, rules[::-1], strict=True):
-        assert (change.made(rule), rule.tags) == (True, TAGS)
+        assert (change.matches(rule), rule.tags) == (True, TAGS)
         await Delete(rule).apply(cloud)
     assert await cloud.all(Firewall, ipaddressid=ip.id, listall=True) == []
 
@@ -127,14 +127,14 @@ async def test_an_access_list_item_keeps_its_reason_and_comes_last(target):
     await target.write("createNetworkACL", aclid=acl_id, protocol="47", number=7, **deny)
     change = AllowSsh(acl_id, OFFICE, "elbowroom.dev/owner=contract/test")
     id = await change.apply(cloud)
-    assert (await change.landed(cloud)).id == id
+    assert (await change.find_effect(cloud)).id == id
     items = await cloud.all(AclItem, aclid=acl_id, listall=True)
     theirs, ours = sorted(items, key=lambda item: item.number)
     assert (theirs.protocol, theirs.tcp, theirs.action) == ("47", False, "Deny")
     assert (ours.number, ours.action, ours.traffictype) == (8, "Allow", "Ingress")
     assert (ours.tcp, ours.ports) == (True, range(22, 23))
     await Delete(ours).apply(cloud)
-    assert await change.landed(cloud) is None
+    assert await change.find_effect(cloud) is None
 
 
 async def test_only_a_global_access_list_has_no_vpc(target):

@@ -1,18 +1,14 @@
 import email
-import hashlib
 import shutil
 import subprocess
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import serialization
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.kube import meta, yamltext
 from elbowroom.kube.taints import Taint
 from elbowroom.nodegroups.bootstrap import discovery, userdata
 from elbowroom.nodegroups.model import template
-from elbowroom.sandbox import pki
 from tests.support.fleet import manifest
 
 TOKEN = "123456.1234567890123456"
@@ -111,15 +107,6 @@ def test_a_kubelet_gets_only_the_labels_that_it_may_set():
     ]
     refused = ["node-role.kubernetes.io/a", "kubernetes.io/role", "a.k8s.io/b"]
     assert list(filter(userdata.kubelet_may_set, allowed + refused)) == allowed
-
-
-def test_the_hash_is_of_each_authoritys_public_key(tmp_path):
-    bundle = b"".join(pki.Authority(tmp_path, x).pair.certificate.read_bytes() for x in "ab")
-    form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-    keys = [x.public_key().public_bytes(*form) for x in x509.load_pem_x509_certificates(bundle)]
-    assert discovery.ca_hashes(bundle) == tuple(
-        f"sha256:{hashlib.sha256(x).hexdigest()}" for x in keys
-    )
 
 
 # Stand-ins for every program that would touch the machine. Of the disks only vdf and vdg are free.

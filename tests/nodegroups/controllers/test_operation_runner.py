@@ -2,25 +2,25 @@ import asyncio
 
 from elbowroom.kube.errors import Failure
 from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
-from elbowroom.nodegroups.model.state import Step
+from elbowroom.nodegroups.providers.base import Step
 
 
 async def test_a_failed_step_runs_again_only_once_its_wait_is_over():
     now, attempts, ended = 100.0, [], asyncio.Event()
-    errands = OperationRunner(ended.set, lambda: now)
+    runner = OperationRunner(ended.set, lambda: now)
 
-    async def fail():
+    async def fail(step):
         attempts.append(now)
         raise Failure("the cloud says no")
 
     def dispatch():
         ended.clear()
-        return errands.dispatch([Step("deploy", "w-1", run=fail)], errands.progress)
+        return runner.dispatch([Step("deploy", "w-1")], runner.progress, fail)
 
     assert dispatch() is None
     await ended.wait()
     wait = dispatch()
-    assert wait > 0 and not errands.progress.running
+    assert wait > 0 and not runner.progress.running
     now += wait + 0.001
     assert dispatch() is None
     await ended.wait()

@@ -4,9 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from elbowroom.cloudstack.errors import BadCredentials, NoVerdict
+from elbowroom.cloudstack.errors import BadCredentials, NoReply
 from elbowroom.kube import errors
 from elbowroom.nodegroups.controllers import status_builder
+from elbowroom.nodegroups.model import launch_backoff
 from tests.support.fleet import Fleet
 
 API_ERRORS = [
@@ -31,12 +32,12 @@ async def test_an_error_of_the_api_server_neither_marks_nor_clears_a_group(error
     assert (status.conditions[0].reason, status.setback) == ("ClusterError", None)
 
     # The same where only the look-ups for a deploy have failed.
-    fleet.cannot_deploy = status_builder.as_problem(error)
+    fleet.launch_blocked = launch_backoff.with_reason(error)
     await fleet.settle()
     assert (fleet.ready.reason, fleet.group.status.setback) == ("ClusterError", None)
 
     fleet.group.status = status_builder.status_after_error(
-        fleet.group, NoVerdict("no route"), fleet.now
+        fleet.group, NoReply("no route"), fleet.now
     )
     setback = status_builder.status_after_error(fleet.group, error, fleet.now).setback
     assert (setback.reason, setback.message) == ("CloudUnreachable", "no route")
@@ -52,13 +53,13 @@ async def test_a_vm_that_the_api_server_keeps_from_being_deployed_has_not_failed
     if fails == "the token":
         fleet.token_error = error
     else:
-        fleet.cannot_deploy = status_builder.as_problem(error)
+        fleet.launch_blocked = launch_backoff.with_reason(error)
     await fleet.turn()
     for _ in range(3):
         fleet.wait(fleet.spec.join_timeout_seconds - 1)
         await fleet.turn()
         assert (fleet.ready.reason, fleet.group.status.setback) == ("ClusterError", None)
-    fleet.token_error = fleet.cannot_deploy = None
+    fleet.token_error = fleet.launch_blocked = None
     fleet.wait(60)
     await fleet.settle()
     assert (fleet.ready.status, list(fleet.nodes)) == ("True", [member.name])

@@ -16,7 +16,7 @@ from tests.support import commands
 from tests.support.cks import SERVER
 from tests.support.cloud import OFFICE
 from tests.support.commands import assert_could_not_run
-from tests.support.groups import poke
+from tests.support.groups import force_reconcile
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e
@@ -59,13 +59,13 @@ async def test_a_cks_group_scales_drains_and_repairs(cluster, cloud, groups, ope
     right = cloud.forwards(ADDRESS)
     assert right[1:] == [(2223, second), (2224, "prod-gpu")]
     cloud.state.tables["portforwardingrule"].clear()
-    await poke(groups, "prod")
+    await force_reconcile(groups, "prod")
     await eventually(lambda: cloud.forwards(ADDRESS) == right)
 
     cloud.fault("scaleKubernetesCluster", "fail-midway")
     await groups.change("prod", replicas=2)
     await groups.says("CloudError", "rules are restored", "not tried again", name="prod")
-    assert (len(cloud.doors(OFFICE, ADDRESS)), prod["state"]) == (4, "Running")
+    assert (len(cloud.ssh_targets(OFFICE, ADDRESS)), prod["state"]) == (4, "Running")
 
 
 async def test_a_cks_group_refuses_a_scale_that_would_fail(cluster, cloud, groups, operator, prod):
@@ -96,7 +96,7 @@ async def test_a_cks_group_refuses_a_scale_that_would_fail(cluster, cloud, group
 
     await groups.change("prod", replicas=1, cks={"managementCIDRs": [SERVER]})
     assert await groups.ready("prod") == [first]
-    assert cloud.doors(SERVER, ADDRESS) == {}
+    assert cloud.ssh_targets(SERVER, ADDRESS) == {}
 
 
 async def test_a_cks_group_leaves_alert_and_never_chooses_a_stray_vm(

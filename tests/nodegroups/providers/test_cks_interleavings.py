@@ -74,7 +74,7 @@ async def test_a_new_vm_is_on_its_way_while_cks_scales_and_for_a_minute_at_most_
     async def nodes_on_their_way():
         await fleet.reconcile()
         snapshot = snapshot_of(scale_up_limits.QUERIES)
-        snapshot[ALL_NODE_GROUPS], snapshot[ALL_NODES] = [fleet.group], fleet.facts.nodes
+        snapshot[ALL_NODE_GROUPS], snapshot[ALL_NODES] = [fleet.group], fleet.cluster_state.nodes
         return [node.name for node in ScaleUpLimits(snapshot).coming["prod"]]
 
     fleet = CksFleet()

@@ -1,17 +1,18 @@
-"""Makes sure that the management server can log in to the nodes, as most CKS calls must.
+"""Checks that the management server can log in to the nodes, as most CKS calls must.
 
 It connects to the cluster's public address like any other client, and no call tells a plain user
 from where.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from ipaddress import ip_network
 
 from elbowroom.cloudstack.cks.journal import Sources
 from elbowroom.cloudstack.cks.requests import CksRequest
 from elbowroom.cloudstack.cks.view import CksState
 from elbowroom.cloudstack.client import CloudStackClient
-from elbowroom.cloudstack.objects import ANYWHERE, SSH_PORT, AclItem, AclList
+from elbowroom.cloudstack.objects import ANYWHERE, AclItem, AclList
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import ConditionError
 
@@ -20,16 +21,21 @@ class ManagementServerUnknown(ConditionError):
     reason = "ManagementServerUnknown"
 
 
-async def sources_for_call(
-    cloud: CloudStackClient,
-    view: CksState,
-    request: CksRequest,
-    sources: Sources,
-    management: Sequence[str],
+async def with_access_list(cloud: CloudStackClient, view: CksState) -> CksState:
+    if view.ip is None or view.has_firewall:
+        return view
+    acl = await cloud.by_id(AclList, view.network.aclid, listall=True)
+    if acl is None or acl.is_global:
+        return view
+    return replace(view, acl=acl, acl_items=await cloud.all(AclItem, aclid=acl.id, listall=True))
+
+
+def sources_for_call(
+    view: CksState, request: CksRequest, sources: Sources, management: Sequence[str]
 ) -> Sources:
-    """Who must be admitted to SSH while CKS runs the request."""
+    """Return the CIDRs that must reach SSH while CKS runs the request."""
     if not view.has_firewall:
-        await _check_access_list(cloud, view, request, management)
+        _check_access_list(view, request, management)
         return sources
     if request.scales_up:
         # CKS opens the ports to everyone before it logs in.
@@ -46,16 +52,12 @@ async def sources_for_call(
     return Sources(widened(sources.nodes), external)
 
 
-async def _check_access_list(
-    cloud: CloudStackClient, view: CksState, request: CksRequest, management: Sequence[str]
-) -> None:
-    """CKS opens port 22 in a tier's access list once, when it creates the cluster."""
-    acl = await cloud.by_id(AclList, view.network.aclid, listall=True)
-    if acl is None or acl.is_global:
+def _check_access_list(view: CksState, request: CksRequest, management: Sequence[str]) -> None:
+    """Refuse a call that the tier's access list would block. CKS opens port 22 only at creation."""
+    if (acl := view.acl) is None:
         # default_allow admits everyone, and a plain user cannot read an administrator's list.
         return
-    items = await cloud.all(AclItem, aclid=acl.id, listall=True)
-    refused = [cidr for cidr in management or [ANYWHERE] if not _admits(items, cidr)]
+    refused = [cidr for cidr in management or [ANYWHERE] if not _admits(view.acl_items, cidr)]
     if refused and not management:
         raise _unknown(request, f"access list {acl.name} does not open port 22 to everyone")
     if refused:
@@ -67,14 +69,11 @@ async def _check_access_list(
 
 
 def _admits(items: Sequence[AclItem], cidr: str) -> bool:
-    wanted = ip_network(cidr)
-    for item in sorted(items, key=lambda item: item.number):
-        if item.traffictype == "Ingress" and item.tcp and SSH_PORT in (item.ports or [SSH_PORT]):
-            if item.action == "Allow" and _within(cidr, item.cidrs):
-                return True
-            networks = (ip_network(each, strict=False) for each in item.cidrs)
-            if item.action == "Deny" and any(wanted.overlaps(each) for each in networks):
-                return False
+    for item in sorted((x for x in items if x.covers_ssh), key=lambda item: item.number):
+        if item.action == "Allow" and _within(cidr, item.cidrs):
+            return True
+        if item.action == "Deny" and item.overlaps_any([cidr]):
+            return False
     return False
 
 

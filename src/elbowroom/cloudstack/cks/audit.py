@@ -4,7 +4,7 @@ import msgspec
 
 from elbowroom.cloudstack.cks import counts
 from elbowroom.cloudstack.cks.view import CksState
-from elbowroom.cloudstack.objects import Forward, one_port, spelled
+from elbowroom.cloudstack.objects import Forward, format_ports, one_port
 from elbowroom.cluster import wording
 
 
@@ -21,7 +21,7 @@ class Audit(msgspec.Struct):
     state: str
     address: str | None
     ports: list[PortReport]
-    # Those that belong to no one port.
+    # The faults that belong to no single port.
     faults: list[str]
     warnings: list[str]
     # What corrects the state or the size, where a plain `cks repair` does not.
@@ -35,15 +35,12 @@ class Audit(msgspec.Struct):
 
 def audit(view: CksState) -> Audit:
     ports = {*view.layout, *(rule.ports.start for rule in (*view.forwards, *view.port_firewalls))}
-    faults = []
-    for rule in view.range_firewalls:
-        if rule.ports != view.node_range:
-            faults.append(f"{rule} should cover {spelled(view.node_range)}")
+    wrong_size = (rule for rule in view.range_firewalls if rule.ports != view.node_range)
+    faults = [f"{rule} should cover {format_ports(view.node_range)}" for rule in wrong_size]
     if view.journal:
         aside = wording.counted(len(view.journal.set_aside), "rule")
-        faults.append(
-            f"a run that began at {view.journal.time:%F %T %Z} is unfinished ({aside} set aside)"
-        )
+        began = f"{view.journal.time:%F %T %Z}"
+        faults.append(f"a run that began at {began} is unfinished ({aside} set aside)")
     if view.cluster.state == "Alert":
         faults.append("the cluster is in Alert, where CKS refuses to scale it")
     if view.cluster.state == "Error":

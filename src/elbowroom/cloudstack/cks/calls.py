@@ -1,4 +1,4 @@
-"""The CKS commands that change a cluster: their lost replies and their errors."""
+"""Sends the CKS commands that change a cluster, and interprets their errors and lost replies."""
 
 import asyncio
 import itertools
@@ -56,7 +56,7 @@ class CksCall(Change):
     async def apply(self, cloud: CloudStackClient) -> str:
         earlier = await self._running_jobs(cloud)
         try:
-            return await cloud.write(*self.call, lambda: self._find_effect(cloud, earlier))
+            return await cloud.write(*self.call, lambda: self._find_job(cloud, earlier))
         except errors.CloudError as error:
             if "state and can not be scaled" in error.text:
                 cluster = await read_cluster(cloud, self.before.id)
@@ -67,16 +67,14 @@ class CksCall(Change):
                     raise kind(self.command, error.code, error.text) from None
             raise
 
-    async def _find_effect(
-        self, cloud: CloudStackClient, earlier: Collection[str]
-    ) -> Accepted | None:
-        """A job does not name its cluster, so a new one is ours only if this cluster is busy."""
+    async def _find_job(self, cloud: CloudStackClient, earlier: Collection[str]) -> Accepted | None:
+        """Look for a lost call's job. Jobs name no cluster, so this cluster must have changed."""
         deadline = time.monotonic() + _BEGIN_SECONDS
         for poll in itertools.count(1):
             # In this order, so that a job that ends between the two calls is seen by the second.
             jobs = [id for id in await self._running_jobs(cloud) if id not in earlier]
             now = await read_cluster(cloud, self.before.id)
-            changed = _outline(now) != _outline(self.before)
+            changed = _fingerprint(now) != _fingerprint(self.before)
             if changed and not is_busy(now):
                 return Accepted()
             if changed and len(jobs) == 1:
@@ -94,5 +92,5 @@ class CksCall(Change):
         return [x.jobid for x in jobs if not x.jobstatus and x.cmd.lower().endswith(ending)]
 
 
-def _outline(cluster: KubernetesCluster) -> object:
+def _fingerprint(cluster: KubernetesCluster) -> object:
     return cluster.state, cluster.size, [vm.id for vm in cluster.virtualmachines]

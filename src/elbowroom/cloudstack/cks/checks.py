@@ -13,7 +13,8 @@ from elbowroom.kube.errors import ConditionError
 
 async def check(cloud: CloudStackClient, view: CksState, request: CksRequest) -> None:
     if request.scales_up:
-        await _check_addresses(cloud, view, request.deployed - len(view.deployed))
+        free = await AddressCounter().free(cloud, view.network)
+        check_addresses(view, request.deployed - len(view.deployed), free)
     if request.call.command in (ADD, REMOVE):
         server = await cloud.capabilities()
         if server.is_older_than(4, 21):
@@ -23,19 +24,15 @@ async def check(cloud: CloudStackClient, view: CksState, request: CksRequest) ->
         await _check_template(cloud, vm)
 
 
-async def _check_addresses(cloud: CloudStackClient, view: CksState, more: int) -> None:
-    """CKS finds out only as it deploys, and then leaves the cluster in Alert."""
-    free = await AddressCounter().free(cloud, view.network)
+def check_addresses(view: CksState, more: int, free: int | None) -> None:
+    """Refuse a scale-up that lacks IP addresses, which would leave the cluster in Alert."""
     if free is not None and free < more:
-        raise ConditionError(
-            f"network {view.network.name} has addresses for {wording.counted(free, 'more VM')},"
-            f" and CKS would deploy {more}",
-            errors.NoCapacity.reason,
-        )
+        left = f"network {view.network.name} has addresses for {wording.counted(free, 'more VM')}"
+        raise ConditionError(f"{left}, and CKS would deploy {more}", errors.NoCapacity.reason)
 
 
 async def _check_template(cloud: CloudStackClient, vm: Vm) -> None:
-    """A template that the account cannot list is left for CKS to judge."""
+    """Refuse a VM whose template is not for CKS. One that cannot be listed is left to CKS."""
     for which in ("executable", "sharedexecutable"):
         template = await cloud.by_id(Template, vm.templateid, templatefilter=which)
         if template and not template.forcks:

@@ -1,4 +1,4 @@
-"""Foresees what a CKS call would do to other people's rules."""
+"""Predicts what a CKS call would do to other people's rules."""
 
 from collections.abc import Sequence
 
@@ -7,22 +7,17 @@ from elbowroom.cloudstack.cks.view import FIRST_PORT, CksState
 from elbowroom.cloudstack.objects import ANYWHERE, SSH_PORT, Firewall, Forward, Rule, Vm
 
 
-def in_the_way(view: CksState, deployed: int, external: int) -> list[Rule]:
-    """Rules on ports that a cluster of this size needs. They could never be put back."""
+def blocking_rules(view: CksState, deployed: int, external: int) -> list[Rule]:
+    """Return others' rules on ports that this many nodes need. They could not be restored."""
     ports = range(FIRST_PORT, FIRST_PORT + deployed + external)
     external_ports = ports[deployed:]
-    return [
-        *(
-            rule
-            for rule in view.foreign_firewalls
-            if (rule.overlaps(ports) and ANYWHERE in rule.cidrs) or rule.overlaps(external_ports)
-        ),
-        *(rule for rule in view.foreign_listeners if rule.overlaps(ports)),
-    ]
+    firewalls = (rule for rule in view.foreign_firewalls if rule.overlaps(ports))
+    in_conflict = (x for x in firewalls if ANYWHERE in x.cidrs or x.overlaps(external_ports))
+    return [*in_conflict, *(rule for rule in view.foreign_listeners if rule.overlaps(ports))]
 
 
-def seized_by_scale(view: CksState, deployed: int, preparation: Sequence[Change]) -> list[Rule]:
-    """What the rebuild would revoke, or crash on, in a cluster that ends with so many nodes."""
+def revoked_by_scale(view: CksState, deployed: int, preparation: Sequence[Change]) -> list[Rule]:
+    """Return others' rules that CKS would revoke, or crash on, in a scale to this many nodes."""
     forwards = _foreign_forwards(view)
     if not view.has_firewall:
         swept = range(FIRST_PORT, FIRST_PORT + deployed + len(view.external))
@@ -44,16 +39,12 @@ def seized_by_scale(view: CksState, deployed: int, preparation: Sequence[Change]
         if rule.virtualmachineid in external and rule.is_ssh and rule in view.rules.forwards
         if FIRST_PORT <= rule.publicport < view.etcd_start_port
     ]
-    return _distinct(
-        *mistaken,
-        *_firewalls_of(view, cleared),
-        *cleared,
-        *(rule for rule in forwards if rule.publicport in view.node_range),
-    )
+    in_range = (rule for rule in forwards if rule.publicport in view.node_range)
+    return _distinct(*mistaken, *_firewalls_of(view, cleared), *cleared, *in_range)
 
 
-def seized_with_node(view: CksState, vms: Sequence[Vm]) -> list[Rule]:
-    """CKS revokes every forwarding rule of a node that it removes, or fails to add."""
+def revoked_with_nodes(view: CksState, vms: Sequence[Vm]) -> list[Rule]:
+    """Return others' rules to these VMs, which CKS revokes in a removal or a failed add."""
     ids = {vm.id for vm in vms}
     forwards = [rule for rule in _foreign_forwards(view) if rule.virtualmachineid in ids]
     return _distinct(*_firewalls_of(view, forwards), *forwards)

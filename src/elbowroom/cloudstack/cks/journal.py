@@ -1,4 +1,4 @@
-"""What a later run needs to finish ours, kept in tags on the cluster's public address."""
+"""Stores what is needed to finish an interrupted run, in tags on the cluster's public IP."""
 
 import base64
 import zlib
@@ -17,7 +17,7 @@ _MAX_VALUE = 255
 
 
 class Sources(msgspec.Struct, omit_defaults=True):
-    """Who may reach SSH."""
+    """The CIDRs that may reach SSH."""
 
     nodes: list[str]
     # By VM id, for an external node whose sources differ.
@@ -47,15 +47,15 @@ def read(ip: PublicIp) -> Journal | None:
         raise ConditionError(message, "JournalDamaged") from None
 
 
-def writing(ip: PublicIp, journal: Journal) -> AddTags:
-    """One call, which CloudStack applies whole, and refuses if another journal is there."""
+def write_call(ip: PublicIp, journal: Journal) -> AddTags:
+    """Return the call that writes the journal. It is atomic, and fails if a journal exists."""
     text = base64.b64encode(zlib.compress(msgspec.json.encode(journal))).decode()
     parts = (text[start : start + _MAX_VALUE] for start in range(0, len(text), _MAX_VALUE))
     tags = {f"{PREFIX}{index:03}": part for index, part in enumerate(parts)}
     return AddTags(PublicIp, _TAG_TYPE, ip.id, tags)
 
 
-def erasing(ip: PublicIp, written: AddTags | None = None) -> DropTags:
+def erase_call(ip: PublicIp, written: AddTags | None = None) -> DropTags:
     return DropTags(PublicIp, _TAG_TYPE, ip.id, list(written.tags) if written else _keys(ip))
 
 

@@ -23,7 +23,7 @@ _IDENTITY = ("client-certificate-data", "client-key-data", "token")
 
 
 async def read_nodes(cloud: CloudStackClient, cluster: KubernetesCluster) -> dict[str, bool]:
-    """Whether each node is Ready, by name."""
+    """Return whether each node is Ready, by name."""
     reply = await cloud.read("getKubernetesClusterConfig", id=cluster.id)
     config = _inline_only(reply, cluster.endpoint)
     folder = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
@@ -44,7 +44,7 @@ async def read_nodes(cloud: CloudStackClient, cluster: KubernetesCluster) -> dic
 
 
 def _inline_only(reply: Json, endpoint: str) -> Json:
-    """CKS copies the file from a control node, so no program, path or address in it is trusted."""
+    """Keep only the kubeconfig's inline credentials. It comes from a node, and is untrusted."""
     try:
         [config] = documents.parse(reply["clusterconfig"]["configdata"].encode())
         trust = {_AUTHORITY: config["clusters"][0]["cluster"][_AUTHORITY]}

@@ -1,4 +1,4 @@
-"""Plans the calls that give a cluster its right layout."""
+"""Plans the calls that give each node of a CKS cluster its SSH port and firewall rule."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +14,7 @@ class SourcesUnknown(ConditionError):
 
 
 def sources_of(view: CksState, given: Sequence[str]) -> Sources:
-    """Those given, else those from before an unfinished run, else those that the rules show."""
+    """Return the SSH sources: those given, else the journal's, else those that the rules show."""
     if not view.has_firewall:
         if given:
             message = "on a VPC tier the access list decides who may reach SSH: give no sources"
@@ -46,8 +46,9 @@ def sources_of(view: CksState, given: Sequence[str]) -> Sources:
 def plan_layout(
     view: CksState, sources: Sources, *, with_external: bool = True, for_cks: bool = False
 ) -> list[Change]:
-    """Without external nodes, the layout is one from which any version of CKS can rebuild.
+    """Return the changes that make the SSH rules match the nodes.
 
+    Without external nodes, the layout is one from which any version of CKS can rebuild.
     `for_cks` joins the sources into one rule wherever CKS may revoke, as it revokes only one.
     """
     if view.ip is None:
@@ -59,10 +60,10 @@ def plan_layout(
         if rule.publicport in layout and layout[rule.publicport].id == rule.virtualmachineid
         if not rule.revoked
     }
-    held = {p for p in layout if any(x.overlaps(one_port(p)) for x in view.foreign_listeners)}
+    taken = {p for p in layout if any(x.overlaps(one_port(p)) for x in view.foreign_listeners)}
     openings = {view.node_range: sources.nodes} if view.deployed else {}
     for port, vm in layout.items():
-        if vm.isexternalnode and port not in held:
+        if vm.isexternalnode and port not in taken:
             openings[one_port(port)] = sources.of(vm.id)
     ours = view.port_firewalls + view.range_firewalls
     kept: list[Firewall] = []
@@ -87,9 +88,9 @@ def plan_layout(
         *(Delete(rule) for rule in view.forwards if forwards.get(rule.publicport) is not rule),
         *opening,
         *(
-            CreateForward(ip_id=view.ip.id, network_id=view.network.id, vm_id=vm.id, port=port)
+            CreateForward.of(view.ip.id, view.network.id, vm.id, port, {})
             for port, vm in layout.items()
-            if port not in forwards and port not in held and not vm.destroyed
+            if port not in forwards and port not in taken and not vm.destroyed
         ),
     ]
 

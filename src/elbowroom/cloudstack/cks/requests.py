@@ -1,4 +1,4 @@
-"""What a user may ask of CKS, checked before anything changes."""
+"""Builds the requests that change a CKS cluster, and refuses those that would fail."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from elbowroom.cloudstack.cks import counts
 from elbowroom.cloudstack.cks.calls import ADD, REMOVE, SCALE, START, CksCall
 from elbowroom.cloudstack.cks.view import CksState
-from elbowroom.cloudstack.objects import Vm
-from elbowroom.cluster import wording
+from elbowroom.cloudstack.objects import Vm, vm_names
 from elbowroom.kube.errors import ConditionError
 
 # A successful startKubernetesCluster takes a cluster from any of these to Running.
@@ -36,7 +35,7 @@ class CksRequest:
 
 
 def scale_to(view: CksState, workers: int) -> CksRequest | None:
-    """None if the cluster has that size."""
+    """Return the request that scales to this many workers, or None if there are that many."""
     _check_scalable(view)
     more = workers - view.counted_workers
     if more == 0:
@@ -60,11 +59,10 @@ def scale_up(view: CksState, more: int) -> CksRequest:
 
 
 def removable_workers(view: CksState) -> list[Vm]:
-    """Those among which a scale-down by number may choose, oldest first."""
+    """Return the workers among which a scale-down by number may choose, oldest first."""
     if view.strays > len(view.unjoined):
-        raise ConditionError(
-            f"{counts.stray_warning(view)}, so name the nodes to remove", "StrayVMs"
-        )
+        message = f"{counts.stray_warning(view)}, so name the nodes to remove"
+        raise ConditionError(message, "StrayVMs")
     joined = [vm for vm in view.workers if vm not in view.unjoined]
     if view.unjoined and not joined:
         raise _no_node(view, view.unjoined)
@@ -75,22 +73,21 @@ def scale_without(view: CksState, names: Sequence[str]) -> CksRequest:
     vms = _members(view, names)
     for vm in vms:
         if vm.isexternalnode:
-            raise ConditionError(
-                f"{vm.name} is an external node, which scaling never removes:"
-                f" use `elbowroom cks remove-node {view.cluster.name} {vm.name}`",
-                "ExternalNodeMarked",
-            )
+            cause = f"{vm.name} is an external node, which scaling never removes"
+            remedy = f"use `elbowroom cks remove-node {view.cluster.name} {vm.name}`"
+            raise ConditionError(f"{cause}: {remedy}", "ExternalNodeMarked")
         if vm not in view.workers:
             raise ConditionError(f"{vm.name} is a control or etcd node, not a worker", "NotAWorker")
     _check_scalable(view)
-    _check_a_worker_stays(view, vms)
+    if view.cluster.size <= len(vms):
+        raise ConditionError("CKS keeps at least one worker in a cluster", "TooSmall")
     if unjoined := [vm for vm in vms if vm in view.unjoined]:
         raise _no_node(view, unjoined)
     warnings = []
     if view.nodes is None and view.strays:
         risk = "CKS fails on a VM that is not a Kubernetes node"
         if newest := [vm for vm in vms if vm in view.workers[-view.strays :]]:
-            message = f"{risk}, and a failed scale-up may have left {_names(newest)}."
+            message = f"{risk}, and a failed scale-up may have left {vm_names(newest)}."
             raise ConditionError(f"{message} {_unchecked(view)}", "StrayVMs")
         warnings.append(f"{risk}. {_unchecked(view)}")
     call = CksCall(SCALE, view.cluster, node_ids=[vm.id for vm in vms])
@@ -101,20 +98,17 @@ def scale_without(view: CksState, names: Sequence[str]) -> CksRequest:
 def add_nodes(view: CksState, vms: Sequence[Vm]) -> CksRequest:
     _check_takes_external_nodes(view)
     if view.strays:
-        message = (
-            f"{counts.stray_warning(view)}, so CKS would give a new node a port that is in use"
-        )
-        raise ConditionError(message, "StrayVMs")
+        effect = "CKS would give a new node a port that is in use"
+        raise ConditionError(f"{counts.stray_warning(view)}, so {effect}", "StrayVMs")
     for vm in vms:
         if view.find(vm.id):
-            raise ConditionError(
-                f"{vm.name} is in cluster {view.cluster.name} already", "AlreadyAdded"
-            )
+            message = f"{vm.name} is in cluster {view.cluster.name} already"
+            raise ConditionError(message, "AlreadyAdded")
         if not any(nic.isdefault and nic.networkid == view.network.id for nic in vm.nic):
             message = f"the default network of {vm.name} is not {view.network.name}"
             raise ConditionError(message, "WrongNetwork")
     call = CksCall(ADD, view.cluster, node_ids=[vm.id for vm in vms])
-    warnings = [f"CKS will reboot {_names(vms)} and replace its user data"]
+    warnings = [f"CKS will reboot {vm_names(vms)} and replace its user data"]
     if mismatch := counts.ready_mismatch(view):
         warnings.append(f"CKS will wait an hour before it ends: {mismatch}")
     external = len(view.external) + len(vms)
@@ -125,11 +119,8 @@ def remove_nodes(view: CksState, names: Sequence[str]) -> CksRequest:
     vms = _members(view, names)
     for vm in vms:
         if not vm.isexternalnode:
-            raise ConditionError(
-                f"{vm.name} is not an external node:"
-                f" use `elbowroom cks scale {view.cluster.name} --remove {vm.name}`",
-                "NotExternal",
-            )
+            remedy = f"use `elbowroom cks scale {view.cluster.name} --remove {vm.name}`"
+            raise ConditionError(f"{vm.name} is not an external node: {remedy}", "NotExternal")
         if vm.displayname and vm.displayname.lower() != vm.name.lower():
             raise ConditionError(
                 f"CKS would take the display name {vm.displayname!r} for the name of the"
@@ -141,7 +132,7 @@ def remove_nodes(view: CksState, names: Sequence[str]) -> CksRequest:
     call = CksCall(REMOVE, view.cluster, node_ids=[vm.id for vm in vms])
     # CKS passes kubectl a flag that 1.31 removed, and goes on when the drain fails.
     warning = (
-        f"CKS will reset {_names(vms)}; the VM keeps running. On Kubernetes 1.31 and later CKS"
+        f"CKS will reset {vm_names(vms)}; the VM keeps running. On Kubernetes 1.31 and later CKS"
         " evicts no pod beforehand, so run `kubectl drain` first"
     )
     external = len(view.external) - len(vms)
@@ -149,12 +140,16 @@ def remove_nodes(view: CksState, names: Sequence[str]) -> CksRequest:
 
 
 def back_to_running(view: CksState) -> CksRequest | None:
-    """Starts a cluster whose VMs all run. That restarts no VM, and only sets the state.
+    """Return the start request for a cluster whose VMs all run. It only sets the state.
 
     CKS's status scanner never takes a cluster with uncounted VMs out of Alert. None if there is
     nothing to do, or if the scanner would put the cluster back into Alert.
     """
-    if view.cluster.state not in _RESTARTABLE or view.not_running or view.held < view.cluster.size:
+    if (
+        view.cluster.state not in _RESTARTABLE
+        or view.not_running
+        or view.actual_size < view.cluster.size
+    ):
         return None
     return CksRequest(CksCall(START, view.cluster), len(view.deployed), len(view.external))
 
@@ -163,7 +158,7 @@ def _members(view: CksState, names: Sequence[str]) -> list[Vm]:
     found = {}
     for name in names:
         if not (vm := view.find(name)):
-            known = _names(view.cluster.virtualmachines)
+            known = vm_names(view.cluster.virtualmachines)
             message = f"cluster {view.cluster.name} has no node {name!r} (it has: {known})"
             raise ConditionError(message, "NotFound")
         found[vm.id] = vm
@@ -175,18 +170,15 @@ def _check_scalable(view: CksState) -> None:
         message = f"CKS's own autoscaler is on for cluster {view.cluster.name}: turn it off first"
         raise ConditionError(message, "AutoscalerOn")
     _check_state(view, "Running")
-    if view.held < view.cluster.size:
+    if view.actual_size < view.cluster.size:
         message = f"{counts.miscounts(view)[0]}: see `elbowroom cks audit {view.cluster.name}`"
         raise ConditionError(message, "CksMiscounts")
 
 
 def _check_takes_external_nodes(view: CksState) -> None:
     if view.ip is None:
-        raise ConditionError(
-            f"CKS adds and removes external nodes through a public address, and network"
-            f" {view.network.name} has none",
-            "NoPublicIP",
-        )
+        need = "CKS adds and removes external nodes through a public address"
+        raise ConditionError(f"{need}, and network {view.network.name} has none", "NoPublicIP")
     _check_state(view, "Running", "Alert")
 
 
@@ -194,27 +186,15 @@ def _check_state(view: CksState, *allowed: str) -> None:
     name, state = view.cluster.name, view.cluster.state
     if state not in allowed:
         remedy = f": run `elbowroom cks repair {name}`" if state == "Alert" else ""
-        raise ConditionError(
-            f"cluster {name} is {state}, and must be Running{remedy}", "NotRunning"
-        )
+        message = f"cluster {name} is {state}, and must be Running{remedy}"
+        raise ConditionError(message, "NotRunning")
 
 
 def _no_node(view: CksState, vms: Sequence[Vm]) -> ConditionError:
-    return ConditionError(
-        f"CKS would fail to drain {_names(vms)}, which Kubernetes has no node for:"
-        f" use `elbowroom cks repair {view.cluster.name} --remove-strays`",
-        "StrayVMs",
-    )
+    cause = f"CKS would fail to drain {vm_names(vms)}, which Kubernetes has no node for"
+    remedy = f"use `elbowroom cks repair {view.cluster.name} --remove-strays`"
+    return ConditionError(f"{cause}: {remedy}", "StrayVMs")
 
 
 def _unchecked(view: CksState) -> str:
-    return f"The cluster's nodes could not be checked: {view.why_no_nodes}"
-
-
-def _check_a_worker_stays(view: CksState, leaving: Sequence[Vm]) -> None:
-    if view.cluster.size <= len(leaving):
-        raise ConditionError("CKS keeps at least one worker in a cluster", "TooSmall")
-
-
-def _names(vms: Sequence[Vm]) -> str:
-    return wording.listed([vm.name for vm in vms])
+    return f"The cluster's nodes could not be checked: {view.nodes_error}"

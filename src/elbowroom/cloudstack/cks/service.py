@@ -1,16 +1,10 @@
-"""Runs a CKS call between clearing its way and putting the rules right."""
+"""Runs a CKS call: removes the rules that would break it first, and repairs them afterwards."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from elbowroom.cloudstack import vms
-from elbowroom.cloudstack.changes import (
-    AddTags,
-    Change,
-    CreateFirewall,
-    CreateForward,
-    Delete,
-)
+from elbowroom.cloudstack.changes import AddTags, Change, CreateFirewall, CreateForward, Delete
 from elbowroom.cloudstack.cks import access, checks, hazards, journal, kubernetes, requests
 from elbowroom.cloudstack.cks.calls import START, CksBusy
 from elbowroom.cloudstack.cks.layout import plan_layout, sources_of
@@ -18,21 +12,14 @@ from elbowroom.cloudstack.cks.requests import CksRequest
 from elbowroom.cloudstack.cks.view import ETCD_START_PORT, CksState, is_busy, read_view
 from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.errors import CloudError
-from elbowroom.cloudstack.objects import (
-    ANYWHERE,
-    Firewall,
-    Forward,
-    KubernetesCluster,
-    Rule,
-    Vm,
-)
+from elbowroom.cloudstack.objects import ANYWHERE, Firewall, Forward, KubernetesCluster, Rule, Vm
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.kube.meta import utc_now
 
 _REPAIR_ATTEMPTS = 3
 
-# Gives whether each of a cluster's Kubernetes nodes is Ready, or raises Failure.
+# Returns whether each of a cluster's Kubernetes nodes is Ready, or raises Failure.
 NodeReader = Callable[[CloudStackClient, KubernetesCluster], Awaitable[dict[str, bool]]]
 
 
@@ -44,7 +31,7 @@ class ForeignRulesAtRisk(ConditionError):
 class CksOperation:
     request: CksRequest
     preparation: list[Change]
-    # What is known ahead of the calls that follow CKS's.
+    # The calls after CKS's own, as far as they are known beforehand.
     afterwards: list[Change]
     warnings: list[str]
 
@@ -63,7 +50,7 @@ class CksService:
     # Whether it is known that no job runs, though the cluster's state says that one does.
     assume_idle: bool = False
     read_nodes: NodeReader = kubernetes.read_nodes
-    # Told of each write before it is sent.
+    # Called with each write before it is sent.
     announce: Callable[[Change], None] = field(default=lambda change: None)
 
     async def view(self) -> CksState:
@@ -79,7 +66,7 @@ class CksService:
         try:
             return replace(view, nodes=await self.read_nodes(self.cloud, view.cluster))
         except Failure as error:
-            return replace(view, why_no_nodes=str(error))
+            return replace(view, nodes_error=str(error))
 
     async def find_vms(self, names: Sequence[str]) -> list[Vm]:
         found = {}
@@ -99,16 +86,16 @@ class CksService:
         sources = sources_of(view, self.source_cidrs)
         changes = plan_layout(view, sources)
         if view.journal:
-            return [*changes, *await self._putting_back(view), journal.erasing(view.ip)]
+            return [*changes, *await self._restore_calls(view), journal.erase_call(view.ip)]
         if any(isinstance(change, Delete) for change in changes):
             # The rules that go may be the last to show the sources.
             entry = journal.Journal(self.author, utc_now(), sources, view.reach)
-            note = journal.writing(view.ip, entry)
-            return [note, *changes, journal.erasing(view.ip, note)]
+            note = journal.write_call(view.ip, entry)
+            return [note, *changes, journal.erase_call(view.ip, note)]
         return changes
 
     async def repair(self) -> None:
-        """A step that fails is planned again, from what is then there."""
+        """Repair the SSH rules. After a failure, read the rules and plan again."""
         for attempts_left in reversed(range(_REPAIR_ATTEMPTS)):
             try:
                 return await self.apply(await self.plan_repair(await self.settled_view()))
@@ -118,57 +105,58 @@ class CksService:
         return None
 
     async def recover(self) -> None:
-        """Takes a cluster whose rules are right out of Alert, if a call can do that."""
+        """Take the cluster out of Alert, if a call can do that. Its rules must be right."""
         view = await self.settled_view()
         if request := requests.back_to_running(view):
             await self.run(await self.plan(view, request))
 
     async def plan(self, view: CksState, request: CksRequest) -> CksOperation:
-        """Refuses a request that is bound to fail, or that would harm someone else's rule."""
+        """Read what the request's checks need, and then `prepare` it."""
         await checks.check(self.cloud, view, request)
+        return self.prepare(await access.with_access_list(self.cloud, view), request)
+
+    def prepare(self, view: CksState, request: CksRequest) -> CksOperation:
+        """Plan the rule changes around a call, with no I/O. `view` needs its access list.
+
+        Refuse a request that is bound to fail, or that would harm someone else's rule.
+        """
         warnings = list(request.warnings)
         if view.ip is None:
             return CksOperation(request, [], [], warnings)
         if view.journal:
-            message = (
-                f"an earlier run is unfinished: run `elbowroom cks repair {view.cluster.name}`"
-            )
-            raise ConditionError(message, "Unfinished")
+            remedy = f"run `elbowroom cks repair {view.cluster.name}`"
+            raise ConditionError(f"an earlier run is unfinished: {remedy}", "Unfinished")
         # A start makes no rule, and needs only the first control node's port.
         needed = (1, 0) if request.call.command == START else (request.deployed, request.external)
-        if blockers := hazards.in_the_way(view, *needed):
+        if blockers := hazards.blocking_rules(view, *needed):
             message = f"the nodes need the ports of someone else's {_listed(blockers)}: move it"
             raise ConditionError(message, "PortTaken")
         sources = sources_of(view, self.source_cidrs)
-        admitted = await access.sources_for_call(
-            self.cloud, view, request, sources, self.management_cidrs
-        )
+        admitted = access.sources_for_call(view, request, sources, self.management_cidrs)
         clearing = plan_layout(view, admitted, with_external=not request.rebuilds, for_cks=True)
         if request.rebuilds:
-            seized = hazards.seized_by_scale(view, request.deployed, clearing)
+            at_risk = hazards.revoked_by_scale(view, request.deployed, clearing)
         else:
-            seized = hazards.seized_with_node(view, request.moved)
-        if seized and not self.set_aside:
-            raise ForeignRulesAtRisk(f"CKS would seize someone else's {_listed(seized)}")
-        if seized:
-            warnings.append(f"out of service until CKS has ended: {_listed(seized)}")
+            at_risk = hazards.revoked_with_nodes(view, request.moved)
+        if at_risk and not self.set_aside:
+            raise ForeignRulesAtRisk(f"CKS would seize someone else's {_listed(at_risk)}")
+        if at_risk:
+            warnings.append(f"out of service until CKS has ended: {_listed(at_risk)}")
         opens = request.rebuilds or request.external > len(view.external)
         narrow = any(ANYWHERE not in x for x in (sources.nodes, *sources.external.values()))
         if view.has_firewall and opens and narrow:
-            warnings.append(
-                f"CKS opens its new rules to {ANYWHERE}; they are narrowed when it ends"
-            )
-        copies = [_copy(rule) for rule in seized]
+            warning = f"CKS opens its new rules to {ANYWHERE}; they are narrowed when it ends"
+            warnings.append(warning)
+        copies = [_copy(rule) for rule in at_risk]
         entry = journal.Journal(self.author, utc_now(), sources, view.reach, copies)
-        note = journal.writing(view.ip, entry)
-        preparation = [note, *clearing, *map(Delete, seized)]
-        return CksOperation(
-            request, preparation, [*copies, journal.erasing(view.ip, note)], warnings
-        )
+        note = journal.write_call(view.ip, entry)
+        preparation = [note, *clearing, *map(Delete, at_risk)]
+        afterwards: list[Change] = [*copies, journal.erase_call(view.ip, note)]
+        return CksOperation(request, preparation, afterwards, warnings)
 
     async def run(self, operation: CksOperation) -> None:
         request = operation.request
-        # Outside the guard: a journal that cannot be written may be another run's.
+        # Outside the `try`: a journal that cannot be written may be another run's.
         await self.apply(operation.preparation[:1])
         failure, job_failed = None, False
         try:
@@ -208,12 +196,12 @@ class CksService:
             self.announce(change)
             await change.apply(self.cloud)
 
-    async def _putting_back(self, view: CksState) -> list[Change]:
+    async def _restore_calls(self, view: CksState) -> list[Change]:
         assert view.journal
         present = [*view.rules.firewalls, *view.rules.forwards, *view.other_forwards]
         changes: list[Change] = []
         for copy in view.journal.set_aside:
-            if rule := next(filter(copy.made, present), None):
+            if rule := next(filter(copy.matches, present), None):
                 if tags := {key: copy.tags[key] for key in copy.tags.keys() - rule.tags.keys()}:
                     changes.append(AddTags(type(rule), rule.TAG_TYPE, rule.id, tags))
             elif not isinstance(copy, CreateForward) or await self._exists(copy.vm_id):

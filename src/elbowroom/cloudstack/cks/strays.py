@@ -60,22 +60,22 @@ class StrayVmRemoval:
         return self.counted + self.uncounted + self.released
 
     def calls(self, view: CksState) -> list[object]:
-        """For a dry run. The temporary workers have no ids yet."""
+        """List the calls for a dry run. The temporary workers have no ids yet."""
         calls: list[object] = [*self.tagging]
         if self.counted:
-            calls.append(_releasing(view, self.counted).call)
+            calls.append(_remove_request(view, self.counted).call)
         if self.to_add:
             size = view.cluster.size - len(self.counted) + self.to_add
             calls.append(CksCall(SCALE, view.cluster, size=size))
         if self.uncounted:
             call = CksCall(SCALE, view.cluster, node_ids=["TEMPORARY", self.uncounted[0].id])
             calls.append(f"{call}  # destroys the temporary workers, and then fails as intended")
-            calls.append(_releasing(view, self.uncounted).call)
+            calls.append(_remove_request(view, self.uncounted).call)
         return calls + [Destroy(vm.id) for vm in self.strays]
 
 
 async def plan(service: CksService, view: CksState) -> StrayVmRemoval:
-    """`view` comes from `CksService.with_nodes`."""
+    """Plan the removal of the stray VMs. `view` comes from `CksService.with_nodes`."""
     prefix = f"{view.cluster.id}/"
     in_network = await service.cloud.all(Vm, networkid=view.network.id, listall=True)
     marks = {
@@ -103,17 +103,17 @@ async def plan(service: CksService, view: CksState) -> StrayVmRemoval:
 
 
 async def remove(service: CksService, removal: StrayVmRemoval) -> None:
-    """Destroys only the VMs of the plan, and the temporary workers that it adds."""
+    """Carry out the removal. Destroy only its VMs, and the temporary workers that it adds."""
     await service.apply(removal.tagging)
     if removal.counted:
         # These go first, or the scale-up would wait for them to be Ready.
         view = await _checked_view(service, removal)
-        await _run(service, view, _releasing(view, removal.counted))
+        await _run(service, view, _remove_request(view, removal.counted))
     if removal.uncounted:
         temporary = removal.temporary + await _add_workers(service, removal)
         await _raise_size(service, removal, temporary[-len(removal.uncounted) :])
         view = await _checked_view(service, removal)
-        await _run(service, view, _releasing(view, removal.uncounted))
+        await _run(service, view, _remove_request(view, removal.uncounted))
         if spare := [vm.id for vm in temporary[: -len(removal.uncounted)]]:
             view = await _checked_view(service, removal)
             await _run(service, view, requests.scale_without(view, spare))
@@ -146,7 +146,7 @@ async def _raise_size(service: CksService, removal: StrayVmRemoval, temporary: l
             raise
 
 
-def _releasing(view: CksState, strays: list[Vm]) -> CksRequest:
+def _remove_request(view: CksState, strays: list[Vm]) -> CksRequest:
     call = CksCall(REMOVE, view.cluster, node_ids=[vm.id for vm in strays])
     return CksRequest(call, len(view.deployed) - len(strays), len(view.external), moved=strays)
 
@@ -166,5 +166,5 @@ async def _checked_view(service: CksService, removal: StrayVmRemoval) -> CksStat
 
 
 def _check_possible(view: CksState) -> None:
-    if obstacle := counts.why_strays_stay(view):
+    if obstacle := counts.stray_removal_blocker(view):
         raise ConditionError(f"the stray VMs cannot be removed: {obstacle}", "StrayVMs")

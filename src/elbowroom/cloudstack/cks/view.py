@@ -1,4 +1,4 @@
-"""A cluster at one moment: its nodes, the ports that they should have, and whose each rule is."""
+"""Reads a CKS cluster's VMs and rules, and tells CKS's rules from other people's."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +10,8 @@ from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.errors import Unsupported
 from elbowroom.cloudstack.objects import (
     ANYWHERE,
+    AclItem,
+    AclList,
     Firewall,
     Forward,
     KubernetesCluster,
@@ -42,7 +44,10 @@ class CksState:
     etcd_start_port: int = ETCD_START_PORT
     # Whether each Kubernetes node is Ready, by name. None if they were not read.
     nodes: dict[str, bool] | None = None
-    why_no_nodes: str = ""
+    nodes_error: str = ""
+    # A VPC tier's own access list, once it has been read. None for a global one.
+    acl: AclList | None = None
+    acl_items: list[AclItem] = field(default_factory=list)
 
     @cached_property
     def journal(self) -> journal.Journal | None:
@@ -67,7 +72,7 @@ class CksState:
         return min(len(self.workers), self.cluster.size - len(self.external))
 
     @property
-    def held(self) -> int:
+    def actual_size(self) -> int:
         """What the cluster's size should be: its workers and its external nodes."""
         return len(self.workers) + len(self.external)
 
@@ -92,6 +97,7 @@ class CksState:
 
     @cached_property
     def layout(self) -> dict[int, Vm]:
+        """The VM that each SSH port should lead to."""
         return dict(enumerate(self.deployed + self.external, FIRST_PORT)) if self.ip else {}
 
     @property
@@ -100,42 +106,33 @@ class CksState:
 
     @cached_property
     def reach(self) -> int:
+        """The first port past those on which a rule may be CKS's."""
         end = FIRST_PORT + len(self.layout)
         reach = max(end, self.journal.reach) if self.journal else end + _STALE_REACH
         return min(reach, self.etcd_start_port)
 
     @cached_property
     def forwards(self) -> list[Forward]:
-        """CKS's own. It marks nothing, so they are known by their shape."""
+        """CKS's own forwarding rules. CKS tags nothing, so they are known by their shape."""
         nodes = {vm.id for vm in self.layout.values()}
-        return [
-            rule
-            for rule in self.rules.forwards
-            if self._may_be_cks(rule) and rule.is_ssh and rule.virtualmachineid in nodes
-        ]
+        rules = filter(self._may_be_cks, self.rules.forwards)
+        return [rule for rule in rules if rule.is_ssh and rule.virtualmachineid in nodes]
 
     @cached_property
     def range_firewalls(self) -> list[Firewall]:
         """CKS's rule for the deployed nodes, or those that a user put in its place."""
         shortest = min(2, len(self.deployed))
-        candidates = [
-            rule
-            for rule in self.rules.firewalls
-            if self._may_be_cks(rule) and rule.startport == FIRST_PORT
-            if len(rule.ports) >= shortest
-        ]
+        rules = filter(self._may_be_cks, self.rules.firewalls)
+        candidates = [x for x in rules if x.startport == FIRST_PORT and len(x.ports) >= shortest]
         longest = max((len(rule.ports) for rule in candidates), default=0)
         return [rule for rule in candidates if len(rule.ports) == longest]
 
     @cached_property
     def port_firewalls(self) -> list[Firewall]:
         """CKS's one-port rules, made for external nodes."""
-        return [
-            rule
-            for rule in self.rules.firewalls
-            if self._may_be_cks(rule) and len(rule.ports) == 1 and rule not in self.range_firewalls
-            if self._made_for_external_node(rule)
-        ]
+        rules = filter(self._may_be_cks, self.rules.firewalls)
+        single = (x for x in rules if len(x.ports) == 1 and x not in self.range_firewalls)
+        return list(filter(self._made_for_external_node, single))
 
     @cached_property
     def foreign_firewalls(self) -> list[Firewall]:
@@ -158,7 +155,7 @@ class CksState:
 
     def _may_be_cks(self, rule: Rule) -> bool:
         inside = FIRST_PORT <= rule.ports.start < rule.ports.stop <= self.reach
-        set_aside = self.journal and any(each.made(rule) for each in self.journal.set_aside)
+        set_aside = self.journal and any(each.matches(rule) for each in self.journal.set_aside)
         return inside and rule.tcp and not rule.tag_list and not set_aside
 
     def _made_for_external_node(self, rule: Firewall) -> bool:
@@ -190,9 +187,8 @@ async def read_view(cloud: CloudStackClient, cluster_id: str, etcd_start_port: i
         raise ConditionError(f"the network of cluster {cluster.name} is not found", "NotFound")
     if not network.behind_nat:
         return CksState(cluster, network)
-    ip = await catalog.public_ip(
-        cloud, network, _tier_address(cluster) if network.vpcid else "", f"cluster {cluster.name}"
-    )
+    address = _tier_address(cluster) if network.vpcid else ""
+    ip = await catalog.public_ip(cloud, network, address, f"cluster {cluster.name}")
     rules = await read_rules(cloud, network, ip.id)
     in_network = await cloud.all(Forward, networkid=network.id, listall=True)
     others = [rule for rule in in_network if rule.ipaddressid != ip.id]
@@ -224,11 +220,8 @@ def is_busy(cluster: KubernetesCluster) -> bool:
 
 
 def _tier_address(cluster: KubernetesCluster) -> str:
-    """On a VPC tier CKS acquires an address of its own, and shows it only in the endpoint."""
+    """Return the address that CKS acquired for a VPC tier, which only the endpoint shows."""
     if host := urlsplit(cluster.endpoint).hostname:
         return host
-    message = (
-        f"cluster {cluster.name} is {cluster.state} and has no endpoint yet, so its public address"
-        " is not known"
-    )
-    raise ConditionError(message, "NotRunning")
+    cause = f"cluster {cluster.name} is {cluster.state} and has no endpoint yet"
+    raise ConditionError(f"{cause}, so its public address is not known", "NotRunning")

@@ -1,10 +1,12 @@
-"""Where a new node finds the API server, and how it knows that it is the right one."""
+"""Reads the API server's address and CA hashes, which `kubeadm join` needs, from cluster-info."""
 
 import base64
 import hashlib
-import re
 from dataclasses import dataclass
 
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from yarl import URL
 
 from elbowroom.kube import yamltext
@@ -12,8 +14,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput, ConditionError
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", re.DOTALL)
-_VERSION_FIELD = 0xA0
+_BAD_CERTIFICATE = (ValueError, x509.InvalidVersion, UnsupportedAlgorithm)
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,13 @@ async def discover(client: Client) -> Discovery:
     where = "ConfigMap kube-public/cluster-info"
     info = await client.find(CONFIG_MAPS, "cluster-info", "kube-public")
     if info is None:
-        raise ConditionError(
-            f"there is no {where}: nodes join only a kubeadm cluster", "NoClusterInfo"
-        )
+        message = f"there is no {where}: nodes join only a kubeadm cluster"
+        raise ConditionError(message, "NoClusterInfo")
     try:
         cluster = yamltext.load_all(info.data["kubeconfig"])[0]["clusters"][0]["cluster"]
         url = URL(cluster["server"])
         hashes = ca_hashes(base64.b64decode(cluster["certificate-authority-data"]))
-    except (BadInput, LookupError, TypeError, ValueError):
+    except (BadInput, LookupError, TypeError, *_BAD_CERTIFICATE):
         url, hashes = URL(), ()
     if not url.host or not hashes:
         raise ConditionError(f"{where} gives no server and certificate authority", "NoClusterInfo")
@@ -41,32 +41,7 @@ async def discover(client: Client) -> Discovery:
 
 
 def ca_hashes(pem: bytes) -> tuple[str, ...]:
-    """kubeadm pins each certificate's public key, not the certificate."""
-    keys = (_public_key(base64.b64decode(body)) for body in _CERTIFICATE.findall(pem))
-    return tuple(f"sha256:{hashlib.sha256(key).hexdigest()}" for key in keys)
-
-
-def _public_key(certificate: bytes) -> bytes:
-    """The SubjectPublicKeyInfo, which follows serial, algorithm, issuer, validity and subject."""
-    signed = _children(certificate)[0]
-    fields = _children(signed)
-    return fields[6 if fields[0][0] == _VERSION_FIELD else 5]
-
-
-def _children(sequence: bytes) -> list[bytes]:
-    position, end = _content(sequence, 0)
-    children = []
-    while position < end:
-        following = _content(sequence, position)[1]
-        children.append(sequence[position:following])
-        position = following
-    return children
-
-
-def _content(der: bytes, position: int) -> tuple[int, int]:
-    """Where the content of the DER element at this position starts and ends."""
-    length, start = der[position + 1], position + 2
-    if length > 0x7F:
-        digits = der[start : start + (length & 0x7F)]
-        length, start = int.from_bytes(digits), start + len(digits)
-    return start, start + length
+    """Hash the public key of each certificate, which is what kubeadm pins."""
+    keys = (certificate.public_key() for certificate in x509.load_pem_x509_certificates(pem))
+    encoded = (key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo) for key in keys)
+    return tuple(f"sha256:{hashlib.sha256(key).hexdigest()}" for key in encoded)

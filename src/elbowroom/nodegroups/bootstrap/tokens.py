@@ -18,7 +18,7 @@ _ALPHABET = string.ascii_lowercase + string.digits
 
 
 async def issue(client: Client, node: str, expires: datetime) -> str:
-    """The node's token. One that exists is kept, since a VM may carry it already."""
+    """Return the node's token. An existing one is kept, since a VM may carry it already."""
     id = _token_id(node)
     body = {
         "metadata": {
@@ -57,6 +57,6 @@ async def _find(client: Client, node: str) -> Secret | None:
 
 
 def _token_id(node: str) -> str:
-    """The id is public. Deriving it from the name leaves nothing to store."""
+    """Derive the token's public id from the node's name, so that nothing need be stored."""
     digest = hashlib.sha256(node.encode()).digest()
     return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in digest[:6])

@@ -27,14 +27,14 @@ _KUBELET_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region
 
 @dataclass(frozen=True)
 class BootstrapConfig:
-    """What is the same for each new node of a group."""
+    """The settings that all new nodes of a group share."""
 
     discovery: Discovery
     provider_id_prefix: str
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[Taint] = ()
     max_pods: int | None = None
-    # The name and the bytes of each, in the order of the data disks.
+    # The name and the size in bytes of each, in the order of the data disks.
     volume_groups: Sequence[tuple[str, int]] = ()
     extra: str = field(default="", repr=False)
 
@@ -53,7 +53,7 @@ def user_data(boot: BootstrapConfig, name: str, token: str) -> str:
 
 
 def cloud_config(boot: BootstrapConfig, name: str, token: str) -> str:
-    """No template engine or shell reads a user's text: it travels as YAML values and arguments."""
+    """Render the cloud-config. A user's text stays in YAML values, which no shell expands."""
     config = yamltext.dump_all([join_configuration(boot, name, token)])
     disks = [str(word) for group in boot.volume_groups for word in group]
     document = {
@@ -92,7 +92,7 @@ def join_configuration(boot: BootstrapConfig, name: str, token: str) -> Json:
 
 
 def kubelet_may_set(key: str) -> bool:
-    """A kubelet that is given any other label refuses to start."""
+    """Whether a kubelet may set this label. Given any other, it refuses to start."""
     namespace = "." + key.rpartition("/")[0]
     reserved = namespace.endswith((".kubernetes.io", ".k8s.io"))
     return not reserved or namespace.endswith(_KUBELET_NAMESPACES) or key in _KUBELET_LABELS

@@ -1,52 +1,55 @@
-"""Runs a group's steps beside its reconciler, so that a slow one holds up no other."""
+"""Runs a group's steps in the background, with backoff, so that a slow one delays no other."""
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 
 import structlog
 
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.errors import Failure
-from elbowroom.nodegroups.model.state import Progress, Step, StepResult
+from elbowroom.nodegroups.providers.base import Progress, Step, StepKey, StepResult
 
 _RETRY = Backoff(0.5, 30)
 
 log = structlog.get_logger()
 
-_Key = tuple[str, bool]
+Execute = Callable[[Step], Awaitable[None]]
 
 
 class OperationRunner:
     def __init__(
-        self, ended: Callable[[], None], monotonic: Callable[[], float] = time.monotonic
+        self, on_step_end: Callable[[], None], monotonic: Callable[[], float] = time.monotonic
     ) -> None:
-        self._ended = ended
+        self._on_step_end = on_step_end
         self._monotonic = monotonic
-        self._tasks: dict[_Key, asyncio.Task[None]] = {}
-        self._outcomes: dict[_Key, StepResult] = {}
-        # How often the step has failed in a row, and when it may run again.
-        self._rests: dict[_Key, tuple[int, float]] = {}
+        self._tasks: dict[StepKey, asyncio.Task[None]] = {}
+        self._results: dict[StepKey, StepResult] = {}
+        # How many times in a row each step has failed, and when it may run again.
+        self._backoffs: dict[StepKey, tuple[int, float]] = {}
 
     @property
     def progress(self) -> Progress:
-        return Progress(frozenset(self._tasks), dict(self._outcomes))
+        return Progress(frozenset(self._tasks), dict(self._results))
 
-    def dispatch(self, steps: Collection[Step], seen: Progress) -> float | None:
-        """Starts the steps of a plan that knew of `seen`. Gives the wait of any that must rest."""
+    def dispatch(self, steps: Collection[Step], seen: Progress, execute: Execute) -> float | None:
+        """Start each step that is not in backoff, and drop the results that the plan has `seen`.
+
+        Return the seconds until the first backoff ends.
+        """
         wanted = {step.key: step.action for step in steps}
-        for key, outcome in seen.outcomes.items():
-            still_failing = outcome.error and wanted.get(key) == outcome.action
+        for key, result in seen.results.items():
+            still_failing = result.error and wanted.get(key) == result.action
             if key not in seen.running and not still_failing:
-                self._outcomes.pop(key, None)
-                self._rests.pop(key, None)
+                self._results.pop(key, None)
+                self._backoffs.pop(key, None)
         waits = []
         for step in steps:
-            wait = self._rests.get(step.key, (0, 0.0))[1] - self._monotonic()
+            wait = self._backoffs.get(step.key, (0, 0.0))[1] - self._monotonic()
             if wait > 0:
                 waits.append(wait)
             else:
-                self._tasks[step.key] = asyncio.create_task(self._run(step))
+                self._tasks[step.key] = asyncio.create_task(self._run(step, execute))
         return min(waits, default=None)
 
     async def cancel(self) -> None:
@@ -56,12 +59,11 @@ class OperationRunner:
         await asyncio.gather(*running, return_exceptions=True)
         self._tasks.clear()
 
-    async def _run(self, step: Step) -> None:
+    async def _run(self, step: Step, execute: Execute) -> None:
         structlog.contextvars.bind_contextvars(step=step.action, node=step.node)
         error = None
         try:
-            assert step.run
-            await step.run()
+            await execute(step)
             log.info("step done")
         except Failure as failure:
             log.warning("step failed", error=str(failure))
@@ -70,8 +72,8 @@ class OperationRunner:
             log.exception("step crashed")
             error = Failure(f"{type(crash).__name__} in the operator: see its log")
         if error:
-            failures = self._rests.get(step.key, (0, 0.0))[0] + 1
-            self._rests[step.key] = failures, self._monotonic() + _RETRY.delay(failures)
-        self._outcomes[step.key] = StepResult(step.action, error, step.targets)
+            failures = self._backoffs.get(step.key, (0, 0.0))[0] + 1
+            self._backoffs[step.key] = failures, self._monotonic() + _RETRY.delay(failures)
+        self._results[step.key] = StepResult(step.action, error, step.targets)
         del self._tasks[step.key]
-        self._ended()
+        self._on_step_end()

@@ -1,10 +1,11 @@
-"""Reconciles each NodeGroup: plan, store the plan in its status, and only then act."""
+"""Reconciles each NodeGroup: observe, plan, store the plan in its status, and only then act."""
 
 import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import structlog
 
@@ -17,7 +18,6 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.finalizers import set_finalizer
-from elbowroom.kube.identity import cluster_id
 from elbowroom.kube.objects.cluster import CRDS
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolume
@@ -26,26 +26,25 @@ from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.cluster_cache import CachedClusterState, pins, state_of
 from elbowroom.nodegroups.controllers import status_builder
 from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
-from elbowroom.nodegroups.model.state import FreePodCidrs
 from elbowroom.nodegroups.node_steps import NodeSteps
-from elbowroom.nodegroups.providers.cks import CksProvider
-from elbowroom.nodegroups.providers.cloud_clients import CloudClients
-from elbowroom.nodegroups.providers.cloudstack.provider import CloudStackProvider
+from elbowroom.nodegroups.providers.base import NodeGroupProvider
+from elbowroom.nodegroups.providers.registry import ProviderRegistry
+from elbowroom.nodegroups.providers.traits import traits_of
 
-# CloudStack has no watch, so drift is found by looking.
-_DRIFT_SECONDS = 20
+# A provider need not have a watch, so drift is found by polling.
+_RESYNC_SECONDS = 20
 _UNDER_WAY_SECONDS = 5
-# A burst of events costs one look at the cloud.
-_GATHER_SECONDS = 0.1
+# A burst of events costs one observation.
+_DEBOUNCE_SECONDS = 0.1
 
 log = structlog.get_logger()
 
 
 @dataclass
-class _Work:
+class _GroupWork:
     uid: str
-    driver: CloudStackProvider | CksProvider
-    errands: OperationRunner
+    provider: NodeGroupProvider[Any]
+    runner: OperationRunner
 
 
 def _member_names(group: NodeGroup) -> list[str]:
@@ -59,8 +58,7 @@ class NodeGroupReconciler:
         events: Recorder,
         groups: Cache[NodeGroup],
         cluster: CachedClusterState,
-        free_pod_cidrs: FreePodCidrs,
-        clouds: CloudClients,
+        providers: ProviderRegistry,
         clock: Callable[[], datetime] = meta.utc_now,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -72,10 +70,9 @@ class NodeGroupReconciler:
         self._groups_of = groups.index(_member_names)
         self._cluster = cluster
         self._nodes = NodeSteps(client, cluster, clock)
-        self._free_pod_cidrs = free_pod_cidrs
-        self._clouds = clouds
+        self._providers = providers
         self._clock, self._monotonic = clock, monotonic
-        self._work: dict[str, _Work] = {}
+        self._work: dict[str, _GroupWork] = {}
         self._controller = Controller("node-groups", self._reconcile, workers=16)
 
     async def run(self) -> None:
@@ -88,25 +85,25 @@ class NodeGroupReconciler:
     def on_group(self, old: NodeGroup | None, new: NodeGroup | None) -> None:
         group = new or old
         assert group
-        if not (old and new) or _user_part(old) != _user_part(new):
+        if not (old and new) or _desired_state(old) != _desired_state(new):
             self._controller.queue.add(group.name)
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
         node = new or old
         if node and not (old and new and state_of(old) == state_of(new)):
-            self._wake_groups_of(node.name)
+            self._enqueue_groups_of(node.name)
 
     def on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old and not new:
             for pin in pins(old):
-                self._wake_groups_of(pin)
+                self._enqueue_groups_of(pin)
 
-    def _wake_groups_of(self, node: str) -> None:
+    def _enqueue_groups_of(self, node: str) -> None:
         for group in self._groups_of[node]:
-            self._wake(group.name)
+            self._enqueue(group.name)
 
-    def _wake(self, name: str) -> None:
-        self._controller.queue.add_after(name, _GATHER_SECONDS)
+    def _enqueue(self, name: str) -> None:
+        self._controller.queue.add_after(name, _DEBOUNCE_SECONDS)
 
     async def _reconcile(self, name: str) -> float | None:
         # Not from the cache: its status may lack an intent whose reply was lost.
@@ -118,77 +115,55 @@ class NodeGroupReconciler:
         try:
             if group.terminating and not await self._destroys_on_deletion(group):
                 work = self._work.get(name)
-                # A CKS call is seen through, so that its rules are put right. Its end wakes us.
-                if not (group.spec.cks and work and work.errands.progress.running):
-                    await self._release(group)
+                # The end of a running step queues the group again.
+                if not (traits_of(group).finishes_steps and work and work.runner.progress.running):
+                    await self._finalize(group)
                 return None
             if FINALIZER not in group.metadata.finalizers:
                 await set_finalizer(self._client, self._groups, group, FINALIZER, True)
                 return 0
-            return await self._advance(group)
+            return await self._sync(group)
         except (errors.Conflict, errors.NotLeader):
             raise
         except errors.Failure as error:
             await self._report_failure(group, error)
             raise
 
-    async def _advance(self, group: NodeGroup) -> float | None:
+    async def _sync(self, group: NodeGroup) -> float | None:
         work = await self._work_for(group)
-        spec = group.spec.cloudstack or group.spec.cks
-        assert spec
-        cloud = await self._clouds.of(spec.credentials_secret)
-        progress = work.errands.progress
-        plan = await work.driver.plan(cloud, group, progress, self._ports_of_others(group))
-        if group.terminating and not (plan.members or plan.rules_pending or progress.running):
-            await self._release(group)
-            return None
+        progress = work.runner.progress
+        observed = await work.provider.observe(group, progress)
         now = self._clock()
+        plan = work.provider.plan(group, observed, progress, now)
+        if group.terminating and not (plan.members or plan.rules_pending or progress.running):
+            await self._finalize(group)
+            return None
         status = status_builder.status_of(group, plan, self._cluster, progress, now)
         if plan.steps and status == group.status:
-            # The look at the cloud took time, and no write of ours would notice a new spec.
+            # Observing took time, and with no status to write, no conflict would show a new spec.
             fresh = await self._client.get(NODE_GROUPS, group.name)
             if fresh.version != group.version:
                 return 0
         await self._store(group, status)
-        rest = work.errands.dispatch(plan.steps, progress)
+        execute = functools.partial(work.provider.execute, group, observed)
+        backoff = work.runner.dispatch(plan.steps, progress, execute)
         under_way = status.conditions[0].reason in UNDER_WAY
         waits = [(deadline - now).total_seconds() for deadline in plan.deadlines]
-        waits += [_UNDER_WAY_SECONDS if under_way else _DRIFT_SECONDS, rest or _DRIFT_SECONDS]
+        waits += [_UNDER_WAY_SECONDS if under_way else _RESYNC_SECONDS, backoff or _RESYNC_SECONDS]
         if plan.rules_pending and not plan.steps and not progress.running:
             return 0
         return min(waits)
 
-    async def _work_for(self, group: NodeGroup) -> _Work:
+    async def _work_for(self, group: NodeGroup) -> _GroupWork:
         if group.name not in self._work:
-            driver: CloudStackProvider | CksProvider
-            if group.spec.cks:
-                driver = CksProvider(self._cluster, self._nodes, self._clock)
-            else:
-                owner = f"{await cluster_id(self._client)}/{group.name}"
-                driver = CloudStackProvider(
-                    self._client,
-                    self._cluster,
-                    self._free_pod_cidrs,
-                    owner,
-                    self._clock,
-                    self._monotonic,
-                )
-            errands = OperationRunner(functools.partial(self._wake, group.name), self._monotonic)
-            self._work[group.name] = _Work(group.uid, driver, errands)
+            provider = await self._providers.create(group, self._nodes)
+            runner = OperationRunner(functools.partial(self._enqueue, group.name), self._monotonic)
+            self._work[group.name] = _GroupWork(group.uid, provider, runner)
         return self._work[group.name]
 
     async def _stop_work(self, name: str) -> None:
         if work := self._work.pop(name, None):
-            await work.errands.cancel()
-
-    def _ports_of_others(self, group: NodeGroup) -> set[int]:
-        return {
-            member.ssh_port
-            for other in self._groups
-            if other.name != group.name and other.status.ssh == group.status.ssh
-            for member in other.status.members
-            if member.ssh_port
-        }
+            await work.runner.cancel()
 
     async def _destroys_on_deletion(self, group: NodeGroup) -> bool:
         if group.spec.deletion_policy != "Delete" or FINALIZER not in group.metadata.finalizers:
@@ -196,12 +171,12 @@ class NodeGroupReconciler:
         # A VM or a rule is in the status before it is made, so such a group needs no cloud.
         if not group.status.members and group.status.ssh is None:
             return False
-        # Deleting the CRD deletes every group, and nobody means their VMs by that.
+        # Deleting the CRD deletes every group, and must not destroy their VMs.
         crd = await self._client.get(CRDS, f"{NODE_GROUPS.plural}.{GROUP}")
         return not crd.terminating
 
-    async def _release(self, group: NodeGroup) -> None:
-        """Lets the group go with no call to the cloud, which may be out of reach for good."""
+    async def _finalize(self, group: NodeGroup) -> None:
+        """Remove the finalizer with no call to the provider, which may be unreachable for good."""
         await self._stop_work(group.name)
         for member in group.status.members:
             if member.coming:
@@ -211,7 +186,7 @@ class NodeGroupReconciler:
         await set_finalizer(self._client, self._groups, group, FINALIZER, False)
 
     async def _report_failure(self, group: NodeGroup, error: errors.Failure) -> None:
-        """A failure to report is only logged, so that the caller raises the original error."""
+        """Store the error in the status. Only log a second error, so that the first is raised."""
         try:
             await self._store(group, status_builder.status_after_error(group, error, self._clock()))
         except errors.Failure as second:
@@ -222,19 +197,19 @@ class NodeGroupReconciler:
             return
         fields = replacing(group.status, status)
         stored = await patch_status(self._client, self._groups, group, fields, if_unchanged=True)
-        self._announce(group, stored)
+        self._record_events(group, stored)
 
-    def _announce(self, before: NodeGroup, after: NodeGroup) -> None:
+    def _record_events(self, before: NodeGroup, after: NodeGroup) -> None:
         known = {(each.type, each.reason) for each in before.status.conditions}
         for each in after.status.conditions:
             routine = each.reason in ("Ready", *UNDER_WAY)
             if not routine and (each.type, each.reason) not in known:
                 self._events.warning(NODE_GROUPS, after, each.reason, each.message)
-        for reason, message in status_builder.changes(before.status, after.status):
+        for reason, message in status_builder.member_events(before.status, after.status):
             record = self._events.warning if reason == "Repairing" else self._routine.normal
             record(NODE_GROUPS, after, reason, message)
 
 
-def _user_part(group: NodeGroup) -> object:
-    names = group.metadata
-    return names.generation, names.annotations, names.finalizers, group.terminating
+def _desired_state(group: NodeGroup) -> object:
+    metadata = group.metadata
+    return metadata.generation, metadata.annotations, metadata.finalizers, group.terminating

@@ -7,18 +7,14 @@ import msgspec
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW, UNREADY, LaunchBackoff, NodeGroupStatus
-from elbowroom.cloudstack.errors import BadCredentials
 from elbowroom.cluster import wording
 from elbowroom.kube import meta
 from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.kube.meta import Condition
-from elbowroom.nodegroups.model import template
-from elbowroom.nodegroups.model.state import ClusterState, Progress, need_no_blocks
-from elbowroom.nodegroups.providers.cloudstack.plan_input import (
-    CLUSTER_ERROR,
-    GroupPlan,
-    last_setback,
-)
+from elbowroom.nodegroups.model import launch_backoff, template
+from elbowroom.nodegroups.model.state import ClusterState, cni_ignores_pod_cidrs
+from elbowroom.nodegroups.providers.base import GroupPlan, Progress
+from elbowroom.nodegroups.providers.traits import traits_of
 
 _FAILURE_REMEMBERED = timedelta(days=1)
 
@@ -28,25 +24,23 @@ def status_of(
 ) -> NodeGroupStatus:
     own = plan.own
     staying = {each.name: cluster.node(each.name) for each in own if each.phase == "Joined"}
-    # The operator may run outside a CKS cluster, and see none of its nodes.
-    unseen = group.spec.cks is not None and not any(staying.values())
+    # The operator may run outside a managed cluster, and then sees none of its Nodes.
+    unseen = traits_of(group).manages_cluster and not any(staying.values())
     unready = [name for name, node in staying.items() if not (unseen or (node and node.ready))]
-    blockless = [name for name in unready if (node := staying[name]) and not node.has_block]
-    if need_no_blocks(filter(None, staying.values())):
-        blockless = []
+    no_cidr = [name for name in unready if (node := staying[name]) and not node.has_pod_cidr]
+    if cni_ignores_pod_cidrs([node for node in staying.values() if node]):
+        no_cidr = []
     coming = [member.name for member in own if member.coming]
     going = [member.name for member in own if not member.counted]
     problems = [*plan.problems, *_failed_steps(plan, progress)]
-    if blockless:
-        text = "registered, but with no pod block: see `elbowroom status`"
-        problems.append(
-            ConditionError(f"{wording.listed(blockless, 3)}: {text}", "AwaitingPodBlock")
-        )
-    problems += filter(None, [plan.roll])
+    if no_cidr:
+        text = f"{wording.listed(no_cidr, 3)}: registered, but with no pod block"
+        problems.append(ConditionError(f"{text}: see `elbowroom status`", "AwaitingPodBlock"))
+    problems += filter(None, [plan.rollout])
     for names, reason, text in (
         (coming, "ScalingUp", "on the way"),
         (going, "ScalingDown", "leaving"),
-        (sorted({*unready} - {*blockless}), "NodesNotReady", "not Ready"),
+        (sorted({*unready} - {*no_cidr}), "NodesNotReady", "not Ready"),
     ):
         if names:
             problems.append(ConditionError(f"{wording.listed(names, 3)}: {text}", reason))
@@ -61,19 +55,18 @@ def status_of(
         conditions = [Condition.of("Ready", True, "Ready", wording.counted(ready, "node"))]
     if plan.warnings:
         conditions.append(_condition("Warning", True, plan.warnings))
-    revision = template.revision(group) if group.spec.cloudstack else ""
-    generation = group.metadata.generation
+    revision = template.revision(group)
     return NodeGroupStatus(
-        observed_generation=generation,
-        conditions=stamped(group, conditions, now),
+        observed_generation=group.metadata.generation,
+        conditions=_stamp(group, conditions, now),
         replicas=len(own),
         ready_replicas=ready,
         updated_replicas=sum(member.revision == revision for member in own),
         external_nodes=len(plan.members) - len(own),
-        ssh=plan.address,
+        ssh=plan.ssh_address,
         new_node=plan.new_node,
         free_addresses=plan.free_addresses,
-        setback=plan.setback or _standstill(group, plan.cannot_deploy, now),
+        setback=plan.setback or _blocked_setback(group, plan.launch_blocked, now),
         members=plan.members,
         last_failure=_last_failure(group, plan, now),
         purchases=group.status.purchases,
@@ -81,29 +74,26 @@ def status_of(
 
 
 def status_after_error(group: NodeGroup, error: Failure, now: datetime) -> NodeGroupStatus:
-    """For a pass that failed before it had a plan, or before it could store it."""
-    problem = as_problem(error)
+    """Return the status after a reconcile that failed before it could store a plan."""
+    problem = launch_backoff.with_reason(error)
     problems = [problem]
-    if isinstance(error, BadCredentials) and (spec := group.spec.cloudstack or group.spec.cks):
-        text = f"check the keys in Secret {spec.credentials_secret}, and the operator's clock"
+    if problem.reason == "BadCredentials" and (secret := traits_of(group).credentials_secret):
+        text = f"check the keys in Secret {secret}, and the operator's clock"
         problems.append(ConditionError(text, problem.reason))
-    if (
-        group.terminating
-        and group.spec.deletion_policy == "Delete"
-        and isinstance(error, ConditionError)
-    ):
+    deleting = group.terminating and group.spec.deletion_policy == "Delete"
+    if deleting and isinstance(error, ConditionError):
         text = "the deletion waits for the cloud: to leave the VMs, set deletionPolicy to Retain"
         problems.append(ConditionError(text, problem.reason))
     return msgspec.structs.replace(
         group.status,
-        conditions=stamped(group, [_condition("Ready", False, problems)], now),
+        conditions=_stamp(group, [_condition("Ready", False, problems)], now),
         observed_generation=group.metadata.generation,
-        setback=last_setback(group) or _standstill(group, problem, now),
+        setback=launch_backoff.stored(group) or _blocked_setback(group, problem, now),
     )
 
 
 def _last_failure(group: NodeGroup, plan: GroupPlan, now: datetime) -> datetime | None:
-    """Outlasts `setback`, which ends when the group gives up its VMs or its spec changes."""
+    """Return when a launch last failed. Unlike `setback`, this outlasts a change of the spec."""
     if plan.setback:
         return plan.setback.time
     last = group.status.last_failure
@@ -112,60 +102,53 @@ def _last_failure(group: NodeGroup, plan: GroupPlan, now: datetime) -> datetime 
     return last if last and not joined and now - last < _FAILURE_REMEMBERED else None
 
 
-def _standstill(
+def _blocked_setback(
     group: NodeGroup, problem: ConditionError | None, now: datetime
 ) -> LaunchBackoff | None:
-    """Tells growth to look elsewhere, though no VM has failed."""
+    """Return a setback with no failures, which makes the autoscaler prefer other groups."""
     if problem is None:
         return None
     last = group.status.setback
-    standing = last if last and not last.failures else None
-    if problem.reason == CLUSTER_ERROR:
-        # It says nothing about this group's cloud, and another group would fare no better.
-        return standing
-    since = standing.time if standing else now
+    blocked = last if last and not last.failures else None
+    if problem.reason == launch_backoff.CLUSTER_ERROR:
+        # The error is not this group's, and another group would fare no better.
+        return blocked
+    since = blocked.time if blocked else now
     return LaunchBackoff(problem.reason, str(problem), 0, since, group.metadata.generation)
 
 
-def stamped(group: NodeGroup, ours: list[Condition], now: datetime) -> list[Condition]:
-    """With the condition that growth keeps."""
+def _stamp(group: NodeGroup, ours: list[Condition], now: datetime) -> list[Condition]:
+    """Return the conditions with their times set, and with the autoscaler's CanGrow kept."""
     present = group.status.conditions
     theirs = [each for each in present if each.type == CAN_GROW]
     return meta.stamp_conditions(ours, present, group.metadata.generation, now) + theirs
 
 
-def changes(before: NodeGroupStatus, after: NodeGroupStatus) -> Iterator[tuple[str, str]]:
-    """An Event's reason and message for each sort of coming and going."""
+def member_events(before: NodeGroupStatus, after: NodeGroupStatus) -> Iterator[tuple[str, str]]:
+    """Yield an Event's reason and message for each kind of change to the members."""
     old, new = ({each.name: each for each in status.members} for status in (before, after))
     moved = [x for x in new.values() if x.name not in old or old[x.name].phase != x.phase]
     draining = [x for x in moved if x.phase == "Draining" and x.vm_id]
     gone = [member for member in old.values() if member.name not in new]
+    unlisted = [member for member in gone if member.external]
     for reason, members, text in (
         ("Deploying", [x for x in moved if x.phase == "Deploying"], "deploying"),
         ("Draining", draining, "draining"),
         ("Repairing", [x for x in draining if x.reason == UNREADY], "not Ready for too long:"),
         ("Removed", [x for x in gone if x.vm_id and not x.external], "removed"),
-        (
-            "Unlisted",
-            [x for x in gone if x.external],
-            "no longer external nodes; VMs and Nodes stay:",
-        ),
+        ("Unlisted", unlisted, "no longer external nodes; VMs and Nodes stay:"),
     ):
         if members:
             yield reason, f"{text} {wording.listed([member.name for member in members])}"
 
 
-def as_problem(error: Failure) -> ConditionError:
-    return error if isinstance(error, ConditionError) else ConditionError(str(error), CLUSTER_ERROR)
-
-
 def _failed_steps(plan: GroupPlan, progress: Progress) -> list[ConditionError]:
-    """Those that are being tried again."""
+    """Return the errors of the steps that are being retried."""
     again = {step.key: step.action for step in plan.steps}
     return [
-        as_problem(outcome.error)
-        for key, outcome in sorted(progress.outcomes.items())
-        if outcome.error and (key in progress.running or again.get(key) == outcome.action)
+        launch_backoff.with_reason(result.error)
+        for key, result in sorted(progress.results.items())
+        if result.error and (key in progress.running or again.get(key) == result.action)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Chooses the nodes that a scale-down takes."""
+"""Chooses the nodes that a scale-down removes, and guards those that hold local volumes."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,7 +10,7 @@ from elbowroom.nodegroups.model.state import ClusterState
 
 
 def deletion_blocker(cluster: ClusterState, name: str) -> ConditionError | None:
-    """Why the node may not be destroyed."""
+    """Return why the node may not be destroyed, or None if it may."""
     node = cluster.node(name)
     if (node and node.may_lose_volumes) or not (volumes := cluster.local_volumes(name)):
         return None
@@ -20,8 +20,9 @@ def deletion_blocker(cluster: ClusterState, name: str) -> ConditionError | None:
 
 
 def marked_external(cluster: ClusterState, members: Sequence[Member]) -> ConditionError | None:
+    """Return the error for an external node that is marked for deletion, if there is one."""
     for member in members:
-        if member.external and (node := cluster.node(member.name)) and node.marked:
+        if member.external and (node := cluster.node(member.name)) and node.marked_for_deletion:
             return ConditionError(
                 f"{member.name} is an external node, which scaling never removes: no node goes"
                 f" until you remove its annotation {SCALE_DOWN}",
@@ -33,11 +34,14 @@ def marked_external(cluster: ClusterState, members: Sequence[Member]) -> Conditi
 def choose(
     cluster: ClusterState,
     members: Sequence[Member],
-    how_many: int,
+    count: int,
     named: Collection[str] = (),
     revision: str = "",
 ) -> tuple[list[Member], list[ConditionError]]:
-    """The named, the marked, those that serve nothing, the outdated, the emptiest, the newest."""
+    """Choose up to `count` members to remove, and say why any others cannot go.
+
+    The order is: named, marked for deletion, not Ready, outdated, emptiest, newest.
+    """
     if refusal := marked_external(cluster, members):
         return [], [refusal]
 
@@ -45,21 +49,21 @@ def choose(
         node, other = cluster.node(member.name), member.name not in named
         if node is None:
             return other, True, member.phase == "Joined", False
-        current = member.revision == revision
-        return other, not node.marked, True, node.ready, current, cluster.load(member.name)
+        current, load = member.revision == revision, cluster.load(member.name)
+        return other, not node.marked_for_deletion, True, node.ready, current, load
 
     chosen: list[Member] = []
-    held: list[ConditionError] = []
-    passed_over: list[ConditionError] = []
+    blocked: list[ConditionError] = []
+    skipped: list[ConditionError] = []
     for member in sorted((each for each in reversed(members) if each.counted), key=order):
-        if len(chosen) + len(held) == how_many:
-            return chosen, held
+        if len(chosen) + len(blocked) == count:
+            return chosen, blocked
         node = cluster.node(member.name)
         if (problem := deletion_blocker(cluster, member.name)) is None:
             chosen.append(member)
-        elif member.name in named or (node and node.marked):
+        elif member.name in named or (node and node.marked_for_deletion):
             # No other node goes in place of the one that the user named.
-            held.append(problem)
+            blocked.append(problem)
         else:
-            passed_over.append(problem)
-    return chosen, held + passed_over[: how_many - len(chosen) - len(held)]
+            skipped.append(problem)
+    return chosen, blocked + skipped[: count - len(chosen) - len(blocked)]

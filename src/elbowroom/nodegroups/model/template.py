@@ -1,4 +1,4 @@
-"""What a group's spec says of its nodes, with no need of the cloud."""
+"""Validates a NodeGroup's spec, and derives its nodes' name prefix and revision."""
 
 import contextlib
 import hashlib
@@ -7,37 +7,23 @@ from collections.abc import Iterator
 
 import msgspec
 
-from elbowroom.api.nodegroup import (
-    GROUP_LABEL,
-    MAX_REPLICAS,
-    NodeGroup,
-    NodeTemplate,
-    Repair,
-    Rollout,
-    cidr_problem,
-)
+from elbowroom.api.nodegroup import GROUP_LABEL, MAX_REPLICAS, NodeGroup
 from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput
+from elbowroom.kube.objects.node import HOSTNAME_LABEL
 from elbowroom.kube.selectors import label_problem
+from elbowroom.nodegroups.providers import validation
+from elbowroom.nodegroups.providers.traits import traits_of
 
 _MAX_PREFIX = 55
-_NOT_FOR_MANY = ("kubernetes.io/hostname",)
 
 
 def schema_errors(group: NodeGroup) -> Iterator[str]:
-    """What the API server would refuse, for a manifest that it has not seen."""
+    """Yield what the API server would refuse, for a manifest that it has not seen."""
     spec = group.spec
-    if (spec.cloudstack is None) == (spec.cks is None):
-        yield "spec: needs either cloudstack or cks"
+    yield from validation.schema_errors(spec)
     if spec.replicas is not None and not 0 <= spec.replicas <= MAX_REPLICAS:
         yield f"spec.replicas: must be from 0 to {MAX_REPLICAS}"
-    for field, given, usual in (
-        ("nodeTemplate", spec.node_template, NodeTemplate()),
-        ("rollout", spec.rollout, Rollout()),
-        ("repair", spec.repair, Repair()),
-    ):
-        if spec.cks and given != usual:
-            yield f"spec.{field}: does not go with cks"
     limits = spec.rollout.max_surge, spec.rollout.max_unavailable
     if min(limits) < 0:
         yield "spec.rollout: maxSurge and maxUnavailable must not be below 0"
@@ -45,18 +31,6 @@ def schema_errors(group: NodeGroup) -> Iterator[str]:
         yield "spec.rollout.maxUnavailable: must be above 0 if maxSurge is 0"
     if spec.scaling and spec.scaling.min > spec.scaling.max:
         yield "spec.scaling.min: must not be above max"
-    if spec.cks and spec.deletion_policy != "Retain":
-        yield "spec.deletionPolicy: must be Retain with cks"
-    ssh = spec.cloudstack.ssh if spec.cloudstack else None
-    if ssh and not ssh.source_cidrs:
-        yield "spec.cloudstack.ssh.sourceCIDRs: needs at least one CIDR"
-    if ssh and not 0 < ssh.first_port < 2**16:
-        yield "spec.cloudstack.ssh.firstPort: must be from 1 to 65535"
-    for cidr in ssh.source_cidrs if ssh else spec.cks.source_cidrs if spec.cks else ():
-        if problem := cidr_problem(cidr):
-            yield f"sourceCIDRs: {problem}"
-    for problem in filter(None, map(cidr_problem, spec.cks.management_cidrs if spec.cks else ())):
-        yield f"spec.cks.managementCIDRs: {problem}"
     for index, disk in enumerate(spec.node_template.disks):
         with contextlib.suppress(BadInput):
             if quantity.whole_gib(disk.size) > 0:
@@ -65,15 +39,15 @@ def schema_errors(group: NodeGroup) -> Iterator[str]:
 
 
 def problems(group: NodeGroup) -> Iterator[str]:
-    """What the CRD's schema cannot judge."""
+    """Yield the mistakes that the CRD's rules cannot find."""
     template = group.spec.node_template
     if label_problem(GROUP_LABEL, group.name):
         yield "metadata.name: must fit a label's value, which has at most 63 characters"
     for key, value in template.labels.items():
         if problem := label_problem(key, value):
             yield f"spec.nodeTemplate.labels: {problem}"
-        elif key in _NOT_FOR_MANY:
-            yield f"spec.nodeTemplate.labels: {key} is each node's own"
+        elif key == HOSTNAME_LABEL:
+            yield f"spec.nodeTemplate.labels: {key} differs for each node, and cannot be set"
     seen = set()
     for index, taint in enumerate(template.taints):
         if problem := label_problem(taint.key, taint.value):
@@ -81,33 +55,22 @@ def problems(group: NodeGroup) -> Iterator[str]:
         elif (taint.key, taint.effect) in seen:
             yield f"spec.nodeTemplate.taints[{index}]: repeats {taint.key}:{taint.effect}"
         seen.add((taint.key, taint.effect))
-    extra = group.spec.cloudstack.user_data if group.spec.cloudstack else ""
-    if extra.strip() and not extra.lstrip("\ufeff \t\r\n").startswith("#"):
-        yield "spec.cloudstack.userData: must be plain text that starts with #cloud-config or #!"
+    yield from validation.problems(group.spec)
 
 
 def name_prefix(group: NodeGroup) -> str:
-    """A VM's name is a host name that starts with a letter."""
+    """Return the prefix of the group's VM names: a host name that starts with a letter."""
     name = re.sub(r"[^a-z0-9]+", "-", group.name)
     return (name if name[0].isalpha() else f"n{name}")[:_MAX_PREFIX].rstrip("-") + "-"
 
 
 def revision(group: NodeGroup) -> str:
-    """A hash of every setting that would make a new node differ.
+    """Hash every setting that would make a new node differ. Empty if Elbowroom rolls no nodes.
 
     A node with another hash is replaced. So a field that is added to `NodeTemplate` or `Taint` must
     leave the hash of existing specs as it is: tests/formats has the released values.
     """
-    cloud = group.spec.cloudstack
-    assert cloud
-    parts = (
-        group.spec.node_template,
-        cloud.service_offering,
-        cloud.template,
-        cloud.ssh_key_pair,
-        cloud.user_data,
-        sorted(cloud.affinity_groups),
-        cloud.root_disk_size,
-        cloud.provider_id_prefix,
-    )
+    if not (settings := traits_of(group).revision_settings):
+        return ""
+    parts = (group.spec.node_template, *settings)
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:10]

@@ -1,4 +1,4 @@
-"""Nodes that do not exist yet: what a group's next VM will be like, and what runs on it at once."""
+"""Describes the node that a group would add, for simulations of the scheduler."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -31,16 +31,16 @@ _READY = (BuiltInCondition("Ready", "True"),)
 
 @dataclass(frozen=True)
 class TemplateNode:
-    """A kind of node, of which any number can be made."""
+    """A pattern from which any number of simulated Nodes can be made."""
 
     node: Node
     # The bytes of each empty disk, by pool.
     disks: Mapping[str, int] = field(default_factory=dict)
 
     def named(self, name: str) -> Node:
-        """A Ready node of this kind, without a block or an address."""
+        """Return a Ready Node with this name, and with no podCIDR or IP address."""
         like = self.node
-        # Whatever label held the model's own name, such as a CSI driver's, holds the new one's.
+        # A label that held the template's name, such as a CSI driver's, gets the new name.
         labels = {key: name if x == like.name else x for key, x in like.metadata.labels.items()}
         labels[HOSTNAME_LABEL] = name
         if self.disks:
@@ -52,7 +52,7 @@ class TemplateNode:
         )
 
     def finished(self, node: Node) -> Node:
-        """A node of this kind that has registered, as it will be once it works."""
+        """Return a Node that has just registered, as it will be once it is Ready."""
         done = self.named(node.name)
         done.metadata.uid = node.uid
         done.metadata.labels |= node.metadata.labels
@@ -68,7 +68,7 @@ def labels_of(group: NodeGroup) -> dict[str, str]:
 
 
 def template_of(group: NodeGroup) -> TemplateNode:
-    """Until `status.newNode` is filled, such a node offers nothing but pod slots."""
+    """Return the group's next node. It has only pod slots until `status.newNode` is filled."""
     template, seen = group.spec.node_template, group.status.new_node
     labels = (seen.labels if seen else {}) | labels_of(group)
     allocatable = {"pods": DEFAULT_MAX_PODS} | (seen.allocatable if seen else {})
@@ -84,7 +84,7 @@ def template_of(group: NodeGroup) -> TemplateNode:
 
 
 def most_common_node(nodes: Iterable[Node]) -> Node | None:
-    """The newest of the commonest size of worker: the likeliest kind to be added."""
+    """Return the newest worker of the most common size, which is the likeliest to be added."""
     nodes = list(nodes)
     workers = [each for each in nodes if CONTROL_PLANE_LABEL not in each.metadata.labels] or nodes
 
@@ -92,13 +92,9 @@ def most_common_node(nodes: Iterable[Node]) -> Node | None:
         return node.status.allocatable.get("cpu"), node.pod_capacity
 
     counts = Counter(map(size, workers))
-    return max(
-        workers,
-        key=lambda x: (
-            counts[size(x)],
-            str(x.metadata.creation_timestamp or ""),
-            len(x.name),
-            x.name,
-        ),
-        default=None,
-    )
+
+    def rank(node: Node) -> tuple[int, str, int, str]:
+        created = str(node.metadata.creation_timestamp or "")
+        return counts[size(node)], created, len(node.name), node.name
+
+    return max(workers, key=rank, default=None)

@@ -1,7 +1,8 @@
-"""A group that stands for the workers of a CKS cluster."""
+"""The provider that scales the workers of a CKS cluster (`spec.cks`)."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from elbowroom.api.nodegroup import NodeGroup
@@ -14,11 +15,11 @@ from elbowroom.api.nodegroup_status import (
 )
 from elbowroom.cloudstack import catalog
 from elbowroom.cloudstack.addresses import AddressCounter
-from elbowroom.cloudstack.cks import audit, counts, kubernetes, requests
-from elbowroom.cloudstack.cks.access import ManagementServerUnknown
+from elbowroom.cloudstack.cks import audit, checks, counts, kubernetes, requests
+from elbowroom.cloudstack.cks.access import ManagementServerUnknown, with_access_list
 from elbowroom.cloudstack.cks.calls import CksBusy
 from elbowroom.cloudstack.cks.layout import SourcesUnknown
-from elbowroom.cloudstack.cks.service import CksService, ForeignRulesAtRisk
+from elbowroom.cloudstack.cks.service import CksOperation, CksService, ForeignRulesAtRisk
 from elbowroom.cloudstack.cks.view import CksState, find_cluster, is_busy
 from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import KubernetesCluster, Network, ServiceOffering
@@ -26,124 +27,145 @@ from elbowroom.cluster import wording
 from elbowroom.kube import tasks
 from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
-from elbowroom.nodegroups.controllers import status_builder
-from elbowroom.nodegroups.model import scale_down
-from elbowroom.nodegroups.model.state import Action, Progress, Step
+from elbowroom.nodegroups.model import launch_backoff, scale_down
 from elbowroom.nodegroups.node_steps import NodeSteps
+from elbowroom.nodegroups.providers.base import WHOLE_GROUP, Action, GroupPlan, Progress, Step
 from elbowroom.nodegroups.providers.cloudstack import new_node
-from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, last_setback, retry_time
 
 _AUTHOR = "operator"
-# How long the journal of someone's `elbowroom cks` is left to them.
-_OTHERS_TURN = timedelta(minutes=10)
-# How long a VM that CKS counts may lack a Node, and still be on its way.
+# How long the operator waits for the `elbowroom cks` command that has written a journal.
+_COMMAND_GRACE = timedelta(minutes=10)
+# How long a VM that CKS counts may lack a Node, and still count as joining.
 _JOIN_GRACE = timedelta(minutes=1)
-# The node of a step that is about the whole cluster.
-_CLUSTER = ""
 _REMEDIES: dict[type[ConditionError], str] = {
-    SourcesUnknown: "set spec.cks.sourceCIDRs",
-    ManagementServerUnknown: "set spec.cks.managementCIDRs to its address, or to 0.0.0.0/0",
-    ForeignRulesAtRisk: "set spec.cks.setAside",
+    SourcesUnknown: ": set spec.cks.sourceCIDRs",
+    ManagementServerUnknown: ": set spec.cks.managementCIDRs to its address, or to 0.0.0.0/0",
+    ForeignRulesAtRisk: ": set spec.cks.setAside",
 }
 
 
-class CksProvider:
-    def __init__(
-        self, cluster: CachedClusterState, nodes: NodeSteps, clock: Callable[[], datetime]
-    ) -> None:
-        self._cluster = cluster
-        self._addresses = AddressCounter()
-        self._nodes = nodes
-        self._clock = clock
+@dataclass
+class CksObservation:
+    service: CksService
+    view: CksState
+    new_node: NewNode | None
+    free_addresses: int | None
+    rules_need_repair: bool = False
+    # A failure that stops any change to the cluster, though its members are still reported.
+    error: ConditionError | None = None
 
-    async def plan(
-        self,
-        cloud: CloudStackClient,
-        group: NodeGroup,
-        progress: Progress,
-        reserved: Collection[int],
-    ) -> GroupPlan:
+
+@dataclass(frozen=True)
+class _CallStep(Step):
+    operation: CksOperation
+
+
+@dataclass
+class CksProvider:
+    # Returns the client for a credentials Secret.
+    connect: Callable[[str], Awaitable[CloudStackClient]]
+    cluster: CachedClusterState
+    nodes: NodeSteps
+    _addresses: AddressCounter = field(default_factory=AddressCounter)
+
+    async def observe(self, group: NodeGroup, progress: Progress) -> CksObservation:
         spec = group.spec.cks
         assert spec
+        cloud = await self.connect(spec.credentials_secret)
         cloud = await catalog.in_project(cloud, spec.project, "spec.cks.project")
         found = await find_cluster(cloud, spec.cluster, "spec.cks.cluster")
-        service = CksService(
-            cloud,
-            found.id,
-            _AUTHOR,
-            spec.source_cidrs,
-            spec.etcd_start_port,
-            spec.set_aside,
-            spec.management_cidrs,
-            read_nodes=self._read_nodes,
-        )
+        options = spec.source_cidrs, spec.etcd_start_port, spec.set_aside, spec.management_cidrs
+        service = CksService(cloud, found.id, _AUTHOR, *options, read_nodes=self._read_nodes)
         view = await service.view()
-        address = PublicAddress(view.ip.ipaddress, view.ip.id) if view.ip else None
-        plan = GroupPlan(_members(view, group), _setback(group, progress, self._clock()), address)
-        if self._runs_in(view.cluster):
-            self._mark_joining(view, group, plan.own)
-        plan.new_node = await self._new_node(cloud, view, group)
-        plan.free_addresses = await self._addresses.free(cloud, view.network)
-        plan.warnings += [
-            ConditionError(f"{text}: see `elbowroom cks audit {found.name}`", "CksMiscounts")
-            for text in counts.miscounts(view)
-        ]
-        entry, ours = view.journal, _CLUSTER in progress.busy()
-        theirs = entry and entry.author != _AUTHOR and self._clock() < entry.time + _OTHERS_TURN
-        if ours or theirs or is_busy(view.cluster):
-            if not any(member.phase == "Draining" for member in plan.members):
-                text = (
-                    "the cluster is being changed" if ours or theirs else CksBusy.on(view.cluster)
-                )
-                plan.problems.append(ConditionError(str(text), "Changing"))
-            plan.deadlines.append(self._clock() + timedelta(seconds=10))
-            return plan
-        running = view.cluster.state == "Running"
-        if not running:
-            plan.problems.append(ConditionError(_why_not_running(view), "NotRunning"))
-            plan.cannot_deploy = plan.problems[-1]
-        if view.cluster.state == "Error" and not entry:
-            return plan
+        next_node = await self._new_node(cloud, view, group)
+        free = await self._addresses.free(cloud, view.network)
+        observed = CksObservation(service, view, next_node, free)
+        if WHOLE_GROUP in progress.busy() or is_busy(view.cluster):
+            return observed
         try:
             if await service.plan_repair(view):
-                plan.rules_pending = True
-                plan.steps.append(Step("repair", _CLUSTER, run=service.repair))
-                return plan
+                observed.rules_need_repair = True
+            elif requests.back_to_running(view):
+                observed.view = await with_access_list(cloud, view)
+            elif _missing_workers(group, view):
+                observed.view = await with_access_list(cloud, await service.with_nodes(view))
+        except ConditionError as error:
+            observed.error = error
+        return observed
+
+    def plan(
+        self, group: NodeGroup, observed: CksObservation, progress: Progress, now: datetime
+    ) -> GroupPlan:
+        view, name = observed.view, observed.view.cluster.name
+        address = PublicAddress(view.ip.ipaddress, view.ip.id) if view.ip else None
+        plan = GroupPlan(_members(view, group), _setback(group, progress, now), address)
+        plan.new_node, plan.free_addresses = observed.new_node, observed.free_addresses
+        if self._runs_in(view.cluster):
+            self._mark_joining(view, group, plan.own, now)
+        for text in counts.miscounts(view):
+            plan.warn(f"{text}: see `elbowroom cks audit {name}`", "CksMiscounts")
+        entry = view.journal
+        command_runs = entry and entry.author != _AUTHOR and now < entry.time + _COMMAND_GRACE
+        changing = command_runs or WHOLE_GROUP in progress.busy()
+        if changing or is_busy(view.cluster):
+            if not any(member.phase == "Draining" for member in plan.members):
+                text = "the cluster is being changed" if changing else str(CksBusy.on(view.cluster))
+                plan.report(text, "Changing")
+            plan.deadlines.append(now + timedelta(seconds=10))
+            return plan
+        if view.cluster.state != "Running":
+            plan.report(_why_not_running(view), "NotRunning")
+            plan.launch_blocked = plan.problems[-1]
+        if view.cluster.state == "Error" and not entry:
+            return plan
+        if observed.rules_need_repair:
+            plan.rules_pending = True
+            plan.steps.append(Step("repair", WHOLE_GROUP))
+            return plan
+        try:
+            if observed.error:
+                raise observed.error
             if start := requests.back_to_running(view):
-                run = functools.partial(service.run, await service.plan(view, start))
-                plan.steps.append(Step("repair", _CLUSTER, run=run))
+                operation = observed.service.prepare(view, start)
+                plan.steps.append(_CallStep("repair", WHOLE_GROUP, operation))
                 return plan
-            if running:
-                plan.problems += [
-                    ConditionError(x, "SSHFault") for x in audit.audit(view).all_faults
-                ]
-            await self._resize(service, view, group, plan, progress)
-        except ConditionError as problem:
-            remedy = _REMEDIES.get(type(problem))
-            plan.problems.append(
-                ConditionError(f"{problem}: {remedy}", problem.reason) if remedy else problem
-            )
-            plan.cannot_deploy = plan.problems[-1]
-            _stay(plan.members)
-        for member in plan.members:
-            node = self._cluster.node(member.name)
-            stays = member.counted and member.name not in progress.busy()
-            if stays and node and node.cordoned_by_us:
-                uncordon = functools.partial(self._nodes.uncordon, member.name)
-                plan.steps.append(Step("uncordon", member.name, run=uncordon))
+            for fault in audit.audit(view).all_faults if view.cluster.state == "Running" else ():
+                plan.report(fault, "SSHFault")
+            self._resize(group, observed, plan, progress, now)
+        except ConditionError as error:
+            plan.report(f"{error}{_REMEDIES.get(type(error), '')}", error.reason)
+            plan.launch_blocked = plan.problems[-1]
+            _cancel_drains(plan.members)
+        for member in plan.counted:
+            node = self.cluster.node(member.name)
+            if node and node.cordoned_by_us and member.name not in progress.busy():
+                plan.steps.append(Step("uncordon", member.name))
         return plan
 
-    def _runs_in(self, cluster: KubernetesCluster) -> bool:
-        """Whether the operator runs in this cluster, as its control nodes show."""
-        deployed = CksState(cluster, Network()).deployed
-        return any(self._cluster.node(vm.name.lower()) for vm in deployed[: cluster.controlnodes])
+    async def execute(self, group: NodeGroup, observed: CksObservation, step: Step) -> None:
+        if isinstance(step, _CallStep):
+            await observed.service.run(step.operation)
+        elif step.action == "repair":
+            await observed.service.repair()
+        elif step.action == "uncordon":
+            await self.nodes.uncordon(step.node)
+        elif step.action == "drain":
+            drain = functools.partial(self.nodes.drain, group)
+            await tasks.for_each(sorted(step.targets), drain, len(step.targets))
 
-    def _mark_joining(self, view: CksState, group: NodeGroup, workers: list[Member]) -> None:
-        """CKS lists a VM before its Node registers. Unless it counts, growth buys it again."""
-        known, now = {x.vm_id: x for x in group.status.members}, self._clock()
+    def _runs_in(self, cluster: KubernetesCluster) -> bool:
+        """Whether the operator runs in this CKS cluster, as its control nodes show."""
+        deployed = CksState(cluster, Network()).deployed
+        return any(self.cluster.node(vm.name.lower()) for vm in deployed[: cluster.controlnodes])
+
+    def _mark_joining(
+        self, view: CksState, group: NodeGroup, workers: list[Member], now: datetime
+    ) -> None:
+        """Mark new VMs that have no Node yet as Joining, or the autoscaler would add more."""
+        known = {member.vm_id: member for member in group.status.members}
         for member in workers:
             last = known.get(member.vm_id)
-            if self._cluster.node(member.name) or (last and not last.coming):
+            if self.cluster.node(member.name) or (last and not last.coming):
                 continue
             seen = (last and last.created) or now.replace(microsecond=0)
             if is_busy(view.cluster) or (not view.strays and now < seen + _JOIN_GRACE):
@@ -153,98 +175,95 @@ class CksProvider:
         self, cloud: CloudStackClient, cluster: KubernetesCluster
     ) -> dict[str, bool]:
         if self._runs_in(cluster):
-            return {node.name: node.ready for node in self._cluster.nodes}
+            return {node.name: node.ready for node in self.cluster.nodes}
         return await kubernetes.read_nodes(cloud, cluster)
 
     async def _new_node(
         self, cloud: CloudStackClient, view: CksState, group: NodeGroup
     ) -> NewNode | None:
-        # CKS resizes its VMs in place, so every worker stands for the present offering.
+        # CKS resizes its VMs in place, so every worker has the present offering.
         offering_id = view.cluster.workerofferingid or view.cluster.serviceofferingid
-        nodes = list(filter(None, (self._cluster.nodes.get(x.name.lower()) for x in view.workers)))
-        estimate = None
-        if offering_id and not nodes:
-            offering = await cloud.by_id(ServiceOffering, offering_id)
-            estimate = new_node.estimate(offering) if offering else None
+        nodes = list(filter(None, (self.cluster.nodes.get(x.name.lower()) for x in view.workers)))
+        offering = None if nodes else await cloud.by_id(ServiceOffering, offering_id)
+        estimate = new_node.estimate(offering) if offering else None
         return new_node.describe(group.status.new_node, offering_id, nodes, estimate)
 
-    async def _resize(
+    def _resize(
         self,
-        service: CksService,
-        view: CksState,
         group: NodeGroup,
+        observed: CksObservation,
         plan: GroupPlan,
         progress: Progress,
+        now: datetime,
     ) -> None:
-        wanted = group.spec.replicas
-        more = 0 if wanted is None else wanted - view.counted_workers
+        view, missing = observed.view, _missing_workers(group, observed.view)
         leaving = [member for member in plan.members if member.phase == "Draining"]
         leaving.sort(key=lambda member: member.name not in group.nodes_to_remove)
-        _stay(leaving[max(0, -more) :])
-        if wanted is None or not more:
+        _cancel_drains(leaving[max(0, -missing) :])
+        if not missing:
             plan.setback = None
             return
-        if plan.setback and self._must_wait(view, plan, plan.setback):
+        if plan.setback and _backs_off(view, plan, plan.setback, now):
             return
-        action: Action = "deploy"
-        view = await service.with_nodes(view)
-        if more > 0:
-            request = requests.scale_to(view, wanted)
+        action: Action = "deploy" if missing > 0 else "destroy"
+        if missing > 0:
+            request = requests.scale_up(view, missing)
+            checks.check_addresses(view, missing, observed.free_addresses)
+        elif vm_ids := self._choose_to_remove(view, group, plan, -missing):
+            request = requests.scale_without(view, vm_ids)
         else:
-            action, request = "destroy", self._shrinking(view, group, plan, leaving[:-more], -more)
-        if request is None:
             return
         # Before any drain, so that a scale that would be refused evicts nothing.
-        operation = await service.plan(view, request)
+        operation = observed.service.prepare(view, request)
         names = frozenset(vm.name.lower() for vm in request.destroyed)
         if names & progress.busy():
-            # An uncordon that is still under way could land after the drain. Its end wakes us.
+            # A running uncordon could land after the drain. Its end queues the group again.
             return
         if names and not self._are_drained(names, progress):
-            drain = functools.partial(self._nodes.drain, group)
-            run = functools.partial(tasks.for_each, sorted(names), drain, len(names))
-            plan.steps.append(Step("drain", _CLUSTER, targets=names, run=run))
+            plan.steps.append(Step("drain", WHOLE_GROUP, targets=names))
             return
-        run = functools.partial(service.run, operation)
-        plan.steps.append(Step(action, _CLUSTER, targets=names, run=run))
-        if more > 0:
-            plan.problems.append(
-                ConditionError(f"CKS adds {wording.counted(more, 'node')}", "Changing")
-            )
+        plan.steps.append(_CallStep(action, WHOLE_GROUP, operation, targets=names))
+        if missing > 0:
+            plan.report(f"CKS adds {wording.counted(missing, 'node')}", "Changing")
 
     def _are_drained(self, names: frozenset[str], progress: Progress) -> bool:
-        """Failed passes can put a long time after the drain, in which a user may lift a cordon."""
-        nodes = filter(None, map(self._cluster.node, names))
-        return progress.done(_CLUSTER, "drain", names) and all(node.cordoned for node in nodes)
+        """Whether the nodes were drained and are still cordoned. A user may uncordon one since."""
+        nodes = filter(None, map(self.cluster.node, names))
+        return progress.done(WHOLE_GROUP, "drain", names) and all(node.cordoned for node in nodes)
 
-    def _shrinking(
-        self, view: CksState, group: NodeGroup, plan: GroupPlan, leaving: list[Member], surplus: int
-    ) -> requests.CksRequest | None:
-        _stay([x for x in leaving if scale_down.deletion_blocker(self._cluster, x.name)])
+    def _choose_to_remove(
+        self, view: CksState, group: NodeGroup, plan: GroupPlan, surplus: int
+    ) -> list[str]:
+        """Mark up to `surplus` members as Draining, and return the ids of their VMs."""
+        leaving = [member for member in plan.members if member.phase == "Draining"]
+        _cancel_drains([x for x in leaving if scale_down.deletion_blocker(self.cluster, x.name)])
         leaving = [member for member in leaving if member.phase == "Draining"]
         removable = {vm.id for vm in requests.removable_workers(view) + view.external}
         members = [member for member in plan.members if member.vm_id in removable]
-        chosen, problems = scale_down.choose(
-            self._cluster, members, surplus - len(leaving), group.nodes_to_remove
-        )
+        count, named = surplus - len(leaving), group.nodes_to_remove
+        chosen, problems = scale_down.choose(self.cluster, members, count, named)
         plan.problems += problems
         for member in chosen:
             member.phase, member.reason = "Draining", SCALED_DOWN
-        ids = [member.vm_id for member in leaving + chosen]
-        return requests.scale_without(view, ids) if ids else None
+        return [member.vm_id for member in leaving + chosen]
 
-    def _must_wait(self, view: CksState, plan: GroupPlan, setback: LaunchBackoff) -> bool:
-        due = retry_time(setback)
-        if view.strays:
-            # Each further attempt could leave more VMs behind.
-            then = "it is not tried again until the spec changes"
-        elif self._clock() < due:
-            then = "it will be tried again"
-            plan.deadlines.append(due)
-        else:
-            return False
-        plan.problems.append(ConditionError(f"{setback.message}; {then}", setback.reason))
-        return True
+
+def _missing_workers(group: NodeGroup, view: CksState) -> int:
+    return 0 if group.spec.replicas is None else group.spec.replicas - view.counted_workers
+
+
+def _backs_off(view: CksState, plan: GroupPlan, setback: LaunchBackoff, now: datetime) -> bool:
+    """Whether the next scale must wait after a failed one. If so, the plan says why."""
+    if view.strays:
+        # Each further attempt could leave more VMs behind.
+        then = "it is not tried again until the spec changes"
+    elif now < (due := launch_backoff.retry_time(setback)):
+        then = "it will be tried again"
+        plan.deadlines.append(due)
+    else:
+        return False
+    plan.report(f"{setback.message}; {then}", setback.reason)
+    return True
 
 
 def _why_not_running(view: CksState) -> str:
@@ -258,14 +277,12 @@ def _why_not_running(view: CksState) -> str:
 def _members(view: CksState, group: NodeGroup) -> list[Member]:
     leaving = {member.vm_id for member in group.status.members if member.phase == "Draining"}
     ports = {vm.id: port for port, vm in view.layout.items()}
+    forwards = {(rule.publicport, rule.virtualmachineid) for rule in view.forwards}
     members = []
     for vm in view.workers + view.external:
         member = Member(vm.name.lower(), "Joined", vm_id=vm.id, ssh_port=ports.get(vm.id))
         member.address = vm.address_in(view.network.id)
-        member.forwarded = any(
-            (rule.publicport, rule.virtualmachineid) == (member.ssh_port, vm.id)
-            for rule in view.forwards
-        )
+        member.forwarded = (member.ssh_port, vm.id) in forwards
         if vm.isexternalnode:
             member.phase = "External"
         elif vm.id in leaving:
@@ -274,17 +291,17 @@ def _members(view: CksState, group: NodeGroup) -> list[Member]:
     return members
 
 
-def _stay(members: list[Member]) -> None:
+def _cancel_drains(members: list[Member]) -> None:
     for member in members:
         if member.phase == "Draining":
             member.phase, member.reason = "Joined", ""
 
 
 def _setback(group: NodeGroup, progress: Progress, now: datetime) -> LaunchBackoff | None:
-    generation, last = group.metadata.generation, last_setback(group)
-    error = progress.error(_CLUSTER, "deploy") or progress.error(_CLUSTER, "destroy")
-    if error is None or _CLUSTER in progress.busy():
+    last = launch_backoff.stored(group)
+    error = progress.error(WHOLE_GROUP, "deploy") or progress.error(WHOLE_GROUP, "destroy")
+    if error is None or WHOLE_GROUP in progress.busy():
         return last
     failures = last.failures + 1 if last else 1
-    reason = status_builder.as_problem(error).reason
-    return LaunchBackoff(reason, str(error), failures, now, generation)
+    reason = launch_backoff.with_reason(error).reason
+    return LaunchBackoff(reason, str(error), failures, now, group.metadata.generation)

@@ -1,4 +1,4 @@
-"""What the autoscaler and the reports need to know about a group's provider. It has no I/O."""
+"""What the code outside this package needs to know about a group's provider. It has no I/O."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -25,6 +25,15 @@ class ProviderTraits:
     creates_vms: bool = False
     # Whether the provider manages the whole cluster, which need not be the operator's own.
     manages_cluster: bool = False
+    # The Secret, in the operator's namespace, with which the provider logs in.
+    credentials_secret: str = ""
+    # The provider's settings that go into the node revision. Empty if Elbowroom rolls no nodes.
+    revision_settings: tuple[object, ...] = ()
+    # Whether a deleted group keeps its finalizer until its running steps have ended.
+    finishes_steps: bool = False
+    # The commands that add and remove an external node, if the provider has its own.
+    add_node_command: str = ""
+    remove_node_command: str = ""
 
 
 def traits_of(group: NodeGroup) -> ProviderTraits:
@@ -35,13 +44,29 @@ def traits_of(group: NodeGroup) -> ProviderTraits:
             join_timeout=timedelta(seconds=cloud.join_timeout_seconds),
             removes_by_name=True,
             creates_vms=True,
+            credentials_secret=cloud.credentials_secret,
+            # A change to this list, or to its order, replaces every node.
+            revision_settings=(
+                cloud.service_offering,
+                cloud.template,
+                cloud.ssh_key_pair,
+                cloud.user_data,
+                sorted(cloud.affinity_groups),
+                cloud.root_disk_size,
+                cloud.provider_id_prefix,
+            ),
         )
-    if group.spec.cks:
+    if cks := group.spec.cks:
         return ProviderTraits(
             network_key=group.name,
             # CKS keeps at least one worker, which can be an external node.
             min_size=0 if group.status.external_nodes else 1,
             counted_nodes=group.status.replicas or 0,
             manages_cluster=True,
+            credentials_secret=cks.credentials_secret,
+            # The SSH rules are restored only after a CKS call has ended.
+            finishes_steps=True,
+            add_node_command=f"elbowroom cks add-node {cks.cluster}",
+            remove_node_command=f"elbowroom cks remove-node {cks.cluster}",
         )
     return ProviderTraits(network_key=group.name)

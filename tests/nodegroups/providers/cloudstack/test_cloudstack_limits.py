@@ -49,7 +49,7 @@ async def test_a_tier_takes_no_rule_on_an_address_that_is_not_its_own(public_ip,
 
     fleet.spec.ssh.public_ip = "203.0.113.51"
     await fleet.settle()
-    assert fleet.doors(OFFICE, "203.0.113.51") == {2222: "w-1"}
+    assert fleet.ssh_targets(OFFICE, "203.0.113.51") == {2222: "w-1"}
 
 
 async def test_a_global_access_list_is_never_changed():
@@ -140,7 +140,7 @@ async def test_a_new_network_needs_no_source_nat_address_until_its_first_vm_runs
     await fleet.settle()
     assert fleet.ready.status == "True"
     await fleet.scale(1)
-    assert fleet.doors(OFFICE, fleet.group.status.ssh.address) == {2222: "w-1"}
+    assert fleet.ssh_targets(OFFICE, fleet.group.status.ssh.address) == {2222: "w-1"}
 
 
 async def test_a_network_that_never_gets_a_source_nat_address_says_so():
@@ -161,7 +161,7 @@ async def test_without_conserve_mode_the_source_nat_address_is_refused_beforehan
     assert fleet.simulator.calls["createPortForwardingRule"] == 0
     fleet.spec.ssh.public_ip = seed.add_address(fleet.state, fleet.network, "203.0.113.50")["id"]
     await fleet.settle()
-    assert fleet.doors(OFFICE, "203.0.113.50") == {2222: "w-1"}
+    assert fleet.ssh_targets(OFFICE, "203.0.113.50") == {2222: "w-1"}
 
 
 async def test_a_role_without_list_nics_counts_each_destroyed_vm_of_the_zone():

@@ -50,11 +50,11 @@ class History:
         fleet = self.fleet
         members = fleet.group.status.members
         staying = {x.name for x in members if x.phase != "Destroying" and x.reason != "Unlisted"}
-        doors = fleet.doors(OFFICE)
+        ssh_targets = fleet.ssh_targets(OFFICE)
         self.reached = {name: port for name, port in self.reached.items() if name in staying}
         for name, port in self.reached.items():
-            assert doors.get(port) == name, f"{name} lost port {port}"
-        self.reached |= {name: port for port, name in doors.items() if name in staying}
+            assert ssh_targets.get(port) == name, f"{name} lost port {port}"
+        self.reached |= {name: port for port, name in ssh_targets.items() if name in staying}
         for id, (kind, rule) in self.foreign.items():
             assert fleet.state.tables[kind].get(id) == rule
         for name in fleet.volumes:
@@ -76,7 +76,7 @@ class History:
             case 6 if joined:
                 name = dice.choice(joined)
                 if dice.random() < 0.5:
-                    fleet.alter(name, marked=True)
+                    fleet.alter(name, marked_for_deletion=True)
                 elif name in fleet.vm_names():
                     fleet.volumes[name] = ["data"]
             case 7 if victims := sorted(set(joined) & fleet.vm_names() - fleet.volumes.keys()):
@@ -135,7 +135,7 @@ class History:
         served = {*own, *fleet.spec.external_nodes}
         sources = fleet.spec.ssh.source_cidrs
         for source in sources:
-            assert sorted(fleet.doors(source).values()) == sorted(served)
+            assert sorted(fleet.ssh_targets(source).values()) == sorted(served)
         admitting = len(sources) * (1 if "vpcid" in fleet.network else len(served))
         assert len(fleet.rules().keys() - self.foreign.keys()) == len(served) + admitting
         assert all(
@@ -165,7 +165,7 @@ class CksHistory:
             case 5:
                 fleet.guarded ^= {name}
             # Once CKS has been asked to destroy a node, nothing can keep a user from doing this.
-            case 6 if not any(step.action == "destroy" for step, _ in fleet.running.values()):
+            case 6 if not any(step.action == "destroy" for step, *_ in fleet.running.values()):
                 await fleet.uncordon(name)
             case 7:
                 fleet.wait(1000)
@@ -187,7 +187,15 @@ class CksHistory:
         assert not fleet.destroyed_undrained
         fleet.assert_sound(fleet.group.spec.replicas)
         fleet.assert_right()
-        assert not any(fleet.facts.node(name).cordoned_by_us for name in fleet.names("worker"))
+        assert not any(
+            fleet.cluster_state.node(name).cordoned_by_us for name in fleet.names("worker")
+        )
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("history", [History, CksHistory])
+async def test_a_few_random_histories(history, seed):
+    await history(seed).run()
 
 
 @pytest.mark.e2e

@@ -45,7 +45,7 @@ async def test_a_port_that_someone_took_from_a_node_is_reported_and_won_back():
     assert (fleet.ready.reason, fleet.forwards()) == ("PortTaken", [(2222, "db")])
     fleet.state.remove("portforwardingrule", theirs)
     await fleet.settle()
-    assert fleet.doors(OFFICE) == {2222: "w-1"}
+    assert fleet.ssh_targets(OFFICE) == {2222: "w-1"}
 
 
 async def test_someones_rule_for_our_source_on_our_port_stays_theirs():
@@ -75,13 +75,13 @@ async def test_no_free_port_is_a_condition():
 @pytest.mark.parametrize("kind", ["isolated", "vpc"])
 async def test_ssh_follows_the_spec_to_another_address_and_away(kind):
     fleet = await settled(kind, 2)
-    doors = fleet.doors(OFFICE)
+    ssh_targets = fleet.ssh_targets(OFFICE)
     fleet.spec.ssh.public_ip = "203.0.113.99"
     await fleet.settle()
-    assert (fleet.ready.reason, fleet.doors(OFFICE)) == ("NotFound", doors)
+    assert (fleet.ready.reason, fleet.ssh_targets(OFFICE)) == ("NotFound", ssh_targets)
     seed.add_address(fleet.state, fleet.network, "203.0.113.99")
     await fleet.settle()
-    assert (fleet.forwards(), fleet.doors(OFFICE, "203.0.113.99")) == ([], doors)
+    assert (fleet.forwards(), fleet.ssh_targets(OFFICE, "203.0.113.99")) == ([], ssh_targets)
     fleet.spec.ssh = None
     await fleet.settle()
     assert (fleet.rules(), fleet.group.status.ssh) == ({}, None)
@@ -164,7 +164,7 @@ async def test_a_node_that_registers_as_it_is_given_up_stays():
     await fleet.settle()
     fleet.wait(900)
     await fleet.turn()
-    fleet.nodes["w-1"] = NodeState(ready=True, has_block=True)
+    fleet.nodes["w-1"] = NodeState(ready=True, has_pod_cidr=True)
     await fleet.settle()
     assert (fleet.ready.status, fleet.vm_names()) == ("True", {"w-1"})
 
@@ -186,7 +186,7 @@ async def test_a_restore_of_etcd_destroys_no_vm():
 async def test_no_node_goes_in_place_of_a_marked_one_that_holds_volumes():
     fleet = await settled(replicas=2)
     fleet.volumes["w-1"] = ["data"]
-    fleet.alter("w-1", marked=True)
+    fleet.alter("w-1", marked_for_deletion=True)
     await fleet.scale(1)
     assert (fleet.ready.reason, len(fleet.vm_names())) == ("LocalVolumes", 2)
 
@@ -197,7 +197,7 @@ async def test_a_volume_that_appears_during_the_drain_saves_the_node():
     await fleet.turn()
     fleet.volumes["w-1"] = ["data"]
     await fleet.settle()
-    assert (fleet.ready.reason, fleet.doors(OFFICE)) == ("LocalVolumes", {2222: "w-1"})
+    assert (fleet.ready.reason, fleet.ssh_targets(OFFICE)) == ("LocalVolumes", {2222: "w-1"})
 
 
 async def test_a_volume_that_appears_while_the_cloud_is_down_saves_the_vm():
@@ -233,7 +233,7 @@ async def test_an_untagged_firewall_rule_goes_though_its_vm_took_the_forwarding_
 
     fleet.simulator.observers.append(die_before_the_tag)
     await fleet.settle()
-    assert (list(fleet.doors(OFFICE).values()), len(fleet.rules())) == (["w-2"], 2)
+    assert (list(fleet.ssh_targets(OFFICE).values()), len(fleet.rules())) == (["w-2"], 2)
 
 
 @pytest.mark.e2e

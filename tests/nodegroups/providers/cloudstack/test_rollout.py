@@ -57,11 +57,11 @@ async def test_a_node_that_does_not_join_halts_the_roll_until_the_change_is_undo
 
 
 @pytest.mark.parametrize(
-    "born", [NodeState(), NodeState(ready=True), NodeState(has_block=True)], ids=str
+    "new_node_state", [NodeState(), NodeState(ready=True), NodeState(has_pod_cidr=True)], ids=str
 )
-async def test_no_old_node_goes_for_one_that_lacks_a_block_or_is_not_ready(born):
+async def test_no_old_node_goes_for_one_that_lacks_a_block_or_is_not_ready(new_node_state):
     fleet, old = await changed(3)
-    fleet.born = born
+    fleet.new_node_state = new_node_state
     for _ in range(4):
         await fleet.settle()
         fleet.wait(1000)
@@ -70,16 +70,16 @@ async def test_no_old_node_goes_for_one_that_lacks_a_block_or_is_not_ready(born)
 
 async def test_no_node_goes_while_none_can_be_deployed():
     fleet, old = await changed(3, 0, 2)
-    fleet.cannot_deploy = ConditionError("no such template", "NotFound")
+    fleet.launch_blocked = ConditionError("no such template", "NotFound")
     await fleet.settle()
     assert (fleet.ready.reason, serving(fleet)) == ("NotFound", old)
 
 
 @pytest.mark.parametrize("wall", ["NoPodBlock", "NoNodeAddress"])
-async def test_a_surge_stops_at_the_wall(wall):
+async def test_a_surge_waits_for_a_pod_cidr_and_an_address(wall):
     fleet, old = await changed(3)
     if wall == "NoPodBlock":
-        fleet.free_blocks = lambda: 3 - len(fleet.vm_names())
+        fleet.free_pod_cidrs = lambda: 3 - len(fleet.vm_names())
     else:
         fleet.free_addresses = 0
     await fleet.settle()
@@ -108,7 +108,7 @@ async def test_local_volumes_and_budgets_are_reported_and_not_forced():
     assert (fleet.ready.status, fleet.group.status.updated_replicas) == ("True", 3)
 
 
-async def test_a_paused_group_still_scales_and_sheds_its_old_nodes_first():
+async def test_a_paused_group_still_scales_and_removes_its_old_nodes_first():
     fleet, old = await changed(2, paused=True)
     await fleet.scale(3)
     assert (fleet.ready.status, warning(fleet)) == ("True", "RolloutPaused")
@@ -129,7 +129,7 @@ async def failing(replicas, *names):
     fleet = Fleet(replicas=replicas)
     await fleet.settle()
     for name in names:
-        fleet.alter(name, ready=False, silent=True)
+        fleet.alter(name, ready=False, unreachable=True)
     await fleet.settle()
     return fleet
 
@@ -149,7 +149,7 @@ async def test_a_node_that_stays_unready_is_replaced():
 async def test_where_nodes_need_no_block_the_lack_of_one_excuses_none():
     fleet = await failing(2, "w-1")
     for name in ("w-1", "w-2"):
-        fleet.alter(name, has_block=False, silent=False)
+        fleet.alter(name, has_pod_cidr=False, unreachable=False)
     assert await after(fleet, 900) == {"w-2", "w-3"}
 
 
@@ -179,5 +179,5 @@ async def test_an_unready_node_is_kept(why):
     elif why == "off":
         fleet.group.spec.repair.after_seconds = 0
     else:
-        fleet.nodes["of-another-group"] = NodeState(silent=True)
+        fleet.nodes["of-another-group"] = NodeState(unreachable=True)
     assert await after(fleet, 10_000) == {"w-1"}

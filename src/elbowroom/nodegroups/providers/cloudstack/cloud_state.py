@@ -1,4 +1,4 @@
-"""Reads what the cloud holds for one group."""
+"""Reads one group's VMs and SSH rules from CloudStack."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Location:
 class CloudState:
     owner: str
     network: Network
-    # By name: the members' VMs, and any others that bear the group's mark.
+    # By name: the members' VMs, and any others that have the group's owner tag.
     vms: dict[str, Vm] = field(default_factory=dict)
     external: dict[str, Vm] = field(default_factory=dict)
     # The address that the spec asks for, and the one that the status records and `rules` are on.
@@ -36,6 +36,9 @@ class CloudState:
     # A VPC tier's access list, and its items.
     acl: AclList | None = None
     access_list: list[AclItem] = field(default_factory=list)
+    # What is left for new nodes, or None if unknown. podCIDRs are counted only for a surge.
+    free_addresses: int | None = None
+    free_pod_cidrs: int | None = 0
 
 
 async def locate(cloud: CloudStackClient, spec: CloudStackSpec) -> Location:
@@ -46,50 +49,47 @@ async def locate(cloud: CloudStackClient, spec: CloudStackSpec) -> Location:
     return Location(cloud, zone.id, network)
 
 
-async def take(site: Location, group: NodeGroup, owner: str, busy: Collection[str]) -> CloudState:
-    spec = group.spec.cloudstack
+async def read(where: Location, group: NodeGroup, owner: str, busy: Collection[str]) -> CloudState:
+    spec, cloud, network = group.spec.cloudstack, where.cloud, where.network
     assert spec
-    survey = CloudState(owner, site.network, await _own_vms(site, group, owner, busy))
+    state = CloudState(owner, network, await _own_vms(where, group, owner, busy))
     for name in spec.external_nodes:
-        for vm in await vms.named(site.cloud, name, networkid=site.network.id):
-            survey.external[name.lower()] = vm
-    if spec.ssh and site.network.behind_nat:
+        for vm in await vms.named(cloud, name, networkid=network.id):
+            state.external[name.lower()] = vm
+    if spec.ssh and network.behind_nat:
         try:
             field = "spec.cloudstack.ssh.publicIP"
-            ip = await catalog.public_ip(site.cloud, site.network, spec.ssh.public_ip, field)
-            survey.wanted_address = PublicAddress(ip.ipaddress, ip.id)
+            ip = await catalog.public_ip(cloud, network, spec.ssh.public_ip, field)
+            state.wanted_address = PublicAddress(ip.ipaddress, ip.id)
         except ConditionError as problem:
             if type(problem) is not ConditionError:
                 raise
             # A new network gets its source NAT address when its first VM starts.
-            started = any(vm.state == "Running" for vm in (survey.vms | survey.external).values())
+            started = any(vm.state == "Running" for vm in (state.vms | state.external).values())
             if started or spec.ssh.public_ip or problem.reason != "NotFound":
-                survey.address_problem = problem
-    survey.address = recorded = group.status.ssh
+                state.address_problem = problem
+    state.address = recorded = group.status.ssh
     if recorded is None or (
-        recorded != survey.wanted_address
-        and await site.cloud.by_id(PublicIp, recorded.id, listall=True) is None
+        recorded != state.wanted_address
+        and await cloud.by_id(PublicIp, recorded.id, listall=True) is None
     ):
-        survey.address = survey.wanted_address
-    if survey.address:
-        survey.rules = await read_rules(site.cloud, site.network, survey.address.id)
-        if site.network.aclid:
-            survey.acl = await site.cloud.by_id(AclList, site.network.aclid, listall=True)
-            survey.access_list = await site.cloud.all(
-                AclItem, aclid=site.network.aclid, listall=True
-            )
-    return survey
+        state.address = state.wanted_address
+    if state.address:
+        state.rules = await read_rules(cloud, network, state.address.id)
+        if network.aclid:
+            state.acl = await cloud.by_id(AclList, network.aclid, listall=True)
+            state.access_list = await cloud.all(AclItem, aclid=network.aclid, listall=True)
+    return state
 
 
 async def _own_vms(
-    site: Location, group: NodeGroup, owner: str, busy: Collection[str]
+    where: Location, group: NodeGroup, owner: str, busy: Collection[str]
 ) -> dict[str, Vm]:
-    cloud = site.cloud
+    cloud = where.cloud
     members = {each.name: each for each in group.status.members if not each.external}
     # `name` matches only whole names. Not by network: a VM whose deploy failed may have none.
-    found = await cloud.all(
-        Vm, keyword=template.name_prefix(group), zoneid=site.zone_id, details="nics"
-    )
+    prefix = template.name_prefix(group)
+    found = await cloud.all(Vm, keyword=prefix, zoneid=where.zone_id, details="nics")
     listed = {vm.id for vm in found} | {vm.name for vm in found}
     for member in members.values():
         # Paging can skip a VM while others come and go, so a missing one is asked for again.
@@ -98,16 +98,16 @@ async def _own_vms(
         if member.vm_id:
             found += filter(None, [await cloud.by_id(Vm, member.vm_id, details="nics")])
         else:
-            found += await vms.named(cloud, member.name, zoneid=site.zone_id)
+            found += await vms.named(cloud, member.name, zoneid=where.zone_id)
     by_id = {member.vm_id: member.name for member in members.values()}
     own = {}
     for vm in found:
-        mark = vm.tags.get(marks.OWNER)
-        awaited = vm.name in members and not members[vm.name].vm_id and mark in (None, owner)
+        tag = vm.tags.get(marks.OWNER)
+        awaited = vm.name in members and not members[vm.name].vm_id and tag in (None, owner)
         if vm.destroyed:
             continue
         if vm.id in by_id:
             own[by_id[vm.id]] = vm
-        elif awaited or (mark == owner and vm.name not in members):
+        elif awaited or (tag == owner and vm.name not in members):
             own[vm.name] = vm
     return own

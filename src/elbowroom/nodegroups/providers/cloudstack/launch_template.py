@@ -1,9 +1,10 @@
-"""Resolves a group's names into what a deploy needs."""
+"""Resolves the names in a group's spec into the parameters of deployVirtualMachine."""
 
 import base64
+import contextlib
 from dataclasses import dataclass
 
-from elbowroom.api.diskpool import DISK_POOLS
+from elbowroom.api.diskpool import ALL_DISK_POOLS, DISK_POOLS
 from elbowroom.api.nodegroup import POOL_LABEL_PREFIX, CloudStackSpec, DataDisk, NodeGroup
 from elbowroom.api.nodegroup_status import NewNode
 from elbowroom.cloudstack import catalog, errors
@@ -32,53 +33,55 @@ class LaunchTemplate:
     parameters: Parameters
     boot: userdata.BootstrapConfig
     estimate: NewNode
+    # The DiskPools that the spec names, and that do not exist yet.
+    missing_pools: list[str]
 
     def for_node(self, name: str, token: str) -> Parameters:
         text = userdata.user_data(self.boot, name, token)
         return {**self.parameters, "userdata": base64.b64encode(text.encode()).decode()}
 
 
-async def draw(client: Client, site: Location, group: NodeGroup) -> LaunchTemplate:
-    """Also makes the DiskPools that are missing."""
+async def resolve(client: Client, where: Location, group: NodeGroup) -> LaunchTemplate:
     spec, nodes = group.spec.cloudstack, group.spec.node_template
     assert spec
     for problem in template.problems(group):
         raise ConditionError(problem, "InvalidSpec")
-    await _keep_off_cks(site)
-    cloud, zone = site.cloud, site.zone_id
-    offering = await catalog.find(
-        cloud, ServiceOffering, spec.service_offering, f"{_FIELD}.serviceOffering", zoneid=zone
-    )
+    await _refuse_cks_network(where)
+    cloud, zone = where.cloud, where.zone_id
+    field = f"{_FIELD}.serviceOffering"
+    offering = await catalog.find(cloud, ServiceOffering, spec.service_offering, field, zoneid=zone)
     image = await catalog.template(cloud, zone, spec.template, f"{_FIELD}.template")
-    parameters = await _parameters(site, spec, nodes.disks)
+    parameters = await _parameters(where, spec, nodes.disks)
     parameters = {**parameters, "serviceofferingid": offering.id, "templateid": image.id}
     found = await discovery.discover(client)
     labels = labels_of(group)
-    volume_groups = [
-        (await _volume_group(client, disk, labels), quantity.whole_gib(disk.size) * quantity.GIB)
-        for disk in nodes.disks
-    ]
+    pools = {disk.pool: await _volume_group(client, disk.pool, labels) for disk in nodes.disks}
+    volume_groups = [(pools[x.pool] or x.pool, _whole_gib_bytes(x.size)) for x in nodes.disks]
     if len(dict(volume_groups)) < len(volume_groups):
-        raise ConditionError(
-            "spec.nodeTemplate.disks: two pools name one volume group", "InvalidSpec"
-        )
-    boot = userdata.BootstrapConfig(
-        found,
-        spec.provider_id_prefix,
-        labels,
-        nodes.taints,
-        nodes.max_pods,
-        volume_groups,
-        spec.user_data,
-    )
-    root = quantity.whole_gib(spec.root_disk_size or 0) * quantity.GIB
-    return LaunchTemplate(
-        parameters, boot, new_node.estimate(offering, image, nodes.max_pods, root)
-    )
+        message = "spec.nodeTemplate.disks: two pools name one volume group"
+        raise ConditionError(message, "InvalidSpec")
+    kubelet = spec.provider_id_prefix, labels, nodes.taints, nodes.max_pods
+    boot = userdata.BootstrapConfig(found, *kubelet, volume_groups, spec.user_data)
+    root = _whole_gib_bytes(spec.root_disk_size or 0)
+    estimate = new_node.estimate(offering, image, nodes.max_pods, root)
+    return LaunchTemplate(parameters, boot, estimate, [x for x in pools if pools[x] is None])
 
 
-async def _parameters(site: Location, spec: CloudStackSpec, disks: list[DataDisk]) -> Parameters:
-    cloud, zone = site.cloud, site.zone_id
+async def create_pools(client: Client, names: list[str]) -> None:
+    """Create each DiskPool with one volume group of the same name. Change none that exists."""
+    for name in names:
+        selector = {"matchLabels": {POOL_LABEL_PREFIX + name: "true"}}
+        spec = {"volumeGroups": [{"name": name, "nodeSelector": selector}]}
+        with contextlib.suppress(Conflict):
+            await client.create(DISK_POOLS, {"metadata": {"name": name}, "spec": spec})
+
+
+def _whole_gib_bytes(size: quantity.Quantity) -> int:
+    return quantity.whole_gib(size) * quantity.GIB
+
+
+async def _parameters(where: Location, spec: CloudStackSpec, disks: list[DataDisk]) -> Parameters:
+    cloud, zone = where.cloud, where.zone_id
     affinity = [
         (await catalog.find(cloud, AffinityGroup, text, f"{_FIELD}.affinityGroups")).id
         for text in spec.affinity_groups
@@ -95,7 +98,7 @@ async def _parameters(site: Location, spec: CloudStackSpec, disks: list[DataDisk
     numbered = [each | {"deviceid": n + (n >= 3)} for n, each in enumerate(details, 1)]
     return {
         "zoneid": zone,
-        "networkids": site.network.id,
+        "networkids": where.network.id,
         "keypair": spec.ssh_key_pair,
         "affinitygroupids": affinity,
         "rootdisksize": spec.root_disk_size and quantity.whole_gib(spec.root_disk_size),
@@ -104,12 +107,11 @@ async def _parameters(site: Location, spec: CloudStackSpec, disks: list[DataDisk
 
 
 async def _disk(
-    cloud: CloudStackClient, zone_id: str, index: int, disk: DataDisk
+    cloud: CloudStackClient, zone: str, index: int, disk: DataDisk
 ) -> dict[str, object]:
     field = f"spec.nodeTemplate.disks[{index}]"
-    offering = await catalog.find(
-        cloud, DiskOffering, disk.disk_offering, f"{field}.diskOffering", zoneid=zone_id
-    )
+    name = disk.disk_offering
+    offering = await catalog.find(cloud, DiskOffering, name, f"{field}.diskOffering", zoneid=zone)
     size = quantity.whole_gib(disk.size)
     if not offering.iscustomized and offering.disksize != size:
         message = f"{field}.size: offering {offering.name} has the fixed size {offering.disksize}Gi"
@@ -117,39 +119,37 @@ async def _disk(
     return {"diskofferingid": offering.id, "size": size if offering.iscustomized else None}
 
 
-async def _volume_group(client: Client, disk: DataDisk, labels: dict[str, str]) -> str:
-    """The name that the pool expects on these nodes. A pool that exists is never changed."""
-    pool = await client.find(DISK_POOLS, disk.pool)
-    if pool is None:
-        selector = {"matchLabels": {POOL_LABEL_PREFIX + disk.pool: "true"}}
-        spec = {"volumeGroups": [{"name": disk.pool, "nodeSelector": selector}]}
-        try:
-            pool = await client.create(DISK_POOLS, {"metadata": {"name": disk.pool}, "spec": spec})
-        except Conflict:
-            pool = await client.get(DISK_POOLS, disk.pool)
-        except NotFound:
-            message = "spec.nodeTemplate.disks: DiskPool is not installed: apply `elbowroom crds`"
-            raise ConditionError(message, "NoDiskPool") from None
+async def _volume_group(client: Client, name: str, labels: dict[str, str]) -> str | None:
+    """Return the volume group that the DiskPool expects on these nodes, or None if it is absent."""
+    try:
+        pool = await client.find(DISK_POOLS, name)
+        if pool is None:
+            # Only a list tells a missing object from a missing CRD.
+            await client.list(ALL_DISK_POOLS)
+            return None
+    except NotFound:
+        message = "spec.nodeTemplate.disks: DiskPool is not installed: apply `elbowroom crds`"
+        raise ConditionError(message, "NoDiskPool") from None
     for each in pool.spec.volume_groups:
         if each.node_selector is None or each.node_selector.matches(_WELL_KNOWN_LABELS | labels):
             return each.name
     raise ConditionError(
-        f"no entry of DiskPool {disk.pool} selects this group's nodes: add one for the label"
-        f" {POOL_LABEL_PREFIX}{disk.pool}=true",
+        f"no entry of DiskPool {name} selects this group's nodes: add one for the label"
+        f" {POOL_LABEL_PREFIX}{name}=true",
         "NoDiskPool",
     )
 
 
-async def _keep_off_cks(site: Location) -> None:
-    if not site.network.behind_nat:
+async def _refuse_cks_network(where: Location) -> None:
+    if not where.network.behind_nat:
         return
     try:
-        clusters = await site.cloud.all(KubernetesCluster, listall=True)
+        clusters = await where.cloud.all(KubernetesCluster, listall=True)
     except errors.Unsupported:
-        # CKS is off, or this role may not ask about it.
+        # CKS is off, or this role may not list its clusters.
         return
     for cluster in clusters:
-        if cluster.networkid == site.network.id and cluster.clustertype != "ExternalManaged":
+        if cluster.networkid == where.network.id and cluster.clustertype != "ExternalManaged":
             raise ConditionError(
                 f"{_FIELD}.network: CKS cluster {cluster.name} uses it, and would delete our SSH"
                 " rules when it scales: use another network, or spec.cks",

@@ -7,41 +7,40 @@ from elbowroom.cloudstack import marks
 from elbowroom.cloudstack.errors import CloudError, Transient
 from elbowroom.cloudstack.objects import Vm
 from elbowroom.kube.errors import ApiError, ConditionError, Failure, OutcomeUnknown
-from elbowroom.nodegroups.model import scale_down
-from elbowroom.nodegroups.providers.cloudstack.plan_input import CLUSTER_ERROR, GroupPlan, PlanInput
+from elbowroom.nodegroups.model import launch_backoff, scale_down
+from elbowroom.nodegroups.providers.base import GroupPlan
+from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
 
 
-def advance(it: PlanInput, plan: GroupPlan, member: Member) -> None:
-    vm, node = it.survey.vms.get(member.name), it.cluster.node(member.name)
+def advance(inputs: PlanInput, plan: GroupPlan, member: Member) -> None:
+    vm, node = inputs.cloud.vms.get(member.name), inputs.cluster.node(member.name)
     if vm:
-        member.vm_id, member.address = vm.id, vm.address_in(it.survey.network.id)
-    # A node that was taken back is not replaced merely because nobody knows what it was made from.
-    member.revision = member.revision or (node and node.revision) or it.revision
-    # A Ready node is a second witness against a cloud that has lost sight of its VM.
+        member.vm_id, member.address = vm.id, vm.address_in(inputs.cloud.network.id)
+    # An adopted node is not replaced merely because its revision is unknown.
+    member.revision = member.revision or (node and node.revision) or inputs.revision
+    # While the Node is Ready, its VM exists even if CloudStack does not list it.
     vanished = bool(member.vm_id) and vm is None and not (node and node.ready)
+    has_joined = member.phase == "Joined" or member.reason in (SCALED_DOWN, OUTDATED, UNREADY)
     if member.coming:
-        _await_join(it, plan, member, vm, registered=node is not None)
-    elif vm and (member.phase == "Lost" or (node and _given_up(member))):
+        _await_join(inputs, plan, member, vm, registered=node is not None)
+    elif vm and (member.phase == "Lost" or (node and _timed_out(member))):
         member.phase, member.reason = "Joined", ""
-    elif vanished and (
-        member.phase == "Joined" or member.reason in (SCALED_DOWN, OUTDATED, UNREADY)
-    ):
+    elif vanished and has_joined:
         if member.phase != "Destroying":
             member.phase, member.reason = "Lost", "VMGone"
     elif vm is None and member.phase == "Joined":
-        message = f"CloudStack lists no VM for {member.name}, whose node is Ready"
-        plan.warnings.append(ConditionError(message, "VMMissing"))
+        plan.warn(f"CloudStack lists no VM for {member.name}, whose node is Ready", "VMMissing")
     elif node is None and member.phase == "Joined":
         message = (
             f"the Node of {member.name} was deleted, and its VM is kept: restart its kubelet to"
             " bring it back, or destroy the VM to have it replaced"
         )
-        plan.warnings.append(ConditionError(message, "NodeMissing"))
-    drained = member.phase == "Draining" and it.progress.done(member.name, "drain")
+        plan.warn(message, "NodeMissing")
+    drained = member.phase == "Draining" and inputs.progress.done(member.name, "drain")
     if member.phase in ("Lost", "Draining"):
-        problem = scale_down.deletion_blocker(it.cluster, member.name)
+        problem = scale_down.deletion_blocker(inputs.cluster, member.name)
         if problem and member.reason in (OUTDATED, UNREADY):
-            # It has gained a volume since it was chosen. Cordoned, it would strand that one's pod.
+            # The node has gained a volume since it was chosen. A cordon would strand that pod.
             member.phase, member.reason = "Joined", ""
         elif problem:
             plan.problems.append(problem)
@@ -49,88 +48,86 @@ def advance(it: PlanInput, plan: GroupPlan, member: Member) -> None:
             member.phase = "Destroying"
 
 
-def _given_up(member: Member) -> bool:
+def _timed_out(member: Member) -> bool:
     return (member.phase, member.reason) == ("Draining", "NeverJoined")
 
 
 def _await_join(
-    it: PlanInput, plan: GroupPlan, member: Member, vm: Vm | None, registered: bool
+    inputs: PlanInput, plan: GroupPlan, member: Member, vm: Vm | None, registered: bool
 ) -> None:
-    created = member.created or it.now
-    deadline = created + timedelta(seconds=it.spec.join_timeout_seconds)
-    error = it.progress.error(member.name, "deploy")
+    created = member.created or inputs.now
+    deadline = created + timedelta(seconds=inputs.spec.join_timeout_seconds)
+    error = inputs.progress.error(member.name, "deploy")
     if member.vm_id and (registered or (vm and marks.JOINED in vm.tags)):
         member.phase = "Joined"
         if plan.setback and created > plan.setback.time:
             plan.setback = None
-    elif member.name in it.busy:
+    elif member.name in inputs.busy:
         return
     elif isinstance(error, CloudError) and not isinstance(error, Transient):
-        _fail(it, plan, member, error.reason, str(error))
+        _fail(inputs, plan, member, error.reason, str(error))
     elif vm.state == "Error" if vm else member.vm_id:
-        _fail(it, plan, member, "DeployFailed", f"the VM of {member.name} failed or was destroyed")
-    elif vm is None and _held_up_by_api_server(it, error):
+        message = f"the VM of {member.name} failed or was destroyed"
+        _fail(inputs, plan, member, "DeployFailed", message)
+    elif vm is None and _held_up_by_api_server(inputs, error):
         # The group has not failed. Restart the timeout once half is over, to spare writes.
-        if it.now - created > deadline - it.now:
-            member.created = it.now
-    elif it.now >= deadline and isinstance(error, ConditionError) and vm is None:
-        _fail(it, plan, member, error.reason, str(error))
-    elif it.now >= deadline:
-        _fail(
-            it,
-            plan,
-            member,
-            "NeverJoined",
-            f"{member.name} did not join within {it.spec.join_timeout_seconds} s: check that"
-            " the template has cloud-init and kubeadm, and can reach the API server",
+        if inputs.now - created > deadline - inputs.now:
+            member.created = inputs.now
+    elif inputs.now >= deadline and isinstance(error, ConditionError) and vm is None:
+        _fail(inputs, plan, member, error.reason, str(error))
+    elif inputs.now >= deadline:
+        message = (
+            f"{member.name} did not join within {inputs.spec.join_timeout_seconds} s: check that"
+            " the template has cloud-init and kubeadm, and can reach the API server"
         )
+        _fail(inputs, plan, member, "NeverJoined", message)
     else:
         member.phase = "Joining" if vm else "Deploying"
         plan.deadlines.append(deadline)
 
 
-def _held_up_by_api_server(it: PlanInput, error: Failure | None) -> bool:
-    """A deploy needs the cluster's address and a bootstrap token before it calls the cloud."""
-    if it.cannot_deploy:
-        return it.cannot_deploy.reason == CLUSTER_ERROR
+def _held_up_by_api_server(inputs: PlanInput, error: Failure | None) -> bool:
+    """Whether the API server has kept the deploy from getting cluster-info or a token."""
+    if inputs.launch_blocked:
+        return inputs.launch_blocked.reason == launch_backoff.CLUSTER_ERROR
     return isinstance(error, ApiError | OutcomeUnknown)
 
 
-def _fail(it: PlanInput, plan: GroupPlan, member: Member, reason: str, message: str) -> None:
-    # Through a drain, in case it registers at the last moment.
+def _fail(inputs: PlanInput, plan: GroupPlan, member: Member, reason: str, message: str) -> None:
+    # Drain first, in case the node registers at the last moment.
     member.phase, member.reason = "Draining", reason
-    if member.revision != it.revision:
-        # It says nothing of the present settings, which may be the remedy.
+    if member.revision != inputs.revision:
+        # The failure says nothing about the present settings, which may have fixed it.
         return
     last = plan.setback
     # The VMs of one wave fail together, and count once.
-    if last is None or (member.created or it.now) > last.time:
+    if last is None or (member.created or inputs.now) > last.time:
         failures = last.failures + 1 if last else 1
-        generation = it.group.metadata.generation
-        plan.setback = LaunchBackoff(reason, message, failures, it.now, generation)
+        generation = inputs.group.metadata.generation
+        plan.setback = LaunchBackoff(reason, message, failures, inputs.now, generation)
 
 
-def list_external(it: PlanInput, plan: GroupPlan) -> None:
-    names = [] if it.group.terminating else it.spec.external_nodes
+def sync_external(inputs: PlanInput, plan: GroupPlan) -> None:
+    names = [] if inputs.group.terminating else inputs.spec.external_nodes
     listed = dict.fromkeys(name.lower() for name in names)
     known = {member.name for member in plan.members}
     plan.members += [Member(name, "External") for name in listed if name not in known]
     for member in plan.members:
-        vm, where = it.survey.external.get(member.name), "spec.cloudstack.externalNodes"
+        vm, where = inputs.cloud.external.get(member.name), "spec.cloudstack.externalNodes"
         if not member.external:
             if member.name in listed:
                 message = f"{where}: {member.name} is one of the group's own nodes"
-                plan.problems.append(ConditionError(message, "InvalidSpec"))
+                plan.report(message, "InvalidSpec")
             continue
         member.reason = "" if member.name in listed else "Unlisted"
         if member.reason:
             continue
         if vm is None:
-            message = f"{where}: network {it.survey.network.name} has no VM {member.name}"
-            plan.problems.append(ConditionError(message, "NotFound"))
+            message = f"{where}: network {inputs.cloud.network.name} has no VM {member.name}"
+            plan.report(message, "NotFound")
             continue
-        member.vm_id, member.address = vm.id, vm.address_in(it.survey.network.id)
-        if it.cluster.node(member.name) is None:
+        member.vm_id, member.address = vm.id, vm.address_in(inputs.cloud.network.id)
+        if inputs.cluster.node(member.name) is None:
             command = f"elbowroom nodes join-command {member.name}"
             message = f"{member.name} has not joined: run on it what `{command}` prints"
-            plan.warnings.append(ConditionError(message, "ExternalNodeNotJoined"))
+            plan.warn(message, "ExternalNodeNotJoined")

@@ -1,4 +1,4 @@
-"""What a group's next node will offer: estimated until one has been seen, and then measured."""
+"""Fills `status.newNode`: estimated from the offering, until a real Node can be measured."""
 
 from collections.abc import Iterable
 
@@ -11,15 +11,15 @@ from elbowroom.kube.quantity import Quantity
 # What the kernel and the filesystem leave, less the kubelet's default eviction thresholds.
 _MEMORY_PERCENT, _EVICTION_MIB, _DISK_PERCENT = 97, 100, 85
 _OS, _ARCH = "kubernetes.io/os", "kubernetes.io/arch"
-# A group cannot move, so these outlast a change of its settings.
-_PLACE = (
+# A group cannot change its zone, so these labels outlast a change of its settings.
+_TOPOLOGY = (
     "topology.kubernetes.io/zone",
     "topology.kubernetes.io/region",
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 )
 _WELL_KNOWN = (
-    *_PLACE,
+    *_TOPOLOGY,
     _OS,
     _ARCH,
     "node.kubernetes.io/instance-type",
@@ -47,22 +47,22 @@ def estimate(
 
 
 def describe(
-    known: NewNode | None, revision: str, alike: Iterable[Node], guess: NewNode | None
+    known: NewNode | None, revision: str, current: Iterable[Node], estimated: NewNode | None
 ) -> NewNode | None:
-    """`alike` are the nodes that were made from the present settings."""
-    nodes = [node for node in alike if node.status.allocatable]
+    """Return the next `status.newNode`. `current` are the Nodes that have this revision."""
+    nodes = [node for node in current if node.status.allocatable]
     kept = known if known and known.measured and known.revision == revision else None
     # Until it is Ready, a node may lack its devices and the labels of the cloud controller.
-    if witnesses := [node for node in nodes if node.ready] or ([] if kept else nodes):
-        return _measure(witnesses, revision)
-    if kept or guess is None:
+    if samples := [node for node in nodes if node.ready] or ([] if kept else nodes):
+        return _measure(samples, revision)
+    if kept or estimated is None:
         return kept
-    place = {key: value for key, value in known.labels.items() if key in _PLACE} if known else {}
-    return NewNode(guess.allocatable, guess.labels | place)
+    topology = {k: v for k, v in known.labels.items() if k in _TOPOLOGY} if known else {}
+    return NewNode(estimated.allocatable, estimated.labels | topology)
 
 
 def _measure(nodes: list[Node], revision: str) -> NewNode:
-    """The most that any offers, so that one node with a failed device does not speak for all."""
+    """Take the largest allocatable of each resource, since one node may have a failed device."""
     allocatable: dict[str, Quantity] = {}
     labels: dict[str, str] = {}
     for node in nodes:

@@ -1,13 +1,12 @@
-"""A group whose VMs we deploy: reads the cloud, asks the planner, and carries out its steps."""
+"""Reads CloudStack for the planner, and carries out the planner's steps."""
 
-import dataclasses
-import functools
 import secrets
-from collections.abc import Callable, Collection
-from datetime import datetime, timedelta
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import Member
 from elbowroom.cloudstack import vms
 from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.changes import apply_all
@@ -17,141 +16,124 @@ from elbowroom.kube.errors import Failure
 from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.bootstrap.userdata import kubelet_may_set
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
-from elbowroom.nodegroups.controllers import status_builder
-from elbowroom.nodegroups.model import template
-from elbowroom.nodegroups.model.state import FreePodCidrs, Progress, Step
+from elbowroom.nodegroups.model import launch_backoff, template
+from elbowroom.nodegroups.model.state import FreePodCidrs
 from elbowroom.nodegroups.node_steps import NodeSteps
+from elbowroom.nodegroups.providers.base import WHOLE_GROUP, GroupPlan, Progress, Step
 from elbowroom.nodegroups.providers.cloudstack import (
     cloud_state,
     launch_template,
     new_node,
     planner,
+    rollout,
 )
-from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput
+from elbowroom.nodegroups.providers.cloudstack.launch_template import LaunchTemplate
+from elbowroom.nodegroups.providers.cloudstack.plan_input import ChangeStep, MemberStep, PlanInput
+from elbowroom.nodegroups.providers.traits import traits_of
 
 # No vowels, so that no name spells a word.
 _SUFFIX_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
-_BLUEPRINT_SECONDS = 60
+_LAUNCH_TEMPLATE_SECONDS = 60
 
 
+@dataclass(frozen=True)
+class CloudStackObservation:
+    cloud: CloudStackClient
+    state: cloud_state.CloudState
+    launch: LaunchTemplate | None
+    launch_error: Failure | None
+
+
+@dataclass
 class CloudStackProvider:
-    def __init__(
-        self,
-        client: Client,
-        cluster: CachedClusterState,
-        free_pod_cidrs: FreePodCidrs,
-        owner: str,
-        clock: Callable[[], datetime],
-        monotonic: Callable[[], float],
-    ) -> None:
-        self._clock, self._monotonic = clock, monotonic
-        self._free_pod_cidrs = free_pod_cidrs
-        self._client = client
-        self._cluster = cluster
-        self._owner = owner
-        self._nodes = NodeSteps(client, cluster, clock)
-        self._addresses = AddressCounter()
-        self._blueprint: launch_template.LaunchTemplate | None = None
-        self._drawn = (0, 0.0)
+    # Returns the client for a credentials Secret.
+    connect: Callable[[str], Awaitable[CloudStackClient]]
+    cluster: CachedClusterState
+    nodes: NodeSteps
+    client: Client
+    groups: Iterable[NodeGroup]
+    free_pod_cidrs: FreePodCidrs
+    # The value of the owner tag on the group's VMs and rules.
+    owner: str
+    _addresses: AddressCounter = field(default_factory=AddressCounter)
+    _launch: LaunchTemplate | None = None
+    _launch_generation: int = 0
+    _launch_expiry: float = 0
 
-    async def plan(
-        self,
-        cloud: CloudStackClient,
-        group: NodeGroup,
-        progress: Progress,
-        reserved: Collection[int],
-    ) -> GroupPlan:
-        assert group.spec.cloudstack
-        site = await cloud_state.locate(cloud, group.spec.cloudstack)
-        cannot_deploy = None
+    async def observe(self, group: NodeGroup, progress: Progress) -> CloudStackObservation:
+        spec = group.spec.cloudstack
+        assert spec
+        where = await cloud_state.locate(await self.connect(spec.credentials_secret), spec)
+        error = progress.error(WHOLE_GROUP, "pools")
         try:
-            await self._draw(site, group)
-        except Failure as error:
-            cannot_deploy = status_builder.as_problem(error)
-        seen = await cloud_state.take(site, group, self._owner, progress.busy())
-        # After the survey, so that no member has an address that still counts as free.
-        free = await self._addresses.free(site.cloud, site.network)
-        drawn = self._blueprint if self._drawn[0] == group.metadata.generation else None
-        revision = template.revision(group)
-        alike = (
-            self._cluster.nodes.get(x.name) for x in group.status.members if x.revision == revision
-        )
-        coming = new_node.describe(
-            group.status.new_node, revision, filter(None, alike), drawn.estimate if drawn else None
-        )
-        it = PlanInput(
-            group,
-            seen,
-            self._cluster,
-            progress,
-            self._clock(),
-            _suffix,
-            cannot_deploy,
-            reserved,
-            free,
-        )
-        plan = await plan_within_walls(it, self._free_pod_cidrs)
-        plan.new_node, plan.free_addresses = coming, free
-        act = functools.partial(self._act, site.cloud, drawn, group, plan.members)
-        plan.steps = [dataclasses.replace(x, run=functools.partial(act, x)) for x in plan.steps]
+            await self._refresh_launch_template(where, group)
+        except Failure as failure:
+            error = failure
+        state = await cloud_state.read(where, group, self.owner, progress.busy())
+        # After the VMs are listed, so that no member has an address that still counts as free.
+        state.free_addresses = await self._addresses.free(where.cloud, where.network)
+        if rollout.may_surge(group, state, self.cluster):
+            state.free_pod_cidrs = await self.free_pod_cidrs(group)
+        return CloudStackObservation(where.cloud, state, self._launch, error)
+
+    def plan(
+        self, group: NodeGroup, observed: CloudStackObservation, progress: Progress, now: datetime
+    ) -> GroupPlan:
+        launch, error = observed.launch, observed.launch_error
+        blocked = launch_backoff.with_reason(error) if error else None
+        state, reserved = observed.state, self._ports_of_other_groups(group)
+        inputs = PlanInput(group, state, self.cluster, progress, now, _suffix, blocked, reserved)
+        plan = planner.plan(inputs)
+        if launch and launch.missing_pools:
+            # A VM's user data names its volume groups, so the DiskPools must exist first.
+            plan.steps = [step for step in plan.steps if step.action != "deploy"]
+            plan.report(f"creating DiskPool {', '.join(launch.missing_pools)}", "Changing")
+            if WHOLE_GROUP not in progress.busy():
+                plan.steps.append(Step("pools", WHOLE_GROUP))
+        current = (x.name for x in group.status.members if x.revision == inputs.revision)
+        nodes = filter(None, map(self.cluster.nodes.get, current))
+        estimate = launch.estimate if launch else None
+        plan.new_node = new_node.describe(group.status.new_node, inputs.revision, nodes, estimate)
         return plan
 
-    async def _act(
-        self,
-        cloud: CloudStackClient,
-        drawn: launch_template.LaunchTemplate | None,
-        group: NodeGroup,
-        members: list[Member],
-        step: Step,
-    ) -> None:
-        if step.changes:
-            return await apply_all(cloud, step.changes)
-        member = next(each for each in members if each.name == step.node)
-        match step.action:
-            case "deploy":
-                spec = group.spec.cloudstack
-                assert drawn and spec and member.created
-                expires = member.created + timedelta(seconds=spec.join_timeout_seconds)
-                token = await tokens.issue(self._client, member.name, expires)
-                await vms.deploy(cloud, member.name, drawn.for_node(member.name, token))
-            case "welcome":
+    async def execute(self, group: NodeGroup, observed: CloudStackObservation, step: Step) -> None:
+        cloud, launch = observed.cloud, observed.launch
+        match step:
+            case ChangeStep(changes=changes):
+                await apply_all(cloud, changes)
+            case Step("pools") if launch:
+                await launch_template.create_pools(self.client, launch.missing_pools)
+            case MemberStep("deploy", name, member):
+                assert launch and member.created
+                expires = member.created + traits_of(group).join_timeout
+                token = await tokens.issue(self.client, name, expires)
+                await vms.deploy(cloud, name, launch.for_node(name, token))
+            case MemberStep("welcome", _, member):
                 wanted = {} if any(template.problems(group)) else group.spec.node_template.labels
                 labels = {key: value for key, value in wanted.items() if not kubelet_may_set(key)}
-                await self._nodes.welcome(member, labels)
-            case "drain":
-                await tokens.revoke(self._client, member.name)
-                await self._nodes.drain(group, member.name)
-            case "uncordon":
-                await self._nodes.uncordon(member.name)
-            case "destroy":
+                await self.nodes.initialize(member, labels)
+            case Step("drain", name):
+                await tokens.revoke(self.client, name)
+                await self.nodes.drain(group, name)
+            case Step("uncordon", name):
+                await self.nodes.uncordon(name)
+            case MemberStep("destroy", _, member):
                 await vms.destroy(cloud, member.vm_id)
-            case "forget":
-                await self._nodes.forget(member.name)
-        return None
+            case Step("forget", name):
+                await self.nodes.delete_node(name)
 
-    async def _draw(self, site: cloud_state.Location, group: NodeGroup) -> None:
-        generation, expires = self._drawn
-        stale = generation != group.metadata.generation or self._monotonic() > expires
-        if stale and not group.terminating:
-            self._blueprint = await launch_template.draw(self._client, site, group)
-            self._drawn = group.metadata.generation, self._monotonic() + _BLUEPRINT_SECONDS
+    async def _refresh_launch_template(self, where: cloud_state.Location, group: NodeGroup) -> None:
+        generation = group.metadata.generation
+        if self._launch_generation != generation or (self._launch and self._launch.missing_pools):
+            self._launch, self._launch_generation = None, generation
+        if not (group.terminating or (self._launch and time.monotonic() < self._launch_expiry)):
+            self._launch = await launch_template.resolve(self.client, where, group)
+            self._launch_expiry = time.monotonic() + _LAUNCH_TEMPLATE_SECONDS
 
-
-class _BlocksUncounted(Exception):
-    pass
-
-
-async def plan_within_walls(it: PlanInput, count: FreePodCidrs) -> GroupPlan:
-    """Counting free blocks is a pass over every node: it is done on demand, and in a thread."""
-
-    def uncounted() -> int | None:
-        raise _BlocksUncounted
-
-    try:
-        return planner.plan(dataclasses.replace(it, free_blocks=uncounted))
-    except _BlocksUncounted:
-        blocks = await count(it.group)
-    return planner.plan(dataclasses.replace(it, free_blocks=lambda: blocks))
+    def _ports_of_other_groups(self, group: NodeGroup) -> set[int]:
+        others = (x for x in self.groups if x.name != group.name)
+        sharing = (x.status for x in others if x.status.ssh == group.status.ssh)
+        return {x.ssh_port for status in sharing for x in status.members if x.ssh_port}
 
 
 def _suffix() -> str:

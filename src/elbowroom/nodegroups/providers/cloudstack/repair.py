@@ -5,42 +5,44 @@ from datetime import timedelta
 from elbowroom.api.nodegroup_status import UNREADY
 from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import scale_down
-from elbowroom.nodegroups.model.state import need_no_blocks
-from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput
+from elbowroom.nodegroups.model.state import cni_ignores_pod_cidrs
+from elbowroom.nodegroups.providers.base import GroupPlan
+from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
 
 
-def replace_unready(it: PlanInput, plan: GroupPlan) -> None:
-    wait = timedelta(seconds=it.group.spec.repair.after_seconds)
-    nodes = {member.name: it.cluster.node(member.name) for member in plan.own}
+def replace_unready(inputs: PlanInput, plan: GroupPlan) -> None:
+    wait = timedelta(seconds=inputs.group.spec.repair.after_seconds)
+    nodes = {member.name: inputs.cluster.node(member.name) for member in plan.own}
     present = {name: node for name, node in nodes.items() if node}
-    needless = need_no_blocks(present.values())
-    failing = {name: x for name, x in present.items() if x.failing or (needless and not x.ready)}
-    outage = _outage(it, len(failing), len(present)) if failing and wait else None
-    if outage and any(map(it.has_failed, plan.own)):
+    cidrless_cni = cni_ignores_pod_cidrs(present.values())
+    failing = {k: x for k, x in present.items() if x.failing or (cidrless_cni and not x.ready)}
+    outage = _outage(inputs, len(failing), len(present)) if failing and wait else None
+    if outage and any(map(inputs.has_failed, plan.own)):
         plan.problems.append(outage)
     for member in plan.own:
         node = failing.get(member.name)
         # The wait starts anew after an outage, or the last node to recover would go at once.
-        # Whoever has cordoned a node is at work on it.
+        # A cordoned node is left alone, because someone is working on it.
         if not node or not wait or outage or member.phase != "Joined" or node.cordoned:
             member.unready_since = None
             continue
-        member.unready_since = member.unready_since or it.now
-        if it.now < member.unready_since + wait:
+        member.unready_since = member.unready_since or inputs.now
+        if inputs.now < member.unready_since + wait:
             plan.deadlines.append(member.unready_since + wait)
-        elif problem := scale_down.deletion_blocker(it.cluster, member.name):
+        elif problem := scale_down.deletion_blocker(inputs.cluster, member.name):
             message = f"{member.name} is not Ready, and is not replaced: {problem}"
-            plan.problems.append(ConditionError(message, problem.reason))
-        elif not (it.cannot_deploy or plan.setback):
+            plan.report(message, problem.reason)
+        elif not (inputs.launch_blocked or plan.setback):
             member.phase, member.reason, member.unready_since = "Draining", UNREADY, None
 
 
-def _outage(it: PlanInput, failing: int, nodes: int) -> ConditionError | None:
-    percent = it.group.spec.repair.max_unready_percent
-    for whose, (bad, all) in (("group", (failing, nodes)), ("cluster", it.cluster.failures())):
-        if bad > 1 and bad * 100 > all * percent:
+def _outage(inputs: PlanInput, failing: int, nodes: int) -> ConditionError | None:
+    percent = inputs.group.spec.repair.max_unready_percent
+    counts = {"group": (failing, nodes), "cluster": inputs.cluster.failing_and_total()}
+    for whose, (bad, total) in counts.items():
+        if bad > 1 and bad * 100 > total * percent:
             return ConditionError(
-                f"{bad} of the {whose}'s {all} nodes are not Ready, which looks like a network"
+                f"{bad} of the {whose}'s {total} nodes are not Ready, which looks like a network"
                 " fault: none is replaced; see spec.repair.maxUnreadyPercent",
                 "ManyNotReady",
             )

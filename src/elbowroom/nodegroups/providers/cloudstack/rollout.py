@@ -1,126 +1,137 @@
-"""Replaces the nodes that were made from older settings, within the limits of `rollout`."""
+"""Replaces the nodes that were made from older settings, within `spec.rollout`'s limits."""
 
+import functools
+
+from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import OUTDATED, Member
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import ConditionError
-from elbowroom.nodegroups.model import scale_down
-from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput
+from elbowroom.nodegroups.model import scale_down, template
+from elbowroom.nodegroups.model.state import ClusterState
+from elbowroom.nodegroups.providers.base import GroupPlan
+from elbowroom.nodegroups.providers.cloudstack.cloud_state import CloudState
+from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
+
+
+def may_surge(group: NodeGroup, cloud: CloudState, cluster: ClusterState) -> bool:
+    """Whether the next plan can add a node for a rolling update, and so needs the free podCIDRs.
+
+    Counting them takes a pass over every node, which other plans are spared.
+    """
+    current = template.revision(group)
+    members = [member for member in group.status.members if not member.external]
+    for name, stored in (dict.fromkeys(cloud.vms) | {x.name: x.revision for x in members}).items():
+        revision = stored or ((node := cluster.node(name)) and node.revision) or current
+        outdated = revision != current and not group.spec.rollout.paused
+        if outdated and not scale_down.deletion_blocker(cluster, name):
+            return True
+    return any(member.reason == OUTDATED for member in members)
 
 
 class RollingUpdate:
-    def __init__(self, it: PlanInput, plan: GroupPlan, wanted: int) -> None:
-        self._it, self._plan, self._wanted = it, plan, wanted
-        self._limits = it.group.spec.rollout
-        self._outdated = [x for x in plan.counted if x.revision != it.revision]
-        found = {x.name: scale_down.deletion_blocker(it.cluster, x.name) for x in self._outdated}
-        self._held = {name: problem for name, problem in found.items() if problem}
-        self._due: list[Member] = []
-        if wanted and len(self._outdated) > len(self._held) and not self._limits.paused:
+    def __init__(self, inputs: PlanInput, plan: GroupPlan, wanted: int) -> None:
+        self._inputs, self._plan, self._wanted = inputs, plan, wanted
+        self._limits = inputs.group.spec.rollout
+        self._outdated = [x for x in plan.counted if x.revision != inputs.revision]
+        blocker = functools.partial(scale_down.deletion_blocker, inputs.cluster)
+        found = {member.name: blocker(member.name) for member in self._outdated}
+        self._blocked = {name: problem for name, problem in found.items() if problem}
+        self._to_replace: list[Member] = []
+        if wanted and len(self._outdated) > len(self._blocked) and not self._limits.paused:
             # A scale-down in mid-roll looks like a surge, so its marked node goes with the roll.
-            self._due = [
-                member
-                for member in plan.counted
-                if member.revision != it.revision or self._marked(member)
-                if not scale_down.deletion_blocker(it.cluster, member.name)
-            ]
-        # Some CNIs need no block. Others report Ready without the one that they need.
-        nodes = (it.cluster.node(member.name) for member in plan.own)
-        self._needs_block = any(node and node.has_block for node in nodes)
+            due = (x for x in plan.counted if x.revision != inputs.revision or self._marked(x))
+            self._to_replace = [member for member in due if not blocker(member.name)]
+        # Some CNIs need no podCIDR. Others report Ready before they have the one they need.
+        nodes = (inputs.cluster.node(member.name) for member in plan.own)
+        self._needs_pod_cidr = any(node and node.has_pod_cidr for node in nodes)
 
     @property
     def surge(self) -> int:
         """How many members the group may count beyond `replicas`."""
-        return min(self._limits.max_surge, len(self._due))
+        return min(self._limits.max_surge, len(self._to_replace))
 
     def advance(self) -> int:
-        """Sends on their way the nodes that can be spared. Gives how many VMs to buy."""
+        """Drain the outdated nodes that can be spared, and return how many VMs to add."""
         plan = self._plan
-        self._retire()
-        due = sum(member.counted for member in self._due)
+        self._drain_outdated()
+        due = sum(member.counted for member in self._to_replace)
         leaving = sum(member.reason == OUTDATED for member in plan.own)
         short = self._wanted - len(plan.counted)
         self._report(due + leaving)
         if not (due or leaving):
             return short
-        # Those that are leaving still hold a VM, an address and a block.
+        # The nodes that are leaving still hold a VM, an IP address and a podCIDR.
         within = short - leaving
         missing = min(short + due, within + self._limits.max_surge)
         if missing > max(within, 0):
-            room, wall = self._room()
-            missing = min(missing, max(within, room))
-            if missing <= 0 and not leaving and all(map(self._serves, self._staying())):
-                plan.problems.append(wall)
+            free, limit = self._surge_limit()
+            missing = min(missing, max(within, free))
+            if missing <= 0 and not leaving and all(map(self._is_available, self._staying())):
+                plan.problems.append(limit)
         return missing
 
-    def _retire(self) -> None:
-        it, plan = self._it, self._plan
-        if not self._due or it.cannot_deploy:
+    def _drain_outdated(self) -> None:
+        inputs, plan = self._inputs, self._plan
+        if not self._to_replace or inputs.launch_blocked:
             return
         least = self._wanted - self._limits.max_unavailable
-        awaited = sum(not self._serves(member) for member in self._staying())
+        awaited = sum(not self._is_available(member) for member in self._staying())
         slack = len(plan.counted) - awaited - least
-        spare = 0 if plan.setback else sum(map(self._serves, plan.counted)) - least
-        for member in sorted(self._due, key=self._order)[: max(0, slack)]:
-            serves = self._serves(member)
-            if serves and spare <= 0:
+        spare = 0 if plan.setback else sum(map(self._is_available, plan.counted)) - least
+        for member in sorted(self._to_replace, key=self._order)[: max(0, slack)]:
+            available = self._is_available(member)
+            if available and spare <= 0:
                 break
-            spare -= serves
+            spare -= available
             member.phase, member.reason = "Draining", OUTDATED
 
-    def _room(self) -> tuple[int, ConditionError]:
-        """How many more VMs would get a pod block and an address."""
-        it, counted = self._it, self._plan.counted
-        walls = []
-        if (blocks := it.free_blocks()) is not None:
-            walls.append((blocks, "NoPodBlock", "would get no pod block: add a PodRange"))
-        if it.free_addresses is not None:
-            left = it.free_addresses - sum(not member.address for member in counted)
-            text = f"would get no address in network {it.survey.network.name}: free one"
-            walls.append((left, "NoNodeAddress", text))
-        room, reason, text = min(walls, default=(self._wanted + self._limits.max_surge, "", ""))
+    def _surge_limit(self) -> tuple[int, ConditionError]:
+        """Count the new VMs that would get a podCIDR and an IP, and name the tighter limit."""
+        inputs, counted = self._inputs, self._plan.counted
+        limits = []
+        if (cidrs := inputs.cloud.free_pod_cidrs) is not None:
+            limits.append((cidrs, "NoPodBlock", "would get no pod block: add a PodRange"))
+        if inputs.cloud.free_addresses is not None:
+            left = inputs.cloud.free_addresses - sum(not member.address for member in counted)
+            text = f"would get no address in network {inputs.cloud.network.name}: free one"
+            limits.append((left, "NoNodeAddress", text))
+        free, reason, text = min(limits, default=(self._wanted + self._limits.max_surge, "", ""))
         message = f"the roll waits, as a new node {text}, or set spec.rollout.maxUnavailable"
-        return room, ConditionError(message, reason)
+        return free, ConditionError(message, reason)
 
     def _report(self, left: int) -> None:
-        it, plan = self._it, self._plan
-        old = wording.counted(left + len(self._held), "node")
+        inputs, plan = self._inputs, self._plan
+        old = wording.counted(left + len(self._blocked), "node")
         if self._limits.paused:
             if self._outdated:
-                message = (
-                    f"spec.rollout.paused keeps {wording.counted(len(self._outdated), 'node')}"
-                )
-                plan.warnings.append(
-                    ConditionError(f"{message} on older settings", "RolloutPaused")
-                )
-        elif left and (
-            plan.setback or it.cannot_deploy or any(map(it.has_failed, self._staying()))
-        ):
-            plan.roll = ConditionError(f"the roll is halted, with {old} to go", "Rolling")
-            message = f"the roll is halted until the new nodes are Ready, with {old} to go"
-            plan.warnings.append(ConditionError(message, "RolloutHalted"))
+                kept = wording.counted(len(self._outdated), "node")
+                plan.warn(f"spec.rollout.paused keeps {kept} on older settings", "RolloutPaused")
         elif left:
-            plan.roll = ConditionError(
-                f"replacing nodes made from older settings: {old} to go", "Rolling"
-            )
+            progress = f"replacing nodes made from older settings: {old} to go"
+            failed = any(map(inputs.has_failed, self._staying()))
+            if plan.setback or inputs.launch_blocked or failed:
+                progress = f"the roll is halted, with {old} to go"
+                message = f"the roll is halted until the new nodes are Ready, with {old} to go"
+                plan.warn(message, "RolloutHalted")
+            plan.rollout = ConditionError(progress, "Rolling")
         else:
-            plan.problems += [
-                ConditionError(f"the roll leaves {name} as it is: {problem}", problem.reason)
-                for name, problem in self._held.items()
-            ]
+            for name, problem in self._blocked.items():
+                plan.report(f"the roll leaves {name} as it is: {problem}", problem.reason)
 
     def _staying(self) -> list[Member]:
-        due = {member.name for member in self._due}
-        return [x for x in self._plan.counted if x.name not in due and x.name not in self._held]
+        due = {member.name for member in self._to_replace}
+        return [x for x in self._plan.counted if x.name not in due and x.name not in self._blocked]
 
-    def _serves(self, member: Member) -> bool:
-        node = self._it.cluster.node(member.name)
+    def _is_available(self, member: Member) -> bool:
+        node = self._inputs.cluster.node(member.name)
         if node is None or member.phase != "Joined":
             return False
-        return node.ready and node.welcomed and (node.has_block or not self._needs_block)
+        return node.ready and node.initialized and (node.has_pod_cidr or not self._needs_pod_cidr)
 
     def _marked(self, member: Member) -> bool:
-        node = self._it.cluster.node(member.name)
-        return node is not None and node.marked
+        node = self._inputs.cluster.node(member.name)
+        return node is not None and node.marked_for_deletion
 
     def _order(self, member: Member) -> tuple[bool, bool, float]:
-        return self._serves(member), not self._marked(member), self._it.cluster.load(member.name)
+        load = self._inputs.cluster.load(member.name)
+        return self._is_available(member), not self._marked(member), load

@@ -1,61 +1,53 @@
 """Plans the SSH rules of a group's members."""
 
 from elbowroom.cloudstack import ssh_ports
-from elbowroom.nodegroups.model.state import Step
-from elbowroom.nodegroups.providers.cloudstack.plan_input import GroupPlan, PlanInput, orphans_of
+from elbowroom.nodegroups.providers.base import WHOLE_GROUP, GroupPlan
+from elbowroom.nodegroups.providers.cloudstack.plan_input import ChangeStep, PlanInput
 
 
-def plan_ssh(it: PlanInput, plan: GroupPlan) -> set[str]:
-    """Gives the nodes that still have a rule."""
-    survey, ssh = it.survey, it.spec.ssh
-    plan.address = address = survey.address
-    if address != it.group.status.ssh:
+def plan_ssh(inputs: PlanInput, plan: GroupPlan) -> set[str]:
+    """Add the steps that change SSH rules to the plan. Return the nodes that still have a rule."""
+    cloud, ssh = inputs.cloud, inputs.spec.ssh
+    plan.ssh_address = address = cloud.address
+    if address != inputs.group.status.ssh:
         for member in plan.members:
             member.forwarded, member.opening = False, []
-    refusal = survey.address_problem
-    if ssh and survey.wanted_address:
-        refusal = ssh_ports.unenforceable(survey.network, survey.acl, ssh.source_cidrs)
+    refusal = cloud.address_problem
+    if ssh and cloud.wanted_address:
+        refusal = ssh_ports.unenforceable(cloud.network, cloud.acl, ssh.source_cidrs)
     plan.problems += filter(None, [refusal])
     if address is None:
         return set()
     # A mistake in the spec stops new ports, and closes none.
-    stays = ssh and (address == survey.wanted_address or survey.address_problem)
-    gateway = ssh_ports.Gateway(
-        survey.owner,
-        survey.network,
-        address.id,
-        ssh.source_cidrs if ssh and stays else (),
-        ssh.first_port if ssh else 0,
-    )
-    running = {
-        name
-        for name, vm in (survey.vms | survey.external).items()
-        if vm.state in ("Running", "Stopped") and not refusal
-    }
-    # A VM that is on its way out, or was never of use, needs no new port.
+    stays = ssh and (address == cloud.wanted_address or cloud.address_problem)
+    cidrs, first_port = ssh.source_cidrs if ssh and stays else (), ssh.first_port if ssh else 0
+    gateway = ssh_ports.Gateway(cloud.owner, cloud.network, address.id, cidrs, first_port)
+    vms = {} if refusal else cloud.vms | cloud.external
+    running = {name for name, vm in vms.items() if vm.state in ("Running", "Stopped")}
+    # A VM that is leaving, or that never joined, needs no new port.
     running -= {x.name for x in plan.members if x.reason and not x.forwarded}
-    busy = it.progress.busy(ssh=True)
-    orphans = orphans_of(it, plan)
+    busy = inputs.progress.busy(ssh=True)
+    orphans = inputs.orphans(plan)
     ports = ssh_ports.plan_ports(
         gateway,
-        survey.rules,
+        cloud.rules,
         plan.members,
         reachable=running,
         busy=busy,
         spared=orphans if stays else (),
-        reserved=it.reserved_ports,
+        reserved=inputs.reserved_ports,
     )
-    if it.group.terminating and not ports.holders and not (orphans and stays):
-        gateway = ssh_ports.Gateway(survey.owner, survey.network, address.id, (), 0)
+    if inputs.group.terminating and not ports.holders and not (orphans and stays):
+        gateway = ssh_ports.Gateway(cloud.owner, cloud.network, address.id, (), 0)
     parts = [ports]
-    if survey.acl and "" not in busy:
-        parts.append(ssh_ports.plan_access_list(gateway, survey.acl, survey.access_list))
+    if cloud.acl and WHOLE_GROUP not in busy:
+        parts.append(ssh_ports.plan_access_list(gateway, cloud.acl, cloud.access_list))
     for part in parts:
-        plan.steps += [Step("ssh", name, changes) for name, changes in part.changes.items()]
+        plan.steps += [ChangeStep("ssh", *each) for each in part.changes.items()]
         plan.problems += part.problems
         plan.warnings += part.warnings
     plan.rules_pending = bool(busy or plan.steps)
     if not stays and not plan.rules_pending:
-        plan.address = survey.wanted_address
-        plan.rules_pending = plan.address is not None
+        plan.ssh_address = cloud.wanted_address
+        plan.rules_pending = plan.ssh_address is not None
     return ports.holders

@@ -64,6 +64,7 @@ BOMB = "l0: &l0 [x]\n" + "".join(f"l{n}: &l{n} [{f'*l{n - 1},' * 9}]\n" for n in
         ("```yaml\na: secret\n```", "line 1 is a Markdown fence"),
         ("a:\xa0secret\nb: 1", "line 1 has a no-break space"),
         ('// secret\n{"a": 1,\n"b": 2}', "line 1 starts with //"),
+        ('// secret\n{\n  "a": 1\n}', "line 1 starts with //"),
     ],
 )
 def test_bad_yaml_is_refused_without_quoting_it(text, cause):

@@ -107,9 +107,9 @@ def load_all(text: str) -> list[Any]:
 
 
 def _mistake_near(text: str, line: int) -> str:
-    """Name a common mistake on this line or the one before, since the parser often stops late."""
+    """Name a common mistake on this line or the two before, since the parser often stops late."""
     lines = text.split("\n", line)[:line]
-    for number in range(len(lines), max(0, len(lines) - 2), -1):
+    for number in range(len(lines), max(0, len(lines) - 3), -1):
         for pattern, cause in _COMMON_MISTAKES:
             if re.search(pattern, lines[number - 1]):
                 return f"; line {number} {cause}"

@@ -150,6 +150,6 @@ def _bypasses_scheduler(ctx: CheckContext, pod: Pod, claim: PersistentVolumeClai
 
 def _infeasible_resize(claim: PersistentVolumeClaim) -> Iterator[Finding]:
     if resizing.state_of(claim).endswith("Infeasible"):
-        message = "its volume cannot be expanded to the requested size"
+        message = "its volume cannot grow to the requested size"
         fix = resizing.with_undo_advice("free or add disk space on the volume's node", claim)
         yield warning("claim-cannot-grow", named(_CLAIM, claim), message, fix)

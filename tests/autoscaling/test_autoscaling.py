@@ -47,7 +47,7 @@ async def has(cluster, replicas, name="w"):
     return [member.name for member in group.status.members]
 
 
-async def test_pods_buy_nodes_past_a_failing_group_and_empty_nodes_go(cluster, cloud, groups):
+async def test_pods_add_nodes_past_a_failing_group_and_empty_nodes_go(cluster, cloud, groups):
     await cluster.kubectl("apply", "-f", EXAMPLES / "node-group-rbac.yaml")
     cluster.start_operator("--parts=addresses,headroom", "--no-leader-elect")
     kubeconfig = await cluster.kubeconfig_of("elbowroom")
@@ -100,7 +100,7 @@ async def test_pods_buy_nodes_past_a_failing_group_and_empty_nodes_go(cluster, c
     assert "forbidden" not in operator.log.read_text()
 
 
-async def test_a_cks_group_grows_for_pods_and_removes_its_empty_workers(cluster, cloud, groups):
+async def test_a_cks_group_scales_up_for_pods_and_removes_its_empty_workers(cluster, cloud, groups):
     prod = cloud.state.named("kubernetescluster", "prod")
     cloud.set(cks_joins="prod", cks_scan_seconds=math.inf)
     operator = cluster.start_operator("--parts=addresses,nodes")
@@ -154,7 +154,7 @@ async def test_a_pod_that_comes_before_the_cordon_is_not_evicted(cluster, groups
     assert not (await cluster.client.get(PODS, "late", "default")).terminating
 
 
-async def test_disk_buys_a_node_only_where_it_fits_and_a_probes_node_stays(
+async def test_disk_adds_a_node_only_where_it_fits_and_a_probes_node_stays(
     cluster, cloud, groups, ssd
 ):
     cluster.start_operator()

@@ -1,8 +1,8 @@
-"""Wires growth to the caches. It runs beside the nodes part."""
+"""Starts the node autoscaler. It runs whenever the `nodes` part does."""
 
 import asyncio
 
-from elbowroom.autoscaling.controllers.autoscaler import Autoscaler, index_stuck
+from elbowroom.autoscaling.controllers.autoscaler import Autoscaler, index_pending
 from elbowroom.autoscaling.externalgrpc.capacity import TemplateCapacity
 from elbowroom.autoscaling.externalgrpc.protection import VolumeProtection
 from elbowroom.autoscaling.model import decision, scale_up_limits
@@ -19,19 +19,19 @@ from elbowroom.nodegroups.model.state import FreePodCidrs
 class AutoscalingPart:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self._caches = caches
-        index_stuck(caches.of(ALL_PODS))
-        self._watch = SnapshotSource(caches, decision.QUERIES)
+        index_pending(caches.of(ALL_PODS))
+        self._source = SnapshotSource(caches, decision.QUERIES)
         self._capacity = TemplateCapacity(caches, namespace)
         self._protection = VolumeProtection(caches)
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        scaler = Autoscaler(self._caches, self._watch, client)
+        autoscaler = Autoscaler(self._caches, self._source, client)
         await tasks.first(
-            scaler.run(), self._capacity.publish(client), self._protection.run(client)
+            autoscaler.run(), self._capacity.publish(client), self._protection.run(client)
         )
 
 
 def pod_cidr_counter(caches: Caches) -> FreePodCidrs:
-    """Return the function with which a NodeGroup asks how many podCIDRs are left for it."""
+    """Return a function that counts the podCIDRs that are left for a NodeGroup."""
     source = SnapshotSource(caches, scale_up_limits.QUERIES)
     return lambda group: asyncio.to_thread(scale_up_limits.free_pod_cidrs, source.snapshot(), group)

@@ -1,4 +1,4 @@
-"""Single passes of the scaler, against the API server alone and with a clock that the test sets."""
+"""Single passes of the autoscaler, against the API server alone and with a fixed clock."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -35,12 +35,14 @@ async def add_group(cluster, name):
 
 
 async def one_pass(client, now=NOW):
-    """Of a scaler that has just started."""
+    """Run one pass of an autoscaler that has just started."""
     caches = Caches(client)
-    scaler = Autoscaler(caches, SnapshotSource(caches, decision.QUERIES), client, clock=lambda: now)
+    autoscaler = Autoscaler(
+        caches, SnapshotSource(caches, decision.QUERIES), client, clock=lambda: now
+    )
     async with tasks.background(caches.run()):
         await caches.until_loaded()
-        await scaler._reconcile("cluster")
+        await autoscaler._reconcile("cluster")
 
 
 async def test_no_error_of_one_group_hides_anothers_or_skips_a_group(cluster, proxy, proxied):
@@ -57,7 +59,7 @@ async def test_no_error_of_one_group_hides_anothers_or_skips_a_group(cluster, pr
     assert (condition.reason, condition.last_transition_time) == ("NoWall", NOW)
 
 
-async def test_a_purchase_is_stored_before_its_node_is_asked_for(cluster, proxy, proxied):
+async def test_a_scale_up_is_recorded_before_replicas_is_raised(cluster, proxy, proxied):
     account = {"metadata": {"name": "default", "namespace": "default"}}
     await cluster.client.apply(SERVICE_ACCOUNTS, account)
     await cluster.create(POD_RANGES, pod_range("r", "10.64.0.0/16 by 24"))

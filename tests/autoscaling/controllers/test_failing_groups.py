@@ -1,4 +1,4 @@
-"""Growth's decisions and the planners of two groups, in one loop against the simulated cloud."""
+"""The autoscaler and the planners of two groups, in one loop against the simulated cloud."""
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, Scaling
 from elbowroom.api.nodegroup_status import NewNode
@@ -23,10 +23,10 @@ def failing(name, join_timeout):
     return fleet
 
 
-async def test_two_failing_groups_buy_one_wave_each_and_then_single_vms():
+async def test_two_failing_groups_add_one_wave_each_and_then_single_vms():
     # Each has time to give up its VMs, which ends its setback, before the other's fail.
     fleets = {"a": failing("a", 1800), "b": failing("b", 1200)}
-    idleness = UnneededNodes(CachedClusterState(Caches(None)))
+    unneeded = UnneededNodes(CachedClusterState(Caches(None)))
     ranges = pod_range("r", "10.64.0.0/16 by 24")
     snapshot = snapshot_of(decision.QUERIES, ranges, *waiting(PODS), live=True)
     # By group, how many VMs each pass has ordered.
@@ -41,7 +41,7 @@ async def test_two_failing_groups_buy_one_wave_each_and_then_single_vms():
             fleet.group.status.new_node = NewNode(allocatable={"cpu": "4", "memory": "16Gi"})
         groups = [fleet.group for fleet in fleets.values()]
         snapshot[ALL_NODE_GROUPS], snapshot.time = groups, fleets["a"].now
-        decided = decision.decide(snapshot, idleness.survey(groups, seconds))
+        decided = decision.decide(snapshot, unneeded.candidates(groups, seconds))
         for name, purchases in decided.purchases.items():
             fleets[name].group.status.purchases = purchases
         for name, resize in decided.resizes.items():

@@ -35,14 +35,14 @@ def group(name="w", nodes=(), cpu="4", replicas=..., named="", status=None, **sc
 
 
 def waiting(how_many, cpu="3"):
-    stuck = {"status": {"conditions": [UNSCHEDULABLE]}}
-    return [pod(f"p{number}", cpu) | stuck for number in range(how_many)]
+    pending = {"status": {"conditions": [UNSCHEDULABLE]}}
+    return [pod(f"p{number}", cpu) | pending for number in range(how_many)]
 
 
-def decide(*manifests, blocks=16, **idle):
+def decide(*manifests, blocks=16, **candidates):
     cidr = f"10.64.0.0/{24 - (blocks - 1).bit_length()}"
     snapshot = snapshot_of(decision.QUERIES, pod_range("r", f"{cidr} by 24"), *manifests, live=True)
-    return decision.decide(snapshot, ScaleDownCandidates(**idle))
+    return decision.decide(snapshot, ScaleDownCandidates(**candidates))
 
 
 def sizes(decided):
@@ -50,10 +50,10 @@ def sizes(decided):
 
 
 def reasons(decided):
-    return {name: each.reason for name, each in decided.verdicts.items()}
+    return {name: each.reason for name, each in decided.conditions.items()}
 
 
-def test_only_the_pods_that_the_scheduler_gave_up_buy_nodes_and_only_once():
+def test_only_the_pods_that_the_scheduler_gave_up_add_nodes_and_only_once():
     assert sizes(decide(group(), *waiting(3), pod("untried", "3"))) == {"w": (3,)}
     assert sizes(decide(group(replicas=3), *waiting(3))) == {}
 
@@ -66,14 +66,14 @@ def test_only_the_pods_that_the_scheduler_gave_up_buy_nodes_and_only_once():
         ({"status": {"freeAddresses": 2}}, 16, "OutOfAddresses", "no address for another node"),
     ],
 )
-def test_a_group_grows_up_to_its_wall_and_names_it(options, blocks, reason, text):
+def test_a_group_scales_up_to_its_wall_and_names_it(options, blocks, reason, text):
     decided = decide(group(**options), *waiting(5), blocks=blocks)
     assert (sizes(decided), reasons(decided)) == ({"w": (2,)}, {"w": reason})
-    assert "3 waiting pods" in decided.verdicts["w"].message
-    assert [text in message for _, message in decided.stopped] == [True] * 3
+    assert "3 waiting pods" in decided.conditions["w"].message
+    assert [text in message for _, message in decided.blocked_pods] == [True] * 3
 
 
-def test_a_pod_that_no_new_node_would_hold_buys_none():
+def test_a_pod_that_no_new_node_would_hold_adds_none():
     decided = decide(group(), *waiting(1, cpu="5"))
     assert (sizes(decided), reasons(decided)) == ({}, {"w": "NodeTooSmall"})
     assert reasons(decide(group(), group("big", cpu="8"), *waiting(1, cpu="5"))) == {}
@@ -91,9 +91,9 @@ def test_the_cluster_autoscalers_group_is_not_resized_but_is_told_of_its_wall():
     theirs = group(by="ClusterAutoscaler", min=1, status={"freeAddresses": 0})
     decided = decide(theirs, *waiting(1))
     assert (sizes(decided), reasons(decided)) == ({}, {"w": "OutOfAddresses"})
-    assert "no address" in decided.stopped[0][1]
+    assert "no address" in decided.blocked_pods[0][1]
     assert decide(group(by="ClusterAutoscaler"), *waiting(1)) == decision.ScalingDecision()
-    [(_, message)] = decide(group(by="ClusterAutoscaler"), *waiting(1, cpu="5")).stopped
+    [(_, message)] = decide(group(by="ClusterAutoscaler"), *waiting(1, cpu="5")).blocked_pods
     assert "a new node of NodeGroup w would not help: it has too little CPU" in message
 
 
@@ -101,47 +101,47 @@ def test_a_group_whose_vms_fail_gives_way_and_at_last_gives_up_its_blocks():
     failing, other = group(replicas=2, status={"setback": SETBACK}), group("x", cpu="5")
     assert sizes(decide(failing, other, *waiting(2))) == {"x": (2,)}
     assert sizes(decide(failing, other, *waiting(2), blocks=2)) == {}
-    decided = decide(failing, other, *waiting(2), blocks=2, hopeless={"w"})
+    decided = decide(failing, other, *waiting(2), blocks=2, failed_groups={"w"})
     assert sizes(decided) == {"w": (0,), "x": (2,)}
-    alone = decide(failing, *waiting(2), hopeless={"w"})
+    alone = decide(failing, *waiting(2), failed_groups={"w"})
     assert (sizes(alone), reasons(alone)) == ({}, {"w": "VMsFail"})
 
 
-def test_settled_nodes_go_by_name_down_to_min_unless_a_waiting_pod_fits_there():
+def test_empty_nodes_are_removed_by_name_down_to_min_unless_a_waiting_pod_fits_there():
     nodes, every = [machine(1), machine(2), machine(3)], {"n1", "n2", "n3"}
-    assert sizes(decide(group(nodes=[1, 2, 3]), *nodes, settled={"n1"})) == {"w": (2, "n1")}
-    decided = decide(group(nodes=[1, 2, 3], min=1), *nodes, settled=every)
+    assert sizes(decide(group(nodes=[1, 2, 3]), *nodes, removable={"n1"})) == {"w": (2, "n1")}
+    decided = decide(group(nodes=[1, 2, 3], min=1), *nodes, removable=every)
     assert sizes(decided) == {"w": (1, "n2", "n3")}
-    assert sizes(decide(group(nodes=[1, 2, 3]), *nodes, *waiting(3), settled=every)) == {}
+    assert sizes(decide(group(nodes=[1, 2, 3]), *nodes, *waiting(3), removable=every)) == {}
     surging = group(nodes=[1, 2, 3], replicas=2)
-    assert sizes(decide(surging, *nodes, settled=every)) == {}
+    assert sizes(decide(surging, *nodes, removable=every)) == {}
     surging["status"]["members"][0] |= {"phase": "Draining", "reason": "Outdated"}
-    assert sizes(decide(surging, *nodes, settled={"n3"})) == {}
+    assert sizes(decide(surging, *nodes, removable={"n3"})) == {}
     surging["status"]["members"][0] |= {"phase": "Lost", "reason": "VMGone"}
-    assert sizes(decide(surging, *nodes, settled={"n3"})) == {"w": (1, "n3")}
+    assert sizes(decide(surging, *nodes, removable={"n3"})) == {"w": (1, "n3")}
 
 
 def test_the_nodes_that_hold_a_headrooms_free_disk_stay():
     free = {"capacity.elbowroom.dev/ssd": str(2**37)}
     nodes = [machine(number, annotations=free) for number in (1, 2, 3)]
     spare = headroom({"replicas": 0}, disk={"pool": "ssd", "size": "100Gi", "nodes": 2})
-    decided = decide(group(nodes=[1, 2, 3]), *nodes, spare, settled={"n1", "n2", "n3"})
+    decided = decide(group(nodes=[1, 2, 3]), *nodes, spare, removable={"n1", "n2", "n3"})
     assert sizes(decided) == {"w": (2, "n3")}
 
 
-@pytest.mark.parametrize(("name", "bought"), [("gold", {}), ("", {"w": (1,)})])
-def test_no_node_is_bought_for_a_claim_with_an_attributes_class(name, bought):
+@pytest.mark.parametrize(("name", "added"), [("gold", {}), ("", {"w": (1,)})])
+def test_no_node_is_added_for_a_claim_with_an_attributes_class(name, added):
     growing = group()
     growing["spec"]["nodeTemplate"] = {
         "disks": [{"pool": "ssd", "size": "100Gi", "diskOffering": "d"}]
     }
-    [stuck] = waiting(1)
-    stuck["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
+    [pending] = waiting(1)
+    pending["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
     claim = disks.claim("data", "1Gi", volumeAttributesClassName=name)
-    assert sizes(decide(growing, stuck, claim, *OUR_DISKS)) == bought
+    assert sizes(decide(growing, pending, claim, *OUR_DISKS)) == added
 
 
-def test_a_node_that_is_needed_after_all_is_taken_back():
+def test_a_node_that_is_needed_after_all_is_kept():
     nodes, going = [machine(1), machine(2)], group(nodes=[1, 2], replicas=0, named="n1,n2")
     assert sizes(decide(going, *nodes)) == {}
     assert sizes(decide(going, *nodes, occupied={"n1"})) == {"w": (1, "n2")}
@@ -178,10 +178,10 @@ STATIC["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "x"}
         ([joined(ready=False)], "NodesNotReady"),
     ],
 )
-def test_a_node_that_was_no_help_is_kept_and_no_second_one_bought(objects, reason):
-    decided = decide(group(nodes=[1]), *objects, *waiting(1), settled={"n1"})
+def test_a_node_that_was_no_help_is_kept_and_no_second_one_added(objects, reason):
+    decided = decide(group(nodes=[1]), *objects, *waiting(1), removable={"n1"})
     assert (sizes(decided), reasons(decided)) == ({}, {"w": reason})
-    assert "like n1" in decided.verdicts["w"].message
+    assert "like n1" in decided.conditions["w"].message
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_a_node_that_was_no_help_is_kept_and_no_second_one_bought(objects, reaso
         ),
     ],
 )
-def test_a_daemon_set_takes_room_only_if_its_pod_would_get_a_place(objects, nodes):
+def test_a_daemon_set_counts_only_if_its_pod_would_be_scheduled(objects, nodes):
     others = [workloads.node(x, "8", labels={"old": "yes"}) for x in ("n0", "big")]
     for year, node in enumerate(others, 2020):
         node["metadata"]["creationTimestamp"] = f"{year}-01-01T00:00:00Z"
@@ -247,7 +247,7 @@ def test_a_daemon_sets_template_counts_only_as_far_as_its_pod_was_admitted(chang
 
 
 @pytest.mark.parametrize("cpu", ["1000", str(2**63 - 1)])
-def test_a_daemon_set_too_large_for_any_node_takes_no_room_though_its_pod_is_bound(cpu):
+def test_a_daemon_set_too_large_for_any_node_does_not_count_though_its_pod_is_bound(cpu):
     """A pod may name its node, and the scheduler binds one whose request overflows."""
     objects = daemon_set("ten/d", cpu, "n1")
     assert sizes(decide(group(), joined(), *objects, *waiting(1))) == {"w": (1,)}
@@ -259,7 +259,7 @@ def test_after_a_failure_a_group_tries_one_vm_until_one_has_joined():
     failing = group("x", replicas=5, status={"setback": SETBACK} | failed)
     decided = decide(group(status=failed), failing, *waiting(5))
     assert (sizes(decided), reasons(decided)) == ({"w": (1,)}, {"w": "VMsFail", "x": "VMsFail"})
-    assert "tries one VM first" in decided.verdicts["w"].message
+    assert "tries one VM first" in decided.conditions["w"].message
     assert sizes(decide(group(replicas=1, status=failed), failing, *waiting(5))) == {}
     healthy = group("x", cpu="5")
     assert sizes(decide(group(status=failed), healthy, *waiting(5))) == {"w": (1,), "x": (4,)}
@@ -271,5 +271,5 @@ def test_a_new_nodes_own_taint_is_waited_out():
     assert (sizes(decided), reasons(decided)) == ({}, {})
 
 
-def test_a_node_that_was_deleted_is_not_on_its_way():
+def test_a_node_that_was_deleted_is_not_launching():
     assert sizes(decide(group(nodes=[1]), *waiting(1))) == {"w": (2,)}

@@ -15,7 +15,7 @@ from tests.support.workloads import HOST, pod
 WIDE = pod_range("r", "10.1.0.0/16 by 24")
 
 
-def grow(*objects):
+def simulate(*objects):
     snapshot = cluster(*objects, live=True)
     simulator = scale_up.ScaleUpSimulator(snapshot, snapshot[ALL_NODE_GROUPS])
     pending_pods = scale_up.in_packing_order(
@@ -29,57 +29,57 @@ def waiting(count, **spec):
     return [pod(f"p{index}", **spec) for index in range(count)]
 
 
-def test_the_group_that_wastes_least_grows():
+def test_the_group_that_wastes_least_scales_up():
     groups = WIDE, group("large", cpu="16"), group("small", cpu="4")
-    assert grow(*groups, *waiting(3)) == ({"small": 1}, {})
-    assert grow(*groups, *waiting(1, cpu="5")) == ({"large": 1}, {})
-    assert grow(*groups, *waiting(3, cpu="5"), pod("tiny")) == ({"large": 1}, {})
+    assert simulate(*groups, *waiting(3)) == ({"small": 1}, {})
+    assert simulate(*groups, *waiting(1, cpu="5")) == ({"large": 1}, {})
+    assert simulate(*groups, *waiting(3, cpu="5"), pod("tiny")) == ({"large": 1}, {})
     apart = {"labels": {"app": "web"}, "affinity": made.pod_rule("podAntiAffinity", "web", HOST)}
-    assert grow(*groups, *waiting(5, cpu="3", **apart)) == ({"small": 5}, {})
+    assert simulate(*groups, *waiting(5, cpu="3", **apart)) == ({"small": 5}, {})
 
 
 def test_a_disk_that_nobody_asked_for_is_waste():
-    assert grow(WIDE, group("a", disk="100Gi"), group("b"), *waiting(1)) == ({"b": 1}, {})
+    assert simulate(WIDE, group("a", disk="100Gi"), group("b"), *waiting(1)) == ({"b": 1}, {})
     both = group("a", disk="500Gi"), group("b", disk="50Gi")
-    assert grow(WIDE, *both, *waiting(1)) == ({"b": 1}, {})
+    assert simulate(WIDE, *both, *waiting(1)) == ({"b": 1}, {})
 
 
-def test_nodes_on_their_way_count_unless_their_group_fails():
-    assert grow(WIDE, group(replicas=2), *waiting(9)) == ({"w": 1}, {})
+def test_launching_nodes_count_unless_their_group_fails():
+    assert simulate(WIDE, group(replicas=2), *waiting(9)) == ({"w": 1}, {})
     setback = {"reason": "R", "message": "no capacity", "failures": 1, "generation": 1}
     failing = group(replicas=2, setback=setback | {"time": "2030-01-01T00:00:00Z"})
-    assert grow(WIDE, failing, *waiting(8)) == ({}, {"nodes": 8})
-    assert grow(WIDE, failing, group("other"), *waiting(8)) == ({"other": 2}, {})
+    assert simulate(WIDE, failing, *waiting(8)) == ({}, {"nodes": 8})
+    assert simulate(WIDE, failing, group("other"), *waiting(8)) == ({"other": 2}, {})
 
 
-def test_a_node_that_has_only_just_registered_is_still_on_its_way():
+def test_a_node_that_has_only_just_registered_is_still_launching():
     workers = group(replicas=1, members=["w-1"], disk="100Gi")
     db = disks.claim("data", "80Gi"), disks.pod("db", "data")
     for made_at, added in ((meta.utc_now(), {}), ("2020-01-01T00:00:00Z", {"w": 1})):
         for state in ({"ready": False}, {"podCIDR": "10.1.0.0/24"}):
             young = member("w-1", **state)
             young["metadata"]["creationTimestamp"] = made_at
-            assert grow(WIDE, *OUR_DISKS, workers, young, *db) == (added, {})
+            assert simulate(WIDE, *OUR_DISKS, workers, young, *db) == (added, {})
 
 
 def test_a_groups_taints_and_labels_decide_whom_it_serves():
     template = {"labels": {"gpu": "yes"}, "taints": [{"key": "gpu", "effect": "NoSchedule"}]}
     gpu = WIDE, group(template=template)
-    assert grow(*gpu, *waiting(1)) == ({}, {"placement": 1})
+    assert simulate(*gpu, *waiting(1)) == ({}, {"placement": 1})
     fitting = {"nodeSelector": {"gpu": "yes"}, "tolerations": [{"operator": "Exists"}]}
-    assert grow(*gpu, *waiting(1, **fitting)) == ({"w": 1}, {})
+    assert simulate(*gpu, *waiting(1, **fitting)) == ({"w": 1}, {})
 
 
-def test_no_vm_is_bought_where_nothing_gives_blocks_and_a_node_needs_one():
+def test_no_vm_is_added_where_nothing_assigns_pod_cidrs_and_a_node_needs_one():
     big = waiting(1, cpu="4")
-    assert grow(group(), made.node("n", "1", ready=False), *big) == ({}, {"addresses": 1})
-    assert grow(group(), made.node("n", "1"), *big) == ({"w": 1}, {})
+    assert simulate(group(), made.node("n", "1", ready=False), *big) == ({}, {"addresses": 1})
+    assert simulate(group(), made.node("n", "1"), *big) == ({"w": 1}, {})
 
 
-def test_gated_nominated_and_foreign_pods_ask_for_nothing():
+def test_gated_nominated_and_foreign_pods_add_no_node():
     nominated = pod("n") | {"status": {"nominatedNodeName": "somewhere"}}
     others = pod("g", schedulingGates=[{"name": "g"}]), pod("f", schedulerName="other"), nominated
-    assert grow(WIDE, group(), *others) == ({}, {})
+    assert simulate(WIDE, group(), *others) == ({}, {})
 
 
 @settings(max_examples=40)
@@ -93,7 +93,7 @@ def test_gated_nominated_and_foreign_pods_ask_for_nothing():
 )
 def test_no_node_is_added_past_a_wall_and_a_second_pass_adds_none(sizes, groups, mask, addresses):
     def decide(more):
-        return grow(
+        return simulate(
             pod_range("r", f"10.1.0.0/{mask} by 24"),
             *(pod(f"p{index}", cpu=str(size)) for index, size in enumerate(sizes)),
             *(
@@ -114,8 +114,8 @@ def test_a_pod_with_several_claims_is_served_by_a_nomination_only_while_it_preem
     db = disks.pod("db", "a", "b") | {"status": {"nominatedNodeName": "small"}}
     objects = WIDE, *OUR_DISKS, workers, small, db, *(disks.claim(x, "40Gi") for x in "ab")
     victim = pod("victim", "small", priority=-1)
-    assert grow(*objects, victim) == ({"w": 1}, {})
+    assert simulate(*objects, victim) == ({"w": 1}, {})
     victim["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
-    assert grow(*objects, victim) == ({}, {})
+    assert simulate(*objects, victim) == ({}, {})
     victim["spec"]["priority"] = 0
-    assert grow(*objects, victim) == ({"w": 1}, {})
+    assert simulate(*objects, victim) == ({"w": 1}, {})

@@ -1,4 +1,4 @@
-"""What growth reads of a NodeGroup, and what it writes there."""
+"""Writes the fields of a NodeGroup that the autoscaler owns."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
@@ -19,25 +19,26 @@ class GroupWriter:
     def __init__(
         self, client: Client, groups: Cache[NodeGroup], clock: Callable[[], datetime] = meta.utc_now
     ) -> None:
-        self._client = client
-        self._groups = groups
-        self._clock = clock
+        self._client, self._groups, self._clock = client, groups, clock
 
     async def resize(self, group: NodeGroup, replicas: int, remove: Collection[str]) -> None:
-        """In one write, so that no crash lets another node go in place of those that are meant."""
+        """Set `replicas`, and name the nodes to remove.
+
+        Both go in one write, so that no crash lets another node be removed in their place.
+        """
         annotations = {REMOVE_NODES: ",".join(sorted(remove)) or None}
         patch = {"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}}
         await self._write(
             group, lambda fresh: self._client.patch(NODE_GROUPS, fresh, patch, if_unchanged=True)
         )
 
-    async def judge(
-        self, group: NodeGroup, verdict: Condition | None, purchases: list[Purchase]
+    async def set_status(
+        self, group: NodeGroup, can_grow: Condition | None, purchases: list[Purchase]
     ) -> None:
-        """Writes growth's part of the status."""
+        """Write the CanGrow condition and `status.purchases`, if either has changed."""
 
         def conditions(of: NodeGroup) -> list[Condition]:
-            present, wanted = of.status.conditions, [verdict] if verdict else []
+            present, wanted = of.status.conditions, [can_grow] if can_grow else []
             ours = meta.stamp_conditions(wanted, present, of.metadata.generation, self._clock())
             return [each for each in present if each.type != CAN_GROW] + ours
 
@@ -52,7 +53,7 @@ class GroupWriter:
     async def _write(
         self, group: NodeGroup, write: Callable[[NodeGroup], Awaitable[NodeGroup]]
     ) -> None:
-        """The status changes all the time while nodes come. Only a new spec voids a decision."""
+        """Retry a write until the spec changes. The status changes all the time as nodes join."""
         for _ in range(_ATTEMPTS):
             fresh = await self._client.get(NODE_GROUPS, group.name)
             self._groups.assume(fresh)

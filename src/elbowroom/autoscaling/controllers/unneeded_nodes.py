@@ -1,6 +1,6 @@
-"""For how long each node has been empty, and each group in want of VMs that fail.
+"""Times how long each node has been empty, and how long each NodeGroup's VMs have failed.
 
-A restart forgets it, which only makes nodes stay longer.
+The timers are in memory. A restart resets them, which only makes nodes stay longer.
 """
 
 from collections.abc import Iterable
@@ -17,8 +17,8 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
 
 KEEP = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-# A retained logical volume goes with no event that we follow.
-_VOLUMES_SECONDS = 30
+# No event that the autoscaler handles tells of the deletion of a retained LV.
+_VOLUME_RECHECK_SECONDS = 30
 
 
 def is_kept(node: Node) -> bool:
@@ -33,45 +33,52 @@ class UnneededNodes:
     def restart(self, node: str) -> None:
         self._since.pop(node, None)
 
-    def survey(self, every: Iterable[NodeGroup], now: float) -> ScaleDownCandidates:
-        idle, since = ScaleDownCandidates(), {}
+    def candidates(self, groups: Iterable[NodeGroup], now: float) -> ScaleDownCandidates:
+        """Advance the timers, and return what may be scaled down now."""
+        found, since = ScaleDownCandidates(), {}
 
         def has_lasted(key: str, seconds: int) -> bool:
             since[key] = self._since.get(key, now)
             left = since[key] + seconds - now
-            idle.waits.append(left if left > 0 else seconds)
+            found.delays.append(left if left > 0 else seconds)
             return left <= 0
 
-        for group in every:
+        for group in groups:
             if not (scaling := scaling_of(group, "Elbowroom")):
                 continue
             for name in marked_for_deletion(group):
                 if not self._cluster.is_empty(name) or self._cluster.local_volumes(name):
-                    idle.occupied.add(name)
+                    found.occupied.add(name)
             if size_of(group) <= min_size(group):
                 continue
             if _lacks_vms(group) and has_lasted(f"group/{group.name}", scaling.settle_seconds):
-                idle.hopeless.add(group.name)
+                found.failed_groups.add(group.name)
             for name in (each.name for each in group.status.members if each.phase == "Joined"):
-                if not self._may_go(name):
+                if not self._is_unneeded(name):
                     continue
                 if self._cluster.local_volumes(name):
-                    idle.waits.append(_VOLUMES_SECONDS)
+                    found.delays.append(_VOLUME_RECHECK_SECONDS)
                 elif has_lasted(name, scaling.settle_seconds):
-                    idle.settled.add(name)
+                    found.removable.add(name)
         self._since = since
-        return idle
+        return found
 
-    def _may_go(self, name: str) -> bool:
-        """Whoever has cordoned a node is at work on it, and a failing one is left to repair."""
-        node, facts = self._cluster.nodes.get(name), self._cluster.node(name)
-        if not (node and facts) or facts.cordoned or facts.failing:
+    def _is_unneeded(self, name: str) -> bool:
+        """Whether the node is empty and may be removed.
+
+        A cordoned node is left to whoever cordoned it, and a failing node to repair.
+        """
+        node, state = self._cluster.nodes.get(name), self._cluster.node(name)
+        if not (node and state) or state.cordoned or state.failing:
             return False
         return not is_kept(node) and self._cluster.is_empty(name)
 
 
 def _lacks_vms(group: NodeGroup) -> bool:
-    """Not in a roll, which would take a lower `replicas` as leave to drain another node."""
+    """Whether the group is short of nodes because its VMs fail.
+
+    False during a rolling update, where a lower `replicas` would drain another node.
+    """
     status = group.status
     rolling = (status.updated_replicas or 0) < (status.replicas or 0)
     joined = sum(member.phase == "Joined" for member in status.members)

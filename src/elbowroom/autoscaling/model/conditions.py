@@ -1,4 +1,4 @@
-"""Tells each group and each pod that is left over which wall stands in its way."""
+"""Explains a blocked scale-up: the CanGrow condition of NodeGroups, and the Events of pods."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,71 +13,59 @@ from elbowroom.kube.meta import Condition
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.scheduling.framework import PendingPod
 
-_UNSUITED = {"disk": "DiskTooSmall", "placement": "Placement", "nodes": "NodesNotReady"}
+_REASON_BY_WALL = {"disk": "DiskTooSmall", "placement": "Placement", "nodes": "NodesNotReady"}
 NO_WALL = Condition.of(CAN_GROW, True, "NoWall", "no pod waits at a wall of this group")
 
 
-def blocked(group: NodeGroup, wall: Blocker, who: str, *, failing: bool = False) -> Condition:
+def blocked(group: NodeGroup, wall: Blocker, effect: str, *, failing: bool = False) -> Condition:
     if wall.wall == "addresses":
         reason = "OutOfAddresses"
     else:
         reason = "VMsFail" if failing or group.status.setback else "AtMaximum"
-    return Condition.of(CAN_GROW, False, reason, f"{who}: {wall.reason}")
+    return Condition.of(CAN_GROW, False, reason, f"{effect}: {wall.reason}")
 
 
-def judge(
-    simulator: ScaleUpSimulator,
-    groups: Sequence[NodeGroup],
-    left: Mapping[PendingPod, Blocker],
+def explain(
+    simulator: ScaleUpSimulator, groups: Sequence[NodeGroup], left: Mapping[PendingPod, Blocker]
 ) -> tuple[dict[str, Condition], list[tuple[Pod, str]]]:
-    """A condition for each group that a wall stops, and a message for each pod."""
+    """Return CanGrow for each blocked group, and an Event message for each pod that is left."""
     counts = Counter(pending.equivalence_key for pending in left)
     samples = {pending.equivalence_key: pending for pending in reversed(list(left))}
-    reasons = {equivalence_key: left[pending] for equivalence_key, pending in samples.items()}
-    verdicts, served = {}, set()
-    unsuited: dict[str, dict[bytes, Blocker | None]] = {group.name: {} for group in groups}
-    # Shape by shape, since the floor prepares itself for one at a time.
-    for equivalence_key, pending in samples.items():
+    reasons = {key: left[pending] for key, pending in samples.items()}
+    conditions, served = {}, set()
+    blockers: dict[str, dict[bytes, Blocker | None]] = {group.name: {} for group in groups}
+    # Pods are the outer loop, since the scheduler prepares its filters for one pod at a time.
+    for key, pending in samples.items():
         for group in () if pending.problem else groups:
-            unsuited[group.name][equivalence_key] = simulator.unsuited(group, pending)
+            blockers[group.name][key] = simulator.pod_blocker(group, pending)
     for group in groups:
-        suited = [
-            equivalence_key for equivalence_key, why in unsuited[group.name].items() if why is None
-        ]
-        if wall := simulator.obstacle(group) if suited else None:
-            waiting = wording.counted(
-                sum(counts[equivalence_key] for equivalence_key in suited), "waiting pod"
-            )
-            who, failing = f"no node is added for {waiting}", wall == simulator.one_at_a_time(group)
-            verdicts[group.name] = blocked(group, wall, who, failing=failing)
+        fitting = [key for key, why in blockers[group.name].items() if why is None]
+        if wall := simulator.group_blocker(group) if fitting else None:
+            waiting = wording.counted(sum(counts[key] for key in fitting), "waiting pod")
+            effect = f"no node is added for {waiting}"
+            failing = wall == simulator.single_vm_blocker(group)
+            conditions[group.name] = blocked(group, wall, effect, failing=failing)
             if not scaling_of(group, "Elbowroom"):
-                reasons |= dict.fromkeys(suited, wall)
+                reasons |= dict.fromkeys(fitting, wall)
         else:
-            # The cluster-autoscaler will see to these.
-            served.update(suited)
+            # The cluster-autoscaler will add nodes for these pods.
+            served.update(fitting)
     for group in groups:
-        for equivalence_key, why in unsuited[group.name].items():
-            wanted = why and why.rank > FailureRank.UNWANTED and group.status.new_node
-            helped = any(each[equivalence_key] is None for each in unsuited.values())
-            if not (why and wanted) or helped:
+        for key, why in blockers[group.name].items():
+            selected = why and why.rank > FailureRank.UNWANTED and group.status.new_node
+            if not (why and selected) or any(each[key] is None for each in blockers.values()):
                 continue
             if not scaling_of(group, "Elbowroom"):
-                reasons[equivalence_key] = Blocker(why.wall, would_not_help(group.name, why))
-            if group.name not in verdicts:
-                message = (
-                    f"a new node would not help {samples[equivalence_key].pod.key}: it {why.reason}"
-                )
-                reason = _UNSUITED.get(why.wall, "NodeTooSmall")
-                if why == simulator.purchases.refusal(group.name, samples[equivalence_key].pod):
+                reasons[key] = Blocker(why.wall, would_not_help(group.name, why))
+            if group.name not in conditions:
+                pod, reason = samples[key].pod, _REASON_BY_WALL.get(why.wall, "NodeTooSmall")
+                if why == simulator.history.blocker(group.name, pod):
                     reason = "NodeDidNotHelp"
-                verdicts[group.name] = Condition.of(CAN_GROW, False, reason, message)
-    told = [
-        (pending.pod, _said(reasons[pending.equivalence_key]))
-        for pending in left
-        if pending.equivalence_key not in served
-    ]
-    return verdicts, told
+                message = f"a new node would not help {pod.key}: it {why.reason}"
+                conditions[group.name] = Condition.of(CAN_GROW, False, reason, message)
+    unserved = (each for each in left if each.equivalence_key not in served)
+    return conditions, [(x.pod, _event_message(reasons[x.equivalence_key])) for x in unserved]
 
 
-def _said(wall: Blocker) -> str:
+def _event_message(wall: Blocker) -> str:
     return f"no node is added, and the wall is {walls.NAMES[wall.wall]}: {wall.reason}"

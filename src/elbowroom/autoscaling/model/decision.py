@@ -1,4 +1,4 @@
-"""Each group's next `replicas`, from one snapshot. It has no I/O and no clock."""
+"""Decides each NodeGroup's next `replicas` from one snapshot. It has no I/O and no clock."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,8 +18,8 @@ from elbowroom.autoscaling.model.groups import (
     scaling_of,
 )
 from elbowroom.autoscaling.model.outcomes import ScaleUpOutcomes
-from elbowroom.autoscaling.model.purchases import Purchases
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
+from elbowroom.autoscaling.model.scale_up_history import ScaleUpHistory
 from elbowroom.autoscaling.model.scale_up_limits import ScaleUpLimits, size_of
 from elbowroom.autoscaling.model.spare_disks import SpareDisks
 from elbowroom.cluster import wording
@@ -35,7 +35,7 @@ QUERIES: tuple[Query[Any], ...] = (*scale_up.QUERIES, ALL_HEADROOMS)
 @dataclass(frozen=True)
 class GroupResize:
     replicas: int
-    # For the Event.
+    # The message of the Resized Event. Empty for no Event.
     why: str = ""
     remove: frozenset[str] = frozenset()
 
@@ -43,18 +43,18 @@ class GroupResize:
 @dataclass
 class ScalingDecision:
     resizes: dict[str, GroupResize] = field(default_factory=dict)
-    # For the groups that a wall stops.
-    verdicts: dict[str, Condition] = field(default_factory=dict)
-    # The pods for which no node comes, and why.
-    stopped: list[tuple[Pod, str]] = field(default_factory=list)
-    # For the groups whose `status.purchases` changes.
+    # By group, the CanGrow condition of each that is blocked.
+    conditions: dict[str, Condition] = field(default_factory=dict)
+    # The pods for which no node is added, and why.
+    blocked_pods: list[tuple[Pod, str]] = field(default_factory=list)
+    # By group, the new `status.purchases` where it changes.
     purchases: dict[str, list[Purchase]] = field(default_factory=dict)
-    # The pods were not looked at. They get their turn in the pass that the resizes bring about.
+    # True if only min and max were enforced. The resizes cause another pass, for the pods.
     partial: bool = False
 
 
 def needs_resize(group: NodeGroup) -> bool:
-    """Whether it needs a decision though no pod waits and no node is empty."""
+    """Whether the group needs a decision even if no pod is pending and no node is empty."""
     if not (scaling := scaling_of(group)):
         return False
     outside = not scaling.min <= size_of(group) <= scaling.max or bool(group.nodes_to_remove)
@@ -62,83 +62,75 @@ def needs_resize(group: NodeGroup) -> bool:
 
 
 def decide(
-    snapshot: Snapshot, idle: ScaleDownCandidates, placed: Sequence[Pod] = ()
+    snapshot: Snapshot, candidates: ScaleDownCandidates, placed: Sequence[Pod] = ()
 ) -> ScalingDecision:
-    """`placed` are the pods that have got a node since the last decision, after a wait."""
+    """Decide all scale-ups and scale-downs. `placed` are the pods bound since the last call."""
     decision = ScalingDecision()
     scaling = [group for group in snapshot[ALL_NODE_GROUPS] if scaling_of(group)]
     ours = [group for group in scaling if scaling_of(group, "Elbowroom")]
-    _keep_bounds(snapshot, scaling, decision)
+    _enforce_bounds(snapshot, scaling, decision)
     if decision.resizes:
         decision.partial = True
         return decision
-    trimmed = {x.name: _without_failures(x) for x in ours if x.name in idle.hopeless}
-    used: set[str] = set()
+    failed = (group for group in ours if group.name in candidates.failed_groups)
+    trimmed = {group.name: _without_failed_vms(group) for group in failed}
+    needed: set[str] = set()
     added: dict[str, int] = {}
-    if stuck := list(filter(needs_scale_up, scale_up.waiting_pods(snapshot))):
-        # What a hopeless group gives up, such as pod blocks, is there for the others.
-        snapshot, every = snapshot.copy(), snapshot[ALL_NODE_GROUPS]
-        snapshot[ALL_NODE_GROUPS] = (trimmed.get(group.name, group) for group in every)
+    if pods := list(filter(needs_scale_up, scale_up.waiting_pods(snapshot))):
+        # The podCIDRs and node IPs that a failed group gives up are free for the others.
+        snapshot, groups = snapshot.copy(), snapshot[ALL_NODE_GROUPS]
+        snapshot[ALL_NODE_GROUPS] = (trimmed.get(group.name, group) for group in groups)
         simulator = ScaleUpSimulator(snapshot, ours)
-        pending_pods, purchases = (
-            scale_up.in_packing_order(map(simulator.scheduler.pending_pod, stuck)),
-            simulator.purchases,
-        )
-        used |= ScaleUpOutcomes(snapshot, purchases, placed, simulator, pending_pods).review(ours)
-        left = simulator.place_all(pending_pods)
-        verdicts, decision.stopped = conditions.judge(simulator, scaling, left)
-        decision.verdicts |= verdicts
+        history, added = simulator.history, simulator.added
+        queue = scale_up.in_packing_order(map(simulator.scheduler.pending_pod, pods))
+        needed |= ScaleUpOutcomes(snapshot, history, placed, simulator, queue).review(ours)
+        left = simulator.place_all(queue)
+        blocked, decision.blocked_pods = conditions.explain(simulator, scaling, left)
+        decision.conditions |= blocked
         for group in ours:
-            purchases.record(group, simulator.added_for[group.name].values())
-        # Without its witness a group would buy the same useless node again.
-        used |= simulator.unhelpful_nodes
-        added, keys = simulator.added, {pod.key for pod in stuck}
-        for name in {
-            *idle.settled,
-            *(x for group in ours for x in marked_for_deletion(group)),
-        }:
+            history.record(group, simulator.added_for[group.name].values())
+        # If an unhelpful node were removed, its group would add the same node again.
+        needed |= simulator.unhelpful_nodes
+        keys = {pod.key for pod in pods}
+        for name in candidates.removable.union(*map(marked_for_deletion, ours)):
             node_info = simulator.scheduler.node_infos.get(name)
             if node_info and any(pod_info.pod.key in keys for pod_info in node_info.pods):
-                used.add(name)
+                needed.add(name)
         if not added:
-            # Where no other group helps, it may as well go on trying.
-            trimmed = {name: x for name, x in trimmed.items() if name not in verdicts}
+            # If no other group helps, a failed group may as well keep trying.
+            trimmed = {name: x for name, x in trimmed.items() if name not in blocked}
     else:
-        purchases = Purchases(snapshot)
-        ScaleUpOutcomes(snapshot, purchases, placed).review(ours)
+        history = ScaleUpHistory(snapshot)
+        ScaleUpOutcomes(snapshot, history, placed).review(ours)
     for group in snapshot[ALL_NODE_GROUPS]:
-        entries = purchases.entries[group.name] if scaling_of(group, "Elbowroom") else {}
+        entries = history.entries[group.name] if scaling_of(group, "Elbowroom") else {}
         if list(entries.values()) != group.status.purchases:
             decision.purchases[group.name] = list(entries.values())
     leaving = {name for group in scaling for name in marked_for_deletion(group)}
-    disks = SpareDisks(snapshot, leaving) if idle.settled else None
+    disks = SpareDisks(snapshot, leaving) if candidates.removable else None
     for group in ours:
         size = size_of(group)
-        resize = _grow(group, added.get(group.name, 0), idle.occupied | used)
+        resize = _scale_up(group, added.get(group.name, 0), candidates.occupied | needed)
         if not resize and (fewer := size_of(trimmed.get(group.name, group))) < size:
-            resize = GroupResize(
-                fewer, f"gives up {wording.counted(size - fewer, 'VM')} that failed"
-            )
+            why = f"gives up {wording.counted(size - fewer, 'VM')} that failed"
+            resize = GroupResize(fewer, why)
         if not resize and disks:
-            resize = _shrink(group, idle.settled - used, disks)
-        if resize := resize or _tidy(group):
+            resize = _scale_down(group, candidates.removable - needed, disks)
+        if resize := resize or _drop_stale_marks(group):
             decision.resizes[group.name] = resize
     return decision
 
 
-def _keep_bounds(
-    snapshot: Snapshot, scaling: Sequence[NodeGroup], decision: ScalingDecision
-) -> None:
+def _enforce_bounds(snapshot: Snapshot, groups: list[NodeGroup], decision: ScalingDecision) -> None:
     limits = None
-    for group in scaling:
+    for group in groups:
         size, bounds = size_of(group), scaling_of(group, "Elbowroom")
         wanted = min(size, max(bounds.max, min_size(group))) if bounds else size
         while bounds and wanted < bounds.min:
             limits = limits or ScaleUpLimits(snapshot)
             if wall := limits.obstacle(group):
-                decision.verdicts[group.name] = conditions.blocked(
-                    group, wall, "it stays below min"
-                )
+                effect = f"replicas stays below spec.scaling.min of {bounds.min}"
+                decision.conditions[group.name] = conditions.blocked(group, wall, effect)
                 break
             limits.add(group)
             wanted += 1
@@ -147,45 +139,45 @@ def _keep_bounds(
             decision.resizes[group.name] = GroupResize(wanted, why)
 
 
-def _grow(group: NodeGroup, more: int, needed: set[str]) -> GroupResize | None:
-    """Nodes that were about to go are taken back before any is bought."""
+def _scale_up(group: NodeGroup, more: int, needed: set[str]) -> GroupResize | None:
+    """Add `more` nodes, and keep the `needed` nodes that were marked for removal."""
     assert group.spec.scaling
-    size, named = size_of(group), marked_for_deletion(group)
-    alive = {x.name for x in group.status.members if x.counted} | named
-    back = min(len(named & needed), max(0, len(alive) - size))
+    size, marked = size_of(group), marked_for_deletion(group)
+    alive = {x.name for x in group.status.members if x.counted} | marked
+    back = min(len(marked & needed), max(0, len(alive) - size))
     replicas = min(size + back + more, max(size, group.spec.scaling.max))
     if more:
         return GroupResize(replicas, f"adds {wording.counted(more, 'node')} for the pods that wait")
-    if named & needed:
-        why = f"keeps {wording.listed(sorted(named & needed))}, which is needed after all"
-        return GroupResize(replicas, why, frozenset(named - needed))
+    if marked & needed:
+        why = f"keeps {wording.listed(sorted(marked & needed))}, which is needed after all"
+        return GroupResize(replicas, why, frozenset(marked - needed))
     return None
 
 
-def _shrink(group: NodeGroup, settled: set[str], disks: SpareDisks) -> GroupResize | None:
+def _scale_down(group: NodeGroup, removable: set[str], disks: SpareDisks) -> GroupResize | None:
     size, members = size_of(group), group.status.members
-    # Otherwise a roll or an earlier change is under way, or the cloud is out of reach.
-    moving = marked_for_deletion(group) or any(x.reason in (OUTDATED, UNREADY) for x in members)
-    if moving or counted_members(group) != size or group.status.setback:
+    # Wait while a rolling update or an earlier resize runs, or the cloud is out of reach.
+    changing = marked_for_deletion(group) or any(x.reason in (OUTDATED, UNREADY) for x in members)
+    if changing or counted_members(group) != size or group.status.setback:
         return None
-    going: list[str] = []
+    removed: list[str] = []
     for member in reversed(members):
-        spare = size - len(going) > min_size(group)
-        if spare and member.name in settled and disks.give_up(member.name):
-            going.append(member.name)
-    why = f"removes {wording.listed(sorted(going))}, left empty"
-    return GroupResize(size - len(going), why, frozenset(going)) if going else None
+        spare = size - len(removed) > min_size(group)
+        if spare and member.name in removable and disks.try_release(member.name):
+            removed.append(member.name)
+    why = f"removes {wording.listed(sorted(removed))}, left empty"
+    return GroupResize(size - len(removed), why, frozenset(removed)) if removed else None
 
 
-def _tidy(group: NodeGroup) -> GroupResize | None:
-    """Forgets the names of nodes that have gone, or that stay as someone has raised `replicas`."""
-    named = marked_for_deletion(group)
+def _drop_stale_marks(group: NodeGroup) -> GroupResize | None:
+    """Unmark the nodes that are gone, or that stay because someone has raised `replicas`."""
+    marked = marked_for_deletion(group)
     if counted_members(group) <= size_of(group):
-        named -= {member.name for member in group.status.members if member.counted}
-    stale = named != group.nodes_to_remove
-    return GroupResize(size_of(group), remove=frozenset(named)) if stale else None
+        marked -= {member.name for member in group.status.members if member.counted}
+    stale = marked != group.nodes_to_remove
+    return GroupResize(size_of(group), remove=frozenset(marked)) if stale else None
 
 
-def _without_failures(group: NodeGroup) -> NodeGroup:
+def _without_failed_vms(group: NodeGroup) -> NodeGroup:
     replicas = min(size_of(group), max(counted_members(group), min_size(group)))
     return replace(group, spec=replace(group.spec, replicas=replicas))

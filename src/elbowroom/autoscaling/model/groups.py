@@ -7,7 +7,7 @@ from elbowroom.nodegroups.providers.traits import traits_of
 
 
 def scaling_of(group: NodeGroup, by: str = "") -> Scaling | None:
-    """None until the keeper has counted the group's nodes."""
+    """Return `spec.scaling` once the group's nodes are counted, if it names `by` as its scaler."""
     scaling = group.spec.scaling
     known = group.status.replicas is not None and not group.terminating
     return scaling if scaling and known and by in ("", scaling.by) else None
@@ -24,7 +24,7 @@ def counted_members(group: NodeGroup) -> int:
 
 
 def marked_for_deletion(group: NodeGroup) -> set[str]:
-    """The nodes that were named for removal, and can still be taken back."""
+    """Return the nodes that are marked for removal and can still be kept."""
     named = group.nodes_to_remove
     alive = (x for x in group.status.members if x.counted or x.phase == "Draining")
     return {member.name for member in alive if member.name in named}
@@ -32,11 +32,11 @@ def marked_for_deletion(group: NodeGroup) -> set[str]:
 
 @dataclass
 class ScaleDownCandidates:
-    # The nodes that have been empty for their group's settling time.
-    settled: set[str] = field(default_factory=set)
+    # The nodes that have been empty for their group's `settleSeconds`.
+    removable: set[str] = field(default_factory=set)
     # The groups that have failed, for that long, to get the VMs that they lack.
-    hopeless: set[str] = field(default_factory=set)
-    # The nodes that were named for removal, and have got a pod or a volume since.
+    failed_groups: set[str] = field(default_factory=set)
+    # The nodes that are marked for removal, and have got a pod or a volume since.
     occupied: set[str] = field(default_factory=set)
-    # The seconds until there is something to see that no event tells of.
-    waits: list[float] = field(default_factory=list)
+    # The seconds until each timer ends, or until a recheck is due.
+    delays: list[float] = field(default_factory=list)

@@ -1,7 +1,7 @@
-"""Judges whether the nodes that a group added have helped the pods that they were added for.
+"""Checks whether the nodes that a NodeGroup added have helped the pods they were added for.
 
-The prediction cannot know every reason for which the scheduler refuses a node. This looks only at
-what happened, and starts a back-off in `status.purchases`. It has no I/O and no clock.
+The simulation cannot know every reason for which the scheduler rejects a node. This module looks
+at what happened, and starts a back-off in `status.purchases`. It has no I/O and no clock.
 """
 
 from collections import Counter
@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import Purchase
 from elbowroom.autoscaling.model.groups import counted_members
-from elbowroom.autoscaling.model.purchases import Key, Purchases
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator, is_empty
+from elbowroom.autoscaling.model.scale_up_history import EntryKey, ScaleUpHistory
 from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
@@ -31,47 +31,47 @@ from elbowroom.scheduling.pods import PodRole, role
 _SCHEDULING_TIME = timedelta(seconds=30)
 # A node that has not helped may yet do so, once a driver has started on it.
 _NODE_KEPT = timedelta(minutes=15)
-_REMEMBERED = timedelta(hours=1)
+_RETENTION = timedelta(hours=1)
 # In seconds: after a node that did not help, after an unclear outcome, and at most.
-_FIRST_BACKOFF, _FIRST_SHORT_BACKOFF, _LONGEST_BACKOFF = 1800, 60, 86400
-# A node of which other pods take this share was not bought for nothing.
+_FIRST_BACKOFF, _FIRST_SHORT_BACKOFF, _MAX_BACKOFF = 1800, 60, 86400
+# A new node was useful if other pods take this share of it.
 _IN_USE = 0.5
-_MOST_QUOTED = 200
+_MAX_QUOTED = 200
 # A reason may quote a pod's field of any length, and the status holds one for each entry.
-_LONGEST_REFUSAL = 400
+_MAX_REFUSAL = 400
 
 
 class ScaleUpOutcomes:
     def __init__(
         self,
         snapshot: Snapshot,
-        purchases: Purchases,
+        history: ScaleUpHistory,
         placed: Sequence[Pod],
         simulator: ScaleUpSimulator | None = None,
         waiting: Sequence[PendingPod] = (),
     ) -> None:
-        """`placed` are pods that have stopped waiting since the last review, and may be gone.
+        """`placed` are the pods bound since the last review. They may be gone by now.
 
-        `future` is needed if pods wait, and must have had none of them placed in it yet.
+        `simulator` is needed if pods are `waiting`, and must not have placed any of them yet.
         """
-        self._snapshot, self._purchases, self._placed = snapshot, purchases, placed
+        self._snapshot, self._history, self._placed = snapshot, history, placed
         self._simulator = simulator
         self._waiting = list({pending.equivalence_key: pending for pending in waiting}.values())
-        self._alike = Counter(pending.equivalence_key for pending in waiting)
+        self._counts = Counter(pending.equivalence_key for pending in waiting)
         self._now = snapshot.time.replace(microsecond=0)
         self._nodes = {node.name: node for node in snapshot[ALL_NODES]}
 
-    def review(self, every: Iterable[NodeGroup]) -> set[str]:
-        """Updates the groups' entries. Returns the empty nodes that are kept for waiting pods.
+    def review(self, groups: Iterable[NodeGroup]) -> set[str]:
+        """Update the groups' entries, and return the empty nodes to keep for pending pods.
 
-        Each pod keeps at most one, since the group's later nodes came for other pods.
+        Each pod keeps at most one node, since the group's later nodes came for other pods.
         """
-        buying = (group for group in every if self._purchases.entries[group.name])
-        return {name for group in buying for name in self._review(group)}
+        with_entries = (group for group in groups if self._history.entries[group.name])
+        return {name for group in with_entries for name in self._review(group)}
 
     def _review(self, group: NodeGroup) -> list[str]:
-        """An entry ends when one of its pods gets a node that came after the order."""
-        entries, kept = self._purchases.entries[group.name], []
+        """Review one group. An entry ends when one of its pods is bound to a new node."""
+        entries, kept = self._history.entries[group.name], []
         new = {key: self._new_nodes(group, entry) for key, entry in entries.items()}
         names, namespaces = set().union(*new.values()), {namespace for namespace, _ in entries}
         bound = (
@@ -84,20 +84,20 @@ class ScaleUpOutcomes:
         }
         elsewhere = {self._key(group, pod) for pod in self._placed}
         waiting = {self._key(group, pending.pod): pending for pending in self._waiting}
-        counts: Counter[Key | None] = Counter()
+        counts: Counter[EntryKey | None] = Counter()
         for each in self._waiting:
-            counts[self._key(group, each.pod)] += self._alike[each.equivalence_key]
+            counts[self._key(group, each.pod)] += self._counts[each.equivalence_key]
         for key, entry in list(entries.items()):
             pending = waiting.get(key)
             if key in helped:
                 after = None
             elif entry.retry_at:
-                lasts = max(_REMEMBERED, timedelta(seconds=entry.backoff_seconds))
+                lasts = max(_RETENTION, timedelta(seconds=entry.backoff_seconds))
                 after = entry if self._now - entry.retry_at < lasts else None
             elif key in elsewhere and not pending:
                 after = self._without_outcome(entry)
             else:
-                after = self._advanced(group, entry, new[key], pending)
+                after = self._advance(group, entry, new[key], pending)
             if after is None:
                 del entries[key]
                 continue
@@ -110,12 +110,12 @@ class ScaleUpOutcomes:
         assert self._simulator
         return [name for name in nodes if is_empty(self._simulator.scheduler.node_infos[name])]
 
-    def _key(self, group: NodeGroup, pod: Pod) -> Key | None:
-        entry = self._purchases.find(group.name, pod)
+    def _key(self, group: NodeGroup, pod: Pod) -> EntryKey | None:
+        entry = self._history.find(group.name, pod)
         return (entry.namespace, entry.digest) if entry else None
 
     def _new_nodes(self, group: NodeGroup, entry: Purchase) -> list[str]:
-        """The group's registered nodes that came after the order. CKS does not date its VMs."""
+        """Return the group's nodes that are newer than the entry. CKS does not date its VMs."""
         return [
             member.name
             for member in group.status.members
@@ -125,57 +125,57 @@ class ScaleUpOutcomes:
             and made >= entry.ordered
         ]
 
-    def _advanced(
+    def _advance(
         self, group: NodeGroup, entry: Purchase, nodes: list[str], pending: PendingPod | None
     ) -> Purchase | None:
-        """For an entry whose outcome is open."""
+        """Return the next state of an entry whose outcome is open, or None to drop it."""
         if nodes and pending:
-            return self._judged(group, replace(entry, joined=True), nodes, pending)
+            return self._check_nodes(group, replace(entry, joined=True), nodes, pending)
         if nodes:
-            # Its controller may make the pod again.
-            old = self._now - entry.ordered > _REMEMBERED
+            # The pod's controller may recreate it.
+            old = self._now - entry.ordered > _RETENTION
             return self._without_outcome(entry) if old else replace(entry, joined=True)
         if entry.refusal or (pending and entry.unplaced_since):
-            return self._failed(
-                entry, entry.refusal or "would be like the last, which stayed unused"
-            )
+            why = entry.refusal or "would be like the last, which stayed unused"
+            return self._failed(entry, why)
         if self._awaits_nodes(group):
             return entry
         if entry.joined:
             return self._unclear(entry, "were removed before such a pod got one")
         return self._without_outcome(entry)
 
-    def _judged(
+    def _check_nodes(
         self, group: NodeGroup, entry: Purchase, nodes: list[str], pending: PendingPod
     ) -> Purchase | None:
+        """Return the next state of an entry whose nodes have joined while its pod is pending."""
         simulator = self._simulator
         assert simulator
         taken: list[NodeInfo] = []
         free: dict[NodeInfo, FilterFailure | None] = {}
-        for node_info in (simulator.scheduler.node_infos[name] for name in nodes):
-            refusal = simulator.scheduler.filter(pending, node_info)
-            if refusal and _taken_by_others(simulator, node_info, pending, refusal):
-                taken.append(node_info)
-            elif not (refusal and simulator.waits_for_block(refusal)):
-                free[node_info] = refusal
+        for node in (simulator.scheduler.node_infos[name] for name in nodes):
+            failure = simulator.scheduler.filter(pending, node)
+            if failure and _taken_by_others(simulator, node, pending, failure):
+                taken.append(node)
+            elif not (failure and simulator.waits_for_pod_cidr(failure)):
+                free[node] = failure
         if len(taken) == len(nodes) and not self._awaits_nodes(group):
             # A pod that is younger than the nodes has not lost them to others: it came too late.
             created = pending.pod.metadata.creation_timestamp or self._now
             late = all((x.node.metadata.creation_timestamp or created) < created for x in taken)
-            if late or any(_share_in_use(simulator, node_info) >= _IN_USE for node_info in taken):
+            if late or any(_share_in_use(simulator, node) >= _IN_USE for node in taken):
                 return self._without_outcome(entry)
             return self._unclear(entry, "were taken by smaller pods first")
         reasons = (f"would be like {x.name}, which {why.reason}" for x, why in free.items() if why)
-        entry = replace(entry, refusal=wording.shortened(next(reasons, ""), _LONGEST_REFUSAL))
-        # The expansion has replaced each node that is still starting by its finished form.
+        entry = replace(entry, refusal=wording.shortened(next(reasons, ""), _MAX_REFUSAL))
+        # The simulator holds a copy of each node that is still starting, so compare by identity.
         ready = [x.name for x in free if x.node is self._nodes[x.name] and x.node.ready]
-        scheduler = pending.pod.refusal
-        if not ready or not (entry.refusal or scheduler):
+        condition = pending.pod.refusal
+        if not ready or not (entry.refusal or condition):
             return entry
         entry = replace(entry, unplaced_since=(since := entry.unplaced_since or self._now))
         if self._now - since < _SCHEDULING_TIME:
             return entry
-        quoted = f" ({scheduler.message[:_MOST_QUOTED]})" if scheduler and scheduler.message else ""
+        quoted = f" ({condition.message[:_MAX_QUOTED]})" if condition and condition.message else ""
         unused = f"would be like {ready[0]}, which the scheduler did not give the pod{quoted}"
         return self._failed(entry, entry.refusal or unused)
 
@@ -184,7 +184,7 @@ class ScaleUpOutcomes:
         return coming or counted_members(group) < size_of(group)
 
     def _failed(self, entry: Purchase, why: str, least: int = _FIRST_BACKOFF) -> Purchase:
-        seconds = min(max(least, 2 * entry.backoff_seconds), _LONGEST_BACKOFF)
+        seconds = min(max(least, 2 * entry.backoff_seconds), _MAX_BACKOFF)
         return replace(
             entry,
             refusal=why if seconds else "",
@@ -193,45 +193,42 @@ class ScaleUpOutcomes:
             retry_at=self._now + timedelta(seconds=seconds),
         )
 
-    def _unclear(self, entry: Purchase, fate: str) -> Purchase:
-        """This also happens to pods that a node would help, so the first time costs no wait."""
-        why = f"would be like the last ones, which {fate}"
+    def _unclear(self, entry: Purchase, outcome: str) -> Purchase:
+        """Count a failure that a useful node can have too. The first one starts no back-off."""
+        why = f"would be like the last ones, which {outcome}"
         entry = replace(entry, unplaced_since=None)
         return self._failed(entry, why, _FIRST_SHORT_BACKOFF if entry.failures else 0)
 
     def _without_outcome(self, entry: Purchase) -> Purchase | None:
-        """Nothing was learnt, so earlier failures still count."""
+        """Close an entry that showed nothing. It is kept if it has earlier failures."""
         closed = replace(entry, refusal="", unplaced_since=None, retry_at=self._now)
         return closed if entry.failures else None
 
 
 def _taken_by_others(
-    simulator: ScaleUpSimulator, node_info: NodeInfo, pending: PendingPod, refusal: FilterFailure
+    simulator: ScaleUpSimulator, node: NodeInfo, pending: PendingPod, failure: FilterFailure
 ) -> bool:
-    """Whether the node refuses the pod only because of other pods, or of their volumes."""
-    bare = simulator.daemon_sets.as_it_came(node_info)
-    if refusal.rank not in (FailureRank.FULL, FailureRank.BARRED):
+    """Whether the node rejects the pod only because of other pods, or of their volumes."""
+    bare = simulator.daemon_sets.overhead_only(node)
+    if failure.rank not in (FailureRank.FULL, FailureRank.BARRED):
         return False
     if filters.filter_capacity(pending.pod_info, bare):
         return False
-    if filters.filter_capacity(pending.pod_info, node_info, preempting=True):
+    if filters.filter_capacity(pending.pod_info, node, preempting=True):
         return True
-    if refusal.wall == "disk":
-        return any(
-            x.selected_node == node_info.name for x in simulator.scheduler.volumes.claims.values()
-        )
-    return len(node_info.pods) > len(bare.pods)
+    if failure.wall == "disk":
+        claims = simulator.scheduler.volumes.claims.values()
+        return any(claim.selected_node == node.name for claim in claims)
+    return len(node.pods) > len(bare.pods)
 
 
-def _share_in_use(simulator: ScaleUpSimulator, node_info: NodeInfo) -> float:
-    """The largest share of any resource or disk. DaemonSets and static pods do not count."""
+def _share_in_use(simulator: ScaleUpSimulator, node: NodeInfo) -> float:
+    """Return the largest used share of any resource or disk, without DaemonSet and static pods."""
     used: Counter[str] = Counter()
-    for pod_info in node_info.pods:
+    for pod_info in node.pods:
         if role(pod_info.pod) is not PodRole.OVERHEAD:
             used.update(pod_info.requests)
-    disks = simulator.scheduler.volumes.capacity.spaces(node_info.name)
-    shares: Iterable[float] = (
-        *(used[name] / amount for name, amount in node_info.allocatable.items() if amount),
-        *(1 - each.free / each.size for each in disks if each.size),
-    )
+    disks = simulator.scheduler.volumes.capacity.spaces(node.name)
+    shares = [used[name] / amount for name, amount in node.allocatable.items() if amount]
+    shares += [1 - each.free / each.size for each in disks if each.size]
     return max(shares, default=0)

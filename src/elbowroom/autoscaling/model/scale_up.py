@@ -1,4 +1,4 @@
-"""Which groups add how many nodes for the pods that wait, and which wall stops the rest."""
+"""Simulates a scale-up: which NodeGroups add nodes for pending pods, and what blocks the rest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from elbowroom.api.nodegroup_status import Member
 from elbowroom.autoscaling.model import cluster_scheduler, scale_up_limits
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.daemon_sets import DaemonSets
-from elbowroom.autoscaling.model.purchases import Key, Purchases
+from elbowroom.autoscaling.model.scale_up_history import EntryKey, ScaleUpHistory
 from elbowroom.autoscaling.model.scale_up_limits import ScaleUpLimits
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker, FailureRank
@@ -40,7 +40,7 @@ LOOKAHEAD = 500
 
 
 def waiting_pods(snapshot: Snapshot) -> list[Pod]:
-    """Those that the stock scheduler has yet to place. One that has preempted has its place."""
+    """Return the pods that the default scheduler has yet to place, without nominated ones."""
     nominations = Nominations(snapshot)
     return [
         pod
@@ -52,96 +52,89 @@ def waiting_pods(snapshot: Snapshot) -> list[Pod]:
 
 
 def in_packing_order(pending_pods: Iterable[PendingPod]) -> list[PendingPod]:
-    """By priority, as the scheduler takes them, and then the largest first."""
+    """Sort the pods by priority, as the scheduler does, and then the largest first."""
 
     def rank(pending: PendingPod) -> tuple[object, ...]:
         requests = pending.pod_info.requests
         disk = sum(each.need.size if each.need else each.size for each in claims_of(pending))
         sizes = (requests.get("cpu", 0), requests.get("memory", 0), disk)
-        return (
-            -pending.pod.spec.priority,
-            *(-size for size in sizes),
-            pending.equivalence_key,
-            pending.pod.key,
-        )
+        pod = pending.pod
+        return -pod.spec.priority, *(-size for size in sizes), pending.equivalence_key, pod.key
 
     return sorted(pending_pods, key=rank)
 
 
 class ScaleUpSimulator:
-    """The cluster as it will be once the nodes on their way work, and what is added to that."""
+    """Places pods on existing, launching and new nodes, and counts the new ones."""
 
     def __init__(
         self, snapshot: Snapshot, growing: Iterable[NodeGroup], *, foresee: bool = True
     ) -> None:
-        """Only the `growing` groups add nodes. Only with `foresee` do nodes on their way count."""
+        """Only the `growing` groups add nodes. Launching nodes count only with `foresee`."""
         self.scheduler = ClusterScheduler(snapshot)
         self.limits = ScaleUpLimits(snapshot)
         self.daemon_sets = DaemonSets(snapshot, self.scheduler.node_infos.values())
-        self.purchases = Purchases(snapshot)
-        # By group and shape, a pod that is placed on one of the nodes that the group adds.
+        self.history = ScaleUpHistory(snapshot)
+        # By group and equivalence key, a pod that is placed on a node that the group adds.
         self.added_for: dict[str, dict[bytes, Pod]] = defaultdict(dict)
         # By group, how many nodes it adds beyond its `replicas`.
         self.added: Counter[str] = Counter()
-        # The nodes whose example has kept a group from adding another like them.
+        # The real nodes that have shown that another like them would not take a pod.
         self.unhelpful_nodes: set[str] = set()
-        self._snapshot = snapshot
+        self._now = snapshot.time
         self._new_nodes: set[str] = set()
-        # By group, its nodes and those on their way.
+        # By group, its existing and launching nodes.
         self._nodes_of = {
             name: {x.name for x in group.status.members if not x.external}
             | {node.name for node in self.limits.coming[name]}
             for name, group in self.limits.groups.items()
         }
-        self._running: dict[tuple[str, str], set[Key]] = {}
-        self._unserved = {node.name for node in self.limits.unserved}
+        self._running: dict[tuple[str, str], set[EntryKey]] = {}
+        self._without_pod_cidr = {node.name for node in self.limits.unserved}
         self._growing = sorted((x for x in growing if not x.terminating), key=lambda x: x.name)
         for name, group in self.limits.groups.items() if foresee else ():
             for member in group.status.members:
-                self._foresee(group, member)
-            # Where VMs fail, those on their way are no reason for another group to hold back.
+                self._assume_started(group, member)
+            # A failing group's launching nodes must not keep another group from scaling up.
             for node in () if group.status.setback else self.limits.coming[name]:
                 self._install(group, node)
-        self._newest = {name: self._as_it_came(x) for name, x in self.limits.groups.items()}
+        self._newest = {name: self._newest_node(x) for name, x in self.limits.groups.items()}
 
     def place_all(self, pending_pods: Sequence[PendingPod]) -> dict[PendingPod, Blocker]:
-        """Returns the pods that are left over, each with the wall that stops it."""
+        """Place the pods in order. Return those that are left over, each with its blocker."""
         left: dict[PendingPod, Blocker] = {}
-        walls: dict[bytes, Blocker] = {}
+        first_left: dict[bytes, PendingPod] = {}
         for index, pending in enumerate(pending_pods):
-            if pending.equivalence_key in walls or not self.place(
-                pending, pending_pods[index + 1 : index + LOOKAHEAD]
-            ):
-                if pending.equivalence_key not in walls:
-                    walls[pending.equivalence_key] = self.wall(pending)
-                left[pending] = walls[pending.equivalence_key]
+            if equivalent := first_left.get(pending.equivalence_key):
+                left[pending] = left[equivalent]
+            elif not self.place(pending, pending_pods[index + 1 : index + LOOKAHEAD]):
+                first_left[pending.equivalence_key], left[pending] = pending, self.wall(pending)
+        # The pods placed since may have changed what rejects these.
+        for pending in first_left.values():
+            self._record_unhelpful(self._growing, pending)
         return left
 
     def place(self, pending: PendingPod, following: Iterable[PendingPod] = ()) -> NodeInfo | None:
-        """On a node that is there or on its way; else on a new one that wastes least."""
-        refusing = (x for x in self._growing if self.purchases.refusal(x.name, pending.pod))
+        """Place the pod on an existing or launching node, or else on the least wasteful new one."""
+        refusing = (x for x in self._growing if self.history.blocker(x.name, pending.pod))
         avoid = {name for group in refusing for name in self._nodes_of[group.name]}
-        node_info = self.scheduler.schedule(pending, avoid) or self._place_on_new_node(
-            pending, following
-        )
-        if node_info and node_info.added_by and node_info.name in self._new_nodes:
-            self.added_for[node_info.added_by].setdefault(pending.equivalence_key, pending.pod)
-        return node_info
+        node = self.scheduler.schedule(pending, avoid) or self._scale_up_for(pending, following)
+        if node and node.added_by and node.name in self._new_nodes:
+            self.added_for[node.added_by].setdefault(pending.equivalence_key, pending.pod)
+        return node
 
-    def _place_on_new_node(
-        self, pending: PendingPod, following: Iterable[PendingPod]
-    ) -> NodeInfo | None:
-        able = [
-            group
-            for group in (() if pending.problem else self._growing)
-            if not self.obstacle(group) and not self.unsuited(group, pending)
-        ]
+    def _scale_up_for(self, pending: PendingPod, rest: Iterable[PendingPod]) -> NodeInfo | None:
+        if pending.problem:
+            return None
+        unblocked = [group for group in self._growing if not self.group_blocker(group)]
+        able = [group for group in unblocked if not self.pod_blocker(group, pending)]
+        self._record_unhelpful(unblocked if able else self._growing, pending)
         if not able:
             return None
         best = able[0]
         if len(able) > 1:
-            queue = [pending, *following]
-            best = min(able, key=lambda group: (self._waste(group, queue), self._bulk(group)))
+            queue = [pending, *rest]
+            best = min(able, key=lambda x: (self._waste(x, queue), self._node_size(x)))
         self.added[best.name] += 1
         node_info = self._install(best, self.limits.add(best))
         self._new_nodes.add(node_info.name)
@@ -149,39 +142,45 @@ class ScaleUpSimulator:
         self.scheduler.assume(pending, node_info)
         return node_info
 
+    def _record_unhelpful(self, groups: Iterable[NodeGroup], pending: PendingPod) -> None:
+        """Record each group's newest node, if only that node shows that the pod would not fit."""
+        for group in () if pending.problem else groups:
+            newest = self._newest_node_blocker(group, pending) and self._newest[group.name]
+            if newest and not self._template_blocker(group, pending):
+                self.unhelpful_nodes.add(newest[0].name)
+
     def wall(self, pending: PendingPod, *, figures: bool = False) -> Blocker:
-        """What stops a pod that found no place."""
+        """Return what blocks a pod that `place` could not place."""
         if pending.problem:
             return Blocker("disk", pending.problem)
         for group in self.stopped_groups(pending):
-            if obstacle := self.obstacle(group):
-                return obstacle
+            if blocker := self.group_blocker(group):
+                return blocker
         for group in self._growing:
-            if refusal := self.purchases.refusal(group.name, pending.pod):
-                return Blocker(refusal.wall, would_not_help(group.name, refusal))
+            if blocker := self.history.blocker(group.name, pending.pod):
+                return Blocker(blocker.wall, would_not_help(group.name, blocker))
         failures = (self.scheduler.filter(pending, x) for x in self.scheduler.node_infos.values())
         today = fit_error.summarize(failures, figures=figures)
-        unsuited = [
-            (x, group.name) for group in self._growing if (x := self.unsuited(group, pending))
-        ]
-        if unsuited:
-            refusal, name = max(unsuited, key=lambda pair: pair[0].rank)
-            if refusal.rank > FailureRank.UNWANTED or not self.scheduler.node_infos:
-                return Blocker(refusal.wall, f"{today.reason}; {would_not_help(name, refusal)}")
+        found = [(why, x.name) for x in self._growing if (why := self.pod_blocker(x, pending))]
+        if found:
+            blocker, name = max(found, key=lambda pair: pair[0].rank)
+            if blocker.rank > FailureRank.UNWANTED or not self.scheduler.node_infos:
+                return Blocker(blocker.wall, f"{today.reason}; {would_not_help(name, blocker)}")
         return today
 
     def stopped_groups(self, pending: PendingPod) -> list[NodeGroup]:
-        """Those whose next node would take the pod, if they could add one."""
-        return [x for x in self._growing if self.obstacle(x) and not self.unsuited(x, pending)]
+        """Return the groups whose next node would take the pod, but that cannot add one."""
+        blocked = filter(self.group_blocker, self._growing)
+        return [group for group in blocked if not self.pod_blocker(group, pending)]
 
-    def obstacle(self, group: NodeGroup) -> Blocker | None:
-        """Why the group adds no node, for any pod."""
+    def group_blocker(self, group: NodeGroup) -> Blocker | None:
+        """Return why the group can add no node, for any pod."""
         if setback := group.status.setback:
             return Blocker("nodes", f"NodeGroup {group.name} fails to add nodes: {setback.message}")
-        return self.limits.obstacle(group) or self.one_at_a_time(group)
+        return self.limits.obstacle(group) or self.single_vm_blocker(group)
 
-    def one_at_a_time(self, group: NodeGroup) -> Blocker | None:
-        """Without this, a group that has given up its failing VMs would order all of them again."""
+    def single_vm_blocker(self, group: NodeGroup) -> Blocker | None:
+        """Allow one VM at a time after a failure, or a group would order all failed VMs again."""
         failed, scaling = group.status.last_failure, group.spec.scaling
         if not (failed and scaling and scaling.by == "Elbowroom"):
             return None
@@ -190,47 +189,48 @@ class ScaleUpSimulator:
         reason = f"a VM failed at {meta.timestamp(failed)}, and none has joined since"
         return Blocker("nodes", f"NodeGroup {group.name} tries one VM first: {reason}")
 
-    def unsuited(self, group: NodeGroup, pending: PendingPod) -> Blocker | None:
-        """Why the group's next node would not take the pod."""
+    def pod_blocker(self, group: NodeGroup, pending: PendingPod) -> Blocker | None:
+        """Return why the group's next node would not take the pod."""
+        return (
+            self._template_blocker(group, pending)
+            or self._newest_node_blocker(group, pending)
+            or self._single_node_blocker(group, pending.pod)
+        )
+
+    def _template_blocker(self, group: NodeGroup, pending: PendingPod) -> Blocker | None:
+        """Check the pod against the group's template node, and then against its back-off."""
         if group.status.new_node is None:
             return Blocker("nodes", "has a size that the operator has not looked up yet")
-        if any(
-            each.need and each.claim.spec.data_source_ref and each.assumption
-            for each in claims_of(pending)
-        ):
-            return Blocker("disk", "lacks the volume that the pod's claim copies")
+        claims = claims_of(pending)
+        if any(x.need and x.claim.spec.data_source_ref and x.assumption for x in claims):
+            return Blocker("disk", "lacks the volume that the pod's PVC is copied from")
         with self.scheduler.trial():
             node_info = self._install(group, self.limits.next_node(group))
             failure = self.scheduler.filter(pending, node_info)
-        return (
-            (failure.blocker if failure else None)
-            or self.purchases.refusal(group.name, pending.pod)
-            or self._seen_to_refuse(group, pending)
-            or self._on_trial(group, pending.pod)
-        )
+        return failure.blocker if failure else self.history.blocker(group.name, pending.pod)
 
-    def waits_for_block(self, refusal: FilterFailure) -> bool:
-        """A lack of blocks that we can see is the group's obstacle, and no fault of the node."""
-        return refusal.rank is FailureRank.WAITING and not self.limits.ipam.unknown
+    def waits_for_pod_cidr(self, failure: FilterFailure) -> bool:
+        """Whether the node only lacks a podCIDR, which `group_blocker` reports when it can tell."""
+        return failure.rank is FailureRank.WAITING and not self.limits.ipam.unknown
 
-    def install(self, model: TemplateNode, node: Node, added_by: str = "") -> NodeInfo:
-        """Adds the node to the floor, with its empty disks and its DaemonSets' pods."""
+    def install(self, template: TemplateNode, node: Node, added_by: str = "") -> NodeInfo:
+        """Add the node to the scheduler, with its empty disks and its DaemonSet pods."""
         node_info = self.scheduler.add_node(node, added_by)
-        self.scheduler.volumes.add_empty_disks(node, model.disks)
+        self.scheduler.volumes.add_empty_disks(node, template.disks)
         for pod_info in self.daemon_sets.missing_from(node_info):
             self.scheduler.add_pod(pod_info, node_info)
         return node_info
 
-    def _on_trial(self, group: NodeGroup, pod: Pod) -> Blocker | None:
-        """After a node that did not help such a pod, a group adds one node until one does."""
-        purchases = self.purchases
-        if not purchases.has_failed(pod):
+    def _single_node_blocker(self, group: NodeGroup, pod: Pod) -> Blocker | None:
+        """Allow one node at a time after a node did not help such a pod, until one does."""
+        history = self.history
+        if not history.has_failed(pod):
             return None
-        own, key = purchases.find(group.name, pod), purchases.key_of(pod)
+        own, key = history.find(group.name, pod), history.key_of(pod)
         if not (own and own.backoff_seconds) and key in self._running_on(group, key[0]):
             return None
         alike = (
-            purchases.find(group.name, other) is own if own else purchases.key_of(other) == key
+            history.find(group.name, other) is own if own else history.key_of(other) == key
             for other in self.added_for[group.name].values()
         )
         if (own and own.retry_at is None) or any(alike):
@@ -238,47 +238,40 @@ class ScaleUpSimulator:
             return Blocker("placement", reason, FailureRank.BARRED)
         return None
 
-    def _running_on(self, group: NodeGroup, namespace: str) -> set[Key]:
+    def _running_on(self, group: NodeGroup, namespace: str) -> set[EntryKey]:
         if (group.name, namespace) not in self._running:
-            node_infos = filter(
-                None, map(self.scheduler.node_infos.get, self._nodes_of[group.name])
-            )
-            pods = (
-                x.pod for node_info in node_infos for x in node_info.pods if x.pod.spec.node_name
-            )
+            nodes = filter(None, map(self.scheduler.node_infos.get, self._nodes_of[group.name]))
+            pods = (x.pod for node in nodes for x in node.pods if x.pod.spec.node_name)
             self._running[group.name, namespace] = {
-                self.purchases.key_of(pod) for pod in pods if pod.metadata.namespace == namespace
+                self.history.key_of(pod) for pod in pods if pod.metadata.namespace == namespace
             }
         return self._running[group.name, namespace]
 
-    def _as_it_came(self, group: NodeGroup) -> tuple[NodeInfo, bool] | None:
-        """The group's newest node with only its own overhead, and whether it is still empty."""
+    def _newest_node(self, group: NodeGroup) -> tuple[NodeInfo, bool] | None:
+        """Return the group's newest node with only its overhead pods, and whether it is empty."""
         members = [each for each in group.status.members if each.counted]
         node_info = self.scheduler.node_infos.get(members[-1].name) if members else None
         if not node_info or node_info.added_by or node_info.node.spec.unschedulable:
             return None
         if group.status.updated_replicas == 0:
             return None
-        return self.daemon_sets.as_it_came(node_info), is_empty(node_info)
+        return self.daemon_sets.overhead_only(node_info), is_empty(node_info)
 
-    def _seen_to_refuse(self, group: NodeGroup, pending: PendingPod) -> Blocker | None:
-        """A real node can get more than its template shows. Then the next would be no better."""
+    def _newest_node_blocker(self, group: NodeGroup, pending: PendingPod) -> Blocker | None:
+        """Check the pod against the newest real node, which may differ from the template."""
         if (newest := self._newest.get(group.name)) is None:
             return None
-        node_info, empty = newest
-        refusal = filters.filter_capacity(pending.pod_info, node_info)
-        if empty and not refusal and placement.selects(pending.pod.spec, node_info.node):
-            refusal = filters.filter_constraints(pending.pod, node_info) or filters.filter_ready(
-                pending.pod, node_info
-            )
-        if refusal is None or self.waits_for_block(refusal):
+        (node, empty), pod = newest, pending.pod
+        failure = filters.filter_capacity(pending.pod_info, node)
+        if empty and not failure and placement.selects(pod.spec, node.node):
+            failure = filters.filter_constraints(pod, node) or filters.filter_ready(pod, node)
+        if failure is None or self.waits_for_pod_cidr(failure):
             return None
-        self.unhelpful_nodes.add(node_info.name)
-        reason = f"would be like {node_info.name}, which {refusal.reason}"
-        return Blocker(refusal.wall, reason, max(refusal.rank, FailureRank.UNFIT))
+        reason = f"would be like {node.name}, which {failure.reason}"
+        return Blocker(failure.wall, reason, max(failure.rank, FailureRank.UNFIT))
 
     def _waste(self, group: NodeGroup, pending_pods: Sequence[PendingPod]) -> float:
-        """The unused shares of a new node's resources, summed, once it is filled from the queue."""
+        """Fill a new node from the queue, and return the sum of its resources' unused shares."""
         scheduler = self.scheduler
         with scheduler.trial():
             new = self._install(group, self.limits.next_node(group))
@@ -295,38 +288,38 @@ class ScaleUpSimulator:
             disks = (x.free / max(x.size, 1) for x in scheduler.volumes.capacity.spaces(new.name))
             return round(_unused(new.free, new.allocatable) + sum(disks), 6)
 
-    def _bulk(self, group: NodeGroup) -> tuple[int, int]:
-        """Of two nodes that waste like shares, the smaller costs less."""
-        model = self.limits.templates[group.name]
-        cores = quantity.milli(model.node.status.allocatable.get("cpu", 0))
-        return sum(model.disks.values()), cores
+    def _node_size(self, group: NodeGroup) -> tuple[int, int]:
+        """Return the tie-breaker for equal waste: the smaller node costs less."""
+        template = self.limits.templates[group.name]
+        cores = quantity.milli(template.node.status.allocatable.get("cpu", 0))
+        return sum(template.disks.values()), cores
 
     def _install(self, group: NodeGroup, node: Node) -> NodeInfo:
         return self.install(self.limits.templates[group.name], node, group.name)
 
-    def _foresee(self, group: NodeGroup, member: Member) -> None:
-        """A node that has just registered counts as it will be once it works."""
+    def _assume_started(self, group: NodeGroup, member: Member) -> None:
+        """Replace a node that has just registered by what it will be once it has started."""
         node_info = self.scheduler.node_infos.get(member.name)
         if node_info is None or not member.counted or not self._is_young(group, member):
             return
-        node, model = node_info.node, self.limits.templates[group.name]
+        node, template = node_info.node, self.limits.templates[group.name]
         node_pools = self.scheduler.volumes.capacity.node_pools(node.name)
         # Many drivers and CNIs keep a taint of their own on a node until they run there.
         empty = is_empty(node_info)
-        extra = [each for each in node.spec.taints if each not in model.node.spec.taints]
+        extra = [each for each in node.spec.taints if each not in template.node.spec.taints]
         starting = not node.ready or any(empty or is_startup_taint(each.key) for each in extra)
-        if node.spec.unschedulable or not (starting or model.disks.keys() - node_pools.keys()):
+        if node.spec.unschedulable or not (starting or template.disks.keys() - node_pools.keys()):
             return
-        if node.name in self._unserved:
+        if node.name in self._without_pod_cidr:
             return
-        finished = model.finished(node)
-        finished.spec.pod_cidrs = node.pod_cidrs or self.limits.granted.get(node.name, ())
+        finished = template.finished(node)
+        finished.spec.pod_cidrs = node.pod_cidrs or self.limits.allocated.get(node.name, ())
         pods = list(node_info.pods)
         for pod_info in pods:
             self.scheduler.remove_pod(pod_info, node_info)
         node_info = self.scheduler.add_node(finished)
         if not node_pools:
-            self.scheduler.volumes.add_empty_disks(finished, model.disks)
+            self.scheduler.volumes.add_empty_disks(finished, template.disks)
         for pod_info in pods:
             self.scheduler.add_pod(pod_info, node_info)
         for pod_info in self.daemon_sets.missing_from(node_info):
@@ -334,13 +327,11 @@ class ScaleUpSimulator:
 
     def _is_young(self, group: NodeGroup, member: Member) -> bool:
         registered = self.scheduler.node_infos[member.name].node.metadata.creation_timestamp
-        return (
-            registered is None or self._snapshot.time - registered < traits_of(group).join_timeout
-        )
+        return registered is None or self._now - registered < traits_of(group).join_timeout
 
 
-def would_not_help(group: str, refusal: Blocker) -> str:
-    return f"a new node of NodeGroup {group} would not help: it {refusal.reason}"
+def would_not_help(group: str, blocker: Blocker) -> str:
+    return f"a new node of NodeGroup {group} would not help: it {blocker.reason}"
 
 
 def is_empty(node_info: NodeInfo) -> bool:
@@ -348,5 +339,5 @@ def is_empty(node_info: NodeInfo) -> bool:
 
 
 def _unused(free: Mapping[str, int], allocatable: Mapping[str, int]) -> float:
-    paid_for = (name for name in allocatable if name in ("cpu", "memory") or "/" in name)
-    return sum(free[name] / allocatable[name] for name in paid_for if allocatable[name])
+    costly = (name for name in allocatable if name in ("cpu", "memory") or "/" in name)
+    return sum(free[name] / allocatable[name] for name in costly if allocatable[name])

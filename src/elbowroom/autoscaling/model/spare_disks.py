@@ -1,6 +1,7 @@
-"""The empty nodes that a Headroom needs for their free disk.
+"""Keeps the empty nodes that a Headroom needs for their free disk.
 
-Its probe has gone once such a node has come, and would buy it back at once.
+The Headroom's disk probe pod is deleted once such a node has joined. If the node were removed, a
+new probe pod would cause another scale-up at once.
 """
 
 import contextlib
@@ -17,23 +18,23 @@ from elbowroom.kube.objects.node import ALL_NODES
 
 class SpareDisks:
     def __init__(self, snapshot: Snapshot, leaving: Collection[str]) -> None:
-        # For each Headroom and domain: how many nodes it asks for, and those that have the room.
-        self._reserves: list[tuple[int, set[str]]] = []
+        # For each Headroom and domain: the number of nodes required, and the nodes that qualify.
+        self._required: list[tuple[int, set[str]]] = []
         nodes = [x for x in snapshot[ALL_NODES] if is_schedulable(x) and x.name not in leaving]
         for headroom in snapshot[ALL_HEADROOMS]:
             if disk := headroom.spec.disk:
-                roomy = defaultdict(set)
+                by_domain = defaultdict(set)
                 with contextlib.suppress(BadInput):
                     policy = HeadroomPolicy.of(headroom.spec)
                     for node in filter(policy.has_disk, filter(policy.tolerates, nodes)):
-                        roomy[policy.domain_of(node)].add(node.name)
-                roomy.pop(None, None)
-                self._reserves += [(disk.nodes, names) for names in roomy.values()]
+                        by_domain[policy.domain_of(node)].add(node.name)
+                by_domain.pop(None, None)
+                self._required += [(disk.nodes, names) for names in by_domain.values()]
 
-    def give_up(self, node: str) -> bool:
-        """Whether the node can be spared. If so, it no longer counts."""
-        if any(node in names and len(names) <= least for least, names in self._reserves):
+    def try_release(self, node: str) -> bool:
+        """Stop counting the node and return True, unless a Headroom needs it."""
+        if any(node in names and len(names) <= least for least, names in self._required):
             return False
-        for _, names in self._reserves:
+        for _, names in self._required:
             names.discard(node)
         return True

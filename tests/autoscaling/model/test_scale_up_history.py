@@ -1,4 +1,4 @@
-from elbowroom.autoscaling.model.purchases import Purchases
+from elbowroom.autoscaling.model.scale_up_history import ScaleUpHistory
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import meta
 from elbowroom.kube.objects.pod import Pod
@@ -7,7 +7,7 @@ from tests.support import workloads
 
 def key_of(**spec):
     pod = meta.convert(workloads.pod("shop/web", **spec), Pod)
-    return Purchases(Snapshot(meta.utc_now())).key_of(pod)
+    return ScaleUpHistory(Snapshot(meta.utc_now())).key_of(pod)
 
 
 def test_equal_pods_have_one_digest_however_their_defaults_were_decoded():

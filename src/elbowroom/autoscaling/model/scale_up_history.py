@@ -1,7 +1,7 @@
-"""Looks up a pod in the groups' `status.purchases`: were nodes added for it, and did they help?
+"""Reads and extends `status.purchases`: the pods that each NodeGroup has added nodes for.
 
-An entry stands for all pods of a namespace that ask the same of a node. Names, labels, owners and
-images are left out, so that a pod which its controller makes again finds the same entry.
+An entry stands for all pods of a namespace with the same scheduling requirements. Names, labels,
+owners and images are left out, so that a pod which its controller recreates finds the same entry.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import Purchase
@@ -19,35 +20,34 @@ from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import ALL_CLAIMS
 from elbowroom.scheduling.node_info import PodInfo
 
-# Beyond either, a namespace's further pods share one entry. That bounds the size of the status,
-# and what a tenant gains by varying its pods. Evicting entries would bound neither.
-MOST_PER_NAMESPACE = 16
-_MOST_PER_GROUP = 500
+# Beyond either limit, a namespace's further pods share one entry. That bounds the size of the
+# status, and what a tenant gains by varying its pods. Evicting entries would bound neither.
+MAX_PER_NAMESPACE = 16
+_MAX_PER_GROUP = 500
 _ALL_OTHERS = ""
 
 # A namespace and a digest.
-Key = tuple[str, str]
+EntryKey = tuple[str, str]
 
 
-class Purchases:
+class ScaleUpHistory:
     def __init__(self, snapshot: Snapshot) -> None:
         self._now = snapshot.time
         self._claims = {each.key: each for each in snapshot[ALL_CLAIMS]}
         self._digests: dict[str, tuple[Pod, str]] = {}
-        # By group.
-        self.entries: dict[str, dict[Key, Purchase]] = {}
+        # By group name.
+        self.entries: dict[str, dict[EntryKey, Purchase]] = {}
         for group in snapshot[ALL_NODE_GROUPS]:
-            settings = _settings(group)
+            settings = _settings_digest(group)
             current = (each for each in group.status.purchases if each.settings == settings)
             self.entries[group.name] = {(x.namespace, x.digest): x for x in current}
 
-    def key_of(self, pod: Pod) -> Key:
+    def key_of(self, pod: Pod) -> EntryKey:
+        """Return the key of the pod's entry. Digests are stored, so their input must not change."""
         known = self._digests.get(pod.key)
         if known is None or known[0] is not pod:
             pod_info = PodInfo.of(pod)
-            rules = msgspec.structs.replace(
-                pod.spec, node_name="", containers=(), init_containers=(), volumes=()
-            )
+            rules = replace(pod.spec, node_name="", containers=(), init_containers=(), volumes=())
             claims = filter(None, map(self._claims.get, pod.claim_keys))
             disks = sorted((each.class_name, each.requested) for each in claims)
             parts = rules, pod_info.requests, pod_info.ports, str(disks)
@@ -59,8 +59,8 @@ class Purchases:
             return None
         return entries.get(self.key_of(pod)) or entries.get((pod.metadata.namespace, _ALL_OTHERS))
 
-    def refusal(self, group: str, pod: Pod) -> Blocker | None:
-        """Why the group adds no node for the pod, whatever the prediction says."""
+    def blocker(self, group: str, pod: Pod) -> Blocker | None:
+        """Return the back-off that keeps the group from adding a node for the pod, if any."""
         entry = self.find(group, pod)
         if not (entry and entry.refusal) or (entry.retry_at and entry.retry_at <= self._now):
             return None
@@ -68,12 +68,12 @@ class Purchases:
         return Blocker("placement", entry.refusal + until, FailureRank.BARRED)
 
     def has_failed(self, pod: Pod) -> bool:
-        """Whether a node of any group has recently been of no help to such a pod."""
+        """Whether a scale-up of any group has recently failed to help such a pod."""
         found = (self.find(group, pod) for group in self.entries)
         return any(each and (each.refusal or each.backoff_seconds) for each in found)
 
     def record(self, group: NodeGroup, pods: Iterable[Pod]) -> None:
-        """Notes that the group adds nodes for these pods now."""
+        """Record that the group adds nodes for these pods now."""
         entries, now = self.entries[group.name], self._now.replace(microsecond=0)
         counts = Counter(namespace for namespace, _ in entries)
         for pod in pods:
@@ -82,22 +82,22 @@ class Purchases:
                 continue
             namespace, digest = (last.namespace, last.digest) if last else self.key_of(pod)
             if not last:
-                if counts[namespace] >= MOST_PER_NAMESPACE or len(entries) >= _MOST_PER_GROUP:
+                if counts[namespace] >= MAX_PER_NAMESPACE or len(entries) >= _MAX_PER_GROUP:
                     digest = _ALL_OTHERS
                 counts[namespace] += 1
             entries[namespace, digest] = Purchase(
                 namespace,
                 digest,
                 pod.name,
-                _settings(group),
+                _settings_digest(group),
                 now,
                 failures=last.failures if last else 0,
                 backoff_seconds=last.backoff_seconds if last else 0,
             )
 
 
-def _settings(group: NodeGroup) -> str:
-    return _digest(msgspec.structs.replace(group.spec, replicas=None, scaling=None))
+def _settings_digest(group: NodeGroup) -> str:
+    return _digest(replace(group.spec, replicas=None, scaling=None))
 
 
 def _digest(value: object) -> str:
@@ -106,9 +106,9 @@ def _digest(value: object) -> str:
 
 
 def _all_fields(value: object) -> object:
-    """msgspec omits a default by identity, so two processes can encode equal structs differently.
+    """Convert structs to dicts of their non-empty fields, so a new field changes no digest.
 
-    Empty fields are left out, so that a new one does not change the stored digests.
+    msgspec omits a default by identity, so two processes can encode equal structs differently.
     """
     if isinstance(value, msgspec.Struct):
         return {name: _all_fields(x) for name, x in msgspec.structs.asdict(value).items() if x}

@@ -1,4 +1,4 @@
-"""The extender and the webhook on bodies that are odd, or not what they take."""
+"""The extender and the webhook, given malformed or unusual request bodies."""
 
 import base64
 import gzip
@@ -12,7 +12,7 @@ import pytest
 from elbowroom.kube import endpoints
 from elbowroom.kube.cache import Caches
 from elbowroom.operator import client_auth, server, webhook
-from elbowroom.operator.scheduler_calls import SchedulerCalls
+from elbowroom.operator.scheduler_calls import ExtenderHandler
 from elbowroom.sandbox.processes import free_port
 from elbowroom.storage.controllers.listers import Listers
 from elbowroom.storage.scheduler.webhook import MARK
@@ -28,8 +28,8 @@ TOO_DEEP = b"[" * 1_000_000 + b"]" * 1_000_000
 async def post(caplog):
     async def send(path, body, **headers):
         if path == FILTER:
-            calls = SchedulerCalls(None, lambda: None, None, None, "")
-            app = server.extender(calls, client_auth.anyone)
+            calls = ExtenderHandler(None, lambda: None, None, None, "")
+            app = server.extender(calls, client_auth.allow_all)
         else:
             app = webhook.application(SimpleNamespace(listers=Listers(Caches(None), "")))
         port = free_port()
@@ -46,7 +46,7 @@ async def post(caplog):
 
 
 def about(pod):
-    """A body that both take."""
+    """Return a body that both endpoints accept."""
     request = {"uid": "1", "operation": "CREATE", "object": pod}
     return msgspec.json.encode({"Pod": pod, "NodeNames": ["a"], "request": request})
 

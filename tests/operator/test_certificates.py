@@ -16,7 +16,7 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.secret import SECRETS
 from elbowroom.kube.objects.storage import STORAGE_CLASSES
 from elbowroom.operator import client_auth, tls
-from elbowroom.operator.certificates import WEBHOOKS, Certificates
+from elbowroom.operator.certificates import WEBHOOKS, CertificateReconciler
 from elbowroom.sandbox import pki
 from elbowroom.sandbox.processes import free_port
 from tests.support import disks
@@ -37,7 +37,7 @@ def certificate_in(file):
 
 
 async def until_in_use(cluster, *folders):
-    """The stored authority, once every folder has it."""
+    """Return the stored CA, once every folder has it."""
 
     async def agreed():
         stored = (await cluster.client.get(SECRETS, "authority", NAMESPACE)).data.get("ca.crt")
@@ -68,11 +68,11 @@ async def test_replicas_agree_renew_and_keep_the_ca_bundle_current(cluster, secr
         for folder in folders:
             caches = Caches(cluster.client)
             options = {"namespace": NAMESPACE, "secret": "authority", "webhook": True}
-            keeper = Certificates(
+            reconciler = CertificateReconciler(
                 cluster.client, caches, folder=folder, clock=lambda: now[0], **options
             )
             await stack.enter_async_context(
-                tasks.background(tasks.first(caches.run(), keeper.run()))
+                tasks.background(tasks.first(caches.run(), reconciler.run()))
             )
         hook = {
             "name": "pods.elbowroom.dev",
@@ -133,10 +133,10 @@ async def test_the_extender_serves_the_scheduler_and_a_standby_and_nobody_else(
     await cluster.create(disks.CLAIMS, disks.claim("data", "1Gi"))
     pod, scheduler = disks.pod("p", "data"), clients.issue("system:kube-scheduler")
 
-    async def the_leaders_verdict_comes_through_the_standby():
+    async def standby_forwards_the_leaders_answer():
         return (await call(standby_port, scheduler))["FailedAndUnresolvableNodes"]
 
-    assert "no room" in (await eventually(the_leaders_verdict_comes_through_the_standby))["n"]
+    assert "no room" in (await eventually(standby_forwards_the_leaders_answer))["n"]
     assert await call(leader_port, clients.issue("system:node:n")) == 403
     for pair in (None, strangers.issue("system:kube-scheduler")):
         with pytest.raises(aiohttp.ClientError):
@@ -172,7 +172,7 @@ def test_without_a_certificate_only_loopback_may_call(peer, own, allowed):
 
     request = make_mocked_request("POST", "/scheduler/filter", transport=Connection())
     with contextlib.nullcontext() if allowed else pytest.raises(web.HTTPForbidden):
-        client_auth.on_loopback(request)
+        client_auth.require_loopback(request)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ async def sandbox(kube_bin, tmp_path):
 
 
 async def set_up(sandbox):
-    """The tenant's kubeconfig, and a node that it may use."""
+    """Return the tenant's kubeconfig, and add a node that the tenant may use."""
     await sandbox.create(POD_RANGES, ranges.pod_range("pods", "10.64.0.0/16 by 24"))
     template = {"disks": [{"pool": "ssd", "size": "20Gi", "diskOffering": "local-ssd"}]}
     shared = {"scaling": {"min": 1, "max": 2}, "nodeTemplate": template}
@@ -96,7 +96,7 @@ async def write_odd_objects(tenant, node):
 
 
 async def change_odd_objects(tenant, made):
-    """Each kind is seen to change and to go. A pod's deletion gets the longest grace period."""
+    """Update and delete each kind. A pod's deletion gets the longest grace period."""
     odd = OddObjects(SEED, TENANT, ())
     for resource, item in made:
         if item.name in ("odd-1", "odd-2"):
@@ -109,7 +109,7 @@ async def change_odd_objects(tenant, made):
 
 
 async def is_served(sandbox, operator, name):
-    """A pod that needs a new node, its block and a volume."""
+    """Run a pod that needs a new node, a podCIDR and a volume."""
     selector = {"elbowroom.dev/node-group": "reserved"}
     await disks.submit(sandbox, name, "5Gi", cpu="3", tolerations=[RESERVED], nodeSelector=selector)
     node = await sandbox.client.get(NODES, await disks.node_running(sandbox, name))
@@ -121,7 +121,7 @@ async def is_served(sandbox, operator, name):
 
 
 async def commands_answer(sandbox):
-    """Between them they list every kind. The other plans are tried on snapshots."""
+    """These commands together list every kind. The other plans are tried on snapshots."""
     (pod := sandbox.folder / "pod.yaml").write_text(str(disks.pod("new")))
     for words, codes in (
         (("snapshot",), (0,)),

@@ -1,4 +1,4 @@
-"""What takes more than one part, in a whole sandbox and under the chart's permissions."""
+"""Behaviour that needs several parts, in a whole sandbox and under the chart's permissions."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ async def sandbox(kube_bin, tmp_path):
 
 
 async def confine_the_operator(cluster):
-    """Starts it again as the chart would: in a namespace of its own, with its service account."""
+    """Restart the operator as the chart would: in its own namespace, with its ServiceAccount."""
     plane, client = cluster.plane, cluster.client
     administrator = plane.processes["operator"]
     administrator.kill()

@@ -1,4 +1,4 @@
-"""What cannot be read is handled on the safe side, and a failed handler ends the term."""
+"""Objects that cannot be decoded are handled safely, and a failed handler ends the term."""
 
 import asyncio
 

@@ -19,7 +19,7 @@ class Operator(Process):
         super().__init__(f"operator-{port}", python_module("elbowroom", "operator", *flags), logs)
 
     async def get(self, path):
-        """The status and the text; status 0 while nothing listens."""
+        """Return the status and the text. The status is 0 while nothing listens."""
         try:
             async with aiohttp.request("GET", self.url + path) as response:
                 return response.status, await response.text()

@@ -28,7 +28,7 @@ def status_of(*manifests, **options):
 
 
 def machines(count, **fields):
-    """n0, n1 and so on, whose blocks are the first /24s of 10.0.0.0/8."""
+    """Return Nodes n0, n1 and so on, whose podCIDRs are the first /24s of 10.0.0.0/8."""
     return [machine(number, **fields) for number in range(count)]
 
 
@@ -84,7 +84,7 @@ def volume(name, class_name, size):
 
 
 def busy_cluster(nodes, *, spare_ranges=0):
-    """Its first range is the smallest that holds the nodes, and its history has 30 days."""
+    """Return a cluster with 30 days of history, and the smallest PodRange that holds it."""
     rng, bits = random.Random(nodes), nodes.bit_length()
     grouped = min(nodes, 1000)
     found = [
@@ -101,8 +101,8 @@ def busy_cluster(nodes, *, spare_ranges=0):
         name, free = f"n{number}", int(rng.triangular(0, 500, 120))
         labels = {ZONE: "ab"[number % 2], TOPOLOGY_LABEL: name}
         labels |= {GROUP_LABEL: "workers"} if number < grouped else {}
-        room = {"capacity.topolvm.io/00default": str(rng.randrange(200, 1000) * GIB)}
-        node = machine(number, "8", labels, room)
+        annotations = {"capacity.topolvm.io/00default": str(rng.randrange(200, 1000) * GIB)}
+        node = machine(number, "8", labels, annotations)
         node["spec"]["podCIDRs"] = [node["spec"]["podCIDR"], f"fd00:1:0:{number:x}::/64"]
         app = pod(f"app-{number}", "5", name)
         app["spec"]["containers"][0]["resources"]["requests"]["memory"] = "7Gi"

@@ -1,4 +1,4 @@
-"""The operator's own certificate authority. No I/O, and no clock."""
+"""Builds CA and leaf certificates, for the operator and the sandbox. No I/O, and no clock."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -8,10 +8,11 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-AUTHORITY_LIFE = timedelta(days=3650)
-SERVER_LIFE = timedelta(days=30)
+_AUTHORITY_LIFETIME = timedelta(days=3650)
+_LEAF_LIFETIME = timedelta(days=30)
 _CLOCK_SKEW = timedelta(hours=1)
 _SUBJECT = "elbowroom-authority"
 
@@ -33,30 +34,26 @@ class KeyPair:
         return cls(parsed, private) if private.public_key() == parsed.public_key() else None
 
     @property
-    def certificate_text(self) -> bytes:
-        return self.certificate.public_bytes(serialization.Encoding.PEM)
+    def certificate_pem(self) -> bytes:
+        return self.certificate.public_bytes(Encoding.PEM)
 
     @property
-    def key_text(self) -> bytes:
-        return self.key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
+    def key_pem(self) -> bytes:
+        return self.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
-    def is_due(self, now: datetime) -> bool:
-        """Half way through its life, which leaves the other half for copies to be replaced."""
+    def needs_renewal(self, now: datetime) -> bool:
+        """Whether half the lifetime has passed. The rest is time for copies to be replaced."""
         start, end = self.certificate.not_valid_before_utc, self.certificate.not_valid_after_utc
         return now >= start + (end - start) / 2
 
 
-def authority(now: datetime, old: KeyPair | None = None) -> KeyPair:
-    """A renewal keeps the key, so that whoever holds the old certificate trusts what follows."""
-    key = old.key if old else ec.generate_private_key(ec.SECP256R1())
-    subject = old.certificate.subject if old else _name(_SUBJECT)
+def new_authority(now: datetime, old: KeyPair | None = None, name: str = _SUBJECT) -> KeyPair:
+    """Create a CA, or renew `old` with the same key so that its holders trust the new one."""
+    key = old.key if old else new_key()
+    subject = old.certificate.subject if old else subject_of(name)
     signs = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
     builder = (
-        _builder(subject, key, now, AUTHORITY_LIFE)
+        _builder(subject, key, now, _AUTHORITY_LIFETIME)
         .issuer_name(subject)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs, critical=True)
@@ -64,20 +61,27 @@ def authority(now: datetime, old: KeyPair | None = None) -> KeyPair:
     return KeyPair(builder.sign(key, hashes.SHA256()), key)
 
 
-def server(issuer: KeyPair, name: str, now: datetime) -> KeyPair:
-    """Also good as a client's, which a standby is to the leader."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    names = [x509.DNSName(name), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+def issue(
+    issuer: KeyPair, subject: x509.Name, host: str, now: datetime, life: timedelta = _LEAF_LIFETIME
+) -> KeyPair:
+    """Issue a certificate for a client, or for a server at `host` or 127.0.0.1."""
+    key = new_key()
+    names = [x509.DNSName(host), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    # From Python 3.13, ssl's default context refuses a chain without key identifiers.
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.key.public_key())
     builder = (
-        _builder(_name("elbowroom"), key, now, SERVER_LIFE)
+        _builder(subject, key, now, life)
         .issuer_name(issuer.certificate.subject)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         .add_extension(signer, critical=False)
     )
     return KeyPair(builder.sign(issuer.key, hashes.SHA256()), key)
+
+
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
 
 
 def _builder(
@@ -92,5 +96,7 @@ def _builder(
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 
-def _name(common: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common)])
+def subject_of(name: str, group: str | None = None) -> x509.Name:
+    """Return the subject that Kubernetes reads as this user and group."""
+    parts = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group)] if group else []
+    return x509.Name([*parts, x509.NameAttribute(NameOID.COMMON_NAME, name)])

@@ -1,6 +1,6 @@
-"""Keeps the authority in its Secret, this replica's certificate in a folder, and the caBundle.
+"""Maintains the CA's Secret, this replica's certificate files and the webhook's caBundle.
 
-Every replica does this, leading or not: each write is guarded, and the first one wins.
+Every replica does this, leading or not. Each write checks the resourceVersion, so the first wins.
 """
 
 import contextlib
@@ -31,13 +31,13 @@ class _ClientConfig(meta.Struct):
     ca_bundle: bytes = b""
 
 
-class _Hook(meta.Struct):
+class _Webhook(meta.Struct):
     name: str
     client_config: _ClientConfig = msgspec.field(default_factory=_ClientConfig)
 
 
 class WebhookConfiguration(meta.Object):
-    webhooks: tuple[_Hook, ...] = ()
+    webhooks: tuple[_Webhook, ...] = ()
 
 
 WEBHOOKS = Resource(
@@ -48,7 +48,7 @@ WEBHOOKS = Resource(
 )
 
 
-class Certificates:
+class CertificateReconciler:
     def __init__(
         self,
         client: Client,
@@ -60,19 +60,16 @@ class Certificates:
         webhook: bool,
         clock: Callable[[], datetime] = meta.utc_now,
     ) -> None:
-        self._client = client
-        self._caches = caches
+        self._client, self._caches, self._folder, self._clock = client, caches, folder, clock
         self._key = f"{namespace}/{secret}"
         self._name = tls.server_name(namespace)
-        self._folder = folder
-        self._clock = clock
         self._secrets = caches.of(Query(SECRETS, namespace, secret))
-        self._hooks = caches.of(Query(WEBHOOKS, name=WEBHOOK_CONFIGURATION)) if webhook else None
+        self._webhooks = caches.of(Query(WEBHOOKS, name=WEBHOOK_CONFIGURATION)) if webhook else None
         self._controller = Controller("certificates", self._reconcile)
-        # Lets the listeners start. It is stored only if the Secret holds no authority.
-        self._authority = authority.authority(clock())
+        # A temporary CA lets the listeners start before the Secret has been read.
+        self._authority = authority.new_authority(clock())
         try:
-            self._own = self._issue(self._authority)
+            self._leaf = self._issue(self._authority)
         except OSError as error:
             raise BadInput(f"cannot write certificates to {folder}: {error.strerror}") from None
 
@@ -81,8 +78,8 @@ class Certificates:
         self._wake()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._secrets.subscribed(self._wake))
-            if self._hooks is not None:
-                stack.enter_context(self._hooks.subscribed(self._wake))
+            if self._webhooks is not None:
+                stack.enter_context(self._webhooks.subscribed(self._wake))
             await self._controller.run()
 
     def _wake(self, *_: object) -> None:
@@ -90,17 +87,19 @@ class Certificates:
 
     async def _reconcile(self, _: str) -> float:
         secret = self._secrets.get(self._key)
-        stored = await self._stored(secret) if secret else self._authority
-        if stored.certificate != self._authority.certificate or self._own.is_due(self._clock()):
-            self._own = self._issue(stored)
+        stored = await self._ensure_authority(secret) if secret else self._authority
+        if stored.certificate != self._authority.certificate or self._leaf.needs_renewal(
+            self._clock()
+        ):
+            self._leaf = self._issue(stored)
             self._authority = stored
         if secret is None:
-            # The right to create a Secret cannot be narrowed to one name.
+            # The operator may not create it: RBAC cannot limit `create` to one name.
             raise Failure(f"there is no Secret {self._key} to keep the authority in: create it")
-        await self._publish()
+        await self._patch_ca_bundle()
         return _RECHECK_SECONDS
 
-    async def _stored(self, secret: Secret) -> authority.KeyPair:
+    async def _ensure_authority(self, secret: Secret) -> authority.KeyPair:
         texts = [secret.data.get(key, b"") for key in ("ca.crt", "ca.key")]
         stored = authority.KeyPair.parse(*texts)
         if stored is None and any(texts):
@@ -108,31 +107,31 @@ class Certificates:
                 f"ca.crt and ca.key in Secret {self._key} are not a certificate and its ECDSA key:"
                 " remove both to get new ones"
             )
-        if stored and not stored.is_due(self._clock()):
+        if stored and not stored.needs_renewal(self._clock()):
             return stored
-        fresh = authority.authority(self._clock(), stored)
-        patch = {"data": {"ca.crt": fresh.certificate_text, "ca.key": fresh.key_text}}
+        fresh = authority.new_authority(self._clock(), stored)
+        patch = {"data": {"ca.crt": fresh.certificate_pem, "ca.key": fresh.key_pem}}
         self._secrets.assume(await self._client.patch(SECRETS, secret, patch, if_unchanged=True))
         log.info("stored a certificate authority", renewal=stored is not None)
         return fresh
 
     def _issue(self, issuer: authority.KeyPair) -> authority.KeyPair:
-        """Does not yield, so no handshake sees half of the files."""
-        own = authority.server(issuer, self._name, self._clock())
+        """Write this replica's files. It never awaits, so no handshake sees only some of them."""
+        leaf = authority.issue(issuer, authority.subject_of("elbowroom"), self._name, self._clock())
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, text in (
-            ("ca.crt", issuer.certificate_text),
-            ("tls.key", own.key_text),
-            ("tls.crt", own.certificate_text),
+            ("ca.crt", issuer.certificate_pem),
+            ("tls.key", leaf.key_pem),
+            ("tls.crt", leaf.certificate_pem),
         ):
             flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
             with os.fdopen(os.open(self._folder / name, flags, 0o600), "wb") as file:
                 file.write(text)
-        return own
+        return leaf
 
-    async def _publish(self) -> None:
-        bundle = self._authority.certificate_text
-        for found in list(self._hooks or ()):
+    async def _patch_ca_bundle(self) -> None:
+        bundle = self._authority.certificate_pem
+        for found in list(self._webhooks or ()):
             stale = [each for each in found.webhooks if each.client_config.ca_bundle != bundle]
             if stale:
                 hooks = [{"name": x.name, "clientConfig": {"caBundle": bundle}} for x in stale]

@@ -1,4 +1,4 @@
-"""Who may call the extender. A caller can read free space, and hold it for pods of its choice."""
+"""Authorizes calls to the scheduler extender, whose callers can read and reserve disk space."""
 
 import ipaddress
 from collections.abc import Callable, Collection
@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection
 from aiohttp import web
 
 # Raises HTTPForbidden.
-Guard = Callable[[web.Request], None]
+Authorizer = Callable[[web.Request], None]
 
 
-def anyone(_: web.Request) -> None:
+def allow_all(_: web.Request) -> None:
     pass
 
 
-def on_loopback(request: web.Request) -> None:
-    """Both ends count: a mesh's proxy brings outside calls from a loopback address."""
+def require_loopback(request: web.Request) -> None:
+    """Require loopback at both ends, since a mesh's proxy relays outside calls from loopback."""
     ends = [request.get_extra_info(end) for end in ("peername", "sockname")]
     if not all(end and ipaddress.ip_address(end[0]).is_loopback for end in ends):
         raise web.HTTPForbidden(
@@ -22,14 +22,17 @@ def on_loopback(request: web.Request) -> None:
         )
 
 
-def certified(clients: Collection[str], replica: str) -> Guard:
-    """TLS has checked the signature. But a cluster's authority also signs for every kubelet."""
+def require_certificate(clients: Collection[str], replica: str) -> Authorizer:
+    """Return a check that the client's certificate names one of `clients`, or a replica.
 
-    def guard(request: web.Request) -> None:
+    TLS has checked the signature, but a cluster's CA also signs for every kubelet.
+    """
+
+    def authorize(request: web.Request) -> None:
         peer = request.get_extra_info("peercert") or {}
         subject = (pair for part in peer.get("subject", ()) for pair in part)
         named = any(key == "commonName" and name in clients for key, name in subject)
         if not named and ("DNS", replica) not in peer.get("subjectAltName", ()):
             raise web.HTTPForbidden(text="the certificate's name is not an --extender-client\n")
 
-    return guard
+    return authorize

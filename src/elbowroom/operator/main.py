@@ -1,4 +1,4 @@
-"""The operator's life: load the caches, stand by, lead, and stop cleanly."""
+"""Runs the operator: loads the caches, stands by, leads, and stops cleanly."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ COMPONENT = "elbowroom"
 # How long writes under way may take at a stop, before the next leader is told to fence.
 _DRAIN_SECONDS = 1.5
 # While a thread passes over all pods, the loop waits this long after each of its system calls.
-_THREAD_TURN_SECONDS = 0.0005
+_SWITCH_INTERVAL_SECONDS = 0.0005
 # Nearly all garbage here has no cycle, and needs no collection.
 _OBJECTS_PER_COLLECTION = 10_000
 
@@ -43,8 +43,8 @@ log = structlog.get_logger()
 
 
 async def run(credentials: Credentials, settings: OperatorSettings) -> None:
-    """Returns after SIGTERM or SIGINT."""
-    sys.setswitchinterval(_THREAD_TURN_SECONDS)
+    """Run the operator until SIGTERM or SIGINT."""
+    sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     with tasks.stop_signal() as stop:
         async with connect(credentials, leadership.FIELD_MANAGER) as client:
@@ -54,9 +54,9 @@ async def run(credentials: Credentials, settings: OperatorSettings) -> None:
             async with _serving(client, caches, parts, operator.leader_url, settings):
                 log.info("starting", version=elbowroom.__version__, parts=settings.parts)
                 try:
-                    await tasks.first(caches.run(), operator.work(), operator.drain_after(stop))
+                    await tasks.first(caches.run(), operator.run(), operator.drain_after(stop))
                 finally:
-                    await operator.resign()
+                    await operator.release_lease()
     log.info("stopped")
 
 
@@ -68,19 +68,18 @@ async def _serving(
     leader_url: Callable[[], str | None],
     settings: OperatorSettings,
 ) -> AsyncIterator[None]:
-    disks = next((part for part in parts if isinstance(part, StoragePart)), None)
+    storage = next((part for part in parts if isinstance(part, StoragePart)), None)
     async with contextlib.AsyncExitStack() as stack:
-        if door := settings.autoscaler:
-            # Here, so that an operator without the autoscaler never loads gRPC.
+        if listener := settings.autoscaler:
+            # Imported here, so that an operator without the autoscaler never loads gRPC.
             from elbowroom.autoscaling.externalgrpc import server as autoscaler
             from elbowroom.autoscaling.externalgrpc.provider import CloudProviderService
 
             service = CloudProviderService(caches, client).service()
-            await stack.enter_async_context(
-                autoscaler.serving(service, door.host, door.port, door.certificates)
-            )
-        await stack.enter_async_context(ports.serving(client, caches, disks, leader_url, settings))
-        yield
+            grpc = autoscaler.serving(service, listener.host, listener.port, listener.certificates)
+            await stack.enter_async_context(grpc)
+        async with ports.serving(client, caches, storage, leader_url, settings):
+            yield
 
 
 def _election(client: Client, settings: OperatorSettings) -> Election | None:
@@ -105,17 +104,14 @@ class _Operator:
     def __init__(
         self, client: Client, caches: Caches, parts: Sequence[Part], election: Election | None
     ) -> None:
-        self._client = client
-        self._caches = caches
-        self._parts = parts
-        self._election = election
+        self._client, self._caches, self._parts, self._election = client, caches, parts, election
         self._term: Term | None = None
 
     def leader_url(self) -> str | None:
         lease = self._election.rival if self._election else None
         return lease.metadata.annotations.get(leadership.URL) if lease else None
 
-    async def work(self) -> None:
+    async def run(self) -> None:
         await self._caches.until_loaded()
         log.info("caches loaded")
         # None of this is garbage, and a collection that looked at it all would stall the loop.
@@ -137,12 +133,12 @@ class _Operator:
         if self._term:
             await self._term.close(_DRAIN_SECONDS)
 
-    async def resign(self) -> None:
+    async def release_lease(self) -> None:
         if self._election and self._term:
             await self._election.release(self._term)
 
     async def _lead(self, term: Term) -> None:
-        """Returns if a handler has failed, so that the next term builds its totals anew."""
+        """Run the parts. Return if an event handler fails, so the next term rebuilds all state."""
         self._term = term
         failed = asyncio.Event()
 

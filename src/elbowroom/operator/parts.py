@@ -17,17 +17,17 @@ from elbowroom.storage.part import StoragePart
 
 
 class Part(Protocol):
-    """Asks for its caches when it is made, so that a standby keeps them warm."""
+    """One part of the operator. Its constructor opens its caches, so a standby keeps them warm."""
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        """Works until cancelled. All its state is rebuilt from the caches for each term."""
+        """Run the controllers until cancelled. Each term rebuilds all state from the caches."""
 
 
 PARTS: dict[str, Callable[[Caches, OperatorSettings], Part]] = {
-    "addresses": lambda caches, it: IpamPart(caches, it.namespace, it.service_ranges),
-    "disks": lambda caches, it: StoragePart(caches, it.namespace, it.disks),
-    "headroom": lambda caches, it: HeadroomPart(caches, it.namespace),
-    "nodes": lambda caches, it: NodeGroupsPart(caches, it.namespace, pod_cidr_counter(caches)),
+    "addresses": lambda caches, x: IpamPart(caches, x.namespace, x.service_ranges),
+    "disks": lambda caches, x: StoragePart(caches, x.namespace, x.disks),
+    "headroom": lambda caches, x: HeadroomPart(caches, x.namespace),
+    "nodes": lambda caches, x: NodeGroupsPart(caches, x.namespace, pod_cidr_counter(caches)),
 }
 
 

@@ -1,4 +1,4 @@
-"""Opens the operator's HTTP ports, each with its certificate and its guard."""
+"""Opens the operator's HTTP ports, each with its certificate and its client authorization."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -9,8 +9,8 @@ from elbowroom.kube import endpoints, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.operator import client_auth, server, tls, webhook
-from elbowroom.operator.certificates import Certificates
-from elbowroom.operator.scheduler_calls import SchedulerCalls
+from elbowroom.operator.certificates import CertificateReconciler
+from elbowroom.operator.scheduler_calls import ExtenderHandler
 from elbowroom.operator.settings import OperatorSettings
 from elbowroom.storage.part import StoragePart
 
@@ -19,38 +19,38 @@ from elbowroom.storage.part import StoragePart
 async def serving(
     client: Client,
     caches: Caches,
-    disks: StoragePart | None,
+    storage: StoragePart | None,
     leader_url: Callable[[], str | None],
     settings: OperatorSettings,
 ) -> AsyncIterator[None]:
-    doors, name = settings.doors, tls.server_name(settings.namespace)
+    config, name = settings.doors, tls.server_name(settings.namespace)
     async with aiohttp.ClientSession() as session, contextlib.AsyncExitStack() as stack:
-        if doors.authority_secret and (door := doors.webhook or doors.extender):
-            certificates = Certificates(
+        enter = stack.enter_async_context
+        if config.authority_secret and (listener := config.webhook or config.extender):
+            certificates = CertificateReconciler(
                 client,
                 caches,
                 namespace=settings.namespace,
-                secret=doors.authority_secret,
-                folder=door.certificates,
-                webhook=doors.webhook is not None,
+                secret=config.authority_secret,
+                folder=listener.certificates,
+                webhook=config.webhook is not None,
             )
-            await stack.enter_async_context(tasks.background(certificates.run()))
-        if disks and (door := doors.webhook):
-            context = tls.ReloadingTlsContext(door.certificates).listening()
-            await stack.enter_async_context(
-                endpoints.serving(webhook.application(disks), door.host, door.port, context)
-            )
-        if door := doors.extender:
-            replicas = [door.certificates / "ca.crt"]
-            identity = tls.ReloadingTlsContext(door.certificates, replicas, client=True)
-            calls = SchedulerCalls(disks, leader_url, session, identity, name)
-            trusted = replicas + ([doors.client_ca] if doors.client_ca else [])
-            context = tls.ReloadingTlsContext(door.certificates, trusted).listening()
-            app = server.extender(calls, client_auth.certified(doors.clients, name))
-            await stack.enter_async_context(endpoints.serving(app, door.host, door.port, context))
+            await enter(tasks.background(certificates.run()))
+        if storage and (listener := config.webhook):
+            context = tls.ReloadingTlsContext(listener.certificates).listening()
+            app = webhook.application(storage)
+            await enter(endpoints.serving(app, listener.host, listener.port, context))
+        if listener := config.extender:
+            replicas = [listener.certificates / "ca.crt"]
+            identity = tls.ReloadingTlsContext(listener.certificates, replicas, client=True)
+            handler = ExtenderHandler(storage, leader_url, session, identity, name)
+            trusted = replicas + ([config.client_ca] if config.client_ca else [])
+            context = tls.ReloadingTlsContext(listener.certificates, trusted).listening()
+            app = server.extender(handler, client_auth.require_certificate(config.clients, name))
+            await enter(endpoints.serving(app, listener.host, listener.port, context))
         else:
-            calls = SchedulerCalls(disks, leader_url, session, None, name)
-        guard = client_auth.anyone if doors.insecure_extender else client_auth.on_loopback
-        app = server.application(caches, calls, guard)
-        await stack.enter_async_context(endpoints.serving(app, settings.host, settings.port))
+            handler = ExtenderHandler(storage, leader_url, session, None, name)
+        check = client_auth.allow_all if config.insecure_extender else client_auth.require_loopback
+        app = server.application(caches, handler, check)
+        await enter(endpoints.serving(app, settings.host, settings.port))
         yield

@@ -1,14 +1,16 @@
-"""The scheduler extender's routes. Only the leader has the ledger, so a standby forwards."""
+"""Answers the scheduler's extender calls. A standby forwards them to the leader.
+
+Only the leader tracks disk capacity and reservations.
+"""
 
 from collections.abc import Callable
 
 import aiohttp
-import msgspec
 import structlog
 from aiohttp import web
 
 from elbowroom.kube import meta
-from elbowroom.operator.bodies import bad_request_unless
+from elbowroom.operator.bodies import bad_request_unless, json_response
 from elbowroom.operator.tls import ReloadingTlsContext
 from elbowroom.storage.part import StoragePart
 from elbowroom.storage.scheduler.extender import ExtenderArgs, filter_reply, prioritize_reply
@@ -20,24 +22,17 @@ _FORWARD_TIMEOUT = aiohttp.ClientTimeout(total=2)
 log = structlog.get_logger()
 
 
-def json_response(body: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
-
-
-class SchedulerCalls:
+class ExtenderHandler:
     def __init__(
         self,
-        disks: StoragePart | None,
+        storage: StoragePart | None,
         leader_url: Callable[[], str | None],
         session: aiohttp.ClientSession,
         identity: ReloadingTlsContext | None,
         leader_name: str,
     ) -> None:
-        self._identity = identity
-        self._leader_name = leader_name
-        self._disks = disks
-        self._leader_url = leader_url
-        self._session = session
+        self._storage, self._session, self._identity = storage, session, identity
+        self._leader_url, self._leader_name = leader_url, leader_name
 
     async def handle(self, request: web.Request) -> web.Response:
         filtering = request.match_info["verb"] == "filter"
@@ -45,11 +40,12 @@ class SchedulerCalls:
             body = await request.read()
             call = meta.decode(body, ExtenderArgs)
             names = call.names
-        if extender := self._disks and self._disks.extender:
+        if extender := self._storage and self._storage.extender:
             return json_response(extender.filter(call) if filtering else extender.prioritize(call))
-        if self._disks and call.pod.spec.volumes and (reply := await self._forward(request, body)):
+        needs_leader = self._storage and call.pod.spec.volumes
+        if needs_leader and (reply := await self._forward(request, body)):
             return reply
-        # No opinion. The provisioner still keeps a node from being overbooked.
+        # Pass every node. The provisioner still checks capacity before it creates a volume.
         return json_response(filter_reply(call, {}) if filtering else prioritize_reply(names))
 
     async def _forward(self, request: web.Request, body: bytes) -> web.Response | None:
@@ -69,7 +65,6 @@ class SchedulerCalls:
             ) as reply:
                 return web.Response(body=await reply.read(), content_type="application/json")
         except (aiohttp.ClientError, TimeoutError) as error:
-            log.warning(
-                "cannot reach the leader", url=leader, error=str(error) or "no answer in time"
-            )
+            cause = str(error) or "no answer in time"
+            log.warning("cannot reach the leader", url=leader, error=cause)
             return None

@@ -4,14 +4,14 @@ from aiohttp import web
 
 from elbowroom.kube import endpoints
 from elbowroom.kube.cache import Caches
-from elbowroom.operator.client_auth import Guard
-from elbowroom.operator.scheduler_calls import SchedulerCalls
+from elbowroom.operator.client_auth import Authorizer
+from elbowroom.operator.scheduler_calls import ExtenderHandler
 
 
-def extender(scheduler: SchedulerCalls, guard: Guard) -> web.Application:
+def extender(handler: ExtenderHandler, authorize: Authorizer) -> web.Application:
     async def handle(request: web.Request) -> web.Response:
-        guard(request)
-        return await scheduler.handle(request)
+        authorize(request)
+        return await handler.handle(request)
 
     # A scheduler that is not `nodeCacheCapable` sends every Node in each call.
     app = web.Application(client_max_size=256 * 2**20)
@@ -19,10 +19,10 @@ def extender(scheduler: SchedulerCalls, guard: Guard) -> web.Application:
     return app
 
 
-def application(caches: Caches, scheduler: SchedulerCalls, guard: Guard) -> web.Application:
+def application(caches: Caches, handler: ExtenderHandler, authorize: Authorizer) -> web.Application:
     def unready() -> str | None:
         return f"loading {', '.join(caches.loading)}" if caches.loading else None
 
-    app = extender(scheduler, guard)
+    app = extender(handler, authorize)
     app.add_routes(endpoints.routes(unready))
     return app

@@ -17,7 +17,7 @@ class TlsListener:
 
 @dataclass(frozen=True)
 class Listeners:
-    """The disks part's ports, and who may call the extender."""
+    """The webhook's and the extender's TLS listeners, and who may call the extender."""
 
     webhook: TlsListener | None
     extender: TlsListener | None

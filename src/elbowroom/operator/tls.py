@@ -1,4 +1,4 @@
-"""TLS from a folder whose files may be renewed at any time."""
+"""Loads TLS contexts from a folder whose files may be renewed at any time."""
 
 import ssl
 from collections.abc import Sequence
@@ -12,12 +12,12 @@ log = structlog.get_logger()
 
 
 def server_name(namespace: str) -> str:
-    """The name in every replica's certificate: that of the chart's Service."""
+    """Return the DNS name of the chart's Service, which is in every replica's certificate."""
     return f"elbowroom.{namespace}.svc"
 
 
 class ReloadingTlsContext:
-    """Shows `tls.crt` and `tls.key`. With `trusted`, the peer needs a certificate from those."""
+    """Presents `tls.crt` and `tls.key`. With `trusted`, requires a peer signed by those CAs."""
 
     def __init__(self, folder: Path, trusted: Sequence[Path] = (), *, client: bool = False) -> None:
         self._files = (folder / "tls.crt", folder / "tls.key", *trusted)
@@ -29,7 +29,7 @@ class ReloadingTlsContext:
             raise BadInput(f"cannot load {', '.join(map(str, self._files))}: {error}") from None
 
     def current(self) -> ssl.SSLContext:
-        """The last files that made sense."""
+        """Reload the files, and return the last context that was valid."""
         try:
             self._load()
         except OSError as error:
@@ -37,7 +37,7 @@ class ReloadingTlsContext:
         return self._context
 
     def listening(self) -> ssl.SSLContext:
-        """For a listener, which keeps one context for life."""
+        """Return a context for a listener. It switches each connection to `current`."""
 
         def choose(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
             connection.context = self.current()

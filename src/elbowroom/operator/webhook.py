@@ -3,18 +3,17 @@
 from aiohttp import web
 
 from elbowroom.kube import meta
-from elbowroom.operator.bodies import bad_request_unless
-from elbowroom.operator.scheduler_calls import json_response
+from elbowroom.operator.bodies import bad_request_unless, json_response
 from elbowroom.storage.part import StoragePart
 from elbowroom.storage.scheduler import webhook
 
 
-def application(disks: StoragePart) -> web.Application:
-    async def mark(request: web.Request) -> web.Response:
+def application(storage: StoragePart) -> web.Application:
+    async def mutate(request: web.Request) -> web.Response:
         with bad_request_unless("an AdmissionReview"):
             review = meta.decode(await request.read(), webhook.AdmissionReview)
-        return json_response(webhook.respond(disks.listers, review))
+        return json_response(webhook.respond(storage.listers, review))
 
     app = web.Application(client_max_size=8 * 2**20)
-    app.add_routes([web.post("/webhook/pods", mark)])
+    app.add_routes([web.post("/webhook/pods", mutate)])
     return app

@@ -4,6 +4,7 @@ import base64
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 
 from elbowroom.kube import meta, yamltext
@@ -53,8 +54,7 @@ class ControlPlane:
         self.authority = pki.Authority(state, "cluster-ca")
         self.serving = self.authority.issue("kube-apiserver")
         self._token = secrets.token_urlsafe(32)
-        self._signing_key = state / "service-accounts.key"
-        pki.new_key(self._signing_key)
+        self._signing_key = pki.write_signing_key(state / "service-accounts.key")
 
     async def start(self, extender_url: str | None = None) -> None:
         await self.start_api_server()
@@ -68,10 +68,8 @@ class ControlPlane:
                 return
             except SandboxError:
                 # Another program can take a port between our probe and our bind.
-                clash = any(
-                    "address already in use" in each.log.read_text(errors="replace")
-                    for each in self.processes.values()
-                )
+                logs = (each.log.read_text(errors="replace") for each in self.processes.values())
+                clash = any("address already in use" in text for text in logs)
                 self.stop()
                 if not (clash and attempts_left):
                     raise
@@ -114,7 +112,7 @@ class ControlPlane:
         return self.run("machines", *python_module("elbowroom.sandbox.machines", self._state))
 
     def run(self, name: str, *command: str | Path) -> Process:
-        """Starts a process that stops with the control plane, in place of any of that name."""
+        """Start a process that stops with the control plane, in place of any of that name."""
         if name in self.processes:
             self.processes[name].kill()
         process = self.processes[name] = Process(name, command, self.logs)
@@ -122,32 +120,33 @@ class ControlPlane:
         return process
 
     def stop(self) -> None:
-        """Kills outright: the data is thrown away, and a graceful API server takes a minute."""
+        """Kill all processes. The data is thrown away, and a graceful stop takes a minute."""
         while self.processes:
             self.processes.popitem()[1].kill()
 
     def connect(self) -> AbstractAsyncContextManager[Client]:
         return connect(Credentials(self.kubeconfig), MANAGER)
 
+    def cluster_entry(self, port: int = 0) -> Json:
+        """Return the `cluster` section of a kubeconfig."""
+        ca = base64.b64encode(self.authority.pair.certificate.read_bytes()).decode()
+        server = f"https://127.0.0.1:{port or self.port}"
+        return {"server": server, "certificate-authority-data": ca}
+
     def write_kubeconfig(self, path: Path, user: Json | None = None, port: int = 0) -> Path:
-        """For the administrator and the API server's own port, unless told otherwise."""
-        authority = base64.b64encode(self.authority.pair.certificate.read_bytes()).decode()
-        cluster = {
-            "server": f"https://127.0.0.1:{port or self.port}",
-            "certificate-authority-data": authority,
-        }
+        """Write a kubeconfig, by default for the administrator and the API server's own port."""
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": MANAGER,
-            "clusters": [{"name": MANAGER, "cluster": cluster}],
+            "clusters": [{"name": MANAGER, "cluster": self.cluster_entry(port)}],
             "users": [{"name": MANAGER, "user": {"token": self._token} | (user or {})}],
             "contexts": [{"name": MANAGER, "context": {"cluster": MANAGER, "user": MANAGER}}],
         }
         return write_private(path, yamltext.dump_all([config]))
 
     async def until(self, what: str, probe: Callable[[], Awaitable[object]]) -> None:
-        """Waits for the probe, and fails at once if one of the processes has exited."""
+        """Wait for the probe, and fail at once if one of the processes has exited."""
 
         async def checked() -> object:
             for process in self.processes.values():
@@ -163,10 +162,9 @@ class ControlPlane:
         await self.until("the API server", serving)
 
     async def until_controllers_run(self, client: Client) -> None:
-        """Until then a pod is refused, for want of its service account."""
-        await self.until(
-            "the controller manager", lambda: client.find(SERVICE_ACCOUNTS, "default", "default")
-        )
+        """Wait for the default ServiceAccount, without which the API server refuses pods."""
+        account = partial(client.find, SERVICE_ACCOUNTS, "default", "default")
+        await self.until("the controller manager", account)
 
     async def install(self, client: Client, crds: Iterable[Json]) -> None:
         names = [(await client.apply(CRDS, crd)).name for crd in crds]
@@ -182,7 +180,7 @@ class ControlPlane:
         self.port = free_port()
         self.write_kubeconfig(self.kubeconfig)
         tokens = f"{self._token},admin,admin,system:masters\n"
-        # etcd trusts an authority of its own, so that no user's certificate opens it.
+        # etcd trusts a CA of its own, so that no user's certificate opens it.
         etcd_authority = pki.Authority(self._state, "etcd-ca")
         etcd_pair = etcd_authority.issue("etcd")
         etcd_url = self._start_etcd(etcd_authority, etcd_pair)
@@ -214,7 +212,7 @@ class ControlPlane:
         async with self.connect() as client:
             await self.until_serving(client)
 
-    def _start_etcd(self, authority: pki.Authority, pair: pki.Pair) -> str:
+    def _start_etcd(self, authority: pki.Authority, pair: pki.KeyPairFiles) -> str:
         url, peer_url = (f"https://127.0.0.1:{free_port()}" for _ in range(2))
         tls = {
             "cert-file": pair.certificate,

@@ -231,8 +231,11 @@ async def test_the_cluster_autoscalers_service(cluster, cloud, ssd, tmp_path):
 
         assert await most() == {"w": 3, "bad": 2}
         reply = await call("NodeGroupTemplateNodeInfo", id="w")
-        offered = {x.name: x.amount.text for x in reply.node.status.allocatable}
-        assert (offered["cpu"], offered["pods"]) == ("4", "110") and reply.node_bytes == reply.node
+        allocatable = {x.name: x.amount.text for x in reply.node.status.allocatable}
+        assert (allocatable["cpu"], allocatable["pods"]) == (
+            "4",
+            "110",
+        ) and reply.node_bytes == reply.node
 
         async def templates():
             every = await cluster.all(STORAGE_CAPACITIES)

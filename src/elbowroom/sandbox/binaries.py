@@ -22,21 +22,21 @@ def cache_folder() -> Path:
 
 
 async def locate(version: str | None = None) -> Path:
-    """The folder that holds all of `PROGRAMS`. A given version overrides the environment."""
+    """Return the folder that holds all of `PROGRAMS`. `version` overrides the environment."""
     if version is not None:
-        return await _cached(_checked("--kubernetes", version))
+        return await _cached(_parse_version("--kubernetes", version))
     given, wanted = os.environ.get("ELBOWROOM_KUBE_BIN"), os.environ.get("ELBOWROOM_KUBERNETES")
     if given and wanted:
         raise SandboxError("ELBOWROOM_KUBE_BIN and ELBOWROOM_KUBERNETES are both set: unset one")
     if not given:
-        return await _cached(_checked("ELBOWROOM_KUBERNETES", wanted or DEFAULT_VERSION))
+        return await _cached(_parse_version("ELBOWROOM_KUBERNETES", wanted or DEFAULT_VERSION))
     folder = Path(given).absolute()
     if missing := _missing(folder):
         raise SandboxError(f"ELBOWROOM_KUBE_BIN is {given}, which lacks {', '.join(missing)}")
     return folder
 
 
-def _checked(source: str, version: str) -> str:
+def _parse_version(source: str, version: str) -> str:
     oldest = TESTED_VERSIONS[0]
     match = _VERSION.fullmatch(version)
     if not match:
@@ -82,10 +82,9 @@ async def _download(version: str, prefix: Path) -> None:
         print(f"Downloading etcd and Kubernetes from conda-forge into {prefix}", file=sys.stderr)
         await rattler.install(records, prefix, show_progress=True)
     except SolverError as error:
-        raise SandboxError(
-            f"conda-forge has no Kubernetes {version} for this machine:"
-            f" {' '.join(str(error).split())}"
-        ) from error
+        cause = " ".join(str(error).split())
+        message = f"conda-forge has no Kubernetes {version} for this machine: {cause}"
+        raise SandboxError(message) from error
     except Exception as error:  # The library's errors share no base class.
         raise SandboxError(
             f"cannot download from conda-forge: {error}."

@@ -24,20 +24,18 @@ _RESTART_SECONDS = 1
 
 
 class ProcessRecord(msgspec.Struct):
-    """The start time tells the process from a later one with the same id."""
+    """Identifies a process. The start time tells it from a later one with the same id."""
 
     pid: int
     started: float
 
 
-async def _serve(
-    layout: SandboxLayout, binaries: Path, extender: bool, stop: asyncio.Event
-) -> None:
+async def _serve(layout: SandboxLayout, binaries: Path, mode: str, stop: asyncio.Event) -> None:
     loop = asyncio.get_running_loop()
     loop.add_reader(sys.stdin, stop.set)
-    async with cluster.running(layout, binaries, extender) as sandbox:
+    async with cluster.running(layout, binaries, mode == WITH_EXTENDER) as sandbox:
         processes = sandbox.plane.processes.values()
-        _record(layout)
+        _record_processes(layout)
         loop.remove_reader(sys.stdin)
         print(READY, flush=True)
         with (layout.logs / "sandbox.log").open("w") as log:
@@ -45,15 +43,15 @@ async def _serve(
                 os.dup2(log.fileno(), stream.fileno())
         while True:
             await asyncio.sleep(_RESTART_SECONDS)
-            # As a kubelet would, so that killing a component is an experiment, not the end.
+            # Restart components as a kubelet would, so that a user can kill one to try it.
             for process in processes:
                 if process.exit_code is not None:
                     print(f"{process.name} exited with {process.exit_code}", flush=True)
                     process.start()
-                    _record(layout)
+                    _record_processes(layout)
 
 
-def _record(layout: SandboxLayout) -> None:
+def _record_processes(layout: SandboxLayout) -> None:
     daemon = psutil.Process()
     records = [ProcessRecord(each.pid, each.create_time()) for each in (daemon, *daemon.children())]
     write_private(layout.process_list, msgspec.json.encode(records))
@@ -61,10 +59,8 @@ def _record(layout: SandboxLayout) -> None:
 
 async def _main(folder: str, binaries: str, mode: str) -> None:
     with tasks.stop_signal() as stop:
-        await tasks.first(
-            _serve(SandboxLayout(Path(folder)), Path(binaries), mode == WITH_EXTENDER, stop),
-            stop.wait(),
-        )
+        layout = SandboxLayout(Path(folder))
+        await tasks.first(_serve(layout, Path(binaries), mode, stop), stop.wait())
 
 
 if __name__ == "__main__":

@@ -46,11 +46,11 @@ class SandboxLayout:
 
     @property
     def marker(self) -> Path:
-        """Says that the other files are ours, and is locked while the sandbox runs."""
+        """The file that marks the folder as a sandbox's. It is locked while the sandbox runs."""
         return self.folder / ".elbowroom-sandbox"
 
     @property
-    def _ours(self) -> tuple[Path, ...]:
+    def _owned_paths(self) -> tuple[Path, ...]:
         return self.kubeconfig, self.env, self.logs, self.state
 
     @property
@@ -70,9 +70,9 @@ class SandboxLayout:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Holds the folder for one sandbox, cleared of what an earlier one left."""
+        """Lock the folder for one sandbox, and clear what an earlier one left."""
         if not self.marker.exists():
-            for path in filter(os.path.lexists, self._ours):
+            for path in filter(os.path.lexists, self._owned_paths):
                 raise SandboxError(f"{path} exists and is not a sandbox's: choose another --dir")
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with os.fdopen(os.open(self.marker, os.O_RDWR | os.O_CREAT, 0o600)) as marker:
@@ -88,7 +88,7 @@ class SandboxLayout:
             yield
 
     def remove(self) -> None:
-        """Removes our files, and the folder if nothing else is in it."""
+        """Remove the sandbox's files, and the folder if nothing else is in it."""
         self._clear()
         self.marker.unlink(missing_ok=True)
         if self.folder != Path.cwd():
@@ -96,7 +96,7 @@ class SandboxLayout:
                 self.folder.rmdir()
 
     def _clear(self) -> None:
-        for path in self._ours:
+        for path in self._owned_paths:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:

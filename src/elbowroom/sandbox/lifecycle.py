@@ -19,13 +19,9 @@ _STOP_SECONDS = 10
 
 def up(layout: SandboxLayout, extender: bool, kubernetes: str | None) -> None:
     folder = asyncio.run(binaries.locate(kubernetes))
+    mode = WITH_EXTENDER if extender else "stock"
     daemon = subprocess.Popen(
-        python_module(
-            "elbowroom.sandbox.daemon",
-            layout.folder,
-            folder,
-            WITH_EXTENDER if extender else "stock",
-        ),
+        python_module("elbowroom.sandbox.daemon", layout.folder, folder, mode),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -51,19 +47,18 @@ def up(layout: SandboxLayout, extender: bool, kubernetes: str | None) -> None:
 
 
 def down(layout: SandboxLayout) -> bool:
-    """Says whether there was a sandbox."""
+    """Stop the sandbox and remove its files. Return whether there was one."""
     if not layout.marker.exists():
         return False
     if layout.running and not layout.process_list.exists():
-        raise SandboxError(
-            f"the sandbox in {layout.folder} is still starting: wait, or press Ctrl-C"
-        )
+        message = f"the sandbox in {layout.folder} is still starting: wait, or press Ctrl-C"
+        raise SandboxError(message)
     processes = _recorded_processes(layout)
     for daemon in processes[:1]:
         with contextlib.suppress(psutil.NoSuchProcess):
             daemon.terminate()
         _until_gone([daemon])
-    # Whatever a daemon that was frozen or killed has left.
+    # Kill whatever a frozen or killed daemon has left.
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
@@ -80,7 +75,7 @@ def _recorded_processes(layout: SandboxLayout) -> list[psutil.Process]:
     for record in msgspec.json.decode(layout.process_list.read_bytes(), type=list[ProcessRecord]):
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(record.pid)
-            # The reported start time moves when the clock is set, so the folder vouches too.
+            # The reported start time moves when the clock is set, so the command line counts too.
             names_folder = any(str(layout.folder) in word for word in process.cmdline())
             if names_folder or abs(process.create_time() - record.started) < 1:
                 found.append(process)
@@ -97,7 +92,7 @@ def _until_gone(processes: list[psutil.Process]) -> bool:
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    """A zombie is dead: in a container nothing may ever reap it."""
+    """Whether the process runs. A zombie does not: in a container nothing may ever reap it."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -20,9 +20,9 @@ async def until(
     every: float = 0.05,
     slowest: float = 0,
 ) -> T:
-    """The probe's first true result. Errors from a server that is still starting count as false.
+    """Return the probe's first true result. A starting server's API errors count as false.
 
-    With `slowest` a long wait asks ever less often, and leaves the CPU to what it waits for.
+    With `slowest`, a long wait polls ever less often, and leaves the CPU to what it waits for.
     """
     began = time.monotonic()
     while True:

@@ -22,7 +22,7 @@ _reservations: deque[socket.socket] = deque()
 
 
 def free_port() -> int:
-    """A TCP port on 127.0.0.1 that no other caller, in any process, is about to bind.
+    """Return a TCP port on 127.0.0.1 that no other caller, in any process, is about to bind.
 
     A UDP socket with the same number reserves it, and leaves the TCP port free.
     """
@@ -44,7 +44,7 @@ def free_port() -> int:
 
 
 def python_module(module: str, *arguments: object) -> list[str]:
-    """-P keeps a folder in the working directory from standing in for a library."""
+    """Return the command that runs a module. -P keeps the working directory off `sys.path`."""
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
@@ -72,9 +72,8 @@ class Process:
         return self._child.poll() if self._child else None
 
     def start(self) -> None:
-        with os.fdopen(
-            os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb"
-        ) as log:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        with os.fdopen(os.open(self.log, flags, 0o600), "wb") as log:
             self._child = subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
@@ -113,7 +112,7 @@ def _inherited_environment() -> dict[str, str]:
 
 
 def _die_with(parent: int) -> Callable[[], None] | None:
-    """Has the kernel kill the child if the parent dies, even by SIGKILL."""
+    """Return a hook that has the kernel kill the child if the parent dies, even by SIGKILL."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl

@@ -76,6 +76,21 @@ def test_no_vm_is_added_where_nothing_assigns_pod_cidrs_and_a_node_needs_one():
     assert simulate(group(), made.node("n", "1"), *big) == ({"w": 1}, {})
 
 
+def test_an_unhelpful_node_is_recorded_by_placing_a_pod_and_not_by_asking():
+    taints = [{"key": "agent-not-ready", "effect": "NoSchedule"}]
+    tainted = member("w-1", podCIDR="10.1.0.0/24", taints=taints)
+    tainted["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
+    snapshot = cluster(WIDE, group(replicas=1, members=["w-1"]), tainted, pod("p"), live=True)
+    [workers] = snapshot[ALL_NODE_GROUPS]
+    simulator = scale_up.ScaleUpSimulator(snapshot, [workers])
+    [pending] = map(simulator.scheduler.pending_pod, scale_up.waiting_pods(snapshot))
+    assert "would be like w-1" in simulator.pod_blocker(workers, pending).reason
+    assert "would be like w-1" in simulator.wall(pending).reason
+    assert simulator.unhelpful_nodes == set()
+    assert simulator.place(pending) is None
+    assert simulator.unhelpful_nodes == {"w-1"}
+
+
 def test_gated_nominated_and_foreign_pods_add_no_node():
     nominated = pod("n") | {"status": {"nominatedNodeName": "somewhere"}}
     others = pod("g", schedulingGates=[{"name": "g"}]), pod("f", schedulerName="other"), nominated

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
-import msgspec
+from msgspec.structs import replace
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import Node
@@ -94,12 +94,10 @@ def _capped_to(sample: PodInfo, running: PodInfo) -> PodInfo:
     """
     template, admitted = sample.pod.spec, running.pod.spec
     # The pod's own node affinity names its node.
-    affinity = msgspec.structs.replace(
-        admitted.affinity or Affinity(),
-        node_affinity=template.affinity and template.affinity.node_affinity,
-    )
+    node_affinity = template.affinity and template.affinity.node_affinity
+    affinity = replace(admitted.affinity or Affinity(), node_affinity=node_affinity)
     priority = min(template.priority, admitted.priority)
-    spec = msgspec.structs.replace(template, affinity=affinity, priority=priority)
+    spec = replace(template, affinity=affinity, priority=priority)
     # Not `running.requests`: capped to its node, a pod that fits nowhere would fill a new one.
     most = PodInfo.of(running.pod).requests
     requests = {name: min(x, most[name]) for name, x in sample.requests.items() if name in most}
@@ -111,7 +109,7 @@ def _fitting(samples: Iterable[PodInfo], node: Node, node_info: NodeInfo) -> Ite
     for sample in samples:
         pod = sample.pod
         if placement.may_run_on(pod.spec, node) and not filters.filter_capacity(sample, node_info):
-            names = msgspec.structs.replace(pod.metadata, name=f"{pod.name}-{node_info.name}")
+            names = replace(pod.metadata, name=f"{pod.name}-{node_info.name}")
             yield PodInfo(Pod(names, pod.spec), sample.requests, sample.ports)
 
 

@@ -7,7 +7,7 @@ from elbowroom.nodegroups.providers.traits import traits_of
 
 
 def scaling_of(group: NodeGroup, by: str = "") -> Scaling | None:
-    """Return `spec.scaling` once the group's nodes are counted, if it names `by` as its scaler."""
+    """Return `spec.scaling`, or None if `by` differs or the group's nodes are not counted yet."""
     scaling = group.spec.scaling
     known = group.status.replicas is not None and not group.terminating
     return scaling if scaling and known and by in ("", scaling.by) else None

@@ -16,6 +16,7 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker
 from elbowroom.ipam.model import address_capacity, cluster_network
+from elbowroom.ipam.model.address_capacity import AddressCapacity
 from elbowroom.ipam.model.allocation_failures import AllocationFailure
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.resource import Query
@@ -48,9 +49,7 @@ def largest_size(group: NodeGroup) -> int:
 class ScaleUpLimits:
     """The limits that are left after reserving for pending nodes and for launching ones."""
 
-    def __init__(
-        self, snapshot: Snapshot, ipam: address_capacity.AddressCapacity | None = None
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, ipam: AddressCapacity | None = None) -> None:
         """Reserves podCIDRs in `ipam` if it is given, so read its figures first."""
         self.ipam = ipam or address_capacity.capacity_of(snapshot)
         if _has_no_allocator(snapshot, self.ipam):
@@ -181,7 +180,7 @@ def free_pod_cidrs(snapshot: Snapshot, group: NodeGroup) -> int | None:
     return limits.blocks_for(limits.templates[group.name]).count
 
 
-def _has_no_allocator(snapshot: Snapshot, found: address_capacity.AddressCapacity) -> bool:
+def _has_no_allocator(snapshot: Snapshot, found: AddressCapacity) -> bool:
     """Whether nothing assigns podCIDRs.
 
     An allocator or a CNI that cannot be seen would show in some node's podCIDR or readiness.

@@ -1,14 +1,15 @@
-"""Acquiring and releasing public addresses."""
+"""Acquires and releases public IP addresses."""
 
 import ipaddress
 
+from elbowroom.sandbox.cloud.parameters import lookup
 from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
 
 _PUBLIC_RANGE = ipaddress.IPv4Network("203.0.113.0/24")
 
 
 def acquire(state: State, **fields: object) -> Record:
-    """`fields` name its network or its VPC. With no `ipaddress` it is the highest free one."""
+    """Add a public IP, by default the highest free one. `fields` name its network or VPC."""
     if "ipaddress" not in fields:
         taken = {ip["ipaddress"] for ip in state.where("publicipaddress")}
         free = [each for each in map(str, _PUBLIC_RANGE.hosts()) if each not in taken]
@@ -19,18 +20,21 @@ def acquire(state: State, **fields: object) -> Record:
     return state.add("publicipaddress", **usual | fields)
 
 
+def acquire_for(state: State, network: Record, **fields: object) -> Record:
+    owner = {key: network[key] for key in ("vpcid", "projectid") if key in network}
+    return acquire(state, associatednetworkid=network["id"], **owner, **fields)
+
+
 def associate(state: State, form: Form) -> Deferred:
     if "networkid" in form:
-        network = state.argument("network", form, "networkid")
-        owner = {key: network[key] for key in ("vpcid", "projectid") if key in network}
-        ip = acquire(state, associatednetworkid=network["id"], **owner)
+        ip = acquire_for(state, lookup(state, "network", form, "networkid"))
     else:
-        ip = acquire(state, vpcid=state.argument("vpc", form, "vpcid")["id"])
+        ip = acquire(state, vpcid=lookup(state, "vpc", form, "vpcid")["id"])
     return Deferred(lambda: {"ipaddress": public(ip)}, ip["id"], True)
 
 
 def disassociate(state: State, form: Form) -> Deferred:
-    ip = state.argument("publicipaddress", form, "id")
+    ip = lookup(state, "publicipaddress", form, "id")
 
     def work() -> Record:
         if ip["issourcenat"]:

@@ -14,7 +14,7 @@ from pathlib import Path
 import aiohttp
 import structlog
 from cryptography import x509
-from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.client import Client
@@ -22,7 +22,7 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import CONTROL_PLANE_LABEL, NODES
 from elbowroom.sandbox.cloud import guest
 from elbowroom.sandbox.cloud.state import Record, State
-from elbowroom.sandbox.machines import registration
+from elbowroom.sandbox.machines.registration import SIMULATED, Machine, node_manifest
 
 _TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.5
@@ -40,7 +40,7 @@ class _CannotJoin(errors.Failure):
 
 
 class Booter:
-    """Speaks only to the API server on this port, whatever a VM's user data names."""
+    """Joins VMs to the API server on this port only, whatever a VM's user data names."""
 
     def __init__(self, state: State, client: Client, port: int, authority: Path) -> None:
         self._state = state
@@ -48,9 +48,7 @@ class Booter:
         self._endpoint = f"127.0.0.1:{port}"
         self._trust = ssl.create_default_context(cafile=authority)
         key = x509.load_pem_x509_certificate(authority.read_bytes()).public_key()
-        der = key.public_bytes(
-            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-        )
+        der = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         self._ca_hash = f"sha256:{hashlib.sha256(der).hexdigest()}"
         # By VM id: its node's name and whether it runs, or when to try its join again.
         self._nodes: dict[str, tuple[str, bool]] = {}
@@ -64,9 +62,9 @@ class Booter:
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
                 ids = {*self._state.tables["virtualmachine"], *self._nodes}
-                await tasks.for_each(ids, self._tend, at_once=8)
+                await tasks.for_each(ids, self._sync_vm, at_once=8)
 
-    async def _tend(self, id: str) -> None:
+    async def _sync_vm(self, id: str) -> None:
         vm = self._state.tables["virtualmachine"].get(id)
         running = vm is not None and vm["state"] == "Running"
         if time.monotonic() < self._retry_at.get(id, 0):
@@ -81,7 +79,7 @@ class Booter:
             elif id in self._nodes:
                 name, was_running = self._nodes[id]
                 if running != was_running:
-                    await self._power(name, running)
+                    await self._set_power(name, running)
                 self._nodes[id] = name, running
                 if vm is None:
                     del self._nodes[id]
@@ -97,7 +95,7 @@ class Booter:
             self._retry_at[id] = time.monotonic() + _RETRY_SECONDS
 
     def _cks_role(self, vm: Record) -> str | None:
-        """None unless the VM has joined the cluster that the sandbox stands for."""
+        """Return the VM's role in the CKS cluster that the sandbox stands for, if it has joined."""
         clusters = self._state.where("kubernetescluster", name=self._state.settings.cks_joins)
         joined = (x["_map"].get(vm["id"]) for x in clusters if vm["name"] in x["_nodes"])
         return next(joined, None)
@@ -106,7 +104,7 @@ class Booter:
         name, control = str(vm["name"]).lower(), role == "control"
         labels = {CONTROL_PLANE_LABEL: ""} if control else {}
         taints = [{"key": CONTROL_PLANE_LABEL, "effect": "NoSchedule"}] if control else []
-        machine = registration.Machine(str(vm["cpunumber"]), f"{vm['memory']}Mi", labels=labels)
+        machine = Machine(str(vm["cpunumber"]), f"{vm['memory']}Mi", labels=labels)
         spec = {"providerID": f"external-cloudstack://{vm['id']}", "taints": taints}
         await self._register(vm, name, machine, spec)
         return name
@@ -120,27 +118,20 @@ class Booter:
 
     async def _join(self, vm: Record, join: guest.Join) -> None:
         if join.endpoint != self._endpoint or self._ca_hash not in join.ca_hashes:
-            raise _CannotJoin("the endpoint or the hash of its authority is not this cluster's")
+            raise _CannotJoin(f"its endpoint {join.endpoint} or its CA hash is not this cluster's")
         pairs = filter(None, join.kubelet.get("node-labels", "").split(","))
         labels = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
         for key in labels:
             if _RESERVED_LABEL.fullmatch(key) and not _KUBELET_LABEL.fullmatch(key):
                 raise _CannotJoin(f"the kubelet may not set the label {key}")
         await self._authenticate(join.token)
-        machine = registration.Machine(
-            str(vm["cpunumber"]),
-            f"{vm['memory']}Mi",
-            int(join.kubelet.get("max-pods", 110)),
-            labels,
-            self._volume_groups(vm, join),
-        )
+        pods, groups = int(join.kubelet.get("max-pods", 110)), self._volume_groups(vm, join)
+        machine = Machine(str(vm["cpunumber"]), f"{vm['memory']}Mi", pods, labels, groups)
         spec = {"providerID": join.kubelet.get("provider-id"), "taints": join.taints}
         await self._register(vm, join.name, machine, spec)
 
-    async def _register(
-        self, vm: Record, name: str, machine: registration.Machine, spec: Json
-    ) -> None:
-        node = registration.node_manifest(_FIRST_NUMBER + vm["_serial"], machine) | {"spec": spec}
+    async def _register(self, vm: Record, name: str, machine: Machine, spec: Json) -> None:
+        node = node_manifest(_FIRST_NUMBER + vm["_serial"], machine) | {"spec": spec}
         node["metadata"]["name"] = node["status"]["addresses"][1]["address"] = name
         node["metadata"]["labels"]["kubernetes.io/hostname"] = name
         with contextlib.suppress(errors.Conflict):
@@ -167,11 +158,11 @@ class Booter:
             groups[name] = disk["size"]
         return groups
 
-    async def _power(self, name: str, running: bool) -> None:
-        """Without the annotation a Node has no simulated kubelet."""
+    async def _set_power(self, name: str, running: bool) -> None:
+        """Start or stop the Node's simulated kubelet, which runs only with the annotation."""
         if not (node := await self._client.find(NODES, name)):
             return
-        annotations = {registration.SIMULATED: "true" if running else None}
+        annotations = {SIMULATED: "true" if running else None}
         await self._client.patch(NODES, node, {"metadata": {"annotations": annotations}})
         if not running:
             silent: Json = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown"}

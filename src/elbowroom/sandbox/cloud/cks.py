@@ -11,25 +11,8 @@ import msgspec
 
 from elbowroom.sandbox.cloud import addresses, compute
 from elbowroom.sandbox.cloud.cks_rules import API_PORT, ClusterRules
-from elbowroom.sandbox.cloud.state import (
-    ApiRefusal,
-    CloudSettings,
-    Deferred,
-    Form,
-    Record,
-    State,
-    number,
-    public,
-    required,
-)
-
-_SINCE_4_21 = ("addNodesToKubernetesCluster", "removeNodesFromKubernetesCluster")
-
-
-def lacks(settings: CloudSettings, command: str) -> bool:
-    """Whether the server has no such command, because CKS is off or too old."""
-    off = "Kubernetes" in command and not settings.cks_enabled
-    return off or (command in _SINCE_4_21 and settings.is_older_than(4, 21))
+from elbowroom.sandbox.cloud.parameters import lookup, number, required
+from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
 
 
 def described(state: State, cluster: Record) -> Record:
@@ -51,7 +34,7 @@ def described(state: State, cluster: Record) -> Record:
 def new_cluster(
     state: State, name: str, network: Record, workers: int = 1, control: int = 1, etcd: int = 0
 ) -> Record:
-    """On a VPC tier it takes the tier's newest address, where CKS acquires one."""
+    """Add a running cluster. On a VPC tier it takes the newest IP, where CKS acquires one."""
     ips = state.where("publicipaddress", associatednetworkid=network["id"])
     ip = ips[-1 if "vpcid" in network else 0] if ips else {}
     cluster = state.add(
@@ -83,10 +66,10 @@ def new_cluster(
 
 
 def create(state: State, form: Form) -> Deferred:
-    state.argument("zone", form, "zoneid")
-    state.argument("kubernetessupportedversion", form, "kubernetesversionid")
-    offering = state.argument("serviceoffering", form, "serviceofferingid")
-    network = state.argument("network", form, "networkid")
+    lookup(state, "zone", form, "zoneid")
+    lookup(state, "kubernetessupportedversion", form, "kubernetesversionid")
+    offering = lookup(state, "serviceoffering", form, "serviceofferingid")
+    network = lookup(state, "network", form, "networkid")
     if "vpcid" in network:
         addresses.acquire(state, vpcid=network["vpcid"], associatednetworkid=network["id"])
     cluster = new_cluster(state, required(form, "name"), network, number(form, "size"))
@@ -97,7 +80,7 @@ def create(state: State, form: Form) -> Deferred:
 
 
 def delete(state: State, form: Form) -> Deferred:
-    cluster = state.argument("kubernetescluster", form, "id")
+    cluster = lookup(state, "kubernetescluster", form, "id")
 
     def work() -> Record:
         if cluster["state"] not in ("Running", "Stopped", "Alert", "Error"):
@@ -114,8 +97,9 @@ def delete(state: State, form: Form) -> Deferred:
 
 
 def start(state: State, form: Form) -> Deferred:
-    """Meant for a stopped cluster. It ends in Running from Alert and Scaling too, at any count."""
-    cluster = state.argument("kubernetescluster", form, "id")
+    """Start a stopped cluster. As in CKS, this also clears Alert and Scaling, at any size."""
+    cluster = lookup(state, "kubernetescluster", form, "id")
+    name = cluster["name"]
 
     def work() -> None:
         if cluster["state"] == "Running":
@@ -125,23 +109,18 @@ def start(state: State, form: Form) -> Deferred:
             if vm["state"] == "Stopped":
                 vm.update(state="Running", _boots=vm["_boots"] + 1)
         if any(vm["state"] != "Running" for vm in vms):
-            raise ApiRefusal(
-                530, f"Failed to start all VMs in Kubernetes cluster : {cluster['name']}"
-            )
+            raise ApiRefusal(530, f"Failed to start all VMs in Kubernetes cluster : {name}")
         if not ClusterRules(state, cluster).reaches_control_node():
-            raise ApiRefusal(
-                530,
-                f"Failed to start Kubernetes cluster : {cluster['name']} in usable state as unable"
-                " to retrieve kube-config for the cluster",
-            )
+            failed = f"Failed to start Kubernetes cluster : {name} in usable state"
+            raise ApiRefusal(530, f"{failed} as unable to retrieve kube-config for the cluster")
         cluster["state"] = "Running"
 
     return job(state, cluster, work)
 
 
 def kubeconfig(state: State, form: Form) -> Record:
-    """No API server runs for a simulated cluster, so by default it holds no credentials."""
-    cluster = state.argument("kubernetescluster", form, "id")
+    """Return the cluster's kubeconfig. No API server runs, so by default it has no credentials."""
+    cluster = lookup(state, "kubernetescluster", form, "id")
     empty = {
         "clusters": [{"name": "kubernetes", "cluster": {"server": cluster["endpoint"][:-1]}}],
         "users": [{"name": "kubernetes-admin", "user": {}}],
@@ -151,13 +130,15 @@ def kubeconfig(state: State, form: Form) -> Record:
 
 
 def scan(state: State, cluster: Record) -> None:
-    """One pass of CKS's status scanner."""
+    """Run one pass of CKS's status scanner."""
     vms = [state.tables["virtualmachine"][id] for id in cluster["_map"]]
     total = counted_vms(cluster)
-    sound = len(vms) >= total and all(vm["state"] == "Running" for vm in vms)
-    if cluster["state"] == "Running" and not sound:
+    healthy = len(vms) >= total and all(vm["state"] == "Running" for vm in vms)
+    if cluster["state"] == "Running" and not healthy:
         cluster["state"] = "Alert"
-    elif cluster["state"] == "Alert" and sound and len(vms) == total == ready_nodes(state, cluster):
+    elif (
+        cluster["state"] == "Alert" and healthy and len(vms) == total == ready_nodes(state, cluster)
+    ):
         cluster["state"] = "Running"
 
 
@@ -166,7 +147,7 @@ def counted_vms(cluster: Record) -> int:
 
 
 def ready_nodes(state: State, cluster: Record) -> int:
-    """As CKS counts them: over SSH, and with every etcd node taken for Ready."""
+    """Count Ready nodes as CKS does: over SSH, and with every etcd node taken for Ready."""
     if not ClusterRules(state, cluster).reaches_control_node():
         return 0
     return sum(node_readiness(state, cluster).values()) + int(cluster["etcdnodes"])
@@ -191,13 +172,10 @@ def job(state: State, cluster: Record, work: Callable[[], None]) -> Deferred:
 
 def deploy_node(state: State, cluster: Record, role: str) -> Record:
     word = "node" if role == "worker" else role
-    vm = compute.new_vm(
-        state,
-        f"{cluster['name']}-{word}-{state.new_id()[:6]}",
-        state.tables["network"][cluster["networkid"]],
-        state.tables["serviceoffering"][cluster["serviceofferingid"]],
-        state.named("template", "cks-ready"),
-    )
+    name = f"{cluster['name']}-{word}-{state.new_id()[:6]}"
+    network = state.tables["network"][cluster["networkid"]]
+    offering = state.tables["serviceoffering"][cluster["serviceofferingid"]]
+    vm = compute.new_vm(state, name, network, offering, state.named("template", "cks-ready"))
     cluster["_map"][vm["id"]] = role
     return vm
 

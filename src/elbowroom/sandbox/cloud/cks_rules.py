@@ -1,4 +1,4 @@
-"""What CKS does to a cluster's SSH rules, faults included."""
+"""Simulates what CKS does to a cluster's firewall and port-forwarding rules, bugs included."""
 
 from ipaddress import ip_address, ip_network
 
@@ -10,7 +10,7 @@ API_PORT = 6443
 _SSH_RULES_FAILED = "Failed to provision firewall rules for SSH access"
 
 
-class Crash(ApiRefusal):
+class UncaughtCksError(ApiRefusal):
     """A failure that CKS does not catch, and that leaves the cluster in Scaling."""
 
 
@@ -22,7 +22,7 @@ class ClusterRules:
         self.has_firewall = bool(self.ip) and "vpcid" not in self.ip
 
     def vms(self, *roles: str) -> list[Record]:
-        """In the order in which they were added."""
+        """Return the VMs with these roles, in the order in which they were added."""
         table = self._state.tables["virtualmachine"]
         return [table[id] for id, role in self._cluster["_map"].items() if role in roles]
 
@@ -53,7 +53,7 @@ class ClusterRules:
             self.forward(port, vm)
 
     def revoke_for_deleted_cluster(self) -> None:
-        """The firewall rules of external nodes stay."""
+        """Remove the cluster's rules. The firewall rules of external nodes stay."""
         if not self.ip:
             return
         for rule in self._state.where("loadbalancerrule", publicipid=self.ip["id"], name="api-lb"):
@@ -67,7 +67,7 @@ class ClusterRules:
         self._state.remove("publicipaddress", self.ip)
 
     def rebuild(self, *, shrinking: bool) -> None:
-        """There is no rollback."""
+        """Remove and recreate the SSH rules after a scale. A failure is not rolled back."""
         if not self.ip:
             return
         patched = self._state.settings.cks_patched
@@ -97,7 +97,7 @@ class ClusterRules:
                 try:
                     self.open(range(port, port + 1))
                 except ApiRefusal:
-                    raise Crash(530, _SSH_RULES_FAILED) from None
+                    raise UncaughtCksError(530, _SSH_RULES_FAILED) from None
         for port, vm in enumerate(nodes, FIRST_PORT):
             self.forward(port, vm)
 
@@ -122,7 +122,7 @@ class ClusterRules:
         return self.reaches(FIRST_PORT, self.vms("control")[0])
 
     def can_reset(self, vm: Record) -> bool:
-        """CKS logs in to a node that it removes only if the node has an SSH port."""
+        """Whether CKS can reset a node that it removes. It logs in only if there is an SSH port."""
         rules = self._state.where("portforwardingrule", virtualmachineid=vm["id"], privateport="22")
         ports = [port for rule in rules if (port := int(rule["publicport"])) >= FIRST_PORT]
         return not ports or self.reaches(ports[0], vm)
@@ -131,9 +131,8 @@ class ClusterRules:
         """Whether the management server can log in to the VM at this public port."""
         if vm["state"] != "Running" or not self.ip:
             return bool(vm["state"] == "Running")
-        forwards = self._state.where(
-            "portforwardingrule", ipaddressid=self.ip["id"], publicport=str(port)
-        )
+        where = {"ipaddressid": self.ip["id"], "publicport": str(port)}
+        forwards = self._state.where("portforwardingrule", **where)
         if not forwards or forwards[0]["virtualmachineid"] != vm["id"]:
             return False
         if self.has_firewall:
@@ -179,12 +178,12 @@ class ClusterRules:
                 self._state.remove("portforwardingrule", rule)
 
     def _revoke_first_ssh_firewall(self) -> int | None:
-        """Gives its last port."""
+        """Remove the first firewall rule for SSH, and return its last port."""
         to_ssh = {ports_of(rule) for rule in self._forwards() if rule["privateport"] == "22"}
         for rule in self._firewalls():
             ports = ports_of(rule)
             if not ports:
-                raise Crash(530, "java.lang.NullPointerException")
+                raise UncaughtCksError(530, "java.lang.NullPointerException")
             if ports.start == FIRST_PORT or ports in to_ssh:
                 self._state.remove("firewallrule", rule)
                 return ports[-1]

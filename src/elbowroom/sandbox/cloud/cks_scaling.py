@@ -6,17 +6,9 @@ Where CKS waits an hour for a node before it fails, the simulator fails at once.
 from collections.abc import Callable
 
 from elbowroom.sandbox.cloud import cks
-from elbowroom.sandbox.cloud.cks_rules import FIRST_PORT, ClusterRules, Crash
-from elbowroom.sandbox.cloud.state import (
-    ApiRefusal,
-    Deferred,
-    Form,
-    Record,
-    State,
-    flag,
-    items,
-    number,
-)
+from elbowroom.sandbox.cloud.cks_rules import FIRST_PORT, ClusterRules, UncaughtCksError
+from elbowroom.sandbox.cloud.parameters import flag, items, lookup, number
+from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State
 
 
 def scale(state: State, form: Form) -> Deferred:
@@ -30,13 +22,13 @@ def scale(state: State, form: Form) -> Deferred:
         rules, more = ClusterRules(state, cluster), size - cluster["size"]
         try:
             if more > 0:
-                _grow(state, cluster, rules, more)
+                _scale_up(state, cluster, rules, more)
             elif more < 0 and named:
-                _shrink(state, cluster, rules, [x for x in rules.vms("worker") if x in named])
+                _scale_down(state, cluster, rules, [x for x in rules.vms("worker") if x in named])
             # By size it keeps that many workers, though the size counts external nodes too.
             elif more < 0 and (surplus := rules.vms("worker")[size:]):
-                _shrink(state, cluster, rules, surplus)
-        except Crash:
+                _scale_down(state, cluster, rules, surplus)
+        except UncaughtCksError:
             raise
         except ApiRefusal as error:
             cluster["state"] = state.settings.cks_failed_state
@@ -62,7 +54,7 @@ def add_nodes(state: State, form: Form) -> Deferred:
 
 
 def add_external(state: State, cluster: Record, vms: list[Record]) -> None:
-    """A node that cannot be added is left out, and the job succeeds."""
+    """Add VMs as external nodes. One that fails is left out, and the job still succeeds."""
     rules = ClusterRules(state, cluster)
     cluster["state"] = "Running"
     for vm in vms:
@@ -85,7 +77,7 @@ def add_external(state: State, cluster: Record, vms: list[Record]) -> None:
 
 
 def remove_nodes(state: State, form: Form) -> Deferred:
-    """It takes any VM, in the cluster or not, and lowers the size by one for each."""
+    """Remove nodes. As in CKS, any VM is accepted, in the cluster or not, and lowers the size."""
     cluster, vms = _arguments(state, form)
 
     def work() -> None:
@@ -106,14 +98,14 @@ def remove_nodes(state: State, form: Form) -> Deferred:
 
 
 def _arguments(state: State, form: Form) -> tuple[Record, list[Record]]:
-    cluster = state.argument("kubernetescluster", form, "id")
+    cluster = lookup(state, "kubernetescluster", form, "id")
     return cluster, [state.get("virtualmachine", id, "nodeids") for id in items(form, "nodeids")]
 
 
 def _begin(
     state: State, cluster: Record, busy: str, refusal: str, work: Callable[[], None]
 ) -> Deferred:
-    """The cluster is in the state `busy` while the job runs. A refusal fails the job instead."""
+    """Return a job that keeps the cluster in state `busy`, or that fails with `refusal`."""
     before, began = cluster["state"], False
 
     def run() -> None:
@@ -148,48 +140,32 @@ def _scale_refusal(
     held = len(ClusterRules(state, cluster).vms("worker", "external"))
     vms = sum(vm["state"] not in ("Destroyed", "Error") for vm in state.where("virtualmachine"))
     failed = f"Scaling failed for Kubernetes cluster : {name}"
-    for applies, text in (
-        (
-            cluster["state"] != "Running",
-            f"Kubernetes cluster {name} is in {cluster['state']} state and can not be scaled",
-        ),
-        (
-            named and "size" in form,
-            "nodeids can not be passed along with clustersize or service offering",
-        ),
-        (not set(roles) <= {"worker", "external"}, "Invalid node ids"),
-        (
-            settings.cks_patched and "external" in roles,
-            "External nodes can not be removed by scaling a cluster,"
-            " use removeNodesFromKubernetesCluster",
-        ),
-        (named and size < 1, "Can not remove all nodes from a cluster"),
-        (size < 1, f"Kubernetes cluster : {name} cannot be scaled for size, {size}"),
-        (
-            not named and size + cluster["controlnodes"] > settings.cks_max_size,
-            f"Maximum cluster size can not exceed {settings.cks_max_size}."
-            " Please contact your administrator",
-        ),
-        (
-            size > held and vms + size - held > settings.vm_limit,
-            "Resource limits prevent scaling the cluster: Maximum amount of resources of"
-            " Type = 'user_vm' is exceeded",
-        ),
-        (
-            size > cluster["size"] and settings.cks_hosts_full,
-            f"{failed} in zone : zone-1, insufficient capacity",
-        ),
-        (
-            held < cluster["size"],
-            f"{failed}, it is in unstable state as not enough existing VM instances found",
-        ),
-    ):
-        if applies:
-            return text
+    if cluster["state"] != "Running":
+        return f"Kubernetes cluster {name} is in {cluster['state']} state and can not be scaled"
+    if named and "size" in form:
+        return "nodeids can not be passed along with clustersize or service offering"
+    if not set(roles) <= {"worker", "external"}:
+        return "Invalid node ids"
+    if settings.cks_patched and "external" in roles:
+        remedy = "use removeNodesFromKubernetesCluster"
+        return f"External nodes can not be removed by scaling a cluster, {remedy}"
+    if named and size < 1:
+        return "Can not remove all nodes from a cluster"
+    if size < 1:
+        return f"Kubernetes cluster : {name} cannot be scaled for size, {size}"
+    if not named and size + cluster["controlnodes"] > (maximum := settings.cks_max_size):
+        return f"Maximum cluster size can not exceed {maximum}. Please contact your administrator"
+    if size > held and vms + size - held > settings.vm_limit:
+        cause = "Maximum amount of resources of Type = 'user_vm' is exceeded"
+        return f"Resource limits prevent scaling the cluster: {cause}"
+    if size > cluster["size"] and settings.cks_hosts_full:
+        return f"{failed} in zone : zone-1, insufficient capacity"
+    if held < cluster["size"]:
+        return f"{failed}, it is in unstable state as not enough existing VM instances found"
     return ""
 
 
-def _grow(state: State, cluster: Record, rules: ClusterRules, more: int) -> None:
+def _scale_up(state: State, cluster: Record, rules: ClusterRules, more: int) -> None:
     made: list[Record] = []
     try:
         try:
@@ -207,8 +183,8 @@ def _grow(state: State, cluster: Record, rules: ClusterRules, more: int) -> None
         raise
 
 
-def _shrink(state: State, cluster: Record, rules: ClusterRules, victims: list[Record]) -> None:
-    for vm in reversed(victims):
+def _scale_down(state: State, cluster: Record, rules: ClusterRules, vms: list[Record]) -> None:
+    for vm in reversed(vms):
         # `kubectl drain` runs over SSH on the control node, and fails for an unknown node.
         if not rules.reaches_control_node() or vm["name"] not in cluster["_nodes"]:
             raise ApiRefusal(530, f"failed to remove Kubernetes node: {vm['name']}")
@@ -219,7 +195,7 @@ def _shrink(state: State, cluster: Record, rules: ClusterRules, victims: list[Re
 def _rebuild(cluster: Record, rules: ClusterRules, *, shrinking: bool) -> None:
     try:
         rules.rebuild(shrinking=shrinking)
-    except Crash:
+    except UncaughtCksError:
         raise
     except ApiRefusal as error:
         # The cause goes only to the management server's log.

@@ -1,4 +1,4 @@
-"""VMs and their disks."""
+"""The commands for VMs and their volumes."""
 
 import base64
 import binascii
@@ -7,18 +7,8 @@ import re
 
 from elbowroom.sandbox.cloud import addresses
 from elbowroom.sandbox.cloud.network import remove_rule
-from elbowroom.sandbox.cloud.state import (
-    ApiRefusal,
-    Deferred,
-    Form,
-    Record,
-    State,
-    flag,
-    items,
-    maps,
-    number,
-    public,
-)
+from elbowroom.sandbox.cloud.parameters import flag, items, lookup, maps, number
+from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
 
 _HOST_NAME = re.compile(r"[A-Za-z](?:[-A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 _GIB = 2**30
@@ -26,7 +16,7 @@ _HOST_CPUS = 256
 
 
 def free_address(state: State, network: Record) -> str | None:
-    """The network's lowest unused address. A destroyed VM keeps its own until it is expunged."""
+    """Return the network's lowest free IP. A destroyed VM keeps its IP until it is expunged."""
     vms = state.where("virtualmachine", _network=network["id"])
     used = {nic["ipaddress"] for vm in vms for nic in vm["nic"]} | {network["gateway"]}
     hosts = map(str, ipaddress.ip_network(network["cidr"]).hosts())
@@ -34,22 +24,18 @@ def free_address(state: State, network: Record) -> str | None:
 
 
 def new_vm(state: State, name: str, network: Record, offering: Record, template: Record) -> Record:
-    """In a full network it fails, and leaves a VM in Error that has no NIC and no disk."""
+    """Add a running VM. In a full network, fail and leave a VM in Error with no NIC or disk."""
     if not _HOST_NAME.fullmatch(name):
-        raise ApiRefusal(
-            431, "Invalid name. Vm name can contain ASCII letters, digits and the hyphen"
-        )
+        text = "Invalid name. Vm name can contain ASCII letters, digits and the hyphen"
+        raise ApiRefusal(431, text)
     vms = state.where("virtualmachine")
     neighbours = [vm for vm in vms if vm["_network"] == network["id"]]
     if any(vm["name"].lower() == name.lower() for vm in neighbours):
         raise ApiRefusal(431, f"The vm with hostName {name} already exists in the network domain")
     limit = state.settings.vm_limit
     if sum(vm["state"] not in ("Destroyed", "Error") for vm in vms) >= limit:
-        raise ApiRefusal(
-            535,
-            "Maximum amount of resources of Type = 'user_vm' for Account Name = sandbox is"
-            f" exceeded: Account Resource Limit = {limit}",
-        )
+        resource = "Maximum amount of resources of Type = 'user_vm' for Account Name = sandbox"
+        raise ApiRefusal(535, f"{resource} is exceeded: Account Resource Limit = {limit}")
     address = free_address(state, network)
     nic = {"id": state.new_id(), "networkid": network["id"], "ipaddress": address}
     vm = state.add(
@@ -74,16 +60,15 @@ def new_vm(state: State, name: str, network: Record, offering: Record, template:
     )
     if address is None:
         vm.update(state="Error", nic=[])
-        raise ApiRefusal(
-            530, "Internal error executing command, please contact your system administrator"
-        )
+        text = "Internal error executing command, please contact your system administrator"
+        raise ApiRefusal(530, text)
     attach(state, vm, f"ROOT-{vm['_serial']}", 8, "ROOT")
     _implement(state, network)
     return vm
 
 
 def _implement(state: State, network: Record) -> None:
-    """A new isolated network gets its router and its source NAT address with its first VM."""
+    """Give a new isolated network its source NAT IP, as CloudStack does at its first VM."""
     if network["state"] == "Allocated":
         network["state"] = "Implemented"
         addresses.acquire(state, issourcenat=True, associatednetworkid=network["id"])
@@ -97,10 +82,10 @@ def attach(state: State, vm: Record, name: str, gib: int, type: str = "DATADISK"
 
 
 def deploy(state: State, form: Form) -> Deferred:
-    state.argument("zone", form, "zoneid")
-    network = state.argument("network", form, "networkids")
-    offering = state.argument("serviceoffering", form, "serviceofferingid")
-    template = state.argument("template", form, "templateid")
+    lookup(state, "zone", form, "zoneid")
+    network = lookup(state, "network", form, "networkids")
+    offering = lookup(state, "serviceoffering", form, "serviceofferingid")
+    template = lookup(state, "template", form, "templateid")
     if network.get("projectid") != form.get("projectid"):
         raise ApiRefusal(531, f"Unable to use network with id= {network['id']}, permission denied")
     groups = [state.get("affinitygroup", id) for id in items(form, "affinitygroupids")]
@@ -127,7 +112,7 @@ def deploy(state: State, form: Form) -> Deferred:
         return {"virtualmachine": public(vm)}
 
     def fail() -> None:
-        """The VM loses its disks, and keeps its address until it is expunged."""
+        """Put the VM in Error. It loses its disks, and keeps its IP until it is expunged."""
         vm["state"] = "Error"
         for volume in state.where("volume", virtualmachineid=vm["id"]):
             state.remove("volume", volume)
@@ -136,7 +121,7 @@ def deploy(state: State, form: Form) -> Deferred:
 
 
 def destroy(state: State, form: Form) -> Deferred:
-    vm = state.argument("virtualmachine", form, "id")
+    vm = lookup(state, "virtualmachine", form, "id")
     volumes = [state.get("volume", id, "volumeids") for id in items(form, "volumeids")]
 
     settings, expunging = state.settings, flag(form, "expunge")
@@ -162,7 +147,7 @@ def destroy(state: State, form: Form) -> Deferred:
 
 
 def destroy_volume(state: State, form: Form) -> Deferred:
-    volume = state.argument("volume", form, "id")
+    volume = lookup(state, "volume", form, "id")
 
     def work() -> Record:
         if "virtualmachineid" in volume:
@@ -182,7 +167,7 @@ def _destroy_volume(state: State, volume: Record, expunging: bool) -> None:
 
 
 def expunge(state: State, vm: Record) -> None:
-    """Data disks are detached and kept, and so are firewall rules that were made apart."""
+    """Remove the VM. Its data disks are detached and kept, as are separate firewall rules."""
     for rule in state.where("portforwardingrule", virtualmachineid=vm["id"]):
         remove_rule(state, "portforwardingrule", rule)
     for volume in state.where("volume", virtualmachineid=vm["id"]):
@@ -194,7 +179,7 @@ def expunge(state: State, vm: Record) -> None:
 
 
 def power(state: State, form: Form, to: str) -> Deferred:
-    vm = state.argument("virtualmachine", form, "id")
+    vm = lookup(state, "virtualmachine", form, "id")
 
     def work() -> Record:
         vm["state"] = to
@@ -205,13 +190,13 @@ def power(state: State, form: Form, to: str) -> Deferred:
 
 
 def read_user_data(state: State, form: Form) -> Record:
-    vm = state.argument("virtualmachine", form, "virtualmachineid")
+    vm = lookup(state, "virtualmachine", form, "virtualmachineid")
     encoded = base64.b64encode(vm["_userdata"].encode()).decode()
     return {"virtualmachineuserdata": {"virtualmachineid": vm["id"], "userdata": encoded}}
 
 
 def _disk_size(state: State, form: Form) -> int:
-    offering = state.argument("diskoffering", form, "diskofferingid")
+    offering = lookup(state, "diskoffering", form, "diskofferingid")
     return number(form, "size") if offering["iscustomized"] else int(offering["disksize"])
 
 

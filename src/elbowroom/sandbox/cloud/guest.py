@@ -1,4 +1,4 @@
-"""Reads the join that a VM would run, from its user data or from a typed command."""
+"""Parses the `kubeadm join` that a VM would run, from its user data or a typed command."""
 
 import email
 import shlex
@@ -17,7 +17,7 @@ class Join:
     ca_hashes: list[str]
     taints: list[Json] = field(default_factory=list)
     kubelet: dict[str, str] = field(default_factory=dict)
-    # The name and the least bytes of each volume group that is made first.
+    # The name and the minimum bytes of each volume group that is created before the join.
     volume_groups: list[tuple[str, int]] = field(default_factory=list)
 
 

@@ -1,6 +1,5 @@
 """Starts the simulated cloud, and readies the cluster for a NodeGroup."""
 
-import base64
 import secrets
 import socket
 from pathlib import Path
@@ -16,7 +15,7 @@ from elbowroom.sandbox.files import write_private
 from elbowroom.sandbox.processes import free_port, python_module
 
 SECRET_NAME = "cloudstack"
-# The least `spec.cloudstack` with which a NodeGroup gets nodes from the seeded cloud.
+# The smallest `spec.cloudstack` with which a NodeGroup gets nodes from the seeded cloud.
 GROUP_SETTINGS = {
     "credentialsSecret": SECRET_NAME,
     "zone": "zone-1",
@@ -36,42 +35,32 @@ class LaunchConfig(msgspec.Struct):
 
 
 async def start(plane: ControlPlane, client: Client, state_folder: Path) -> dict[str, str]:
-    """Gives the shell exports that lead to it."""
-    config = LaunchConfig(
-        free_port(),
-        secrets.token_hex(32),
-        secrets.token_hex(32),
-        str(plane.kubeconfig),
-        plane.port,
-        str(plane.authority.pair.certificate),
-    )
+    """Start the simulated cloud, and return the CLOUDSTACK_* variables that reach it."""
+    key, secret = secrets.token_hex(32), secrets.token_hex(32)
+    ca_file = str(plane.authority.pair.certificate)
+    config = LaunchConfig(free_port(), key, secret, str(plane.kubeconfig), plane.port, ca_file)
     file = write_private(state_folder / "cloudstack.json", msgspec.json.encode(config))
     plane.run("cloudstack", *python_module("elbowroom.sandbox.cloud", file))
     url = f"http://127.0.0.1:{config.port}/client/api"
-    await prepare(plane, client, url, config.key, config.secret)
+    await prepare(plane, client, url, key, secret)
 
     async def listens() -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", config.port)) == 0
 
     await plane.until("the simulated CloudStack", listens)
-    return {
-        "CLOUDSTACK_ENDPOINT": url,
-        "CLOUDSTACK_KEY": config.key,
-        "CLOUDSTACK_SECRET": config.secret,
-    }
+    return {"CLOUDSTACK_ENDPOINT": url, "CLOUDSTACK_KEY": key, "CLOUDSTACK_SECRET": secret}
 
 
 async def prepare(plane: ControlPlane, client: Client, url: str, key: str, secret: str) -> None:
-    """Stores the credentials, and the cluster-info that `kubeadm init` would."""
+    """Store the credentials Secret, and the cluster-info ConfigMap that `kubeadm init` would."""
     for namespace in ("kube-system", "kube-public"):
         await client.apply(NAMESPACES, {"metadata": {"name": namespace}})
     keys = {"api-url": url, "api-key": key, "secret-key": secret}
     names = {"name": SECRET_NAME, "namespace": "kube-system"}
     data = {name: text.encode() for name, text in keys.items()}
     await client.apply(SECRETS, {"metadata": names, "data": data})
-    authority = base64.b64encode(plane.authority.pair.certificate.read_bytes()).decode()
-    cluster = {"server": f"https://127.0.0.1:{plane.port}", "certificate-authority-data": authority}
+    cluster = plane.cluster_entry()
     config = {"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]}
     names = {"name": "cluster-info", "namespace": "kube-public"}
     info = {"kubeconfig": yamltext.dump_all([config])}

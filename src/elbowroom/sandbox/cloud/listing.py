@@ -1,21 +1,11 @@
 """The list commands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from elbowroom.sandbox.cloud import cks, compute
-from elbowroom.sandbox.cloud.parameters import not_modelled
-from elbowroom.sandbox.cloud.state import (
-    ApiRefusal,
-    Form,
-    Record,
-    State,
-    items,
-    number,
-    public,
-    required,
-    tagged,
-)
+from elbowroom.sandbox.cloud.parameters import items, lookup, maps, not_modelled, number, required
+from elbowroom.sandbox.cloud.state import ApiRefusal, Form, Record, State, public
 
 KINDS = {
     "listAffinityGroups": "affinitygroup",
@@ -63,11 +53,11 @@ _EXACT = (*_REFERENCES, "id", "name", "aclid", "vpcid", "ipaddress", "state", "t
 _SEARCHED = ("name", "displayname")
 
 
-def list_kind(state: State, kind: str, form: Form) -> Record:
+def list_kind(kind: str, state: State, form: Form) -> Record:
     for name, table in (_REFERENCES | {"id": kind, "projectid": "project"}).items():
         if name in form:
             state.get(table, form[name], name)
-    found = tagged(_visible(state, kind, form), form)
+    found = _tagged(_visible(state, kind, form), form)
     for name in _EXACT:
         if name in form:
             found = [x for x in found if str(x.get(name)).lower() == form[name].lower()]
@@ -103,10 +93,10 @@ def page(
 
 
 def list_nics(state: State, form: Form) -> Record:
-    """Also answers for a destroyed VM that `listVirtualMachines` hides."""
+    """List a VM's NICs, even those of a destroyed VM that `listVirtualMachines` hides."""
     if form.get("virtualmachineid") in state.expunged:
         raise ApiRefusal(530, "Virtual machine id does not exist")
-    vm = state.argument("virtualmachine", form, "virtualmachineid")
+    vm = lookup(state, "virtualmachine", form, "virtualmachineid")
     return page(state, "nic", [nic | {"virtualmachineid": vm["id"]} for nic in vm["nic"]], form)
 
 
@@ -141,3 +131,12 @@ def _project(state: State, record: Record) -> str | None:
     network = state.tables["network"].get(record.get("networkid", ""), {})
     project: str | None = record.get("projectid") or record.get("_project")
     return project or network.get("projectid")
+
+
+def _tagged(records: Iterable[Record], form: Form) -> list[Record]:
+    wanted = {(each.get("key"), each.get("value")) for each in maps(form, "tags")}
+    return [
+        record
+        for record in records
+        if not wanted or wanted <= {(tag["key"], tag["value"]) for tag in record.get("tags", ())}
+    ]

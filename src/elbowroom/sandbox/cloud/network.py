@@ -2,19 +2,8 @@
 
 import ipaddress
 
-from elbowroom.sandbox.cloud.parameters import not_modelled
-from elbowroom.sandbox.cloud.state import (
-    ApiRefusal,
-    Deferred,
-    Form,
-    Record,
-    State,
-    flag,
-    items,
-    number,
-    public,
-    required,
-)
+from elbowroom.sandbox.cloud.parameters import flag, items, lookup, not_modelled, number, required
+from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
 
 ANYWHERE = "0.0.0.0/0"
 
@@ -46,7 +35,7 @@ def add_firewall(
 def store_forward(
     state: State, ip: Record, vm: Record, ports: range, private: int, protocol: str = "tcp"
 ) -> Record:
-    """With no check for conflicts, as CKS stores its own."""
+    """Add a port-forwarding rule with no check for conflicts, as CKS does."""
     return state.add(
         "portforwardingrule",
         **_common(ip, vm["_network"], protocol),
@@ -62,34 +51,31 @@ def store_forward(
 
 
 def remove_rule(state: State, kind: str, rule: Record) -> None:
-    """With the firewall rule that `openfirewall` made for it."""
+    """Remove the rule, and the firewall rule that `openfirewall` made for it."""
     state.remove(kind, rule)
     for linked in state.where("firewallrule", _forward=rule["id"]):
         state.remove("firewallrule", linked)
 
 
 def create_firewall(state: State, form: Form) -> Deferred:
-    ip = state.argument("publicipaddress", form, "ipaddressid")
+    ip = lookup(state, "publicipaddress", form, "ipaddressid")
     ports = _ports(form, "startport", "endport") if "startport" in form else range(0)
     rule = add_firewall(state, ip, ports, _cidrs(form), required(form, "protocol").lower())
     return _applied(state, "firewallrule", rule)
 
 
 def create_forward(state: State, form: Form) -> Deferred:
-    ip = state.argument("publicipaddress", form, "ipaddressid")
-    vm = state.argument("virtualmachine", form, "virtualmachineid")
-    ports, protocol = (
-        _ports(form, "publicport", "publicendport"),
-        required(form, "protocol").lower(),
-    )
+    ip = lookup(state, "publicipaddress", form, "ipaddressid")
+    vm = lookup(state, "virtualmachine", form, "virtualmachineid")
+    ports = _ports(form, "publicport", "publicendport")
+    protocol = required(form, "protocol").lower()
     in_vpc = "vpcid" in ip
     network_id = ip.get("associatednetworkid") or required(form, "networkid")
     if ip["isstaticnat"]:
         raise ApiRefusal(431, f"Unable to create port forwarding rule; {ip['id']} has static nat")
     if ip["issourcenat"] and not state.get("network", network_id)["networkofferingconservemode"]:
-        raise ApiRefusal(
-            431, f"The IP {ip['ipaddress']} is already used as SourceNat rather than PortForwarding"
-        )
+        text = f"The IP {ip['ipaddress']} is already used as SourceNat rather than PortForwarding"
+        raise ApiRefusal(431, text)
     if vm["state"] in ("Destroyed", "Error"):
         raise ApiRefusal(431, f"Invalid user vm: {vm['id']}")
     if vm["_network"] != network_id:
@@ -109,32 +95,25 @@ def create_forward(state: State, form: Form) -> Deferred:
 
 
 def create_load_balancer(state: State, form: Form) -> Deferred:
-    ip = state.argument("publicipaddress", form, "publicipid")
+    ip = lookup(state, "publicipaddress", form, "publicipid")
     ports = _ports(form, "publicport", "publicport")
     _check_port_is_free(state, ip, ports, "tcp")
     if flag(form, "openfirewall", "vpcid" not in ip) or "associatednetworkid" not in ip:
         raise not_modelled("a load balancer with openfirewall, or on an address of no network")
-    rule = state.add(
-        "loadbalancerrule",
-        **{
-            name: required(form, name)
-            for name in ("name", "algorithm", "publicport", "privateport")
-        },
-        publicipid=ip["id"],
-        networkid=ip["associatednetworkid"],
-        protocol="tcp",
-    )
+    given = {x: required(form, x) for x in ("name", "algorithm", "publicport", "privateport")}
+    where = {"publicipid": ip["id"], "networkid": ip["associatednetworkid"]}
+    rule = state.add("loadbalancerrule", **given, **where, protocol="tcp")
     return _applied(state, "loadbalancerrule", rule)
 
 
 def create_acl(state: State, form: Form) -> Deferred:
-    vpc = state.argument("vpc", form, "vpcid")
+    vpc = lookup(state, "vpc", form, "vpcid")
     acl = state.add("networkacllist", name=required(form, "name"), vpcid=vpc["id"])
     return Deferred(lambda: {"networkacllist": acl}, acl["id"], True)
 
 
 def delete_acl(state: State, form: Form) -> Deferred:
-    acl = state.argument("networkacllist", form, "id")
+    acl = lookup(state, "networkacllist", form, "id")
 
     def work() -> Record:
         if "vpcid" not in acl or state.where("network", aclid=acl["id"]):
@@ -148,21 +127,21 @@ def delete_acl(state: State, form: Form) -> Deferred:
 
 
 def create_acl_item(state: State, form: Form) -> Deferred:
-    network = state.argument("network", form, "networkid") if "networkid" in form else {}
+    network = lookup(state, "network", form, "networkid") if "networkid" in form else {}
     acl = state.get("networkacllist", form.get("aclid") or network.get("aclid", ""), "aclid")
     if "vpcid" not in acl and acl["name"].startswith("default_"):
         raise ApiRefusal(431, "Default ACL cannot be modified")
     if "vpcid" not in acl:
         raise ApiRefusal(531, "Only Root Admins can create rules for a global ACL.")
     numbers = [item["number"] for item in state.where("networkacl", aclid=acl["id"])]
-    place = number(form, "number", max(numbers, default=0) + 1)
-    if place in numbers:
-        raise ApiRefusal(431, f"ACL item with number {place} already exists in ACL: {acl['id']}")
+    position = number(form, "number", max(numbers, default=0) + 1)
+    if position in numbers:
+        raise ApiRefusal(431, f"ACL item with number {position} already exists in ACL: {acl['id']}")
     item = state.add(
         "networkacl",
         aclid=acl["id"],
         aclname=acl["name"],
-        number=place,
+        number=position,
         protocol=required(form, "protocol").lower(),
         action=form.get("action", "Allow").capitalize(),
         traffictype=form.get("traffictype", "Ingress").capitalize(),
@@ -174,7 +153,7 @@ def create_acl_item(state: State, form: Form) -> Deferred:
 
 
 def delete_rule(state: State, form: Form, kind: str) -> Deferred:
-    rule = state.argument(kind, form, "id")
+    rule = lookup(state, kind, form, "id")
 
     def work() -> Record:
         remove_rule(state, kind, rule)
@@ -236,8 +215,5 @@ def _overlap(these: range, those: range) -> bool:
 
 def _conflict(ports: range, other: Record) -> ApiRefusal:
     theirs = ports_of(other)
-    return ApiRefusal(
-        537,
-        f"The range specified, {ports.start}-{ports.stop - 1}, conflicts with rule {other['id']}"
-        f" which has {theirs.start}-{theirs.stop - 1}",
-    )
+    text = f"The range specified, {ports.start}-{ports.stop - 1}, conflicts with rule {other['id']}"
+    return ApiRefusal(537, f"{text} which has {theirs.start}-{theirs.stop - 1}")

@@ -1,12 +1,15 @@
-"""The parameters that the simulator models. It refuses any other.
+"""Parses request parameters, and refuses those that the simulator does not model.
 
 CloudStack ignores a parameter that it does not know. A simulator that did the same would let a
 test pass on a filter that it never applied.
 """
 
+import dataclasses
 import re
 
-from elbowroom.sandbox.cloud.state import ApiRefusal, Form
+import msgspec
+
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudSettings, Form, Record, State
 
 ENVELOPE = frozenset(["command", "apikey", "response", "signature", "signatureversion", "expires"])
 # Not 431, which callers take for "no object has this id".
@@ -90,7 +93,7 @@ _INDEX = re.compile(r"\[\d+\]")
 
 def check(command: str, form: Form) -> None:
     if command == "simulateSettings":
-        # It checks its parameters against the settings.
+        # `configure` checks its own parameters.
         return
     for name in sorted(form.keys() - _ALLOWED[command]):
         if _INDEX.sub("[]", name) not in _ALLOWED[command]:
@@ -99,3 +102,51 @@ def check(command: str, form: Form) -> None:
 
 def not_modelled(what: str) -> ApiRefusal:
     return ApiRefusal(_MALFORMED, f"The simulator does not model {what}")
+
+
+def lookup(state: State, kind: str, form: Form, parameter: str) -> Record:
+    """Return the record whose id is in the parameter."""
+    return state.get(kind, required(form, parameter), parameter)
+
+
+def required(form: Form, name: str) -> str:
+    if not form.get(name):
+        raise ApiRefusal(431, f"Unable to execute API command due to missing parameter {name}")
+    return form[name]
+
+
+def number(form: Form, name: str, default: int | None = None) -> int:
+    text = required(form, name) if default is None else form.get(name, str(default))
+    if not text.isdecimal():
+        raise ApiRefusal(431, f"Invalid value {text} for parameter {name}")
+    return int(text)
+
+
+def flag(form: Form, name: str, default: bool = False) -> bool:
+    return form.get(name, str(default)).lower() == "true"
+
+
+def items(form: Form, name: str) -> list[str]:
+    return [each.strip() for each in form.get(name, "").split(",") if each.strip()]
+
+
+def maps(form: Form, name: str) -> list[Form]:
+    """Parse indexed parameters such as `tags[0].key` into one dict for each index."""
+    found: dict[str, Form] = {}
+    for key, value in form.items():
+        head, _, tail = key.partition("].")
+        if head.startswith(f"{name}["):
+            found.setdefault(head, {})[tail] = value
+    return list(found.values())
+
+
+def configure(state: State, form: Form) -> Record:
+    """Run `simulateSettings`, whose parameters are the fields of `CloudSettings`."""
+    now = dataclasses.asdict(state.settings)
+    for name in form.keys() - now.keys() - ENVELOPE:
+        raise ApiRefusal(431, f"There is no setting {name}; there are {', '.join(now)}")
+    try:
+        state.settings = msgspec.convert(now | form, CloudSettings, strict=False)
+    except msgspec.ValidationError as error:
+        raise ApiRefusal(431, str(error)) from None
+    return dataclasses.asdict(state.settings)

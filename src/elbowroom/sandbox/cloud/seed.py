@@ -11,9 +11,8 @@ def zone(state: State) -> None:
     for name, cpus, gib in (("small", 2, 4), ("medium", 4, 16), ("large", 16, 64)):
         state.add("serviceoffering", name=name, cpunumber=cpus, memory=gib * 1024)
     for name in ("ubuntu-k8s", "cks-ready", "no-kubeadm"):
-        state.add(
-            "template", name=name, isready=True, forcks=name == "cks-ready", size=8 * 2**30, tags=[]
-        )
+        for_cks = name == "cks-ready"
+        state.add("template", name=name, isready=True, forcks=for_cks, size=8 * 2**30, tags=[])
     state.add("template", name="shared-k8s", isready=True, forcks=False, tags=[], _shared=True)
     for name in ("default_deny", "default_allow"):
         state.add("networkacllist", name=name)
@@ -25,7 +24,7 @@ def zone(state: State) -> None:
 
 
 def furnished(state: State) -> None:
-    """Networks of each sort, and a CKS cluster with an external node."""
+    """Add the zone, a network of each type, and a CKS cluster with an external node."""
     zone(state)
     add_vm(state, "gpu-box", add_network(state, "k8s", "172.29.0.0/22", "203.0.113.7"))
     add_tier(state, "tier-1", "172.29.4.0/24", "203.0.113.8")
@@ -38,7 +37,7 @@ def furnished(state: State) -> None:
 
 
 def add_network(state: State, name: str, cidr: str, address: str = "", **fields: str) -> Record:
-    """Isolated if it has a public address, and shared if not."""
+    """Add a network: isolated if it has a public `address`, and shared if not."""
     network = state.add(
         "network",
         name=name,
@@ -57,7 +56,7 @@ def add_network(state: State, name: str, cidr: str, address: str = "", **fields:
 
 
 def add_tier(state: State, name: str, cidr: str, address: str) -> Record:
-    """A tier of a new VPC, with an access list of its own and `address` acquired for it."""
+    """Add a tier of a new VPC, with its own ACL and with `address` acquired for it."""
     vpc = state.add("vpc", name=f"{name}-vpc")
     acl = state.add("networkacllist", name=f"{name}-acl", vpcid=vpc["id"])
     tier = add_network(state, name, cidr, vpcid=vpc["id"], aclid=acl["id"], aclname=acl["name"])
@@ -69,10 +68,7 @@ def add_tier(state: State, name: str, cidr: str, address: str) -> Record:
 
 
 def add_address(state: State, network: Record, address: str, source_nat: bool = False) -> Record:
-    owner = {key: network[key] for key in ("vpcid", "projectid") if key in network}
-    return addresses.acquire(
-        state, ipaddress=address, issourcenat=source_nat, associatednetworkid=network["id"], **owner
-    )
+    return addresses.acquire_for(state, network, ipaddress=address, issourcenat=source_nat)
 
 
 def add_vm(state: State, name: str, network: Record, template: str = "ubuntu-k8s") -> Record:

@@ -1,7 +1,6 @@
 """The management server: authentication, throttling, jobs and injected faults."""
 
 import base64
-import dataclasses
 import hashlib
 import hmac
 import time
@@ -15,27 +14,9 @@ from typing import Literal, get_args
 import msgspec
 
 from elbowroom.kube.meta import utc_now
-from elbowroom.sandbox.cloud import (
-    addresses,
-    cks,
-    cks_scaling,
-    compute,
-    listing,
-    network,
-    parameters,
-    tags,
-)
-from elbowroom.sandbox.cloud.state import (
-    ApiRefusal,
-    CloudSettings,
-    Deferred,
-    Form,
-    Record,
-    State,
-    number,
-    public,
-    required,
-)
+from elbowroom.sandbox.cloud import addresses, cks, cks_scaling, compute, listing, network, tags
+from elbowroom.sandbox.cloud.parameters import check, configure, lookup, number, required
+from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
 
 Effect = Literal["refuse", "lose-request", "lose-reply", "fail-job", "fail-midway"]
 
@@ -46,7 +27,7 @@ _UNVERIFIED = "unable to verify user credentials and/or request signature"
 
 
 class Dropped(Exception):
-    """The caller is to get no reply."""
+    """The connection is to be closed without a reply."""
 
 
 @dataclass
@@ -60,7 +41,7 @@ class Fault:
 
 
 @dataclass
-class _Pending:
+class _PendingJob:
     job: Record
     deferred: Deferred
     due: float
@@ -78,10 +59,10 @@ class Simulator:
         self.observers: list[Callable[[], None]] = []
         self._key = key
         self._secret = secret
-        self._pending: list[_Pending] = []
+        self._pending: list[_PendingJob] = []
         self._window = (0.0, 0)
         self._commands: dict[str, Callable[[State, Form], Record | Deferred]] = {
-            **{name: partial(_list, kind) for name, kind in listing.KINDS.items()},
+            **{name: partial(listing.list_kind, kind) for name, kind in listing.KINDS.items()},
             "listTags": tags.list_tags,
             "createTags": tags.create_tags,
             "deleteTags": tags.delete_tags,
@@ -113,9 +94,9 @@ class Simulator:
             "getKubernetesClusterConfig": cks.kubeconfig,
             "listCapabilities": _capabilities,
             "listAsyncJobs": self._list_jobs,
-            "queryAsyncJobResult": lambda state, form: public(state.argument("job", form, "jobid")),
+            "queryAsyncJobResult": lambda state, form: public(lookup(state, "job", form, "jobid")),
             "simulateFault": self._add_fault,
-            "simulateSettings": _configure,
+            "simulateSettings": configure,
             "simulateShell": _run_in_vm,
         }
 
@@ -126,7 +107,7 @@ class Simulator:
         try:
             self._authenticate(received, form)
             self._throttle()
-            status, reply = 200, self._answer(command, form)
+            status, reply = 200, self._dispatch(command, form)
         except ApiRefusal as refusal:
             status, reply = refusal.code, _error(refusal)
         return status, msgspec.json.encode({f"{command.lower()}response": reply})
@@ -140,20 +121,16 @@ class Simulator:
             for observer in self.observers:
                 observer()
 
-    def _answer(self, command: str, form: Form) -> Record:
+    def _dispatch(self, command: str, form: Form) -> Record:
         if self.state.settings.denies(command):
-            raise ApiRefusal(
-                432, f"The API [{command}] does not exist or is not available for the account."
-            )
-        if command not in self._commands or cks.lacks(self.state.settings, command):
+            text = f"The API [{command}] does not exist or is not available for the account."
+            raise ApiRefusal(432, text)
+        if command not in self._commands or self.state.settings.lacks(command):
             raise ApiRefusal(401, _UNVERIFIED)
-        parameters.check(command, form)
+        check(command, form)
         if self.state.settings.maintenance and _has_job(command):
-            raise ApiRefusal(
-                503,
-                "Maintenance or Shutdown has been initiated on this management server."
-                " Can not accept new jobs",
-            )
+            cause = "Maintenance or Shutdown has been initiated on this management server"
+            raise ApiRefusal(503, f"{cause}. Can not accept new jobs")
         fault = self._take_fault(command)
         if fault and fault.effect == "refuse":
             raise ApiRefusal(fault.code, fault.text)
@@ -192,10 +169,10 @@ class Simulator:
         settings = self.state.settings
         slow = command in ("deployVirtualMachine", "scaleKubernetesCluster")
         due = time.monotonic() + (settings.deploy_seconds if slow else settings.job_seconds)
-        self._pending.append(_Pending(job, deferred, due, fault))
+        self._pending.append(_PendingJob(job, deferred, due, fault))
         return {"jobid": id} | ({"id": deferred.id} if deferred.created else {})
 
-    def _run(self, pending: _Pending) -> None:
+    def _run(self, pending: _PendingJob) -> None:
         fault = pending.fault
         self.state.fail_midway = fault is not None and fault.effect == "fail-midway"
         try:
@@ -221,11 +198,8 @@ class Simulator:
         now, (began, count) = time.monotonic(), self._window
         self._window = began, count = (now, 1) if now - began >= 1 else (began, count + 1)
         if 0 < self.state.settings.api_limit < count:
-            raise ApiRefusal(
-                429,
-                "The given user has reached his/her account api limit, please retry after"
-                f" {int((began + 1 - now) * 1000) + 1} ms.",
-            )
+            retry = f"please retry after {int((began + 1 - now) * 1000) + 1} ms."
+            raise ApiRefusal(429, f"The given user has reached his/her account api limit, {retry}")
 
     def _list_jobs(self, state: State, form: Form) -> Record:
         return listing.page(state, "asyncjobs", [each.job for each in self._pending], form)
@@ -245,10 +219,6 @@ def _has_job(command: str) -> bool:
     return not command.startswith(("list", "get", "query", "simulate"))
 
 
-def _list(kind: str, state: State, form: Form) -> Record:
-    return listing.list_kind(state, kind, form)
-
-
 def _capabilities(state: State, form: Form) -> Record:
     capability = {
         "cloudstackversion": state.settings.version,
@@ -260,19 +230,8 @@ def _capabilities(state: State, form: Form) -> Record:
     return {"capability": capability}
 
 
-def _configure(state: State, form: Form) -> Record:
-    now = dataclasses.asdict(state.settings)
-    for name in form.keys() - now.keys() - parameters.ENVELOPE:
-        raise ApiRefusal(431, f"There is no setting {name}; there are {', '.join(now)}")
-    try:
-        state.settings = msgspec.convert(now | form, CloudSettings, strict=False)
-    except msgspec.ValidationError as error:
-        raise ApiRefusal(431, str(error)) from None
-    return dataclasses.asdict(state.settings)
-
-
 def _run_in_vm(state: State, form: Form) -> Record:
-    """Stands for a user's shell on a VM. The only command that it knows is `kubeadm join`."""
+    """Record a line typed in a VM's shell. Only `kubeadm join` has any effect."""
     for vm in state.where("virtualmachine", name=required(form, "name"), state="Running"):
         vm["_typed"] = required(form, "line")
         return {"success": True}

@@ -5,12 +5,14 @@ import re
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 Record = dict[str, Any]
 Form = dict[str, str]
+
+_SINCE_4_21 = ("addNodesToKubernetesCluster", "removeNodesFromKubernetesCluster")
 
 
 class ApiRefusal(Exception):
@@ -22,7 +24,7 @@ class ApiRefusal(Exception):
 
 @dataclass
 class Deferred:
-    """An async command's answer: the work of its job, and the object that it is about."""
+    """The result of an async command: its job's work, and the object that the job is about."""
 
     work: Callable[[], Record]
     id: str = ""
@@ -60,7 +62,7 @@ class CloudSettings:
     cks_management_address: str = "203.0.113.1"
     # The time between two passes of CKS's status scanner.
     cks_scan_seconds: float = 30
-    # Whether CKS finds no host with room for another node.
+    # Whether CKS finds no host with capacity for another node.
     cks_hosts_full: bool = False
     # Whether CKS has the fix that is proposed for scaling with external nodes. No release has it.
     cks_patched: bool = False
@@ -72,6 +74,11 @@ class CloudSettings:
 
     def denies(self, command: str) -> bool:
         return command in self.denied_commands.split(",")
+
+    def lacks(self, command: str) -> bool:
+        """Whether the server has no such command, because CKS is off or too old."""
+        off = "Kubernetes" in command and not self.cks_enabled
+        return off or (command in _SINCE_4_21 and self.is_older_than(4, 21))
 
     def is_older_than(self, major: int, minor: int) -> bool:
         return [int(part) for part in re.findall(r"\d+", self.version)[:2]] < [major, minor]
@@ -126,49 +133,6 @@ class State:
             )
         return self.tables[kind][id]
 
-    def argument(self, kind: str, form: Form, parameter: str) -> Record:
-        return self.get(kind, required(form, parameter), parameter)
-
-
-def required(form: Form, name: str) -> str:
-    if not form.get(name):
-        raise ApiRefusal(431, f"Unable to execute API command due to missing parameter {name}")
-    return form[name]
-
-
-def number(form: Form, name: str, default: int | None = None) -> int:
-    text = required(form, name) if default is None else form.get(name, str(default))
-    if not text.isdecimal():
-        raise ApiRefusal(431, f"Invalid value {text} for parameter {name}")
-    return int(text)
-
-
-def flag(form: Form, name: str, default: bool = False) -> bool:
-    return form.get(name, str(default)).lower() == "true"
-
-
-def items(form: Form, name: str) -> list[str]:
-    return [each.strip() for each in form.get(name, "").split(",") if each.strip()]
-
-
-def maps(form: Form, name: str) -> list[Form]:
-    """Parameters such as `tags[0].key`."""
-    found: dict[str, Form] = {}
-    for key, value in form.items():
-        head, _, tail = key.partition("].")
-        if head.startswith(f"{name}["):
-            found.setdefault(head, {})[tail] = value
-    return list(found.values())
-
 
 def public(record: Record) -> Record:
     return {key: value for key, value in record.items() if not key.startswith("_")}
-
-
-def tagged(records: Iterable[Record], form: Form) -> list[Record]:
-    wanted = {(each.get("key"), each.get("value")) for each in maps(form, "tags")}
-    return [
-        record
-        for record in records
-        if not wanted or wanted <= {(tag["key"], tag["value"]) for tag in record.get("tags", ())}
-    ]

@@ -1,16 +1,8 @@
 """The commands for tags."""
 
 from elbowroom.sandbox.cloud.listing import page
-from elbowroom.sandbox.cloud.state import (
-    ApiRefusal,
-    Deferred,
-    Form,
-    Record,
-    State,
-    items,
-    maps,
-    required,
-)
+from elbowroom.sandbox.cloud.parameters import items, maps, required
+from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State
 
 _TAGGABLE = {
     "uservm": "virtualmachine",
@@ -24,9 +16,7 @@ _MAX_TAG = 255
 
 
 def list_tags(state: State, form: Form) -> Record:
-    tags = [
-        tag for kind in _TAGGABLE.values() for each in state.where(kind) for tag in each["tags"]
-    ]
+    tags = [tag for kind in _TAGGABLE.values() for x in state.where(kind) for tag in x["tags"]]
     for name in ("resourceid", "resourcetype", "key", "value"):
         tags = [tag for tag in tags if form.get(name, tag[name]).lower() == tag[name].lower()]
     return page(state, "tag", tags, form)
@@ -41,9 +31,8 @@ def create_tags(state: State, form: Form) -> Deferred:
                 raise ApiRefusal(431, f"Tag {tag.get('key')} is empty or too long")
         for target in targets:
             for old in (tag["key"] for tag in target["tags"] if tag["key"] in keys):
-                raise ApiRefusal(
-                    530, f"tag {old} already on {form['resourcetype']} with id {target['id']}"
-                )
+                text = f"tag {old} already on {form['resourcetype']} with id {target['id']}"
+                raise ApiRefusal(530, text)
         for target in targets:
             where = {"resourceid": target["id"], "resourcetype": form["resourcetype"]}
             target["tags"] += [tag | where for tag in new]
@@ -58,9 +47,8 @@ def delete_tags(state: State, form: Form) -> Deferred:
         for target in _targets(state, form):
             kept = [tag for tag in target["tags"] if keys and tag["key"] not in keys]
             if kept == target["tags"]:
-                raise ApiRefusal(
-                    431, "Unable to find any tags which conform to specified parameters."
-                )
+                text = "Unable to find any tags which conform to specified parameters."
+                raise ApiRefusal(431, text)
             target["tags"] = kept
         return {"success": True}
 
@@ -70,7 +58,6 @@ def delete_tags(state: State, form: Form) -> Deferred:
 def _targets(state: State, form: Form) -> list[Record]:
     kind = _TAGGABLE.get(required(form, "resourcetype").lower())
     if kind is None:
-        raise ApiRefusal(
-            431, f"The resource type {form['resourcetype']} doesn't support resource tags"
-        )
+        text = f"The resource type {form['resourcetype']} doesn't support resource tags"
+        raise ApiRefusal(431, text)
     return [state.get(kind, id, "resourceids") for id in items(form, "resourceids")]

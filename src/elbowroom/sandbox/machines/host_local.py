@@ -1,4 +1,4 @@
-"""Pod addresses on one node, handed out as the host-local CNI plugin does."""
+"""Assigns pod IPs on one node, as the host-local CNI plugin does."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ class HostLocal:
         self._used.update(self._by_pod[pod])
 
     def assign(self, pod: str) -> tuple[str, ...] | None:
-        """One address from each block, or None if a block is full."""
+        """Return one IP from each podCIDR, or None if a podCIDR is full."""
         if pod not in self._by_pod:
             offsets = {block: self._next_free(block) for block in self._last}
             if not all(offsets.values()):
@@ -34,7 +34,7 @@ class HostLocal:
         return bool(addresses)
 
     def _next_free(self, block: Block) -> int:
-        """Round robin, which delays reuse. Zero if there is none."""
+        """Return the next free offset, or zero if there is none. Round robin delays reuse."""
         usable = block.size - _FIRST_OFFSET - (block.width == IPV4)
         for step in range(1, min(usable, len(self._used) + 1) + 1):
             offset = _FIRST_OFFSET + (self._last[block] - _FIRST_OFFSET + step) % usable

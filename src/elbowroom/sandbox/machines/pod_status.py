@@ -23,7 +23,7 @@ class AddressedPod(Pod):
     status: _AddressedStatus = msgspec.field(default_factory=_AddressedStatus)
 
     def compact(self) -> None:
-        """A shared status might be one without addresses."""
+        """Do not intern the status: the shared one might lack the pod's IPs."""
 
 
 ADDRESSED_PODS = PODS.viewed_as(AddressedPod)
@@ -40,16 +40,14 @@ def creating(pod: Pod, host_ip: str) -> Json:
 def running(pod: Pod, host_ip: str, addresses: Sequence[str]) -> Json:
     now = meta.timestamp(meta.utc_now())
     started = {"running": {"startedAt": now}}
-    done = {
-        "terminated": {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}
-    }
+    done = {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}
     return _common(host_ip, ready=True) | {
         "phase": "Running",
         "podIP": addresses[0],
         "podIPs": [{"ip": address} for address in addresses],
         "containerStatuses": [_container(each, started) for each in pod.spec.containers],
         "initContainerStatuses": [
-            _container(each, started if each.restart_policy == "Always" else done)
+            _container(each, started if each.restart_policy == "Always" else {"terminated": done})
             for each in pod.spec.init_containers
         ],
     }
@@ -62,12 +60,8 @@ def _common(host_ip: str, ready: bool) -> Json:
         | ({} if ready or not type.endswith("Ready") else {"reason": "ContainersNotReady"})
         for type in _CONDITIONS
     ]
-    return {
-        "hostIP": host_ip,
-        "hostIPs": [{"ip": host_ip}],
-        "startTime": now,
-        "conditions": conditions,
-    }
+    host = {"hostIP": host_ip, "hostIPs": [{"ip": host_ip}]}
+    return host | {"startTime": now, "conditions": conditions}
 
 
 def _container(container: Container, state: Json) -> Json:

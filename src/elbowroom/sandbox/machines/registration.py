@@ -21,6 +21,7 @@ VOLUME_GROUPS = "sandbox.elbowroom.dev/volume-groups"
 # Loopback, so that `kubectl logs` makes the API server dial nothing outside this host.
 _MACHINE_NETWORK = Block.parse("127.64.0.0/10")
 _SMALLEST_DISK = 32 * 2**20
+_NO_NETWORK = "container runtime network not ready: the node has no podCIDR"
 _NUMBERED = re.compile(r"n([0-9]{1,6})")
 
 
@@ -54,15 +55,13 @@ class Machine:
         return {"cpu": self.cpu, "memory": self.memory, "pods": str(self.pods)}
 
 
-def ready_condition(has_block: bool) -> Json:
+def ready_condition(has_pod_cidr: bool) -> Json:
     now = meta.timestamp(meta.utc_now())
     return {
         "type": "Ready",
-        "status": str(has_block),
-        "reason": "KubeletReady" if has_block else "KubeletNotReady",
-        "message": "the simulated kubelet is ready"
-        if has_block
-        else "container runtime network not ready: the node has no podCIDR",
+        "status": str(has_pod_cidr),
+        "reason": "KubeletReady" if has_pod_cidr else "KubeletNotReady",
+        "message": "the simulated kubelet is ready" if has_pod_cidr else _NO_NETWORK,
         "lastHeartbeatTime": now,
         "lastTransitionTime": now,
     }
@@ -96,7 +95,7 @@ def node_manifest(number: int, machine: Machine) -> Json:
 
 
 async def add_nodes(client: Client, how_many: int, machine: Machine) -> list[Node]:
-    """Names go on from the highest in use: n1, n2 and so on."""
+    """Create Nodes named n1, n2 and so on, after the highest number in use."""
     existing = (_NUMBERED.fullmatch(node.name) for node in (await client.list(ALL_NODES)).items)
     numbers: Iterator[int] = count(1 + max((int(each[1]) for each in existing if each), default=0))
     added: dict[int, Node] = {}
@@ -109,6 +108,6 @@ async def add_nodes(client: Client, how_many: int, machine: Machine) -> list[Nod
             except errors.Conflict:
                 continue
 
-    # A few go one by one, so that their blocks come in the order of their names.
+    # A few go one by one, so that their podCIDRs come in the order of their names.
     await tasks.for_each(range(how_many), register, at_once=1 if how_many <= 100 else 16)
     return [added[number] for number in sorted(added)]

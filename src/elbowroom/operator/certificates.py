@@ -88,9 +88,8 @@ class CertificateReconciler:
     async def _reconcile(self, _: str) -> float:
         secret = self._secrets.get(self._key)
         stored = await self._ensure_authority(secret) if secret else self._authority
-        if stored.certificate != self._authority.certificate or self._leaf.needs_renewal(
-            self._clock()
-        ):
+        new_issuer = stored.certificate != self._authority.certificate
+        if new_issuer or self._leaf.needs_renewal(self._clock()):
             self._leaf = self._issue(stored)
             self._authority = stored
         if secret is None:

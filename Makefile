@@ -10,7 +10,7 @@ BY_MODULE := --numprocesses 4 --dist loadfile --no-loadscope-reorder
 # Tests start hundreds of processes, each of which would otherwise compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test-fast test lint test-e2e test-root test-node test-peers test-cloudstack chaos bench docs format constraints clean
+.PHONY: demo test-fast test lint test-e2e test-root test-node test-peers test-cloudstack chaos bench docs stubs format constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/elbowroom demo
@@ -53,6 +53,9 @@ chaos: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.reference
 	charts/refresh
+
+stubs: $(INSTALLED)
+	$(BIN)/python -m tools.stubs
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ROWS)

@@ -14,14 +14,13 @@ from pathlib import Path
 import pytest
 
 from elbowroom.api.diskvolume import LINEAR
-from elbowroom.rpc import services
+from elbowroom.rpc import csi_pb2, services
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.state import SimulatedDisk
 from elbowroom.storage.agent.host import LinuxHost
 from elbowroom.storage.agent.node_service import NodeService
 from elbowroom.storage.agent.volume_groups import VolumeGroupManager
 from elbowroom.storage.agent.volumes import LogicalVolumeManager
-from elbowroom.storage.csi import wire
 
 MIB = 2**20
 GROUP_SIZE = 1020 * MIB
@@ -36,18 +35,18 @@ class Simulated:
         self.host.lvm.loose |= {path: SimulatedDisk(1024 * MIB) for path in DISKS}
         self.host.lvm.run("vgcreate", "vg", A)
 
-    def _behind(self, path):
+    def _lv_and_mount(self, path):
         mount = self.host.mount_at(path)
         return self.host.lvm.volume_at(mount.device if mount else str(path)), mount
 
     def write(self, path, text):
-        volume, mount = self._behind(path)
+        volume, mount = self._lv_and_mount(path)
         if mount and mount.read_only:
             raise OSError("Read-only file system")
         volume.content = text
 
     def read(self, path):
-        return self._behind(path)[0].content
+        return self._lv_and_mount(path)[0].content
 
     def pull(self, disk):
         self.host.lvm.groups["vg"].disks[disk].missing = True
@@ -56,7 +55,7 @@ class Simulated:
         self.host.lvm.loose[disk].signature = "swap"
 
     def root_mode(self, path):
-        return self._behind(path)[0].filesystem.root_mode
+        return self._lv_and_mount(path)[0].filesystem.root_mode
 
     def newer_xfs_features(self, device):
         return self.host.lvm.volume_at(device).filesystem.features
@@ -70,7 +69,7 @@ class Simulated:
     def suspend(self, name):
         self.host.lvm.groups["vg"].volumes[name.removesuffix("-tpool")].suspended = True
 
-    def grow_without_commit(self, name):
+    def extend_without_commit(self, name):
         volume = self.host.lvm.groups["vg"].volumes[name.removesuffix("-tpool")]
         volume.inactive_excess, volume.suspended = volume.size, True
 
@@ -109,7 +108,7 @@ class Real:
         return stat.S_IMODE(path.stat().st_mode)
 
     def newer_xfs_features(self, device):
-        """From the superblock. Linux 5.4 knows the first three bits of each of these fields."""
+        """Read them from the superblock. Linux 5.4 knows the first three bits of each field."""
         with Path(device).open("rb") as file:
             ro_compat, incompat = struct.unpack(">II", file.read(220)[212:])
         masks = {"bigtime": incompat & 8, "inobtcount": ro_compat & 8}
@@ -126,8 +125,8 @@ class Real:
     def suspend(self, name):
         self.sh(f"dmsetup suspend vg-{name}")
 
-    def grow_without_commit(self, name):
-        """As an lvextend to twice the size that is killed just before its commit."""
+    def extend_without_commit(self, name):
+        """Act as an lvextend to twice the size that is killed just before its commit."""
         if name.endswith("-tpool"):
             data = name.removesuffix("-tpool") + "_tdata"
             self._load_doubled(data)
@@ -155,7 +154,7 @@ class Real:
 
 
 async def with_no_other_driver(disk, pattern):
-    """Real and simulated disks alike must then pass."""
+    """Stand in for OtherDrivers.check. Real and simulated disks must both be on a local bus."""
     assert disk.is_on_a_local_bus
 
 
@@ -178,8 +177,8 @@ class Rig:
         await self.machine.host.run("lvm", *command.split())
         await self.volumes.lvm.report(fresh=True)
 
-    async def leave_litter(self, disk):
-        """Someone else frees the disk's next extents without wiping them."""
+    async def leave_stale_data(self, disk):
+        """Leave someone else's data, unwiped, on the disk's next free extents."""
         await self.volumes.lvm.create("vg", "theirs", 8 * MIB, [], disks=[disk])
         self.machine.write(Path("/dev/vg/theirs"), " " * 8192 + SECRET)
         await self.lvm("lvremove -f vg/theirs")
@@ -193,7 +192,7 @@ class Rig:
         return {
             "volume_id": name,
             "staging_target_path": str(self.folder / f"{name} staged"),
-            "volume_capability": access | {"access_mode": {"mode": wire.SINGLE_NODE_WRITER}},
+            "volume_capability": access | {"access_mode": {"mode": csi_pb2.SINGLE_NODE_WRITER}},
         }
 
     async def stage(self, name, fs_type, flags=(), **context):
@@ -211,7 +210,7 @@ class Rig:
         await self.stage(name, fs_type)
         return await self.publish(name, fs_type, read_only)
 
-    async def put_away(self, name):
+    async def unmount(self, name):
         published, staged = (
             str(self.folder / f"{name} {each}") for each in ("published", "staged")
         )
@@ -220,7 +219,7 @@ class Rig:
 
     async def total_bytes(self, name):
         stats = await self.stats(name)
-        return next(each.total for each in stats.usage if each.unit == wire.BYTES)
+        return next(each.total for each in stats.usage if each.unit == csi_pb2.BYTES)
 
 
 @pytest.fixture(params=["real" if REAL else "simulated"])
@@ -232,7 +231,7 @@ async def rig():
         try:
             async with (
                 services.serving(socket, NodeService("n1", machine.host, volumes).service),
-                services.calling(socket, wire.CSI, "Node") as call,
+                services.calling(socket, csi_pb2, "Node") as call,
             ):
                 yield Rig(machine, volumes, call, Path(folder))
         finally:

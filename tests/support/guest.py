@@ -12,8 +12,8 @@ import yaml
 from elbowroom.api.diskpool import DISK_POOLS
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, STORAGE_CLASSES
+from elbowroom.rpc import csi_pb2
 from elbowroom.sandbox.processes import Process
-from elbowroom.storage.csi import wire
 from tests.support import disks
 from tests.support.waiting import eventually
 
@@ -22,7 +22,7 @@ SLOWLY = 900
 
 
 async def slowly(probe, what, seconds=0):
-    """The guest is emulated, and eager polling would only take its processor."""
+    """Poll slowly: the guest is emulated, and eager polling would only take its processor."""
     return await eventually(probe, what, max(seconds, SLOWLY), every=0.3)
 
 
@@ -55,14 +55,14 @@ class Guest:
             print(self.process.log.read_text()[-6000:])
 
     def start_agent(self, rescan_seconds):
-        """Each rescan takes seconds of the guest's one processor."""
+        """Start the agent. Each rescan takes seconds of the guest's one processor."""
         self._write("agent", {"rescan_seconds": rescan_seconds})
 
     def _write(self, name, content):
         (self.folder / "request").write_text(json.dumps(content))
         (self.folder / "request").rename(self.folder / name)
 
-    async def _ask(self, **request):
+    async def _request(self, **request):
         number = next(self._numbers)
         self._write(f"{number}.ask", request)
         answer = self.folder / f"{number}.answer"
@@ -73,11 +73,11 @@ class Guest:
         return reply["out"].strip()
 
     async def sh(self, script):
-        return await self._ask(script=script)
+        return await self._request(script=script)
 
     async def call(self, method, socket=None, **fields):
-        """To a CSI Node service: the agent's, unless another socket is named."""
-        return await self._ask(method=method, socket=socket, fields=fields)
+        """Call a CSI Node service: the agent's, unless another socket is named."""
+        return await self._request(method=method, socket=socket, fields=fields)
 
     async def csi(self, method, volume, **fields):
         names = {"volume_id": volume, "staging_target_path": f"/run/{volume}"}
@@ -86,7 +86,7 @@ class Guest:
         return await self.call(method, **names | fields)
 
     async def stage(self, volume):
-        capability = {"mount": {}, "access_mode": {"mode": wire.SINGLE_NODE_WRITER}}
+        capability = {"mount": {}, "access_mode": {"mode": csi_pb2.SINGLE_NODE_WRITER}}
         await self.csi("NodeStageVolume", volume, volume_capability=capability)
 
     async def mounted(self, claim, size, storage_class, **spec):
@@ -103,7 +103,7 @@ class Guest:
         return await self.checksum(folder)
 
     async def checksum(self, folder):
-        """Past the page cache."""
+        """Return the SHA-256 of the data on disk, bypassing the page cache."""
         summed = await self.sh(
             f"dd if=/run/{folder}/data of=/run/read bs=1M iflag=direct; sha256sum /run/read"
         )

@@ -17,7 +17,7 @@ class LvmCommand:
         self._machines = machines
 
     def prefix(self, node, lvm):
-        """The words in front of `lvcreate` and the like, for that node's SimulatedLvm."""
+        """Return the command prefix that sends `lvcreate` and the like to this node's LVM."""
         self._machines[node] = lvm
         return ["bash", "--norc", "-c", _CLIENT, str(self._port), node]
 

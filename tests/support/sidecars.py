@@ -1,4 +1,4 @@
-"""The set-up in docs/disks-sidecars.md."""
+"""The set-up in docs/how-to/csi-sidecars.md."""
 
 import textwrap
 
@@ -9,7 +9,7 @@ SOCKET = "/tmp/csi/csi.sock"
 
 
 def _block(containing):
-    text = chart.code_block("disks-sidecars.md", "yaml", containing)
+    text = chart.code_block("how-to/csi-sidecars.md", "yaml", containing)
     return yamltext.load_all(textwrap.dedent(text))[0]
 
 

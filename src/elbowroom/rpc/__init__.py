@@ -1,4 +1,4 @@
-"""The Container Storage Interface, over gRPC."""
+"""gRPC servers and clients, and the messages of the protocols that Elbowroom speaks."""
 
 import os
 

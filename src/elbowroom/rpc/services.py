@@ -4,18 +4,20 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import grpc
 import structlog
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from elbowroom.kube import errors
-from elbowroom.kube.meta import Json
-from elbowroom.rpc.protos import Package
 
-# Takes the request message, and gives the fields of the response.
-Method = Callable[[Any], Awaitable[Json | None]]
+# Takes the method's request message. Returns its response message, or None for an empty one.
+Method = Callable[[Any], Awaitable[Message | None]]
 
 _STOP_SECONDS = 5
 
@@ -30,12 +32,21 @@ class RpcError(errors.Failure):
 
 @dataclass(frozen=True)
 class GrpcService:
-    package: Package
+    """The handlers of a service, by method name. `protocol` is the module that declares it."""
+
+    protocol: ModuleType
     name: str
     methods: Mapping[str, Method]
 
 
-def require(request: Any, *fields: str) -> None:
+def constant(response: Message | None) -> Method:
+    async def handle(_: Message) -> Message | None:
+        return response
+
+    return handle
+
+
+def require(request: Message, *fields: str) -> None:
     present = {field.name for field, _ in request.ListFields()}
     for name in fields:
         if name not in present:
@@ -51,9 +62,8 @@ async def serving(socket: Path, *services: GrpcService) -> AsyncIterator[None]:
     try:
         server.add_insecure_port(f"unix:{socket}")
     except RuntimeError:
-        raise errors.Failure(
-            f"cannot listen on {socket}: is the path taken, or too long?"
-        ) from None
+        message = f"cannot listen on {socket}: is the path taken, or too long?"
+        raise errors.Failure(message) from None
     socket.chmod(0o600)
     await server.start()
     try:
@@ -63,21 +73,20 @@ async def serving(socket: Path, *services: GrpcService) -> AsyncIterator[None]:
 
 
 def handler_of(service: GrpcService) -> grpc.GenericRpcHandler:
-    handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-        name: grpc.unary_unary_rpc_method_handler(
-            _answering(name, method, service.package[f"{name}Response"]),
-            request_deserializer=service.package[f"{name}Request"].FromString,
-            response_serializer=lambda response: response.SerializeToString(),
-        )
-        for name, method in service.methods.items()
-    }
-    return grpc.method_handlers_generic_handler(f"{service.package.name}.{service.name}", handlers)
+    declared = service.protocol.DESCRIPTOR.services_by_name[service.name]
+    handlers = {x: _handler(declared.methods_by_name[x], y) for x, y in service.methods.items()}
+    return grpc.method_handlers_generic_handler(declared.full_name, handlers)
 
 
-def _answering(name: str, method: Method, response: Any) -> Callable[[Any, Any], Awaitable[Any]]:
-    async def answer(request: Any, context: Any) -> Any:
+def _handler(declared: MethodDescriptor, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
+    name, response_class = declared.name, GetMessageClass(declared.output_type)
+
+    async def handle(request: Message, context: Any) -> Any:
         try:
-            return response(**(await method(request) or {}))
+            response = await method(request) or response_class()
+            if not isinstance(response, response_class):
+                raise TypeError(f"the handler of {name} returned {type(response).__name__}")
+            return response.SerializeToString()
         except (errors.Failure, OSError) as error:
             code, message = _code_of(error), str(error)
             log.warning("call failed", method=name, code=code.name, error=message)
@@ -86,7 +95,8 @@ def _answering(name: str, method: Method, response: Any) -> Callable[[Any, Any],
             log.exception("call crashed", method=name)
         return await context.abort(code, message)
 
-    return answer
+    parse = GetMessageClass(declared.input_type).FromString
+    return grpc.unary_unary_rpc_method_handler(handle, parse)
 
 
 def _code_of(error: Exception) -> StatusCode:
@@ -94,33 +104,33 @@ def _code_of(error: Exception) -> StatusCode:
         return error.code
     if isinstance(error, errors.BadInput):
         return StatusCode.INVALID_ARGUMENT
-    # These tell the caller that the work may be under way, so that it tries again.
+    # UNAVAILABLE tells the caller that the work may be under way, and to try again.
     if isinstance(error, errors.OutcomeUnknown | errors.NotLeader | errors.ApiError):
         return StatusCode.UNAVAILABLE
     return StatusCode.INTERNAL
 
 
 class Caller:
-    def __init__(self, channel: grpc.aio.Channel, package: Package, service: str) -> None:
+    """A client that calls a method by name, with the fields of its request."""
+
+    def __init__(self, channel: grpc.aio.Channel, protocol: ModuleType, service: str) -> None:
         self._channel = channel
-        self._package = package
-        self._service = service
+        self._service = protocol.DESCRIPTOR.services_by_name[service]
 
     async def __call__(self, method: str, **fields: object) -> Any:
-        call: Any = self._channel.unary_unary(
-            f"/{self._package.name}.{self._service}/{method}",
-            request_serializer=lambda request: request.SerializeToString(),
-            response_deserializer=self._package[f"{method}Response"].FromString,
-        )
+        declared = self._service.methods_by_name[method]
+        request = GetMessageClass(declared.input_type)(**fields).SerializeToString()
+        call: Any = self._channel.unary_unary(f"/{self._service.full_name}/{method}")
         try:
-            return await call(self._package[f"{method}Request"](**fields), timeout=120)
+            response = await call(request, timeout=120)
         except grpc.aio.AioRpcError as error:
             raise RpcError(error.code(), error.details() or error.code().name) from None
+        return GetMessageClass(declared.output_type).FromString(response)
 
 
 @contextlib.asynccontextmanager
-async def calling(socket: Path | str, package: Package, service: str) -> AsyncIterator[Caller]:
-    # A pool of its own, or a new channel would inherit an old one's backoff.
+async def calling(socket: Path | str, protocol: ModuleType, service: str) -> AsyncIterator[Caller]:
+    # With the shared subchannel pool, a new channel would inherit an old one's backoff.
     options = [("grpc.use_local_subchannel_pool", 1)]
     async with grpc.aio.insecure_channel(f"unix:{socket}", options) as channel:
-        yield Caller(channel, package, service)
+        yield Caller(channel, protocol, service)

@@ -30,7 +30,7 @@ def tied(node="n1", key=TOPOLOGY_LABEL, **options):
 
 
 def maxima(*manifests, **options):
-    """Of `w`, with the full node n1, and of `other`, with the full node n2."""
+    """Return the max_size of `w`, with the full node n1, and of `other`, with the full node n2."""
     cluster = [group("w", [1], **BY, **options), group("other", [2], **BY)]
     for number in (1, 2):
         labels = dict.fromkeys((TOPOLOGY_LABEL, TOPOLVM_LABEL, ZONE), f"n{number}")
@@ -41,8 +41,8 @@ def maxima(*manifests, **options):
 def maxima_of(*manifests):
     blocks = pod_range("r", "10.64.0.0/16 by 24")
     snapshot = snapshot_of(demand.QUERIES, blocks, *manifests, live=True)
-    described = provider._descriptions(snapshot)
-    return described["w"]["max_size"], described["other"]["max_size"]
+    described = provider._group_messages(snapshot)
+    return described["w"].max_size, described["other"].max_size
 
 
 @pytest.mark.parametrize("options", [{}, {"key": TOPOLVM_LABEL}, {"waits": False}])
@@ -54,7 +54,7 @@ def test_the_group_of_the_volumes_node_is_at_its_maximum(options):
     "options",
     [{"key": HOSTNAME_LABEL}, {"key": ZONE}, {"on": "n1"}, {"schedulingGates": [{"name": "x"}]}],
 )
-def test_a_pod_that_does_not_mislead_lowers_nothing(options):
+def test_a_pod_that_would_cause_no_useless_scale_up_lowers_no_maximum(options):
     assert maxima(*tied(**options)) == (10, 10)
 
 
@@ -75,7 +75,7 @@ def test_the_group_can_still_reach_its_minimum():
 
 
 def starting(*manifests, claims=1, made=None, labels=None, provisioner=DRIVER):
-    """Pods that each need a disk of their own, and n1 of `w`, which is Ready and has no agent."""
+    """Return the maxima with pods that each need a disk, while n1 is Ready but has no agent."""
     groups = [group("w", [1], **BY), group("other", **BY)]
     for each in groups:
         each["spec"]["nodeTemplate"] = scaled("10Gi")["nodeTemplate"]
@@ -92,7 +92,7 @@ def capacity(**labels):
     return thing("storage.k8s.io/v1", "CSIStorageCapacity", "kube-system/c", **fields)
 
 
-def test_no_group_grows_for_a_claim_that_a_starting_node_will_take():
+def test_no_group_scales_up_for_a_pvc_that_a_starting_node_will_take():
     assert starting() == (1, 0)
     assert starting(claims=3) == (3, 2)
     assert starting(claims=0) == starting(provisioner="another.driver") == (10, 10)

@@ -14,7 +14,7 @@ from tests.support.groups import Groups
 OURS, THEIRS = {KEEP: "true", KEPT_FOR_VOLUMES: "true"}, {KEEP: "true"}
 
 
-async def test_it_follows_the_volumes_and_leaves_a_users_own(cluster):
+async def test_nodes_with_volumes_are_annotated_and_a_users_annotation_stays(cluster):
     async def shows(name, annotations):
         await cluster.until(NODES, name, lambda node: node.metadata.annotations == annotations)
 

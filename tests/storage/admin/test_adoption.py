@@ -30,7 +30,7 @@ async def foreign_lv(cluster, own, name):
     volume = own.volumes[name]
     volume.filesystem, volume.content = Filesystem("ext4", GIB), "precious"
     await cluster.until(
-        NODE_STORAGES, own.name, lambda it: name in [x.name for x in it.status.unmanaged]
+        NODE_STORAGES, own.name, lambda x: name in [lv.name for lv in x.status.unmanaged]
     )
     return volume
 
@@ -47,7 +47,7 @@ async def theirs(cluster, own):
 
 
 async def node_plugin(cluster, name, driver=TOPOLVM):
-    """What topolvm-node and the kubelet write once it runs. Gives the CSINode."""
+    """Write what topolvm-node and the kubelet write once it runs. Return the CSINode."""
     capacities = {f"capacity.{driver}/{each}": str(GIB) for each in ("00default", "ssd")}
     marks = {"finalizers": [f"{driver}/node"], "annotations": capacities}
     await cluster.client.patch(NODES, await cluster.client.get(NODES, name), {"metadata": marks})
@@ -61,7 +61,7 @@ async def marks_on(cluster, node):
 
 
 async def state(cluster, name, lv):
-    """All that says whose the volume is."""
+    """Return everything that shows which driver owns the volume."""
     volume = await cluster.client.get(PERSISTENT_VOLUMES, name)
     record = await cluster.client.get(LOGICAL_VOLUMES, name)
     return {
@@ -75,7 +75,7 @@ async def state(cluster, name, lv):
     }
 
 
-async def test_a_volume_is_adopted_used_grown_and_given_back(cluster, own, theirs):
+async def test_a_volume_is_adopted_used_expanded_and_given_back(cluster, own, theirs):
     name, lv = theirs
     plugin = await node_plugin(cluster, own.name)
     pod = await cluster.create(PODS, disks.pod("p", "data", nodeName=own.name))
@@ -100,7 +100,7 @@ async def test_a_volume_is_adopted_used_grown_and_given_back(cluster, own, their
     await own.kubelet("NodeUnstageVolume", name)
     claim = await cluster.client.get(CLAIMS, "data", "default")
     await cluster.client.patch(CLAIMS, claim, disks.request("2Gi"))
-    await cluster.until(PERSISTENT_VOLUMES, name, lambda it: it.capacity == 2 * GIB)
+    await cluster.until(PERSISTENT_VOLUMES, name, lambda x: x.capacity == 2 * GIB)
 
     assert (await cluster.elbowroom(*ADOPT, "--undo", "--yes")).code == 0
     before["spec"].capacity["storage"] = before["their record"][1].size = "2Gi"
@@ -150,7 +150,7 @@ class Killed(BaseException):
 
 
 async def run(cluster, *, undo, writes=None):
-    """Stops dead before the write after that many. Says whether it got to the end."""
+    """Run the plan, and crash after `writes` writes. Return whether it got to the end."""
     count = itertools.count()
 
     @contextlib.contextmanager
@@ -162,7 +162,7 @@ async def run(cluster, *, undo, writes=None):
     client = cluster.client.gated(gate)
 
     async def unblocked():
-        """The agent's report can lag behind the last adoption or its undoing."""
+        """Plan again: the agent's report can lag behind the last adoption or its undoing."""
         migration = Migration(client, await StorageState.take(client), None)
         await migration.load()
         plan = migration.undoing() if undo else await migration.adoption(None)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from grpc import StatusCode
 
+from elbowroom.rpc import csi_pb2
 from elbowroom.storage.agent.commands import CommandFailed
-from elbowroom.storage.csi import wire
 from elbowroom.storage.model.tags import BLANK
 from elbowroom.storage.model.volume_requests import MINIMUM_SIZES
 from tests.support import agent_rig
@@ -36,20 +36,20 @@ async def test_volumes_are_whole_extents_tagged_and_bounded_by_the_group(rig):
 
 
 @pytest.mark.parametrize("fs_type", ["ext4", "xfs", "btrfs", None])
-async def test_data_survives_online_growth_and_a_remount(rig, fs_type):
+async def test_data_survives_online_expansion_and_a_remount(rig, fs_type):
     volume = await rig.create("a", MINIMUM_SIZES[fs_type])
     target = await rig.use("a", fs_type)
     rig.machine.write(target, SECRET)
     await rig.use("a", fs_type)
     before = await rig.total_bytes("a")
 
-    await rig.volumes.grow(await rig.find("a"), 2 * volume.size)
+    await rig.volumes.expand(await rig.find("a"), 2 * volume.size)
     await rig.call("NodeExpandVolume", volume_id="a", volume_path=str(target))
     assert await rig.total_bytes("a") > before + 0.8 * volume.size
     assert rig.machine.read(target) == SECRET
 
-    await rig.put_away("a")
-    await rig.put_away("a")
+    await rig.unmount("a")
+    await rig.unmount("a")
     assert not target.exists()
     await rig.machine.host.run("lvm", "lvchange", "-a", "n", "vg/a")
     target = await rig.use("a", fs_type, read_only=fs_type is not None)
@@ -63,7 +63,7 @@ async def test_data_survives_online_growth_and_a_remount(rig, fs_type):
 async def test_a_new_volume_never_shows_an_old_ones_bytes(rig, removed_by):
     await rig.create("old", 8 * MIB)
     rig.machine.write(await rig.use("old", None), " " * 8192 + SECRET)
-    await rig.put_away("old")
+    await rig.unmount("old")
     old = await rig.volumes.find("old")
     await (rig.volumes.remove(old) if removed_by == "us" else rig.volumes.lvm.remove(old))
     new = await rig.create("new", 8 * MIB)
@@ -75,7 +75,7 @@ async def test_a_new_volume_never_shows_an_old_ones_bytes(rig, removed_by):
 async def test_a_volume_that_was_ever_used_is_never_formatted(rig):
     await rig.create("a", 32 * MIB)
     rig.machine.write(await rig.use("a", None), SECRET)
-    await rig.put_away("a")
+    await rig.unmount("a")
     assert "not formatted again" in await refused(
         StatusCode.FAILED_PRECONDITION, rig.stage("a", "ext4")
     )
@@ -94,7 +94,7 @@ async def test_options_reach_mkfs_and_mount_and_another_file_system_is_refused(r
     with pytest.raises(CommandFailed, match="in use"):
         await rig.volumes.lvm.remove(await rig.volumes.find("a"))
     assert (await rig.volumes.find("a")).in_use
-    await rig.put_away("a")
+    await rig.unmount("a")
     assert "holds ext4" in await refused(StatusCode.FAILED_PRECONDITION, rig.stage("a", "xfs"))
 
 
@@ -115,6 +115,6 @@ async def test_a_volume_for_one_pod_is_not_published_to_a_second(rig):
         volume_id="a",
         staging_target_path=str(rig.folder / "a staged"),
         target_path=str(rig.folder / "second"),
-        volume_capability={"block": {}, "access_mode": {"mode": wire.SINGLE_NODE_SINGLE_WRITER}},
+        volume_capability={"block": {}, "access_mode": {"mode": csi_pb2.SINGLE_NODE_SINGLE_WRITER}},
     )
     await refused(StatusCode.FAILED_PRECONDITION, second)

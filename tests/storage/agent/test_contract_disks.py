@@ -18,7 +18,7 @@ rig = agent_rig.rig
 
 
 async def replacer(rig, old):
-    """A function that replaces that disk with the one that it is given."""
+    """Return a function that replaces the disk `old` with the one that it is given."""
     [uuid] = [each.uuid for each in (await rig.group()).disks if each.name == old]
 
     async def say(message):
@@ -106,7 +106,7 @@ async def test_a_mirror_survives_a_pulled_disk_and_is_rebuilt_and_nothing_is_for
     assert "disks replace" in (await rig.groups.build("vg", [C]))[0].reason
 
     # As after a reboot.
-    await rig.put_away("a")
+    await rig.unmount("a")
     await rig.lvm("lvchange -a n vg/a")
     await rig.use("a", "ext4")
     with pytest.raises(Failure, match="vg/single had data only on a missing disk"):

@@ -33,7 +33,7 @@ async def test_the_root_mode_is_set_once_and_a_crash_does_not_lose_it(rig):
     await rig.stage("a", "ext4", rootMode="2777")
     assert rig.machine.root_mode(staged) == 0o2777
     await host.run("chmod", "00700", str(staged))
-    await rig.put_away("a")
+    await rig.unmount("a")
     await rig.stage("a", "ext4", rootMode="2777")
     assert rig.machine.root_mode(staged) == 0o700
 
@@ -41,14 +41,14 @@ async def test_the_root_mode_is_set_once_and_a_crash_does_not_lose_it(rig):
 async def test_ext4_is_repaired_before_a_mount_or_else_is_not_mounted(rig):
     volume = await rig.create("a", 32 * MIB)
     rig.machine.write(await rig.use("a", "ext4"), SECRET)
-    await rig.put_away("a")
+    await rig.unmount("a")
 
     rig.machine.damage(volume.path, repairable=True)
     await rig.stage("a", "ext4", ["ro"])
-    await rig.put_away("a")
+    await rig.unmount("a")
     assert rig.machine.has_errors(volume.path)
     assert rig.machine.read(await rig.use("a", "ext4")) == SECRET
-    await rig.put_away("a")
+    await rig.unmount("a")
     assert not rig.machine.has_errors(volume.path)
 
     rig.machine.damage(volume.path, repairable=False)

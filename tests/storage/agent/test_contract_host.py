@@ -28,7 +28,7 @@ NEWER_ENTRY = "IDTYPE=nvme_eui64 IDNAME=eui.0123 DEVNAME={} PVID={}"
 
 
 async def test_our_suspended_volumes_are_resumed_and_no_others(rig):
-    await rig.groups.keep_thin_pool("vg", Thin("pool", size_percent=20))
+    await rig.groups.ensure_thin_pool("vg", Thin("pool", size_percent=20))
     await rig.volumes.lvm.create("vg", "theirs", 8 * MIB, [])
     for name, layout, device in (("a", LINEAR, "a"), ("b", THIN, "b"), ("c", THIN, "pool-tpool")):
         await rig.create(name, 32 * MIB, layout)
@@ -46,12 +46,12 @@ async def test_our_suspended_volumes_are_resumed_and_no_others(rig):
 
 
 @pytest.mark.parametrize(("layout", "device"), [(LINEAR, "a"), (THIN, "pool-tpool")])
-async def test_a_growth_that_was_never_committed_is_not_resumed(rig, layout, device):
-    await rig.groups.keep_thin_pool("vg", Thin("pool", size_percent=20))
+async def test_an_lvextend_that_was_never_committed_is_not_resumed(rig, layout, device):
+    await rig.groups.ensure_thin_pool("vg", Thin("pool", size_percent=20))
     await rig.create("a", 32 * MIB, layout)
     target = await rig.use("a", "ext4")
     committed = rig.machine.mapped_size(device)
-    rig.machine.grow_without_commit(device)
+    rig.machine.extend_without_commit(device)
     await suspended.resume(rig.volumes)
     assert rig.machine.mapped_size(device) == committed
     rig.machine.write(target, SECRET)
@@ -104,7 +104,7 @@ async def test_a_mirror_that_lacks_a_disk_is_resumed(rig):
 
 
 async def test_an_inactive_thin_pool_takes_no_volume_until_it_is_activated(rig):
-    await rig.groups.keep_thin_pool("vg", Thin("pool", size_percent=20))
+    await rig.groups.ensure_thin_pool("vg", Thin("pool", size_percent=20))
     await rig.lvm("lvchange -a n vg/pool")
     assert "is not active" in (await rig.group()).thin_pools["pool"].fault
     await rig.groups.activate_thin_pool("vg", "pool")

@@ -31,7 +31,7 @@ async def reported(rig):
 
 
 @pytest.mark.parametrize("kind", THICK)
-async def test_a_volume_costs_what_the_ledger_says_and_gains_no_bytes_of_others(rig, kind):
+async def test_an_lv_takes_the_predicted_space_and_expands_without_stale_data(rig, kind):
     layout = THICK[kind]
     if layout.legs > 1:
         await rig.groups.join("vg", B)
@@ -43,8 +43,8 @@ async def test_a_volume_costs_what_the_ledger_says_and_gains_no_bytes_of_others(
     target = await rig.use("a", None)
     rig.machine.write(target, "mine")
     for disk in volume.legs or [A]:
-        await rig.leave_litter(disk)
-    await rig.volumes.grow(await rig.find("a"), 16 * MIB)
+        await rig.leave_stale_data(disk)
+    await rig.volumes.expand(await rig.find("a"), 16 * MIB)
     assert (await rig.total_bytes("a"), rig.machine.read(target)) == (16 * MIB, "mine")
     expected.take(layout, 8 * MIB, volume.legs)
     report = await reported(rig)
@@ -56,27 +56,27 @@ async def test_a_volume_costs_what_the_ledger_says_and_gains_no_bytes_of_others(
     assert (await rig.create("b", largest, layout)).size == largest
 
 
-async def test_growth_that_is_cut_off_lends_nothing_and_is_finished_later(rig, monkeypatch):
+async def test_an_interrupted_expansion_holds_no_space_and_is_finished_later(rig, monkeypatch):
     async def cut_off(volume):
         raise Failure("killed")
 
     await rig.create("a", 8 * MIB)
     target = await rig.use("a", None)
     rig.machine.write(target, "mine")
-    await rig.leave_litter(A)
+    await rig.leave_stale_data(A)
     before = await reported(rig)
     with monkeypatch.context() as patch, pytest.raises(Failure, match="killed"):
         patch.setattr(rig.volumes, "zero", cut_off)
-        await rig.volumes.grow(await rig.find("a"), 16 * MIB)
+        await rig.volumes.expand(await rig.find("a"), 16 * MIB)
     assert await reported(rig) == before
-    await rig.volumes.grow(await rig.find("a"), 16 * MIB)
+    await rig.volumes.expand(await rig.find("a"), 16 * MIB)
     assert (await rig.total_bytes("a"), rig.machine.read(target)) == (16 * MIB, "mine")
     assert list((await rig.volumes.lvm.report()).volumes) == ["vg/a"]
 
 
 @pytest.mark.parametrize("fs_type", ["ext4", "xfs", "btrfs", None])
-async def test_a_copy_keeps_its_moment_beside_its_source_and_outlives_it(rig, fs_type):
-    await rig.groups.keep_thin_pool("vg", Thin("tp"))
+async def test_a_restored_snapshot_has_the_earlier_data_and_outlives_its_source(rig, fs_type):
+    await rig.groups.ensure_thin_pool("vg", Thin("tp"))
     size = MINIMUM_SIZES[fs_type]
     await rig.create("a", size, THIN)
     source = await rig.use("a", fs_type)
@@ -84,7 +84,7 @@ async def test_a_copy_keeps_its_moment_beside_its_source_and_outlives_it(rig, fs
     await rig.volumes.copy("a", "vg", "snap", size, None, snapshot=True)
     rig.machine.write(source, SECRET[::-1])
     await rig.volumes.copy("snap", "vg", "restored", size, "default/restored", snapshot=False)
-    await rig.volumes.grow(await rig.find("restored"), 2 * size)
+    await rig.volumes.expand(await rig.find("restored"), 2 * size)
 
     # Its class asks for another file system, and it is still not formatted.
     restored = await rig.use("restored", fs_type and "ext4")
@@ -93,7 +93,7 @@ async def test_a_copy_keeps_its_moment_beside_its_source_and_outlives_it(rig, fs
     assert (await rig.group()).thin_pools["tp"].virtual_size == 4 * size
     if fs_type is None:
         assert "snapshot" in await refused(StatusCode.INTERNAL, rig.stage("snap", None))
-        await rig.put_away("a")
+        await rig.unmount("a")
         for name in ("a", "snap"):
             await rig.volumes.remove(await rig.find(name))
         assert rig.machine.read(restored) == SECRET
@@ -102,10 +102,10 @@ async def test_a_copy_keeps_its_moment_beside_its_source_and_outlives_it(rig, fs
 async def test_a_thin_pool_is_made_as_planned_fills_up_and_grows_with_its_group(rig):
     wanted = Thin("tp", size_percent=3)
     await rig.volumes.lvm.create("vg", "theirs", 8 * MIB, [])
-    await rig.groups.keep_thin_pool("vg", wanted)
+    await rig.groups.ensure_thin_pool("vg", wanted)
     assert not (await rig.group()).thin_pools
     await rig.lvm("lvremove -f vg/theirs")
-    await rig.groups.keep_thin_pool("vg", wanted)
+    await rig.groups.ensure_thin_pool("vg", wanted)
     planned = empty_report(Pool("p", (VolumeGroup("vg"),), thin=wanted), "vg", 1024 * MIB)
     group = await rig.group()
     assert (group.size, group.free) == (planned.size, planned.free)
@@ -118,11 +118,11 @@ async def test_a_thin_pool_is_made_as_planned_fills_up_and_grows_with_its_group(
     assert "91% of its data" in thin.near_full((await rig.group()).thin_pools["tp"])
 
     await rig.groups.join("vg", B)
-    await rig.groups.keep_thin_pool("vg", wanted)
+    await rig.groups.ensure_thin_pool("vg", wanted)
     pool = (await rig.group()).thin_pools["tp"]
     assert (pool.size, thin.near_full(pool), pool.fault) == (44 * MIB, None, "")
     assert rig.machine.read(target) == "x" * 11 * MIB
-    await rig.put_away("a")
+    await rig.unmount("a")
     await rig.lvm("lvchange -a n vg/a")
     await rig.lvm("lvchange -Z n vg/tp")
     assert "old data" in (await rig.group()).thin_pools["tp"].fault

@@ -97,12 +97,12 @@ async def test_a_disk_is_appended_once_and_only_under_lvms_lock(machine, path, c
 
 
 async def sees(config, *names):
-    """LVM's rule: each filter accepts one of the disk's names, or rejects none of them."""
+    """Whether LVM sees the disk: each filter accepts one of its names, or rejects none."""
     _, text = await config.options()
     for patterns in re.findall(r'filter=\[(.*?")\]', text):
         rules = re.findall(r'"([ar])\|(.*?)\|"', patterns)
-        verdicts = {next((x for x, y in rules if re.search(y, name)), None) for name in names}
-        if "r" in verdicts and "a" not in verdicts:
+        actions = {next((x for x, y in rules if re.search(y, name)), None) for name in names}
+        if "r" in actions and "a" not in actions:
             return False
     return True
 

@@ -28,7 +28,7 @@ HUNG = "lvm fullreport did not answer within 60 seconds"
 
 
 class Deadlines:
-    """In place of `asyncio.timeout`."""
+    """A stand-in for `asyncio.timeout` that expires on demand."""
 
     def __init__(self):
         self.started = []
@@ -62,7 +62,7 @@ def deadlines():
 
 @pytest.fixture
 def hung_child(tmp_path, monkeypatch):
-    """Puts an `lvm` on the PATH that waits until it gets SIGUSR1. Gives a way to learn its PID."""
+    """Put an `lvm` on the PATH that waits for SIGUSR1. Return a function that lists its PIDs."""
     program, pids = tmp_path / "lvm", tmp_path / "pids"
     os.mkfifo(tmp_path / "never")
     pids.touch()

@@ -13,7 +13,7 @@ from elbowroom.storage.agent.other_drivers import (
     VOLUME_ATTACHMENTS,
     OtherVolume,
     OtherVolumes,
-    objection,
+    skip_reason,
 )
 from tests.support.disks import GIB, OwnAgent
 
@@ -27,7 +27,7 @@ TAKEN, BROAD, THEIRS = "", "it may belong to another storage driver", "it is vol
 
 
 @pytest.mark.parametrize(
-    ("fields", "pattern", "others", "verdict"),
+    ("fields", "pattern", "others", "expected"),
     [
         (EBS, f"{ID}/nvme-*", NONE, TAKEN),
         (EBS, f"{ID}/nvme-*", ATTACHED, BROAD),
@@ -49,10 +49,10 @@ TAKEN, BROAD, THEIRS = "", "it may belong to another storage driver", "it is vol
         ({"subsystems": "block:nvme-subsystem"}, "/dev/nvme*", NONE, BROAD),
     ],
 )
-def test_a_disk_is_taken_only_if_it_cannot_be_anothers(fields, pattern, others, verdict):
+def test_a_disk_is_taken_only_if_it_cannot_be_anothers(fields, pattern, others, expected):
     usual = {"name": "d", "type": "disk", "size": GIB, "ro": False, "subsystems": "block:nvme:pci"}
-    reason = objection(BlockDevice(**usual | fields), pattern, others, SimulatedHost({}))
-    assert reason.partition(",")[0] == verdict
+    reason = skip_reason(BlockDevice(**usual | fields), pattern, others, SimulatedHost({}))
+    assert reason.partition(",")[0] == expected
 
 
 async def test_the_agent_reads_attachments_and_local_volumes(cluster, short_folder):

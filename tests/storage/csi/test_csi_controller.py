@@ -9,14 +9,13 @@ from elbowroom.api.diskpool import DISK_POOLS, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CAPACITIES
-from elbowroom.rpc import services
-from elbowroom.storage.csi import wire
+from elbowroom.rpc import csi_pb2, services
 from elbowroom.storage.model import persistent_volume
 from tests.support import disks
 from tests.support.disks import GIB, add_machine, submit, volumes_on
 from tests.support.waiting import eventually
 
-MOUNT = {"mount": {}, "access_mode": {"mode": wire.SINGLE_NODE_WRITER}}
+MOUNT = {"mount": {}, "access_mode": {"mode": csi_pb2.SINGLE_NODE_WRITER}}
 POOL = {"elbowroom.dev/pool": "ssd", "csi.storage.k8s.io/pvc/name": "data"}
 
 
@@ -32,7 +31,7 @@ async def call(cluster, ssd, short_folder, proxy):
         kubeconfig=proxy.kubeconfig,
     )
     await eventually(socket.exists, "the socket")
-    async with services.calling(socket, wire.CSI, "Controller") as call:
+    async with services.calling(socket, csi_pb2, "Controller") as call:
         yield call
 
 
@@ -52,7 +51,7 @@ async def code_of(work):
     return refusal.value.code
 
 
-async def test_a_volumes_life(cluster, call):
+async def test_a_volume_is_created_listed_expanded_and_deleted(cluster, call):
     await add_machine(cluster, ssd=100)
     node = await add_machine(cluster, ssd=10)
     there = {"segments": {TOPOLOGY_LABEL: node}}
@@ -73,13 +72,13 @@ async def test_a_volumes_life(cluster, call):
 
     assert (await expand(3 * GIB - 1)).capacity_bytes == 3 * GIB
     assert await code_of(expand(11 * GIB)) == StatusCode.OUT_OF_RANGE
-    room = await call("GetCapacity", parameters=POOL, accessible_topology=there)
-    assert (room.available_capacity, room.maximum_volume_size.value) == (7 * GIB, 7 * GIB)
+    capacity = await call("GetCapacity", parameters=POOL, accessible_topology=there)
+    assert (capacity.available_capacity, capacity.maximum_volume_size.value) == (7 * GIB, 7 * GIB)
     assert await cluster.all(STORAGE_CAPACITIES) == []
 
-    await cluster.until(NODE_STORAGES, node, lambda it: it.status.volume_groups[0].volumes)
+    await cluster.until(NODE_STORAGES, node, lambda x: x.status.volume_groups[0].volumes)
     await cluster.kubectl("delete", "diskvolume", volume.volume_id)
-    await cluster.until(NODE_STORAGES, node, lambda it: it.status.orphans)
+    await cluster.until(NODE_STORAGES, node, lambda x: x.status.orphans)
     for _ in range(2):
         await call("DeleteVolume", volume_id=volume.volume_id)
     assert volumes_on(cluster, node) == {}
@@ -105,7 +104,7 @@ async def test_refusals_carry_the_codes_that_the_sidecars_act_on(cluster, call):
 async def test_snapshots_and_copies(cluster, call):
     await cluster.create(DISK_POOLS, disks.pool("thin", "vg", thin={"pool": "tp"}))
     node = await add_machine(cluster, ssd=10, vg=10)
-    await cluster.until(DISK_POOLS, "thin", lambda it: it.status.free.endswith("Gi"))
+    await cluster.until(DISK_POOLS, "thin", lambda x: x.status.free.endswith("Gi"))
     thin = {"parameters": {"elbowroom.dev/pool": "thin"}}
     source = (await create(call, "a", 3 * GIB, **thin)).volume.volume_id
     thick = (await create(call, "thick", GIB)).volume.volume_id
@@ -131,7 +130,7 @@ async def test_snapshots_and_copies(cluster, call):
 
     await call("DeleteSnapshot", snapshot_id=thick)
     await call("DeleteVolume", volume_id=source)
-    await cluster.until(DISK_POOLS, "thin", lambda it: it.status.free.startswith("5."))
+    await cluster.until(DISK_POOLS, "thin", lambda x: x.status.free.startswith("5."))
     copy = (await create(call, "b", 3 * GIB, **thin, **origin)).volume
     assert copy.content_source.snapshot.snapshot_id == snapshot.snapshot_id
     await call("DeleteSnapshot", snapshot_id=snapshot.snapshot_id)
@@ -155,7 +154,7 @@ async def test_only_a_copy_goes_to_another_node_than_the_schedulers(cluster, cal
     first, second = (f"pvc-{claim.uid}" for claim in claims)
     small, large = [await add_machine(cluster, ssd=size) for size in (10, 100)]
     await disks.make_thin(cluster, large)
-    await cluster.until(DISK_POOLS, "ssd", lambda it: it.status.free.startswith("19"))
+    await cluster.until(DISK_POOLS, "ssd", lambda x: x.status.free.startswith("19"))
 
     def selecting(*nodes):
         every = [{"segments": {TOPOLOGY_LABEL: node}} for node in nodes]
@@ -178,7 +177,7 @@ async def test_a_volume_that_was_retained_in_time_can_be_used_again(cluster, cal
     spec |= persistent_volume.location(name, record.spec, "ext4")
     await cluster.create(PERSISTENT_VOLUMES, {"metadata": {"name": name}, "spec": spec})
     assert await code_of(call("DeleteVolume", volume_id=name)) == StatusCode.FAILED_PRECONDITION
-    await cluster.until(DISK_VOLUMES, name, lambda it: not it.spec.removal)
+    await cluster.until(DISK_VOLUMES, name, lambda x: not x.spec.removal)
     size = {"required_bytes": 2 * GIB}
     grown = await call("ControllerExpandVolume", volume_id=name, capacity_range=size)
     assert grown.capacity_bytes == 2 * GIB

@@ -1,4 +1,4 @@
-"""The steps in docs/disks-sidecars.md suit the chart."""
+"""The steps in docs/how-to/csi-sidecars.md suit the chart."""
 
 import json
 

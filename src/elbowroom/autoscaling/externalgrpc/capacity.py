@@ -1,4 +1,7 @@
-"""Publishes each group's empty disk, without which the autoscaler buys no node for a claim."""
+"""Publishes a CSIStorageCapacity for each NodeGroup's template node.
+
+Without one, the cluster-autoscaler adds no node for a pending PVC.
+"""
 
 import contextlib
 import functools
@@ -20,7 +23,7 @@ from elbowroom.nodegroups.model import template_node
 from elbowroom.storage.controllers import storage_capacities
 from elbowroom.storage.model.volume_binding import VolumeBinding
 
-# Not the labels of the nodes' objects, whose publishers remove what they do not know.
+# A label of its own: the publishers for real nodes delete unknown objects that have their labels.
 _TEMPLATE_OF = f"{GROUP}/template-of"
 
 
@@ -37,7 +40,7 @@ class TemplateCapacity:
         self._namespace = namespace
         self._groups = caches.of(ALL_NODE_GROUPS)
         self._sources = (ALL_STORAGE_CLASSES, ALL_DISK_POOLS)
-        self._watch = SnapshotSource(caches, self._sources)
+        self._snapshots = SnapshotSource(caches, self._sources)
         self._caches = caches
         ours = Query(STORAGE_CAPACITIES, namespace, keep=_is_template)
         self._published = caches.of(ours, optional=True)
@@ -66,15 +69,15 @@ class TemplateCapacity:
             await controller.run()
 
     async def _reconcile(self, client: Client, name: str) -> None:
-        group, wanted = self._groups.get(name), []
+        group, desired = self._groups.get(name), []
         if group and scaling_of(group, "ClusterAutoscaler"):
-            snapshot, node = self._watch.snapshot(), views.template(group)
+            snapshot, node = self._snapshots.snapshot(), views.template(group)
             volumes, classes = VolumeBinding(snapshot), snapshot[ALL_STORAGE_CLASSES]
             volumes.add_empty_disks(node, template_node.template_of(group).disks)
             sizes = storage_capacities.largest_volumes(volumes.capacity, node.name, classes)
-            wanted = [self._manifest(group, *each) for each in sizes]
+            desired = [self._manifest(group, *each) for each in sizes]
         existing = self._published.index(_group_of)[name]
-        await storage_capacities.sync(client, self._published, existing, wanted)
+        await storage_capacities.sync(client, self._published, existing, desired)
 
     def _manifest(self, group: NodeGroup, class_name: str, size: int) -> Json:
         digest = hashlib.sha256(f"{group.uid}/{class_name}".encode()).hexdigest()

@@ -1,7 +1,7 @@
-"""How many new nodes the waiting pods need, for the groups that the autoscaler would overgrow.
+"""Counts the new nodes that pending pods need, where the autoscaler would add useless ones.
 
-The autoscaler backs a group off after a refused increase, but only skips one that is at its
-maximum. So we lower the maximum.
+The autoscaler backs a group off after a refused increase, but only skips a group that is at its
+maximum. So the count lowers the reported maximum.
 """
 
 from collections.abc import Sequence
@@ -19,28 +19,28 @@ from elbowroom.kube.resource import Query
 QUERIES: tuple[Query[Any], ...] = scale_up.QUERIES
 
 
-def waits_with_claims(pod: Pod) -> bool:
-    """Even before the scheduler gives it up, which the autoscaler may learn sooner than we do."""
-    return _waits(pod) and bool(pod.claim_keys)
+def is_pending_with_claims(pod: Pod) -> bool:
+    """Whether the pod has PVCs and no node. The autoscaler may see it Unschedulable first."""
+    return _is_pending(pod) and bool(pod.claim_keys)
 
 
 def useful_nodes(snapshot: Snapshot, groups: Sequence[NodeGroup]) -> dict[str, int]:
-    """By name, for those of the groups that the autoscaler would grow in vain."""
-    keys = {key for pod in snapshot[ALL_PODS] if waits_with_claims(pod) for key in pod.claim_keys}
+    """Count the useful new nodes of each group that the autoscaler would scale up in vain."""
+    keys = {key for x in snapshot[ALL_PODS] if is_pending_with_claims(x) for key in x.claim_keys}
     claims = [claim for claim in snapshot[ALL_CLAIMS] if claim.key in keys]
-    causes = (pinned.misled, starting.misled)
-    misled = {x.name: x for cause in causes for x in cause(snapshot, claims, groups)}
+    causes = (pinned.affected_groups, starting.affected_groups)
+    affected = {x.name: x for cause in causes for x in cause(snapshot, claims, groups)}
     # The autoscaler serves the pods of every scheduler.
-    pods = [x for x in snapshot[ALL_PODS] if _waits(x) and x.unschedulable] if misled else []
+    pods = [x for x in snapshot[ALL_PODS] if _is_pending(x) and x.unschedulable] if affected else []
     pods = [pod for pod in pods if not pod.status.nominated_node_name]
     useful = {}
-    for name, group in misled.items():
+    for name, group in affected.items():
         simulator = ScaleUpSimulator(snapshot, [group])
         simulator.place_all(scale_up.in_packing_order(map(simulator.scheduler.pending_pod, pods)))
         useful[name] = simulator.added[name]
     return useful
 
 
-def _waits(pod: Pod) -> bool:
+def _is_pending(pod: Pod) -> bool:
     gone = pod.terminating or pod.status.finished
     return not (pod.spec.node_name or pod.spec.scheduling_gates or gone)

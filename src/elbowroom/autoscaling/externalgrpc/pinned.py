@@ -1,7 +1,7 @@
-"""Finds the groups that the autoscaler would grow for a pod whose volume is on an existing node.
+"""Finds the groups that the autoscaler would scale up for a pod whose PV is on an existing node.
 
-It pictures a group's next node as a copy of a real one, with only the hostname label changed. A
-volume that names its node by a driver's label seems to be on the copy too.
+The autoscaler's template node is a copy of a real node, with only the hostname label changed. A PV
+that selects its node by a CSI driver's label therefore matches the copy too.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,17 +19,17 @@ from elbowroom.scheduling import volume_affinity
 _Label = tuple[str, str]
 
 
-def misled(
+def affected_groups(
     snapshot: Snapshot, claims: Iterable[PersistentVolumeClaim], groups: Iterable[NodeGroup]
 ) -> Iterator[NodeGroup]:
-    """`claims` are those of the pods that wait."""
+    """Yield the groups whose template node would match the PV of a pending pod's PVC."""
     names = {claim.spec.volume_name for claim in claims}
     volumes = (each for each in snapshot[ALL_PERSISTENT_VOLUMES] if each.name in names)
-    if not (wanted := {label for volume in volumes for label in _copied_labels(volume)}):
+    if not (labels := {label for volume in volumes for label in _copied_labels(volume)}):
         return
-    found = {x.name: wanted.intersection(x.metadata.labels.items()) for x in snapshot[ALL_NODES]}
-    # The autoscaler keeps its copy after the node has gone, and then nothing tells whose it was.
-    orphaned = wanted.difference(*found.values())
+    found = {x.name: labels.intersection(x.metadata.labels.items()) for x in snapshot[ALL_NODES]}
+    # The autoscaler keeps its copy after the node has gone, and then any group may own it.
+    orphaned = labels.difference(*found.values())
     for group in groups:
         if orphaned or any(found.get(x.name) for x in group.status.members if not x.external):
             yield group

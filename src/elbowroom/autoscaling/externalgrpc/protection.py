@@ -1,7 +1,7 @@
-"""Annotates the nodes that have local volumes, so that the autoscaler leaves them alone.
+"""Annotates the nodes that have local volumes, so that the autoscaler does not remove them.
 
-It drains a node before it asks us to delete it. A refusal alone would have it evict that node's
-pods again and again.
+The autoscaler drains a node before it calls NodeGroupDeleteNodes. If only that call were refused,
+it would evict the node's pods again and again.
 """
 
 import functools
@@ -17,9 +17,9 @@ from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.nodegroups.cluster_cache import CachedClusterState, pins, state_of
 from elbowroom.nodegroups.model import scale_down
 
-# Beside KEEP where we have set that, so that a user's own is never removed.
+# Marks a KEEP annotation as set by the operator, so that a user's own is never removed.
 KEPT_FOR_VOLUMES = f"{GROUP}/kept-for-volumes"
-# For the volumes that no PersistentVolume tells of by the node's name, such as retained ones.
+# Catches the volumes that no PV ties to the node's name, such as retained ones.
 _RECHECK_SECONDS = 30
 
 
@@ -29,11 +29,14 @@ def _nodes_of(group: NodeGroup | None) -> set[str]:
     return {member.name for member in group.status.members if not member.external}
 
 
-def _marks(node: Node | None) -> tuple[bool, bool, bool] | None:
+def _is_protected(node: Node) -> bool:
+    return KEPT_FOR_VOLUMES in node.metadata.annotations
+
+
+def _protection(node: Node | None) -> tuple[bool, bool, bool] | None:
     if node is None:
         return None
-    ours = KEPT_FOR_VOLUMES in node.metadata.annotations
-    return ours, is_kept(node), state_of(node).may_lose_volumes
+    return _is_protected(node), is_kept(node), state_of(node).may_lose_volumes
 
 
 class VolumeProtection:
@@ -50,10 +53,8 @@ class VolumeProtection:
                 controller.queue.add(name)
 
         def on_node(old: Node | None, new: Node | None) -> None:
-            ours = new and (
-                self._group_of[new.name] or KEPT_FOR_VOLUMES in new.metadata.annotations
-            )
-            if new and ours and _marks(old) != _marks(new):
+            ours = new and (self._group_of[new.name] or _is_protected(new))
+            if new and ours and _protection(old) != _protection(new):
                 controller.queue.add(new.name)
 
         def on_volume(old: PersistentVolume | None, new: PersistentVolume | None) -> None:
@@ -75,7 +76,7 @@ class VolumeProtection:
         if scaled and scale_down.deletion_blocker(self._cluster, name):
             if not is_kept(node):
                 await self._annotate(client, node, "true")
-        elif KEPT_FOR_VOLUMES in node.metadata.annotations:
+        elif _is_protected(node):
             await self._annotate(client, node, None)
         return _RECHECK_SECONDS if scaled else None
 

@@ -1,4 +1,4 @@
-"""Serves the provider to those who hold a certificate of one authority, and to nobody else."""
+"""Serves the CloudProvider service over mutual TLS, to the clients of one CA only."""
 
 import contextlib
 import ssl
@@ -24,9 +24,8 @@ async def serving(
 ) -> AsyncIterator[None]:
     credentials = _renewing_tls(folder)
     # By default gRPC would share a port that is taken, and get half of its calls.
-    server = grpc.aio.server(
-        handlers=[services.handler_of(service)], options=[("grpc.so_reuseport", 0)]
-    )
+    options = [("grpc.so_reuseport", 0)]
+    server = grpc.aio.server(handlers=[services.handler_of(service)], options=options)
     address = f"[{host or '::'}]:{port}" if ":" in host or not host else f"{host}:{port}"
     try:
         server.add_secure_port(address, credentials)
@@ -40,14 +39,14 @@ async def serving(
 
 
 def _renewing_tls(folder: Path) -> grpc.ServerCredentials:
-    """Picks up renewed files at the next connection."""
+    """Return credentials that pick up renewed files at the next connection."""
     loaded: list[bytes] = []
 
     def load() -> grpc.ServerCertificateConfiguration | None:
         texts = key, certificate, authority = [(folder / name).read_bytes() for name in _FILES]
         if texts == loaded:
             return None
-        # gRPC itself would not say what is wrong with them.
+        # gRPC itself would not say what is wrong with the files.
         check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         fault = "ca.crt holds no certificate in PEM"
         try:
@@ -71,6 +70,6 @@ def _renewing_tls(folder: Path) -> grpc.ServerCredentials:
     except OSError as error:
         raise BadInput(f"cannot load tls.crt, tls.key and ca.crt from {folder}: {error}") from None
     assert first
-    # The stubs do not know that None keeps the present files.
+    # gRPC's type stubs do not allow None, which keeps the current certificate.
     fetch = cast(Any, renew)
     return grpc.dynamic_ssl_server_credentials(first, fetch, require_client_authentication=True)

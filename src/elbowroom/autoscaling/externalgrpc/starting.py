@@ -1,7 +1,7 @@
-"""Finds the groups that the autoscaler would grow for a claim that a starting node will take.
+"""Finds the groups that the autoscaler would scale up for a PVC that a starting node will take.
 
-It stops waiting for a node once that is Ready. The node's free space is published only after its
-agent has started, and until then the claim seems to need another node.
+The autoscaler stops waiting for a node once it is Ready. The node's CSIStorageCapacity appears only
+after its agent has started, and until then the PVC seems to need another node.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,10 +14,10 @@ from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, PersistentVolume
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
 
 
-def misled(
+def affected_groups(
     snapshot: Snapshot, claims: Iterable[PersistentVolumeClaim], groups: Iterable[NodeGroup]
 ) -> Iterator[NodeGroup]:
-    """`claims` are those of the pods that wait. The starting node may be of any group."""
+    """Yield every group with disks, if a pending pod's PVC is unbound while a node starts."""
     ours = {each.name for each in snapshot[ALL_STORAGE_CLASSES] if each.provisioner == DRIVER}
     unbound = any(x.class_name in ours and not x.spec.volume_name for x in claims)
     if unbound and _lacks_capacity(snapshot):
@@ -25,12 +25,11 @@ def misled(
 
 
 def _lacks_capacity(snapshot: Snapshot) -> bool:
-    """A member without a Node counts, since the autoscaler may see that sooner than we do."""
+    """Whether some member has no CSIStorageCapacity. Its Node may not be in our cache yet."""
     selectors = filter(None, (each.node_topology for each in snapshot[ALL_CAPACITIES]))
     published = {each.match_labels.get(TOPOLOGY_LABEL) for each in selectors} - {None}
-    served = {
-        x.name for x in snapshot[ALL_NODES] if x.metadata.labels.get(TOPOLOGY_LABEL) in published
-    }
+    nodes = snapshot[ALL_NODES]
+    served = {x.name for x in nodes if x.metadata.labels.get(TOPOLOGY_LABEL) in published}
     return any(
         member.counted and member.name not in served
         for group in snapshot[ALL_NODE_GROUPS]

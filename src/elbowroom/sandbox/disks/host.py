@@ -1,4 +1,4 @@
-"""A machine for the real agent to run on: LVM, file systems and mounts, all in memory."""
+"""A simulated machine for the real agent: LVM, file systems and mounts, all in memory."""
 
 import asyncio
 import fnmatch
@@ -21,7 +21,7 @@ _XFS_FEATURES = ("bigtime", "inobtcount")
 _MOUNT_FLAGS = ("nosuid", "nodev", "noexec", "noatime")
 
 
-class _State(msgspec.Struct):
+class _HostState(msgspec.Struct):
     lvm: SimulatedLvm
     mounts: dict[str, Mount] = {}
 
@@ -36,13 +36,11 @@ def _xfs_features(arguments: Sequence[str]) -> list[str]:
 
 class SimulatedHost:
     def __init__(self, groups: Mapping[str, int], file: Path | None = None) -> None:
-        """With a file, the machine outlasts the process that simulates it."""
+        """`groups` has each VG's size. With `file`, the state outlasts the process."""
         self._file = file
-        self._state = _State(
-            SimulatedLvm({name: SimulatedGroup(size) for name, size in groups.items()})
-        )
+        self._state = _HostState(SimulatedLvm({x: SimulatedGroup(y) for x, y in groups.items()}))
         if file and file.exists():
-            self._state = msgspec.json.decode(file.read_bytes(), type=_State)
+            self._state = msgspec.json.decode(file.read_bytes(), type=_HostState)
         self.lvm = self._state.lvm
         self.mounts = self._state.mounts
 
@@ -131,9 +129,8 @@ class SimulatedHost:
                 if volume := self.lvm.volume_at(device):
                     volume.in_use = any(each.device == device for each in self._filesystem_mounts())
             case "resize2fs" | "xfs_growfs" | "btrfs":
-                volume = self._device(
-                    program, last if program == "resize2fs" else self.mounts[last].device
-                )
+                device = last if program == "resize2fs" else self.mounts[last].device
+                volume = self._device(program, device)
                 assert volume.filesystem
                 volume.filesystem.size = volume.size
             case _:

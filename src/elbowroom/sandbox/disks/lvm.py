@@ -1,4 +1,4 @@
-"""The `lvm` commands that the agent runs, with the real ones' rules and errors."""
+"""Simulates the `lvm` commands that the agent runs, with the real ones' rules and errors."""
 
 import copy
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from elbowroom.storage.model.pools import usable_size
 _SWITCHES = ("--test", "-y", "-f", "-s", "-K", "--repair", "--removemissing", "--refresh")
 
 
-class _Call:
+class _Argv:
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
         self.command = command
         self.options: dict[str, list[str]] = {}
@@ -48,7 +48,7 @@ class SimulatedLvm(msgspec.Struct):
     def run(self, command: str, *arguments: str) -> str:
         if command == "fullreport":
             return full_report(self.groups)
-        call = _Call(command, arguments)
+        call = _Argv(command, arguments)
         group_name, _, name = call.target.partition("/")
         if command == "pvcreate" and "--test" in call.options:
             self._check_empty(call.target, call)
@@ -68,8 +68,8 @@ class SimulatedLvm(msgspec.Struct):
             self._join(group, call)
         elif command == "vgreduce":
             self._reduce(group, call)
-        elif command in _ON_A_VOLUME:
-            _ON_A_VOLUME[command](group, group.volumes[name], call)
+        elif command in _LV_COMMANDS:
+            _LV_COMMANDS[command](group, group.volumes[name], call)
         else:
             raise CommandFailed(command, 2, "No such command")
         return ""
@@ -79,7 +79,7 @@ class SimulatedLvm(msgspec.Struct):
         volume = self.groups[group].volumes.get(name) if group in self.groups else None
         return volume if volume and volume.active else None
 
-    def _create(self, group: SimulatedGroup, call: _Call, source: SimulatedVolume | None) -> None:
+    def _create(self, group: SimulatedGroup, call: _Argv, source: SimulatedVolume | None) -> None:
         name = call.get("-n")
         if name in group.volumes:
             raise call.failure(f'Logical Volume "{name}" already exists')
@@ -105,17 +105,17 @@ class SimulatedLvm(msgspec.Struct):
             _allocate(group, volume, volume.size // stripes + overhead, call)
         group.volumes[name] = volume
 
-    def _check_empty(self, path: str, call: _Call) -> None:
+    def _check_empty(self, path: str, call: _Argv) -> None:
         if path not in self.loose or self.loose[path].signature:
             raise call.failure(f"Cannot use {path}: it is missing, or has a signature.")
 
-    def _join(self, group: SimulatedGroup, call: _Call) -> SimulatedGroup:
+    def _join(self, group: SimulatedGroup, call: _Argv) -> SimulatedGroup:
         for path in call.disks:
             self._check_empty(path, call)
             group.disks[path] = SimulatedDisk(usable_size(self.loose.pop(path).size), "LVM2_member")
         return group
 
-    def _reduce(self, group: SimulatedGroup, call: _Call) -> None:
+    def _reduce(self, group: SimulatedGroup, call: _Argv) -> None:
         for path in call.disks or [x for x, disk in group.disks.items() if disk.missing]:
             if group.free_on(path) < group.disks[path].size:
                 raise call.failure(f"Physical volume {path} is still in use.")
@@ -123,19 +123,19 @@ class SimulatedLvm(msgspec.Struct):
                 self.loose[path] = disk
 
 
-def _allocate(group: SimulatedGroup, volume: SimulatedVolume, each: int, call: _Call) -> None:
-    """Gives every leg that many more bytes. Of several legs, each stays on one disk."""
+def _allocate(group: SimulatedGroup, volume: SimulatedVolume, each: int, call: _Argv) -> None:
+    """Give every leg `each` more bytes. If there are several legs, each stays on one disk."""
     free = {disk: group.free_on(disk) for disk in call.disks or group.disks}
     order = sorted(free, key=lambda disk: -free[disk])
     if len(volume.legs) > 1:
-        homes = [next(iter(leg)) for leg in volume.legs if leg] or order[: len(volume.legs)]
-        if len(homes) < len(volume.legs) or any(free.get(disk, 0) < each for disk in homes):
+        disks = [next(iter(leg)) for leg in volume.legs if leg] or order[: len(volume.legs)]
+        if len(disks) < len(volume.legs) or any(free.get(disk, 0) < each for disk in disks):
             raise call.failure("Insufficient suitable allocatable extents")
-        for leg, disk in zip(volume.legs, homes, strict=True):
+        for leg, disk in zip(volume.legs, disks, strict=True):
             leg[disk] = leg.get(disk, 0) + each
     elif each > sum(free.values()):
-        said = "has insufficient" if call.command == "lvcreate" else "Insufficient"
-        raise call.failure(f"{said} free space: {each // EXTENT} extents needed")
+        prefix = "has insufficient" if call.command == "lvcreate" else "Insufficient"
+        raise call.failure(f"{prefix} free space: {each // EXTENT} extents needed")
     else:
         for disk in order:
             if part := min(each, free[disk]):
@@ -145,7 +145,7 @@ def _allocate(group: SimulatedGroup, volume: SimulatedVolume, each: int, call: _
     group.residue = ""
 
 
-def _extend(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
+def _extend(group: SimulatedGroup, volume: SimulatedVolume, call: _Argv) -> None:
     if metadata := call.size("--poolmetadatasize"):
         _allocate(group, volume, 2 * (metadata - volume.metadata_size), call)
         volume.metadata_size = metadata
@@ -159,7 +159,7 @@ def _extend(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None
     volume.size = size
 
 
-def _change(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
+def _change(group: SimulatedGroup, volume: SimulatedVolume, call: _Argv) -> None:
     tags = {*volume.tags, *call.options.get("--addtag", ())}
     volume.tags = sorted(tags.difference(call.options.get("--deltag", ())))
     if call.get("-a") == "y" and group.is_broken(volume):
@@ -172,21 +172,21 @@ def _change(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None
     volume.zeroes = call.get("-Z", "y" if volume.zeroes else "n") == "y"
 
 
-def _refresh(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
+def _refresh(group: SimulatedGroup, volume: SimulatedVolume, call: _Argv) -> None:
     if any(map(group.is_partial, volume.legs)) and call.get("--activationmode") != "partial":
         raise call.failure(f"Refusing refresh of partial LV {call.target}.")
     volume.live_excess, volume.inactive_excess = volume.inactive_excess, 0
     volume.suspended = False
 
 
-def _remove(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
+def _remove(group: SimulatedGroup, volume: SimulatedVolume, call: _Argv) -> None:
     if volume.in_use:
         raise call.failure(f"Logical volume {call.target} is in use.")
     del group.volumes[call.target.partition("/")[2]]
     group.residue += "" if volume.pool else volume.content
 
 
-def _relocate(group: SimulatedGroup, volume: SimulatedVolume, old: str, call: _Call) -> None:
+def _relocate(group: SimulatedGroup, volume: SimulatedVolume, old: str, call: _Argv) -> None:
     [new] = call.disks
     for leg in (each for each in volume.legs if old in each):
         shared = volume.kind == "raid1" and any(new in x for x in volume.legs if x is not leg)
@@ -195,16 +195,16 @@ def _relocate(group: SimulatedGroup, volume: SimulatedVolume, old: str, call: _C
         leg[new] = leg.get(new, 0) + leg.pop(old)
 
 
-def _repair(group: SimulatedGroup, volume: SimulatedVolume, call: _Call) -> None:
+def _repair(group: SimulatedGroup, volume: SimulatedVolume, call: _Argv) -> None:
     for old in [path for path, disk in group.disks.items() if disk.missing]:
         _relocate(group, volume, old, call)
 
 
-def _move(group: SimulatedGroup, call: _Call) -> None:
+def _move(group: SimulatedGroup, call: _Argv) -> None:
     if group.free_on(call.target) == group.disks[call.target].size:
         raise call.failure("No data to move.")
     for volume in group.volumes.values():
         _relocate(group, volume, call.target, call)
 
 
-_ON_A_VOLUME = {"lvextend": _extend, "lvchange": _change, "lvremove": _remove, "lvconvert": _repair}
+_LV_COMMANDS = {"lvextend": _extend, "lvchange": _change, "lvremove": _remove, "lvconvert": _repair}

@@ -36,12 +36,9 @@ class NotMountable(errors.Failure):
 
 
 def machine_folder(state: Path, node: str) -> Path:
-    """By name, so that a Node that is made again finds its disks."""
-    return (
-        state
-        / "nodes"
-        / (node if len(node) < 24 else hashlib.sha256(node.encode()).hexdigest()[:20])
-    )
+    """Return the node's state folder. It goes by name, so a recreated Node finds its disks."""
+    name = node if len(node) < 24 else hashlib.sha256(node.encode()).hexdigest()[:20]
+    return state / "nodes" / name
 
 
 class DiskMachines:
@@ -55,12 +52,12 @@ class DiskMachines:
         self._volumes = caches.of(storage.ALL_PERSISTENT_VOLUMES)
         self._machines: dict[str, asyncio.Task[None]] = {}
         self._mounters: dict[str, Mounter] = {}
-        self._growth = Controller("simulated-growth", self._grow, workers=4)
+        self._expansion = Controller("simulated-growth", self._expand, workers=4)
 
     async def run(self) -> None:
         try:
             with self._claims.subscribed(self._on_claim):
-                await self._growth.run()
+                await self._expansion.run()
         finally:
             for machine in self._machines.values():
                 machine.cancel()
@@ -73,7 +70,7 @@ class DiskMachines:
             self._machines[new.name] = asyncio.create_task(self._keep_running(new, earlier))
 
     async def mount(self, pod: Pod) -> None:
-        """Raises until every volume of the pod is there. Other drivers' count as mounted."""
+        """Mount the pod's volumes, or raise. Other drivers' volumes count as mounted."""
         ours = []
         for source in pod.spec.volumes:
             name = pod.claim_name(source)
@@ -98,13 +95,11 @@ class DiskMachines:
         bound = claim and claim.status.phase == "Bound"
         return self._volumes.get(claim.spec.volume_name) if claim and bound else None
 
-    def _on_claim(
-        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
-    ) -> None:
+    def _on_claim(self, _: object, new: PersistentVolumeClaim | None) -> None:
         if new and resizing.state_of(new) == resizing.NODE_PENDING:
-            self._growth.queue.add(new.key)
+            self._expansion.queue.add(new.key)
 
-    async def _grow(self, key: str) -> float | None:
+    async def _expand(self, key: str) -> float | None:
         claim = self._claims.get(key)
         volume = self._volume_of(claim)
         if not claim or not volume or resizing.state_of(claim) != resizing.NODE_PENDING:
@@ -123,9 +118,8 @@ class DiskMachines:
             await self._client.patch(
                 CLAIMS, claim, {"status": status}, subresource="status", if_unchanged=True
             )
-            self._events.normal(
-                CLAIMS, claim, "FileSystemResizeSuccessful", "the file system has grown"
-            )
+            message = "the file system has grown"
+            self._events.normal(CLAIMS, claim, "FileSystemResizeSuccessful", message)
         return None
 
     async def _keep_running(self, node: Node, earlier: asyncio.Task[None] | None) -> None:
@@ -140,10 +134,8 @@ class DiskMachines:
         while True:
             registration_socket(folder).unlink(missing_ok=True)
             with contextlib.suppress(errors.Failure):
-                settings = agent.AgentSettings(node.name, folder)
-                await tasks.first(
-                    agent.run(self._client, host, settings), self._serve(node, folder)
-                )
+                running = agent.run(self._client, host, agent.AgentSettings(node.name, folder))
+                await tasks.first(running, self._serve(node, folder))
             log.warning("starting the agent again")
             await asyncio.sleep(_RESTART_SECONDS)
 

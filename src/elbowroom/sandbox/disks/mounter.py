@@ -1,4 +1,4 @@
-"""The kubelet's side of CSI on one node: registration, mounts and file system growth."""
+"""The kubelet's side of CSI on one node: registration, mounts and file system expansion."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,15 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.storage import CSI_NODES, PersistentVolume
-from elbowroom.rpc import services
+from elbowroom.rpc import csi_pb2, registration_pb2, services
 from elbowroom.storage.agent.registration import registration_socket
-from elbowroom.storage.csi import wire
 
 
 class Mounter:
     def __init__(self, call: services.Caller, folder: Path) -> None:
         self._call = call
         self._folder = folder
-        # By volume handle: the UIDs of the pods that have it.
+        # By volume handle: the UIDs of the pods that have it mounted.
         self._users: dict[str, set[str]] = {}
         self._lock = asyncio.Lock()
 
@@ -26,20 +25,18 @@ class Mounter:
         return volume.spec.csi is not None and volume.spec.csi.volume_handle in self._users
 
     async def mount(self, pod: str, volumes: Sequence[tuple[PersistentVolume, bool]]) -> None:
-        """Each volume comes with whether it is read-only."""
+        """Stage and publish each PV for the pod. Each comes with whether it is read-only."""
         async with self._lock:
-            for volume, read_only in volumes:
+            for volume, readonly in volumes:
                 assert volume.spec.csi
                 handle = volume.spec.csi.volume_handle
                 if pod in self._users.get(handle, ()):
                     continue
-                common = self._names(handle) | {"volume_capability": _capability(volume)}
+                fields = self._names(handle) | {"volume_capability": _capability(volume)}
                 context = volume.spec.csi.volume_attributes
-                await self._call("NodeStageVolume", volume_context=context, **common)
-                target = self._target(pod, handle)
-                await self._call(
-                    "NodePublishVolume", target_path=target, readonly=read_only, **common
-                )
+                await self._call("NodeStageVolume", volume_context=context, **fields)
+                path = self._target(pod, handle)
+                await self._call("NodePublishVolume", target_path=path, readonly=readonly, **fields)
                 self._users.setdefault(handle, set()).add(pod)
 
     async def unmount(self, pod: str) -> None:
@@ -74,18 +71,18 @@ def _capability(volume: PersistentVolume) -> Json:
     assert volume.spec.csi
     mount = {"fs_type": volume.spec.csi.fs_type, "mount_flags": volume.spec.mount_options}
     access: Json = {"block": {}} if volume.spec.volume_mode == "Block" else {"mount": mount}
-    return access | {"access_mode": {"mode": wire.SINGLE_NODE_MULTI_WRITER}}
+    return access | {"access_mode": {"mode": csi_pb2.SINGLE_NODE_MULTI_WRITER}}
 
 
 @contextlib.asynccontextmanager
 async def registered(client: Client, node: Node, folder: Path) -> AsyncIterator[Mounter]:
-    """Waits for the plugin's socket, and records the plugin on the Node as a kubelet does."""
+    """Wait for the plugin's socket, and write the CSINode and labels as a kubelet does."""
     socket = registration_socket(folder)
     while not socket.exists():
         await asyncio.sleep(0.02)
-    async with services.calling(socket, wire.REGISTRATION, "Registration") as registration:
+    async with services.calling(socket, registration_pb2, "Registration") as registration:
         plugin = await registration("GetInfo")
-        async with services.calling(plugin.endpoint, wire.CSI, "Node") as call:
+        async with services.calling(plugin.endpoint, csi_pb2, "Node") as call:
             info = await call("NodeGetInfo")
             labels = dict(info.accessible_topology.segments)
             driver = {"name": plugin.name, "nodeID": info.node_id, "topologyKeys": list(labels)}

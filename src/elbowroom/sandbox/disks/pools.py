@@ -26,7 +26,7 @@ def storage_class(name: str, pool: str) -> Json:
 
 
 async def ensure_pool(client: Client, name: str) -> None:
-    """The volume group, the pool and the class all have this name."""
+    """Create a DiskPool and a StorageClass, both named after the VG."""
     with contextlib.suppress(errors.Conflict):
         spec = {"volumeGroups": [{"name": name}]}
         await client.create(DISK_POOLS, {"metadata": {"name": name}, "spec": spec})
@@ -35,20 +35,15 @@ async def ensure_pool(client: Client, name: str) -> None:
 
 
 async def until_counted(client: Client, nodes: Sequence[Node]) -> None:
-    """Until each node's agent has registered, and the operator has counted its disks."""
+    """Wait until each node's agent has registered, and the operator has counted its disks."""
     names = {node.name for node in nodes}
 
     async def counted() -> bool:
-        labelled = {
-            x.name
-            for x in (await client.list(ALL_NODES)).items
-            if TOPOLOGY_LABEL in x.metadata.labels
-        }
+        listed = (await client.list(ALL_NODES)).items
+        labelled = {x.name for x in listed if TOPOLOGY_LABEL in x.metadata.labels}
         storages = (await client.list(ALL_NODE_STORAGES)).items
-        return names <= labelled & {
-            x.name for x in storages if x.status.volume_groups and x.status.size
-        }
+        reported = {x.name for x in storages if x.status.volume_groups and x.status.size}
+        return names <= labelled & reported
 
-    await polling.until(
-        "the nodes' agents", counted, seconds=60 + len(names), every=0.1, slowest=0.5
-    )
+    seconds = 60 + len(names)
+    await polling.until("the nodes' agents", counted, seconds=seconds, every=0.1, slowest=0.5)

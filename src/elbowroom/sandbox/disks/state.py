@@ -1,4 +1,4 @@
-"""What a simulated machine's disks hold."""
+"""The state of a simulated machine's disks, VGs, LVs and file systems."""
 
 import uuid
 from typing import Literal
@@ -11,10 +11,10 @@ EXTENT = 4 * 2**20
 class Filesystem(msgspec.Struct):
     type: str
     size: int
-    # Beyond the volume's `content`.
+    # The bytes in use, beyond the LV's `content`.
     filler: int = 0
     root_mode: int = 0o755
-    # Of xfs: those of the features that Linux 5.4 lacks.
+    # The enabled xfs features that Linux 5.4 lacks.
     features: list[str] = []
     # What `e2fsck -p` exits with: 1 for errors that it repairs, 4 for those that it leaves.
     errors: int = 0
@@ -27,7 +27,7 @@ class SimulatedVolume(msgspec.Struct):
     active: bool = True
     in_use: bool = False
     filesystem: Filesystem | None = None
-    # Stands for the bytes on it.
+    # Stands for the data on the LV.
     content: str = ""
     kind: Literal["linear", "striped", "raid1", "thin", "thin-pool"] = "linear"
     # For each stripe or copy, the bytes that it has on each disk, with any metadata.
@@ -55,18 +55,17 @@ class SimulatedDisk(msgspec.Struct):
 
 
 class SimulatedGroup(msgspec.Struct):
-    # Of its first disk, if `disks` is not given.
+    # The size of the VG's only disk, if `disks` is not given.
     size: int = 0
     volumes: dict[str, SimulatedVolume] = {}
-    # What removed volumes left on their extents, which the next to get extents shows.
+    # The data that removed LVs left on their extents. The next LV to get extents shows it.
     residue: str = ""
     disks: dict[str, SimulatedDisk] = {}
 
     def __post_init__(self) -> None:
         if self.size and not self.disks:
-            self.disks[f"/dev/disk-{uuid.uuid4().hex[:6]}"] = SimulatedDisk(
-                self.size // EXTENT * EXTENT
-            )
+            path = f"/dev/disk-{uuid.uuid4().hex[:6]}"
+            self.disks[path] = SimulatedDisk(self.size // EXTENT * EXTENT)
 
     def free_on(self, disk: str) -> int:
         legs = (leg for volume in self.volumes.values() for leg in volume.legs)

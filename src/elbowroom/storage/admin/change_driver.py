@@ -1,7 +1,7 @@
-"""Hands a volume or class from TopoLVM to us, or back. Each can start from any point of either.
+"""Moves a PV or StorageClass from TopoLVM to our driver, or back. Both resume from any point.
 
-A PersistentVolume's driver cannot change, so it is deleted and made again under its name. Its
-claim is `Lost` for that moment, and then binds again. No step can remove a logical volume.
+A PV's driver is immutable, so the PV is deleted and created again under its name. Its PVC is `Lost`
+for that moment, and then binds again. No step can remove an LV.
 """
 
 import contextlib
@@ -26,36 +26,33 @@ from elbowroom.storage.admin import journal, shared_steps, topolvm
 from elbowroom.storage.admin.journal import ClassEntry, VolumeEntry
 from elbowroom.storage.model import persistent_volume
 
-# On a PersistentVolume whose true state is in the journal, and which is about to be deleted.
+# Marks a PV whose true state is in the journal, and which is about to be deleted.
 IN_TRANSIT = f"{GROUP}/changing-driver"
 _CONFLICT_TRIES = 5
 
 
-class _WholeVolume(Object):
+class _RawPv(Object):
     spec: Json = {}
     status: Json = {}
 
 
-def has_driver(volume: PersistentVolume | None, driver: str) -> bool:
-    """And is not on its way out."""
-    return (
-        volume is not None
-        and volume.spec.csi is not None
-        and volume.spec.csi.driver == driver
-        and IN_TRANSIT not in volume.metadata.annotations
-    )
+def has_driver(pv: PersistentVolume | None, driver: str) -> bool:
+    """Whether the PV has this driver, and is not about to be recreated."""
+    if pv is None or pv.spec.csi is None:
+        return False
+    return pv.spec.csi.driver == driver and IN_TRANSIT not in pv.metadata.annotations
 
 
 async def adopt_volume(client: Client, entry: VolumeEntry) -> None:
     node = entry.spec.node
     if not has_driver(await client.find(PERSISTENT_VOLUMES, entry.name), DRIVER):
-        # Again, because the plan may be minutes old.
-        if why := await topolvm.running(client, node, await _pods_if_unused(client, entry)):
-            raise errors.Failure(why)
+        # Check again, because the plan may be minutes old.
+        if reason := await topolvm.running(client, node, await _pods_if_unused(client, entry)):
+            raise errors.Failure(reason)
         entry.phase = "Adopting"
         await journal.write(client, entry)
         await _hide_from_topolvm(client, entry)
-        await shared_steps.have_tagged(client, entry.name, entry.spec)
+        await shared_steps.tag_lv(client, entry.name, entry.spec)
         await _change_driver(client, entry, DRIVER)
     entry.phase, entry.in_transit = "Adopted", None
     await journal.write(client, entry)
@@ -67,106 +64,102 @@ async def undo_volume(client: Client, entry: VolumeEntry) -> None:
     entry.phase = "Undoing"
     await journal.write(client, entry)
     await _change_driver(client, entry, entry.driver)
-    await shared_steps.have_untagged(client, entry.name, entry.spec)
+    await shared_steps.untag_lv(client, entry.name, entry.spec)
     await _show_to_topolvm(client, entry)
     await journal.drop(client, entry)
 
 
 async def _pods_if_unused(client: Client, entry: VolumeEntry) -> list[Pod]:
-    """The node's pods. Raises if one has the volume, since only its own driver could unmount it."""
+    """Return the node's pods. Raise if one uses the PVC: only its own driver could unmount it."""
     pods = await shared_steps.pods_on(client, entry.spec.node)
-    if entry.spec.claim and (why := shared_steps.in_use(pods, entry.spec.claim.key)):
-        raise errors.Failure(why)
+    if entry.spec.claim and (reason := shared_steps.in_use(pods, entry.spec.claim.key)):
+        raise errors.Failure(reason)
     return pods
 
 
 async def _hide_from_topolvm(client: Client, entry: VolumeEntry) -> None:
-    """Its LogicalVolume stays, because TopoLVM finds the logical volume by that object's UID."""
+    """Park the LogicalVolume. It must stay, because TopoLVM finds the LV by that object's UID."""
     resource, node = topolvm.logical_volumes(entry.driver), entry.spec.node
-    if theirs := await client.find(resource, entry.their_record):
-        rest = [x for x in theirs.metadata.finalizers if x != f"{entry.driver}/logicalvolume"]
+    if topolvm_lv := await client.find(resource, entry.their_record):
+        rest = [x for x in topolvm_lv.metadata.finalizers if x != f"{entry.driver}/logicalvolume"]
         patch = {"metadata": {"finalizers": rest}, "spec": {"nodeName": topolvm.PARKED + node}}
-        await client.patch(resource, theirs, patch)
-    await release_node(client, node)
+        await client.patch(resource, topolvm_lv, patch)
+    await clean_up_node(client, node)
 
 
-async def release_node(client: Client, name: str) -> None:
+async def clean_up_node(client: Client, name: str) -> None:
     node = await client.find(NODES, name)
-    if node and (patch := topolvm.release_of(node)):
+    if node and (patch := topolvm.node_cleanup_patch(node)):
         await client.patch(NODES, node, patch, strategic=True)
 
 
 async def _show_to_topolvm(client: Client, entry: VolumeEntry) -> None:
     resource = topolvm.logical_volumes(entry.driver)
-    if (theirs := await client.find(resource, entry.their_record)) is None:
+    if (topolvm_lv := await client.find(resource, entry.their_record)) is None:
         return
     spec: Json = {"nodeName": entry.spec.node}
-    volume = await client.find(PERSISTENT_VOLUMES, entry.name)
-    if volume and volume.capacity > quantity.value(theirs.spec.size):
-        spec["size"] = quantity.binary(volume.capacity)
+    pv = await client.find(PERSISTENT_VOLUMES, entry.name)
+    if pv and pv.capacity > quantity.value(topolvm_lv.spec.size):
+        spec["size"] = quantity.binary(pv.capacity)
         status = {"status": {"currentSize": spec["size"]}}
-        await client.patch(resource, theirs, status, subresource="status")
-    finalizers = sorted({*theirs.metadata.finalizers, f"{entry.driver}/logicalvolume"})
-    await client.patch(resource, theirs, {"metadata": {"finalizers": finalizers}, "spec": spec})
+        await client.patch(resource, topolvm_lv, status, subresource="status")
+    finalizers = sorted({*topolvm_lv.metadata.finalizers, f"{entry.driver}/logicalvolume"})
+    await client.patch(resource, topolvm_lv, {"metadata": {"finalizers": finalizers}, "spec": spec})
 
 
 async def _change_driver(client: Client, entry: VolumeEntry, driver: str) -> None:
     for tries_left in reversed(range(_CONFLICT_TRIES)):
-        whole = await client.find(PERSISTENT_VOLUMES.viewed_as(_WholeVolume), entry.name)
-        if whole is None or IN_TRANSIT in whole.metadata.annotations:
+        raw = await client.find(PERSISTENT_VOLUMES.viewed_as(_RawPv), entry.name)
+        if raw is None or IN_TRANSIT in raw.metadata.annotations:
             break
-        volume = meta.convert(msgspec.to_builtins(whole), PersistentVolume)
-        if has_driver(volume, driver):
+        pv = meta.convert(msgspec.to_builtins(raw), PersistentVolume)
+        if has_driver(pv, driver):
             return
-        if volume.terminating or volume.is_to_be_deleted:
+        if pv.terminating or pv.is_to_be_deleted:
             raise errors.Failure(f"PersistentVolume {entry.name} is being deleted")
-        entry.in_transit = topolvm.manifest_of(whole)
+        entry.in_transit = topolvm.manifest_of(raw)
         entry.original = entry.in_transit if driver == DRIVER else entry.original
         await journal.write(client, entry)
         try:
             mark = shared_steps.RETAIN | {"metadata": {"annotations": {IN_TRANSIT: driver}}}
-            await client.patch(PERSISTENT_VOLUMES, whole, mark, if_unchanged=True)
+            await client.patch(PERSISTENT_VOLUMES, raw, mark, if_unchanged=True)
             break
         except errors.Conflict:
             if not tries_left:
                 raise
     if entry.in_transit is None:
-        # Its user has deleted it.
+        # A user has deleted the PV.
         return
-    if whole:
-        await shared_steps.forget_volume(client, whole)
-    await client.create(PERSISTENT_VOLUMES, _on_driver(entry, entry.in_transit, driver))
-    owner = entry.in_transit["spec"].get("claimRef")
-    if owner and (claim := await client.find(CLAIMS, owner["name"], owner["namespace"])):
-        # Any change also makes the controller manager bind it now, and not at its next round.
+    if raw:
+        await shared_steps.delete_pv(client, raw)
+    await client.create(PERSISTENT_VOLUMES, _pv_manifest(entry, entry.in_transit, driver))
+    ref = entry.in_transit["spec"].get("claimRef")
+    if ref and (claim := await client.find(CLAIMS, ref["name"], ref["namespace"])):
+        # Any change also makes kube-controller-manager bind the PVC now, not at its next resync.
         with contextlib.suppress(errors.NotFound):
             await client.patch(CLAIMS, claim, {"metadata": {"annotations": {ASKED_OF: driver}}})
 
 
-def _on_driver(entry: VolumeEntry, last: Json, driver: str) -> Json:
+def _pv_manifest(entry: VolumeEntry, last: Json, driver: str) -> Json:
     assert entry.original
-    place = {key: entry.original["spec"].get(key) for key in ("csi", "nodeAffinity")}
+    source = {key: entry.original["spec"].get(key) for key in ("csi", "nodeAffinity")}
     if driver == DRIVER:
-        place = persistent_volume.location(entry.name, entry.spec, place["csi"].get("fsType", ""))
-        place["csi"]["readOnly"] = entry.original["spec"]["csi"].get("readOnly")
-    annotations = last["metadata"].get("annotations", {}) | {
-        persistent_volume.PROVISIONED_BY: driver
-    }
-    return {
-        "metadata": last["metadata"] | {"annotations": annotations},
-        "spec": last["spec"] | place,
-    }
+        source = persistent_volume.location(entry.name, entry.spec, source["csi"].get("fsType", ""))
+        source["csi"]["readOnly"] = entry.original["spec"]["csi"].get("readOnly")
+    metadata = last["metadata"]
+    annotations = metadata.get("annotations", {}) | {persistent_volume.PROVISIONED_BY: driver}
+    return {"metadata": metadata | {"annotations": annotations}, "spec": last["spec"] | source}
 
 
 async def change_class(client: Client, entry: ClassEntry, *, undo: bool) -> None:
-    """A class cannot be changed either, and no volume depends on it meanwhile."""
-    wanted = entry.original if undo else entry.adopted
+    """Recreate the StorageClass, which is immutable too. No volume depends on it meanwhile."""
+    desired = entry.original if undo else entry.adopted
     entry.phase = "Undoing" if undo else "Adopting"
     await journal.write(client, entry)
     current = await client.find(STORAGE_CLASSES, entry.name)
-    if current is None or current.provisioner != wanted["provisioner"]:
+    if current is None or current.provisioner != desired["provisioner"]:
         if current:
             await client.delete(STORAGE_CLASSES, current)
-        await client.create(STORAGE_CLASSES, wanted)
+        await client.create(STORAGE_CLASSES, desired)
     entry.phase = "Adopted"
     await (journal.drop if undo else journal.write)(client, entry)

@@ -1,4 +1,4 @@
-"""What an adoption must know to carry on or go back: one ConfigMap for each volume and class."""
+"""Stores what an adoption needs to resume or undo: one ConfigMap for each PV and StorageClass."""
 
 import hashlib
 from typing import Literal
@@ -12,7 +12,7 @@ from elbowroom.kube.errors import Failure
 from elbowroom.kube.meta import Json, Object, Struct
 from elbowroom.kube.resource import Query, Resource
 
-# It exists in every cluster, and outlasts an uninstall.
+# This namespace exists in every cluster, and outlasts an uninstall.
 NAMESPACE = "kube-system"
 LABEL = f"{GROUP}/adoption"
 
@@ -29,7 +29,7 @@ class VolumeEntry(Struct, tag="PersistentVolume"):
     phase: Phase = "Adopting"
     # The PersistentVolume as TopoLVM had it.
     original: Json | None = None
-    # Its last state, from just before it is deleted until its successor exists.
+    # The PV's last state, from just before it is deleted until its successor exists.
     in_transit: Json | None = None
 
 
@@ -43,15 +43,15 @@ class ClassEntry(Struct, tag="StorageClass"):
 Entry = VolumeEntry | ClassEntry
 
 
-class _ConfigMap(Object):
+class _JournalConfigMap(Object):
     data: dict[str, str] = {}
 
 
-_MAPS = Resource("v1", "ConfigMap", "configmaps", _ConfigMap, namespaced=True)
+_CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", _JournalConfigMap, namespaced=True)
 
 
 def _name(entry: Entry) -> str:
-    """The name of the entry's ConfigMap. Released journals use it, so it cannot change."""
+    """Return the name of the entry's ConfigMap. Released journals use it, so it cannot change."""
     prefix = "VolumeEntry" if isinstance(entry, VolumeEntry) else "ClassEntry"
     digest = hashlib.sha256(f"{prefix}/{entry.name}".encode()).hexdigest()
     return f"elbowroom-adoption-{digest[:20]}"
@@ -59,7 +59,7 @@ def _name(entry: Entry) -> str:
 
 async def read(client: Client) -> list[Entry]:
     entries = []
-    for each in (await client.list(Query(_MAPS, NAMESPACE))).complete():
+    for each in (await client.list(Query(_CONFIG_MAPS, NAMESPACE))).complete():
         if LABEL in each.metadata.labels:
             try:
                 entries.append(msgspec.json.decode(each.data.get("entry", ""), type=Entry))
@@ -71,9 +71,9 @@ async def read(client: Client) -> list[Entry]:
 async def write(client: Client, entry: Entry) -> None:
     names = {"name": _name(entry), "namespace": NAMESPACE, "labels": {LABEL: "topolvm"}}
     data = {"entry": msgspec.json.encode(entry).decode()}
-    await client.apply(_MAPS, {"metadata": names, "data": data})
+    await client.apply(_CONFIG_MAPS, {"metadata": names, "data": data})
 
 
 async def drop(client: Client, entry: Entry) -> None:
-    if found := await client.find(_MAPS, _name(entry), NAMESPACE):
-        await client.delete(_MAPS, found)
+    if found := await client.find(_CONFIG_MAPS, _name(entry), NAMESPACE):
+        await client.delete(_CONFIG_MAPS, found)

@@ -1,7 +1,6 @@
-"""Plans which of TopoLVM's volumes and classes are taken over, or given back."""
+"""Plans the adoption of TopoLVM's PVs and StorageClasses, or its undoing."""
 
 import contextlib
-from functools import partial
 
 from elbowroom.api.diskpool import DRIVER, TOPOLVM_DRIVERS
 from elbowroom.api.diskvolume import Adoption, ClaimName, DiskVolumeSpec
@@ -13,12 +12,12 @@ from elbowroom.kube.objects.storage import PersistentVolume, StorageClass
 from elbowroom.kube.resource import Query
 from elbowroom.storage.admin import change_driver, journal, topolvm
 from elbowroom.storage.admin.journal import ClassEntry, VolumeEntry
-from elbowroom.storage.admin.plan import CommandPlan, CommandStep
+from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
 from elbowroom.storage.admin.topolvm import TopolvmLogicalVolume
 
 
-def _described(entry: VolumeEntry) -> str:
+def _describe(entry: VolumeEntry) -> str:
     spec = entry.spec
     assert spec.adopt
     owner = f" of claim {spec.claim.key}" if spec.claim else ""
@@ -27,157 +26,149 @@ def _described(entry: VolumeEntry) -> str:
 
 
 class Migration:
-    def __init__(self, client: Client, survey: StorageState, node: str | None) -> None:
+    def __init__(self, client: Client, state: StorageState, node: str | None) -> None:
         self._client = client
-        self._survey = survey
+        self._state = state
         self._node = node
-        self._volumes: dict[str, VolumeEntry] = {}
-        self._classes: dict[str, ClassEntry] = {}
-        # By the name of the logical volume.
-        self._theirs: dict[str, TopolvmLogicalVolume] = {}
+        self._pv_entries: dict[str, VolumeEntry] = {}
+        self._class_entries: dict[str, ClassEntry] = {}
+        # TopoLVM's LogicalVolumes, by the name of the LV.
+        self._topolvm_lvs: dict[str, TopolvmLogicalVolume] = {}
 
     async def load(self) -> None:
-        if self._node and self._node not in self._survey.nodes:
+        if self._node and self._node not in self._state.nodes:
             raise BadInput(f"node {self._node} does not exist")
         for entry in await journal.read(self._client):
             if isinstance(entry, VolumeEntry):
-                self._volumes[entry.name] = entry
+                self._pv_entries[entry.name] = entry
             else:
-                self._classes[entry.name] = entry
+                self._class_entries[entry.name] = entry
         for driver in TOPOLVM_DRIVERS:
             with contextlib.suppress(errors.NotFound):
                 found = await self._client.list(Query(topolvm.logical_volumes(driver)))
                 theirs = found.complete()
-                self._theirs |= {x.status.volume_id: x for x in theirs if x.status.volume_id}
+                self._topolvm_lvs |= {x.status.volume_id: x for x in theirs if x.status.volume_id}
 
     async def adoption(self, pool: str | None) -> CommandPlan:
-        plan, survey = (
-            CommandPlan("take these over from TopoLVM, without copying data"),
-            self._survey,
-        )
-        if pool and pool not in survey.capacity.pools:
+        plan = CommandPlan("take these over from TopoLVM, without copying data")
+        state = self._state
+        if pool and pool not in state.capacity.pools:
             raise BadInput(f"--pool: there is no DiskPool {pool}")
-        entries = {x.name: x for x in self._here() if x.phase != "Adopted"}
-        theirs = [x for x in survey.volumes.values() if _driver_of(x) in TOPOLVM_DRIVERS]
-        for volume in (each for each in theirs if each.name not in entries):
+        entries = {x.name: x for x in self._selected_entries() if x.phase != "Adopted"}
+        theirs = [x for x in state.volumes.values() if _driver_of(x) in TOPOLVM_DRIVERS]
+        for pv in (each for each in theirs if each.name not in entries):
             try:
-                if entry := self._new_entry(volume, pool, plan):
+                if entry := self._new_entry(pv, pool, plan):
                     entries[entry.name] = entry
             except BadInput as error:
                 plan.blockers.append(str(error))
-        due = [x for x in entries.values() if not self._has_driver(x, DRIVER)]
-        for node in sorted({entry.spec.node for entry in due}):
-            running = await topolvm.running(self._client, node, survey.pods_on(node))
+        pending = [x for x in entries.values() if not self._has_driver(x, DRIVER)]
+        for node in sorted({entry.spec.node for entry in pending}):
+            running = await topolvm.running(self._client, node, state.pods_on(node))
             plan.blockers += filter(None, [running])
-        plan.blockers += self._users(due)
+        plan.blockers += self._in_use_blockers(pending)
         for entry in entries.values():
-            verb = "finish adopting" if entry.name in self._volumes else "adopt"
-            text = f"{verb} {_described(entry)}"
-            plan.steps.append(
-                CommandStep(text, partial(change_driver.adopt_volume, self._client, entry))
-            )
-        await self._release_nodes(plan, but={entry.spec.node for entry in due})
+            verb = "finish adopting" if entry.name in self._pv_entries else "adopt"
+            text = f"{verb} {_describe(entry)}"
+            plan.add(text, change_driver.adopt_volume, self._client, entry)
+        await self._clean_up_nodes(plan, skip={entry.spec.node for entry in pending})
         left = {x.spec.storage_class_name for x in theirs if x.name not in entries}
-        self._adopt_classes(plan, self._volumes | entries, left, pool)
-        for each in self._theirs.values():
-            known = (
-                each.name in survey.volumes
-                or each.name in entries
-                or each.node != each.spec.node_name
-            )
-            if not known and self._node in (None, each.node):
+        self._adopt_classes(plan, self._pv_entries | entries, left, pool)
+        for each in self._topolvm_lvs.values():
+            known = each.name in state.volumes or each.name in entries
+            parked = each.node != each.spec.node_name
+            if not (known or parked) and self._node in (None, each.node):
                 plan.notes.append(f"LogicalVolume {each.name} is left: it is a snapshot, or unused")
         return plan
 
     def undoing(self) -> CommandPlan:
-        plan, due = CommandPlan("give these back to TopoLVM, with their data"), []
-        for entry in self._here():
+        plan, pending = CommandPlan("give these back to TopoLVM, with their data"), []
+        for entry in self._selected_entries():
             assert entry.spec.adopt
-            volume = self._survey.volumes.get(entry.name)
-            if entry.phase == "Adopted" and (volume is None or volume.is_to_be_deleted):
+            pv = self._state.volumes.get(entry.name)
+            if entry.phase == "Adopted" and (pv is None or pv.is_to_be_deleted):
                 text = f"forget {entry.name}, which has been deleted"
-                plan.steps.append(CommandStep(text, partial(journal.drop, self._client, entry)))
+                plan.add(text, journal.drop, self._client, entry)
                 continue
-            if entry.spec.adopt.logical_volume not in self._theirs:
+            if entry.spec.adopt.logical_volume not in self._topolvm_lvs:
                 plan.blockers.append(
                     f"LogicalVolume {entry.their_record} is gone, so TopoLVM cannot take it back"
                 )
-            due += [] if self._has_driver(entry, entry.driver) else [entry]
-            act = partial(change_driver.undo_volume, self._client, entry)
-            plan.steps.append(CommandStep(f"give back {_described(entry)}", act))
-        plan.blockers += self._users(due)
-        elsewhere = [x for x in self._volumes.values() if self._node not in (None, x.spec.node)]
-        for each in self._classes.values():
+            pending += [] if self._has_driver(entry, entry.driver) else [entry]
+            text = f"give back {_describe(entry)}"
+            plan.add(text, change_driver.undo_volume, self._client, entry)
+        plan.blockers += self._in_use_blockers(pending)
+        elsewhere = [x for x in self._pv_entries.values() if self._node not in (None, x.spec.node)]
+        for each in self._class_entries.values():
             if each.phase != "Adopted" or all(x.class_name != each.name for x in elsewhere):
-                act = partial(change_driver.change_class, self._client, each, undo=True)
-                plan.steps.append(CommandStep(f"give back StorageClass {each.name}", act))
+                text = f"give back StorageClass {each.name}"
+                plan.add(text, change_driver.change_class, self._client, each, undo=True)
         return plan
 
-    async def _release_nodes(self, plan: CommandPlan, but: set[str]) -> None:
-        """TopoLVM marks every node that it runs on, even one that has no volume."""
-        for name, node in sorted(self._survey.nodes.items()):
-            if self._node not in (None, name) or name in but or not topolvm.release_of(node):
+    async def _clean_up_nodes(self, plan: CommandPlan, skip: set[str]) -> None:
+        """Plan to take TopoLVM's finalizer off the nodes. It marks even those without a volume."""
+        for name, node in sorted(self._state.nodes.items()):
+            selected = self._node in (None, name) and name not in skip
+            if not (selected and topolvm.node_cleanup_patch(node)):
                 continue
-            if await topolvm.running(self._client, name, self._survey.pods_on(name)):
+            if await topolvm.running(self._client, name, self._state.pods_on(name)):
                 plan.notes.append(f"node {name} keeps TopoLVM's finalizer: stop TopoLVM there")
             else:
                 text = f"take TopoLVM's finalizer and annotations off node {name}"
-                plan.steps.append(
-                    CommandStep(text, partial(change_driver.release_node, self._client, name))
-                )
+                plan.add(text, change_driver.clean_up_node, self._client, name)
 
-    def _here(self) -> list[VolumeEntry]:
-        entries = sorted(self._volumes.values(), key=lambda entry: entry.name)
+    def _selected_entries(self) -> list[VolumeEntry]:
+        entries = sorted(self._pv_entries.values(), key=lambda entry: entry.name)
         return [entry for entry in entries if self._node in (None, entry.spec.node)]
 
     def _has_driver(self, entry: VolumeEntry, driver: str) -> bool:
-        return change_driver.has_driver(self._survey.volumes.get(entry.name), driver)
+        return change_driver.has_driver(self._state.volumes.get(entry.name), driver)
 
-    def _users(self, entries: list[VolumeEntry]) -> list[str]:
-        found = (self._survey.in_use(x.spec.claim.key) for x in entries if x.spec.claim)
+    def _in_use_blockers(self, entries: list[VolumeEntry]) -> list[str]:
+        found = (self._state.in_use(x.spec.claim.key) for x in entries if x.spec.claim)
         return list(filter(None, found))
 
     def _new_entry(
-        self, volume: PersistentVolume, pool: str | None, plan: CommandPlan
+        self, pv: PersistentVolume, pool: str | None, plan: CommandPlan
     ) -> VolumeEntry | None:
-        assert volume.spec.csi
-        name = volume.spec.csi.volume_handle
-        if (theirs := self._theirs.get(name)) is None:
-            plan.notes.append(f"PersistentVolume {volume.name} is left: it has no LogicalVolume")
+        assert pv.spec.csi
+        name = pv.spec.csi.volume_handle
+        if (theirs := self._topolvm_lvs.get(name)) is None:
+            plan.notes.append(f"PersistentVolume {pv.name} is left: it has no LogicalVolume")
             return None
         if self._node not in (None, theirs.node):
             return None
-        if volume.terminating or volume.is_to_be_deleted or theirs.terminating:
-            plan.notes.append(f"PersistentVolume {volume.name} is left: it is being deleted")
+        if pv.terminating or pv.is_to_be_deleted or theirs.terminating:
+            plan.notes.append(f"PersistentVolume {pv.name} is left: it is being deleted")
             return None
-        unmanaged = self._survey.storage_of(theirs.node).status.unmanaged
+        unmanaged = self._state.storage_of(theirs.node).status.unmanaged
         if (found := next((each for each in unmanaged if each.name == name), None)) is None:
             raise BadInput(f"the agent on node {theirs.node} reports no logical volume {name}")
-        pools = self._survey.pools_for(theirs.node, found)
+        pools = self._state.pools_for(theirs.node, found)
         device_classes = pool, theirs.spec.device_class
         names = topolvm.pool_names(device_classes, theirs.spec.lvcreate_option_class)
         chosen = next((each for each in names if each in pools), None)
         if chosen is None and len(pools) > 1:
-            raise BadInput(f"{volume.name} suits DiskPools {' and '.join(pools)}: pass --pool")
-        ref = volume.spec.claim_ref
+            raise BadInput(f"{pv.name} suits DiskPools {' and '.join(pools)}: pass --pool")
+        ref = pv.spec.claim_ref
         spec = DiskVolumeSpec(
             theirs.node,
             chosen or pools[0],
             found.volume_group,
-            min(volume.capacity, found.size),
+            min(pv.capacity, found.size),
             claim=ClaimName(ref.namespace, ref.name, ref.uid) if ref else None,
             provisioned=True,
-            adopt=Adoption(name, volume.spec.volume_mode),
+            adopt=Adoption(name, pv.spec.volume_mode),
         )
-        driver, class_name = volume.spec.csi.driver, volume.spec.storage_class_name
-        return VolumeEntry(volume.name, driver, class_name, theirs.name, spec)
+        driver, class_name = pv.spec.csi.driver, pv.spec.storage_class_name
+        return VolumeEntry(pv.name, driver, class_name, theirs.name, spec)
 
     def _adopt_classes(
         self, plan: CommandPlan, adopted: dict[str, VolumeEntry], left: set[str], pool: str | None
     ) -> None:
-        """A class goes with its last volume, and one that has none with the last of all."""
-        entries = {name: each for name, each in self._classes.items() if each.phase != "Adopted"}
-        for each in self._survey.classes.values():
+        """Plan to adopt each StorageClass with its last PV, or with the last of all if unused."""
+        entries = {name: x for name, x in self._class_entries.items() if x.phase != "Adopted"}
+        for each in self._state.classes.values():
             if each.provisioner not in TOPOLVM_DRIVERS or each.name in entries:
                 continue
             used = {x.spec.pool for x in adopted.values() if x.class_name == each.name}
@@ -190,21 +181,17 @@ class Migration:
                 plan.notes.append(str(error))
         for entry in entries.values():
             text = f"make StorageClass {entry.name} again, for {DRIVER}"
-            plan.steps.append(
-                CommandStep(
-                    text, partial(change_driver.change_class, self._client, entry, undo=False)
-                )
-            )
+            plan.add(text, change_driver.change_class, self._client, entry, undo=False)
 
     def _pool_for(self, theirs: StorageClass, used: set[str], pool: str | None) -> str:
         device_class = theirs.parameters.get(f"{theirs.provisioner}/device-class")
         options = theirs.parameters.get(f"{theirs.provisioner}/lvcreate-option-class", "")
         names = topolvm.pool_names((device_class, pool), options)
         for name in [*used, *names] if len(used) == 1 else names:
-            if name in self._survey.capacity.pools:
+            if name in self._state.capacity.pools:
                 return name
         raise BadInput(f"StorageClass {theirs.name} stays: name its DiskPool with --pool")
 
 
-def _driver_of(volume: PersistentVolume) -> str:
-    return volume.spec.csi.driver if volume.spec.csi else ""
+def _driver_of(pv: PersistentVolume) -> str:
+    return pv.spec.csi.driver if pv.spec.csi else ""

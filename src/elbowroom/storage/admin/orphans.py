@@ -1,10 +1,9 @@
-"""Adopts logical volumes that no PersistentVolume names: a plain one, or our own orphans."""
+"""Adopts LVs that no PV refers to: any LV that the user names, or our own orphans."""
 
 import hashlib
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 
 from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
 from elbowroom.api.diskvolume import Adoption, ClaimName, DiskVolumeSpec
@@ -23,7 +22,7 @@ from elbowroom.kube.objects.storage import (
     StorageClass,
 )
 from elbowroom.storage.admin import shared_steps
-from elbowroom.storage.admin.plan import CommandPlan, CommandStep
+from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
 from elbowroom.storage.model import persistent_volume, tags
 
@@ -31,7 +30,7 @@ _CLAIM = re.compile(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)/([a-z0-9]([-a-z0-9.]{
 
 
 @dataclass(frozen=True)
-class _Stray:
+class _AdoptableLv:
     node: str
     volume: UnmanagedVolume
     handle: str
@@ -42,131 +41,111 @@ class _Stray:
 
 
 def orphans(
-    client: Client, survey: StorageState, node: str | None, class_name: str | None
+    client: Client, state: StorageState, node: str | None, class_name: str | None
 ) -> CommandPlan:
-    """Each gets a PersistentVolume that waits for the claim that it was made for."""
-    storages = [survey.storage_of(node)] if node else survey.storages.values()
+    """Plan a PV for each orphan, reserved for the PVC that the LV was created for."""
+    storages = [state.storage_of(node)] if node else state.storages.values()
     found = [
-        _Stray(storage.name, each, tags.value(each.tags, tags.HANDLE) or each.name)
+        _AdoptableLv(storage.name, each, tags.value(each.tags, tags.HANDLE) or each.name)
         for storage in storages
         for each in storage.status.unmanaged
         if f"{each.volume_group}/{each.name}" in storage.status.orphans
     ]
-    twins = [each for each in found if _is_elsewhere(survey, each.handle, each.node)]
-    found = [each for each in found if each.handle not in survey.volumes]
+    superseded = [each for each in found if _is_elsewhere(state, each.handle, each.node)]
+    found = [each for each in found if each.handle not in state.volumes]
     claimed = Counter(tags.value(each.volume.tags, tags.CLAIM) for each in found)
     plan = CommandPlan("make a PersistentVolume for each of these")
-    for twin in twins:
-        plan.notes.append(_left(twin, "a newer volume on another node has its name"))
-    for stray in found:
-        key = tags.value(stray.volume.tags, tags.CLAIM)
-        if tags.SNAPSHOT in stray.volume.tags:
-            plan.notes.append(f"{stray} is a snapshot: a VolumeSnapshotContent can name it")
+    for lv in superseded:
+        plan.notes.append(_skip_note(lv, "a newer volume on another node has its name"))
+    for lv in found:
+        key = tags.value(lv.volume.tags, tags.CLAIM)
+        if tags.SNAPSHOT in lv.volume.tags:
+            plan.notes.append(f"{lv} is a snapshot: a VolumeSnapshotContent can name it")
             continue
         try:
             if not key or claimed[key] > 1:
-                raise BadInput(
-                    f"another orphan is of claim {key} too" if key else "it names no claim"
-                )
-            _, volume = _manifest(survey, stray, _claim_name(key), class_name, block=False)
+                raise BadInput(f"claim {key} has several orphans" if key else "it has no claim tag")
+            _, pv = _manifest(state, lv, _claim_name(key), class_name, block=False)
         except BadInput as error:
-            plan.notes.append(_left(stray, str(error)))
+            plan.notes.append(_skip_note(lv, str(error)))
             continue
-        # The operator makes the record from this, so there is no second step to be cut off from.
-        act = partial(shared_steps.create_once, client, PERSISTENT_VOLUMES, volume)
-        plan.steps.append(CommandStep(f"keep {stray} for claim {key}", act))
-        if key not in survey.claims:
+        # The operator creates the DiskVolume from the PV, so no second step can be interrupted.
+        text = f"keep {lv} for claim {key}"
+        plan.add(text, shared_steps.create_if_absent, client, PERSISTENT_VOLUMES, pv)
+        if key not in state.claims:
             plan.notes.append(f"Claim {key} must ask for ReadWriteOnce, or else be made first.")
     return plan
 
 
-def _left(stray: _Stray, why: str) -> str:
-    advice = f"--node {stray.node} --lv {stray.volume.volume_group}/{stray.volume.name}"
-    return f"{stray} is left: {why}. See `disks adopt {advice} --claim ...`"
+def _skip_note(lv: _AdoptableLv, reason: str) -> str:
+    advice = f"--node {lv.node} --lv {lv.volume.volume_group}/{lv.volume.name}"
+    return f"{lv} is left: {reason}. See `disks adopt {advice} --claim ...`"
 
 
-def _is_elsewhere(survey: StorageState, handle: str, node: str) -> bool:
-    """After an etcd restore, a claim may have got a second volume under the same name."""
-    volume = survey.volumes.get(handle)
+def _is_elsewhere(state: StorageState, handle: str, node: str) -> bool:
+    """Whether this handle's PV is on another node, as can happen after an etcd restore."""
+    volume = state.volumes.get(handle)
     place = persistent_volume.recorded_in(volume) if volume else None
     return place is not None and place.node != node
 
 
 async def plain(
     client: Client,
-    survey: StorageState,
+    state: StorageState,
     node: str,
     path: str,
     key: str,
     class_name: str | None,
     block: bool,
 ) -> CommandPlan:
-    stray, claim = _find(survey, node, path), _claim_name(key)
+    lv, claim = _find(state, node, path), _claim_name(key)
     if not await client.find(NAMESPACES, claim.namespace):
         raise BadInput(f"namespace {claim.namespace} does not exist")
-    for each in survey.volumes.values():
-        handle, owner = each.spec.csi and each.spec.csi.volume_handle, each.spec.claim_ref
-        resumes = each.name == stray.handle and owner and owner.key == key
-        if (
-            handle in (stray.handle, stray.volume.name)
-            and not resumes
-            and not _is_elsewhere(survey, each.name, node)
-        ):
-            raise BadInput(f"{stray} belongs to PersistentVolume {each.name}")
-    spec, volume = _manifest(survey, stray, claim, class_name, block)
-    plan = CommandPlan(f"hand {stray} to claim {key}")
-    plan.steps += [
-        CommandStep(
-            f"tag {stray} as ours", partial(shared_steps.have_tagged, client, stray.handle, spec)
-        ),
-        CommandStep(
-            f"make PersistentVolume {stray.handle}, with policy Retain",
-            partial(shared_steps.create_once, client, PERSISTENT_VOLUMES, volume),
-        ),
-    ]
-    if key not in survey.claims:
-        wanted = {x: volume["spec"][x] for x in ("accessModes", "volumeMode", "storageClassName")}
-        wanted |= {
-            "volumeName": stray.handle,
-            "resources": {"requests": volume["spec"]["capacity"]},
-        }
-        body = {"metadata": {"namespace": claim.namespace, "name": claim.name}, "spec": wanted}
-        text = f"make claim {key}, of class {wanted['storageClassName']}"
-        plan.steps.append(
-            CommandStep(text, partial(shared_steps.create_once, client, CLAIMS, body))
-        )
-    if (
-        tags.value(stray.volume.tags, tags.CLUSTER)
-        and path not in survey.storages[node].status.orphans
-    ):
+    for each in state.volumes.values():
+        handle, ref = each.spec.csi and each.spec.csi.volume_handle, each.spec.claim_ref
+        resumes = each.name == lv.handle and ref and ref.key == key
+        is_taken = handle in (lv.handle, lv.volume.name) and not resumes
+        if is_taken and not _is_elsewhere(state, each.name, node):
+            raise BadInput(f"{lv} belongs to PersistentVolume {each.name}")
+    spec, pv = _manifest(state, lv, claim, class_name, block)
+    plan = CommandPlan(f"hand {lv} to claim {key}")
+    plan.add(f"tag {lv} as ours", shared_steps.tag_lv, client, lv.handle, spec)
+    text = f"make PersistentVolume {lv.handle}, with policy Retain"
+    plan.add(text, shared_steps.create_if_absent, client, PERSISTENT_VOLUMES, pv)
+    if key not in state.claims:
+        pvc_spec = {x: pv["spec"][x] for x in ("accessModes", "volumeMode", "storageClassName")}
+        pvc_spec["volumeName"] = lv.handle
+        pvc_spec["resources"] = {"requests": pv["spec"]["capacity"]}
+        body = {"metadata": {"namespace": claim.namespace, "name": claim.name}, "spec": pvc_spec}
+        text = f"make claim {key}, of class {pvc_spec['storageClassName']}"
+        plan.add(text, shared_steps.create_if_absent, client, CLAIMS, body)
+    is_orphan = path in state.storages[node].status.orphans
+    if tags.value(lv.volume.tags, tags.CLUSTER) and not is_orphan:
         plan.notes.append(f"{path} has another cluster's tag, which is replaced")
     return plan
 
 
-def undo_plain(client: Client, survey: StorageState, node: str, path: str) -> CommandPlan:
-    stray = _find(survey, node, path)
-    plan = CommandPlan(f"give {stray} back, with its data")
-    if stray.handle not in survey.records:
+def undo_plain(client: Client, state: StorageState, node: str, path: str) -> CommandPlan:
+    lv = _find(state, node, path)
+    plan = CommandPlan(f"give {lv} back, with its data")
+    if lv.handle not in state.disk_volumes:
         return plan
-    if volume := survey.volumes.get(stray.handle):
-        if claim := survey.claim_on(volume):
-            plan.blockers += filter(None, [survey.in_use(claim.key)])
-            act = partial(_delete_claim, client, node, claim, volume)
-            plan.steps.append(CommandStep(f"delete claim {claim.key}", act))
-        forget = partial(shared_steps.forget_volume, client, volume)
-        plan.steps.append(CommandStep(f"delete PersistentVolume {volume.name}", forget))
-    group, adoption = stray.volume.volume_group, Adoption(stray.volume.name)
-    spec = DiskVolumeSpec(node, "", group, stray.volume.size, provisioned=True, adopt=adoption)
-    untag = partial(shared_steps.have_untagged, client, stray.handle, spec)
-    plan.steps.append(CommandStep(f"take our tags off {stray}", untag))
+    if volume := state.volumes.get(lv.handle):
+        if claim := state.claim_on(volume):
+            plan.blockers += filter(None, [state.in_use(claim.key)])
+            plan.add(f"delete claim {claim.key}", _delete_claim, client, node, claim, volume)
+        plan.add(f"delete PersistentVolume {volume.name}", shared_steps.delete_pv, client, volume)
+    group, adoption = lv.volume.volume_group, Adoption(lv.volume.name)
+    spec = DiskVolumeSpec(node, "", group, lv.volume.size, provisioned=True, adopt=adoption)
+    plan.add(f"take our tags off {lv}", shared_steps.untag_lv, client, lv.handle, spec)
     return plan
 
 
 async def _delete_claim(
     client: Client, node: str, claim: PersistentVolumeClaim, volume: PersistentVolume
 ) -> None:
-    if why := shared_steps.in_use(await shared_steps.pods_on(client, node), claim.key):
-        raise Failure(why)
+    if reason := shared_steps.in_use(await shared_steps.pods_on(client, node), claim.key):
+        raise Failure(reason)
     await client.patch(PERSISTENT_VOLUMES, volume, shared_steps.RETAIN)
     await client.delete(CLAIMS, claim)
 
@@ -177,59 +156,59 @@ def _claim_name(key: str) -> ClaimName:
     return ClaimName(match[1], match[3])
 
 
-def _find(survey: StorageState, node: str, path: str) -> _Stray:
-    """Also one that has a record, as after a run that was cut off."""
-    status = survey.storage_of(node).status
+def _find(state: StorageState, node: str, path: str) -> _AdoptableLv:
+    """Find the LV, even if it already has a DiskVolume from an interrupted run."""
+    status = state.storage_of(node).status
     group, _, name = path.removeprefix("/dev/").partition("/")
-    made_up = "lv-" + hashlib.sha256(f"{node}/{group}/{name}".encode()).hexdigest()[:32]
-    for handle in (made_up, name):
-        record = survey.records.get(handle)
-        if record and (record.spec.node, record.spec.volume_group) == (node, group):
-            site = survey.capacity.site_of(record)
-            if site and record.status.size and not (record.spec.snapshot or record.spec.removal):
-                found = UnmanagedVolume(group, name, record.status.size, site.layout.thin_pool)
-                return _Stray(node, found, handle)
+    generated = "lv-" + hashlib.sha256(f"{node}/{group}/{name}".encode()).hexdigest()[:32]
+    for handle in (generated, name):
+        existing = state.disk_volumes.get(handle)
+        if existing and (existing.spec.node, existing.spec.volume_group) == (node, group):
+            pool = state.capacity.site_of(existing)
+            is_live = not (existing.spec.snapshot or existing.spec.removal)
+            if pool and existing.status.size and is_live:
+                found = UnmanagedVolume(group, name, existing.status.size, pool.layout.thin_pool)
+                return _AdoptableLv(node, found, handle)
     for each in status.unmanaged:
         if (each.volume_group, each.name) == (group, name):
             is_ours = f"{group}/{name}" in status.orphans
             own = tags.value(each.tags, tags.HANDLE) or name
-            usable = is_ours and not _is_elsewhere(survey, own, node)
-            return _Stray(node, each, own if usable else made_up)
+            usable = is_ours and not _is_elsewhere(state, own, node)
+            return _AdoptableLv(node, each, own if usable else generated)
     known = wording.listed([f"{x.volume_group}/{x.name}" for x in status.unmanaged]) or "none"
     raise BadInput(f"node {node} has no logical volume {path} to adopt: it has {known}")
 
 
-def _class_for(survey: StorageState, stray: _Stray, name: str | None) -> StorageClass:
-    pools = survey.pools_for(stray.node, stray.volume)
-    for each in survey.classes.values():
-        suits = each.provisioner == DRIVER and each.parameters.get(POOL_PARAMETER) in pools
-        if suits and name in (None, each.name):
+def _class_for(state: StorageState, lv: _AdoptableLv, name: str | None) -> StorageClass:
+    pools = state.pools_for(lv.node, lv.volume)
+    for each in state.classes.values():
+        matches = each.provisioner == DRIVER and each.parameters.get(POOL_PARAMETER) in pools
+        if matches and name in (None, each.name):
             return each
     called = f" called {name}" if name else ""
     raise BadInput(f"no StorageClass{called} uses DiskPool {' or '.join(pools)}")
 
 
 def _manifest(
-    survey: StorageState, stray: _Stray, name: ClaimName, class_name: str | None, block: bool
+    state: StorageState, lv: _AdoptableLv, name: ClaimName, class_name: str | None, block: bool
 ) -> tuple[DiskVolumeSpec, Json]:
-    volume, claim = stray.volume, survey.claims.get(name.key)
+    volume, claim = lv.volume, state.claims.get(name.key)
     if not {tags.REMOVING, tags.SNAPSHOT}.isdisjoint(volume.tags):
         raise BadInput("it is a snapshot, or is partly wiped")
     known_mode = "Block" if block else tags.value(volume.tags, tags.MODE)
     mode = known_mode or (claim.spec.volume_mode if claim else "Filesystem")
-    if claim and (claim.terminating or claim.spec.volume_name not in ("", stray.handle)):
+    if claim and (claim.terminating or claim.spec.volume_name not in ("", lv.handle)):
         raise BadInput(f"claim {name.key} has another volume, or is being deleted")
     if claim and (claim.requested > volume.size or claim.spec.volume_mode != mode):
         has = f"{wording.size(volume.size)} of volumeMode {mode}"
-        raise BadInput(f"claim {name.key} asks for something else than {has}")
-    storage_class = _class_for(survey, stray, claim.class_name if claim else class_name)
-    place = stray.node, storage_class.parameters[POOL_PARAMETER], volume.volume_group
+        raise BadInput(f"claim {name.key} does not match the logical volume, which is {has}")
+    storage_class = _class_for(state, lv, claim.class_name if claim else class_name)
+    place = lv.node, storage_class.parameters[POOL_PARAMETER], volume.volume_group
     spec = DiskVolumeSpec(*place, volume.size, name, True, adopt=Adoption(volume.name, mode))
+    ref = {"namespace": name.namespace, "name": name.name, "uid": claim and claim.uid}
+    annotations = {persistent_volume.PROVISIONED_BY: DRIVER}
     return spec, {
-        "metadata": {
-            "name": stray.handle,
-            "annotations": {persistent_volume.PROVISIONED_BY: DRIVER},
-        },
+        "metadata": {"name": lv.handle, "annotations": annotations},
         "spec": {
             "capacity": {"storage": quantity.binary(volume.size)},
             "accessModes": claim.spec.access_modes if claim else ["ReadWriteOnce"],
@@ -237,12 +216,8 @@ def _manifest(
             "storageClassName": storage_class.name,
             "mountOptions": storage_class.mount_options,
             "persistentVolumeReclaimPolicy": "Retain",
-            "claimRef": {
-                "namespace": name.namespace,
-                "name": name.name,
-                "uid": claim and claim.uid,
-            },
+            "claimRef": ref,
             # With no fsType, the agent mounts the file system that it finds.
-            **persistent_volume.location(stray.handle, spec, ""),
+            **persistent_volume.location(lv.handle, spec, ""),
         },
     }

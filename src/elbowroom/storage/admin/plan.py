@@ -1,5 +1,11 @@
+"""What a `disks` command will do, as shown to the user before it asks for consent."""
+
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import ParamSpec
+
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -15,5 +21,10 @@ class CommandPlan:
     steps: list[CommandStep] = field(default_factory=list)
     # What is left alone, and why.
     notes: list[str] = field(default_factory=list)
-    # While there is one of these, nothing is done.
+    # No step runs while there is a blocker.
     blockers: list[str] = field(default_factory=list)
+
+    def add(
+        self, text: str, run: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        self.steps.append(CommandStep(text, partial(run, *args, **kwargs)))

@@ -15,25 +15,25 @@ from elbowroom.storage.admin.storage_state import StorageState
 
 
 def plan(
-    client: Client, survey: StorageState, node: str, old: str, new: str, tell: Callable[[str], None]
+    client: Client, state: StorageState, node: str, old: str, new: str, show: Callable[[str], None]
 ) -> CommandPlan:
-    storage = survey.storage_of(node)
+    storage = state.storage_of(node)
     if not new.startswith("/dev/") or any(each in new for each in "*?[") or new == old:
         raise BadInput(f"NEW must be the path of another disk, under /dev, not {new!r}")
-    if order := storage.open_order:
-        if order.new != new:
-            raise Failure(f"node {node} is still replacing a disk with {order.new}: wait for that")
+    if request := storage.open_order:
+        if request.new != new:
+            raise Failure(f"node {node} is still replacing a disk with {request.new}: wait for it")
         text = f"follow the replacement with {new} that is under way"
     else:
         group, disk = _find(storage, old)
-        order = Replacement(uuid.uuid4().hex, group, disk.uuid, new)
+        request = Replacement(uuid.uuid4().hex, group, disk.uuid, new)
         text = (
             f"rebuild the mirrors of missing disk {disk.name} on {new}, and drop it from {group}"
             if disk.missing
             else f"move {wording.size(disk.size - disk.free)} from {disk.name} to {new},"
             f" and take {disk.name} out of {group}"
         )
-    step = CommandStep(text, partial(_carry_out, client, storage, order, tell))
+    step = CommandStep(text, partial(_replace, client, storage, request, show))
     return CommandPlan(f"write to {new} on node {node}, if it is empty", [step])
 
 
@@ -44,33 +44,32 @@ def _find(storage: NodeStorage, old: str) -> tuple[str, DiskReport]:
     missing = [each for each in disks if each[1].missing and old.startswith("/dev/")]
     if len(named or missing) != 1:
         known = [f"{disk.name}{' (missing)' if disk.missing else ''}" for _, disk in disks]
-        raise BadInput(
-            f"node {storage.name} has no disk {old}: it has {', '.join(known) or 'none'}"
-        )
+        listed = ", ".join(known) or "none"
+        raise BadInput(f"node {storage.name} has no disk {old}: it has {listed}")
     return (named or missing)[0]
 
 
-async def _carry_out(
-    client: Client, storage: NodeStorage, order: Replacement, tell: Callable[[str], None]
+async def _replace(
+    client: Client, storage: NodeStorage, request: Replacement, show: Callable[[str], None]
 ) -> None:
-    async def begun() -> bool:
+    async def has_started() -> bool:
         status = (await client.get(NODE_STORAGES, storage.name)).status.replacement
-        return status is not None and status.id == order.id
+        return status is not None and status.id == request.id
 
-    await client.patch(NODE_STORAGES, storage, {"spec": {"replace": order}})
+    await client.patch(NODE_STORAGES, storage, {"spec": {"replace": request}})
     try:
-        await shared_steps.until(begun, shared_steps.silent_agent(storage.name))
+        await shared_steps.until(has_started, shared_steps.agent_timeout_message(storage.name))
     except Failure:
-        # Or it would begin at some later time, with nobody looking.
+        # Withdraw the request, or the agent would start it later with nobody watching.
         await client.patch(NODE_STORAGES, storage, {"spec": {"replace": None}})
         raise
-    said = ""
+    last_message = ""
     while status := (await client.get(NODE_STORAGES, storage.name)).status.replacement:
         if status.phase == "Failed":
             raise Failure(status.message)
-        if status.message != said:
-            tell(said := status.message)
+        if status.message != last_message:
+            show(last_message := status.message)
         if status.phase == "Done":
             return
         await asyncio.sleep(0.5)
-    raise Failure(f"NodeStorage {storage.name} was made anew: run this again")
+    raise Failure(f"NodeStorage {storage.name} was recreated: run this again")

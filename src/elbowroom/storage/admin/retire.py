@@ -1,7 +1,5 @@
 """Gives up a dead node's volumes. It deletes objects only: the data stays on the node's disks."""
 
-from functools import partial
-
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.cluster import wording
@@ -16,7 +14,7 @@ from elbowroom.kube.objects.storage import (
     PersistentVolumeClaim,
 )
 from elbowroom.storage.admin import shared_steps
-from elbowroom.storage.admin.plan import CommandPlan, CommandStep
+from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
 from elbowroom.storage.controllers.listers import handle_of
 from elbowroom.storage.model import persistent_volume
@@ -24,44 +22,35 @@ from elbowroom.storage.model import persistent_volume
 _BEING_COPIED = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
 
 
-def plan(client: Client, survey: StorageState, node: str) -> CommandPlan:
-    _refuse_if_ready(survey.nodes.get(node))
-    volumes = [each for each in survey.volumes.values() if _node_of(survey, each) == node]
-    # A volume that is still being made is the operator's to move. A snapshot cannot move.
-    records = [
-        record
-        for record in survey.records.values()
-        if record.spec.node == node
-        and (record.spec.provisioned or record.spec.removal or record.spec.snapshot)
-    ]
-    if not (volumes or records or node in survey.nodes):
+def plan(client: Client, state: StorageState, node: str) -> CommandPlan:
+    _refuse_if_ready(state.nodes.get(node))
+    pvs = [each for each in state.volumes.values() if _node_of(state, each) == node]
+    # The operator moves a volume that is still being provisioned. A snapshot cannot move.
+    on_node = (each for each in state.disk_volumes.values() if each.spec.node == node)
+    disk_volumes = [x for x in on_node if x.spec.provisioned or x.spec.removal or x.spec.snapshot]
+    if not (pvs or disk_volumes or node in state.nodes):
         raise errors.BadInput(f"there is no Node called {node}, and no volume on one")
-    pairs = [(claim, volume) for volume in volumes if (claim := survey.claim_on(volume))]
+    pairs = [(claim, pv) for pv in pvs if (claim := state.claim_on(pv))]
     keys = {claim.key for claim, _ in pairs}
-    pods = [pod for pod in survey.pods.values() if not keys.isdisjoint(pod.claim_keys)]
-    result = CommandPlan(
-        f"give up the data of {wording.counted(len(pairs), 'claim')} on node {node}"
-    )
-    for claim, volume in pairs:
-        text = f"delete claim {claim.key} ({wording.size(volume.capacity)}, {volume.name})"
-        result.steps.append(CommandStep(text, partial(_release, client, node, claim, volume)))
-    # After every claim, so that no pod that takes its place finds one of the old ones alive.
-    result.steps += [
-        CommandStep(f"delete pod {x.key}", partial(_delete_pod, client, x)) for x in pods
-    ]
-    if (volumes or records) and (storage := survey.storages.get(node)):
-        # Or the operator would go on counting its space, and make its snapshots' records again.
-        forget = partial(client.delete, NODE_STORAGES, storage)
-        result.steps.append(CommandStep(f"delete NodeStorage {node}", forget))
-    # Last, because a run that is cut off finds its way back from these.
-    for volume in volumes:
-        text = f"delete PersistentVolume {volume.name}"
-        result.steps.append(CommandStep(text, partial(shared_steps.forget_volume, client, volume)))
-    for record in records:
-        text = (
-            f"delete the record of {'snapshot' if record.spec.snapshot else 'volume'} {record.name}"
-        )
-        result.steps.append(CommandStep(text, partial(client.delete, DISK_VOLUMES, record)))
+    pods = [pod for pod in state.pods.values() if not keys.isdisjoint(pod.claim_keys)]
+    claims = wording.counted(len(pairs), "claim")
+    result = CommandPlan(f"give up the data of {claims} on node {node}")
+    for claim, pv in pairs:
+        text = f"delete claim {claim.key} ({wording.size(pv.capacity)}, {pv.name})"
+        result.add(text, _delete_claim, client, node, claim, pv)
+    # Pods go after all PVCs, so that no replacement pod finds an old PVC.
+    for pod in pods:
+        result.add(f"delete pod {pod.key}", _delete_pod, client, pod)
+    if (pvs or disk_volumes) and (storage := state.storages.get(node)):
+        # Otherwise the operator would count the node's space, and recreate snapshots' DiskVolumes.
+        result.add(f"delete NodeStorage {node}", client.delete, NODE_STORAGES, storage)
+    # PVs and DiskVolumes go last, because an interrupted run resumes from them.
+    for pv in pvs:
+        text = f"delete PersistentVolume {pv.name}"
+        result.add(text, shared_steps.delete_pv, client, pv)
+    for each in disk_volumes:
+        text = f"delete DiskVolume {each.name}{' (a snapshot)' if each.spec.snapshot else ''}"
+        result.add(text, client.delete, DISK_VOLUMES, each)
     if held := [claim.key for claim, _ in pairs if _BEING_COPIED in claim.metadata.finalizers]:
         result.notes.append(
             f"A snapshot that was never taken keeps {wording.listed(held)} from going:"
@@ -77,29 +66,28 @@ def plan(client: Client, survey: StorageState, node: str) -> CommandPlan:
 
 def _refuse_if_ready(node: Node | None) -> None:
     if node and node.ready:
-        raise errors.Failure(
-            f"node {node.name} is Ready: to give up a volume there, delete its claim"
-        )
+        message = f"node {node.name} is Ready: to give up a volume there, delete its claim"
+        raise errors.Failure(message)
 
 
-def _node_of(survey: StorageState, volume: PersistentVolume) -> str | None:
-    for handle in handle_of(volume):
-        record = survey.records.get(handle)
-        if spec := record.spec if record else persistent_volume.recorded_in(volume):
+def _node_of(state: StorageState, pv: PersistentVolume) -> str | None:
+    for handle in handle_of(pv):
+        found = state.disk_volumes.get(handle)
+        if spec := found.spec if found else persistent_volume.recorded_in(pv):
             return spec.node
     return None
 
 
-async def _release(
-    client: Client, node: str, claim: PersistentVolumeClaim, volume: PersistentVolume
+async def _delete_claim(
+    client: Client, node: str, claim: PersistentVolumeClaim, pv: PersistentVolume
 ) -> None:
-    # It may have come back while the question was open.
+    # The node may have come back while the user was asked for consent.
     _refuse_if_ready(await client.find(NODES, node))
-    # Or its agent would wipe the volume on its return.
-    await client.patch(PERSISTENT_VOLUMES, volume, shared_steps.RETAIN)
+    # Without Retain, the node's agent would wipe the LV if it came back.
+    await client.patch(PERSISTENT_VOLUMES, pv, shared_steps.RETAIN)
     await client.delete(CLAIMS, claim)
 
 
 async def _delete_pod(client: Client, pod: Pod) -> None:
-    """At once, since no kubelet is there to confirm it."""
+    """Delete the pod without a grace period, since no kubelet is there to confirm it."""
     await client.delete(PODS, pod, grace_seconds=0)

@@ -24,16 +24,16 @@ RETAIN: Json = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}
 _POLL_SECONDS = 0.2
 
 
-async def until(probe: Callable[[], Awaitable[T | None]], otherwise: str) -> T:
+async def until(probe: Callable[[], Awaitable[T | None]], timeout_message: str) -> T:
     deadline = time.monotonic() + AGENT_SECONDS
     while not (found := await probe()):
         if time.monotonic() > deadline:
-            raise errors.Failure(otherwise)
+            raise errors.Failure(timeout_message)
         await asyncio.sleep(_POLL_SECONDS)
     return found
 
 
-def silent_agent(node: str) -> str:
+def agent_timeout_message(node: str) -> str:
     return f"the agent on node {node} does not answer: see that it runs, and run this again"
 
 
@@ -42,7 +42,7 @@ async def pods_on(client: Client, node: str) -> list[Pod]:
 
 
 def in_use(pods: Iterable[Pod], claim_key: str) -> str | None:
-    """Why the claim's volume cannot change hands now."""
+    """Return a message if a pod uses the PVC, whose PV then cannot change its driver."""
     for pod in pods:
         if pod.spec.node_name and not pod.status.finished and claim_key in pod.claim_keys:
             node = pod.spec.node_name
@@ -50,13 +50,13 @@ def in_use(pods: Iterable[Pod], claim_key: str) -> str | None:
     return None
 
 
-async def create_once(client: Client, resource: Resource[Kind], body: Json) -> None:
+async def create_if_absent(client: Client, resource: Resource[Kind], body: Json) -> None:
     with contextlib.suppress(errors.Conflict):
         await client.create(resource, body)
 
 
-async def forget_volume(client: Client, volume: Object) -> None:
-    """Deletes a PersistentVolume, bound or not. With policy Retain, no driver acts on that."""
+async def delete_pv(client: Client, volume: Object) -> None:
+    """Delete a PV, bound or not. With policy Retain, no driver removes the LV."""
 
     async def gone() -> bool:
         current = await client.find(PERSISTENT_VOLUMES, volume.name)
@@ -72,39 +72,38 @@ async def forget_volume(client: Client, volume: Object) -> None:
     await until(gone, f"PersistentVolume {volume.name} does not go away")
 
 
-async def have_tagged(client: Client, name: str, spec: DiskVolumeSpec) -> None:
-    """Returns once the agent has marked the logical volume as ours."""
+async def tag_lv(client: Client, name: str, spec: DiskVolumeSpec) -> None:
+    """Create the DiskVolume, and wait until the agent has tagged the LV as ours."""
     earlier = await client.find(DISK_VOLUMES, name)
-    if earlier and (
-        earlier.status.phase == "Failed" or (earlier.spec.adopt and earlier.spec.adopt.undo)
-    ):
+    is_undone = earlier and earlier.spec.adopt and earlier.spec.adopt.undo
+    if earlier and (earlier.status.phase == "Failed" or is_undone):
         await client.delete(DISK_VOLUMES, earlier)
-    await create_once(client, DISK_VOLUMES, {"metadata": {"name": name}, "spec": spec})
-    record = await _answer(client, name, spec.node)
-    if record.status.phase != "Ready":
-        if not record.status.size:
-            await client.delete(DISK_VOLUMES, record)
-        raise errors.Failure(f"on node {spec.node}: {record.message}")
+    await create_if_absent(client, DISK_VOLUMES, {"metadata": {"name": name}, "spec": spec})
+    volume = await _agent_status(client, name, spec.node)
+    if volume.status.phase != "Ready":
+        if not volume.status.size:
+            await client.delete(DISK_VOLUMES, volume)
+        raise errors.Failure(f"on node {spec.node}: {volume.message}")
 
 
-async def have_untagged(client: Client, name: str, spec: DiskVolumeSpec) -> None:
-    """Returns once the logical volume is no longer ours, and its record is gone."""
+async def untag_lv(client: Client, name: str, spec: DiskVolumeSpec) -> None:
+    """Wait until the agent has taken our tags off the LV, and delete the DiskVolume."""
     assert spec.adopt
-    order = {"adopt": Adoption(spec.adopt.logical_volume, spec.adopt.volume_mode, undo=True)}
-    if record := await client.find(DISK_VOLUMES, name):
-        await client.patch(DISK_VOLUMES, record, {"spec": order | {"removal": None}})
+    change = {"adopt": Adoption(spec.adopt.logical_volume, spec.adopt.volume_mode, undo=True)}
+    if volume := await client.find(DISK_VOLUMES, name):
+        await client.patch(DISK_VOLUMES, volume, {"spec": change | {"removal": None}})
     else:
-        body = {"metadata": {"name": name}, "spec": msgspec.structs.replace(spec, **order)}
+        body = {"metadata": {"name": name}, "spec": msgspec.structs.replace(spec, **change)}
         await client.create(DISK_VOLUMES, body)
-    record = await _answer(client, name, spec.node)
-    if record.reason != DISOWNED:
-        raise errors.Failure(f"on node {spec.node}: {record.message}")
-    await client.delete(DISK_VOLUMES, record)
+    volume = await _agent_status(client, name, spec.node)
+    if volume.reason != DISOWNED:
+        raise errors.Failure(f"on node {spec.node}: {volume.message}")
+    await client.delete(DISK_VOLUMES, volume)
 
 
-async def _answer(client: Client, name: str, node: str) -> DiskVolume:
-    async def answered() -> DiskVolume | None:
-        record = await client.get(DISK_VOLUMES, name)
-        return record if record.answered else None
+async def _agent_status(client: Client, name: str, node: str) -> DiskVolume:
+    async def is_current() -> DiskVolume | None:
+        volume = await client.get(DISK_VOLUMES, name)
+        return volume if volume.answered else None
 
-    return await until(answered, silent_agent(node))
+    return await until(is_current, agent_timeout_message(node))

@@ -1,4 +1,4 @@
-"""One reading of everything about disks."""
+"""Lists, once, every object that the `disks` commands plan from."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -23,14 +23,12 @@ from elbowroom.storage.model.pools import pool_of
 T = TypeVar("T", bound=Object)
 
 
-async def by_key(client: Client, query: Query[T]) -> dict[str, T]:
+async def _list_by_key(client: Client, query: Query[T]) -> dict[str, T]:
     try:
         return {item.key: item for item in (await client.list(query)).complete()}
     except errors.NotFound:
-        resource = query.resource
-        raise errors.Failure(
-            f"the cluster lacks the CRD {resource.plural}.{resource.group}"
-        ) from None
+        crd = f"{query.resource.plural}.{query.resource.group}"
+        raise errors.Failure(f"the cluster lacks the CRD {crd}") from None
 
 
 @dataclass(frozen=True)
@@ -40,58 +38,55 @@ class StorageState:
     claims: dict[str, PersistentVolumeClaim]
     volumes: dict[str, PersistentVolume]
     classes: dict[str, StorageClass]
-    records: dict[str, DiskVolume]
+    disk_volumes: dict[str, DiskVolume]
     storages: dict[str, NodeStorage]
     capacity: ClusterCapacity
 
     @classmethod
     async def take(cls, client: Client) -> "StorageState":
-        survey = cls(
-            await by_key(client, ALL_NODES),
-            await by_key(client, ALL_PODS),
-            await by_key(client, storage.ALL_CLAIMS),
-            await by_key(client, storage.ALL_PERSISTENT_VOLUMES),
-            await by_key(client, storage.ALL_STORAGE_CLASSES),
-            await by_key(client, ALL_DISK_VOLUMES),
-            await by_key(client, ALL_NODE_STORAGES),
+        state = cls(
+            await _list_by_key(client, ALL_NODES),
+            await _list_by_key(client, ALL_PODS),
+            await _list_by_key(client, storage.ALL_CLAIMS),
+            await _list_by_key(client, storage.ALL_PERSISTENT_VOLUMES),
+            await _list_by_key(client, storage.ALL_STORAGE_CLASSES),
+            await _list_by_key(client, ALL_DISK_VOLUMES),
+            await _list_by_key(client, ALL_NODE_STORAGES),
             ClusterCapacity(),
         )
-        for pool in (await by_key(client, ALL_DISK_POOLS)).values():
-            survey.capacity.set_pool(pool.name, pool_of(pool))
-        for name, node in survey.nodes.items():
-            survey.capacity.set_node(name, node)
-        for name, found in survey.storages.items():
-            survey.capacity.set_reports(name, found.status.volume_groups)
-        return survey
+        for pool in (await _list_by_key(client, ALL_DISK_POOLS)).values():
+            state.capacity.set_pool(pool.name, pool_of(pool))
+        for name, node in state.nodes.items():
+            state.capacity.set_node(name, node)
+        for name, found in state.storages.items():
+            state.capacity.set_reports(name, found.status.volume_groups)
+        return state
 
     def pods_on(self, node: str) -> list[Pod]:
         return self._pods_by_node.get(node, [])
 
     def in_use(self, claim_key: str) -> str | None:
-        """Why the claim's volume cannot change hands now."""
+        """Return a message if a pod uses the PVC."""
         return shared_steps.in_use(self._pods_by_claim.get(claim_key, ()), claim_key)
 
     def storage_of(self, node: str) -> NodeStorage:
-        if node not in self.storages:
-            lack = (
-                "has no NodeStorage: run the agent there"
-                if node in self.nodes
-                else "does not exist"
-            )
-            raise errors.BadInput(f"node {node} {lack}")
-        return self.storages[node]
+        if node in self.storages:
+            return self.storages[node]
+        if node in self.nodes:
+            raise errors.BadInput(f"node {node} has no NodeStorage: run the agent there")
+        raise errors.BadInput(f"node {node} does not exist")
 
     def claim_on(self, volume: PersistentVolume) -> PersistentVolumeClaim | None:
-        """Not a later claim that has the same name."""
+        """Return the PV's PVC, but not a later PVC with the same name."""
         owner = volume.spec.claim_ref
         claim = self.claims.get(owner.key) if owner else None
         return claim if claim and owner and claim.uid == owner.uid else None
 
     def pools_for(self, node: str, volume: UnmanagedVolume) -> list[str]:
-        """Those that would have put such a volume there."""
+        """Return the DiskPools that use the LV's VG and thin pool on this node."""
         place = volume.volume_group, volume.thin_pool
         node_pools = sorted(self.capacity.node_pools(node).items())
-        pools = [pool for pool, site in node_pools if (site.group, site.layout.thin_pool) == place]
+        pools = [pool for pool, x in node_pools if (x.group, x.layout.thin_pool) == place]
         if not pools:
             raise errors.BadInput(
                 f"no DiskPool uses {'/'.join(filter(None, place))} on node {node}:"

@@ -22,36 +22,36 @@ from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Resource
 from elbowroom.storage.model import volume_requests
 
-# As a LogicalVolume's node, it hides the volume from TopoLVM. No Node can have such a name.
+# A prefix for a LogicalVolume's nodeName that hides it from TopoLVM. No Node has such a name.
 PARKED = "adopted-by-elbowroom:"
 
 
-class _Spec(Struct):
+class _TopolvmLvSpec(Struct):
     node_name: str = ""
     device_class: str = ""
     lvcreate_option_class: str = ""
     size: Quantity = 0
 
 
-class _Status(Struct):
+class _TopolvmLvStatus(Struct):
     volume_id: str = msgspec.field(name="volumeID", default="")
 
 
 class TopolvmLogicalVolume(Object):
-    spec: _Spec = msgspec.field(default_factory=_Spec)
-    status: _Status = msgspec.field(default_factory=_Status)
+    spec: _TopolvmLvSpec = msgspec.field(default_factory=_TopolvmLvSpec)
+    status: _TopolvmLvStatus = msgspec.field(default_factory=_TopolvmLvStatus)
 
     @property
     def node(self) -> str:
         return self.spec.node_name.removeprefix(PARKED)
 
 
-class _CsiDriver(Struct):
+class _CsiNodeDriver(Struct):
     name: str = ""
 
 
 class _CsiNodeSpec(Struct):
-    drivers: tuple[_CsiDriver, ...] = ()
+    drivers: tuple[_CsiNodeDriver, ...] = ()
 
 
 class _CsiNode(Object):
@@ -63,13 +63,11 @@ def logical_volumes(driver: str) -> Resource[TopolvmLogicalVolume]:
 
 
 async def running(client: Client, node: str, pods: Iterable[Pod]) -> str | None:
-    """Why it must be thought to run there."""
+    """Return a message if TopoLVM's node plugin seems to run on the node."""
     signs = [f"pod {x.key}" for x in pods if x.spec.node_name == node and _is_node_plugin(x)]
     registered = await client.find(CSI_NODES.viewed_as(_CsiNode), node)
     drivers = registered.spec.drivers if registered else ()
-    signs += [
-        f"CSINode {node} lists {each.name}" for each in drivers if each.name in TOPOLVM_DRIVERS
-    ]
+    signs += [f"CSINode {node} lists {x.name}" for x in drivers if x.name in TOPOLVM_DRIVERS]
     if not signs:
         return None
     return f"TopoLVM runs on node {node} ({signs[0]}), and could delete a volume: stop it there"
@@ -77,18 +75,17 @@ async def running(client: Client, node: str, pods: Iterable[Pod]) -> str | None:
 
 def _is_node_plugin(pod: Pod) -> bool:
     labels = pod.metadata.labels
-    labelled = "topolvm" in labels.get("app.kubernetes.io/name", "") and (
-        labels.get("app.kubernetes.io/component") == "node"
-    )
+    is_topolvm = "topolvm" in labels.get("app.kubernetes.io/name", "")
+    labelled = is_topolvm and labels.get("app.kubernetes.io/component") == "node"
     names = (pod.name, *(container.name for container in pod.spec.containers))
     return not pod.status.finished and (labelled or any("topolvm-node" in x for x in names))
 
 
-def release_of(node: Node) -> Json | None:
-    """A strategic patch that takes off what TopoLVM's node plugin put on, if there is any.
+def node_cleanup_patch(node: Node) -> Json | None:
+    """Return a strategic patch that removes the node plugin's finalizer and annotations, if any.
 
-    With the finalizer, deleting the Node deletes its claims, and hangs once TopoLVM is gone. By the
-    annotations its extender goes on choosing the node. The plugin puts both back when it starts.
+    With the finalizer, deleting the Node deletes its PVCs, and hangs once TopoLVM is gone. With the
+    annotations, its extender still chooses the node. The plugin restores both when it starts.
     """
     finalizers = [f"{x}/node" for x in TOPOLVM_DRIVERS if f"{x}/node" in node.metadata.finalizers]
     capacities = tuple(f"capacity.{each}/" for each in TOPOLVM_DRIVERS)
@@ -99,7 +96,7 @@ def release_of(node: Node) -> Json | None:
 
 
 def pool_names(device_classes: Iterable[str | None], option_class: str) -> list[str]:
-    """The names that a DiskPool for one of these would have, the best first."""
+    """Return the likely DiskPool names for these device classes, the best first."""
     return [
         name
         for each in filter(None, device_classes)
@@ -108,7 +105,7 @@ def pool_names(device_classes: Iterable[str | None], option_class: str) -> list[
 
 
 def manifest_of(item: Object) -> Json:
-    """What it takes to make the object again."""
+    """Return a manifest that creates the object again."""
     body: Json = msgspec.to_builtins(item)
     kept = ("name", "labels", "annotations", "finalizers", "ownerReferences")
     body.pop("status", None)
@@ -116,7 +113,7 @@ def manifest_of(item: Object) -> Json:
 
 
 def adopted_class(theirs: StorageClass, pool: str) -> Json:
-    """The same class on our driver. The DiskPool says what `lvcreate-option-class` said."""
+    """Return the StorageClass for our driver. The DiskPool replaces `lvcreate-option-class`."""
     fs_type = theirs.parameters.get(volume_requests.FS_TYPE_PARAMETER)
     parameters = {
         POOL_PARAMETER: pool,
@@ -131,8 +128,5 @@ def adopted_class(theirs: StorageClass, pool: str) -> Json:
     for term in body.get("allowedTopologies", ()):
         for each in term.get("matchLabelExpressions", ()):
             if each["key"] == f"topology.{theirs.provisioner}/node":
-                each |= {
-                    "key": TOPOLOGY_LABEL,
-                    "values": [*map(topology_value, each["values"])],
-                }
+                each |= {"key": TOPOLOGY_LABEL, "values": [*map(topology_value, each["values"])]}
     return body

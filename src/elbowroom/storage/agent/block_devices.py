@@ -1,15 +1,15 @@
-"""What `lsblk` and `wipefs` say of a disk, and whether it is empty."""
+"""Checks with `lsblk` and `wipefs` that a disk is empty."""
 
 import msgspec
 
 from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent.host import Host
 
-# Not a partition, a loop device or a logical volume: an unsigned one may well be somebody's.
+# Not a partition, a loop device or a logical volume: one without a signature may still be in use.
 _WHOLE_DISKS = ("disk", "mpath")
 # lsblk calls these disks too. They are in memory, or are volumes of Ceph, DRBD or ZFS.
 _NOT_DISKS = ("zram", "ram", "nbd", "rbd", "drbd", "zd")
-_SMALLEST = 16 * 2**20
+_MIN_BYTES = 16 * 2**20
 _COLUMNS = "NAME,TYPE,SIZE,RO,MOUNTPOINT,MODEL,SERIAL,TRAN,SUBSYSTEMS"
 
 
@@ -33,22 +33,22 @@ class BlockDevice(msgspec.Struct):
 
     @property
     def is_on_a_local_bus(self) -> bool:
-        """NVMe over a network has no bus, and neither has a device that software makes."""
+        """Whether the disk is directly attached. NVMe-oF and software devices have no bus."""
         buses = set((self.subsystems or "block").split(":")) - {"block", "nvme", "nvme-subsystem"}
         return bool(buses) and not self.is_on_a_network
 
 
-class _Listing(msgspec.Struct):
+class _LsblkOutput(msgspec.Struct):
     blockdevices: list[BlockDevice]
 
 
 async def empty_disk(host: Host, device: str) -> BlockDevice:
-    """Raises unless it is a whole disk, and empty."""
+    """Describe the device. Raise unless it is a whole disk, and empty."""
     output = await host.run("lsblk", "--json", "--bytes", "--output", _COLUMNS, device)
     try:
-        disk = msgspec.json.decode(output, type=_Listing, strict=False).blockdevices[0]
+        disk = msgspec.json.decode(output, type=_LsblkOutput, strict=False).blockdevices[0]
     except (msgspec.DecodeError, IndexError) as error:
-        raise Failure(f"cannot read the answer of lsblk: {error!r}") from None
+        raise Failure(f"cannot read the output of lsblk: {error!r}") from None
     if disk.type not in _WHOLE_DISKS or disk.name.startswith(_NOT_DISKS):
         raise Failure(f"it is not a whole local disk (lsblk: {disk.type} {disk.name})")
     if disk.mountpoint:
@@ -59,8 +59,8 @@ async def empty_disk(host: Host, device: str) -> BlockDevice:
         raise Failure(f"it has partition {disk.children[0].name}")
     if disk.ro:
         raise Failure("it is read-only")
-    if disk.size < _SMALLEST:
-        raise Failure("it is too small")
+    if disk.size < _MIN_BYTES:
+        raise Failure(f"it has {disk.size} bytes, and needs at least {_MIN_BYTES}")
     found = await host.run("wipefs", "--no-act", "--noheadings", "-O", "TYPE", device)
     if signatures := sorted(set(found.split())):
         advice = "if its data is not needed, clear it with `wipefs --all`"

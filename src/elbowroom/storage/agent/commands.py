@@ -1,4 +1,4 @@
-"""Runs the agent's child processes, and decides which of them may be cut short."""
+"""Runs the agent's child processes, and decides which of them may be killed."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ LVM_REPORT = ("lvm", "fullreport")
 # These change nothing, so killing them loses nothing.
 _READS = (LVM_REPORT, ("lsblk",), ("blkid",), ("wipefs", "--no-act"), ("mkfs.xfs", "-N"))
 # These can take hours, and the next agent does them again. LVM holds a signal back while it
-# has a volume suspended, and the kernel goes on with a move.
+# has an LV suspended, and the kernel continues a pvmove.
 _RESUMABLE = ("pvmove", "blkdiscard")
 # These take longer on a larger volume.
 _SLOW = (*_RESUMABLE, "mkfs.", "e2fsck", "resize2fs", "xfs_growfs", "btrfs", "sync")
@@ -28,10 +28,10 @@ Command = tuple[str, ...]
 
 class CommandFailed(Failure):
     def __init__(self, program: str, code: int, stderr: str) -> None:
-        # In a group that lacks a disk, LVM's warnings would crowd out the cause.
+        # In a VG that lacks a disk, LVM's warnings would crowd out the cause.
         lines = [x for x in stderr.splitlines() if "WARNING: " not in x] or stderr.splitlines()
-        said = " ".join(" ".join(lines).split())[-600:]
-        super().__init__(f"{program} failed with exit code {code}: {said}")
+        detail = " ".join(" ".join(lines).split())[-600:]
+        super().__init__(f"{program} failed with exit code {code}: {detail}")
         self.code = code
 
 
@@ -44,7 +44,7 @@ def _is_read(command: Command) -> bool:
 
 
 @dataclass
-class _Child:
+class _ChildProcess:
     command: Command
     started: float
     process: asyncio.subprocess.Process | None = None
@@ -61,11 +61,11 @@ class Commands:
         self._deadline = deadline_seconds
         self._timeout = timeout
         self._clock = clock
-        self._children: dict[asyncio.Task[str], _Child] = {}
+        self._children: dict[asyncio.Task[str], _ChildProcess] = {}
         self._stopping = False
 
     async def run(self, *command: str) -> str:
-        """Returns the standard output, or raises CommandFailed.
+        """Return the command's standard output, or raise CommandFailed.
 
         A read is killed when it is cancelled or misses the deadline. Any other command runs to its
         end. The caller sets the deadline of `LVM_REPORT`.
@@ -75,21 +75,20 @@ class Commands:
             async with self._timeout(self._deadline if is_probe else None):
                 return await self._run(command)
         except TimeoutError:
-            raise Failure(self._late(command)) from None
+            raise Failure(self._timeout_message(command)) from None
 
     def overdue(self) -> str | None:
-        """Names the oldest command that has passed the deadline, and should not take that long."""
+        """Describe the oldest command that is past the deadline and not known to be slow."""
         for child in self._children.values():
             is_slow = _program(child.command).startswith(_SLOW)
             if not is_slow and self._clock() - child.started > self._deadline:
-                return self._late(child.command)
+                return self._timeout_message(child.command)
         return None
 
     async def finish(self) -> None:
-        """Starts no more commands, and waits for those that change something.
+        """Start no more commands, and wait for those that change something.
 
-        In a container they would be killed as the agent exits, and LVM could then leave a volume
-        suspended.
+        They would be killed with the agent's container, and LVM could leave an LV suspended.
         """
         self._stopping = True
         while changes := {x: y for x, y in self._children.items() if not _is_read(y.command)}:
@@ -100,7 +99,7 @@ class Commands:
                         child.process.terminate()
             await asyncio.wait(changes, timeout=5)
 
-    def _late(self, command: Command) -> str:
+    def _timeout_message(self, command: Command) -> str:
         return (
             f"{_program(command)} of {command[-1]} did not end within {self._deadline:g} seconds:"
             " look on the node for a disk that hangs"
@@ -108,14 +107,14 @@ class Commands:
 
     async def _run(self, command: Command) -> str:
         # A process that waits for a disk outlives SIGKILL, and more of them would pile up.
-        if stuck := [x for x, y in self._children.items() if y.killed and _alike(y, command)]:
+        if stuck := [x for x, y in self._children.items() if y.killed and _is_same(y, command)]:
             await asyncio.wait(stuck)
         if self._stopping:
             raise Failure("the agent is stopping")
-        child = _Child(command, self._clock())
+        child = _ChildProcess(command, self._clock())
         task = asyncio.create_task(_output_of(child))
         self._children[task] = child
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._on_done)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -124,24 +123,24 @@ class Commands:
                 _kill(child)
             raise
 
-    def _forget(self, task: asyncio.Task[str]) -> None:
+    def _on_done(self, task: asyncio.Task[str]) -> None:
         del self._children[task]
         if not task.cancelled():
-            # Its caller may be gone, and asyncio would log the error as never retrieved.
+            # The task's caller may be gone, and asyncio would log the error as never retrieved.
             task.exception()
 
 
-def _alike(child: _Child, command: Command) -> bool:
+def _is_same(child: _ChildProcess, command: Command) -> bool:
     return child.command == command or child.command[:2] == command[:2] == LVM_REPORT
 
 
-def _kill(child: _Child) -> None:
+def _kill(child: _ChildProcess) -> None:
     if child.process:
         with contextlib.suppress(ProcessLookupError):
             child.process.kill()
 
 
-async def _output_of(child: _Child) -> str:
+async def _output_of(child: _ChildProcess) -> str:
     try:
         child.process = await asyncio.create_subprocess_exec(
             *child.command,

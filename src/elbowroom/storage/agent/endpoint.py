@@ -1,4 +1,4 @@
-"""The agent's health and metrics."""
+"""The agent's HTTP server, for health probes and metrics."""
 
 import contextlib
 import socket
@@ -13,10 +13,10 @@ from elbowroom.kube import endpoints
 def serving(
     host: str, port: int, csi_socket: Path, hang: Callable[[], str | None]
 ) -> contextlib.AbstractAsyncContextManager[None]:
-    """A hung command fails /readyz only. A restart would not help, and could kill a change."""
+    """Serve HTTP. A hung command fails only /readyz: a restart could kill an LVM change."""
 
     def unready() -> str | None:
-        # The file alone may be left from the last agent.
+        # Connect, because the socket file may be left from an earlier agent.
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
             return "CSI is not served yet" if probe.connect_ex(str(csi_socket)) else hang()

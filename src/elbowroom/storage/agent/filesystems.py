@@ -1,4 +1,4 @@
-"""Making, recognising, checking, mounting and growing file systems."""
+"""Formats, probes, checks, mounts and expands file systems."""
 
 import re
 from collections.abc import Sequence
@@ -35,14 +35,13 @@ class Filesystems:
         await self._host.run(f"mkfs.{fs_type}", *_MKFS_FLAGS[fs_type], *options, device)
 
     async def _without_newer_xfs(self, device: str, options: Sequence[str]) -> list[str]:
-        """The options that turn those features off, unless the class names them.
+        """Return the options that turn off `_NEWER_XFS`, except where the StorageClass sets it.
 
-        A dry run shows which are on: mkfs.xfs refuses a feature that it does not know, and one
-        that is given twice.
+        A dry run shows which features are on: mkfs.xfs refuses an unknown or repeated feature.
         """
         planned = await self._host.run("mkfs.xfs", "-N", "-f", *options, device)
         if any(option.startswith("-c") for option in options):
-            # The class has a configuration file of mkfs.xfs, which chooses the features.
+            # The StorageClass has a configuration file of mkfs.xfs, which chooses the features.
             return []
         return [
             word
@@ -52,43 +51,42 @@ class Filesystems:
         ]
 
     async def set_root_mode(self, device: str, fs_type: str, mode: str, path: Path) -> None:
-        """Mounts the file system at `path` for this alone."""
+        """Set the mode of the root directory, by mounting the file system briefly at `path`."""
         await self.mount(device, path, fs_type, ())
         await self._host.run("chmod", mode, str(path))
         await self.unmount(path)
 
     async def check(self, device: str, fs_type: str) -> None:
-        """Makes the repairs that are safe. xfs and btrfs check themselves as they are mounted."""
+        """Make the safe repairs to ext4. xfs and btrfs check themselves as they are mounted."""
         try:
             if fs_type == "ext4":
                 await self._host.run("e2fsck", "-p", device)
         except CommandFailed as error:
-            # Other codes say that it has repaired, or cannot check: a newer mkfs may have made it.
+            # Other codes mean that e2fsck repaired it, or cannot check what a newer mkfs made.
             if error.code == _ERRORS_LEFT:
                 raise Failure(
                     f"{device} has errors that need a decision, so it is not mounted. Copy the"
                     f" volume, and then run `e2fsck -f {device}` on the node. {error}"
                 ) from None
 
-    async def type_on(self, device: str) -> str | None:
+    async def probe_type(self, device: str) -> str | None:
         try:
-            return (
-                await self._host.run("blkid", "-p", "-s", "TYPE", "-o", "value", device)
-            ).strip()
+            output = await self._host.run("blkid", "-p", "-s", "TYPE", "-o", "value", device)
+            return output.strip()
         except CommandFailed as error:
             if error.code != _NO_SIGNATURE:
                 raise
             return None
 
-    async def set_apart(self, device: str) -> None:
-        """For a new copy. btrfs would take it for another path to its source's disk."""
-        if await self.type_on(device) == "btrfs":
-            # Its log could be replayed only under the old UUID, and would then stop a mount.
+    async def renew_uuid(self, device: str) -> None:
+        """Give a btrfs clone a new UUID, or btrfs would take it for its source's device."""
+        if await self.probe_type(device) == "btrfs":
+            # The btrfs log could be replayed only under the old UUID, and would then stop a mount.
             await self._host.run("btrfs", "rescue", "zero-log", device)
             await self._host.run("btrfstune", "-f", "-m", device)
 
     async def mount(self, device: str, path: Path, fs_type: str, options: Sequence[str]) -> None:
-        # A copy has its source's UUID, and xfs would refuse whichever of them came second.
+        # A clone has its source's UUID, and xfs would refuse whichever of them came second.
         options = [*options, "nouuid"] if fs_type == "xfs" else options
         flags = ("-o", ",".join(options)) if options else ()
         path.mkdir(parents=True, exist_ok=True)
@@ -98,14 +96,14 @@ class Filesystems:
         await self._host.run("mount", "-o", "bind", source, str(path))
 
     async def make_read_only(self, path: Path, flags: Sequence[str]) -> None:
-        """A remount clears each of the mount's flags that it is not given."""
+        """Remount read-only. A remount clears every mount flag that is not in `flags`."""
         await self._host.run("mount", "-o", ",".join(("remount,bind,ro", *flags)), str(path))
 
     async def unmount(self, path: Path) -> None:
         while self._host.mount_at(path):
             await self._host.run("umount", str(path))
 
-    async def grow(self, device: str, path: Path, fs_type: str) -> None:
+    async def expand(self, device: str, path: Path, fs_type: str) -> None:
         commands = {
             "ext4": ("resize2fs", device),
             "xfs": ("xfs_growfs", str(path)),

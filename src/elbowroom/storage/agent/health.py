@@ -1,4 +1,4 @@
-"""Says in words what is wrong with a volume or a node's disks."""
+"""Builds the Degraded condition of a DiskVolume or a NodeStorage."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from elbowroom.cluster import wording
 from elbowroom.kube.meta import Condition
 from elbowroom.storage.agent.report import LogicalVolume, LvmReport, VolumeHealth
 
-_TROUBLES = {
+_FAULTS = {
     VolumeHealth.REBUILDING: ("Rebuilding", "is copying its data to a new disk"),
     VolumeHealth.DEGRADED: (
         "MirrorDegraded",
@@ -15,21 +15,16 @@ _TROUBLES = {
         " or `lvchange --refresh` if the disk is back",
     ),
     VolumeHealth.FULL: ("ThinPoolFull", "is in a thin pool that is full: extend the pool"),
-    VolumeHealth.BROKEN: (
-        "DataMissing",
-        "has data on a missing disk, or in a thin pool that failed",
-    ),
+    VolumeHealth.BROKEN: ("DataMissing", "has data on a missing disk, or in a failed thin pool"),
 }
-
-
 _SUSPENDED = ("Suspended", "is suspended, so its I/O waits: restart the agent to resume it")
 
 
 def of_volume(volume: LogicalVolume) -> Condition | None:
     if volume.health == VolumeHealth.WHOLE and not volume.suspended:
         return None
-    reason, trouble = _SUSPENDED if volume.suspended else _TROUBLES[volume.health]
-    return Condition.of(DEGRADED, True, reason, f"{volume.id} {trouble}")
+    reason, fault = _SUSPENDED if volume.suspended else _FAULTS[volume.health]
+    return Condition.of(DEGRADED, True, reason, f"{volume.id} {fault}")
 
 
 def of_node(
@@ -38,7 +33,7 @@ def of_node(
     lost: Sequence[str],
     overdue: str | None = None,
 ) -> Condition:
-    """The first finding gives the reason."""
+    """Return the node's Degraded condition. The first finding gives the reason."""
     findings = [
         (
             "DiskMissing",
@@ -57,13 +52,13 @@ def of_node(
         findings.append(("VolumesLost", message))
     if overdue:
         findings.append(("CommandHung", overdue))
-    troubled = {_SUSPENDED: [volume.id for volume in ours if volume.suspended]}
-    for health, key in reversed(_TROUBLES.items()):
-        troubled[key] = [volume.id for volume in ours if volume.health == health]
-    for (reason, trouble), names in troubled.items():
+    faulty = {_SUSPENDED: [volume.id for volume in ours if volume.suspended]}
+    for health, key in reversed(_FAULTS.items()):
+        faulty[key] = [volume.id for volume in ours if volume.health == health]
+    for (reason, fault), names in faulty.items():
         if names:
             each = "each of " if len(names) > 1 else ""
-            findings.append((reason, f"{each}{wording.listed(names, most=3)} {trouble}"))
+            findings.append((reason, f"{each}{wording.listed(names, most=3)} {fault}"))
     if not findings:
         return Condition.of(DEGRADED, False, "Whole", "every disk and mirror is there")
     return Condition.of(DEGRADED, True, findings[0][0], "; ".join(text for _, text in findings))

@@ -1,4 +1,4 @@
-"""All that the agent does to its machine beyond making folders. The sandbox simulates this."""
+"""The agent's access to its machine, apart from making folders. The sandbox simulates it."""
 
 import asyncio
 import contextlib
@@ -31,29 +31,29 @@ class FilesystemUsage:
 
 class Host(Protocol):
     async def run(self, *command: str) -> str:
-        """As `Commands.run`."""
+        """Run a command, as `Commands.run` does."""
 
     def overdue(self) -> str | None:
-        """Says which command hangs, if any."""
+        """Describe the command that hangs, if any."""
 
     def mount_at(self, path: Path) -> Mount | None: ...
 
     def mount_of(self, device: str) -> Path | None:
-        """A place where the device's file system is mounted."""
+        """Return a path where the device's file system is mounted."""
 
     def device_number(self, path: str) -> str: ...
 
     def holders(self, device: str) -> list[str]:
-        """The devices that are built on it, and where it is bound. lsblk leaves some out."""
+        """List the devices built on this one, and its bind mounts. lsblk leaves some out."""
 
     def devices(self, pattern: str) -> dict[str, str]:
-        """The paths that match, each with the device that it leads to."""
+        """Map each path that matches the glob to the block device that it resolves to."""
 
     def serial(self, device: str) -> str:
-        """Empty if the kernel knows none."""
+        """Return the disk's serial number, or "" if the kernel knows none."""
 
     async def usage(self, path: Path) -> tuple[FilesystemUsage, FilesystemUsage]:
-        """Bytes and inodes."""
+        """Return the file system's usage in bytes, and in inodes."""
 
 
 class LinuxHost:
@@ -68,14 +68,12 @@ class LinuxHost:
 
     def mount_at(self, path: Path) -> Mount | None:
         # The parent alone is resolved: a stat of a mount on a dead disk would fail or hang.
-        wanted = os.fsencode(path.parent.resolve() / path.name)
+        target = os.fsencode(path.parent.resolve() / path.name)
         for fields in reversed(_mounts()):
-            if _unescaped(fields[4]) == wanted:
-                fs_type = fields[fields.index(b"-") + 1].decode()
+            if _unescaped(fields[4]) == target:
+                fs_type = _fs_type(fields)
                 bound = fs_type.endswith("tmpfs") and path.is_block_device()
-                device = (
-                    self.device_number(str(path)) if bound else self._device_of(fields, fs_type)
-                )
+                device = self.device_number(str(path)) if bound else self._device_of(fields)
                 access, *flags = fields[5].decode().split(",")
                 return Mount(fs_type, access == "ro", device, tuple(flags))
         return None
@@ -84,7 +82,7 @@ class LinuxHost:
         number = self.device_number(device)
         for fields in _mounts():
             with contextlib.suppress(OSError):
-                if self._device_of(fields, fields[fields.index(b"-") + 1].decode()) == number:
+                if self._device_of(fields) == number:
                     return Path(os.fsdecode(_unescaped(fields[4])))
         return None
 
@@ -94,7 +92,7 @@ class LinuxHost:
         holders = sorted(each.name for each in (folder / "holders").glob("*"))
         # The kubelet holds a raw volume by binding its device file, and with a loop device.
         root = os.fsencode(f"/{folder.resolve().name}")
-        bound = (x for x in _mounts() if x[3] == root and x[x.index(b"-") + 1].endswith(b"tmpfs"))
+        bound = (x for x in _mounts() if x[3] == root and _fs_type(x).endswith("tmpfs"))
         holders += [os.fsdecode(_unescaped(fields[4])) for fields in bound]
         for file in sorted(Path("/sys/block").glob("loop*/loop/backing_file")):
             with contextlib.suppress(OSError):
@@ -114,10 +112,10 @@ class LinuxHost:
                 return os.fsdecode((folder / name).read_bytes()[start:]).strip()
         return ""
 
-    def _device_of(self, fields: list[bytes], fs_type: str) -> str:
-        # btrfs reports a number of its own making.
+    def _device_of(self, fields: list[bytes]) -> str:
+        # btrfs reports an anonymous device number, not that of its block device.
         source = os.fsdecode(_unescaped(fields[fields.index(b"-") + 2]))
-        return self.device_number(source) if fs_type == "btrfs" else fields[2].decode()
+        return self.device_number(source) if _fs_type(fields) == "btrfs" else fields[2].decode()
 
     def device_number(self, path: str) -> str:
         number = Path(path).stat().st_rdev
@@ -132,6 +130,10 @@ class LinuxHost:
 
 def _mounts() -> list[list[bytes]]:
     return [line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
+
+
+def _fs_type(fields: list[bytes]) -> str:
+    return fields[fields.index(b"-") + 1].decode()
 
 
 def _unescaped(field: bytes) -> bytes:

@@ -23,7 +23,7 @@ _NO_LOOP_DEVICES = "r|^/dev/loop|"
 _FILTERS = ("global_filter", "filter")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _BACKED_UP_DISK = re.compile(r'^\s*id = "([^"]+)"\n\s*device = "([^"]*)"', re.MULTILINE)
-_BY_A_REPORT = re.compile(r"^description = .*executing '(lvm )?fullreport", re.MULTILINE)
+_WRITTEN_BY_REPORT = re.compile(r"^description = .*executing '(lvm )?fullreport", re.MULTILINE)
 # Every version of LVM spells these alike.
 _PLAIN_WWID = re.compile(r"(naa|eui|uuid|nvme)\.[0-9a-f-]+")
 
@@ -58,7 +58,7 @@ class HostConfig:
     def __init__(
         self, host: Host, folder: Path | None, patterns: Sequence[str] = (), root: Path = Path("/")
     ) -> None:
-        """`folder` is the host's /etc/lvm. `patterns` are tried before all others."""
+        """`folder` is the host's /etc/lvm. `patterns` come first in every filter."""
         self._host = host
         self._folder = folder
         self._patterns = [*map(checked_pattern, patterns), _NO_LOOP_DEVICES]
@@ -69,10 +69,10 @@ class HostConfig:
         self._joining: set[str] = set()
 
     async def options(self) -> list[str]:
-        """The options for an `lvm` command, from the host's files as they are now."""
+        """Return the options for an `lvm` command, from the host's current files."""
         try:
             await self._read_settings()
-            accepted, file = self._ours(), self._devices_file()
+            accepted, file = self._our_disks(), self._devices_file()
             joining = self._joining if file else set()
             names = joining | self._names(accepted | (self._listed(file) if file else set()))
         except OSError as error:
@@ -91,7 +91,7 @@ class HostConfig:
 
     @contextlib.contextmanager
     def joining(self, device: str) -> Iterator[None]:
-        """Lets LVM see a disk that the devices file lacks, as `vgcreate` on the host would."""
+        """Let LVM see a disk that the devices file lacks, as `vgcreate` on the host would."""
         self._joining.add(device)
         try:
             yield
@@ -100,23 +100,23 @@ class HostConfig:
             raise
 
     def list_in_devices_file(self, disks: Iterable[DiskReport]) -> None:
-        """Appends each disk that is in a group of ours, so that the host sees the group whole."""
+        """Append the disks of our VGs to the devices file, so that the host sees each VG whole."""
         if not (file := self._devices_file()):
             return
-        ours = {pvid for pvid, _ in self._ours()}
-        wanted = [
+        ours = {pvid for pvid, _ in self._our_disks()}
+        to_list = [
             x for x in disks if not x.missing and (_pvid(x.uuid) in ours or x.name in self._joining)
         ]
-        if self._unlisted(file, wanted):
+        if self._unlisted(file, to_list):
             with (self._root / "run/lock/lvm" / f"D_{file.name}").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                lines = [self._entry(each) for each in self._unlisted(file, wanted)]
+                lines = [self._entry(each) for each in self._unlisted(file, to_list)]
                 start = "" if _text(file)[-1:] in ("", "\n") else "\n"
                 with file.open("a") as appending:
                     appending.write(start + "".join(lines))
                     appending.flush()
                     os.fsync(appending.fileno())
-        self._joining -= {each.name for each in wanted}
+        self._joining -= {each.name for each in to_list}
 
     async def _read_settings(self) -> None:
         if self._folder is None:
@@ -135,12 +135,12 @@ class HostConfig:
         self._parsed = texts
 
     def _host_filters(self) -> list[list[str]]:
-        """Without a repeat, and without one that rejects nothing."""
+        """Return the host's filters, without duplicates or those that reject nothing."""
         filters = dict.fromkeys(tuple(_strings(self._settings.get(x, ""))) for x in _FILTERS)
         return [list(each) for each in filters if any(x.startswith("r") for x in each)]
 
     def _devices_file(self) -> Path | None:
-        """Whether it is on by default depends on the host's build of LVM, so the file decides."""
+        """Return the host's devices file, if in use. LVM builds differ, so existence decides."""
         switch = self._settings.get("use_devicesfile", "1").strip('"').lower()
         if self._folder is None or switch in ("0", "n", "no", "off", "false"):
             return None
@@ -149,7 +149,7 @@ class HostConfig:
         return file if file.is_file() else None
 
     def _listed(self, file: Path) -> set[tuple[str, str]]:
-        """The PVID and the last known name of each entry."""
+        """Return the PVID and the last known name of each entry in the devices file."""
         lines = (x for x in _text(file).splitlines() if "IDTYPE=" in x and not x.startswith("#"))
         entries = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines)
         return {(each.get("PVID", ""), each.get("DEVNAME", "")) for each in entries}
@@ -158,17 +158,17 @@ class HostConfig:
         listed = {pvid for pvid, _ in self._listed(file)}
         return [each for each in disks if _pvid(each.uuid) not in listed]
 
-    def _ours(self) -> set[tuple[str, str]]:
-        """The same, for the groups that the agent has changed, from its backups of their metadata.
+    def _our_disks(self) -> set[tuple[str, str]]:
+        """Return the PVID and name of each disk in the agent's backups of the VGs it changed.
 
-        Release 0.1.0 ignored the host's settings, so they may hide a group that it built.
+        Release 0.1.0 ignored the host's settings, so those may hide a VG that it built.
         """
         backups = map(_text, (self._root / "etc/lvm/backup").glob("*"))
-        ours = (x for x in backups if f'"{tags.PREFIX}' in x or not _BY_A_REPORT.search(x))
+        ours = (x for x in backups if f'"{tags.PREFIX}' in x or not _WRITTEN_BY_REPORT.search(x))
         found = {(_pvid(uuid), name) for x in ours for uuid, name in _BACKED_UP_DISK.findall(x)}
-        # A backup outlives its group. udev knows which disks are there.
-        there = self._by_pvid() if (self._root / "dev/disk").exists() else None
-        return {(pvid, name) for pvid, name in found if there is None or pvid in there}
+        # A backup outlives its VG. udev knows which disks are present.
+        present = self._by_pvid() if (self._root / "dev/disk").exists() else None
+        return {(pvid, name) for pvid, name in found if present is None or pvid in present}
 
     def _by_pvid(self) -> dict[str, str]:
         links = (self._root / "dev/disk/by-id").glob("lvm-pv-uuid-*")
@@ -178,7 +178,7 @@ class HostConfig:
         }
 
     def _names(self, disks: set[tuple[str, str]]) -> set[str]:
-        """The last known name and udev's: a reboot renames disks, and a clone takes the link."""
+        """Return each disk's last name and udev's: reboots rename disks, and clones take links."""
         links = self._by_pvid()
         names = {name for pvid, last in disks for name in (last, links.get(pvid, ""))}
         return {name for name in names if name.startswith("/dev/")}

@@ -1,4 +1,4 @@
-"""Carries out what the node's DiskVolumes ask for, and reports back in their status."""
+"""Creates, adopts and expands the LV of each DiskVolume on this node, and writes its status."""
 
 from elbowroom.api.diskvolume import (
     ADOPTION_FAILED,
@@ -23,139 +23,139 @@ from elbowroom.storage.model import tags
 
 class LogicalVolumeReconciler:
     def __init__(
-        self, client: Client, records: Cache[DiskVolume], volumes: LogicalVolumeManager, host: Host
+        self, client: Client, cache: Cache[DiskVolume], lvs: LogicalVolumeManager, host: Host
     ) -> None:
-        self._records = records
-        self._volumes = volumes
+        self._cache = cache
+        self._lvs = lvs
         self._host = host
-        self._answer = StatusWriter(client, records)
-        # Apart, so that slow wipes never hold up a new volume.
-        self._making = Controller("volumes", self._make, workers=8)
-        removals = VolumeRemover(client, records, volumes, host)
-        self._removing = Controller("removals", removals.carry_out, workers=4)
+        self._set_status = StatusWriter(client, cache)
+        # Removals have their own workers, so that slow wipes never hold up a new LV.
+        self._controller = Controller("volumes", self._reconcile, workers=8)
+        remover = VolumeRemover(client, cache, lvs, host)
+        self._removals = Controller("removals", remover.reconcile, workers=4)
 
     async def run(self) -> None:
-        with self._records.subscribed(lambda _, new: self._wake(new)):
-            await tasks.first(self._making.run(), self._removing.run())
+        with self._cache.subscribed(lambda _, new: self._enqueue(new)):
+            await tasks.first(self._controller.run(), self._removals.run())
 
-    def check_all(self) -> None:
-        for record in self._records:
-            self._wake(record)
+    def enqueue_all(self) -> None:
+        for volume in self._cache:
+            self._enqueue(volume)
 
-    def _wake(self, record: DiskVolume | None) -> None:
-        if record:
-            (self._removing if record.spec.removal else self._making).queue.add(record.name)
+    def _enqueue(self, volume: DiskVolume | None) -> None:
+        if volume:
+            (self._removals if volume.spec.removal else self._controller).queue.add(volume.name)
 
-    async def _make(self, name: str) -> None:
-        async with self._volumes.lock(name):
-            record = self._records.get(name)
-            # A failure is final: whoever asked undoes the record, and starts again.
-            if not record or record.spec.removal or record.reason == CREATE_FAILED:
+    async def _reconcile(self, name: str) -> None:
+        async with self._lvs.lock(name):
+            volume = self._cache.get(name)
+            # A failure is final: the provisioner deletes the DiskVolume, and starts again.
+            if not volume or volume.spec.removal or volume.reason == CREATE_FAILED:
                 return
-            spec = record.spec
+            spec = volume.spec
             if spec.adopt and spec.adopt.undo:
-                await self._disown(record)
+                await self._disown(volume)
                 return
-            if record.reason == ADOPTION_FAILED:
+            if volume.reason == ADOPTION_FAILED:
                 return
-            volume = await self._volumes.find(name, spec.volume_group)
-            if volume is None and not record.status.size and (spec.adopt or not spec.provisioned):
+            lv = await self._lvs.find(name, spec.volume_group)
+            if lv is None and not volume.status.size and (spec.adopt or not spec.provisioned):
                 try:
-                    await (self._adopt(record, spec.adopt) if spec.adopt else self._create(record))
+                    await (self._adopt(volume, spec.adopt) if spec.adopt else self._create(volume))
                 except errors.Failure as error:
-                    # The command of an agent that was killed may have got there first.
-                    if not await self._volumes.find(name, spec.volume_group, fresh=True):
+                    # The command of an agent that was killed may have created the LV meanwhile.
+                    if not await self._lvs.find(name, spec.volume_group, fresh=True):
                         reason = ADOPTION_FAILED if spec.adopt else CREATE_FAILED
-                        await self._answer(record, "Failed", reason, str(error))
+                        await self._set_status(volume, "Failed", reason, str(error))
                         return
-                volume = await self._volumes.find(name, spec.volume_group)
-            await self._check(record, volume)
+                lv = await self._lvs.find(name, spec.volume_group)
+            await self._update_status(volume, lv)
 
-    async def _create(self, record: DiskVolume) -> None:
-        spec = record.spec
+    async def _create(self, volume: DiskVolume) -> None:
+        spec = volume.spec
         group, claim = spec.volume_group, spec.claim.key if spec.claim else None
-        if spec.source == record.name:
-            raise errors.BadInput("it cannot be a copy of itself")
+        if spec.source == volume.name:
+            raise errors.BadInput(f"DiskVolume {volume.name} cannot be its own source")
         if spec.source:
-            name, size = record.name, spec.size
-            await self._volumes.copy(spec.source, group, name, size, claim, spec.snapshot)
+            name, size = volume.name, spec.size
+            await self._lvs.copy(spec.source, group, name, size, claim, spec.snapshot)
         else:
-            await self._volumes.create(group, record.name, spec.size, claim, spec.layout)
+            await self._lvs.create(group, volume.name, spec.size, claim, spec.layout)
 
-    async def _adopt(self, record: DiskVolume, adoption: Adoption) -> None:
-        wanted = f"{record.spec.volume_group}/{adoption.logical_volume}"
-        volume = (await self._volumes.lvm.report(fresh=True)).volumes.get(wanted)
-        if volume is None:
-            raise errors.Failure(f"node {record.spec.node} has no logical volume {wanted}")
-        if self._volumes.is_ours(volume) and self._records.exists(volume.handle):
-            raise errors.Failure(f"{wanted} belongs to DiskVolume {volume.handle}")
-        claim = record.spec.claim.key if record.spec.claim else None
-        await self._volumes.adopt(volume, record.name, claim, adoption.volume_mode)
+    async def _adopt(self, volume: DiskVolume, adoption: Adoption) -> None:
+        lv_id = f"{volume.spec.volume_group}/{adoption.logical_volume}"
+        lv = (await self._lvs.lvm.report(fresh=True)).volumes.get(lv_id)
+        if lv is None:
+            raise errors.Failure(f"node {volume.spec.node} has no logical volume {lv_id}")
+        if self._lvs.is_ours(lv) and self._cache.exists(lv.handle):
+            raise errors.Failure(f"{lv_id} belongs to DiskVolume {lv.handle}")
+        claim = volume.spec.claim.key if volume.spec.claim else None
+        await self._lvs.adopt(lv, volume.name, claim, adoption.volume_mode)
 
-    async def _disown(self, record: DiskVolume) -> None:
-        group = record.spec.volume_group
+    async def _disown(self, volume: DiskVolume) -> None:
+        group = volume.spec.volume_group
         try:
-            if volume := await self._volumes.find(record.name, group, fresh=True):
-                await self._volumes.disown(volume)
-            elif group not in (await self._volumes.lvm.report()).groups:
+            if lv := await self._lvs.find(volume.name, group, fresh=True):
+                await self._lvs.disown(lv)
+            elif group not in (await self._lvs.lvm.report()).groups:
                 raise errors.Failure(f"volume group {group} is missing")
         except errors.Failure as error:
-            await self._answer(record, "Failed", ADOPTION_FAILED, str(error))
+            await self._set_status(volume, "Failed", ADOPTION_FAILED, str(error))
         else:
-            await self._answer(record, "Removed", DISOWNED, "it is kept, and is no longer ours")
+            await self._set_status(volume, "Removed", DISOWNED, "the LV is kept, without our tags")
 
-    async def _check(self, record: DiskVolume, volume: LogicalVolume | None) -> None:
-        report, group = await self._volumes.lvm.report(), record.spec.volume_group
-        if volume is None and group in report.ambiguous:
+    async def _update_status(self, volume: DiskVolume, lv: LogicalVolume | None) -> None:
+        report, group = await self._lvs.lvm.report(), volume.spec.volume_group
+        if lv is None and group in report.ambiguous:
             message = (
-                f"node {record.spec.node} has two volume groups called {group}. The data is likely"
+                f"node {volume.spec.node} has two volume groups called {group}. The data is likely"
                 " intact: rename the other with vgrename, or hide it with LVM's global_filter"
             )
-            await self._answer(record, "Lost", "Lost", message)
-        elif volume is None:
+            await self._set_status(volume, "Lost", "Lost", message)
+        elif lv is None:
             message = (
-                f"{record.spec.volume_group}/{record.name} is missing from node {record.spec.node}."
+                f"{volume.spec.volume_group}/{volume.name} is missing from node {volume.spec.node}."
                 " No blank volume takes its place: bring back its disk, or delete its claim"
             )
-            await self._answer(record, "Lost", "Lost", message)
-        elif tags.REMOVING in volume.tags:
-            message = "it was partly wiped: set its PersistentVolume's policy to Delete"
-            await self._answer(record, "Lost", "PartlyWiped", message, volume)
-        elif volume.health == VolumeHealth.BROKEN:
-            message = f"{volume.id} cannot be read: bring back its disk, or delete its claim"
-            pool, found = volume.layout.thin_pool, report.groups.get(group)
+            await self._set_status(volume, "Lost", "Lost", message)
+        elif tags.REMOVING in lv.tags:
+            message = f"{lv.id} was partly wiped: set its PersistentVolume's policy to Delete"
+            await self._set_status(volume, "Lost", "PartlyWiped", message, lv)
+        elif lv.health == VolumeHealth.BROKEN:
+            message = f"{lv.id} cannot be read: bring back its disk, or delete its claim"
+            pool, found = lv.layout.thin_pool, report.groups.get(group)
             if pool and found and not found.missing:
                 message = (
-                    f"{volume.id} cannot be used, since its thin pool has failed. Keep the claim,"
+                    f"{lv.id} cannot be used, since its thin pool has failed. Keep the claim,"
                     f" and repair the pool: lvconvert --repair {group}/{pool}"
                 )
-            await self._answer(record, "Lost", "DataMissing", message, volume)
+            await self._set_status(volume, "Lost", "DataMissing", message, lv)
         else:
-            await self._grow(record, volume)
+            await self._expand(volume, lv)
 
-    async def _grow(self, record: DiskVolume, volume: LogicalVolume) -> None:
-        if volume.size < record.spec.size and not record.spec.snapshot:
-            if record.answered and record.reason == GROWTH_FAILED:
+    async def _expand(self, volume: DiskVolume, lv: LogicalVolume) -> None:
+        if lv.size < volume.spec.size and not volume.spec.snapshot:
+            if volume.answered and volume.reason == GROWTH_FAILED:
                 return
             try:
-                await self._volumes.grow(volume, record.spec.size)
-                failure = "LVM did not grow the volume"
+                await self._lvs.expand(lv, volume.spec.size)
+                failure = f"lvextend did not expand {lv.id} to {volume.spec.size} bytes"
             except CommandFailed as error:
                 failure = str(error)
-            volume = await self._volumes.find(record.name, volume.group) or volume
-            if volume.size < record.spec.size:
-                if record.spec.provisioned or record.status.size:
-                    await self._answer(record, "Ready", GROWTH_FAILED, failure, volume)
+            lv = await self._lvs.find(volume.name, lv.group) or lv
+            if lv.size < volume.spec.size:
+                if volume.spec.provisioned or volume.status.size:
+                    await self._set_status(volume, "Ready", GROWTH_FAILED, failure, lv)
                 else:
-                    await self._answer(record, "Failed", CREATE_FAILED, failure, volume)
+                    await self._set_status(volume, "Failed", CREATE_FAILED, failure, lv)
                 return
-        await self._volumes.drop_scratch(volume)
-        used = await self._used_percent(volume) if record.spec.watched_size else None
-        await self._answer(record, "Ready", "Available", f"it is {volume.id}", volume, used)
+        await self._lvs.drop_scratch(lv)
+        used = await self._used_percent(lv) if volume.spec.watched_size else None
+        await self._set_status(volume, "Ready", "Available", f"it is {lv.id}", lv, used)
 
-    async def _used_percent(self, volume: LogicalVolume) -> int | None:
-        """Of the bytes or the inodes, whichever is more."""
-        path = self._host.mount_of(volume.path) if volume.active else None
+    async def _used_percent(self, lv: LogicalVolume) -> int | None:
+        """Return how full the file system is, in bytes or in inodes, whichever is more."""
+        path = self._host.mount_of(lv.path) if lv.active else None
         if path is None:
             return None
         usages = [each for each in await self._host.usage(path) if each.used + each.available]

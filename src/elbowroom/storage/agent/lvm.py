@@ -1,4 +1,4 @@
-"""The `lvm` commands, and one cached report that serves every volume."""
+"""Runs `lvm` commands, and caches one report that serves every volume."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.host_config import HostConfig
 from elbowroom.storage.agent.report import COLUMNS, LogicalVolume, LvmReport, VolumeHealth, parsed
 
-# RecursionError is for a volume that is given as a part of itself.
+# RecursionError is for an LV that is reported as its own parent.
 _MALFORMED = (msgspec.DecodeError, LookupError, ValueError, OverflowError, RecursionError)
 
 
@@ -21,7 +21,7 @@ def _each(flag: str, values: Iterable[str]) -> list[str]:
     return [word for value in values for word in (flag, value)]
 
 
-def _shape(size: int, layout: Layout) -> list[str]:
+def _layout_options(size: int, layout: Layout) -> list[str]:
     if layout.thin_pool:
         return ["-V", f"{size}b", "--thinpool", layout.thin_pool]
     if layout.copies > 1:
@@ -40,9 +40,9 @@ class Lvm:
         timeout: Callable[[float], asyncio.Timeout] = asyncio.timeout,
         config: HostConfig | None = None,
     ) -> None:
-        """Only reads have a deadline: a change that is cut short could damage LVM's metadata.
+        """Without `config`, LVM reads the machine's own configuration.
 
-        Without `config`, LVM reads the machine's own configuration.
+        Only reads have a deadline: a change that is cut short could damage LVM's metadata.
         """
         self.on_change: Callable[[], None] = lambda: None
         # Set from when a read misses its deadline until one ends in time.
@@ -55,25 +55,26 @@ class Lvm:
         self._timeouts = 0
         self._host = host
         self._report: LvmReport | None = None
-        self._wanted = 0
-        self._reported = 0
+        # Rises with each change and each request for a fresh report.
+        self._generation = 0
+        self._report_generation = 0
         self._reading = asyncio.Lock()
         self._may_change = asyncio.Event()
         self._may_change.set()
 
     async def report(self, *, fresh: bool = False) -> LvmReport:
-        """Shows every change of ours that has ended. With `fresh`, everyone else's too."""
-        self._wanted += fresh
-        wanted, timeouts = self._wanted, self._timeouts
+        """Return a report with all our finished changes. With `fresh`, everyone else's too."""
+        self._generation += fresh
+        needed, timeouts = self._generation, self._timeouts
         async with self._reading:
             # Callers that queued behind one read are all served by the next.
-            if self._report is None or self._reported < wanted:
+            if self._report is None or self._report_generation < needed:
                 if self.hang and self._timeouts > timeouts:
                     # Otherwise each caller in the queue would wait for a deadline of its own.
                     raise Failure(self.hang)
-                covers = self._wanted
+                generation = self._generation
                 self._report = await self._read()
-                self._reported = covers
+                self._report_generation = generation
             return self._report
 
     async def create(
@@ -85,17 +86,16 @@ class Lvm:
         layout: Layout = LINEAR,
         disks: Iterable[str] = (),
     ) -> None:
-        options = [*_shape(size, layout), "-W", "y", "-y", *_each("--addtag", tags)]
+        options = [*_layout_options(size, layout), "-W", "y", "-y", *_each("--addtag", tags)]
         await self.change("lvcreate", "-n", name, *options, group, *disks)
 
     async def copy(
         self, source: LogicalVolume, name: str, tags: Iterable[str], writable: bool
     ) -> None:
-        """It is left inactive. LVM freezes a mounted source meanwhile."""
+        """Create an inactive thin snapshot. LVM freezes a mounted source meanwhile."""
         access = ("-p", "rw", "-k", "n", "-a", "n") if writable else ("-p", "r", "-k", "y")
-        await self.change(
-            "lvcreate", "-s", "-n", name, *access, *_each("--addtag", tags), source.id
-        )
+        options = [*access, *_each("--addtag", tags)]
+        await self.change("lvcreate", "-s", "-n", name, *options, source.id)
 
     async def extend(self, volume: LogicalVolume, size: int, onto: Iterable[str] = ()) -> None:
         await self.change("lvextend", "-L", f"{size}b", volume.id, *onto)
@@ -124,7 +124,7 @@ class Lvm:
     async def retag(
         self, volume: LogicalVolume, add: Iterable[str] = (), drop: Iterable[str] = ()
     ) -> None:
-        """In one command, so that a crash leaves all of the change or none."""
+        """Change tags in one command, so that a crash leaves all of the change or none."""
         added = set(add)
         changes = [
             *_each("--addtag", sorted(added - volume.tags)),
@@ -134,19 +134,19 @@ class Lvm:
             await self.change("lvchange", *changes, volume.id)
 
     async def join(
-        self, group: str, device: str, is_new: bool, last_check: Callable[[], Awaitable[None]]
+        self, group: str, device: str, is_new: bool, final_check: Callable[[], Awaitable[None]]
     ) -> None:
-        """With neither --yes nor --force, LVM too refuses a disk that is signed or open."""
+        """Add a disk to a VG. Without --yes or --force, LVM refuses one that is signed or open."""
         command = "vgcreate" if is_new else "vgextend"
         with self._config.joining(device) if self._config else contextlib.nullcontext():
-            # So that a disk that a filter hides never costs `last_check`'s requests.
+            # Test first, so that a disk that a filter hides costs no API requests in `final_check`.
             await self._run("pvcreate", "--test", device)
-            await last_check()
+            await final_check()
             await self.change(command, group, device)
 
     @contextlib.contextmanager
     def changes_paused(self) -> Iterator[None]:
-        """All but `refresh`. A change would resume a suspended volume with whatever table waits."""
+        """Hold back changes, except `refresh`: they would resume an LV with its inactive table."""
         self._may_change.clear()
         try:
             yield
@@ -174,7 +174,7 @@ class Lvm:
         try:
             await self._run(*command)
         finally:
-            self._wanted += 1
+            self._generation += 1
             self.on_change()
 
     async def _run(self, command: str, *arguments: str) -> str:
@@ -210,10 +210,9 @@ class Lvm:
         except _MALFORMED as error:
             raise Failure(f"cannot read the report of lvm: {error!r}") from None
         if self._config:
+            disks = (disk for group in report.groups.values() for disk in group.disks)
             try:
-                self._config.list_in_devices_file(
-                    x for y in report.groups.values() for x in y.disks
-                )
+                self._config.list_in_devices_file(disks)
                 self.unlisted = None
             except OSError as error:
                 self.unlisted = f"cannot add a disk to the host's devices file: {error}"

@@ -1,4 +1,4 @@
-"""Wires the agent together."""
+"""Starts the agent's reconcilers and its CSI Node service."""
 
 import asyncio
 import itertools
@@ -46,38 +46,29 @@ class AgentSettings:
 
 
 async def run(client: Client, host: Host, settings: AgentSettings, lvm: Lvm | None = None) -> None:
-    """Works until cancelled. Mounted volumes need no agent, so stopping disturbs no pod."""
-    node = settings.node
+    """Run until cancelled. Mounted volumes need no agent, so stopping disturbs no pod."""
+    node, socket = settings.node, settings.socket
     volumes = LogicalVolumeManager(host, await _cluster_id(client), lvm)
     caches = Caches(client)
-    records = caches.of(Query(DISK_VOLUMES, fields=f"spec.node={node}"))
-    orders = LogicalVolumeReconciler(client, records, volumes, host)
-    upkeep = VolumeGroupReconciler(client, caches, node, host, volumes)
+    disk_volumes = caches.of(Query(DISK_VOLUMES, fields=f"spec.node={node}"))
+    lv_reconciler = LogicalVolumeReconciler(client, disk_volumes, volumes, host)
+    vg_reconciler = VolumeGroupReconciler(client, caches, node, host, volumes)
     reporter = NodeStorageReporter(
-        client,
-        caches,
-        node,
-        records,
-        host,
-        volumes,
-        upkeep,
-        settings.rescan_seconds,
-        orders.check_all,
+        client, caches, node, disk_volumes, host, volumes, vg_reconciler, settings.rescan_seconds
     )
+    reporter.on_rescan = lv_reconciler.enqueue_all
 
-    async def follow_the_cluster() -> None:
+    async def reconcile() -> None:
         await caches.until_loaded()
-        await tasks.first(orders.run(), reporter.run(), upkeep.run())
+        await tasks.first(lv_reconciler.run(), reporter.run(), vg_reconciler.run())
 
     async with (
         tasks.background(suspended.resume_at_start(volumes, settings.rescan_seconds)),
-        services.serving(settings.socket, IDENTITY, NodeService(node, host, volumes).service),
+        services.serving(socket, IDENTITY, NodeService(node, host, volumes).service),
     ):
-        log.info("serving", node=node, socket=str(settings.socket))
-        registering = (
-            [keep_registered(settings.kubelet_dir, settings.socket)] if settings.register else []
-        )
-        await tasks.first(caches.run(), follow_the_cluster(), *registering)
+        log.info("serving", node=node, socket=str(socket))
+        registering = [keep_registered(settings.kubelet_dir, socket)] if settings.register else []
+        await tasks.first(caches.run(), reconcile(), *registering)
 
 
 async def _cluster_id(client: Client) -> str:

@@ -23,36 +23,36 @@ _VIRTUAL_MODEL = re.compile(
     "|blockstor|linux|spdk|lun"
 )
 _SHORTEST_SERIAL = 8
-# A refusal rests on lists this old at most, which spares the API server two lists at each rescan.
-_KEEP_SECONDS = 300
+# How long cached lists may keep a disk skipped. This saves two list calls at each rescan.
+_CACHE_SECONDS = 300
 
 
-class _Source(Struct):
+class _AttachmentSource(Struct):
     persistent_volume_name: str = ""
 
 
 class _AttachmentSpec(Struct):
     attacher: str = ""
     node_name: str = ""
-    source: _Source = msgspec.field(default_factory=_Source)
+    source: _AttachmentSource = msgspec.field(default_factory=_AttachmentSource)
 
 
 class _Attachment(Object):
     spec: _AttachmentSpec = msgspec.field(default_factory=_AttachmentSpec)
 
 
-class _Local(Struct):
+class _LocalSource(Struct):
     path: str = ""
 
 
-class _VolumeSpec(Struct):
+class _PvSourceSpec(Struct):
     csi: CsiSource | None = None
-    local: _Local | None = None
+    local: _LocalSource | None = None
     node_affinity: VolumeNodeAffinity | None = None
 
 
-class _Volume(Object):
-    spec: _VolumeSpec = msgspec.field(default_factory=_VolumeSpec)
+class _PvSource(Object):
+    spec: _PvSourceSpec = msgspec.field(default_factory=_PvSourceSpec)
 
 
 VOLUME_ATTACHMENTS = Resource(
@@ -74,43 +74,43 @@ class OtherVolumes:
     """The volumes of other drivers that may be a disk of this node."""
 
     found: list[OtherVolume] = field(default_factory=list)
-    # Why they could not be listed.
+    # Why the volumes could not be listed.
     unknown: str = ""
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return re.sub("[^a-z0-9]", "", text.lower())
 
 
-def _is_narrow(pattern: str, disk: BlockDevice) -> bool:
-    """Whether it names this very disk, or a model that only a physical disk has."""
+def _is_specific(pattern: str, disk: BlockDevice) -> bool:
+    """Whether the pattern names this very disk, or a model that only a physical disk has."""
     if not pattern.startswith(_BY_ID):
         return False
     if not re.search(r"[*?[]", pattern):
         return True
-    model = _plain(disk.model or "")
+    model = _normalized(disk.model or "")
     is_physical = model and not _VIRTUAL_MODEL.search(model) and not disk.is_on_a_network
-    return bool(is_physical) and model in _plain(pattern)
+    return bool(is_physical) and model in _normalized(pattern)
 
 
-def objection(disk: BlockDevice, pattern: str | None, others: OtherVolumes, host: Host) -> str:
-    """Why the disk must be left alone, if so. Without a pattern, a person has just named it."""
-    serial = _plain(disk.serial or "")
-    doubts = [others.unknown] if others.unknown else []
+def skip_reason(disk: BlockDevice, pattern: str | None, others: OtherVolumes, host: Host) -> str:
+    """Return why the disk must be skipped, or "". `pattern` is None if a user named the disk."""
+    serial = _normalized(disk.serial or "")
+    risks = [others.unknown] if others.unknown else []
     for other in others.found:
         # A cloud gives a volume's ID, or the start of it, as the disk's serial number.
-        handle = _plain(other.handle)
+        handle = _normalized(other.handle)
         short, long = sorted((serial, handle), key=len)
         devices = host.devices(other.path).values() if other.path.startswith("/dev/") else None
         if (len(short) >= _SHORTEST_SERIAL and short in long) or disk.path in (devices or ()):
             return f"it is {other.name}"
         if devices is None:
-            doubts.append(f"this node has {other.name}")
+            risks.append(f"this node has {other.name}")
     if not disk.is_on_a_local_bus:
-        doubts.insert(0, "it is not on a local bus")
-    if doubts and pattern and not _is_narrow(pattern, disk):
+        risks.insert(0, "it is not on a local bus")
+    if risks and pattern and not _is_specific(pattern, disk):
         return (
-            f"it may belong to another storage driver, since {doubts[0]}, and {pattern} could"
+            f"it may belong to another storage driver, since {risks[0]}, and {pattern} could"
             f" match such a disk: give its path in {_BY_ID}, or a pattern there with its model"
         )
     return ""
@@ -132,16 +132,16 @@ class OtherDrivers:
         self._expires = 0.0
 
     async def check(self, disk: BlockDevice, pattern: str | None) -> None:
-        """Raises unless the disk may be taken.
+        """Raise unless the disk may be taken.
 
-        A VolumeAttachment is made before its disk appears, and is deleted after it has gone. So a
-        list that starts after the disk was seen has it.
+        A VolumeAttachment is created before its disk appears, and is deleted after the disk has
+        gone. So a list that starts after the disk was seen includes the attachment.
         """
-        reason = objection(disk, pattern, self._last, self._host)
+        reason = skip_reason(disk, pattern, self._last, self._host)
         if not reason or self._clock() > self._expires:
             self._last = await self._list()
-            self._expires = 0 if self._last.unknown else self._clock() + _KEEP_SECONDS
-            reason = objection(disk, pattern, self._last, self._host)
+            self._expires = 0 if self._last.unknown else self._clock() + _CACHE_SECONDS
+            reason = skip_reason(disk, pattern, self._last, self._host)
         if reason:
             raise errors.Failure(reason)
 
@@ -150,7 +150,7 @@ class OtherDrivers:
             return OtherVolumes(unknown="the agent's Node is gone")
         try:
             attachments = (await self._client.list(Query(VOLUME_ATTACHMENTS))).complete()
-            listing = await self._client.list(Query(PERSISTENT_VOLUMES.viewed_as(_Volume)))
+            listing = await self._client.list(Query(PERSISTENT_VOLUMES.viewed_as(_PvSource)))
         except errors.Failure as error:
             return OtherVolumes(unknown=f"the cluster's volumes cannot be listed ({error})")
         handles = {x.name: x.spec.csi.volume_handle for x in listing.items if x.spec.csi}

@@ -3,15 +3,13 @@
 import asyncio
 import itertools
 from pathlib import Path
-from typing import Any
 
 import structlog
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.kube.backoff import Backoff
+from elbowroom.rpc import registration_pb2 as pb
 from elbowroom.rpc import services
-from elbowroom.storage.csi import wire
-from elbowroom.storage.csi.identity import constant
 
 _RETRY = Backoff(1, 30)
 _CHECK_SECONDS = 5
@@ -24,25 +22,23 @@ def registration_socket(kubelet_dir: Path) -> Path:
 
 
 async def keep_registered(kubelet_dir: Path, csi_socket: Path) -> None:
-    """The kubelet registers each socket that appears, so a new one starts it over."""
+    """Serve the registration socket. If it is refused or deleted, a new one starts over."""
     socket, refused = registration_socket(kubelet_dir), asyncio.Event()
 
-    async def notified(status: Any) -> None:
+    async def notified(status: pb.NotifyRegistrationStatusRequest) -> None:
         if status.plugin_registered:
             log.info("registered with the kubelet")
         else:
             log.warning("the kubelet refused the registration", error=status.error)
             refused.set()
 
-    info = constant(
+    info = pb.GetInfoResponse(
         type="CSIPlugin", name=DRIVER, endpoint=str(csi_socket), supported_versions=["1.0.0"]
     )
-    methods = {"GetInfo": info, "NotifyRegistrationStatus": notified}
+    methods = {"GetInfo": services.constant(info), "NotifyRegistrationStatus": notified}
     for attempt in itertools.count(1):
         refused.clear()
-        async with services.serving(
-            socket, services.GrpcService(wire.REGISTRATION, "Registration", methods)
-        ):
+        async with services.serving(socket, services.GrpcService(pb, "Registration", methods)):
             while socket.exists() and not refused.is_set():
                 await asyncio.sleep(_CHECK_SECONDS)
         await asyncio.sleep(_RETRY.delay(attempt))

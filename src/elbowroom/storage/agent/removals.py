@@ -1,4 +1,4 @@
-"""Carries out an order to remove a volume, once nothing speaks against it."""
+"""Removes the LV of a DiskVolume that has `spec.removal`, after checking that this is safe."""
 
 from elbowroom.api.diskvolume import DISK_VOLUMES, HOLDS_DATA, DiskVolume
 from elbowroom.kube.cache import Cache
@@ -13,68 +13,63 @@ from elbowroom.storage.agent.volumes import LogicalVolumeManager
 _RETRY_SECONDS = 5
 
 
-def _awaits_copy_of(name: str, record: DiskVolume) -> bool:
-    return (
-        record.spec.source == name and record.status.phase == "Pending" and not record.spec.removal
-    )
+def _is_pending_clone_of(name: str, volume: DiskVolume) -> bool:
+    spec = volume.spec
+    return spec.source == name and volume.status.phase == "Pending" and not spec.removal
 
 
 class VolumeRemover:
     def __init__(
-        self, client: Client, records: Cache[DiskVolume], volumes: LogicalVolumeManager, host: Host
+        self, client: Client, cache: Cache[DiskVolume], lvs: LogicalVolumeManager, host: Host
     ) -> None:
         self._host = host
         self._client = client
-        self._records = records
-        self._volumes = volumes
-        self._answer = StatusWriter(client, records)
+        self._cache = cache
+        self._lvs = lvs
+        self._set_status = StatusWriter(client, cache)
 
-    async def carry_out(self, name: str) -> float | None:
-        cached = self._records.get(name)
+    async def reconcile(self, name: str) -> float | None:
+        cached = self._cache.get(name)
         if cached is None or not cached.spec.removal or cached.status.phase == "Removed":
             return None
-        async with self._volumes.lock(cached.spec.leftover or name):
-            # A second witness: after a lost connection the cache may hold a withdrawn order.
-            record = await self._client.find(DISK_VOLUMES, name)
-            if record is None or record.uid != cached.uid or not record.spec.removal:
+        async with self._lvs.lock(cached.spec.leftover or name):
+            # Read it again: after a lost connection the cache may hold a cancelled removal.
+            volume = await self._client.find(DISK_VOLUMES, name)
+            if volume is None or volume.uid != cached.uid or not volume.spec.removal:
                 return None
-            group = record.spec.volume_group
-            volume = await self._volumes.find(record.spec.leftover or name, group, fresh=True)
-            # The policy may have changed since the order, with no operator running to withdraw it.
-            owner = await self._client.find(PERSISTENT_VOLUMES, name)
-            if volume and owner and not owner.is_to_be_deleted:
-                message = "it is kept: its PersistentVolume is not Released with policy Delete"
-                await self._answer(record, "Ready", "NotReleased", message, volume)
+            group = volume.spec.volume_group
+            lv = await self._lvs.find(volume.spec.leftover or name, group, fresh=True)
+            # The PV's reclaim policy may have changed, with no operator running to cancel removal.
+            pv = await self._client.find(PERSISTENT_VOLUMES, name)
+            if lv and pv and not pv.is_to_be_deleted:
+                message = "the LV is kept: its PersistentVolume is not Released with policy Delete"
+                await self._set_status(volume, "Ready", "NotReleased", message, lv)
                 return _RETRY_SECONDS
-            if volume and record.spec.removal == "IfUnused" and not self._volumes.is_unused(volume):
-                await self._answer(
-                    record, "Ready", HOLDS_DATA, "it has been used, and is kept", volume
-                )
+            if lv and volume.spec.removal == "IfUnused" and not self._lvs.is_unused(lv):
+                await self._set_status(volume, "Ready", HOLDS_DATA, "the used LV is kept", lv)
                 return None
-            if record.spec.provisioned and group not in (await self._volumes.lvm.report()).groups:
-                # Its disk may only be away, and come back with the data on it.
-                await self._answer(record, "Lost", "Lost", f"volume group {group} is missing")
+            if volume.spec.provisioned and group not in (await self._lvs.lvm.report()).groups:
+                # The VG's disk may only be unplugged, and come back with the data on it.
+                await self._set_status(volume, "Lost", "Lost", f"volume group {group} is missing")
                 return _RETRY_SECONDS
-            if volume and volume.in_use:
-                await self._answer(record, "Ready", "InUse", self._why_open(volume), volume)
+            if lv and lv.in_use:
+                await self._set_status(volume, "Ready", "InUse", self._in_use_message(lv), lv)
                 return _RETRY_SECONDS
-            if volume and any(_awaits_copy_of(name, each) for each in self._records):
+            if lv and any(_is_pending_clone_of(name, each) for each in self._cache):
                 return 1
-            if volume:
-                if record.reason != "RemovalFailed":
-                    record = await self._answer(
-                        record, "Removing", "Wiping", "it is being zeroed", volume
-                    )
+            if lv:
+                if volume.reason != "RemovalFailed":
+                    await self._set_status(volume, "Removing", "Wiping", "zeroing the LV", lv)
                 try:
-                    await self._volumes.remove(volume)
+                    await self._lvs.remove(lv)
                 except CommandFailed as error:
-                    await self._answer(record, "Failed", "RemovalFailed", str(error), volume)
+                    await self._set_status(volume, "Failed", "RemovalFailed", str(error), lv)
                     return _RETRY_SECONDS
-            await self._answer(record, "Removed", "Removed", "the logical volume is gone")
+            await self._set_status(volume, "Removed", "Removed", "the logical volume is gone")
             return None
 
-    def _why_open(self, volume: LogicalVolume) -> str:
-        holders = self._host.holders(volume.path)
+    def _in_use_message(self, lv: LogicalVolume) -> str:
+        holders = self._host.holders(lv.path)
         message = "it is still mounted or open" + (f", by {', '.join(holders)}" if holders else "")
         if any(each.startswith("loop") for each in holders):
             message += (

@@ -1,4 +1,4 @@
-"""What `lvm fullreport` says: groups, disks, thin pools, volumes and their health."""
+"""Parses `lvm fullreport` into VGs, disks, thin pools, LVs and their health."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -27,10 +27,13 @@ class VolumeHealth(IntEnum):
     REBUILDING = 1
     # A mirror that lacks a copy, or has one that failed and is out of date.
     DEGRADED = 2
-    # Its thin pool has no block left, so writes to new places fail.
+    # The LV's thin pool has no block left, so writes to new places fail.
     FULL = 3
-    # Some of its bytes cannot be read.
+    # Some of the LV's bytes cannot be read.
     BROKEN = 4
+
+
+_THIN_POOL_HEALTH = {"F": VolumeHealth.BROKEN, "M": VolumeHealth.BROKEN, "D": VolumeHealth.FULL}
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class LogicalVolume:
     tags: frozenset[str]
     active: bool
     in_use: bool
-    # It or a volume under it, so that its I/O waits.
+    # This LV or one under it is suspended, so its I/O waits.
     suspended: bool
     health: VolumeHealth
     layout: Layout
@@ -66,9 +69,9 @@ class LogicalVolume:
     legs: tuple[str, ...]
     # `DISK:FIRST-LAST`, for a linear or striped volume.
     extents: tuple[str, ...]
-    # By UUID: every disk that it has anything on.
+    # By UUID: every disk that holds a part of the LV.
     disks: frozenset[str]
-    # Its name, and those of the hidden volumes that it may rest on: its parts, and any pvmove.
+    # The names of the LV and of the hidden LVs that it may use: its sub-LVs, and any pvmove.
     devices: tuple[str, ...]
 
     @property
@@ -92,12 +95,12 @@ class LvmReport:
     # Names that two groups have. LVM refuses to act on either, so they are left out above.
     ambiguous: set[str] = field(default_factory=set)
 
-    def held_by(self, group: str) -> list[LogicalVolume]:
-        """Its volumes and thin pools."""
+    def all_in_group(self, group: str) -> list[LogicalVolume]:
+        """Return the VG's LVs and thin pools."""
         return [x for x in (*self.volumes.values(), *self.thin_pools.values()) if x.group == group]
 
 
-class _Section(msgspec.Struct):
+class _ReportSection(msgspec.Struct):
     vg: list[Row] = []
     lv: list[Row] = []
     pv: list[Row] = []
@@ -105,13 +108,13 @@ class _Section(msgspec.Struct):
     seg: list[Row] = []
 
 
-class _Output(msgspec.Struct):
-    report: list[_Section]
+class _ReportOutput(msgspec.Struct):
+    report: list[_ReportSection]
 
 
 def parsed(output: str) -> LvmReport:
     # Disks that are in no group come as a section without one.
-    everything = msgspec.json.decode(output, type=_Output).report
+    everything = msgspec.json.decode(output, type=_ReportOutput).report
     sections = [each for each in everything if each.vg and each.vg[0]["vg_name"]]
     names = Counter(section.vg[0]["vg_name"] for section in sections)
     report = LvmReport(ambiguous={name for name, count in names.items() if count > 1})
@@ -130,26 +133,26 @@ def _disk(row: Row) -> DiskReport:
     return DiskReport(name, int(row["pv_size"]), free, row["pv_uuid"], missing)
 
 
-def _share(percent: str, size: int) -> int | None:
+def _percent_of(percent: str, size: int) -> int | None:
     return round(float(percent) * size / 100) if percent else None
 
 
 class _GroupReader:
-    """A mirror or thin pool is a tree of hidden volumes, whose names come in brackets."""
+    """Parses one VG. A mirror or thin pool is a tree of hidden LVs, with names in brackets."""
 
-    def __init__(self, section: _Section) -> None:
+    def __init__(self, section: _ReportSection) -> None:
         self._section = section
         self._rows = {row["lv_name"].strip("[]"): row for row in section.lv}
         self._moves = [name for name, row in self._rows.items() if row["lv_attr"][0] == "p"]
-        self._parts: dict[str, list[Row]] = defaultdict(list)
+        self._sub_lvs: dict[str, list[Row]] = defaultdict(list)
         for row in section.lv:
-            self._parts[row["lv_parent"].strip("[]")].append(row)
+            self._sub_lvs[row["lv_parent"].strip("[]")].append(row)
         self._segments: dict[str, list[Row]] = defaultdict(list)
         for row in sorted(section.seg, key=lambda row: int(row["seg_start"])):
             self._segments[row["lv_uuid"]].append(row)
-        self._on: dict[str, set[str]] = defaultdict(set)
+        self._disks_by_lv: dict[str, set[str]] = defaultdict(set)
         for row in section.pvseg:
-            self._on[row["lv_uuid"]].add(row["pv_uuid"])
+            self._disks_by_lv[row["lv_uuid"]].add(row["pv_uuid"])
 
     def add_to(self, report: LvmReport) -> None:
         row, disks = self._section.vg[0], [_disk(each) for each in self._section.pv]
@@ -206,15 +209,14 @@ class _GroupReader:
         elif not row["data_percent"]:
             fault = f"thin pool {pool.name} is not active, so LVM cannot tell how full it is"
         metadata = int(row["lv_metadata_size"] or 0)
+        thin_lvs = (x for x in self._section.lv if x["pool_lv"] == pool.name)
         return ThinPoolReport(
             name=pool.name,
             size=pool.size,
-            virtual_size=sum(
-                int(x["lv_size"]) for x in self._section.lv if x["pool_lv"] == pool.name
-            ),
-            data_used=_share(row["data_percent"], pool.size),
+            virtual_size=sum(int(x["lv_size"]) for x in thin_lvs),
+            data_used=_percent_of(row["data_percent"], pool.size),
             metadata_size=metadata,
-            metadata_used=_share(row["metadata_percent"], metadata),
+            metadata_used=_percent_of(row["metadata_percent"], metadata),
             fault=fault,
         )
 
@@ -223,9 +225,7 @@ class _GroupReader:
         if kind == "thin":
             return VolumeHealth.BROKEN if state == "F" else self._health(self._rows[row["pool_lv"]])
         if kind == "thin-pool":
-            own = {"F": VolumeHealth.BROKEN, "M": VolumeHealth.BROKEN, "D": VolumeHealth.FULL}.get(
-                state, VolumeHealth.WHOLE
-            )
+            own = _THIN_POOL_HEALTH.get(state, VolumeHealth.WHOLE)
             return max([own, *map(self._health, self._children(row))])
         if not kind.startswith("raid") or kind.startswith("raid0"):
             return VolumeHealth.BROKEN if state == "p" else VolumeHealth.WHOLE
@@ -235,9 +235,8 @@ class _GroupReader:
             return VolumeHealth.BROKEN
         if state in "pr":
             return VolumeHealth.DEGRADED
-        return (
-            VolumeHealth.REBUILDING if row["raid_sync_action"] == "recover" else VolumeHealth.WHOLE
-        )
+        rebuilding = row["raid_sync_action"] == "recover"
+        return VolumeHealth.REBUILDING if rebuilding else VolumeHealth.WHOLE
 
     def _is_suspended(self, row: Row) -> bool:
         below = [self._rows[row["pool_lv"]]] if self._kind(row) == "thin" else self._children(row)
@@ -248,7 +247,7 @@ class _GroupReader:
         return segments[-1]["segtype"] if segments else ""
 
     def _children(self, row: Row) -> list[Row]:
-        return self._parts[row["lv_name"].strip("[]")]
+        return self._sub_lvs[row["lv_name"].strip("[]")]
 
     def _names(self, row: Row) -> list[str]:
         below = (name for child in self._children(row) for name in self._names(child))
@@ -262,4 +261,5 @@ class _GroupReader:
         return [each.rpartition(":")[0] for each in ranges.split()]
 
     def _disks(self, row: Row) -> frozenset[str]:
-        return frozenset(self._on[row["lv_uuid"]]).union(*map(self._disks, self._children(row)))
+        own = frozenset(self._disks_by_lv[row["lv_uuid"]])
+        return own.union(*map(self._disks, self._children(row)))

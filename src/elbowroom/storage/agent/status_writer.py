@@ -1,4 +1,4 @@
-"""Writes what the agent found into a DiskVolume's status."""
+"""Writes the state of an LV into its DiskVolume's status."""
 
 import contextlib
 
@@ -16,31 +16,31 @@ from elbowroom.storage.agent.report import LogicalVolume
 
 
 class StatusWriter:
-    def __init__(self, client: Client, records: Cache[DiskVolume]) -> None:
+    def __init__(self, client: Client, cache: Cache[DiskVolume]) -> None:
         self._client = client
-        self._records = records
+        self._cache = cache
 
     async def __call__(
         self,
-        record: DiskVolume,
+        volume: DiskVolume,
         phase: Phase,
         reason: str,
         message: str,
-        volume: LogicalVolume | None = None,
+        lv: LogicalVolume | None = None,
         used_percent: int | None = None,
-    ) -> DiskVolume:
-        generation, size = record.metadata.generation, volume.size if volume else record.status.size
-        wanted = [Condition.of("Ready", phase == "Ready", reason, message)]
-        wanted += filter(None, [health.of_volume(volume) if volume else None])
+    ) -> None:
+        old, generation = volume.status, volume.metadata.generation
+        size = lv.size if lv else old.size
+        desired = [Condition.of("Ready", phase == "Ready", reason, message)]
+        desired += filter(None, [health.of_volume(lv) if lv else None])
         now = meta.utc_now().replace(microsecond=0)
-        conditions = meta.stamp_conditions(wanted, record.status.conditions, generation, now)
-        made = record.status.made or (now if volume and record.spec.snapshot else None)
+        conditions = meta.stamp_conditions(desired, old.conditions, generation, now)
+        made = old.made or (now if lv and volume.spec.snapshot else None)
         status = DiskVolumeStatus(
             generation, conditions, phase, size, wording.size(size), used_percent, made
         )
-        if status != record.status:
+        if status != old:
             # A merge patch keeps a field that it does not name.
             fields = msgspec.to_builtins(status) | {"usedPercent": used_percent}
             with contextlib.suppress(errors.NotFound):
-                await patch_status(self._client, self._records, record, fields, if_unchanged=True)
-        return record
+                await patch_status(self._client, self._cache, volume, fields, if_unchanged=True)

@@ -1,4 +1,4 @@
-"""Resumes the volumes that a killed LVM command has left suspended."""
+"""Resumes the LVs that a killed LVM command has left suspended."""
 
 import asyncio
 
@@ -13,11 +13,11 @@ log = structlog.get_logger()
 
 
 async def resume(volumes: LogicalVolumeManager) -> None:
-    """A report waits for LVM's lock, so no running LVM command has suspended what it shows.
+    """Resume our suspended LVs. A report waits for LVM's lock, so no running command holds them.
 
     LVM loads a new table, suspends, commits its metadata, and resumes. A refresh would make that
-    table live even if the commit never came, and the volume would then write to extents that LVM
-    counts as free. So the waiting tables are dropped first.
+    table live even if the commit never came, and the LV would then write to extents that LVM counts
+    as free. So the inactive tables are dropped first.
     """
     lvm = volumes.lvm
     with lvm.changes_paused():
@@ -26,7 +26,7 @@ async def resume(volumes: LogicalVolumeManager) -> None:
         names = {f"{x.group}/{x.layout.thin_pool}" for x in ours}
         pools = [x for x in report.thin_pools.values() if x.id in names]
         stuck = [each for each in (*pools, *ours) if each.suspended]
-        # All before the first refresh, which also resumes the other volumes of a move.
+        # Drop all tables before the first refresh, which also resumes the other LVs of a pvmove.
         for volume in stuck:
             await _drop_inactive_tables(lvm, report, volume)
         failures = []
@@ -43,9 +43,9 @@ async def resume(volumes: LogicalVolumeManager) -> None:
 
 
 async def _drop_inactive_tables(lvm: Lvm, report: LvmReport, volume: LogicalVolume) -> None:
-    """RAID keeps its table, and a second refresh corrects it.
+    """Drop the inactive tables under an LV, except RAID's, which a second refresh corrects.
 
-    Loading one reads from the volumes under it, which are suspended.
+    Loading a RAID table reads from the LVs under it, which are suspended.
     """
     for name in volume.devices:
         if f"{volume.group}/{name}" not in report.arrays:
@@ -55,7 +55,7 @@ async def _drop_inactive_tables(lvm: Lvm, report: LvmReport, volume: LogicalVolu
 
 
 async def resume_at_start(volumes: LogicalVolumeManager, retry_seconds: float) -> None:
-    """Only then: later, a person may have suspended a volume on purpose."""
+    """Retry `resume` until it succeeds. Later, an administrator may suspend an LV on purpose."""
     while True:
         try:
             return await resume(volumes)

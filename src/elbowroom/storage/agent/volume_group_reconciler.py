@@ -1,16 +1,11 @@
-"""Does what the DiskPools and the NodeStorage ask of the node's disks."""
+"""Builds the VGs that the DiskPools ask for, and replaces the disk that NodeStorage names."""
 
 import contextlib
 from collections.abc import Callable
 from typing import Literal
 
 from elbowroom.api.diskpool import ALL_DISK_POOLS, DiskPool
-from elbowroom.api.nodestorage import (
-    NODE_STORAGES,
-    NodeStorage,
-    ReplacementStatus,
-    SkippedDisk,
-)
+from elbowroom.api.nodestorage import NODE_STORAGES, NodeStorage, ReplacementStatus, SkippedDisk
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
@@ -41,7 +36,7 @@ class VolumeGroupReconciler:
         others = OtherDrivers(client, host, lambda: self._nodes.get(node))
         self._groups = VolumeGroupManager(host, volumes, others.check)
         self._storages = caches.of(Query(NODE_STORAGES, name=node))
-        # An agent under a role from before `devices` goes on serving its volumes.
+        # Optional, so that an agent whose older ClusterRole lacks DiskPools still serves volumes.
         self._pools = caches.of(ALL_DISK_POOLS, optional=True)
         self._building = Controller("volume-groups", self._build)
         self._replacing = Controller("disk-replacement", self._replace)
@@ -54,16 +49,16 @@ class VolumeGroupReconciler:
         ):
             await tasks.first(self._building.run(), self._replacing.run())
 
-    def check(self) -> None:
+    def enqueue(self) -> None:
         self._building.queue.add(self._node)
 
     def _on_pool(self, old: DiskPool | None, new: DiskPool | None) -> None:
         if (old and old.spec) != (new and new.spec):
-            self.check()
+            self.enqueue()
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if (old and old.metadata.labels) != (new and new.metadata.labels):
-            self.check()
+            self.enqueue()
 
     def _on_storage(self, old: NodeStorage | None, new: NodeStorage | None) -> None:
         if new and new.spec.replace:
@@ -72,25 +67,22 @@ class VolumeGroupReconciler:
     async def _build(self, name: str) -> None:
         node = self._nodes.get(name)
         pools = [pool_of(each) for each in sorted(self._pools, key=lambda pool: pool.name)]
-        entries = [
-            (x, entry) for x in pools if node and (entry := x.entry_for(node.metadata.labels))
-        ]
+        entries = [(x, vg) for x in pools if node and (vg := x.entry_for(node.metadata.labels))]
         skipped: dict[tuple[str, str], SkippedDisk] = {}
-        problems = (
-            [f"may not read DiskPools: {self._pools.forbidden}"] if self._pools.forbidden else []
-        )
+        forbidden = self._pools.forbidden
+        problems = [f"may not read DiskPools: {forbidden}"] if forbidden else []
         for _, entry in entries:
             if entry.devices:
                 found = await self._groups.build(entry.name, entry.devices.paths)
                 skipped |= {(each.path, each.volume_group): each for each in found}
-        # Afterwards, so that a thin pool is sized for all of its group's disks.
+        # Thin pools come second, so that each is sized for all of its VG's disks.
         for pool, entry in entries:
             try:
                 if pool.thin:
                     await self._groups.activate_thin_pool(entry.name, pool.thin.pool)
-                # It cannot shrink, so it must not spread into the room that a move needs.
+                # A thin pool cannot shrink, so it must not take the space that a pvmove needs.
                 if pool.thin and not ((storage := self._storages.get(name)) and storage.open_order):
-                    await self._groups.keep_thin_pool(entry.name, pool.thin)
+                    await self._groups.ensure_thin_pool(entry.name, pool.thin)
             except errors.Failure as error:
                 problems.append(f"thin pool {entry.name}/{pool.layout.thin_pool}: {error}")
         self.skipped, self.problems = list(skipped.values()), problems
@@ -98,22 +90,22 @@ class VolumeGroupReconciler:
 
     async def _replace(self, name: str) -> None:
         storage = self._storages.get(name)
-        if storage is None or (order := storage.open_order) is None:
+        if storage is None or (request := storage.open_order) is None:
             return
 
         async def report(phase: Literal["Working", "Done", "Failed"], message: str) -> None:
-            status = {"replacement": ReplacementStatus(order.id, phase, message)}
+            status = {"replacement": ReplacementStatus(request.id, phase, message)}
             await patch_status(self._client, self._storages, storage, status)
 
-        async def say(message: str) -> None:
-            # The API server's absence must not stop a rebuild.
+        async def progress(message: str) -> None:
+            # An API server outage must not stop a rebuild.
             with contextlib.suppress(errors.Failure):
                 await report("Working", message)
 
         try:
-            await say("checking the disks")
-            await DiskReplacer(self._host, self._lvm, self._groups, order, say).run()
+            await progress("checking the disks")
+            await DiskReplacer(self._host, self._lvm, self._groups, request, progress).run()
         except errors.Failure as error:
             await report("Failed", str(error))
         else:
-            await report("Done", f"{order.new} has taken its place in {order.volume_group}")
+            await report("Done", f"{request.new} has replaced the disk in {request.volume_group}")

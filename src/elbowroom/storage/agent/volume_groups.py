@@ -1,4 +1,4 @@
-"""Builds and extends volume groups from empty disks, and the thin pools in them."""
+"""Creates and extends VGs from empty disks, and the thin pools in them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,7 +17,7 @@ DiskCheck = Callable[[BlockDevice, str | None], Awaitable[None]]
 
 
 def group_of(report: LvmReport, device: str, host: Host) -> str | None:
-    """LVM may know a device by another of its names."""
+    """Return the name of the VG that has the device, which LVM may know by another path."""
     for group in report.groups.values():
         for disk in group.disks:
             if disk.name == device or device in host.devices(disk.name).values():
@@ -34,7 +34,7 @@ class VolumeGroupManager:
         self._joining = asyncio.Lock()
 
     async def build(self, group: str, patterns: Sequence[str]) -> list[SkippedDisk]:
-        """Takes each matching disk that is empty, and says why it leaves the others."""
+        """Add each matching empty disk to the VG. Return the skipped disks, with the reasons."""
         skipped: dict[str, SkippedDisk] = {}
         for pattern in patterns:
             for device, path in {y: x for x, y in self._host.devices(pattern).items()}.items():
@@ -45,7 +45,7 @@ class VolumeGroupManager:
                     continue
                 try:
                     if group in report.groups and report.groups[group].missing:
-                        raise Failure("the group lacks a disk: run `elbowroom disks replace`")
+                        raise Failure(f"{group} lacks a disk: run `elbowroom disks replace`")
                     await self.join(group, device, pattern)
                 except Failure as error:
                     skipped[device] = SkippedDisk(path, group, str(error))
@@ -58,36 +58,36 @@ class VolumeGroupManager:
                 raise Failure(f"it is in volume group {holder}")
             disk = await empty_disk(self._host, device)
 
-            async def last_check() -> None:
+            async def final_check() -> None:
                 await self._check(disk, pattern)
-                # A volume that was detached during the check has given its name to the next.
+                # A disk that was detached during the check may have left its name to another.
                 if await empty_disk(self._host, device) != disk:
                     raise Failure("another disk has just taken its name")
 
-            await self._lvm.join(group, device, group not in report.groups, last_check)
+            await self._lvm.join(group, device, group not in report.groups, final_check)
 
     async def activate_thin_pool(self, group: str, name: str) -> None:
-        """LVM tells how full a pool is only while it is active, and not every host activates it."""
+        """Activate the pool. Not every host does, and LVM reports only an active pool's usage."""
         found = (await self._lvm.report()).groups.get(group)
         pool = found.thin_pools.get(name) if found else None
         if pool and pool.data_used is None:
             await self._lvm.change("lvchange", "-a", "y", f"{group}/{name}")
 
-    async def keep_thin_pool(self, name: str, wanted: Thin) -> None:
-        """Makes it in a group that holds nothing of others', and extends only one that it made."""
+    async def ensure_thin_pool(self, name: str, spec: Thin) -> None:
+        """Create the pool if the VG has no foreign LVs, or extend one that the agent created."""
         report = await self._lvm.report()
-        group, path = report.groups.get(name), f"{name}/{wanted.pool}"
+        group, path = report.groups.get(name), f"{name}/{spec.pool}"
         if group is None or group.missing:
             return
-        data, metadata = thin.planned_sizes(group.size, wanted.size_percent, group.extent)
+        data, metadata = thin.planned_sizes(group.size, spec.size_percent, group.extent)
         if path not in report.thin_pools:
             data = min(data, group.free - 2 * metadata)
-            if data > 0 and all(tags.ours(x.tags) for x in report.held_by(name)):
+            if data > 0 and all(tags.ours(x.tags) for x in report.all_in_group(name)):
                 sizes = ("-L", f"{data}b", "--poolmetadatasize", f"{metadata}b")
                 options = ("--type", "thin-pool", "-Z", "y", "-y", "--addtag", tags.THIN_POOL)
-                await self._allocate("lvcreate", "-n", wanted.pool, *sizes, *options, name)
+                await self._allocate("lvcreate", "-n", spec.pool, *sizes, *options, name)
         elif tags.THIN_POOL in report.thin_pools[path].tags:
-            pool, free = group.thin_pools[wanted.pool], group.free
+            pool, free = group.thin_pools[spec.pool], group.free
             if 0 < 2 * (metadata - pool.metadata_size) <= free:
                 await self._allocate("lvextend", "--poolmetadatasize", f"{metadata}b", path)
                 free = (await self._lvm.report()).groups[name].free

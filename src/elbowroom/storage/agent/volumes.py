@@ -1,4 +1,4 @@
-"""Our logical volumes, and the rules that keep their data safe. Their state is in LV tags."""
+"""Creates, expands and removes our LVs without losing or leaking data. Their state is in tags."""
 
 import asyncio
 import weakref
@@ -18,11 +18,11 @@ def _claim_tag(claim: str | None) -> list[str]:
 
 
 class LogicalVolumeManager:
-    """Hold a volume's `lock` around anything that changes it."""
+    """Changes our LVs. The caller holds a volume's `lock` around anything that changes it."""
 
     def __init__(self, host: Host, cluster: str, lvm: Lvm | None = None) -> None:
         self.lvm = lvm or Lvm(host)
-        # Held while extents are given out, which keeps others off zeroed ones while they are free.
+        # Held while extents are allocated, so that no other LV takes those zeroed for `expand`.
         self.allocating = asyncio.Lock()
         self._host = host
         self._owner = tags.CLUSTER + cluster
@@ -33,8 +33,8 @@ class LogicalVolumeManager:
     def lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
-    def is_ours(self, volume: LogicalVolume) -> bool:
-        return self._owner in volume.tags
+    def is_ours(self, lv: LogicalVolume) -> bool:
+        return self._owner in lv.tags
 
     def ours(self, report: LvmReport) -> list[LogicalVolume]:
         return list(filter(self.is_ours, report.volumes.values()))
@@ -53,21 +53,20 @@ class LogicalVolumeManager:
     async def create(
         self, group: str, name: str, size: int, claim: str | None, layout: Layout = LINEAR
     ) -> None:
-        """The tags are set by the same command, so no crash leaves an unmarked volume."""
+        """Create a blank LV. The same command sets the tags, so no crash leaves an unmarked LV."""
         async with self.allocating:
             disks = []
-            # Named, so that each leg is on one disk, and on the one that the ledger expects.
+            # Name the disks, so that each leg is on the one that VolumeGroupSpace predicts.
             if layout.legs > 1 and (found := (await self.lvm.report()).groups.get(group)):
-                disks = volume_group_space.emptiest(
-                    {each.name: each.free for each in found.disks}, layout.legs
-                )
-            marks = [self._owner, BLANK, *_claim_tag(claim)]
-            await self.lvm.create(group, name, size, marks, layout, disks)
+                free = {each.name: each.free for each in found.disks}
+                disks = volume_group_space.emptiest(free, layout.legs)
+            lv_tags = [self._owner, BLANK, *_claim_tag(claim)]
+            await self.lvm.create(group, name, size, lv_tags, layout, disks)
 
     async def copy(
         self, source_name: str, group: str, name: str, size: int, claim: str | None, snapshot: bool
     ) -> None:
-        """Under the source's lock, so that it is neither half formatted nor half removed.
+        """Snapshot or clone a thin LV, under its lock so that it is not half formatted or removed.
 
         A copy starts as large as its source, and only `size` is reserved for it.
         """
@@ -80,93 +79,87 @@ class LogicalVolumeManager:
             if source.size > size:
                 raise Failure(f"its source, {source.id}, has grown since the copy was asked for")
             inherited = source.tags & {BLANK, tags.BLOCK, tags.FILESYSTEM}
-            marks = [
-                self._owner,
-                tags.COPY_OF + source_name,
-                *_claim_tag(claim),
-                *sorted(inherited),
-            ]
-            marks.append(tags.SNAPSHOT if snapshot else UNUSED)
+            lv_tags = [self._owner, tags.COPY_OF + source_name, *_claim_tag(claim)]
+            lv_tags += [*sorted(inherited), tags.SNAPSHOT if snapshot else UNUSED]
             path = self._host.mount_of(source.path) if source.in_use else None
             if path and (mount := self._host.mount_at(path)) and mount.fs_type == "btrfs":
                 # LVM's freeze does not reach btrfs, and a copy starts from the last commit.
                 await self._host.run("sync", "--file-system", str(path))
-            await self.lvm.copy(source, name, marks, writable=not snapshot)
+            await self.lvm.copy(source, name, lv_tags, writable=not snapshot)
 
-    async def adopt(self, volume: LogicalVolume, name: str, claim: str | None, mode: str) -> None:
-        """It gets no blank tag, so it is never formatted."""
-        if volume.in_use:
-            raise Failure(f"{volume.id} is mounted or open: stop what uses it")
-        if not volume.tags.isdisjoint((REMOVING, SCRATCH, tags.SNAPSHOT)):
-            raise Failure(f"{volume.id} is a snapshot, or is partly wiped")
-        marks = [self._owner, tags.HANDLE + name, tags.MODE + mode, *_claim_tag(claim)]
-        await self.lvm.retag(volume, add=marks, drop=tags.ours(volume.tags))
+    async def adopt(self, lv: LogicalVolume, name: str, claim: str | None, mode: str) -> None:
+        """Tag an existing LV as ours. It gets no blank tag, so it is never formatted."""
+        if lv.in_use:
+            raise Failure(f"{lv.id} is mounted or open: stop what uses it")
+        if not lv.tags.isdisjoint((REMOVING, SCRATCH, tags.SNAPSHOT)):
+            raise Failure(f"{lv.id} is a snapshot, or is partly wiped")
+        lv_tags = [self._owner, tags.HANDLE + name, tags.MODE + mode, *_claim_tag(claim)]
+        await self.lvm.retag(lv, add=lv_tags, drop=tags.ours(lv.tags))
 
-    async def disown(self, volume: LogicalVolume) -> None:
-        if REMOVING in volume.tags:
-            raise Failure(f"{volume.id} is partly wiped")
-        await self.drop_scratch(volume)
-        await self.lvm.retag(volume, drop=tags.ours(volume.tags))
+    async def disown(self, lv: LogicalVolume) -> None:
+        if REMOVING in lv.tags:
+            raise Failure(f"{lv.id} is partly wiped")
+        await self.drop_scratch(lv)
+        await self.lvm.retag(lv, drop=tags.ours(lv.tags))
 
-    async def grow(self, volume: LogicalVolume, size: int) -> None:
-        """A raw volume's pod can read and write new extents at once, so they are zeroed first."""
-        await self.drop_scratch(volume)
-        if volume.layout.thin_pool or not volume.tags.isdisjoint((BLANK, tags.FILESYSTEM)):
+    async def expand(self, lv: LogicalVolume, size: int) -> None:
+        """Extend the LV. A raw volume's pod sees new extents at once, so they are zeroed first."""
+        await self.drop_scratch(lv)
+        if lv.layout.thin_pool or not lv.tags.isdisjoint((BLANK, tags.FILESYSTEM)):
             async with self.allocating:
-                await self.lvm.extend(volume, size, volume.legs)
+                await self.lvm.extend(lv, size, lv.legs)
             return
-        name, more = f"{volume.name}-scratch", (size - volume.size) * volume.layout.copies
+        name, more = f"{lv.name}-scratch", (size - lv.size) * lv.layout.copies
         async with self.allocating:
-            layout = Layout(stripes=volume.layout.legs)
-            await self.lvm.create(volume.group, name, more, [SCRATCH], layout, volume.legs)
-        scratch = (await self.lvm.report()).volumes[f"{volume.group}/{name}"]
+            layout = Layout(stripes=lv.layout.legs)
+            await self.lvm.create(lv.group, name, more, [SCRATCH], layout, lv.legs)
+        scratch = (await self.lvm.report()).volumes[f"{lv.group}/{name}"]
         await self.zero(scratch)
         async with self.allocating:
             await self.lvm.remove(scratch)
-            await self.lvm.extend(volume, size, scratch.extents)
+            await self.lvm.extend(lv, size, scratch.extents)
 
-    async def drop_scratch(self, volume: LogicalVolume) -> None:
-        """What a crash in `grow` left behind."""
-        scratch = (await self.lvm.report()).volumes.get(f"{volume.id}-scratch")
+    async def drop_scratch(self, lv: LogicalVolume) -> None:
+        """Remove the scratch LV that a crash in `expand` left behind."""
+        scratch = (await self.lvm.report()).volumes.get(f"{lv.id}-scratch")
         if scratch and SCRATCH in scratch.tags:
             await self.lvm.remove(scratch)
 
     async def prepare(
-        self, volume: LogicalVolume, mode: str, first_use: Callable[[], Awaitable[None]]
+        self, lv: LogicalVolume, mode: str, first_use: Callable[[], Awaitable[None]]
     ) -> None:
-        """Makes the volume usable. `first_use` runs only if it is blank, or an unused copy."""
-        if REMOVING in volume.tags:
-            raise Failure(f"{volume.id} is being removed")
-        if tags.SNAPSHOT in volume.tags:
-            raise Failure(f"{volume.id} is a snapshot: restore it to a claim")
-        await self.lvm.activate(volume)
-        if self.is_unused(volume):
+        """Activate the LV for use. `first_use` runs only if it is blank, or an unused clone."""
+        if REMOVING in lv.tags:
+            raise Failure(f"{lv.id} is being removed")
+        if tags.SNAPSHOT in lv.tags:
+            raise Failure(f"{lv.id} is a snapshot: restore it to a claim")
+        await self.lvm.activate(lv)
+        if self.is_unused(lv):
             await first_use()
-        # Once raw, always raw: that is the safe guess when it grows.
-        mode = tags.BLOCK if tags.BLOCK in volume.tags else mode
-        await self.lvm.retag(volume, add=[mode], drop=[BLANK, UNUSED, tags.FILESYSTEM])
+        # An LV that was ever raw keeps that tag, so that `expand` zeroes its new extents.
+        mode = tags.BLOCK if tags.BLOCK in lv.tags else mode
+        await self.lvm.retag(lv, add=[mode], drop=[BLANK, UNUSED, tags.FILESYSTEM])
 
     @staticmethod
-    def is_unused(volume: LogicalVolume) -> bool:
-        return not volume.tags.isdisjoint((BLANK, UNUSED))
+    def is_unused(lv: LogicalVolume) -> bool:
+        return not lv.tags.isdisjoint((BLANK, UNUSED))
 
     @staticmethod
-    def is_prepared(volume: LogicalVolume) -> bool:
-        return volume.active and volume.tags.isdisjoint((BLANK, UNUSED, REMOVING, tags.SNAPSHOT))
+    def is_prepared(lv: LogicalVolume) -> bool:
+        return lv.active and lv.tags.isdisjoint((BLANK, UNUSED, REMOVING, tags.SNAPSHOT))
 
-    async def zero(self, volume: LogicalVolume) -> None:
+    async def zero(self, lv: LogicalVolume) -> None:
         # A thin pool zeroes each block as it gives it out, and writing zeros would fill it.
-        if not volume.layout.thin_pool:
-            await self._host.run("blkdiscard", "--zeroout", volume.path)
+        if not lv.layout.thin_pool:
+            await self._host.run("blkdiscard", "--zeroout", lv.path)
 
-    async def remove(self, volume: LogicalVolume) -> None:
-        """Zeroes first, so that the next volume on these extents shows nothing of this one."""
-        await self.drop_scratch(volume)
-        if not (
-            BLANK in volume.tags or volume.layout.thin_pool or volume.health == VolumeHealth.BROKEN
-        ):
-            await self.lvm.retag(volume, add=[REMOVING])
-            await self.lvm.activate(volume)
+    async def remove(self, lv: LogicalVolume) -> None:
+        """Zero and remove the LV, so that the next LV on these extents shows none of its data."""
+        await self.drop_scratch(lv)
+        is_broken = lv.health == VolumeHealth.BROKEN
+        if not (BLANK in lv.tags or lv.layout.thin_pool or is_broken):
+            await self.lvm.retag(lv, add=[REMOVING])
+            await self.lvm.activate(lv)
             async with self._wiping:
-                await self.zero(volume)
-        await self.lvm.remove(volume)
+                await self.zero(lv)
+        await self.lvm.remove(lv)

@@ -1,1 +1,1 @@
-"""The CSI Controller and Identity services, and the CSI messages."""
+"""The CSI Controller and Identity services."""

@@ -46,6 +46,6 @@ async def own(cluster, ssd, short_folder):
     made = OwnAgent(cluster, short_folder)
     await made.register()
     made.start()
-    await cluster.until(NODE_STORAGES, made.name, lambda it: it.status.volume_groups)
+    await cluster.until(NODE_STORAGES, made.name, lambda x: x.status.volume_groups)
     yield made
     await made.kill()

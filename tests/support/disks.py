@@ -63,7 +63,7 @@ def pod(name, *claims, cpu="0", **spec):
 
 
 async def add_machine(cluster, cpu="4", labels=None, **gibibytes):
-    """A Ready node under the simulated kubelet, with a volume group for each keyword."""
+    """Add a Ready node under the simulated kubelet, with a volume group for each keyword."""
     number = next(_numbers)
     groups = {name: int(size * GIB) for name, size in gibibytes.items()}
     body = node_manifest(number, Machine(cpu, labels=labels or {}, volume_groups=groups))
@@ -74,7 +74,7 @@ async def add_machine(cluster, cpu="4", labels=None, **gibibytes):
 
 
 async def operator_under_example_role(cluster, *flags):
-    """So that the test shows that role to be enough."""
+    """Start an operator with the example RBAC, so that the test shows it to be enough."""
     roles = [x for name in ("operator", "disk") for x in ("-f", EXAMPLES / f"{name}-rbac.yaml")]
     assert (await cluster.kubectl("apply", *roles)).code == 0
     kubeconfig = await cluster.kubeconfig_of("elbowroom")
@@ -85,7 +85,7 @@ async def operator_under_example_role(cluster, *flags):
 async def make_thin(cluster, node):
     thin = {"spec": {"thin": {"pool": "tp", "overcommit": 2}}}
     await cluster.client.patch(DISK_POOLS, await cluster.client.get(DISK_POOLS, "ssd"), thin)
-    await cluster.until(NODE_STORAGES, node, lambda it: it.status.volume_groups[0].thin_pools)
+    await cluster.until(NODE_STORAGES, node, lambda x: x.status.volume_groups[0].thin_pools)
 
 
 async def ask_for(cluster, name, size):
@@ -94,14 +94,14 @@ async def ask_for(cluster, name, size):
 
 
 def volumes_on(cluster, node):
-    """What the simulated machine's LVM really holds."""
+    """Return the LVs that the simulated machine's LVM really holds."""
     file = machine_folder(cluster.plane.kubeconfig.parent, node) / "disks.json"
     groups = SimulatedHost({}, file).lvm.groups.values()
     return {name: volume for group in groups for name, volume in group.volumes.items()}
 
 
 async def submit(cluster, name, *sizes, storage_class="ssd", **spec):
-    """A pod with one claim for each size, named NAME-0 and so on."""
+    """Create a pod with one PVC for each size, named NAME-0 and so on."""
     names = [f"{name}-{index}" for index in range(len(sizes))]
     for each, size in zip(names, sizes, strict=True):
         await cluster.create(CLAIMS, claim(each, size, storage_class))
@@ -109,13 +109,13 @@ async def submit(cluster, name, *sizes, storage_class="ssd", **spec):
 
 
 async def node_running(cluster, name):
-    found = await cluster.until(PODS, name, lambda it: it.status.phase == "Running", "default")
+    found = await cluster.until(PODS, name, lambda x: x.status.phase == "Running", "default")
     return found.spec.node_name
 
 
 async def bound(cluster, name):
-    """The name of the claim's volume."""
-    found = await cluster.until(CLAIMS, name, lambda it: it.status.phase == "Bound", "default")
+    """Wait until the PVC is bound, and return its PV's name."""
+    found = await cluster.until(CLAIMS, name, lambda x: x.status.phase == "Bound", "default")
     return found.spec.volume_name
 
 
@@ -181,7 +181,7 @@ class OwnAgent:
             self._task = None
 
     async def kubelet(self, method, volume, **fields):
-        """Calls the agent about the volume's staging folder."""
+        """Call the agent's CSI Node service about the volume's staging folder."""
         folder = str(self.settings.kubelet_dir / volume)
         async with services.calling(self.settings.socket, wire.CSI, "Node") as call:
             return await call(method, volume_id=volume, staging_target_path=folder, **fields)
@@ -191,7 +191,7 @@ class OwnAgent:
         await self.kubelet("NodeStageVolume", volume, volume_capability=capability)
 
     async def used_volume(self, name, size="1Gi", **options):
-        """A staged volume of claim NAME-0, which holds its pod's name."""
+        """Provision and stage the PVC NAME-0, write NAME to its LV, and return the LV's name."""
         await submit(self._cluster, name, size, nodeName=self.name, **options)
         volume = await bound(self._cluster, f"{name}-0")
         await self.stage(volume)

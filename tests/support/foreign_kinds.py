@@ -37,8 +37,8 @@ async def install(cluster):
     cluster.wipe_afterwards(*map(Query, kinds))
 
 
-async def ask_for_snapshot(cluster, name, source, policy="Delete"):
-    """A VolumeSnapshot and its content, both called `name`."""
+async def create_snapshot(cluster, name, source, policy="Delete"):
+    """Create a VolumeSnapshot and its content, both called `name`."""
     client, names = cluster.client, {"name": name, "namespace": "default"}
     snapshot = await client.create(VOLUME_SNAPSHOTS, {"metadata": names})
     spec = {"driver": DRIVER, "deletionPolicy": policy, "source": source}
@@ -49,9 +49,9 @@ async def ask_for_snapshot(cluster, name, source, policy="Delete"):
 
 
 async def snapshot_of(cluster, name, volume, policy="Delete"):
-    """The handle, once it is ready."""
-    await ask_for_snapshot(cluster, name, {"volumeHandle": volume}, policy)
-    content = await cluster.until(SNAPSHOT_CONTENTS, name, lambda it: it.status.ready_to_use)
+    """Take a snapshot, and return its handle once it is ready."""
+    await create_snapshot(cluster, name, {"volumeHandle": volume}, policy)
+    content = await cluster.until(SNAPSHOT_CONTENTS, name, lambda x: x.status.ready_to_use)
     return content.status.snapshot_handle
 
 
@@ -75,13 +75,13 @@ def topolvm_class(name):
 
 
 async def topolvm_volume(cluster, node, claim_name, size, storage_class):
-    """A bound claim. Gives the names of its PersistentVolume and of its logical volume."""
+    """Create a bound PVC of TopoLVM. Return the names of its PV and of its LV."""
     client, name = cluster.client, f"pvc-{uuid.uuid4()}"
     names = {"name": name, "finalizers": ["topolvm.io/logicalvolume"]}
     spec = {"name": name, "nodeName": node, "size": size, "deviceClass": "ssd"}
-    record = await client.create(LOGICAL_VOLUMES, {"metadata": names, "spec": spec})
-    status = {"status": {"volumeID": record.uid}}
-    await client.patch(LOGICAL_VOLUMES, record, status, subresource="status")
+    logical_volume = await client.create(LOGICAL_VOLUMES, {"metadata": names, "spec": spec})
+    status = {"status": {"volumeID": logical_volume.uid}}
+    await client.patch(LOGICAL_VOLUMES, logical_volume, status, subresource="status")
     claim = await client.create(CLAIMS, disks.claim(claim_name, size, storage_class))
     here = {"key": "topology.topolvm.io/node", "operator": "In", "values": [node]}
     volume = {
@@ -93,10 +93,10 @@ async def topolvm_volume(cluster, node, claim_name, size, storage_class):
             "persistentVolumeReclaimPolicy": "Delete",
             "mountOptions": ["noatime"],
             "claimRef": {"namespace": "default", "name": claim_name, "uid": claim.uid},
-            "csi": {"driver": TOPOLVM, "volumeHandle": record.uid, "fsType": "ext4"},
+            "csi": {"driver": TOPOLVM, "volumeHandle": logical_volume.uid, "fsType": "ext4"},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
         },
     }
     await client.create(PERSISTENT_VOLUMES, volume)
     await disks.bound(cluster, claim_name)
-    return name, record.uid
+    return name, logical_volume.uid

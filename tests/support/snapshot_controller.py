@@ -13,7 +13,7 @@ from tests.support import peers
 PEERS = ("snapshot-controller", "snapshot-crds")
 
 
-class SnapshotStatus(Struct):
+class UserSnapshotStatus(Struct):
     bound_volume_snapshot_content_name: str = ""
     ready_to_use: bool = False
     restore_size: str = ""
@@ -21,19 +21,19 @@ class SnapshotStatus(Struct):
     error: snapshots.ContentError | None = None
 
 
-class Snapshot(Object):
-    """As its user sees it."""
+class UserSnapshot(Object):
+    """A VolumeSnapshot with the status fields that its user sees."""
 
-    status: SnapshotStatus | None = None
+    status: UserSnapshotStatus | None = None
 
 
-SNAPSHOTS = snapshots.VOLUME_SNAPSHOTS.viewed_as(Snapshot)
+SNAPSHOTS = snapshots.VOLUME_SNAPSHOTS.viewed_as(UserSnapshot)
 CLASSES = Resource(SNAPSHOTS.api_version, "VolumeSnapshotClass", "volumesnapshotclasses", Object)
 
 
 @contextlib.contextmanager
 def peer_running(cluster, name, *flags, kubeconfig=None, env=None):
-    """For the programs of kubernetes-csi. None of them listens unless a flag says so."""
+    """Run a program of kubernetes-csi. None of them listens unless a flag says so."""
     kubeconfig = kubeconfig or cluster.plane.kubeconfig
     # csi-provisioner prefers the variable to its flag.
     env = {"KUBECONFIG": str(kubeconfig)} | (env or {})
@@ -50,7 +50,7 @@ def peer_running(cluster, name, *flags, kubeconfig=None, env=None):
 
 @contextlib.asynccontextmanager
 async def running(cluster):
-    """With a VolumeSnapshotClass for each policy, called `delete` and `retain`."""
+    """Run the controller, with a VolumeSnapshotClass for each policy: `delete` and `retain`."""
     files = sorted(peers.folder("snapshot-crds").glob(f"{snapshots.SNAPSHOT_GROUP}_*.yaml"))
     crds = [crd for file in files for crd in yamltext.load_all(file.read_text())]
     assert len(crds) == 3
@@ -72,14 +72,12 @@ async def ask(cluster, name, claim, snapshot_class="delete"):
 
 
 async def until_status(cluster, name, holds):
-    found = await cluster.until(
-        SNAPSHOTS, name, lambda it: it.status and holds(it.status), "default"
-    )
+    found = await cluster.until(SNAPSHOTS, name, lambda x: x.status and holds(x.status), "default")
     return found.status
 
 
 async def content_when_ready(cluster, name):
-    status = await until_status(cluster, name, lambda it: it.ready_to_use and not it.error)
+    status = await until_status(cluster, name, lambda x: x.ready_to_use and not x.error)
     bound = status.bound_volume_snapshot_content_name
     return await cluster.client.get(snapshots.SNAPSHOT_CONTENTS, bound)
 

@@ -25,7 +25,7 @@ class JustNow:
 
 
 def ours(kind, key, spec=None, **fields):
-    """As the API server has stored it."""
+    """Return an object of one of our kinds, as the API server has stored it."""
     metadata = {"resourceVersion": "1"} | fields.pop("metadata", {})
     return thing("elbowroom.dev/v1alpha1", kind, key, spec=spec, metadata=metadata, **fields)
 
@@ -199,7 +199,7 @@ def group(name="workers", most=None, status=None, cloud=None, **spec):
 
 
 def snapshot_header(*unreadable_pods):
-    """The first item of a snapshot that `doctor` can use."""
+    """Return the first item of a snapshot file that `doctor` can use."""
     snapshot = Snapshot(meta.utc_now())
     pods = [Unreadable(ObjectMeta(name, "default"), "spec: odd") for name in unreadable_pods]
     snapshot.note_unreadable(ALL_PODS, pods)

@@ -1,3 +1,5 @@
+"""The Prometheus metrics of local storage."""
+
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
@@ -14,64 +16,47 @@ EXTENDER_PODS = Counter("elbowroom_disk_extender_pods", "Pods that the extender 
 
 
 def published(
-    ledger: ClusterCapacity, storages: Iterable[NodeStorage]
+    capacity: ClusterCapacity, storages: Iterable[NodeStorage]
 ) -> AbstractContextManager[None]:
+    """Export the gauges of pools, disks and thin pools while the context is open."""
+
     def collect() -> list[Metric]:
         reports = list(storages)
-        return [*_of_pools(ledger), *_of_health(reports), *_of_thin_pools(reports)]
+        return [*_of_pools(capacity), *_of_health(reports), *_of_thin_pools(reports)]
 
     return collected(collect)
 
 
-def _of_pools(ledger: ClusterCapacity) -> Iterator[Metric]:
-    pools, labels = {x: dict(ledger.balances(x)) for x in ledger.pools}, ("pool", "node")
-    yield long_gauge(
-        "elbowroom_disk_size_bytes",
-        "What the pool's volumes could add up to.",
-        labels,
-        (((pool, node), x.size) for pool in pools for node, x in pools[pool].items()),
-    )
-    yield long_gauge(
-        "elbowroom_disk_free_bytes",
-        "What is neither used, promised nor reserved.",
-        labels,
-        (((pool, node), x.free) for pool in pools for node, x in pools[pool].items()),
-    )
+def _of_pools(capacity: ClusterCapacity) -> Iterator[Metric]:
+    pools, labels = {x: dict(capacity.pool_capacities(x)) for x in capacity.pools}, ("pool", "node")
+    sizes = (((pool, node), x.size) for pool in pools for node, x in pools[pool].items())
+    free = (((pool, node), x.free) for pool in pools for node, x in pools[pool].items())
+    text = "What the pool's volumes could add up to."
+    yield long_gauge("elbowroom_disk_size_bytes", text, labels, sizes)
+    text = "What is neither used, promised nor reserved."
+    yield long_gauge("elbowroom_disk_free_bytes", text, labels, free)
 
 
 def _of_health(storages: list[NodeStorage]) -> Iterator[Metric]:
-    yield long_gauge(
-        "elbowroom_disk_degraded",
-        "1 while a disk, a copy or a volume is missing.",
-        ("node",),
-        (((each.name,), int(each.degraded is not None)) for each in storages),
+    degraded = (((each.name,), int(each.degraded is not None)) for each in storages)
+    missing = (
+        ((each.name, group.name), sum(disk.missing for disk in group.disks))
+        for each in storages
+        for group in each.status.volume_groups
     )
-    yield long_gauge(
-        "elbowroom_disk_missing_disks",
-        "Disks that LVM cannot find.",
-        ("node", "volume_group"),
-        (
-            ((each.name, group.name), sum(disk.missing for disk in group.disks))
-            for each in storages
-            for group in each.status.volume_groups
-        ),
-    )
+    text = "1 while a disk, a copy or a volume is missing."
+    yield long_gauge("elbowroom_disk_degraded", text, ("node",), degraded)
+    text = "Disks that LVM cannot find."
+    yield long_gauge("elbowroom_disk_missing_disks", text, ("node", "volume_group"), missing)
 
 
 def _of_thin_pools(storages: list[NodeStorage]) -> Iterator[Metric]:
     labels = ("node", "volume_group", "thin_pool", "part")
-    yield long_gauge(
-        "elbowroom_disk_thin_size_bytes",
-        "A thin pool's real size, for data or metadata.",
-        labels,
-        ((of, size) for of, size, _ in _thin_parts(storages)),
-    )
-    yield long_gauge(
-        "elbowroom_disk_thin_used_bytes",
-        "What is written of that.",
-        labels,
-        ((of, written) for of, _, written in _thin_parts(storages) if written is not None),
-    )
+    sizes = ((of, size) for of, size, _ in _thin_parts(storages))
+    used = ((of, written) for of, _, written in _thin_parts(storages) if written is not None)
+    text = "A thin pool's real size, for data or metadata."
+    yield long_gauge("elbowroom_disk_thin_size_bytes", text, labels, sizes)
+    yield long_gauge("elbowroom_disk_thin_used_bytes", "What is written of that.", labels, used)
 
 
 def _thin_parts(storages: list[NodeStorage]) -> Iterator[tuple[tuple[str, ...], int, int | None]]:

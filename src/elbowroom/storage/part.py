@@ -1,4 +1,4 @@
-"""Wires the ledger to the controllers, for one term of leadership."""
+"""Starts the storage controllers, for one term of leadership."""
 
 import contextlib
 
@@ -32,8 +32,8 @@ class StoragePart:
         self._settings = settings
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        settings, decisive = self._settings, self.listers.decisive
-        await tasks.for_each(decisive, lambda cache: cache.refresh(), at_once=len(decisive))
+        settings, caches = self._settings, self.listers.must_be_fresh
+        await tasks.for_each(caches, lambda cache: cache.refresh(), at_once=len(caches))
         tracker = CapacityTracker(client, events, self.listers)
         extender = Extender(tracker, settings.scoring)
         async with contextlib.AsyncExitStack() as stack:
@@ -41,15 +41,12 @@ class StoragePart:
             stack.enter_context(extender.subscribed())
             stack.enter_context(metrics.published(tracker.capacity, self.listers.storages))
             if settings.csi_socket:
-                # Here, so that an operator without sidecars never loads gRPC.
+                # Imported here, so that an operator without sidecars never loads gRPC.
                 from elbowroom.storage.csi import controller
 
                 await stack.enter_async_context(controller.serving(tracker, settings))
-            work = [
-                tracker.writes.run(),
-                VolumeReconciler(tracker, settings.provisioner).run(),
-                StatusReconciler(tracker).run(),
-            ]
+            volumes = VolumeReconciler(tracker, settings.provisioner)
+            work = [tracker.writes.run(), volumes.run(), StatusReconciler(tracker).run()]
             if settings.provisioner:
                 work += [
                     Provisioner(tracker, settings).run(),

@@ -7,7 +7,7 @@ from elbowroom.storage.model.node_scoring import Scoring
 @dataclass(frozen=True)
 class DiskSettings:
     scoring: Scoring = "spread"
-    # Each of these can be left to the stock CSI sidecar.
+    # Each of these three controllers can be left to the stock CSI sidecar.
     provisioner: bool = True
     resizer: bool = True
     capacity: bool = True

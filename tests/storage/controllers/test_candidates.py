@@ -11,14 +11,16 @@ from tests.support.caches import put
 
 TEAMS = {"default": "blue", "shop": "red", "other": "blue"}
 RED, BLUE = ({"matchLabels": {"team": team}} for team in ("red", "blue"))
+DB_BY_HOST = {
+    "labelSelector": {"matchLabels": {"app": "db"}},
+    "topologyKey": "kubernetes.io/hostname",
+}
 
 
 def pod(key, on="", cpu="1", avoids=None, **spec):
     """`avoids` holds the namespace fields of a term against all these pods."""
     if avoids is not None:
-        term = {"labelSelector": {"matchLabels": {"app": "db"}}} | avoids
-        terms = [term | {"topologyKey": "kubernetes.io/hostname"}]
-        required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": [DB_BY_HOST | avoids]}
         spec["affinity"] = {"podAntiAffinity": required}
     namespace, name = key.split("/")
     made = disks.pod(name, cpu=cpu, nodeName=on, **spec)
@@ -83,3 +85,43 @@ def test_a_namespace_that_may_not_be_read_is_still_selected_by_its_name():
     new = pod("default/new", avoids={"namespaceSelector": selector})
     assert node_for(new, pod("shop/old", "a"), may_list_namespaces=False) == "b"
     assert node_for(new, pod("other/old", "a"), may_list_namespaces=False) == "a"
+
+
+def listening(manifest, port, protocol="TCP"):
+    ports = [{"containerPort": 80, "hostPort": port, "protocol": protocol}]
+    manifest["spec"]["containers"][0]["ports"] = ports
+    return manifest
+
+
+@pytest.mark.parametrize(
+    ("port", "protocol", "expected"), [(80, "TCP", "b"), (81, "TCP", "a"), (80, "UDP", "a")]
+)
+def test_a_host_port_that_is_taken_rules_out_its_node(port, protocol, expected):
+    old = listening(pod("default/old", "a"), 80)
+    assert node_for(listening(pod("default/new"), port, protocol), old) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "node", "expected"),
+    [("default/old", "a", "a"), ("default/old", "b", "b"), ("shop/old", "b", None)],
+)
+def test_pod_affinity_needs_a_matching_pod_on_the_node(key, node, expected):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": [DB_BY_HOST]}
+    # A pod that matched its own term could go anywhere while no other pod does.
+    new = traps.edited(pod("default/new", affinity={"podAffinity": required}), labels={})
+    assert node_for(new, pod(key, node)) == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "key", "expected"),
+    [
+        ({}, "default/old", "b"),
+        ({}, "shop/old", "a"),
+        ({"maxSkew": 2}, "default/old", "a"),
+        ({"whenUnsatisfiable": "ScheduleAnyway"}, "default/old", "a"),
+    ],
+)
+def test_topology_spread_rules_out_a_node_that_would_exceed_the_skew(fields, key, expected):
+    constraint = DB_BY_HOST | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} | fields
+    new = pod("default/new", topologySpreadConstraints=[constraint])
+    assert node_for(new, pod(key, "a")) == expected

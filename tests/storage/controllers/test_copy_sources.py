@@ -37,7 +37,7 @@ async def test_a_clone_gets_its_source_that_was_deleted_with_no_operator(cluster
     await cluster.operators[0].stop()
     clone = await cluster.create(CLAIMS, disks.claim("clone", "2Gi", dataSource=clone_of("a-0")))
     await cluster.kubectl("delete", "pvc/a-0")
-    await cluster.until(PERSISTENT_VOLUMES, source, lambda it: it.is_to_be_deleted)
+    await cluster.until(PERSISTENT_VOLUMES, source, lambda x: x.is_to_be_deleted)
     await disks.operator_under_example_role(cluster)
     await cluster.event(source, "VolumeDeletePending", "default/clone")
 
@@ -87,9 +87,9 @@ async def test_finalizers_of_others_do_not_outlast_the_copy(cluster, own, source
 
     await cluster.create(PODS, disks.pod("b", "restored", nodeName=own.name))
     assert own.volumes[await bound(cluster, "restored")].content == "a"
-    nudged = await cluster.until(
-        VOLUME_SNAPSHOTS, "s", lambda it: RECHECK in it.metadata.annotations, "default"
+    rechecked = await cluster.until(
+        VOLUME_SNAPSHOTS, "s", lambda x: RECHECK in x.metadata.annotations, "default"
     )
-    assert nudged.metadata.finalizers == (controllers,)
+    assert rechecked.metadata.finalizers == (controllers,)
     foreign = await cluster.client.get(CLAIMS, "foreign", "default")
     assert stock[CLAIMS.kind] in foreign.metadata.finalizers

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.e2e
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
-async def a_whole_life(cluster, own):
+async def run_volume_lifecycle(cluster, own):
     """Two claims of one pod are made, used, grown and deleted."""
     await submit(cluster, "p", "1Gi", "2Gi", nodeName=own.name)
     names = [await bound(cluster, each) for each in ("p-0", "p-1")]
@@ -49,7 +49,7 @@ async def a_whole_life(cluster, own):
     await cluster.client.patch(
         CLAIMS, await cluster.client.get(CLAIMS, "p-0", "default"), disks.request("3Gi")
     )
-    await cluster.until(PERSISTENT_VOLUMES, names[0], lambda it: it.capacity == 3 * GIB)
+    await cluster.until(PERSISTENT_VOLUMES, names[0], lambda x: x.capacity == 3 * GIB)
     assert (own.volumes[names[0]].size, own.volumes[names[0]].content) == (3 * GIB, "precious")
     await kubelet("NodeUnstageVolume")
 
@@ -81,7 +81,7 @@ async def test_the_agent_dies_before_and_after_every_command(cluster, operator, 
         return once
 
     own.host.before, own.host.after = dying("before"), dying("after")
-    await a_whole_life(cluster, own)
+    await run_volume_lifecycle(cluster, own)
     await restarts[-1]
     programs = {command[1] if command[0] == "lvm" else command[0] for _, command in deaths}
     assert programs >= {
@@ -111,7 +111,7 @@ async def test_the_operator_dies_with_each_write_unanswered(cluster, own, proxy)
 
     killer = asyncio.create_task(keep_killing())
     try:
-        await a_whole_life(cluster, own)
+        await run_volume_lifecycle(cluster, own)
     finally:
         killer.cancel()
     assert len(kills) >= 8
@@ -130,7 +130,7 @@ async def test_the_example_roles_are_enough(cluster, ssd, short_folder):
         await own.register()
         own.start()
         try:
-            await a_whole_life(cluster, own)
+            await run_volume_lifecycle(cluster, own)
         finally:
             await own.kill()
     assert await cluster.all(STORAGE_CAPACITIES)

@@ -1,4 +1,4 @@
-"""Thin pools, copies, growth by itself and disks that fail, through the operator and the agent."""
+"""Thin pools, copies, automatic expansion and failing disks, through the operator and the agent."""
 
 import json
 
@@ -71,23 +71,23 @@ async def test_a_snapshots_life_and_a_thin_pool_that_fills_up(cluster, operator,
     own.volumes[source].content = "later"
     dropped = await snapshot_of(cluster, "dropped", source)
     assert (own.volumes[kept].content, own.volumes[dropped].content) == ("a", "later")
-    await foreign_kinds.ask_for_snapshot(cluster, "third", {"volumeHandle": source})
+    await foreign_kinds.create_snapshot(cluster, "third", {"volumeHandle": source})
     await cluster.event("third", "SnapshotCreationFailed", "raise spec.thin.overcommit")
 
     await cluster.kubectl("delete", "diskvolume", dropped)
     await delete_snapshot(cluster, "dropped")
-    await cluster.until(SNAPSHOT_CONTENTS, "third", lambda it: it.status.ready_to_use)
+    await cluster.until(SNAPSHOT_CONTENTS, "third", lambda x: x.status.ready_to_use)
     await delete_snapshot(cluster, "third")
     await delete_snapshot(cluster, "kept")
-    await foreign_kinds.ask_for_snapshot(cluster, "live", {"snapshotHandle": source})
+    await foreign_kinds.create_snapshot(cluster, "live", {"snapshotHandle": source})
     await cluster.event("live", "SnapshotCreationFailed", "no node reports a snapshot")
     await delete_snapshot(cluster, "live")
     assert own.volumes.keys() == {"tp", source, kept}
-    await foreign_kinds.ask_for_snapshot(cluster, "again", {"snapshotHandle": kept})
-    await cluster.until(SNAPSHOT_CONTENTS, "again", lambda it: it.status.ready_to_use)
+    await foreign_kinds.create_snapshot(cluster, "again", {"snapshotHandle": kept})
+    await cluster.until(SNAPSHOT_CONTENTS, "again", lambda x: x.status.ready_to_use)
 
     own.volumes[source].filesystem.filler = int(8.5 * GIB)
-    pool = await cluster.until(DISK_POOLS, "ssd", lambda it: it.status.free == "0")
+    pool = await cluster.until(DISK_POOLS, "ssd", lambda x: x.status.free == "0")
     assert "near full: 94% of its data" in pool.status.conditions[0].message
     assert await operator.metric("elbowroom_disk_thin_used_bytes", part="data") > 8.4 * GIB
     await submit(cluster, "b", "1Gi", nodeName=own.name)
@@ -105,7 +105,7 @@ async def test_a_claim_grows_by_steps_to_its_limit_and_its_spec_stays(cluster, o
         claim = await cluster.until(
             CLAIMS,
             "a-0",
-            lambda it: "NodeResizePending" in it.status.allocated_resource_statuses.values(),
+            lambda x: "NodeResizePending" in x.status.allocated_resource_statuses.values(),
             "default",
         )
         volume = await cluster.client.get(PERSISTENT_VOLUMES, name)
@@ -116,13 +116,13 @@ async def test_a_claim_grows_by_steps_to_its_limit_and_its_spec_stays(cluster, o
         await cluster.client.patch(CLAIMS, claim, {"status": done}, subresource="status")
     await cluster.event("a-0", "AutoGrowthFailed", "at its limit")
     filesystem.filler = GIB
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.status.used_percent == 40)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.status.used_percent == 40)
     await cluster.kubectl("annotate", "pvc", "a-0", "elbowroom.dev/grow-limit=9Gi", "--overwrite")
     await cluster.kubectl(
         "annotate", "pvc", "a-0", *(f"elbowroom.dev/grow-{x}-" for x in ("by", "limit"))
     )
-    record = await cluster.until(DISK_VOLUMES, name, lambda it: it.status.used_percent is None)
-    assert (record.spec.size, claim.requested) == (2500 * 2**20, GIB)
+    disk_volume = await cluster.until(DISK_VOLUMES, name, lambda x: x.status.used_percent is None)
+    assert (disk_volume.spec.size, claim.requested) == (2500 * 2**20, GIB)
 
 
 async def test_a_mirror_is_built_from_devices_degraded_and_replaced(cluster, operator, own):
@@ -136,17 +136,17 @@ async def test_a_mirror_is_built_from_devices_degraded_and_replaced(cluster, ope
     entry["nodeSelector"] = {}
     await cluster.create(DISK_POOLS, pool)
     await cluster.create(STORAGE_CLASSES, disks.storage_class("safe", "safe"))
-    storage = await cluster.until(NODE_STORAGES, own.name, lambda it: it.status.skipped_disks)
+    storage = await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.skipped_disks)
     assert [(x.path, "signature (xfs)" in x.reason) for x in storage.status.skipped_disks] == [
         ("/dev/sdc", True)
     ]
     await submit(cluster, "a", "1Gi", nodeName=own.name, storage_class="safe")
     name, group = await bound(cluster, "a-0"), own.host.lvm.groups["safe"]
-    await cluster.until(DISK_POOLS, "safe", lambda it: it.status.free == "2.98Gi")
+    await cluster.until(DISK_POOLS, "safe", lambda x: x.status.free == "2.98Gi")
 
     group.disks["/dev/sdb"].missing = True
     await cluster.event("a-0", "VolumeDegraded", "lacks one of its copies")
-    await cluster.until(DISK_POOLS, "safe", lambda it: it.status.conditions[1].status == "True")
+    await cluster.until(DISK_POOLS, "safe", lambda x: x.status.conditions[1].status == "True")
     assert await operator.metric("elbowroom_disk_degraded", node=own.name) == 1
     loose |= {"/dev/small": SimulatedDisk(GIB), "/dev/sdd": SimulatedDisk(4 * GIB)}
     replace = ("disks", "replace", own.name, "/dev/sdb")
@@ -156,18 +156,18 @@ async def test_a_mirror_is_built_from_devices_degraded_and_replaced(cluster, ope
     assert {"/dev/small", "/dev/sdd"} < loose.keys()
     assert (await cluster.elbowroom(*replace, "/dev/sdd", "--yes")).code == 0
     assert [list(leg) for leg in group.volumes[name].legs] == [["/dev/sda"], ["/dev/sdd"]]
-    await cluster.until(NODE_STORAGES, own.name, lambda it: not it.degraded)
+    await cluster.until(NODE_STORAGES, own.name, lambda x: not x.degraded)
 
 
 async def test_a_node_that_comes_back_empty_says_so_and_is_retired(cluster, operator, own):
     name = await own.used_volume("db")
     await own.kubelet("NodeUnstageVolume", name)
     data = own.volumes.pop(name)
-    lost = await cluster.until(NODE_STORAGES, own.name, lambda it: it.degraded)
+    lost = await cluster.until(NODE_STORAGES, own.name, lambda x: x.degraded)
     assert (lost.degraded.reason, own.volumes) == ("VolumesLost", {})
     await cluster.event("db-0", "VolumeLost", "No blank volume")
     own.volumes[name] = data
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.status.phase == "Ready")
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.status.phase == "Ready")
 
     await cluster.kubectl("delete", "pod", "db", "--force")
     healthy = await add_machine(cluster, ssd=10)
@@ -188,10 +188,12 @@ async def test_a_node_that_comes_back_empty_says_so_and_is_retired(cluster, oper
         "volumeClaimTemplates": [claim],
     }
     stateful = {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}}
-    room = {"status": {"allocatable": {"pods": "9"}}}
-    await cluster.kubectl("patch", "node", own.name, "--subresource=status", "-p", json.dumps(room))
+    pod_slots = {"status": {"allocatable": {"pods": "9"}}}
+    await cluster.kubectl(
+        "patch", "node", own.name, "--subresource=status", "-p", json.dumps(pod_slots)
+    )
     await cluster.kubectl("apply", "-f-", stdin=stateful | {"spec": spec})
-    await cluster.until(PODS, "db-0", lambda it: it.spec.node_name == own.name, "default")
+    await cluster.until(PODS, "db-0", lambda x: x.spec.node_name == own.name, "default")
 
     retire = ("disks", "retire", own.name)
     assert_could_not_run(await cluster.elbowroom(*retire, "--yes"), "is Ready")
@@ -206,7 +208,7 @@ async def test_a_node_that_comes_back_empty_says_so_and_is_retired(cluster, oper
     await cluster.kubectl("delete", "statefulset", "db", "--cascade=orphan")
 
     own.start()
-    await cluster.until(NODE_STORAGES, own.name, lambda it: len(it.status.orphans) == 2)
+    await cluster.until(NODE_STORAGES, own.name, lambda x: len(x.status.orphans) == 2)
     adopted = await cluster.elbowroom("disks", "adopt", "--from=orphans", "--yes")
     assert f"{second} (1Gi) on node {own.name} is left: claim default/data-db-0" in adopted.out
     await cluster.create(CLAIMS, disks.claim("db-0", "1Gi"))
@@ -221,10 +223,10 @@ async def test_a_snapshot_on_a_silent_node_says_so_and_is_taken_later(cluster, o
     await own.kill()
     await operator.stop()
     cluster.start_operator("--parts=disks", "--agent-timeout-seconds=1")
-    await foreign_kinds.ask_for_snapshot(cluster, "s", {"volumeHandle": source})
+    await foreign_kinds.create_snapshot(cluster, "s", {"volumeHandle": source})
     await cluster.event("s", "SnapshotCreationFailed", f"{own.name} has not answered")
     own.start()
-    await cluster.until(SNAPSHOT_CONTENTS, "s", lambda it: it.status.ready_to_use)
+    await cluster.until(SNAPSHOT_CONTENTS, "s", lambda x: x.status.ready_to_use)
     await delete_snapshot(cluster, "s")
 
 
@@ -232,12 +234,12 @@ async def test_a_copy_whose_source_grows_first_is_admitted_at_the_new_size(clust
     await make_thin(cluster, own.name)
     source = await own.used_volume("a")
     await own.kill()
-    await foreign_kinds.ask_for_snapshot(cluster, "s", {"volumeHandle": source})
+    await foreign_kinds.create_snapshot(cluster, "s", {"volumeHandle": source})
     name = "snap-" + (await cluster.client.get(SNAPSHOT_CONTENTS, "s")).uid
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.spec.node and it.spec.size == GIB)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.spec.node and x.spec.size == GIB)
     own.volumes[source].size = 2 * GIB
     own.start()
-    await cluster.until(SNAPSHOT_CONTENTS, "s", lambda it: it.status.ready_to_use)
+    await cluster.until(SNAPSHOT_CONTENTS, "s", lambda x: x.status.ready_to_use)
     snapshot = await cluster.client.get(DISK_VOLUMES, name)
     assert (snapshot.spec.size, own.volumes[name].size) == (2 * GIB, 2 * GIB)
     await cluster.event("s", "SnapshotCreationFailed", "has grown since")
@@ -250,7 +252,7 @@ async def test_an_orphan_whose_name_a_newer_volume_has_can_be_adopted(cluster, o
     name = await bound(cluster, "a-0")
     [owner] = (tag for tag in own.volumes[first].tags if "/cluster=" in tag)
     own.host.lvm.run("lvcreate", "-n", name, "-L", f"{GIB}b", "--addtag", owner, "ssd")
-    await cluster.until(NODE_STORAGES, own.name, lambda it: it.status.orphans)
+    await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.orphans)
     listed = await cluster.elbowroom("disks", "adopt", "--from=orphans", "--yes")
     assert "a newer volume on another node has its name" in listed.out
     plain = (f"--node={own.name}", f"--lv=ssd/{name}", "--claim=default/saved", "--yes")

@@ -47,11 +47,11 @@ async def land(write):
     return (await eventually(lambda: write.statuses))[0]
 
 
-async def promised(cluster, node):
+async def reserved_bytes(cluster, node):
     return sum(x.spec.size for x in await cluster.all(DISK_VOLUMES) if x.spec.node == node)
 
 
-async def until_records_are(cluster, *names):
+async def until_disk_volumes_are(cluster, *names):
     async def only_those():
         return {each.name for each in await cluster.all(DISK_VOLUMES)} == set(names)
 
@@ -77,14 +77,14 @@ async def test_a_dead_leaders_volume_is_not_made(cluster, own, proxy, first, wri
     await submit(cluster, "a", "6Gi", nodeName=own.name)
     second = cluster.start_operator(*FLAGS)
     kept = await bound(cluster, "a-0")
-    await until_records_are(cluster, kept)
+    await until_disk_volumes_are(cluster, kept)
     second.kill()
     tried = []
     own.host.before = tried.append
     assert await land(late) == status
-    assert await promised(cluster, own.name) == 6 * GIB
+    assert await reserved_bytes(cluster, own.name) == 6 * GIB
     cluster.start_operator(*FLAGS)
-    await until_records_are(cluster, kept)
+    await until_disk_volumes_are(cluster, kept)
     assert (list(own.volumes), tried) == ([kept], [])
 
 
@@ -102,12 +102,12 @@ async def test_the_next_leader_reserves_the_space_of_a_write_that_it_cannot_fenc
     assert [await bound(cluster, "z-0")] == list(own.volumes)
 
 
-@pytest.mark.parametrize("by_itself", [False, True])
-async def test_a_dead_leaders_growth_is_refused(cluster, own, proxy, first, by_itself):
+@pytest.mark.parametrize("automatic", [False, True])
+async def test_a_dead_leaders_expansion_is_refused(cluster, own, proxy, first, automatic):
     name = await own.used_volume("z")
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.spec.provisioned and it.answered)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.spec.provisioned and x.answered)
     late = proxy.hold(**GROW)
-    if by_itself:
+    if automatic:
         own.volumes[name].filesystem.filler = GIB * 9 // 10
         step = "elbowroom.dev/grow-by=5Gi"
         await cluster.kubectl("annotate", "pvc", "z-0", f"{LIMIT}=6Gi", step)
@@ -118,7 +118,7 @@ async def test_a_dead_leaders_growth_is_refused(cluster, own, proxy, first, by_i
     cluster.start_operator(*FLAGS, "--no-resizer")
     await bound(cluster, "a-0")
     assert await land(late) == 409
-    assert await promised(cluster, own.name) == 7 * GIB
+    assert await reserved_bytes(cluster, own.name) == 7 * GIB
 
 
 @pytest.mark.parametrize("write", [CREATE, CONFIRM])
@@ -128,19 +128,19 @@ async def test_a_dead_leaders_snapshot_is_not_taken_once_it_is_deleted(cluster, 
     await make_thin(cluster, own.name)
     source = await own.used_volume("a")
     late = proxy.hold(**write)
-    await foreign_kinds.ask_for_snapshot(cluster, "s", {"volumeHandle": source})
+    await foreign_kinds.create_snapshot(cluster, "s", {"volumeHandle": source})
     await kill_during(first, late)
     await cluster.kubectl("annotate", SNAPSHOT_CONTENTS.plural, "s", f"{BEING_DELETED}=yes")
     await cluster.client.delete(SNAPSHOT_CONTENTS, await cluster.client.get(SNAPSHOT_CONTENTS, "s"))
     cluster.start_operator(*FLAGS)
     await cluster.until_gone(SNAPSHOT_CONTENTS, "s")
     await land(late)
-    assert await promised(cluster, own.name) == GIB
-    await until_records_are(cluster, source)
+    assert await reserved_bytes(cluster, own.name) == GIB
+    await until_disk_volumes_are(cluster, source)
     assert own.volumes.keys() == {"tp", source}
 
 
-async def test_a_dead_leaders_undo_does_not_remove_a_volume_that_is_handed_over(
+async def test_a_dead_leaders_rollback_does_not_remove_a_volume_that_gets_its_pv(
     cluster, own, proxy
 ):
     await own.kill()
@@ -148,9 +148,9 @@ async def test_a_dead_leaders_undo_does_not_remove_a_volume_that_is_handed_over(
     first = cluster.start_operator(*FLAGS, "--agent-timeout-seconds=1", kubeconfig=proxy.kubeconfig)
     await submit(cluster, "a", "1Gi", nodeName=own.name)
     await kill_during(first, late)
-    [record] = await cluster.all(DISK_VOLUMES)
+    [disk_volume] = await cluster.all(DISK_VOLUMES)
     cluster.start_operator(*FLAGS)
-    await cluster.until(DISK_VOLUMES, record.name, lambda it: it.version > record.version)
+    await cluster.until(DISK_VOLUMES, disk_volume.name, lambda x: x.version > disk_volume.version)
     assert await land(late) == 409
     own.start()
     assert [await bound(cluster, "a-0")] == list(own.volumes)
@@ -163,15 +163,15 @@ async def test_a_dead_leaders_persistent_volume_takes_no_space_once_its_claim_is
     late = proxy.hold("POST", "/persistentvolumes")
     await submit(cluster, "z", "6Gi", storage_class="kept", nodeName=own.name)
     await kill_during(first, late)
-    [record] = await cluster.all(DISK_VOLUMES)
-    await cluster.until(NODE_STORAGES, own.name, lambda it: it.status.volume_groups[0].volumes)
+    [disk_volume] = await cluster.all(DISK_VOLUMES)
+    await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.volume_groups[0].volumes)
     await delete_app(cluster, "z")
     await submit(cluster, "a", "6Gi", nodeName=own.name)
     cluster.start_operator(*FLAGS)
-    await until_records_are(cluster, await bound(cluster, "a-0"))
+    await until_disk_volumes_are(cluster, await bound(cluster, "a-0"))
     assert await land(late) == 201
-    await cluster.until(DISK_VOLUMES, record.name, lambda it: it.status.phase == "Lost")
-    assert await promised(cluster, own.name) == 6 * GIB
+    await cluster.until(DISK_VOLUMES, disk_volume.name, lambda x: x.status.phase == "Lost")
+    assert await reserved_bytes(cluster, own.name) == 6 * GIB
 
 
 @pytest.mark.parametrize("write", [CONFIRM, GROW])
@@ -183,7 +183,7 @@ async def test_space_stays_reserved_while_the_outcome_of_a_csi_call_is_unknown(
     await eventually(socket.exists, "the socket")
     async with services.calling(socket, wire.CSI, "Controller") as call:
         volume = (await create(call, "small", GIB)).volume.volume_id
-        await cluster.until(DISK_VOLUMES, volume, lambda it: it.answered)
+        await cluster.until(DISK_VOLUMES, volume, lambda x: x.answered)
         late = proxy.hold(**write, hang_up=True)
         cancel = proxy.hold("PATCH", "/diskvolumes", body=b'change":null')
         if write is GROW:
@@ -194,13 +194,15 @@ async def test_space_stays_reserved_while_the_outcome_of_a_csi_call_is_unknown(
         assert await code_of(unknown) == StatusCode.UNAVAILABLE
         assert await code_of(create(call, "a", 6 * GIB)) == StatusCode.RESOURCE_EXHAUSTED
         assert await land(cancel) == 200
-        await cluster.until(NODE_STORAGES, own.name, lambda it: it.status.free == "9Gi")
+        await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.free == "9Gi")
         await create(call, "a", 6 * GIB)
         assert await land(late) in (404, 409)
-        assert await promised(cluster, own.name) == 7 * GIB
+        assert await reserved_bytes(cluster, own.name) == 7 * GIB
 
 
-async def test_an_older_releases_late_volume_is_undone_if_its_space_has_gone(cluster, own, first):
+async def test_an_older_releases_late_volume_is_rolled_back_if_its_space_has_gone(
+    cluster, own, first
+):
     """That release creates a DiskVolume with its node, which nothing can fence."""
     await submit(cluster, "a", "6Gi", nodeName=own.name)
     kept = await bound(cluster, "a-0")
@@ -213,7 +215,7 @@ async def test_an_older_releases_late_volume_is_undone_if_its_space_has_gone(clu
     spec["claim"] = {"namespace": "default", "name": "z-0", "uid": waiting.uid}
     await cluster.create(DISK_VOLUMES, manifest(DISK_VOLUMES, f"pvc-{waiting.uid}", spec=spec))
     await eventually(lambda: any("lvcreate" in command for command in tried))
-    await until_records_are(cluster, kept)
+    await until_disk_volumes_are(cluster, kept)
     assert {name: each.content for name, each in own.volumes.items()} == {kept: "precious"}
     assert not (await cluster.client.get(CLAIMS, "z-0", "default")).spec.volume_name
 
@@ -221,7 +223,7 @@ async def test_an_older_releases_late_volume_is_undone_if_its_space_has_gone(clu
 @pytest.mark.parametrize("other", ["b", ""])
 async def test_a_volumes_node_is_set_only_once(cluster, ssd, other):
     spec = {"node": "", "pool": "ssd", "volumeGroup": "ssd", "size": GIB}
-    record = await cluster.create(DISK_VOLUMES, manifest(DISK_VOLUMES, "v", spec=spec))
-    await cluster.client.patch(DISK_VOLUMES, record, {"spec": {"node": "a"}})
+    disk_volume = await cluster.create(DISK_VOLUMES, manifest(DISK_VOLUMES, "v", spec=spec))
+    await cluster.client.patch(DISK_VOLUMES, disk_volume, {"spec": {"node": "a"}})
     with pytest.raises(errors.Invalid, match=r"spec\.node.*cannot be changed"):
-        await cluster.client.patch(DISK_VOLUMES, record, {"spec": {"node": other}})
+        await cluster.client.patch(DISK_VOLUMES, disk_volume, {"spec": {"node": other}})

@@ -1,4 +1,4 @@
-"""A DiskVolume that a newer release wrote, with an order that this one does not know."""
+"""A DiskVolume that a newer release wrote, with a spec.removal that this one does not know."""
 
 import json
 
@@ -14,15 +14,15 @@ from tests.support.waiting import eventually
 REMOVALS = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/removal/enum"
 
 
-async def write_unknown_order(cluster, name):
+async def write_unknown_removal(cluster, name):
     change = json.dumps([{"op": "add", "path": f"{REMOVALS}/-", "value": "Later"}])
     crd = "diskvolumes.elbowroom.dev"
     done = await cluster.kubectl("patch", "crd", crd, "--type=json", "-p", change)
     assert done.code == 0, done
 
     async def accepted():
-        order = json.dumps({"spec": {"removal": "Later"}})
-        return (await cluster.kubectl("patch", crd, name, "--type=merge", "-p", order)).code == 0
+        patch = json.dumps({"spec": {"removal": "Later"}})
+        return (await cluster.kubectl("patch", crd, name, "--type=merge", "-p", patch)).code == 0
 
     await eventually(accepted)
 
@@ -34,13 +34,13 @@ async def test_it_is_named_once_and_its_volume_is_neither_free_nor_an_orphan(
     name = await used_volume(cluster, own)
     await own.kill()
     await operator.stop()
-    await write_unknown_order(cluster, name)
+    await write_unknown_removal(cluster, name)
     # So that the next report is from an agent that has never read the DiskVolume.
     await cluster.client.delete(NODE_STORAGES, await cluster.client.get(NODE_STORAGES, own.name))
     own.start()
     operator = await cluster.start_operator("--parts=disks").until_leading()
 
-    storage = await cluster.until(NODE_STORAGES, own.name, lambda it: it.status.volume_groups)
+    storage = await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.volume_groups)
     assert not (storage.status.orphans or storage.status.unmanaged)
     other = await add_machine(cluster, ssd=10)
     await submit(cluster, "new", "1Gi")
@@ -53,8 +53,8 @@ async def test_it_is_named_once_and_its_volume_is_neither_free_nor_an_orphan(
     refused = await cluster.elbowroom("disks", "adopt", "--from=orphans", "--yes")
     assert (refused.code, f"cannot read {name}: spec.removal" in refused.err) == (2, True)
 
-    record = await cluster.client.get(DISK_VOLUMES.viewed_as(Object), name)
-    await cluster.client.patch(DISK_VOLUMES, record, {"spec": {"removal": None}})
+    disk_volume = await cluster.client.get(DISK_VOLUMES.viewed_as(Object), name)
+    await cluster.client.patch(DISK_VOLUMES, disk_volume, {"spec": {"removal": None}})
     await submit(cluster, "later", "1Gi", nodeName=own.name)
     await cluster.until(NODE_STORAGES, own.name, lambda _: len(own.volumes) == 2)
     assert await operator.metric("kube_unreadable_objects", query=str(ALL_DISK_VOLUMES)) == 0

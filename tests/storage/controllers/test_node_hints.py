@@ -23,7 +23,13 @@ def preferring(node):
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": wish}}
 
 
-async def test_a_burst_with_just_enough_room_strands_nothing(cluster, operator):
+def with_exclusive_disk(pod):
+    """The scheduler puts no two such pods on one node, by a rule that the operator lacks."""
+    pod["spec"]["volumes"].append({"name": "exclusive", "gcePersistentDisk": {"pdName": "one"}})
+    return pod
+
+
+async def test_a_burst_with_just_enough_space_strands_nothing(cluster, operator):
     nodes = [await add_machine(cluster, ssd=size) for size in (13, 13, 7, 7)]
     await asyncio.gather(*(submit(cluster, f"p{number}", "2Gi", "2Gi") for number in range(8)))
     for number in range(8):
@@ -33,32 +39,31 @@ async def test_a_burst_with_just_enough_room_strands_nothing(cluster, operator):
 
 
 async def test_a_pod_is_led_past_nodes_that_lack_disk_or_cpu_or_that_the_scheduler_refuses(cluster):
-    loved = await add_machine(cluster, ssd=3)
+    preferred = await add_machine(cluster, ssd=3)
     await add_machine(cluster, cpu="1", ssd=100)
-    port_taken = await add_machine(cluster, ssd=50)
+    refused = await add_machine(cluster, ssd=50)
     right = await add_machine(cluster, ssd=4)
     pods = [
-        disks.pod("rival", nodeName=port_taken),
-        disks.pod("p", "a", "b", cpu="2", affinity=preferring(loved)),
+        disks.pod("rival", nodeName=refused),
+        disks.pod("p", "a", "b", cpu="2", affinity=preferring(preferred)),
     ]
     for name in "ab":
         await cluster.create(CLAIMS, disks.claim(name, "2Gi"))
     for pod in pods:
-        pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
-        await cluster.create(PODS, pod)
+        await cluster.create(PODS, with_exclusive_disk(pod))
     assert await node_running(cluster, "p") == right
     assert {each.spec.node for each in await cluster.all(DISK_VOLUMES)} == {right}
-    await cluster.event("a", "Steering", port_taken)
+    await cluster.event("a", "Steering", refused)
 
 
-async def test_claims_that_fit_only_apart_get_no_volume_until_a_node_has_room(cluster):
+async def test_claims_that_fit_only_apart_get_no_volume_until_a_node_has_space(cluster):
     await add_machine(cluster, ssd=3)
     await add_machine(cluster, ssd=3)
     await submit(cluster, "p", "2Gi", "2Gi")
     await cluster.event("p-0", "ProvisioningFailed", "2 claims need 4Gi in pool ssd on one node")
     assert await cluster.all(DISK_VOLUMES) == []
-    roomy = await add_machine(cluster, ssd=4)
-    assert await node_running(cluster, "p") == roomy
+    fitting = await add_machine(cluster, ssd=4)
+    assert await node_running(cluster, "p") == fitting
 
 
 @pytest.mark.parametrize("ours", [True, False])
@@ -86,19 +91,19 @@ async def test_a_choice_made_for_a_pod_that_has_gone_is_dropped_even_after_a_res
     cluster, operator
 ):
     await add_machine(cluster, ssd=10)
-    await cluster.until(DISK_POOLS, "ssd", lambda it: it.status.nodes)
+    await cluster.until(DISK_POOLS, "ssd", lambda x: x.status.nodes)
     operator.kill()
     await submit(cluster, "p", "6Gi", "6Gi")
-    await cluster.until(CLAIMS, "p-1", lambda it: it.selected_node, "default")
+    await cluster.until(CLAIMS, "p-1", lambda x: x.selected_node, "default")
     await cluster.kubectl("delete", "pod", "p")
     cluster.start_operator("--parts=disks", "--no-leader-elect")
     for name in ("p-0", "p-1"):
-        await cluster.until(CLAIMS, name, lambda it: not it.selected_node, "default")
+        await cluster.until(CLAIMS, name, lambda x: not x.selected_node, "default")
     assert await cluster.all(DISK_VOLUMES) == []
 
 
 @pytest.mark.parametrize("apart_by", ["cpu", "anti-affinity"])
-async def test_claims_that_bind_at_once_do_not_tie_rival_pods_to_one_node(cluster, apart_by):
+async def test_immediate_claims_do_not_tie_rival_pods_to_one_node(cluster, apart_by):
     nodes = {await add_machine(cluster, ssd=size) for size in (100, 10, 10)}
     await cluster.create(
         STORAGE_CLASSES, disks.storage_class("eager", volumeBindingMode="Immediate")
@@ -111,5 +116,5 @@ async def test_claims_that_bind_at_once_do_not_tie_rival_pods_to_one_node(cluste
     )
     assert {await node_running(cluster, name) for name in "abc"} == nodes
     await submit(cluster, "d", "1Gi", storage_class="eager", **spec)
-    await cluster.event("d-0", "ProvisioningFailed", "requests and anti-affinity")
+    await cluster.event("d-0", "ProvisioningFailed", "rule out the 3 nodes with space")
     assert len(await cluster.all(DISK_VOLUMES)) == 3

@@ -29,12 +29,12 @@ async def test_a_volume_is_made_shown_and_removed(cluster, operator):
 
     free = 10 * GIB - volume.size
     await cluster.until(
-        NODES, node, lambda it: it.metadata.annotations["capacity.elbowroom.dev/ssd"] == str(free)
+        NODES, node, lambda x: x.metadata.annotations["capacity.elbowroom.dev/ssd"] == str(free)
     )
     await cluster.until(
-        DISK_POOLS, "ssd", lambda it: (it.status.size, it.status.free) == ("10Gi", "9.06Gi")
+        DISK_POOLS, "ssd", lambda x: (x.status.size, x.status.free) == ("10Gi", "9.06Gi")
     )
-    await cluster.until(NODE_STORAGES, node, lambda it: it.status.pools[0].free == free)
+    await cluster.until(NODE_STORAGES, node, lambda x: x.status.pools[0].free == free)
     assert await operator.metric("elbowroom_disk_free_bytes", pool="ssd", node=node) == free
     live = json.loads((await cluster.elbowroom("status", "-o", "json")).out)["disks"]
     assert {"name": "ssd", "size": 10 * GIB, "free": free, "largestFree": free}.items() <= live[
@@ -83,7 +83,7 @@ async def test_one_pod_uses_several_pools_file_systems_and_kinds_of_volume(clust
     await cluster.until_gone(DISK_VOLUMES, scratch)
 
 
-async def test_claims_that_bind_at_once_go_where_their_pod_can_run(cluster):
+async def test_immediate_claims_go_where_their_pod_can_run(cluster):
     await add_machine(cluster, ssd=100)
     wanted = await add_machine(cluster, labels={"tier": "db"}, ssd=10)
     await cluster.create(
@@ -107,7 +107,7 @@ async def test_a_claim_without_a_pod_binds_within_its_classs_topology(cluster):
     assert [await bound(cluster, "early")] == list(volumes_on(cluster, wanted))
 
 
-async def test_a_pod_that_names_its_node_gets_its_volumes_there_once_there_is_room(cluster):
+async def test_a_pod_that_names_its_node_gets_its_volumes_there_once_there_is_space(cluster):
     await add_machine(cluster, ssd=100)
     node = await add_machine(cluster, ssd=4)
     await submit(cluster, "first", "3Gi", nodeName=node)
@@ -198,13 +198,13 @@ async def test_a_probe_is_never_provisioned(cluster):
     probe["metadata"]["annotations"] = {PROBE_ANNOTATION: "true"}
     await cluster.create(CLAIMS, probe)
     await cluster.create(PODS, disks.pod("probe", "probe"))
-    await cluster.until(CLAIMS, "probe", lambda it: it.selected_node, "default")
+    await cluster.until(CLAIMS, "probe", lambda x: x.selected_node, "default")
     await submit(cluster, "real", "1Gi")
     await node_running(cluster, "real")
     assert len(volumes_on(cluster, node)) == 1
 
 
-async def test_a_pool_says_why_it_has_no_room(cluster):
+async def test_a_pool_says_why_it_has_no_space(cluster):
     await cluster.create(DISK_POOLS, disks.pool("absent", "nowhere"))
     bad = disks.pool("bad", "ssd")
     bad["spec"]["volumeGroups"][0]["nodeSelector"] = {"matchLabels": {"a b": "c"}}
@@ -213,7 +213,7 @@ async def test_a_pool_says_why_it_has_no_room(cluster):
         ("absent", "volume group nowhere"),
         ("bad", "spec.volumeGroups[0].nodeSelector"),
     ):
-        found = await cluster.until(DISK_POOLS, name, lambda it: it.status.conditions)
+        found = await cluster.until(DISK_POOLS, name, lambda x: x.status.conditions)
         assert (found.status.conditions[0].status, cause in found.status.conditions[0].message) == (
             "False",
             True,

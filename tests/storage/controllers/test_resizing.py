@@ -14,17 +14,17 @@ async def state(cluster, name, wanted):
     await cluster.until(
         CLAIMS,
         name,
-        lambda it: it.status.allocated_resource_statuses.get("storage") == wanted,
+        lambda x: x.status.allocated_resource_statuses.get("storage") == wanted,
         "default",
     )
 
 
 async def grown(cluster, name, size):
-    claim = await cluster.until(CLAIMS, name, lambda it: it.capacity == size, "default")
+    claim = await cluster.until(CLAIMS, name, lambda x: x.capacity == size, "default")
     assert (claim.status.conditions, claim.status.allocated_resource_statuses) == ((), {})
 
 
-async def test_growth_past_the_free_space_is_explained_and_can_be_lowered(cluster):
+async def test_an_expansion_past_the_free_space_is_explained_and_can_be_lowered(cluster):
     node = await add_machine(cluster, ssd=10)
     await submit(cluster, "p", "1Gi")
     await node_running(cluster, "p")
@@ -41,7 +41,7 @@ async def test_growth_past_the_free_space_is_explained_and_can_be_lowered(cluste
     assert volume.filesystem.size == 10 * GIB
 
 
-async def test_two_claims_cannot_both_have_the_last_room(cluster):
+async def test_two_claims_cannot_both_have_the_last_free_space(cluster):
     await add_machine(cluster, ssd=10)
     await submit(cluster, "p", "1Gi", "1Gi")
     await node_running(cluster, "p")
@@ -66,7 +66,7 @@ async def test_a_raw_volume_needs_no_kubelet_and_a_failed_lvextend_is_tried_agai
     own.host.before = fail
     await ask_for(cluster, "raw", "2Gi")
     await cluster.event("raw", "VolumeResizeFailed", "the disk is on fire")
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.spec.size == GIB)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.spec.size == GIB)
     own.host.before = lambda command: None
     await grown(cluster, "raw", 2 * GIB)
     assert own.volumes[name].size == 2 * GIB
@@ -81,7 +81,7 @@ async def test_a_file_system_that_has_not_grown_yet_grows_under_the_volumes_next
     for size in (2, 3):
         await ask_for(cluster, "p-0", f"{size}Gi")
         volume = await cluster.until(
-            PERSISTENT_VOLUMES, name, lambda it, size=size: it.capacity == size * GIB
+            PERSISTENT_VOLUMES, name, lambda x, size=size: x.capacity == size * GIB
         )
         assert volume.metadata.annotations[PRE_RESIZE_CAPACITY] == "1Gi"
     retain = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}
@@ -95,7 +95,7 @@ async def test_a_file_system_that_has_not_grown_yet_grows_under_the_volumes_next
     await grown(cluster, "next", 3 * GIB)
     assert volumes_on(cluster, node)[name].filesystem.size == 3 * GIB
     await cluster.until(
-        PERSISTENT_VOLUMES, name, lambda it: PRE_RESIZE_CAPACITY not in it.metadata.annotations
+        PERSISTENT_VOLUMES, name, lambda x: PRE_RESIZE_CAPACITY not in x.metadata.annotations
     )
 
 

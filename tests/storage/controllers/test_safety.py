@@ -25,7 +25,7 @@ async def used_volume(cluster, own, name="p", **options):
     volume = await bound(cluster, f"{name}-0")
     own.volumes[volume].tags.remove(BLANK)
     own.volumes[volume].content = "precious"
-    await cluster.until(DISK_VOLUMES, volume, lambda it: it.spec.provisioned and it.answered)
+    await cluster.until(DISK_VOLUMES, volume, lambda x: x.spec.provisioned and x.answered)
     return volume
 
 
@@ -45,10 +45,10 @@ async def test_a_retained_volume_outlives_its_claim_and_its_persistent_volume(cl
     await cluster.create(STORAGE_CLASSES, disks.storage_class("kept", reclaimPolicy="Retain"))
     name = await used_volume(cluster, own, storage_class="kept")
     await release(cluster)
-    await cluster.until(PERSISTENT_VOLUMES, name, lambda it: it.status.phase == "Released")
+    await cluster.until(PERSISTENT_VOLUMES, name, lambda x: x.status.phase == "Released")
     await cluster.kubectl("delete", "pv", name)
     await cluster.kubectl("delete", "diskvolume", name)
-    await cluster.until(NODE_STORAGES, own.name, lambda it: it.status.orphans == [f"ssd/{name}"])
+    await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.orphans == [f"ssd/{name}"])
     assert own.volumes[name].content == "precious"
 
 
@@ -56,11 +56,11 @@ async def test_a_switch_to_retain_saves_a_volume_whose_agent_has_not_begun(clust
     name = await used_volume(cluster, own)
     await own.kill()
     await release(cluster)
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.spec.removal)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.spec.removal)
     await set_policy(cluster, name, "Retain")
-    await cluster.until(DISK_VOLUMES, name, lambda it: not it.spec.removal)
+    await cluster.until(DISK_VOLUMES, name, lambda x: not x.spec.removal)
     own.start()
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.answered)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.answered)
     assert own.volumes[name].content == "precious"
     await set_policy(cluster, name, "Delete")
     await cluster.until_gone(PERSISTENT_VOLUMES, name)
@@ -75,12 +75,12 @@ async def test_deleting_the_persistent_volume_before_its_claim_leaks_nothing(clu
     assert own.volumes == {}
 
 
-async def test_deleting_the_record_the_pool_the_node_or_the_crds_deletes_no_data(cluster, own):
+async def test_deleting_the_disk_volume_the_pool_the_node_or_the_crds_deletes_no_data(cluster, own):
     name = await used_volume(cluster, own)
     first = await cluster.client.get(DISK_VOLUMES, name)
     await cluster.kubectl("delete", f"diskvolume/{name}", "diskpool/ssd", f"node/{own.name}")
     await cluster.until(
-        DISK_VOLUMES, name, lambda it: it.uid != first.uid and it.status.phase == "Ready"
+        DISK_VOLUMES, name, lambda x: x.uid != first.uid and x.status.phase == "Ready"
     )
     for crd in await cluster.all(CRDS):
         await cluster.client.delete(CRDS, crd)
@@ -88,8 +88,8 @@ async def test_deleting_the_record_the_pool_the_node_or_the_crds_deletes_no_data
     await cluster.plane.install(cluster.client, all_crds())
     await own.register()
     await pools.ensure_pool(cluster.client, "ssd")
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.status.phase == "Ready")
-    await cluster.until(NODE_STORAGES, own.name, lambda it: it.status.free == "9Gi")
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.status.phase == "Ready")
+    await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.free == "9Gi")
     assert own.volumes[name].content == "precious"
     assert len(own.host.commands) == 1
 
@@ -131,7 +131,7 @@ async def test_a_claim_that_goes_before_its_volume_is_made_leaks_nothing(cluster
     assert own.volumes == {}
 
 
-async def test_a_failed_create_undoes_the_pods_other_volume_and_the_pod_goes_elsewhere(
+async def test_a_failed_create_rolls_back_the_pods_other_volume_and_the_pod_goes_elsewhere(
     cluster, own
 ):
     def fail_the_second(command):
@@ -167,7 +167,7 @@ async def test_a_volume_whose_wiping_has_begun_is_never_served_again(cluster, ow
     assert own.volumes == {}
 
 
-async def test_the_agent_wipes_nothing_on_an_order_that_its_persistent_volume_contradicts(
+async def test_the_agent_wipes_nothing_on_a_removal_that_its_persistent_volume_contradicts(
     cluster, own, operator
 ):
     name = await used_volume(cluster, own)
@@ -175,17 +175,17 @@ async def test_the_agent_wipes_nothing_on_an_order_that_its_persistent_volume_co
     await cluster.kubectl(
         "patch", "diskvolume", name, "--type=merge", '-p={"spec":{"removal":"Always"}}'
     )
-    await cluster.until(DISK_VOLUMES, name, lambda it: it.reason == "NotReleased")
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.reason == "NotReleased")
     await set_policy(cluster, name, "Retain")
     await release(cluster)
-    await cluster.until(PERSISTENT_VOLUMES, name, lambda it: it.status.phase == "Released")
+    await cluster.until(PERSISTENT_VOLUMES, name, lambda x: x.status.phase == "Released")
     await own.kill()
     await cluster.kubectl(
         "patch", "diskvolume", name, "--type=merge", '-p={"spec":{"pool":"changed"}}'
     )
     own.start()
-    record = await cluster.until(DISK_VOLUMES, name, lambda it: it.answered)
-    assert (record.reason, own.volumes[name].content) == ("NotReleased", "precious")
+    disk_volume = await cluster.until(DISK_VOLUMES, name, lambda x: x.answered)
+    assert (disk_volume.reason, own.volumes[name].content) == ("NotReleased", "precious")
 
 
 async def test_a_silent_agent_strands_no_pod_and_leaks_no_volume(cluster, own, operator):
@@ -205,8 +205,8 @@ async def test_a_silent_agent_strands_no_pod_and_leaks_no_volume(cluster, own, o
     own.host.after = lambda command: None
     own.start()
 
-    async def one_record():
+    async def one_disk_volume():
         return [each.spec.node for each in await cluster.all(DISK_VOLUMES)] == [healthy]
 
-    await eventually(one_record)
+    await eventually(one_disk_volume)
     assert (own.volumes, len(volumes_on(cluster, healthy))) == ({}, 1)

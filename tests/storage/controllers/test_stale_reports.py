@@ -17,7 +17,7 @@ from tests.support.caches import put
 async def test_no_disk_volume_is_made_that_would_outlive_its_content(cluster, content_is_gone):
     await foreign_kinds.install(cluster)
     cluster.wipe_afterwards(ALL_DISK_VOLUMES)
-    await foreign_kinds.ask_for_snapshot(cluster, "s", {"snapshotHandle": "snap-1"})
+    await foreign_kinds.create_snapshot(cluster, "s", {"snapshotHandle": "snap-1"})
     content = await cluster.client.get(SNAPSHOT_CONTENTS, "s")
     if content_is_gone:
         await cluster.client.delete(SNAPSHOT_CONTENTS, content)
@@ -31,7 +31,7 @@ async def test_no_disk_volume_is_made_that_would_outlive_its_content(cluster, co
         put(tracker.listers.storages, traps.ours("NodeStorage", "a", {}, status=status))
         tracker.listers.contents.assume(content)
         await Snapshotter(tracker, 60)._reconcile("s")
-    record = await cluster.client.find(DISK_VOLUMES, "snap-1")
-    # Generation 2 is the create's second write, so the order needed no write of its own.
-    made = record and (record.spec.removal, record.metadata.generation)
+    disk_volume = await cluster.client.find(DISK_VOLUMES, "snap-1")
+    # Generation 2 is the create's second write, so spec.removal needed no write of its own.
+    made = disk_volume and (disk_volume.spec.removal, disk_volume.metadata.generation)
     assert made == (None if content_is_gone else ("Always", 2))

@@ -1,4 +1,4 @@
-"""When an agent counts as silent and a node as suspended, on a clock that the test moves."""
+"""When an agent has timed out and a node as suspended, on a clock that the test moves."""
 
 import types
 
@@ -28,37 +28,39 @@ async def tracker(clock):
         yield tracker
 
 
-def silent(tracker, generation, answered, node="a"):
+def timed_out(tracker, generation, answered, node="a"):
     """Stores this state of one DiskVolume, which was created long ago."""
     spec = {"node": node, "pool": "ssd", "volumeGroup": "ssd", "size": disks.GIB}
     manifest = traps.ours("DiskVolume", "v", spec, status={"observedGeneration": answered})
     manifest = traps.aged(traps.edited(manifest, generation=generation))
-    return PvCreator(tracker, None, 60).is_silent(put(tracker.listers.records.cache, manifest))
+    return PvCreator(tracker, None, 60).agent_timed_out(
+        put(tracker.listers.records.cache, manifest)
+    )
 
 
-async def test_a_new_order_on_an_old_volume_gets_the_whole_timeout(tracker, clock):
-    assert not silent(tracker, generation=1, answered=0)
-    assert not silent(tracker, generation=1, answered=1)
+async def test_a_new_spec_on_an_old_volume_gets_the_whole_timeout(tracker, clock):
+    assert not timed_out(tracker, generation=1, answered=0)
+    assert not timed_out(tracker, generation=1, answered=1)
     clock.now = 500
-    assert not silent(tracker, generation=2, answered=1)
+    assert not timed_out(tracker, generation=2, answered=1)
     clock.now = 560
-    assert not silent(tracker, generation=2, answered=1)
+    assert not timed_out(tracker, generation=2, answered=1)
     clock.now = 561
-    assert silent(tracker, generation=2, answered=1)
-    assert not silent(tracker, generation=2, answered=2)
+    assert timed_out(tracker, generation=2, answered=1)
+    assert not timed_out(tracker, generation=2, answered=2)
 
 
-async def test_a_further_order_does_not_restart_the_wait_but_any_answer_does(tracker, clock):
-    assert not silent(tracker, generation=1, answered=0)
+async def test_a_further_spec_does_not_restart_the_wait_but_any_answer_does(tracker, clock):
+    assert not timed_out(tracker, generation=1, answered=0)
     clock.now = 61
-    assert silent(tracker, generation=2, answered=0)
-    assert not silent(tracker, generation=2, answered=1)
+    assert timed_out(tracker, generation=2, answered=0)
+    assert not timed_out(tracker, generation=2, answered=1)
 
 
 async def test_the_wait_starts_when_the_volume_has_a_node(tracker, clock):
-    assert not silent(tracker, generation=1, answered=0, node="")
+    assert not timed_out(tracker, generation=1, answered=0, node="")
     clock.now = 61
-    assert not silent(tracker, generation=2, answered=0)
+    assert not timed_out(tracker, generation=2, answered=0)
 
 
 async def test_a_second_failed_create_extends_the_suspension(tracker, clock):

@@ -1,4 +1,4 @@
-"""The ledger against a real sequence of events, seen late and in any order."""
+"""ClusterCapacity against a real sequence of events, seen late and in any order."""
 
 import pytest
 from hypothesis import given, settings
@@ -20,19 +20,19 @@ EXTENT, SIZE = 4, 100
 
 
 def ledger_of(**reserves):
-    ledger = ClusterCapacity()
+    capacity = ClusterCapacity()
     for name, reserve in reserves.items():
-        ledger.set_pool(name, Pool(name, (VolumeGroup("vg"),), reserve))
-    ledger.set_node("n", Node(ObjectMeta("n", labels={TOPOLOGY_LABEL: "n"})))
-    ledger.set_reports("n", [report({})])
-    return ledger
+        capacity.set_pool(name, Pool(name, (VolumeGroup("vg"),), reserve))
+    capacity.set_node("n", Node(ObjectMeta("n", labels={TOPOLOGY_LABEL: "n"})))
+    capacity.set_reports("n", [report({})])
+    return capacity
 
 
 def report(volumes):
     return GroupReport("vg", SIZE, SIZE - sum(volumes.values()), EXTENT, dict(volumes))
 
 
-def record(name, size, removal=None):
+def disk_volume(name, size, removal=None):
     return DiskVolume(ObjectMeta(name), spec=DiskVolumeSpec("n", "a", "vg", size, removal=removal))
 
 
@@ -45,56 +45,56 @@ steps = st.lists(st.integers(1, 30), min_size=1, max_size=3) | st.sampled_from(
 @settings(max_examples=300)
 @given(st.lists(steps, min_size=20, max_size=80))
 def test_what_is_admitted_can_always_be_made_and_in_the_end_every_byte_is_found(history):
-    ledger, lvm = ledger_of(a=0), {}
+    capacity, lvm = ledger_of(a=0), {}
     held, recorded, doomed, reports = [], {}, [], []
     for number, step in enumerate(
         [*history, *["record", "create", "remove"] * 60, "report", *["deliver"] * 81]
     ):
         unmade = [name for name in recorded if name not in lvm and name not in doomed]
         if isinstance(step, list):
-            needs = [
+            requests = [
                 VolumeRequest(f"v{number}-{index}", "a", size) for index, size in enumerate(step)
             ]
-            if ledger.fits("n", needs):
-                ledger.hold("n", needs)
-                held += needs
+            if capacity.fits("n", requests):
+                capacity.hold("n", requests)
+                held += requests
         elif step == "record" and held:
-            need = held.pop(0)
-            recorded[need.volume] = -(-need.size // EXTENT) * EXTENT
-            ledger.set_volume(None, record(need.volume, recorded[need.volume]))
-            ledger.release([need.volume])
+            request = held.pop(0)
+            recorded[request.volume] = -(-request.size // EXTENT) * EXTENT
+            capacity.set_volume(None, disk_volume(request.volume, recorded[request.volume]))
+            capacity.release([request.volume])
         elif step == "create" and unmade:
             lvm[unmade[0]] = recorded[unmade[0]]
             assert sum(lvm.values()) <= SIZE
         elif step == "delete" and (alive := [name for name in lvm if name not in doomed]):
             doomed.append(alive[0])
-            ledger.set_volume(None, record(alive[0], lvm[alive[0]], "Always"))
+            capacity.set_volume(None, disk_volume(alive[0], lvm[alive[0]], "Always"))
         elif step == "remove" and doomed:
             name = doomed.pop(0)
-            ledger.set_volume(record(name, recorded.pop(name), "Always"), None)
+            capacity.set_volume(disk_volume(name, recorded.pop(name), "Always"), None)
             del lvm[name]
         elif step == "report":
             reports.append(report(lvm))
         elif step == "deliver" and reports:
-            ledger.set_reports("n", [reports.pop(0)])
-    assert ledger.free("n", "a") == SIZE - sum(lvm.values())
+            capacity.set_reports("n", [reports.pop(0)])
+    assert capacity.free("n", "a") == SIZE - sum(lvm.values())
 
 
 def test_pools_on_one_group_are_summed_under_the_larger_reserve():
-    ledger = ledger_of(a=0, b=20)
-    assert ledger.spare("n", [VolumeRequest("x", "a", 37), VolumeRequest("y", "b", 40)]) == 0
-    assert ledger.spare("n", [VolumeRequest("x", "a", 41), VolumeRequest("y", "b", 40)]) == -4
-    assert ledger.spare("n", [VolumeRequest("x", "other", 1)]) is None
+    capacity = ledger_of(a=0, b=20)
+    assert capacity.spare("n", [VolumeRequest("x", "a", 37), VolumeRequest("y", "b", 40)]) == 0
+    assert capacity.spare("n", [VolumeRequest("x", "a", 41), VolumeRequest("y", "b", 40)]) == -4
+    assert capacity.spare("n", [VolumeRequest("x", "other", 1)]) is None
 
 
 def test_a_hold_keeps_others_out_and_never_its_own_claim():
-    ledger, need = ledger_of(a=0), VolumeRequest("x", "a", 80)
-    ledger.hold("n", [need])
-    assert (ledger.fits("n", [need]), ledger.fits("n", [VolumeRequest("y", "a", 24)])) == (
+    capacity, request = ledger_of(a=0), VolumeRequest("x", "a", 80)
+    capacity.hold("n", [request])
+    assert (capacity.fits("n", [request]), capacity.fits("n", [VolumeRequest("y", "a", 24)])) == (
         True,
         False,
     )
-    assert (ledger.free("n", "a"), ledger.offer("n", "a")) == (20, 80)
+    assert (capacity.free("n", "a"), capacity.offer("n", "a")) == (20, 80)
 
 
 def pending(change, node, size):
@@ -115,20 +115,20 @@ def pending(change, node, size):
 def test_a_pending_change_reserves_its_space_until_it_is_cancelled(
     change, node, reserved, cancelled
 ):
-    ledger, announced = ledger_of(a=0), pending(change, node, 20)
-    ledger.set_volume(None, announced)
-    assert ledger.free("n", "a") == SIZE - reserved
-    ledger.set_volume(announced, DiskVolume(ObjectMeta("x"), spec=announced.spec))
-    assert ledger.free("n", "a") == SIZE - cancelled
+    capacity, announced = ledger_of(a=0), pending(change, node, 20)
+    capacity.set_volume(None, announced)
+    assert capacity.free("n", "a") == SIZE - reserved
+    capacity.set_volume(announced, DiskVolume(ObjectMeta("x"), spec=announced.spec))
+    assert capacity.free("n", "a") == SIZE - cancelled
 
 
 def test_a_volume_that_may_exist_unreported_counts_until_the_agent_has_removed_it():
-    ledger, ordered = ledger_of(a=0), record("x", 80, "IfUnused")
-    ledger.set_volume(None, ordered)
-    assert ledger.free("n", "a") == 20
+    capacity, removing = ledger_of(a=0), disk_volume("x", 80, "IfUnused")
+    capacity.set_volume(None, removing)
+    assert capacity.free("n", "a") == 20
     removed = DiskVolumeStatus(phase="Removed")
-    ledger.set_volume(ordered, DiskVolume(ordered.metadata, spec=ordered.spec, status=removed))
-    assert ledger.free("n", "a") == SIZE
+    capacity.set_volume(removing, DiskVolume(removing.metadata, spec=removing.spec, status=removed))
+    assert capacity.free("n", "a") == SIZE
 
 
 def test_a_node_uses_the_first_entry_that_selects_it():

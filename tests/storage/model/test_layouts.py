@@ -1,4 +1,4 @@
-"""What thin, striped and mirrored volumes cost in the ledger."""
+"""What thin, striped and mirrored volumes take from a volume group."""
 
 import pytest
 from hypothesis import given
@@ -29,12 +29,12 @@ def group(*free, **fields):
     return GroupReport("vg", 100 * len(free), sum(free), 4, disks=disks, **fields)
 
 
-def ledger_of(report, **spec):
-    ledger = ClusterCapacity()
-    ledger.set_pool("p", pool(**spec))
-    ledger.set_node("n", Node(ObjectMeta("n", labels={TOPOLOGY_LABEL: "n"})))
-    ledger.set_reports("n", [report])
-    return ledger
+def capacity_of(report, **spec):
+    capacity = ClusterCapacity()
+    capacity.set_pool("p", pool(**spec))
+    capacity.set_node("n", Node(ObjectMeta("n", labels={TOPOLOGY_LABEL: "n"})))
+    capacity.set_reports("n", [report])
+    return capacity
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def ledger_of(report, **spec):
     ],
 )
 def test_the_largest_volume_depends_on_each_disk(spec, free, largest):
-    assert ledger_of(group(*free), **spec).free("n", "p") == largest
+    assert capacity_of(group(*free), **spec).free("n", "p") == largest
 
 
 @given(
@@ -58,32 +58,32 @@ def test_the_largest_volume_depends_on_each_disk(spec, free, largest):
     st.lists(st.integers(1, 60), max_size=4),
 )
 def test_exactly_what_is_called_free_fits(spec, free, earlier):
-    ledger = ledger_of(group(*free, thin_pools=[ThinPoolReport("tp", 40)]), **spec)
+    capacity = capacity_of(group(*free, thin_pools=[ThinPoolReport("tp", 40)]), **spec)
     for index, size in enumerate(earlier):
-        if ledger.fits("n", needs := [VolumeRequest(f"v{index}", "p", size)]):
-            ledger.hold("n", needs)
-    largest = ledger.free("n", "p")
-    assert not largest or ledger.fits("n", [VolumeRequest("x", "p", largest)])
-    assert not ledger.fits("n", [VolumeRequest("x", "p", largest + 1)])
+        if capacity.fits("n", requests := [VolumeRequest(f"v{index}", "p", size)]):
+            capacity.hold("n", requests)
+    largest = capacity.free("n", "p")
+    assert not largest or capacity.fits("n", [VolumeRequest("x", "p", largest)])
+    assert not capacity.fits("n", [VolumeRequest("x", "p", largest + 1)])
 
 
 def test_a_mirror_grows_on_its_own_disks():
     placements = {"v": VolumePlacement(Layout(copies=2), ["d0", "d1"])}
-    ledger = ledger_of(group(60, 20, 100, volumes={"v": 36}, placements=placements), raid1={})
-    record = DiskVolume(ObjectMeta("v"), spec=DiskVolumeSpec("n", "p", "vg", 36))
-    assert ledger.growth(record, 41) == (44, 56)
+    capacity = capacity_of(group(60, 20, 100, volumes={"v": 36}, placements=placements), raid1={})
+    disk_volume = DiskVolume(ObjectMeta("v"), spec=DiskVolumeSpec("n", "p", "vg", 36))
+    assert capacity.growth(disk_volume, 41) == (44, 56)
 
 
 def test_a_thin_pool_is_overcommitted_up_to_its_limit_and_not_when_near_full():
     def with_usage(data, metadata):
         thin_pool = ThinPoolReport("tp", 100, 50, data, 10, metadata)
-        return ledger_of(group(0, thin_pools=[thin_pool]), thin=THIN)
+        return capacity_of(group(0, thin_pools=[thin_pool]), thin=THIN)
 
     assert node_scoring.totals(with_usage(89, 7), "p") == node_scoring.PoolTotals(1, 250, 200, 200)
     for usage, said in (((90, 0), "90% of its data"), ((0, 8), "80% of its metadata")):
-        ledger, needs = with_usage(*usage), [VolumeRequest("x", "p", 4)]
-        assert (ledger.fits("n", needs), ledger.offer("n", "p")) == (False, 0)
-        assert said in node_scoring.why_no_room(ledger, ["n"], needs)
+        capacity, requests = with_usage(*usage), [VolumeRequest("x", "p", 4)]
+        assert (capacity.fits("n", requests), capacity.offer("n", "p")) == (False, 0)
+        assert said in node_scoring.why_no_room(capacity, ["n"], requests)
     assert thin.near_full(ThinPoolReport("inactive", 100)) is None
 
 
@@ -113,32 +113,32 @@ CHANGES = st.tuples(st.sampled_from("hrmslp"), st.sampled_from("abc"), st.intege
 
 
 @given(st.sampled_from([{}, {"reserve": 9}, {"raid1": {}}]), st.lists(CHANGES, max_size=12), SIZES)
-def test_asking_all_nodes_at_once_gives_what_each_would_answer(spec, changes, sizes):
-    ledger, names = ClusterCapacity(), list("abcd")
-    ledger.set_pool("p", pool(**spec))
+def test_spares_equals_spare_for_each_node(spec, changes, sizes):
+    capacity, names = ClusterCapacity(), list("abcd")
+    capacity.set_pool("p", pool(**spec))
     for name in "abc":
-        ledger.set_node(name, Node(ObjectMeta(name, labels={TOPOLOGY_LABEL: name})))
-        ledger.set_reports(name, [group(100, 80)])
-    needs = [VolumeRequest(f"v{index}", "p", size) for index, size in enumerate(sizes)]
+        capacity.set_node(name, Node(ObjectMeta(name, labels={TOPOLOGY_LABEL: name})))
+        capacity.set_reports(name, [group(100, 80)])
+    requests = [VolumeRequest(f"v{index}", "p", size) for index, size in enumerate(sizes)]
     for change, name, number in changes:
-        if change == "h" and ledger.node_pools(name):
-            ledger.hold(name, [VolumeRequest(f"v{number}", "p", 10)], tentative=number % 2 == 0)
+        if change == "h" and capacity.node_pools(name):
+            capacity.hold(name, [VolumeRequest(f"v{number}", "p", 10)], tentative=number % 2 == 0)
         elif change == "r":
-            ledger.release([f"v{number}"])
+            capacity.release([f"v{number}"])
         elif change == "m":
-            ledger.set_reports(name, [group(80, 80, volumes={f"v{number}": 20})])
+            capacity.set_reports(name, [group(80, 80, volumes={f"v{number}": 20})])
         elif change == "s":
-            ledger.suspend(name, "a test", number > 1)
+            capacity.suspend(name, "a test", number > 1)
         elif change == "l":
-            ledger.set_node(name, None)
+            capacity.set_node(name, None)
         elif change == "p":
-            ledger.set_pool("p", pool(**spec) if number else None)
-        spares = [ledger.spare(each, needs) for each in names]
-        assert ledger.spares(names, needs) == spares
-        assert set(ledger.balances("p")) == {x for x in names if ledger.node_pools(x)}
-        roomy = {x: n for x, n in zip(names, spares, strict=True) if n is not None and n >= 0}
-        for scoring in ("spread", "pack") if roomy else ():
+            capacity.set_pool("p", pool(**spec) if number else None)
+        spares = [capacity.spare(each, requests) for each in names]
+        assert capacity.spares(names, requests) == spares
+        assert set(capacity.pool_capacities("p")) == {x for x in names if capacity.node_pools(x)}
+        fitting = {x: n for x, n in zip(names, spares, strict=True) if n is not None and n >= 0}
+        for scoring in ("spread", "pack") if fitting else ():
             assert (
-                node_scoring.best(roomy, scoring)
-                == node_scoring.best_first(ledger, names, needs, scoring)[0]
+                node_scoring.best(fitting, scoring)
+                == node_scoring.best_first(capacity, names, requests, scoring)[0]
             )

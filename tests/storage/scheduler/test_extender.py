@@ -34,7 +34,7 @@ async def scores(operator, pod, nodes):
     return [each["Score"] for each in await call(operator, "prioritize", pod, nodes)]
 
 
-async def pod_asking(cluster, operator, name, nodes, *sizes):
+async def pod_with_claims(cluster, operator, name, nodes, *sizes):
     """A pod that is never created, once the operator knows its claims."""
     claims = [f"{name}-{index}" for index in range(len(sizes))]
     for each, size in zip(claims, sizes, strict=True):
@@ -62,7 +62,7 @@ async def test_filter_on_the_sum_and_score_by_free_space(cluster, scoring, expec
     ).until_leading()
     standby = await cluster.start_operator("--parts=disks").until_ready()
     nodes = [await add_machine(cluster, ssd=size) for size in (3, 4, 100, 5000)]
-    pod = await pod_asking(cluster, standby, "p", nodes, "2Gi", "2Gi")
+    pod = await pod_with_claims(cluster, standby, "p", nodes, "2Gi", "2Gi")
     for operator in (leader, standby):
         reply = await call(operator, "filter", pod, [*nodes, "diskless"])
         assert reply["NodeNames"] == nodes[1:]
@@ -84,7 +84,7 @@ async def test_filter_on_the_sum_and_score_by_free_space(cluster, scoring, expec
 
 async def test_pods_that_have_passed_count_until_their_node_is_known(cluster, operator):
     nodes = [await add_machine(cluster, ssd=size) for size in (5, 4)]
-    pods = [await pod_asking(cluster, operator, name, nodes, "3Gi") for name in "abcd"]
+    pods = [await pod_with_claims(cluster, operator, name, nodes, "3Gi") for name in "abcd"]
     offered = [(await call(operator, "filter", pod, nodes))["NodeNames"] for pod in pods]
     assert offered == [nodes, nodes[:1], nodes[1:], []]
 
@@ -96,7 +96,7 @@ async def test_pods_that_have_passed_count_until_their_node_is_known(cluster, op
 
 async def test_whole_nodes_come_back_as_nodes_and_nonsense_is_a_bad_request(cluster, operator):
     node = await add_machine(cluster, ssd=4)
-    pod = await pod_asking(cluster, operator, "p", [node], "1Gi")
+    pod = await pod_with_claims(cluster, operator, "p", [node], "1Gi")
     items = [{"metadata": {"name": name}, "spec": {"unknown": 1}} for name in (node, "other")]
     url = f"{operator.url}/scheduler/filter"
     async with aiohttp.request(
@@ -137,7 +137,7 @@ async def test_only_marked_pods_reach_it_and_all_are_scheduled_while_it_is_down(
     }
     await cluster.create(WEBHOOKS, {"metadata": {"name": "elbowroom"}, "webhooks": [hook]})
     await add_machine(cluster, cpu="64", ssd=3)
-    roomy = await add_machine(cluster, ssd=8)
+    fitting = await add_machine(cluster, ssd=8)
 
     plain = await cluster.create(PODS, disks.pod("plain"))
     await node_running(cluster, "plain")
@@ -145,7 +145,7 @@ async def test_only_marked_pods_reach_it_and_all_are_scheduled_while_it_is_down(
     assert await operator.metric("elbowroom_disk_extender_pods_total") == 0
     marked = await submit(cluster, "marked", "2Gi", "2Gi", cpu="1")
     assert marked.spec.containers[0].resources.requests == {"cpu": "1", MARK: "0"}
-    assert await node_running(cluster, "marked") == roomy
+    assert await node_running(cluster, "marked") == fitting
     assert await operator.metric("elbowroom_disk_extender_pods_total") >= 1
 
     # Another operator provisions, and nothing answers at the extender's or the webhook's address.
@@ -153,4 +153,4 @@ async def test_only_marked_pods_reach_it_and_all_are_scheduled_while_it_is_down(
     scheduler([control_plane.extender(operator.url)])
     cluster.start_operator("--parts=disks")
     await submit(cluster, "unmarked", "2Gi", "2Gi")
-    assert await node_running(cluster, "unmarked") == roomy
+    assert await node_running(cluster, "unmarked") == fitting

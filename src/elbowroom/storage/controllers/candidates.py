@@ -1,4 +1,4 @@
-"""The nodes that a pod's volumes may go to, when the choice is ours and not the scheduler's."""
+"""Finds the nodes that a pod's volumes may go to, when the operator chooses the node."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,89 +18,84 @@ from elbowroom.storage.model.pending_claims import PendingClaim, requests_of
 from elbowroom.storage.model.volume_requests import volume_name
 
 # Adding up a node's pods is slow, and the scheduler has the last word anyway.
-_MOST_EXAMINED = 50
+_MAX_NODES_FILTERED = 50
 # In an index by namespace, for the terms with a namespaceSelector. No namespace has this name.
 _BY_SELECTOR = "*"
 
 
 class CandidateNodes:
     def __init__(self, tracker: CapacityTracker, scoring: node_scoring.Scoring) -> None:
-        self._tracker = tracker
+        self._listers = tracker.listers
+        self._capacity = tracker.capacity
         self._scoring = scoring
         indexes = index_pods(tracker.listers.pods)
-        self._pods_on, self._unscheduled, self._in_namespace, self._avoiding = indexes
+        self._pods_on, self._unscheduled, self._in_namespace, self._anti_affine = indexes
 
     def allowed(self, pod: Pod | None) -> Iterator[str]:
-        """By the pod's own rules, and by where its other volumes are."""
-        listers, nodes = self._tracker.listers, self._tracker.capacity.nodes
+        """Yield the nodes that the pod's selectors, tolerations and other volumes allow."""
+        listers, nodes = self._listers, self._capacity.nodes
         if pod is None:
             # Any pod can follow a volume to an untainted node, so those go first.
-            takes = _takes_any_pod if any(map(_takes_any_pod, nodes())) else _is_open
+            takes = _takes_any_pod if any(map(_takes_any_pod, nodes())) else _is_schedulable
             return (node.name for node in nodes() if takes(node))
         if pod.spec.node_name:
             return iter([pod.spec.node_name])
         claims = listers.claims_of(pod)
-        volumes = (listers.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
-        pins = [pin for each in volumes if each and (pin := volume_affinity.required(each))]
-        wants = listers.wants(claims, self._tracker.capacity)
-        placed = {want.record.spec.node for want in wants if want.record}
+        pvs = (listers.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
+        selectors = [x for pv in pvs if pv and (x := volume_affinity.required(pv))]
+        pending = listers.pending_claims(claims, self._capacity)
+        placed = {each.disk_volume.spec.node for each in pending if each.disk_volume}
         return (
             node.name
             for node in nodes()
             if placed <= {node.name}
             and placement.may_run_on(pod.spec, node)
-            and all(pin.matches(node.name, node.metadata.labels) for pin in pins)
+            and all(selector.matches(node.name, node.metadata.labels) for selector in selectors)
         )
 
-    def any_has_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> bool:
-        needs = requests_of(wants)
-        return any(self._tracker.capacity.fits(node, needs) for node in self.allowed(pod))
+    def any_fits(self, pod: Pod | None, pending: Sequence[PendingClaim]) -> bool:
+        requests = requests_of(pending)
+        return any(self._capacity.fits(node, requests) for node in self.allowed(pod))
 
-    def with_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> list[str]:
-        return node_scoring.best_first(
-            self._tracker.capacity, self.allowed(pod), requests_of(wants), self._scoring
-        )
+    def fitting_nodes(self, pod: Pod | None, pending: Sequence[PendingClaim]) -> list[str]:
+        requests = requests_of(pending)
+        return node_scoring.best_first(self._capacity, self.allowed(pod), requests, self._scoring)
 
-    def first_that_can_run(self, pod: Pod, names: Sequence[str], passed: set[str]) -> str | None:
-        """Return the first node that passes the scheduler's filters. Add the others to `passed`."""
-        pending, coming = PendingPod(PodInfo.of(pod)), self._coming(pod)
-        topology = self._topology(pod, coming)
-        for name in [each for each in names if each not in passed][:_MOST_EXAMINED]:
-            if node := self._tracker.listers.nodes.get(name):
+    def first_that_can_run(self, pod: Pod, names: Sequence[str], rejected: set[str]) -> str | None:
+        """Return the first node that passes the scheduler's filters. Add others to `rejected`."""
+        pending, expected = PendingPod(PodInfo.of(pod)), self._expected_pods(pod)
+        topology = self._topology(pod, expected)
+        for name in [each for each in names if each not in rejected][:_MAX_NODES_FILTERED]:
+            if node := self._listers.nodes.get(name):
                 # kube-scheduler preempts pods of lower priority, so those take no capacity.
-                others = (*self._pods_on[name], *coming.get(name, ()))
+                others = (*self._pods_on[name], *expected.get(name, ()))
                 staying = (x for x in others if not pending.pod_info.preempts(x))
                 node_info = NodeInfo.of(node, staying, uses_pod_cidr=False)
                 if not framework.first_failure(pending, node_info, topology):
                     return name
-            passed.add(name)
+            rejected.add(name)
         return None
 
-    def why_no_room(self, pod: Pod | None, wants: Sequence[PendingClaim]) -> str:
-        return node_scoring.why_no_room(
-            self._tracker.capacity, list(self.allowed(pod)), requests_of(wants)
-        )
+    def why_no_room(self, pod: Pod | None, pending: Sequence[PendingClaim]) -> str:
+        nodes = list(self.allowed(pod))
+        return node_scoring.why_no_room(self._capacity, nodes, requests_of(pending))
 
-    def _coming(self, pod: Pod) -> dict[str, list[Pod]]:
-        """By node: the other pods that are not scheduled yet, and that a volume ties to it."""
-        listers, coming = self._tracker.listers, defaultdict(list)
+    def _expected_pods(self, pod: Pod) -> dict[str, list[Pod]]:
+        """Return, by node, the other unscheduled pods that a volume ties to that node."""
+        listers, capacity, expected = self._listers, self._capacity, defaultdict(list)
         for other in self._unscheduled[True]:
             for claim in listers.claims_of(other) if other.uid != pod.uid else ():
-                record = listers.records.get(claim.spec.volume_name or volume_name(claim))
-                if (
-                    node := record.spec.node
-                    if record
-                    else self._tracker.capacity.held_on(volume_name(claim))
-                ):
-                    coming[node].append(other)
+                volume = listers.records.get(claim.spec.volume_name or volume_name(claim))
+                if node := volume.spec.node if volume else capacity.held_on(volume_name(claim)):
+                    expected[node].append(other)
                     break
-        return coming
+        return expected
 
-    def _topology(self, pod: Pod, coming: dict[str, list[Pod]]) -> PodTopology:
+    def _topology(self, pod: Pod, expected: dict[str, list[Pod]]) -> PodTopology:
         """Count only the pods that this pod's rules can match, or whose rules can match it."""
-        listers, namespace = self._tracker.listers, pod.metadata.namespace
+        listers, namespace = self._listers, pod.metadata.namespace
         topology = PodTopology(pod, self._namespace_labels)
-        others = [*self._avoiding[namespace], *self._avoiding[_BY_SELECTOR]]
+        others = [*self._anti_affine[namespace], *self._anti_affine[_BY_SELECTOR]]
         for term in (*pod_topology.affinity_terms(pod), *pod_topology.anti_affinity_terms(pod)):
             others += self._in_scope_of(term, pod)
         if topology.spread_keys:
@@ -108,14 +103,14 @@ class CandidateNodes:
             for each in listers.nodes:
                 topology.count_node(each, 1)
         placed = [(x.spec.node_name, x) for x in {other.key: other for other in others}.values()]
-        placed += [(name, other) for name, waiting in coming.items() for other in waiting]
+        placed += [(name, other) for name, waiting in expected.items() for other in waiting]
         for name, other in placed:
             if (node := listers.nodes.get(name)) and not other.status.finished:
                 topology.count_pod(other, node, 1)
         return topology
 
     def _in_scope_of(self, term: PodAffinityTerm, holder: Pod) -> Iterable[Pod]:
-        listers, names = self._tracker.listers, set(_named_namespaces(term, holder))
+        listers, names = self._listers, set(_named_namespaces(term, holder))
         if (selector := term.namespace_selector) is not None:
             if listers.namespaces.forbidden:
                 return listers.pods
@@ -123,20 +118,20 @@ class CandidateNodes:
         return (pod for name in names for pod in self._in_namespace[name])
 
     def _namespace_labels(self, name: str) -> Labels:
-        found = self._tracker.listers.namespaces.get(name)
+        found = self._listers.namespaces.get(name)
         return found.metadata.labels if found else pod_topology.implied_namespace_labels(name)
 
 
-def _is_open(node: Node) -> bool:
+def _is_schedulable(node: Node) -> bool:
     return node.ready and not node.spec.unschedulable
 
 
 def _takes_any_pod(node: Node) -> bool:
-    return _is_open(node) and placement.may_run_on(PodSpec(), node)
+    return _is_schedulable(node) and placement.may_run_on(PodSpec(), node)
 
 
 def index_pods(pods: Store[Pod]) -> list[Index[Pod]]:
-    """Best called before the pods are loaded: later it blocks for a pass over them all."""
+    """Add the indexes. Call this before the pods are loaded, or it blocks for a pass over all."""
     keys = (node_of, _awaits_a_node_with_claims, _namespace_of, _namespaces_avoided)
     return [pods.index(each) for each in keys]
 
@@ -156,7 +151,7 @@ def _named_namespaces(term: PodAffinityTerm, holder: Pod) -> Sequence[str]:
 
 
 def _namespaces_avoided(pod: Pod) -> list[str]:
-    """For a pod that has a node: the namespaces in which its anti-affinity can match pods."""
+    """Return the namespaces in which a scheduled pod's anti-affinity can match pods."""
     names: list[str] = []
     for term in pod_topology.anti_affinity_terms(pod) if pod.spec.node_name else ():
         names += _named_namespaces(term, pod)

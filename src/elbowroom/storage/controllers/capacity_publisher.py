@@ -1,4 +1,4 @@
-"""Tells the scheduler, through CSIStorageCapacity, the largest claim that each node can take."""
+"""Publishes, as CSIStorageCapacity, the largest volume that each node can take."""
 
 import hashlib
 
@@ -12,7 +12,7 @@ from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.listers import CAPACITY_LABELS
 
 _NODE = f"{DRIVER}/node"
-# Long enough to merge the steps of one admission, and far shorter than the scheduler's retry.
+# Long enough to merge the steps of one provisioning, and far shorter than the scheduler's retry.
 _DELAY_SECONDS = 0.1
 
 
@@ -28,32 +28,29 @@ class CapacityPublisher:
         self._controller = Controller("disk-capacity", self._reconcile, workers=8)
 
     async def run(self) -> None:
-        self._tracker.listeners.append(self._wake)
+        self._tracker.listeners.append(self._enqueue)
         async with (
             self._listers.classes.subscribed_async(self._on_class),
             self._listers.capacities.subscribed_async(self._on_capacity),
         ):
             await self._controller.run()
 
-    def _wake(self, node: str) -> None:
+    def _enqueue(self, node: str) -> None:
         self._controller.queue.add_after(node, _DELAY_SECONDS)
 
     def _on_class(self, old: StorageClass | None, new: StorageClass | None) -> None:
-        storage_class = new or old
-        if storage_class and storage_class.provisioner == DRIVER:
+        if (storage_class := new or old) and storage_class.provisioner == DRIVER:
             for node in self._tracker.capacity.nodes():
-                self._wake(node.name)
+                self._enqueue(node.name)
 
     def _on_capacity(self, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
         if capacity := new or old:
-            self._wake(_node_of(capacity)[0])
+            self._enqueue(_node_of(capacity)[0])
 
     async def _reconcile(self, node: str) -> None:
-        listers, wanted = self._listers, []
+        listers, capacity, wanted = self._listers, self._tracker.capacity, []
         if storage := listers.storages.get(node):
-            sizes = storage_capacities.largest_volumes(
-                self._tracker.capacity, node, listers.classes
-            )
+            sizes = storage_capacities.largest_volumes(capacity, node, listers.classes)
             wanted = [self._manifest(storage, *each) for each in sizes]
         client = self._tracker.client
         await storage_capacities.sync(client, listers.capacities, self._published[node], wanted)

@@ -1,15 +1,14 @@
-"""Lets the deleted source of a copy go once no claim waits for it.
+"""Lets the deleted source of a clone or restore go once no PVC waits for it.
 
-We put no finalizer on a source. Others do, and do not always take it off again:
+We put no finalizer on a source. Others do, and do not always remove it:
 
-- The snapshot controller keeps a deleted VolumeSnapshot while a claim waits for it, and looks at it
+- The snapshot controller keeps a deleted VolumeSnapshot while a PVC waits for it, and looks at it
   again only when it changes, or after 15 minutes.
-- The stock provisioner leaves its finalizer on a cloned claim until that claim is deleted, by when
-  this operator may have taken its place.
+- external-provisioner leaves its finalizer on a cloned PVC until that PVC is deleted, by when this
+  operator may have taken its place.
 """
 
 import contextlib
-import uuid
 from typing import Any
 
 from elbowroom.api.diskpool import DRIVER
@@ -17,31 +16,28 @@ from elbowroom.kube import errors
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.finalizers import set_finalizer
-from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.snapshots import VOLUME_SNAPSHOTS, VolumeSnapshot
 from elbowroom.kube.objects.storage import CLAIMS, PersistentVolumeClaim
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import awaited_source, handle_of, source_key
-from elbowroom.storage.controllers.node_hints import RECHECK
+from elbowroom.storage.controllers.listers import awaited_source, source_key
+from elbowroom.storage.controllers.node_hints import Rechecks
+from elbowroom.storage.model.persistent_volume import handle_of
 
 PROVISIONER_FINALIZERS = {
     CLAIMS.kind: "provisioner.storage.kubernetes.io/cloning-protection",
     VOLUME_SNAPSHOTS.kind: "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection",
 }
 SNAPSHOT_CONTROLLER_FINALIZER = "snapshot.storage.kubernetes.io/volumesnapshot-as-source-protection"
-# The snapshot controller needs no nudge unless a claim waited, and may see that claim change late.
-_NUDGE_DELAYS = (2, 8, 30)
 
 
 class SourceReleaser:
-    """Its keys are `KIND NAMESPACE/NAME`."""
+    """Reconciles the keys `KIND NAMESPACE/NAME`."""
 
     def __init__(self, tracker: CapacityTracker) -> None:
         self._tracker = tracker
         self._listers = tracker.listers
         self._controller = Controller("disk-sources", self._reconcile, workers=4)
-        # By key: how many nudges the snapshot has had, and when the next is due.
-        self._nudges: dict[str, tuple[int, float]] = {}
+        self._rechecks: dict[str, Rechecks] = {}
 
     async def run(self) -> None:
         async with (
@@ -68,30 +64,20 @@ class SourceReleaser:
         cache: Cache[Any] = listers.claims if kind == CLAIMS.kind else listers.snapshots
         source = cache.get(name)
         if not (source and source.terminating and self._is_ours(source)) or listers.awaiting[key]:
-            self._nudges.pop(key, None)
+            self._rechecks.pop(key, None)
             return None
         with contextlib.suppress(errors.NotFound):
             finalizer = PROVISIONER_FINALIZERS[kind]
             await set_finalizer(self._tracker.client, cache, source, finalizer, False)
             if kind != CLAIMS.kind and SNAPSHOT_CONTROLLER_FINALIZER in source.metadata.finalizers:
-                return await self._nudge(key, source)
+                # The snapshot controller may see the waiting PVC change late, so this repeats.
+                rechecks = self._rechecks.setdefault(key, Rechecks())
+                return await rechecks.request(self._tracker, VOLUME_SNAPSHOTS, source)
         return None
 
     def _is_ours(self, source: PersistentVolumeClaim | VolumeSnapshot) -> bool:
         if isinstance(source, PersistentVolumeClaim):
-            volume = self._listers.persistent_volumes.get(source.spec.volume_name)
-            return bool(volume and handle_of(volume))
+            pv = self._listers.persistent_volumes.get(source.spec.volume_name)
+            return bool(pv and handle_of(pv))
         content = self._listers.contents.get(source.status.bound_volume_snapshot_content_name)
         return bool(content and content.spec.driver == DRIVER)
-
-    async def _nudge(self, key: str, snapshot: Object) -> float | None:
-        now = self._tracker.monotonic()
-        count, due = self._nudges.setdefault(key, (0, now + _NUDGE_DELAYS[0]))
-        if count == len(_NUDGE_DELAYS):
-            return None
-        if now < due:
-            return due - now
-        patch = {"metadata": {"annotations": {RECHECK: uuid.uuid4().hex[:8]}}}
-        await self._tracker.client.patch(VOLUME_SNAPSHOTS, snapshot, patch)
-        self._nudges[key] = count + 1, now + _NUDGE_DELAYS[min(count + 1, len(_NUDGE_DELAYS) - 1)]
-        return 0

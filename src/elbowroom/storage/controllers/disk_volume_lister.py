@@ -1,4 +1,4 @@
-"""The DiskVolumes that have a node. The controllers see no others."""
+"""Lists the DiskVolumes that have a node. The controllers see no others."""
 
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -33,8 +33,8 @@ class DiskVolumeLister:
         return self.cache.subscribed_async(_filtered(handler))
 
 
-def _with_node(record: DiskVolume | None) -> DiskVolume | None:
-    return record if record and record.spec.node else None
+def _with_node(volume: DiskVolume | None) -> DiskVolume | None:
+    return volume if volume and volume.spec.node else None
 
 
 def _filtered(handler: Handler[DiskVolume]) -> Handler[DiskVolume]:

@@ -1,53 +1,76 @@
-"""Leads the scheduler to a node on which all of a pod's claims fit, with no scheduler setting.
+"""Leads an unconfigured kube-scheduler to a node on which all of a pod's PVCs fit.
 
-While one unbound claim names a node, only that node passes the scheduler's filter. So we name a
-node on one claim, as a hint. The scheduler names it on the others only if the pod can run there
-too, and that is the signal to create the volumes.
+While one unbound PVC has the selected-node annotation, only that node passes the scheduler's
+filter. So we annotate one PVC, as a hint. The scheduler annotates the others only if the pod can
+run there too, and that is the signal to create the volumes.
 """
 
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from elbowroom.api.common import GROUP
 from elbowroom.kube.managers import writers_of
+from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.pod import Pod, PodCondition
 from elbowroom.kube.objects.storage import CLAIMS, SELECTED_NODE, PersistentVolumeClaim
+from elbowroom.kube.resource import Resource
 from elbowroom.storage import metrics
 from elbowroom.storage.controllers.candidates import CandidateNodes
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.model import node_scoring
+from elbowroom.storage.model.node_scoring import describe
 from elbowroom.storage.model.pending_claims import PendingClaim, requests_of
 
-# On a claim: the node that we, not the scheduler, selected.
+# On a PVC: the node that we, not the scheduler, selected.
 HINT = f"{GROUP}/steered-to"
 # Longer than the scheduler's poll and its longest backoff together.
 HINT_SECONDS = 15
-# On a claim. Any change to a claim makes the scheduler try its pod again.
+# On a PVC or a VolumeSnapshot. Any change makes its controller look at the object again.
 RECHECK = f"{GROUP}/recheck"
-_NUDGE_DELAYS = (2, 8, 30)
+_RECHECK_DELAYS = (2, 8, 30)
+
+
+@dataclass
+class Rechecks:
+    """Makes another controller retry an object. Only three times: its wait may be justified."""
+
+    done: int = 0
+    due: float | None = None
+
+    async def request(
+        self, tracker: CapacityTracker, kind: Resource[Any], item: Object
+    ) -> float | None:
+        """Annotate the object if a try is due. Return the seconds until the next, if any."""
+        now = tracker.monotonic()
+        if self.due is not None and now >= self.due:
+            patch = {"metadata": {"annotations": {RECHECK: uuid.uuid4().hex[:8]}}}
+            await tracker.client.patch(kind, item, patch)
+            self.done, self.due = self.done + 1, None
+        if self.due is None and self.done < len(_RECHECK_DELAYS):
+            self.due = now + _RECHECK_DELAYS[self.done]
+        return None if self.due is None else self.due - now
 
 
 @dataclass
 class NodeSearch:
-    """Where the search for one pod's node has got to."""
+    """The state of the search for one pod's node."""
 
     node: str = ""
     since: float = 0
     # The scheduler's refusal from before `node` was named, for as long as it stands.
     old_refusal: PodCondition | None = None
-    passed: set[str] = field(default_factory=set)
-    nudges: int = 0
-    next_nudge: float | None = None
+    rejected: set[str] = field(default_factory=set)
+    rechecks: Rechecks = field(default_factory=Rechecks)
 
     def begin(self, node: str, pod: Pod, now: float) -> None:
         self.node, self.since, self.old_refusal = node, now, pod.refusal
 
     def is_refused(self, pod: Pod) -> bool:
-        """Whether the scheduler has tried `node` and said no. Other changes to the pod say nothing.
+        """Whether the scheduler has tried `node` and refused it.
 
-        It nominates the node if it preempts there, and from 1.35 also before it names the node
-        on the other claims.
+        A nomination of the node is no refusal. The scheduler nominates it when it preempts there,
+        and from 1.35 also before it annotates the other PVCs.
         """
         if pod.refusal is None:
             self.old_refusal = None
@@ -58,10 +81,10 @@ def is_hint(claim: PersistentVolumeClaim) -> bool:
     return bool(claim.selected_node) and claim.metadata.annotations.get(HINT) == claim.selected_node
 
 
-def confirmed_node(wants: Sequence[PendingClaim]) -> str | None:
-    """The node that every claim names, at least one of them by the scheduler's choice."""
-    nodes = {want.claim.selected_node for want in wants}
-    chosen = not all(is_hint(want.claim) for want in wants)
+def confirmed_node(pending: Sequence[PendingClaim]) -> str | None:
+    """Return the node that every PVC names, if the scheduler selected it on at least one."""
+    nodes = {each.claim.selected_node for each in pending}
+    chosen = not all(is_hint(each.claim) for each in pending)
     return (nodes.pop() or None) if len(nodes) == 1 and chosen else None
 
 
@@ -70,64 +93,49 @@ class SelectedNodeHints:
         self._tracker = tracker
         self._candidates = candidates
 
-    async def await_the_rest(
-        self, pod: Pod, wants: Sequence[PendingClaim], search: NodeSearch
+    async def await_confirmation(
+        self, pod: Pod, pending: Sequence[PendingClaim], search: NodeSearch
     ) -> float | None:
-        """For claims of which only some name a node. Gives the seconds until the hint expires."""
-        named = [want for want in wants if want.claim.selected_node]
-        node = max(named, key=lambda want: is_hint(want.claim)).claim.selected_node
+        """Wait for the scheduler to annotate the other PVCs. Return the seconds left to wait."""
+        named = [each for each in pending if each.claim.selected_node]
+        node = max(named, key=lambda each: is_hint(each.claim)).claim.selected_node
         if search.node != node:
             search.begin(node, pod, self._tracker.monotonic())
         left = search.since + HINT_SECONDS - self._tracker.monotonic()
         if left <= 0 or search.is_refused(pod):
-            search.passed.add(node)
-        elif self._tracker.capacity.fits(node, requests_of(wants)):
-            self._tracker.hold(node, requests_of(wants))
-            await self.clear([want for want in named if want.claim.selected_node != node])
+            search.rejected.add(node)
+        elif self._tracker.capacity.fits(node, requests_of(pending)):
+            self._tracker.hold(node, requests_of(pending))
+            await self.clear([each for each in named if each.claim.selected_node != node])
             return left
-        return await self.send_elsewhere(pod, wants, search)
+        return await self.try_next_node(pod, pending, search)
 
-    async def send_elsewhere(
-        self, pod: Pod, wants: Sequence[PendingClaim], search: NodeSearch
+    async def try_next_node(
+        self, pod: Pod, pending: Sequence[PendingClaim], search: NodeSearch
     ) -> float | None:
-        """The scheduler gives up at its next poll, because a claim no longer names its node."""
+        """Hint at another node, or none. The scheduler sees the change at its next poll."""
         metrics.REFUSALS.inc()
-        needs = requests_of(wants)
-        self._tracker.release([need.volume for need in needs])
-        # A hint on a pod's only claim would bring no signal. Published capacity steers that one.
-        roomy = self._candidates.with_room(pod, wants) if len(wants) > 1 else []
-        node = self._candidates.first_that_can_run(pod, roomy, search.passed)
+        requests = requests_of(pending)
+        self._tracker.release([request.volume for request in requests])
+        # A hint on a pod's only PVC brings no signal. CSIStorageCapacity guides such a pod.
+        fitting = self._candidates.fitting_nodes(pod, pending) if len(pending) > 1 else []
+        node = self._candidates.first_that_can_run(pod, fitting, search.rejected)
         if node is None:
             search.node = ""
-            if search.passed.issuperset(roomy):
-                search.passed.clear()
-            await self.clear(wants)
+            if search.rejected.issuperset(fitting):
+                search.rejected.clear()
+            await self.clear(pending)
             return None
-        self._tracker.hold(node, needs)
+        self._tracker.hold(node, requests)
         search.begin(node, pod, self._tracker.monotonic())
-        await self.clear(wants[1:])
-        await self._select(wants[0].claim, node)
-        message = f"asking the scheduler for node {node}, which has {node_scoring.describe(needs)}"
-        self._tracker.events.normal(CLAIMS, wants[0].claim, "Steering", message)
+        await self.clear(pending[1:])
+        await self._select(pending[0].claim, node)
+        message = f"asking the scheduler for node {node}, which has {describe(requests)}"
+        self._tracker.events.normal(CLAIMS, pending[0].claim, "Steering", message)
         return HINT_SECONDS
 
-    async def nudge(self, claim: PersistentVolumeClaim, search: NodeSearch) -> float | None:
-        """For a pod that is unschedulable though a node has room. Gives the wait to the next try.
-
-        The scheduler may have judged it by a claim or a hold that has changed since, and would
-        then leave it for five minutes. It may also have good reasons, so three tries are all.
-        """
-        now = self._tracker.monotonic()
-        if search.next_nudge is not None and now >= search.next_nudge:
-            patch = {"metadata": {"annotations": {RECHECK: uuid.uuid4().hex[:8]}}}
-            await self._tracker.client.patch(CLAIMS, claim, patch)
-            search.nudges, search.next_nudge = search.nudges + 1, None
-        if search.next_nudge is None and search.nudges < len(_NUDGE_DELAYS):
-            search.next_nudge = now + _NUDGE_DELAYS[search.nudges]
-        return None if search.next_nudge is None else search.next_nudge - now
-
-    async def is_left_over(self, claim: PersistentVolumeClaim) -> bool:
-        """For a claim with no pod: whether its node was selected for a pod that has gone.
+    async def is_selection_stale(self, claim: PersistentVolumeClaim) -> bool:
+        """Whether a PVC with no pod has a node that was selected for a pod that has gone.
 
         Anyone else who selects a node, such as a volume populator, wants the volume now.
         """
@@ -137,13 +145,13 @@ class SelectedNodeHints:
         writers = await writers_of(self._tracker.client, CLAIMS, claim, *path)
         return is_hint(claim) or any("scheduler" in writer for writer in writers)
 
-    async def clear(self, wants: Sequence[PendingClaim]) -> None:
-        for want in wants:
-            if want.claim.selected_node:
-                await self._select(want.claim, None)
+    async def clear(self, pending: Sequence[PendingClaim]) -> None:
+        for each in pending:
+            if each.claim.selected_node:
+                await self._select(each.claim, None)
 
     async def _select(self, claim: PersistentVolumeClaim, node: str | None) -> None:
         claims = self._tracker.listers.claims
         patch = {"metadata": {"annotations": {SELECTED_NODE: node, HINT: node}}}
-        # Unguarded by version: the controller manager annotates the claim at this very moment.
+        # No resourceVersion: the controller manager annotates the PVC at this very moment.
         claims.assume(await self._tracker.client.patch(CLAIMS, claim, patch))

@@ -1,7 +1,6 @@
-"""Admits all of a pod's claims on one node, or none of them."""
+"""Chooses one node for all of a pod's unbound PVCs, and creates all their DiskVolumes or none."""
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from elbowroom.api.diskpool import DRIVER, DiskPool
@@ -20,92 +19,84 @@ from elbowroom.storage.model.pending_claims import PendingClaim, has_copy, reque
 from elbowroom.storage.model.volume_requests import volume_name
 from elbowroom.storage.settings import DiskSettings
 
-# The controller manager sets this once no existing volume suits the claim.
-# A claim usually comes a moment before its pod, whose other claims belong on the same node.
+# A PVC usually comes a moment before its pod, whose other PVCs belong on the same node.
 _AWAIT_POD_SECONDS = 2
 _AWAIT_SOURCE_SECONDS = 2
 _RETRY_SECONDS = 5
 _REMIND_SECONDS = 60
+_Claims = Sequence[PendingClaim]
 
 
 @dataclass
-class _Case:
-    """What we remember of one pod, or one claim without a pod, while it has unbound claims."""
+class _PodState:
+    """The state of one pod, or one PVC without a pod, while it has unbound PVCs."""
 
-    opened: float
+    first_seen: float
     claims: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
     search: NodeSearch = field(default_factory=NodeSearch)
 
 
 class Provisioner:
-    """Its keys are `pod NAMESPACE/NAME` and `claim NAMESPACE/NAME`."""
+    """Reconciles the keys `pod NAMESPACE/NAME` and `claim NAMESPACE/NAME`."""
 
     def __init__(self, tracker: CapacityTracker, settings: DiskSettings) -> None:
         self._tracker = tracker
         self._listers = tracker.listers
         self._candidates = CandidateNodes(tracker, settings.scoring)
-        self._steering = SelectedNodeHints(tracker, self._candidates)
-        self._completion = PvCreator(tracker, self._steering, settings.agent_seconds)
+        self._hints = SelectedNodeHints(tracker, self._candidates)
+        self._pv_creator = PvCreator(tracker, self._hints, settings.agent_seconds)
         self._controller = Controller("disk-claims", self._reconcile, workers=32)
-        self._cases: dict[str, _Case] = {}
+        self._states: dict[str, _PodState] = {}
 
     async def run(self) -> None:
-        async with self._subscribed():
-            await self._controller.run()
-
-    @contextlib.asynccontextmanager
-    async def _subscribed(self) -> AsyncIterator[None]:
         listers = self._listers
-        # The claims bring every pod that needs something already.
+        # The replay of the PVCs enqueues every pod that needs a volume already.
         with listers.pods.subscribed(self._on_pod, replay=False):
             async with (
                 listers.classes.subscribed_async(self._on_class),
                 listers.pools.subscribed_async(self._on_pool),
                 listers.claims.subscribed_async(self._on_claim),
-                listers.records.subscribed_async(self._on_record),
+                listers.records.subscribed_async(self._on_disk_volume),
             ):
-                yield
+                await self._controller.run()
 
     def _on_class(self, old: StorageClass | None, new: StorageClass | None) -> None:
         if new and not old and new.provisioner == DRIVER:
             for claim in self._listers.claims:
                 if claim.class_name == new.name:
                     self._on_claim(None, claim)
-        self._wake_all()
+        self._enqueue_all()
 
     def _on_pool(self, old: DiskPool | None, new: DiskPool | None) -> None:
         if (old and old.spec) != (new and new.spec):
-            self._wake_all()
+            self._enqueue_all()
 
-    def _wake_all(self) -> None:
-        for key in self._cases:
+    def _enqueue_all(self) -> None:
+        for key in self._states:
             self._controller.queue.add(key)
 
     def _on_claim(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> None:
-        # Any claim may be the last that a pod was missing.
+        # Any PVC may be the last that a pod was missing.
         if claim := new or old:
-            self._wake(claim.key, claim_too=self._listers.is_wanted(claim))
+            self._enqueue(claim.key, claim_too=self._listers.needs_volume(claim))
 
-    def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
-        record = new or old
-        if record and record.spec.claim and not (new and new.spec.provisioned):
-            self._wake(record.spec.claim.key, claim_too=True)
+    def _on_disk_volume(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
+        volume = new or old
+        if volume and volume.spec.claim and not (new and new.spec.provisioned):
+            self._enqueue(volume.spec.claim.key, claim_too=True)
 
-    def _wake(self, claim_key: str, claim_too: bool) -> None:
-        if claim_too or f"claim {claim_key}" in self._cases:
+    def _enqueue(self, claim_key: str, claim_too: bool) -> None:
+        if claim_too or f"claim {claim_key}" in self._states:
             self._controller.queue.add(f"claim {claim_key}")
         for pod in self._listers.pods_by_claim[claim_key]:
             self._on_pod(None, pod)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        pod = new or old
-        if pod and pod.spec.volumes:
-            key = f"pod {pod.key}"
-            if key in self._cases or any(
-                map(self._listers.is_wanted, self._listers.claims_of(pod))
-            ):
+        if (pod := new or old) and pod.spec.volumes:
+            key, listers = f"pod {pod.key}", self._listers
+            if key in self._states or any(map(listers.needs_volume, listers.claims_of(pod))):
                 self._controller.queue.add(key)
 
     async def _reconcile(self, key: str) -> float | None:
@@ -117,138 +108,139 @@ class Provisioner:
             claims = self._listers.claims_of(pod) if pod else []
         elif not self._listers.users_of(name):
             claims = list(filter(None, [self._listers.claims.get(name)]))
-        wants = self._listers.wants(claims, self._tracker.capacity)
+        pending = self._listers.pending_claims(claims, self._tracker.capacity)
         # A pending change may yet give one of the volumes a node, or remove it.
-        for want in wants:
-            self._tracker.writes.require_settled(volume_name(want.claim))
-        case = self._cases.setdefault(key, _Case(self._tracker.monotonic()))
-        await self._let_go(case, wants)
-        if not wants:
-            del self._cases[key]
+        for each in pending:
+            self._tracker.writes.require_settled(volume_name(each.claim))
+        state = self._states.setdefault(key, _PodState(self._tracker.monotonic()))
+        await self._release_departed(state, pending)
+        if not pending:
+            del self._states[key]
             return None
         if pod and (len(claims) < len(pod.claim_keys) or pod.spec.scheduling_gates):
             return None
-        return await self._advance(case, pod, wants)
+        return await self._advance(state, pod, pending)
 
-    async def _let_go(self, case: _Case, wants: Sequence[PendingClaim]) -> None:
-        """Frees what was held for claims that are no longer part of the case."""
-        current = {want.claim.uid: want.claim for want in wants}
-        for uid in case.claims.keys() - current.keys():
-            claim = self._listers.claims.get(case.claims[uid].key)
-            if not claim or claim.uid != uid or not self._listers.is_wanted(claim):
-                self._tracker.release([volume_name(case.claims[uid])])
+    async def _release_departed(self, state: _PodState, pending: _Claims) -> None:
+        """Release the space that was held for PVCs that this key no longer covers."""
+        current = {each.claim.uid: each.claim for each in pending}
+        for uid in state.claims.keys() - current.keys():
+            claim = self._listers.claims.get(state.claims[uid].key)
+            if not claim or claim.uid != uid or not self._listers.needs_volume(claim):
+                self._tracker.release([volume_name(state.claims[uid])])
             elif not self._listers.users_of(claim.key):
                 self._tracker.release([volume_name(claim)])
                 # The next pod to use it may need another node.
-                left = self._listers.wants([claim], self._tracker.capacity)
-                await self._steering.clear([want for want in left if not want.record])
+                left = self._listers.pending_claims([claim], self._tracker.capacity)
+                await self._hints.clear([each for each in left if not each.disk_volume])
                 self._controller.queue.add(f"claim {claim.key}")
-        case.claims = current
+        state.claims = current
 
-    async def _advance(
-        self, case: _Case, pod: Pod | None, wants: list[PendingClaim]
-    ) -> float | None:
-        if any(want.problem for want in wants):
-            return await self._report_problems(wants)
-        if await self._completion.undo_if_failed(wants):
+    async def _advance(self, state: _PodState, pod: Pod | None, pending: _Claims) -> float | None:
+        if any(each.problem for each in pending):
+            return await self._report_problems(pending)
+        if await self._pv_creator.rollback_if_failed(pending):
             return _RETRY_SECONDS
         named = pod.spec.node_name if pod else ""
-        # The scheduler does not look at a pod until its claims that bind at once are bound.
-        eager = [] if named else [want for want in wants if not want.storage_class.waits_for_pod]
-        unplaced = [want for want in wants if not want.record]
-        due = [want for want in eager or wants if not want.record]
+        # The scheduler does not look at a pod until its Immediate PVCs are bound.
+        immediate = [] if named else [x for x in pending if not x.storage_class.waits_for_pod]
+        unplaced = [each for each in pending if not each.disk_volume]
+        due = [each for each in immediate or pending if not each.disk_volume]
         if not due:
-            return await self._completion.hand_over(eager or wants)
-        if (
-            pod is None
-            and (left := case.opened + _AWAIT_POD_SECONDS - self._tracker.monotonic()) > 0
-        ):
+            return await self._pv_creator.create_pvs(immediate or pending)
+        left = state.first_seen + _AWAIT_POD_SECONDS - self._tracker.monotonic()
+        if pod is None and left > 0:
             return left
-        if pod is None and await self._steering.is_left_over(due[0].claim):
-            await self._steering.clear(due)
+        if pod is None and await self._hints.is_selection_stale(due[0].claim):
+            await self._hints.clear(due)
             return None
-        if eager and not all(want.claim.metadata.annotations.get(ASKED_OF) for want in due):
+        # The controller manager sets this annotation once no existing PV suits the PVC.
+        if immediate and not all(x.claim.metadata.annotations.get(ASKED_OF) for x in due):
             return None
         # The scheduler does not know that a copy can only be on its source's node.
-        if named or eager or (pod and has_copy(wants)):
-            return await self._place_ourselves(case, pod, due, unplaced)
-        return await self._follow_scheduler(case, pod, wants, due)
+        if named or immediate or (pod and has_copy(pending)):
+            return await self._choose_node(state, pod, due, unplaced)
+        return await self._follow_scheduler(state, pod, pending, due)
 
-    async def _place_ourselves(
-        self, case: _Case, pod: Pod | None, due: list[PendingClaim], unplaced: list[PendingClaim]
+    async def _choose_node(
+        self, state: _PodState, pod: Pod | None, due: _Claims, unplaced: _Claims
     ) -> float | None:
-        roomy = self._candidates.with_room(pod, unplaced)
-        if not roomy:
-            self._refuse(unplaced, self._candidates.why_no_room(pod, unplaced))
+        """Provision on a node that we choose, for PVCs that the scheduler does not place."""
+        fitting = self._candidates.fitting_nodes(pod, unplaced)
+        if not fitting:
+            self._warn(unplaced, self._candidates.why_no_room(pod, unplaced))
             return _RETRY_SECONDS
-        node: str | None = roomy[0]
+        node: str | None = fitting[0]
         if pod and not pod.spec.node_name and not has_copy(unplaced):
-            node = self._candidates.first_that_can_run(pod, roomy, case.search.passed)
+            node = self._candidates.first_that_can_run(pod, fitting, state.search.rejected)
         if node:
-            await self._admit(node, due, unplaced)
+            await self._provision(node, due, unplaced)
             return None
-        if not case.search.passed.issuperset(roomy):
+        if not state.search.rejected.issuperset(fitting):
             return 0
-        case.search.passed.clear()
+        state.search.rejected.clear()
         message = (
-            "no node with room for the volumes suits the pod's requests and anti-affinity, and a"
-            " volume would tie the pod to its node: add a node, or use WaitForFirstConsumer"
+            "the pod's requests, host ports, affinity or topology spread rule out the"
+            f" {wording.counted(len(fitting), 'node')} with space for its volumes, and a volume"
+            " would tie the pod to its node: add a node, or use WaitForFirstConsumer"
         )
-        self._refuse(due, message)
+        self._warn(due, message)
         return _RETRY_SECONDS
 
     async def _follow_scheduler(
-        self, case: _Case, pod: Pod | None, wants: list[PendingClaim], due: list[PendingClaim]
+        self, state: _PodState, pod: Pod | None, pending: _Claims, due: _Claims
     ) -> float | None:
+        """Provision on the node that the scheduler selected, or lead it to one with space."""
         node = node_hints.confirmed_node(due)
-        placed = {want.record.spec.node for want in wants if want.record}
+        placed = {each.disk_volume.spec.node for each in pending if each.disk_volume}
         if node and placed <= {node} and self._tracker.capacity.fits(node, requests_of(due)):
-            await self._admit(node, due, due)
+            await self._provision(node, due, due)
             return None
-        selected = any(want.claim.selected_node for want in due)
+        selected = any(each.claim.selected_node for each in due)
         if node and placed:
-            # As after a crash between two records, with the rest of the room gone since.
-            await self._completion.undo(wants)
+            # As after a crash between two DiskVolumes, if the space for the second has gone.
+            await self._pv_creator.rollback(pending)
         elif selected and pod:
-            steer = self._steering.send_elsewhere if node else self._steering.await_the_rest
-            if (again := await steer(pod, due, case.search)) is not None:
+            step = self._hints.try_next_node if node else self._hints.await_confirmation
+            if (again := await step(pod, due, state.search)) is not None:
                 return again
         elif selected:
-            await self._steering.clear(due)
+            await self._hints.clear(due)
         stuck = selected or pod is None or pod.unschedulable
         if selected:
-            case.search.nudges, case.search.next_nudge = 0, None
-        if stuck and not self._candidates.any_has_room(pod, due):
-            self._refuse(due, self._candidates.why_no_room(pod, due))
+            state.search.rechecks = node_hints.Rechecks()
+        if stuck and not self._candidates.any_fits(pod, due):
+            self._warn(due, self._candidates.why_no_room(pod, due))
         elif pod and pod.unschedulable:
-            return await self._steering.nudge(due[0].claim, case.search) or _REMIND_SECONDS
+            # The scheduler may have judged the pod by a PVC or a hold that has changed since, and
+            # would then leave it for five minutes. Any change to a PVC makes it try again.
+            wait = await state.search.rechecks.request(self._tracker, CLAIMS, due[0].claim)
+            return wait or _REMIND_SECONDS
         return _REMIND_SECONDS
 
-    async def _admit(
-        self, node: str, due: Sequence[PendingClaim], held: Sequence[PendingClaim]
-    ) -> None:
-        """Nothing may be awaited between the check for room and this call."""
+    async def _provision(self, node: str, due: _Claims, held: _Claims) -> None:
+        """Hold the space and create the DiskVolumes. Await nothing after the check for space."""
         self._tracker.hold(node, requests_of(held))
         specs = []
-        for want, need in zip(due, requests_of(due), strict=True):
-            claim = ClaimName(want.claim.metadata.namespace, want.claim.name, want.claim.uid)
-            specs.append((want.claim, need.volume, self._tracker.spec_for(node, need, claim)))
-        for source, name, spec in specs:
-            await self._tracker.record(name, spec)
+        for each, request in zip(due, requests_of(due), strict=True):
+            owner = ClaimName(each.claim.metadata.namespace, each.claim.name, each.claim.uid)
+            specs.append((each.claim, request.volume, self._tracker.spec_for(node, request, owner)))
+        for claim, name, spec in specs:
+            await self._tracker.writes.create(name, spec)
             message = f"making {wording.size(spec.size)} in {spec.volume_group} on node {node}"
-            self._tracker.events.normal(CLAIMS, source, "Provisioning", message)
+            self._tracker.events.normal(CLAIMS, claim, "Provisioning", message)
 
-    async def _report_problems(self, wants: Sequence[PendingClaim]) -> float:
-        bad = next(want for want in wants if want.problem)
-        for want in wants:
-            other = f"it waits for the pod's other claim, {bad.claim.name}: {bad.problem}"
-            self._refuse([want], want.problem or other)
-        unplaced = [want for want in wants if not want.record]
-        self._tracker.release([volume_name(want.claim) for want in unplaced])
-        await self._steering.clear(unplaced)
+    async def _report_problems(self, pending: _Claims) -> float:
+        bad = next(each for each in pending if each.problem)
+        for each in pending:
+            other = f"waiting for the pod's other claim, {bad.claim.name}: {bad.problem}"
+            self._warn([each], each.problem or other)
+        unplaced = [each for each in pending if not each.disk_volume]
+        self._tracker.release([volume_name(each.claim) for each in unplaced])
+        await self._hints.clear(unplaced)
         # A source that is not ready yet soon will be.
         return _AWAIT_SOURCE_SECONDS if bad.claim.spec.data_source_ref else _REMIND_SECONDS
 
-    def _refuse(self, wants: Sequence[PendingClaim], message: str) -> None:
-        for want in wants:
-            self._tracker.events.warning(CLAIMS, want.claim, "ProvisioningFailed", message)
+    def _warn(self, pending: _Claims, message: str) -> None:
+        for each in pending:
+            self._tracker.events.warning(CLAIMS, each.claim, "ProvisioningFailed", message)

@@ -1,4 +1,4 @@
-"""Checks automatic growth against ResourceQuotas, where the API server counts only requests."""
+"""Checks automatic expansion against ResourceQuotas, where the API server counts only requests."""
 
 import msgspec
 
@@ -22,22 +22,18 @@ class Quota(Object):
     spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
 
 
-async def require_room(tracker: CapacityTracker, claim: PersistentVolumeClaim, size: int) -> None:
-    """Raises if the claim's namespace would exceed a quota with the claim at this size."""
+async def check_quotas(tracker: CapacityTracker, claim: PersistentVolumeClaim, size: int) -> None:
+    """Raise BadInput if the PVC's namespace would exceed a quota with the PVC at this size."""
     namespace, listers = claim.metadata.namespace, tracker.listers
     quotas = await tracker.client.list(Query(RESOURCE_QUOTAS.viewed_as(Quota), namespace))
-    others = [x for x in listers.claims if x.metadata.namespace == namespace]
-    others = [x for x in others if x.uid != claim.uid]
-    counted = {
-        _ALL_STORAGE: others,
-        f"{claim.class_name}.storageclass.storage.k8s.io/{_ALL_STORAGE}": [
-            each for each in others if each.class_name == claim.class_name
-        ],
-    }
+    others = [x for x in listers.claims if x.metadata.namespace == namespace and x.uid != claim.uid]
+    of_class = f"{claim.class_name}.storageclass.storage.k8s.io/{_ALL_STORAGE}"
+    same_class = [each for each in others if each.class_name == claim.class_name]
+    counted = {_ALL_STORAGE: others, of_class: same_class}
 
     def charged(other: PersistentVolumeClaim) -> int:
-        record = listers.record_of(other)
-        return max(other.requested, record.spec.size if record else 0)
+        volume = listers.disk_volume_of(other)
+        return max(other.requested, volume.spec.size if volume else 0)
 
     for quota in quotas.complete():
         for resource in sorted(counted.keys() & quota.spec.hard.keys()):

@@ -1,7 +1,7 @@
-"""Takes and deletes snapshots: the part of the work that the csi-snapshotter sidecar would do.
+"""Takes and deletes snapshots, in place of the csi-snapshotter sidecar.
 
 The stock snapshot controller makes a VolumeSnapshotContent for each VolumeSnapshot, copies its
-status back, and deletes it. This fills in that status, and lets it go once the snapshot is gone.
+status back, and deletes it. This writes that status, and removes the finalizer once the LV is gone.
 """
 
 import contextlib
@@ -19,13 +19,13 @@ from elbowroom.storage.model import copies
 from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX
 
 FINALIZER = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
-# The snapshot controller's word that no VolumeSnapshot needs the content any more.
+# Set by the snapshot controller once no VolumeSnapshot needs the content any more.
 BEING_DELETED = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
 _RETRY_SECONDS = 5
 
 
 def _handle_of(content: VolumeSnapshotContent) -> list[str]:
-    """Known before the snapshot is taken, so a crash cannot lose track of it."""
+    """Return the snapshot's handle. It is known beforehand, so a crash cannot lose the LV."""
     known = content.status.snapshot_handle or content.spec.source.snapshot_handle
     return [known or SNAPSHOT_PREFIX + content.uid] if content.spec.driver == DRIVER else []
 
@@ -38,7 +38,7 @@ class Snapshotter:
     def __init__(self, tracker: CapacityTracker, agent_seconds: float) -> None:
         self._agent_seconds = agent_seconds
         self._tracker = tracker
-        self._records = tracker.listers.records
+        self._volumes = tracker.listers.records
         self._contents = tracker.listers.contents
         self._by_handle = self._contents.index(_handle_of)
         self._controller = Controller("disk-snapshots", self._reconcile, workers=8)
@@ -48,7 +48,7 @@ class Snapshotter:
     async def run(self) -> None:
         async with (
             self._contents.subscribed_async(self._on_content),
-            self._records.subscribed_async(self._on_record),
+            self._volumes.subscribed_async(self._on_disk_volume),
         ):
             await self._controller.run()
 
@@ -60,60 +60,61 @@ class Snapshotter:
         elif old:
             self._not_before.pop(old.name, None)
 
-    def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
-        if record := new or old:
-            for content in self._by_handle[record.name]:
+    def _on_disk_volume(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
+        if volume := new or old:
+            for content in self._by_handle[volume.name]:
                 self._controller.queue.add(content.name)
 
     async def _reconcile(self, key: str) -> float | None:
         content = self._contents.get(key)
-        if content is None or not _handle_of(content) or not self._records.installed:
+        if content is None or not _handle_of(content) or not self._volumes.installed:
             return None
         [name] = _handle_of(content)
         with contextlib.suppress(errors.NotFound):
             if content.terminating:
                 return await self._delete(content, name)
             try:
-                return await self._provide(content, name)
+                return await self._ensure_snapshot(content, name)
             except (errors.BadInput, copies.NoSpaceForCopy) as error:
                 await self._fail(content, str(error))
                 return _RETRY_SECONDS
         return None
 
-    async def _provide(self, content: VolumeSnapshotContent, name: str) -> float | None:
+    async def _ensure_snapshot(self, content: VolumeSnapshotContent, name: str) -> float | None:
         is_new = not (content.status.snapshot_handle or content.spec.source.snapshot_handle)
-        record = self._records.get(name) if is_new else await self._tracker.recover(name)
-        if record is None and is_new:
+        volume = self._volumes.get(name) if is_new else await self._tracker.recover(name)
+        if volume is None and is_new:
             return await self._take(content, name)
-        if record is None or not record.spec.snapshot:
+        if volume is None or not volume.spec.snapshot:
             raise errors.BadInput(f"no node reports a snapshot called {name}")
-        if record.spec.removal:
+        if volume.spec.removal:
             return None
-        if record.status.phase == "Pending":
+        if volume.status.phase == "Pending":
             now = self._tracker.clock()
-            waited = (now - (record.metadata.creation_timestamp or now)).total_seconds()
+            waited = (now - (volume.metadata.creation_timestamp or now)).total_seconds()
             if waited < self._agent_seconds:
                 return self._agent_seconds - waited
-            raise errors.BadInput(f"the agent on node {record.spec.node} has not answered")
-        if record.status.phase != "Ready":
-            if not record.spec.provisioned:
+            raise errors.BadInput(f"the agent on node {volume.spec.node} has not answered")
+        if volume.status.phase != "Ready":
+            if not volume.spec.provisioned:
                 self._not_before[content.name] = self._tracker.monotonic() + _RETRY_SECONDS
-                await self._tracker.order_removal(record, "Always")
-            raise errors.BadInput(f"on node {record.spec.node}: {record.message}")
-        if not record.spec.provisioned:
-            await self._tracker.amend(record, provisioned=True)
+                await self._tracker.order_removal(volume, "Always")
+            raise errors.BadInput(f"on node {volume.spec.node}: {volume.message}")
+        if not volume.spec.provisioned:
+            await self._tracker.amend(volume, provisioned=True)
         if not content.status.ready_to_use or content.status.error:
-            made = record.status.made or self._tracker.clock()
-            status = {"snapshotHandle": name, "restoreSize": record.status.size, "error": None}
+            made = volume.status.made or self._tracker.clock()
+            status = {"snapshotHandle": name, "restoreSize": volume.status.size, "error": None}
             nanoseconds = int(made.timestamp()) * 10**9
-            await self._show(content, status | {"readyToUse": True, "creationTime": nanoseconds})
+            ready = {"readyToUse": True, "creationTime": nanoseconds}
+            await self._patch_status(content, status | ready)
         return None
 
     async def _take(self, content: VolumeSnapshotContent, name: str) -> float | None:
         if (wait := self._not_before.get(content.name, 0) - self._tracker.monotonic()) > 0:
             return wait
         await set_finalizer(self._tracker.client, self._contents, content, FINALIZER, True)
-        source = self._records.get(content.spec.source.volume_handle)
+        source = self._volumes.get(content.spec.source.volume_handle)
         if source is None:
             raise errors.BadInput(f"there is no volume {content.spec.source.volume_handle}")
         await take(self._tracker, name, source)
@@ -130,32 +131,32 @@ class Snapshotter:
         return None
 
     async def _remove(self, content: VolumeSnapshotContent, name: str) -> bool:
-        """Orders the snapshot's removal. Gives whether it is gone."""
-        record = self._records.get(name)
-        if not (record and record.spec.removal):
+        """Have the agent remove the snapshot's LV. Return whether the LV is gone."""
+        volume = self._volumes.get(name)
+        if not (volume and volume.spec.removal):
             # The cache may not yet know of a switch to Retain, or that the content is gone.
             fresh = await self._tracker.client.get(SNAPSHOT_CONTENTS, content.name)
             if (fresh.uid, fresh.spec.deletion_policy) != (content.uid, "Delete"):
                 return False
-        # A node may still report a snapshot that is gone. A record that is made anew for it has
-        # its order from the start, since the content may not last until a second write.
-        record = await self._tracker.recover(name, snapshot_removal="Always")
+        # A node may still report a snapshot that is gone. A DiskVolume that is made for it has
+        # spec.removal from the start, since the content may not last until a second write.
+        volume = await self._tracker.recover(name, snapshot_removal="Always")
         # A content that was written by hand may name a live volume.
-        if not (record and record.spec.snapshot) or record.status.phase == "Removed":
+        if not (volume and volume.spec.snapshot) or volume.status.phase == "Removed":
             return True
-        if not record.spec.removal:
-            await self._tracker.order_removal(record, "Always")
-        elif record.answered and record.status.phase != "Removing":
-            self._warn(content, "SnapshotDeleteError", record.message)
+        if not volume.spec.removal:
+            await self._tracker.order_removal(volume, "Always")
+        elif volume.answered and volume.status.phase != "Removing":
+            self._warn(content, "SnapshotDeleteError", volume.message)
         return False
 
     async def _fail(self, content: VolumeSnapshotContent, message: str) -> None:
         self._warn(content, "SnapshotCreationFailed", message)
         if not content.status.error or content.status.error.message != message:
             error = {"message": message, "time": meta.timestamp(self._tracker.clock())}
-            await self._show(content, {"readyToUse": False, "error": error})
+            await self._patch_status(content, {"readyToUse": False, "error": error})
 
-    async def _show(self, content: VolumeSnapshotContent, status: Json) -> None:
+    async def _patch_status(self, content: VolumeSnapshotContent, status: Json) -> None:
         await patch_status(self._tracker.client, self._contents, content, status)
 
     def _warn(self, content: VolumeSnapshotContent, reason: str, message: str) -> None:

@@ -1,14 +1,9 @@
-"""Shows the ledger to people and other tools: on each Node, NodeStorage and DiskPool."""
+"""Writes the free space to each Node, NodeStorage and DiskPool, and creates the CSIDriver."""
 
 import contextlib
 from datetime import datetime
 
-from elbowroom.api.diskpool import (
-    DRIVER,
-    FREE_ANNOTATION_PREFIX,
-    DiskPool,
-    DiskPoolStatus,
-)
+from elbowroom.api.diskpool import DRIVER, FREE_ANNOTATION_PREFIX, DiskPool, DiskPoolStatus
 from elbowroom.api.nodestorage import DEGRADED, NodeStorage
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, meta, tasks
@@ -41,11 +36,11 @@ class StatusReconciler:
         self._client = tracker.client
         self._tracker = tracker
         self._listers = tracker.listers
-        self._nodes = Controller("disk-nodes", self._show_node, workers=4)
-        self._pools = Controller("disk-pools", self._show_pool)
+        self._nodes = Controller("disk-nodes", self._reconcile_node, workers=4)
+        self._pools = Controller("disk-pools", self._reconcile_pool)
 
     async def run(self) -> None:
-        self._tracker.listeners.append(self._on_room)
+        self._tracker.listeners.append(self._on_capacity)
         async with (
             self._listers.nodes.subscribed_async(self._on_node),
             self._listers.storages.subscribed_async(self._on_storage),
@@ -54,7 +49,7 @@ class StatusReconciler:
         ):
             await tasks.first(self._nodes.run(), self._pools.run())
 
-    def _on_room(self, node: str) -> None:
+    def _on_capacity(self, node: str) -> None:
         if self._tracker.capacity.pools or self._listers.storages.get(node):
             self._nodes.queue.add_after(node, _DELAY_SECONDS)
         for pool in self._tracker.capacity.pools:
@@ -79,41 +74,34 @@ class StatusReconciler:
         for pool in self._tracker.capacity.pools if new is None else ():
             self._pools.queue.add(pool)
 
-    async def _show_node(self, name: str) -> None:
+    async def _reconcile_node(self, name: str) -> None:
         spaces = self._tracker.capacity.spaces(name)
         with contextlib.suppress(errors.NotFound):
             if node := self._listers.nodes.get(name):
-                wanted = {FREE_ANNOTATION_PREFIX + room.name: str(room.free) for room in spaces}
+                wanted = {FREE_ANNOTATION_PREFIX + x.name: str(x.free) for x in spaces}
                 if (current := _free_annotations(node)) != wanted:
                     patch = {"metadata": {"annotations": dict.fromkeys(current) | wanted}}
                     self._listers.nodes.assume(await self._client.patch(NODES, node, patch))
             if storage := self._listers.storages.get(name):
-                # Pools that share a group or a thin pool count once, by the roomiest.
-                node_pools = self._tracker.capacity.node_pools(name)
+                # Pools that share a volume group or a thin pool count once, by the most free space.
+                pools, old = self._tracker.capacity.node_pools(name), storage.status
                 groups = {
-                    (
-                        x.volume_group,
-                        x.name in node_pools and node_pools[x.name].layout.thin_pool,
-                    ): x
+                    (x.volume_group, x.name in pools and pools[x.name].layout.thin_pool): x
                     for x in sorted(spaces, key=lambda x: x.free)
                 }.values()
-                size = wording.size(sum(room.size for room in groups))
-                free = wording.size(sum(room.free for room in groups))
-                if (spaces, size, free) != (
-                    storage.status.pools,
-                    storage.status.size,
-                    storage.status.free,
-                ):
+                size = wording.size(sum(x.size for x in groups))
+                free = wording.size(sum(x.free for x in groups))
+                if (spaces, size, free) != (old.pools, old.size, old.free):
                     status = {"pools": spaces, "size": size, "free": free}
                     await patch_status(self._client, self._listers.storages, storage, status)
 
-    async def _show_pool(self, name: str) -> None:
+    async def _reconcile_pool(self, name: str) -> None:
         source = self._listers.pools.get(name)
         if source is None:
             return
-        ledger, namespace = self._tracker.capacity, self._tracker.listers.namespace
-        degraded = self._degraded(ledger.pools[name])
-        status = _status(source, ledger, degraded, namespace, self._tracker.clock())
+        capacity, namespace = self._tracker.capacity, self._tracker.listers.namespace
+        degraded = self._degraded(capacity.pools[name])
+        status = _status(source, capacity, degraded, namespace, self._tracker.clock())
         if not self._listers.drivers.get(DRIVER):
             driver = {"metadata": {"name": DRIVER}, "spec": _DRIVER_SPEC}
             self._listers.drivers.assume(await self._client.apply(CSI_DRIVERS, driver))
@@ -131,27 +119,21 @@ class StatusReconciler:
 
 
 def _status(
-    source: DiskPool, ledger: ClusterCapacity, degraded: Condition, namespace: str, now: datetime
+    source: DiskPool, capacity: ClusterCapacity, degraded: Condition, namespace: str, now: datetime
 ) -> DiskPoolStatus:
-    pool, totals = ledger.pools[source.name], node_scoring.totals(ledger, source.name)
-    node_pools = (
-        (node.name, ledger.node_pools(node.name).get(pool.name)) for node in ledger.nodes()
-    )
-    blocked = sorted((name, site.obstacle) for name, site in node_pools if site and site.obstacle)
+    pool, totals = capacity.pools[source.name], node_scoring.totals(capacity, source.name)
+    by_node = ((x.name, capacity.node_pools(x.name).get(pool.name)) for x in capacity.nodes())
+    blocked = sorted((name, x.obstacle) for name, x in by_node if x and x.obstacle)
+    nodes = wording.counted(totals.nodes, "node")
     if pool.problem:
         ready = Condition.of("Ready", False, "InvalidSpec", pool.problem)
     elif blocked:
-        message = (
-            f"no new volume on {len(blocked)} of {wording.counted(totals.nodes, 'node')}:"
-            f" on {blocked[0][0]}, {blocked[0][1]}"
-        )
+        message = f"no new volume on {len(blocked)} of {nodes}: on {blocked[0][0]}, {blocked[0][1]}"
         some_left = len(blocked) < totals.nodes
         reason = "PartlyBlocked" if some_left else "Blocked"
         ready = Condition.of("Ready", some_left, reason, message)
     elif totals.nodes:
-        ready = Condition.of(
-            "Ready", True, "Available", f"on {wording.counted(totals.nodes, 'node')}"
-        )
+        ready = Condition.of("Ready", True, "Available", f"on {nodes}")
     else:
         groups = " or ".join(dict.fromkeys(group.name for group in pool.groups))
         message = (
@@ -159,12 +141,10 @@ def _status(
             " make it with vgcreate or `devices`, and run the agent on that node"
         )
         ready = Condition.of("Ready", False, "NoNodes", message)
-    generation = source.metadata.generation
+    generation, old = source.metadata.generation, source.status.conditions
     return DiskPoolStatus(
         observed_generation=generation,
-        conditions=meta.stamp_conditions(
-            [ready, degraded], source.status.conditions, generation, now
-        ),
+        conditions=meta.stamp_conditions([ready, degraded], old, generation, now),
         nodes=totals.nodes,
         size=wording.size(totals.size),
         free=wording.size(totals.free),

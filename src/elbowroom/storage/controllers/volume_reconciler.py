@@ -1,4 +1,4 @@
-"""Keeps each volume's record in step with its PersistentVolume, to the end of both."""
+"""Keeps each DiskVolume in step with its PV, and reclaims a released volume."""
 
 import contextlib
 
@@ -16,8 +16,9 @@ from elbowroom.kube.objects.storage import (
     PersistentVolumeClaim,
 )
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import awaited_source, handle_of
+from elbowroom.storage.controllers.listers import awaited_source
 from elbowroom.storage.model import persistent_volume
+from elbowroom.storage.model.persistent_volume import FINALIZER, PROVISIONED_BY, handle_of
 from elbowroom.storage.model.volume_requests import volume_name
 
 _RETRY_SECONDS = 15
@@ -25,7 +26,7 @@ _RETRY_SECONDS = 15
 
 class VolumeReconciler:
     def __init__(self, tracker: CapacityTracker, reclaims: bool) -> None:
-        """Without `reclaims`, deletion is left to the stock provisioner."""
+        """Without `reclaims`, deletion is left to external-provisioner."""
         self._tracker = tracker
         self._client = tracker.client
         self._listers = tracker.listers
@@ -36,153 +37,150 @@ class VolumeReconciler:
 
     async def run(self) -> None:
         async with (
-            self._listers.persistent_volumes.subscribed_async(self._on_volume),
-            self._listers.records.subscribed_async(self._on_record),
+            self._listers.persistent_volumes.subscribed_async(self._on_pv),
+            self._listers.records.subscribed_async(self._on_disk_volume),
             self._listers.claims.subscribed_async(self._on_claim),
         ):
             await self._controller.run()
 
-    def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
-        if volume := new or old:
-            for handle in handle_of(volume):
+    def _on_pv(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if pv := new or old:
+            for handle in handle_of(pv):
                 self._controller.queue.add(handle)
 
-    def _on_record(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
-        if record := new or old:
-            self._controller.queue.add(record.name)
+    def _on_disk_volume(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
+        if volume := new or old:
+            self._controller.queue.add(volume.name)
 
     def _on_claim(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> None:
-        record = self._listers.records.get(volume_name(old)) if old else None
-        if record and not record.spec.provisioned:
-            self._controller.queue.add(record.name)
+        volume = self._listers.records.get(volume_name(old)) if old else None
+        if volume and not volume.spec.provisioned:
+            self._controller.queue.add(volume.name)
         for key in awaited_source(old) if old else ():
-            for volume in self._listers.released[key]:
-                self._on_volume(None, volume)
+            for pv in self._listers.released[key]:
+                self._on_pv(None, pv)
 
     async def _reconcile(self, name: str) -> float | None:
-        volumes, record = self._listers.by_handle[name], self._listers.records.get(name)
-        if not volumes:
+        pvs, volume = self._listers.by_handle[name], self._listers.records.get(name)
+        if not pvs:
             self._awaited.pop(name, None)
-            if record and record.spec.leftover:
-                return await self._forget_when_settled(record)
-            if record:
-                await self._without_volume(record)
+            if volume and volume.spec.leftover:
+                return await self._reconcile_leftover(volume)
+            if volume:
+                await self._reconcile_without_pv(volume)
             return None
-        record = record or await self._rebuild(name, volumes[0])
-        if record is None:
+        volume = volume or await self._rebuild(name, pvs[0])
+        if volume is None:
             return _RETRY_SECONDS
-        if not record.spec.provisioned:
-            record = await self._tracker.amend(record, provisioned=True, removal=None)
-        self._tell_of_trouble(record, volumes[0])
-        ours = [
-            x
-            for x in volumes
-            if x.metadata.annotations.get(persistent_volume.PROVISIONED_BY) == DRIVER
-        ]
-        kept = record.answered and record.status.phase == "Ready"
-        if not self._reclaims and record.spec.removal and kept and not volumes[0].is_to_be_deleted:
+        if not volume.spec.provisioned:
+            volume = await self._tracker.amend(volume, provisioned=True, removal=None)
+        self._warn_if_unhealthy(volume, pvs[0])
+        ours = [x for x in pvs if x.metadata.annotations.get(PROVISIONED_BY) == DRIVER]
+        kept = volume.answered and volume.status.phase == "Ready"
+        if not self._reclaims and volume.spec.removal and kept and not pvs[0].is_to_be_deleted:
             # A switch to Retain came in time, and CSI has no call to take a deletion back.
-            await self._tracker.amend(record, removal=None)
+            await self._tracker.amend(volume, removal=None)
         if not self._reclaims or not ours:
             return None
         with contextlib.suppress(errors.NotFound):
-            return await self._reclaim(record, ours[0], shared=len(volumes) > 1)
+            return await self._reclaim(volume, ours[0], shared=len(pvs) > 1)
         return None
 
-    def _tell_of_trouble(self, record: DiskVolume, volume: PersistentVolume) -> None:
-        if record.status.phase == "Lost":
-            reason, message = "VolumeLost", record.message
-        elif degraded := find_condition(record.status.conditions, DEGRADED):
-            reason, message = "VolumeDegraded", f"on node {record.spec.node}: {degraded.message}"
+    def _warn_if_unhealthy(self, volume: DiskVolume, pv: PersistentVolume) -> None:
+        if volume.status.phase == "Lost":
+            reason, message = "VolumeLost", volume.message
+        elif degraded := find_condition(volume.status.conditions, DEGRADED):
+            reason, message = "VolumeDegraded", f"on node {volume.spec.node}: {degraded.message}"
         else:
             return
-        self._tracker.events.warning(PERSISTENT_VOLUMES, volume, reason, message)
-        if claim := self._listers.claim_on(record.name):
+        self._tracker.events.warning(PERSISTENT_VOLUMES, pv, reason, message)
+        if claim := self._listers.claim_on(volume.name):
             self._tracker.events.warning(CLAIMS, claim, reason, message)
 
-    async def _rebuild(self, name: str, volume: PersistentVolume) -> DiskVolume | None:
-        """The record was deleted, alone or with its CRD. The new one never makes a volume."""
+    async def _rebuild(self, name: str, pv: PersistentVolume) -> DiskVolume | None:
+        """Recreate a DiskVolume that was deleted, alone or with its CRD. This never makes an LV."""
         if not self._listers.records.installed:
             return None
-        spec = persistent_volume.recorded_in(volume)
-        fresh = await self._client.find(PERSISTENT_VOLUMES, volume.name)
-        if fresh is None or fresh.uid != volume.uid:
+        spec = persistent_volume.recorded_in(pv)
+        fresh = await self._client.find(PERSISTENT_VOLUMES, pv.name)
+        if fresh is None or fresh.uid != pv.uid:
             return None
         if spec and not self._listers.claim_on(name) and self._is_missing(name, spec):
-            # As when a dead leader's PersistentVolume lands after its volume was removed.
+            # As when a dead leader's PV lands after its LV was removed.
             spec.size = 0
-        return await (self._tracker.record(name, spec) if spec else self._tracker.recover(name))
+        tracker = self._tracker
+        return await (tracker.writes.create(name, spec) if spec else tracker.recover(name))
 
     def _is_missing(self, name: str, spec: DiskVolumeSpec) -> bool:
         storage = self._listers.storages.get(spec.node)
         groups = storage.status.volume_groups if storage else ()
         return any(x.name == spec.volume_group and name not in x.volumes for x in groups)
 
-    async def _forget_when_settled(self, record: DiskVolume) -> float | None:
-        answered = record.status.phase == "Removed" or record.reason == HOLDS_DATA
-        if not answered and self._listers.nodes.get(record.spec.node):
+    async def _reconcile_leftover(self, volume: DiskVolume) -> float | None:
+        answered = volume.status.phase == "Removed" or volume.reason == HOLDS_DATA
+        if not answered and self._listers.nodes.get(volume.spec.node):
             return _RETRY_SECONDS
-        await self._client.delete(DISK_VOLUMES, record)
+        await self._client.delete(DISK_VOLUMES, volume)
         return None
 
-    async def _without_volume(self, record: DiskVolume) -> None:
-        claim = record.spec.claim
-        if record.status.phase == "Removed" and record.spec.removal:
-            await self._client.delete(DISK_VOLUMES, record)
-        elif record.spec.removal == "IfUnused" and record.answered and record.reason == HOLDS_DATA:
-            await self._tracker.amend(record, provisioned=True, removal=None)
-        elif claim and not record.spec.provisioned and not record.spec.removal:
+    async def _reconcile_without_pv(self, volume: DiskVolume) -> None:
+        claim = volume.spec.claim
+        if volume.status.phase == "Removed" and volume.spec.removal:
+            await self._client.delete(DISK_VOLUMES, volume)
+        elif volume.spec.removal == "IfUnused" and volume.answered and volume.reason == HOLDS_DATA:
+            await self._tracker.amend(volume, provisioned=True, removal=None)
+        elif claim and not volume.spec.provisioned and not volume.spec.removal:
             cached = self._listers.claims.get(claim.key)
             if cached and cached.uid == claim.uid and not cached.spec.volume_name:
                 return
-            # The claim went, or took another volume, before this one was handed over.
+            # The PVC was deleted, or bound another PV, before this volume got its PV.
             found = await self._client.find(CLAIMS, claim.name, claim.namespace)
-            waits = found and found.uid == claim.uid and found.spec.volume_name in ("", record.name)
-            if not waits and not await self._client.find(PERSISTENT_VOLUMES, record.name):
-                await self._tracker.order_removal(record, "IfUnused")
+            waits = found and found.uid == claim.uid and found.spec.volume_name in ("", volume.name)
+            if not waits and not await self._client.find(PERSISTENT_VOLUMES, volume.name):
+                await self._tracker.order_removal(volume, "IfUnused")
 
     async def _reclaim(
-        self, record: DiskVolume, volume: PersistentVolume, shared: bool
+        self, volume: DiskVolume, pv: PersistentVolume, shared: bool
     ) -> float | None:
-        cache, finalizer = self._listers.persistent_volumes, persistent_volume.FINALIZER
-        if not volume.is_to_be_deleted:
-            if record.spec.removal:
-                # A switch to Retain, or a new claim, saves the data if the agent has not begun.
-                await self._tracker.amend(record, removal=None)
-            deletes = volume.spec.persistent_volume_reclaim_policy == "Delete"
-            wanted = deletes and not (volume.terminating and volume.spec.claim_ref is None)
-            if not (wanted and volume.terminating):
-                await set_finalizer(self._client, cache, volume, finalizer, wanted)
+        cache = self._listers.persistent_volumes
+        if not pv.is_to_be_deleted:
+            if volume.spec.removal:
+                # A switch to Retain, or a new PVC, saves the data if the agent has not begun.
+                await self._tracker.amend(volume, removal=None)
+            deletes = pv.spec.persistent_volume_reclaim_policy == "Delete"
+            wanted = deletes and not (pv.terminating and pv.spec.claim_ref is None)
+            if not (wanted and pv.terminating):
+                await set_finalizer(self._client, cache, pv, FINALIZER, wanted)
             return None
         if shared:
-            self._warn(volume, "another PersistentVolume names the same volume: delete one of them")
+            self._warn(pv, "another PersistentVolume names the same volume: delete one of them")
         elif bad := next(iter(cache.unreadable), None):
-            self._warn(volume, f"{bad.name} cannot be read, and may name the same volume")
-        elif record.spec.removal != "Always" and (
-            clones := self._listers.clones_awaiting(volume, self._tracker.capacity)
+            self._warn(pv, f"PersistentVolume {bad.name} is unreadable, and may be the same volume")
+        elif volume.spec.removal != "Always" and (
+            clones := self._listers.clones_awaiting(pv, self._tracker.capacity)
         ):
-            message = f"it is kept until claim {clones[0].key}, a clone of it, is bound or deleted"
-            self._tracker.events.normal(PERSISTENT_VOLUMES, volume, "VolumeDeletePending", message)
-        elif record.spec.removal != "Always":
-            # A second witness: the cache may not yet know of a switch to Retain.
-            fresh = await self._client.get(PERSISTENT_VOLUMES, volume.name)
-            if fresh.uid == volume.uid and fresh.is_to_be_deleted:
-                await self._tracker.order_removal(record, "Always")
-        elif record.status.phase == "Removed":
-            if not volume.terminating:
-                await self._client.delete(PERSISTENT_VOLUMES, volume)
-            fresh = await self._client.get(PERSISTENT_VOLUMES, volume.name)
-            await set_finalizer(self._client, cache, fresh, finalizer, False)
+            message = f"kept until its clone, claim {clones[0].key}, is bound or deleted"
+            self._tracker.events.normal(PERSISTENT_VOLUMES, pv, "VolumeDeletePending", message)
+        elif volume.spec.removal != "Always":
+            # Read the PV again: the cache may not yet know of a switch to Retain.
+            fresh = await self._client.get(PERSISTENT_VOLUMES, pv.name)
+            if fresh.uid == pv.uid and fresh.is_to_be_deleted:
+                await self._tracker.order_removal(volume, "Always")
+        elif volume.status.phase == "Removed":
+            if not pv.terminating:
+                await self._client.delete(PERSISTENT_VOLUMES, pv)
+            fresh = await self._client.get(PERSISTENT_VOLUMES, pv.name)
+            await set_finalizer(self._client, cache, fresh, FINALIZER, False)
             return None
-        elif record.answered and record.status.phase != "Removing":
-            self._warn(volume, record.message)
-        elif not record.answered:
-            since = self._awaited.setdefault(record.name, self._tracker.monotonic())
+        elif volume.answered and volume.status.phase != "Removing":
+            self._warn(pv, volume.message)
+        elif not volume.answered:
+            since = self._awaited.setdefault(volume.name, self._tracker.monotonic())
             if self._tracker.monotonic() - since >= _RETRY_SECONDS:
-                self._warn(volume, f"waiting for the agent on node {record.spec.node} to wipe it")
+                self._warn(pv, f"waiting for the agent on node {volume.spec.node} to wipe the LV")
         return _RETRY_SECONDS
 
-    def _warn(self, volume: PersistentVolume, message: str) -> None:
-        self._tracker.events.warning(PERSISTENT_VOLUMES, volume, "VolumeFailedDelete", message)
+    def _warn(self, pv: PersistentVolume, message: str) -> None:
+        self._tracker.events.warning(PERSISTENT_VOLUMES, pv, "VolumeFailedDelete", message)

@@ -1,4 +1,4 @@
-"""When a claim grows by itself, and to what size."""
+"""Reads the annotations that say when a PVC is expanded automatically, and to what size."""
 
 import re
 from collections.abc import Mapping
@@ -20,12 +20,12 @@ class AutoResizePolicy:
     step_percent: int
 
     def next_size(self, size: int, unit: int) -> int:
-        """In whole units, and never above the limit. `size` itself, once that is reached."""
+        """Return the size after one step, in whole units. It is `size` at or above the limit."""
         step = max(1, self.step_bytes or size * self.step_percent // 100)
         return max(size, min(-(-(size + step) // unit), self.limit // unit) * unit)
 
 
-def is_asked(annotations: Mapping[str, str]) -> bool:
+def is_enabled(annotations: Mapping[str, str]) -> bool:
     return any(key in annotations for key in ANNOTATIONS)
 
 
@@ -41,7 +41,7 @@ def policy_of(annotations: Mapping[str, str]) -> AutoResizePolicy:
 def _percent(key: str, text: str, most: int) -> int:
     match = re.fullmatch(r"([0-9]{1,4}) ?%", text.strip())
     if not match or not 1 <= int(match[1]) <= most:
-        raise BadInput(f"annotation {key}: {text!r} is not a share from 1% to {most}%")
+        raise BadInput(f"annotation {key}: {text!r} is not a percentage from 1% to {most}%")
     return int(match[1])
 
 
@@ -50,7 +50,7 @@ def _size(key: str, text: str) -> int:
         size = quantity.value(text)
     except BadInput:
         size = 0
-    # A bare 20 is far more likely a share without its sign.
+    # A bare 20 is far more likely a percentage without its sign.
     if size < 2**20:
         raise BadInput(f"annotation {key}: {text!r} is not a size such as 10Gi")
     return size

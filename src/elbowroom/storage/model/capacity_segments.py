@@ -1,4 +1,4 @@
-"""Other drivers' free space: CSIStorageCapacity, TopoLVM's annotations, ready-made volumes."""
+"""Reads other drivers' free space from CSIStorageCapacity, TopoLVM's annotations and static PVs."""
 
 import contextlib
 from collections import defaultdict
@@ -18,7 +18,7 @@ from elbowroom.kube.selectors import LabelSelector, NodeSelector
 
 _TOPOLVM_DEFAULT_CLASS = "00default"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
-
+_Selector = LabelSelector | NodeSelector
 
 ALL_CAPACITIES = Query(storage.STORAGE_CAPACITIES)
 # Enough for `pools`.
@@ -28,12 +28,12 @@ QUERIES: tuple[Query[Any], ...] = (*POOL_QUERIES, ALL_DRIVERS, storage.ALL_PERSI
 
 @dataclass(eq=False)
 class CapacitySegment:
-    """Free bytes that one or more nodes draw on."""
+    """Free bytes that one or more nodes can use."""
 
     free: int
     # The largest single volume, where the driver says.
     largest: int | None = None
-    # A ready-made volume goes whole to one claim.
+    # A static PV, which goes whole to one PVC.
     volume: storage.PersistentVolumeSpec | None = None
 
     @property
@@ -49,7 +49,7 @@ class CapacitySegment:
         )
 
     def cost(self, size: int, spent: int = 0) -> int | None:
-        """None if a volume of that size does not fit."""
+        """Return the bytes that a volume of this size takes, or None if it does not fit."""
         if size > self.free - spent or (self.largest is not None and size > self.largest):
             return None
         return self.free if self.volume else size
@@ -67,40 +67,34 @@ class ForeignPool:
 
 
 class _CapacityIndex:
-    """One class's stores, filed under a label that their nodes must have, if there is one."""
+    """One StorageClass's segments, indexed by a label that their nodes must have, if any."""
 
     def __init__(self) -> None:
-        self._filed: dict[
-            tuple[str, str] | None, list[tuple[LabelSelector | NodeSelector, CapacitySegment]]
-        ]
-        self._filed = defaultdict(list)
+        self._by_label: dict[tuple[str, str] | None, list[tuple[_Selector, CapacitySegment]]] = {}
 
-    def add(self, selector: LabelSelector | NodeSelector, store: CapacitySegment) -> None:
+    def add(self, selector: _Selector, segment: CapacitySegment) -> None:
         if isinstance(selector, LabelSelector):
             required = selector.requirements
         else:
             terms = selector.node_selector_terms
             required = terms[0].match_expressions if len(terms) == 1 else []
         exact = (x for x in required if x.operator == "In" and len(x.values) == 1)
-        self._filed[next(((x.key, x.values[0]) for x in exact), None)].append((selector, store))
+        label = next(((x.key, x.values[0]) for x in exact), None)
+        self._by_label.setdefault(label, []).append((selector, segment))
 
     def of(self, node: Node) -> list[CapacitySegment]:
         labels = node.metadata.labels
         return [
-            store
+            segment
             for label in (*labels.items(), None)
-            for selector, store in self._filed.get(label, ())
-            if (
-                selector.matches(labels)
-                if isinstance(selector, LabelSelector)
-                else selector.matches(node.name, labels)
-            )
+            for x, segment in self._by_label.get(label, ())
+            if (x.matches(labels) if isinstance(x, LabelSelector) else x.matches(node.name, labels))
         ]
 
 
 class CapacitySegments:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._shelves: dict[str, _CapacityIndex] = defaultdict(_CapacityIndex)
+        self._indexes: dict[str, _CapacityIndex] = defaultdict(_CapacityIndex)
         self._annotated: dict[tuple[str, str], CapacitySegment] = {}
         self._tracked = {each.name for each in snapshot[ALL_DRIVERS] if each.spec.storage_capacity}
         if ALL_CAPACITIES in snapshot.unknown or not snapshot.live:
@@ -114,16 +108,15 @@ class CapacitySegments:
         for node in snapshot[ALL_NODES]:
             for key in self._annotations & node.metadata.annotations.keys():
                 with contextlib.suppress(ValueError):
-                    self._annotated[key, node.name] = CapacitySegment(
-                        int(node.metadata.annotations[key])
-                    )
+                    free = int(node.metadata.annotations[key])
+                    self._annotated[key, node.name] = CapacitySegment(free)
         self._annotations = {key for key, _ in self._annotated}
 
     def knows(self, storage_class: StorageClass) -> bool:
-        """Whether a node without a store has no room, as opposed to unknown room."""
+        """Whether the class's free space is known, so that a node with no segment has none."""
         return (
             _annotation_of(storage_class) in self._annotations
-            or storage_class.name in self._shelves
+            or storage_class.name in self._indexes
             or (storage_class.provisioner in self._tracked and storage_class.waits_for_pod)
             or (storage_class.provisioner == _NO_PROVISIONER and self._volumes_known)
         )
@@ -131,62 +124,57 @@ class CapacitySegments:
     def is_reserved_for(self, claim: storage.PersistentVolumeClaim) -> bool:
         return claim.key in self._reserved
 
-    def stores(self, storage_class: StorageClass, node: Node) -> list[CapacitySegment]:
-        """Those reserved for a claim first, and then the smallest."""
-        # The annotation shows that two classes draw on one device class, so it comes first.
-        if store := self._annotated.get((_annotation_of(storage_class), node.name)):
-            return [store]
-        shelf = self._shelves.get(storage_class.name)
-        return sorted(shelf.of(node), key=lambda x: (not x.reserved, x.free)) if shelf else []
+    def segments(self, storage_class: StorageClass, node: Node) -> list[CapacitySegment]:
+        """Return the class's segments on the node: reserved PVs first, then the smallest."""
+        # The annotation shows that two classes share one device class, so it comes first.
+        if segment := self._annotated.get((_annotation_of(storage_class), node.name)):
+            return [segment]
+        index = self._indexes.get(storage_class.name)
+        return sorted(index.of(node), key=lambda x: (not x.reserved, x.free)) if index else []
 
-    def _read_capacities(self, capacities: Iterable[storage.StorageCapacity]) -> None:
-        for each in capacities:
+    def _read_capacities(self, published: Iterable[storage.StorageCapacity]) -> None:
+        for each in published:
             with blamed_on(each):
                 total, largest = (
                     None if amount is None else quantity.value(amount)
                     for amount in (each.capacity, each.maximum_volume_size)
                 )
-            shelf = self._shelves[each.storage_class_name]
-            # Without a topology it is open to no node.
+            index = self._indexes[each.storage_class_name]
+            # Without a topology, no node can use the capacity.
             if each.node_topology is not None:
-                shelf.add(
-                    each.node_topology, CapacitySegment(max(total or 0, largest or 0), largest)
-                )
+                segment = CapacitySegment(max(total or 0, largest or 0), largest)
+                index.add(each.node_topology, segment)
 
     def _read_volumes(self, volumes: Iterable[storage.PersistentVolume]) -> None:
         for each in volumes:
             owner = self._classes.get(each.spec.storage_class_name)
-            # A reference without a UID only reserves the volume.
+            # A claimRef without a UID only reserves the PV.
             bound = each.spec.claim_ref and each.spec.claim_ref.uid
             if owner and owner.provisioner == _NO_PROVISIONER and not bound:
                 where = each.spec.node_affinity and each.spec.node_affinity.required
                 with blamed_on(each):
-                    store = CapacitySegment(each.capacity, volume=each.spec)
+                    segment = CapacitySegment(each.capacity, volume=each.spec)
                 if each.spec.claim_ref:
                     self._reserved.add(each.spec.claim_ref.key)
-                self._shelves[owner.name].add(where or LabelSelector(), store)
+                self._indexes[owner.name].add(where or LabelSelector(), segment)
 
 
 def pools(snapshot: Snapshot) -> list[ForeignPool]:
-    """One for each class of another driver whose free space is published."""
-    capacities, found = CapacitySegments(snapshot), []
+    """Return the free space of each StorageClass of another driver that publishes it."""
+    published, found = CapacitySegments(snapshot), []
     for each in sorted(snapshot[storage.ALL_STORAGE_CLASSES], key=lambda each: each.name):
-        if each.provisioner == DRIVER or not capacities.knows(each):
+        if each.provisioner == DRIVER or not published.knows(each):
             continue
         by_node = {
-            node.name: [x for x in capacities.stores(each, node) if not x.reserved]
+            node.name: [x for x in published.segments(each, node) if not x.reserved]
             for node in snapshot[ALL_NODES]
         }
-        stores = {store for some in by_node.values() for store in some}
-        if stores or each.provisioner != _NO_PROVISIONER:
-            free_by_node = {x: sum(s.free for s in some) for x, some in by_node.items() if some}
-            largest = (x.free if x.largest is None else x.largest for x in stores)
-            free = sum(store.free for store in stores)
-            found.append(
-                ForeignPool(
-                    each.name, each.provisioner, free_by_node, free, max(largest, default=0)
-                )
-            )
+        segments = {segment for some in by_node.values() for segment in some}
+        if segments or each.provisioner != _NO_PROVISIONER:
+            totals = {x: sum(s.free for s in some) for x, some in by_node.items() if some}
+            largest = max((x.free if x.largest is None else x.largest for x in segments), default=0)
+            free = sum(segment.free for segment in segments)
+            found.append(ForeignPool(each.name, each.provisioner, totals, free, largest))
     return found
 
 

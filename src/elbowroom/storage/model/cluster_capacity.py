@@ -1,4 +1,4 @@
-"""What is free on each node, with everything that is promised counted as spent."""
+"""Tracks the free space of every pool on every node, with all reservations counted as used."""
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,10 +13,10 @@ from elbowroom.storage.model.volume_group_space import NodePool, VolumeGroupSpac
 from elbowroom.storage.model.volume_requests import VolumeRequest, in_extents
 
 
-def _promise_of(volume: DiskVolume) -> Reservation | None:
-    """An order to remove it frees nothing: the agent may have made it, and not yet reported it."""
+def _reservation_of(volume: DiskVolume) -> Reservation | None:
+    """Return a DiskVolume's space. spec.removal frees none: the LV may exist unreported."""
     spec, phase = volume.spec, volume.status.phase
-    # One that is being adopted is in LVM already, as someone else's.
+    # An LV that is being adopted is in the report already, as another driver's.
     if phase not in ("Pending", "Ready", "Removing") or (phase == "Pending" and spec.adopt):
         return None
     change = volume.pending_change
@@ -26,9 +26,9 @@ def _promise_of(volume: DiskVolume) -> Reservation | None:
 class ClusterCapacity:
     def __init__(self) -> None:
         self.pools: dict[str, Pool] = {}
-        self._books: dict[str, NodeCapacity] = {}
-        self._balances: dict[str, dict[str, PoolCapacity]] = {}
-        # By volume. More than one node may have it after a failed create.
+        self._nodes: dict[str, NodeCapacity] = {}
+        self._by_pool: dict[str, dict[str, PoolCapacity]] = {}
+        # By volume: the nodes that count it. There may be several after a failed create.
         self._counted_on: dict[str, tuple[str, ...]] = {}
         self._held_on: dict[str, str] = {}
         self._changed: set[str] = set()
@@ -43,220 +43,211 @@ class ClusterCapacity:
                 self.pools[name] = pool
             else:
                 del self.pools[name]
-            for node in list(self._books):
-                self._locate_pools(node)
+            for node in list(self._nodes):
+                self._match_pools(node)
 
     def set_node(self, name: str, node: Node | None) -> None:
-        books = self._open(name)
-        old, books.node = books.node, node
+        state = self._state_of(name)
+        old, state.node = state.node, node
         if (old and old.metadata.labels) != (node and node.metadata.labels):
-            self._locate_pools(name)
+            self._match_pools(name)
 
     def set_reports(self, node: str, reports: Iterable[GroupReport]) -> None:
         by_name = {report.name: report for report in reports}
-        if by_name != self._open(node).reports:
-            self._books[node].reports = by_name
-            self._locate_pools(node)
+        if by_name != self._state_of(node).reports:
+            self._nodes[node].reports = by_name
+            self._match_pools(node)
 
     def set_volume(self, old: DiskVolume | None, new: DiskVolume | None) -> None:
-        volume = new or old
-        assert volume
         node, former = (each.intended_node if each else "" for each in (new, old))
-        if former and former != node:
-            self._count_volume(former, volume, present=False)
-        if node:
-            self._count_volume(node, volume, present=True)
+        if old and former and former != node:
+            self._count_volume(former, new or old, present=False)
+        if new and node:
+            self._count_volume(node, new, present=True)
 
     def _count_volume(self, node: str, volume: DiskVolume, present: bool) -> None:
         if volume.spec.leftover:
             self.suspend(node, volume.name, present)
             return
-        recorded = self._open(node).recorded
-        promise = _promise_of(volume) if present else None
-        if recorded.get(volume.name) != promise:
-            if promise:
-                recorded[volume.name] = promise
+        recorded = self._state_of(node).recorded
+        reservation = _reservation_of(volume) if present else None
+        if recorded.get(volume.name) != reservation:
+            if reservation:
+                recorded[volume.name] = reservation
             else:
                 del recorded[volume.name]
-            self._balance(node)
+            self._recompute(node)
 
     def suspend(self, node: str, reason: str, suspended: bool) -> None:
-        """A node takes no new volume while any reason stands."""
-        reasons = self._open(node).suspended
+        """Add or remove a reason for which the node takes no new volume."""
+        reasons = self._state_of(node).suspended
         (reasons.add if suspended else reasons.discard)(reason)
-        self._balance(node)
+        self._recompute(node)
 
-    def hold(self, node: str, needs: Sequence[VolumeRequest], *, tentative: bool = False) -> None:
-        """Counts the needs as spent on this node, and on no other, until they are released."""
-        self.release(need.volume for need in needs if self._held_on.get(need.volume) != node)
-        books = self._books[node]
-        for need in needs:
-            site = books.node_pools[need.pool]
-            books.held[need.volume] = Reservation(
-                site.group, site.rounded(need.size), site.layout, tentative
-            )
-            self._held_on[need.volume] = node
-        self._balance(node)
+    def hold(self, node: str, requests: Sequence[VolumeRequest], tentative: bool = False) -> None:
+        """Reserve the requests' space on this node, and on no other, until `release`."""
+        self.release(each.volume for each in requests if self._held_on.get(each.volume) != node)
+        state = self._nodes[node]
+        for request in requests:
+            pool = state.node_pools[request.pool]
+            size = pool.rounded(request.size)
+            state.held[request.volume] = Reservation(pool.group, size, pool.layout, tentative)
+            self._held_on[request.volume] = node
+        self._recompute(node)
 
-    def hold_growth(self, volume: DiskVolume, size: int) -> None:
-        promise = Reservation(volume.spec.volume_group, size, volume.spec.layout)
-        self._open(volume.spec.node).held[volume.name] = promise
+    def hold_volume(self, volume: DiskVolume, size: int) -> None:
+        reservation = Reservation(volume.spec.volume_group, size, volume.spec.layout)
+        self._state_of(volume.spec.node).held[volume.name] = reservation
         self._held_on[volume.name] = volume.spec.node
-        self._balance(volume.spec.node)
+        self._recompute(volume.spec.node)
 
     def release(self, volumes: Iterable[str], *, only_tentative: bool = False) -> None:
         for volume in volumes:
             node = self._held_on.get(volume)
-            if node and (self._books[node].held[volume].tentative or not only_tentative):
-                del self._held_on[volume], self._books[node].held[volume]
-                self._balance(node)
+            if node and (self._nodes[node].held[volume].tentative or not only_tentative):
+                del self._held_on[volume], self._nodes[node].held[volume]
+                self._recompute(node)
 
     def is_firmly_held(self, volume: str) -> bool:
         node = self._held_on.get(volume)
-        return node is not None and not self._books[node].held[volume].tentative
+        return node is not None and not self._nodes[node].held[volume].tentative
 
     def held_on(self, volume: str) -> str | None:
         return self._held_on.get(volume)
 
     def nodes(self) -> Iterator[Node]:
-        """The nodes that have at least one pool."""
-        return (books.node for books in self._books.values() if books.node_pools and books.node)
+        """Yield the nodes that have at least one pool."""
+        return (state.node for state in self._nodes.values() if state.node_pools and state.node)
 
     def node_pools(self, node: str) -> dict[str, NodePool]:
-        books = self._books.get(node)
-        return books.node_pools if books else {}
+        state = self._nodes.get(node)
+        return state.node_pools if state else {}
 
-    def spare(self, node: str, needs: Sequence[VolumeRequest]) -> int | None:
-        """What the tightest group would have left; negative if the needs do not fit together.
+    def spare(self, node: str, requests: Sequence[VolumeRequest]) -> int | None:
+        """Return the bytes left in the fullest volume group: negative if the requests do not fit.
 
-        None if the node cannot offer one of the pools. What is held for the needs is theirs to use.
+        None means that the node cannot serve one at any size. Their own holds count as free.
         """
-        books = self._books.get(node)
-        if books is None or books.node is None or books.suspended:
+        state = self._nodes.get(node)
+        if state is None or state.node is None or state.suspended:
             return None
         spaces: dict[str, VolumeGroupSpace] = {}
         node_pools = []
-        for need in needs:
-            site = books.node_pools.get(need.pool)
-            if site is None or site.obstacle or not need.may_be_on(books.node):
+        for request in requests:
+            node_pool = state.node_pools.get(request.pool)
+            if node_pool is None or node_pool.obstacle or not request.may_be_on(state.node):
                 return None
-            cost = max(0, site.rounded(need.size) - books.counted.get(need.volume, 0))
-            if len(needs) == 1 and site.layout.legs == 1:
-                return books.spaces[site.group].left(site) - cost
-            if site.group not in spaces:
-                spaces[site.group] = books.spaces[site.group].copy()
+            cost = max(0, node_pool.rounded(request.size) - state.counted.get(request.volume, 0))
+            if len(requests) == 1 and node_pool.layout.legs == 1:
+                return state.spaces[node_pool.group].left(node_pool) - cost
+            if node_pool.group not in spaces:
+                spaces[node_pool.group] = state.spaces[node_pool.group].copy()
             if cost:
-                spaces[site.group].take(site.layout, cost)
-            node_pools.append(site)
-        return min(spaces[site.group].left(site) for site in node_pools)
+                spaces[node_pool.group].take(node_pool.layout, cost)
+            node_pools.append(node_pool)
+        return min(spaces[node_pool.group].left(node_pool) for node_pool in node_pools)
 
-    def spares(self, nodes: Sequence[str], needs: Sequence[VolumeRequest]) -> list[int | None]:
-        """As `spare` for each node, and far quicker for plain claims of one pool."""
-        pool = needs[0].pool
-        if any(need.pool != pool or need.node or need.storage_class for need in needs):
-            return [self.spare(node, needs) for node in nodes]
-        cost = functools.cache(lambda extent: sum(in_extents(x.size, extent) for x in needs))
-        paid_on = {node for need in needs for node in self._counted_on.get(need.volume, ())}
+    def spares(self, nodes: Sequence[str], requests: Sequence[VolumeRequest]) -> list[int | None]:
+        """Return `spare` for each node. This is far quicker for plain requests in one pool."""
+        pool = requests[0].pool
+        if any(x.pool != pool or x.node or x.storage_class for x in requests):
+            return [self.spare(node, requests) for node in nodes]
+        cost = functools.cache(lambda extent: sum(in_extents(x.size, extent) for x in requests))
+        counted_on = {node for x in requests for node in self._counted_on.get(x.volume, ())}
+        by_node = self.pool_capacities(pool)
         return [
-            self.spare(node, needs)
-            if balance is None or balance.left is None or node in paid_on
-            else balance.left - cost(balance.extent)
-            for node, balance in zip(nodes, map(self.balances(pool).get, nodes), strict=True)
+            self.spare(node, requests)
+            if each is None or each.left is None or node in counted_on
+            else each.left - cost(each.extent)
+            for node, each in zip(nodes, map(by_node.get, nodes), strict=True)
         ]
 
-    def balances(self, pool: str) -> Mapping[str, PoolCapacity]:
-        """By node, for each that has the pool."""
-        return self._balances.get(pool, {})
+    def pool_capacities(self, pool: str) -> Mapping[str, PoolCapacity]:
+        """Return the pool's figures by node."""
+        return self._by_pool.get(pool, {})
 
-    def fits(self, node: str, needs: Sequence[VolumeRequest]) -> bool:
-        spare = self.spare(node, needs)
+    def fits(self, node: str, requests: Sequence[VolumeRequest]) -> bool:
+        spare = self.spare(node, requests)
         return spare is not None and spare >= 0
 
     def free(self, node: str, pool: str) -> int:
-        """The largest new volume that fits, tentative holds apart."""
-        return self._balances[pool][node].free
+        """Return the size of the largest new volume that fits, ignoring tentative holds."""
+        return self._by_pool[pool][node].free
 
     def offer(self, node: str, pool: str) -> int:
-        """What to tell the scheduler, which tests a held claim again and must still let it pass."""
-        books = self._books[node]
-        group = books.node_pools[pool].group
-        held = (
-            promise.size
-            for volume, promise in books.held.items()
-            if promise.group == group and not promise.tentative and volume not in books.recorded
-        )
-        return (
-            0
-            if books.suspended or books.node_pools[pool].obstacle
-            else max(self.free(node, pool), *held, 0)
-        )
+        """Return the size to publish. The scheduler tests a held PVC again, and it must pass."""
+        state = self._nodes[node]
+        if state.suspended or state.node_pools[pool].obstacle:
+            return 0
+        group = state.node_pools[pool].group
+        held = (x for name, x in state.held.items() if name not in state.recorded)
+        sizes = (x.size for x in held if x.group == group and not x.tentative)
+        return max(self.free(node, pool), *sizes, 0)
 
     def spaces(self, node: str) -> list[PoolSpace]:
-        node_pools = sorted(self.node_pools(node).items())
         return [
-            PoolSpace(pool, site.group, site.size, self.free(node, pool), site.obstacle or "")
-            for pool, site in node_pools
+            PoolSpace(name, pool.group, pool.size, self.free(node, name), pool.obstacle or "")
+            for name, pool in sorted(self.node_pools(node).items())
         ]
 
     def site_of(self, volume: DiskVolume) -> NodePool | None:
-        """Where it is, whatever has become of its pool. None while its group is not reported."""
-        spec, books = volume.spec, self._books.get(volume.spec.node)
-        if books is None or spec.volume_group not in books.reports:
+        """Return the volume's pool, even if the DiskPool is gone. None if its VG is unreported."""
+        spec, state = volume.spec, self._nodes.get(volume.spec.node)
+        if state is None or spec.volume_group not in state.reports:
             return None
-        layout = books.placement(volume.name, spec.volume_group, spec.layout).layout
+        layout = state.placement(volume.name, spec.volume_group, spec.layout).layout
         pool = self.pools.get(spec.pool) or Pool(spec.pool)
-        return NodePool.of(books.reports[spec.volume_group], layout, pool.reserve, pool.overcommit)
+        return NodePool.of(state.reports[spec.volume_group], layout, pool.reserve, pool.overcommit)
 
-    def room_beside(self, volume: DiskVolume) -> int:
-        """The largest copy of a thin volume that fits."""
-        site = self.site_of(volume)
-        return self._books[volume.spec.node].spaces[site.group].largest(site) if site else 0
+    def largest_copy(self, volume: DiskVolume) -> int:
+        """Return the size of the largest copy of a thin volume that fits."""
+        pool = self.site_of(volume)
+        return self._nodes[volume.spec.node].spaces[pool.group].largest(pool) if pool else 0
 
     def growth(self, volume: DiskVolume, size: int) -> tuple[int, int] | None:
-        """The size in whole extents, and the largest that the volume can have."""
-        if (site := self.site_of(volume)) is None:
+        """Return `size` in whole extents, and the largest size that the volume can expand to."""
+        if (node_pool := self.site_of(volume)) is None:
             return None
-        books = self._books[volume.spec.node]
-        disks = books.placement(volume.name, site.group, LINEAR).disks
-        more = books.spaces[site.group].largest(site, disks)
-        return site.rounded(size), books.counted.get(volume.name, 0) + more
+        state = self._nodes[volume.spec.node]
+        disks = state.placement(volume.name, node_pool.group, LINEAR).disks
+        more = state.spaces[node_pool.group].largest(node_pool, disks)
+        return node_pool.rounded(size), state.counted.get(volume.name, 0) + more
 
-    def whereabouts(self, volume: str) -> tuple[str, str, int] | None:
-        """The node, group and size of a logical volume. Slow: for one that has no record."""
-        for node, books in self._books.items():
-            for report in books.reports.values():
+    def locate(self, volume: str) -> tuple[str, str, int] | None:
+        """Return an LV's node, volume group and size. This searches every node's report."""
+        for node, state in self._nodes.items():
+            for report in state.reports.values():
                 if volume in report.volumes:
                     return node, report.name, report.volumes[volume]
         return None
 
-    def _open(self, node: str) -> NodeCapacity:
-        if node not in self._books:
-            self._books[node] = NodeCapacity()
-        return self._books[node]
+    def _state_of(self, node: str) -> NodeCapacity:
+        if node not in self._nodes:
+            self._nodes[node] = NodeCapacity()
+        return self._nodes[node]
 
-    def _locate_pools(self, node: str) -> None:
-        books = self._books[node]
-        labels = books.node.metadata.labels if books.node else {}
-        for name in books.node_pools:
-            del self._balances[name][node]
-        books.node_pools = {}
+    def _match_pools(self, node: str) -> None:
+        state = self._nodes[node]
+        labels = state.node.metadata.labels if state.node else {}
+        for name in state.node_pools:
+            del self._by_pool[name][node]
+        state.node_pools = {}
         # The kubelet sets this label once the agent has registered, and volumes are pinned by it.
         for pool in self.pools.values() if TOPOLOGY_LABEL in labels else ():
-            if report := books.reports.get(pool.group_for(labels) or ""):
-                books.node_pools[pool.name] = NodePool.of(
-                    report, pool.layout, pool.reserve, pool.overcommit
-                )
-        self._balance(node)
+            if report := state.reports.get(pool.group_for(labels) or ""):
+                node_pool = NodePool.of(report, pool.layout, pool.reserve, pool.overcommit)
+                state.node_pools[pool.name] = node_pool
+        self._recompute(node)
 
-    def _balance(self, node: str) -> None:
-        books = self._books[node]
-        before = books.counted.keys()
-        books.balance()
-        for volume in before ^ books.counted.keys():
+    def _recompute(self, node: str) -> None:
+        state = self._nodes[node]
+        before = state.counted.keys()
+        state.recompute()
+        for volume in before ^ state.counted.keys():
             if nodes := set(self._counted_on.pop(volume, ())) ^ {node}:
                 self._counted_on[volume] = tuple(nodes)
-        for pool, site in books.node_pools.items():
-            self._balances.setdefault(pool, {})[node] = books.balance_of(site)
+        for pool, node_pool in state.node_pools.items():
+            self._by_pool.setdefault(pool, {})[node] = state.capacity_of(node_pool)
         self._changed.add(node)
-        if not (books.node or books.reports or books.recorded or books.held or books.suspended):
-            del self._books[node]
+        if not (state.node or state.reports or state.recorded or state.held or state.suspended):
+            del self._nodes[node]

@@ -1,4 +1,4 @@
-"""Whether a volume can be copied. A copy shares its source's blocks, and so its thin pool."""
+"""Checks clones and snapshots. Such a copy shares its source's blocks, and so its thin pool."""
 
 import dataclasses
 
@@ -15,46 +15,48 @@ class NoSpaceForCopy(Failure):
     pass
 
 
-def copy_need(ledger: ClusterCapacity, need: VolumeRequest, source: DiskVolume) -> VolumeRequest:
-    """The need, tied to the source's node."""
-    home, node = _site_of(ledger, source), source.spec.node
-    site = ledger.node_pools(node).get(need.pool)
-    if site is None or (site.group, site.layout) != (home.group, home.layout):
+def copy_need(
+    capacity: ClusterCapacity, request: VolumeRequest, source: DiskVolume
+) -> VolumeRequest:
+    """Return the request, tied to the source's node. Raise BadInput if it cannot be a copy."""
+    home, node = _source_pool(capacity, source), source.spec.node
+    pool = capacity.node_pools(node).get(request.pool)
+    if pool is None or (pool.group, pool.layout) != (home.group, home.layout):
         raise BadInput(
             f"a copy must be in its source's thin pool, {home.group}/{home.layout.thin_pool} on"
-            f" node {node}, and DiskPool {need.pool} is not there: use the source's StorageClass"
+            f" node {node}, and DiskPool {request.pool} is not there: use the source's StorageClass"
         )
-    if site.rounded(need.size) < source.status.size:
+    if pool.rounded(request.size) < source.status.size:
         least = quantity.binary(source.status.size)
         raise BadInput(f"a copy cannot be smaller than its source: ask for at least {least}")
-    return dataclasses.replace(need, source=source.name, node=node)
+    return dataclasses.replace(request, source=source.name, node=node)
 
 
-def snapshot_spec(ledger: ClusterCapacity, source: DiskVolume) -> DiskVolumeSpec:
-    """A snapshot counts at its source's full size, since the two can come to share nothing."""
-    site, spec, size = _site_of(ledger, source), source.spec, source.status.size
-    if site.obstacle:
-        raise NoSpaceForCopy(f"on node {spec.node}, {site.obstacle}")
-    if (room := ledger.room_beside(source)) < size:
+def snapshot_spec(capacity: ClusterCapacity, source: DiskVolume) -> DiskVolumeSpec:
+    """Return a snapshot's spec, at its source's full size: the two may come to share nothing."""
+    pool, spec, size = _source_pool(capacity, source), source.spec, source.status.size
+    if pool.obstacle:
+        raise NoSpaceForCopy(f"on node {spec.node}, {pool.obstacle}")
+    if (free := capacity.largest_copy(source)) < size:
         raise NoSpaceForCopy(
             f"a snapshot counts as {wording.size(size)}, and node {spec.node} has"
-            f" {wording.size(room)} free in pool {spec.pool}: delete volumes or snapshots,"
+            f" {wording.size(free)} free in pool {spec.pool}: delete volumes or snapshots,"
             " or raise spec.thin.overcommit"
         )
-    place = spec.node, spec.pool, site.group
-    return DiskVolumeSpec(*place, size, layout=site.layout, source=source.name, snapshot=True)
+    place = spec.node, spec.pool, pool.group
+    return DiskVolumeSpec(*place, size, layout=pool.layout, source=source.name, snapshot=True)
 
 
-def _site_of(ledger: ClusterCapacity, source: DiskVolume) -> NodePool:
-    site = ledger.site_of(source)
+def _source_pool(capacity: ClusterCapacity, source: DiskVolume) -> NodePool:
+    pool = capacity.site_of(source)
     if source.spec.removal:
         raise BadInput(f"the source, {source.name}, is being deleted")
-    if site is None or source.status.phase != "Ready":
-        why = source.message if site else f"node {source.spec.node} does not report its group"
+    if pool is None or source.status.phase != "Ready":
+        why = source.message if pool else f"node {source.spec.node} does not report its group"
         raise BadInput(f"the source, {source.name}, is not ready: {why or 'it is being made'}")
-    if not site.layout.thin_pool:
+    if not pool.layout.thin_pool:
         raise BadInput(
             f"only a thin volume can be copied, and {source.name} is thick:"
             " use a DiskPool with spec.thin"
         )
-    return site
+    return pool

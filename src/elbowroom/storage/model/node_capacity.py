@@ -1,7 +1,7 @@
-"""One node's page of the ledger.
+"""The reported space and the reservations of one node.
 
-A volume counts once, at the largest of three sizes: what the agent last saw in LVM, what its
-record asks for, and what is held for it before it has a record.
+A volume counts once, at the largest of three sizes: its LV's in the agent's last report, its
+DiskVolume's, and the one that is held for it in memory until the DiskVolume is written.
 """
 
 from dataclasses import dataclass, field
@@ -23,12 +23,12 @@ class Reservation:
 
 
 class PoolCapacity(NamedTuple):
-    """A pool on one node, for passes over thousands: one look-up in place of many."""
+    """A pool's figures on one node, precomputed for passes over thousands of nodes."""
 
     size: int
-    # The largest new volume, tentative holds apart.
+    # The largest new volume, ignoring tentative holds.
     free: int
-    # None unless it takes new volumes now, each of which costs only its size.
+    # None unless the pool takes new volumes now, and each costs only its own size.
     left: int | None
     extent: int
 
@@ -46,40 +46,39 @@ class NodeCapacity:
     counted: dict[str, int] = field(default_factory=dict)
     spaces: dict[str, VolumeGroupSpace] = field(default_factory=dict)
     # The same without the tentative holds.
-    firm_rooms: dict[str, VolumeGroupSpace] = field(default_factory=dict)
+    firm_spaces: dict[str, VolumeGroupSpace] = field(default_factory=dict)
 
-    def balance(self) -> None:
-        self.spaces = self.firm_rooms = {
-            name: VolumeGroupSpace.of(x) for name, x in self.reports.items()
-        }
+    def recompute(self) -> None:
+        self.firm_spaces = {name: VolumeGroupSpace.of(x) for name, x in self.reports.items()}
+        self.spaces = self.firm_spaces
         self.counted = {}
         for report in self.reports.values():
             self.counted |= report.volumes
-        for volume, promise in (*self.recorded.items(), *self.held.items()):
-            if not promise.tentative:
-                self._count(volume, promise)
-        for volume, promise in self.held.items():
-            if promise.tentative:
-                if self.spaces is self.firm_rooms:
-                    self.spaces = {name: room.copy() for name, room in self.spaces.items()}
-                self._count(volume, promise)
+        for name, reservation in (*self.recorded.items(), *self.held.items()):
+            if not reservation.tentative:
+                self._count(name, reservation)
+        for name, reservation in self.held.items():
+            if reservation.tentative:
+                if self.spaces is self.firm_spaces:
+                    self.spaces = {name: space.copy() for name, space in self.spaces.items()}
+                self._count(name, reservation)
 
-    def balance_of(self, site: NodePool) -> PoolCapacity:
-        plain = self.node and not self.suspended and not site.obstacle and site.layout.legs == 1
-        left = self.spaces[site.group].left(site) if plain else None
-        free = self.firm_rooms[site.group].largest(site)
-        return PoolCapacity(site.size, free, left, site.extent)
+    def capacity_of(self, pool: NodePool) -> PoolCapacity:
+        plain = self.node and not self.suspended and not pool.obstacle and pool.layout.legs == 1
+        left = self.spaces[pool.group].left(pool) if plain else None
+        free = self.firm_spaces[pool.group].largest(pool)
+        return PoolCapacity(pool.size, free, left, pool.extent)
 
-    def placement(self, volume: str, group: str, planned: Layout) -> VolumePlacement:
-        """As LVM has it, if the volume exists."""
+    def placement(self, name: str, group: str, planned: Layout) -> VolumePlacement:
+        """Return the LV's layout and disks, or the planned layout if there is no LV yet."""
         report = self.reports[group]
-        if volume in report.volumes:
-            return report.placements.get(volume) or VolumePlacement(LINEAR)
+        if name in report.volumes:
+            return report.placements.get(name) or VolumePlacement(LINEAR)
         return VolumePlacement(planned)
 
-    def _count(self, volume: str, promise: Reservation) -> None:
-        more = promise.size - self.counted.get(volume, 0)
-        if more > 0 and promise.group in self.spaces:
-            self.counted[volume] = promise.size
-            placement = self.placement(volume, promise.group, promise.layout)
-            self.spaces[promise.group].take(placement.layout, more, placement.disks)
+    def _count(self, name: str, reservation: Reservation) -> None:
+        more = reservation.size - self.counted.get(name, 0)
+        if more > 0 and reservation.group in self.spaces:
+            self.counted[name] = reservation.size
+            placement = self.placement(name, reservation.group, reservation.layout)
+            self.spaces[reservation.group].take(placement.layout, more, placement.disks)

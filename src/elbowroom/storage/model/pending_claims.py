@@ -1,37 +1,100 @@
-"""An unbound PVC of one of our StorageClasses, and the volume that it needs."""
+"""Resolves what volume an unbound PVC needs, for the operator and the simulations alike."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
+from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DiskVolume
-from elbowroom.kube.objects.storage import PersistentVolumeClaim, StorageClass
-from elbowroom.storage.model.volume_requests import VolumeRequest
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.objects.storage import DataSource, PersistentVolumeClaim, StorageClass
+from elbowroom.storage.model import copies
+from elbowroom.storage.model.cluster_capacity import ClusterCapacity
+from elbowroom.storage.model.volume_requests import VolumeRequest, awaits_populator, request_of
+
+# A source's DiskVolume, if it has one, and the volumeMode that a copy must have ("" for any).
+CopySource = tuple[DiskVolume | None, str]
+# Returns None if the caller cannot see the source. Raises BadInput if the source is unusable.
+SourceFinder = Callable[[PersistentVolumeClaim, DataSource], CopySource | None]
 
 
 @dataclass(frozen=True)
 class PendingClaim:
-    """An unbound claim of ours."""
+    """An unbound PVC of one of our StorageClasses."""
 
     claim: PersistentVolumeClaim
     storage_class: StorageClass
-    record: DiskVolume | None
+    disk_volume: DiskVolume | None
     # One of these two is set.
-    need: VolumeRequest | None
-    problem: str | None
-    # The problem is in the claim or its class, so no node and no wait can help.
+    request: VolumeRequest | None
+    problem: str | None = None
+    # The problem is in the PVC or its StorageClass, so no node and no wait can help.
     invalid: bool = False
 
     @property
     def source(self) -> str:
-        """For a copy that is or can be admitted: the volume that it is made from."""
-        if self.record:
-            return self.record.spec.source
-        return self.need.source if self.need else ""
+        """The name of the DiskVolume that this PVC is a copy of. Empty if none is known."""
+        if self.disk_volume:
+            return self.disk_volume.spec.source
+        return self.request.source if self.request else ""
 
 
-def requests_of(wants: Iterable[PendingClaim]) -> list[VolumeRequest]:
-    return [want.need for want in wants if want.need]
+def resolve(
+    claim: PersistentVolumeClaim,
+    storage_class: StorageClass,
+    volume: DiskVolume | None,
+    capacity: ClusterCapacity,
+    *,
+    find_source: SourceFinder,
+    require_pool: bool,
+) -> PendingClaim:
+    """Return the volume that the PVC needs, or the problem. `volume` is the PVC's own, if any.
+
+    A simulation differs in two ways. Its `find_source` sees no VolumeSnapshots, which leaves a
+    restore's request without a node. It needs no DiskPool yet: a planned node may bring one.
+    """
+    try:
+        request = request_of(claim, storage_class)
+    except BadInput as error:
+        return PendingClaim(claim, storage_class, volume, None, str(error), invalid=True)
+    try:
+        if require_pool and not volume:
+            check_pool(capacity, request.pool, f"StorageClass {storage_class.name}")
+        if volume and volume.spec.source:
+            request = replace(request, node=volume.spec.node)
+        elif source := _source_of(claim, find_source):
+            request = copies.copy_need(capacity, request, source)
+    except BadInput as error:
+        return PendingClaim(claim, storage_class, volume, None, str(error))
+    return PendingClaim(claim, storage_class, volume, request)
 
 
-def has_copy(wants: Iterable[PendingClaim]) -> bool:
-    return any(need.node for need in requests_of(wants))
+def _source_of(claim: PersistentVolumeClaim, find_source: SourceFinder) -> DiskVolume | None:
+    if (ref := claim.spec.data_source_ref) is None or awaits_populator(claim):
+        return None
+    if ref.namespace not in ("", claim.metadata.namespace):
+        raise BadInput("a copy's source must be in the claim's own namespace")
+    if (found := find_source(claim, ref)) is None:
+        return None
+    (source, mode), named = found, f"the source, {ref.kind} {ref.name},"
+    if source is None:
+        raise BadInput(f"{named} has no volume of {DRIVER}")
+    if mode not in ("", claim.spec.volume_mode):
+        raise BadInput(f"{named} has volumeMode {mode}, so a copy must too")
+    return source
+
+
+def check_pool(capacity: ClusterCapacity, name: str, user: str) -> None:
+    """Raise BadInput unless the DiskPool that `user` names exists and is valid."""
+    if name not in capacity.pools:
+        known = ", ".join(sorted(capacity.pools)) or "none"
+        raise BadInput(f"{user} names DiskPool {name!r}, which does not exist (there are: {known})")
+    if problem := capacity.pools[name].problem:
+        raise BadInput(f"DiskPool {name} is not valid: {problem}")
+
+
+def requests_of(pending: Iterable[PendingClaim]) -> list[VolumeRequest]:
+    return [each.request for each in pending if each.request]
+
+
+def has_copy(pending: Iterable[PendingClaim]) -> bool:
+    return any(request.node for request in requests_of(pending))

@@ -1,67 +1,64 @@
-"""The PersistentVolume of a logical volume. It holds all that is needed to rebuild the record."""
+"""Builds the PV of a logical volume. The PV holds all that is needed to rebuild its DiskVolume."""
 
 from elbowroom.api.diskpool import DRIVER, TOPOLOGY_LABEL, topology_value
 from elbowroom.api.diskvolume import ClaimName, DiskVolume, DiskVolumeSpec
 from elbowroom.kube import quantity
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.storage.model import volume_requests
 from elbowroom.storage.model.pending_claims import PendingClaim
+from elbowroom.storage.model.volume_requests import ClassParameters, parameters_of
 
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
-# The stock provisioner's own, so that either can finish a deletion that the other began.
+# external-provisioner's finalizer, so that it or we can finish a deletion that the other began.
 FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
 
 
-def attributes(
-    spec: DiskVolumeSpec, parameters: volume_requests.ClassParameters | None
-) -> dict[str, str]:
+def handle_of(pv: PersistentVolume) -> list[str]:
+    """Return the name of the PV's DiskVolume as an index key. Empty for another driver's PV."""
+    return [pv.spec.csi.volume_handle] if pv.spec.csi and pv.spec.csi.driver == DRIVER else []
+
+
+def attributes(spec: DiskVolumeSpec, parameters: ClassParameters | None) -> dict[str, str]:
     place = {"node": spec.node, "volumeGroup": spec.volume_group, "pool": spec.pool}
     return place | (parameters.volume_attributes if parameters else {})
 
 
 def location(
-    name: str,
-    spec: DiskVolumeSpec,
-    fs_type: str,
-    parameters: volume_requests.ClassParameters | None = None,
+    name: str, spec: DiskVolumeSpec, fs_type: str, parameters: ClassParameters | None = None
 ) -> Json:
-    """The fields of a PersistentVolume's spec that say which volume it is, and where."""
+    """Return the fields of a PV's spec that identify the LV and its node."""
     csi: Json = {"driver": DRIVER, "volumeHandle": name}
     csi |= {"volumeAttributes": attributes(spec, parameters), "fsType": fs_type or None}
-    node = {
-        "key": TOPOLOGY_LABEL,
-        "operator": "In",
-        "values": [topology_value(spec.node)],
-    }
+    node = {"key": TOPOLOGY_LABEL, "operator": "In", "values": [topology_value(spec.node)]}
     return {
         "csi": csi,
         "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [node]}]}},
     }
 
 
-def recorded_in(volume: PersistentVolume) -> DiskVolumeSpec | None:
-    found = volume.spec.csi.volume_attributes if volume.spec.csi else {}
+def recorded_in(pv: PersistentVolume) -> DiskVolumeSpec | None:
+    """Return the DiskVolume spec that the PV's attributes describe, if they are complete."""
+    found = pv.spec.csi.volume_attributes if pv.spec.csi else {}
     if not {"node", "volumeGroup"} <= found.keys():
         return None
-    ref = volume.spec.claim_ref
+    ref = pv.spec.claim_ref
     claim = ClaimName(ref.namespace, ref.name, ref.uid) if ref else None
     place = found["node"], found.get("pool", ""), found["volumeGroup"]
-    return DiskVolumeSpec(*place, volume.capacity, claim, provisioned=True)
+    return DiskVolumeSpec(*place, pv.capacity, claim, provisioned=True)
 
 
-def persistent_volume(want: PendingClaim, record: DiskVolume) -> Json:
-    claim, storage_class = want.claim, want.storage_class
-    parameters = volume_requests.parameters_of(storage_class.parameters)
+def persistent_volume(pending: PendingClaim, volume: DiskVolume) -> Json:
+    claim, storage_class = pending.claim, pending.storage_class
+    parameters = parameters_of(storage_class.parameters)
     fs_type = "" if claim.spec.volume_mode == "Block" else parameters.fs_type
     return {
         "metadata": {
-            "name": record.name,
+            "name": volume.name,
             "annotations": {PROVISIONED_BY: DRIVER},
             "finalizers": [FINALIZER] if storage_class.reclaim_policy == "Delete" else [],
         },
         "spec": {
-            "capacity": {"storage": quantity.binary(record.status.size)},
+            "capacity": {"storage": quantity.binary(volume.status.size)},
             "accessModes": claim.spec.access_modes,
             "volumeMode": claim.spec.volume_mode,
             "storageClassName": storage_class.name,
@@ -74,6 +71,6 @@ def persistent_volume(want: PendingClaim, record: DiskVolume) -> Json:
                 "name": claim.name,
                 "uid": claim.uid,
             },
-            **location(record.name, record.spec, fs_type, parameters),
+            **location(volume.name, volume.spec, fs_type, parameters),
         },
     }

@@ -1,3 +1,5 @@
+"""Validates a DiskPool, and predicts the space that a new disk gives it."""
+
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,10 +31,8 @@ class Pool:
         return self.thin.overcommit if self.thin else 1
 
     def entry_for(self, labels: Labels) -> VolumeGroup | None:
-        selecting = (
-            x for x in self.groups if not x.node_selector or x.node_selector.matches(labels)
-        )
-        return next(selecting, None)
+        found = (x for x in self.groups if not x.node_selector or x.node_selector.matches(labels))
+        return next(found, None)
 
     def group_for(self, labels: Labels) -> str | None:
         entry = self.entry_for(labels)
@@ -40,12 +40,12 @@ class Pool:
 
 
 def usable_size(disk_bytes: int) -> int:
-    """What a disk adds to a new volume group."""
+    """Return the bytes that a disk adds to a new volume group."""
     return max(0, disk_bytes - _DISK_HEADER) // EXTENT * EXTENT
 
 
 def empty_report(pool: Pool, group_name: str, disk_bytes: int) -> GroupReport:
-    """What the agent would report for a new node with one empty disk of that size."""
+    """Return what the agent would report for a new node with one empty disk of this size."""
     size = free = usable_size(disk_bytes)
     thin_pools = []
     if pool.thin:
@@ -58,7 +58,7 @@ def empty_report(pool: Pool, group_name: str, disk_bytes: int) -> GroupReport:
 
 
 def pool_of(source: DiskPool) -> Pool:
-    """Never raises: a malformed object gives a pool with a `problem`, and no groups."""
+    """Validate a DiskPool. Never raise: a malformed one gives a `problem`, and no groups."""
     if label_problem(source.name):
         return Pool(source.name, problem="metadata.name: must be at most 63 characters")
     if not source.spec.volume_groups:
@@ -88,7 +88,7 @@ def _layout(spec: DiskPoolSpec) -> Layout:
 
 
 def _problems(spec: DiskPoolSpec) -> Iterator[str]:
-    """What the API server refuses too. A file has not been through one."""
+    """Yield the faults that the CRD's rules refuse too. A file has not been checked by them."""
     if sum(each is not None for each in (spec.thin, spec.stripes, spec.raid1)) > 1:
         yield "spec: set at most one of thin, stripes and raid1"
     if spec.thin and not re.fullmatch(LVM_NAME, spec.thin.pool):

@@ -1,6 +1,6 @@
-"""How far the resize of a claim has got.
+"""Reads the state of a PVC's expansion from its status.
 
-An API server without RecoverVolumeExpansionFailure, as 1.31 is by default, drops a claim's
+An API server without RecoverVolumeExpansionFailure, as 1.31 is by default, drops a PVC's
 `allocatedResources` and `allocatedResourceStatuses`, and refuses a lower request. Only the
 conditions then hold the state.
 """
@@ -20,12 +20,12 @@ ALL_CONDITIONS = frozenset({*CONDITIONS.values(), "NodeResizeError"})
 
 
 def has_allocation(claim: PersistentVolumeClaim) -> bool:
-    """Once a resizer has written the claim's status: whether the API server kept all of it."""
+    """Whether the API server kept the allocation fields that a resizer wrote to the PVC."""
     return bool(claim.status.allocated_resources or claim.status.allocated_resource_statuses)
 
 
 def state_of(claim: PersistentVolumeClaim) -> str:
-    """Empty while no resize is under way."""
+    """Return the state of the PVC's expansion. Empty if none is under way."""
     if has_allocation(claim):
         return claim.status.allocated_resource_statuses.get("storage", "")
     true = {each.type for each in claim.status.conditions if each.status == "True"}
@@ -33,7 +33,7 @@ def state_of(claim: PersistentVolumeClaim) -> str:
 
 
 def with_undo_advice(remedy: str, claim: PersistentVolumeClaim | None) -> str:
-    """Adds to the remedy for a refused growth whether the request can be taken back."""
+    """Append to the remedy for a refused expansion whether the PVC's request can be lowered."""
     if claim and has_allocation(claim):
         return f"{remedy}, or lower the request, though not below its size"
     return f"{remedy} (a request cannot be lowered before Kubernetes 1.32)"

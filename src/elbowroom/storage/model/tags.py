@@ -5,23 +5,23 @@ from collections.abc import Iterable
 from elbowroom.api.common import GROUP
 
 PREFIX = f"{GROUP}/"
-# It has never been given to a user, so it holds no data and may be formatted.
+# The LV has never been given to a user, so it holds no data and may be formatted.
 BLANK = f"{PREFIX}blank"
 # A copy that has never been given to a user, so its source holds all that it holds.
 UNUSED = f"{PREFIX}unused-copy"
-# Wiping has begun, so it must never be given to a user again.
+# Wiping has begun, so the LV must never be given to a user again.
 REMOVING = f"{PREFIX}removing"
-# It holds the extents that a volume is about to gain, while they are zeroed.
+# The LV holds the extents that a volume is about to gain, while they are zeroed.
 SCRATCH = f"{PREFIX}scratch"
 SNAPSHOT = f"{PREFIX}snapshot"
-# A thin pool that the agent made, and extends with its group.
+# A thin pool that the agent made, and extends as its volume group grows.
 THIN_POOL = f"{PREFIX}thin-pool"
 
 # These are followed by a value.
 CLUSTER = f"{PREFIX}cluster="
 CLAIM = f"{PREFIX}claim="
 COPY_OF = f"{PREFIX}copy-of="
-# An adopted volume keeps its name in LVM, and is known to the cluster by this one.
+# An adopted volume keeps its name in LVM, and is known to the cluster by this handle.
 HANDLE = f"{PREFIX}handle="
 MODE = f"{PREFIX}mode="
 

@@ -1,4 +1,4 @@
-"""Whether a pod's claims can be served on a node, by our ledger or by another driver."""
+"""The scheduler's filter for PVCs: whether our pools or another driver can serve them on a node."""
 
 import functools
 from collections import Counter, defaultdict
@@ -17,16 +17,18 @@ from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.storage import DEFAULT_CLASS, PersistentVolumeClaim, StorageClass
+from elbowroom.kube.objects.storage import DataSource, PersistentVolumeClaim, StorageClass
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import NodeSelector
 from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.failures import Code, FilterFailure
 from elbowroom.scheduling.framework import PendingPod, PreFilterResult, Undo
 from elbowroom.scheduling.node_info import NodeInfo
-from elbowroom.storage.model import capacity_segments, node_scoring, volume_requests
+from elbowroom.storage.model import capacity_segments, node_scoring, pending_claims, volume_requests
 from elbowroom.storage.model.capacity_segments import CapacitySegment, CapacitySegments
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
+from elbowroom.storage.model.pending_claims import CopySource
+from elbowroom.storage.model.persistent_volume import handle_of
 from elbowroom.storage.model.pools import Pool, empty_report, pool_of
 from elbowroom.storage.model.volume_requests import VolumeRequest
 
@@ -34,59 +36,55 @@ _OURS: tuple[Query[Any], ...] = (ALL_DISK_POOLS, ALL_NODE_STORAGES, ALL_DISK_VOL
 QUERIES: tuple[Query[Any], ...] = (storage.ALL_CLAIMS, *capacity_segments.QUERIES, *_OURS)
 
 _LVM_METADATA = 2**20
+# By PVC: a segment, and the bytes taken from it.
+_Allocations = dict[str, tuple[CapacitySegment, int]]
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 @dataclass(frozen=True)
 class PodVolumeClaim:
-    """One claim of a pod that has no node yet. With only `claim` set, it fits anywhere."""
+    """One PVC of a pending pod. With only `claim` set, it fits anywhere."""
 
     claim: PersistentVolumeClaim
     storage_class: StorageClass | None = None
-    # From our ledger.
+    # The space that it needs in one of our pools.
     need: VolumeRequest | None = None
-    # From another driver's stores.
+    # The bytes that it needs from another driver.
     size: int = 0
-    # A ready-made volume waits for this very claim.
+    # A static PV is reserved for this PVC.
     reserved: bool = False
     # Where its volume is, or must be made.
     pin: NodeSelector | str | None = None
-    # Why it is served nowhere.
+    # Why no node can serve it.
     problem: str | None = None
     # Why it is only assumed to fit.
     assumption: str | None = None
 
     @property
     def equivalence_key(self) -> object:
-        """Equal for the wants that the same nodes can serve."""
-        spec = self.claim.spec
-        asked = self.claim.class_name, spec.resources, spec.volume_mode, spec.access_modes
-        return (
-            asked,
-            self.reserved and self.claim.key,
-            self.pin,
-            self.problem,
-            self.assumption,
-            bool(self.need or self.size),
-        )
+        """Equal for PVCs that the same nodes can serve."""
+        spec, takes_space = self.claim.spec, bool(self.need or self.size)
+        fields = self.claim.class_name, spec.resources, spec.volume_mode, spec.access_modes
+        reserved_for = self.reserved and self.claim.key
+        return fields, reserved_for, self.pin, self.problem, self.assumption, takes_space
 
 
 def cluster_capacity_of(snapshot: Snapshot) -> ClusterCapacity:
-    ledger = ClusterCapacity()
+    capacity = ClusterCapacity()
     for source in snapshot[ALL_DISK_POOLS]:
         pool = pool_of(source)
         if pool.problem and snapshot.is_preview(source):
             raise BadInput(f"DiskPool {pool.name}: {pool.problem}")
-        ledger.set_pool(pool.name, pool)
+        capacity.set_pool(pool.name, pool)
     for volume in snapshot[ALL_DISK_VOLUMES]:
-        ledger.set_volume(None, volume)
+        capacity.set_volume(None, volume)
     for node in snapshot[ALL_NODES]:
-        ledger.set_node(node.name, node)
+        capacity.set_node(node.name, node)
     for each in snapshot[ALL_NODE_STORAGES]:
         if any(group.extent_size < 1 for group in each.status.volume_groups):
             raise BadInput(f"NodeStorage {each.name}: extentSize must be at least 1")
-        ledger.set_reports(each.name, each.status.volume_groups)
-    return ledger
+        capacity.set_reports(each.name, each.status.volume_groups)
+    return capacity
 
 
 def claims_of(pending: PendingPod) -> tuple[PodVolumeClaim, ...]:
@@ -101,32 +99,32 @@ class VolumeBinding:
         self.capacity = cluster_capacity_of(snapshot)
         self.claims = {each.key: each for each in snapshot[storage.ALL_CLAIMS]}
         self._snapshot = snapshot
-        self._capacities = CapacitySegments(snapshot)
+        self._segments = CapacitySegments(snapshot)
         self._classes = {each.name: each for each in snapshot[storage.ALL_STORAGE_CLASSES]}
-        self._volumes = {each.name: each for each in snapshot[storage.ALL_PERSISTENT_VOLUMES]}
+        self._pvs = {each.name: each for each in snapshot[storage.ALL_PERSISTENT_VOLUMES]}
         self._storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
         self._reports: dict[str, Sequence[GroupReport]] = {
             name: each.status.volume_groups for name, each in self._storages.items()
         }
         pods = (pod for pod in snapshot[ALL_PODS] if pod.spec.volumes)
         self._claimants = Counter(key for pod in pods for key in pod.claim_keys)
-        self._records = {each.name: each for each in snapshot[ALL_DISK_VOLUMES]}
-        self._ledger_known = not any(each in snapshot.unknown for each in _OURS) and (
+        self._disk_volumes = {each.name: each for each in snapshot[ALL_DISK_VOLUMES]}
+        self._capacity_known = not any(each in snapshot.unknown for each in _OURS) and (
             snapshot.live or bool(snapshot[ALL_NODE_STORAGES] or snapshot[ALL_DISK_POOLS])
         )
-        # By claim: the nodes of the pods that use it, and what it has drawn from a store.
+        # By PVC: the nodes of the pods that use it.
         self._users: dict[str, Counter[str]] = defaultdict(Counter)
-        self._drawn: dict[str, tuple[CapacitySegment, int]] = {}
+        self._allocated: _Allocations = {}
 
     def pre_filter(self, pod: Pod, planned: Mapping[str, PersistentVolumeClaim]) -> PreFilterResult:
         keys = pod.claim_keys
-        claims = tuple(self._want(key, planned.get(key) or self.claims.get(key)) for key in keys)
+        claims = tuple(self._resolve(x, planned.get(x) or self.claims.get(x)) for x in keys)
         shared = [key for key in keys if self._claimants[key] > 1]
         problem = next((each.problem for each in claims if each.problem), None)
         return PreFilterResult(claims, ([x.equivalence_key for x in claims], shared), problem)
 
     def add_empty_disks(self, node: Node, disks: Mapping[str, int]) -> None:
-        """Gives a node that has reported no disk yet an empty one for each of these pools."""
+        """Give a node that has reported no disk yet an empty one for each of these pools."""
         reports = []
         for name, size in disks.items():
             if name not in self.capacity.pools:
@@ -137,15 +135,11 @@ class VolumeBinding:
         self._set_node(node.name, node, reports)
 
     def disks_of(self, node: Node) -> dict[str, int]:
-        """By pool, the one disk that would give a new node as much room as this one has in all."""
+        """Return, by pool, the size of one disk that gives a new node this node's total space."""
         report = self._storages.get(node.name)
         sizes = {each.name: each.size for each in report.status.volume_groups} if report else {}
-        node_pools = self.capacity.node_pools(node.name).items()
-        return {
-            pool: sizes[site.group] + _LVM_METADATA
-            for pool, site in node_pools
-            if site.group in sizes
-        }
+        pools = self.capacity.node_pools(node.name).items()
+        return {name: sizes[x.group] + _LVM_METADATA for name, x in pools if x.group in sizes}
 
     def remove_node(self, node: Node) -> Undo:
         reports = self._reports.get(node.name, ())
@@ -165,51 +159,53 @@ class VolumeBinding:
     def filter_capacity(self, pending: PendingPod, node: NodeInfo) -> FilterFailure | None:
         if not (claims := claims_of(pending)):
             return None
-        ours = [each.need for each in claims if each.need]
-        if ours and not self.capacity.fits(node.name, ours):
-            needed, volumes = sum(each.size for each in ours), node_scoring.describe(ours)
+        requests = [each.need for each in claims if each.need]
+        if requests and not self.capacity.fits(node.name, requests):
+            needed, volumes = sum(x.size for x in requests), node_scoring.describe(requests)
             return FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
-        drawn = self._draw(claims, node.node)
+        allocated = self._allocate(claims, node.node)
         for each in claims:
-            if each.size and each.claim.key not in drawn and each.claim.key not in self._drawn:
-                class_name = each.claim.class_name
-                return FilterFailure(
-                    Code.InsufficientStorage, {"needed": each.size, "class": class_name}
-                )
+            if (
+                each.size
+                and each.claim.key not in allocated
+                and each.claim.key not in self._allocated
+            ):
+                size, name = each.size, each.claim.class_name
+                return FilterFailure(Code.InsufficientStorage, {"needed": size, "class": name})
         return None
 
     def reserve(self, pending: PendingPod, node: NodeInfo) -> None:
         claims = claims_of(pending)
-        if ours := [each.need for each in claims if each.need]:
-            self.capacity.hold(node.name, ours)
-        for key, (store, cost) in self._draw(claims, node.node).items():
-            store.free -= cost
-            self._drawn[key] = store, cost
+        if requests := [each.need for each in claims if each.need]:
+            self.capacity.hold(node.name, requests)
+        for key, (segment, cost) in self._allocate(claims, node.node).items():
+            segment.free -= cost
+            self._allocated[key] = segment, cost
 
     def unreserve(self, pending: PendingPod, node: NodeInfo) -> None:
         """Release the space of the PVCs that no other pod uses."""
-        for want in (each for each in claims_of(pending) if not self._users[each.claim.key]):
-            self.capacity.release([want.need.volume] if want.need else [])
-            if drawn := self._drawn.pop(want.claim.key, None):
-                drawn[0].free += drawn[1]
+        for each in (x for x in claims_of(pending) if not self._users[x.claim.key]):
+            self.capacity.release([each.need.volume] if each.need else [])
+            if allocated := self._allocated.pop(each.claim.key, None):
+                allocated[0].free += allocated[1]
 
     def _set_node(self, name: str, node: Node | None, reports: Sequence[GroupReport]) -> None:
         self._reports[name] = reports
         self.capacity.set_node(name, node)
         self.capacity.set_reports(name, reports)
 
-    def _filter_claim(self, want: PodVolumeClaim, node: Node) -> FilterFailure | None:
-        claim, labels = want.claim, node.metadata.labels
-        if isinstance(want.pin, NodeSelector):
-            elsewhere = not want.pin.matches(node.name, labels)
+    def _filter_claim(self, each: PodVolumeClaim, node: Node) -> FilterFailure | None:
+        claim, labels = each.claim, node.metadata.labels
+        if isinstance(each.pin, NodeSelector):
+            elsewhere = not each.pin.matches(node.name, labels)
         else:
-            elsewhere = want.pin not in (None, node.name)
+            elsewhere = each.pin not in (None, node.name)
         if elsewhere:
             return FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
-        if want.storage_class and not want.storage_class.allows(labels):
-            return FilterFailure(Code.TopologyNotAllowed, {"class": want.storage_class.name})
-        if want.need and want.need.pool not in self.capacity.node_pools(node.name):
-            return FilterFailure(Code.NoDiskInPool, {"pool": want.need.pool})
+        if each.storage_class and not each.storage_class.allows(labels):
+            return FilterFailure(Code.TopologyNotAllowed, {"class": each.storage_class.name})
+        if each.need and each.need.pool not in self.capacity.node_pools(node.name):
+            return FilterFailure(Code.NoDiskInPool, {"pool": each.need.pool})
         users, modes = self._users.get(claim.key), set(claim.spec.access_modes)
         if users and "ReadWriteOncePod" in modes:
             return FilterFailure(Code.ClaimUsedByPod, {"claim": claim.name})
@@ -217,92 +213,90 @@ class VolumeBinding:
             return FilterFailure(Code.ClaimUsedOnNode, {"claim": claim.name})
         return None
 
-    def _draw(
-        self, wants: Sequence[PodVolumeClaim], node: Node
-    ) -> dict[str, tuple[CapacitySegment, int]]:
-        """A store for each claim that needs one and finds one, the largest claim first."""
-        drawn: dict[str, tuple[CapacitySegment, int]] = {}
-        for want in sorted(wants, key=lambda each: -each.size):
-            if want.size and want.storage_class and want.claim.key not in self._drawn:
-                for store in self._capacities.stores(want.storage_class, node):
-                    spent = sum(cost for other, cost in drawn.values() if other is store)
-                    cost = store.cost(want.size, spent)
-                    if cost and store.serves(want.claim) and store.reserved == want.reserved:
-                        drawn[want.claim.key] = store, cost
+    def _allocate(self, claims: Sequence[PodVolumeClaim], node: Node) -> _Allocations:
+        """Return a segment and its cost for each PVC that finds one, the largest PVC first."""
+        allocated: _Allocations = {}
+        for each in sorted(claims, key=lambda each: -each.size):
+            if each.size and each.storage_class and each.claim.key not in self._allocated:
+                for segment in self._segments.segments(each.storage_class, node):
+                    spent = sum(cost for other, cost in allocated.values() if other is segment)
+                    cost = segment.cost(each.size, spent)
+                    if cost and segment.serves(each.claim) and segment.reserved == each.reserved:
+                        allocated[each.claim.key] = segment, cost
                         break
-        return drawn
+        return allocated
 
-    def _want(self, key: str, claim: PersistentVolumeClaim | None) -> PodVolumeClaim:
+    def _resolve(self, key: str, claim: PersistentVolumeClaim | None) -> PodVolumeClaim:
         if claim is None:
             blank = PersistentVolumeClaim(ObjectMeta(key.partition("/")[2], key.partition("/")[0]))
-            return self._missing(blank, storage.ALL_CLAIMS, f"claim {key}")
+            return self._absent(blank, storage.ALL_CLAIMS, f"claim {key}")
         if name := claim.spec.volume_name:
-            if name not in self._volumes:
-                return self._missing(claim, storage.ALL_PERSISTENT_VOLUMES, f"volume {name}")
-            return PodVolumeClaim(claim, pin=volume_affinity.required(self._volumes[name]))
+            if name not in self._pvs:
+                return self._absent(claim, storage.ALL_PERSISTENT_VOLUMES, f"volume {name}")
+            return PodVolumeClaim(claim, pin=volume_affinity.required(self._pvs[name]))
         if claim.named_class is None:
             claim = self._with_default_class(claim)
         if not claim.class_name:
-            return PodVolumeClaim(
-                claim, assumption=f"claim {claim.name} has no class, so it needs a ready volume"
-            )
+            classless = f"claim {claim.name} has no class, so it needs a ready volume"
+            return PodVolumeClaim(claim, assumption=classless)
         if claim.class_name not in self._classes:
             what = f"StorageClass {claim.class_name}"
-            return self._missing(claim, storage.ALL_STORAGE_CLASSES, what)
+            return self._absent(claim, storage.ALL_STORAGE_CLASSES, what)
         storage_class = self._classes[claim.class_name]
-        if storage_class.provisioner == DRIVER and self._ledger_known:
-            return self._our_want(claim, storage_class)
+        if storage_class.provisioner == DRIVER and self._capacity_known:
+            return self._resolve_ours(claim, storage_class)
         if claim.selected_node:
             return PodVolumeClaim(claim, pin=claim.selected_node)
-        if not self._capacities.knows(storage_class):
+        if not self._segments.knows(storage_class):
             unknown = f"the free space of StorageClass {storage_class.name} is not published"
             return PodVolumeClaim(claim, storage_class, assumption=unknown)
         assumption = f"claim {claim.name} has a selector" if claim.spec.selector else None
-        reserved = self._capacities.is_reserved_for(claim)
-        return PodVolumeClaim(
-            claim, storage_class, size=claim.requested, reserved=reserved, assumption=assumption
-        )
+        reserved = self._segments.is_reserved_for(claim)
+        size = claim.requested
+        return PodVolumeClaim(claim, storage_class, None, size, reserved, assumption=assumption)
 
-    def _our_want(
+    def _resolve_ours(
         self, claim: PersistentVolumeClaim, storage_class: StorageClass
     ) -> PodVolumeClaim:
-        record = self._records.get(volume_requests.volume_name(claim))
-        if record and record.intended_node:
-            return PodVolumeClaim(claim, pin=record.intended_node)
-        plain = msgspec.structs.replace(claim.spec, data_source_ref=None)
-        try:
-            need = volume_requests.request_of(
-                msgspec.structs.replace(claim, spec=plain), storage_class
-            )
-        except BadInput as error:
-            return PodVolumeClaim(claim, problem=f"claim {claim.name}: {error}")
-        source = claim.spec.data_source_ref
-        if source is None or volume_requests.awaits_populator(claim):
-            return PodVolumeClaim(claim, storage_class, need)
-        # A copy is made beside its source.
-        original = self.claims.get(f"{claim.metadata.namespace}/{source.name}")
-        if source.kind == storage.CLAIMS.kind and original and original.spec.volume_name:
-            return PodVolumeClaim(
-                claim, storage_class, need, pin=self._want(original.key, original).pin
-            )
-        assumption = f"claim {claim.name} must go to the node of {source.kind} {source.name}"
-        return PodVolumeClaim(
-            claim, storage_class, need, pin=claim.selected_node or None, assumption=assumption
+        volume = self._disk_volumes.get(volume_requests.volume_name(claim))
+        if volume and volume.intended_node:
+            return PodVolumeClaim(claim, pin=volume.intended_node)
+        pending = pending_claims.resolve(
+            claim, storage_class, None, self.capacity, find_source=self._source, require_pool=False
         )
+        if pending.problem:
+            return PodVolumeClaim(claim, problem=f"claim {claim.name}: {pending.problem}")
+        request, ref = pending.request, claim.spec.data_source_ref
+        if ref is None or volume_requests.awaits_populator(claim):
+            return PodVolumeClaim(claim, storage_class, request)
+        # A file may hold the source's PV without its DiskVolume.
+        if pv := self._source_pv(claim, ref):
+            return PodVolumeClaim(claim, storage_class, request, pin=volume_affinity.required(pv))
+        assumption = f"claim {claim.name} must go to the node of {ref.kind} {ref.name}"
+        node = claim.selected_node or None
+        return PodVolumeClaim(claim, storage_class, request, pin=node, assumption=assumption)
+
+    def _source_pv(
+        self, claim: PersistentVolumeClaim, ref: DataSource
+    ) -> storage.PersistentVolume | None:
+        """Return the PV of a clone's source. None for a restore: VolumeSnapshots are not read."""
+        source = self.claims.get(f"{claim.metadata.namespace}/{ref.name}")
+        return self._pvs.get(source.spec.volume_name) if source and not ref.api_group else None
+
+    def _source(self, claim: PersistentVolumeClaim, ref: DataSource) -> CopySource | None:
+        if (pv := self._source_pv(claim, ref)) is None:
+            return None
+        volume = next(map(self._disk_volumes.get, handle_of(pv)), None)
+        return (volume, pv.spec.volume_mode) if volume or not handle_of(pv) else None
 
     def _with_default_class(self, claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
-        marked = [
-            each
-            for each in self._classes.values()
-            if each.metadata.annotations.get(DEFAULT_CLASS) == "true"
-        ]
+        classes = self._classes.values()
+        marked = (x for x in classes if x.metadata.annotations.get(storage.DEFAULT_CLASS) == "true")
         newest = max(marked, key=lambda each: str(each.metadata.creation_timestamp), default=None)
         spec = msgspec.structs.replace(claim.spec, storage_class_name=newest and newest.name)
         return msgspec.structs.replace(claim, spec=spec)
 
-    def _missing(
-        self, claim: PersistentVolumeClaim, query: Query[Any], what: str
-    ) -> PodVolumeClaim:
+    def _absent(self, claim: PersistentVolumeClaim, query: Query[Any], what: str) -> PodVolumeClaim:
         if why := self._snapshot.unknown.get(query):
             return PodVolumeClaim(claim, assumption=f"{what} cannot be read: {why}")
         if not self._snapshot.live and not self._snapshot[query]:

@@ -1,4 +1,4 @@
-"""What a volume really takes from its group: of each disk, or of a thin pool."""
+"""Computes what a volume takes from its volume group's disks, or from a thin pool."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,24 +15,23 @@ def rounded(size: int, layout: Layout, extent: int) -> int:
 
 
 def emptiest(free: Mapping[str, int], count: int) -> list[str]:
-    """The disks for a new volume's legs. The ledger and the agent choose alike."""
+    """Return the disks for a new volume's legs. The operator and the agent choose alike."""
     return sorted(free, key=lambda disk: (-free[disk], disk))[:count]
 
 
 def obstacle(report: GroupReport, layout: Layout) -> str | None:
-    """Why the group takes no such volume now, of whatever size."""
+    """Return why the volume group now takes no volume with this layout, of any size."""
+    group = f"volume group {report.name}"
     if any(disk.missing for disk in report.disks):
-        return f"volume group {report.name} lacks a disk: run `elbowroom disks replace`"
+        return f"{group} lacks a disk: run `elbowroom disks replace`"
     if layout.legs > (disks := max(1, len(report.disks))):
         has = wording.counted(disks, "disk")
-        return f"volume group {report.name} has {has}, and a volume needs {layout.legs}: add a disk"
+        return f"{group} has {has}, and a volume needs {layout.legs}: add a disk"
     if not layout.thin_pool:
         return None
     pool = next((each for each in report.thin_pools if each.name == layout.thin_pool), None)
     if pool is None:
-        return (
-            f"volume group {report.name} has no thin pool {layout.thin_pool}: make it with lvcreate"
-        )
+        return f"{group} has no thin pool {layout.thin_pool}: make it with lvcreate"
     if full := thin.near_full(pool):
         return f"{full}: add a disk, extend the thin pool, or delete volumes or snapshots"
     return pool.fault or None
@@ -40,7 +39,7 @@ def obstacle(report: GroupReport, layout: Layout) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class NodePool:
-    """A pool on one node."""
+    """A DiskPool on one node."""
 
     group: str
     # What its volumes could add up to.
@@ -64,7 +63,7 @@ class NodePool:
 
 @dataclass(slots=True)
 class VolumeGroupSpace:
-    """What is left of one group. Any figure may go below zero."""
+    """The free space of one volume group. Any figure may go below zero."""
 
     extent: int
     free: int
@@ -83,7 +82,7 @@ class VolumeGroupSpace:
         return VolumeGroupSpace(self.extent, self.free, self.disks.copy(), self.virtual.copy())
 
     def take(self, layout: Layout, amount: int, on: Sequence[str] = ()) -> None:
-        """For a new volume, or with `on` for the growth of one that is on those disks."""
+        """Subtract a new volume, or with `on` the expansion of a volume on those disks."""
         if layout.thin_pool:
             self.virtual[layout.thin_pool] = self.virtual.get(layout.thin_pool, 0) + amount
         elif layout.legs == 1:
@@ -98,20 +97,20 @@ class VolumeGroupSpace:
             for disk in on or emptiest(self.disks, layout.legs):
                 self.disks[disk] = self.disks.get(disk, 0) - each
 
-    def left(self, site: NodePool) -> int:
-        """Negative if more was taken than the site has."""
-        if site.layout.thin_pool:
-            return site.size - self.virtual.get(site.layout.thin_pool, 0) - site.reserve
-        left = self.free - site.reserve
-        tightest = min(self.disks.values(), default=0) if site.layout.legs > 1 else 0
+    def left(self, pool: NodePool) -> int:
+        """Return the pool's free bytes: negative if more was taken than the pool has."""
+        if pool.layout.thin_pool:
+            return pool.size - self.virtual.get(pool.layout.thin_pool, 0) - pool.reserve
+        left = self.free - pool.reserve
+        tightest = min(self.disks.values(), default=0) if pool.layout.legs > 1 else 0
         return min(left, tightest) if tightest < 0 else left
 
-    def largest(self, site: NodePool, on: Sequence[str] = ()) -> int:
-        """The most that `take` can be given."""
-        layout = site.layout
-        if site.obstacle:
+    def largest(self, pool: NodePool, on: Sequence[str] = ()) -> int:
+        """Return the largest amount for which `take` leaves the pool at zero or above."""
+        layout = pool.layout
+        if pool.obstacle:
             return 0
-        each = self.left(site) // layout.legs
+        each = self.left(pool) // layout.legs
         if layout.legs > 1:
             disks = on or emptiest(self.disks, layout.legs)
             each = min(each, *(self.disks.get(disk, 0) for disk in disks))
@@ -119,5 +118,5 @@ class VolumeGroupSpace:
         return max(0, each // self.extent * self.extent) * layout.stripes
 
     def _leg_overhead(self, layout: Layout) -> int:
-        """Each copy of a mirror has one extent of RAID metadata."""
+        """Return the RAID metadata of one leg: an extent for each copy of a mirror."""
         return self.extent if layout.copies > 1 else 0

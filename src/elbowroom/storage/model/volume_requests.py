@@ -1,4 +1,4 @@
-"""What a StorageClass and a claim ask for, checked."""
+"""Validates a StorageClass's parameters and a PVC's spec, and turns them into a VolumeRequest."""
 
 import difflib
 import re
@@ -21,7 +21,7 @@ TOPOLVM_ROOT_MODE = "2777"
 # These carry those two parameters from the class to the node, in the PersistentVolume.
 MKFS_ATTRIBUTE, ROOT_MODE_ATTRIBUTE = "mkfsOptions", "rootMode"
 DEFAULT_FS_TYPE = "ext4"
-# Begins the name of a snapshot's logical volume and record.
+# Begins the name of a snapshot's LV and DiskVolume.
 SNAPSHOT_PREFIX = "snap-"
 
 _MIB = 2**20
@@ -43,14 +43,14 @@ class ClassParameters:
 
     @property
     def volume_attributes(self) -> dict[str, str]:
-        """What the node needs to make the file system."""
+        """The PV's attributes that the node needs to make the file system."""
         both = {MKFS_ATTRIBUTE: self.mkfs_options, ROOT_MODE_ATTRIBUTE: self.root_mode}
         return {key: value for key, value in both.items() if value}
 
 
 @dataclass(frozen=True, slots=True)
 class VolumeRequest:
-    """Room for one volume, before it is rounded up to a group's extents."""
+    """The space for one volume, before it is rounded up to a volume group's extents."""
 
     volume: str
     pool: str
@@ -67,7 +67,7 @@ class VolumeRequest:
 
 
 def volume_name(claim: PersistentVolumeClaim) -> str:
-    """The name of the logical volume, its record and its PersistentVolume alike."""
+    """Return the name that the PVC's LV, DiskVolume and PV share."""
     return f"pvc-{claim.uid}"
 
 
@@ -86,7 +86,7 @@ def checked_fs_type(fs_type: str) -> str:
 
 
 def mkfs_arguments(options: str) -> list[str]:
-    """Split as a shell would, though no shell ever sees them."""
+    """Split the options as a shell would, though no shell ever sees them."""
     try:
         return shlex.split(options)
     except ValueError as error:
@@ -95,9 +95,8 @@ def mkfs_arguments(options: str) -> list[str]:
 
 def checked_root_mode(mode: str) -> str:
     if mode and not re.fullmatch("0?[0-7]{3,4}", mode):
-        raise BadInput(
-            f'parameter {ROOT_MODE_PARAMETER}: {mode!r} is not an octal mode such as "2777"'
-        )
+        why = f'{mode!r} is not an octal mode such as "2777"'
+        raise BadInput(f"parameter {ROOT_MODE_PARAMETER}: {why}")
     return mode
 
 
@@ -117,13 +116,13 @@ def parameters_of(given: Mapping[str, str]) -> ClassParameters:
 
 
 def awaits_populator(claim: PersistentVolumeClaim) -> bool:
-    """Another controller fills such a claim, through a plain claim of its own."""
+    """Whether a volume populator fills the PVC. It does so through a plain PVC of its own."""
     source = claim.spec.data_source_ref
     return source is not None and (source.api_group, source.kind) not in _COPIES
 
 
 def attributes_problem(claim: PersistentVolumeClaim) -> str | None:
-    """Kubernetes binds a claim only to a volume of the same VolumeAttributesClass."""
+    """Return an error if the PVC names a VolumeAttributesClass, which its PV would need too."""
     name = claim.spec.volume_attributes_class_name
     return f"{DRIVER} cannot apply VolumeAttributesClass {name}, or any other" if name else None
 
@@ -144,9 +143,6 @@ def request_of(claim: PersistentVolumeClaim, storage_class: StorageClass) -> Vol
     if claim.spec.selector:
         raise BadInput("a claim with spec.selector can only bind a volume that exists already")
     fs_type = None if claim.spec.volume_mode == "Block" else parameters.fs_type
-    return VolumeRequest(
-        volume_name(claim),
-        parameters.pool,
-        volume_size(claim.requested, fs_type),
-        storage_class if storage_class.allowed_topologies else None,
-    )
+    size = volume_size(claim.requested, fs_type)
+    restricting = storage_class if storage_class.allowed_topologies else None
+    return VolumeRequest(volume_name(claim), parameters.pool, size, restricting)

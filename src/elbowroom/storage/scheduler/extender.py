@@ -1,14 +1,13 @@
-"""Answers the scheduler's filter and prioritize calls from the ledger.
+"""Answers kube-scheduler's filter and prioritize calls from the tracked capacity.
 
-The scheduler does not tell a filter which node won. So each pod that has passed, and whose
-claims name no node yet, might land anywhere. A node is offered if it has room even if they all
-land there, which leaves the scheduler its own preferences. When no node is that roomy, one is
-chosen here and the room is held on it.
+The scheduler does not tell an extender which node won. So a pod that has passed the filter is in
+flight, and may land anywhere, until its PVCs name a node. A node passes if it has space even with
+all those pods on it, which leaves the scheduler its own preferences. If no node has that much, the
+extender chooses one and holds the space there.
 """
 
 import asyncio
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import msgspec
@@ -23,8 +22,8 @@ from elbowroom.storage.model import node_scoring
 from elbowroom.storage.model.pending_claims import PendingClaim, requests_of
 from elbowroom.storage.model.volume_requests import VolumeRequest, volume_name
 
-_UNDECIDED_SECONDS = 5
-_HAND_OVER_SECONDS = 0.05
+_IN_FLIGHT_SECONDS = 5
+_RELEASE_SECONDS = 0.05
 
 
 class _NodeList(msgspec.Struct):
@@ -32,7 +31,7 @@ class _NodeList(msgspec.Struct):
 
 
 class ExtenderArgs(msgspec.Struct, rename="pascal"):
-    """The scheduler sends names if it is `nodeCacheCapable`, and whole Nodes if not."""
+    """The request. It has node names if `nodeCacheCapable` is set, and whole Nodes if not."""
 
     pod: Pod
     node_names: list[str] | None = None
@@ -61,88 +60,86 @@ def prioritize_reply(names: list[str], scores: list[int] | None = None) -> list[
 
 
 @dataclass
-class _Undecided:
-    # Zero when the room is held on one node.
-    floating: int
+class _InFlightClaim:
+    # Zero when the space is held on one node.
+    unassigned_bytes: int
     expiry: asyncio.TimerHandle
 
 
 class Extender:
     def __init__(self, tracker: CapacityTracker, scoring: node_scoring.Scoring) -> None:
-        self._tracker = tracker
-        self._ledger = tracker.capacity
+        self._listers = tracker.listers
+        self._capacity = tracker.capacity
         self._scoring = scoring
-        self._undecided: dict[str, _Undecided] = {}
-        self._floating = 0
+        self._in_flight: dict[str, _InFlightClaim] = {}
+        self._unassigned_bytes = 0
 
-    @contextlib.contextmanager
-    def subscribed(self) -> Iterator[None]:
-        with self._tracker.listers.claims.subscribed(self._on_claim):
-            yield
+    def subscribed(self) -> AbstractContextManager[None]:
+        return self._listers.claims.subscribed(self._on_claim)
 
     def filter(self, call: ExtenderArgs) -> Json:
         metrics.EXTENDER_PODS.inc()
-        wants = self._unplaced(call.pod)
-        # A claim with a selector may yet bind a volume that exists.
-        if bad := next((x for x in wants if x.invalid and not x.claim.spec.selector), None):
+        pending = self._unplaced(call.pod)
+        # A PVC with a selector may yet bind an existing PV.
+        if bad := next((x for x in pending if x.invalid and not x.claim.spec.selector), None):
             why = f"claim {bad.claim.name}: {bad.problem}"
             return filter_reply(call, dict.fromkeys(call.names, why))
-        needs = requests_of(wants)
-        if not needs:
+        requests = requests_of(pending)
+        if not requests:
             return filter_reply(call, {})
-        for need in needs:
-            self._forget(need.volume)
+        for request in requests:
+            self._forget(request.volume)
         # No figures for each node: the scheduler counts the nodes that share a message.
-        wanted = node_scoring.describe(needs)
+        wanted = node_scoring.describe(requests)
         no_room, in_demand = f"no room for {wanted}", f"other pods may take the room for {wanted}"
         failed: dict[str, str] = {}
         tight: dict[str, int] = {}
         names = call.names
-        for name, spare in zip(names, self._ledger.spares(names, needs), strict=True):
+        for name, spare in zip(names, self._capacity.spares(names, requests), strict=True):
             if spare is None or spare < 0:
                 failed[name] = no_room
-            elif spare < self._floating:
+            elif spare < self._unassigned_bytes:
                 failed[name] = in_demand
                 tight[name] = spare
         chosen = None
         if tight and len(failed) == len(names):
             chosen = node_scoring.best(tight, self._scoring)
             del failed[chosen]
-        if len(failed) < len(names) and not self._ledger.is_firmly_held(needs[0].volume):
-            self._expect(needs, chosen)
+        if len(failed) < len(names) and not self._capacity.is_firmly_held(requests[0].volume):
+            self._assume(requests, chosen)
         return filter_reply(call, failed)
 
     def prioritize(self, call: ExtenderArgs) -> list[Json]:
-        needs, names = requests_of(self._unplaced(call.pod)), call.names
-        scores = node_scoring.scores(self._ledger, names, needs, self._scoring) if needs else None
+        names, capacity = call.names, self._capacity
+        requests = requests_of(self._unplaced(call.pod))
+        scores = node_scoring.scores(capacity, names, requests, self._scoring) if requests else None
         return prioritize_reply(names, scores)
 
     def _unplaced(self, pod: Pod) -> list[PendingClaim]:
-        listers = self._tracker.listers
-        wants = listers.wants(listers.claims_of(pod), self._ledger)
-        return [want for want in wants if not want.record]
+        pending = self._listers.pending_claims(self._listers.claims_of(pod), self._capacity)
+        return [each for each in pending if not each.disk_volume]
 
-    def _expect(self, needs: list[VolumeRequest], node: str | None) -> None:
+    def _assume(self, requests: list[VolumeRequest], node: str | None) -> None:
         if node:
-            self._ledger.hold(node, needs, tentative=True)
+            self._capacity.hold(node, requests, tentative=True)
         loop = asyncio.get_running_loop()
-        for need in needs:
-            expiry = loop.call_later(_UNDECIDED_SECONDS, self._forget, need.volume)
-            self._undecided[need.volume] = _Undecided(0 if node else need.size, expiry)
-            self._floating += 0 if node else need.size
+        for request in requests:
+            expiry = loop.call_later(_IN_FLIGHT_SECONDS, self._forget, request.volume)
+            self._in_flight[request.volume] = _InFlightClaim(0 if node else request.size, expiry)
+            self._unassigned_bytes += 0 if node else request.size
 
     def _on_claim(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> None:
-        # Later than the provisioner, which takes the room over at its next turn.
-        undecided = self._undecided.get(volume_name(old)) if old else None
-        if old and undecided and (new is None or new.selected_node != old.selected_node):
-            undecided.expiry.cancel()
+        # Release the space only after the provisioner has had its turn to hold it.
+        in_flight = self._in_flight.get(volume_name(old)) if old else None
+        if old and in_flight and (new is None or new.selected_node != old.selected_node):
+            in_flight.expiry.cancel()
             loop = asyncio.get_running_loop()
-            undecided.expiry = loop.call_later(_HAND_OVER_SECONDS, self._forget, volume_name(old))
+            in_flight.expiry = loop.call_later(_RELEASE_SECONDS, self._forget, volume_name(old))
 
     def _forget(self, volume: str) -> None:
-        if undecided := self._undecided.pop(volume, None):
-            undecided.expiry.cancel()
-            self._floating -= undecided.floating
-            self._ledger.release([volume], only_tentative=True)
+        if in_flight := self._in_flight.pop(volume, None):
+            in_flight.expiry.cancel()
+            self._unassigned_bytes -= in_flight.unassigned_bytes
+            self._capacity.release([volume], only_tentative=True)

@@ -9,55 +9,55 @@ from elbowroom.kube.meta import Json, Struct
 from elbowroom.kube.objects.pod import ClaimSource
 from elbowroom.storage.controllers.listers import Listers
 
-# The scheduler looks only for the name. With a quantity of zero, no node needs to offer it.
+# The scheduler looks only for the name. With a quantity of zero, no node needs the resource.
 MARK = f"{GROUP}/disks"
 
 
-class _Container(Struct):
+class _AdmittedContainer(Struct):
     # Whole, since the patch replaces it.
     resources: Json = {}
 
 
-class _ClaimSpec(Struct):
+class _ClaimTemplateSpec(Struct):
     storage_class_name: str = ""
 
 
 class _ClaimTemplate(Struct):
-    spec: _ClaimSpec = msgspec.field(default_factory=_ClaimSpec)
+    spec: _ClaimTemplateSpec = msgspec.field(default_factory=_ClaimTemplateSpec)
 
 
 class _Ephemeral(Struct):
     volume_claim_template: _ClaimTemplate = msgspec.field(default_factory=_ClaimTemplate)
 
 
-class _Volume(Struct):
+class _AdmittedVolume(Struct):
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: _Ephemeral | None = None
 
 
-class _PodSpec(Struct):
+class _AdmittedPodSpec(Struct):
     node_name: str = ""
-    containers: tuple[_Container, ...] = ()
-    volumes: tuple[_Volume, ...] = ()
+    containers: tuple[_AdmittedContainer, ...] = ()
+    volumes: tuple[_AdmittedVolume, ...] = ()
 
 
-class _Pod(Struct):
-    spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
+class _AdmittedPod(Struct):
+    spec: _AdmittedPodSpec = msgspec.field(default_factory=_AdmittedPodSpec)
 
 
-class _Request(Struct):
+class _AdmissionRequest(Struct):
     uid: str
     namespace: str = ""
     operation: str = ""
-    object: _Pod = msgspec.field(default_factory=_Pod)
+    object: _AdmittedPod = msgspec.field(default_factory=_AdmittedPod)
 
 
 class AdmissionReview(Struct):
-    request: _Request
+    request: _AdmissionRequest
 
 
 def respond(listers: Listers, review: AdmissionReview) -> Json:
-    """Always allows the pod."""
+    """Allow the pod, and mark it if one of its PVCs may be of our driver."""
     request = review.request
     response: Json = {"uid": request.uid, "allowed": True}
     spec = request.object.spec
@@ -75,8 +75,8 @@ def _marked(amounts: object) -> Json:
     return (amounts if isinstance(amounts, dict) else {}) | {MARK: "0"}
 
 
-def _may_be_ours(listers: Listers, namespace: str, volume: _Volume) -> bool:
-    """What is not known yet counts: a needless mark costs only a call."""
+def _may_be_ours(listers: Listers, namespace: str, volume: _AdmittedVolume) -> bool:
+    """Whether the volume is ours, or not known yet: a needless mark costs only a call."""
     if source := volume.persistent_volume_claim:
         claim = listers.claims.get(f"{namespace}/{source.claim_name}")
         if claim is None or claim.spec.volume_name:

@@ -10,8 +10,9 @@ from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.disks import volume_source
 from elbowroom.disks.csi import rpc, wire
+from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CAPACITIES
-from tests.support import disks
+from tests.support import disks, foreign_kinds
 from tests.support.disks import GIB, add_machine, submit, volumes_on
 from tests.support.waiting import eventually
 
@@ -181,3 +182,16 @@ async def test_a_volume_that_was_retained_in_time_can_be_used_again(cluster, cal
     size = {"required_bytes": 2 * GIB}
     grown = await call("ControllerExpandVolume", volume_id=name, capacity_range=size)
     assert grown.capacity_bytes == 2 * GIB
+
+
+async def test_a_contents_snapshot_has_the_name_that_our_own_snapshotter_gives_it(cluster, call):
+    await foreign_kinds.install(cluster)
+    await cluster.create(DISK_POOLS, disks.pool("thin", "vg", thin={"pool": "tp"}))
+    await add_machine(cluster, ssd=10, vg=10)
+    await cluster.until(DISK_POOLS, "thin", lambda it: it.status.free.endswith("Gi"))
+    thin = {"parameters": {"elbowroom.dev/pool": "thin"}}
+    source = (await create(call, "a", GIB, **thin)).volume.volume_id
+    await foreign_kinds.ask_for_snapshot(cluster, "snapcontent-1", {"volumeHandle": source})
+    content = await cluster.client.get(SNAPSHOT_CONTENTS, "snapcontent-1")
+    reply = await call("CreateSnapshot", name="snapshot-1", source_volume_id=source)
+    assert reply.snapshot.snapshot_id == f"snap-{content.uid}"

@@ -198,8 +198,8 @@ async def agreed(cluster, peer, totals, counts_all):
 
     async def scaled():
         every = await cluster.all(DEPLOYMENTS)
-        counts = {x.name: x.spec.replicas for x in every}
-        placeholders = sum(x.spec.replicas for x in every if OWNER_LABEL in x.metadata.labels)
+        counts = {x.name: x.spec["replicas"] for x in every}
+        placeholders = sum(x.spec["replicas"] for x in every if OWNER_LABEL in x.metadata.labels)
         return {counts["spare"], placeholders, counts["dns"], counts["our-dns"]} == {wanted}
 
     wanted = (await eventually(decided, f"the peer to count {totals}"))[-1]

@@ -1,5 +1,6 @@
 """The Controller service's calls for the csi-snapshotter sidecar."""
 
+import contextlib
 from typing import Any
 
 from grpc import StatusCode
@@ -9,7 +10,9 @@ from elbowroom.disks import snapshots
 from elbowroom.disks.books import Books
 from elbowroom.disks.csi import calls, rpc
 from elbowroom.disks.csi.rpc import RpcError
+from elbowroom.kube import errors
 from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.model.disks.copies import NoRoom
 from elbowroom.model.disks.needs import SNAPSHOT_PREFIX
 
@@ -32,7 +35,7 @@ class SnapshotCalls:
 
     async def create(self, request: Any) -> Json:
         rpc.require(request, "name", "source_volume_id")
-        name = SNAPSHOT_PREFIX + calls.digest(request.name)
+        name = await self._name_for(request.name)
         if (record := await calls.of_earlier_call(self._books, name)) is None:
             source = calls.existing(self._books, request.source_volume_id)
             try:
@@ -42,6 +45,19 @@ class SnapshotCalls:
         if record.spec.source != request.source_volume_id:
             raise RpcError(StatusCode.ALREADY_EXISTS, "that name has another source")
         return {"snapshot": _described(await calls.hand_over(self._books, name))}
+
+    async def _name_for(self, requested: str) -> str:
+        """Return the DiskVolume's name, which for a VolumeSnapshotContent is the Snapshotter's.
+
+        Then there is one snapshot even if both csi-snapshotter and the Snapshotter run.
+        """
+        name = SNAPSHOT_PREFIX + calls.digest(requested)
+        if requested.startswith("snapshot-") and not self._records.get(name):
+            content_name = requested.replace("snapshot-", "snapcontent-", 1)
+            with contextlib.suppress(errors.NotFound, errors.Forbidden):
+                content = await self._books.client.get(SNAPSHOT_CONTENTS, content_name)
+                return SNAPSHOT_PREFIX + content.uid
+        return name
 
     async def delete(self, request: Any) -> None:
         rpc.require(request, "snapshot_id")

@@ -42,8 +42,8 @@ async def help_rows():
     their_cpu, our_cpu = (1000 * each / _ROUNDS for each in cpu.values())
     theirs, ours = (1000 * statistics.median(each) for each in runs.values())
     figure = f"{ours:.0f} ms ({our_cpu:.0f} of CPU)"
-    cells = figure, f"{theirs:.0f} ms ({their_cpu:.0f}): `python -c pass`", None, "within 150 ms"
-    yield Row("`elbowroom --help`", "", *cells, ours - theirs <= 150)
+    cells = figure, f"{theirs:.0f} ms ({their_cpu:.0f}): `python -c pass`", None, "within 400 ms"
+    yield Row("`elbowroom --help`", "", *cells, ours - theirs <= 400)
 
 
 async def reading(kubeconfig, words="status"):

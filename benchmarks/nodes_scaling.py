@@ -38,7 +38,7 @@ async def scale(client, simulator, replicas):
 
 async def rows(nodes=100, api_limit=0):
     simulator = Simulator("key", "secret")
-    seed.furnished(simulator.state)
+    seed.populate(simulator.state)
     simulator.state.settings.deploy_seconds = 10
     simulator.state.settings.api_limit = api_limit
     async with (

@@ -34,7 +34,7 @@ _WEBHOOKS = Resource(
 
 
 def registration(plane, port):
-    """As docs/disks-scheduling.md has it."""
+    """As docs/how-to/scheduler-extender.md has it."""
     authority = base64.b64encode(plane.authority.pair.certificate.read_bytes()).decode()
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
     has_claims = (

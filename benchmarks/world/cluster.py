@@ -130,7 +130,7 @@ def _workload_id(pod):
 async def running(nodes):
     async with harness.fresh_api_server() as (plane, client), aiohttp.ClientSession() as session:
         world = World(nodes, plane, client, session)
-        seed.furnished(world.cloud.state)
+        seed.populate(world.cloud.state)
         async with server.serving(world.cloud, free_port()) as url:
             await world._furnish(url)
             await world._settle()

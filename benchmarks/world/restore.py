@@ -7,32 +7,18 @@ from pathlib import Path
 import grpc
 import msgspec
 
+import elbowroom.rpc  # noqa: F401  (turns gRPC's fork handlers off)
+from benchmarks.world import restore_pb2
 from elbowroom.api.common import GROUP
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.transport import ApiRequest, Transport
-from elbowroom.rpc.protos import Package
 from elbowroom.sandbox import polling
 
 # etcd takes 128 operations and 1.5 MiB in one transaction.
 _AT_ONCE = 100
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"
-_WIRE = Package(
-    "restore",
-    {
-        "Put": "1 key, 2 value bytes",
-        "Operation": "2 put Put",
-        "Transaction": "2 success [Operation]",
-        "Header": "3 revision int64",
-        "Reply": "1 header Header",
-        "Type": "1 api_version, 2 kind",
-        "Envelope": "1 type Type, 2 raw bytes",
-        "List": "2 items [bytes]",
-        "Names": "1 name, 3 namespace",
-        "Item": "1 metadata Names",
-    },
-)
 
 
 def _fields_in(value):
@@ -90,8 +76,8 @@ async def _put(plane, entries):
                 {"put": {"key": f"/registry/{_folder(resource)}/{key}", "value": value}}
                 for resource, key, value in batch
             ]
-            reply = await commit(_WIRE["Transaction"](success=puts).SerializeToString())
-            version = _WIRE["Reply"].FromString(reply).header.revision
+            reply = await commit(restore_pb2.Transaction(success=puts).SerializeToString())
+            version = restore_pb2.Reply.FromString(reply).header.revision
             versions |= {resource: version for resource, _, _ in batch}
     return versions
 
@@ -105,8 +91,8 @@ async def _from_cache(transport, resource, version, parameters, accept):
 
 def _as_stored(resource, listed):
     kind = {"api_version": resource.api_version, "kind": resource.kind}
-    envelope = _WIRE["Envelope"].FromString(listed.removeprefix(_MAGIC))
-    for raw in _WIRE["List"].FromString(envelope.raw).items:
-        names = _WIRE["Item"].FromString(raw).metadata
+    envelope = restore_pb2.Envelope.FromString(listed.removeprefix(_MAGIC))
+    for raw in restore_pb2.List.FromString(envelope.raw).items:
+        names = restore_pb2.Item.FromString(raw).metadata
         key = "/".join(filter(None, (names.namespace, names.name)))
-        yield resource, key, _MAGIC + _WIRE["Envelope"](type=kind, raw=raw).SerializeToString()
+        yield resource, key, _MAGIC + restore_pb2.Envelope(type=kind, raw=raw).SerializeToString()

@@ -11,13 +11,13 @@ import pytest
 from elbowroom.api.headroom import HEADROOMS
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.autoscaling.controllers.unneeded_nodes import is_kept
-from elbowroom.autoscaling.externalgrpc import wire
+from elbowroom.autoscaling.controllers.unneeded_nodes import is_scale_down_disabled
 from elbowroom.kube import quantity
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, STORAGE_CAPACITIES
 from elbowroom.kube.objects.templates import DAEMON_SETS
+from elbowroom.rpc import externalgrpc_pb2
 from elbowroom.rpc.services import Caller, RpcError
 from elbowroom.sandbox.pki import Authority
 from elbowroom.sandbox.processes import free_port
@@ -186,7 +186,7 @@ async def calling(port, authority, pair):
     tls = grpc.ssl_channel_credentials(authority.pair.certificate.read_bytes(), *identity)
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
     async with grpc.aio.secure_channel(f"127.0.0.1:{port}", tls, options) as channel:
-        yield Caller(channel, wire.EXTERNAL_GRPC, wire.SERVICE)
+        yield Caller(channel, externalgrpc_pb2, "CloudProvider")
 
 
 def install(authority, folder):
@@ -263,7 +263,7 @@ async def test_the_cluster_autoscalers_service(cluster, cloud, ssd, tmp_path):
         for node, cause in ((plain, "not a node of w"), ("gpu-box", "not a node of w")):
             with pytest.raises(RpcError, match=cause):
                 await call("NodeGroupDeleteNodes", id="w", nodes=[{"name": node}])
-        with pytest.raises(RpcError, match="name those to go"):
+        with pytest.raises(RpcError, match="call NodeGroupDeleteNodes instead"):
             await call("NodeGroupDecreaseTargetSize", id="w", delta=-1)
         for _ in range(2):
             with contextlib.suppress(RpcError):
@@ -272,7 +272,7 @@ async def test_the_cluster_autoscalers_service(cluster, cloud, ssd, tmp_path):
         with pytest.raises(RpcError, match="holds local volumes"):
             await call("NodeGroupDeleteNodes", id="w", nodes=[{"name": held}])
         assert [x.uid for x in await templates()] == [capacity.uid]
-        await cluster.until(NODES, held, is_kept)
+        await cluster.until(NODES, held, is_scale_down_disabled)
 
         async def at_most(size):
             return (await most())["w"] == size

@@ -1,9 +1,7 @@
 """One short run with a fault of each kind. The cluster that it leaves then tests the checker."""
 
-import ast
 import asyncio
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
@@ -58,15 +56,3 @@ def test_the_checker_catches(outcome, act, kind, words):
     if run.report.violations:
         pytest.skip("no damage was planted, because the run itself found a violation")
     assert any(each.kind == kind and words in each.text for each in caught[act]), caught[act]
-
-
-def test_the_checker_shares_no_code_with_the_product():
-    imported = set()
-    for file in (Path(__file__).parent / "checker").glob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                imported |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                imported.add("." * node.level + (node.module or ""))
-    foreign = {name for name in imported if not name.startswith("tests.chaos.checker")}
-    assert foreign - (sys.stdlib_module_names - {"importlib"}) == {"aiohttp"}

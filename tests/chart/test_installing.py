@@ -149,7 +149,7 @@ async def test_crds_are_adopted_upgraded_and_kept_and_the_manual_frees_their_obj
     assert "FREE" in (await cluster.kubectl("get", "podranges")).out
     assert not (await cluster.client.get(NODE_GROUPS, "held")).terminating
 
-    script = chart.code_block("operations.md", "sh", "kubectl delete crd")
+    script = chart.code_block("how-to/uninstall.md", "sh", "kubectl delete crd")
     env = {
         "PATH": f"{cluster.plane.binaries}:{os.environ['PATH']}",
         "KUBECONFIG": str(cluster.plane.kubeconfig),

@@ -196,7 +196,7 @@ async def test_doctor_knows_when_the_charts_operator_could_not_start(namespace, 
 
 
 def test_the_manual_has_a_way_out_of_every_finalizer():
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/how-to/uninstall.md").read_text()
     names = [
         getattr(import_module(".".join(file.relative_to(ROOT / "src").with_suffix("").parts)), name)
         for file in (ROOT / "src").rglob("*.py")

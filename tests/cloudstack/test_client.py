@@ -10,12 +10,12 @@ from elbowroom.cloudstack.objects import Firewall, ServiceOffering, Vm, Zone
 from elbowroom.kube.errors import BadInput, ConditionError, NotLeader
 from elbowroom.sandbox import pki
 from elbowroom.sandbox.cloud import seed
-from tests.support.cloud import AT_ONCE, KEY, OFFICE, SECRET, Bench
+from tests.support.cloud import AT_ONCE, KEY, OFFICE, SECRET, CloudBench
 
 
 @pytest.fixture
 async def bench():
-    async with Bench(seed.furnished).served() as bench:
+    async with CloudBench(seed.populate).served() as bench:
         account = transport.Account(bench.url, KEY, SECRET)
         async with transport.connected(account) as send:
             bench.cloud = CloudStackClient(account, send, timings=AT_ONCE)
@@ -195,7 +195,7 @@ async def test_tls_is_checked_against_the_given_authority(tmp_path):
         async with transport.connected(account) as send:
             return len(await CloudStackClient(account, send).all(Zone))
 
-    async with Bench().served(tls) as bench:
+    async with CloudBench().served(tls) as bench:
         assert await zones(authority.pair.certificate) == await zones(windows) == 1
         for ca_file in (None, stranger.pair.certificate):
             with pytest.raises(errors.UntrustedServer, match="certificate verify failed"):

@@ -116,7 +116,7 @@ def flags(data):
         lambda: controller_manager.family_ranges_of(components.parse_flags(words)),
         lambda: options.pairs("--label", "KEY=VALUE", tuple(words)),
         lambda: options.host_and_port("--listen", text),
-        lambda: durations.written(durations.seconds(text)),
+        lambda: durations.formatted(durations.seconds(text)),
     ):
         with contextlib.suppress(errors.BadInput):
             parse()

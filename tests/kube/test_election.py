@@ -27,7 +27,7 @@ async def test_a_leader_that_is_cut_off_stops_writing_before_its_rival_starts(
     made = await add("a")
     leader = candidate("leader", proxied)
     term = await leader.acquire()
-    keeping = asyncio.create_task(leader.keep(term))
+    keeping = asyncio.create_task(leader.keep_renewing(term))
     rival = asyncio.create_task(candidate("rival").acquire())
     await eventually(lambda: len(proxy.sent("PATCH")) >= 10)
     assert term.active
@@ -74,7 +74,7 @@ async def test_a_lost_reply_to_a_renewal_does_not_end_the_term(candidate, proxy,
     leader = candidate("leader", proxied)
     term = await leader.acquire()
     proxy.lose_reply("PATCH", "")
-    async with tasks.background(leader.keep(term)):
+    async with tasks.background(leader.keep_renewing(term)):
         await eventually(lambda: len(proxy.sent("PATCH")) >= 8)
         assert term.active
 
@@ -84,7 +84,7 @@ async def test_a_slow_renewal_is_awaited_and_a_silent_one_is_repeated(candidate,
     term = await leader.acquire()
     slow = proxy.hold("PATCH", "")
     silent = proxy.hold(".*", "", times=10**6)
-    async with tasks.background(leader.keep(term)):
+    async with tasks.background(leader.keep_renewing(term)):
         first_deadline = term.deadline
         await eventually(lambda: silent.hits)
         slow.lift()
@@ -113,7 +113,7 @@ async def test_a_leader_steps_down_when_the_lease_names_another(cluster, candida
     term = await leader.acquire()
     lease = await cluster.client.get(LEASES, "test", "default")
     await cluster.client.patch(LEASES, lease, {"spec": {"holderIdentity": "other"}})
-    await leader.keep(term)
+    await leader.keep_renewing(term)
     await leader.release(term)
     assert not term.active
     assert (await cluster.client.get(LEASES, "test", "default")).spec.holder_identity == "other"
@@ -123,7 +123,7 @@ async def test_a_deleted_lease_is_put_back_by_its_holder_and_not_seized(
     cluster, candidate, proxy, proxied
 ):
     leader = candidate("leader")
-    async with tasks.background(leader.keep(await leader.acquire())):
+    async with tasks.background(leader.keep_renewing(await leader.acquire())):
         rival = asyncio.create_task(candidate("rival", proxied).acquire())
         await eventually(lambda: len(proxy.requests) >= 2)
         await cluster.client.delete(LEASES, await cluster.client.get(LEASES, "test", "default"))

@@ -13,7 +13,7 @@ PORT, KEY, SECRET = 8080, "lab-key", "lab-secret"
 
 async def main(host, folder):
     simulator = Simulator(KEY, SECRET)
-    seed.furnished(simulator.state)
+    seed.populate(simulator.state)
     async with server.serving(simulator, PORT, host=host):
         while True:
             for vm in simulator.state.tables["virtualmachine"].values():

@@ -17,10 +17,9 @@ from grpc import StatusCode
 from elbowroom.kube import logs, tasks
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
-from elbowroom.rpc import services
+from elbowroom.rpc import csi_pb2, services
 from elbowroom.storage.agent import main as agent
 from elbowroom.storage.agent.host import LinuxHost
-from elbowroom.storage.csi import wire
 
 SETTINGS = agent.AgentSettings("guest", Path("/run/kubelet"), register=False)
 
@@ -33,7 +32,7 @@ async def answer(request):
         out, err = await shell.communicate()
         return {"error": err.decode() or "failed"} if shell.returncode else {"out": out.decode()}
     try:
-        async with services.calling(request["socket"] or SETTINGS.socket, wire.CSI, "Node") as call:
+        async with services.calling(request["socket"] or SETTINGS.socket, csi_pb2, "Node") as call:
             return {"out": str(await call(request["method"], **request["fields"]))}
     except services.RpcError as error:
         # As the kubelet does.

@@ -142,7 +142,7 @@ async def the_extender_wants_a_certificate_and_the_scheduler_has_one(lab):
 
     # The manual's configuration, for a second scheduler that may not ignore the extender.
     service = (await lab.get("service", "elbowroom", SYSTEM))["spec"]["clusterIP"]
-    text = chart.code_block("install.md", "yaml", "KubeSchedulerConfiguration")
+    text = chart.code_block("how-to/scheduler-extender.md", "yaml", "KubeSchedulerConfiguration")
     text = text.replace("SERVICE_IP", service).replace(".elbowroom.svc", ".kube-system.svc")
     [config] = yamltext.load_all(text)
     secret = await lab.get("secret", "elbowroom-authority", SYSTEM)

@@ -186,4 +186,4 @@ def test_without_a_certificate_only_loopback_may_call(peer, own, allowed):
 )
 def test_flags_that_cannot_work_are_named(flags, cause):
     with pytest.raises(BadInput, match=cause):
-        flags.doors(disks=True)
+        flags.listeners(disks=True)

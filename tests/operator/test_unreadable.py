@@ -24,7 +24,7 @@ from elbowroom.operator import main
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.listers import Listers
 from elbowroom.storage.model.volume_requests import VolumeRequest
-from tests.storage.model.test_cluster_capacity import ledger_of
+from tests.storage.model.test_cluster_capacity import capacity_of
 from tests.support import ranges
 from tests.support.waiting import eventually
 
@@ -77,7 +77,7 @@ async def test_no_block_is_chosen_while_a_node_may_hold_any(uid, version, block)
 async def test_a_node_with_an_unreadable_disk_volume_takes_no_new_one():
     caches = Caches(None)
     tracker = CapacityTracker(None, None, Listers(caches, ""))
-    tracker.capacity = ledger_of(a=0)
+    tracker.capacity = capacity_of(a=0)
     records = caches.of(ALL_DISK_VOLUMES).unreadable
 
     def has_room():
@@ -85,7 +85,7 @@ async def test_a_node_with_an_unreadable_disk_volume_takes_no_new_one():
         return spare is not None and spare >= 0
 
     records.add(unreadable("data", {"node": "n"}))
-    async with tracker.kept():
+    async with tracker.subscribed():
         assert not has_room()
         records.discard("data")
         assert has_room()

@@ -1,4 +1,4 @@
-"""docs/pod-ranges-takeover.md with the real node-ipam-controller, installed by its own chart."""
+"""docs/how-to/migrate-pod-ipam.md with the real node-ipam-controller, from its own chart."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ import signal
 import pytest
 
 from elbowroom.api.clustercidr import CLUSTER_CIDRS, FINALIZER
-from elbowroom.api.podrange import GRANTED_BY, POD_RANGES
+from elbowroom.api.podrange import POD_RANGES, RANGE_ANNOTATION
 from elbowroom.kube.objects.node import NODES
 from tests.support import chart, commands, node_ipam
 from tests.support.ranges import (
@@ -187,7 +187,7 @@ async def test_taking_over_and_the_way_back_while_nodes_join(cluster, upstream):
         await blocks_of(cluster, name)
     await assert_no_overlap(cluster)
     nodes = {each.name: each for each in await cluster.all(NODES)}
-    by_us = {name for name, each in nodes.items() if GRANTED_BY in each.metadata.annotations}
+    by_us = {name for name, each in nodes.items() if RANGE_ANNOTATION in each.metadata.annotations}
     assert by_us >= set(in_the_gap)
     assert not by_us & {*theirs, *in_the_second_gap}
     print(f"{len(arrivals.names)} nodes joined, and Elbowroom served {len(by_us) - 1}")

@@ -7,7 +7,7 @@ import pytest
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.kube import quantity
-from elbowroom.kube.managers import writers_of
+from elbowroom.kube.managers import managers_of
 from elbowroom.kube.objects.cluster import EVENTS
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import (
@@ -22,10 +22,10 @@ from tests.support import disks, sidecars, snapshot_controller
 from tests.support.disks import (
     GIB,
     add_machine,
-    ask_for,
     bound,
     clone_of,
     node_running,
+    resize_claim,
     submit,
     volumes_on,
 )
@@ -77,7 +77,7 @@ async def beside(cluster, ssd, short_folder):
 
 
 async def grown(cluster, name, size):
-    await ask_for(cluster, name, f"{size}Gi")
+    await resize_claim(cluster, name, f"{size}Gi")
     return await cluster.until(
         CLAIMS,
         name,
@@ -104,7 +104,7 @@ async def delete_everything(cluster, *nodes):
 
     await cluster.kubectl("delete", "pods,pvc,volumesnapshots", "--all", "--wait=false")
     await eventually(all_gone)
-    await disks.no_records(cluster)
+    await disks.no_disk_volumes(cluster)
     assert {name for node in nodes for name in volumes_on(cluster, node)} <= {"tp"}
 
 
@@ -128,7 +128,7 @@ async def test_provision_restore_clone_grow_and_delete(cluster, beside):
             assert f"elbowroom.dev/copy-of={origin}" in copy.tags
             assert copy.filesystem.size == size * GIB
 
-        await ask_for(cluster, "a-0", "100Gi")
+        await resize_claim(cluster, "a-0", "100Gi")
         await cluster.event("a-0", "VolumeResizeFailed", f"needs 98Gi more, and node {home}")
         claim = await grown(cluster, "a-0", 4)
         assert volumes_on(cluster, home)[source].filesystem.size == 4 * GIB
@@ -143,8 +143,8 @@ async def test_provision_restore_clone_grow_and_delete(cluster, beside):
         await assert_one_volume_each(cluster, home, other)
         volume = await cluster.client.get(PERSISTENT_VOLUMES, source)
         writers = [
-            await writers_of(cluster.client, PERSISTENT_VOLUMES, volume, "spec", "csi"),
-            await writers_of(cluster.client, CLAIMS, claim, "status", "allocatedResources"),
+            await managers_of(cluster.client, PERSISTENT_VOLUMES, volume, "spec", "csi"),
+            await managers_of(cluster.client, CLAIMS, claim, "status", "allocatedResources"),
         ]
         assert list(map(set, writers)) == [{"csi-provisioner"}, {"csi-resizer"}]
         await delete_everything(cluster, home, other)

@@ -16,8 +16,8 @@ from tests.support.disks import bound, clone_of
 from tests.support.foreign_kinds import from_snapshot
 from tests.support.snapshot_controller import (
     SNAPSHOTS,
-    ask,
     content_when_ready,
+    create,
     delete,
     take,
     until_status,
@@ -80,7 +80,7 @@ async def test_snapshot_restore_clone_and_delete(cluster, own, source):
     assert own.volumes[content.status.snapshot_handle].content == "a"
     await delete(cluster, "s")
     await until_removed(cluster, own, content)
-    await disks.no_records(cluster)
+    await disks.no_disk_volumes(cluster)
     assert own.volumes.keys() == {"tp"}
 
 
@@ -132,7 +132,7 @@ async def test_a_failed_snapshot_says_why_and_keeps_its_source_until_it_is_taken
             raise CommandFailed("lvcreate", 5, "the disk is on fire")
 
     own.host.before = fail
-    await ask(cluster, "s", "a-0")
+    await create(cluster, "s", "a-0")
     await until_status(cluster, "s", lambda it: it.error and "on fire" in it.error.message)
     await cluster.kubectl("delete", "pvc/a-0", "--wait=false")
     own.host.before = lambda command: None
@@ -143,7 +143,7 @@ async def test_a_failed_snapshot_says_why_and_keeps_its_source_until_it_is_taken
 
 async def test_a_snapshot_of_a_thick_volume_is_refused_and_leaves_nothing(cluster, controller, own):
     volume = await own.used_volume("a")
-    await ask(cluster, "s", "a-0")
+    await create(cluster, "s", "a-0")
     await until_status(cluster, "s", lambda it: it.error and "is thick" in it.error.message)
     await delete(cluster, "s")
     await cluster.until_gone(SNAPSHOTS, "s", "default")

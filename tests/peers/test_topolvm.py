@@ -13,8 +13,7 @@ from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube import yamltext
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
-from elbowroom.rpc import services
-from elbowroom.storage.csi import wire
+from elbowroom.rpc import csi_pb2, services
 from tests.support import cluster as cluster_kit
 from tests.support import disks, topolvm
 from tests.support.foreign_kinds import LOGICAL_VOLUMES, TOPOLVM
@@ -91,7 +90,7 @@ class Node:
         assert spec.csi.driver == driver
         mount = {"mount": {"fs_type": spec.csi.fs_type}}
         access = {"block": {}} if spec.volume_mode == "Block" else mount
-        capability = access | {"access_mode": {"mode": wire.SINGLE_NODE_WRITER}}
+        capability = access | {"access_mode": {"mode": csi_pb2.SINGLE_NODE_WRITER}}
         fields = {"volume_id": spec.csi.volume_handle, "volume_capability": capability}
         if driver == DRIVER:
             fields["staging_target_path"] = f"/run/staging/{claim}"
@@ -241,7 +240,7 @@ async def topolvm_expands(node, claim, mebibytes):
     """With the calls of csi-resizer and of the kubelet."""
     handle = (await node.volume(claim)).spec.csi.volume_handle
     fields = {"volume_id": handle, "capacity_range": {"required_bytes": mebibytes * MIB}}
-    async with services.calling(node.peer.controller_socket, wire.CSI, "Controller") as call:
+    async with services.calling(node.peer.controller_socket, csi_pb2, "Controller") as call:
         assert (await call("ControllerExpandVolume", **fields)).capacity_bytes == mebibytes * MIB
     if not claim.endswith("block"):
         await node.guest.call("NodeExpandVolume", SOCKET, volume_path=_path(claim), **fields)

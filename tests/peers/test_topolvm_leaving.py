@@ -1,4 +1,4 @@
-"""Three nodes leave the real TopoLVM one by one, as docs/disks-adopt.md says, on simulated LVM."""
+"""docs/how-to/migrate-from-topolvm.md for three nodes of the real TopoLVM, on simulated LVM."""
 
 import tempfile
 from pathlib import Path

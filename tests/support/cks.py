@@ -8,7 +8,7 @@ from elbowroom.cloudstack.cks import requests, strays
 from elbowroom.cloudstack.cks.service import CksService
 from elbowroom.cloudstack.errors import CloudError
 from elbowroom.sandbox.cloud import cks, cks_scaling, seed
-from tests.support.cloud import ADDRESS, ANYWHERE, Bench
+from tests.support.cloud import ADDRESS, ANYWHERE, CloudBench
 
 # The simulated management server's address.
 SERVER = "203.0.113.1/32"
@@ -16,7 +16,7 @@ SERVER = "203.0.113.1/32"
 ROLLS_BACK = {"cks_keeps_failed_vms": False, "cks_failed_state": "Running"}
 
 
-class CksBench(Bench):
+class CksBench(CloudBench):
     """With one cluster, `prod`. CKS's status scanner runs only when a test calls `scan`."""
 
     def __init__(
@@ -86,7 +86,7 @@ class CksBench(Bench):
         await service.repair()
         await service.recover()
         if remove_strays:
-            view = await service.with_nodes(await service.settled_view())
+            view = await service.with_nodes(await service.idle_view())
             await strays.remove(service, await strays.plan(service, view))
 
     async def fail_scale_up(self, more=1):
@@ -118,6 +118,6 @@ class CksBench(Bench):
 
     async def _run(self, ask, options):
         service = self.service(**options)
-        view = await service.with_nodes(await service.settled_view())
+        view = await service.with_nodes(await service.idle_view())
         if request := ask(view):
             await service.run(await service.plan(view, request))

@@ -70,7 +70,7 @@ class CksFleet(CksBench):
     def ready(self):
         return self.group.status.conditions[0]
 
-    def want(self, replicas):
+    def set_replicas(self, replicas):
         self.group.spec.replicas = replicas
         self.group.metadata.generation += 1
 
@@ -108,7 +108,7 @@ class CksFleet(CksBench):
         self.simulator.run_due_jobs()
         self._register()
 
-    async def turn(self, which=lambda step: True, *, stored=True):
+    async def reconcile_once(self, which=lambda step: True, *, stored=True):
         try:
             try:
                 await self.reconcile(stored=stored)
@@ -120,7 +120,7 @@ class CksFleet(CksBench):
 
     async def settle(self):
         for _ in range(50):
-            await self.turn()
+            await self.reconcile_once()
             if self.ready.status == "True":
                 return
             self.wait(1000)

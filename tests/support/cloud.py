@@ -22,7 +22,7 @@ class Killed(BaseException):
     """Stands for kill -9: no handler of the product catches it."""
 
 
-class Bench:
+class CloudBench:
     def __init__(self, furnish=seed.zone, **settings):
         self.simulator = Simulator(KEY, SECRET)
         self.state = self.simulator.state

@@ -10,13 +10,12 @@ from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS
-from elbowroom.rpc import services
+from elbowroom.rpc import csi_pb2, services
 from elbowroom.sandbox.disks import pools
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.machines import machine_folder
 from elbowroom.sandbox.machines.registration import Machine, node_manifest
 from elbowroom.storage.agent import main as agent
-from elbowroom.storage.csi import wire
 from tests.support.ranges import manifest
 from tests.support.waiting import eventually
 
@@ -88,7 +87,7 @@ async def make_thin(cluster, node):
     await cluster.until(NODE_STORAGES, node, lambda x: x.status.volume_groups[0].thin_pools)
 
 
-async def ask_for(cluster, name, size):
+async def resize_claim(cluster, name, size):
     found = await cluster.client.get(CLAIMS, name, "default")
     await cluster.client.patch(CLAIMS, found, request(size))
 
@@ -119,7 +118,7 @@ async def bound(cluster, name):
     return found.spec.volume_name
 
 
-async def no_records(cluster):
+async def no_disk_volumes(cluster):
     async def none():
         return not await cluster.all(DISK_VOLUMES)
 
@@ -183,11 +182,11 @@ class OwnAgent:
     async def kubelet(self, method, volume, **fields):
         """Call the agent's CSI Node service about the volume's staging folder."""
         folder = str(self.settings.kubelet_dir / volume)
-        async with services.calling(self.settings.socket, wire.CSI, "Node") as call:
+        async with services.calling(self.settings.socket, csi_pb2, "Node") as call:
             return await call(method, volume_id=volume, staging_target_path=folder, **fields)
 
     async def stage(self, volume):
-        capability = {"mount": {}, "access_mode": {"mode": wire.SINGLE_NODE_WRITER}}
+        capability = {"mount": {}, "access_mode": {"mode": csi_pb2.SINGLE_NODE_WRITER}}
         await self.kubelet("NodeStageVolume", volume, volume_capability=capability)
 
     async def used_volume(self, name, size="1Gi", **options):

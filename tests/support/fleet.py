@@ -16,7 +16,7 @@ from elbowroom.nodegroups.providers.base import Progress, StepResult
 from elbowroom.nodegroups.providers.cloudstack import cloud_state, planner, rollout
 from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
 from elbowroom.sandbox.cloud import seed
-from tests.support.cloud import ADDRESS, OFFICE, Bench, Killed
+from tests.support.cloud import ADDRESS, OFFICE, CloudBench, Killed
 
 OWNER = "cluster/w"
 
@@ -34,7 +34,7 @@ def manifest(name="w", replicas=1, spec=None, **cloudstack):
     return {"metadata": {"name": name}, "spec": spec}
 
 
-class Fleet(Bench):
+class Fleet(CloudBench):
     def __init__(self, kind="isolated", replicas=1, **cloudstack):
         super().__init__()
         add = seed.add_tier if kind == "vpc" else seed.add_network
@@ -92,7 +92,7 @@ class Fleet(Bench):
     def ports(self):
         return {member.name: member.ssh_port for member in self.group.status.members}
 
-    def want(self, replicas):
+    def set_replicas(self, replicas):
         """As the API server stores it: a new generation ends the wait after a failure."""
         self.group.metadata.generation += replicas != self.group.spec.replicas
         self.group.spec.replicas = replicas
@@ -105,12 +105,12 @@ class Fleet(Bench):
         """Until a pass changes nothing."""
         for _ in range(200):
             before = self.group.status
-            await self.turn()
+            await self.reconcile_once()
             if self.group.status == before and self.plan and not self.plan.steps:
                 return
         raise AssertionError(f"no rest: {self.plan}")
 
-    async def turn(self, starts=lambda: True):
+    async def reconcile_once(self, starts=lambda: True):
         """One pass. A step that does not start stays under way, with its aging plan."""
         try:
             with contextlib.suppress(Failure):

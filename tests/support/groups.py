@@ -13,7 +13,7 @@ from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Query
 from elbowroom.sandbox.cloud import launch, seed
 from elbowroom.sandbox.cloud.boot import Booter
-from tests.support.cloud import KEY, SECRET, Bench
+from tests.support.cloud import KEY, SECRET, CloudBench
 from tests.support.fleet import manifest
 
 
@@ -23,7 +23,7 @@ async def cloud_for(cluster):
     cluster.wipe_afterwards(
         ALL_NODE_GROUPS, ALL_NODES, ALL_PODS, ALL_DISK_POOLS, Query(SECRETS, "kube-system")
     )
-    async with Bench(seed.furnished).served() as bench:
+    async with CloudBench(seed.populate).served() as bench:
         await launch.prepare(plane, cluster.client, bench.url, KEY, SECRET)
         booter = Booter(bench.state, cluster.client, plane.port, plane.authority.pair.certificate)
         async with tasks.background(booter.run()):

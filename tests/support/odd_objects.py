@@ -102,7 +102,7 @@ class OddObjects:
     def metadata(self):
         keys = (*auto_resize.ANNOTATIONS, PROBE_ANNOTATION, storage.SELECTED_NODE, "a")
         notes = {key: self._one(TEXTS + QUANTITIES) for key in self._random.sample(keys, 2)}
-        notes |= self._maybe(**{storage.ASKED_OF: DRIVER})
+        notes |= self._maybe(**{storage.STORAGE_PROVISIONER: DRIVER})
         return {"labels": {"app": "odd", "a" * 63: ""}, "annotations": notes}
 
     def _managed_fields(self):

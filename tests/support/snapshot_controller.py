@@ -63,7 +63,7 @@ async def running(cluster):
         yield
 
 
-async def ask(cluster, name, claim, snapshot_class="delete"):
+async def create(cluster, name, claim, snapshot_class="delete"):
     source = {"persistentVolumeClaimName": claim}
     spec = {"volumeSnapshotClassName": snapshot_class, "source": source}
     await cluster.create(
@@ -83,7 +83,7 @@ async def content_when_ready(cluster, name):
 
 
 async def take(cluster, name, claim, snapshot_class="delete"):
-    await ask(cluster, name, claim, snapshot_class)
+    await create(cluster, name, claim, snapshot_class)
     return await content_when_ready(cluster, name)
 
 

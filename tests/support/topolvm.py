@@ -97,13 +97,13 @@ async def drain(cluster, node):
 
 
 async def remove_plugin_pod(cluster, node):
-    """With the commands of docs/disks-adopt.md."""
+    """With the commands of docs/how-to/migrate-from-topolvm.md."""
 
     async def gone():
         pods = await shared_steps.pods_on(cluster.client, node)
         return not any(each.name.startswith("topolvm-node-") for each in pods)
 
-    patch = chart.code_block("disks-adopt.md", "yaml", "nodeAffinity")
+    patch = chart.code_block("how-to/migrate-from-topolvm.md", "yaml", "nodeAffinity")
     await kubectl(cluster, "-n", NAMESPACE, "patch", "daemonset", "topolvm-node", "-p", patch)
     await kubectl(cluster, "label", "node", node, "no-topolvm=true")
     await eventually(gone, seconds=300, every=0.3)

@@ -33,7 +33,7 @@ async def test_a_refused_growth_names_only_what_works_and_a_new_claim_takes_it_b
     [finding] = await eventually(reported)
     assert "cannot be lowered" in finding["fix"]
 
-    # The steps of docs/disks.md.
+    # The steps of docs/how-to/expand-a-pvc.md.
     name = await bound(cluster, "p-0")
     volume = await cluster.client.get(PERSISTENT_VOLUMES, name)
     retain = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}

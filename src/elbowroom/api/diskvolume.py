@@ -119,7 +119,7 @@ class DiskVolume(Object, kw_only=True):
     )
 
     @property
-    def answered(self) -> bool:
+    def status_is_current(self) -> bool:
         """Whether the agent has observed the current generation."""
         return self.status.observed_generation == self.metadata.generation
 

@@ -17,7 +17,7 @@ SCALED_DOWN = "ScaleDown"
 OUTDATED = "Outdated"
 UNREADY = "Unready"
 # Reasons of the Ready condition for work in progress, which need no Event.
-UNDER_WAY = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")
+IN_PROGRESS_REASONS = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")
 
 
 class Member(Struct):
@@ -40,11 +40,11 @@ class Member(Struct):
         return self.phase == "External"
 
     @property
-    def counted(self) -> bool:
-        return self.coming or self.phase == "Joined"
+    def is_replica(self) -> bool:
+        return self.launching or self.phase == "Joined"
 
     @property
-    def coming(self) -> bool:
+    def launching(self) -> bool:
         return self.phase in ("Deploying", "Joining")
 
 
@@ -68,7 +68,7 @@ class NewNode(Struct):
     revision: Annotated[str, doc("The settings that it was measured for.")] = ""
 
 
-class Purchase(Struct):
+class ScaleUpRecord(Struct):
     namespace: Annotated[str, doc("The namespace of the pods.")]
     digest: Annotated[str, doc("A digest of what they ask of a node. Empty for all its others.")]
     pod: Annotated[str, doc("The name of one of them.")]
@@ -102,6 +102,6 @@ class NodeGroupStatus(BaseStatus):
         datetime | None, doc("When a VM last failed, if none has joined since. Kept for a day.")
     ] = None
     purchases: Annotated[
-        list[Purchase],
+        list[ScaleUpRecord],
         doc("The pods that nodes were added for, until one of them gets such a node."),
     ] = []

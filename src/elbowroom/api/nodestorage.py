@@ -111,7 +111,7 @@ class NodeStorage(Object):
     )
 
     @property
-    def open_order(self) -> Replacement | None:
+    def pending_replacement(self) -> Replacement | None:
         """The requested disk replacement, until it is done or has failed."""
         spec, last = self.spec.replace, self.status.replacement
         return None if spec and last and last.id == spec.id and last.phase != "Working" else spec

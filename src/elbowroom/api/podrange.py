@@ -10,7 +10,7 @@ from elbowroom.kube.selectors import LabelSelector
 
 FINALIZER = f"{GROUP}/blocks-in-use"
 # An annotation on a Node: the range that its podCIDR came from, as `Kind/name`.
-GRANTED_BY = f"{GROUP}/pod-range"
+RANGE_ANNOTATION = f"{GROUP}/pod-range"
 # A smaller block has no address left after network, gateway and broadcast.
 MIN_HOST_BITS = 2
 DEFAULT_IPV6_MASK = 64

@@ -25,7 +25,7 @@ class AutoscalingPart:
         self._protection = VolumeProtection(caches)
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
-        autoscaler = Autoscaler(self._caches, self._source, client)
+        autoscaler = Autoscaler(self._caches, self._source, client, events)
         await tasks.first(
             autoscaler.run(), self._capacity.publish(client), self._protection.run(client)
         )

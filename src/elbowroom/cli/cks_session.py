@@ -50,14 +50,14 @@ class CksSession:
 
     def repair(self, *, remove_strays: bool) -> int:
         async def act(service: CksService) -> int:
-            view = await service.settled_view()
+            view = await service.idle_view()
             changes = await service.plan_repair(view)
             removal = None
             if remove_strays:
                 view = await service.with_nodes(view)
                 removal = await _with_steps(service, strays.plan(service, view))
             if self.consent.dry_run:
-                start = requests.back_to_running(view)
+                start = requests.start_request(view)
                 starting = [start.call] if start else []
                 removing = removal.calls(view) if removal else ()
                 return _print_calls([*changes, *starting, *removing])
@@ -99,7 +99,7 @@ class CksSession:
         self, build_request: Callable[[CksService, CksState], Awaitable[requests.CksRequest | None]]
     ) -> int:
         async def act(service: CksService) -> int:
-            view = await service.with_nodes(await service.settled_view())
+            view = await service.with_nodes(await service.idle_view())
             request = await build_request(service, view)
             if request is None:
                 tell(f"Cluster {view.cluster.name} has that many workers already.")
@@ -113,7 +113,7 @@ class CksSession:
                 return _print_calls(calls)
             if (risk := _risk(view, request)) and not self.consent.yes:
                 self.consent.require(risk)
-                now = await service.settled_view()
+                now = await service.idle_view()
                 if (now.cluster.size, now.rules) != (view.cluster.size, view.rules):
                     raise Failure("the cluster changed while you were asked: run the command again")
             await service.run(operation)
@@ -170,7 +170,7 @@ def _cidrs(flag: str, given: Sequence[str]) -> list[str]:
 async def _audit(service: CksService) -> Audit:
     """Audit the cluster. Read its Nodes only if CloudStack shows that a scale has failed."""
     view = await service.view()
-    failed = view.cluster.state == "Alert" or counts.miscounts(view)
+    failed = view.cluster.state == "Alert" or counts.size_mismatches(view)
     return audit(await service.with_nodes(view) if failed else view)
 
 

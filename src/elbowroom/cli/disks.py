@@ -76,13 +76,15 @@ def adopt(
     async def planned(client: "Client", state: "StorageState") -> "CommandPlan":
         if lv is not None and node:
             if undo:
-                return orphans.undo_plain(client, state, node, lv)
-            return await orphans.plain(client, state, node, lv, claim or "", storage_class, block)
+                return orphans.plan_undo(client, state, node, lv)
+            return await orphans.plan_adoption(
+                client, state, node, lv, claim or "", storage_class, block
+            )
         if source == "orphans":
-            return orphans.orphans(client, state, node, storage_class)
+            return orphans.plan_orphans(client, state, node, storage_class)
         migration = Migration(client, state, node)
         await migration.load()
-        return migration.undoing() if undo else await migration.adoption(pool)
+        return migration.plan_undo() if undo else await migration.plan_adoption(pool)
 
     return _run(planned, consent, cluster)
 
@@ -149,7 +151,7 @@ def _run(
     from elbowroom.storage.admin.storage_state import StorageState
 
     async def run(client: "Client") -> int:
-        plan = await planned(client, await StorageState.take(client))
+        plan = await planned(client, await StorageState.load(client))
         blockers = list(dict.fromkeys(plan.blockers))
         if blockers and not consent.dry_run:
             more = f" (--dry-run lists {len(blockers) - 1} more)" if blockers[1:] else ""
@@ -159,9 +161,9 @@ def _run(
             print(wording.printable(line), flush=True)
         if consent.dry_run or not plan.steps:
             return 1 if blockers else 0
-        consent.require(plan.question)
+        consent.require(plan.summary)
         for number, step in enumerate(plan.steps, 1):
-            await step.act()
+            await step.run()
             tell(f"done: {number} of {len(plan.steps)}")
         return 0
 

@@ -14,8 +14,8 @@ def show(result: Comparison) -> None:
     screen = Screen()
     levels = " ▁▂▃▄▅▆▇█" if sys.stdout.encoding.lower().startswith("utf") else " .:-=+*%#"
     screen.line(
-        f"{wording.counted(result.pods, 'pod')} in {durations.written(result.seconds)}."
-        f" A new node takes {durations.written(result.lead_time_seconds)}."
+        f"{wording.counted(result.pods, 'pod')} in {durations.formatted(result.seconds)}."
+        f" A new node takes {durations.formatted(result.lead_time_seconds)}."
         f" A placeholder holds {result.placeholder_cpu / 1000:g} CPU."
     )
     if result.skipped_pods:

@@ -10,7 +10,7 @@ from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
 from elbowroom.kube.errors import BadInput
 
 if TYPE_CHECKING:
-    from elbowroom.importers.result import Imported
+    from elbowroom.importers.result import ImportResult
 
 app = cyclopts.App(
     name="import",
@@ -105,7 +105,7 @@ def topolvm(*, files: reading.Files, output: Output = "yaml") -> None:
     _print(importer.convert(importer.from_files(files)), output)
 
 
-def _print(imported: "Imported", output: str) -> None:
+def _print(imported: "ImportResult", output: str) -> None:
     from elbowroom.cluster.wording import printable
     from elbowroom.kube import yamltext
 

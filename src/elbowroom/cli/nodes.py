@@ -107,12 +107,17 @@ def mark(
     """
     from elbowroom.nodegroups import node_commands
 
-    group, member = with_client(cluster, lambda client: node_commands.find_markable(client, node))
+    group, member = with_client(
+        cluster, lambda client: node_commands.find_removable_member(client, node)
+    )
     if consent.dry_run:
         print(f"node/{member.name} would be marked")
         return
     if destroy_local_volumes:
         consent.require(f"let the local volumes of {member.name} be destroyed with it")
-    with_client(cluster, lambda client: node_commands.mark(client, member, destroy_local_volumes))
+    with_client(
+        cluster,
+        lambda client: node_commands.mark_for_deletion(client, member, destroy_local_volumes),
+    )
     print(f"node/{member.name} marked")
     tell(f"NodeGroup {group.name} removes it first when it scales down or rolls its nodes.")

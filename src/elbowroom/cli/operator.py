@@ -104,7 +104,7 @@ def operator(
     except ValueError as error:
         raise BadInput(f"--service-cidr: {error}") from None
     host, port = options.host_and_port("--listen", listen)
-    listeners = tls.doors("disks" in chosen)
+    listeners = tls.listeners("disks" in chosen)
     own_url = _own_url("http", host, port)
     if listeners.extender:
         own_url = _own_url("https", listeners.extender.host, listeners.extender.port)
@@ -135,7 +135,7 @@ def operator(
             disks.csi_socket,
             disks.agent_timeout_seconds,
         ),
-        doors=listeners,
+        listeners=listeners,
         autoscaler=autoscaler,
         trusted_namespaces=trusted,
     )

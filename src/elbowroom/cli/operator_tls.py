@@ -43,7 +43,7 @@ class TlsFlags:
         Parameter(help="Issue and renew the files in --cert-dir, with a CA kept in this Secret."),
     ] = None
 
-    def doors(self, disks: bool) -> "Listeners":
+    def listeners(self, disks: bool) -> "Listeners":
         from elbowroom.operator.settings import Listeners, TlsListener
 
         def listener(what: str, listen: str | None) -> TlsListener | None:

@@ -71,7 +71,7 @@ def plan(
 
         wanted = tuple(dict.fromkeys((*wanted, *render.QUERIES)))
     if file:
-        with documents.blamed_on(file):
+        with documents.naming_file(file):
             subjects = manifests.read(file)
             planned_files.check(subjects, replicas)
     snapshot = reading.read_snapshot(files, cluster, wanted, trusted)

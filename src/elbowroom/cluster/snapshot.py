@@ -74,7 +74,7 @@ class Snapshot:
         """Return a shallow copy, which shares the objects themselves."""
         return replace(self, unknown=dict(self.unknown), _objects=dict(self._objects))
 
-    def saw_all(self, query: Query[Any]) -> bool:
+    def is_complete(self, query: Query[Any]) -> bool:
         """Whether the query's result is complete. A file with one object of a kind has them all."""
         answered = self.live or query in self.recorded or bool(self.unfiltered(query))
         return answered and query not in self.unknown

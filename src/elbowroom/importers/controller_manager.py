@@ -7,7 +7,7 @@ from pathlib import Path
 from elbowroom.api.podrange import POD_RANGES, IPv4Range, IPv6Range, PodRange, PodRangeSpec
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.importers.result import Imported, checked_name
+from elbowroom.importers.result import ImportResult, checked_name
 from elbowroom.ipam.model import controller_manager
 from elbowroom.ipam.model.controller_manager import ControllerManagerSettings
 from elbowroom.ipam.model.ranges import range_of
@@ -33,7 +33,7 @@ def from_files(paths: Sequence[Path]) -> list[ControllerManagerSettings]:
     running: list[ControllerManagerSettings] = []
     configured: list[ControllerManagerSettings] = []
     for path in paths:
-        with documents.blamed_on(path):
+        with documents.naming_file(path):
             data = documents.read_bytes(path)
             if b"apiVersion" not in data and b"--cluster-cidr" in data:
                 running.append(from_text(data.decode(errors="replace")))
@@ -70,7 +70,7 @@ def from_cluster(snapshot: Snapshot) -> list[ControllerManagerSettings]:
     return found
 
 
-def pod_range(found: Sequence[ControllerManagerSettings], name: str) -> Imported:
+def pod_range(found: Sequence[ControllerManagerSettings], name: str) -> ImportResult:
     if not found:
         raise BadInput(
             "found neither a kube-controller-manager pod nor kubeadm's configuration:"
@@ -84,7 +84,7 @@ def pod_range(found: Sequence[ControllerManagerSettings], name: str) -> Imported
     made = PodRange(ObjectMeta(checked_name(name)), spec=spec)
     if problem := range_of(made).problem:
         raise BadInput(f"{first.object}: these flags give an invalid PodRange: {problem}")
-    result = Imported(notes=list(_notes(first, spec)))
+    result = ImportResult(notes=list(_notes(first, spec)))
     result.add(POD_RANGES, made)
     return result
 

@@ -18,7 +18,7 @@ from elbowroom.cluster.trust import Trust
 from elbowroom.headroom.model import validation
 from elbowroom.importers import cpa_headroom, cpa_settings, label_text
 from elbowroom.importers.cpa_settings import CpaSettings
-from elbowroom.importers.result import Imported, checked_name
+from elbowroom.importers.result import ImportResult, checked_name
 from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.errors import BadInput, Forbidden
 from elbowroom.kube.meta import Json, Object, ObjectMeta
@@ -56,7 +56,7 @@ class CpaImportOptions:
 def from_files(paths: Sequence[Path]) -> CpaObjects:
     found = CpaObjects()
     for path in paths:
-        with documents.blamed_on(path):
+        with documents.naming_file(path):
             for manifest in manifests.read(path):
                 if manifest.kind == CONFIG_MAPS.kind:
                     found.config_maps.append(manifest.decode(ConfigMap))
@@ -82,7 +82,7 @@ async def from_cluster(client: "Client", trust: Trust) -> CpaObjects:
     return found
 
 
-def convert(found: CpaObjects, options: CpaImportOptions) -> Imported:
+def convert(found: CpaObjects, options: CpaImportOptions) -> ImportResult:
     autoscalers = list(_deployed(found))
     named = [_config_map(found, each) for each in autoscalers]
     autoscalers += [
@@ -100,9 +100,9 @@ def convert(found: CpaObjects, options: CpaImportOptions) -> Imported:
         raise BadInput(skipped[0] if skipped else none)
     if len(autoscalers) > 1 and (options.target or options.requests):
         raise BadInput("--target and --requests are for one autoscaler, and there are several")
-    result = Imported(notes=skipped)
+    result = ImportResult(notes=skipped)
     for each in autoscalers:
-        one = Imported()
+        one = ImportResult()
         try:
             _convert(found, each, options, one)
         except (BadInput, msgspec.ValidationError) as error:
@@ -154,7 +154,7 @@ def _config_map(found: CpaObjects, autoscaler: CpaSettings) -> ConfigMap | None:
 
 
 def _convert(
-    found: CpaObjects, autoscaler: CpaSettings, options: CpaImportOptions, result: Imported
+    found: CpaObjects, autoscaler: CpaSettings, options: CpaImportOptions, result: ImportResult
 ) -> None:
     size = _size(found, autoscaler, result.notes)
     counted = label_text.parse(autoscaler.node_labels)

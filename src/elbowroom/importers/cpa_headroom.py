@@ -4,7 +4,7 @@ from elbowroom.api.headroom import HEADROOMS, Headroom, HeadroomSpec, Placeholde
 from elbowroom.api.proportional import ProportionalSize
 from elbowroom.cluster.components import dig
 from elbowroom.headroom.model import validation
-from elbowroom.importers.result import Imported, checked_name
+from elbowroom.importers.result import ImportResult, checked_name
 from elbowroom.kube import meta, quantity
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json, ObjectMeta
@@ -23,7 +23,7 @@ def headroom_spec(
     return HeadroomSpec(placeholder, Size(size.linear, size.ladder), or_none(nodes))
 
 
-def add_headroom(result: Imported, name: str, spec: HeadroomSpec) -> None:
+def add_headroom(result: ImportResult, name: str, spec: HeadroomSpec) -> None:
     if problem := validation.headroom_problem(spec):
         raise BadInput(problem)
     result.add(HEADROOMS, Headroom(ObjectMeta(checked_name(name)), spec=spec))

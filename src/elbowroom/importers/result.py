@@ -15,7 +15,7 @@ _NAME = re.compile(rf"(?=.{{1,253}}\Z){_PART}(\.{_PART})*")
 
 
 @dataclass
-class Imported:
+class ImportResult:
     manifests: list[Json] = field(default_factory=list)
     # What could not be carried over, and what to do next.
     notes: list[str] = field(default_factory=list)

@@ -19,7 +19,7 @@ from elbowroom.api.diskpool import (
     topolvm_pool,
 )
 from elbowroom.importers import lvmd
-from elbowroom.importers.result import Imported, checked_name
+from elbowroom.importers.result import ImportResult, checked_name
 from elbowroom.kube import documents, manifests, meta
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Object, ObjectMeta, Struct
@@ -73,7 +73,7 @@ class TopolvmObjects:
 def from_files(paths: Sequence[Path]) -> TopolvmObjects:
     found = TopolvmObjects()
     for path in paths:
-        with documents.blamed_on(path):
+        with documents.naming_file(path):
             others = []
             for each in documents.parse(documents.read_bytes(path)):
                 if isinstance(each, dict) and "device-classes" in each:
@@ -107,11 +107,11 @@ def _config(document: object) -> lvmd.LvmdConfig:
         raise BadInput(f"{_KEY}: {manifests.field_error(error)}") from None
 
 
-def convert(found: TopolvmObjects) -> Imported:
+def convert(found: TopolvmObjects) -> ImportResult:
     devices = [device for _, config in found.configs for device in config.device_classes]
     if not devices:
         raise BadInput(f"found no device class: give {_KEY}, or the ConfigMap that holds it")
-    result = Imported()
+    result = ImportResult()
     pools = dict.fromkeys((device.name, "") for device in devices)
     default = next((device.name for device in devices if device.default), "")
     classes = []

@@ -20,7 +20,7 @@ from elbowroom.kube.cache import Cache, Caches
 from elbowroom.kube.cidr import Block
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
-from elbowroom.kube.managers import writers_of
+from elbowroom.kube.managers import managers_of
 from elbowroom.kube.objects.node import ALL_NODES, NODES
 from elbowroom.kube.term import Handover, Term
 
@@ -48,7 +48,7 @@ class IpamPart:
         nodes = NodeCidrController(client, events, self._nodes, allocator, notify)
         ranges = RangeReconciler(client, events, self._ranges, allocator, notify, self._namespace)
         detector = ConflictDetector(
-            lambda node: writers_of(client, NODES, node, "spec", "podCIDR"),
+            lambda node: managers_of(client, NODES, node, "spec", "podCIDR"),
             self._network,
             allocator,
             notify,

@@ -25,7 +25,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 @contextlib.contextmanager
-def blamed_on(path: Path) -> Iterator[None]:
+def naming_file(path: Path) -> Iterator[None]:
     """Prefix the message of a BadInput with the file's name."""
     try:
         yield

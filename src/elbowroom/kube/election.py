@@ -48,7 +48,7 @@ class Election:
         self._seen_at = 0.0
 
     @property
-    def rival(self) -> Lease | None:
+    def other_holder(self) -> Lease | None:
         """The Lease as last read, if another process holds it."""
         lease = self._lease
         return lease if lease and lease.spec.holder_identity and not self._is_ours(lease) else None
@@ -65,7 +65,7 @@ class Election:
                 log.warning("cannot take the Lease", error=str(error) or "no answer in time")
             await asyncio.sleep(self._renew_every / 2)
 
-    async def keep(self, term: Term) -> None:
+    async def keep_renewing(self, term: Term) -> None:
         """Renew the Lease until that fails, then close the term and return."""
         try:
             while True:

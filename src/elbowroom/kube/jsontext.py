@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-REFUSALS = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
+DECODE_ERRORS = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 # Far deeper than any field that we read.
 KEPT_DEPTH = 64
 # Kubernetes takes objects of 10,000 levels. A list, a review or a call adds a few around them.
@@ -37,7 +37,7 @@ def values(data: bytes | msgspec.Raw) -> Any:
     """Decode JSON into dictionaries and lists, and repair it if necessary."""
     try:
         return msgspec.json.decode(data)
-    except REFUSALS:
+    except DECODE_ERRORS:
         text = repaired(data)
     # Checks the syntax, in which the standard library is more lenient.
     msgspec.json.decode(text, type=msgspec.Raw)

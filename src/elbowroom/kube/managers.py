@@ -22,7 +22,7 @@ class _ManagedView(Object):
     metadata: _ManagedMetadata = msgspec.field(default_factory=_ManagedMetadata)
 
 
-async def writers_of(
+async def managers_of(
     client: Client, resource: Resource[Any], item: Object, *path: str
 ) -> list[str]:
     """Return the managers of the field at `path`. This is a GET: caches drop managedFields."""

@@ -83,7 +83,7 @@ def _documents(data: bytes) -> list[msgspec.Raw]:
     except (BadInput, RecursionError):
         # The API server keeps managed fields as they were sent, and kubectl prints them so.
         if b'"fieldsV1"' in data:
-            with contextlib.suppress(*jsontext.REFUSALS):
+            with contextlib.suppress(*jsontext.DECODE_ERRORS):
                 return [msgspec.json.decode(jsontext.repaired(data), type=msgspec.Raw)]
         raise
 

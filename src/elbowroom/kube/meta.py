@@ -158,7 +158,7 @@ def decode(data: bytes | msgspec.Raw, type: type[T]) -> T:
             return msgspec.json.decode(data, type=type)
         except msgspec.ValidationError:
             raise
-        except jsontext.REFUSALS:
+        except jsontext.DECODE_ERRORS:
             return msgspec.json.decode(jsontext.repaired(data), type=type)
     except msgspec.ValidationError:
         return convert(jsontext.values(data), type)
@@ -182,7 +182,7 @@ def _normalized(value: object, levels: int, field: str = "") -> object:
 
 
 @contextlib.contextmanager
-def blamed_on(item: Object) -> Iterator[None]:
+def naming_object(item: Object) -> Iterator[None]:
     """Prefix a BadInput with the object's name. A file, unlike etcd, may hold a bad quantity."""
     try:
         yield

@@ -91,7 +91,7 @@ def peek_token(body: bytes) -> str:
     head, found, _ = body[:_MAX_HEAD_BYTES].partition(b',"items":')
     try:
         return msgspec.json.decode(head + b"}", type=_ListPage[None]).metadata.next if found else ""
-    except jsontext.REFUSALS:
+    except jsontext.DECODE_ERRORS:
         return ""
 
 

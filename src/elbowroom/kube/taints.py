@@ -38,7 +38,7 @@ class Toleration(Struct):
         )
 
 
-def admits(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> bool:
+def tolerates_all(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> bool:
     """Whether the scheduler would put a pod with these tolerations on a node with these taints."""
     tolerations = tuple(tolerations)
     return all(

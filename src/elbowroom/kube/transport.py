@@ -155,7 +155,7 @@ async def _pause_reading(response: aiohttp.ClientResponse, seconds: float) -> No
 def status_error(body: bytes | msgspec.Raw, http_code: int = 500) -> errors.ApiError:
     try:
         status = msgspec.json.decode(body, type=_ApiStatus)
-    except jsontext.REFUSALS:
+    except jsontext.DECODE_ERRORS:
         status = _ApiStatus()
     code = status.code or http_code
     message = status.message or f"the server answered HTTP {code}"

@@ -13,7 +13,7 @@ from elbowroom.kube.objects.pod import ALL_PODS, node_of
 from elbowroom.kube.objects.storage import (
     ALL_CLAIMS,
     ALL_PERSISTENT_VOLUMES,
-    ASKED_OF,
+    STORAGE_PROVISIONER,
     PersistentVolume,
     PersistentVolumeClaim,
 )
@@ -52,7 +52,7 @@ def _failing(node: Node) -> list[bool]:
     return [True] if not node.ready and state_of(node).failing else []
 
 
-def pins(volume: PersistentVolume) -> Iterator[str]:
+def node_keys_of(volume: PersistentVolume) -> Iterator[str]:
     """Yield the node names, and the labels as `key=value`, that tie a PV to a node."""
     for term in volume_affinity.local_labels(volume):
         for key, value in term:
@@ -63,7 +63,7 @@ def pins(volume: PersistentVolume) -> Iterator[str]:
 def _provisioning_on(claim: PersistentVolumeClaim) -> list[str]:
     """Return the node on which a local volume is being provisioned for the PVC, if any."""
     annotations = claim.metadata.annotations
-    local = annotations.get(ASKED_OF) in _LOCAL_DRIVERS
+    local = annotations.get(STORAGE_PROVISIONER) in _LOCAL_DRIVERS
     waits = not claim.spec.volume_name and PROBE_ANNOTATION not in annotations
     return [claim.selected_node] if local and waits and claim.selected_node else []
 
@@ -78,7 +78,7 @@ class CachedClusterState:
         # Index while the caches are empty: a later index is built in one pass that never yields.
         self._pods_on = self.pods.index(node_of)
         self._failing = self.nodes.index(_failing)
-        self._pinned = self.volumes.index(pins)
+        self._pinned = self.volumes.index(node_keys_of)
         self._provisioning_on = self.claims.index(_provisioning_on)
 
     def node(self, name: str) -> NodeState | None:

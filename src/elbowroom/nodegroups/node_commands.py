@@ -64,7 +64,7 @@ async def join_command(client: Client, name: str, life: timedelta) -> str:
     return shlex.join([*words, "--node-name", member.name])
 
 
-async def find_markable(client: Client, name: str) -> tuple[NodeGroup, Member]:
+async def find_removable_member(client: Client, name: str) -> tuple[NodeGroup, Member]:
     group, member = await find_member(client, name)
     if member.external:
         remedy = f"take it out of the externalNodes of NodeGroup {group.name}"
@@ -74,7 +74,7 @@ async def find_markable(client: Client, name: str) -> tuple[NodeGroup, Member]:
     return group, member
 
 
-async def mark(client: Client, member: Member, destroy_local_volumes: bool) -> None:
+async def mark_for_deletion(client: Client, member: Member, destroy_local_volumes: bool) -> None:
     annotations = {SCALE_DOWN: "true"}
     if destroy_local_volumes:
         annotations[DESTROY_LOCAL_VOLUMES] = "true"

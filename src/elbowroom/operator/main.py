@@ -31,7 +31,7 @@ COMPONENT = "elbowroom"
 _DRAIN_SECONDS = 1.5
 # While a thread passes over all pods, the loop waits this long after each of its system calls.
 _SWITCH_INTERVAL_SECONDS = 0.0005
-# Nearly all garbage here has no cycle, and needs no collection.
+# Nearly all garbage here has no cycle, and needs no collection (benchmark `start`).
 _OBJECTS_PER_COLLECTION = 10_000
 
 # Bounds the load on the API server if handlers fail again and again.
@@ -108,7 +108,7 @@ class _Operator:
         self._term: Term | None = None
 
     def leader_url(self) -> str | None:
-        lease = self._election.rival if self._election else None
+        lease = self._election.other_holder if self._election else None
         return lease.metadata.annotations.get(leadership.URL) if lease else None
 
     async def run(self) -> None:
@@ -124,7 +124,7 @@ class _Operator:
         # Losing the Lease, as in an outage of the API server, ends the term but not the process.
         while True:
             term = await self._election.acquire()
-            await tasks.first(self._lead(term), self._election.keep(term))
+            await tasks.first(self._lead(term), self._election.keep_renewing(term))
             log.warning("no longer leading")
 
     async def drain_after(self, stop: asyncio.Event) -> None:

@@ -23,7 +23,7 @@ async def serving(
     leader_url: Callable[[], str | None],
     settings: OperatorSettings,
 ) -> AsyncIterator[None]:
-    config, name = settings.doors, tls.server_name(settings.namespace)
+    config, name = settings.listeners, tls.server_name(settings.namespace)
     async with aiohttp.ClientSession() as session, contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         if config.authority_secret and (listener := config.webhook or config.extender):

@@ -40,7 +40,7 @@ class OperatorSettings:
     # Where a standby reaches this operator.
     url: str
     disks: DiskSettings
-    doors: Listeners
+    listeners: Listeners
     autoscaler: TlsListener | None = None
     # Besides `namespace` and the default ones.
     trusted_namespaces: tuple[str, ...] = ()

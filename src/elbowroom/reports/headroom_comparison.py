@@ -54,7 +54,7 @@ def compare(trace: Trace, options: SimulationOptions) -> Comparison:
     # The pods of the first second count as running already.
     replay = Replay(trace.pods, options.lead_seconds, first + max(1, options.warm_up_seconds))
     if not replay.scored:
-        span = durations.written(replay.end - first)
+        span = durations.formatted(replay.end - first)
         raise BadInput(f"no pod is left to score: the last comes {span} after the first")
     sizes = sorted(pod.millicores for pod in trace.pods)
     unit = options.placeholder_millicores or max(1, sizes[math.ceil(len(sizes) * 0.9) - 1])

@@ -66,7 +66,7 @@ def from_files(
             # Another query may have stored some of these objects, which must not pass for all.
             if not why.startswith(UNREADABLE):
                 snapshot[query] = filter(snapshot.is_preview, snapshot.unfiltered(query))
-    if ALL_NODES in found and not snapshot.saw_all(ALL_NODES) and _refers_to_nodes(snapshot):
+    if ALL_NODES in found and not snapshot.is_complete(ALL_NODES) and _refers_to_nodes(snapshot):
         snapshot.unknown.setdefault(ALL_NODES, "the file has no Nodes")
     return snapshot
 
@@ -86,7 +86,7 @@ def _objects_in(
         kind = _normalized(query.resource.api_version, query.resource.kind)
         by_kind.setdefault(kind, []).append((query, items))
     for path in paths:
-        with documents.blamed_on(path):
+        with documents.naming_file(path):
             for manifest in manifests.read(path):
                 for query, items in by_kind.get(
                     _normalized(manifest.api_version, manifest.kind), []

@@ -31,7 +31,7 @@ class Trace:
 
 
 def read(path: Path) -> Trace:
-    with documents.blamed_on(path):
+    with documents.naming_file(path):
         try:
             # Only pod names can be non-ASCII, and nothing reads them.
             return _parse(documents.read_bytes(path).decode(errors="replace"))

@@ -75,7 +75,9 @@ def filter_ready(pod: Pod, node_info: NodeInfo) -> FilterFailure | None:
 
 
 def _untolerated(pod: Pod, node: Node) -> list[taints.Taint]:
-    return [x for x in placement.taints_of(node) if not taints.admits([x], pod.spec.tolerations)]
+    return [
+        x for x in placement.taints_of(node) if not taints.tolerates_all([x], pod.spec.tolerations)
+    ]
 
 
 def _reporting_order(resource: str) -> tuple[int, str]:

@@ -11,7 +11,7 @@ from elbowroom.cluster.trust import DEFAULT_TRUST, Trust
 from elbowroom.kube import intern, quantity
 from elbowroom.kube.cidr import IPV4, parse_valid
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import blamed_on
+from elbowroom.kube.meta import naming_object
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod, Port
 from elbowroom.kube.pod_requests import effective_requests
@@ -38,7 +38,7 @@ class PodInfo(msgspec.Struct, frozen=True, eq=False, gc=False):
         try:
             requests = _with_a_slot(tuple(effective_requests(pod).items()))
         except BadInput:
-            with blamed_on(pod):
+            with naming_object(pod):
                 raise
         ports: tuple[Port, ...] = ()
         for each in pod.spec.containers:
@@ -66,7 +66,7 @@ class NodeInfo:
     placeholders: list[PodInfo] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        with blamed_on(self.node):
+        with naming_object(self.node):
             self.allocatable = {
                 name: quantity.for_scheduler(name, amount)
                 for name, amount in self.node.status.allocatable.items()

@@ -34,7 +34,7 @@ def selects(pod: PodSpec, node: Node) -> bool:
 
 
 def tolerates(pod: PodSpec, node: Node) -> bool:
-    return taints.admits(taints_of(node), pod.tolerations)
+    return taints.tolerates_all(taints_of(node), pod.tolerations)
 
 
 def taints_of(node: Node) -> tuple[taints.Taint, ...]:

@@ -37,7 +37,7 @@ class StoragePart:
         tracker = CapacityTracker(client, events, self.listers)
         extender = Extender(tracker, settings.scoring)
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(tracker.kept())
+            await stack.enter_async_context(tracker.subscribed())
             stack.enter_context(extender.subscribed())
             stack.enter_context(metrics.published(tracker.capacity, self.listers.storages))
             if settings.csi_socket:

@@ -13,6 +13,7 @@ from elbowroom.autoscaling.model import decision
 from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Caches
+from elbowroom.kube.events import Recorder
 from elbowroom.kube.objects.cluster import SERVICE_ACCOUNTS
 from elbowroom.kube.objects.pod import PODS
 from tests.autoscaling.model.test_decision import UNSCHEDULABLE
@@ -37,9 +38,8 @@ async def add_group(cluster, name):
 async def one_pass(client, now=NOW):
     """Run one pass of an autoscaler that has just started."""
     caches = Caches(client)
-    autoscaler = Autoscaler(
-        caches, SnapshotSource(caches, decision.QUERIES), client, clock=lambda: now
-    )
+    source, events = SnapshotSource(caches, decision.QUERIES), Recorder(client, "elbowroom")
+    autoscaler = Autoscaler(caches, source, client, events, clock=lambda: now)
     async with tasks.background(caches.run()):
         await caches.until_loaded()
         await autoscaler._reconcile("cluster")

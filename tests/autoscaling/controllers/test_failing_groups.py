@@ -35,7 +35,7 @@ async def test_two_failing_groups_add_one_wave_each_and_then_single_vms():
         for name, fleet in fleets.items():
             fleet.wait(120)
             before = fleet.simulator.writes["deployVirtualMachine"]
-            await fleet.turn()
+            await fleet.reconcile_once()
             if ordered := fleet.simulator.writes["deployVirtualMachine"] - before:
                 orders[name].append(ordered)
             fleet.group.status.new_node = NewNode(allocatable={"cpu": "4", "memory": "16Gi"})
@@ -45,6 +45,6 @@ async def test_two_failing_groups_add_one_wave_each_and_then_single_vms():
         for name, purchases in decided.purchases.items():
             fleets[name].group.status.purchases = purchases
         for name, resize in decided.resizes.items():
-            fleets[name].want(resize.replicas)
+            fleets[name].set_replicas(resize.replicas)
     for first, *later in orders.values():
         assert (first, set(later)) == (PODS, {1})

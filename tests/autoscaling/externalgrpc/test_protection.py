@@ -1,7 +1,7 @@
 """The annotation that keeps the cluster-autoscaler from draining a node with local volumes."""
 
 from elbowroom.api.nodegroup import DESTROY_LOCAL_VOLUMES, NODE_GROUPS
-from elbowroom.autoscaling.controllers.unneeded_nodes import KEEP
+from elbowroom.autoscaling.controllers.unneeded_nodes import SCALE_DOWN_DISABLED
 from elbowroom.autoscaling.externalgrpc.protection import KEPT_FOR_VOLUMES, VolumeProtection
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
@@ -11,7 +11,10 @@ from tests.autoscaling.controllers.test_autoscaler import set_status
 from tests.support import fleet
 from tests.support.groups import Groups
 
-OURS, THEIRS = {KEEP: "true", KEPT_FOR_VOLUMES: "true"}, {KEEP: "true"}
+OURS, THEIRS = (
+    {SCALE_DOWN_DISABLED: "true", KEPT_FOR_VOLUMES: "true"},
+    {SCALE_DOWN_DISABLED: "true"},
+)
 
 
 async def test_nodes_with_volumes_are_annotated_and_a_users_annotation_stays(cluster):

@@ -85,7 +85,7 @@ def test_an_unhelpful_node_is_recorded_by_placing_a_pod_and_not_by_asking():
     simulator = scale_up.ScaleUpSimulator(snapshot, [workers])
     [pending] = map(simulator.scheduler.pending_pod, scale_up.waiting_pods(snapshot))
     assert "would be like w-1" in simulator.pod_blocker(workers, pending).reason
-    assert "would be like w-1" in simulator.wall(pending).reason
+    assert "would be like w-1" in simulator.blocker_of(pending).reason
     assert simulator.unhelpful_nodes == set()
     assert simulator.place(pending) is None
     assert simulator.unhelpful_nodes == {"w-1"}

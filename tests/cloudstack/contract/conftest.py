@@ -14,7 +14,7 @@ from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.kube.errors import Failure
 from elbowroom.sandbox.cloud import seed
 from tests.cloudstack.contract.target import PREFIX, REQUIRED, SIMULATED, opened
-from tests.support.cloud import AT_ONCE, KEY, SECRET, Bench
+from tests.support.cloud import AT_ONCE, KEY, SECRET, CloudBench
 
 # A real cloud can take many minutes for one deploy.
 _REAL_TIMEOUT_SECONDS = 3600
@@ -65,7 +65,7 @@ async def target(request):
         ):
             yield target
         return
-    bench = Bench(_furnish)
+    bench = CloudBench(_furnish)
     before = _live_records(bench)
     async with bench.served():
         account = transport.Account(bench.url, KEY, SECRET)
@@ -76,7 +76,7 @@ async def target(request):
 
 
 def _furnish(state):
-    seed.furnished(state)
+    seed.populate(state)
     state.add("serviceoffering", name="too-large", cpunumber=999, memory=1024)
     seed.add_network(state, "new", "172.29.8.0/24").update(type="Isolated", state="Allocated")
     strict = seed.add_network(state, "no-conserve", "172.29.9.0/24", "203.0.113.11")

@@ -5,7 +5,7 @@ import base64
 
 from elbowroom.kube import tasks
 from elbowroom.sandbox.cloud.boot import Booter
-from elbowroom.sandbox.cloud.state import State
+from elbowroom.sandbox.cloud.state import CloudTables
 
 
 class Guests:
@@ -13,7 +13,7 @@ class Guests:
 
     def __init__(self, target, cluster, keyword):
         self._target, self._keyword = target, keyword
-        self._state = State()
+        self._state = CloudTables()
         # What each VM has beside the fields that CloudStack lists, by id.
         self._private = {}
         plane = cluster.plane

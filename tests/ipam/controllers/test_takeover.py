@@ -1,4 +1,4 @@
-"""The steps of docs/moving-in.md, with the real kube-controller-manager."""
+"""The steps of docs/how-to/migrate-pod-ipam.md, with the real kube-controller-manager."""
 
 import pytest
 

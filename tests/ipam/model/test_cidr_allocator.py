@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elbowroom.api.clustercidr import ClusterCidr
-from elbowroom.api.podrange import GRANTED_BY, PodRange
+from elbowroom.api.podrange import RANGE_ANNOTATION, PodRange
 from elbowroom.ipam.model.cidr_allocator import Allocation, CidrAllocator
 from elbowroom.ipam.model.cluster_network import ClusterNetwork
 from elbowroom.ipam.model.flannel import FlannelConfig
@@ -47,7 +47,7 @@ def give(allocator, name, **options):
         return choice.message
     allocator.reserve(waiting, choice)
     served = as_node(name, *choice.cidrs, **options)
-    served.metadata.annotations[GRANTED_BY] = choice.range_key
+    served.metadata.annotations[RANGE_ANNOTATION] = choice.range_key
     allocator.observe(served)
     return " ".join(choice.cidrs)
 

@@ -93,7 +93,7 @@ def test_the_users_data_travels_whole_in_a_part_of_its_own():
 @pytest.mark.parametrize("text", [*HOSTILE, "a,b=c"])
 def test_a_hostile_label_or_taint_is_refused_by_name(text):
     group = group_with(labels={"a": text}, taints=[{"key": text, "effect": "NoSchedule"}])
-    fields = [problem.split(":")[0] for problem in template.problems(group)]
+    fields = [problem.split(":")[0] for problem in template.spec_problems(group)]
     assert fields == ["spec.nodeTemplate.labels", "spec.nodeTemplate.taints[0]"]
 
 

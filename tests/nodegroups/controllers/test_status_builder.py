@@ -47,17 +47,17 @@ async def test_an_error_of_the_api_server_neither_marks_nor_clears_a_group(error
 @pytest.mark.parametrize("fails", ["the token", "the look-ups"])
 async def test_a_vm_that_the_api_server_keeps_from_being_deployed_has_not_failed(error, fails):
     fleet = Fleet()
-    await fleet.turn(starts=lambda: False)
+    await fleet.reconcile_once(starts=lambda: False)
     fleet.restart()
     [member] = fleet.group.status.members
     if fails == "the token":
         fleet.token_error = error
     else:
         fleet.launch_blocked = launch_backoff.with_reason(error)
-    await fleet.turn()
+    await fleet.reconcile_once()
     for _ in range(3):
         fleet.wait(fleet.spec.join_timeout_seconds - 1)
-        await fleet.turn()
+        await fleet.reconcile_once()
         assert (fleet.ready.reason, fleet.group.status.setback) == ("ClusterError", None)
     fleet.token_error = fleet.launch_blocked = None
     fleet.wait(60)
@@ -79,7 +79,7 @@ async def test_a_failure_is_remembered_after_the_group_has_given_up_its_vms(ends
         fleet.now += timedelta(days=1)
     else:
         fleet.joins, fleet.group.spec.replicas = lambda name: True, 1
-        await fleet.turn()
+        await fleet.reconcile_once()
         assert fleet.group.status.last_failure == failed
     await fleet.settle()
     assert fleet.group.status.last_failure is None

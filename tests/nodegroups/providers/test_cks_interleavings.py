@@ -10,7 +10,7 @@ from tests.support.snapshots import snapshot_of
 
 async def draining_the_last_of(workers):
     fleet = CksFleet(workers=workers)
-    fleet.want(workers - 1)
+    fleet.set_replicas(workers - 1)
     names = fleet.names("worker")
     assert await fleet.reconcile() == [("drain", {names[-1]})]
     return fleet, names
@@ -18,7 +18,7 @@ async def draining_the_last_of(workers):
 
 async def test_a_dropped_plan_does_not_pass_for_a_drain():
     fleet, (*_, d, e) = await draining_the_last_of(5)
-    fleet.want(3)
+    fleet.set_replicas(3)
     await fleet.finish()
     assert await fleet.reconcile(stored=False) == [("drain", {d, e})]
     assert await fleet.reconcile() == [("drain", {d, e})]
@@ -32,7 +32,7 @@ async def test_a_cordon_does_not_pass_for_a_drain():
     fleet, (_, d, e) = await draining_the_last_of(3)
     await fleet.finish()
     fleet.cordon_as_user(d)
-    fleet.want(1)
+    fleet.set_replicas(1)
     await fleet.reconcile(stored=False)
     assert await fleet.reconcile() == [("drain", {d, e})]
     await fleet.finish()
@@ -42,7 +42,7 @@ async def test_a_step_is_not_changed_by_a_later_plan():
     fleet, (_, d, e) = await draining_the_last_of(3)
     await fleet.finish()
     assert await fleet.reconcile() == [("destroy", {e})]
-    fleet.want(1)
+    fleet.set_replicas(1)
     await fleet.reconcile()
     await fleet.finish()
     assert fleet.destroyed == [e]
@@ -61,9 +61,9 @@ async def test_a_node_that_a_user_uncordons_after_its_drain_is_drained_again():
 async def test_no_drain_starts_while_an_uncordon_of_its_node_may_still_land():
     fleet, (_, e) = await draining_the_last_of(2)
     await fleet.finish()
-    fleet.want(2)
+    fleet.set_replicas(2)
     assert await fleet.reconcile() == [("uncordon", e)]
-    fleet.want(1)
+    fleet.set_replicas(1)
     assert await fleet.reconcile() == []
     await fleet.finish()
     assert await fleet.reconcile() == [("drain", {e})]
@@ -75,12 +75,12 @@ async def test_a_new_vm_is_on_its_way_while_cks_scales_and_for_a_minute_at_most_
         await fleet.reconcile()
         snapshot = snapshot_of(scale_up_limits.QUERIES)
         snapshot[ALL_NODE_GROUPS], snapshot[ALL_NODES] = [fleet.group], fleet.cluster_state.nodes
-        return [node.name for node in ScaleUpLimits(snapshot).coming["prod"]]
+        return [node.name for node in ScaleUpLimits(snapshot).launching["prod"]]
 
     fleet = CksFleet()
     fleet.joins = lambda name: False
-    fleet.want(2)
-    await fleet.turn()
+    fleet.set_replicas(2)
+    await fleet.reconcile_once()
     _, new = fleet.names("worker")
     assert await nodes_on_their_way() == [new]
     fleet.wait(600)
@@ -94,4 +94,4 @@ async def test_a_vm_that_a_failed_scale_left_is_not_on_its_way():
     fleet = CksFleet()
     await fleet.fail_scale_up()
     await fleet.reconcile(stored=False)
-    assert [member.coming for member in fleet.plan.members] == [False, False]
+    assert [member.launching for member in fleet.plan.members] == [False, False]

@@ -50,7 +50,7 @@ def test_every_trap_looks_the_same_in_a_dump():
 
 def test_a_manifest_beside_a_dump_is_a_preview():
     both = read_back(stored(t.machine("a")), pod_range("new", "10.1.0.0/16"))
-    assert (both.live, both.saw_all(ALL_PODS)) == (False, True)
+    assert (both.live, both.is_complete(ALL_PODS)) == (False, True)
     with pytest.raises(BadInput, match="nodeMaskSize"):
         diagnosis.diagnose(read_back(stored(), pod_range("new", "10.1.0.0/16 by 8")))
 
@@ -64,7 +64,7 @@ def test_the_pods_of_one_namespace_do_not_pass_for_all():
 
 def test_what_an_older_release_did_not_dump_is_unknown():
     dump = read_back(stored(t.machine("a")), queries=[ALL_NODES])
-    assert dump.saw_all(ALL_NODES)
+    assert dump.is_complete(ALL_NODES)
     assert "take a new one" in dump.unknown[ALL_PODS]
 
 

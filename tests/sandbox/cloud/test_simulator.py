@@ -7,13 +7,13 @@ import cs
 import pytest
 
 from elbowroom.sandbox.cloud import seed
-from tests.support.cloud import ANYWHERE, KEY, OFFICE, SECRET, Bench
+from tests.support.cloud import ANYWHERE, KEY, OFFICE, SECRET, CloudBench
 
 
 @pytest.fixture(params=["get", "post"])
 async def bench(request, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    async with Bench(seed.furnished).served() as bench:
+    async with CloudBench(seed.populate).served() as bench:
 
         async def call(command, client=None, **parameters):
             options = {"key": KEY, "secret": SECRET, "method": request.param, "poll_interval": 0.01}

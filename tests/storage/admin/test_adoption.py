@@ -163,15 +163,15 @@ async def run(cluster, *, undo, writes=None):
 
     async def unblocked():
         """Plan again: the agent's report can lag behind the last adoption or its undoing."""
-        migration = Migration(client, await StorageState.take(client), None)
+        migration = Migration(client, await StorageState.load(client), None)
         await migration.load()
-        plan = migration.undoing() if undo else await migration.adoption(None)
+        plan = migration.plan_undo() if undo else await migration.plan_adoption(None)
         return None if plan.blockers else plan
 
     plan = await eventually(unblocked)
     with contextlib.suppress(Killed):
         for step in plan.steps:
-            await step.act()
+            await step.run()
         return True
     return False
 

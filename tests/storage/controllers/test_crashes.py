@@ -9,8 +9,7 @@ from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.kube.client import connect
 from elbowroom.kube.credentials import Credentials
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CAPACITIES
-from elbowroom.rpc import services
-from elbowroom.storage.csi import wire
+from elbowroom.rpc import csi_pb2, services
 from elbowroom.storage.model.tags import BLANK
 from tests.support import disks
 from tests.support.disks import GIB, bound, submit
@@ -30,11 +29,11 @@ async def run_volume_lifecycle(cluster, own):
         "volume_id": names[0],
         "staging_target_path": str(own.settings.kubelet_dir / "staged"),
     }
-    capability = {"mount": {}, "access_mode": {"mode": wire.SINGLE_NODE_WRITER}}
+    capability = {"mount": {}, "access_mode": {"mode": csi_pb2.SINGLE_NODE_WRITER}}
 
     async def kubelet(method, **fields):
         async def done():
-            async with services.calling(own.settings.socket, wire.CSI, "Node") as call:
+            async with services.calling(own.settings.socket, csi_pb2, "Node") as call:
                 try:
                     return [await call(method, **staging, **fields)]
                 except services.RpcError:

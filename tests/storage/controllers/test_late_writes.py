@@ -10,9 +10,8 @@ from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.kube import errors
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, STORAGE_CLASSES
-from elbowroom.rpc import services
+from elbowroom.rpc import csi_pb2, services
 from elbowroom.storage.controllers.snapshots import BEING_DELETED
-from elbowroom.storage.csi import wire
 from elbowroom.storage.model.auto_resize import LIMIT
 from tests.storage.controllers.test_day_two import make_thin
 from tests.storage.csi.test_csi_controller import code_of, create
@@ -105,7 +104,7 @@ async def test_the_next_leader_reserves_the_space_of_a_write_that_it_cannot_fenc
 @pytest.mark.parametrize("automatic", [False, True])
 async def test_a_dead_leaders_expansion_is_refused(cluster, own, proxy, first, automatic):
     name = await own.used_volume("z")
-    await cluster.until(DISK_VOLUMES, name, lambda x: x.spec.provisioned and x.answered)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.spec.provisioned and x.status_is_current)
     late = proxy.hold(**GROW)
     if automatic:
         own.volumes[name].filesystem.filler = GIB * 9 // 10
@@ -181,9 +180,9 @@ async def test_space_stays_reserved_while_the_outcome_of_a_csi_call_is_unknown(
     socket = short_folder / "csi.sock"
     cluster.start_operator(*FLAGS, f"--csi-socket={socket}", kubeconfig=proxy.kubeconfig)
     await eventually(socket.exists, "the socket")
-    async with services.calling(socket, wire.CSI, "Controller") as call:
+    async with services.calling(socket, csi_pb2, "Controller") as call:
         volume = (await create(call, "small", GIB)).volume.volume_id
-        await cluster.until(DISK_VOLUMES, volume, lambda x: x.answered)
+        await cluster.until(DISK_VOLUMES, volume, lambda x: x.status_is_current)
         late = proxy.hold(**write, hang_up=True)
         cancel = proxy.hold("PATCH", "/diskvolumes", body=b'change":null')
         if write is GROW:

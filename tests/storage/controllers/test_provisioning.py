@@ -50,7 +50,7 @@ async def test_a_volume_is_made_shown_and_removed(cluster, operator):
 
     await cluster.kubectl("delete", "pod/web", "pvc/web-0")
     await cluster.until_gone(PERSISTENT_VOLUMES, name)
-    await disks.no_records(cluster)
+    await disks.no_disk_volumes(cluster)
     assert volumes_on(cluster, node) == {}
 
 

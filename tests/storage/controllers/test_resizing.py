@@ -5,7 +5,15 @@ from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, PRE_RESIZE_CAPACITY
 from elbowroom.storage.agent.commands import CommandFailed
 from tests.support import disks
-from tests.support.disks import GIB, add_machine, ask_for, bound, node_running, submit, volumes_on
+from tests.support.disks import (
+    GIB,
+    add_machine,
+    bound,
+    node_running,
+    resize_claim,
+    submit,
+    volumes_on,
+)
 
 pytestmark = pytest.mark.usefixtures("operator")
 
@@ -28,14 +36,14 @@ async def test_an_expansion_past_the_free_space_is_explained_and_can_be_lowered(
     node = await add_machine(cluster, ssd=10)
     await submit(cluster, "p", "1Gi")
     await node_running(cluster, "p")
-    await ask_for(cluster, "p-0", "11Gi")
+    await resize_claim(cluster, "p-0", "11Gi")
     await cluster.event(
         "p-0", "VolumeResizeFailed", f"needs 10Gi more, and node {node} has 9Gi free"
     )
     await state(cluster, "p-0", "ControllerResizeInfeasible")
-    await ask_for(cluster, "p-0", "2G")
+    await resize_claim(cluster, "p-0", "2G")
     await grown(cluster, "p-0", 1908 << 20)
-    await ask_for(cluster, "p-0", "10Gi")
+    await resize_claim(cluster, "p-0", "10Gi")
     await grown(cluster, "p-0", 10 * GIB)
     [volume] = volumes_on(cluster, node).values()
     assert volume.filesystem.size == 10 * GIB
@@ -46,7 +54,7 @@ async def test_two_claims_cannot_both_have_the_last_free_space(cluster):
     await submit(cluster, "p", "1Gi", "1Gi")
     await node_running(cluster, "p")
     for name in ("p-0", "p-1"):
-        await ask_for(cluster, name, "6Gi")
+        await resize_claim(cluster, name, "6Gi")
     await grown(cluster, "p-0", 6 * GIB)
     await cluster.event("p-1", "VolumeResizeFailed", "has 3Gi free")
     await cluster.kubectl("delete", "pod/p", "pvc/p-0")
@@ -64,7 +72,7 @@ async def test_a_raw_volume_needs_no_kubelet_and_a_failed_lvextend_is_tried_agai
     await cluster.create(PODS, disks.pod("p", "raw", nodeName=own.name))
     name = await bound(cluster, "raw")
     own.host.before = fail
-    await ask_for(cluster, "raw", "2Gi")
+    await resize_claim(cluster, "raw", "2Gi")
     await cluster.event("raw", "VolumeResizeFailed", "the disk is on fire")
     await cluster.until(DISK_VOLUMES, name, lambda x: x.spec.size == GIB)
     own.host.before = lambda command: None
@@ -79,7 +87,7 @@ async def test_a_file_system_that_has_not_grown_yet_grows_under_the_volumes_next
     name = await bound(cluster, "p-0")
     await cluster.kubectl("delete", "pod/p")
     for size in (2, 3):
-        await ask_for(cluster, "p-0", f"{size}Gi")
+        await resize_claim(cluster, "p-0", f"{size}Gi")
         volume = await cluster.until(
             PERSISTENT_VOLUMES, name, lambda x, size=size: x.capacity == size * GIB
         )
@@ -106,5 +114,5 @@ async def test_a_bound_claim_that_names_an_attributes_class_is_told_and_still_gr
     claim = await cluster.client.get(CLAIMS, "p-0", "default")
     await cluster.client.patch(CLAIMS, claim, {"spec": {"volumeAttributesClassName": "gold"}})
     await cluster.event("p-0", "VolumeModifyFailed", "cannot apply VolumeAttributesClass gold")
-    await ask_for(cluster, "p-0", "2Gi")
+    await resize_claim(cluster, "p-0", "2Gi")
     await grown(cluster, "p-0", 2 * GIB)

@@ -25,7 +25,7 @@ async def used_volume(cluster, own, name="p", **options):
     volume = await bound(cluster, f"{name}-0")
     own.volumes[volume].tags.remove(BLANK)
     own.volumes[volume].content = "precious"
-    await cluster.until(DISK_VOLUMES, volume, lambda x: x.spec.provisioned and x.answered)
+    await cluster.until(DISK_VOLUMES, volume, lambda x: x.spec.provisioned and x.status_is_current)
     return volume
 
 
@@ -60,7 +60,7 @@ async def test_a_switch_to_retain_saves_a_volume_whose_agent_has_not_begun(clust
     await set_policy(cluster, name, "Retain")
     await cluster.until(DISK_VOLUMES, name, lambda x: not x.spec.removal)
     own.start()
-    await cluster.until(DISK_VOLUMES, name, lambda x: x.answered)
+    await cluster.until(DISK_VOLUMES, name, lambda x: x.status_is_current)
     assert own.volumes[name].content == "precious"
     await set_policy(cluster, name, "Delete")
     await cluster.until_gone(PERSISTENT_VOLUMES, name)
@@ -127,7 +127,7 @@ async def test_a_claim_that_goes_before_its_volume_is_made_leaks_nothing(cluster
     await cluster.event("p-0", "Provisioning")
     await release(cluster)
     own.start()
-    await disks.no_records(cluster)
+    await disks.no_disk_volumes(cluster)
     assert own.volumes == {}
 
 
@@ -184,7 +184,7 @@ async def test_the_agent_wipes_nothing_on_a_removal_that_its_persistent_volume_c
         "patch", "diskvolume", name, "--type=merge", '-p={"spec":{"pool":"changed"}}'
     )
     own.start()
-    disk_volume = await cluster.until(DISK_VOLUMES, name, lambda x: x.answered)
+    disk_volume = await cluster.until(DISK_VOLUMES, name, lambda x: x.status_is_current)
     assert (disk_volume.reason, own.volumes[name].content) == ("NotReleased", "precious")
 
 

@@ -27,7 +27,7 @@ async def test_no_disk_volume_is_made_that_would_outlive_its_content(cluster, co
     tracker = CapacityTracker(cluster.client, None, Listers(Caches(cluster.client), "kube-system"))
     group = {"name": "ssd", "size": disks.GIB, "volumes": {"snap-1": disks.GIB}, "free": 0}
     status = {"volumeGroups": [group | {"extentSize": 2**22}]}
-    async with tracker.kept():
+    async with tracker.subscribed():
         put(tracker.listers.storages, traps.ours("NodeStorage", "a", {}, status=status))
         tracker.listers.contents.assume(content)
         await Snapshotter(tracker, 60)._reconcile("s")

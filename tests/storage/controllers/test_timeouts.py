@@ -24,7 +24,7 @@ async def tracker(clock):
     tracker = CapacityTracker(
         None, None, Listers(Caches(None), "kube-system"), monotonic=lambda: clock.now
     )
-    async with tracker.kept():
+    async with tracker.subscribed():
         yield tracker
 
 
@@ -34,7 +34,7 @@ def timed_out(tracker, generation, answered, node="a"):
     manifest = traps.ours("DiskVolume", "v", spec, status={"observedGeneration": answered})
     manifest = traps.aged(traps.edited(manifest, generation=generation))
     return PvCreator(tracker, None, 60).agent_timed_out(
-        put(tracker.listers.records.cache, manifest)
+        put(tracker.listers.disk_volumes.cache, manifest)
     )
 
 

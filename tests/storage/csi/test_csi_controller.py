@@ -8,10 +8,11 @@ from grpc import StatusCode
 from elbowroom.api.diskpool import DISK_POOLS, TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
+from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CAPACITIES
 from elbowroom.rpc import csi_pb2, services
 from elbowroom.storage.model import persistent_volume
-from tests.support import disks
+from tests.support import disks, foreign_kinds
 from tests.support.disks import GIB, add_machine, submit, volumes_on
 from tests.support.waiting import eventually
 
@@ -82,7 +83,7 @@ async def test_a_volume_is_created_listed_expanded_and_deleted(cluster, call):
     for _ in range(2):
         await call("DeleteVolume", volume_id=volume.volume_id)
     assert volumes_on(cluster, node) == {}
-    await disks.no_records(cluster)
+    await disks.no_disk_volumes(cluster)
 
 
 async def test_refusals_carry_the_codes_that_the_sidecars_act_on(cluster, call):
@@ -181,3 +182,16 @@ async def test_a_volume_that_was_retained_in_time_can_be_used_again(cluster, cal
     size = {"required_bytes": 2 * GIB}
     grown = await call("ControllerExpandVolume", volume_id=name, capacity_range=size)
     assert grown.capacity_bytes == 2 * GIB
+
+
+async def test_a_contents_snapshot_has_the_name_that_our_own_snapshotter_gives_it(cluster, call):
+    await foreign_kinds.install(cluster)
+    await cluster.create(DISK_POOLS, disks.pool("thin", "vg", thin={"pool": "tp"}))
+    await add_machine(cluster, ssd=10, vg=10)
+    await cluster.until(DISK_POOLS, "thin", lambda it: it.status.free.endswith("Gi"))
+    thin = {"parameters": {"elbowroom.dev/pool": "thin"}}
+    source = (await create(call, "a", GIB, **thin)).volume.volume_id
+    await foreign_kinds.ask_for_snapshot(cluster, "snapcontent-1", {"volumeHandle": source})
+    content = await cluster.client.get(SNAPSHOT_CONTENTS, "snapcontent-1")
+    reply = await call("CreateSnapshot", name="snapshot-1", source_volume_id=source)
+    assert reply.snapshot.snapshot_id == f"snap-{content.uid}"

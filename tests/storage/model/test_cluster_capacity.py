@@ -19,7 +19,7 @@ from elbowroom.storage.model.volume_requests import VolumeRequest
 EXTENT, SIZE = 4, 100
 
 
-def ledger_of(**reserves):
+def capacity_of(**reserves):
     capacity = ClusterCapacity()
     for name, reserve in reserves.items():
         capacity.set_pool(name, Pool(name, (VolumeGroup("vg"),), reserve))
@@ -45,7 +45,7 @@ steps = st.lists(st.integers(1, 30), min_size=1, max_size=3) | st.sampled_from(
 @settings(max_examples=300)
 @given(st.lists(steps, min_size=20, max_size=80))
 def test_what_is_admitted_can_always_be_made_and_in_the_end_every_byte_is_found(history):
-    capacity, lvm = ledger_of(a=0), {}
+    capacity, lvm = capacity_of(a=0), {}
     held, recorded, doomed, reports = [], {}, [], []
     for number, step in enumerate(
         [*history, *["record", "create", "remove"] * 60, "report", *["deliver"] * 81]
@@ -81,20 +81,20 @@ def test_what_is_admitted_can_always_be_made_and_in_the_end_every_byte_is_found(
 
 
 def test_pools_on_one_group_are_summed_under_the_larger_reserve():
-    capacity = ledger_of(a=0, b=20)
+    capacity = capacity_of(a=0, b=20)
     assert capacity.spare("n", [VolumeRequest("x", "a", 37), VolumeRequest("y", "b", 40)]) == 0
     assert capacity.spare("n", [VolumeRequest("x", "a", 41), VolumeRequest("y", "b", 40)]) == -4
     assert capacity.spare("n", [VolumeRequest("x", "other", 1)]) is None
 
 
 def test_a_hold_keeps_others_out_and_never_its_own_claim():
-    capacity, request = ledger_of(a=0), VolumeRequest("x", "a", 80)
+    capacity, request = capacity_of(a=0), VolumeRequest("x", "a", 80)
     capacity.hold("n", [request])
     assert (capacity.fits("n", [request]), capacity.fits("n", [VolumeRequest("y", "a", 24)])) == (
         True,
         False,
     )
-    assert (capacity.free("n", "a"), capacity.offer("n", "a")) == (20, 80)
+    assert (capacity.free("n", "a"), capacity.published_size("n", "a")) == (20, 80)
 
 
 def pending(change, node, size):
@@ -115,7 +115,7 @@ def pending(change, node, size):
 def test_a_pending_change_reserves_its_space_until_it_is_cancelled(
     change, node, reserved, cancelled
 ):
-    capacity, announced = ledger_of(a=0), pending(change, node, 20)
+    capacity, announced = capacity_of(a=0), pending(change, node, 20)
     capacity.set_volume(None, announced)
     assert capacity.free("n", "a") == SIZE - reserved
     capacity.set_volume(announced, DiskVolume(ObjectMeta("x"), spec=announced.spec))
@@ -123,7 +123,7 @@ def test_a_pending_change_reserves_its_space_until_it_is_cancelled(
 
 
 def test_a_volume_that_may_exist_unreported_counts_until_the_agent_has_removed_it():
-    capacity, removing = ledger_of(a=0), disk_volume("x", 80, "IfUnused")
+    capacity, removing = capacity_of(a=0), disk_volume("x", 80, "IfUnused")
     capacity.set_volume(None, removing)
     assert capacity.free("n", "a") == 20
     removed = DiskVolumeStatus(phase="Removed")

@@ -71,7 +71,7 @@ def test_a_mirror_grows_on_its_own_disks():
     placements = {"v": VolumePlacement(Layout(copies=2), ["d0", "d1"])}
     capacity = capacity_of(group(60, 20, 100, volumes={"v": 36}, placements=placements), raid1={})
     disk_volume = DiskVolume(ObjectMeta("v"), spec=DiskVolumeSpec("n", "p", "vg", 36))
-    assert capacity.growth(disk_volume, 41) == (44, 56)
+    assert capacity.expansion_limits(disk_volume, 41) == (44, 56)
 
 
 def test_a_thin_pool_is_overcommitted_up_to_its_limit_and_not_when_near_full():
@@ -82,8 +82,8 @@ def test_a_thin_pool_is_overcommitted_up_to_its_limit_and_not_when_near_full():
     assert node_scoring.totals(with_usage(89, 7), "p") == node_scoring.PoolTotals(1, 250, 200, 200)
     for usage, said in (((90, 0), "90% of its data"), ((0, 8), "80% of its metadata")):
         capacity, requests = with_usage(*usage), [VolumeRequest("x", "p", 4)]
-        assert (capacity.fits("n", requests), capacity.offer("n", "p")) == (False, 0)
-        assert said in node_scoring.why_no_room(capacity, ["n"], requests)
+        assert (capacity.fits("n", requests), capacity.published_size("n", "p")) == (False, 0)
+        assert said in node_scoring.why_no_space(capacity, ["n"], requests)
     assert thin.near_full(ThinPoolReport("inactive", 100)) is None
 
 

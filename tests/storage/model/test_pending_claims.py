@@ -31,7 +31,7 @@ def resolved(spec, thin=True, driver=traps.DRIVER, pool="ssd"):
         (listers.storages, traps.ours("NodeStorage", "a", {}, status={"volumeGroups": [group]})),
         (listers.pools, traps.disk_pool({"thin": {"pool": "tp"}} if thin else {})),
         (listers.classes, traps.storage_class(**{"elbowroom.dev/pool": pool})),
-        (listers.records.cache, traps.disk_volume("source", phase="Ready", size=GIB)),
+        (listers.disk_volumes.cache, traps.disk_volume("source", phase="Ready", size=GIB)),
         (listers.persistent_volumes, pv),
         (listers.claims, traps.edited(source, uid="u")),
         (listers.claims, traps.edited(traps.claim("new", **spec), uid="v")),
@@ -47,7 +47,7 @@ def resolved(spec, thin=True, driver=traps.DRIVER, pool="ssd"):
 @pytest.mark.parametrize(("spec", "node"), [({}, ""), (CLONE, "a")])
 def test_both_make_the_same_request(spec, node):
     operator, simulated = resolved(spec)
-    assert operator.request == simulated.need
+    assert operator.request == simulated.request
     assert (operator.request.size, operator.request.node) == (GIB, node)
 
 
@@ -70,11 +70,11 @@ def test_both_name_the_same_problem(spec, cluster, cause):
 def test_only_the_operator_needs_the_pool_to_exist():
     operator, simulated = resolved({}, pool="planned")
     assert "'planned', which does not exist" in operator.problem
-    assert (simulated.problem, simulated.need.pool) == (None, "planned")
+    assert (simulated.problem, simulated.request.pool) == (None, "planned")
 
 
 def test_only_the_operator_looks_for_a_volume_snapshot():
     operator, simulated = resolved({"dataSourceRef": foreign_kinds.from_snapshot("source")})
     assert "VolumeSnapshot source, does not exist" in operator.problem
-    assert (simulated.problem, simulated.pin) == (None, None)
+    assert (simulated.problem, simulated.node_affinity) == (None, None)
     assert "must go to the node of VolumeSnapshot source" in simulated.assumption

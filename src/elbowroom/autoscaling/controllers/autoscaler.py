@@ -14,7 +14,7 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.autoscaling.controllers import group_writer
-from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes, is_kept
+from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes, is_scale_down_disabled
 from elbowroom.autoscaling.model import conditions, decision
 from elbowroom.autoscaling.model.decision import ScalingDecision
 from elbowroom.autoscaling.model.groups import scaling_of
@@ -72,6 +72,7 @@ class Autoscaler:
         caches: Caches,
         source: SnapshotSource,
         client: Client,
+        events: Recorder,
         clock: Callable[[], datetime] = meta.utc_now,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -82,8 +83,7 @@ class Autoscaler:
         self._cluster = CachedClusterState(caches)
         self._unneeded = UnneededNodes(self._cluster)
         self._writer = group_writer.GroupWriter(client, self._groups, clock)
-        # Of its own, so that the Events of many pods hold up nobody else's.
-        self._events = Recorder(client, "elbowroom", monotonic)
+        self._events = events
         self._controller = Controller("growth", self._reconcile)
         self._not_before = -math.inf
         self._scaled_up_for = self._groups.index(_scale_up_namespaces)
@@ -92,7 +92,7 @@ class Autoscaler:
 
     async def run(self) -> None:
         with self._subscribed():
-            await tasks.first(self._controller.run(), self._events.run())
+            await self._controller.run()
 
     @contextlib.contextmanager
     def _subscribed(self) -> Iterator[None]:
@@ -126,7 +126,9 @@ class Autoscaler:
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if not (old and new) or state_of(old) != state_of(new):
             self._wake()
-        elif self._group_of[new.name] and is_kept(old) != is_kept(new):
+        elif self._group_of[new.name] and is_scale_down_disabled(old) != is_scale_down_disabled(
+            new
+        ):
             self._unneeded.restart(new.name)
             self._wake()
 

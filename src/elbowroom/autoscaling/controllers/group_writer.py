@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES, NodeGroup
-from elbowroom.api.nodegroup_status import CAN_GROW, Purchase
+from elbowroom.api.nodegroup_status import CAN_GROW, ScaleUpRecord
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -33,7 +33,7 @@ class GroupWriter:
         )
 
     async def set_status(
-        self, group: NodeGroup, can_grow: Condition | None, purchases: list[Purchase]
+        self, group: NodeGroup, can_grow: Condition | None, purchases: list[ScaleUpRecord]
     ) -> None:
         """Write the CanGrow condition and `status.purchases`, if either has changed."""
 

@@ -16,13 +16,13 @@ from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.kube.objects.node import Node
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
 
-KEEP = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # No event that the autoscaler handles tells of the deletion of a retained LV.
 _VOLUME_RECHECK_SECONDS = 30
 
 
-def is_kept(node: Node) -> bool:
-    return node.metadata.annotations.get(KEEP) == "true"
+def is_scale_down_disabled(node: Node) -> bool:
+    return node.metadata.annotations.get(SCALE_DOWN_DISABLED) == "true"
 
 
 class UnneededNodes:
@@ -71,7 +71,7 @@ class UnneededNodes:
         node, state = self._cluster.nodes.get(name), self._cluster.node(name)
         if not (node and state) or state.cordoned or state.failing:
             return False
-        return not is_kept(node) and self._cluster.is_empty(name)
+        return not is_scale_down_disabled(node) and self._cluster.is_empty(name)
 
 
 def _lacks_vms(group: NodeGroup) -> bool:

@@ -8,13 +8,16 @@ import functools
 
 from elbowroom.api.common import GROUP
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
-from elbowroom.autoscaling.controllers.unneeded_nodes import KEEP, is_kept
+from elbowroom.autoscaling.controllers.unneeded_nodes import (
+    SCALE_DOWN_DISABLED,
+    is_scale_down_disabled,
+)
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.nodegroups.cluster_cache import CachedClusterState, pins, state_of
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, node_keys_of, state_of
 from elbowroom.nodegroups.model import scale_down
 
 # Marks a KEEP annotation as set by the operator, so that a user's own is never removed.
@@ -36,7 +39,7 @@ def _is_protected(node: Node) -> bool:
 def _protection(node: Node | None) -> tuple[bool, bool, bool] | None:
     if node is None:
         return None
-    return _is_protected(node), is_kept(node), state_of(node).may_lose_volumes
+    return _is_protected(node), is_scale_down_disabled(node), state_of(node).may_lose_volumes
 
 
 class VolumeProtection:
@@ -58,7 +61,7 @@ class VolumeProtection:
                 controller.queue.add(new.name)
 
         def on_volume(old: PersistentVolume | None, new: PersistentVolume | None) -> None:
-            for name in pins(volume) if (volume := new or old) else ():
+            for name in node_keys_of(volume) if (volume := new or old) else ():
                 if self._group_of[name]:
                     controller.queue.add(name)
 
@@ -74,12 +77,16 @@ class VolumeProtection:
             return None
         scaled = bool(self._group_of[name])
         if scaled and scale_down.deletion_blocker(self._cluster, name):
-            if not is_kept(node):
+            if not is_scale_down_disabled(node):
                 await self._annotate(client, node, "true")
         elif _is_protected(node):
             await self._annotate(client, node, None)
         return _RECHECK_SECONDS if scaled else None
 
     async def _annotate(self, client: Client, node: Node, value: str | None) -> None:
-        patch = {"metadata": {"annotations": dict.fromkeys((KEEP, KEPT_FOR_VOLUMES), value)}}
+        patch = {
+            "metadata": {
+                "annotations": dict.fromkeys((SCALE_DOWN_DISABLED, KEPT_FOR_VOLUMES), value)
+            }
+        }
         self._cluster.nodes.assume(await client.patch(NODES, node, patch, if_unchanged=True))

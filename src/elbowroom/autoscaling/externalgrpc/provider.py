@@ -148,7 +148,7 @@ class CloudProviderService:
         async with self._writing:
             group = self._group(request.id)
             marked = marked_for_deletion(group)
-            staying = (x for x in group.status.members if x.counted and x.name not in marked)
+            staying = (x for x in group.status.members if x.is_replica and x.name not in marked)
             registered = sum(self._cluster.node(member.name) is not None for member in staying)
             if (size := size_of(group) + request.delta) < registered:
                 nodes = wording.counted(registered, "registered node")
@@ -174,7 +174,7 @@ class CloudProviderService:
         names = {node.name, node.provider_id.rpartition("/")[2]} - {""}
         for member in group.status.members:
             if names & {member.name, member.vm_id} and not member.external:
-                if not member.counted or member.name in group.nodes_to_remove:
+                if not member.is_replica or member.name in group.nodes_to_remove:
                     return None
                 if problem := scale_down.deletion_blocker(self._cluster, member.name):
                     raise RpcError(StatusCode.FAILED_PRECONDITION, str(problem))

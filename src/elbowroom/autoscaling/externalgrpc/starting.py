@@ -31,7 +31,7 @@ def _lacks_capacity(snapshot: Snapshot) -> bool:
     nodes = snapshot[ALL_NODES]
     served = {x.name for x in nodes if x.metadata.labels.get(TOPOLOGY_LABEL) in published}
     return any(
-        member.counted and member.name not in served
+        member.is_replica and member.name not in served
         for group in snapshot[ALL_NODE_GROUPS]
         if group.spec.node_template.disks
         for member in group.status.members

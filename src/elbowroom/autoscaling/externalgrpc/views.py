@@ -41,7 +41,7 @@ def instances(group: NodeGroup, node_of: Callable[[str], Node | None]) -> Iterat
     prefix, staying = traits_of(group).provider_id_prefix, 0
     for member in group.status.members:
         node = node_of(member.name)
-        stays = member.counted and member.name not in to_remove
+        stays = member.is_replica and member.name not in to_remove
         staying += stays
         # The autoscaler deletes an instance that matches no Node, as one that failed to register.
         if member.external or (node and not node.spec.provider_id):

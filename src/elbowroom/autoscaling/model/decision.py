@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
-from elbowroom.api.nodegroup_status import OUTDATED, UNREADY, Purchase
+from elbowroom.api.nodegroup_status import OUTDATED, UNREADY, ScaleUpRecord
 from elbowroom.autoscaling.model import conditions, scale_up
 from elbowroom.autoscaling.model.groups import (
     ScaleDownCandidates,
@@ -48,7 +48,7 @@ class ScalingDecision:
     # The pods for which no node is added, and why.
     blocked_pods: list[tuple[Pod, str]] = field(default_factory=list)
     # By group, the new `status.purchases` where it changes.
-    purchases: dict[str, list[Purchase]] = field(default_factory=dict)
+    purchases: dict[str, list[ScaleUpRecord]] = field(default_factory=dict)
     # True if only min and max were enforced. The resizes cause another pass, for the pods.
     partial: bool = False
 
@@ -128,7 +128,7 @@ def _enforce_bounds(snapshot: Snapshot, groups: list[NodeGroup], decision: Scali
         wanted = min(size, max(bounds.max, min_size(group))) if bounds else size
         while bounds and wanted < bounds.min:
             limits = limits or ScaleUpLimits(snapshot)
-            if wall := limits.obstacle(group):
+            if wall := limits.blocker(group):
                 effect = f"replicas stays below spec.scaling.min of {bounds.min}"
                 decision.conditions[group.name] = conditions.blocked(group, wall, effect)
                 break
@@ -143,7 +143,7 @@ def _scale_up(group: NodeGroup, more: int, needed: set[str]) -> GroupResize | No
     """Add `more` nodes, and keep the `needed` nodes that were marked for removal."""
     assert group.spec.scaling
     size, marked = size_of(group), marked_for_deletion(group)
-    alive = {x.name for x in group.status.members if x.counted} | marked
+    alive = {x.name for x in group.status.members if x.is_replica} | marked
     back = min(len(marked & needed), max(0, len(alive) - size))
     replicas = min(size + back + more, max(size, group.spec.scaling.max))
     if more:
@@ -173,7 +173,7 @@ def _drop_stale_marks(group: NodeGroup) -> GroupResize | None:
     """Unmark the nodes that are gone, or that stay because someone has raised `replicas`."""
     marked = marked_for_deletion(group)
     if counted_members(group) <= size_of(group):
-        marked -= {member.name for member in group.status.members if member.counted}
+        marked -= {member.name for member in group.status.members if member.is_replica}
     stale = marked != group.nodes_to_remove
     return GroupResize(size_of(group), remove=frozenset(marked)) if stale else None
 

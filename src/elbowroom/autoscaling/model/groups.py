@@ -20,13 +20,13 @@ def min_size(group: NodeGroup) -> int:
 
 
 def counted_members(group: NodeGroup) -> int:
-    return sum(member.counted for member in group.status.members)
+    return sum(member.is_replica for member in group.status.members)
 
 
 def marked_for_deletion(group: NodeGroup) -> set[str]:
     """Return the nodes that are marked for removal and can still be kept."""
     named = group.nodes_to_remove
-    alive = (x for x in group.status.members if x.counted or x.phase == "Draining")
+    alive = (x for x in group.status.members if x.is_replica or x.phase == "Draining")
     return {member.name for member in alive if member.name in named}
 
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import Purchase
+from elbowroom.api.nodegroup_status import ScaleUpRecord
 from elbowroom.autoscaling.model.groups import counted_members
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator, is_empty
 from elbowroom.autoscaling.model.scale_up_history import EntryKey, ScaleUpHistory
@@ -114,20 +114,20 @@ class ScaleUpOutcomes:
         entry = self._history.find(group.name, pod)
         return (entry.namespace, entry.digest) if entry else None
 
-    def _new_nodes(self, group: NodeGroup, entry: Purchase) -> list[str]:
+    def _new_nodes(self, group: NodeGroup, entry: ScaleUpRecord) -> list[str]:
         """Return the group's nodes that are newer than the entry. CKS does not date its VMs."""
         return [
             member.name
             for member in group.status.members
-            if member.counted
+            if member.is_replica
             and (node := self._nodes.get(member.name))
             and (made := member.created or node.metadata.creation_timestamp)
             and made >= entry.ordered
         ]
 
     def _advance(
-        self, group: NodeGroup, entry: Purchase, nodes: list[str], pending: PendingPod | None
-    ) -> Purchase | None:
+        self, group: NodeGroup, entry: ScaleUpRecord, nodes: list[str], pending: PendingPod | None
+    ) -> ScaleUpRecord | None:
         """Return the next state of an entry whose outcome is open, or None to drop it."""
         if nodes and pending:
             return self._check_nodes(group, replace(entry, joined=True), nodes, pending)
@@ -145,8 +145,8 @@ class ScaleUpOutcomes:
         return self._without_outcome(entry)
 
     def _check_nodes(
-        self, group: NodeGroup, entry: Purchase, nodes: list[str], pending: PendingPod
-    ) -> Purchase | None:
+        self, group: NodeGroup, entry: ScaleUpRecord, nodes: list[str], pending: PendingPod
+    ) -> ScaleUpRecord | None:
         """Return the next state of an entry whose nodes have joined while its pod is pending."""
         simulator = self._simulator
         assert simulator
@@ -169,7 +169,7 @@ class ScaleUpOutcomes:
         entry = replace(entry, refusal=wording.shortened(next(reasons, ""), _MAX_REFUSAL))
         # The simulator holds a copy of each node that is still starting, so compare by identity.
         ready = [x.name for x in free if x.node is self._nodes[x.name] and x.node.ready]
-        condition = pending.pod.refusal
+        condition = pending.pod.unschedulable_condition
         if not ready or not (entry.refusal or condition):
             return entry
         entry = replace(entry, unplaced_since=(since := entry.unplaced_since or self._now))
@@ -180,10 +180,10 @@ class ScaleUpOutcomes:
         return self._failed(entry, entry.refusal or unused)
 
     def _awaits_nodes(self, group: NodeGroup) -> bool:
-        coming = any(x.coming and x.name not in self._nodes for x in group.status.members)
+        coming = any(x.launching and x.name not in self._nodes for x in group.status.members)
         return coming or counted_members(group) < size_of(group)
 
-    def _failed(self, entry: Purchase, why: str, least: int = _FIRST_BACKOFF) -> Purchase:
+    def _failed(self, entry: ScaleUpRecord, why: str, least: int = _FIRST_BACKOFF) -> ScaleUpRecord:
         seconds = min(max(least, 2 * entry.backoff_seconds), _MAX_BACKOFF)
         return replace(
             entry,
@@ -193,13 +193,13 @@ class ScaleUpOutcomes:
             retry_at=self._now + timedelta(seconds=seconds),
         )
 
-    def _unclear(self, entry: Purchase, outcome: str) -> Purchase:
+    def _unclear(self, entry: ScaleUpRecord, outcome: str) -> ScaleUpRecord:
         """Count a failure that a useful node can have too. The first one starts no back-off."""
         why = f"would be like the last ones, which {outcome}"
         entry = replace(entry, unplaced_since=None)
         return self._failed(entry, why, _FIRST_SHORT_BACKOFF if entry.failures else 0)
 
-    def _without_outcome(self, entry: Purchase) -> Purchase | None:
+    def _without_outcome(self, entry: ScaleUpRecord) -> ScaleUpRecord | None:
         """Close an entry that showed nothing. It is kept if it has earlier failures."""
         closed = replace(entry, refusal="", unplaced_since=None, retry_at=self._now)
         return closed if entry.failures else None

@@ -56,7 +56,7 @@ def in_packing_order(pending_pods: Iterable[PendingPod]) -> list[PendingPod]:
 
     def rank(pending: PendingPod) -> tuple[object, ...]:
         requests = pending.pod_info.requests
-        disk = sum(each.need.size if each.need else each.size for each in claims_of(pending))
+        disk = sum(each.request.size if each.request else each.size for each in claims_of(pending))
         sizes = (requests.get("cpu", 0), requests.get("memory", 0), disk)
         pod = pending.pod
         return -pod.spec.priority, *(-size for size in sizes), pending.equivalence_key, pod.key
@@ -68,7 +68,7 @@ class ScaleUpSimulator:
     """Places pods on existing, launching and new nodes, and counts the new ones."""
 
     def __init__(
-        self, snapshot: Snapshot, growing: Iterable[NodeGroup], *, foresee: bool = True
+        self, snapshot: Snapshot, growing: Iterable[NodeGroup], *, count_launching: bool = True
     ) -> None:
         """Only the `growing` groups add nodes. Launching nodes count only with `foresee`."""
         self.scheduler = ClusterScheduler(snapshot)
@@ -86,17 +86,17 @@ class ScaleUpSimulator:
         # By group, its existing and launching nodes.
         self._nodes_of = {
             name: {x.name for x in group.status.members if not x.external}
-            | {node.name for node in self.limits.coming[name]}
+            | {node.name for node in self.limits.launching[name]}
             for name, group in self.limits.groups.items()
         }
         self._running: dict[tuple[str, str], set[EntryKey]] = {}
-        self._without_pod_cidr = {node.name for node in self.limits.unserved}
+        self._without_pod_cidr = {node.name for node in self.limits.without_pod_cidr}
         self._growing = sorted((x for x in growing if not x.terminating), key=lambda x: x.name)
-        for name, group in self.limits.groups.items() if foresee else ():
+        for name, group in self.limits.groups.items() if count_launching else ():
             for member in group.status.members:
                 self._assume_started(group, member)
             # A failing group's launching nodes must not keep another group from scaling up.
-            for node in () if group.status.setback else self.limits.coming[name]:
+            for node in () if group.status.setback else self.limits.launching[name]:
                 self._install(group, node)
         self._newest = {name: self._newest_node(x) for name, x in self.limits.groups.items()}
 
@@ -108,7 +108,10 @@ class ScaleUpSimulator:
             if equivalent := first_left.get(pending.equivalence_key):
                 left[pending] = left[equivalent]
             elif not self.place(pending, pending_pods[index + 1 : index + LOOKAHEAD]):
-                first_left[pending.equivalence_key], left[pending] = pending, self.wall(pending)
+                first_left[pending.equivalence_key], left[pending] = (
+                    pending,
+                    self.blocker_of(pending),
+                )
         # The pods placed since may have changed what rejects these.
         for pending in first_left.values():
             self._record_unhelpful(self._growing, pending)
@@ -149,11 +152,11 @@ class ScaleUpSimulator:
             if newest and not self._template_blocker(group, pending):
                 self.unhelpful_nodes.add(newest[0].name)
 
-    def wall(self, pending: PendingPod, *, figures: bool = False) -> Blocker:
+    def blocker_of(self, pending: PendingPod, *, figures: bool = False) -> Blocker:
         """Return what blocks a pod that `place` could not place."""
         if pending.problem:
             return Blocker("disk", pending.problem)
-        for group in self.stopped_groups(pending):
+        for group in self.blocked_groups(pending):
             if blocker := self.group_blocker(group):
                 return blocker
         for group in self._growing:
@@ -168,7 +171,7 @@ class ScaleUpSimulator:
                 return Blocker(blocker.wall, f"{today.reason}; {would_not_help(name, blocker)}")
         return today
 
-    def stopped_groups(self, pending: PendingPod) -> list[NodeGroup]:
+    def blocked_groups(self, pending: PendingPod) -> list[NodeGroup]:
         """Return the groups whose next node would take the pod, but that cannot add one."""
         blocked = filter(self.group_blocker, self._growing)
         return [group for group in blocked if not self.pod_blocker(group, pending)]
@@ -177,14 +180,14 @@ class ScaleUpSimulator:
         """Return why the group can add no node, for any pod."""
         if setback := group.status.setback:
             return Blocker("nodes", f"NodeGroup {group.name} fails to add nodes: {setback.message}")
-        return self.limits.obstacle(group) or self.single_vm_blocker(group)
+        return self.limits.blocker(group) or self.single_vm_blocker(group)
 
     def single_vm_blocker(self, group: NodeGroup) -> Blocker | None:
         """Allow one VM at a time after a failure, or a group would order all failed VMs again."""
         failed, scaling = group.status.last_failure, group.spec.scaling
         if not (failed and scaling and scaling.by == "Elbowroom"):
             return None
-        if not (self.limits.coming[group.name] or self.added[group.name]):
+        if not (self.limits.launching[group.name] or self.added[group.name]):
             return None
         reason = f"a VM failed at {meta.timestamp(failed)}, and none has joined since"
         return Blocker("nodes", f"NodeGroup {group.name} tries one VM first: {reason}")
@@ -202,7 +205,7 @@ class ScaleUpSimulator:
         if group.status.new_node is None:
             return Blocker("nodes", "has a size that the operator has not looked up yet")
         claims = claims_of(pending)
-        if any(x.need and x.claim.spec.data_source_ref and x.assumption for x in claims):
+        if any(x.request and x.claim.spec.data_source_ref and x.assumption for x in claims):
             return Blocker("disk", "lacks the volume that the pod's PVC is copied from")
         with self.scheduler.trial():
             node_info = self._install(group, self.limits.next_node(group))
@@ -249,7 +252,7 @@ class ScaleUpSimulator:
 
     def _newest_node(self, group: NodeGroup) -> tuple[NodeInfo, bool] | None:
         """Return the group's newest node with only its overhead pods, and whether it is empty."""
-        members = [each for each in group.status.members if each.counted]
+        members = [each for each in group.status.members if each.is_replica]
         node_info = self.scheduler.node_infos.get(members[-1].name) if members else None
         if not node_info or node_info.added_by or node_info.node.spec.unschedulable:
             return None
@@ -300,7 +303,7 @@ class ScaleUpSimulator:
     def _assume_started(self, group: NodeGroup, member: Member) -> None:
         """Replace a node that has just registered by what it will be once it has started."""
         node_info = self.scheduler.node_infos.get(member.name)
-        if node_info is None or not member.counted or not self._is_young(group, member):
+        if node_info is None or not member.is_replica or not self._is_young(group, member):
             return
         node, template = node_info.node, self.limits.templates[group.name]
         node_pools = self.scheduler.volumes.capacity.node_pools(node.name)
@@ -312,7 +315,7 @@ class ScaleUpSimulator:
             return
         if node.name in self._without_pod_cidr:
             return
-        finished = template.finished(node)
+        finished = template.once_ready(node)
         finished.spec.pod_cidrs = node.pod_cidrs or self.limits.allocated.get(node.name, ())
         pods = list(node_info.pods)
         for pod_info in pods:

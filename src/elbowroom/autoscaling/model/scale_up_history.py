@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
-from elbowroom.api.nodegroup_status import Purchase
+from elbowroom.api.nodegroup_status import ScaleUpRecord
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube import meta
@@ -36,7 +36,7 @@ class ScaleUpHistory:
         self._claims = {each.key: each for each in snapshot[ALL_CLAIMS]}
         self._digests: dict[str, tuple[Pod, str]] = {}
         # By group name.
-        self.entries: dict[str, dict[EntryKey, Purchase]] = {}
+        self.entries: dict[str, dict[EntryKey, ScaleUpRecord]] = {}
         for group in snapshot[ALL_NODE_GROUPS]:
             settings = _settings_digest(group)
             current = (each for each in group.status.purchases if each.settings == settings)
@@ -54,7 +54,7 @@ class ScaleUpHistory:
             known = self._digests[pod.key] = pod, _digest(parts)
         return pod.metadata.namespace, known[1]
 
-    def find(self, group: str, pod: Pod) -> Purchase | None:
+    def find(self, group: str, pod: Pod) -> ScaleUpRecord | None:
         if not (entries := self.entries[group]):
             return None
         return entries.get(self.key_of(pod)) or entries.get((pod.metadata.namespace, _ALL_OTHERS))
@@ -85,7 +85,7 @@ class ScaleUpHistory:
                 if counts[namespace] >= MAX_PER_NAMESPACE or len(entries) >= _MAX_PER_GROUP:
                     digest = _ALL_OTHERS
                 counts[namespace] += 1
-            entries[namespace, digest] = Purchase(
+            entries[namespace, digest] = ScaleUpRecord(
                 namespace,
                 digest,
                 pod.name,

@@ -49,19 +49,18 @@ def largest_size(group: NodeGroup) -> int:
 class ScaleUpLimits:
     """The limits that are left after reserving for pending nodes and for launching ones."""
 
-    def __init__(self, snapshot: Snapshot, ipam: AddressCapacity | None = None) -> None:
-        """Reserves podCIDRs in `ipam` if it is given, so read its figures first."""
-        self.ipam = ipam or address_capacity.capacity_of(snapshot)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.ipam = address_capacity.capacity_of(snapshot)
         if _has_no_allocator(snapshot, self.ipam):
             self.ipam = dataclasses.replace(self.ipam, unknown=None)
         self.groups = {x.name: x for x in sorted(snapshot[ALL_NODE_GROUPS], key=lambda x: x.name)}
         self.templates = {name: template_of(group) for name, group in self.groups.items()}
         # By group, the nodes that have not registered yet and that will get a podCIDR.
-        self.coming: dict[str, list[Node]] = {name: [] for name in self.groups}
+        self.launching: dict[str, list[Node]] = {name: [] for name in self.groups}
         # By name, the podCIDRs of each node that has none yet and will get them.
         self.allocated: dict[str, tuple[str, ...]] = {}
         # The pending and launching nodes for which there is no podCIDR.
-        self.unserved: list[Node] = []
+        self.without_pod_cidr: list[Node] = []
         self._added: Counter[str] = Counter()
         self._ips_needed: Counter[Hashable] = Counter()
         self._numbers = {name: itertools.count(1) for name in self.groups}
@@ -72,9 +71,9 @@ class ScaleUpLimits:
         for name, group in self.groups.items():
             for node in self._unregistered(group):
                 if self._allocate(node):
-                    self.coming[name].append(self._with_pod_cidrs(node))
+                    self.launching[name].append(self._with_pod_cidrs(node))
 
-    def blocks_for(self, template: TemplateNode) -> Remaining:
+    def pod_cidrs_for(self, template: TemplateNode) -> Remaining:
         """Count how many more nodes like the template would get a podCIDR."""
         if self.ipam.unknown:
             return Remaining(None)
@@ -83,13 +82,13 @@ class ScaleUpLimits:
 
     def addresses_for(self, group: NodeGroup) -> Remaining:
         """Count the nodes that podCIDRs and node IPs allow, as if the group had no maximum."""
-        return _tightest(self.blocks_for(self.templates[group.name]), self.by_network(group))
+        return _tightest(self.pod_cidrs_for(self.templates[group.name]), self.by_network(group))
 
     def remaining_in(self, group: NodeGroup) -> Remaining:
         """Count the nodes that the group can add, if no other group adds any."""
         return _tightest(self.by_maximum(group), self.addresses_for(group))
 
-    def obstacle(self, group: NodeGroup) -> Blocker | None:
+    def blocker(self, group: NodeGroup) -> Blocker | None:
         """Return why the group cannot add even one node. Cheaper than `remaining_in`."""
         if (remaining := self.by_maximum(group)).count == 0:
             return remaining.limit
@@ -118,7 +117,7 @@ class ScaleUpLimits:
     def _unregistered(self, group: NodeGroup) -> Iterator[Node]:
         if group.terminating:
             return
-        members = [each for each in group.status.members if each.counted]
+        members = [each for each in group.status.members if each.is_replica]
         for member in members:
             # A joined member's missing Node was deleted, and does not come back by itself.
             if member.name not in self._nodes and member.phase != "Joined":
@@ -138,7 +137,7 @@ class ScaleUpLimits:
             return True
         choice = self.ipam.allocator.choose(node)
         if isinstance(choice, AllocationFailure):
-            self.unserved.append(node)
+            self.without_pod_cidr.append(node)
             return False
         self.ipam.allocator.observe(node)
         self.ipam.allocator.reserve(node, choice)
@@ -177,7 +176,7 @@ def free_pod_cidrs(snapshot: Snapshot, group: NodeGroup) -> int | None:
     snapshot = snapshot.copy()
     snapshot[ALL_NODE_GROUPS] = [*others, replace(group, spec=replace(group.spec, replicas=None))]
     limits = ScaleUpLimits(snapshot)
-    return limits.blocks_for(limits.templates[group.name]).count
+    return limits.pod_cidrs_for(limits.templates[group.name]).count
 
 
 def _has_no_allocator(snapshot: Snapshot, found: AddressCapacity) -> bool:

@@ -51,7 +51,7 @@ def audit(view: CksState) -> Audit:
         address=view.ip.ipaddress if view.ip else None,
         ports=[_port(view, port) for port in sorted(ports)],
         faults=faults,
-        warnings=counts.miscounts(view),
+        warnings=counts.size_mismatches(view),
         steps=counts.steps(view),
     )
 

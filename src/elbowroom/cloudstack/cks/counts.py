@@ -10,7 +10,7 @@ from elbowroom.cloudstack.objects import vm_names
 from elbowroom.cluster import wording
 
 
-def miscounts(view: CksState) -> list[str]:
+def size_mismatches(view: CksState) -> list[str]:
     if not _has_final_size(view):
         return []
     if view.cluster.size > view.actual_size:
@@ -19,7 +19,7 @@ def miscounts(view: CksState) -> list[str]:
 
 
 def needs_correction(view: CksState) -> bool:
-    return _has_final_size(view) and bool(miscounts(view) or view.unjoined)
+    return _has_final_size(view) and bool(size_mismatches(view) or view.unjoined)
 
 
 def stray_warning(view: CksState) -> str:
@@ -46,7 +46,7 @@ def ready_mismatch(view: CksState) -> str:
     ]
     return (
         f"it needs exactly as many Ready nodes as it counts, {wanted}, and there are {ready}"
-        f" ({'; '.join(causes + miscounts(view))})"
+        f" ({'; '.join(causes + size_mismatches(view))})"
     )
 
 

@@ -48,7 +48,7 @@ def scale_to(view: CksState, workers: int) -> CksRequest | None:
 
 def scale_up(view: CksState, more: int) -> CksRequest:
     _check_scalable(view)
-    warnings = counts.miscounts(view)
+    warnings = counts.size_mismatches(view)
     if view.nodes is None:
         warnings.append(f"CKS fails after an hour unless every node is Ready. {_unchecked(view)}")
     elif mismatch := counts.ready_mismatch(view):
@@ -139,7 +139,7 @@ def remove_nodes(view: CksState, names: Sequence[str]) -> CksRequest:
     return CksRequest(call, len(view.deployed), external, moved=vms, warnings=[warning])
 
 
-def back_to_running(view: CksState) -> CksRequest | None:
+def start_request(view: CksState) -> CksRequest | None:
     """Return the start request for a cluster whose VMs all run. It only sets the state.
 
     CKS's status scanner never takes a cluster with uncounted VMs out of Alert. None if there is
@@ -171,7 +171,9 @@ def _check_scalable(view: CksState) -> None:
         raise ConditionError(message, "AutoscalerOn")
     _check_state(view, "Running")
     if view.actual_size < view.cluster.size:
-        message = f"{counts.miscounts(view)[0]}: see `elbowroom cks audit {view.cluster.name}`"
+        message = (
+            f"{counts.size_mismatches(view)[0]}: see `elbowroom cks audit {view.cluster.name}`"
+        )
         raise ConditionError(message, "CksMiscounts")
 
 

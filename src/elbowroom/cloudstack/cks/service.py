@@ -56,7 +56,7 @@ class CksService:
     async def view(self) -> CksState:
         return await read_view(self.cloud, self.cluster_id, self.etcd_start_port)
 
-    async def settled_view(self) -> CksState:
+    async def idle_view(self) -> CksState:
         view = await self.view()
         if is_busy(view.cluster) and not self.assume_idle:
             raise CksBusy.on(view.cluster)
@@ -98,7 +98,7 @@ class CksService:
         """Repair the SSH rules. After a failure, read the rules and plan again."""
         for attempts_left in reversed(range(_REPAIR_ATTEMPTS)):
             try:
-                return await self.apply(await self.plan_repair(await self.settled_view()))
+                return await self.apply(await self.plan_repair(await self.idle_view()))
             except ConditionError:
                 if not attempts_left:
                     raise
@@ -106,8 +106,8 @@ class CksService:
 
     async def recover(self) -> None:
         """Take the cluster out of Alert, if a call can do that. Its rules must be right."""
-        view = await self.settled_view()
-        if request := requests.back_to_running(view):
+        view = await self.idle_view()
+        if request := requests.start_request(view):
             await self.run(await self.plan(view, request))
 
     async def plan(self, view: CksState, request: CksRequest) -> CksOperation:

@@ -127,7 +127,7 @@ async def _add_workers(service: CksService, removal: StrayVmRemoval) -> list[Vm]
     try:
         await _run(service, before, requests.scale_up(before, removal.to_add))
     except ConditionError:
-        after = await service.settled_view()
+        after = await service.idle_view()
         if not removal.temporary and len(after.workers) == len(before.workers):
             # Or a later run would take the workers that the user adds for temporary ones.
             await service.apply([DropTags(Vm, _TAG_TYPE, x.id, [TAG]) for x in removal.uncounted])
@@ -142,7 +142,7 @@ async def _raise_size(service: CksService, removal: StrayVmRemoval, temporary: l
     try:
         await _run(service, view, CksRequest(call, deployed, len(view.external), temporary))
     except ConditionError:
-        if (await service.settled_view()).strays:
+        if (await service.idle_view()).strays:
             raise
 
 
@@ -156,7 +156,7 @@ async def _run(service: CksService, view: CksState, request: CksRequest) -> None
 
 
 async def _checked_view(service: CksService, removal: StrayVmRemoval) -> CksState:
-    view = await service.with_nodes(await service.settled_view())
+    view = await service.with_nodes(await service.idle_view())
     for vm in removal.strays:
         if vm.name.lower() in (view.nodes or {}):
             message = f"{vm.name} has joined Kubernetes meanwhile, so it is not destroyed"

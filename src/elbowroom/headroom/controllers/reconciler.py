@@ -173,7 +173,7 @@ class HeadroomReconciler:
             pending=pending,
             hit_rate=tracker.hit_rate(now),
             idle_cores=held * tracker.policy.unit.get("cpu", 0) / 1000,
-            lead_time=durations.written(tracker.lead.known) if tracker.lead.known else "",
+            lead_time=durations.formatted(tracker.lead.known) if tracker.lead.known else "",
             lead_time_samples=tracker.lead.samples,
             domains=domains,
             operator_namespace=self._namespace,

@@ -7,7 +7,7 @@ from typing import TypeVar
 from elbowroom.api.common import BaseStatus
 from elbowroom.api.headroom import Headroom
 from elbowroom.api.scaler import ProportionalScaler
-from elbowroom.headroom.model.status_conditions import is_bad
+from elbowroom.headroom.model.status_conditions import is_abnormal
 from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -31,7 +31,7 @@ async def report(
     resource = cache.query.resource
     known = {(each.type, each.reason, each.observed_generation) for each in item.status.conditions}
     for each in status.conditions:
-        if is_bad(each) and (each.type, each.reason, each.observed_generation) not in known:
+        if is_abnormal(each) and (each.type, each.reason, each.observed_generation) not in known:
             events.warning(resource, item, each.reason, each.message)
     with contextlib.suppress(errors.NotFound):
         await patch_status(client, cache, item, replacing(item.status, status))

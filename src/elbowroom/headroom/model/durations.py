@@ -15,7 +15,7 @@ def seconds(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text))
 
 
-def written(total: float) -> str:
+def formatted(total: float) -> str:
     """Format a duration to the second, in the form that `seconds` reads."""
     rest, text = round(total), ""
     for unit in "dhms":

@@ -10,7 +10,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import DEFAULT_TRUST, Trust
 from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import blamed_on
+from elbowroom.kube.meta import naming_object
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.pod_requests import effective_requests
@@ -105,7 +105,7 @@ class NodeUsageIndex:
             try:
                 index._count(_entry(pod, snapshot.trust), 1)
             except BadInput:
-                with blamed_on(pod):
+                with naming_object(pod):
                     raise
         return index
 
@@ -138,7 +138,7 @@ class NodeUsageIndex:
 
     def set_node(self, name: str, node: Node | None) -> None:
         if node:
-            with blamed_on(node):
+            with naming_object(node):
                 amounts = node.status.allocatable.items()
                 self._allocatable[name] = {x: quantity.for_scheduler(x, y) for x, y in amounts}
             self.nodes[name] = node
@@ -216,6 +216,6 @@ def _entry(pod: Pod | None, trust: Trust) -> _PodUsage | None:
 
 
 def _waiting_since(pod: Pod) -> float | None:
-    refusal = pod.refusal
+    refusal = pod.unschedulable_condition
     since = refusal and refusal.last_transition_time
     return since.timestamp() if since else None

@@ -50,7 +50,7 @@ class HeadroomPolicy:
 
     def tolerates(self, node: Node) -> bool:
         lasting = (each for each in node.spec.taints if not is_transient_taint(each.key))
-        return taints.admits(lasting, self.spec.tolerations)
+        return taints.tolerates_all(lasting, self.spec.tolerations)
 
     def has_disk(self, node: Node) -> bool | None:
         """Whether the node has the free space of `spec.disk`. None if the node reports none."""

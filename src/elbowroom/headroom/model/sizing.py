@@ -54,7 +54,7 @@ class Domain:
     def _runs_away(self, linear: Linear) -> bool:
         """Whether each node raises the count by at least the placeholders that it can hold."""
         can_grow = not linear.max or linear.max > max(linear.min, 1)
-        return can_grow and 0 < self.totals.slots <= self.totals.asked_by(linear)
+        return can_grow and 0 < self.totals.slots <= self.totals.replicas_for(linear)
 
 
 def active_sizes(policy: HeadroomPolicy, now: float, lead: float) -> tuple[list[MinSize], float]:

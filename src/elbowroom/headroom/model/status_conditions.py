@@ -11,7 +11,7 @@ CANNOT_CREATE = "CannotCreate"
 PODS_REFUSED = "PodsRefused"
 
 
-def is_bad(condition: Condition) -> bool:
+def is_abnormal(condition: Condition) -> bool:
     return (condition.status == "True") == (condition.type == "Warning")
 
 

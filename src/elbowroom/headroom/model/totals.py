@@ -101,7 +101,7 @@ class DomainTotals:
             self.started[name] += load.started[name] - counted.started[name]
             counted.started[name] = load.started[name]
 
-    def asked_by(self, linear: Linear) -> float:
+    def replicas_for(self, linear: Linear) -> float:
         """Return the placeholders that `linear` gives for the nodes that can hold one."""
         nodes, cores = self.fitting.nodes, self.fitting.millicores / 1000
         return max(

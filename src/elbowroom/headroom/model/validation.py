@@ -151,7 +151,7 @@ def _duration(path: str, text: str, least: float, most: float) -> Iterator[str]:
     if problems := list(_parses(path, durations.seconds, text)):
         yield from problems
     elif not least <= durations.seconds(text) <= most:
-        yield f"{path}: must be from {durations.written(least)} to {durations.written(most)}"
+        yield f"{path}: must be from {durations.formatted(least)} to {durations.formatted(most)}"
 
 
 def _within(

@@ -104,7 +104,7 @@ class NodeCidrController:
     async def _write(self, node: Node, allocation: Allocation) -> None:
         key, cidrs = allocation.range_key, allocation.cidrs
         patch = {
-            "metadata": {"annotations": {podrange.GRANTED_BY: key, fence.FENCE: None}},
+            "metadata": {"annotations": {podrange.RANGE_ANNOTATION: key, fence.FENCE: None}},
             "spec": {"podCIDR": cidrs[0], "podCIDRs": cidrs},
         }
         try:

@@ -254,7 +254,7 @@ class CidrAllocator:
         """Return the key of the range that allocated the blocks, or else of the likeliest one."""
         node, blocks = entry.node, entry.blocks
         reserved_in = entry.reserved.range_key if entry.reserved else None
-        key = reserved_in or node.metadata.annotations.get(podrange.GRANTED_BY, "")
+        key = reserved_in or node.metadata.annotations.get(podrange.RANGE_ANNOTATION, "")
         named = self.effective_ranges.get(key)
         if named and any(map(named.range.overlaps, blocks)):
             return named.range.key

@@ -8,18 +8,18 @@ from elbowroom.kube.cidr import Block, parse_valid
 from elbowroom.kube.objects.node import Node
 
 
-def holder(ranges: Iterable[Range], node: Node) -> Range | None:
+def owning_range(ranges: Iterable[Range], node: Node) -> Range | None:
     """Return the ClusterCIDR in which the controller marks the Node's podCIDRs taken at start."""
     return next((x for x in _searched(ranges, node) if _holds(x, node) and _is_loaded(x)), None)
 
 
-def edited_holder(ranges: Iterable[Range], node: Node) -> Range | None:
+def edited_owning_range(ranges: Iterable[Range], node: Node) -> Range | None:
     """Return a ClusterCIDR that would hold the Node's podCIDRs, had its spec not been edited."""
     edited = (each for each in ranges if each.edited and not each.terminating)
     return next((each for each in _searched(edited, node) if _holds(each, node)), None)
 
 
-def crashes_over(ranges: Iterable[Range], node: Node) -> tuple[Range, Block] | None:
+def panic_cause(ranges: Iterable[Range], node: Node) -> tuple[Range, Block] | None:
     """Find a ClusterCIDR that lacks the family of a podCIDR, which makes v0.2.0 panic."""
     for range in filter(_is_loaded, _searched(ranges, node)):
         missed = next((x for x in parse_valid(node.pod_cidrs) if not range.overlaps(x)), None)
@@ -39,7 +39,7 @@ def shared_blocks(
     """
     sharing: dict[tuple[str, Block], list[str]] = defaultdict(list)
     for node in nodes:
-        if not (range := holder(ranges, node)):
+        if not (range := owning_range(ranges, node)):
             continue
         masks = {family.cidr.width: family.mask_for(None) for family in range.family_ranges}
         for block in parse_valid(node.pod_cidrs):

@@ -194,7 +194,7 @@ class Pod(Object):
         return [f"{self.metadata.namespace}/{name}" for name in names]
 
     @property
-    def refusal(self) -> PodCondition | None:
+    def unschedulable_condition(self) -> PodCondition | None:
         """The PodScheduled condition, if its reason is Unschedulable."""
         for each in self.status.conditions:
             if each.reason == _UNSCHEDULABLE and each.type == "PodScheduled":
@@ -203,7 +203,7 @@ class Pod(Object):
 
     @property
     def unschedulable(self) -> bool:
-        return self.refusal is not None
+        return self.unschedulable_condition is not None
 
 
 def _if_resized(

@@ -12,7 +12,7 @@ from elbowroom.kube.selectors import LabelSelector, NodeSelector
 # On a PVC: the node that the scheduler has chosen for its pod.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 # On a PVC: the driver that is to provision its PV.
-ASKED_OF = "volume.kubernetes.io/storage-provisioner"
+STORAGE_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 # On a PV: the size of its file system, which a newly bound PVC starts with.
 PRE_RESIZE_CAPACITY = "volume.alpha.kubernetes.io/pre-resize-capacity"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"

@@ -11,8 +11,8 @@ import structlog
 
 from elbowroom.api.common import GROUP
 from elbowroom.api.nodegroup import FINALIZER, NODE_GROUPS, NodeGroup
-from elbowroom.api.nodegroup_status import UNDER_WAY, NodeGroupStatus
-from elbowroom.kube import errors, meta, tasks
+from elbowroom.api.nodegroup_status import IN_PROGRESS_REASONS, NodeGroupStatus
+from elbowroom.kube import errors, meta
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -23,7 +23,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.kube.status import patch_status, replacing
 from elbowroom.nodegroups.bootstrap import tokens
-from elbowroom.nodegroups.cluster_cache import CachedClusterState, pins, state_of
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, node_keys_of, state_of
 from elbowroom.nodegroups.controllers import status_builder
 from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
 from elbowroom.nodegroups.node_steps import NodeSteps
@@ -64,8 +64,6 @@ class NodeGroupReconciler:
     ) -> None:
         self._client = client
         self._events = events
-        # Apart, or the comings and goings of one roll would use up the allowance for warnings.
-        self._routine = Recorder(client, "elbowroom")
         self._groups = groups
         self._groups_of = groups.index(_member_names)
         self._cluster = cluster
@@ -77,7 +75,7 @@ class NodeGroupReconciler:
 
     async def run(self) -> None:
         try:
-            await tasks.first(self._controller.run(), self._routine.run())
+            await self._controller.run()
         finally:
             for name in list(self._work):
                 await self._stop_work(name)
@@ -95,7 +93,7 @@ class NodeGroupReconciler:
 
     def on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old and not new:
-            for pin in pins(old):
+            for pin in node_keys_of(old):
                 self._enqueue_groups_of(pin)
 
     def _enqueue_groups_of(self, node: str) -> None:
@@ -147,7 +145,7 @@ class NodeGroupReconciler:
         await self._store(group, status)
         execute = functools.partial(work.provider.execute, group, observed)
         backoff = work.runner.dispatch(plan.steps, progress, execute)
-        under_way = status.conditions[0].reason in UNDER_WAY
+        under_way = status.conditions[0].reason in IN_PROGRESS_REASONS
         waits = [(deadline - now).total_seconds() for deadline in plan.deadlines]
         waits += [_UNDER_WAY_SECONDS if under_way else _RESYNC_SECONDS, backoff or _RESYNC_SECONDS]
         if plan.rules_pending and not plan.steps and not progress.running:
@@ -179,7 +177,7 @@ class NodeGroupReconciler:
         """Remove the finalizer with no call to the provider, which may be unreachable for good."""
         await self._stop_work(group.name)
         for member in group.status.members:
-            if member.coming:
+            if member.launching:
                 await tokens.revoke(self._client, member.name)
             elif member.phase == "Draining":
                 await self._nodes.uncordon(member.name)
@@ -202,11 +200,11 @@ class NodeGroupReconciler:
     def _record_events(self, before: NodeGroup, after: NodeGroup) -> None:
         known = {(each.type, each.reason) for each in before.status.conditions}
         for each in after.status.conditions:
-            routine = each.reason in ("Ready", *UNDER_WAY)
+            routine = each.reason in ("Ready", *IN_PROGRESS_REASONS)
             if not routine and (each.type, each.reason) not in known:
                 self._events.warning(NODE_GROUPS, after, each.reason, each.message)
         for reason, message in status_builder.member_events(before.status, after.status):
-            record = self._events.warning if reason == "Repairing" else self._routine.normal
+            record = self._events.warning if reason == "Repairing" else self._events.normal
             record(NODE_GROUPS, after, reason, message)
 
 

@@ -30,8 +30,8 @@ def status_of(
     no_cidr = [name for name in unready if (node := staying[name]) and not node.has_pod_cidr]
     if cni_ignores_pod_cidrs([node for node in staying.values() if node]):
         no_cidr = []
-    coming = [member.name for member in own if member.coming]
-    going = [member.name for member in own if not member.counted]
+    coming = [member.name for member in own if member.launching]
+    going = [member.name for member in own if not member.is_replica]
     problems = [*plan.problems, *_failed_steps(plan, progress)]
     if no_cidr:
         text = f"{wording.listed(no_cidr, 3)}: registered, but with no pod block"
@@ -97,7 +97,7 @@ def _last_failure(group: NodeGroup, plan: GroupPlan, now: datetime) -> datetime 
     if plan.setback:
         return plan.setback.time
     last = group.status.last_failure
-    known = {member.name for member in group.status.members if not member.coming}
+    known = {member.name for member in group.status.members if not member.launching}
     joined = any(x.phase == "Joined" and x.name not in known for x in plan.members)
     return last if last and not joined and now - last < _FAILURE_REMEMBERED else None
 

@@ -55,7 +55,7 @@ def choose(
     chosen: list[Member] = []
     blocked: list[ConditionError] = []
     skipped: list[ConditionError] = []
-    for member in sorted((each for each in reversed(members) if each.counted), key=order):
+    for member in sorted((each for each in reversed(members) if each.is_replica), key=order):
         if len(chosen) + len(blocked) == count:
             return chosen, blocked
         node = cluster.node(member.name)

@@ -38,7 +38,7 @@ def schema_errors(group: NodeGroup) -> Iterator[str]:
         yield f"spec.nodeTemplate.disks[{index}].size: must be a size such as 200Gi"
 
 
-def problems(group: NodeGroup) -> Iterator[str]:
+def spec_problems(group: NodeGroup) -> Iterator[str]:
     """Yield the mistakes that the CRD's rules cannot find."""
     template = group.spec.node_template
     if label_problem(GROUP_LABEL, group.name):

@@ -51,7 +51,7 @@ class TemplateNode:
             NodeStatus(like.status.capacity, like.status.allocatable, conditions=_READY),
         )
 
-    def finished(self, node: Node) -> Node:
+    def once_ready(self, node: Node) -> Node:
         """Return a Node that has just registered, as it will be once it is Ready."""
         done = self.named(node.name)
         done.metadata.uid = node.uid

@@ -113,7 +113,7 @@ class GroupPlan:
     @property
     def counted(self) -> list[Member]:
         """The members that count towards `spec.replicas`."""
-        return [member for member in self.members if member.counted]
+        return [member for member in self.members if member.is_replica]
 
     def report(self, message: str, reason: str) -> None:
         self.problems.append(ConditionError(message, reason))

@@ -85,7 +85,7 @@ class CksProvider:
         try:
             if await service.plan_repair(view):
                 observed.rules_need_repair = True
-            elif requests.back_to_running(view):
+            elif requests.start_request(view):
                 observed.view = await with_access_list(cloud, view)
             elif _missing_workers(group, view):
                 observed.view = await with_access_list(cloud, await service.with_nodes(view))
@@ -102,7 +102,7 @@ class CksProvider:
         plan.new_node, plan.free_addresses = observed.new_node, observed.free_addresses
         if self._runs_in(view.cluster):
             self._mark_joining(view, group, plan.own, now)
-        for text in counts.miscounts(view):
+        for text in counts.size_mismatches(view):
             plan.warn(f"{text}: see `elbowroom cks audit {name}`", "CksMiscounts")
         entry = view.journal
         command_runs = entry and entry.author != _AUTHOR and now < entry.time + _COMMAND_GRACE
@@ -125,7 +125,7 @@ class CksProvider:
         try:
             if observed.error:
                 raise observed.error
-            if start := requests.back_to_running(view):
+            if start := requests.start_request(view):
                 operation = observed.service.prepare(view, start)
                 plan.steps.append(_CallStep("repair", WHOLE_GROUP, operation))
                 return plan
@@ -165,7 +165,7 @@ class CksProvider:
         known = {member.vm_id: member for member in group.status.members}
         for member in workers:
             last = known.get(member.vm_id)
-            if self.cluster.node(member.name) or (last and not last.coming):
+            if self.cluster.node(member.name) or (last and not last.launching):
                 continue
             seen = (last and last.created) or now.replace(microsecond=0)
             if is_busy(view.cluster) or (not view.strays and now < seen + _JOIN_GRACE):

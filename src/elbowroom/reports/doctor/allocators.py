@@ -9,7 +9,7 @@ from elbowroom.ipam.model import address_capacity, cluster_network, controller_m
 from elbowroom.ipam.model.cluster_network import ANOTHER_ALLOCATOR
 from elbowroom.kube.cidr import parse_list, parse_valid
 from elbowroom.kube.objects.node import ALL_NODES
-from elbowroom.kube.taints import Taint, admits
+from elbowroom.kube.taints import Taint, tolerates_all
 from elbowroom.reports.doctor import network_settings
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
@@ -123,7 +123,9 @@ def bootstrap_findings(ctx: CheckContext) -> Iterator[Finding]:
         pod = operator.workload.spec.template.spec
         missing = [] if pod.host_network else ["hostNetwork: true"]
         keys = (
-            x for x in _NEW_NODE_TAINTS if not admits([Taint(x, "NoSchedule")], pod.tolerations)
+            x
+            for x in _NEW_NODE_TAINTS
+            if not tolerates_all([Taint(x, "NoSchedule")], pod.tolerations)
         )
         missing += [f"a toleration of {key}" for key in keys]
         direct = any(each.name in API_SERVER_VARIABLES for each in operator.container.env)

@@ -91,7 +91,7 @@ def _without_an_allocator(ctx: CheckContext, nodes: list[Node]) -> Results:
     if ctx.nodes:
         yield f"cannot check pod ranges: {ctx.ipam.unknown}"
     # A Ready node without a podCIDR shows that the CNI does not use podCIDRs.
-    complete = all(map(ctx.snapshot.saw_all, address_capacity.QUERIES))
+    complete = all(map(ctx.snapshot.is_complete, address_capacity.QUERIES))
     if complete and not any(x.ready for x in nodes):
         for node in nodes:
             if find_condition(node.status.conditions, "Ready"):

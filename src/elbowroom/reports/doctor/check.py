@@ -143,7 +143,9 @@ def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
                 subjects.setdefault(why, {})[each.subject] = None
     for why, names in subjects.items():
         yield f"cannot check {wording.listed(list(names), 3)}: {why}"
-    lacking = (x for x in queries_of(checks) if not (snapshot.saw_all(x) or x in snapshot.unknown))
+    lacking = (
+        x for x in queries_of(checks) if not (snapshot.is_complete(x) or x in snapshot.unknown)
+    )
     absent = set(map(str, lacking))
     if absent:
         yield (

@@ -7,7 +7,7 @@ from datetime import timedelta
 from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import blamed_on
+from elbowroom.kube.meta import naming_object
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import (
@@ -50,7 +50,7 @@ def waited_long(ctx: CheckContext, pod: Pod) -> bool:
 
 @check("for stranded claims", ALL_NODES, ALL_CLAIMS, ALL_PERSISTENT_VOLUMES)
 def stranded(ctx: CheckContext) -> Results:
-    if not ctx.snapshot.saw_all(ALL_NODES):
+    if not ctx.snapshot.is_complete(ALL_NODES):
         return
     for volume, nodes, node in _local_volumes(ctx):
         if nodes:
@@ -135,7 +135,7 @@ def unbound_claims(ctx: CheckContext) -> Results:
             yield error("claim-refused", named(_CLAIM, claim), str(problem), fix)
             continue
         if pod and waited_long(ctx, pod):
-            with blamed_on(claim):
+            with naming_object(claim):
                 size = wording.size(claim.requested)
             message = f"no node has both {size} free for it and capacity for pod {pod.name}"
             fix = "run `elbowroom plan -f` on the workload to see what is lacking"

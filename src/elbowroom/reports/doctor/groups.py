@@ -3,7 +3,7 @@
 from collections import Counter
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
-from elbowroom.api.nodegroup_status import UNDER_WAY
+from elbowroom.api.nodegroup_status import IN_PROGRESS_REASONS
 from elbowroom.autoscaling.model import scale_up_limits
 from elbowroom.cluster import components, wording
 from elbowroom.kube.errors import BadInput
@@ -39,7 +39,7 @@ def conditions_of_groups(ctx: CheckContext) -> Results:
         name, conditions = named("NodeGroup", group), group.status.conditions
         fix = f"`kubectl describe nodegroup {group.name}` shows its Events and each of its VMs"
         ready = not_ready(group, conditions)
-        if ready and ready.reason not in UNDER_WAY:
+        if ready and ready.reason not in IN_PROGRESS_REASONS:
             transient = ready.reason in _TRANSIENT_REASONS and not ctx.has_lasted(
                 ready.last_transition_time
             )
@@ -60,7 +60,7 @@ def maximums(ctx: CheckContext) -> Results:
     limits = scale_up_limits.ScaleUpLimits(ctx.snapshot)
     if limits.ipam.unknown:
         yield f"cannot check groups' maximums against pod blocks: {limits.ipam.unknown}"
-    unserved = Counter(node.metadata.labels.get(GROUP_LABEL) for node in limits.unserved)
+    unserved = Counter(node.metadata.labels.get(GROUP_LABEL) for node in limits.without_pod_cidr)
     within = []
     for group in groups:
         remaining = limits.addresses_for(group)
@@ -75,7 +75,7 @@ def maximums(ctx: CheckContext) -> Results:
     # Each of these groups fits alone, but they may share a range or a network.
     for group in within:
         for _ in range(scale_up_limits.largest_size(group) - scale_up_limits.size_of(group)):
-            if obstacle := limits.obstacle(group):
+            if obstacle := limits.blocker(group):
                 names = wording.listed([each.name for each in within])
                 message = f"there are too few addresses for all of {names} at their maximums"
                 yield _beyond_addresses(group, f"{message}: {obstacle.reason}")

@@ -102,7 +102,7 @@ def _masquerade(snapshot: Snapshot) -> Iterator[Setting]:
         where = named("ConfigMap", found[0])
         given = components.settings(found[0], "config").get("nonMasqueradeCIDRs")
         networks = parse_list(*given) if isinstance(given, list) else networks
-    elif agent and snapshot.saw_all(MASQUERADE_CONFIG):
+    elif agent and snapshot.is_complete(MASQUERADE_CONFIG):
         where = agent.object
     else:
         return

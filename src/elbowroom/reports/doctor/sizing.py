@@ -39,12 +39,12 @@ def _headroom(ctx: CheckContext, headroom: Headroom) -> Iterator[Finding]:
             raise BadInput(f"Headroom {headroom.name}: {problem}") from None
         yield error("headroom-not-ready", name, str(problem), "correct that field")
         return
-    if not snapshot.saw_all(ALL_NODES):
+    if not snapshot.is_complete(ALL_NODES):
         return
     ctx.usage_index.attach(tracker)
     decision = tracker.decide(snapshot.time.timestamp())
     plan = spare_disk.plan(headroom, tracker, decision, snapshot[ALL_STORAGE_CLASSES])
-    known_plan = plan if snapshot.saw_all(ALL_STORAGE_CLASSES) else None
+    known_plan = plan if snapshot.is_complete(ALL_STORAGE_CLASSES) else None
     ready = (
         status_conditions.too_many_domains(tracker, decision)
         or status_conditions.refused_condition(headroom)
@@ -72,7 +72,7 @@ def _headroom(ctx: CheckContext, headroom: Headroom) -> Iterator[Finding]:
 
 
 def _linear_feedback(linear: Linear, totals: DomainTotals) -> str | None:
-    share = totals.asked_by(linear) / totals.slots
+    share = totals.replicas_for(linear) / totals.slots
     if linear.max or not _MAX_SHARE < share < 1:
         return None
     return (

@@ -53,7 +53,7 @@ def classes(ctx: CheckContext) -> Results:
             fix = "delete the class and recreate it, since parameters cannot be edited"
             yield error("class-invalid", name, f"it provisions no volume: {problem}", fix)
             continue
-        if pool not in pools and ctx.snapshot.saw_all(ALL_DISK_POOLS):
+        if pool not in pools and ctx.snapshot.is_complete(ALL_DISK_POOLS):
             message = f"it provisions no volume, because there is no DiskPool {pool}"
             yield error("class-without-pool", name, message, "add that DiskPool")
 
@@ -71,7 +71,7 @@ def drivers(ctx: CheckContext) -> Results:
             "delete it: the operator recreates it correctly",
         )
     published = {each.storage_class_name for each in snapshot[ALL_CAPACITIES]}
-    for each in snapshot[ALL_STORAGE_CLASSES] if snapshot.saw_all(ALL_CAPACITIES) else ():
+    for each in snapshot[ALL_STORAGE_CLASSES] if snapshot.is_complete(ALL_CAPACITIES) else ():
         spec = specs.get(each.provisioner)
         tracked = spec and spec.storage_capacity and each.waits_for_pod
         settled = ctx.has_lasted(each.metadata.creation_timestamp)
@@ -118,7 +118,7 @@ def disks(ctx: CheckContext) -> Results:
             message = f"the logical volume{claim} is missing on node {volume.spec.node}"
             fix = "put the disk back; or delete the claim, and restore its data from a backup"
             yield error("volume-lost", named("DiskVolume", volume), message, fix)
-        elif volume.status.phase == "Failed" and volume.answered:
+        elif volume.status.phase == "Failed" and volume.status_is_current:
             message = f"the volume{claim} has failed on node {volume.spec.node}: {volume.message}"
             fix = "read the log of that node's agent"
             yield error("volume-failed", named("DiskVolume", volume), message, fix)

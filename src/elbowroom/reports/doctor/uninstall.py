@@ -85,8 +85,9 @@ def addresses(ctx: CheckContext) -> Results:
             "uninstall-no-allocator",
             ours[0].key,
             "nothing would give new nodes a podCIDR, so they would never become Ready",
-            "when the operator has stopped, set --allocate-node-cidrs=true and a --cluster-cidr"
-            " that holds every node's block on kube-controller-manager, and in kubeadm-config",
+            "when the operator has stopped, set --allocate-node-cidrs=true and one range as"
+            " --cluster-cidr on kube-controller-manager and in kubeadm-config; the nodes whose"
+            " podCIDR is outside that range must be drained and joined again first",
         )
     if ctx.blocks and not cidrs:
         yield "cannot check for nodes outside the built-in allocator's range: it was not seen"
@@ -119,8 +120,8 @@ def cluster_cidrs(ctx: CheckContext) -> Results:
 
 
 def _upstream_startup_errors(ranges: list[Range], node: Node) -> Iterator[Finding]:
-    if not node_ipam_controller.holder(ranges, node):
-        edited = node_ipam_controller.edited_holder(ranges, node)
+    if not node_ipam_controller.owning_range(ranges, node):
+        edited = node_ipam_controller.edited_owning_range(ranges, node)
         cause = f" (it skips {edited.key}, whose spec was changed)" if edited else ""
         yield error(
             "uninstall-node-outside-cluster-cidrs",
@@ -131,7 +132,7 @@ def _upstream_startup_errors(ranges: list[Range], node: Node) -> Iterator[Findin
             "if you go back to node-ipam-controller, first add a ClusterCIDR that selects the"
             " node and holds its blocks, or drain and delete the Node",
         )
-    elif crash := node_ipam_controller.crashes_over(ranges, node):
+    elif crash := node_ipam_controller.panic_cause(ranges, node):
         range, block = crash
         yield error(
             "uninstall-cluster-cidr-lacks-family",

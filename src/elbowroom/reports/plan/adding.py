@@ -32,7 +32,7 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
     if like is None and len(limits.groups) == 1:
         [group] = limits.groups.values()
     template = limits.templates[group.name] if group else TemplateNode(like or Node())
-    remaining = limits.remaining_in(group) if group else limits.blocks_for(template)
+    remaining = limits.remaining_in(group) if group else limits.pod_cidrs_for(template)
     what = wording.counted(wanted, "more node")
     if group or like:
         what += f" in NodeGroup {group.name}" if group else f" like {template.node.name}"
@@ -40,7 +40,7 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
     if plan.fits is False:
         remedy = remedy_for(snapshot, limits, template, group, wanted)
         plan.fix, plan.steps = remedy.fix, remedy.steps
-    if waiting := [node.name for node in limits.unserved]:
+    if waiting := [node.name for node in limits.without_pod_cidr]:
         plan.notes.append(f"No podCIDR is left for {wording.listed(waiting, 5)} either.")
     if len(snapshot[ALL_NODES]) + wanted > _SUPPORTED_NODES:
         plan.notes.append(f"Kubernetes supports at most {_SUPPORTED_NODES:,} nodes.")
@@ -61,7 +61,9 @@ def node_group(snapshot: Snapshot, group: NodeGroup) -> PlanReport:
     limits = ScaleUpLimits(snapshot)
     remaining = limits.addresses_for(current)
     if remaining.count is not None:
-        blockless = sum(x.metadata.labels.get(GROUP_LABEL) == group.name for x in limits.unserved)
+        blockless = sum(
+            x.metadata.labels.get(GROUP_LABEL) == group.name for x in limits.without_pod_cidr
+        )
         remaining = dataclasses.replace(
             remaining, count=remaining.count + min(size, wanted) - blockless
         )
@@ -90,10 +92,10 @@ def remedy_for(
     network = limits.by_network(group) if group else Remaining(None)
     if network.count is not None and network.limit and network.count < more:
         advice.append(network.limit.reason)
-    blocks = limits.blocks_for(template).count
-    if blocks is None or blocks >= more + len(limits.unserved):
+    blocks = limits.pod_cidrs_for(template).count
+    if blocks is None or blocks >= more + len(limits.without_pod_cidr):
         return Remedy("\n".join(advice), [])
-    missing = max(more - blocks, 0) + len(limits.unserved)
+    missing = max(more - blocks, 0) + len(limits.without_pod_cidr)
     remedy = new_range.for_nodes(snapshot, limits.ipam, template.named("(next)"), missing)
     return Remedy("".join(f"# Also: {line}\n" for line in advice) + remedy.fix, remedy.steps)
 

@@ -72,7 +72,7 @@ def not_modelled(
             yield f"{claim.assumption}: it is assumed to fit"
         if (each := claim.storage_class) and not each.waits_for_pod:
             yield f"StorageClass {each.name} binds immediately, maybe where the pod cannot run"
-        if claim.storage_class and not claim.need:
+        if claim.storage_class and not claim.request:
             yield "limits on how many volumes a node can attach"
 
 

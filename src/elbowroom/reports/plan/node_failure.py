@@ -27,11 +27,11 @@ _WEIGHED = ("cpu", "memory", "pods")
 
 
 def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
-    no_pods = None if snapshot.saw_all(ALL_PODS) else "the file has no Pods"
+    no_pods = None if snapshot.is_complete(ALL_PODS) else "the file has no Pods"
     if why := caveats.why_unreadable(snapshot) or no_pods:
         what = f"the pods of {wording.counted(how_many, 'node')}"
         return caveats.cannot_tell(what, 0, why, snapshot)
-    simulator = ScaleUpSimulator(snapshot, growing=(), foresee=False)
+    simulator = ScaleUpSimulator(snapshot, growing=(), count_launching=False)
     scheduler = simulator.scheduler
     lost = _busiest(scheduler)[:how_many]
     pods = [pod for node_info in lost for pod in _workloads(node_info)]
@@ -69,7 +69,11 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
         plan.summary = f"{caveats.shortfall(plan.count or 0, len(pods), what)} on the other nodes."
         if caveats.would_evict(left, scheduler):
             plan.not_modelled.append(caveats.EVICTING)
-        movable = [pending for pending in left if not any(each.pin for each in claims_of(pending))]
+        movable = [
+            pending
+            for pending in left
+            if not any(each.node_affinity for each in claims_of(pending))
+        ]
         if movable:
             remedy = remedies.remedy(snapshot, simulator, iter(movable), len(movable))
             plan.fix, plan.steps = remedy.fix, remedy.steps

@@ -32,7 +32,7 @@ def remedy(
         return Remedy(f"Correct this first: {first.problem}.", [])
     limits, scheduler = simulator.limits, simulator.scheduler
     failures = {x: y for x in scheduler.node_infos.values() if (y := scheduler.filter(first, x))}
-    stopped = simulator.stopped_groups(first)
+    stopped = simulator.blocked_groups(first)
     if not stopped and any(each.rank is FailureRank.WAITING for each in failures.values()):
         return _for_waiting_nodes(snapshot, simulator)
     for failing in (each for each in stopped if each.status.setback):
@@ -48,9 +48,9 @@ def remedy(
 
 def _for_waiting_nodes(snapshot: Snapshot, simulator: ScaleUpSimulator) -> Remedy:
     limits = simulator.limits
-    if not limits.unserved:
+    if not limits.without_pod_cidr:
         return Remedy("Nodes wait for a podCIDR: check that the allocator is running.", [])
-    return adding.remedy_for(snapshot, limits, TemplateNode(limits.unserved[0]), None, 0)
+    return adding.remedy_for(snapshot, limits, TemplateNode(limits.without_pod_cidr[0]), None, 0)
 
 
 def _templates_to_try(
@@ -123,7 +123,7 @@ def _when_no_node_helps(pending: PendingPod, failures: dict[NodeInfo, FilterFail
     amounts += [
         f"{wording.size(each.claim.requested)} of class {each.claim.class_name}"
         for each in claims_of(pending)
-        if each.need or each.size
+        if each.request or each.size
     ]
     each = f" Each replica needs {', '.join(amounts)} on one node." if amounts else ""
     return f"Add larger nodes or disks, or lower the pod's requests.{each}"

@@ -78,7 +78,7 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
         plan.notes.append("The pod requests no CPU and no memory, so neither limits the count.")
     plan.summary = f"{_describe(replicas)} {'fits' if replicas.wanted == 1 else 'fit'}."
     if queue.left:
-        blocker = simulator.wall(queue.next, figures=True)
+        blocker = simulator.blocker_of(queue.next, figures=True)
         plan.wall, plan.reason = blocker.wall, blocker.reason
         shortfall = caveats.shortfall(plan.count, replicas.wanted, _describe(replicas))
         cause = _missing_label(queue.next, scheduler) if blocker.wall == "placement" else None

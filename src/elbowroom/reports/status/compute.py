@@ -9,7 +9,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.kube import quantity
-from elbowroom.kube.meta import blamed_on
+from elbowroom.kube.meta import naming_object
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.resource import Query
@@ -45,11 +45,11 @@ class ComputeReport(msgspec.Struct):
 
 def report(snapshot: Snapshot, usage_index: NodeUsageIndex) -> ComputeReport:
     reason = next((snapshot.unknown[each] for each in QUERIES if each in snapshot.unknown), None)
-    if not reason and not snapshot.saw_all(ALL_PODS):
+    if not reason and not snapshot.is_complete(ALL_PODS):
         reason = "the file has no Pods"
     allocatable, requested, placeholders = Counter[str](), Counter[str](), Counter[str]()
     for node in snapshot[ALL_NODES]:
-        with blamed_on(node):
+        with naming_object(node):
             for name, amount in node.status.allocatable.items():
                 allocatable[name] += quantity.for_scheduler(name, amount)
         load = usage_index.load(node.name)

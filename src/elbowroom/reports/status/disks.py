@@ -11,7 +11,7 @@ from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES, NodeStorage, ThinPoolReport
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.kube.meta import blamed_on
+from elbowroom.kube.meta import naming_object
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Query
@@ -79,7 +79,9 @@ def by_node(snapshot: Snapshot) -> dict[str, list[NodeFreeSpace]]:
 def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]]]:
     capacity = volume_binding.cluster_capacity_of(snapshot)
     unknown = next((snapshot.unknown[each] for each in _OURS if each in snapshot.unknown), None)
-    if not unknown and not (snapshot.saw_all(ALL_NODES) and snapshot.saw_all(ALL_NODE_STORAGES)):
+    if not unknown and not (
+        snapshot.is_complete(ALL_NODES) and snapshot.is_complete(ALL_NODE_STORAGES)
+    ):
         unknown = "the file lacks the Nodes or the NodeStorages"
     storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
     for name, pool in sorted(capacity.pools.items()):
@@ -137,13 +139,13 @@ def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFr
     pools = capacity_segments.pools(snapshot)
     used = Counter[str]()
     for volume in snapshot[ALL_PERSISTENT_VOLUMES] if pools else ():
-        with blamed_on(volume):
+        with naming_object(volume):
             used[volume.spec.storage_class_name] += volume.capacity if volume.spec.claim_ref else 0
     why_no_use = snapshot.unknown.get(ALL_PERSISTENT_VOLUMES)
-    if not why_no_use and not snapshot.saw_all(ALL_PERSISTENT_VOLUMES):
+    if not why_no_use and not snapshot.is_complete(ALL_PERSISTENT_VOLUMES):
         why_no_use = "the file has no PersistentVolumes"
     why_no_free = snapshot.unknown.get(ALL_NODES)
-    if not why_no_free and not snapshot.saw_all(ALL_NODES):
+    if not why_no_free and not snapshot.is_complete(ALL_NODES):
         why_no_free = "the file has no Nodes"
     for pool in pools:
         found = PoolReport(pool.storage_class, pool.driver, reason=why_no_free or why_no_use)

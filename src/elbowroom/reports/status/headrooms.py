@@ -51,7 +51,7 @@ def _report(headroom: Headroom, snapshot: Snapshot, usage_index: NodeUsageIndex)
     found, now = HeadroomReport(headroom.name), snapshot.time.timestamp()
     # A Headroom that was never applied has no placeholders, even if the file lacks the pods.
     unapplied = snapshot.is_preview(headroom) and ALL_PODS not in snapshot.unknown
-    pods_known = unapplied or snapshot.saw_all(ALL_PODS)
+    pods_known = unapplied or snapshot.is_complete(ALL_PODS)
     if pods_known:
         found.held, found.pending = usage_index.placeholders(headroom.name)
     try:
@@ -81,7 +81,7 @@ def _report(headroom: Headroom, snapshot: Snapshot, usage_index: NodeUsageIndex)
     )
     found.wanted = sum(decision.wanted.values())
     found.ready, found.state, found.message = ready.status == "True", ready.reason, ready.message
-    bad = filter(status_conditions.is_bad, others)
+    bad = filter(status_conditions.is_abnormal, others)
     found.warnings += [each.message for each in bad if each.message != ready.message]
     for name, wanted in decision.wanted.items() if headroom.spec.spread_by else ():
         counts = usage_index.placeholders(headroom.name, name) if pods_known else (None, None)

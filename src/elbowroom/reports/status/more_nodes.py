@@ -7,7 +7,6 @@ from elbowroom.autoscaling.model import scale_up_limits
 from elbowroom.autoscaling.model.scale_up_limits import Remaining, ScaleUpLimits
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
-from elbowroom.ipam.model.address_capacity import AddressCapacity
 from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL, Node
 from elbowroom.nodegroups.model import template_node
 
@@ -26,10 +25,10 @@ class MoreNodes(msgspec.Struct, rename="camel"):
     like: str | None = None
 
 
-def report(snapshot: Snapshot, ipam: AddressCapacity) -> tuple[MoreNodes, dict[str, MoreNodes]]:
-    """Return the count for the cluster and for each group. This reserves blocks in `ipam`."""
-    limits = ScaleUpLimits(snapshot, ipam)
-    blocks = {name: limits.blocks_for(node) for name, node in limits.templates.items()}
+def report(snapshot: Snapshot) -> tuple[MoreNodes, dict[str, MoreNodes]]:
+    """Return the count for the cluster and for each group."""
+    limits = ScaleUpLimits(snapshot)
+    blocks = {name: limits.pod_cidrs_for(node) for name, node in limits.templates.items()}
     by_group = {
         name: _of_group(limits, group, blocks[name]) for name, group in limits.groups.items()
     }
@@ -69,7 +68,7 @@ def _by_blocks(limits: ScaleUpLimits, typical: Node | None) -> MoreNodes:
     total = limits.ipam.allocator.total_free_blocks()
     if typical is None:
         return MoreNodes(total, "addresses", "no range has a free block: add a PodRange")
-    remaining = limits.blocks_for(template_node.TemplateNode(typical))
+    remaining = limits.pod_cidrs_for(template_node.TemplateNode(typical))
     assert remaining.limit and remaining.count is not None
     like = typical.name if remaining.count < total else None
     return MoreNodes(remaining.count, "addresses", remaining.limit.reason, like=like)

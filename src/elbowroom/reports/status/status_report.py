@@ -56,7 +56,7 @@ def status(snapshot: Snapshot) -> StatusReport:
     usage_index = NodeUsageIndex.of(snapshot)
     load, groups = compute.report(snapshot, usage_index), node_groups.report(snapshot)
     past, waiting = history.of(snapshot), waiting_pods.report(snapshot)
-    more, by_group = more_nodes.report(snapshot, ipam)
+    more, by_group = more_nodes.report(snapshot)
     walls = [
         gauges.with_trend(each, past, snapshot.time.date())
         for each in gauges.of(blocks, pools or [], load, groups or [], by_group)

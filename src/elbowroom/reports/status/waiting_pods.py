@@ -40,12 +40,14 @@ class WaitingPods(msgspec.Struct):
 
 
 def report(snapshot: Snapshot) -> WaitingPods | None:
-    if not snapshot.saw_all(ALL_PODS):
+    if not snapshot.is_complete(ALL_PODS):
         return None
     messages = sorted(
         (pod.key, status.message)
         for pod in snapshot[ALL_PODS]
-        if is_pending(pod) and (status := pod.refusal) and not is_placeholder(pod, snapshot.trust)
+        if is_pending(pod)
+        and (status := pod.unschedulable_condition)
+        and not is_placeholder(pod, snapshot.trust)
     )
     walls = Counter(filter(None, (wall_in(message) for _, message in messages)))
     examples = [key for key, _ in messages[:_EXAMPLES]]

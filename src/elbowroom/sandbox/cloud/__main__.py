@@ -18,7 +18,7 @@ from elbowroom.sandbox.cloud.simulator import Simulator
 async def _main(config: LaunchConfig) -> None:
     simulator = Simulator(config.key, config.secret)
     simulator.state.settings.deploy_seconds = 0.5
-    seed.furnished(simulator.state)
+    seed.populate(simulator.state)
     async with (
         server.serving(simulator, config.port),
         connect(Credentials(Path(config.kubeconfig)), "kubelet") as client,

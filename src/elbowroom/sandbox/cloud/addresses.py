@@ -3,12 +3,12 @@
 import ipaddress
 
 from elbowroom.sandbox.cloud.parameters import lookup
-from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Deferred, Form, Record, public
 
 _PUBLIC_RANGE = ipaddress.IPv4Network("203.0.113.0/24")
 
 
-def acquire(state: State, **fields: object) -> Record:
+def acquire(state: CloudTables, **fields: object) -> Record:
     """Add a public IP, by default the highest free one. `fields` name its network or VPC."""
     if "ipaddress" not in fields:
         taken = {ip["ipaddress"] for ip in state.where("publicipaddress")}
@@ -20,12 +20,12 @@ def acquire(state: State, **fields: object) -> Record:
     return state.add("publicipaddress", **usual | fields)
 
 
-def acquire_for(state: State, network: Record, **fields: object) -> Record:
+def acquire_for(state: CloudTables, network: Record, **fields: object) -> Record:
     owner = {key: network[key] for key in ("vpcid", "projectid") if key in network}
     return acquire(state, associatednetworkid=network["id"], **owner, **fields)
 
 
-def associate(state: State, form: Form) -> Deferred:
+def associate(state: CloudTables, form: Form) -> Deferred:
     if "networkid" in form:
         ip = acquire_for(state, lookup(state, "network", form, "networkid"))
     else:
@@ -33,7 +33,7 @@ def associate(state: State, form: Form) -> Deferred:
     return Deferred(lambda: {"ipaddress": public(ip)}, ip["id"], True)
 
 
-def disassociate(state: State, form: Form) -> Deferred:
+def disassociate(state: CloudTables, form: Form) -> Deferred:
     ip = lookup(state, "publicipaddress", form, "id")
 
     def work() -> Record:

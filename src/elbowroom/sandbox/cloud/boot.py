@@ -21,7 +21,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import CONTROL_PLANE_LABEL, NODES
 from elbowroom.sandbox.cloud import guest
-from elbowroom.sandbox.cloud.state import Record, State
+from elbowroom.sandbox.cloud.state import CloudTables, Record
 from elbowroom.sandbox.machines.registration import SIMULATED, Machine, node_manifest
 
 _TICK_SECONDS = 0.05
@@ -42,7 +42,7 @@ class _CannotJoin(errors.Failure):
 class Booter:
     """Joins VMs to the API server on this port only, whatever a VM's user data names."""
 
-    def __init__(self, state: State, client: Client, port: int, authority: Path) -> None:
+    def __init__(self, state: CloudTables, client: Client, port: int, authority: Path) -> None:
         self._state = state
         self._client = client
         self._endpoint = f"127.0.0.1:{port}"

@@ -12,10 +12,10 @@ import msgspec
 from elbowroom.sandbox.cloud import addresses, compute
 from elbowroom.sandbox.cloud.cks_rules import API_PORT, ClusterRules
 from elbowroom.sandbox.cloud.parameters import lookup, number, required
-from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Deferred, Form, Record, public
 
 
-def described(state: State, cluster: Record) -> Record:
+def described(state: CloudTables, cluster: Record) -> Record:
     if time.monotonic() - state.cks_scanned >= state.settings.cks_scan_seconds:
         state.cks_scanned = time.monotonic()
         for each in state.where("kubernetescluster"):
@@ -32,7 +32,12 @@ def described(state: State, cluster: Record) -> Record:
 
 
 def new_cluster(
-    state: State, name: str, network: Record, workers: int = 1, control: int = 1, etcd: int = 0
+    state: CloudTables,
+    name: str,
+    network: Record,
+    workers: int = 1,
+    control: int = 1,
+    etcd: int = 0,
 ) -> Record:
     """Add a running cluster. On a VPC tier it takes the newest IP, where CKS acquires one."""
     ips = state.where("publicipaddress", associatednetworkid=network["id"])
@@ -65,7 +70,7 @@ def new_cluster(
     return cluster
 
 
-def create(state: State, form: Form) -> Deferred:
+def create(state: CloudTables, form: Form) -> Deferred:
     lookup(state, "zone", form, "zoneid")
     lookup(state, "kubernetessupportedversion", form, "kubernetesversionid")
     offering = lookup(state, "serviceoffering", form, "serviceofferingid")
@@ -79,7 +84,7 @@ def create(state: State, form: Form) -> Deferred:
     return created
 
 
-def delete(state: State, form: Form) -> Deferred:
+def delete(state: CloudTables, form: Form) -> Deferred:
     cluster = lookup(state, "kubernetescluster", form, "id")
 
     def work() -> Record:
@@ -96,7 +101,7 @@ def delete(state: State, form: Form) -> Deferred:
     return Deferred(work, cluster["id"])
 
 
-def start(state: State, form: Form) -> Deferred:
+def start(state: CloudTables, form: Form) -> Deferred:
     """Start a stopped cluster. As in CKS, this also clears Alert and Scaling, at any size."""
     cluster = lookup(state, "kubernetescluster", form, "id")
     name = cluster["name"]
@@ -118,7 +123,7 @@ def start(state: State, form: Form) -> Deferred:
     return job(state, cluster, work)
 
 
-def kubeconfig(state: State, form: Form) -> Record:
+def kubeconfig(state: CloudTables, form: Form) -> Record:
     """Return the cluster's kubeconfig. No API server runs, so by default it has no credentials."""
     cluster = lookup(state, "kubernetescluster", form, "id")
     empty = {
@@ -129,7 +134,7 @@ def kubeconfig(state: State, form: Form) -> Record:
     return {"clusterconfig": {"id": cluster["id"], "name": cluster["name"], "configdata": text}}
 
 
-def scan(state: State, cluster: Record) -> None:
+def scan(state: CloudTables, cluster: Record) -> None:
     """Run one pass of CKS's status scanner."""
     vms = [state.tables["virtualmachine"][id] for id in cluster["_map"]]
     total = counted_vms(cluster)
@@ -146,14 +151,14 @@ def counted_vms(cluster: Record) -> int:
     return int(cluster["size"] + cluster["controlnodes"] + cluster["etcdnodes"])
 
 
-def ready_nodes(state: State, cluster: Record) -> int:
+def ready_nodes(state: CloudTables, cluster: Record) -> int:
     """Count Ready nodes as CKS does: over SSH, and with every etcd node taken for Ready."""
     if not ClusterRules(state, cluster).reaches_control_node():
         return 0
     return sum(node_readiness(state, cluster).values()) + int(cluster["etcdnodes"])
 
 
-def node_readiness(state: State, cluster: Record) -> dict[str, bool]:
+def node_readiness(state: CloudTables, cluster: Record) -> dict[str, bool]:
     down = {vm["name"] for vm in state.where("virtualmachine") if vm["state"] != "Running"}
     return {name: ready and name not in down for name, ready in cluster["_nodes"].items()}
 
@@ -162,7 +167,7 @@ def join(cluster: Record, vms: list[Record]) -> None:
     cluster["_nodes"] |= {vm["name"]: True for vm in vms}
 
 
-def job(state: State, cluster: Record, work: Callable[[], None]) -> Deferred:
+def job(state: CloudTables, cluster: Record, work: Callable[[], None]) -> Deferred:
     def described_after() -> Record:
         work()
         return {"kubernetescluster": described(state, cluster)}
@@ -170,7 +175,7 @@ def job(state: State, cluster: Record, work: Callable[[], None]) -> Deferred:
     return Deferred(described_after, cluster["id"])
 
 
-def deploy_node(state: State, cluster: Record, role: str) -> Record:
+def deploy_node(state: CloudTables, cluster: Record, role: str) -> Record:
     word = "node" if role == "worker" else role
     name = f"{cluster['name']}-{word}-{state.new_id()[:6]}"
     network = state.tables["network"][cluster["networkid"]]
@@ -180,7 +185,7 @@ def deploy_node(state: State, cluster: Record, role: str) -> Record:
     return vm
 
 
-def destroy_node(state: State, cluster: Record, vm: Record) -> None:
+def destroy_node(state: CloudTables, cluster: Record, vm: Record) -> None:
     del cluster["_map"][vm["id"]]
     cluster["_nodes"].pop(vm["name"], None)
     compute.expunge(state, vm)

@@ -3,7 +3,7 @@
 from ipaddress import ip_address, ip_network
 
 from elbowroom.sandbox.cloud.network import ANYWHERE, add_firewall, ports_of, store_forward
-from elbowroom.sandbox.cloud.state import ApiRefusal, Record, State
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Record
 
 FIRST_PORT = 2222
 API_PORT = 6443
@@ -15,7 +15,7 @@ class UncaughtCksError(ApiRefusal):
 
 
 class ClusterRules:
-    def __init__(self, state: State, cluster: Record) -> None:
+    def __init__(self, state: CloudTables, cluster: Record) -> None:
         self._state = state
         self._cluster = cluster
         self.ip = state.tables["publicipaddress"].get(cluster["_ip"], {})

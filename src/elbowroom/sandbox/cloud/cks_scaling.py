@@ -8,10 +8,10 @@ from collections.abc import Callable
 from elbowroom.sandbox.cloud import cks
 from elbowroom.sandbox.cloud.cks_rules import FIRST_PORT, ClusterRules, UncaughtCksError
 from elbowroom.sandbox.cloud.parameters import flag, items, lookup, number
-from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Deferred, Form, Record
 
 
-def scale(state: State, form: Form) -> Deferred:
+def scale(state: CloudTables, form: Form) -> Deferred:
     cluster, named = _arguments(state, form)
     if "autoscalingenabled" in form:
         enabled = flag(form, "autoscalingenabled")
@@ -40,7 +40,7 @@ def scale(state: State, form: Form) -> Deferred:
     return _begin(state, cluster, "Scaling", refusal, work)
 
 
-def add_nodes(state: State, form: Form) -> Deferred:
+def add_nodes(state: CloudTables, form: Form) -> Deferred:
     cluster, vms = _arguments(state, form)
     valid = [
         vm
@@ -53,7 +53,7 @@ def add_nodes(state: State, form: Form) -> Deferred:
     return _begin(state, cluster, "Importing", refusal, lambda: add_external(state, cluster, valid))
 
 
-def add_external(state: State, cluster: Record, vms: list[Record]) -> None:
+def add_external(state: CloudTables, cluster: Record, vms: list[Record]) -> None:
     """Add VMs as external nodes. One that fails is left out, and the job still succeeds."""
     rules = ClusterRules(state, cluster)
     cluster["state"] = "Running"
@@ -76,7 +76,7 @@ def add_external(state: State, cluster: Record, vms: list[Record]) -> None:
         cks.join(cluster, [vm])
 
 
-def remove_nodes(state: State, form: Form) -> Deferred:
+def remove_nodes(state: CloudTables, form: Form) -> Deferred:
     """Remove nodes. As in CKS, any VM is accepted, in the cluster or not, and lowers the size."""
     cluster, vms = _arguments(state, form)
 
@@ -97,13 +97,13 @@ def remove_nodes(state: State, form: Form) -> Deferred:
     return _begin(state, cluster, "RemovingNodes", _without_address(state, cluster), work)
 
 
-def _arguments(state: State, form: Form) -> tuple[Record, list[Record]]:
+def _arguments(state: CloudTables, form: Form) -> tuple[Record, list[Record]]:
     cluster = lookup(state, "kubernetescluster", form, "id")
     return cluster, [state.get("virtualmachine", id, "nodeids") for id in items(form, "nodeids")]
 
 
 def _begin(
-    state: State, cluster: Record, busy: str, refusal: str, work: Callable[[], None]
+    state: CloudTables, cluster: Record, busy: str, refusal: str, work: Callable[[], None]
 ) -> Deferred:
     """Return a job that keeps the cluster in state `busy`, or that fails with `refusal`."""
     before, began = cluster["state"], False
@@ -126,14 +126,14 @@ def _begin(
     return deferred
 
 
-def _without_address(state: State, cluster: Record) -> str:
+def _without_address(state: CloudTables, cluster: Record) -> str:
     network = state.tables["network"][cluster["networkid"]]
     text = f"Failed to retrieve public IP for the network: {network['name']}"
     return "" if ClusterRules(state, cluster).ip else text
 
 
 def _scale_refusal(
-    state: State, cluster: Record, form: Form, named: list[Record], size: int
+    state: CloudTables, cluster: Record, form: Form, named: list[Record], size: int
 ) -> str:
     settings, name = state.settings, cluster["name"]
     roles = [cluster["_map"].get(vm["id"]) for vm in named]
@@ -165,7 +165,7 @@ def _scale_refusal(
     return ""
 
 
-def _scale_up(state: State, cluster: Record, rules: ClusterRules, more: int) -> None:
+def _scale_up(state: CloudTables, cluster: Record, rules: ClusterRules, more: int) -> None:
     made: list[Record] = []
     try:
         try:
@@ -183,7 +183,9 @@ def _scale_up(state: State, cluster: Record, rules: ClusterRules, more: int) -> 
         raise
 
 
-def _scale_down(state: State, cluster: Record, rules: ClusterRules, vms: list[Record]) -> None:
+def _scale_down(
+    state: CloudTables, cluster: Record, rules: ClusterRules, vms: list[Record]
+) -> None:
     for vm in reversed(vms):
         # `kubectl drain` runs over SSH on the control node, and fails for an unknown node.
         if not rules.reaches_control_node() or vm["name"] not in cluster["_nodes"]:

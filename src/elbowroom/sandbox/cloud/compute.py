@@ -8,14 +8,14 @@ import re
 from elbowroom.sandbox.cloud import addresses
 from elbowroom.sandbox.cloud.network import remove_rule
 from elbowroom.sandbox.cloud.parameters import flag, items, lookup, maps, number
-from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Deferred, Form, Record, public
 
 _HOST_NAME = re.compile(r"[A-Za-z](?:[-A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 _GIB = 2**30
 _HOST_CPUS = 256
 
 
-def free_address(state: State, network: Record) -> str | None:
+def free_address(state: CloudTables, network: Record) -> str | None:
     """Return the network's lowest free IP. A destroyed VM keeps its IP until it is expunged."""
     vms = state.where("virtualmachine", _network=network["id"])
     used = {nic["ipaddress"] for vm in vms for nic in vm["nic"]} | {network["gateway"]}
@@ -23,7 +23,9 @@ def free_address(state: State, network: Record) -> str | None:
     return next((each for each in hosts if each not in used), None)
 
 
-def new_vm(state: State, name: str, network: Record, offering: Record, template: Record) -> Record:
+def new_vm(
+    state: CloudTables, name: str, network: Record, offering: Record, template: Record
+) -> Record:
     """Add a running VM. In a full network, fail and leave a VM in Error with no NIC or disk."""
     if not _HOST_NAME.fullmatch(name):
         text = "Invalid name. Vm name can contain ASCII letters, digits and the hyphen"
@@ -67,21 +69,21 @@ def new_vm(state: State, name: str, network: Record, offering: Record, template:
     return vm
 
 
-def _implement(state: State, network: Record) -> None:
+def _implement(state: CloudTables, network: Record) -> None:
     """Give a new isolated network its source NAT IP, as CloudStack does at its first VM."""
     if network["state"] == "Allocated":
         network["state"] = "Implemented"
         addresses.acquire(state, issourcenat=True, associatednetworkid=network["id"])
 
 
-def attach(state: State, vm: Record, name: str, gib: int, type: str = "DATADISK") -> Record:
+def attach(state: CloudTables, vm: Record, name: str, gib: int, type: str = "DATADISK") -> Record:
     where = {"virtualmachineid": vm["id"], "zoneid": vm["zoneid"], "_project": vm.get("projectid")}
     return state.add(
         "volume", name=name, type=type, state="Ready", size=gib * _GIB, tags=[], **where
     )
 
 
-def deploy(state: State, form: Form) -> Deferred:
+def deploy(state: CloudTables, form: Form) -> Deferred:
     lookup(state, "zone", form, "zoneid")
     network = lookup(state, "network", form, "networkids")
     offering = lookup(state, "serviceoffering", form, "serviceofferingid")
@@ -120,7 +122,7 @@ def deploy(state: State, form: Form) -> Deferred:
     return Deferred(work, vm["id"], True, fail)
 
 
-def destroy(state: State, form: Form) -> Deferred:
+def destroy(state: CloudTables, form: Form) -> Deferred:
     vm = lookup(state, "virtualmachine", form, "id")
     volumes = [state.get("volume", id, "volumeids") for id in items(form, "volumeids")]
 
@@ -146,7 +148,7 @@ def destroy(state: State, form: Form) -> Deferred:
     return Deferred(work, vm["id"])
 
 
-def destroy_volume(state: State, form: Form) -> Deferred:
+def destroy_volume(state: CloudTables, form: Form) -> Deferred:
     volume = lookup(state, "volume", form, "id")
 
     def work() -> Record:
@@ -158,7 +160,7 @@ def destroy_volume(state: State, form: Form) -> Deferred:
     return Deferred(work, volume["id"])
 
 
-def _destroy_volume(state: State, volume: Record, expunging: bool) -> None:
+def _destroy_volume(state: CloudTables, volume: Record, expunging: bool) -> None:
     if expunging and not state.settings.may_expunge_volumes:
         raise ApiRefusal(530, "Expunging a volume can only be done by an Admin.")
     volume["state"] = "Destroy"
@@ -166,7 +168,7 @@ def _destroy_volume(state: State, volume: Record, expunging: bool) -> None:
         state.remove("volume", volume)
 
 
-def expunge(state: State, vm: Record) -> None:
+def expunge(state: CloudTables, vm: Record) -> None:
     """Remove the VM. Its data disks are detached and kept, as are separate firewall rules."""
     for rule in state.where("portforwardingrule", virtualmachineid=vm["id"]):
         remove_rule(state, "portforwardingrule", rule)
@@ -178,7 +180,7 @@ def expunge(state: State, vm: Record) -> None:
     state.expunged.add(vm["id"])
 
 
-def power(state: State, form: Form, to: str) -> Deferred:
+def power(state: CloudTables, form: Form, to: str) -> Deferred:
     vm = lookup(state, "virtualmachine", form, "id")
 
     def work() -> Record:
@@ -189,18 +191,18 @@ def power(state: State, form: Form, to: str) -> Deferred:
     return Deferred(work, vm["id"])
 
 
-def read_user_data(state: State, form: Form) -> Record:
+def read_user_data(state: CloudTables, form: Form) -> Record:
     vm = lookup(state, "virtualmachine", form, "virtualmachineid")
     encoded = base64.b64encode(vm["_userdata"].encode()).decode()
     return {"virtualmachineuserdata": {"virtualmachineid": vm["id"], "userdata": encoded}}
 
 
-def _disk_size(state: State, form: Form) -> int:
+def _disk_size(state: CloudTables, form: Form) -> int:
     offering = lookup(state, "diskoffering", form, "diskofferingid")
     return number(form, "size") if offering["iscustomized"] else int(offering["disksize"])
 
 
-def _user_data(state: State, encoded: str) -> str:
+def _user_data(state: CloudTables, encoded: str) -> str:
     if len(encoded) > state.settings.max_user_data:
         raise ApiRefusal(431, "User data has exceeded configurable max length")
     try:

@@ -5,7 +5,7 @@ from functools import partial
 
 from elbowroom.sandbox.cloud import cks, compute
 from elbowroom.sandbox.cloud.parameters import items, lookup, maps, not_modelled, number, required
-from elbowroom.sandbox.cloud.state import ApiRefusal, Form, Record, State, public
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Form, Record, public
 
 KINDS = {
     "listAffinityGroups": "affinitygroup",
@@ -53,7 +53,7 @@ _EXACT = (*_REFERENCES, "id", "name", "aclid", "vpcid", "ipaddress", "state", "t
 _SEARCHED = ("name", "displayname")
 
 
-def list_kind(kind: str, state: State, form: Form) -> Record:
+def list_kind(kind: str, state: CloudTables, form: Form) -> Record:
     for name, table in (_REFERENCES | {"id": kind, "projectid": "project"}).items():
         if name in form:
             state.get(table, form[name], name)
@@ -75,7 +75,7 @@ def list_kind(kind: str, state: State, form: Form) -> Record:
 
 
 def page(
-    state: State,
+    state: CloudTables,
     key: str,
     found: list[Record],
     form: Form,
@@ -92,7 +92,7 @@ def page(
     return {"count": len(found), key: shown} if shown else {}
 
 
-def list_nics(state: State, form: Form) -> Record:
+def list_nics(state: CloudTables, form: Form) -> Record:
     """List a VM's NICs, even those of a destroyed VM that `listVirtualMachines` hides."""
     if form.get("virtualmachineid") in state.expunged:
         raise ApiRefusal(530, "Virtual machine id does not exist")
@@ -100,7 +100,7 @@ def list_nics(state: State, form: Form) -> Record:
     return page(state, "nic", [nic | {"virtualmachineid": vm["id"]} for nic in vm["nic"]], form)
 
 
-def _visible(state: State, kind: str, form: Form) -> list[Record]:
+def _visible(state: CloudTables, kind: str, form: Form) -> list[Record]:
     found = state.where(kind)
     if kind == "virtualmachine" and not state.settings.may_view_destroyed:
         return [vm for vm in found if vm["state"] not in ("Destroyed", "Expunging")]
@@ -113,7 +113,7 @@ def _visible(state: State, kind: str, form: Form) -> list[Record]:
     return found
 
 
-def _shown(state: State, kind: str, form: Form, record: Record) -> Record:
+def _shown(state: CloudTables, kind: str, form: Form, record: Record) -> Record:
     if kind == "kubernetescluster":
         return cks.described(state, record)
     if kind == "network":
@@ -127,7 +127,7 @@ def _shown(state: State, kind: str, form: Form, record: Record) -> Record:
     return public(record)
 
 
-def _project(state: State, record: Record) -> str | None:
+def _project(state: CloudTables, record: Record) -> str | None:
     network = state.tables["network"].get(record.get("networkid", ""), {})
     project: str | None = record.get("projectid") or record.get("_project")
     return project or network.get("projectid")

@@ -3,7 +3,7 @@
 import ipaddress
 
 from elbowroom.sandbox.cloud.parameters import flag, items, lookup, not_modelled, number, required
-from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Deferred, Form, Record, public
 
 ANYWHERE = "0.0.0.0/0"
 
@@ -15,7 +15,7 @@ def ports_of(rule: Record) -> range:
 
 
 def add_firewall(
-    state: State, ip: Record, ports: range, cidrs: list[str], protocol: str = "tcp"
+    state: CloudTables, ip: Record, ports: range, cidrs: list[str], protocol: str = "tcp"
 ) -> Record:
     if "vpcid" in ip:
         raise ApiRefusal(431, "Unable to create firewall rule: the IP address belongs to a VPC")
@@ -33,7 +33,7 @@ def add_firewall(
 
 
 def store_forward(
-    state: State, ip: Record, vm: Record, ports: range, private: int, protocol: str = "tcp"
+    state: CloudTables, ip: Record, vm: Record, ports: range, private: int, protocol: str = "tcp"
 ) -> Record:
     """Add a port-forwarding rule with no check for conflicts, as CKS does."""
     return state.add(
@@ -50,21 +50,21 @@ def store_forward(
     )
 
 
-def remove_rule(state: State, kind: str, rule: Record) -> None:
+def remove_rule(state: CloudTables, kind: str, rule: Record) -> None:
     """Remove the rule, and the firewall rule that `openfirewall` made for it."""
     state.remove(kind, rule)
     for linked in state.where("firewallrule", _forward=rule["id"]):
         state.remove("firewallrule", linked)
 
 
-def create_firewall(state: State, form: Form) -> Deferred:
+def create_firewall(state: CloudTables, form: Form) -> Deferred:
     ip = lookup(state, "publicipaddress", form, "ipaddressid")
     ports = _ports(form, "startport", "endport") if "startport" in form else range(0)
     rule = add_firewall(state, ip, ports, _cidrs(form), required(form, "protocol").lower())
     return _applied(state, "firewallrule", rule)
 
 
-def create_forward(state: State, form: Form) -> Deferred:
+def create_forward(state: CloudTables, form: Form) -> Deferred:
     ip = lookup(state, "publicipaddress", form, "ipaddressid")
     vm = lookup(state, "virtualmachine", form, "virtualmachineid")
     ports = _ports(form, "publicport", "publicendport")
@@ -94,7 +94,7 @@ def create_forward(state: State, form: Form) -> Deferred:
     return _applied(state, "portforwardingrule", rule)
 
 
-def create_load_balancer(state: State, form: Form) -> Deferred:
+def create_load_balancer(state: CloudTables, form: Form) -> Deferred:
     ip = lookup(state, "publicipaddress", form, "publicipid")
     ports = _ports(form, "publicport", "publicport")
     _check_port_is_free(state, ip, ports, "tcp")
@@ -106,13 +106,13 @@ def create_load_balancer(state: State, form: Form) -> Deferred:
     return _applied(state, "loadbalancerrule", rule)
 
 
-def create_acl(state: State, form: Form) -> Deferred:
+def create_acl(state: CloudTables, form: Form) -> Deferred:
     vpc = lookup(state, "vpc", form, "vpcid")
     acl = state.add("networkacllist", name=required(form, "name"), vpcid=vpc["id"])
     return Deferred(lambda: {"networkacllist": acl}, acl["id"], True)
 
 
-def delete_acl(state: State, form: Form) -> Deferred:
+def delete_acl(state: CloudTables, form: Form) -> Deferred:
     acl = lookup(state, "networkacllist", form, "id")
 
     def work() -> Record:
@@ -126,7 +126,7 @@ def delete_acl(state: State, form: Form) -> Deferred:
     return Deferred(work, acl["id"])
 
 
-def create_acl_item(state: State, form: Form) -> Deferred:
+def create_acl_item(state: CloudTables, form: Form) -> Deferred:
     network = lookup(state, "network", form, "networkid") if "networkid" in form else {}
     acl = state.get("networkacllist", form.get("aclid") or network.get("aclid", ""), "aclid")
     if "vpcid" not in acl and acl["name"].startswith("default_"):
@@ -152,7 +152,7 @@ def create_acl_item(state: State, form: Form) -> Deferred:
     return _applied(state, "networkacl", item)
 
 
-def delete_rule(state: State, form: Form, kind: str) -> Deferred:
+def delete_rule(state: CloudTables, form: Form, kind: str) -> Deferred:
     rule = lookup(state, kind, form, "id")
 
     def work() -> Record:
@@ -165,18 +165,18 @@ def delete_rule(state: State, form: Form, kind: str) -> Deferred:
     return Deferred(work, rule["id"])
 
 
-def _listeners(state: State, ip: Record) -> list[Record]:
+def _listeners(state: CloudTables, ip: Record) -> list[Record]:
     forwards = state.where("portforwardingrule", ipaddressid=ip["id"])
     return forwards + state.where("loadbalancerrule", publicipid=ip["id"])
 
 
-def _check_port_is_free(state: State, ip: Record, ports: range, protocol: str) -> None:
+def _check_port_is_free(state: CloudTables, ip: Record, ports: range, protocol: str) -> None:
     for other in _listeners(state, ip):
         if other["protocol"] == protocol and _overlap(ports, ports_of(other)):
             raise _conflict(ports, other)
 
 
-def _applied(state: State, kind: str, rule: Record) -> Deferred:
+def _applied(state: CloudTables, kind: str, rule: Record) -> Deferred:
     rule["state"] = "Add"
 
     def work() -> Record:

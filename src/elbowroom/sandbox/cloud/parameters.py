@@ -9,7 +9,7 @@ import re
 
 import msgspec
 
-from elbowroom.sandbox.cloud.state import ApiRefusal, CloudSettings, Form, Record, State
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudSettings, CloudTables, Form, Record
 
 ENVELOPE = frozenset(["command", "apikey", "response", "signature", "signatureversion", "expires"])
 # Not 431, which callers take for "no object has this id".
@@ -104,7 +104,7 @@ def not_modelled(what: str) -> ApiRefusal:
     return ApiRefusal(_MALFORMED, f"The simulator does not model {what}")
 
 
-def lookup(state: State, kind: str, form: Form, parameter: str) -> Record:
+def lookup(state: CloudTables, kind: str, form: Form, parameter: str) -> Record:
     """Return the record whose id is in the parameter."""
     return state.get(kind, required(form, parameter), parameter)
 
@@ -140,7 +140,7 @@ def maps(form: Form, name: str) -> list[Form]:
     return list(found.values())
 
 
-def configure(state: State, form: Form) -> Record:
+def configure(state: CloudTables, form: Form) -> Record:
     """Run `simulateSettings`, whose parameters are the fields of `CloudSettings`."""
     now = dataclasses.asdict(state.settings)
     for name in form.keys() - now.keys() - ENVELOPE:

@@ -3,10 +3,10 @@
 import ipaddress
 
 from elbowroom.sandbox.cloud import addresses, cks, cks_scaling, compute
-from elbowroom.sandbox.cloud.state import Record, State
+from elbowroom.sandbox.cloud.state import CloudTables, Record
 
 
-def zone(state: State) -> None:
+def zone(state: CloudTables) -> None:
     state.add("zone", name="zone-1", networktype="Advanced", tags=[])
     for name, cpus, gib in (("small", 2, 4), ("medium", 4, 16), ("large", 16, 64)):
         state.add("serviceoffering", name=name, cpunumber=cpus, memory=gib * 1024)
@@ -23,7 +23,7 @@ def zone(state: State) -> None:
     state.add("affinitygroup", name="spread", type="host anti-affinity")
 
 
-def furnished(state: State) -> None:
+def populate(state: CloudTables) -> None:
     """Add the zone, a network of each type, and a CKS cluster with an external node."""
     zone(state)
     add_vm(state, "gpu-box", add_network(state, "k8s", "172.29.0.0/22", "203.0.113.7"))
@@ -36,7 +36,9 @@ def furnished(state: State) -> None:
     add_vm(state, "prod-spare", network, "cks-ready")
 
 
-def add_network(state: State, name: str, cidr: str, address: str = "", **fields: str) -> Record:
+def add_network(
+    state: CloudTables, name: str, cidr: str, address: str = "", **fields: str
+) -> Record:
     """Add a network: isolated if it has a public `address`, and shared if not."""
     network = state.add(
         "network",
@@ -55,7 +57,7 @@ def add_network(state: State, name: str, cidr: str, address: str = "", **fields:
     return network
 
 
-def add_tier(state: State, name: str, cidr: str, address: str) -> Record:
+def add_tier(state: CloudTables, name: str, cidr: str, address: str) -> Record:
     """Add a tier of a new VPC, with its own ACL and with `address` acquired for it."""
     vpc = state.add("vpc", name=f"{name}-vpc")
     acl = state.add("networkacllist", name=f"{name}-acl", vpcid=vpc["id"])
@@ -67,10 +69,12 @@ def add_tier(state: State, name: str, cidr: str, address: str) -> Record:
     return tier
 
 
-def add_address(state: State, network: Record, address: str, source_nat: bool = False) -> Record:
+def add_address(
+    state: CloudTables, network: Record, address: str, source_nat: bool = False
+) -> Record:
     return addresses.acquire_for(state, network, ipaddress=address, issourcenat=source_nat)
 
 
-def add_vm(state: State, name: str, network: Record, template: str = "ubuntu-k8s") -> Record:
+def add_vm(state: CloudTables, name: str, network: Record, template: str = "ubuntu-k8s") -> Record:
     offering = state.named("serviceoffering", "large")
     return compute.new_vm(state, name, network, offering, state.named("template", template))

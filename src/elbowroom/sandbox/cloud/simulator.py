@@ -16,7 +16,7 @@ import msgspec
 from elbowroom.kube.meta import utc_now
 from elbowroom.sandbox.cloud import addresses, cks, cks_scaling, compute, listing, network, tags
 from elbowroom.sandbox.cloud.parameters import check, configure, lookup, number, required
-from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State, public
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Deferred, Form, Record, public
 
 Effect = Literal["refuse", "lose-request", "lose-reply", "fail-job", "fail-midway"]
 
@@ -50,7 +50,7 @@ class _PendingJob:
 
 class Simulator:
     def __init__(self, key: str, secret: str) -> None:
-        self.state = State()
+        self.state = CloudTables()
         self.faults: list[Fault] = []
         # The commands that were let through, and how many of them were writes.
         self.calls: Counter[str] = Counter()
@@ -61,7 +61,7 @@ class Simulator:
         self._secret = secret
         self._pending: list[_PendingJob] = []
         self._window = (0.0, 0)
-        self._commands: dict[str, Callable[[State, Form], Record | Deferred]] = {
+        self._commands: dict[str, Callable[[CloudTables, Form], Record | Deferred]] = {
             **{name: partial(listing.list_kind, kind) for name, kind in listing.KINDS.items()},
             "listTags": tags.list_tags,
             "createTags": tags.create_tags,
@@ -201,10 +201,10 @@ class Simulator:
             retry = f"please retry after {int((began + 1 - now) * 1000) + 1} ms."
             raise ApiRefusal(429, f"The given user has reached his/her account api limit, {retry}")
 
-    def _list_jobs(self, state: State, form: Form) -> Record:
+    def _list_jobs(self, state: CloudTables, form: Form) -> Record:
         return listing.page(state, "asyncjobs", [each.job for each in self._pending], form)
 
-    def _add_fault(self, state: State, form: Form) -> Record:
+    def _add_fault(self, state: CloudTables, form: Form) -> Record:
         fault = {"command": required(form, "call"), "effect": required(form, "effect")}
         if fault["effect"] not in get_args(Effect):
             raise ApiRefusal(431, f"effect must be one of {', '.join(get_args(Effect))}")
@@ -219,7 +219,7 @@ def _has_job(command: str) -> bool:
     return not command.startswith(("list", "get", "query", "simulate"))
 
 
-def _capabilities(state: State, form: Form) -> Record:
+def _capabilities(state: CloudTables, form: Form) -> Record:
     capability = {
         "cloudstackversion": state.settings.version,
         "allowuserexpungerecovervm": state.settings.may_expunge,
@@ -230,7 +230,7 @@ def _capabilities(state: State, form: Form) -> Record:
     return {"capability": capability}
 
 
-def _run_in_vm(state: State, form: Form) -> Record:
+def _run_in_vm(state: CloudTables, form: Form) -> Record:
     """Record a line typed in a VM's shell. Only `kubeadm join` has any effect."""
     for vm in state.where("virtualmachine", name=required(form, "name"), state="Running"):
         vm["_typed"] = required(form, "line")

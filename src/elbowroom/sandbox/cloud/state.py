@@ -85,7 +85,7 @@ class CloudSettings:
 
 
 @dataclass
-class State:
+class CloudTables:
     settings: CloudSettings = field(default_factory=CloudSettings)
     # By the key under which the API lists them, and by id, oldest first.
     tables: dict[str, dict[str, Record]] = field(default_factory=lambda: defaultdict(dict))

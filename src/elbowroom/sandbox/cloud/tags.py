@@ -2,7 +2,7 @@
 
 from elbowroom.sandbox.cloud.listing import page
 from elbowroom.sandbox.cloud.parameters import items, maps, required
-from elbowroom.sandbox.cloud.state import ApiRefusal, Deferred, Form, Record, State
+from elbowroom.sandbox.cloud.state import ApiRefusal, CloudTables, Deferred, Form, Record
 
 _TAGGABLE = {
     "uservm": "virtualmachine",
@@ -15,14 +15,14 @@ _TAGGABLE = {
 _MAX_TAG = 255
 
 
-def list_tags(state: State, form: Form) -> Record:
+def list_tags(state: CloudTables, form: Form) -> Record:
     tags = [tag for kind in _TAGGABLE.values() for x in state.where(kind) for tag in x["tags"]]
     for name in ("resourceid", "resourcetype", "key", "value"):
         tags = [tag for tag in tags if form.get(name, tag[name]).lower() == tag[name].lower()]
     return page(state, "tag", tags, form)
 
 
-def create_tags(state: State, form: Form) -> Deferred:
+def create_tags(state: CloudTables, form: Form) -> Deferred:
     def work() -> Record:
         targets, new = _targets(state, form), maps(form, "tags")
         keys = [tag.get("key", "") for tag in new]
@@ -41,7 +41,7 @@ def create_tags(state: State, form: Form) -> Deferred:
     return Deferred(work)
 
 
-def delete_tags(state: State, form: Form) -> Deferred:
+def delete_tags(state: CloudTables, form: Form) -> Deferred:
     def work() -> Record:
         keys = {tag.get("key") for tag in maps(form, "tags")}
         for target in _targets(state, form):
@@ -55,7 +55,7 @@ def delete_tags(state: State, form: Form) -> Deferred:
     return Deferred(work)
 
 
-def _targets(state: State, form: Form) -> list[Record]:
+def _targets(state: CloudTables, form: Form) -> list[Record]:
     kind = _TAGGABLE.get(required(form, "resourcetype").lower())
     if kind is None:
         text = f"The resource type {form['resourcetype']} doesn't support resource tags"

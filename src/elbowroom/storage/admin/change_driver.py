@@ -16,10 +16,10 @@ from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import (
-    ASKED_OF,
     CLAIMS,
     PERSISTENT_VOLUMES,
     STORAGE_CLASSES,
+    STORAGE_PROVISIONER,
     PersistentVolume,
 )
 from elbowroom.storage.admin import journal, shared_steps, topolvm
@@ -137,7 +137,9 @@ async def _change_driver(client: Client, entry: VolumeEntry, driver: str) -> Non
     if ref and (claim := await client.find(CLAIMS, ref["name"], ref["namespace"])):
         # Any change also makes kube-controller-manager bind the PVC now, not at its next resync.
         with contextlib.suppress(errors.NotFound):
-            await client.patch(CLAIMS, claim, {"metadata": {"annotations": {ASKED_OF: driver}}})
+            await client.patch(
+                CLAIMS, claim, {"metadata": {"annotations": {STORAGE_PROVISIONER: driver}}}
+            )
 
 
 def _pv_manifest(entry: VolumeEntry, last: Json, driver: str) -> Json:

@@ -49,7 +49,7 @@ class Migration:
                 theirs = found.complete()
                 self._topolvm_lvs |= {x.status.volume_id: x for x in theirs if x.status.volume_id}
 
-    async def adoption(self, pool: str | None) -> CommandPlan:
+    async def plan_adoption(self, pool: str | None) -> CommandPlan:
         plan = CommandPlan("take these over from TopoLVM, without copying data")
         state = self._state
         if pool and pool not in state.capacity.pools:
@@ -81,7 +81,7 @@ class Migration:
                 plan.notes.append(f"LogicalVolume {each.name} is left: it is a snapshot, or unused")
         return plan
 
-    def undoing(self) -> CommandPlan:
+    def plan_undo(self) -> CommandPlan:
         plan, pending = CommandPlan("give these back to TopoLVM, with their data"), []
         for entry in self._selected_entries():
             assert entry.spec.adopt

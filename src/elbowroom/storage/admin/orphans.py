@@ -40,7 +40,7 @@ class _AdoptableLv:
         return f"{place} ({wording.size(self.volume.size)}) on node {self.node}"
 
 
-def orphans(
+def plan_orphans(
     client: Client, state: StorageState, node: str | None, class_name: str | None
 ) -> CommandPlan:
     """Plan a PV for each orphan, reserved for the PVC that the LV was created for."""
@@ -89,7 +89,7 @@ def _is_elsewhere(state: StorageState, handle: str, node: str) -> bool:
     return place is not None and place.node != node
 
 
-async def plain(
+async def plan_adoption(
     client: Client,
     state: StorageState,
     node: str,
@@ -125,7 +125,7 @@ async def plain(
     return plan
 
 
-def undo_plain(client: Client, state: StorageState, node: str, path: str) -> CommandPlan:
+def plan_undo(client: Client, state: StorageState, node: str, path: str) -> CommandPlan:
     lv = _find(state, node, path)
     plan = CommandPlan(f"give {lv} back, with its data")
     if lv.handle not in state.disk_volumes:
@@ -164,7 +164,7 @@ def _find(state: StorageState, node: str, path: str) -> _AdoptableLv:
     for handle in (generated, name):
         existing = state.disk_volumes.get(handle)
         if existing and (existing.spec.node, existing.spec.volume_group) == (node, group):
-            pool = state.capacity.site_of(existing)
+            pool = state.capacity.pool_of(existing)
             is_live = not (existing.spec.snapshot or existing.spec.removal)
             if pool and existing.status.size and is_live:
                 found = UnmanagedVolume(group, name, existing.status.size, pool.layout.thin_pool)

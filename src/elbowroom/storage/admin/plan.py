@@ -11,13 +11,13 @@ P = ParamSpec("P")
 @dataclass(frozen=True)
 class CommandStep:
     text: str
-    act: Callable[[], Awaitable[None]]
+    run: Callable[[], Awaitable[None]]
 
 
 @dataclass
 class CommandPlan:
     # Completes "This will ...".
-    question: str
+    summary: str
     steps: list[CommandStep] = field(default_factory=list)
     # What is left alone, and why.
     notes: list[str] = field(default_factory=list)

@@ -20,7 +20,7 @@ def plan(
     storage = state.storage_of(node)
     if not new.startswith("/dev/") or any(each in new for each in "*?[") or new == old:
         raise BadInput(f"NEW must be the path of another disk, under /dev, not {new!r}")
-    if request := storage.open_order:
+    if request := storage.pending_replacement:
         if request.new != new:
             raise Failure(f"node {node} is still replacing a disk with {request.new}: wait for it")
         text = f"follow the replacement with {new} that is under way"

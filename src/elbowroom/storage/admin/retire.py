@@ -16,8 +16,8 @@ from elbowroom.kube.objects.storage import (
 from elbowroom.storage.admin import shared_steps
 from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
-from elbowroom.storage.controllers.listers import handle_of
 from elbowroom.storage.model import persistent_volume
+from elbowroom.storage.model.persistent_volume import handle_of
 
 _BEING_COPIED = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
 

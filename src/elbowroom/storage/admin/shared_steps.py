@@ -104,6 +104,6 @@ async def untag_lv(client: Client, name: str, spec: DiskVolumeSpec) -> None:
 async def _agent_status(client: Client, name: str, node: str) -> DiskVolume:
     async def is_current() -> DiskVolume | None:
         volume = await client.get(DISK_VOLUMES, name)
-        return volume if volume.answered else None
+        return volume if volume.status_is_current else None
 
     return await until(is_current, agent_timeout_message(node))

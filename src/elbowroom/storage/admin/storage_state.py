@@ -43,7 +43,7 @@ class StorageState:
     capacity: ClusterCapacity
 
     @classmethod
-    async def take(cls, client: Client) -> "StorageState":
+    async def load(cls, client: Client) -> "StorageState":
         state = cls(
             await _list_by_key(client, ALL_NODES),
             await _list_by_key(client, ALL_PODS),

@@ -135,7 +135,7 @@ class LogicalVolumeReconciler:
 
     async def _expand(self, volume: DiskVolume, lv: LogicalVolume) -> None:
         if lv.size < volume.spec.size and not volume.spec.snapshot:
-            if volume.answered and volume.reason == GROWTH_FAILED:
+            if volume.status_is_current and volume.reason == GROWTH_FAILED:
                 return
             try:
                 await self._lvs.expand(lv, volume.spec.size)

@@ -11,7 +11,13 @@ from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent.commands import DEADLINE_SECONDS, CommandFailed
 from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.host_config import HostConfig
-from elbowroom.storage.agent.report import COLUMNS, LogicalVolume, LvmReport, VolumeHealth, parsed
+from elbowroom.storage.agent.report import (
+    COLUMNS,
+    LogicalVolume,
+    LvmReport,
+    VolumeHealth,
+    parse_report,
+)
 
 # RecursionError is for an LV that is reported as its own parent.
 _MALFORMED = (msgspec.DecodeError, LookupError, ValueError, OverflowError, RecursionError)
@@ -206,7 +212,7 @@ class Lvm:
         options = ("--all", "--reportformat", "json", "--units", "b", "--nosuffix")
         output = await self._run_report(*options, *columns)
         try:
-            report = parsed(output)
+            report = parse_report(output)
         except _MALFORMED as error:
             raise Failure(f"cannot read the report of lvm: {error!r}") from None
         if self._config:

@@ -112,7 +112,7 @@ class _ReportOutput(msgspec.Struct):
     report: list[_ReportSection]
 
 
-def parsed(output: str) -> LvmReport:
+def parse_report(output: str) -> LvmReport:
     # Disks that are in no group come as a section without one.
     everything = msgspec.json.decode(output, type=_ReportOutput).report
     sections = [each for each in everything if each.vg and each.vg[0]["vg_name"]]

@@ -81,7 +81,9 @@ class VolumeGroupReconciler:
                 if pool.thin:
                     await self._groups.activate_thin_pool(entry.name, pool.thin.pool)
                 # A thin pool cannot shrink, so it must not take the space that a pvmove needs.
-                if pool.thin and not ((storage := self._storages.get(name)) and storage.open_order):
+                if pool.thin and not (
+                    (storage := self._storages.get(name)) and storage.pending_replacement
+                ):
                     await self._groups.ensure_thin_pool(entry.name, pool.thin)
             except errors.Failure as error:
                 problems.append(f"thin pool {entry.name}/{pool.layout.thin_pool}: {error}")
@@ -90,7 +92,7 @@ class VolumeGroupReconciler:
 
     async def _replace(self, name: str) -> None:
         storage = self._storages.get(name)
-        if storage is None or (request := storage.open_order) is None:
+        if storage is None or (request := storage.pending_replacement) is None:
             return
 
         async def report(phase: Literal["Working", "Done", "Failed"], message: str) -> None:

@@ -30,7 +30,7 @@ class AutoResizer:
     async def run(self) -> None:
         async with (
             self._listers.claims.subscribed_async(self._on_claim),
-            self._listers.records.subscribed_async(self._on_disk_volume),
+            self._listers.disk_volumes.subscribed_async(self._on_disk_volume),
         ):
             await self._controller.run()
 
@@ -55,7 +55,7 @@ class AutoResizer:
             watched = claim.capacity if policy else 0
             if volume.spec.watched_size != watched:
                 # The usage that answers this write is of the grown file system, never the old.
-                await self._tracker.amend(volume, watchedSize=watched)
+                await self._tracker.patch_spec(volume, watchedSize=watched)
             elif policy and _is_due(claim, volume, policy):
                 await self._grow(claim, volume, policy)
         except (errors.BadInput, errors.Forbidden) as error:
@@ -94,7 +94,7 @@ class AutoResizer:
     ) -> int:
         """Return the size after one step, or after as much of a step as the node has space for."""
         capacity, full = self._tracker.capacity, _usage(volume)
-        pool, growth = capacity.site_of(volume), capacity.growth(volume, claim.capacity)
+        pool, growth = capacity.pool_of(volume), capacity.expansion_limits(volume, claim.capacity)
         if pool is None or growth is None:
             raise errors.BadInput(f"{full}, and node {volume.spec.node} does not report its group")
         size = policy.next_size(claim.capacity, pool.rounded(1))
@@ -113,4 +113,4 @@ def _usage(volume: DiskVolume) -> str:
 def _is_due(claim: PersistentVolumeClaim, volume: DiskVolume, policy: AutoResizePolicy) -> bool:
     under_way = resizing.state_of(claim) or max(claim.requested, volume.spec.size) > claim.capacity
     full = (volume.status.used_percent or 0) >= policy.threshold_percent
-    return full and volume.answered and not under_way
+    return full and volume.status_is_current and not under_way

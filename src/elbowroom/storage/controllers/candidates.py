@@ -76,16 +76,16 @@ class CandidateNodes:
             rejected.add(name)
         return None
 
-    def why_no_room(self, pod: Pod | None, pending: Sequence[PendingClaim]) -> str:
+    def why_no_space(self, pod: Pod | None, pending: Sequence[PendingClaim]) -> str:
         nodes = list(self.allowed(pod))
-        return node_scoring.why_no_room(self._capacity, nodes, requests_of(pending))
+        return node_scoring.why_no_space(self._capacity, nodes, requests_of(pending))
 
     def _expected_pods(self, pod: Pod) -> dict[str, list[Pod]]:
         """Return, by node, the other unscheduled pods that a volume ties to that node."""
         listers, capacity, expected = self._listers, self._capacity, defaultdict(list)
         for other in self._unscheduled[True]:
             for claim in listers.claims_of(other) if other.uid != pod.uid else ():
-                volume = listers.records.get(claim.spec.volume_name or volume_name(claim))
+                volume = listers.disk_volumes.get(claim.spec.volume_name or volume_name(claim))
                 if node := volume.spec.node if volume else capacity.held_on(volume_name(claim)):
                     expected[node].append(other)
                     break

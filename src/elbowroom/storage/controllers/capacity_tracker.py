@@ -39,7 +39,7 @@ class CapacityTracker:
         self.events = events
         self.listers = listers
         self.capacity = ClusterCapacity()
-        self.writes = FencedWrites(client, listers.records.cache)
+        self.writes = FencedWrites(client, listers.disk_volumes.cache)
         # Called with the name of each node whose free space may have changed.
         self.listeners: list[Callable[[str], None]] = []
         self.clock, self.monotonic = clock, monotonic
@@ -48,15 +48,15 @@ class CapacityTracker:
         self._unanswered_since: dict[str, float] = {}
 
     @contextlib.asynccontextmanager
-    async def kept(self) -> AsyncIterator[None]:
+    async def subscribed(self) -> AsyncIterator[None]:
         """Follow the caches while the context is open."""
         listers = self.listers
         async with (
             listers.pools.subscribed_async(self._on_pool),
-            listers.records.cache.subscribed_async(self._on_disk_volume),
+            listers.disk_volumes.cache.subscribed_async(self._on_disk_volume),
             listers.nodes.subscribed_async(self._on_node),
             listers.storages.subscribed_async(self._on_storage),
-            listers.records.cache.unreadable.subscribed_async(self._on_unreadable_volume),
+            listers.disk_volumes.cache.unreadable.subscribed_async(self._on_unreadable_volume),
         ):
             try:
                 yield
@@ -105,7 +105,7 @@ class CapacityTracker:
         place, size = (node, request.pool, pool.group), pool.rounded(request.size)
         return DiskVolumeSpec(*place, size, claim, layout=pool.layout, source=request.source)
 
-    async def promise(self, name: str, spec: DiskVolumeSpec) -> DiskVolume:
+    async def create_volume(self, name: str, spec: DiskVolumeSpec) -> DiskVolume:
         """Create a DiskVolume, and hold its space meanwhile. Check for space just before."""
         with self._holding(DiskVolume(ObjectMeta(name), spec=spec), spec.size):
             return await self.writes.create(name, spec)
@@ -115,7 +115,7 @@ class CapacityTracker:
     ) -> DiskVolume | None:
         """Return the DiskVolume. If it is gone and a node reports its LV, create it again."""
         self.writes.require_settled(name)
-        volume = self.listers.records.get(name)
+        volume = self.listers.disk_volumes.get(name)
         if volume is None and (place := self.capacity.locate(name)):
             (node, group, size), snapshot = place, name.startswith(SNAPSHOT_PREFIX)
             spec = DiskVolumeSpec(node, "", group, size, provisioned=True, snapshot=snapshot)
@@ -123,32 +123,32 @@ class CapacityTracker:
             volume = await self.writes.create(name, spec)
         return volume
 
-    async def until(
+    async def wait_for(
         self, name: str, holds: Callable[[DiskVolume | None], bool]
     ) -> DiskVolume | None:
         """Wait for a state of the DiskVolume. Cancelling does not stop the agent's work."""
-        changed, volumes = asyncio.Event(), self.listers.records
+        changed, volumes = asyncio.Event(), self.listers.disk_volumes
         with volumes.subscribed(lambda *_: changed.set(), replay=False):
             while not holds(volumes.get(name)):
                 changed.clear()
                 await changed.wait()
         return volumes.get(name)
 
-    async def amend(self, volume: DiskVolume, **spec: object) -> DiskVolume:
+    async def patch_spec(self, volume: DiskVolume, **spec: object) -> DiskVolume:
         """Patch the spec without a fence. The change must take no space: it may land late."""
         patch: Json = {"spec": spec}
         stored = await self.client.patch(diskvolume.DISK_VOLUMES, volume, patch, if_unchanged=True)
-        self.listers.records.cache.assume(stored)
+        self.listers.disk_volumes.cache.assume(stored)
         return stored
 
-    async def order_removal(self, volume: DiskVolume, removal: Removal) -> None:
+    async def set_removal(self, volume: DiskVolume, removal: Removal) -> None:
         if volume.spec.removal == removal:
             return
         if removal == "IfUnused":
             # If this landed late, it could remove a volume that is just getting its PV.
             await self.writes.change(volume, SpecChange(removal=removal))
         else:
-            await self.amend(volume, removal=removal)
+            await self.patch_spec(volume, removal=removal)
 
     async def resize(self, volume: DiskVolume, size: int) -> None:
         """Raise the size, and hold the space meanwhile. Check for space just before."""
@@ -174,7 +174,7 @@ class CapacityTracker:
         """Time the agent's answer. Any answer restarts the wait, and a newer spec does not."""
         if old and not (new and new.status.observed_generation == old.status.observed_generation):
             self._unanswered_since.pop(old.uid, None)
-        if new and new.spec.node and not new.answered:
+        if new and new.spec.node and not new.status_is_current:
             self._unanswered_since.setdefault(new.uid, self.monotonic())
 
     def _on_disk_volume(self, old: DiskVolume | None, new: DiskVolume | None) -> None:

@@ -20,8 +20,7 @@ from elbowroom.storage.controllers.disk_volume_lister import DiskVolumeLister
 from elbowroom.storage.model import volume_requests
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pending_claims import CopySource, PendingClaim, resolve
-from elbowroom.storage.model.pending_claims import check_pool as check_pool
-from elbowroom.storage.model.persistent_volume import handle_of as handle_of
+from elbowroom.storage.model.persistent_volume import handle_of
 
 # The labels by which external-provisioner, too, recognizes its CSIStorageCapacity objects.
 CAPACITY_LABELS = {
@@ -78,7 +77,7 @@ class Listers:
         self.capacities = caches.of(Query(storage.STORAGE_CAPACITIES, namespace, keep=_is_ours))
         self.drivers = caches.of(Query(storage.CSI_DRIVERS, name=diskpool.DRIVER))
         self.pools = caches.of(diskpool.ALL_DISK_POOLS)
-        self.records = DiskVolumeLister(caches.of(ALL_DISK_VOLUMES))
+        self.disk_volumes = DiskVolumeLister(caches.of(ALL_DISK_VOLUMES))
         self.storages = caches.of(ALL_NODE_STORAGES)
         self.snapshots = caches.of(snapshots.ALL_VOLUME_SNAPSHOTS, optional=True)
         self.contents = caches.of(snapshots.ALL_SNAPSHOT_CONTENTS, optional=True)
@@ -92,7 +91,7 @@ class Listers:
     @property
     def must_be_fresh(self) -> list[Cache[Any]]:
         """The caches that must show every write of the last leader before this one acts."""
-        return [self.records.cache, self.persistent_volumes, self.claims]
+        return [self.disk_volumes.cache, self.persistent_volumes, self.claims]
 
     def our_class(self, name: str) -> StorageClass | None:
         found = self.classes.get(name)
@@ -129,7 +128,7 @@ class Listers:
         owner = pv.spec.claim_ref if pv else None
         if not (pv and owner and owner.uid == claim.uid and claim.status.phase == "Bound"):
             return None
-        return next((self.records.get(handle) for handle in handle_of(pv)), None)
+        return next((self.disk_volumes.get(handle) for handle in handle_of(pv)), None)
 
     def claim_on(self, handle: str) -> PersistentVolumeClaim | None:
         owners = (pv.spec.claim_ref for pv in self.by_handle[handle])
@@ -146,7 +145,7 @@ class Listers:
     def _resolve(self, claim: PersistentVolumeClaim, capacity: ClusterCapacity) -> PendingClaim:
         storage_class = self.our_class(claim.class_name)
         assert storage_class
-        volume = self.records.get(volume_requests.volume_name(claim))
+        volume = self.disk_volumes.get(volume_requests.volume_name(claim))
         return resolve(
             claim, storage_class, volume, capacity, find_source=self._source, require_pool=True
         )
@@ -156,7 +155,7 @@ class Listers:
         if ref.api_group:
             return self._snapshot(key, named)
         if former := self._former_volume(key, claim):
-            return self.records.get(handle_of(former)[0]), former.spec.volume_mode
+            return self.disk_volumes.get(handle_of(former)[0]), former.spec.volume_mode
         if original := self.claims.get(key):
             return self.disk_volume_of(original), original.spec.volume_mode
         raise BadInput(f"the source, {named}, does not exist")
@@ -184,7 +183,7 @@ class Listers:
         bound = content and content.spec.volume_snapshot_ref.uid == snapshot.uid
         if not (content and bound and content.status.ready_to_use):
             raise BadInput(f"the source, {named}, is not ready to use: see `kubectl describe`")
-        volume = self.records.get(content.status.snapshot_handle)
+        volume = self.disk_volumes.get(content.status.snapshot_handle)
         ours = content.spec.driver == diskpool.DRIVER and volume and volume.spec.snapshot
         any_mode = content.metadata.annotations.get(_ALLOWS_MODE_CHANGE) == "true"
         return volume if ours else None, "" if any_mode else content.spec.source_volume_mode

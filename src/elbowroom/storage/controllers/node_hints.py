@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from elbowroom.api.common import GROUP
-from elbowroom.kube.managers import writers_of
+from elbowroom.kube.managers import managers_of
 from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.pod import Pod, PodCondition
 from elbowroom.kube.objects.storage import CLAIMS, SELECTED_NODE, PersistentVolumeClaim
@@ -64,7 +64,7 @@ class NodeSearch:
     rechecks: Rechecks = field(default_factory=Rechecks)
 
     def begin(self, node: str, pod: Pod, now: float) -> None:
-        self.node, self.since, self.old_refusal = node, now, pod.refusal
+        self.node, self.since, self.old_refusal = node, now, pod.unschedulable_condition
 
     def is_refused(self, pod: Pod) -> bool:
         """Whether the scheduler has tried `node` and refused it.
@@ -72,9 +72,12 @@ class NodeSearch:
         A nomination of the node is no refusal. The scheduler nominates it when it preempts there,
         and from 1.35 also before it annotates the other PVCs.
         """
-        if pod.refusal is None:
+        if pod.unschedulable_condition is None:
             self.old_refusal = None
-        return pod.refusal != self.old_refusal and pod.status.nominated_node_name != self.node
+        return (
+            pod.unschedulable_condition != self.old_refusal
+            and pod.status.nominated_node_name != self.node
+        )
 
 
 def is_hint(claim: PersistentVolumeClaim) -> bool:
@@ -142,7 +145,7 @@ class SelectedNodeHints:
         if not claim.selected_node:
             return False
         path = ("metadata", "annotations", SELECTED_NODE)
-        writers = await writers_of(self._tracker.client, CLAIMS, claim, *path)
+        writers = await managers_of(self._tracker.client, CLAIMS, claim, *path)
         return is_hint(claim) or any("scheduler" in writer for writer in writers)
 
     async def clear(self, pending: Sequence[PendingClaim]) -> None:

@@ -8,7 +8,12 @@ from elbowroom.api.diskvolume import ClaimName, DiskVolume
 from elbowroom.cluster import wording
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import ASKED_OF, CLAIMS, PersistentVolumeClaim, StorageClass
+from elbowroom.kube.objects.storage import (
+    CLAIMS,
+    STORAGE_PROVISIONER,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 from elbowroom.storage.controllers import node_hints
 from elbowroom.storage.controllers.candidates import CandidateNodes
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
@@ -56,7 +61,7 @@ class Provisioner:
                 listers.classes.subscribed_async(self._on_class),
                 listers.pools.subscribed_async(self._on_pool),
                 listers.claims.subscribed_async(self._on_claim),
-                listers.records.subscribed_async(self._on_disk_volume),
+                listers.disk_volumes.subscribed_async(self._on_disk_volume),
             ):
                 await self._controller.run()
 
@@ -155,7 +160,9 @@ class Provisioner:
             await self._hints.clear(due)
             return None
         # The controller manager sets this annotation once no existing PV suits the PVC.
-        if immediate and not all(x.claim.metadata.annotations.get(ASKED_OF) for x in due):
+        if immediate and not all(
+            x.claim.metadata.annotations.get(STORAGE_PROVISIONER) for x in due
+        ):
             return None
         # The scheduler does not know that a copy can only be on its source's node.
         if named or immediate or (pod and has_copy(pending)):
@@ -168,7 +175,7 @@ class Provisioner:
         """Provision on a node that we choose, for PVCs that the scheduler does not place."""
         fitting = self._candidates.fitting_nodes(pod, unplaced)
         if not fitting:
-            self._warn(unplaced, self._candidates.why_no_room(pod, unplaced))
+            self._warn(unplaced, self._candidates.why_no_space(pod, unplaced))
             return _RETRY_SECONDS
         node: str | None = fitting[0]
         if pod and not pod.spec.node_name and not has_copy(unplaced):
@@ -210,7 +217,7 @@ class Provisioner:
         if selected:
             state.search.rechecks = node_hints.Rechecks()
         if stuck and not self._candidates.any_fits(pod, due):
-            self._warn(due, self._candidates.why_no_room(pod, due))
+            self._warn(due, self._candidates.why_no_space(pod, due))
         elif pod and pod.unschedulable:
             # The scheduler may have judged the pod by a PVC or a hold that has changed since, and
             # would then leave it for five minutes. Any change to a PVC makes it try again.

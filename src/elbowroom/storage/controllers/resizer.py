@@ -13,7 +13,7 @@ from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PersistentVolume, PersistentVolumeClaim
 from elbowroom.kube.status import patch_status
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.volume_expansion import CannotExpand, NoSpaceToExpand, grow
+from elbowroom.storage.controllers.volume_expansion import CannotExpand, NoSpaceToExpand, expand
 from elbowroom.storage.model import resizing, volume_requests
 from elbowroom.storage.model.persistent_volume import handle_of
 
@@ -38,7 +38,7 @@ class Resizer:
     async def run(self) -> None:
         async with (
             self._listers.claims.subscribed_async(self._on_claim),
-            self._listers.records.subscribed_async(self._on_disk_volume),
+            self._listers.disk_volumes.subscribed_async(self._on_disk_volume),
         ):
             await self._controller.run()
 
@@ -85,10 +85,10 @@ class Resizer:
         if refused == wanted and self._tracker.monotonic() < until:
             return until - self._tracker.monotonic()
         self._refused.pop(key, None)
-        if not (volume := self._listers.records.get(handle_of(pv)[0])):
+        if not (volume := self._listers.disk_volumes.get(handle_of(pv)[0])):
             return _RETRY_SECONDS
         try:
-            size = await grow(self._tracker, volume, wanted)
+            size = await expand(self._tracker, volume, wanted)
         except CannotExpand as error:
             if isinstance(error, NoSpaceToExpand) and not state:
                 # What the API server keeps of this write decides which remedy the error names.

@@ -31,14 +31,14 @@ def _handle_of(content: VolumeSnapshotContent) -> list[str]:
 
 
 async def take(tracker: CapacityTracker, name: str, source: DiskVolume) -> DiskVolume:
-    return await tracker.promise(name, copies.snapshot_spec(tracker.capacity, source))
+    return await tracker.create_volume(name, copies.snapshot_spec(tracker.capacity, source))
 
 
 class Snapshotter:
     def __init__(self, tracker: CapacityTracker, agent_seconds: float) -> None:
         self._agent_seconds = agent_seconds
         self._tracker = tracker
-        self._volumes = tracker.listers.records
+        self._volumes = tracker.listers.disk_volumes
         self._contents = tracker.listers.contents
         self._by_handle = self._contents.index(_handle_of)
         self._controller = Controller("disk-snapshots", self._reconcile, workers=8)
@@ -98,10 +98,10 @@ class Snapshotter:
         if volume.status.phase != "Ready":
             if not volume.spec.provisioned:
                 self._not_before[content.name] = self._tracker.monotonic() + _RETRY_SECONDS
-                await self._tracker.order_removal(volume, "Always")
+                await self._tracker.set_removal(volume, "Always")
             raise errors.BadInput(f"on node {volume.spec.node}: {volume.message}")
         if not volume.spec.provisioned:
-            await self._tracker.amend(volume, provisioned=True)
+            await self._tracker.patch_spec(volume, provisioned=True)
         if not content.status.ready_to_use or content.status.error:
             made = volume.status.made or self._tracker.clock()
             status = {"snapshotHandle": name, "restoreSize": volume.status.size, "error": None}
@@ -145,8 +145,8 @@ class Snapshotter:
         if not (volume and volume.spec.snapshot) or volume.status.phase == "Removed":
             return True
         if not volume.spec.removal:
-            await self._tracker.order_removal(volume, "Always")
-        elif volume.answered and volume.status.phase != "Removing":
+            await self._tracker.set_removal(volume, "Always")
+        elif volume.status_is_current and volume.status.phase != "Removing":
             self._warn(content, "SnapshotDeleteError", volume.message)
         return False
 

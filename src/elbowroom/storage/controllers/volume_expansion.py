@@ -15,24 +15,24 @@ class NoSpaceToExpand(CannotExpand):
     pass
 
 
-async def grow(tracker: CapacityTracker, volume: DiskVolume, size: int) -> int | None:
+async def expand(tracker: CapacityTracker, volume: DiskVolume, size: int) -> int | None:
     """Expand the volume to at least `size`. Return its size, or None while the agent works."""
     spec, status = volume.spec, volume.status
-    if status.phase != "Ready" and volume.answered:
+    if status.phase != "Ready" and volume.status_is_current:
         raise CannotExpand(f"the volume is not ready: {volume.message}")
     if spec.size > status.size:
-        if not (volume.answered and volume.reason == GROWTH_FAILED):
+        if not (volume.status_is_current and volume.reason == GROWTH_FAILED):
             return None
         # Release the space that the agent could not add.
-        await tracker.amend(volume, size=status.size)
+        await tracker.patch_spec(volume, size=status.size)
         raise CannotExpand(f"on node {spec.node}: {volume.message}")
     if status.size >= size:
         return status.size
-    growth = tracker.capacity.growth(volume, size)
+    growth = tracker.capacity.expansion_limits(volume, size)
     if growth is None:
         raise CannotExpand(f"node {spec.node} does not report volume group {spec.volume_group}")
     wanted, largest = growth
-    if wanted > largest and (pool := tracker.capacity.site_of(volume)) and pool.obstacle:
+    if wanted > largest and (pool := tracker.capacity.pool_of(volume)) and pool.obstacle:
         raise CannotExpand(f"on node {spec.node}, {pool.obstacle}")
     if wanted > largest:
         on_own_disks = "move it to larger disks with `elbowroom disks replace`"

@@ -38,7 +38,7 @@ class VolumeReconciler:
     async def run(self) -> None:
         async with (
             self._listers.persistent_volumes.subscribed_async(self._on_pv),
-            self._listers.records.subscribed_async(self._on_disk_volume),
+            self._listers.disk_volumes.subscribed_async(self._on_disk_volume),
             self._listers.claims.subscribed_async(self._on_claim),
         ):
             await self._controller.run()
@@ -55,7 +55,7 @@ class VolumeReconciler:
     def _on_claim(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> None:
-        volume = self._listers.records.get(volume_name(old)) if old else None
+        volume = self._listers.disk_volumes.get(volume_name(old)) if old else None
         if volume and not volume.spec.provisioned:
             self._controller.queue.add(volume.name)
         for key in awaited_source(old) if old else ():
@@ -63,7 +63,7 @@ class VolumeReconciler:
                 self._on_pv(None, pv)
 
     async def _reconcile(self, name: str) -> float | None:
-        pvs, volume = self._listers.by_handle[name], self._listers.records.get(name)
+        pvs, volume = self._listers.by_handle[name], self._listers.disk_volumes.get(name)
         if not pvs:
             self._awaited.pop(name, None)
             if volume and volume.spec.leftover:
@@ -75,13 +75,13 @@ class VolumeReconciler:
         if volume is None:
             return _RETRY_SECONDS
         if not volume.spec.provisioned:
-            volume = await self._tracker.amend(volume, provisioned=True, removal=None)
+            volume = await self._tracker.patch_spec(volume, provisioned=True, removal=None)
         self._warn_if_unhealthy(volume, pvs[0])
         ours = [x for x in pvs if x.metadata.annotations.get(PROVISIONED_BY) == DRIVER]
-        kept = volume.answered and volume.status.phase == "Ready"
+        kept = volume.status_is_current and volume.status.phase == "Ready"
         if not self._reclaims and volume.spec.removal and kept and not pvs[0].is_to_be_deleted:
             # A switch to Retain came in time, and CSI has no call to take a deletion back.
-            await self._tracker.amend(volume, removal=None)
+            await self._tracker.patch_spec(volume, removal=None)
         if not self._reclaims or not ours:
             return None
         with contextlib.suppress(errors.NotFound):
@@ -101,7 +101,7 @@ class VolumeReconciler:
 
     async def _rebuild(self, name: str, pv: PersistentVolume) -> DiskVolume | None:
         """Recreate a DiskVolume that was deleted, alone or with its CRD. This never makes an LV."""
-        if not self._listers.records.installed:
+        if not self._listers.disk_volumes.installed:
             return None
         spec = persistent_volume.recorded_in(pv)
         fresh = await self._client.find(PERSISTENT_VOLUMES, pv.name)
@@ -129,8 +129,12 @@ class VolumeReconciler:
         claim = volume.spec.claim
         if volume.status.phase == "Removed" and volume.spec.removal:
             await self._client.delete(DISK_VOLUMES, volume)
-        elif volume.spec.removal == "IfUnused" and volume.answered and volume.reason == HOLDS_DATA:
-            await self._tracker.amend(volume, provisioned=True, removal=None)
+        elif (
+            volume.spec.removal == "IfUnused"
+            and volume.status_is_current
+            and volume.reason == HOLDS_DATA
+        ):
+            await self._tracker.patch_spec(volume, provisioned=True, removal=None)
         elif claim and not volume.spec.provisioned and not volume.spec.removal:
             cached = self._listers.claims.get(claim.key)
             if cached and cached.uid == claim.uid and not cached.spec.volume_name:
@@ -139,7 +143,7 @@ class VolumeReconciler:
             found = await self._client.find(CLAIMS, claim.name, claim.namespace)
             waits = found and found.uid == claim.uid and found.spec.volume_name in ("", volume.name)
             if not waits and not await self._client.find(PERSISTENT_VOLUMES, volume.name):
-                await self._tracker.order_removal(volume, "IfUnused")
+                await self._tracker.set_removal(volume, "IfUnused")
 
     async def _reclaim(
         self, volume: DiskVolume, pv: PersistentVolume, shared: bool
@@ -148,7 +152,7 @@ class VolumeReconciler:
         if not pv.is_to_be_deleted:
             if volume.spec.removal:
                 # A switch to Retain, or a new PVC, saves the data if the agent has not begun.
-                await self._tracker.amend(volume, removal=None)
+                await self._tracker.patch_spec(volume, removal=None)
             deletes = pv.spec.persistent_volume_reclaim_policy == "Delete"
             wanted = deletes and not (pv.terminating and pv.spec.claim_ref is None)
             if not (wanted and pv.terminating):
@@ -167,16 +171,16 @@ class VolumeReconciler:
             # Read the PV again: the cache may not yet know of a switch to Retain.
             fresh = await self._client.get(PERSISTENT_VOLUMES, pv.name)
             if fresh.uid == pv.uid and fresh.is_to_be_deleted:
-                await self._tracker.order_removal(volume, "Always")
+                await self._tracker.set_removal(volume, "Always")
         elif volume.status.phase == "Removed":
             if not pv.terminating:
                 await self._client.delete(PERSISTENT_VOLUMES, pv)
             fresh = await self._client.get(PERSISTENT_VOLUMES, pv.name)
             await set_finalizer(self._client, cache, fresh, FINALIZER, False)
             return None
-        elif volume.answered and volume.status.phase != "Removing":
+        elif volume.status_is_current and volume.status.phase != "Removing":
             self._warn(pv, volume.message)
-        elif not volume.answered:
+        elif not volume.status_is_current:
             since = self._awaited.setdefault(volume.name, self._tracker.monotonic())
             if self._tracker.monotonic() - since >= _RETRY_SECONDS:
                 self._warn(pv, f"waiting for the agent on node {volume.spec.node} to wipe the LV")

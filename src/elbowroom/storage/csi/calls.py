@@ -26,7 +26,7 @@ def digest(name: str) -> str:
 
 
 def get_existing(tracker: CapacityTracker, name: str, *, snapshot: bool = False) -> DiskVolume:
-    found = tracker.listers.records.get(name)
+    found = tracker.listers.disk_volumes.get(name)
     if found is None or found.spec.removal or found.spec.snapshot != snapshot:
         kind = "snapshot" if snapshot else "volume"
         raise RpcError(StatusCode.NOT_FOUND, f"there is no {kind} {name}")
@@ -40,7 +40,7 @@ async def find_created(tracker: CapacityTracker, name: str) -> DiskVolume | None
         removed = found and found.spec.removal and found.status.phase == "Removed"
         return bool(removed) and not tracker.listers.by_handle[name]
 
-    found = await tracker.until(name, lambda x: not is_about_to_go(x))
+    found = await tracker.wait_for(name, lambda x: not is_about_to_go(x))
     if found and found.spec.removal:
         raise RpcError(StatusCode.ABORTED, f"{name} is being removed")
     return found
@@ -48,16 +48,16 @@ async def find_created(tracker: CapacityTracker, name: str) -> DiskVolume | None
 
 async def until_provisioned(tracker: CapacityTracker, name: str) -> DiskVolume:
     """Wait for the agent to create the LV, and mark it provisioned. Roll back if that fails."""
-    found = await tracker.until(name, lambda x: not x or x.status.phase != "Pending")
+    found = await tracker.wait_for(name, lambda x: not x or x.status.phase != "Pending")
     if found is None:
         raise RpcError(StatusCode.ABORTED, f"DiskVolume {name} was deleted during the call")
     if found.status.phase != "Ready":
         if not found.spec.provisioned:
             tracker.suspend(found.spec.node)
-            await tracker.order_removal(found, "Always" if found.spec.snapshot else "IfUnused")
+            await tracker.set_removal(found, "Always" if found.spec.snapshot else "IfUnused")
         raise RpcError(StatusCode.RESOURCE_EXHAUSTED, found.message)
     if not found.spec.provisioned:
-        await tracker.amend(found, provisioned=True)
+        await tracker.patch_spec(found, provisioned=True)
     return found
 
 
@@ -65,9 +65,9 @@ async def remove(tracker: CapacityTracker, name: str, *, snapshot: bool = False)
     """Ask the agent to remove the LV, and wait. Raise if the agent keeps it."""
     found = await tracker.recover(name)
     if found is not None and found.spec.snapshot == snapshot:
-        await tracker.order_removal(found, "Always")
-        left = await tracker.until(
-            name, lambda x: not x or (x.answered and x.status.phase != "Removing")
+        await tracker.set_removal(found, "Always")
+        left = await tracker.wait_for(
+            name, lambda x: not x or (x.status_is_current and x.status.phase != "Removing")
         )
         if left and left.status.phase != "Removed":
             raise RpcError(StatusCode.FAILED_PRECONDITION, left.message)

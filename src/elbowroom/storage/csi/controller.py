@@ -18,13 +18,13 @@ from elbowroom.rpc import csi_pb2 as pb
 from elbowroom.rpc import services
 from elbowroom.rpc.services import RpcError
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import check_pool
-from elbowroom.storage.controllers.volume_expansion import CannotExpand, grow
+from elbowroom.storage.controllers.volume_expansion import CannotExpand, expand
 from elbowroom.storage.csi import calls, topologies
 from elbowroom.storage.csi.capability import fs_type_of
 from elbowroom.storage.csi.identity import IDENTITY, rpc_capabilities
 from elbowroom.storage.csi.snapshots import SnapshotCalls
 from elbowroom.storage.model import copies, node_scoring, persistent_volume, volume_requests
+from elbowroom.storage.model.pending_claims import check_pool
 from elbowroom.storage.model.volume_requests import ClassParameters, VolumeRequest
 from elbowroom.storage.settings import DiskSettings
 
@@ -112,7 +112,7 @@ class _VolumeCalls:
     def __init__(self, tracker: CapacityTracker, scoring: node_scoring.Scoring) -> None:
         self._tracker = tracker
         self._capacity = tracker.capacity
-        self._disk_volumes = tracker.listers.records
+        self._disk_volumes = tracker.listers.disk_volumes
         self._by_topology = tracker.listers.nodes.index(_topology_of)
         self._pending_claims = tracker.listers.claims.index(_pending_volume_name)
         self._scoring = scoring
@@ -147,7 +147,7 @@ class _VolumeCalls:
         if request.HasField("volume_content_source"):
             is_snapshot = request.volume_content_source.HasField("snapshot")
             source = calls.get_existing(self._tracker, _source_id(request), snapshot=is_snapshot)
-            wanted = copies.copy_need(self._capacity, wanted, source)
+            wanted = copies.copy_request(self._capacity, wanted, source)
         topology, owner = request.accessibility_requirements, None
         allowed: _Terms = topology.requisite
         for claim in self._pending_claims[wanted.volume]:
@@ -160,7 +160,7 @@ class _VolumeCalls:
         node = self._node_for(wanted, allowed, topology.preferred)
         spec = self._tracker.spec_for(node, wanted, owner)
         _check_limit(spec.size, request.capacity_range)
-        return await self._tracker.promise(wanted.volume, spec)
+        return await self._tracker.create_volume(wanted.volume, spec)
 
     def _node_for(self, wanted: VolumeRequest, requisite: _Terms, preferred: _Terms) -> str:
         """Choose the node. Nothing is awaited, so the space is still free when it is reserved."""
@@ -170,7 +170,7 @@ class _VolumeCalls:
             allowed = list(topologies.ranked(nodes, requisite))
         best_first = node_scoring.best_first(self._capacity, allowed, [wanted], self._scoring)
         if not best_first:
-            why = node_scoring.why_no_room(self._capacity, allowed, [wanted])
+            why = node_scoring.why_no_space(self._capacity, allowed, [wanted])
             raise RpcError(StatusCode.RESOURCE_EXHAUSTED, why)
         fitting = set(best_first)
         ranks = topologies.ranked((x for x in nodes if x.name in fitting), preferred)
@@ -187,10 +187,10 @@ class _VolumeCalls:
         required = request.capacity_range.required_bytes
         while True:
             volume = calls.get_existing(self._tracker, request.volume_id)
-            if expansion := self._capacity.growth(volume, required):
+            if expansion := self._capacity.expansion_limits(volume, required):
                 _check_limit(expansion[0], request.capacity_range)
             try:
-                if size := await grow(self._tracker, volume, required):
+                if size := await expand(self._tracker, volume, required):
                     block = request.volume_capability.HasField("block")
                     return pb.ControllerExpandVolumeResponse(
                         capacity_bytes=size, node_expansion_required=not block
@@ -198,7 +198,7 @@ class _VolumeCalls:
             except CannotExpand as error:
                 # The stock resizer counts only this code as "infeasible".
                 raise RpcError(StatusCode.OUT_OF_RANGE, str(error)) from None
-            await self._tracker.until(volume.name, lambda x: not x or x.answered)
+            await self._tracker.wait_for(volume.name, lambda x: not x or x.status_is_current)
 
     async def capacity(self, request: pb.GetCapacityRequest) -> pb.GetCapacityResponse:
         named = POOL_PARAMETER in request.parameters
@@ -208,7 +208,7 @@ class _VolumeCalls:
         label = segments.get(TOPOLOGY_LABEL)
         nodes = list(self._capacity.nodes()) if label is None else self._by_topology[label]
         by_group = {
-            (node.name, x.group, x.layout.thin_pool): self._capacity.offer(node.name, pool)
+            (node.name, x.group, x.layout.thin_pool): self._capacity.published_size(node.name, pool)
             async for node in tasks.paced(nodes)
             if segments.items() <= node.metadata.labels.items()
             for pool, x in self._capacity.node_pools(node.name).items()

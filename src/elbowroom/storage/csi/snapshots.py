@@ -1,8 +1,12 @@
 """The Controller service's calls for the csi-snapshotter sidecar."""
 
+import contextlib
+
 from grpc import StatusCode
 
 from elbowroom.api.diskvolume import DiskVolume
+from elbowroom.kube import errors
+from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.rpc import csi_pb2 as pb
 from elbowroom.rpc import services
 from elbowroom.rpc.services import RpcError
@@ -27,11 +31,11 @@ def _snapshot_message(snapshot: DiskVolume) -> pb.Snapshot:
 class SnapshotCalls:
     def __init__(self, tracker: CapacityTracker) -> None:
         self._tracker = tracker
-        self._disk_volumes = tracker.listers.records
+        self._disk_volumes = tracker.listers.disk_volumes
 
     async def create(self, request: pb.CreateSnapshotRequest) -> pb.CreateSnapshotResponse:
         services.require(request, "name", "source_volume_id")
-        name = SNAPSHOT_PREFIX + calls.digest(request.name)
+        name = await self._name_for(request.name)
         if (snapshot := await calls.find_created(self._tracker, name)) is None:
             source = calls.get_existing(self._tracker, request.source_volume_id)
             try:
@@ -43,6 +47,19 @@ class SnapshotCalls:
             raise RpcError(StatusCode.ALREADY_EXISTS, message)
         snapshot = await calls.until_provisioned(self._tracker, name)
         return pb.CreateSnapshotResponse(snapshot=_snapshot_message(snapshot))
+
+    async def _name_for(self, requested: str) -> str:
+        """Return the DiskVolume's name, which for a VolumeSnapshotContent is the Snapshotter's.
+
+        Then there is one snapshot even if both csi-snapshotter and the Snapshotter run.
+        """
+        name = SNAPSHOT_PREFIX + calls.digest(requested)
+        if requested.startswith("snapshot-") and not self._disk_volumes.get(name):
+            content_name = requested.replace("snapshot-", "snapcontent-", 1)
+            with contextlib.suppress(errors.NotFound, errors.Forbidden):
+                content = await self._tracker.client.get(SNAPSHOT_CONTENTS, content_name)
+                return SNAPSHOT_PREFIX + content.uid
+        return name
 
     async def delete(self, request: pb.DeleteSnapshotRequest) -> None:
         services.require(request, "snapshot_id")

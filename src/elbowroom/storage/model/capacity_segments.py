@@ -9,7 +9,7 @@ from typing import Any
 from elbowroom.api.diskpool import DRIVER, TOPOLVM_DRIVERS
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import quantity
-from elbowroom.kube.meta import blamed_on
+from elbowroom.kube.meta import naming_object
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.storage import ALL_DRIVERS, StorageClass
@@ -134,7 +134,7 @@ class CapacitySegments:
 
     def _read_capacities(self, published: Iterable[storage.StorageCapacity]) -> None:
         for each in published:
-            with blamed_on(each):
+            with naming_object(each):
                 total, largest = (
                     None if amount is None else quantity.value(amount)
                     for amount in (each.capacity, each.maximum_volume_size)
@@ -152,7 +152,7 @@ class CapacitySegments:
             bound = each.spec.claim_ref and each.spec.claim_ref.uid
             if owner and owner.provisioner == _NO_PROVISIONER and not bound:
                 where = each.spec.node_affinity and each.spec.node_affinity.required
-                with blamed_on(each):
+                with naming_object(each):
                     segment = CapacitySegment(each.capacity, volume=each.spec)
                 if each.spec.claim_ref:
                     self._reserved.add(each.spec.claim_ref.key)

@@ -174,7 +174,7 @@ class ClusterCapacity:
         """Return the size of the largest new volume that fits, ignoring tentative holds."""
         return self._by_pool[pool][node].free
 
-    def offer(self, node: str, pool: str) -> int:
+    def published_size(self, node: str, pool: str) -> int:
         """Return the size to publish. The scheduler tests a held PVC again, and it must pass."""
         state = self._nodes[node]
         if state.suspended or state.node_pools[pool].obstacle:
@@ -190,7 +190,7 @@ class ClusterCapacity:
             for name, pool in sorted(self.node_pools(node).items())
         ]
 
-    def site_of(self, volume: DiskVolume) -> NodePool | None:
+    def pool_of(self, volume: DiskVolume) -> NodePool | None:
         """Return the volume's pool, even if the DiskPool is gone. None if its VG is unreported."""
         spec, state = volume.spec, self._nodes.get(volume.spec.node)
         if state is None or spec.volume_group not in state.reports:
@@ -201,12 +201,12 @@ class ClusterCapacity:
 
     def largest_copy(self, volume: DiskVolume) -> int:
         """Return the size of the largest copy of a thin volume that fits."""
-        pool = self.site_of(volume)
+        pool = self.pool_of(volume)
         return self._nodes[volume.spec.node].spaces[pool.group].largest(pool) if pool else 0
 
-    def growth(self, volume: DiskVolume, size: int) -> tuple[int, int] | None:
+    def expansion_limits(self, volume: DiskVolume, size: int) -> tuple[int, int] | None:
         """Return `size` in whole extents, and the largest size that the volume can expand to."""
-        if (node_pool := self.site_of(volume)) is None:
+        if (node_pool := self.pool_of(volume)) is None:
             return None
         state = self._nodes[volume.spec.node]
         disks = state.placement(volume.name, node_pool.group, LINEAR).disks

@@ -15,7 +15,7 @@ class NoSpaceForCopy(Failure):
     pass
 
 
-def copy_need(
+def copy_request(
     capacity: ClusterCapacity, request: VolumeRequest, source: DiskVolume
 ) -> VolumeRequest:
     """Return the request, tied to the source's node. Raise BadInput if it cannot be a copy."""
@@ -48,7 +48,7 @@ def snapshot_spec(capacity: ClusterCapacity, source: DiskVolume) -> DiskVolumeSp
 
 
 def _source_pool(capacity: ClusterCapacity, source: DiskVolume) -> NodePool:
-    pool = capacity.site_of(source)
+    pool = capacity.pool_of(source)
     if source.spec.removal:
         raise BadInput(f"the source, {source.name}, is being deleted")
     if pool is None or source.status.phase != "Ready":

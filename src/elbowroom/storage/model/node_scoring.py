@@ -62,7 +62,7 @@ def describe(requests: Requests) -> str:
     return " and ".join(f"{wording.size(n)} in pool {x}" for x, n in _by_pool(requests).items())
 
 
-def why_no_room(capacity: ClusterCapacity, nodes: Sequence[str], requests: Requests) -> str:
+def why_no_space(capacity: ClusterCapacity, nodes: Sequence[str], requests: Requests) -> str:
     """Explain why the requests fit on none of `nodes`, which are those that the pod may use."""
     subject = "the claim needs" if len(requests) == 1 else f"the pod's {len(requests)} claims need"
     wanted = f"{subject} {describe(requests)}{'' if len(requests) == 1 else ' on one node'}"

@@ -62,7 +62,7 @@ def resolve(
         if volume and volume.spec.source:
             request = replace(request, node=volume.spec.node)
         elif source := _source_of(claim, find_source):
-            request = copies.copy_need(capacity, request, source)
+            request = copies.copy_request(capacity, request, source)
     except BadInput as error:
         return PendingClaim(claim, storage_class, volume, None, str(error))
     return PendingClaim(claim, storage_class, volume, request)

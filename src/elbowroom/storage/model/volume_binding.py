@@ -48,13 +48,13 @@ class PodVolumeClaim:
     claim: PersistentVolumeClaim
     storage_class: StorageClass | None = None
     # The space that it needs in one of our pools.
-    need: VolumeRequest | None = None
+    request: VolumeRequest | None = None
     # The bytes that it needs from another driver.
     size: int = 0
     # A static PV is reserved for this PVC.
     reserved: bool = False
     # Where its volume is, or must be made.
-    pin: NodeSelector | str | None = None
+    node_affinity: NodeSelector | str | None = None
     # Why no node can serve it.
     problem: str | None = None
     # Why it is only assumed to fit.
@@ -63,10 +63,10 @@ class PodVolumeClaim:
     @property
     def equivalence_key(self) -> object:
         """Equal for PVCs that the same nodes can serve."""
-        spec, takes_space = self.claim.spec, bool(self.need or self.size)
+        spec, takes_space = self.claim.spec, bool(self.request or self.size)
         fields = self.claim.class_name, spec.resources, spec.volume_mode, spec.access_modes
         reserved_for = self.reserved and self.claim.key
-        return fields, reserved_for, self.pin, self.problem, self.assumption, takes_space
+        return fields, reserved_for, self.node_affinity, self.problem, self.assumption, takes_space
 
 
 def cluster_capacity_of(snapshot: Snapshot) -> ClusterCapacity:
@@ -159,7 +159,7 @@ class VolumeBinding:
     def filter_capacity(self, pending: PendingPod, node: NodeInfo) -> FilterFailure | None:
         if not (claims := claims_of(pending)):
             return None
-        requests = [each.need for each in claims if each.need]
+        requests = [each.request for each in claims if each.request]
         if requests and not self.capacity.fits(node.name, requests):
             needed, volumes = sum(x.size for x in requests), node_scoring.describe(requests)
             return FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
@@ -176,7 +176,7 @@ class VolumeBinding:
 
     def reserve(self, pending: PendingPod, node: NodeInfo) -> None:
         claims = claims_of(pending)
-        if requests := [each.need for each in claims if each.need]:
+        if requests := [each.request for each in claims if each.request]:
             self.capacity.hold(node.name, requests)
         for key, (segment, cost) in self._allocate(claims, node.node).items():
             segment.free -= cost
@@ -185,7 +185,7 @@ class VolumeBinding:
     def unreserve(self, pending: PendingPod, node: NodeInfo) -> None:
         """Release the space of the PVCs that no other pod uses."""
         for each in (x for x in claims_of(pending) if not self._users[x.claim.key]):
-            self.capacity.release([each.need.volume] if each.need else [])
+            self.capacity.release([each.request.volume] if each.request else [])
             if allocated := self._allocated.pop(each.claim.key, None):
                 allocated[0].free += allocated[1]
 
@@ -196,16 +196,16 @@ class VolumeBinding:
 
     def _filter_claim(self, each: PodVolumeClaim, node: Node) -> FilterFailure | None:
         claim, labels = each.claim, node.metadata.labels
-        if isinstance(each.pin, NodeSelector):
-            elsewhere = not each.pin.matches(node.name, labels)
+        if isinstance(each.node_affinity, NodeSelector):
+            elsewhere = not each.node_affinity.matches(node.name, labels)
         else:
-            elsewhere = each.pin not in (None, node.name)
+            elsewhere = each.node_affinity not in (None, node.name)
         if elsewhere:
             return FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
         if each.storage_class and not each.storage_class.allows(labels):
             return FilterFailure(Code.TopologyNotAllowed, {"class": each.storage_class.name})
-        if each.need and each.need.pool not in self.capacity.node_pools(node.name):
-            return FilterFailure(Code.NoDiskInPool, {"pool": each.need.pool})
+        if each.request and each.request.pool not in self.capacity.node_pools(node.name):
+            return FilterFailure(Code.NoDiskInPool, {"pool": each.request.pool})
         users, modes = self._users.get(claim.key), set(claim.spec.access_modes)
         if users and "ReadWriteOncePod" in modes:
             return FilterFailure(Code.ClaimUsedByPod, {"claim": claim.name})
@@ -233,7 +233,7 @@ class VolumeBinding:
         if name := claim.spec.volume_name:
             if name not in self._pvs:
                 return self._absent(claim, storage.ALL_PERSISTENT_VOLUMES, f"volume {name}")
-            return PodVolumeClaim(claim, pin=volume_affinity.required(self._pvs[name]))
+            return PodVolumeClaim(claim, node_affinity=volume_affinity.required(self._pvs[name]))
         if claim.named_class is None:
             claim = self._with_default_class(claim)
         if not claim.class_name:
@@ -246,7 +246,7 @@ class VolumeBinding:
         if storage_class.provisioner == DRIVER and self._capacity_known:
             return self._resolve_ours(claim, storage_class)
         if claim.selected_node:
-            return PodVolumeClaim(claim, pin=claim.selected_node)
+            return PodVolumeClaim(claim, node_affinity=claim.selected_node)
         if not self._segments.knows(storage_class):
             unknown = f"the free space of StorageClass {storage_class.name} is not published"
             return PodVolumeClaim(claim, storage_class, assumption=unknown)
@@ -260,7 +260,7 @@ class VolumeBinding:
     ) -> PodVolumeClaim:
         volume = self._disk_volumes.get(volume_requests.volume_name(claim))
         if volume and volume.intended_node:
-            return PodVolumeClaim(claim, pin=volume.intended_node)
+            return PodVolumeClaim(claim, node_affinity=volume.intended_node)
         pending = pending_claims.resolve(
             claim, storage_class, None, self.capacity, find_source=self._source, require_pool=False
         )
@@ -271,10 +271,14 @@ class VolumeBinding:
             return PodVolumeClaim(claim, storage_class, request)
         # A file may hold the source's PV without its DiskVolume.
         if pv := self._source_pv(claim, ref):
-            return PodVolumeClaim(claim, storage_class, request, pin=volume_affinity.required(pv))
+            return PodVolumeClaim(
+                claim, storage_class, request, node_affinity=volume_affinity.required(pv)
+            )
         assumption = f"claim {claim.name} must go to the node of {ref.kind} {ref.name}"
         node = claim.selected_node or None
-        return PodVolumeClaim(claim, storage_class, request, pin=node, assumption=assumption)
+        return PodVolumeClaim(
+            claim, storage_class, request, node_affinity=node, assumption=assumption
+        )
 
     def _source_pv(
         self, claim: PersistentVolumeClaim, ref: DataSource

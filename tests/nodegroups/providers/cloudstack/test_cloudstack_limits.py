@@ -15,7 +15,7 @@ async def test_each_node_costs_one_deploy_and_a_group_at_rest_one_listing():
     await fleet.settle()
     assert (fleet.ready.status, fleet.simulator.calls["deployVirtualMachine"]) == ("True", 3)
     fleet.simulator.calls.clear()
-    await fleet.turn()
+    await fleet.reconcile_once()
     assert fleet.simulator.calls["listVirtualMachines"] == 1
 
 
@@ -104,7 +104,7 @@ async def test_a_failed_deploy_holds_its_address_until_it_is_expunged():
     fleet, counter = Fleet(replicas=3), AddressCounter()
     network = await fleet.cloud.by_id(Network, fleet.network["id"])
     fleet.fault("deployVirtualMachine", "fail-job", times=3)
-    await fleet.turn()
+    await fleet.reconcile_once()
     assert await counter.free(fleet.cloud, network) == 1021 - 3
     await fleet.scale(0)
     failed = fleet.state.where("virtualmachine", state="Destroyed")
@@ -215,7 +215,7 @@ async def test_maintenance_of_the_management_server_is_no_failed_deploy():
     fleet = Fleet(replicas=2)
     fleet.set(maintenance=True)
     for _ in range(3):
-        await fleet.turn()
+        await fleet.reconcile_once()
     assert (fleet.ready.reason, fleet.group.status.setback) == ("CloudUnreachable", None)
     fleet.set(maintenance=False)
     await fleet.settle()
@@ -225,7 +225,7 @@ async def test_maintenance_of_the_management_server_is_no_failed_deploy():
 async def test_a_vm_that_could_not_be_deployed_in_time_is_not_blamed_on_its_template():
     fleet = Fleet()
     fleet.set(maintenance=True)
-    await fleet.turn()
+    await fleet.reconcile_once()
     fleet.wait(900)
-    await fleet.turn()
+    await fleet.reconcile_once()
     assert fleet.group.status.setback.reason == "CloudUnreachable"

@@ -110,7 +110,7 @@ class History:
             if dice.random() < 0.4:
                 fleet.kill_in = dice.randrange(60)
             for _ in range(dice.randint(1, 3)):
-                await fleet.turn(starts=lambda: dice.random() < 0.8)
+                await fleet.reconcile_once(starts=lambda: dice.random() < 0.8)
         self.calm, fleet.kill_in = True, None
         fleet.simulator.faults.clear()
         fleet.volumes.clear()
@@ -159,9 +159,9 @@ class CksHistory:
         name = dice.choice(fleet.names("worker"))
         match dice.randrange(8):
             case 0 | 1 | 2:
-                fleet.want(max(1, fleet.group.spec.replicas - 1))
+                fleet.set_replicas(max(1, fleet.group.spec.replicas - 1))
             case 3 | 4:
-                fleet.want(dice.randint(1, 5))
+                fleet.set_replicas(dice.randint(1, 5))
             case 5:
                 fleet.guarded ^= {name}
             # Once CKS has been asked to destroy a node, nothing can keep a user from doing this.
@@ -179,7 +179,9 @@ class CksHistory:
             if dice.random() < 0.15:
                 fleet.kill_in = dice.randrange(90)
             for _ in range(dice.randint(1, 2)):
-                await fleet.turn(lambda _: dice.random() < 0.7, stored=dice.random() < 0.7)
+                await fleet.reconcile_once(
+                    lambda _: dice.random() < 0.7, stored=dice.random() < 0.7
+                )
         fleet.kill_in = None
         fleet.simulator.faults.clear()
         fleet.guarded.clear()

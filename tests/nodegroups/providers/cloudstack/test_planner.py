@@ -6,7 +6,7 @@ import pytest
 
 from elbowroom.kube import meta
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.nodegroups.cluster_cache import pins
+from elbowroom.nodegroups.cluster_cache import node_keys_of
 from elbowroom.nodegroups.model.state import NodeState
 from elbowroom.sandbox.cloud import compute, seed
 from tests.support.cloud import ANYWHERE, HOME, OFFICE
@@ -107,9 +107,9 @@ async def test_an_earlier_deny_in_the_access_list_is_named():
 async def test_a_deleted_group_has_no_rule_left_when_its_last_member_goes():
     fleet = await settled("vpc", 2)
     fleet.group.metadata.deletion_timestamp = fleet.now
-    await fleet.turn()
+    await fleet.reconcile_once()
     while fleet.plan.members or fleet.plan.rules_pending:
-        await fleet.turn()
+        await fleet.reconcile_once()
     assert (fleet.rules(), fleet.vm_names()) == ({}, set())
 
 
@@ -163,7 +163,7 @@ async def test_a_node_that_registers_as_it_is_given_up_stays():
     fleet.joins = lambda name: False
     await fleet.settle()
     fleet.wait(900)
-    await fleet.turn()
+    await fleet.reconcile_once()
     fleet.nodes["w-1"] = NodeState(ready=True, has_pod_cidr=True)
     await fleet.settle()
     assert (fleet.ready.status, fleet.vm_names()) == ("True", {"w-1"})
@@ -171,7 +171,7 @@ async def test_a_node_that_registers_as_it_is_given_up_stays():
 
 async def test_a_restore_of_etcd_destroys_no_vm():
     fleet = Fleet()
-    await fleet.turn()
+    await fleet.reconcile_once()
     backup = copy.deepcopy(fleet.group)
     await fleet.scale(2)
     rules = fleet.rules()
@@ -194,7 +194,7 @@ async def test_no_node_goes_in_place_of_a_marked_one_that_holds_volumes():
 async def test_a_volume_that_appears_during_the_drain_saves_the_node():
     fleet = await settled()
     fleet.group.spec.replicas = 0
-    await fleet.turn()
+    await fleet.reconcile_once()
     fleet.volumes["w-1"] = ["data"]
     await fleet.settle()
     assert (fleet.ready.reason, fleet.ssh_targets(OFFICE)) == ("LocalVolumes", {2222: "w-1"})
@@ -203,10 +203,10 @@ async def test_a_volume_that_appears_during_the_drain_saves_the_node():
 async def test_a_volume_that_appears_while_the_cloud_is_down_saves_the_vm():
     fleet = await settled()
     fault = fleet.fault("destroyVirtualMachine", "refuse", times=99)
-    await fleet.turn()
+    await fleet.reconcile_once()
     fleet.group.spec.replicas = 0
     while fault.times == 99:
-        await fleet.turn()
+        await fleet.reconcile_once()
     fleet.volumes["w-1"], fault.times = ["data"], 0
     await fleet.settle()
     assert (fleet.ready.reason, fleet.vm_names()) == ("LocalVolumes", {"w-1"})
@@ -216,7 +216,7 @@ async def test_a_node_is_spared_while_it_is_ready_or_has_volumes_though_its_vm_i
     fleet = await settled()
     fleet.volumes["w-1"] = ["data"]
     compute.expunge(fleet.state, fleet.vm("w-1"))
-    await fleet.turn()
+    await fleet.reconcile_once()
     assert [member.phase for member in fleet.plan.members] == ["Joined"]
     await fleet.settle()
     assert [member.phase for member in fleet.plan.members] == ["Lost", "Joined"]
@@ -258,7 +258,7 @@ def test_a_local_volume_that_names_its_node_does_not_pin_the_whole_zone():
         tests = [{"key": key, "operator": "In", "values": [x]} for key, x in labels.items()]
         affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": tests}]}}
         volume = {"spec": {"local": {}, "nodeAffinity": affinity}}
-        return set(pins(meta.convert(volume, PersistentVolume)))
+        return set(node_keys_of(meta.convert(volume, PersistentVolume)))
 
     assert pinned(hostname="db1", zone="a") == {"db1", "hostname=db1"}
     assert pinned(rack="r1") == {"rack=r1"}

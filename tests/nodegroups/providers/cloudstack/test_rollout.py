@@ -95,7 +95,7 @@ async def test_local_volumes_and_budgets_are_reported_and_not_forced():
     fleet, _ = await changed(3)
     fleet.volumes["w-1"], fleet.guarded = ["data"], {"w-2"}
     for _ in range(20):
-        await fleet.turn()
+        await fleet.reconcile_once()
     assert fleet.ready.reason == "DrainBlocked" and fleet.vm_names() >= {"w-1", "w-2"}
     fleet.volumes["w-2"] = ["late"]
     await fleet.settle()

@@ -44,7 +44,7 @@ class LaunchTemplate:
 async def resolve(client: Client, where: Location, group: NodeGroup) -> LaunchTemplate:
     spec, nodes = group.spec.cloudstack, group.spec.node_template
     assert spec
-    for problem in template.problems(group):
+    for problem in template.spec_problems(group):
         raise ConditionError(problem, "InvalidSpec")
     await _refuse_cks_network(where)
     cloud, zone = where.cloud, where.zone_id

@@ -21,7 +21,7 @@ def advance(inputs: PlanInput, plan: GroupPlan, member: Member) -> None:
     # While the Node is Ready, its VM exists even if CloudStack does not list it.
     vanished = bool(member.vm_id) and vm is None and not (node and node.ready)
     has_joined = member.phase == "Joined" or member.reason in (SCALED_DOWN, OUTDATED, UNREADY)
-    if member.coming:
+    if member.launching:
         _await_join(inputs, plan, member, vm, registered=node is not None)
     elif vm and (member.phase == "Lost" or (node and _timed_out(member))):
         member.phase, member.reason = "Joined", ""

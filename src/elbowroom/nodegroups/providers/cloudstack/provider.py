@@ -109,7 +109,9 @@ class CloudStackProvider:
                 token = await tokens.issue(self.client, name, expires)
                 await vms.deploy(cloud, name, launch.for_node(name, token))
             case MemberStep("welcome", _, member):
-                wanted = {} if any(template.problems(group)) else group.spec.node_template.labels
+                wanted = (
+                    {} if any(template.spec_problems(group)) else group.spec.node_template.labels
+                )
                 labels = {key: value for key, value in wanted.items() if not kubelet_may_set(key)}
                 await self.nodes.initialize(member, labels)
             case Step("drain", name):

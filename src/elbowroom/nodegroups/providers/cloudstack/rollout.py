@@ -54,7 +54,7 @@ class RollingUpdate:
         """Drain the outdated nodes that can be spared, and return how many VMs to add."""
         plan = self._plan
         self._drain_outdated()
-        due = sum(member.counted for member in self._to_replace)
+        due = sum(member.is_replica for member in self._to_replace)
         leaving = sum(member.reason == OUTDATED for member in plan.own)
         short = self._wanted - len(plan.counted)
         self._report(due + leaving)

@@ -85,7 +85,7 @@ def _scale_up(inputs: PlanInput, plan: GroupPlan, count: int) -> None:
             return
         # After a failure, launch one VM at a time until one joins.
         since = plan.setback.time
-        coming = (x for x in plan.members if x.coming)
+        coming = (x for x in plan.members if x.launching)
         probes = (x for x in coming if x.created and x.created > since)
         count = 0 if any(probes) else 1
     taken = {*inputs.cloud.vms, *(member.name for member in plan.members)}

@@ -8,9 +8,17 @@ from elbowroom.kube import errors
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from elbowroom.kube.objects.templates import RESOURCE_QUOTAS
-from tests.storage.controllers.test_resizing import ask_for, grown
+from tests.storage.controllers.test_resizing import grown
 from tests.support import disks, versions
-from tests.support.disks import GIB, add_machine, bound, node_running, submit, volumes_on
+from tests.support.disks import (
+    GIB,
+    add_machine,
+    bound,
+    node_running,
+    resize_claim,
+    submit,
+    volumes_on,
+)
 from tests.support.waiting import eventually
 
 pytestmark = [*versions.on(versions.Version("1.31")), pytest.mark.usefixtures("operator")]
@@ -20,11 +28,11 @@ async def test_a_refused_growth_names_only_what_works_and_a_new_claim_takes_it_b
     node = await add_machine(cluster, ssd=10)
     await submit(cluster, "p", "1Gi")
     await node_running(cluster, "p")
-    await ask_for(cluster, "p-0", "11Gi")
+    await resize_claim(cluster, "p-0", "11Gi")
     event = await cluster.event("p-0", "VolumeResizeFailed", "needs 10Gi more")
     assert event.message.endswith("group (a request cannot be lowered before Kubernetes 1.32)")
     with pytest.raises(errors.Invalid, match="less than previous value"):
-        await ask_for(cluster, "p-0", "2Gi")
+        await resize_claim(cluster, "p-0", "2Gi")
 
     async def reported():
         findings = json.loads((await cluster.elbowroom("doctor", "-o", "json")).out)["findings"]
@@ -43,7 +51,7 @@ async def test_a_refused_growth_names_only_what_works_and_a_new_claim_takes_it_b
     await cluster.create(CLAIMS, disks.claim("p-0", "1Gi", volumeName=name))
     await cluster.create(PODS, disks.pod("again", "p-0"))
     await node_running(cluster, "again")
-    await ask_for(cluster, "p-0", "2Gi")
+    await resize_claim(cluster, "p-0", "2Gi")
     await grown(cluster, "p-0", 2 * GIB)
     assert {x: lv.filesystem.size for x, lv in volumes_on(cluster, node).items()} == {name: 2 * GIB}
 

@@ -29,8 +29,7 @@ class DiskFlags:
         Path | None, Parameter(help="Serve the CSI Controller service here, for stock sidecars.")
     ] = None
     provisioner: Annotated[
-        bool,
-        Parameter(negative="--no-provisioner", help="Leave provisioning to the CSI sidecar."),
+        bool, Parameter(negative="--no-provisioner", help="Leave provisioning to the CSI sidecar.")
     ] = True
     resizer: Annotated[
         bool, Parameter(negative="--no-resizer", help="Leave expansion to the CSI sidecar.")

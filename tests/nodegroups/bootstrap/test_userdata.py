@@ -12,7 +12,7 @@ from elbowroom.nodegroups.model import template
 from tests.support.fleet import manifest
 
 TOKEN = "123456.1234567890123456"
-FOUND = discovery.Discovery("127.0.0.1:6443", ("sha256:" + "ab" * 32,))
+FOUND = discovery.JoinDiscovery("127.0.0.1:6443", ("sha256:" + "ab" * 32,))
 # Valid, and easy to mistake for something else.
 TRICKY = ["no", "null", "0123", "1e3", "1_000", "0x1F", "1.10", ""]
 # Refused before a deploy; they must stay text all the same.

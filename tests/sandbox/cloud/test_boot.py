@@ -20,7 +20,7 @@ async def test_only_a_live_token_and_the_right_authority_join(cluster):
             tokens.issue(cluster.client, "good", soon), tokens.issue(cluster.client, "old", past)
         )
         assert await tokens.issue(cluster.client, "good", soon) == good
-        impostor = discovery.Discovery(found.endpoint, ("sha256:" + "0" * 64,))
+        impostor = discovery.JoinDiscovery(found.endpoint, ("sha256:" + "0" * 64,))
         with structlog.testing.capture_logs() as logs:
             for name, where, token in (
                 ("good", found, good),

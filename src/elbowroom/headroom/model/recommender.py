@@ -41,7 +41,7 @@ class _DayHistory(msgspec.Struct, array_like=True):
     excess_misses: float = 0
 
 
-class _History(msgspec.Struct, array_like=True):
+class _DemandSamples(msgspec.Struct, array_like=True):
     unit: dict[str, int]
     days: dict[int, _DayHistory] = {}
     arrivals: Arrivals = msgspec.field(default_factory=Arrivals)
@@ -127,20 +127,20 @@ class Recommender:
         self._packed = None
 
 
-def _unpack(packed: str) -> _History | None:
+def _unpack(packed: str) -> _DemandSamples | None:
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_PACKED_BYTES)
-        return msgspec.msgpack.decode(data, type=_History)
+        return msgspec.msgpack.decode(data, type=_DemandSamples)
     except (ValueError, zlib.error, msgspec.DecodeError):
         return None
 
 
-def _in_unit(history: _History | None, unit: dict[str, int]) -> _History:
+def _in_unit(history: _DemandSamples | None, unit: dict[str, int]) -> _DemandSamples:
     """Convert what was learnt to a placeholder of another size, erring towards more headroom."""
     old = history.unit if history else {}
     scale = max((old.get(name, 0) / unit[name] for name in unit), default=0)
     if history is None or scale <= 0:
-        return _History(unit)
+        return _DemandSamples(unit)
     shift = math.ceil(math.log(scale, _GRID))
     for day in history.days.values():
         day.largest *= scale

@@ -18,12 +18,12 @@ _BAD_CERTIFICATE = (ValueError, x509.InvalidVersion, UnsupportedAlgorithm)
 
 
 @dataclass(frozen=True)
-class Discovery:
+class JoinDiscovery:
     endpoint: str
     ca_hashes: tuple[str, ...]
 
 
-async def discover(client: Client) -> Discovery:
+async def discover(client: Client) -> JoinDiscovery:
     where = "ConfigMap kube-public/cluster-info"
     info = await client.find(CONFIG_MAPS, "cluster-info", "kube-public")
     if info is None:
@@ -37,7 +37,7 @@ async def discover(client: Client) -> Discovery:
         url, hashes = URL(), ()
     if not url.host or not hashes:
         raise ConditionError(f"{where} gives no server and certificate authority", "NoClusterInfo")
-    return Discovery(f"{url.host_subcomponent}:{url.port}", hashes)
+    return JoinDiscovery(f"{url.host_subcomponent}:{url.port}", hashes)
 
 
 def ca_hashes(pem: bytes) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import msgspec
 from elbowroom.kube import yamltext
 from elbowroom.kube.meta import Json
 from elbowroom.kube.taints import Taint
-from elbowroom.nodegroups.bootstrap.discovery import Discovery
+from elbowroom.nodegroups.bootstrap.discovery import JoinDiscovery
 
 CONFIG_PATH = "/etc/elbowroom/kubeadm-join.yaml"
 SCRIPT_PATH = "/etc/elbowroom/join.sh"
@@ -29,7 +29,7 @@ _KUBELET_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region
 class BootstrapConfig:
     """The settings that all new nodes of a group share."""
 
-    discovery: Discovery
+    discovery: JoinDiscovery
     provider_id_prefix: str
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[Taint] = ()

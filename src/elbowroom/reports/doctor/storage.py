@@ -6,11 +6,7 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES, NodeStorage
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.objects.storage import (
-    ALL_DRIVERS,
-    ALL_PERSISTENT_VOLUMES,
-    ALL_STORAGE_CLASSES,
-)
+from elbowroom.kube.objects.storage import ALL_DRIVERS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
 from elbowroom.reports.doctor.check import CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import error, named, warning
 from elbowroom.storage.model import thin, volume_requests

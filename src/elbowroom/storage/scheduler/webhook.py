@@ -26,13 +26,13 @@ class _ClaimTemplate(Struct):
     spec: _ClaimTemplateSpec = msgspec.field(default_factory=_ClaimTemplateSpec)
 
 
-class _Ephemeral(Struct):
+class _EphemeralSource(Struct):
     volume_claim_template: _ClaimTemplate = msgspec.field(default_factory=_ClaimTemplate)
 
 
 class _AdmittedVolume(Struct):
     persistent_volume_claim: ClaimSource | None = None
-    ephemeral: _Ephemeral | None = None
+    ephemeral: _EphemeralSource | None = None
 
 
 class _AdmittedPodSpec(Struct):

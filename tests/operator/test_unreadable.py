@@ -111,7 +111,7 @@ async def test_a_failed_handler_ends_one_term_and_the_next_goes_on(cluster, monk
     names = {"namespace": "default", "name": "elbowroom", "identity": "a", "clean_mark": "clean"}
     election = Election(cluster.client, **names) if elected else None
     operator = main._Operator(cluster.client, caches, [Part()], election)
-    async with tasks.background(tasks.first(caches.run(), operator.work())):
+    async with tasks.background(tasks.first(caches.run(), operator.run())):
         await eventually(lambda: terms)
         bad = await add("bad", "x")
         await eventually(lambda: len(terms) == 2)

@@ -1,7 +1,8 @@
 """Inter-pod affinity, inter-pod anti-affinity and topology spread constraints."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from elbowroom.kube.objects.node import Node
@@ -68,14 +69,25 @@ class PodTopology:
             spread.count_node(node, step)
 
     def count_pod(self, other: Pod, node: Node, step: int) -> None:
-        labels = node.metadata.labels
         if self._affinity and self._matches_affinity(other):
-            _tally(self._affinity_counts, self._affinity, labels, step)
-        ours = (term for term in self._anti_affinity if self._matches(term, self._pod, other))
-        theirs = (x for x in anti_affinity_terms(other) if self._matches(x, other, self._pod))
-        _tally(self._anti_affinity_counts, (*ours, *theirs), labels, step)
+            _tally(self._affinity_counts, self._affinity, node.metadata.labels, step)
+        self.count_anti_affinity(other, node, step)
         for spread in self._spreads:
             spread.count_pod(other, node, step)
+
+    def count_anti_affinity(self, other: Pod, node: Node, step: int) -> None:
+        ours = (term for term in self._anti_affinity if self._matches(term, self._pod, other))
+        theirs = (x for x in anti_affinity_terms(other) if self._matches(x, other, self._pod))
+        _tally(self._anti_affinity_counts, (*ours, *theirs), node.metadata.labels, step)
+
+    @contextlib.contextmanager
+    def without(self, victims: Sequence[Pod], node: Node) -> Iterator[None]:
+        """Leave out counted pods of one node, as preemption would."""
+        for each in victims:
+            self.count_pod(each, node, -1)
+        yield
+        for each in victims:
+            self.count_pod(each, node, 1)
 
     def filter_anti_affinity(self, node: Node) -> FilterFailure | None:
         """Check anti-affinity, and that the node has each topology label."""

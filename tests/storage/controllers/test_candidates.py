@@ -27,8 +27,8 @@ def pod(key, on="", cpu="1", avoids=None, **spec):
     return traps.edited(made, namespace=namespace, labels={"app": "db"})
 
 
-def node_for(new, *running, may_list_namespaces=True):
-    """Node a is tried first, and node b is empty."""
+def node_for(new, *running, may_list_namespaces=True, expected=None):
+    """Node a is tried first. A volume ties the unscheduled pod `expected` to it."""
     listers = Listers(Caches(None), "kube-system")
     candidates = CandidateNodes(CapacityTracker(None, None, listers), "spread")
     for name in "ab":
@@ -40,6 +40,12 @@ def node_for(new, *running, may_list_namespaces=True):
         listers.namespaces.forbidden = "namespaces is forbidden"
     for each in running:
         put(listers.pods, each)
+    if expected:
+        expected["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]
+        put(listers.pods, traps.edited(expected, uid="expected"))
+        claim = put(listers.claims, traps.edited(disks.claim("c", "1Gi"), uid="c"))
+        spec = {"node": "a", "pool": "ssd", "volumeGroup": "ssd", "size": 1}
+        put(listers.disk_volumes.cache, {"metadata": {"name": f"pvc-{claim.uid}"}, "spec": spec})
     return candidates.first_that_can_run(put(listers.pods, new), ["a", "b"], set())
 
 
@@ -125,3 +131,17 @@ def test_topology_spread_rules_out_a_node_that_would_exceed_the_skew(fields, key
     constraint = DB_BY_HOST | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} | fields
     new = pod("default/new", topologySpreadConstraints=[constraint])
     assert node_for(new, pod(key, "a")) == expected
+
+
+SPREAD = {"topologySpreadConstraints": [DB_BY_HOST | {"maxSkew": 1}]}
+SPREAD["topologySpreadConstraints"][0]["whenUnsatisfiable"] = "DoNotSchedule"
+
+
+@pytest.mark.parametrize("rule", [SPREAD, {"avoids": {}}])
+def test_a_pod_that_would_be_preempted_rules_out_no_node(rule):
+    assert node_for(pod("default/new", priority=10, **rule), pod("default/old", "a")) == "a"
+
+
+@pytest.mark.parametrize(("rule", "node"), [(SPREAD, "a"), ({"avoids": {}}, "b")])
+def test_a_pod_that_may_never_run_counts_only_for_anti_affinity(rule, node):
+    assert node_for(pod("default/new", **rule), expected=pod("default/stuck")) == node

@@ -191,7 +191,7 @@ async def test_a_contents_snapshot_has_the_name_that_our_own_snapshotter_gives_i
     await cluster.until(DISK_POOLS, "thin", lambda it: it.status.free.endswith("Gi"))
     thin = {"parameters": {"elbowroom.dev/pool": "thin"}}
     source = (await create(call, "a", GIB, **thin)).volume.volume_id
-    await foreign_kinds.ask_for_snapshot(cluster, "snapcontent-1", {"volumeHandle": source})
+    await foreign_kinds.create_snapshot(cluster, "snapcontent-1", {"volumeHandle": source})
     content = await cluster.client.get(SNAPSHOT_CONTENTS, "snapcontent-1")
     reply = await call("CreateSnapshot", name="snapshot-1", source_volume_id=source)
     assert reply.snapshot.snapshot_id == f"snap-{content.uid}"

@@ -70,7 +70,7 @@ class ScaleUpSimulator:
     def __init__(
         self, snapshot: Snapshot, growing: Iterable[NodeGroup], *, count_launching: bool = True
     ) -> None:
-        """Only the `growing` groups add nodes. Launching nodes count only with `foresee`."""
+        """Only the `growing` groups add nodes. `count_launching` adds the launching nodes."""
         self.scheduler = ClusterScheduler(snapshot)
         self.limits = ScaleUpLimits(snapshot)
         self.daemon_sets = DaemonSets(snapshot, self.scheduler.node_infos.values())

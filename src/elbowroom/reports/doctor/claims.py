@@ -131,7 +131,7 @@ def unbound_claims(ctx: CheckContext) -> Results:
         try:
             volume_requests.request_of(claim, storage_class)
         except BadInput as problem:
-            fix = "delete the claim, which holds no data yet, and recreate it without that field"
+            fix = "delete the claim, which holds no data yet, and recreate it corrected"
             yield error("claim-refused", named(_CLAIM, claim), str(problem), fix)
             continue
         if pod and waited_long(ctx, pod):

@@ -101,9 +101,9 @@ def uncovered(ctx: CheckContext, networks: Sequence[Block]) -> Iterator[Finding]
                     ctx, listed, wider
                 ):
                     fix = (
-                        f"use a range closer to {covered}, as `elbowroom plan --add-nodes`"
-                        f" prints: {wider}, which covers both, holds the machines' network"
-                        f" ({machine}), and {setting.harm_to_machines}"
+                        f"use a range closer to {covered}: `elbowroom plan --add-nodes` finds one."
+                        f" Do not widen the setting to {wider}, which holds the machines' network"
+                        f" ({machine}): {setting.harm_to_machines}"
                     )
                 message = setting.finding.message.format(**words)
                 yield msgspec.structs.replace(setting.finding, message=message, fix=fix)

@@ -14,7 +14,7 @@ from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
 from elbowroom.reports.plan import adding
 from elbowroom.reports.plan.new_range import Remedy
-from elbowroom.scheduling.failures import FilterFailure
+from elbowroom.scheduling.failures import Code, FilterFailure
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.storage.model.volume_binding import VolumeBinding, claims_of
@@ -117,6 +117,8 @@ def _when_no_node_helps(pending: PendingPod, failures: dict[NodeInfo, FilterFail
         return f"Change the pod's placement rules, or add a node that meets them. {example}"
     if failure and failure.wall == "addresses":
         return "Give nodes larger podCIDRs, with a smaller nodeMaskSize, and join them again."
+    if failure and failure.code is Code.NoDiskInPool:
+        return f"Give a node a disk in pool {failure.details['pool']}: see `elbowroom doctor`."
     requests = pending.pod_info.requests
     amounts = [f"{requests['cpu'] / 1000:g} CPU"] if "cpu" in requests else []
     amounts += [f"{wording.size(requests['memory'])} of memory"] if "memory" in requests else []

@@ -1,7 +1,7 @@
 """Finds the nodes that a pod's volumes may go to, when the operator chooses the node."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, PodSpec, node_of
@@ -64,15 +64,20 @@ class CandidateNodes:
     def first_that_can_run(self, pod: Pod, names: Sequence[str], rejected: set[str]) -> str | None:
         """Return the first node that passes the scheduler's filters. Add others to `rejected`."""
         pending, expected = PendingPod(PodInfo.of(pod)), self._expected_pods(pod)
-        topology = self._topology(pod, expected)
+        topology, counted = self._topology(pod, expected)
         for name in [each for each in names if each not in rejected][:_MAX_NODES_FILTERED]:
             if node := self._listers.nodes.get(name):
                 # kube-scheduler preempts pods of lower priority, so those take no capacity.
-                others = (*self._pods_on[name], *expected.get(name, ()))
-                staying = (x for x in others if not pending.pod_info.preempts(x))
+                others, preempts = self._pods_on[name], pending.pod_info.preempts
+                staying = (x for x in (*others, *expected.get(name, ())) if not preempts(x))
                 node_info = NodeInfo.of(node, staying, uses_pod_cidr=False)
                 if not framework.first_failure(pending, node_info, topology):
                     return name
+                with topology.without(
+                    [x for x in others if x.key in counted and preempts(x)], node
+                ):
+                    if not framework.first_failure(pending, node_info, topology):
+                        return name
             rejected.add(name)
         return None
 
@@ -91,8 +96,10 @@ class CandidateNodes:
                     break
         return expected
 
-    def _topology(self, pod: Pod, expected: dict[str, list[Pod]]) -> PodTopology:
-        """Count only the pods that this pod's rules can match, or whose rules can match it."""
+    def _topology(
+        self, pod: Pod, expected: dict[str, list[Pod]]
+    ) -> tuple[PodTopology, Container[str]]:
+        """Count the pods that match this pod's rules, or the reverse. Also return their keys."""
         listers, namespace = self._listers, pod.metadata.namespace
         topology = PodTopology(pod, self._namespace_labels)
         others = [*self._anti_affine[namespace], *self._anti_affine[_BY_SELECTOR]]
@@ -102,12 +109,15 @@ class CandidateNodes:
             others += self._in_namespace[namespace]
             for each in listers.nodes:
                 topology.count_node(each, 1)
-        placed = [(x.spec.node_name, x) for x in {other.key: other for other in others}.values()]
-        placed += [(name, other) for name, waiting in expected.items() for other in waiting]
-        for name, other in placed:
-            if (node := listers.nodes.get(name)) and not other.status.finished:
+        counted = {other.key: other for other in others if not other.status.finished}
+        for other in counted.values():
+            if node := listers.nodes.get(other.spec.node_name):
                 topology.count_pod(other, node, 1)
-        return topology
+        # An expected pod may never run, so it must not rule out the other nodes.
+        for node in filter(None, map(listers.nodes.get, expected)):
+            for other in expected[node.name]:
+                topology.count_anti_affinity(other, node, 1)
+        return topology, counted
 
     def _in_scope_of(self, term: PodAffinityTerm, holder: Pod) -> Iterable[Pod]:
         listers, names = self._listers, set(_named_namespaces(term, holder))

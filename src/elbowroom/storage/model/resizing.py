@@ -35,5 +35,5 @@ def state_of(claim: PersistentVolumeClaim) -> str:
 def with_undo_advice(remedy: str, claim: PersistentVolumeClaim | None) -> str:
     """Append to the remedy for a refused expansion whether the PVC's request can be lowered."""
     if claim and has_allocation(claim):
-        return f"{remedy}, or lower the request, though not below its size"
+        return f"{remedy}, or lower the request to any size above the PVC's capacity"
     return f"{remedy} (a request cannot be lowered before Kubernetes 1.32)"

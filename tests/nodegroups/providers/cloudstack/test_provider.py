@@ -1,5 +1,7 @@
 """The provider's observe, plan and execute, against the API server and the simulated cloud."""
 
+from dataclasses import replace
+
 import pytest
 
 from elbowroom.api.diskpool import DISK_POOLS
@@ -10,8 +12,9 @@ from elbowroom.kube.cache import Caches
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.nodegroups.providers.base import Progress, StepResult
+from elbowroom.nodegroups.providers.cloudstack import cloud_state
 from elbowroom.nodegroups.providers.cloudstack.provider import CloudStackProvider
-from tests.support.fleet import OWNER, manifest
+from tests.support.fleet import OWNER, Fleet, manifest
 
 DISKS = {"nodeTemplate": {"disks": [{"pool": "ssd", "size": "1Gi", "diskOffering": "local-ssd"}]}}
 
@@ -46,6 +49,24 @@ async def test_a_missing_disk_pool_is_created_by_a_step_before_any_deploy(cluste
     assert [pool.name for pool in await cluster.all(DISK_POOLS)] == ["ssd"]
     _, plan = await plan_for(provider, group)
     assert ([step.action for step in plan.steps], plan.problems) == (["deploy"], [])
+
+
+async def test_a_roll_drains_no_node_until_the_new_disk_pool_exists(provider):
+    fleet = Fleet()
+    await fleet.settle()
+    rollout = {"rollout": {"maxSurge": 0, "maxUnavailable": 1}}
+    changed = meta.convert(manifest(spec=DISKS | rollout), NodeGroup)
+    fleet.group.spec = changed.spec
+    observed, _ = await plan_for(provider, changed)
+    provider.cluster.node, provider.cluster.failures = fleet.node, fleet.failures
+    where = await cloud_state.locate(fleet.cloud, fleet.spec)
+    observed = replace(observed, state=await cloud_state.read(where, fleet.group, OWNER, ()))
+    plan = provider.plan(fleet.group, observed, Progress(), fleet.now)
+    assert [step.action for step in plan.steps] == ["pools"]
+    assert [each.reason for each in plan.problems] == ["Changing"]
+    ready = replace(observed, launch=replace(observed.launch, missing_pools={}))
+    plan = provider.plan(fleet.group, ready, Progress(), fleet.now)
+    assert [step.action for step in plan.steps] == ["drain"]
 
 
 async def test_no_member_is_added_while_its_disk_pool_cannot_be_created(provider):

@@ -12,7 +12,7 @@ from elbowroom.cloudstack.addresses import AddressCounter
 from elbowroom.cloudstack.changes import apply_all
 from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.kube.client import Client
-from elbowroom.kube.errors import Failure
+from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.bootstrap.userdata import kubelet_may_set
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
@@ -81,13 +81,16 @@ class CloudStackProvider:
     ) -> GroupPlan:
         launch, error = observed.launch, observed.launch_error
         blocked = launch_backoff.with_reason(error) if error else None
+        missing = ", ".join(launch.missing_pools) if launch else ""
+        # A VM's user data names its volume groups, so nothing is replaced until the pools exist.
+        waiting = ConditionError(f"creating DiskPool {missing}", launch_backoff.CLUSTER_ERROR)
+        blocked = blocked or (waiting if missing else None)
         state, reserved = observed.state, self._ports_of_other_groups(group)
         inputs = PlanInput(group, state, self.cluster, progress, now, _suffix, blocked, reserved)
         plan = planner.plan(inputs)
-        if launch and launch.missing_pools:
-            # A VM's user data names its volume groups, so the DiskPools must exist first.
-            plan.steps = [step for step in plan.steps if step.action != "deploy"]
-            plan.report(f"creating DiskPool {', '.join(launch.missing_pools)}", "Changing")
+        if missing:
+            plan.problems = [each for each in plan.problems if each is not waiting]
+            plan.report(str(waiting), "Changing")
             if WHOLE_GROUP not in progress.busy():
                 plan.steps.append(Step("pools", WHOLE_GROUP))
         current = (x.name for x in group.status.members if x.revision == inputs.revision)

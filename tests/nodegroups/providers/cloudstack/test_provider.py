@@ -58,7 +58,7 @@ async def test_a_roll_drains_no_node_until_the_new_disk_pool_exists(provider):
     changed = meta.convert(manifest(spec=DISKS | rollout), NodeGroup)
     fleet.group.spec = changed.spec
     observed, _ = await plan_for(provider, changed)
-    provider.cluster.node, provider.cluster.failures = fleet.node, fleet.failures
+    provider.cluster.node = fleet.node
     where = await cloud_state.locate(fleet.cloud, fleet.spec)
     observed = replace(observed, state=await cloud_state.read(where, fleet.group, OWNER, ()))
     plan = provider.plan(fleet.group, observed, Progress(), fleet.now)

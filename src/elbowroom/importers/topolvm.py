@@ -7,17 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from elbowroom.api.diskpool import (
-    DISK_POOLS,
-    DRIVER,
-    LVM_NAME,
-    POOL_PARAMETER,
-    TOPOLOGY_LABEL,
-    TOPOLVM_DRIVERS,
-    DiskPool,
-    topology_value,
-    topolvm_pool,
-)
+from elbowroom.api import diskpool
 from elbowroom.importers import lvmd
 from elbowroom.importers.result import ImportResult, checked_name
 from elbowroom.kube import documents, manifests, meta
@@ -90,7 +80,7 @@ def _collect(found: TopolvmObjects, manifest: manifests.Manifest) -> None:
         for each in documents.parse(data[_KEY].encode()):
             found.configs.append((manifest.name, _config(each)))
     elif manifest.kind == STORAGE_CLASSES.kind:
-        if (storage_class := manifest.decode(StorageClass)).provisioner in TOPOLVM_DRIVERS:
+        if (storage_class := manifest.decode(StorageClass)).provisioner in diskpool.TOPOLVM_DRIVERS:
             found.classes.append(storage_class)
     elif manifest.kind == "DaemonSet":
         pod = manifest.decode(_LvmdDaemonSet).spec.template.spec
@@ -123,16 +113,16 @@ def convert(found: TopolvmObjects) -> ImportResult:
             result.notes.append(f"StorageClass {each.name} is left out: {_KEY} has no {lack}")
             continue
         pools[device, options] = None
-        classes.append(_storage_class(each, topolvm_pool(device, options), result.notes))
-    if len({topolvm_pool(*key) for key in pools}) < len(pools):
+        classes.append(_storage_class(each, diskpool.topolvm_pool(device, options), result.notes))
+    if len({diskpool.topolvm_pool(*key) for key in pools}) < len(pools):
         raise BadInput("two device classes would get one DiskPool name: rename one in the input")
     for device, options in pools:
         notes: list[str] = []
         try:
-            result.add(DISK_POOLS, _pool(found, device, options, notes))
+            result.add(diskpool.DISK_POOLS, _pool(found, device, options, notes))
         except BadInput as error:
             raise BadInput(f"device class {device}: {error}") from None
-        name = topolvm_pool(device, options)
+        name = diskpool.topolvm_pool(device, options)
         result.notes += [f"DiskPool {name}: {note}" for note in dict.fromkeys(notes)]
     for each in classes:
         result.add(STORAGE_CLASSES, each)
@@ -144,7 +134,9 @@ def convert(found: TopolvmObjects) -> ImportResult:
     return result
 
 
-def _pool(found: TopolvmObjects, name: str, option_class: str, notes: list[str]) -> DiskPool:
+def _pool(
+    found: TopolvmObjects, name: str, option_class: str, notes: list[str]
+) -> diskpool.DiskPool:
     """Merge the configurations of one device class, each for other nodes, into a DiskPool."""
     specs = []
     for config_map, config in found.configs:
@@ -166,18 +158,20 @@ def _pool(found: TopolvmObjects, name: str, option_class: str, notes: list[str])
     spec.volume_groups.sort(key=lambda group: group.node_selector is None)
     if sum(group.node_selector is None for group in spec.volume_groups) > 1:
         notes.append("give each of its volumeGroups a nodeSelector: a node uses the first match")
-    pool = DiskPool(ObjectMeta(checked_name(topolvm_pool(name, option_class))), spec=spec)
+    pool = diskpool.DiskPool(
+        ObjectMeta(checked_name(diskpool.topolvm_pool(name, option_class))), spec=spec
+    )
     if problem := pool_of(pool).problem:
         raise BadInput(problem)
     for group in spec.volume_groups:
-        if not re.fullmatch(LVM_NAME, group.name):
+        if not re.fullmatch(diskpool.LVM_NAME, group.name):
             raise BadInput(f"volume-group: {group.name!r} is not a name that LVM allows")
     return pool
 
 
 def _storage_class(source: StorageClass, pool: str, notes: list[str]) -> StorageClass:
     parameters = {
-        POOL_PARAMETER: pool,
+        diskpool.POOL_PARAMETER: pool,
         volume_requests.ROOT_MODE_PARAMETER: volume_requests.TOPOLVM_ROOT_MODE,
     }
     understood = [f"{source.provisioner}/{x}" for x in ("device-class", "lvcreate-option-class")]
@@ -191,15 +185,15 @@ def _storage_class(source: StorageClass, pool: str, notes: list[str]) -> Storage
     for term in source.allowed_topologies:
         for each in term.match_label_expressions:
             if each.key == f"topology.{source.provisioner}/node":
-                each.key = TOPOLOGY_LABEL
-                each.values = tuple(map(topology_value, each.values))
+                each.key = diskpool.TOPOLOGY_LABEL
+                each.values = tuple(map(diskpool.topology_value, each.values))
     annotations = {x: y for x, y in source.metadata.annotations.items() if x == DEFAULT_CLASS}
     if any(key.startswith("resize.topolvm.io/") for key in source.metadata.annotations):
         notes.append(f"StorageClass {source.name}: pvc-autoresizer's annotation is left out")
     return msgspec.structs.replace(
         source,
         metadata=ObjectMeta(checked_name(source.name), annotations=annotations),
-        provisioner=DRIVER,
+        provisioner=diskpool.DRIVER,
         parameters=parameters,
         volume_binding_mode="WaitForFirstConsumer",
     )

@@ -8,19 +8,13 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import meta
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import ObjectMeta
+from elbowroom.kube.objects import templates
 from elbowroom.kube.objects.pod import Pod, PodSpec
-from elbowroom.kube.objects.templates import (
-    ALL_LIMIT_RANGES,
-    PodTemplate,
-    TemplateContainer,
-    TemplateResources,
-    TemplateSpec,
-)
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES, PriorityClass
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
 
-QUERIES: tuple[Query[Any], ...] = (ALL_LIMIT_RANGES, ALL_PRIORITY_CLASSES)
+QUERIES: tuple[Query[Any], ...] = (templates.ALL_LIMIT_RANGES, ALL_PRIORITY_CLASSES)
 
 _BUILT_IN_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
@@ -28,7 +22,7 @@ _BUILT_IN_PRIORITIES = {
 }
 
 
-def admitted(template: PodTemplate, namespace: str, name: str, snapshot: Snapshot) -> Pod:
+def admitted(template: templates.PodTemplate, namespace: str, name: str, snapshot: Snapshot) -> Pod:
     spec, defaults = template.spec, _default_requests(namespace, snapshot)
     spec = msgspec.structs.replace(
         spec,
@@ -53,7 +47,7 @@ def priority_class(spec: PodSpec, snapshot: Snapshot) -> PriorityClass | None:
     return min(fitting, key=lambda each: each.value, default=None)
 
 
-def check(spec: TemplateSpec) -> None:
+def check(spec: templates.TemplateSpec) -> None:
     """Raise BadInput for a spec that the API server would reject and that a plan depends on."""
     if not spec.containers:
         raise BadInput("its pod has no containers")
@@ -74,7 +68,7 @@ def check(spec: TemplateSpec) -> None:
 
 def _default_requests(namespace: str, snapshot: Snapshot) -> dict[str, Quantity]:
     defaults: dict[str, Quantity] = {}
-    for each in snapshot[ALL_LIMIT_RANGES]:
+    for each in snapshot[templates.ALL_LIMIT_RANGES]:
         for limit in each.spec.limits if each.metadata.namespace == namespace else ():
             if limit.type == "Container":
                 defaults = limit.default | limit.default_request | defaults
@@ -82,25 +76,27 @@ def _default_requests(namespace: str, snapshot: Snapshot) -> dict[str, Quantity]
 
 
 def _container(
-    container: TemplateContainer, spec: TemplateSpec, defaults: dict[str, Quantity]
-) -> TemplateContainer:
-    given = container.resources or TemplateResources()
+    container: templates.TemplateContainer,
+    spec: templates.TemplateSpec,
+    defaults: dict[str, Quantity],
+) -> templates.TemplateContainer:
+    given = container.resources or templates.TemplateResources()
     ports = (
         msgspec.structs.replace(port, host_port=port.container_port) if spec.host_network else port
         for port in container.ports
     )
     return msgspec.structs.replace(
         container,
-        resources=TemplateResources(defaults | given.limits | given.requests),
+        resources=templates.TemplateResources(defaults | given.limits | given.requests),
         ports=tuple(ports),
     )
 
 
-def _pod_level(spec: TemplateSpec) -> TemplateResources | None:
+def _pod_level(spec: templates.TemplateSpec) -> templates.TemplateResources | None:
     """Default the pod-level requests to the pod-level limits, where no container has a request."""
     if spec.resources is None:
         return None
     containers = spec.containers + spec.init_containers
     asked = {name for each in containers if each.resources for name in each.resources.requests}
     limits = {name: limit for name, limit in spec.resources.limits.items() if name not in asked}
-    return TemplateResources(limits | spec.resources.requests)
+    return templates.TemplateResources(limits | spec.resources.requests)

@@ -8,23 +8,19 @@ from collections.abc import Iterable, Iterator
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, HOSTNAME_LABEL
-from elbowroom.kube.objects.storage import (
-    ALL_PERSISTENT_VOLUMES,
-    PersistentVolume,
-    PersistentVolumeClaim,
-)
 from elbowroom.scheduling import volume_affinity
 
 _Label = tuple[str, str]
 
 
 def affected_groups(
-    snapshot: Snapshot, claims: Iterable[PersistentVolumeClaim], groups: Iterable[NodeGroup]
+    snapshot: Snapshot, claims: Iterable[storage.PersistentVolumeClaim], groups: Iterable[NodeGroup]
 ) -> Iterator[NodeGroup]:
     """Yield the groups whose template node would match the PV of a pending pod's PVC."""
     names = {claim.spec.volume_name for claim in claims}
-    volumes = (each for each in snapshot[ALL_PERSISTENT_VOLUMES] if each.name in names)
+    volumes = (each for each in snapshot[storage.ALL_PERSISTENT_VOLUMES] if each.name in names)
     if not (labels := {label for volume in volumes for label in _copied_labels(volume)}):
         return
     found = {x.name: labels.intersection(x.metadata.labels.items()) for x in snapshot[ALL_NODES]}
@@ -35,7 +31,7 @@ def affected_groups(
             yield group
 
 
-def _copied_labels(volume: PersistentVolume) -> Iterator[_Label]:
+def _copied_labels(volume: storage.PersistentVolume) -> Iterator[_Label]:
     for term in volume_affinity.local_labels(volume):
         for key, value in term:
             if volume_affinity.names_a_node(key) and key not in (HOSTNAME_LABEL, "metadata.name"):

@@ -8,15 +8,9 @@ from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import naming_object
+from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.storage import (
-    ALL_CLAIMS,
-    ALL_PERSISTENT_VOLUMES,
-    ALL_STORAGE_CLASSES,
-    PersistentVolume,
-    PersistentVolumeClaim,
-)
 from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 from elbowroom.scheduling import volume_affinity
@@ -27,13 +21,13 @@ _CLAIM = "PersistentVolumeClaim"
 LONG_WAIT = timedelta(minutes=15)
 
 
-def _local_volumes(ctx: CheckContext) -> Iterator[tuple[PersistentVolume, set[str], str]]:
+def _local_volumes(ctx: CheckContext) -> Iterator[tuple[storage.PersistentVolume, set[str], str]]:
     """Yield each local PV, the existing nodes that can use it, and the node that it names."""
     by_label: dict[volume_affinity.Label, set[str]] = defaultdict(set)
     for name, node in ctx.nodes.items():
         for label in node.metadata.labels.items():
             by_label[label].add(name)
-    for volume in ctx.snapshot[ALL_PERSISTENT_VOLUMES]:
+    for volume in ctx.snapshot[storage.ALL_PERSISTENT_VOLUMES]:
         terms = volume_affinity.local_labels(volume)
         if terms and all(terms):
             labels = [label for term in terms for label in term]
@@ -48,7 +42,7 @@ def waited_long(ctx: CheckContext, pod: Pod) -> bool:
     return pod.unschedulable and ctx.has_lasted(pod.metadata.creation_timestamp, LONG_WAIT)
 
 
-@check("for stranded claims", ALL_NODES, ALL_CLAIMS, ALL_PERSISTENT_VOLUMES)
+@check("for stranded claims", ALL_NODES, storage.ALL_CLAIMS, storage.ALL_PERSISTENT_VOLUMES)
 def stranded(ctx: CheckContext) -> Results:
     if not ctx.snapshot.is_complete(ALL_NODES):
         return
@@ -69,7 +63,7 @@ def stranded(ctx: CheckContext) -> Results:
             message = f"it is on node {node}, which is gone, so it can be neither used nor wiped"
             fix = "if the node is gone for good, delete the volume and remove its finalizers"
             yield warning("volume-stranded", named("PersistentVolume", volume), message, fix)
-    for claim in ctx.snapshot[ALL_CLAIMS]:
+    for claim in ctx.snapshot[storage.ALL_CLAIMS]:
         node = claim.selected_node
         if node and not claim.spec.volume_name and node not in ctx.nodes:
             message = f"its selected node {node} is gone, which rules out every other node"
@@ -77,7 +71,7 @@ def stranded(ctx: CheckContext) -> Results:
             yield error("claim-stranded", named(_CLAIM, claim), message, fix)
 
 
-@check("pods with local volumes", ALL_NODES, ALL_PODS, ALL_PERSISTENT_VOLUMES)
+@check("pods with local volumes", ALL_NODES, ALL_PODS, storage.ALL_PERSISTENT_VOLUMES)
 def tied_pods(ctx: CheckContext) -> Results:
     places = {
         volume.spec.claim_ref.key: nodes
@@ -102,11 +96,11 @@ def tied_pods(ctx: CheckContext) -> Results:
             )
 
 
-@check("claims that wait", ALL_CLAIMS, ALL_STORAGE_CLASSES, ALL_PODS)
+@check("claims that wait", storage.ALL_CLAIMS, storage.ALL_STORAGE_CLASSES, ALL_PODS)
 def unbound_claims(ctx: CheckContext) -> Results:
-    classes = {each.name: each for each in ctx.snapshot[ALL_STORAGE_CLASSES]}
+    classes = {each.name: each for each in ctx.snapshot[storage.ALL_STORAGE_CLASSES]}
     users = {key: pod for pod in ctx.pods for key in pod.claim_keys}
-    for claim in ctx.snapshot[ALL_CLAIMS]:
+    for claim in ctx.snapshot[storage.ALL_CLAIMS]:
         yield from _infeasible_resize(claim)
         storage_class, pod = classes.get(claim.class_name), users.get(claim.key)
         if claim.spec.volume_name or claim.terminating or storage_class is None:
@@ -142,13 +136,13 @@ def unbound_claims(ctx: CheckContext) -> Results:
             yield warning("claim-waits", named(_CLAIM, claim), message, fix)
 
 
-def _bypasses_scheduler(ctx: CheckContext, pod: Pod, claim: PersistentVolumeClaim) -> bool:
+def _bypasses_scheduler(ctx: CheckContext, pod: Pod, claim: storage.PersistentVolumeClaim) -> bool:
     # Pods and PVCs are listed at different moments, so a new pod may show its node before its PVC.
     settled = not ctx.snapshot.live or ctx.has_lasted(pod.metadata.creation_timestamp)
     return bool(pod.spec.node_name) and not claim.selected_node and settled
 
 
-def _infeasible_resize(claim: PersistentVolumeClaim) -> Iterator[Finding]:
+def _infeasible_resize(claim: storage.PersistentVolumeClaim) -> Iterator[Finding]:
     if resizing.state_of(claim).endswith("Infeasible"):
         message = "its volume cannot grow to the requested size"
         fix = resizing.with_undo_advice("free or add disk space on the volume's node", claim)

@@ -13,15 +13,9 @@ from elbowroom.api.diskpool import DRIVER
 from elbowroom.kube import errors, meta, quantity
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json, Object
+from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import (
-    CLAIMS,
-    PERSISTENT_VOLUMES,
-    STORAGE_CLASSES,
-    STORAGE_PROVISIONER,
-    PersistentVolume,
-)
 from elbowroom.storage.admin import journal, shared_steps, topolvm
 from elbowroom.storage.admin.journal import ClassEntry, VolumeEntry
 from elbowroom.storage.model import persistent_volume
@@ -36,7 +30,7 @@ class _RawPv(Object):
     status: Json = {}
 
 
-def has_driver(pv: PersistentVolume | None, driver: str) -> bool:
+def has_driver(pv: storage.PersistentVolume | None, driver: str) -> bool:
     """Whether the PV has this driver, and is not about to be recreated."""
     if pv is None or pv.spec.csi is None:
         return False
@@ -45,7 +39,7 @@ def has_driver(pv: PersistentVolume | None, driver: str) -> bool:
 
 async def adopt_volume(client: Client, entry: VolumeEntry) -> None:
     node = entry.spec.node
-    if not has_driver(await client.find(PERSISTENT_VOLUMES, entry.name), DRIVER):
+    if not has_driver(await client.find(storage.PERSISTENT_VOLUMES, entry.name), DRIVER):
         # Check again, because the plan may be minutes old.
         if reason := await topolvm.running(client, node, await _pods_if_unused(client, entry)):
             raise errors.Failure(reason)
@@ -59,7 +53,7 @@ async def adopt_volume(client: Client, entry: VolumeEntry) -> None:
 
 
 async def undo_volume(client: Client, entry: VolumeEntry) -> None:
-    if not has_driver(await client.find(PERSISTENT_VOLUMES, entry.name), entry.driver):
+    if not has_driver(await client.find(storage.PERSISTENT_VOLUMES, entry.name), entry.driver):
         await _pods_if_unused(client, entry)
     entry.phase = "Undoing"
     await journal.write(client, entry)
@@ -98,7 +92,7 @@ async def _show_to_topolvm(client: Client, entry: VolumeEntry) -> None:
     if (topolvm_lv := await client.find(resource, entry.their_record)) is None:
         return
     spec: Json = {"nodeName": entry.spec.node}
-    pv = await client.find(PERSISTENT_VOLUMES, entry.name)
+    pv = await client.find(storage.PERSISTENT_VOLUMES, entry.name)
     if pv and pv.capacity > quantity.value(topolvm_lv.spec.size):
         spec["size"] = quantity.binary(pv.capacity)
         status = {"status": {"currentSize": spec["size"]}}
@@ -109,10 +103,10 @@ async def _show_to_topolvm(client: Client, entry: VolumeEntry) -> None:
 
 async def _change_driver(client: Client, entry: VolumeEntry, driver: str) -> None:
     for tries_left in reversed(range(_CONFLICT_TRIES)):
-        raw = await client.find(PERSISTENT_VOLUMES.viewed_as(_RawPv), entry.name)
+        raw = await client.find(storage.PERSISTENT_VOLUMES.viewed_as(_RawPv), entry.name)
         if raw is None or IN_TRANSIT in raw.metadata.annotations:
             break
-        pv = meta.convert(msgspec.to_builtins(raw), PersistentVolume)
+        pv = meta.convert(msgspec.to_builtins(raw), storage.PersistentVolume)
         if has_driver(pv, driver):
             return
         if pv.terminating or pv.is_to_be_deleted:
@@ -122,7 +116,7 @@ async def _change_driver(client: Client, entry: VolumeEntry, driver: str) -> Non
         await journal.write(client, entry)
         try:
             mark = shared_steps.RETAIN | {"metadata": {"annotations": {IN_TRANSIT: driver}}}
-            await client.patch(PERSISTENT_VOLUMES, raw, mark, if_unchanged=True)
+            await client.patch(storage.PERSISTENT_VOLUMES, raw, mark, if_unchanged=True)
             break
         except errors.Conflict:
             if not tries_left:
@@ -132,13 +126,15 @@ async def _change_driver(client: Client, entry: VolumeEntry, driver: str) -> Non
         return
     if raw:
         await shared_steps.delete_pv(client, raw)
-    await client.create(PERSISTENT_VOLUMES, _pv_manifest(entry, entry.in_transit, driver))
+    await client.create(storage.PERSISTENT_VOLUMES, _pv_manifest(entry, entry.in_transit, driver))
     ref = entry.in_transit["spec"].get("claimRef")
-    if ref and (claim := await client.find(CLAIMS, ref["name"], ref["namespace"])):
+    if ref and (claim := await client.find(storage.CLAIMS, ref["name"], ref["namespace"])):
         # Any change also makes kube-controller-manager bind the PVC now, not at its next resync.
         with contextlib.suppress(errors.NotFound):
             await client.patch(
-                CLAIMS, claim, {"metadata": {"annotations": {STORAGE_PROVISIONER: driver}}}
+                storage.CLAIMS,
+                claim,
+                {"metadata": {"annotations": {storage.STORAGE_PROVISIONER: driver}}},
             )
 
 
@@ -158,10 +154,10 @@ async def change_class(client: Client, entry: ClassEntry, *, undo: bool) -> None
     desired = entry.original if undo else entry.adopted
     entry.phase = "Undoing" if undo else "Adopting"
     await journal.write(client, entry)
-    current = await client.find(STORAGE_CLASSES, entry.name)
+    current = await client.find(storage.STORAGE_CLASSES, entry.name)
     if current is None or current.provisioner != desired["provisioner"]:
         if current:
-            await client.delete(STORAGE_CLASSES, current)
-        await client.create(STORAGE_CLASSES, desired)
+            await client.delete(storage.STORAGE_CLASSES, current)
+        await client.create(storage.STORAGE_CLASSES, desired)
     entry.phase = "Adopted"
     await (journal.drop if undo else journal.write)(client, entry)

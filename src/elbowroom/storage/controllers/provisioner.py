@@ -7,13 +7,8 @@ from elbowroom.api.diskpool import DRIVER, DiskPool
 from elbowroom.api.diskvolume import ClaimName, DiskVolume
 from elbowroom.cluster import wording
 from elbowroom.kube.controller import Controller
+from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import (
-    CLAIMS,
-    STORAGE_PROVISIONER,
-    PersistentVolumeClaim,
-    StorageClass,
-)
 from elbowroom.storage.controllers import node_hints
 from elbowroom.storage.controllers.candidates import CandidateNodes
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
@@ -37,7 +32,7 @@ class _PodState:
     """The state of one pod, or one PVC without a pod, while it has unbound PVCs."""
 
     first_seen: float
-    claims: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
+    claims: dict[str, storage.PersistentVolumeClaim] = field(default_factory=dict)
     search: NodeSearch = field(default_factory=NodeSearch)
 
 
@@ -65,7 +60,7 @@ class Provisioner:
             ):
                 await self._controller.run()
 
-    def _on_class(self, old: StorageClass | None, new: StorageClass | None) -> None:
+    def _on_class(self, old: storage.StorageClass | None, new: storage.StorageClass | None) -> None:
         if new and not old and new.provisioner == DRIVER:
             for claim in self._listers.claims:
                 if claim.class_name == new.name:
@@ -81,7 +76,7 @@ class Provisioner:
             self._controller.queue.add(key)
 
     def _on_claim(
-        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+        self, old: storage.PersistentVolumeClaim | None, new: storage.PersistentVolumeClaim | None
     ) -> None:
         # Any PVC may be the last that a pod was missing.
         if claim := new or old:
@@ -161,7 +156,7 @@ class Provisioner:
             return None
         # The controller manager sets this annotation once no existing PV suits the PVC.
         if immediate and not all(
-            x.claim.metadata.annotations.get(STORAGE_PROVISIONER) for x in due
+            x.claim.metadata.annotations.get(storage.STORAGE_PROVISIONER) for x in due
         ):
             return None
         # The scheduler does not know that a copy can only be on its source's node.
@@ -221,7 +216,7 @@ class Provisioner:
         elif pod and pod.unschedulable:
             # The scheduler may have judged the pod by a PVC or a hold that has changed since, and
             # would then leave it for five minutes. Any change to a PVC makes it try again.
-            wait = await state.search.rechecks.request(self._tracker, CLAIMS, due[0].claim)
+            wait = await state.search.rechecks.request(self._tracker, storage.CLAIMS, due[0].claim)
             return wait or _REMIND_SECONDS
         return _REMIND_SECONDS
 
@@ -235,7 +230,7 @@ class Provisioner:
         for claim, name, spec in specs:
             await self._tracker.writes.create(name, spec)
             message = f"making {wording.size(spec.size)} in {spec.volume_group} on node {node}"
-            self._tracker.events.normal(CLAIMS, claim, "Provisioning", message)
+            self._tracker.events.normal(storage.CLAIMS, claim, "Provisioning", message)
 
     async def _report_problems(self, pending: _Claims) -> float:
         bad = next(each for each in pending if each.problem)
@@ -250,4 +245,4 @@ class Provisioner:
 
     def _warn(self, pending: _Claims, message: str) -> None:
         for each in pending:
-            self._tracker.events.warning(CLAIMS, each.claim, "ProvisioningFailed", message)
+            self._tracker.events.warning(storage.CLAIMS, each.claim, "ProvisioningFailed", message)

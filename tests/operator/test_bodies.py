@@ -11,8 +11,9 @@ import pytest
 
 from elbowroom.kube import endpoints
 from elbowroom.kube.cache import Caches
-from elbowroom.operator import client_auth, server, webhook
+from elbowroom.operator import client_auth, server
 from elbowroom.operator.scheduler_calls import ExtenderHandler
+from elbowroom.operator.server import webhook_application
 from elbowroom.sandbox.processes import free_port
 from elbowroom.storage.controllers.listers import Listers
 from elbowroom.storage.scheduler.webhook import MARK
@@ -31,7 +32,7 @@ async def post(caplog):
             calls = ExtenderHandler(None, lambda: None, None, None, "")
             app = server.extender(calls, client_auth.allow_all)
         else:
-            app = webhook.application(SimpleNamespace(listers=Listers(Caches(None), "")))
+            app = webhook_application(SimpleNamespace(listers=Listers(Caches(None), "")))
         port = free_port()
         url = f"http://127.0.0.1:{port}{path}"
         async with (

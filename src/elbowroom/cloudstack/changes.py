@@ -6,17 +6,8 @@ from typing import Self
 
 import msgspec
 
-from elbowroom.cloudstack import errors
+from elbowroom.cloudstack import errors, objects
 from elbowroom.cloudstack.client import Accepted, CloudStackClient, Parameters, form_fields
-from elbowroom.cloudstack.objects import (
-    SSH_PORT,
-    AclItem,
-    Entity,
-    Firewall,
-    Forward,
-    Rule,
-    format_ports,
-)
 
 _BRIEF_PARAMETERS = (
     "resourcetype",
@@ -54,7 +45,7 @@ class Change(msgspec.Struct, omit_defaults=True):
 
 
 class AddTags(Change):
-    kind: type[Entity]
+    kind: type[objects.Entity]
     type: str
     id: str
     tags: Mapping[str, str]
@@ -70,7 +61,7 @@ class AddTags(Change):
 
 
 class DropTags(Change):
-    kind: type[Entity]
+    kind: type[objects.Entity]
     type: str
     id: str
     keys: Sequence[str]
@@ -88,7 +79,7 @@ class DropTags(Change):
 
 
 class Delete(Change):
-    rule: Rule
+    rule: objects.Rule
 
     @property
     def call(self) -> tuple[str, Parameters]:
@@ -96,7 +87,7 @@ class Delete(Change):
 
     @property
     def brief(self) -> str:
-        return f"{self.rule.DELETE} port={format_ports(self.rule.ports)}"
+        return f"{self.rule.DELETE} port={objects.format_ports(self.rule.ports)}"
 
     async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
         found = await cloud.by_id(type(self.rule), self.rule.id, listall=True)
@@ -119,10 +110,10 @@ class Create(Change, kw_only=True):
     tags: dict[str, str] = {}
 
     @property
-    def kind(self) -> type[Rule]:
+    def kind(self) -> type[objects.Rule]:
         raise NotImplementedError
 
-    def matches(self, rule: Rule) -> bool:
+    def matches(self, rule: objects.Rule) -> bool:
         """Whether the rule is just what this change makes, tags apart."""
         raise NotImplementedError
 
@@ -136,7 +127,7 @@ class Create(Change, kw_only=True):
             await AddTags(self.kind, self.kind.TAG_TYPE, id, self.tags).apply(cloud)
         return id
 
-    def _is_live_on_address(self, rule: Rule) -> bool:
+    def _is_live_on_address(self, rule: objects.Rule) -> bool:
         same = (rule.ipaddressid, rule.protocol.lower()) == (self.ip_id, self.protocol)
         return same and not rule.revoked
 
@@ -151,7 +142,7 @@ class CreateFirewall(Create, kw_only=True, tag="CreateFirewall"):
         return cls(ip_id=ip_id, first=ports[0], last=ports[-1], cidrs=list(cidrs), tags=dict(tags))
 
     @classmethod
-    def like(cls, rule: Firewall) -> Self:
+    def like(cls, rule: objects.Firewall) -> Self:
         return cls(
             ip_id=rule.ipaddressid,
             protocol=rule.protocol.lower(),
@@ -162,8 +153,8 @@ class CreateFirewall(Create, kw_only=True, tag="CreateFirewall"):
         )
 
     @property
-    def kind(self) -> type[Rule]:
-        return Firewall
+    def kind(self) -> type[objects.Rule]:
+        return objects.Firewall
 
     @property
     def call(self) -> tuple[str, Parameters]:
@@ -177,8 +168,8 @@ class CreateFirewall(Create, kw_only=True, tag="CreateFirewall"):
             "cidrlist": self.cidrs,
         }
 
-    def matches(self, rule: Rule) -> bool:
-        if not isinstance(rule, Firewall) or not self._is_live_on_address(rule):
+    def matches(self, rule: objects.Rule) -> bool:
+        if not isinstance(rule, objects.Firewall) or not self._is_live_on_address(rule):
             return False
         same_ports = (rule.startport, rule.endport) == (self.first, self.last)
         return same_ports and rule.cidrs == set(self.cidrs)
@@ -189,7 +180,7 @@ class CreateForward(Create, kw_only=True, tag="CreateForward"):
     vm_id: str
     port: int
     last_port: int | None = None
-    private_port: int = SSH_PORT
+    private_port: int = objects.SSH_PORT
     last_private_port: int | None = None
     guest_ip: str = ""
     cidrs: str = ""
@@ -199,7 +190,7 @@ class CreateForward(Create, kw_only=True, tag="CreateForward"):
         return cls(ip_id=ip_id, network_id=network_id, vm_id=vm_id, port=port, tags=tags)
 
     @classmethod
-    def like(cls, rule: Forward) -> Self:
+    def like(cls, rule: objects.Forward) -> Self:
         return cls(
             ip_id=rule.ipaddressid,
             protocol=rule.protocol.lower(),
@@ -215,8 +206,8 @@ class CreateForward(Create, kw_only=True, tag="CreateForward"):
         )
 
     @property
-    def kind(self) -> type[Rule]:
-        return Forward
+    def kind(self) -> type[objects.Rule]:
+        return objects.Forward
 
     @property
     def call(self) -> tuple[str, Parameters]:
@@ -235,8 +226,8 @@ class CreateForward(Create, kw_only=True, tag="CreateForward"):
             "openfirewall": False,
         }
 
-    def matches(self, rule: Rule) -> bool:
-        if not isinstance(rule, Forward) or not self._is_live_on_address(rule):
+    def matches(self, rule: objects.Rule) -> bool:
+        if not isinstance(rule, objects.Forward) or not self._is_live_on_address(rule):
             return False
         same_ports = (rule.publicport, rule.privateport) == (self.port, self.private_port)
         return same_ports and rule.virtualmachineid == self.vm_id
@@ -256,14 +247,14 @@ class AllowSsh(Change):
             "action": "Allow",
             "traffictype": "Ingress",
             "protocol": "tcp",
-            "startport": SSH_PORT,
-            "endport": SSH_PORT,
+            "startport": objects.SSH_PORT,
+            "endport": objects.SSH_PORT,
             "cidrlist": self.cidr,
             "reason": self.reason,
         }
 
     async def find_effect(self, cloud: CloudStackClient) -> Accepted | None:
-        items = await cloud.all(AclItem, aclid=self.acl_id, listall=True)
+        items = await cloud.all(objects.AclItem, aclid=self.acl_id, listall=True)
         wanted = (self.reason, frozenset([self.cidr]))
         return next((Accepted(x.id) for x in items if (x.reason, x.cidrs) == wanted), None)
 

@@ -8,9 +8,10 @@ import aiohttp
 from elbowroom.kube import endpoints, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
-from elbowroom.operator import client_auth, server, tls, webhook
+from elbowroom.operator import client_auth, server, tls
 from elbowroom.operator.certificates import CertificateReconciler
 from elbowroom.operator.scheduler_calls import ExtenderHandler
+from elbowroom.operator.server import webhook_application
 from elbowroom.operator.settings import OperatorSettings
 from elbowroom.storage.part import StoragePart
 
@@ -38,7 +39,7 @@ async def serving(
             await enter(tasks.background(certificates.run()))
         if storage and (listener := config.webhook):
             context = tls.ReloadingTlsContext(listener.certificates).listening()
-            app = webhook.application(storage)
+            app = webhook_application(storage)
             await enter(endpoints.serving(app, listener.host, listener.port, context))
         if listener := config.extender:
             replicas = [listener.certificates / "ca.crt"]

@@ -9,19 +9,17 @@ from elbowroom.kube import errors
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json, Object, find_condition
-from elbowroom.kube.objects.workloads import (
-    DEPLOYMENTS,
-    PRIORITY_CLASSES,
-    Deployment,
-    PriorityClass,
-)
+from elbowroom.kube.objects import workloads
 
 T = TypeVar("T", bound=Object)
 
 
 class Placeholders:
     def __init__(
-        self, client: Client, classes: Cache[PriorityClass], deployments: Cache[Deployment]
+        self,
+        client: Client,
+        classes: Cache[workloads.PriorityClass],
+        deployments: Cache[workloads.Deployment],
     ) -> None:
         self._client = client
         self._classes = classes
@@ -43,15 +41,15 @@ class Placeholders:
         for each in self._deployments_of[headroom.name]:
             if each.name not in names:
                 written.pop(each.name, None)
-                await self._client.delete(DEPLOYMENTS, each)
+                await self._client.delete(workloads.DEPLOYMENTS, each)
 
     async def remove(self, name: str) -> None:
         """Delete a Headroom's objects: the garbage collector takes 30 s to learn of a new CRD."""
         self._written.pop(name, None)
         for deployment in self._deployments_of[name]:
-            await self._client.delete(DEPLOYMENTS, deployment)
+            await self._client.delete(workloads.DEPLOYMENTS, deployment)
         for priority_class in self._classes_of[name]:
-            await self._client.delete(PRIORITY_CLASSES, priority_class)
+            await self._client.delete(workloads.PRIORITY_CLASSES, priority_class)
 
     def replica_failure(self, name: str) -> str | None:
         """Return why the API server refuses the placeholder pods, such as a ResourceQuota."""
@@ -64,14 +62,14 @@ class Placeholders:
     async def _sync_class(self, body: Json) -> None:
         name = body["metadata"]["name"]
         live = self._classes.get(name) or await self._create(self._classes, body)
-        missing = ownership.missing_metadata(PRIORITY_CLASSES.kind, live, body)
+        missing = ownership.missing_metadata(workloads.PRIORITY_CLASSES.kind, live, body)
         if (live.value, live.preemption_policy) != (body["value"], body["preemptionPolicy"]):
             # Both fields are immutable.
-            await self._client.delete(PRIORITY_CLASSES, live)
+            await self._client.delete(workloads.PRIORITY_CLASSES, live)
             await self._create(self._classes, body)
         elif missing or live.global_default:
             patch = {"metadata": missing, "globalDefault": False}
-            self._classes.assume(await self._client.patch(PRIORITY_CLASSES, live, patch))
+            self._classes.assume(await self._client.patch(workloads.PRIORITY_CLASSES, live, patch))
 
     async def _sync_deployment(self, body: Json, written: dict[str, tuple[Json, Json]]) -> None:
         name, spec = body["metadata"]["name"], body["spec"]
@@ -79,11 +77,11 @@ class Placeholders:
         if live is None:
             live = await self._create(self._deployments, body)
             written[name] = spec, live.spec
-        missing = ownership.missing_metadata(DEPLOYMENTS.kind, live, body)
+        missing = ownership.missing_metadata(workloads.DEPLOYMENTS.kind, live, body)
         if missing or written.get(name) != (spec, live.spec):
             # Server-side apply would leave the fields that someone else has added.
             patch = {"metadata": missing, "spec": _replacing(live.spec, spec)}
-            result = await self._client.patch(DEPLOYMENTS, live, patch)
+            result = await self._client.patch(workloads.DEPLOYMENTS, live, patch)
             self._deployments.assume(result)
             # An edit that our cache had not yet seen may have survived this patch.
             unseen = result.metadata.generation > live.metadata.generation + (name in written)

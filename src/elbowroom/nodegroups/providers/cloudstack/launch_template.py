@@ -7,14 +7,8 @@ from dataclasses import dataclass
 from elbowroom.api.diskpool import ALL_DISK_POOLS, DISK_POOLS
 from elbowroom.api.nodegroup import POOL_LABEL_PREFIX, CloudStackSpec, DataDisk, NodeGroup
 from elbowroom.api.nodegroup_status import NewNode
-from elbowroom.cloudstack import catalog, errors
+from elbowroom.cloudstack import catalog, errors, objects
 from elbowroom.cloudstack.client import CloudStackClient, Parameters
-from elbowroom.cloudstack.objects import (
-    AffinityGroup,
-    DiskOffering,
-    KubernetesCluster,
-    ServiceOffering,
-)
 from elbowroom.kube import quantity
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import ConditionError, Conflict, NotFound
@@ -49,7 +43,9 @@ async def resolve(client: Client, where: Location, group: NodeGroup) -> LaunchTe
     await _refuse_cks_network(where)
     cloud, zone = where.cloud, where.zone_id
     field = f"{_FIELD}.serviceOffering"
-    offering = await catalog.find(cloud, ServiceOffering, spec.service_offering, field, zoneid=zone)
+    offering = await catalog.find(
+        cloud, objects.ServiceOffering, spec.service_offering, field, zoneid=zone
+    )
     image = await catalog.template(cloud, zone, spec.template, f"{_FIELD}.template")
     parameters = await _parameters(where, spec, nodes.disks)
     parameters = {**parameters, "serviceofferingid": offering.id, "templateid": image.id}
@@ -83,7 +79,7 @@ def _whole_gib_bytes(size: quantity.Quantity) -> int:
 async def _parameters(where: Location, spec: CloudStackSpec, disks: list[DataDisk]) -> Parameters:
     cloud, zone = where.cloud, where.zone_id
     affinity = [
-        (await catalog.find(cloud, AffinityGroup, text, f"{_FIELD}.affinityGroups")).id
+        (await catalog.find(cloud, objects.AffinityGroup, text, f"{_FIELD}.affinityGroups")).id
         for text in spec.affinity_groups
     ]
     details = [await _disk(cloud, zone, index, disk) for index, disk in enumerate(disks)]
@@ -111,7 +107,9 @@ async def _disk(
 ) -> dict[str, object]:
     field = f"spec.nodeTemplate.disks[{index}]"
     name = disk.disk_offering
-    offering = await catalog.find(cloud, DiskOffering, name, f"{field}.diskOffering", zoneid=zone)
+    offering = await catalog.find(
+        cloud, objects.DiskOffering, name, f"{field}.diskOffering", zoneid=zone
+    )
     size = quantity.whole_gib(disk.size)
     if not offering.iscustomized and offering.disksize != size:
         message = f"{field}.size: offering {offering.name} has the fixed size {offering.disksize}Gi"
@@ -144,7 +142,7 @@ async def _refuse_cks_network(where: Location) -> None:
     if not where.network.behind_nat:
         return
     try:
-        clusters = await where.cloud.all(KubernetesCluster, listall=True)
+        clusters = await where.cloud.all(objects.KubernetesCluster, listall=True)
     except errors.Unsupported:
         # CKS is off, or this role may not list its clusters.
         return

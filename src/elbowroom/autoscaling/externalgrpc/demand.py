@@ -15,13 +15,14 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import ALL_CLAIMS
 from elbowroom.kube.resource import Query
+from elbowroom.scheduling.pods import is_pending
 
 QUERIES: tuple[Query[Any], ...] = scale_up.QUERIES
 
 
 def is_pending_with_claims(pod: Pod) -> bool:
     """Whether the pod has PVCs and no node. The autoscaler may see it Unschedulable first."""
-    return _is_pending(pod) and bool(pod.claim_keys)
+    return _awaits_scheduler(pod) and bool(pod.claim_keys)
 
 
 def useful_nodes(snapshot: Snapshot, groups: Sequence[NodeGroup]) -> dict[str, int]:
@@ -30,9 +31,11 @@ def useful_nodes(snapshot: Snapshot, groups: Sequence[NodeGroup]) -> dict[str, i
     claims = [claim for claim in snapshot[ALL_CLAIMS] if claim.key in keys]
     causes = (pinned.affected_groups, starting.affected_groups)
     affected = {x.name: x for cause in causes for x in cause(snapshot, claims, groups)}
+    if not affected:
+        return {}
     # The autoscaler serves the pods of every scheduler.
-    pods = [x for x in snapshot[ALL_PODS] if _is_pending(x) and x.unschedulable] if affected else []
-    pods = [pod for pod in pods if not pod.status.nominated_node_name]
+    waiting = filter(_awaits_scheduler, snapshot[ALL_PODS])
+    pods = [x for x in waiting if x.unschedulable and not x.status.nominated_node_name]
     useful = {}
     for name, group in affected.items():
         simulator = ScaleUpSimulator(snapshot, [group])
@@ -41,6 +44,5 @@ def useful_nodes(snapshot: Snapshot, groups: Sequence[NodeGroup]) -> dict[str, i
     return useful
 
 
-def _is_pending(pod: Pod) -> bool:
-    gone = pod.terminating or pod.status.finished
-    return not (pod.spec.node_name or pod.spec.scheduling_gates or gone)
+def _awaits_scheduler(pod: Pod) -> bool:
+    return is_pending(pod) and not pod.spec.scheduling_gates

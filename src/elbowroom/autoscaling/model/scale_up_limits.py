@@ -108,7 +108,7 @@ class ScaleUpLimits:
         return node
 
     def add(self, group: NodeGroup) -> Node:
-        """Count one more node against the limits, and return it. Check `obstacle` first."""
+        """Count one more node against the limits, and return it. Check `blocker` first."""
         self._added[group.name] += 1
         node = self._new_node(group)
         self._allocate(node)

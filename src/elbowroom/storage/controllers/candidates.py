@@ -66,20 +66,30 @@ class CandidateNodes:
         pending, expected = PendingPod(PodInfo.of(pod)), self._expected_pods(pod)
         topology, counted = self._topology(pod, expected)
         for name in [each for each in names if each not in rejected][:_MAX_NODES_FILTERED]:
-            if node := self._listers.nodes.get(name):
-                # kube-scheduler preempts pods of lower priority, so those take no capacity.
-                others, preempts = self._pods_on[name], pending.pod_info.preempts
-                staying = (x for x in (*others, *expected.get(name, ())) if not preempts(x))
-                node_info = NodeInfo.of(node, staying, uses_pod_cidr=False)
-                if not framework.first_failure(pending, node_info, topology):
-                    return name
-                with topology.without(
-                    [x for x in others if x.key in counted and preempts(x)], node
-                ):
-                    if not framework.first_failure(pending, node_info, topology):
-                        return name
+            node = self._listers.nodes.get(name)
+            if node and self._can_run(pending, node, expected.get(name, ()), topology, counted):
+                return name
             rejected.add(name)
         return None
+
+    def _can_run(
+        self,
+        pending: PendingPod,
+        node: Node,
+        expected: Sequence[Pod],
+        topology: PodTopology,
+        counted: Container[str],
+    ) -> bool:
+        # kube-scheduler preempts pods of lower priority, so those take no capacity.
+        bound, preempts = self._pods_on[node.name], pending.pod_info.preempts
+        staying = (x for x in (*bound, *expected) if not preempts(x))
+        node_info = NodeInfo.of(node, staying, uses_pod_cidr=False)
+        if not framework.first_failure(pending, node_info, topology):
+            return True
+        if not (victims := [x for x in bound if x.key in counted and preempts(x)]):
+            return False
+        with topology.without(victims, node):
+            return not framework.first_failure(pending, node_info, topology)
 
     def why_no_space(self, pod: Pod | None, pending: Sequence[PendingClaim]) -> str:
         nodes = list(self.allowed(pod))

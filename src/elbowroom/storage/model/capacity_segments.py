@@ -15,6 +15,7 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.storage import ALL_DRIVERS, StorageClass
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import LabelSelector, NodeSelector
+from elbowroom.scheduling import volume_affinity
 
 _TOPOLVM_DEFAULT_CLASS = "00default"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
@@ -151,7 +152,7 @@ class CapacitySegments:
             # A claimRef without a UID only reserves the PV.
             bound = each.spec.claim_ref and each.spec.claim_ref.uid
             if owner and owner.provisioner == _NO_PROVISIONER and not bound:
-                where = each.spec.node_affinity and each.spec.node_affinity.required
+                where = volume_affinity.required(each)
                 with naming_object(each):
                     segment = CapacitySegment(each.capacity, volume=each.spec)
                 if each.spec.claim_ref:

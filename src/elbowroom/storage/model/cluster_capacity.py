@@ -119,6 +119,10 @@ class ClusterCapacity:
         """Yield the nodes that have at least one pool."""
         return (state.node for state in self._nodes.values() if state.node_pools and state.node)
 
+    def reports(self, node: str) -> list[GroupReport]:
+        known = self._nodes.get(node)
+        return list(known.reports.values()) if known else []
+
     def node_pools(self, node: str) -> dict[str, NodePool]:
         state = self._nodes.get(node)
         return state.node_pools if state else {}

@@ -103,9 +103,6 @@ class VolumeBinding:
         self._classes = {each.name: each for each in snapshot[storage.ALL_STORAGE_CLASSES]}
         self._pvs = {each.name: each for each in snapshot[storage.ALL_PERSISTENT_VOLUMES]}
         self._storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
-        self._reports: dict[str, Sequence[GroupReport]] = {
-            name: each.status.volume_groups for name, each in self._storages.items()
-        }
         pods = (pod for pod in snapshot[ALL_PODS] if pod.spec.volumes)
         self._claimants = Counter(key for pod in pods for key in pod.claim_keys)
         self._disk_volumes = {each.name: each for each in snapshot[ALL_DISK_VOLUMES]}
@@ -142,7 +139,7 @@ class VolumeBinding:
         return {name: sizes[x.group] + _LVM_METADATA for name, x in pools if x.group in sizes}
 
     def remove_node(self, node: Node) -> Undo:
-        reports = self._reports.get(node.name, ())
+        reports = self.capacity.reports(node.name)
         self._set_node(node.name, None, ())
         return functools.partial(self._set_node, node.name, node, reports)
 
@@ -190,7 +187,6 @@ class VolumeBinding:
                 allocated[0].free += allocated[1]
 
     def _set_node(self, name: str, node: Node | None, reports: Sequence[GroupReport]) -> None:
-        self._reports[name] = reports
         self.capacity.set_node(name, node)
         self.capacity.set_reports(name, reports)
 

@@ -47,8 +47,8 @@ async def test_what_fits_exits_0_in_every_form(dump):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("", "exactly one of"),
-        ("--add-nodes 1 --lose-nodes 1", "exactly one of"),
+        ("", "or one of --add-nodes"),
+        ("--add-nodes 1 --lose-nodes 1", "or one of --add-nodes"),
         ("--add-nodes -1", "--add-nodes takes a number from 0"),
         ("--lose-nodes 1 --like n1", "--like goes with --add-nodes"),
         ("--add-nodes 1 --replicas 1", "--replicas goes with -f"),

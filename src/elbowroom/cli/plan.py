@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -7,84 +7,130 @@ from elbowroom.cli import reading
 from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces
 from elbowroom.kube.errors import BadInput
 
+if TYPE_CHECKING:
+    from elbowroom.cluster.snapshot import Snapshot
+    from elbowroom.reports.plan.plan_report import PlanReport
+
 _MOST = 10**9
 
 
 def plan(
     *,
-    add_nodes: int | None = None,
-    like: str | None = None,
-    lose_nodes: int | None = None,
     file: Annotated[
-        Path | None, Parameter(name=("--filename", "-f"), allow_leading_hyphen=True)
-    ] = None,
+        tuple[Path, ...], Parameter(name=("--filename", "-f"), allow_leading_hyphen=True)
+    ] = (),
     replicas: int | None = None,
     namespace: Annotated[str, Parameter(alias="-n")] = "default",
+    peak: bool = False,
+    strict: bool = False,
+    add_nodes: int | None = None,
+    like: str | None = None,
+    drain: tuple[str, ...] = (),
+    lose: tuple[str, ...] = (),
+    lose_any: str | None = None,
+    lose_nodes: int | None = None,
     files: reading.Files = (),
     output: reading.Output = "text",
     trusted: TrustedNamespaces = (),
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> int:
-    """Check whether a workload or more nodes fit, and print the cause and fix if not. Read-only.
+    """Check whether a release, more nodes, a drain or an outage fits, and why not. Read-only.
 
-    Exits 1 if it does not fit. Examples: `elbowroom plan --add-nodes 20`,
-    `elbowroom plan -f web.yaml --replicas 50`, `elbowroom plan --lose-nodes 2`
+    Exits 1 if it does not fit. Examples: `elbowroom plan -f release/ --peak --strict`,
+    `elbowroom plan --add-nodes 20`, `elbowroom plan -f web.yaml --lose-any node`
 
     Parameters
     ----------
-    add_nodes
-        Can this many more nodes join?
-    like
-        With --add-nodes, an existing node to copy. Default: the most common kind of worker.
-    lose_nodes
-        If this many of the busiest nodes fail, do their pods fit on the others?
     file
-        A manifest of workloads or Elbowroom objects. `-` is stdin.
+        A file or folder of workloads or Elbowroom objects. `-` is stdin. May be repeated.
     replicas
         With -f, how many replicas in all. Default: as in the file.
     namespace
         With -f, the namespace of the objects that name none.
+    peak
+        With -f, plan each HorizontalPodAutoscaler's maximum, and each rollout's surge.
+    strict
+        Exit 1 unless the answer is a sure yes, with nothing assumed or unread.
+    add_nodes
+        Can this many more nodes join? With -f, the release may use them.
+    like
+        With --add-nodes, an existing node to copy. Default: the most common kind of worker.
+    drain
+        Can this node be drained? May be repeated.
+    lose
+        If this node fails, or each node with this KEY=VALUE, do their pods fit? May be repeated.
+    lose_any
+        Try the loss of each node (`node`), or of each value of this label, such as the zone.
+    lose_nodes
+        If this many of the busiest nodes fail, do their pods fit on the others?
     files
         Read a snapshot, or the output of `kubectl get`, in place of a cluster. May be repeated.
     """
-    if [add_nodes, lose_nodes, file].count(None) != 2:
-        raise BadInput("plan takes exactly one of --add-nodes N, --lose-nodes N and -f FILE")
+    about_nodes = {
+        "--add-nodes": add_nodes is not None,
+        "--drain": bool(drain),
+        "--lose": bool(lose),
+        "--lose-any": lose_any is not None,
+        "--lose-nodes": lose_nodes is not None,
+    }
+    asked = [flag for flag, given in about_nodes.items() if given]
+    if len(asked) > 1 or not (asked or file):
+        raise BadInput(f"plan takes -f FILE, or one of {', '.join(about_nodes)}, or both")
     if like is not None and add_nodes is None:
         raise BadInput("--like goes with --add-nodes")
-    if replicas is not None and file is None:
-        raise BadInput("--replicas goes with -f")
+    if (replicas is not None or peak) and not file:
+        raise BadInput(f"{'--peak' if peak else '--replicas'} goes with -f")
     numbers = {"--add-nodes": add_nodes, "--lose-nodes": lose_nodes, "--replicas": replicas}
     for flag, number in numbers.items():
         if number is not None and not 0 <= number <= _MOST:
             raise BadInput(f"{flag} takes a number from 0 to {_MOST:,}, not {number}")
-    if file == Path("-") and file in files:
+    if Path("-") in file and Path("-") in files:
         raise BadInput("-f and --from cannot both read stdin")
 
     from elbowroom.cli import plan_view
     from elbowroom.kube import documents, manifests
-    from elbowroom.reports.plan import adding, node_failure, queries
+    from elbowroom.reports.plan import adding, plan_report, queries
     from elbowroom.reports.plan import files as planned_files
 
-    wanted = queries.QUERIES if add_nodes is None else queries.FOR_ADDING_NODES
+    wanted = queries.FOR_ADDING_NODES if add_nodes is not None and not file else queries.QUERIES
     if output == "html":
         from elbowroom.reports.html import render
 
         wanted = tuple(dict.fromkeys((*wanted, *render.QUERIES)))
+    subjects = []
+    for path in file:
+        with documents.naming_file(path):
+            subjects += manifests.read(path)
     if file:
-        with documents.naming_file(file):
-            subjects = manifests.read(file)
+        with documents.naming_file(file[0]):
             planned_files.check(subjects, replicas)
     snapshot = reading.read_snapshot(files, cluster, wanted, trusted)
+    planned, answers = snapshot.copy(), []
+    if file:
+        answers.append(planned_files.plan_file(planned, subjects, namespace, replicas))
     if add_nodes is not None:
-        answer = adding.add_nodes(snapshot, add_nodes, like)
-    elif lose_nodes is not None:
-        answer = node_failure.lose_nodes(snapshot, lose_nodes)
-    else:
-        answer = planned_files.plan_file(snapshot.copy(), subjects, namespace, replicas)
+        answers.append(adding.add_nodes(planned, add_nodes, like))
+    elif asked:
+        answers.append(_outage(planned, drain, lose, lose_any, lose_nodes))
+    answer = plan_report.finished(plan_report.merge(answers))
     if output == "text":
         plan_view.show(answer)
     elif output == "html":
         print(render.plan_page(snapshot, answer))
     else:
         reading.emit(answer, output)
-    return int(answer.fits is False)
+    return int(not answer.sure if strict else answer.fits is False)
+
+
+def _outage(
+    snapshot: "Snapshot",
+    drain: tuple[str, ...],
+    lose: tuple[str, ...],
+    lose_any: str | None,
+    lose_nodes: int | None,
+) -> "PlanReport":
+    from elbowroom.reports.plan import node_failure
+
+    if lose_nodes is None:
+        raise BadInput("only --lose-nodes can be planned yet")
+    return node_failure.lose_nodes(snapshot, lose_nodes)

@@ -19,11 +19,28 @@ class NodePlacement(msgspec.Struct, rename="camel"):
     added_by: str | None = None
 
 
+class WorkloadPlan(msgspec.Struct, rename="camel", kw_only=True):
+    """The result for one object of a release."""
+
+    kind: str
+    name: str
+    namespace: str = ""
+    # Null if it cannot be known, as are `wanted` and `count`.
+    fits: bool | None
+    wanted: int | None
+    count: int | None
+    wall: Wall | None = None
+    reason: str | None = None
+    fix: str | None = None
+
+
 class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     # One sentence for each object that was planned, each on its own line.
     summary: str
     # Null, with `reason`, if it cannot be known.
     fits: bool | None
+    # It fits, and nothing that could change that was assumed or left unread.
+    sure: bool = False
     wanted: int
     count: int | None
     wall: Wall | None = None
@@ -33,10 +50,17 @@ class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     # What must change first, in order.
     steps: list[str] = []
     nodes: list[NodePlacement] = []
+    # With -f, each object that was planned: those that do not fit, the unknown, then the rest.
+    workloads: list[WorkloadPlan] = []
     lost_nodes: list[str] = []
     not_modelled: list[str] = []
     unknown: list[str] = []
     notes: list[str] = []
+
+
+def finished(plan: PlanReport) -> PlanReport:
+    sure = plan.fits is True and not plan.not_modelled and not plan.unknown
+    return msgspec.structs.replace(plan, sure=sure)
 
 
 def merge(plans: Sequence[PlanReport]) -> PlanReport:

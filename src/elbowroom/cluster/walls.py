@@ -3,7 +3,9 @@
 import enum
 from typing import Literal, NamedTuple
 
-Wall = Literal["addresses", "disk", "cpu", "memory", "pods", "nodes", "placement"]
+Wall = Literal[
+    "addresses", "disk", "cpu", "memory", "pods", "nodes", "placement", "volumes", "quota"
+]
 
 NAMES: dict[Wall, str] = {
     "addresses": "pod addresses",
@@ -13,6 +15,10 @@ NAMES: dict[Wall, str] = {
     "pods": "pod slots",
     "nodes": "nodes",
     "placement": "placement rules",
+    # A PVC, PV or StorageClass is missing or cannot be used, however much disk is free.
+    "volumes": "volumes",
+    # A ResourceQuota or a LimitRange.
+    "quota": "quota",
 }
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from elbowroom.api.podrange import ALL_POD_RANGES, DEFAULT_IPV6_MASK, POD_RANGES, PodRange
 from elbowroom.cluster import wording
+from elbowroom.cluster.changes import Change
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model.address_capacity import BUILT_IN, AddressCapacity
 from elbowroom.ipam.model.address_space import AddressSpace
@@ -34,6 +35,7 @@ _TAKEN_OVER = "original"
 class Remedy:
     fix: str
     steps: list[str]
+    changes: Sequence[Change] = ()
 
 
 def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: int) -> Remedy:

@@ -31,12 +31,26 @@ _RULES = re.compile(r"untolerated taint|affinity|topology spread|were unschedula
 _OTHER_SHORTAGE = re.compile(r"Insufficient |persistent volumes|volume count")
 
 
+class WaitingCause(msgspec.Struct):
+    # Null if no wall stops the pods, or if the cause is unknown.
+    wall: Wall | None
+    # A stable word, such as InsufficientCPU.
+    code: str
+    reason: str
+    # One line. Empty if there is nothing to do.
+    fix: str
+    # As namespace/name, sorted.
+    pods: list[str]
+
+
 class WaitingPods(msgspec.Struct):
     # Without placeholders.
     count: int
     # How many of them each wall stops, the commonest first.
     walls: dict[Wall, int]
     examples: list[str]
+    # Each pod is in exactly one. The commonest first.
+    causes: list[WaitingCause] = []
 
 
 def report(snapshot: Snapshot) -> WaitingPods | None:

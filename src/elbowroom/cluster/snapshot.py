@@ -28,7 +28,7 @@ class Snapshot:
     live: bool = True
     # For each query that could not be read, why not.
     unknown: dict[Query[Any], str] = field(default_factory=dict)
-    # The queries that `elbowroom snapshot` answered in full, if one of the files came from it.
+    # The queries that the files answer in full, even if with no object.
     recorded: frozenset[Query[Any]] = frozenset()
     # Gains the operator's namespace when an object with status.operatorNamespace is added.
     trust: Trust = DEFAULT_TRUST
@@ -52,7 +52,7 @@ class Snapshot:
         """Record unreadable objects, and mark the query unknown so they do not count as absent."""
         if found := sorted(items, key=lambda item: item.key):
             self.unreadable[query] = found
-            self.unknown[query] = f"{UNREADABLE}{found[0].key}: {found[0].problem}"
+            self.unknown[query] = _cannot_read(found[0])
 
     def __getitem__(self, query: Query[T]) -> Sequence[T]:
         found = self.unfiltered(query)
@@ -79,6 +79,25 @@ class Snapshot:
         answered = self.live or query in self.recorded or bool(self.unfiltered(query))
         return answered and query not in self.unknown
 
+    def why_unknown(self, query: Query[Any]) -> str | None:
+        """Say why the query may lack objects, or return None if it is complete.
+
+        The kind may be forbidden, missing from a file, or have an object that cannot be read.
+        """
+        if self.is_complete(query):
+            return None
+        return self.unknown.get(query) or f"the file has no {_plural(query)}"
+
+    def why_unlisted(self, query: Query[Any]) -> str | None:
+        """As `why_unknown`, but None if the query lacks only the objects in `unreadable`."""
+        why = self.why_unknown(query)
+        return None if why and why.startswith(UNREADABLE) else why
+
+    def why_unknown_on(self, query: Query[Any], node: str) -> str | None:
+        """As `why_unknown`, for the pods, PVCs or DiskVolumes of one node."""
+        here = (each for each in self.unreadable.get(query, ()) if each.node in (node, None))
+        return self.why_unlisted(query) or next(map(_cannot_read, here), None)
+
     def is_preview(self, item: Object) -> bool:
         """Whether the object is a manifest that no API server has checked yet."""
         return not self.live and not item.metadata.resource_version
@@ -87,3 +106,14 @@ class Snapshot:
         self._objects[query] = list(objects)
         if query in OPERATOR_NAMESPACE_QUERIES:
             self.trust = self.trust.including_operators_of(self._objects[query])
+
+
+def _cannot_read(item: "Unreadable") -> str:
+    return f"{UNREADABLE}{item.key}: {item.problem}"
+
+
+def _plural(query: Query[Any]) -> str:
+    """Spell the query with its kind's capitals: `StorageClasses`, or `ConfigMap kube-proxy`."""
+    kind, plural = query.resource.kind, query.resource.plural
+    name = f"{kind} {query.name}" if query.name else kind[:-1] + plural[len(kind) - 1 :]
+    return f"{name} in {query.namespace}" if query.namespace else name

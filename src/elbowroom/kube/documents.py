@@ -6,7 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
 import msgspec
@@ -25,7 +25,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 @contextlib.contextmanager
-def naming_file(path: Path) -> Iterator[None]:
+def naming_file(path: PurePath) -> Iterator[None]:
     """Prefix the message of a BadInput with the file's name."""
     try:
         yield

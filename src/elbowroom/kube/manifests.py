@@ -1,4 +1,4 @@
-"""Reads Kubernetes objects from a file: manifests, or the output of `kubectl get`."""
+"""Reads Kubernetes objects from a file or folder: manifests, or the output of `kubectl get`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from elbowroom.kube import documents, jsontext, meta, yamltext
+from elbowroom.kube import documents, folders, jsontext, meta, yamltext
 from elbowroom.kube.errors import BadInput
 
 T = TypeVar("T")
@@ -35,6 +35,8 @@ class Manifest:
     namespace: str
     name: str
     json: msgspec.Raw
+    # The file that holds it, relative to the folder that was read. Empty if a file was read.
+    file: str = ""
 
     @property
     def group(self) -> str:
@@ -43,11 +45,15 @@ class Manifest:
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
 
+    def error(self, problem: str) -> BadInput:
+        """Return an error that names the object, and its file if that is one of a folder's."""
+        return BadInput(f"{self.file}{self.file and ': '}{self}: {problem}")
+
     def decode(self, type: type[T]) -> T:
         try:
             return meta.decode(self.json, type)
         except msgspec.ValidationError as error:
-            raise BadInput(f"{self}: {field_error(error)}") from None
+            raise self.error(field_error(error)) from None
 
 
 def field_error(error: msgspec.ValidationError, root: str = "") -> str:
@@ -59,19 +65,33 @@ def field_error(error: msgspec.ValidationError, root: str = "") -> str:
 
 
 def read(path: Path) -> list[Manifest]:
-    return parse(documents.read_bytes(path))
+    """Read a file, or every JSON and YAML file in a folder. `-` is standard input."""
+    if not path.is_dir():
+        return parse(documents.read_bytes(path))
+    files = folders.files(path)
+    folders.check_is_rendered(files)
+    found = []
+    for file in files:
+        with documents.naming_file(file.path):
+            data = file.read()
+            # Hidden files hold the settings of other tools, such as a CI system.
+            if b"apiVersion" in data or not file.is_hidden:
+                found += parse(data, str(file.path))
+    if not found:
+        raise BadInput("the folder has no Kubernetes object in a .json, .yaml or .yml file")
+    return found
 
 
-def parse(data: bytes) -> list[Manifest]:
-    """Return every object in the text, with Lists flattened."""
+def parse(data: bytes, file: str = "") -> list[Manifest]:
+    """Return every object in the text, with Lists flattened. A folder's `file` may be empty."""
     try:
         values = _documents(data)
-        if not values:
+        if not values and not file:
             raise BadInput("the file holds no Kubernetes object")
         return [
             manifest
             for number, value in enumerate(values, start=1)
-            for manifest in _flatten(value, f"document {number}", _ManifestHeader())
+            for manifest in _flatten(value, f"document {number}", _ManifestHeader(), file)
         ]
     except RecursionError:
         raise BadInput(yamltext.TOO_DEEP) from None
@@ -99,7 +119,9 @@ def _json_documents(data: bytes) -> list[msgspec.Raw]:
     return [value]
 
 
-def _flatten(value: msgspec.Raw, where: str, parent: _ManifestHeader) -> Iterator[Manifest]:
+def _flatten(
+    value: msgspec.Raw, where: str, parent: _ManifestHeader, file: str
+) -> Iterator[Manifest]:
     try:
         is_array = memoryview(value)[0] == ord("[")
         header = _ManifestHeader(kind="List", items=value) if is_array else _header(value)
@@ -111,7 +133,7 @@ def _flatten(value: msgspec.Raw, where: str, parent: _ManifestHeader) -> Iterato
         raise BadInput(f"{where} is cut off")
     if is_list:
         for number, item in enumerate(items or [], start=1):
-            yield from _flatten(item, f"item {number} of {where}", header)
+            yield from _flatten(item, f"item {number} of {where}", header, file)
         return
     # The server leaves the kind off the items of a NodeList.
     kind = header.kind or parent.kind.removesuffix("List")
@@ -119,7 +141,7 @@ def _flatten(value: msgspec.Raw, where: str, parent: _ManifestHeader) -> Iterato
     if not (kind and api_version):
         missing = "apiVersion" if kind else "kind"
         raise BadInput(f"{where} has no {missing}: it is cut off, or not a Kubernetes object")
-    yield Manifest(api_version, kind, header.metadata.namespace, header.metadata.name, value)
+    yield Manifest(api_version, kind, header.metadata.namespace, header.metadata.name, value, file)
 
 
 def _header(value: msgspec.Raw) -> _ManifestHeader:

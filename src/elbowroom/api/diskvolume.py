@@ -11,6 +11,10 @@ from elbowroom.kube.resource import Query
 # `IfUnused` rolls back an unfinished provisioning, and keeps an LV that was ever used.
 Removal = Literal["Always", "IfUnused"]
 Phase = Literal["Pending", "Ready", "Failed", "Lost", "Removing", "Removed"]
+TransferRole = Literal["Source", "Target"]
+# Waiting: for the peer. Copying: while the pod runs. Synced: the final pass may be asked for.
+# Sealed: the source is still mounted or open. Finishing: the final pass. Failed is final.
+TransferPhase = Literal["Waiting", "Copying", "Synced", "Sealed", "Finishing", "Done", "Failed"]
 
 # Reasons of the Ready condition on which the operator acts.
 GROWTH_FAILED = "GrowthFailed"
@@ -57,6 +61,56 @@ class Adoption(Struct):
     undo: Annotated[bool, doc("The order to take our tags off it again.")] = False
 
 
+class Transfer(Struct):
+    """One end of the copy that a VolumeMove makes."""
+
+    move: Annotated[str, doc("The VolumeMove's UID.", maxLength=63)]
+    role: Annotated[TransferRole, doc("Whether this volume is read or written.")]
+    peer: Annotated[str, doc("The DiskVolume at the other end.", maxLength=253)]
+    peer_certificate: Annotated[
+        str, doc("The only certificate that is accepted, from the peer's status.", maxLength=4096)
+    ] = ""
+    peer_address: Annotated[
+        str, doc("For a source: the address in the target's status.", maxLength=64)
+    ] = ""
+    final: Annotated[
+        bool,
+        doc(
+            "For a source: refuse new mounts, and send the last changes once it is closed."
+            " Only removing the transfer undoes this."
+        ),
+    ] = False
+    max_bytes_per_second: Annotated[
+        int, doc("For a source: the most that it sends. 0 is no limit.", minimum=0)
+    ] = 0
+
+
+class TransferStatus(Struct):
+    move: Annotated[str, doc("The VolumeMove's UID.")]
+    phase: Annotated[TransferPhase, doc("Where the agent has got to.")] = "Waiting"
+    message: Annotated[str, doc("Why it waits, or why it failed.")] = ""
+    stalled_since: Annotated[
+        datetime | None, doc("Set while the source retries after an error.")
+    ] = None
+    certificate: Annotated[
+        str, doc("For this transfer alone. Its key is only in the agent's memory.")
+    ] = ""
+    address: Annotated[str, doc("For a target: the IP address and port of its agent.")] = ""
+    copied_bytes: Annotated[int, doc("For a source: the bytes that have been copied.")] = 0
+    total_bytes: Annotated[int, doc("The same, with those that are known to remain.")] = 0
+    bytes_per_second: Annotated[int, doc("For a source: the speed of its first pass.")] = 0
+    stop_seconds: Annotated[
+        int | None, doc("For a source that is Synced: an estimate of the final pass.")
+    ] = None
+    seal: Annotated[
+        str,
+        doc(
+            "A source gets a random value when it begins to refuse mounts. A target shows the same"
+            " value once it is a verified copy of the closed source."
+        ),
+    ] = ""
+
+
 class DiskVolumeSpec(Struct):
     node: Annotated[
         str,
@@ -92,6 +146,10 @@ class DiskVolumeSpec(Struct):
     watched_size: Annotated[
         int, doc("Set while its claim grows by itself: the size that the claim has reached.")
     ] = 0
+    transfer: Annotated[Transfer | None, doc("Set while a VolumeMove copies it.")] = None
+    persistent_volume: Annotated[
+        str, doc("Its PersistentVolume, if that has another name, as after a move.", maxLength=253)
+    ] = ""
 
 
 class SpecChange(Struct):
@@ -110,6 +168,7 @@ class DiskVolumeStatus(BaseStatus):
         int | None, doc("How full its file system is, if spec.watchedSize asks.")
     ] = None
     made: Annotated[datetime | None, doc("When a snapshot was taken.")] = None
+    transfer: Annotated[TransferStatus | None, doc("The answer to spec.transfer.")] = None
 
 
 class DiskVolume(Object, kw_only=True):
@@ -136,6 +195,19 @@ class DiskVolume(Object, kw_only=True):
     def intended_node(self) -> str:
         """spec.node, or the node that a write in flight would set. Empty if that was cancelled."""
         return self.spec.node or (self.pending_change or SpecChange()).node
+
+    @property
+    def transfer_status(self) -> TransferStatus | None:
+        """status.transfer, unless it is left from another move."""
+        asked, found = self.spec.transfer, self.status.transfer
+        return found if asked and found and asked.move == found.move else None
+
+    def is_verified_copy_of(self, source: "DiskVolume") -> bool:
+        """Whether this target equals the source, which has refused mounts ever since."""
+        ours, theirs = self.transfer_status, source.transfer_status
+        if ours is None or theirs is None or ours.move != theirs.move:
+            return False
+        return ours.phase == "Done" and ours.seal == theirs.seal != ""
 
     @property
     def reason(self) -> str:

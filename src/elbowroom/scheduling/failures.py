@@ -8,7 +8,8 @@ from typing import NamedTuple
 from elbowroom.cluster import wording
 from elbowroom.cluster.walls import Blocker, FailureRank, Wall
 
-_UNWANTED, _UNFIT, _FULL, _BARRED, _WAITING = FailureRank
+_UNWANTED, _UNFIT, _FULL = FailureRank.UNWANTED, FailureRank.UNFIT, FailureRank.FULL
+_BARRED, _WAITING = FailureRank.BARRED, FailureRank.WAITING
 
 
 class Code(enum.Enum):
@@ -40,13 +41,30 @@ class Code(enum.Enum):
     PodAffinity = "placement", _BARRED, "is ruled out by pod affinity over {key}"
     TopologySpread = "placement", _BARRED, "would exceed the maxSkew of {maxSkew} over {key}"
 
-    VolumeNodeConflict = "disk", _UNFIT, "cannot reach the volume of claim {claim}"
-    TopologyNotAllowed = "disk", _UNFIT, "is outside the allowedTopologies of class {class}"
+    VolumeNodeConflict = "volumes", _UNFIT, "cannot reach the volume of claim {claim}"
+    TopologyNotAllowed = "volumes", _UNFIT, "is outside the allowedTopologies of class {class}"
     NoDiskInPool = "disk", _UNFIT, "has no disk in pool {pool}"
-    ClaimUsedByPod = "disk", _UNFIT, "cannot use claim {claim}, which serves one pod"
-    ClaimUsedOnNode = "disk", _UNFIT, "cannot use claim {claim}, which serves one node"
+    ClaimUsedByPod = "volumes", _UNFIT, "cannot use claim {claim}, which serves one pod"
+    ClaimUsedOnNode = "volumes", _UNFIT, "cannot use claim {claim}, which serves one node"
     InsufficientPoolSpace = "disk", _FULL, "has no room for {volumes}"
     InsufficientStorage = "disk", _FULL, "has no room for {needed:bytes} of class {class}"
+    NoMatchingVolume = "disk", _FULL, "has no free PV that matches claim {claim}"
+    TooManyVolumes = "volumes", _FULL, "cannot attach more than {limit:volume} of {driver}"
+
+    # These hold for every node, so they are a `PendingPod.cause`, and each phrase is a clause.
+    ClaimNotFound = "volumes", _UNFIT, "claim {namespace}/{claim} does not exist"
+    ClaimTerminating = "volumes", _UNFIT, "claim {claim} is being deleted"
+    ClaimNotOwned = "volumes", _UNFIT, "claim {claim} was not made for this pod"
+    ClaimInvalid = "volumes", _UNFIT, "claim {claim}: {problem}"
+    ClassNotFound = "volumes", _UNFIT, "StorageClass {class} does not exist"
+    VolumeNotFound = "volumes", _UNFIT, "volume {volume} does not exist"
+    VolumeMismatch = "volumes", _UNFIT, "claim {claim} names volume {volume}, which {problem}"
+    ClaimHasNoClass = (
+        "volumes",
+        _UNFIT,
+        "claim {claim} has no StorageClass, and no free PV matches it",
+    )
+    ClaimUnbound = "volumes", _UNFIT, "no free PV of class {class} matches claim {claim}"
 
     def __init__(self, wall: Wall, rank: FailureRank, phrase: str) -> None:
         self.wall, self.rank, self.phrase = wall, rank, phrase

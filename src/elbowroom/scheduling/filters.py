@@ -1,5 +1,7 @@
 """The filters that need only one pod and one node."""
 
+from collections.abc import Iterator
+
 from elbowroom.kube import taints
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import Node
@@ -19,55 +21,63 @@ _INSUFFICIENT = {
 
 
 def filter_constraints(pod: Pod, node_info: NodeInfo) -> FilterFailure | None:
-    """Check nodeName, nodeSelector, node affinity, the cordon, and all but start-up taints."""
-    spec, node = pod.spec, node_info.node
-    if node_info.lost:
-        return FilterFailure(Code.NodeLost)
-    if spec.node_name not in ("", node.name):
-        return FilterFailure(Code.NodeNameMismatch, {"node": spec.node_name})
-    if not placement.selects(spec, node):
-        for key, value in (spec.node_selector or {}).items():
-            if node.metadata.labels.get(key) != value:
-                return FilterFailure(Code.NodeSelectorMismatch, {"key": key, "value": value})
-        return FilterFailure(Code.NodeAffinityMismatch)
-    for taint in _untolerated(pod, node):
-        if taint.key == placement.CORDON.key:
-            return FilterFailure(Code.Unschedulable)
-        if not placement.is_startup_taint(taint.key):
-            return FilterFailure(Code.UntoleratedTaint, {"key": taint.key, "effect": taint.effect})
-    return None
+    return next(constraint_failures(pod, node_info), None)
 
 
 def filter_capacity(
     pod_info: PodInfo, node_info: NodeInfo, *, preempting: bool = False
 ) -> FilterFailure | None:
+    return next(capacity_failures(pod_info, node_info, preempting=preempting), None)
+
+
+def constraint_failures(pod: Pod, node_info: NodeInfo) -> Iterator[FilterFailure]:
+    """Check nodeName, nodeSelector, node affinity, the cordon, and all but start-up taints."""
+    spec, node = pod.spec, node_info.node
+    if node_info.lost:
+        yield FilterFailure(Code.NodeLost)
+    if spec.node_name not in ("", node.name):
+        yield FilterFailure(Code.NodeNameMismatch, {"node": spec.node_name})
+    for key, value in spec.node_selector.items() if spec.node_selector else ():
+        if node.metadata.labels.get(key) != value:
+            yield FilterFailure(Code.NodeSelectorMismatch, {"key": key, "value": value})
+    if spec.affinity and not placement.meets_affinity(spec, node):
+        yield FilterFailure(Code.NodeAffinityMismatch)
+    for taint in _untolerated(pod, node):
+        if taint.key == placement.CORDON.key:
+            yield FilterFailure(Code.Unschedulable)
+        elif not placement.is_startup_taint(taint.key):
+            details = {"key": taint.key, "value": taint.value, "effect": taint.effect}
+            yield FilterFailure(Code.UntoleratedTaint, details)
+
+
+def capacity_failures(
+    pod_info: PodInfo, node_info: NodeInfo, *, preempting: bool = False
+) -> Iterator[FilterFailure]:
     """Check requests, host ports and pod addresses.
 
     With `preempting`, the placeholders that the pod can preempt count as gone.
     """
-    victims = node_info.victims(pod_info) if preempting else []
-    if lacking := list(node_info.lacking(pod_info, victims)):
-        resource = min(lacking, key=_reporting_order)
+    victims = node_info.victims(pod_info) if preempting and node_info.placeholders else []
+    for resource in sorted(node_info.lacking(pod_info, victims), key=_reporting_order):
         free = max(0, node_info.free_without(resource, victims))
         details = {"needed": pod_info.requests[resource], "free": free}
-        return FilterFailure(_code_for(resource, node_info), {"resource": resource, **details})
+        yield FilterFailure(_code_for(resource, node_info), {"resource": resource, **details})
     for port in pod_info.ports:
         if node_info.is_in_use(port):
-            return FilterFailure(Code.HostPortInUse, {"port": port.host_port})
+            yield FilterFailure(Code.HostPortInUse, {"port": port.host_port})
     # kube-scheduler does not count addresses, so it preempts no pod to free one.
-    freed = sum(not each.pod.spec.host_network for each in victims)
+    freed = sum(not each.pod.spec.host_network for each in victims) if victims else 0
     most = None if pod_info.pod.spec.host_network else node_info.addresses
     if most is not None and node_info.addresses_used - freed >= most:
-        return FilterFailure(Code.PodCIDRFull, {"addresses": most})
-    return None
+        yield FilterFailure(Code.PodCIDRFull, {"addresses": most})
 
 
 def filter_ready(pod: Pod, node_info: NodeInfo) -> FilterFailure | None:
-    """Check the Ready condition and the start-up taints. Run it after `filter_constraints`."""
+    """Check the Ready condition and the start-up taints."""
     node = node_info.node
     ready = find_condition(node.status.conditions, "Ready")
     down = ready and ready.status != "True" and not pod.spec.host_network
-    if not down and not _untolerated(pod, node):
+    if not down and not any(placement.is_startup_taint(x.key) for x in _untolerated(pod, node)):
         return None
     if node_info.uses_pod_cidr and not node.pod_cidrs and not (ready and ready.status == "Unknown"):
         return FilterFailure(Code.NoPodCIDR)

@@ -26,11 +26,13 @@ def may_run_on(pod: PodSpec, node: Node) -> bool:
 
 
 def selects(pod: PodSpec, node: Node) -> bool:
-    labels = node.metadata.labels
+    selected = (pod.node_selector or {}).items() <= node.metadata.labels.items()
+    return selected and meets_affinity(pod, node)
+
+
+def meets_affinity(pod: PodSpec, node: Node) -> bool:
     affinity = pod.affinity and pod.affinity.node_affinity and pod.affinity.node_affinity.required
-    return (pod.node_selector or {}).items() <= labels.items() and (
-        not affinity or affinity.matches(node.name, labels)
-    )
+    return not affinity or affinity.matches(node.name, node.metadata.labels)
 
 
 def tolerates(pod: PodSpec, node: Node) -> bool:

@@ -24,6 +24,11 @@ class Resources(Struct):
     requests: dict[str, Quantity] = {}
 
 
+class Requirements(Resources):
+    # Only a ResourceQuota counts these.
+    limits: dict[str, Quantity] = {}
+
+
 class Port(Struct):
     host_port: int = 0
     host_ip: str = msgspec.field(name="hostIP", default="")
@@ -33,7 +38,7 @@ class Port(Struct):
 class Container(Struct):
     name: str = ""
     image: str = ""
-    resources: Resources | None = None
+    resources: Requirements | None = None
     restart_policy: str = ""
     # Only the ports with a hostPort.
     ports: tuple[Port, ...] = ()
@@ -92,12 +97,17 @@ class Volume(Struct):
     ephemeral: Present | None = None
 
 
+class SchedulingGate(Struct):
+    name: str = ""
+
+
 class PodSpec(Struct):
     node_name: str = ""
     host_network: bool = False
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: Resources | None = None
+    resources: Requirements | None = None
+    active_deadline_seconds: int | None = None
     overhead: dict[str, Quantity] | None = None
     priority: int = 0
     priority_class_name: str = ""
@@ -107,7 +117,7 @@ class PodSpec(Struct):
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
-    scheduling_gates: tuple[Present, ...] = ()
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
     resource_claims: tuple[Present, ...] = ()
     # Only PVCs and generic ephemeral volumes.
     volumes: tuple[Volume, ...] = ()

@@ -2,8 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import msgspec
@@ -19,18 +18,17 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import DataSource, PersistentVolumeClaim, StorageClass
 from elbowroom.kube.resource import Query
-from elbowroom.kube.selectors import NodeSelector
 from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.failures import Code, FilterFailure
-from elbowroom.scheduling.framework import PendingPod, PreFilterResult, Undo
+from elbowroom.scheduling.framework import PendingPod, PreFilterResult, Undo, VolumeAffinity
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.storage.model import capacity_segments, node_scoring, pending_claims, volume_requests
 from elbowroom.storage.model.capacity_segments import CapacitySegment, CapacitySegments
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pending_claims import CopySource
 from elbowroom.storage.model.persistent_volume import handle_of
+from elbowroom.storage.model.pod_claims import PodVolumeClaim
 from elbowroom.storage.model.pools import Pool, empty_report, pool_of
-from elbowroom.storage.model.volume_requests import VolumeRequest
 
 _OURS: tuple[Query[Any], ...] = (ALL_DISK_POOLS, ALL_NODE_STORAGES, ALL_DISK_VOLUMES)
 QUERIES: tuple[Query[Any], ...] = (storage.ALL_CLAIMS, *capacity_segments.QUERIES, *_OURS)
@@ -39,34 +37,6 @@ _LVM_METADATA = 2**20
 # By PVC: a segment, and the bytes taken from it.
 _Allocations = dict[str, tuple[CapacitySegment, int]]
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
-
-
-@dataclass(frozen=True)
-class PodVolumeClaim:
-    """One PVC of a pending pod. With only `claim` set, it fits anywhere."""
-
-    claim: PersistentVolumeClaim
-    storage_class: StorageClass | None = None
-    # The space that it needs in one of our pools.
-    request: VolumeRequest | None = None
-    # The bytes that it needs from another driver.
-    size: int = 0
-    # A static PV is reserved for this PVC.
-    reserved: bool = False
-    # Where its volume is, or must be made.
-    node_affinity: NodeSelector | str | None = None
-    # Why no node can serve it.
-    problem: str | None = None
-    # Why it is only assumed to fit.
-    assumption: str | None = None
-
-    @property
-    def equivalence_key(self) -> object:
-        """Equal for PVCs that the same nodes can serve."""
-        spec, takes_space = self.claim.spec, bool(self.request or self.size)
-        fields = self.claim.class_name, spec.resources, spec.volume_mode, spec.access_modes
-        reserved_for = self.reserved and self.claim.key
-        return fields, reserved_for, self.node_affinity, self.problem, self.assumption, takes_space
 
 
 def cluster_capacity_of(snapshot: Snapshot) -> ClusterCapacity:
@@ -117,8 +87,12 @@ class VolumeBinding:
         keys = pod.claim_keys
         claims = tuple(self._resolve(x, planned.get(x) or self.claims.get(x)) for x in keys)
         shared = [key for key in keys if self._claimants[key] > 1]
-        problem = next((each.problem for each in claims if each.problem), None)
-        return PreFilterResult(claims, ([x.equivalence_key for x in claims], shared), problem)
+        return PreFilterResult(
+            claims,
+            ([x.equivalence_key for x in claims], shared),
+            next((each.cause for each in claims if each.cause), None),
+            tuple(VolumeAffinity(x.claim.name, x.node_affinity) for x in claims if x.node_affinity),
+        )
 
     def add_empty_disks(self, node: Node, disks: Mapping[str, int]) -> None:
         """Give a node that has reported no disk yet an empty one for each of these pools."""
@@ -147,29 +121,27 @@ class VolumeBinding:
         for key in pod.claim_keys if pod.spec.volumes else ():
             self._users[key] += Counter({node.name: step})
 
-    def filter_constraints(self, pending: PendingPod, node: NodeInfo) -> FilterFailure | None:
-        for each in claims_of(pending):
-            if failure := self._filter_claim(each, node.node):
-                return failure
-        return None
+    def constraint_failures(self, pending: PendingPod, node: NodeInfo) -> Iterable[FilterFailure]:
+        claims = claims_of(pending)
+        return (x for each in claims for x in self._filter_claim(each, node.node)) if claims else ()
 
-    def filter_capacity(self, pending: PendingPod, node: NodeInfo) -> FilterFailure | None:
-        if not (claims := claims_of(pending)):
-            return None
+    def capacity_failures(self, pending: PendingPod, node: NodeInfo) -> Iterable[FilterFailure]:
+        claims = claims_of(pending)
+        return self._filter_space(claims, node.node) if claims else ()
+
+    def _filter_space(
+        self, claims: Sequence[PodVolumeClaim], node: Node
+    ) -> Iterator[FilterFailure]:
         requests = [each.request for each in claims if each.request]
         if requests and not self.capacity.fits(node.name, requests):
             needed, volumes = sum(x.size for x in requests), node_scoring.describe(requests)
-            return FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
-        allocated = self._allocate(claims, node.node)
+            yield FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
+        allocated = self._allocate(claims, node)
         for each in claims:
-            if (
-                each.size
-                and each.claim.key not in allocated
-                and each.claim.key not in self._allocated
-            ):
-                size, name = each.size, each.claim.class_name
-                return FilterFailure(Code.InsufficientStorage, {"needed": size, "class": name})
-        return None
+            key = each.claim.key
+            if each.size and key not in allocated and key not in self._allocated:
+                details = {"claim": each.claim.name, "class": each.claim.class_name}
+                yield FilterFailure(Code.InsufficientStorage, {"needed": each.size, **details})
 
     def reserve(self, pending: PendingPod, node: NodeInfo) -> None:
         claims = claims_of(pending)
@@ -190,24 +162,17 @@ class VolumeBinding:
         self.capacity.set_node(name, node)
         self.capacity.set_reports(name, reports)
 
-    def _filter_claim(self, each: PodVolumeClaim, node: Node) -> FilterFailure | None:
+    def _filter_claim(self, each: PodVolumeClaim, node: Node) -> Iterator[FilterFailure]:
         claim, labels = each.claim, node.metadata.labels
-        if isinstance(each.node_affinity, NodeSelector):
-            elsewhere = not each.node_affinity.matches(node.name, labels)
-        else:
-            elsewhere = each.node_affinity not in (None, node.name)
-        if elsewhere:
-            return FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
         if each.storage_class and not each.storage_class.allows(labels):
-            return FilterFailure(Code.TopologyNotAllowed, {"class": each.storage_class.name})
+            yield FilterFailure(Code.TopologyNotAllowed, {"class": each.storage_class.name})
         if each.request and each.request.pool not in self.capacity.node_pools(node.name):
-            return FilterFailure(Code.NoDiskInPool, {"pool": each.request.pool})
+            yield FilterFailure(Code.NoDiskInPool, {"pool": each.request.pool})
         users, modes = self._users.get(claim.key), set(claim.spec.access_modes)
         if users and "ReadWriteOncePod" in modes:
-            return FilterFailure(Code.ClaimUsedByPod, {"claim": claim.name})
-        if users and modes and not modes & _SHARED_MODES and node.name not in users:
-            return FilterFailure(Code.ClaimUsedOnNode, {"claim": claim.name})
-        return None
+            yield FilterFailure(Code.ClaimUsedByPod, {"claim": claim.name})
+        elif users and modes and not modes & _SHARED_MODES and node.name not in users:
+            yield FilterFailure(Code.ClaimUsedOnNode, {"claim": claim.name})
 
     def _allocate(self, claims: Sequence[PodVolumeClaim], node: Node) -> _Allocations:
         """Return a segment and its cost for each PVC that finds one, the largest PVC first."""
@@ -225,19 +190,22 @@ class VolumeBinding:
     def _resolve(self, key: str, claim: PersistentVolumeClaim | None) -> PodVolumeClaim:
         if claim is None:
             blank = PersistentVolumeClaim(ObjectMeta(key.partition("/")[2], key.partition("/")[0]))
-            return self._absent(blank, storage.ALL_CLAIMS, f"claim {key}")
+            details = {"namespace": blank.metadata.namespace}
+            return self._absent(blank, storage.ALL_CLAIMS, Code.ClaimNotFound, details)
         if name := claim.spec.volume_name:
             if name not in self._pvs:
-                return self._absent(claim, storage.ALL_PERSISTENT_VOLUMES, f"volume {name}")
-            return PodVolumeClaim(claim, node_affinity=volume_affinity.required(self._pvs[name]))
+                query = storage.ALL_PERSISTENT_VOLUMES
+                return self._absent(claim, query, Code.VolumeNotFound, {"volume": name})
+            pv = self._pvs[name]
+            return PodVolumeClaim(claim, node_affinity=volume_affinity.required(pv), volume=pv)
         if claim.named_class is None:
             claim = self._with_default_class(claim)
         if not claim.class_name:
             classless = f"claim {claim.name} has no class, so it needs a ready volume"
             return PodVolumeClaim(claim, assumption=classless)
         if claim.class_name not in self._classes:
-            what = f"StorageClass {claim.class_name}"
-            return self._absent(claim, storage.ALL_STORAGE_CLASSES, what)
+            details = {"class": claim.class_name}
+            return self._absent(claim, storage.ALL_STORAGE_CLASSES, Code.ClassNotFound, details)
         storage_class = self._classes[claim.class_name]
         if storage_class.provisioner == DRIVER and self._capacity_known:
             return self._resolve_ours(claim, storage_class)
@@ -261,7 +229,8 @@ class VolumeBinding:
             claim, storage_class, None, self.capacity, find_source=self._source, require_pool=False
         )
         if pending.problem:
-            return PodVolumeClaim(claim, problem=f"claim {claim.name}: {pending.problem}")
+            details = {"claim": claim.name, "problem": pending.problem}
+            return PodVolumeClaim(claim, cause=FilterFailure(Code.ClaimInvalid, details))
         request, ref = pending.request, claim.spec.data_source_ref
         if ref is None or volume_requests.awaits_populator(claim):
             return PodVolumeClaim(claim, storage_class, request)
@@ -296,9 +265,13 @@ class VolumeBinding:
         spec = msgspec.structs.replace(claim.spec, storage_class_name=newest and newest.name)
         return msgspec.structs.replace(claim, spec=spec)
 
-    def _absent(self, claim: PersistentVolumeClaim, query: Query[Any], what: str) -> PodVolumeClaim:
+    def _absent(
+        self, claim: PersistentVolumeClaim, query: Query[Any], code: Code, details: dict[str, str]
+    ) -> PodVolumeClaim:
+        cause = FilterFailure(code, {"claim": claim.name, **details})
+        what = cause.reason.removesuffix(" does not exist")
         if why := self._snapshot.unknown.get(query):
             return PodVolumeClaim(claim, assumption=f"{what} cannot be read: {why}")
         if not self._snapshot.live and not self._snapshot[query]:
             return PodVolumeClaim(claim, assumption=f"{what} is not in the file")
-        return PodVolumeClaim(claim, problem=f"{what} does not exist")
+        return PodVolumeClaim(claim, cause=cause)

@@ -27,13 +27,6 @@ from elbowroom.scheduling.pod_topology import PodTopology
 ALL_NAMESPACES = Query(NAMESPACES)
 QUERIES: tuple[Query[Any], ...] = (ALL_NODES, ALL_PODS, ALL_NAMESPACES)
 
-# These differ between replicas, and no affinity term or spread constraint selects by them.
-_ORDINAL_LABELS = (
-    "statefulset.kubernetes.io/pod-name",
-    "apps.kubernetes.io/pod-index",
-    "batch.kubernetes.io/job-completion-index",
-)
-
 
 class _Search:
     """The nodes that pods with one equivalence key may still go to, in round-robin order."""
@@ -93,23 +86,17 @@ class Scheduler:
         self, pod: Pod, planned: Mapping[str, PersistentVolumeClaim] | None = None
     ) -> PendingPod:
         """Prepare a pod for filtering. `planned` has the PVCs that would be made for it, by key."""
-        results = {type(each): each.pre_filter(pod, planned or {}) for each in self._plugins}
-        labels = {key: x for key, x in pod.metadata.labels.items() if key not in _ORDINAL_LABELS}
-        spec = msgspec.structs.replace(pod.spec, volumes=())
-        keys = [each.equivalence_key for each in results.values()]
-        return PendingPod(
-            PodInfo.of(pod),
-            msgspec.json.encode(
-                (pod.metadata.namespace, labels, spec, keys), order="deterministic"
-            ),
-            {plugin: each.state for plugin, each in results.items()},
-            next((each.problem for each in results.values() if each.problem), None),
-        )
+        return framework.pre_filter(PodInfo.of(pod), planned or {}, self._plugins)
 
     def filter(self, pending: PendingPod, node_info: NodeInfo) -> FilterFailure | None:
         """Return why the node does not take the pod, even if its placeholders are preempted."""
         topology = self._search_for(pending).topology
         return framework.first_failure(pending, node_info, topology, self._plugins)
+
+    def failures(self, pending: PendingPod, node_info: NodeInfo) -> list[FilterFailure]:
+        """Return every reason why the node does not take the pod. The first is that of `filter`."""
+        topology = self._search_for(pending).topology
+        return list(framework.all_failures(pending, node_info, topology, self._plugins))
 
     def schedule(self, pending: PendingPod, avoid: Collection[str] = ()) -> NodeInfo | None:
         """Find a node for the pod and assume it there. Preempt placeholders as a last resort."""

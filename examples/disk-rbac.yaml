@@ -27,6 +27,8 @@ rules:
   - apiGroups: [elbowroom.dev]
     resources: [diskvolumes]
     verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list, watch, patch]}
+  - {apiGroups: [elbowroom.dev], resources: [volumemoves/status], verbs: [patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch, patch]}
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]

@@ -681,6 +681,49 @@ spec:
                 type: integer
                 format: int64
                 description: 'Set while its claim grows by itself: the size that the claim has reached.'
+              transfer:
+                type: object
+                properties:
+                  move:
+                    type: string
+                    description: The VolumeMove's UID.
+                    maxLength: 63
+                  role:
+                    type: string
+                    enum:
+                    - Source
+                    - Target
+                    description: Whether this volume is read or written.
+                  peer:
+                    type: string
+                    description: The DiskVolume at the other end.
+                    maxLength: 253
+                  peerCertificate:
+                    type: string
+                    description: The only certificate that is accepted, from the peer's status.
+                    maxLength: 4096
+                  peerAddress:
+                    type: string
+                    description: 'For a source: the address in the target''s status.'
+                    maxLength: 64
+                  final:
+                    type: boolean
+                    description: 'For a source: refuse new mounts, and send the last changes once it is
+                      closed. Only removing the transfer undoes this.'
+                  maxBytesPerSecond:
+                    type: integer
+                    format: int64
+                    description: 'For a source: the most that it sends. 0 is no limit.'
+                    minimum: 0
+                required:
+                - move
+                - role
+                - peer
+                description: Set while a VolumeMove copies it.
+              persistentVolume:
+                type: string
+                description: Its PersistentVolume, if that has another name, as after a move.
+                maxLength: 253
             required:
             - node
             - pool
@@ -755,6 +798,59 @@ spec:
                 type: string
                 format: date-time
                 description: When a snapshot was taken.
+              transfer:
+                type: object
+                properties:
+                  move:
+                    type: string
+                    description: The VolumeMove's UID.
+                  phase:
+                    type: string
+                    enum:
+                    - Copying
+                    - Done
+                    - Failed
+                    - Finishing
+                    - Sealed
+                    - Synced
+                    - Waiting
+                    description: Where the agent has got to.
+                  message:
+                    type: string
+                    description: Why it waits, or why it failed.
+                  stalledSince:
+                    type: string
+                    format: date-time
+                    description: Set while the source retries after an error.
+                  certificate:
+                    type: string
+                    description: For this transfer alone. Its key is only in the agent's memory.
+                  address:
+                    type: string
+                    description: 'For a target: the IP address and port of its agent.'
+                  copiedBytes:
+                    type: integer
+                    format: int64
+                    description: 'For a source: the bytes that have been copied.'
+                  totalBytes:
+                    type: integer
+                    format: int64
+                    description: The same, with those that are known to remain.
+                  bytesPerSecond:
+                    type: integer
+                    format: int64
+                    description: 'For a source: the speed of its first pass.'
+                  stopSeconds:
+                    type: integer
+                    format: int64
+                    description: 'For a source that is Synced: an estimate of the final pass.'
+                  seal:
+                    type: string
+                    description: A source gets a random value when it begins to refuse mounts. A target
+                      shows the same value once it is a verified copy of the closed source.
+                required:
+                - move
+                description: The answer to spec.transfer.
             description: What the agent found.
           apiVersion:
             type: string
@@ -1090,6 +1186,9 @@ spec:
                 - phase
                 - message
                 description: The last replacement of a disk.
+              movesEnabled:
+                type: boolean
+                description: The agent sends and receives moved volumes.
             description: The node's disks.
           spec:
             type: object
@@ -1125,6 +1224,252 @@ spec:
             type: string
           kind:
             type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumemoves.elbowroom.dev
+spec:
+  group: elbowroom.dev
+  scope: Cluster
+  names:
+    kind: VolumeMove
+    listKind: VolumeMoveList
+    plural: volumemoves
+    singular: volumemove
+    categories:
+    - elbowroom
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Namespace
+      type: string
+      jsonPath: .spec.namespace
+    - name: Claims
+      type: string
+      jsonPath: .spec.claims
+    - name: From
+      type: string
+      jsonPath: .status.fromNode
+    - name: To
+      type: string
+      jsonPath: .status.toNode
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Copied
+      type: integer
+      jsonPath: .status.copiedBytes
+      priority: 1
+    - name: Total
+      type: integer
+      jsonPath: .status.totalBytes
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Moves local volumes to another node. Deleting it before the switch cancels it.
+        type: object
+        properties:
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              namespace:
+                type: string
+                description: The claims' namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              claims:
+                type: array
+                items:
+                  type: string
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                description: The PVCs to move. They move together, with every other PVC of ours that their
+                  pods use.
+                minItems: 1
+                maxItems: 64
+                x-kubernetes-list-type: set
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              toNode:
+                type: string
+                description: 'The target. Default: the best node that can also run the pods.'
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              maxBytesPerSecond:
+                x-kubernetes-int-or-string: true
+                description: 'The most that the move sends, such as 200Mi. It can be changed during the
+                  move. Default: the operator''s --move-bytes-per-second.'
+                maxLength: 32
+                x-kubernetes-validations:
+                - rule: 'type(self) == int ? self > 0 : isQuantity(self) && quantity(self).compareTo(quantity(''0''))
+                    > 0'
+                  message: must be a size such as 200Mi
+            required:
+            - namespace
+            - claims
+            description: What to move, and where to.
+            x-kubernetes-validations:
+            - rule: has(self.toNode) == has(oldSelf.toNode)
+              message: cannot be changed
+              fieldPath: .toNode
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The generation that this status describes.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: A stable word for programs.
+                    message:
+                      type: string
+                      description: The cause and the next step.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The generation that was judged.
+                  required:
+                  - type
+                  - status
+                description: Ready, and anything else that needs attention.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              phase:
+                type: string
+                enum:
+                - Copying
+                - Failed
+                - Pending
+                - Succeeded
+                - Switching
+                description: Where the move has got to.
+              stage:
+                type: string
+                enum:
+                - Cleaning
+                - Copying
+                - Releasing
+                - Reserving
+                - RollingBack
+                - Stopping
+                - Switching
+                description: The step from which the operator resumes.
+              fromNode:
+                type: string
+                description: The source node.
+              toNode:
+                type: string
+                description: The target node.
+              copiedBytes:
+                type: integer
+                format: int64
+                description: The bytes that have been copied.
+              totalBytes:
+                type: integer
+                format: int64
+                description: The same, with those that are known to remain.
+              volumes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    claim:
+                      type: string
+                      description: The PVC's name.
+                    persistentVolume:
+                      type: string
+                      description: The PV's name, which stays.
+                    source:
+                      type: string
+                      description: The DiskVolume that is copied, and then removed.
+                    sourceGroup:
+                      type: string
+                      description: Its volume group.
+                    target:
+                      type: string
+                      description: The DiskVolume that replaces it.
+                    targetGroup:
+                      type: string
+                      description: Its volume group.
+                    pool:
+                      type: string
+                      description: The DiskPool.
+                    size:
+                      type: integer
+                      format: int64
+                      description: The source's size in bytes.
+                    manifest:
+                      type: string
+                      description: 'During the switch: the old PV as JSON, from which the new one is made.'
+                  required:
+                  - claim
+                  - persistentVolume
+                  - source
+                  - sourceGroup
+                  - target
+                  - targetGroup
+                  - pool
+                  - size
+                description: Each volume that moves.
+              stopTime:
+                type: string
+                format: date-time
+                description: When the move began to stop the pods.
+              switchTime:
+                type: string
+                format: date-time
+                description: When the pods could start on the target.
+            description: The progress.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+        required:
+        - spec
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -48,9 +48,18 @@ disks:
     - {apiGroups: [elbowroom.dev], resources: [diskpools, nodestorages], verbs: [list, watch]}
     - {apiGroups: [elbowroom.dev], resources: [diskpools/status, nodestorages/status], verbs: [patch]}
     - {apiGroups: [elbowroom.dev], resources: [diskvolumes], verbs: [get, list, watch, create, patch, delete]}
+    # Even with moves off: to say why a VolumeMove is refused, and to end one that had begun.
+    - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list, watch, patch]}
+    - {apiGroups: [elbowroom.dev], resources: [volumemoves/status], verbs: [patch]}
     - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch, patch]}
     - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
     - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [patch]}
+
+moves:
+  cluster:
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    # To tell whether a pod's template names its node.
+    - {apiGroups: [""], resources: [pods], verbs: [get]}
 
 agent:
   cluster:
@@ -105,6 +114,7 @@ nodes:
     - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
     - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
     - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csistoragecapacities], verbs: [list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
     - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
     - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
     - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [list, watch]}

@@ -1,12 +1,21 @@
 """Generates the CRDs of our kinds."""
 
-from elbowroom.api import diskpool, diskvolume, headroom, nodegroup, nodestorage, podrange, scaler
+from elbowroom.api import (
+    diskpool,
+    diskvolume,
+    headroom,
+    nodegroup,
+    nodestorage,
+    podrange,
+    scaler,
+    volumemove,
+)
 from elbowroom.api.common import GROUP, VERSION, Column, CrdDefinition
 from elbowroom.api.schema import schema_of
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.cluster import CRDS
 
-_MODULES = (podrange, diskpool, diskvolume, nodestorage, headroom, scaler, nodegroup)
+_MODULES = (podrange, diskpool, diskvolume, nodestorage, volumemove, headroom, scaler, nodegroup)
 KINDS: tuple[CrdDefinition, ...] = tuple(module.KIND for module in _MODULES)
 
 _LAST_COLUMNS = (

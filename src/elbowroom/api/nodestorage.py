@@ -100,6 +100,7 @@ class NodeStorageStatus(BaseStatus):
         list[UnmanagedVolume], doc("Logical volumes without a DiskVolume, which can be adopted.")
     ] = []
     replacement: Annotated[ReplacementStatus | None, doc("The last replacement of a disk.")] = None
+    moves_enabled: Annotated[bool, doc("The agent sends and receives moved volumes.")] = False
 
 
 class NodeStorage(Object):

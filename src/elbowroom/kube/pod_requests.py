@@ -54,20 +54,15 @@ def _compute(pod: Pod, infeasible: bool) -> dict[str, int]:
     reported = pod.status.container_statuses + pod.status.init_container_statuses
     statuses = {status.name: status for status in reported}
 
-    def desired(container: Container) -> _Requests:
-        return _requests(container.resources)
+    def held(container: Container) -> _Amounts:
+        """During a resize a container holds its largest request, but not an infeasible one."""
+        desired, status = _parse(_requests(container.resources)), statuses.get(container.name)
+        if status is None or status.resources is None:
+            return desired
+        given = _parse(status.resources.requests), _parse(status.allocated_resources or {})
+        return _max(*given) if infeasible else _max(desired, *given)
 
-    def allocated(container: Container) -> _Requests:
-        status = statuses.get(container.name)
-        return (status and status.allocated_resources) or desired(container)
-
-    def enacted(container: Container) -> _Requests:
-        status = statuses.get(container.name)
-        return (status and _requests(status.resources)) or allocated(container)
-
-    # During a resize the node holds the largest of the three, but no infeasible request.
-    views = [allocated, enacted] if infeasible else [desired, allocated, enacted]
-    total = _max(*(_total(pod, view) for view in views))
+    total = _total(pod, held)
     total |= _pod_level(pod, infeasible)
     total = _sum(total, _parse(pod.spec.overhead or {}))
     return {name: quantity.in_scheduler_units(name, amount) for name, amount in total.items()}
@@ -93,17 +88,19 @@ def _plain_sum(requests: tuple[tuple[str, Quantity], ...]) -> dict[str, int]:
     return {name: quantity.in_scheduler_units(name, amount) for name, amount in total.items()}
 
 
-def _total(pod: Pod, view: Callable[[Container], _Requests]) -> _Amounts:
+def _total(pod: Pod, held: Callable[[Container], _Amounts]) -> _Amounts:
     sidecars: _Amounts = {}
     peak: _Amounts = {}
     for container in pod.spec.init_containers:
         # Visit only its own resources, or thousands of containers would take quadratic time.
-        for name, amount in _parse(view(container)).items():
+        is_sidecar = container.restart_policy == "Always"
+        amounts = held(container) if is_sidecar else _parse(_requests(container.resources))
+        for name, amount in amounts.items():
             with_sidecars = sidecars.get(name, 0) + amount
             peak[name] = max(peak.get(name, with_sidecars), with_sidecars)
-            if container.restart_policy == "Always":
+            if is_sidecar:
                 sidecars[name] = with_sidecars
-    return _max(peak, _sum(sidecars, *(_parse(view(each)) for each in pod.spec.containers)))
+    return _max(peak, _sum(sidecars, *map(held, pod.spec.containers)))
 
 
 def _pod_level(pod: Pod, infeasible: bool) -> _Amounts:

@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -6,6 +7,7 @@ from msgspec import Meta
 from elbowroom.kube.meta import Struct
 
 _EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"]
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Taint(Struct):
@@ -34,8 +36,20 @@ class Toleration(Struct):
         return (
             self.effect in ("", taint.effect)
             and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
+            and self._accepts(taint.value)
         )
+
+    def _accepts(self, value: str) -> bool:
+        if self.operator in ("Gt", "Lt"):
+            found, bound = _int64(value), _int64(self.value)
+            if found is None or bound is None:
+                return False
+            return found > bound if self.operator == "Gt" else found < bound
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == value)
+
+
+def _int64(text: str) -> int | None:
+    return int(text) if _DECIMAL.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 def tolerates_all(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> bool:

@@ -25,11 +25,16 @@ class NodeAddress(Struct):
     address: str = ""
 
 
+class NodeSystemInfo(Struct):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Struct):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     addresses: tuple[NodeAddress, ...] = ()
     conditions: tuple[BuiltInCondition, ...] = ()
+    node_info: NodeSystemInfo = msgspec.field(default_factory=NodeSystemInfo)
 
 
 class Node(Object):

@@ -2,13 +2,15 @@ import random
 
 import pytest
 
+from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
-from elbowroom.scheduling import fit_error
+from elbowroom.scheduling import framework, placement
 from elbowroom.scheduling.failures import Code
+from elbowroom.scheduling.pod_topology import PodTopology, implied_namespace_labels
 from tests.reports.plan.planning import OUR_DISKS, cluster
 from tests.support import disks
 from tests.support import workloads as made
@@ -17,6 +19,10 @@ from tests.support.workloads import HOST, ZONE
 GIB = 2**30
 PORT = [{"containerPort": 80, "hostPort": 8080}]
 WEB = {"app": "web"}
+
+
+def node_with_agent(name, labels=None, **fields):
+    return made.node(name, labels={TOPOLOGY_LABEL: name} | (labels or {}), **fields)
 
 
 def pending(scheduler, name="new", size=None, **spec):
@@ -63,19 +69,30 @@ def scheduler_with_disks(*objects):
     ],
 )
 def test_a_filter_returns_a_code_and_figures(spec, code, details, reason):
-    scheduler = scheduler_with_disks(made.node("a"), made.pod("default/x", "a", WEB, ports=PORT))
+    scheduler = scheduler_with_disks(
+        node_with_agent("a"), made.pod("default/x", "a", WEB, ports=PORT)
+    )
     failure = scheduler.filter(pending(scheduler, **spec), scheduler.node_infos["a"])
     assert (failure.code, failure.details, failure.reason) == (code, details, reason)
 
 
-def test_the_summary_gives_the_request_and_the_most_that_is_free():
-    scheduler = scheduler_with_disks(made.node("a"), made.node("b"), made.pod("default/x", "a"))
-    pod = pending(scheduler, cpu="6")
-    failures = [scheduler.filter(pod, each) for each in scheduler.node_infos.values()]
-    assert fit_error.summarize(failures).reason == "2 nodes have too little CPU"
-    assert fit_error.summarize(failures, figures=True).reason == (
-        "2 nodes have too little CPU (the pod requests 6, and at most 4 is free)"
+def test_all_failures_names_each_one_and_starts_with_the_first():
+    taints = [{"key": key, "effect": "NoSchedule"} for key in ("x", placement.CORDON.key)]
+    node = node_with_agent(
+        "a", taints=taints, unschedulable=True, ready=False, podCIDR="10.1.0.0/24"
     )
+    scheduler = scheduler_with_disks(node, made.pod("default/x", "a", ports=PORT))
+    rules = {"nodeSelector": {"p": "1", "q": "2"}, "topologySpreadConstraints": made.spread(ZONE)}
+    pod = pending(scheduler, size="30Gi", cpu="6", memory="20Gi", ports=PORT, **rules)
+    node_info = scheduler.node_infos["a"]
+    topology = PodTopology(pod.pod, implied_namespace_labels)
+    found = list(framework.all_failures(pod, node_info, topology, [scheduler.volumes]))
+    assert [each.code for each in found] == [
+        *(Code.NodeSelectorMismatch, Code.NodeSelectorMismatch),
+        *(Code.UntoleratedTaint, Code.Unschedulable, Code.InsufficientCPU, Code.InsufficientMemory),
+        *(Code.HostPortInUse, Code.InsufficientPoolSpace, Code.NoTopologyLabel, Code.NotReady),
+    ]
+    assert found[0] == scheduler.filter(pod, node_info)
 
 
 SPECS = [
@@ -95,7 +112,7 @@ def change_at_random(scheduler, chance, steps):
         if draw < 0.6:
             scheduler.schedule(pending(scheduler, name, **chance.choice(SPECS)))
         elif draw < 0.7:
-            node = meta.convert(made.node(name, labels={ZONE: chance.choice("abc")}), Node)
+            node = meta.convert(node_with_agent(name, labels={ZONE: chance.choice("abc")}), Node)
             scheduler.volumes.add_empty_disks(scheduler.add_node(node).node, {"ssd": 20 * GIB})
         elif draw < 0.8 and len(node_infos) > 1:
             scheduler.remove_node(node_info)
@@ -120,7 +137,7 @@ def state_of(scheduler):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_trial_leaves_the_scheduler_as_it_was(seed):
-    nodes = [made.node(name, labels={ZONE: name}) for name in "abc"]
+    nodes = [node_with_agent(name, labels={ZONE: name}) for name in "abc"]
     scheduler = scheduler_with_disks(*nodes, made.placeholder("default/spare", "a", cpu="3"))
     chance = random.Random(seed)
     change_at_random(scheduler, chance, 4)
@@ -132,7 +149,7 @@ def test_a_trial_leaves_the_scheduler_as_it_was(seed):
 
 
 def test_a_node_that_filled_up_in_a_trial_takes_pods_again():
-    scheduler = scheduler_with_disks(made.node("a"))
+    scheduler = scheduler_with_disks(node_with_agent("a"))
     pod = pending(scheduler, cpu="3")
     with scheduler.trial():
         assert scheduler.schedule(pod)

@@ -48,7 +48,7 @@ class Code(enum.Enum):
     ClaimUsedOnNode = "volumes", _UNFIT, "cannot use claim {claim}, which serves one node"
     InsufficientPoolSpace = "disk", _FULL, "has no room for {volumes}"
     InsufficientStorage = "disk", _FULL, "has no room for {needed:bytes} of class {class}"
-    NoMatchingVolume = "disk", _FULL, "has no free PV that matches claim {claim}"
+    NoMatchingVolume = "disk", _FULL, "has no free PV of {needed:bytes} for claim {claim}"
     TooManyVolumes = "volumes", _FULL, "cannot attach more than {limit:volume} of {driver}"
 
     # These hold for every node, so they are a `PendingPod.cause`, and each phrase is a clause.
@@ -64,7 +64,7 @@ class Code(enum.Enum):
         _UNFIT,
         "claim {claim} has no StorageClass, and no free PV matches it",
     )
-    ClaimUnbound = "volumes", _UNFIT, "no free PV of class {class} matches claim {claim}"
+    ClaimUnbound = "volumes", _UNFIT, "no free PV of class {class} matches claim {claim}: {problem}"
 
     def __init__(self, wall: Wall, rank: FailureRank, phrase: str) -> None:
         self.wall, self.rank, self.phrase = wall, rank, phrase

@@ -60,6 +60,8 @@ class PendingPod:
     # Why no node can take the pod, whatever it has free.
     cause: FilterFailure | None = None
     volume_affinities: tuple[VolumeAffinity, ...] = ()
+    # The requests that are left to a scheduler extender, and so are not in `pod_info`.
+    ignored_resources: tuple[str, ...] = ()
 
     @property
     def pod(self) -> Pod:
@@ -100,20 +102,29 @@ class FilterPlugin(Protocol):
 
 
 def pre_filter(
-    pod_info: PodInfo, planned: Mapping[str, PersistentVolumeClaim], plugins: Sequence[FilterPlugin]
+    pod_info: PodInfo,
+    planned: Mapping[str, PersistentVolumeClaim],
+    plugins: Sequence[FilterPlugin],
+    ignored: tuple[str, ...] = (),
 ) -> PendingPod:
     """Prepare a pod for filtering. `planned` has the PVCs that would be made for it, by key."""
     pod = pod_info.pod
+    if ignored:
+        requests = {name: x for name, x in pod_info.requests.items() if name not in ignored}
+        pod_info = msgspec.structs.replace(pod_info, requests=requests)
     results = {type(each): each.pre_filter(pod, planned) for each in plugins}
     labels = {key: x for key, x in pod.metadata.labels.items() if key not in _ORDINAL_LABELS}
     spec = msgspec.structs.replace(pod.spec, volumes=())
     keys = [each.equivalence_key for each in results.values()]
     return PendingPod(
         pod_info,
-        msgspec.json.encode((pod.metadata.namespace, labels, spec, keys), order="deterministic"),
+        msgspec.json.encode(
+            (pod.metadata.namespace, labels, spec, keys, ignored), order="deterministic"
+        ),
         {plugin: each.state for plugin, each in results.items()},
         next((each.problem for each in results.values() if each.problem), None),
         tuple(x for each in results.values() for x in each.volume_affinities),
+        ignored,
     )
 
 

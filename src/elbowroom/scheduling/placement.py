@@ -1,5 +1,6 @@
 """Node selectors, node affinity and taints."""
 
+from elbowroom.api import volumemove
 from elbowroom.kube import taints
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import PodSpec
@@ -17,6 +18,7 @@ _STATE_TAINT_PREFIXES = (
     "node.cloudprovider.kubernetes.io/",
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/",
+    volumemove.TAINT_PREFIX,
 )
 
 

@@ -95,6 +95,7 @@ class Volume(Struct):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
+    empty_dir: Present | None = None
 
 
 class SchedulingGate(Struct):
@@ -121,8 +122,13 @@ class PodSpec(Struct):
     resource_claims: tuple[Present, ...] = ()
     # Only PVCs and generic ephemeral volumes.
     volumes: tuple[Volume, ...] = ()
+    # Not a field of the API: it is set from the volumes that are dropped.
+    uses_empty_dir: bool = False
 
     def __post_init__(self) -> None:
+        for each in self.volumes:
+            if each.empty_dir:
+                self.uses_empty_dir = True
         self.volumes = tuple([x for x in self.volumes if x.persistent_volume_claim or x.ephemeral])
 
 
@@ -144,7 +150,7 @@ class PodCondition(Struct):
 class PodStatus(Struct):
     phase: str = ""
     nominated_node_name: str = ""
-    # Only the conditions that have a reason.
+    # Only the conditions that have a reason, and Ready unless it is True.
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -152,7 +158,9 @@ class PodStatus(Struct):
     resources: Resources | None = None
 
     def __post_init__(self) -> None:
-        self.conditions = tuple([each for each in self.conditions if each.reason])
+        self.conditions = tuple(
+            [x for x in self.conditions if x.reason or (x.type == "Ready" and x.status != "True")]
+        )
         for each in self.conditions:
             if each.reason != _UNSCHEDULABLE:
                 each.message = ""

@@ -16,6 +16,8 @@ STORAGE_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 # On a PV: the size of its file system, which a newly bound PVC starts with.
 PRE_RESIZE_CAPACITY = "volume.alpha.kubernetes.io/pre-resize-capacity"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_BETA_DEFAULT_CLASS = "storageclass.beta.kubernetes.io/is-default-class"
+_NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
@@ -32,7 +34,7 @@ class ClaimSpec(Struct):
     volume_mode: str = "Filesystem"
     volume_name: str = ""
     resources: Resources = msgspec.field(default_factory=Resources)
-    selector: Present | None = None
+    selector: LabelSelector | None = None
     data_source_ref: DataSource | None = None
     volume_attributes_class_name: str | None = None
 
@@ -98,11 +100,14 @@ class PersistentVolumeSpec(Struct):
     access_modes: tuple[str, ...] = ()
     claim_ref: ClaimReference | None = None
     csi: CsiSource | None = None
+    host_path: Present | None = None
     local: Present | None = None
+    nfs: Present | None = None
     mount_options: tuple[str, ...] = ()
     node_affinity: VolumeNodeAffinity | None = None
     persistent_volume_reclaim_policy: str = ""
     storage_class_name: str = ""
+    volume_attributes_class_name: str | None = None
     volume_mode: str = "Filesystem"
 
 
@@ -118,6 +123,10 @@ class PersistentVolume(Object):
     @property
     def capacity(self) -> int:
         return quantity.value(self.spec.capacity.get("storage", 0))
+
+    @property
+    def class_name(self) -> str:
+        return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
 
     @property
     def is_to_be_deleted(self) -> bool:
@@ -147,6 +156,14 @@ class StorageClass(Object):
     def waits_for_pod(self) -> bool:
         return self.volume_binding_mode == "WaitForFirstConsumer"
 
+    @property
+    def provisions(self) -> bool:
+        return self.provisioner != _NO_PROVISIONER
+
+    @property
+    def is_default(self) -> bool:
+        return "true" in map(self.metadata.annotations.get, (DEFAULT_CLASS, _BETA_DEFAULT_CLASS))
+
     def allows(self, labels: dict[str, str]) -> bool:
         return not self.allowed_topologies or any(
             all(labels.get(each.key) in each.values for each in term.match_label_expressions)
@@ -170,18 +187,59 @@ class CsiDriver(Object):
     spec: CsiDriverSpec = msgspec.field(default_factory=CsiDriverSpec)
 
 
+class VolumeNodeResources(Struct):
+    count: int | None = None
+
+
+class CsiNodeDriver(Struct):
+    name: str = ""
+    allocatable: VolumeNodeResources | None = None
+
+
+class CsiNodeSpec(Struct):
+    # The API server writes null for a node without drivers.
+    drivers: tuple[CsiNodeDriver, ...] | None = None
+
+
+class CsiNode(Object):
+    spec: CsiNodeSpec = msgspec.field(default_factory=CsiNodeSpec)
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """By driver, how many volumes the node can attach."""
+        counts = ((x.name, x.allocatable.count) for x in self.spec.drivers or () if x.allocatable)
+        return {name: count for name, count in counts if count is not None}
+
+
+class AttachmentSource(Struct):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Struct):
+    attacher: str = ""
+    node_name: str = ""
+    source: AttachmentSource = msgspec.field(default_factory=AttachmentSource)
+
+
+class VolumeAttachment(Object):
+    spec: AttachmentSpec = msgspec.field(default_factory=AttachmentSpec)
+
+
 _STORAGE = "storage.k8s.io/v1"
 CLAIMS = Resource(
     "v1", "PersistentVolumeClaim", "persistentvolumeclaims", Object, namespaced=True
 ).viewed_as(PersistentVolumeClaim, "Claim")
 CSI_DRIVERS = Resource(_STORAGE, "CSIDriver", "csidrivers", CsiDriver, view="CsiDriver")
-CSI_NODES = Resource(_STORAGE, "CSINode", "csinodes", Object)
+CSI_NODES = Resource(_STORAGE, "CSINode", "csinodes", CsiNode)
 PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", PersistentVolume)
 STORAGE_CAPACITIES = Resource(
     _STORAGE, "CSIStorageCapacity", "csistoragecapacities", Object, namespaced=True
 ).viewed_as(StorageCapacity, "StorageCapacity")
 STORAGE_CLASSES = Resource(_STORAGE, "StorageClass", "storageclasses", StorageClass)
+VOLUME_ATTACHMENTS = Resource(_STORAGE, "VolumeAttachment", "volumeattachments", VolumeAttachment)
 ALL_CLAIMS = Query(CLAIMS)
+ALL_CSI_NODES = Query(CSI_NODES)
 ALL_DRIVERS = Query(CSI_DRIVERS)
 ALL_PERSISTENT_VOLUMES = Query(PERSISTENT_VOLUMES)
 ALL_STORAGE_CLASSES = Query(STORAGE_CLASSES)
+ALL_VOLUME_ATTACHMENTS = Query(VOLUME_ATTACHMENTS)

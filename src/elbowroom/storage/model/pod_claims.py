@@ -14,7 +14,7 @@ from elbowroom.storage.model.volume_requests import VolumeRequest
 
 class ClaimState(enum.Enum):
     Bound = enum.auto()
-    # The PV controller binds it to `PodVolumeClaim.volume`, wherever the pod goes.
+    # The PV controller binds it to an existing PV, wherever the pod goes.
     Binding = enum.auto()
     # Its volume is being made: its node is chosen, or its class binds immediately.
     Provisioning = enum.auto()
@@ -25,6 +25,13 @@ class ClaimState(enum.Enum):
     Unknown = enum.auto()
 
 
+class VolumeChoice(enum.Enum):
+    # The PV controller picks a PV, and the pod must follow it.
+    Anywhere = enum.auto()
+    # The scheduler picks one of the node's PVs.
+    OnTheNode = enum.auto()
+
+
 @dataclass(frozen=True)
 class PodVolumeClaim:
     """One PVC of a pending pod. With only `claim` set, it fits anywhere."""
@@ -33,10 +40,8 @@ class PodVolumeClaim:
     storage_class: StorageClass | None = None
     # The space that it needs in one of our pools.
     request: VolumeRequest | None = None
-    # The bytes that it needs from another driver.
+    # The bytes that it needs from another driver, or of an existing PV.
     size: int = 0
-    # A static PV is reserved for this PVC.
-    reserved: bool = False
     # Where its volume is, or must be made.
     node_affinity: NodeSelector | str | None = None
     # Why no node can serve it.
@@ -45,6 +50,10 @@ class PodVolumeClaim:
     assumption: str | None = None
     # The PV that it has, or that the PV controller gives it.
     volume: storage.PersistentVolume | None = None
+    # How it gets one of the existing PVs, if any matches.
+    choice: VolumeChoice | None = None
+    # No new volume is provisioned for it.
+    static_only: bool = False
 
     @property
     def problem(self) -> str | None:
@@ -56,6 +65,9 @@ class PodVolumeClaim:
             return ClaimState.Blocked
         if self.volume:
             return ClaimState.Bound if self.claim.spec.volume_name else ClaimState.Binding
+        if self.choice:
+            at_once = self.choice is VolumeChoice.Anywhere
+            return ClaimState.Binding if at_once else ClaimState.WaitingForConsumer
         if self.storage_class and self.storage_class.waits_for_pod and not self.claim.selected_node:
             return ClaimState.WaitingForConsumer
         known = self.storage_class or self.node_affinity
@@ -71,5 +83,7 @@ class PodVolumeClaim:
         """Equal for PVCs that the same nodes can serve."""
         spec, takes_space = self.claim.spec, bool(self.request or self.size)
         fields = self.claim.class_name, spec.resources, spec.volume_mode, spec.access_modes
-        reserved_for = self.reserved and self.claim.key
-        return fields, reserved_for, self.node_affinity, self.problem, self.assumption, takes_space
+        # The PV controller may give each PVC a PV on another node.
+        own = self.choice is VolumeChoice.Anywhere and self.claim.key
+        matching = self.choice and (own, spec.selector, spec.volume_attributes_class_name)
+        return fields, matching, self.node_affinity, self.problem, self.assumption, takes_space

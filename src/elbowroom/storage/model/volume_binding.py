@@ -5,37 +5,34 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
-import msgspec
-
-from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER, VolumeGroup
+from elbowroom.api.diskpool import ALL_DISK_POOLS, VolumeGroup
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES, GroupReport
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.storage import DataSource, PersistentVolumeClaim, StorageClass
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.resource import Query
 from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.failures import Code, FilterFailure
 from elbowroom.scheduling.framework import PendingPod, PreFilterResult, Undo, VolumeAffinity
 from elbowroom.scheduling.node_info import NodeInfo
-from elbowroom.storage.model import capacity_segments, node_scoring, pending_claims, volume_requests
+from elbowroom.storage.model import capacity_segments, node_scoring
 from elbowroom.storage.model.capacity_segments import CapacitySegment, CapacitySegments
+from elbowroom.storage.model.claim_resolver import OUR_QUERIES, ClaimResolver
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
-from elbowroom.storage.model.pending_claims import CopySource
-from elbowroom.storage.model.persistent_volume import handle_of
-from elbowroom.storage.model.pod_claims import PodVolumeClaim
+from elbowroom.storage.model.pod_claims import PodVolumeClaim, VolumeChoice
 from elbowroom.storage.model.pools import Pool, empty_report, pool_of
 
-_OURS: tuple[Query[Any], ...] = (ALL_DISK_POOLS, ALL_NODE_STORAGES, ALL_DISK_VOLUMES)
-QUERIES: tuple[Query[Any], ...] = (storage.ALL_CLAIMS, *capacity_segments.QUERIES, *_OURS)
+QUERIES: tuple[Query[Any], ...] = (storage.ALL_CLAIMS, *capacity_segments.QUERIES, *OUR_QUERIES)
 
 _LVM_METADATA = 2**20
 # By PVC: a segment, and the bytes taken from it.
 _Allocations = dict[str, tuple[CapacitySegment, int]]
+# By PVC: the existing PV that it gets.
+_Matches = dict[str, storage.PersistentVolume]
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
@@ -67,25 +64,21 @@ class VolumeBinding:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.capacity = cluster_capacity_of(snapshot)
-        self.claims = {each.key: each for each in snapshot[storage.ALL_CLAIMS]}
-        self._snapshot = snapshot
-        self._segments = CapacitySegments(snapshot)
-        self._classes = {each.name: each for each in snapshot[storage.ALL_STORAGE_CLASSES]}
-        self._pvs = {each.name: each for each in snapshot[storage.ALL_PERSISTENT_VOLUMES]}
+        self.segments = CapacitySegments(snapshot)
+        self.resolver = ClaimResolver(snapshot, self.capacity, self.segments)
+        self.claims, self._static = self.resolver.claims, self.resolver.static
         self._storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
         pods = (pod for pod in snapshot[ALL_PODS] if pod.spec.volumes)
         self._claimants = Counter(key for pod in pods for key in pod.claim_keys)
-        self._disk_volumes = {each.name: each for each in snapshot[ALL_DISK_VOLUMES]}
-        self._capacity_known = not any(each in snapshot.unknown for each in _OURS) and (
-            snapshot.live or bool(snapshot[ALL_NODE_STORAGES] or snapshot[ALL_DISK_POOLS])
-        )
+        drivers = snapshot[storage.ALL_DRIVERS]
+        self._not_attaching = {each.name for each in drivers if not each.spec.attach_required}
         # By PVC: the nodes of the pods that use it.
         self._users: dict[str, Counter[str]] = defaultdict(Counter)
         self._allocated: _Allocations = {}
 
     def pre_filter(self, pod: Pod, planned: Mapping[str, PersistentVolumeClaim]) -> PreFilterResult:
         keys = pod.claim_keys
-        claims = tuple(self._resolve(x, planned.get(x) or self.claims.get(x)) for x in keys)
+        claims = tuple(self.resolver.resolve(pod, x, planned.get(x)) for x in keys)
         shared = [key for key in keys if self._claimants[key] > 1]
         return PreFilterResult(
             claims,
@@ -123,38 +116,28 @@ class VolumeBinding:
 
     def constraint_failures(self, pending: PendingPod, node: NodeInfo) -> Iterable[FilterFailure]:
         claims = claims_of(pending)
-        return (x for each in claims for x in self._filter_claim(each, node.node)) if claims else ()
+        return self._filter_claims(claims, node.node) if claims else ()
 
     def capacity_failures(self, pending: PendingPod, node: NodeInfo) -> Iterable[FilterFailure]:
         claims = claims_of(pending)
         return self._filter_space(claims, node.node) if claims else ()
 
-    def _filter_space(
-        self, claims: Sequence[PodVolumeClaim], node: Node
-    ) -> Iterator[FilterFailure]:
-        requests = [each.request for each in claims if each.request]
-        if requests and not self.capacity.fits(node.name, requests):
-            needed, volumes = sum(x.size for x in requests), node_scoring.describe(requests)
-            yield FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
-        allocated = self._allocate(claims, node)
-        for each in claims:
-            key = each.claim.key
-            if each.size and key not in allocated and key not in self._allocated:
-                details = {"claim": each.claim.name, "class": each.claim.class_name}
-                yield FilterFailure(Code.InsufficientStorage, {"needed": each.size, **details})
-
     def reserve(self, pending: PendingPod, node: NodeInfo) -> None:
-        claims = claims_of(pending)
+        matches, claims = self._match(claims_of(pending), node.node)
+        for key, volume in matches.items():
+            self._static.take(key, volume)
         if requests := [each.request for each in claims if each.request]:
             self.capacity.hold(node.name, requests)
-        for key, (segment, cost) in self._allocate(claims, node.node).items():
-            segment.free -= cost
-            self._allocated[key] = segment, cost
+        for key, segment, size in self._allocate(claims, node.node):
+            segment.free -= size
+            self._allocated[key] = segment, size
 
     def unreserve(self, pending: PendingPod, node: NodeInfo) -> None:
-        """Release the space of the PVCs that no other pod uses."""
+        """Release the space and the PVs of the PVCs that no other pod uses."""
         for each in (x for x in claims_of(pending) if not self._users[x.claim.key]):
             self.capacity.release([each.request.volume] if each.request else [])
+            if each.choice:
+                self._static.release(each.claim.key)
             if allocated := self._allocated.pop(each.claim.key, None):
                 allocated[0].free += allocated[1]
 
@@ -162,116 +145,86 @@ class VolumeBinding:
         self.capacity.set_node(name, node)
         self.capacity.set_reports(name, reports)
 
-    def _filter_claim(self, each: PodVolumeClaim, node: Node) -> Iterator[FilterFailure]:
-        claim, labels = each.claim, node.metadata.labels
-        if each.storage_class and not each.storage_class.allows(labels):
-            yield FilterFailure(Code.TopologyNotAllowed, {"class": each.storage_class.name})
-        if each.request and each.request.pool not in self.capacity.node_pools(node.name):
-            yield FilterFailure(Code.NoDiskInPool, {"pool": each.request.pool})
-        users, modes = self._users.get(claim.key), set(claim.spec.access_modes)
-        if users and "ReadWriteOncePod" in modes:
-            yield FilterFailure(Code.ClaimUsedByPod, {"claim": claim.name})
-        elif users and modes and not modes & _SHARED_MODES and node.name not in users:
-            yield FilterFailure(Code.ClaimUsedOnNode, {"claim": claim.name})
+    def _match(
+        self, claims: Sequence[PodVolumeClaim], node: Node
+    ) -> tuple[_Matches, Sequence[PodVolumeClaim]]:
+        """Give existing PVs to the PVCs, the smallest PVC first. Also return the other PVCs."""
+        matches: _Matches = {}
+        for each in sorted((x for x in claims if x.choice), key=lambda x: x.claim.requested):
+            claim, volume = each.claim, self._static.taken_by(each.claim)
+            is_provisioned = not each.static_only and self._users.get(claim.key)
+            if not volume and not is_provisioned:
+                where = node if each.choice is VolumeChoice.OnTheNode else None
+                volume = self._static.best(claim, where, [x.name for x in matches.values()])
+            if volume:
+                matches[claim.key] = volume
+        return matches, [x for x in claims if x.claim.key not in matches] if matches else claims
 
-    def _allocate(self, claims: Sequence[PodVolumeClaim], node: Node) -> _Allocations:
-        """Return a segment and its cost for each PVC that finds one, the largest PVC first."""
-        allocated: _Allocations = {}
-        for each in sorted(claims, key=lambda each: -each.size):
-            if each.size and each.storage_class and each.claim.key not in self._allocated:
-                for segment in self._segments.segments(each.storage_class, node):
-                    spent = sum(cost for other, cost in allocated.values() if other is segment)
-                    cost = segment.cost(each.size, spent)
-                    if cost and segment.serves(each.claim) and segment.reserved == each.reserved:
-                        allocated[each.claim.key] = segment, cost
-                        break
+    def _filter_claims(
+        self, claims: Sequence[PodVolumeClaim], node: Node
+    ) -> Iterator[FilterFailure]:
+        matches, _ = self._match(claims, node)
+        for each in claims:
+            claim, labels = each.claim, node.metadata.labels
+            if volume := matches.get(claim.key):
+                where = volume_affinity.required(volume)
+                if where and not where.matches(node.name, labels):
+                    yield FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
+            elif each.storage_class and not each.static_only:
+                if not each.storage_class.allows(labels):
+                    yield FilterFailure(Code.TopologyNotAllowed, {"class": claim.class_name})
+                if each.request and each.request.pool not in self.capacity.node_pools(node.name):
+                    yield FilterFailure(Code.NoDiskInPool, {"pool": each.request.pool})
+            users, modes = self._users.get(claim.key), set(claim.spec.access_modes)
+            if users and "ReadWriteOncePod" in modes:
+                yield FilterFailure(Code.ClaimUsedByPod, {"claim": claim.name})
+            elif (
+                users
+                and modes
+                and not modes & _SHARED_MODES
+                and node.name not in users
+                and self._is_attached(volume or each.volume)
+            ):
+                yield FilterFailure(Code.ClaimUsedOnNode, {"claim": claim.name})
+
+    def _is_attached(self, volume: storage.PersistentVolume | None) -> bool:
+        """Only attaching holds a ReadWriteOnce volume to one node. The scheduler does not."""
+        if volume is None:
+            return True
+        if volume.spec.csi:
+            return volume.spec.csi.driver not in self._not_attaching
+        return not (volume.spec.nfs or volume.spec.host_path)
+
+    def _filter_space(
+        self, claims: Sequence[PodVolumeClaim], node: Node
+    ) -> Iterator[FilterFailure]:
+        _, claims = self._match(claims, node)
+        requests = [each.request for each in claims if each.request]
+        if requests and not self.capacity.fits(node.name, requests):
+            needed, volumes = sum(x.size for x in requests), node_scoring.describe(requests)
+            yield FilterFailure(Code.InsufficientPoolSpace, {"needed": needed, "volumes": volumes})
+        served = {key for key, _, _ in self._allocate(claims, node)}
+        for each in claims:
+            key = each.claim.key
+            if each.static_only or (each.size and key not in served and key not in self._allocated):
+                code = Code.NoMatchingVolume if each.static_only else Code.InsufficientStorage
+                details = {"claim": each.claim.name, "class": each.claim.class_name}
+                yield FilterFailure(code, {"needed": each.size, **details})
+
+    def _allocate(
+        self, claims: Sequence[PodVolumeClaim], node: Node
+    ) -> list[tuple[str, CapacitySegment, int]]:
+        """Return the key, segment and size of each PVC that finds a segment, the largest first."""
+        allocated: list[tuple[str, CapacitySegment, int]] = []
+        new = (
+            x for x in claims if x.size and not x.static_only and x.claim.key not in self._allocated
+        )
+        for each in sorted(new, key=lambda each: -each.size):
+            for segment in (
+                self.segments.segments(each.storage_class, node) if each.storage_class else ()
+            ):
+                spent = sum(size for _, other, size in allocated if other is segment)
+                if segment.fits(each.size, spent):
+                    allocated.append((each.claim.key, segment, each.size))
+                    break
         return allocated
-
-    def _resolve(self, key: str, claim: PersistentVolumeClaim | None) -> PodVolumeClaim:
-        if claim is None:
-            blank = PersistentVolumeClaim(ObjectMeta(key.partition("/")[2], key.partition("/")[0]))
-            details = {"namespace": blank.metadata.namespace}
-            return self._absent(blank, storage.ALL_CLAIMS, Code.ClaimNotFound, details)
-        if name := claim.spec.volume_name:
-            if name not in self._pvs:
-                query = storage.ALL_PERSISTENT_VOLUMES
-                return self._absent(claim, query, Code.VolumeNotFound, {"volume": name})
-            pv = self._pvs[name]
-            return PodVolumeClaim(claim, node_affinity=volume_affinity.required(pv), volume=pv)
-        if claim.named_class is None:
-            claim = self._with_default_class(claim)
-        if not claim.class_name:
-            classless = f"claim {claim.name} has no class, so it needs a ready volume"
-            return PodVolumeClaim(claim, assumption=classless)
-        if claim.class_name not in self._classes:
-            details = {"class": claim.class_name}
-            return self._absent(claim, storage.ALL_STORAGE_CLASSES, Code.ClassNotFound, details)
-        storage_class = self._classes[claim.class_name]
-        if storage_class.provisioner == DRIVER and self._capacity_known:
-            return self._resolve_ours(claim, storage_class)
-        if claim.selected_node:
-            return PodVolumeClaim(claim, node_affinity=claim.selected_node)
-        if not self._segments.knows(storage_class):
-            unknown = f"the free space of StorageClass {storage_class.name} is not published"
-            return PodVolumeClaim(claim, storage_class, assumption=unknown)
-        assumption = f"claim {claim.name} has a selector" if claim.spec.selector else None
-        reserved = self._segments.is_reserved_for(claim)
-        size = claim.requested
-        return PodVolumeClaim(claim, storage_class, None, size, reserved, assumption=assumption)
-
-    def _resolve_ours(
-        self, claim: PersistentVolumeClaim, storage_class: StorageClass
-    ) -> PodVolumeClaim:
-        volume = self._disk_volumes.get(volume_requests.volume_name(claim))
-        if volume and volume.intended_node:
-            return PodVolumeClaim(claim, node_affinity=volume.intended_node)
-        pending = pending_claims.resolve(
-            claim, storage_class, None, self.capacity, find_source=self._source, require_pool=False
-        )
-        if pending.problem:
-            details = {"claim": claim.name, "problem": pending.problem}
-            return PodVolumeClaim(claim, cause=FilterFailure(Code.ClaimInvalid, details))
-        request, ref = pending.request, claim.spec.data_source_ref
-        if ref is None or volume_requests.awaits_populator(claim):
-            return PodVolumeClaim(claim, storage_class, request)
-        # A file may hold the source's PV without its DiskVolume.
-        if pv := self._source_pv(claim, ref):
-            return PodVolumeClaim(
-                claim, storage_class, request, node_affinity=volume_affinity.required(pv)
-            )
-        assumption = f"claim {claim.name} must go to the node of {ref.kind} {ref.name}"
-        node = claim.selected_node or None
-        return PodVolumeClaim(
-            claim, storage_class, request, node_affinity=node, assumption=assumption
-        )
-
-    def _source_pv(
-        self, claim: PersistentVolumeClaim, ref: DataSource
-    ) -> storage.PersistentVolume | None:
-        """Return the PV of a clone's source. None for a restore: VolumeSnapshots are not read."""
-        source = self.claims.get(f"{claim.metadata.namespace}/{ref.name}")
-        return self._pvs.get(source.spec.volume_name) if source and not ref.api_group else None
-
-    def _source(self, claim: PersistentVolumeClaim, ref: DataSource) -> CopySource | None:
-        if (pv := self._source_pv(claim, ref)) is None:
-            return None
-        volume = next(map(self._disk_volumes.get, handle_of(pv)), None)
-        return (volume, pv.spec.volume_mode) if volume or not handle_of(pv) else None
-
-    def _with_default_class(self, claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
-        classes = self._classes.values()
-        marked = (x for x in classes if x.metadata.annotations.get(storage.DEFAULT_CLASS) == "true")
-        newest = max(marked, key=lambda each: str(each.metadata.creation_timestamp), default=None)
-        spec = msgspec.structs.replace(claim.spec, storage_class_name=newest and newest.name)
-        return msgspec.structs.replace(claim, spec=spec)
-
-    def _absent(
-        self, claim: PersistentVolumeClaim, query: Query[Any], code: Code, details: dict[str, str]
-    ) -> PodVolumeClaim:
-        cause = FilterFailure(code, {"claim": claim.name, **details})
-        what = cause.reason.removesuffix(" does not exist")
-        if why := self._snapshot.unknown.get(query):
-            return PodVolumeClaim(claim, assumption=f"{what} cannot be read: {why}")
-        if not self._snapshot.live and not self._snapshot[query]:
-            return PodVolumeClaim(claim, assumption=f"{what} is not in the file")
-        return PodVolumeClaim(claim, cause=cause)

@@ -1,4 +1,4 @@
-# All that `elbowroom status`, `plan`, `doctor`, `snapshot` and `import` read. No Secrets.
+# All that `elbowroom status`, `plan`, `why`, `doctor`, `snapshot` and `import` read. No Secrets.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: elbowroom-reader, namespace: kube-system}
@@ -12,17 +12,21 @@ rules:
     resources: [nodes, pods, persistentvolumes]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, namespaces, limitranges, resourcequotas]
+    resources:
+      [persistentvolumeclaims, namespaces, limitranges, resourcequotas, replicationcontrollers, events]
     verbs: [list]
   - apiGroups: [elbowroom.dev]
     resources:
       [podranges, diskpools, diskvolumes, nodestorages, headrooms, proportionalscalers, nodegroups]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csidrivers, csistoragecapacities]
+    resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments]
     verbs: [list, watch]
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

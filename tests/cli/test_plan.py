@@ -48,7 +48,7 @@ async def test_what_fits_exits_0_in_every_form(dump):
     ("flags", "cause"),
     [
         ("", "or one of --add-nodes"),
-        ("--add-nodes 1 --lose-nodes 1", "or one of --add-nodes"),
+        ("--add-nodes 1 --lose-nodes 1", "--add-nodes does not go with --lose-nodes"),
         ("--add-nodes -1", "--add-nodes takes a number from 0"),
         ("--lose-nodes 1 --like n1", "--like goes with --add-nodes"),
         ("--add-nodes 1 --replicas 1", "--replicas goes with -f"),

@@ -74,8 +74,10 @@ def plan(
         "--lose-nodes": lose_nodes is not None,
     }
     asked = [flag for flag, given in about_nodes.items() if given]
-    if len(asked) > 1 or not (asked or file):
+    if not (asked or file):
         raise BadInput(f"plan takes -f FILE, or one of {', '.join(about_nodes)}, or both")
+    if add_nodes is not None and len(asked) > 1:
+        raise BadInput(f"--add-nodes does not go with {asked[1]}")
     if like is not None and add_nodes is None:
         raise BadInput("--like goes with --add-nodes")
     if (replicas is not None or peak) and not file:

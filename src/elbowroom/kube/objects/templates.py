@@ -3,15 +3,12 @@
 import msgspec
 
 from elbowroom.kube.meta import Object, ObjectMeta, Struct
-from elbowroom.kube.objects.pod import Container, PodSpec, Port, Present, Resources, Volume
+from elbowroom.kube.objects.pod import Container, PodSpec, Port, Present, Volume
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
+from elbowroom.kube.objects.workloads import DEPLOYMENTS
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query, Resource
-from elbowroom.kube.selectors import LabelSelector
-
-
-class TemplateResources(Resources):
-    limits: dict[str, Quantity] = {}
+from elbowroom.kube.selectors import LabelSelector, Requirement
 
 
 class TemplatePort(Port):
@@ -19,7 +16,6 @@ class TemplatePort(Port):
 
 
 class TemplateContainer(Container):
-    resources: TemplateResources | None = None
     ports: tuple[TemplatePort, ...] = ()
 
     def __post_init__(self) -> None:
@@ -39,7 +35,6 @@ class TemplateVolume(Volume):
 class TemplateSpec(PodSpec):
     containers: tuple[TemplateContainer, ...] = ()
     init_containers: tuple[TemplateContainer, ...] = ()
-    resources: TemplateResources | None = None
     volumes: tuple[TemplateVolume, ...] = ()
     runtime_class_name: str = ""
 
@@ -53,6 +48,16 @@ class Ordinals(Struct):
     start: int = 0
 
 
+class RollingUpdate(Struct):
+    max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class Strategy(Struct):
+    type: str = ""
+    rolling_update: RollingUpdate = msgspec.field(default_factory=RollingUpdate)
+
+
 class WorkloadSpec(Struct):
     template: PodTemplate = msgspec.field(default_factory=PodTemplate)
     selector: LabelSelector | None = None
@@ -61,6 +66,8 @@ class WorkloadSpec(Struct):
     completions: int | None = None
     volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
     ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
+    strategy: Strategy = msgspec.field(default_factory=Strategy)
+    update_strategy: Strategy = msgspec.field(default_factory=Strategy)
 
 
 class Workload(Object):
@@ -75,6 +82,7 @@ class Limit(Struct):
     max: dict[str, Quantity] = {}
     default: dict[str, Quantity] = {}
     default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
 
 
 class LimitRangeSpec(Struct):
@@ -85,13 +93,52 @@ class LimitRange(Object):
     spec: LimitRangeSpec = msgspec.field(default_factory=LimitRangeSpec)
 
 
+class ScopeRequirement(Struct):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: list[str] = []
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement(self.scope_name, self.operator, self.values)
+
+
+class ScopeSelector(Struct):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class QuotaSpec(Struct):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = msgspec.field(default_factory=ScopeSelector)
+
+
+class QuotaStatus(Struct):
+    used: dict[str, Quantity] = {}
+
+
+class ResourceQuota(Object):
+    spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
+    status: QuotaStatus = msgspec.field(default_factory=QuotaStatus)
+
+    @property
+    def scopes(self) -> list[Requirement]:
+        """All that an object must meet to count against the quota."""
+        named = map(ScopeRequirement, self.spec.scopes)
+        return [x.requirement for x in (*named, *self.spec.scope_selector.match_expressions)]
+
+
 DAEMON_SETS = Resource(
     "apps/v1", "DaemonSet", "daemonsets", Workload, namespaced=True, view="Workload"
 )
 LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges", LimitRange, namespaced=True)
 RESOURCE_QUOTAS = Resource(
-    "v1", "ResourceQuota", "resourcequotas", Object, namespaced=True, view="Object"
+    "v1", "ResourceQuota", "resourcequotas", ResourceQuota, namespaced=True, view="Object"
 )
 ALL_DAEMON_SETS = Query(DAEMON_SETS)
+ALL_DEPLOYMENTS = Query(DEPLOYMENTS.viewed_as(Workload, "Workload"))
+ALL_STATEFUL_SETS = Query(
+    Resource("apps/v1", "StatefulSet", "statefulsets", Workload, namespaced=True, view="Workload")
+)
 ALL_LIMIT_RANGES = Query(LIMIT_RANGES)
 ALL_RESOURCE_QUOTAS = Query(RESOURCE_QUOTAS)

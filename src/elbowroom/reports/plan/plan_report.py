@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from elbowroom.cluster.changes import Change
 from elbowroom.cluster.walls import Wall
 
 
@@ -47,6 +48,8 @@ class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     reason: str | None = None
     # Text, or YAML for `kubectl apply` whose comments explain it.
     fix: str | None = None
+    # The fix in a form that a program can apply, if it has one.
+    changes: list[Change] = []
     # What must change first, in order.
     steps: list[str] = []
     nodes: list[NodePlacement] = []

@@ -115,7 +115,9 @@ def of_headroom(headroom: Headroom, domain: str, wanted: int) -> Replicas:
     nodes = pods.NodeAffinity(NodeSelector([NodeSelectorTerm(requirements)]))
     labels = {OWNER_LABEL: owner_label(headroom.name), DOMAIN_LABEL: domain}
     placeholder = pods.PodSpec(
-        containers=(pods.Container("pause", resources=pods.Resources(spec.placeholder.requests)),),
+        containers=(
+            pods.Container("pause", resources=pods.Requirements(spec.placeholder.requests)),
+        ),
         priority=PRIORITY,
         preemption_policy="Never",
         affinity=pods.Affinity(nodes) if requirements else None,

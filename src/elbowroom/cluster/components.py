@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -121,6 +122,8 @@ KUBEADM_CONFIG = Query(CONFIG_MAPS, "kube-system", "kubeadm-config")
 class Component:
     pod: str
     flags: dict[str, str]
+    image: str
+    created: datetime | None
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,8 @@ def running(snapshot: Snapshot, program: str) -> Iterator[Component]:
     for pod in sorted(snapshot[COMPONENT_PODS], key=lambda pod: pod.key):
         for container in pod.spec.containers:
             if container.program == program:
-                yield Component(pod.key, parse_flags(container.words))
+                flags = parse_flags(container.words)
+                yield Component(pod.key, flags, container.image, pod.metadata.creation_timestamp)
 
 
 def deployed(
@@ -171,6 +175,11 @@ def parse_flags(words: Sequence[str]) -> dict[str, str]:
 
 def is_on(value: str | None) -> bool:
     return value is not None and value.lower() in ("1", "t", "true")
+
+
+def is_hidden(value: str) -> bool:
+    """Whether a setting holds a variable, or text that a support bundle has redacted."""
+    return any(mark in value for mark in ("$", "***", "{{"))
 
 
 def settings(config_map: ConfigMap, key: str) -> Json:

@@ -140,6 +140,7 @@ ADDRESSES = [
         operator(**ON_THE_HOST),
         operator(env={"KUBERNETES_SERVICE_HOST": "api.test"}, **ON_THE_HOST),
     ),
+    case("setting-rejected", "Pod/", [], t.manager("fd00::/47"), t.manager("fd00::/48")),
     case("overlapping-blocks", "Node/c", [A, B], node("c", "10.1.1.128/25"), []),
     case("overlapping-blocks", "Node/c", A, node("c", "10.1.0.0/24"), node("c", "10.1.1.0/24")),
     case("block-overlaps-services", "Node/b", B, t.services("10.1.1.0/28"), t.services()),

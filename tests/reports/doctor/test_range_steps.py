@@ -63,7 +63,7 @@ def test_a_safe_range_fits():
             "10.2.0.0/16",
             [t.flannel("10.1.0.0/16"), t.machine("a", ip="10.3.0.9")],
             "new",
-            "Do not widen the setting to 10.0.0.0/14, which holds the machines' network (10.3.0.9",
+            "it would take in the address 10.3.0.9 of node a",
         ),
     ],
 )

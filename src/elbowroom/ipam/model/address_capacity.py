@@ -9,9 +9,17 @@ from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
 from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.ipam.model import cluster_network, cni, controller_manager
+from elbowroom.ipam.model import (
+    cluster_network,
+    cni,
+    contradictions,
+    controller_manager,
+    kube_proxy,
+    node_ipam_controller,
+)
 from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.ranges import Range, range_of
+from elbowroom.ipam.model.rejections import Rejection, rejections
 from elbowroom.kube.cidr import Block, parse_list, parse_valid
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES, Node
@@ -21,7 +29,11 @@ from elbowroom.kube.resource import Query
 BUILT_IN = "BuiltIn"
 
 _RANGES: tuple[Query[Any], ...] = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
-QUERIES: tuple[Query[Any], ...] = (ALL_NODES, *_RANGES, *cluster_network.QUERIES, *cni.QUERIES)
+# What the figures are computed from. The rest of QUERIES can only cast doubt on them.
+BASE_QUERIES: tuple[Query[Any], ...] = (ALL_NODES, *_RANGES, *cluster_network.QUERIES, *cni.QUERIES)
+QUERIES = tuple(dict.fromkeys((*BASE_QUERIES, *kube_proxy.QUERIES, contradictions.SYSTEM_PODS)))
+
+REJECTED_SETTING = "RejectedSetting"
 
 Source = Literal["PodRange", "ClusterCIDR", "BuiltIn"]
 
@@ -38,11 +50,20 @@ class AddressCapacity:
     cni_ignores_blocks: bool
     # Every range that is known to be in use, for anything.
     known: frozenset[Block]
+    # With any of these, no range counts as having a free block.
+    rejections: tuple[Rejection, ...] = ()
+    # The evidence against the settings that were read, which makes the free blocks unknown.
+    contradiction: str | None = None
 
 
 def capacity_of(snapshot: Snapshot) -> AddressCapacity:
     """Return the ranges and their use. The allocator is new, so the caller may reserve from it."""
     network = cluster_network.network_of(snapshot)
+    rejected = tuple(rejections(snapshot))
+    if rejected:
+        message = f"{rejected[0].message} (in {rejected[0].object})"
+        broken = cluster_network.NetworkProblem(REJECTED_SETTING, message)
+        network = dataclasses.replace(network, broken=broken)
     ranges = list(_declared_ranges(snapshot))
     source: Source | None = None
     if ranges:
@@ -64,8 +85,23 @@ def capacity_of(snapshot: Snapshot) -> AddressCapacity:
     unknown = snapshot.unknown.get(ALL_NODES)
     if ipam and not unknown:
         unknown = f"{ipam.name} gives pods their addresses, and ignores node blocks"
-    unknown = unknown or _why_no_ranges(snapshot, built_in, source)
-    return AddressCapacity(allocator, source, unknown, ipam is not None, frozenset(known))
+    by_pods = None if ipam else contradictions.from_pods(snapshot)
+    contradiction = by_pods or (None if ipam or rejected else _contradiction(snapshot, ranges))
+    unknown = unknown or contradiction or _why_no_ranges(snapshot, built_in, source)
+    ignored = bool(ipam or by_pods)
+    return AddressCapacity(
+        allocator, source, unknown, ignored, frozenset(known), rejected, contradiction
+    )
+
+
+def _contradiction(snapshot: Snapshot, ranges: list[Range]) -> str | None:
+    """Elbowroom's own ranges need not hold the nodes that joined before them."""
+    if cloud := controller_manager.cloud_allocator(snapshot):
+        return f"the cloud chooses the podCIDRs, through pod {cloud}"
+    if built_in := next((each for each in ranges if each.kind == BUILT_IN), None):
+        return contradictions.of_built_in(snapshot, built_in)
+    theirs = [each for each in ranges if each.foreign]
+    return contradictions.from_nodes(snapshot, theirs, components.NODE_IPAM_CONTROLLER)
 
 
 def _declared_ranges(snapshot: Snapshot) -> Iterator[Range]:
@@ -76,7 +112,8 @@ def _declared_ranges(snapshot: Snapshot) -> Iterator[Range]:
         if range.problem and snapshot.is_preview(source) and range.kind == POD_RANGES.kind:
             raise BadInput(f"PodRange {range.name}: {range.problem}")
         foreign = upstream_runs and range.kind == CLUSTER_CIDRS.kind
-        yield dataclasses.replace(range, has_finalizer=True, foreign=foreign)
+        problem = range.problem or (node_ipam_controller.rejection(range) if foreign else None)
+        yield dataclasses.replace(range, has_finalizer=True, foreign=foreign, problem=problem)
 
 
 def _built_in_range(snapshot: Snapshot) -> Range | None:
@@ -88,7 +125,9 @@ def _built_in_range(snapshot: Snapshot) -> Range | None:
         families = controller_manager.family_ranges_of(settings.flags)
         return dataclasses.replace(bare, family_ranges=families)
     except BadInput as error:
-        return dataclasses.replace(bare, problem=str(error))
+        # A rejected flag is a known cause, and any other problem leaves the range unknown.
+        rejected = controller_manager.rejection(settings)
+        return bare if rejected else dataclasses.replace(bare, problem=str(error))
 
 
 def _why_no_ranges(snapshot: Snapshot, built_in: Range | None, source: Source | None) -> str | None:

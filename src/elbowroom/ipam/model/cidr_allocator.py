@@ -142,6 +142,11 @@ class CidrAllocator:
             if None not in found:
                 return Allocation(effective.range.key, self._in_order(filter(None, found)))
             full.append((effective, needed[found.index(None)][1]))
+        return self._no_block(full, refusing)
+
+    def _no_block(
+        self, full: list[tuple[EffectiveRange, int]], refusing: list[EffectiveRange]
+    ) -> AllocationFailure:
         invalid = [x for x in self.effective_ranges.values() if not x.range.family_ranges]
         return allocation_failures.no_block(full, refusing if full or refusing else invalid)
 
@@ -197,7 +202,7 @@ class CidrAllocator:
             masks = tuple(family.mask_for(node.pod_capacity) for family in effective.family_ranges)
             total += count(space, effective, masks)
             full.append((effective, masks[0]))
-        return total, allocation_failures.no_block(full, [x for x in ranked if x.refusal])
+        return total, self._no_block(full, [x for x in ranked if x.refusal])
 
     def _in_order(self, blocks: Iterable[Block]) -> _Blocks:
         return tuple(sorted(blocks, key=lambda x: x.width != self.network_config.first_family))

@@ -8,10 +8,10 @@ from elbowroom.api import leadership
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.trust import EvidenceQuery
-from elbowroom.ipam.model import controller_manager, flannel
+from elbowroom.ipam.model import controller_manager, flannel, kube_proxy
 from elbowroom.ipam.model.flannel import FlannelConfig
 from elbowroom.kube.cidr import IPV4, Block, parse_valid
-from elbowroom.kube.objects.cluster import CONFIG_MAPS, LEASES, SERVICE_CIDRS, Lease
+from elbowroom.kube.objects.cluster import LEASES, SERVICE_CIDRS, Lease
 from elbowroom.kube.resource import Query
 
 ANOTHER_ALLOCATOR = "AnotherAllocator"
@@ -21,13 +21,12 @@ ALL_SERVICE_CIDRS = Query(SERVICE_CIDRS)
 UPSTREAM_LEASES = EvidenceQuery(LEASES, name=components.NODE_IPAM_CONTROLLER)
 OUR_LEASES = EvidenceQuery(LEASES, name=leadership.LEASE_NAME)
 LEASE_QUERIES = (UPSTREAM_LEASES, OUR_LEASES)
-KUBE_PROXY_CONFIG = Query(CONFIG_MAPS, "kube-system", "kube-proxy")
 QUERIES: tuple[Query[Any], ...] = (
     ALL_SERVICE_CIDRS,
     components.COMPONENT_PODS,
     components.KUBEADM_CONFIG,
     *LEASE_QUERIES,
-    KUBE_PROXY_CONFIG,
+    kube_proxy.CONFIG,
     *flannel.CONFIGS,
 )
 
@@ -49,6 +48,8 @@ class ClusterNetwork:
     first_family: int = IPV4
     # Whether node-ipam-controller is running.
     upstream_runs: bool = False
+    # Why no new node would work, whichever range serves it. Never set for the real allocator.
+    broken: NetworkProblem | None = None
 
     @property
     def flannel_networks(self) -> tuple[Block, ...]:
@@ -186,7 +187,7 @@ def _possible_allocators(snapshot: Snapshot) -> Iterator[NetworkProblem]:
 
 
 def _kube_proxy(snapshot: Snapshot) -> Iterator[NetworkProblem]:
-    for config_map in snapshot[KUBE_PROXY_CONFIG]:
+    for config_map in snapshot[kube_proxy.CONFIG]:
         config = components.settings(config_map, "config.conf")
         mode = config.get("detectLocalMode") or "ClusterCIDR"
         if config and mode != "NodeCIDR":

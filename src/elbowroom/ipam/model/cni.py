@@ -19,7 +19,10 @@ POD_SUBNET = "POD_SUBNET"
 # By the name of their DaemonSet.
 _WITH_OWN_ADDRESSES = {
     "aws-node": "the Amazon VPC CNI",
+    "azure-cns": "Azure CNI",
     "kube-ovn-cni": "Kube-OVN",
+    "terway-eniip": "Terway",
+    "vcn-native-ip-cni": "OCI's VCN-native CNI",
     "weave-net": "Weave Net",
 }
 

@@ -9,6 +9,7 @@ from elbowroom.api.podrange import POD_RANGES
 from elbowroom.ipam.model.cluster_network import ClusterNetwork, NetworkProblem
 from elbowroom.ipam.model.flannel import NETWORK_KEYS, FlannelConfig
 from elbowroom.ipam.model.ranges import FamilyRange, Range
+from elbowroom.ipam.model.widening import OtherAddresses
 
 INVALID_SPEC = "InvalidSpec"
 TERMINATING = "Terminating"
@@ -46,16 +47,20 @@ def effective_range(range: Range, network_config: ClusterNetwork) -> EffectiveRa
                 continue
             allowed = OUTSIDE_FLANNEL_NETWORK in range.allow_despite
             partly = family.cidr.contains(network) and not allowed
+            # Node IPs are not known here, so this can rule widening out, but cannot advise it.
+            remedy = "ask `elbowroom doctor` whether that network can be widened"
+            if OtherAddresses(network_config.service_ranges).taken_in([network], [family.cidr]):
+                remedy = "use a range next to that network, which `elbowroom doctor` names"
             finding = NetworkProblem(
                 OUTSIDE_FLANNEL_NETWORK,
                 f"{'part of ' if partly else ''}{family.cidr} lies outside flannel's network"
-                f" {network}, where a node cannot start: widen it in net-conf.json",
+                f" {network}, where a node cannot start: {remedy}",
             )
             (warnings if partly else hazards).append(finding)
             if partly:
                 family_ranges[index] = dataclasses.replace(family, cidr=network)
     warnings += [hazard for hazard in hazards if hazard.reason in range.allow_despite]
-    refusal = next(_refusals(range, hazards), None)
+    refusal = next(_refusals(range, hazards), network_config.broken)
     return EffectiveRange(range, tuple(family_ranges), refusal, tuple(warnings))
 
 

@@ -3,9 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from elbowroom.ipam.model.ranges import Range
+from elbowroom.ipam.model.ranges import MOST_IPV6_SUBNET_BITS, Range
 from elbowroom.kube.cidr import Block, parse_valid
 from elbowroom.kube.objects.node import Node
+
+
+def rejection(range: Range) -> str | None:
+    """Return why the controller does not load a ClusterCIDR that Elbowroom would."""
+    for family in range.family_ranges:
+        if family.has_too_many_blocks:
+            return (
+                f"node-ipam-controller splits an IPv6 range by at most {MOST_IPV6_SUBNET_BITS}"
+                f" bits, and spec.perNodeHostBits splits {family.cidr} into blocks of"
+                f" /{family.mask}"
+            )
+    return None
 
 
 def owning_range(ranges: Iterable[Range], node: Node) -> Range | None:

@@ -24,6 +24,9 @@ SPECIAL_USE = parse_valid(
     ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "::/64", "fe80::/10", "ff00::/8"]
 )
 
+# kube-controller-manager and node-ipam-controller split an IPv6 range into at most 2**16 blocks.
+MOST_IPV6_SUBNET_BITS = 16
+
 Rank = tuple[int, int, int, str, str, str]
 
 
@@ -42,6 +45,12 @@ class FamilyRange:
 
     def mask_for(self, pods: int | None) -> int:
         return mask_for_capacity(pods or DEFAULT_MAX_PODS) if self.mask is None else self.mask
+
+    @property
+    def has_too_many_blocks(self) -> bool:
+        """Whether Kubernetes' own allocators refuse it. Elbowroom's has no such limit."""
+        bits = (self.mask or 0) - self.cidr.prefix
+        return self.cidr.width == IPV6 and bits > MOST_IPV6_SUBNET_BITS
 
 
 @dataclass(frozen=True)

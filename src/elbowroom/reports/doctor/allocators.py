@@ -1,16 +1,16 @@
 """Checks that exactly one program allocates podCIDRs, and that this program can start."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
 from elbowroom.cluster import components, wording
 from elbowroom.cluster.components import COMPONENT_DEPLOYMENTS, COMPONENT_PODS, KUBEADM_CONFIG
-from elbowroom.ipam.model import address_capacity, cluster_network, controller_manager
+from elbowroom.ipam.model import address_capacity, cluster_network, controller_manager, kube_proxy
 from elbowroom.ipam.model.cluster_network import ANOTHER_ALLOCATOR
-from elbowroom.kube.cidr import parse_list, parse_valid
+from elbowroom.ipam.model.ranges import FamilyRange
+from elbowroom.kube.cidr import Block, parse_list, parse_valid, supernet
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.taints import Taint, tolerates_all
-from elbowroom.reports.doctor import network_settings
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check, not_ready
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
@@ -101,11 +101,30 @@ def built_in_range(ctx: CheckContext) -> Results:
     if not (settings and range and range.family_ranges):
         return
     cidrs = parse_list(settings.flags["cluster-cidr"])
+    otherwise = other_cluster_cidr(ctx, cidrs)
     for node in ctx.nodes.values():
         if problem := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
             message = f"{problem}, so kube-controller-manager will exit at its next start"
-            fix = "drain and delete the Node, or change --cluster-cidr, or move to PodRanges"
+            fix = f"drain and delete the Node, or move to PodRanges{otherwise}"
             yield error("block-outside-cluster-cidr", named("Node", node), message, fix)
+
+
+def other_cluster_cidr(ctx: CheckContext, cidrs: Sequence[Block]) -> str:
+    """Offer, as the end of a fix, a --cluster-cidr that holds every node, if one is safe."""
+    wider = []
+    for cidr in cidrs:
+        blocks = [block for block, _ in ctx.blocks if block.width == cidr.width]
+        outside = [block for block in blocks if not cidr.contains(block)]
+        if outside and (taken := ctx.other_addresses.taken_in([cidr], outside)):
+            return f". Do not widen --cluster-cidr over it: that would take in {taken}"
+        wider.append(supernet([cidr, *outside]))
+        if any(FamilyRange(wider[-1], block.prefix).has_too_many_blocks for block in outside):
+            return ""
+    for each in (wider, wider[::-1]):
+        held = (parse_valid(node.pod_cidrs) for node in ctx.nodes.values())
+        if not any(controller_manager.startup_error(each, blocks) for blocks in held):
+            return f"; or set --cluster-cidr={','.join(map(str, each))}, which nothing else may use"
+    return ""
 
 
 @check("that the operator can start on a new node", *RANGES, COMPONENT_DEPLOYMENTS)
@@ -115,7 +134,7 @@ def bootstrap(ctx: CheckContext) -> Results:
 
 
 def bootstrap_findings(ctx: CheckContext) -> Iterator[Finding]:
-    proxies = network_settings.kube_proxies(ctx.snapshot)
+    proxies = kube_proxy.configured(ctx.snapshot)
     proxy_needs_cidr = any(each.mode == "NodeCIDR" for each in proxies)
     for operator in components.deployed(ctx.snapshot, components.OPERATOR):
         if "addresses" not in operator.flags.get("parts", "addresses"):

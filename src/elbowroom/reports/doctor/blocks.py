@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from elbowroom.api.podrange import ALL_POD_RANGES, POD_RANGES
 from elbowroom.cluster import wording
-from elbowroom.ipam.model import address_capacity, cluster_network, cni, controller_manager
+from elbowroom.ipam.model import (
+    address_capacity,
+    cluster_network,
+    cni,
+    contradictions,
+    controller_manager,
+)
 from elbowroom.ipam.model.allocation_failures import AllocationFailure
 from elbowroom.ipam.model.ranges import UNUSABLE_ADDRESSES, Range, mask_for_capacity
 from elbowroom.kube.cidr import Block
@@ -64,7 +70,7 @@ def sizes(ctx: CheckContext) -> Results:
             )
 
 
-@check("for nodes without a block", *address_capacity.QUERIES)
+@check("for nodes without a block", *address_capacity.BASE_QUERIES)
 def pending_nodes(ctx: CheckContext) -> Results:
     if ctx.ipam.cni_ignores_blocks:
         return
@@ -73,7 +79,8 @@ def pending_nodes(ctx: CheckContext) -> Results:
     found = address_capacity.capacity_of(ctx.snapshot) if nodes else ctx.ipam
     if found.source is None:
         yield from _without_an_allocator(ctx, nodes)
-    for node in () if found.unknown else nodes:
+    # `setting-rejected` names a rejection once, for all nodes.
+    for node in () if found.unknown or found.rejections else nodes:
         choice = found.allocator.choose(node)
         if isinstance(choice, AllocationFailure):
             fix = "`elbowroom plan --add-nodes 1` prints a PodRange that overlaps no known network"
@@ -88,10 +95,10 @@ def pending_nodes(ctx: CheckContext) -> Results:
 
 
 def _without_an_allocator(ctx: CheckContext, nodes: list[Node]) -> Results:
-    if ctx.nodes:
+    if ctx.nodes and not ctx.ipam.contradiction:
         yield f"cannot check pod ranges: {ctx.ipam.unknown}"
     # A Ready node without a podCIDR shows that the CNI does not use podCIDRs.
-    complete = all(map(ctx.snapshot.is_complete, address_capacity.QUERIES))
+    complete = all(map(ctx.snapshot.is_complete, address_capacity.BASE_QUERIES))
     if complete and not any(x.ready for x in nodes):
         for node in nodes:
             if find_condition(node.status.conditions, "Ready"):
@@ -162,6 +169,12 @@ def cni_ipam(ctx: CheckContext) -> Results:
         yield from cni_findings(ctx)
     elif ipam := cni.own_ipam(ctx.snapshot):
         yield f"cannot check pod addresses: {ipam.name} allocates them, and ignores podCIDRs"
+
+
+@check("pods' IPs against podCIDRs", ALL_NODES, contradictions.SYSTEM_PODS)
+def contradicted(ctx: CheckContext) -> Results:
+    if why := ctx.ipam.contradiction:
+        yield f"cannot check pod addresses: {why}"
 
 
 def cni_findings(ctx: CheckContext) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model import address_capacity, cluster_network
 from elbowroom.ipam.model.ranges import Range
+from elbowroom.ipam.model.widening import OtherAddresses
 from elbowroom.kube.cidr import Block, parse_valid
 from elbowroom.kube.meta import Condition, Object, find_condition
 from elbowroom.kube.objects.node import ALL_NODES, Node
@@ -71,16 +72,17 @@ class CheckContext:
         return sorted(cluster_network.network_of(self.snapshot).service_ranges)
 
     @functools.cached_property
-    def _machines(self) -> list[tuple[Block, str]]:
-        return sorted({(ip, x.name) for x in self.nodes.values() for ip in parse_valid(x.ips)})
+    def other_addresses(self) -> OtherAddresses:
+        return OtherAddresses.of(self.services, self.nodes.values())
 
     def machines_in(self, block: Block) -> list[str]:
         """Describe each node IP that lies in the block, as "10.0.0.9 of node a"."""
+        machines = self.other_addresses.machines
         low, high = (
-            bisect.bisect_left(self._machines, (Block(block.width, start, 0),))
+            bisect.bisect_left(machines, (Block(block.width, start, 0),))
             for start in (block.start, block.end)
         )
-        return [f"{ip.address()} of node {name}" for ip, name in self._machines[low:high]]
+        return [f"{ip.address()} of node {name}" for ip, name in machines[low:high]]
 
     @functools.cached_property
     def pods(self) -> list[Pod]:

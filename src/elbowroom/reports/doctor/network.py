@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from elbowroom.cluster import wording
+from elbowroom.cluster.components import COMPONENT_PODS, KUBEADM_CONFIG
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.ipam.model import flannel
+from elbowroom.ipam.model import flannel, free_cidrs, kube_proxy
 from elbowroom.ipam.model.address_space import AddressSpace
 from elbowroom.ipam.model.ranges import Range
 from elbowroom.kube.cidr import Block, parse_valid, supernet
@@ -59,6 +60,7 @@ POLICIES = Query(
     keep=_has_ip_blocks,
 )
 _IN_USE = (ALL_NODES, *RANGES)
+_COMPONENT_SETTINGS = (COMPONENT_PODS, KUBEADM_CONFIG, *flannel.CONFIGS, *kube_proxy.QUERIES)
 
 
 def _enabled_ranges(ctx: CheckContext) -> list[Range]:
@@ -93,27 +95,31 @@ def uncovered(ctx: CheckContext, networks: Sequence[Block]) -> Iterator[Finding]
             listed = [each for each in setting.networks if each.width == width]
             outside = [x for x in networks if x.width == width and space.count_free(x, width)]
             if outside:
-                wider = supernet([*listed, *outside])
-                covered = _listed(listed)
-                words = {"outside": _listed(outside), "networks": covered, "supernet": wider}
-                fix = setting.finding.fix.format(**words)
-                if machine := setting.harm_to_machines and _newly_covered_machine(
-                    ctx, listed, wider
-                ):
-                    fix = (
-                        f"use a range closer to {covered}: `elbowroom plan --add-nodes` finds one."
-                        f" Do not widen the setting to {wider}, which holds the machines' network"
-                        f" ({machine}): {setting.harm_to_machines}"
-                    )
+                words = {"outside": _listed(outside), "networks": _listed(listed)}
                 message = setting.finding.message.format(**words)
+                fix = setting.finding.fix.format(**words, supernet=supernet([*listed, *outside]))
+                if setting.harm and (taken := ctx.other_addresses.taken_in(listed, outside)):
+                    fix = (
+                        f"{_another_range(ctx, setting, listed[0], outside)}. Do not make"
+                        f" {setting.name} hold {words['outside']}: it would take in {taken}, and"
+                        f" {setting.harm}"
+                    )
                 yield msgspec.structs.replace(setting.finding, message=message, fix=fix)
 
 
-def _newly_covered_machine(
-    ctx: CheckContext, networks: Sequence[Block], wider: Block
-) -> str | None:
-    already = {machine for each in networks for machine in ctx.machines_in(each)}
-    return next((each for each in ctx.machines_in(wider) if each not in already), None)
+def _another_range(
+    ctx: CheckContext, setting: network_settings.Setting, network: Block, outside: list[Block]
+) -> str:
+    prefix = max(network.prefix, *(each.prefix for each in outside))
+    near = free_cidrs.next_to(network, prefix, ctx.ipam, ctx.other_addresses)
+    if near is None:
+        advice = f"use a range inside {network}, because nothing next to it is free"
+    else:
+        widen = setting.finding.fix.format(supernet=supernet([network, near]))
+        advice = f"use a range next to {setting.name} instead, in {near}; then {widen}"
+    if any(each.overlaps(block) for each in outside for block, _ in ctx.blocks):
+        advice += f". For each node in {_listed(outside)}: {REJOIN}"
+    return advice
 
 
 @check("flannel's families", *_IN_USE, *flannel.CONFIGS)
@@ -158,6 +164,12 @@ def wrong_families(ctx: CheckContext, range: Range) -> Iterator[Finding]:
             message = f"flannel does not start on a node with a block of {cidr}: it has no {key}"
             fix = f"set {key} in net-conf.json to cover {cidr}, and delete all of flannel's pods"
             yield error("flannel-network", found.object, message, fix)
+
+
+@check("that the network's components accept their settings", *_COMPONENT_SETTINGS)
+def rejected_settings(ctx: CheckContext) -> Results:
+    for each in ctx.ipam.rejections:
+        yield error("setting-rejected", each.object, each.message, each.remedy)
 
 
 @check("NetworkPolicies", *_IN_USE, POLICIES)

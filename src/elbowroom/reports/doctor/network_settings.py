@@ -6,7 +6,7 @@ from typing import Any
 
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.ipam.model import cluster_network, cni, flannel
+from elbowroom.ipam.model import cni, flannel, kube_proxy
 from elbowroom.kube.cidr import Block, parse_list
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 from elbowroom.kube.resource import Query
@@ -15,13 +15,14 @@ from elbowroom.reports.doctor.finding import Finding, error, named, warning
 MASQUERADE_CONFIG = Query(CONFIG_MAPS, "kube-system", "ip-masq-agent")
 QUERIES: tuple[Query[Any], ...] = (
     *flannel.CONFIGS,
-    cluster_network.KUBE_PROXY_CONFIG,
+    kube_proxy.CONFIG,
     MASQUERADE_CONFIG,
     components.COMPONENT_DAEMONS,
     components.COMPONENT_PODS,
     *cni.QUERIES,
 )
 
+_NO_MASQUERADE = "pods' traffic to there would not be masqueraded"
 _PRIVATE = parse_list("10.0.0.0/8 172.16.0.0/12 192.168.0.0/16")
 # What ip-masq-agent's --nomasq-all-reserved-ranges adds.
 _RESERVED = parse_list(
@@ -37,27 +38,9 @@ class Setting:
     networks: tuple[Block, ...]
     # The finding for an uncovered range, with the fields {outside}, {networks} and {supernet}.
     finding: Finding
-    # What goes wrong, if anything, when the networks are widened over a node's own IP.
-    harm_to_machines: str = ""
-
-
-@dataclass(frozen=True)
-class KubeProxy:
-    object: str
-    mode: str
-    cidrs: tuple[Block, ...]
-
-
-def kube_proxies(snapshot: Snapshot) -> Iterator[KubeProxy]:
-    for config_map in snapshot[cluster_network.KUBE_PROXY_CONFIG]:
-        config = components.settings(config_map, "config.conf")
-        mode = str(config.get("detectLocalMode") or "ClusterCIDR")
-        yield KubeProxy(named("ConfigMap", config_map), mode, parse_list(config.get("clusterCIDR")))
-    for daemon in components.deployed(snapshot, components.KUBE_PROXY):
-        # kube-proxy ignores these flags if it has a configuration file.
-        if "config" not in (flags := daemon.flags):
-            mode = flags.get("detect-local-mode", "ClusterCIDR")
-            yield KubeProxy(daemon.object, mode, parse_list(flags.get("cluster-cidr")))
+    # For a setting that takes one CIDR: its name, and the harm if it holds more than pods.
+    name: str = ""
+    harm: str = ""
 
 
 def settings(snapshot: Snapshot) -> Iterator[Setting]:
@@ -78,12 +61,12 @@ def _flannel(snapshot: Snapshot) -> Iterator[Setting]:
             " nothing else may use, and delete all of flannel's pods: a rolling restart stops at"
             " a node where flannel cannot start",
         )
-        yield Setting((network,), finding, "flannel would not masquerade pods' traffic to it")
+        yield Setting((network,), finding, "flannel's network", _NO_MASQUERADE)
 
 
 def _kube_proxy(snapshot: Snapshot) -> Iterator[Setting]:
-    for proxy in kube_proxies(snapshot):
-        if proxy.mode == "ClusterCIDR":
+    for proxy in kube_proxy.configured(snapshot):
+        if proxy.mode == "ClusterCIDR" and not proxy.rejection:
             finding = warning(
                 "kube-proxy-cluster-cidr",
                 proxy.object,
@@ -125,7 +108,7 @@ def _cilium(snapshot: Snapshot) -> Iterator[Setting]:
                 f"Cilium masquerades traffic to pods in {{outside}}: its {key} is {{networks}}",
                 f"widen {key}, which takes one CIDR, to {{supernet}} and restart Cilium",
             )
-            yield Setting(parse_list(data.get(key)), finding)
+            yield Setting(parse_list(data.get(key)), finding, key, _NO_MASQUERADE)
 
 
 def _calico(snapshot: Snapshot) -> Iterator[Setting]:
@@ -143,7 +126,7 @@ def _kindnet(snapshot: Snapshot) -> Iterator[Setting]:
         message = "POD_SUBNET is {networks}, so kindnet may masquerade traffic to pods in {outside}"
         fix = "widen POD_SUBNET to {supernet}"
         finding = warning("kindnet-pod-subnet", named("DaemonSet", daemon), message, fix)
-        yield Setting(daemon.pod_subnets, finding)
+        yield Setting(daemon.pod_subnets, finding, cni.POD_SUBNET, _NO_MASQUERADE)
 
 
 def _cloud_routes(snapshot: Snapshot) -> Iterator[Setting]:
@@ -153,4 +136,5 @@ def _cloud_routes(snapshot: Snapshot) -> Iterator[Setting]:
             message = "--cluster-cidr is {networks}, so routes to {outside} are never removed"
             fix = "widen --cluster-cidr to {supernet}, but not over anyone else's routes"
             finding = warning("cloud-routes", f"Pod/{cloud.pod}", message, fix)
-            yield Setting(parse_list(flags.get("cluster-cidr")), finding)
+            harm = "the cloud's routes to there would be deleted"
+            yield Setting(parse_list(flags.get("cluster-cidr")), finding, "--cluster-cidr", harm)

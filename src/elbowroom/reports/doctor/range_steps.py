@@ -25,7 +25,8 @@ _SHARED = (
     network.flannel_families,
     network.policies,
 )
-QUERIES = tuple(dict.fromkeys((*address_capacity.QUERIES, *check.queries_of(_SHARED))))
+_NEEDED = (*address_capacity.BASE_QUERIES, *check.queries_of(_SHARED))
+QUERIES = tuple(dict.fromkeys((*address_capacity.QUERIES, *_NEEDED)))
 
 
 def plan_range(snapshot: Snapshot, pod_range: PodRange) -> PlanReport:
@@ -39,7 +40,8 @@ def plan_range(snapshot: Snapshot, pod_range: PodRange) -> PlanReport:
     before = allocator.total_free_blocks()
     allocator.set_range(dataclasses.replace(range, foreign=True))
     added = max(0, allocator.total_free_blocks() - before)
-    reason = next((snapshot.unknown[each] for each in QUERIES if each in snapshot.unknown), None)
+    reason = next((snapshot.unknown[each] for each in _NEEDED if each in snapshot.unknown), None)
+    reason = reason or ctx.ipam.contradiction
     count = None if ALL_NODES in snapshot.unknown else added
     amount = "an unknown number of blocks" if count is None else wording.counted(count, "block")
     if steps:
@@ -76,6 +78,10 @@ def _steps(ctx: CheckContext, range: Range, others: list[Range]) -> Iterator[str
     for old in ctx.ranges:
         if old.key == range.key and old.cidrs != range.cidrs:
             yield f"{range.key} exists, and its addresses cannot be changed: rename this one"
+    for each in ctx.ipam.rejections:
+        # The takeover turns the built-in allocator off, and its flags are then ignored.
+        if each.component != components.CONTROLLER_MANAGER:
+            yield f"{each.fix}. Otherwise: {each.message}"
     yield from _as_steps(blocks.range_overlaps(ctx, range))
     yield from _as_steps(blocks.cni_findings(ctx))
     yield from _as_steps(x for x in network.wrong_families(ctx, range) if x.severity == "error")

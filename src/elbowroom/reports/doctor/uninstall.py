@@ -22,7 +22,7 @@ from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.providers.traits import traits_of
-from elbowroom.reports.doctor import placeholders
+from elbowroom.reports.doctor import allocators, placeholders
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 
@@ -74,7 +74,7 @@ def volumes(ctx: CheckContext) -> Results:
         yield "cannot see the scheduler's configuration: first remove any Elbowroom extender there"
 
 
-@check("pod ranges", *address_capacity.QUERIES)
+@check("pod ranges", *address_capacity.BASE_QUERIES)
 def addresses(ctx: CheckContext) -> Results:
     ours = [each for each in ctx.declared_ranges if not each.foreign]
     if not ours or ctx.ipam.cni_ignores_blocks:
@@ -91,14 +91,15 @@ def addresses(ctx: CheckContext) -> Results:
         )
     if ctx.blocks and not cidrs:
         yield "cannot check for nodes outside the built-in allocator's range: it was not seen"
+    otherwise = allocators.other_cluster_cidr(ctx, cidrs)
     for node in ctx.nodes.values() if cidrs else ():
         if problem := controller_manager.startup_error(cidrs, parse_valid(node.pod_cidrs)):
             yield error(
                 "uninstall-node-outside-range",
                 named("Node", node),
                 f"{problem}, so kube-controller-manager would exit once it allocates again",
-                "disable the ranges, drain and delete the Node, and join it again afterwards;"
-                " or change --cluster-cidr to fit every node",
+                "disable the ranges, drain and delete the Node, and join it again afterwards"
+                + otherwise,
             )
 
 

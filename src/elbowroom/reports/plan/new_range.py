@@ -1,7 +1,7 @@
 """Proposes a PodRange for the nodes that would get no podCIDR. It overlaps no known network."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from elbowroom.api.podrange import ALL_POD_RANGES, DEFAULT_IPV6_MASK, POD_RANGES, PodRange
@@ -9,23 +9,14 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.changes import Change
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model.address_capacity import BUILT_IN, AddressCapacity
-from elbowroom.ipam.model.address_space import AddressSpace
-from elbowroom.ipam.model.ranges import FamilyRange, Range
+from elbowroom.ipam.model.free_cidrs import free_cidrs
+from elbowroom.ipam.model.ranges import FamilyRange, Range, mask_for_capacity
 from elbowroom.kube import meta, yamltext
-from elbowroom.kube.cidr import IPV4, IPV6, Block, parse_valid
+from elbowroom.kube.cidr import IPV4, IPV6
 from elbowroom.kube.meta import Json
-from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.node import DEFAULT_MAX_PODS, Node
 from elbowroom.reports.doctor import range_steps
 
-_PRIVATE = parse_valid(
-    ["10.0.0.0/8", "172.16.0.0/12", "100.64.0.0/10", "192.168.0.0/16", "fd00::/8"]
-)
-# Often in use where the API cannot show it: first subnets, kubeadm's Services, Docker's bridge.
-_OFTEN_IN_USE = parse_valid(
-    ["10.0.0.0/16", "10.96.0.0/12", "172.17.0.0/16", "192.168.0.0/20", "fd00::/48"]
-)
-# Only a node's own IP is known, so its network is assumed to have this prefix length.
-_NODE_NETWORK = {IPV4: 16, IPV6: 48}
 _FEWEST_BLOCKS = 16
 # The name that `import controller-manager` gives the built-in allocator's range.
 _TAKEN_OVER = "original"
@@ -39,6 +30,8 @@ class Remedy:
 
 
 def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: int) -> Remedy:
+    if ipam.rejections:
+        return Remedy(ipam.rejections[0].fix, [])
     effective_ranges = ipam.allocator.effective_ranges.values()
     ranges = [each.range for each in effective_ranges if each.range.family_ranges]
     flannel = ipam.allocator.network_config.flannel
@@ -82,7 +75,7 @@ def _masks(ranges: list[Range], like: Node) -> dict[int, int]:
 def _default_mask(width: int, like: Node) -> int:
     if width == IPV6:
         return DEFAULT_IPV6_MASK
-    return FamilyRange(_PRIVATE[0], None).mask_for(like.pod_capacity)
+    return mask_for_capacity(like.pod_capacity or DEFAULT_MAX_PODS)
 
 
 def _family_ranges(
@@ -90,44 +83,11 @@ def _family_ranges(
 ) -> tuple[FamilyRange, ...] | None:
     family_ranges = []
     for width, mask in sorted(masks.items()):
-        cidr = next(_free(snapshot, ipam, width, mask - (blocks - 1).bit_length()), None)
+        cidr = next(free_cidrs(snapshot, ipam, width, mask - (blocks - 1).bit_length()), None)
         if cidr is None:
             return None
         family_ranges.append(FamilyRange(cidr, mask))
     return tuple(family_ranges)
-
-
-def _free(snapshot: Snapshot, ipam: AddressCapacity, width: int, prefix: int) -> Iterator[Block]:
-    """Yield free CIDRs. Those inside flannel's network come first, then those close to it."""
-    flannel = ipam.allocator.network_config.flannel_networks
-    effective_ranges = ipam.allocator.effective_ranges.values()
-    ranges = [cidr for each in effective_ranges for cidr in each.range.cidrs]
-    addresses = parse_valid(ip for node in snapshot[ALL_NODES] for ip in node.ips)
-    nearby = {each.widened(_NODE_NETWORK[each.width]) for each in addresses}
-    wider = list(_widenings(flannel, addresses))
-    attempts = (
-        (flannel, {*ipam.known - set(flannel), *ranges}),
-        (wider, {*ipam.known, *nearby, *_OFTEN_IN_USE}),
-        (wider, set(ipam.known)),
-        (_PRIVATE, {*ipam.known, *nearby, *_OFTEN_IN_USE}),
-        (_PRIVATE, set(ipam.known)),
-    )
-    for areas, taken in attempts:
-        space = AddressSpace(taken)
-        for area in (each for each in areas if each.width == width and each.prefix <= prefix):
-            if found := space.find(area, prefix, area.start, ()):
-                yield found
-
-
-def _widenings(networks: Sequence[Block], machines: Sequence[Block]) -> Iterator[Block]:
-    """Yield the private supernets of flannel's networks that add no node IP, smallest first."""
-    for network in networks:
-        outside = [each for each in machines if not network.contains(each)]
-        for prefix in reversed(range(network.prefix)):
-            wider = network.widened(prefix)
-            if any(map(wider.contains, outside)) or not any(x.contains(wider) for x in _PRIVATE):
-                break
-            yield wider
 
 
 def _manifest(name: str, family_ranges: tuple[FamilyRange, ...]) -> Json:

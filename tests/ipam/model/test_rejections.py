@@ -27,8 +27,8 @@ REFUSED = [
     (f"{V4} --node-cidr-mask-size=24 --node-cidr-mask-size-ipv4=24", "both", "is not allowed if"),
     (f"{V4} --node-cidr-mask-size-ipv6=64", "no CIDR of that family", "single-stack IPv4"),
     (f"{V4} --service-cluster-ip-range=10.2.0.0/16,10.3.0.0/16", "--service", "not dualstack"),
-    (f"{V4} --cidr-allocator-type=Range", "is not RangeAllocator", "invalid CIDR allocator"),
-    (f"{V4} --cidr-allocator-type=CloudAllocator", "removed", "provider is not configured"),
+    (f"{V4} --cidr-allocator-type=Range", "is not RangeAllocator", "ipam Range is not available"),
+    (f"{V4} --cidr-allocator-type=CloudAllocator", "removed", "is not available"),
 ]
 ACCEPTED = [f"{V6} --node-cidr-mask-size=64", "--cluster-cidr=10.0.0.0/8 --node-cidr-mask-size=28"]
 RANGE = pod_range("r", "10.1.0.0/16 by 24")

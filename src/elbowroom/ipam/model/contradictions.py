@@ -118,7 +118,8 @@ def of_built_in(snapshot: Snapshot, range: Range) -> str | None:
     joined = [node for node in snapshot[ALL_NODES] if node.pod_cidrs and first.applied_to(node)]
     for family in range.family_ranges:
         blocks = (x for node in joined for x in parse_valid(node.pod_cidrs))
-        sizes = (block.prefix for block in blocks if block.width == family.cidr.width)
-        if (size := next(sizes, family.mask)) != family.mask and family.mask not in sizes:
-            return f"nodes have podCIDRs of /{size}, but {first.object} would give /{family.mask}"
+        sizes = {block.prefix for block in blocks if block.width == family.cidr.width}
+        if sizes and family.mask not in sizes:
+            given = f"{first.object} would give /{family.mask}"
+            return f"nodes have podCIDRs of /{min(sizes)}, but {given}"
     return None

@@ -64,6 +64,8 @@ class NodeInfo:
     trust: Trust = DEFAULT_TRUST
     pods: dict[PodInfo, None] = field(default_factory=dict)
     placeholders: list[PodInfo] = field(default_factory=list)
+    # The node's number in the scheduler's NodeIndex.
+    slot: int = -1
 
     def __post_init__(self) -> None:
         with naming_object(self.node):
@@ -104,7 +106,8 @@ class NodeInfo:
 
     def remove(self, pod_info: PodInfo) -> None:
         del self.pods[pod_info]
-        self.free.update(pod_info.requests)
+        for name, amount in pod_info.requests.items():
+            self.free[name] += amount
         self.addresses_used -= not pod_info.pod.spec.host_network
         for port in pod_info.ports:
             taken = self._ports[port.host_port, port.protocol]

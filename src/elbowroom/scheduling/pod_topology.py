@@ -1,17 +1,16 @@
 """Inter-pod affinity, inter-pod anti-affinity and topology spread constraints."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
 
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, SpreadConstraint
-from elbowroom.kube.selectors import Labels
+from elbowroom.kube.objects.pod import Affinity, Pod, PodAffinityTerm, PodSpec, SpreadConstraint
+from elbowroom.kube.selectors import Labels, Requirement
 from elbowroom.scheduling import placement
 from elbowroom.scheduling.failures import Code, FilterFailure
 
-K = TypeVar("K")
 NamespaceLabels = Callable[[str], Labels]
 
 
@@ -35,50 +34,149 @@ def implied_namespace_labels(name: str) -> Labels:
     return {"kubernetes.io/metadata.name": name}
 
 
+class PodSelector(msgspec.Struct, gc=False):
+    """The pods that a term or constraint selects, with its pod's own values filled in."""
+
+    namespaces: tuple[str, ...] = ()
+    # What the labels of any further namespace must meet. None selects no further namespace.
+    namespace_requirements: list[Requirement] | None = None
+    requirements: list[Requirement] = []
+
+    @classmethod
+    def of(cls, term: PodAffinityTerm, holder: Pod) -> "PodSelector":
+        if term.label_selector is None:
+            return cls()
+        own, requirements = holder.metadata.labels, term.label_selector.requirements
+        for operator, keys in (("In", term.match_label_keys), ("NotIn", term.mismatch_label_keys)):
+            requirements += [Requirement(key, operator, [own[key]]) for key in keys if key in own]
+        if term.namespace_selector is not None:
+            return cls(term.namespaces, term.namespace_selector.requirements, requirements)
+        return cls(term.namespaces or (holder.metadata.namespace,), None, requirements)
+
+    def matches(self, pod: Pod, namespace_labels: NamespaceLabels) -> bool:
+        namespace, labels = pod.metadata.namespace, pod.metadata.labels
+        chosen = namespace in self.namespaces or (
+            self.namespace_requirements is not None
+            and all(x.matches(namespace_labels(namespace)) for x in self.namespace_requirements)
+        )
+        return chosen and all(each.matches(labels) for each in self.requirements)
+
+
+class SpreadScope(msgspec.Struct, gc=False):
+    """The nodes that count in a topology spread."""
+
+    # The topology keys of all the pod's constraints.
+    keys: list[str]
+    # Only the node selector, node affinity and tolerations that the constraint honours.
+    spec: PodSpec
+    honours_taints: bool
+
+    @classmethod
+    def of(cls, constraint: SpreadConstraint, pod: Pod) -> "SpreadScope":
+        own, spec = pod.spec, PodSpec()
+        if constraint.node_affinity_policy == "Honor":
+            node_affinity = own.affinity and own.affinity.node_affinity
+            spec.node_selector = own.node_selector
+            spec.affinity = Affinity(node_affinity) if node_affinity else None
+        if honours_taints := constraint.node_taints_policy == "Honor":
+            spec.tolerations = own.tolerations
+        return cls([each.topology_key for each in spread_constraints(pod)], spec, honours_taints)
+
+    def includes(self, node: Node) -> bool:
+        return (
+            all(key in node.metadata.labels for key in self.keys)
+            and placement.selects(self.spec, node)
+            and (not self.honours_taints or placement.tolerates(self.spec, node))
+        )
+
+
+class Rule(msgspec.Struct, gc=False):
+    """What to count: the pods that all the selectors match, by the value of a node label."""
+
+    key: str
+    selectors: list[PodSelector]
+    # Only for a spread, which also leaves out terminating pods.
+    scope: SpreadScope | None = None
+
+    def matches(self, pod: Pod, namespace_labels: NamespaceLabels) -> bool:
+        if self.scope and pod.terminating:
+            return False
+        return all(each.matches(pod, namespace_labels) for each in self.selectors)
+
+
+def anti_affinity_rules(pod: Pod) -> list[Rule]:
+    return [Rule(x.topology_key, [PodSelector.of(x, pod)]) for x in anti_affinity_terms(pod)]
+
+
+class DomainCounts:
+    """How many pods each topology domain has, for one rule. A domain with none is absent."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.key = rule, rule.key
+        self.by_domain: dict[str, int] = {}
+
+    def add(self, node: Node, step: int) -> bool:
+        """Count pods on the node, and return whether the node counts at all."""
+        domain, scope = node.metadata.labels.get(self.key), self.rule.scope
+        if domain is None or (scope and not scope.includes(node)):
+            return False
+        if count := self.by_domain.pop(domain, 0) + step:
+            self.by_domain[domain] = count
+        return True
+
+
+class Spread(msgspec.Struct, eq=False):
+    constraint: SpreadConstraint
+    scope: SpreadScope
+    counts: DomainCounts
+    # How many pods a domain may have above the emptiest one, before it gets this pod.
+    slack: int
+
+
 class PodTopology:
-    """Counts, by topology domain, the pods that one pod's terms and constraints match."""
+    """The topology filters for one pod, over the nodes and pods that are counted into it."""
 
     def __init__(self, pod: Pod, namespace_labels: NamespaceLabels) -> None:
         self._pod = pod
         self._namespace_labels = namespace_labels
-        self._affinity = affinity_terms(pod)
-        self._anti_affinity = anti_affinity_terms(pod)
-        self._spreads = [_Spread(pod, each) for each in spread_constraints(pod)]
-        # By topology key and value.
-        self._affinity_counts: Counter[tuple[str, str]] = Counter()
-        self._anti_affinity_counts: Counter[tuple[str, str]] = Counter()
-
-    @property
-    def has_rules(self) -> bool:
-        """Whether the pod has terms or constraints. If not, only others' anti-affinity counts."""
-        return bool(self._affinity or self._anti_affinity or self._spreads)
+        terms = affinity_terms(pod)
+        selectors = [PodSelector.of(each, pod) for each in terms]
+        self._affinity = [self._counts_for(Rule(x.topology_key, selectors)) for x in terms]
+        self._anti_affinity = [self._counts_for(each) for each in anti_affinity_rules(pod)]
+        # The pods whose own anti-affinity matches this pod.
+        self._avoiding: list[DomainCounts] = []
+        self._spreads = [self._spread(each) for each in spread_constraints(pod)]
+        # For each spread, the number of nodes in each domain.
+        self._domains = {each: DomainCounts(each.counts.rule) for each in self._spreads}
 
     @property
     def spread_keys(self) -> list[str]:
-        return [each.key for each in self._spreads]
+        return [each.counts.key for each in self._spreads]
 
     @property
     def is_first_of_its_group(self) -> bool:
         """Whether the pod's affinity matches only itself so far, which lets it go to any node."""
         return (
-            bool(self._affinity) and not self._affinity_counts and self._matches_affinity(self._pod)
+            bool(self._affinity)
+            and not any(each.by_domain for each in self._affinity)
+            and self._affinity[0].rule.matches(self._pod, self._namespace_labels)
         )
 
     def count_node(self, node: Node, step: int) -> None:
-        for spread in self._spreads:
-            spread.count_node(node, step)
+        for each in self._domains.values():
+            each.add(node, step)
 
     def count_pod(self, other: Pod, node: Node, step: int) -> None:
-        if self._affinity and self._matches_affinity(other):
-            _tally(self._affinity_counts, self._affinity, node.metadata.labels, step)
+        self._count((*self._affinity, *(each.counts for each in self._spreads)), other, node, step)
         self.count_anti_affinity(other, node, step)
-        for spread in self._spreads:
-            spread.count_pod(other, node, step)
 
     def count_anti_affinity(self, other: Pod, node: Node, step: int) -> None:
-        ours = (term for term in self._anti_affinity if self._matches(term, self._pod, other))
-        theirs = (x for x in anti_affinity_terms(other) if self._matches(x, other, self._pod))
-        _tally(self._anti_affinity_counts, (*ours, *theirs), node.metadata.labels, step)
+        self._count(self._anti_affinity, other, node, step)
+        for rule in anti_affinity_rules(other):
+            if rule.matches(self._pod, self._namespace_labels):
+                if not (same_key := [x for x in self._avoiding if x.key == rule.key]):
+                    self._avoiding += (same_key := [DomainCounts(rule)])
+                same_key[0].add(node, step)
 
     @contextlib.contextmanager
     def without(self, victims: Sequence[Pod], node: Node) -> Iterator[None]:
@@ -92,12 +190,12 @@ class PodTopology:
     def filter_anti_affinity(self, node: Node) -> FilterFailure | None:
         """Check anti-affinity, and that the node has each topology label."""
         labels = node.metadata.labels
-        for key in (*self.spread_keys, *(term.topology_key for term in self._affinity)):
+        for key in (*self.spread_keys, *(each.key for each in self._affinity)):
             if key not in labels:
                 return FilterFailure(Code.NoTopologyLabel, {"key": key})
-        for domain in labels.items() if self._anti_affinity_counts else ():
-            if domain in self._anti_affinity_counts:
-                return FilterFailure(Code.PodAntiAffinity, {"key": domain[0]})
+        avoided = (*self._anti_affinity, *self._avoiding)
+        if keys := [each.key for each in avoided if labels.get(each.key) in each.by_domain]:
+            return FilterFailure(Code.PodAntiAffinity, {"key": min(keys)})
         return None
 
     def filter_affinity_and_spread(self, node: Node) -> FilterFailure | None:
@@ -106,106 +204,36 @@ class PodTopology:
         Do not cache a failure: placing another pod can clear it.
         """
         labels = node.metadata.labels
-        for term in () if self.is_first_of_its_group else self._affinity:
-            if (term.topology_key, labels[term.topology_key]) not in self._affinity_counts:
-                return FilterFailure(Code.PodAffinity, {"key": term.topology_key})
+        for each in () if self.is_first_of_its_group else self._affinity:
+            if labels[each.key] not in each.by_domain:
+                return FilterFailure(Code.PodAffinity, {"key": each.key})
         for spread in self._spreads:
-            if spread.is_skewed_by(node):
-                return FilterFailure(
-                    Code.TopologySpread, {"key": spread.key, "maxSkew": spread.max_skew}
-                )
+            key, max_skew = spread.counts.key, spread.constraint.max_skew
+            if spread.counts.by_domain.get(labels[key], 0) > self._least(spread) + spread.slack:
+                return FilterFailure(Code.TopologySpread, {"key": key, "maxSkew": max_skew})
         return None
 
-    def _matches_affinity(self, other: Pod) -> bool:
-        return all(self._matches(term, self._pod, other) for term in self._affinity)
+    def _counts_for(self, rule: Rule) -> DomainCounts:
+        return DomainCounts(rule)
 
-    def _matches(self, term: PodAffinityTerm, holder: Pod, other: Pod) -> bool:
-        namespace, labels = other.metadata.namespace, other.metadata.labels
-        if term.namespace_selector is not None:
-            chosen = term.namespace_selector.matches(self._namespace_labels(namespace))
-        else:
-            chosen = not term.namespaces and namespace == holder.metadata.namespace
-        own = holder.metadata.labels
-        return (
-            (chosen or namespace in term.namespaces)
-            and term.label_selector is not None
-            and term.label_selector.matches(labels)
-            and _agree(term.match_label_keys, own, labels)
-            and all(labels.get(key) != own[key] for key in term.mismatch_label_keys if key in own)
-        )
+    def _least(self, spread: Spread) -> int:
+        """Return the pods of the emptiest domain, or zero if there are fewer than minDomains."""
+        counts, domains = spread.counts.by_domain, self._domains[spread].by_domain
+        if len(counts) < max(len(domains), spread.constraint.min_domains):
+            return 0
+        return min(counts.values(), default=0)
 
+    def _count(self, counts: Sequence[DomainCounts], other: Pod, node: Node, step: int) -> None:
+        for each in counts:
+            if each.rule.matches(other, self._namespace_labels):
+                each.add(node, step)
 
-class _Spread:
-    def __init__(self, pod: Pod, constraint: SpreadConstraint) -> None:
-        self.key, self.max_skew = constraint.topology_key, constraint.max_skew
-        self._pod = pod
-        self._rule = constraint
-        self._all_keys = {each.topology_key for each in spread_constraints(pod)}
-        self._domain_of: dict[str, str] = {}
-        self._nodes: Counter[str] = Counter()
-        self._pods: Counter[str] = Counter()
-        # How many domains have each number of pods, so that the least is found at once.
-        self._levels: Counter[int] = Counter()
-        self._own = int(self._selects(pod))
+    def _spread(self, constraint: SpreadConstraint) -> Spread:
+        pod, labels, keys = self._pod, constraint.label_selector, constraint.match_label_keys
+        selector = PodSelector.of(PodAffinityTerm("", labels, match_label_keys=keys), pod)
+        slack = constraint.max_skew - selector.matches(pod, self._namespace_labels)
+        scope = SpreadScope.of(constraint, pod)
         # The scheduler counts no pod for a selector that is empty.
-        selector = constraint.label_selector
-        self._counts = bool(selector and (selector.requirements or constraint.match_label_keys))
-
-    def count_node(self, node: Node, step: int) -> None:
-        """Count an empty node that is added (1) or removed (-1)."""
-        spec, labels = self._pod.spec, node.metadata.labels
-        if not (
-            self._all_keys <= labels.keys()
-            and (self._rule.node_affinity_policy != "Honor" or placement.selects(spec, node))
-            and (self._rule.node_taints_policy != "Honor" or placement.tolerates(spec, node))
-        ):
-            return
-        domain = self._domain_of[node.name] = labels[self.key]
-        existed = domain in self._nodes
-        _add(self._nodes, domain, step)
-        _add(self._levels, 0, (domain in self._nodes) - existed)
-        if step < 0:
-            del self._domain_of[node.name]
-
-    def count_pod(self, other: Pod, node: Node, step: int) -> None:
-        domain = self._domain_of.get(node.name)
-        if domain is not None and self._counts and not other.terminating and self._selects(other):
-            _add(self._levels, self._pods[domain], -1)
-            self._pods[domain] += step
-            _add(self._levels, self._pods[domain], 1)
-
-    def is_skewed_by(self, node: Node) -> bool:
-        least = min(self._levels) if len(self._nodes) >= max(self._rule.min_domains, 1) else 0
-        here = self._pods[node.metadata.labels[self.key]]
-        return here + self._own - least > self.max_skew
-
-    def _selects(self, other: Pod) -> bool:
-        own, selector = self._pod.metadata, self._rule.label_selector
-        return (
-            other.metadata.namespace == own.namespace
-            and selector is not None
-            and selector.matches(other.metadata.labels)
-            and _agree(self._rule.match_label_keys, own.labels, other.metadata.labels)
-        )
-
-
-def _agree(keys: Iterable[str], own: Labels, others: Labels) -> bool:
-    return all(others.get(key) == own[key] for key in keys if key in own)
-
-
-def _tally(
-    counts: Counter[tuple[str, str]],
-    terms: Iterable[PodAffinityTerm],
-    labels: Mapping[str, str],
-    step: int,
-) -> None:
-    for term in terms:
-        if term.topology_key in labels:
-            _add(counts, (term.topology_key, labels[term.topology_key]), step)
-
-
-def _add(counts: Counter[K], key: K, step: int) -> None:
-    """Add to a count, and delete it at zero so that `in` and `len` are right."""
-    counts[key] += step
-    if not counts[key]:
-        del counts[key]
+        counted = selector if selector.requirements or keys else PodSelector()
+        counts = self._counts_for(Rule(constraint.topology_key, [counted], scope))
+        return Spread(constraint, scope, counts, slack)

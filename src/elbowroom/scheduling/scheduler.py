@@ -2,40 +2,41 @@
 
 import contextlib
 import functools
-from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.cluster import NAMESPACES
-from elbowroom.kube.objects.node import ALL_NODES, HOSTNAME_LABEL, Node
-from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.pod import ALL_PODS, Pod, PodSpec
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import Labels
-from elbowroom.scheduling import filters, framework, pod_topology
+from elbowroom.scheduling import framework, pod_topology
 from elbowroom.scheduling.failures import FilterFailure
-from elbowroom.scheduling.framework import FilterPlugin, PendingPod, Undo
+from elbowroom.scheduling.framework import FilterPlugin, PendingPod, Undo, VolumeAffinity
+from elbowroom.scheduling.node_index import NodeIndex, NodeSet
 from elbowroom.scheduling.node_info import NodeInfo, PodInfo
 from elbowroom.scheduling.nominations import Nominations
-from elbowroom.scheduling.pod_topology import PodTopology
+from elbowroom.scheduling.topology_index import IndexedTopology, TopologyIndex
 
 ALL_NAMESPACES = Query(NAMESPACES)
 QUERIES: tuple[Query[Any], ...] = (ALL_NODES, ALL_PODS, ALL_NAMESPACES)
 
 
+@dataclass
 class _Search:
-    """The nodes that pods with one equivalence key may still go to, in round-robin order."""
+    """What is known so far about the nodes for the pods with one equivalence key."""
 
-    def __init__(self, key: bytes, topology: PodTopology, nodes: Iterable[NodeInfo]) -> None:
-        self.equivalence_key = key
-        self.topology = topology
-        self.feasible = deque(_interleaved(nodes, topology.spread_keys))
-        self.feasible_by_preemption: deque[NodeInfo] = deque()
+    equivalence_key: bytes
+    topology: IndexedTopology
+    # The nodes with a failure that holds until a pod is removed.
+    rejected: NodeSet = 0
+    # The nodes that have had their turn in this round of the round robin.
+    served: NodeSet = 0
 
 
 @dataclass
@@ -70,7 +71,9 @@ class Scheduler:
         namespaces = {each.name: each.metadata.labels for each in snapshot[ALL_NAMESPACES]}
         # Not a method: that reference cycle would keep the scheduler until a full collection.
         self._labels_of = functools.partial(_labels_of, namespaces)
-        self._with_anti_affinity: dict[PodInfo, NodeInfo] = {}
+        self._nodes = NodeIndex()
+        # Built for the first pod that is filtered.
+        self._topology: TopologyIndex | None = None
         self._assumed: dict[PodInfo, PendingPod] = {}
         self._search: _Search | None = None
         self._trial: Trial | None = None
@@ -103,21 +106,53 @@ class Scheduler:
         search = self._search_for(pending)
         if self._trial:
             self._trial.stale_search = True
-        for queue in () if pending.problem else (search.feasible, search.feasible_by_preemption):
-            for _ in range(len(queue)):
-                node = queue.popleft()
-                if self.node_infos.get(node.name) is not node or node.name in avoid:
-                    continue
-                if any(framework.lasting_failures(pending, node, search.topology, self._plugins)):
-                    continue
-                if queue is search.feasible and filters.filter_capacity(pending.pod_info, node):
-                    search.feasible_by_preemption.append(node)
-                    continue
-                queue.append(node)
-                if not search.topology.filter_affinity_and_spread(node.node):
-                    self.assume(pending, node)
-                    return node
+        if pending.cause:
+            return None
+        allowed = search.topology.allowed(self._admitting(pending) & ~search.rejected)
+        for candidates in self._with_room(pending, allowed):
+            for nodes in (candidates & ~search.served, candidates & search.served):
+                for node_info in self._nodes.each(nodes & ~search.rejected):
+                    if node_info.name in avoid:
+                        continue
+                    if framework.first_failure(pending, node_info, search.topology, self._plugins):
+                        search.rejected |= 1 << node_info.slot
+                        continue
+                    search.served |= 1 << node_info.slot
+                    self.assume(pending, node_info)
+                    return node_info
+                search.served &= ~candidates
         return None
+
+    def nearest_failure(self, pending: PendingPod) -> tuple[NodeInfo, FilterFailure] | None:
+        """Return a node that passes the most filters, and its failure. It tries only one node."""
+        admitting = self._admitting(pending)
+        with_cpu = {"cpu": pending.pod_info.requests.get("cpu", 0)}
+        nodes = (
+            self._nodes.with_room(pending.pod_info.requests, admitting)
+            or self._nodes.with_room(with_cpu, admitting)
+            or admitting
+            or self._reaching_volumes(pending, self._nodes.all)
+            or self._nodes.admitting(PodSpec())
+            or self._nodes.all
+        )
+        node_info = next(self._nodes.each(nodes), None)
+        failure = node_info and self.filter(pending, node_info)
+        return (node_info, failure) if node_info and failure else None
+
+    def sure_nodes(self, pending: PendingPod) -> int:
+        """Return how many nodes take the pod for sure, even after the cluster's pods have moved.
+
+        Each pod that moves, and each node that goes, lowers the true number by one at most. So a
+        pod with more sure nodes than that needs no trial. Zero if it depends on more than that.
+        """
+        if pending.cause or pending.pod.spec.volumes or pending.pod_info.ports:
+            return 0
+        nodes = next(self._with_room(pending, self._admitting(pending)))
+        return self._search_for(pending).topology.always_allowed(nodes)
+
+    def nodes_reaching(self, volume: VolumeAffinity) -> Iterator[NodeInfo]:
+        """Yield the nodes that can use a volume, other than the lost ones."""
+        return self._nodes.each(self._nodes.matching(volume.nodes) & ~self._nodes.lost)
 
     def assume(self, pending: PendingPod, node_info: NodeInfo) -> None:
         """Add the pod to a node that passed `filter`, and reserve what it takes there."""
@@ -142,8 +177,16 @@ class Scheduler:
             assert node.name not in self.node_infos
             self._trial.new_nodes.add(node_info)
             self._trial.undo.append(functools.partial(self.remove_node, node_info))
+        elif replaced := self.node_infos.get(node.name):
+            self._nodes.remove(replaced)
         self._insert(node_info)
         return node_info
+
+    def replace_node(self, old: NodeInfo, node: Node, *, lost: bool = False) -> NodeInfo:
+        """Put a changed copy of a node in its place, with none of its pods but with its disks."""
+        new = NodeInfo(node, old.added_by, self._uses_pod_cidrs, lost, self._trust)
+        self._swap(old, new)
+        return new
 
     def remove_node(self, node_info: NodeInfo) -> None:
         """Remove a node and its pods."""
@@ -151,8 +194,7 @@ class Scheduler:
             self._remove_pod(pod_info, node_info)
         del self.node_infos[node_info.name]
         restore = [plugin.remove_node(node_info.node) for plugin in self._plugins]
-        if self._search:
-            self._search.topology.count_node(node_info.node, -1)
+        self._nodes.remove(node_info)
         if self._trial:
             self._trial.undo += [*restore, functools.partial(self._insert, node_info)]
             self._trial.stale_search = True
@@ -183,66 +225,79 @@ class Scheduler:
 
     def _insert(self, node_info: NodeInfo) -> None:
         self.node_infos[node_info.name] = node_info
+        self._nodes.add(node_info)
         if self._search:
-            self._search.topology.count_node(node_info.node, 1)
-            self._search.feasible.appendleft(node_info)
+            self._search.rejected &= ~(1 << node_info.slot)
+            self._search.served &= ~(1 << node_info.slot)
+
+    def _swap(self, old: NodeInfo, new: NodeInfo) -> None:
+        """Exchange two NodeInfos of one name. Each keeps its pods, so that undoing it is cheap."""
+        for each in old.pods:
+            self._count(each, old, -1)
+        self._nodes.remove(old)
+        self._insert(new)
+        for each in new.pods:
+            self._count(each, new, 1)
+        self._search = None
+        if self._trial:
+            self._trial.undo.append(functools.partial(self._swap, new, old))
 
     def _add_pod(self, pod_info: PodInfo, node_info: NodeInfo, pending: PendingPod | None) -> None:
         if pending:
             self._assumed[pod_info] = pending
-            for plugin in self._plugins:
-                plugin.reserve(pending, node_info)
+        self._count(pod_info, node_info, 1)
         node_info.add(pod_info)
-        self._count(pod_info.pod, node_info, 1)
-        if pod_topology.anti_affinity_terms(pod_info.pod):
-            self._with_anti_affinity[pod_info] = node_info
+        self._nodes.note_change(node_info)
         if self._trial:
             self._trial.undo.append(functools.partial(self._remove_pod, pod_info, node_info))
             self._trial.stale_search |= node_info not in self._trial.new_nodes
 
     def _remove_pod(self, pod_info: PodInfo, node_info: NodeInfo) -> None:
         node_info.remove(pod_info)
-        self._count(pod_info.pod, node_info, -1)
-        self._with_anti_affinity.pop(pod_info, None)
-        if pending := self._assumed.pop(pod_info, None):
-            for plugin in self._plugins:
-                plugin.unreserve(pending, node_info)
+        self._nodes.note_change(node_info)
+        self._count(pod_info, node_info, -1)
+        pending = self._assumed.pop(pod_info, None)
         if self._trial:
             self._trial.undo.append(functools.partial(self._add_pod, pod_info, node_info, pending))
 
-    def _count(self, pod: Pod, node_info: NodeInfo, step: int) -> None:
+    def _count(self, pod_info: PodInfo, node_info: NodeInfo, step: int) -> None:
+        """Tell the plug-ins and the topology index of a pod that comes (1) or goes (-1)."""
+        pending = self._assumed.get(pod_info)
         for plugin in self._plugins:
-            plugin.count_pod(pod, node_info, step)
-        if self._search:
-            self._search.topology.count_pod(pod, node_info.node, step)
+            if pending and step > 0:
+                plugin.reserve(pending, node_info)
+            plugin.count_pod(pod_info.pod, node_info, step)
+            if pending and step < 0:
+                plugin.unreserve(pending, node_info)
+        if self._topology:
+            self._topology.count_pod(pod_info.pod, node_info, step)
+
+    def _admitting(self, pending: PendingPod) -> NodeSet:
+        return self._reaching_volumes(pending, self._nodes.admitting(pending.pod.spec))
+
+    def _reaching_volumes(self, pending: PendingPod, nodes: NodeSet) -> NodeSet:
+        for each in pending.volume_affinities:
+            nodes &= self._nodes.matching(each.nodes)
+        return nodes
+
+    def _with_room(self, pending: PendingPod, nodes: NodeSet) -> Iterator[NodeSet]:
+        """Yield the nodes that have room for the pod, and then those that preemption may free."""
+        requests = pending.pod_info.requests
+        free = self._nodes.with_room(requests, nodes)
+        yield free if pending.pod.spec.host_network else self._nodes.with_address(free)
+        yield self._nodes.with_room(requests, nodes, preempting=True)
 
     def _search_for(self, pending: PendingPod) -> _Search:
-        if self._search is None or self._search.equivalence_key != pending.equivalence_key:
-            topology, nodes = PodTopology(pending.pod, self._labels_of), self.node_infos.values()
-            others: Iterable[tuple[PodInfo, NodeInfo]] = self._with_anti_affinity.items()
-            if topology.has_rules:
-                others = ((pod_info, each) for each in nodes for pod_info in each.pods)
-                for each in nodes:
-                    topology.count_node(each.node, 1)
-            for pod_info, each in others:
-                topology.count_pod(pod_info.pod, each.node, 1)
-            self._search = _Search(pending.equivalence_key, topology, nodes)
-        return self._search
+        search = self._search
+        if search and search.equivalence_key != pending.equivalence_key:
+            search = None
+        if not (search and search.topology.is_current):
+            self._topology = self._topology or TopologyIndex(self.node_infos, self._labels_of)
+            topology = IndexedTopology(pending.pod, self._topology, self._nodes)
+            search = self._search = search or _Search(pending.equivalence_key, topology)
+            search.topology = topology
+        return search
 
 
 def _labels_of(namespaces: Mapping[str, Labels], namespace: str) -> Labels:
     return namespaces.get(namespace) or pod_topology.implied_namespace_labels(namespace)
-
-
-def _interleaved(nodes: Iterable[NodeInfo], keys: list[str]) -> Iterator[NodeInfo]:
-    """Take one node of each topology domain in turn, so that a spread rarely has to skip one."""
-    keys = [key for key in keys if key != HOSTNAME_LABEL]
-    if not keys:
-        return iter(nodes)
-    seen: Counter[tuple[str | None, ...]] = Counter()
-    rounds = defaultdict(list)
-    for each in nodes:
-        domain = tuple(map(each.node.metadata.labels.get, keys))
-        rounds[seen[domain]].append(each)
-        seen[domain] += 1
-    return chain.from_iterable(rounds.values())

@@ -1,10 +1,16 @@
 """Which nodes a PersistentVolume is tied to, by its node affinity."""
 
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.kube.selectors import NodeSelector
+from elbowroom.kube.selectors import Labels, NodeSelector
 
 # How the topology labels of local drivers end. A zone's label does not.
 _NODE_KEYS = ("hostname", "node", "nodename", "nodeid", "metadata.name")
+# Each label that says where a PV or a node is, and the label that has replaced it.
+_ZONE_KEYS = {
+    f"{domain}/{name}": f"topology.kubernetes.io/{name}"
+    for domain in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
+    for name in ("zone", "region")
+}
 
 Label = tuple[str, str]
 
@@ -12,6 +18,18 @@ Label = tuple[str, str]
 def required(volume: PersistentVolume) -> NodeSelector | None:
     """Return the selector that a node must match to use the PV, if it has one."""
     return volume.spec.node_affinity.required if volume.spec.node_affinity else None
+
+
+def in_zone(volume: PersistentVolume, labels: Labels) -> bool:
+    """Check an older PV's zone and region labels. A node with no such label passes."""
+    own = volume.metadata.labels
+    if not own or labels.keys().isdisjoint(_ZONE_KEYS):
+        return True
+    return all(
+        labels.get(key, labels.get(newer)) in own[key].split("__")
+        for key, newer in _ZONE_KEYS.items()
+        if own.get(key)
+    )
 
 
 def names_a_node(key: str) -> bool:

@@ -7,6 +7,7 @@ from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolumeClaim, StorageClass
 from elbowroom.kube.selectors import NodeSelector
+from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.failures import FilterFailure
 from elbowroom.scheduling.framework import VolumeAffinity
 from elbowroom.storage.model.volume_requests import VolumeRequest
@@ -74,7 +75,9 @@ class PodVolumeClaim:
         return ClaimState.Provisioning if known else ClaimState.Unknown
 
     def reaches(self, node: Node) -> bool:
-        """Whether a pod on the node can use the volume, as far as its node affinity goes."""
+        """Whether a pod on the node can use the volume, by its node affinity and its zone."""
+        if self.volume and not volume_affinity.in_zone(self.volume, node.metadata.labels):
+            return False
         where = self.node_affinity
         return where is None or VolumeAffinity(self.claim.name, where).admits(node)
 
@@ -86,4 +89,5 @@ class PodVolumeClaim:
         # The PV controller may give each PVC a PV on another node.
         own = self.choice is VolumeChoice.Anywhere and self.claim.key
         matching = self.choice and (own, spec.selector, spec.volume_attributes_class_name)
-        return fields, matching, self.node_affinity, self.problem, self.assumption, takes_space
+        where = self.node_affinity, self.volume.metadata.labels if self.volume else {}
+        return fields, matching, where, self.problem, self.assumption, takes_space

@@ -170,6 +170,8 @@ class VolumeBinding:
                 where = volume_affinity.required(volume)
                 if where and not where.matches(node.name, labels):
                     yield FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
+            elif each.volume and not volume_affinity.in_zone(each.volume, labels):
+                yield FilterFailure(Code.VolumeNodeConflict, {"claim": claim.name})
             elif each.storage_class and not each.static_only:
                 if not each.storage_class.allows(labels):
                     yield FilterFailure(Code.TopologyNotAllowed, {"class": claim.class_name})

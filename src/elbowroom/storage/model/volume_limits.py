@@ -50,9 +50,8 @@ class VolumeLimits:
                 self._volumes.setdefault(key, self._identify(planned[key]))
             if volume := self._volume_of(key):
                 handles[volume[0]].add(volume[1])
-        # A volume that may be attached somewhere already costs less there.
-        existing = [x for x in pod.claim_keys if x not in planned] if handles else []
-        return PreFilterResult(handles, ({x: len(each) for x, each in handles.items()}, existing))
+        # A PVC that several pods share costs less on their nodes. VolumeBinding's key names it.
+        return PreFilterResult(handles, {x: len(each) for x, each in handles.items()})
 
     def constraint_failures(self, pending: PendingPod, node: NodeInfo) -> Iterable[FilterFailure]:
         return ()

@@ -21,7 +21,7 @@ class DiskFlags:
     agent_timeout_seconds: Annotated[
         float,
         Parameter(
-            help="How long a new volume waits for an agent that does not respond.",
+            help="How long a new volume waits for a silent agent. A move waits a multiple of it.",
             validator=validators.Number(gte=1),
         ),
     ] = 60
@@ -37,6 +37,13 @@ class DiskFlags:
     capacity: Annotated[
         bool, Parameter(negative="--no-capacity", help="Leave CSIStorageCapacity to the sidecar.")
     ] = True
+    max_moves: Annotated[
+        int,
+        Parameter(help="How many VolumeMoves run at once.", validator=validators.Number(gte=1)),
+    ] = 2
+    move_bytes_per_second: Annotated[
+        str, Parameter(help="The bandwidth of a VolumeMove that sets none. 0 is no limit.")
+    ] = "200Mi"
 
 
 _DEFAULT_DISK_FLAGS = DiskFlags()
@@ -133,6 +140,8 @@ def operator(
             disks.capacity,
             disks.csi_socket,
             disks.agent_timeout_seconds,
+            disks.max_moves,
+            _bandwidth(disks.move_bytes_per_second),
         ),
         listeners=listeners,
         autoscaler=autoscaler,
@@ -140,6 +149,17 @@ def operator(
     )
     logging.configure()
     uvloop.run(main.run(credentials, settings))
+
+
+def _bandwidth(text: str) -> int:
+    from elbowroom.kube import quantity
+
+    try:
+        if (amount := quantity.value(text)) >= 0:
+            return amount
+    except BadInput:
+        pass
+    raise BadInput(f"--move-bytes-per-second takes a size such as 200Mi, not {text!r}")
 
 
 def _own_url(scheme: str, host: str, port: int) -> str:

@@ -149,6 +149,10 @@ def check_node(find: StorageLookups, name: str) -> None:
         raise CannotMoveYet(message, "NodeNotReady")
 
 
+def is_ephemeral(claim: PersistentVolumeClaim) -> bool:
+    return claim.controller is not None and claim.controller.kind == "Pod"
+
+
 def _goes_before(other: VolumeMove, move: VolumeMove) -> bool:
     """Whether `other` keeps the PVC: a move that has started does, or else the older."""
     if other.uid == move.uid or move.status.stage:
@@ -180,7 +184,7 @@ def _bound_volume(find: StorageLookups, key: str) -> BoundVolume:
         whose = f"driver {pv.spec.csi.driver}" if pv.spec.csi else "another kind of storage"
         message = f"claim {key} has a volume of {whose}, and only those of {DRIVER} can be moved"
         raise CannotMove(message, "OtherDriver")
-    if claim.controller and claim.controller.kind == "Pod":
+    if is_ephemeral(claim):
         message = f"claim {key} is an ephemeral volume, which is deleted with its pod"
         raise CannotMove(message, EPHEMERAL)
     volume = find.disk_volume(pv.spec.csi.volume_handle)

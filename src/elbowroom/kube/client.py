@@ -183,11 +183,13 @@ class Client:
         with contextlib.suppress(errors.NotFound, errors.Conflict):
             await self._transport.call(request, self._gate)
 
-    async def evict(self, pod: Object) -> None:
+    async def evict(self, pod: Object, *, dry_run: bool = False) -> None:
         """Evict the pod unless it is gone. Raise TooManyRequests at once if a PDB forbids that."""
         metadata = {"name": pod.name, "namespace": pod.metadata.namespace}
         eviction: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
         eviction["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
+        if dry_run:
+            eviction["deleteOptions"]["dryRun"] = ["All"]
         path = PODS.path(pod.metadata.namespace, pod.name, "eviction")
         request = ApiRequest("POST", path, body=msgspec.json.encode(eviction), retry=False)
         with contextlib.suppress(errors.NotFound, errors.Conflict):

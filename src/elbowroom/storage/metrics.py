@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from typing import get_args
 
-from prometheus_client import Counter, Metric
+from prometheus_client import Counter, Histogram, Metric
 
 from elbowroom.api.nodestorage import NodeStorage
+from elbowroom.api.volumemove import Phase, VolumeMove
 from elbowroom.kube.metrics import collected, long_gauge
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 
@@ -13,6 +15,25 @@ PROVISIONED = Counter("elbowroom_disk_volumes_provisioned", "Volumes that were h
 FAILED_CREATES = Counter("elbowroom_disk_failed_creates", "Volumes that an agent could not make.")
 REFUSALS = Counter("elbowroom_disk_refusals", "Times that a pod was sent back to the scheduler.")
 EXTENDER_PODS = Counter("elbowroom_disk_extender_pods", "Pods that the extender has filtered for.")
+MOVES_FINISHED = Counter(
+    "elbowroom_volume_moves_finished", "VolumeMoves that have ended.", ["phase", "reason"]
+)
+MOVE_STOPS = Histogram(
+    "elbowroom_volume_move_stop_seconds",
+    "From the start of a move's stop until its pods could start on the target.",
+    buckets=(5, 15, 30, 60, 120, 300, 900, 3600),
+)
+
+
+def published_moves(moves: Iterable[VolumeMove]) -> AbstractContextManager[None]:
+    """Export the number of VolumeMoves in each phase while the context is open."""
+
+    def collect() -> list[Metric]:
+        phases = [each.status.phase for each in moves]
+        counts = [((phase,), phases.count(phase)) for phase in get_args(Phase)]
+        return [long_gauge("elbowroom_volume_moves", "VolumeMoves, by phase.", ("phase",), counts)]
+
+    return collected(collect)
 
 
 def published(

@@ -14,6 +14,7 @@ from elbowroom.storage.controllers.capacity_publisher import CapacityPublisher
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.copy_sources import SourceReleaser
 from elbowroom.storage.controllers.listers import Listers
+from elbowroom.storage.controllers.move_reconciler import MoveReconciler
 from elbowroom.storage.controllers.provisioner import Provisioner
 from elbowroom.storage.controllers.resizer import Resizer
 from elbowroom.storage.controllers.snapshots import Snapshotter
@@ -40,6 +41,7 @@ class StoragePart:
             await stack.enter_async_context(tracker.subscribed())
             stack.enter_context(extender.subscribed())
             stack.enter_context(metrics.published(tracker.capacity, self.listers.storages))
+            stack.enter_context(metrics.published_moves(self.listers.moves))
             if settings.csi_socket:
                 # Imported here, so that an operator without sidecars never loads gRPC.
                 from elbowroom.storage.csi import controller
@@ -47,6 +49,7 @@ class StoragePart:
                 await stack.enter_async_context(controller.serving(tracker, settings))
             volumes = VolumeReconciler(tracker, settings.provisioner)
             work = [tracker.writes.run(), volumes.run(), StatusReconciler(tracker).run()]
+            work.append(MoveReconciler(tracker, settings).run())
             if settings.provisioner:
                 work += [
                     Provisioner(tracker, settings).run(),

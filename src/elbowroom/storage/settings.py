@@ -14,3 +14,6 @@ class DiskSettings:
     csi_socket: Path | None = None
     # How long an agent may take to answer before a new volume goes to another node.
     agent_seconds: float = 60
+    max_moves: int = 2
+    # For a VolumeMove without maxBytesPerSecond. 0 is no limit.
+    move_bytes_per_second: int = 200 * 2**20

@@ -1,33 +1,26 @@
 """Moves a PV or StorageClass from TopoLVM to our driver, or back. Both resume from any point.
 
-A PV's driver is immutable, so the PV is deleted and created again under its name. Its PVC is `Lost`
-for that moment, and then binds again. No step can remove an LV.
+A PV's driver is immutable, so the PV is replaced. No step can remove an LV.
 """
 
 import contextlib
 
-import msgspec
-
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER
-from elbowroom.kube import errors, meta, quantity
+from elbowroom.api.diskvolume import DISK_VOLUMES, DiskVolume
+from elbowroom.kube import errors, quantity
 from elbowroom.kube.client import Client
-from elbowroom.kube.meta import Json, Object
+from elbowroom.kube.meta import Json
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import Pod
+from elbowroom.storage import pv_replacement
 from elbowroom.storage.admin import journal, shared_steps, topolvm
 from elbowroom.storage.admin.journal import ClassEntry, VolumeEntry
 from elbowroom.storage.model import persistent_volume
 
 # Marks a PV whose true state is in the journal, and which is about to be deleted.
 IN_TRANSIT = f"{GROUP}/changing-driver"
-_CONFLICT_TRIES = 5
-
-
-class _RawPv(Object):
-    spec: Json = {}
-    status: Json = {}
 
 
 def has_driver(pv: storage.PersistentVolume | None, driver: str) -> bool:
@@ -52,8 +45,22 @@ async def adopt_volume(client: Client, entry: VolumeEntry) -> None:
     await journal.write(client, entry)
 
 
+def why_not_undone(
+    entry: VolumeEntry, pv: storage.PersistentVolume | None, volume: DiskVolume | None
+) -> str | None:
+    """Return a message if the data is not, or may soon not be, in the LV that TopoLVM knows."""
+    if pv and persistent_volume.handle_of(pv) not in ([], [entry.name]):
+        return f"{entry.name} has moved to another node, so TopoLVM cannot take it back"
+    if volume and volume.spec.transfer:
+        return f"{entry.name} is being moved to another node: delete its VolumeMove first"
+    return None
+
+
 async def undo_volume(client: Client, entry: VolumeEntry) -> None:
-    if not has_driver(await client.find(storage.PERSISTENT_VOLUMES, entry.name), entry.driver):
+    pv = await client.find(storage.PERSISTENT_VOLUMES, entry.name)
+    if reason := why_not_undone(entry, pv, await client.find(DISK_VOLUMES, entry.name)):
+        raise errors.Failure(reason)
+    if not has_driver(pv, entry.driver):
         await _pods_if_unused(client, entry)
     entry.phase = "Undoing"
     await journal.write(client, entry)
@@ -102,33 +109,25 @@ async def _show_to_topolvm(client: Client, entry: VolumeEntry) -> None:
 
 
 async def _change_driver(client: Client, entry: VolumeEntry, driver: str) -> None:
-    for tries_left in reversed(range(_CONFLICT_TRIES)):
-        raw = await client.find(storage.PERSISTENT_VOLUMES.viewed_as(_RawPv), entry.name)
-        if raw is None or IN_TRANSIT in raw.metadata.annotations:
-            break
-        pv = meta.convert(msgspec.to_builtins(raw), storage.PersistentVolume)
-        if has_driver(pv, driver):
-            return
+    async def store(pv: storage.PersistentVolume, manifest: Json) -> None:
         if pv.terminating or pv.is_to_be_deleted:
             raise errors.Failure(f"PersistentVolume {entry.name} is being deleted")
-        entry.in_transit = topolvm.manifest_of(raw)
-        entry.original = entry.in_transit if driver == DRIVER else entry.original
+        entry.in_transit = manifest
+        entry.original = manifest if driver == DRIVER else entry.original
         await journal.write(client, entry)
-        try:
-            mark = shared_steps.RETAIN | {"metadata": {"annotations": {IN_TRANSIT: driver}}}
-            await client.patch(storage.PERSISTENT_VOLUMES, raw, mark, if_unchanged=True)
-            break
-        except errors.Conflict:
-            if not tries_left:
-                raise
-    if entry.in_transit is None:
-        # A user has deleted the PV.
-        return
-    if raw:
-        await shared_steps.delete_pv(client, raw)
-    await client.create(storage.PERSISTENT_VOLUMES, _pv_manifest(entry, entry.in_transit, driver))
-    ref = entry.in_transit["spec"].get("claimRef")
-    if ref and (claim := await client.find(storage.CLAIMS, ref["name"], ref["namespace"])):
+
+    new = await pv_replacement.replace_pv(
+        client,
+        entry.name,
+        mark=(IN_TRANSIT, driver),
+        is_replaced=lambda pv: has_driver(pv, driver),
+        stored=entry.in_transit,
+        store=store,
+        successor=lambda old: _pv_manifest(entry, old, driver),
+    )
+    # Without a new PV, a user has deleted the old one.
+    ref = new.spec.claim_ref if new else None
+    if ref and (claim := await client.find(storage.CLAIMS, ref.name, ref.namespace)):
         # Any change also makes kube-controller-manager bind the PVC now, not at its next resync.
         with contextlib.suppress(errors.NotFound):
             await client.patch(

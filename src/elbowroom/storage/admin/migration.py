@@ -10,6 +10,7 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.storage import PersistentVolume, StorageClass
 from elbowroom.kube.resource import Query
+from elbowroom.storage import pv_replacement
 from elbowroom.storage.admin import change_driver, journal, topolvm
 from elbowroom.storage.admin.journal import ClassEntry, VolumeEntry
 from elbowroom.storage.admin.plan import CommandPlan
@@ -86,6 +87,10 @@ class Migration:
         for entry in self._selected_entries():
             assert entry.spec.adopt
             pv = self._state.volumes.get(entry.name)
+            volume = self._state.disk_volumes.get(entry.name)
+            if reason := change_driver.why_not_undone(entry, pv, volume):
+                plan.notes.append(reason)
+                continue
             if entry.phase == "Adopted" and (pv is None or pv.is_to_be_deleted):
                 text = f"forget {entry.name}, which has been deleted"
                 plan.add(text, journal.drop, self._client, entry)
@@ -176,7 +181,7 @@ class Migration:
                 if each.name in left or (left and not used):
                     raise BadInput(f"StorageClass {each.name} stays: TopoLVM still has volumes")
                 ours = topolvm.adopted_class(each, self._pool_for(each, used, pool))
-                entries[each.name] = ClassEntry(each.name, topolvm.manifest_of(each), ours)
+                entries[each.name] = ClassEntry(each.name, pv_replacement.manifest_of(each), ours)
             except BadInput as error:
                 plan.notes.append(str(error))
         for entry in entries.values():

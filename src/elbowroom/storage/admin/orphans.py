@@ -21,6 +21,7 @@ from elbowroom.kube.objects.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
+from elbowroom.storage import pv_replacement
 from elbowroom.storage.admin import shared_steps
 from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
@@ -52,7 +53,9 @@ def plan_orphans(
         if f"{each.volume_group}/{each.name}" in storage.status.orphans
     ]
     superseded = [each for each in found if _is_elsewhere(state, each.handle, each.node)]
-    found = [each for each in found if each.handle not in state.volumes]
+    found = [
+        each for each in found if not (each.handle in state.volumes or state.pv_of(each.handle))
+    ]
     claimed = Counter(tags.value(each.volume.tags, tags.CLAIM) for each in found)
     plan = CommandPlan("make a PersistentVolume for each of these")
     for lv in superseded:
@@ -83,10 +86,17 @@ def _skip_note(lv: _AdoptableLv, reason: str) -> str:
 
 
 def _is_elsewhere(state: StorageState, handle: str, node: str) -> bool:
-    """Whether this handle's PV is on another node, as can happen after an etcd restore."""
-    volume = state.volumes.get(handle)
+    """Whether this handle's PV has another LV, as after an etcd restore or a move."""
+    volume = state.pv_of(handle) or state.volumes.get(handle)
     place = persistent_volume.recorded_in(volume) if volume else None
-    return place is not None and place.node != node
+    has_moved = volume is not None and persistent_volume.handle_of(volume) not in ([], [handle])
+    return has_moved or (place is not None and place.node != node)
+
+
+def _pv_name(state: StorageState, handle: str, claim: PersistentVolumeClaim | None) -> str:
+    """Return the handle, or for a moved volume whose PV is lost, the name that its PVC asks for."""
+    wanted = claim.spec.volume_name if claim and handle.startswith(f"pvc-{claim.uid}-") else ""
+    return wanted if wanted and wanted not in state.volumes else handle
 
 
 async def plan_adoption(
@@ -99,18 +109,20 @@ async def plan_adoption(
     block: bool,
 ) -> CommandPlan:
     lv, claim = _find(state, node, path), _claim_name(key)
+    if (known := state.disk_volumes.get(lv.handle)) and known.spec.transfer:
+        raise BadInput(f"{lv} is being moved: wait for its VolumeMove, or delete that")
     if not await client.find(NAMESPACES, claim.namespace):
         raise BadInput(f"namespace {claim.namespace} does not exist")
     for each in state.volumes.values():
         handle, ref = each.spec.csi and each.spec.csi.volume_handle, each.spec.claim_ref
         resumes = each.name == lv.handle and ref and ref.key == key
         is_taken = handle in (lv.handle, lv.volume.name) and not resumes
-        if is_taken and not _is_elsewhere(state, each.name, node):
+        if is_taken and not _is_elsewhere(state, handle or each.name, node):
             raise BadInput(f"{lv} belongs to PersistentVolume {each.name}")
     spec, pv = _manifest(state, lv, claim, class_name, block)
     plan = CommandPlan(f"hand {lv} to claim {key}")
     plan.add(f"tag {lv} as ours", shared_steps.tag_lv, client, lv.handle, spec)
-    text = f"make PersistentVolume {lv.handle}, with policy Retain"
+    text = f"make PersistentVolume {pv['metadata']['name']}, with policy Retain"
     plan.add(text, shared_steps.create_if_absent, client, PERSISTENT_VOLUMES, pv)
     if key not in state.claims:
         pvc_spec = {x: pv["spec"][x] for x in ("accessModes", "volumeMode", "storageClassName")}
@@ -130,11 +142,13 @@ def plan_undo(client: Client, state: StorageState, node: str, path: str) -> Comm
     plan = CommandPlan(f"give {lv} back, with its data")
     if lv.handle not in state.disk_volumes:
         return plan
-    if volume := state.volumes.get(lv.handle):
+    if state.disk_volumes[lv.handle].spec.transfer:
+        raise BadInput(f"{lv} is being moved: wait for its VolumeMove, or delete that")
+    if volume := state.pv_of(lv.handle):
         if claim := state.claim_on(volume):
             plan.blockers += filter(None, [state.in_use(claim.key)])
             plan.add(f"delete claim {claim.key}", _delete_claim, client, node, claim, volume)
-        plan.add(f"delete PersistentVolume {volume.name}", shared_steps.delete_pv, client, volume)
+        plan.add(f"delete PersistentVolume {volume.name}", pv_replacement.delete_pv, client, volume)
     group, adoption = lv.volume.volume_group, Adoption(lv.volume.name)
     spec = DiskVolumeSpec(node, "", group, lv.volume.size, provisioned=True, adopt=adoption)
     plan.add(f"take our tags off {lv}", shared_steps.untag_lv, client, lv.handle, spec)
@@ -146,7 +160,7 @@ async def _delete_claim(
 ) -> None:
     if reason := shared_steps.in_use(await shared_steps.pods_on(client, node), claim.key):
         raise Failure(reason)
-    await client.patch(PERSISTENT_VOLUMES, volume, shared_steps.RETAIN)
+    await client.patch(PERSISTENT_VOLUMES, volume, pv_replacement.RETAIN)
     await client.delete(CLAIMS, claim)
 
 
@@ -197,7 +211,8 @@ def _manifest(
         raise BadInput("it is a snapshot, or is partly wiped")
     known_mode = "Block" if block else tags.value(volume.tags, tags.MODE)
     mode = known_mode or (claim.spec.volume_mode if claim else "Filesystem")
-    if claim and (claim.terminating or claim.spec.volume_name not in ("", lv.handle)):
+    pv_name = _pv_name(state, lv.handle, claim)
+    if claim and (claim.terminating or claim.spec.volume_name not in ("", pv_name)):
         raise BadInput(f"claim {name.key} has another volume, or is being deleted")
     if claim and (claim.requested > volume.size or claim.spec.volume_mode != mode):
         has = f"{wording.size(volume.size)} of volumeMode {mode}"
@@ -205,10 +220,11 @@ def _manifest(
     storage_class = _class_for(state, lv, claim.class_name if claim else class_name)
     place = lv.node, storage_class.parameters[POOL_PARAMETER], volume.volume_group
     spec = DiskVolumeSpec(*place, volume.size, name, True, adopt=Adoption(volume.name, mode))
+    spec.persistent_volume = "" if pv_name == lv.handle else pv_name
     ref = {"namespace": name.namespace, "name": name.name, "uid": claim and claim.uid}
     annotations = {persistent_volume.PROVISIONED_BY: DRIVER}
     return spec, {
-        "metadata": {"name": lv.handle, "annotations": annotations},
+        "metadata": {"name": pv_name, "annotations": annotations},
         "spec": {
             "capacity": {"storage": quantity.binary(volume.size)},
             "accessModes": claim.spec.access_modes if claim else ["ReadWriteOnce"],

@@ -13,10 +13,10 @@ from elbowroom.kube.objects.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
 )
-from elbowroom.storage.admin import shared_steps
+from elbowroom.storage import pv_replacement
 from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
-from elbowroom.storage.model import persistent_volume
+from elbowroom.storage.model import move_state, persistent_volume
 from elbowroom.storage.model.persistent_volume import handle_of
 
 _BEING_COPIED = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
@@ -30,6 +30,12 @@ def plan(client: Client, state: StorageState, node: str) -> CommandPlan:
     disk_volumes = [x for x in on_node if x.spec.provisioned or x.spec.removal or x.spec.snapshot]
     if not (pvs or disk_volumes or node in state.nodes):
         raise errors.BadInput(f"there is no Node called {node}, and no volume on one")
+    for each in state.disk_volumes.values():
+        move = move_state.recorded_move(each)
+        if move and move.status.stage == "Switching" and move.status.from_node == node:
+            raise errors.Failure(
+                f"VolumeMove {move.name} is switching from node {node}: wait for it"
+            )
     pairs = [(claim, pv) for pv in pvs if (claim := state.claim_on(pv))]
     keys = {claim.key for claim, _ in pairs}
     pods = [pod for pod in state.pods.values() if not keys.isdisjoint(pod.claim_keys)]
@@ -47,7 +53,7 @@ def plan(client: Client, state: StorageState, node: str) -> CommandPlan:
     # PVs and DiskVolumes go last, because an interrupted run resumes from them.
     for pv in pvs:
         text = f"delete PersistentVolume {pv.name}"
-        result.add(text, shared_steps.delete_pv, client, pv)
+        result.add(text, pv_replacement.delete_pv, client, pv)
     for each in disk_volumes:
         text = f"delete DiskVolume {each.name}{' (a snapshot)' if each.spec.snapshot else ''}"
         result.add(text, client.delete, DISK_VOLUMES, each)
@@ -84,7 +90,7 @@ async def _delete_claim(
     # The node may have come back while the user was asked for consent.
     _refuse_if_ready(await client.find(NODES, node))
     # Without Retain, the node's agent would wipe the LV if it came back.
-    await client.patch(PERSISTENT_VOLUMES, pv, shared_steps.RETAIN)
+    await client.patch(PERSISTENT_VOLUMES, pv, pv_replacement.RETAIN)
     await client.delete(CLAIMS, claim)
 
 

@@ -13,14 +13,12 @@ from elbowroom.kube import errors
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.pod import PODS, Pod
-from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Query, Resource
 
 T = TypeVar("T")
 Kind = TypeVar("Kind", bound=Object)
 
 AGENT_SECONDS = 120
-RETAIN: Json = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}
 _POLL_SECONDS = 0.2
 
 
@@ -53,23 +51,6 @@ def in_use(pods: Iterable[Pod], claim_key: str) -> str | None:
 async def create_if_absent(client: Client, resource: Resource[Kind], body: Json) -> None:
     with contextlib.suppress(errors.Conflict):
         await client.create(resource, body)
-
-
-async def delete_pv(client: Client, volume: Object) -> None:
-    """Delete a PV, bound or not. With policy Retain, no driver removes the LV."""
-
-    async def gone() -> bool:
-        current = await client.find(PERSISTENT_VOLUMES, volume.name)
-        if current is None or current.uid != volume.uid:
-            return True
-        with contextlib.suppress(errors.NotFound, errors.Conflict):
-            if current.spec.persistent_volume_reclaim_policy != "Retain":
-                await client.patch(PERSISTENT_VOLUMES, current, RETAIN)
-            await client.delete(PERSISTENT_VOLUMES, current)
-            await client.patch(PERSISTENT_VOLUMES, current, {"metadata": {"finalizers": None}})
-        return False
-
-    await until(gone, f"PersistentVolume {volume.name} does not go away")
 
 
 async def tag_lv(client: Client, name: str, spec: DiskVolumeSpec) -> None:

@@ -18,6 +18,7 @@ from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeCla
 from elbowroom.kube.resource import Query
 from elbowroom.storage.admin import shared_steps
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
+from elbowroom.storage.model.persistent_volume import handle_of
 from elbowroom.storage.model.pools import pool_of
 
 T = TypeVar("T", bound=Object)
@@ -76,6 +77,10 @@ class StorageState:
             raise errors.BadInput(f"node {node} has no NodeStorage: run the agent there")
         raise errors.BadInput(f"node {node} does not exist")
 
+    def pv_of(self, handle: str) -> PersistentVolume | None:
+        """Return the PV that names this LV. After a move, the two have different names."""
+        return self._pvs_by_handle.get(handle)
+
     def claim_on(self, volume: PersistentVolume) -> PersistentVolumeClaim | None:
         """Return the PV's PVC, but not a later PVC with the same name."""
         owner = volume.spec.claim_ref
@@ -93,6 +98,10 @@ class StorageState:
                 " apply one, and see that the agent has registered there"
             )
         return pools
+
+    @cached_property
+    def _pvs_by_handle(self) -> dict[str, PersistentVolume]:
+        return {handle: pv for pv in self.volumes.values() for handle in handle_of(pv)}
 
     @cached_property
     def _pods_by_node(self) -> dict[str, list[Pod]]:

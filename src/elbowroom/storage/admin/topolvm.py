@@ -21,6 +21,7 @@ from elbowroom.kube.objects.storage import CSI_NODES, StorageClass
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Resource
 from elbowroom.storage.model import volume_requests
+from elbowroom.storage.pv_replacement import manifest_of
 
 # A prefix for a LogicalVolume's nodeName that hides it from TopoLVM. No Node has such a name.
 PARKED = "adopted-by-elbowroom:"
@@ -102,14 +103,6 @@ def pool_names(device_classes: Iterable[str | None], option_class: str) -> list[
         for each in filter(None, device_classes)
         for name in (topolvm_pool(each, option_class), each, topolvm_pool(each, ""))
     ]
-
-
-def manifest_of(item: Object) -> Json:
-    """Return a manifest that creates the object again."""
-    body: Json = msgspec.to_builtins(item)
-    kept = ("name", "labels", "annotations", "finalizers", "ownerReferences")
-    body.pop("status", None)
-    return body | {"metadata": {x: value for x, value in body["metadata"].items() if x in kept}}
 
 
 def adopted_class(theirs: StorageClass, pool: str) -> Json:

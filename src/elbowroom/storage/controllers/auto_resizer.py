@@ -113,4 +113,4 @@ def _usage(volume: DiskVolume) -> str:
 def _is_due(claim: PersistentVolumeClaim, volume: DiskVolume, policy: AutoResizePolicy) -> bool:
     under_way = resizing.state_of(claim) or max(claim.requested, volume.spec.size) > claim.capacity
     full = (volume.status.used_percent or 0) >= policy.threshold_percent
-    return full and volume.status_is_current and not under_way
+    return full and volume.status_is_current and not (under_way or volume.spec.transfer)

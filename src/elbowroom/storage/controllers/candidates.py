@@ -1,10 +1,14 @@
 """Finds the nodes that a pod's volumes may go to, when the operator chooses the node."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
+from elbowroom.cluster import movable
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, PodSpec, node_of
+from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.selectors import Labels
 from elbowroom.kube.store import Index, Store
 from elbowroom.scheduling import framework, placement, pod_topology, volume_affinity
@@ -15,6 +19,7 @@ from elbowroom.scheduling.pods import is_pending
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.model import node_scoring
 from elbowroom.storage.model.pending_claims import PendingClaim, requests_of
+from elbowroom.storage.model.persistent_volume import handle_of
 from elbowroom.storage.model.volume_requests import volume_name
 
 # Adding up a node's pods is slow, and the scheduler has the last word anyway.
@@ -30,6 +35,8 @@ class CandidateNodes:
         self._scoring = scoring
         indexes = index_pods(tracker.listers.pods)
         self._pods_on, self._unscheduled, self._in_namespace, self._anti_affine = indexes
+        # Pods whose move is planned but not yet created, each with its target.
+        self.planned_moves: list[tuple[Pod, str]] = []
 
     def allowed(self, pod: Pod | None) -> Iterator[str]:
         """Yield the nodes that the pod's selectors, tolerations and other volumes allow."""
@@ -41,15 +48,33 @@ class CandidateNodes:
         if pod.spec.node_name:
             return iter([pod.spec.node_name])
         claims = listers.claims_of(pod)
-        pvs = (listers.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
-        selectors = [x for pv in pvs if pv and (x := volume_affinity.required(pv))]
         pending = listers.pending_claims(claims, self._capacity)
         placed = {each.disk_volume.spec.node for each in pending if each.disk_volume}
-        return (
-            node.name
-            for node in nodes()
-            if placed <= {node.name}
-            and placement.may_run_on(pod.spec, node)
+        may_run_on = self._placement(pod, claims)
+        return (node.name for node in nodes() if placed <= {node.name} and may_run_on(node))
+
+    def allowed_for_move(self, pods: Sequence[Pod], names: Iterable[str]) -> list[str]:
+        """Return the nodes that the pods allow, once their volumes of ours have gone there."""
+        if not pods:
+            allowed = set(self.allowed(None))
+            return [name for name in names if name in allowed]
+        listers, checks = self._listers, []
+        for pod in pods:
+            claims = (x for x in listers.claims_of(pod) if not movable.is_ephemeral(x))
+            checks.append(
+                self._placement(pod, [x for x in claims if not listers.disk_volume_of(x)])
+            )
+        nodes = filter(None, map(listers.nodes.get, names))
+        return [node.name for node in nodes if all(check(node) for check in checks)]
+
+    def _placement(
+        self, pod: Pod, claims: Iterable[PersistentVolumeClaim]
+    ) -> Callable[[Node], bool]:
+        """Return a check of the pod's selectors and tolerations, and of these PVCs' affinity."""
+        pvs = (self._listers.persistent_volumes.get(claim.spec.volume_name) for claim in claims)
+        selectors = [x for pv in pvs if pv and (x := volume_affinity.required(pv))]
+        return lambda node: (
+            placement.may_run_on(pod.spec, node)
             and all(selector.matches(node.name, node.metadata.labels) for selector in selectors)
         )
 
@@ -63,14 +88,39 @@ class CandidateNodes:
 
     def first_that_can_run(self, pod: Pod, names: Sequence[str], rejected: set[str]) -> str | None:
         """Return the first node that passes the scheduler's filters. Add others to `rejected`."""
-        pending, expected = PendingPod(PodInfo.of(pod)), self._expected_pods(pod)
-        topology, counted = self._topology(pod, expected)
+        pending, expected = PendingPod(PodInfo.of(pod)), self._expected_pods({pod.uid})
+        topology, counted = self._topology(pod, expected, {pod.uid})
         for name in [each for each in names if each not in rejected][:_MAX_NODES_FILTERED]:
             node = self._listers.nodes.get(name)
             if node and self._can_run(pending, node, expected.get(name, ()), topology, counted):
                 return name
             rejected.add(name)
         return None
+
+    def can_all_run(self, pods: Sequence[Pod]) -> Callable[[str], bool]:
+        """Return a check of whether the pods' replacements would fit on a node together."""
+        uids = {pod.uid for pod in pods}
+        expected = self._expected_pods(uids)
+        unbound = [replace(pod, spec=replace(pod.spec, node_name="")) for pod in pods]
+        filters = [
+            (x, PendingPod(PodInfo.of(x)), *self._topology(x, expected, uids)) for x in unbound
+        ]
+
+        def check(name: str) -> bool:
+            node = self._listers.nodes.get(name)
+            for pod, pending, topology, counted in filters if node else ():
+                assert node
+                others = [each for each in unbound if each is not pod]
+                for other in others:
+                    topology.count_pod(other, node, 1)
+                fits = self._can_run(pending, node, [*expected[name], *others], topology, counted)
+                for other in others:
+                    topology.count_pod(other, node, -1)
+                if not fits:
+                    return False
+            return node is not None
+
+        return check
 
     def _can_run(
         self,
@@ -95,19 +145,36 @@ class CandidateNodes:
         nodes = list(self.allowed(pod))
         return node_scoring.why_no_space(self._capacity, nodes, requests_of(pending))
 
-    def _expected_pods(self, pod: Pod) -> dict[str, list[Pod]]:
-        """Return, by node, the other unscheduled pods that a volume ties to that node."""
+    def _moving_pods(self) -> list[tuple[Pod, str]]:
+        """Return the pods whose volumes are on their way to another node, each with that node."""
+        listers, moving = self._listers, list(self.planned_moves)
+        for move in listers.unfinished_moves[True]:
+            if move.status.stage in ("Reserving", "Copying", "Stopping", "Switching"):
+                users = {x.uid: x for key in move.claim_keys for x in listers.pods_by_claim[key]}
+                live = [pod for pod in users.values() if not pod.status.finished]
+                moving += [(pod, move.status.to_node) for pod in live]
+        return moving
+
+    def _expected_pods(self, placing: Container[str]) -> dict[str, list[Pod]]:
+        """Return, by node, the pods that a volume will bring there, but for these UIDs."""
         listers, capacity, expected = self._listers, self._capacity, defaultdict(list)
+        moving = {pod.uid: (pod, node) for pod, node in self._moving_pods()}
+        for other, target in moving.values():
+            if other.uid not in placing:
+                expected[target].append(other)
         for other in self._unscheduled[True]:
-            for claim in listers.claims_of(other) if other.uid != pod.uid else ():
-                volume = listers.disk_volumes.get(claim.spec.volume_name or volume_name(claim))
-                if node := volume.spec.node if volume else capacity.held_on(volume_name(claim)):
+            known = other.uid in placing or other.uid in moving
+            for claim in () if known else listers.claims_of(other):
+                pv = listers.persistent_volumes.get(claim.spec.volume_name)
+                [name] = (pv and handle_of(pv)) or [volume_name(claim)]
+                volume = listers.disk_volumes.get(name)
+                if node := volume.spec.node if volume else capacity.held_on(name):
                     expected[node].append(other)
                     break
         return expected
 
     def _topology(
-        self, pod: Pod, expected: dict[str, list[Pod]]
+        self, pod: Pod, expected: dict[str, list[Pod]], placing: Container[str]
     ) -> tuple[PodTopology, Container[str]]:
         """Count the pods that match this pod's rules, or the reverse. Also return their keys."""
         listers, namespace = self._listers, pod.metadata.namespace
@@ -119,9 +186,13 @@ class CandidateNodes:
             others += self._in_namespace[namespace]
             for each in listers.nodes:
                 topology.count_node(each, 1)
-        counted = {other.key: other for other in others if not other.status.finished}
+        counted = {x.key: x for x in others if not x.status.finished and x.uid not in placing}
         for other in counted.values():
             if node := listers.nodes.get(other.spec.node_name):
+                topology.count_pod(other, node, 1)
+        # A pod that moves counts on both of its nodes, since its move may be rolled back.
+        for other, target in self._moving_pods():
+            if other.uid not in placing and (node := listers.nodes.get(target)):
                 topology.count_pod(other, node, 1)
         # An expected pod may never run, so it must not rule out the other nodes.
         for node in filter(None, map(listers.nodes.get, expected)):

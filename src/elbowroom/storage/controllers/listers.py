@@ -7,6 +7,8 @@ from typing import Any
 from elbowroom.api import diskpool
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
+from elbowroom.api.volumemove import ALL_VOLUME_MOVES, VolumeMove
+from elbowroom.cluster.movable import StorageLookups
 from elbowroom.kube.cache import Cache, Caches
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Object
@@ -15,9 +17,10 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from elbowroom.kube.resource import Query
+from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.scheduler import ALL_NAMESPACES
 from elbowroom.storage.controllers.disk_volume_lister import DiskVolumeLister
-from elbowroom.storage.model import volume_requests
+from elbowroom.storage.model import move_state, volume_requests
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pending_claims import CopySource, PendingClaim, resolve
 from elbowroom.storage.model.persistent_volume import handle_of
@@ -62,6 +65,18 @@ def _is_ours(capacity: storage.StorageCapacity) -> bool:
     return CAPACITY_LABELS.items() <= capacity.metadata.labels.items()
 
 
+def _is_unfinished(move: VolumeMove) -> list[bool]:
+    return [] if move.finished else [True]
+
+
+def _copied_from(volume: DiskVolume) -> list[str]:
+    return [volume.spec.source] if volume.spec.source else []
+
+
+def _taken_from(content: snapshots.VolumeSnapshotContent) -> list[str]:
+    return [content.spec.source.volume_handle] if content.spec.driver == diskpool.DRIVER else []
+
+
 def is_live(pod: Pod) -> bool:
     return not pod.terminating and not pod.status.finished
 
@@ -87,11 +102,41 @@ class Listers:
         # Both by `source_key`.
         self.awaiting = self.claims.index(awaited_source)
         self.released = self.persistent_volumes.index(_released_by)
+        self.moves = caches.of(ALL_VOLUME_MOVES, optional=True)
+        self.moves_by_uid = self.moves.index(lambda move: [move.uid])
+        self.moves_by_claim = self.moves.index(lambda move: move.claim_keys)
+        self.unfinished_moves = self.moves.index(_is_unfinished)
+        # Both by a move's UID.
+        self.by_move = self.disk_volumes.cache.index(move_state.moves_of)
+        self.tainted_by = self.nodes.index(move_state.tainted_by)
+        # By the name of a source or target: the DiskVolume with the record of its switch.
+        self.switching = self.disk_volumes.cache.index(move_state.switching_volumes)
+        self._copies = self.disk_volumes.cache.index(_copied_from)
+        self._contents_of = self.contents.index(_taken_from)
+
+    @property
+    def lookups(self) -> StorageLookups:
+        return StorageLookups(
+            claim=self.claims.get,
+            persistent_volume=self.persistent_volumes.get,
+            disk_volume=self.disk_volumes.get,
+            node=self.nodes.get,
+            storage=self.storages.get,
+            pods_using=self.pods_by_claim.__getitem__,
+            moves_of=self.moves_by_claim.__getitem__,
+            copies_of=self._copies_of,
+            is_local=lambda pv: any(volume_affinity.local_labels(pv)),
+        )
+
+    def _copies_of(self, name: str) -> list[DiskVolume]:
+        # A snapshot's DiskVolume that was rebuilt has no source, but its content has.
+        handles = (content.status.snapshot_handle for content in self._contents_of[name])
+        return [*self._copies[name], *filter(None, map(self.disk_volumes.get, handles))]
 
     @property
     def must_be_fresh(self) -> list[Cache[Any]]:
         """The caches that must show every write of the last leader before this one acts."""
-        return [self.disk_volumes.cache, self.persistent_volumes, self.claims]
+        return [self.disk_volumes.cache, self.persistent_volumes, self.claims, self.moves]
 
     def our_class(self, name: str) -> StorageClass | None:
         found = self.classes.get(name)

@@ -13,7 +13,12 @@ from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PersistentVolume, PersistentVolumeClaim
 from elbowroom.kube.status import patch_status
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.volume_expansion import CannotExpand, NoSpaceToExpand, expand
+from elbowroom.storage.controllers.volume_expansion import (
+    CannotExpand,
+    NoSpaceToExpand,
+    VolumeIsMoving,
+    expand,
+)
 from elbowroom.storage.model import resizing, volume_requests
 from elbowroom.storage.model.persistent_volume import handle_of
 
@@ -89,6 +94,9 @@ class Resizer:
             return _RETRY_SECONDS
         try:
             size = await expand(self._tracker, volume, wanted)
+        except VolumeIsMoving as error:
+            await self._report(claim, resizing.IN_PROGRESS, str(error))
+            return _RETRY_SECONDS
         except CannotExpand as error:
             if isinstance(error, NoSpaceToExpand) and not state:
                 # What the API server keeps of this write decides which remedy the error names.

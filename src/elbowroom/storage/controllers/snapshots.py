@@ -116,7 +116,10 @@ class Snapshotter:
         await set_finalizer(self._tracker.client, self._contents, content, FINALIZER, True)
         source = self._volumes.get(content.spec.source.volume_handle)
         if source is None:
-            raise errors.BadInput(f"there is no volume {content.spec.source.volume_handle}")
+            raise errors.BadInput(
+                f"there is no volume {content.spec.source.volume_handle}: if its claim has moved"
+                " to another node, delete this VolumeSnapshot and create it again"
+            )
         await take(self._tracker, name, source)
         return None
 

@@ -15,6 +15,10 @@ class NoSpaceToExpand(CannotExpand):
     pass
 
 
+class VolumeIsMoving(CannotExpand):
+    pass
+
+
 async def expand(tracker: CapacityTracker, volume: DiskVolume, size: int) -> int | None:
     """Expand the volume to at least `size`. Return its size, or None while the agent works."""
     spec, status = volume.spec, volume.status
@@ -28,6 +32,10 @@ async def expand(tracker: CapacityTracker, volume: DiskVolume, size: int) -> int
         raise CannotExpand(f"on node {spec.node}: {volume.message}")
     if status.size >= size:
         return status.size
+    if spec.transfer:
+        raise VolumeIsMoving(
+            "the volume is being moved to another node, and is expanded afterwards"
+        )
     growth = tracker.capacity.expansion_limits(volume, size)
     if growth is None:
         raise CannotExpand(f"node {spec.node} does not report volume group {spec.volume_group}")

@@ -17,7 +17,7 @@ from elbowroom.kube.objects.storage import (
 )
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.listers import awaited_source
-from elbowroom.storage.model import persistent_volume
+from elbowroom.storage.model import move_state, persistent_volume
 from elbowroom.storage.model.persistent_volume import FINALIZER, PROVISIONED_BY, handle_of
 from elbowroom.storage.model.volume_requests import volume_name
 
@@ -84,6 +84,9 @@ class VolumeReconciler:
             await self._tracker.patch_spec(volume, removal=None)
         if not self._reclaims or not ours:
             return None
+        if volume.spec.transfer or self._listers.switching[name]:
+            # The move first settles which LV is the PV's, and removes the other.
+            return _RETRY_SECONDS
         with contextlib.suppress(errors.NotFound):
             return await self._reclaim(volume, ours[0], shared=len(pvs) > 1)
         return None
@@ -102,6 +105,10 @@ class VolumeReconciler:
     async def _rebuild(self, name: str, pv: PersistentVolume) -> DiskVolume | None:
         """Recreate a DiskVolume that was deleted, alone or with its CRD. This never makes an LV."""
         if not self._listers.disk_volumes.installed:
+            return None
+        records = filter(None, map(move_state.recorded_move, self._listers.switching[name]))
+        if any(each.source == name for move in records for each in move.status.volumes):
+            # A DiskVolume without the transfer would unseal a source whose copy is in use.
             return None
         spec = persistent_volume.recorded_in(pv)
         fresh = await self._client.find(PERSISTENT_VOLUMES, pv.name)
@@ -135,7 +142,7 @@ class VolumeReconciler:
             and volume.reason == HOLDS_DATA
         ):
             await self._tracker.patch_spec(volume, provisioned=True, removal=None)
-        elif claim and not volume.spec.provisioned and not volume.spec.removal:
+        elif claim and not (volume.spec.provisioned or volume.spec.removal or volume.spec.transfer):
             cached = self._listers.claims.get(claim.key)
             if cached and cached.uid == claim.uid and not cached.spec.volume_name:
                 return

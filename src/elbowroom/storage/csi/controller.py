@@ -18,7 +18,7 @@ from elbowroom.rpc import csi_pb2 as pb
 from elbowroom.rpc import services
 from elbowroom.rpc.services import RpcError
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.volume_expansion import CannotExpand, expand
+from elbowroom.storage.controllers.volume_expansion import CannotExpand, VolumeIsMoving, expand
 from elbowroom.storage.csi import calls, topologies
 from elbowroom.storage.csi.capability import fs_type_of
 from elbowroom.storage.csi.identity import IDENTITY, rpc_capabilities
@@ -195,6 +195,8 @@ class _VolumeCalls:
                     return pb.ControllerExpandVolumeResponse(
                         capacity_bytes=size, node_expansion_required=not block
                     )
+            except VolumeIsMoving as error:
+                raise RpcError(StatusCode.ABORTED, str(error)) from None
             except CannotExpand as error:
                 # The stock resizer counts only this code as "infeasible".
                 raise RpcError(StatusCode.OUT_OF_RANGE, str(error)) from None

@@ -36,6 +36,14 @@ def location(
     }
 
 
+def relocated(manifest: Json, name: str, spec: DiskVolumeSpec) -> Json:
+    """Return the manifest of a PV that is the same as this one, but for its LV and node."""
+    old, new = manifest["spec"]["csi"], location(name, spec, "")
+    kept = old.get("volumeAttributes", {}) | attributes(spec, None)
+    csi = old | {"volumeHandle": name, "volumeAttributes": kept}
+    return manifest | {"spec": manifest["spec"] | new | {"csi": csi}}
+
+
 def recorded_in(pv: PersistentVolume) -> DiskVolumeSpec | None:
     """Return the DiskVolume spec that the PV's attributes describe, if they are complete."""
     found = pv.spec.csi.volume_attributes if pv.spec.csi else {}
@@ -44,7 +52,8 @@ def recorded_in(pv: PersistentVolume) -> DiskVolumeSpec | None:
     ref = pv.spec.claim_ref
     claim = ClaimName(ref.namespace, ref.name, ref.uid) if ref else None
     place = found["node"], found.get("pool", ""), found["volumeGroup"]
-    return DiskVolumeSpec(*place, pv.capacity, claim, provisioned=True)
+    named = "" if handle_of(pv) == [pv.name] else pv.name
+    return DiskVolumeSpec(*place, pv.capacity, claim, provisioned=True, persistent_volume=named)
 
 
 def persistent_volume(pending: PendingClaim, volume: DiskVolume) -> Json:

@@ -67,7 +67,7 @@ class VolumeRequest:
 
 
 def volume_name(claim: PersistentVolumeClaim) -> str:
-    """Return the name that the PVC's LV, DiskVolume and PV share."""
+    """Return the name of the PVC's PV, and of its LV and DiskVolume until it is moved."""
     return f"pvc-{claim.uid}"
 
 

@@ -20,6 +20,15 @@ disks:
   webhook:
     enabled: false
     namespaceSelector: {}
+  # VolumeMoves. Each agent then listens for other agents, and the operator may evict pods.
+  moves:
+    enabled: false
+    # How many moves run at once.
+    maxAtOnce: 2
+    # For a move that sets none. 0 is no limit.
+    maxBytesPerSecond: 200Mi
+    # TCP, from agent to agent on the pod network.
+    port: 9256
 
 # Placeholder pods, and ProportionalScalers.
 headroom:

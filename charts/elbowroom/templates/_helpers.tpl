@@ -48,6 +48,11 @@ metadata:
 {{- if and .Values.disks.enabled .Values.disks.webhook.enabled }}yes{{ end }}
 {{- end }}
 
+{{- /* With --reuse-values, the values of an older release have no `moves`. */}}
+{{- define "elbowroom.moves" -}}
+{{- if and .Values.disks.enabled (dig "moves" "enabled" false .Values.disks) }}yes{{ end }}
+{{- end }}
+
 {{- define "elbowroom.autoscaler" -}}
 {{- if and .Values.nodes.enabled .Values.nodes.clusterAutoscaler.enabled }}yes{{ end }}
 {{- end }}

@@ -2,6 +2,11 @@
 {{- $agent := .Values.agent }}
 {{- /* With --reuse-values, the values of an older release have no `lvm`. */}}
 {{- $hostLvm := dig "lvm" "hostConfigDir" "/etc/lvm" $agent }}
+{{- $moves := include "elbowroom.moves" . }}
+{{- $movePort := dig "moves" "port" 9256 .Values.disks }}
+{{- if and $moves (eq (int $movePort) (int $agent.port)) }}
+{{- fail "disks.moves.port and agent.port must differ" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "elbowroom.metadata" (list . "agent" "elbowroom-agent" .Release.Namespace) }}
@@ -40,16 +45,26 @@ spec:
             {{- range dig "lvm" "globalFilter" list $agent }}
             - {{ print "--lvm-filter=" . | replace "$" "$$" | quote }}
             {{- end }}
+            {{- if $moves }}
+            - --move-address=$(POD_IP)
+            - --move-port={{ $movePort }}
+            {{- end }}
             {{- range $agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if $moves }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- end }}
             {{- range $agent.extraEnv }}
             - {{ toJson . }}
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $agent.port }}, protocol: TCP}
+            {{- if $moves }}
+            - {name: moves, containerPort: {{ $movePort }}, protocol: TCP}
+            {{- end }}
           {{- include "elbowroom.probes" . | nindent 10 }}
           resources: {{ toJson $agent.resources }}
           # The usual path lies in /dev, which here is the host's.

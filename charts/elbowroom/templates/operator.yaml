@@ -90,6 +90,11 @@ spec:
             {{- if .Values.disks.enabled }}
             - --disk-scoring={{ .Values.disks.scoring }}
             {{- end }}
+            {{- if include "elbowroom.moves" . }}
+            {{- $rate := dig "maxBytesPerSecond" "200Mi" .Values.disks.moves }}
+            - --max-moves={{ dig "maxAtOnce" 2 .Values.disks.moves }}
+            - --move-bytes-per-second={{ kindIs "string" $rate | ternary $rate (int64 $rate) }}
+            {{- end }}
             {{- if $certificates }}
             - --cert-dir=/etc/elbowroom/tls
             {{- end }}

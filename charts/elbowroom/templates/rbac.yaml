@@ -6,6 +6,9 @@
 {{- if .Values.disks.enabled }}
 {{- $wanted = append $wanted "agent" }}
 {{- end }}
+{{- if include "elbowroom.moves" . }}
+{{- $wanted = append $wanted "moves" }}
+{{- end }}
 {{- if eq (include "elbowroom.certificates" .) "operator" }}
 {{- $wanted = append $wanted "certificates" }}
 {{- if include "elbowroom.webhook" . }}

@@ -6,16 +6,17 @@ from cyclopts import Parameter
 
 from elbowroom.cli.connecting import with_client
 from elbowroom.cli.consent import ASK_FIRST, Consent, tell
-from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, namespace_name
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput, Failure
 
 if TYPE_CHECKING:
     from elbowroom.kube.client import Client
+    from elbowroom.storage.admin.moves import MovePlan
     from elbowroom.storage.admin.plan import CommandPlan
     from elbowroom.storage.admin.storage_state import StorageState
 
-app = cyclopts.App(name="disks", help="Adopt volumes, replace a disk, or retire a dead node.")
+app = cyclopts.App(name="disks", help="Move or adopt volumes, replace a disk, or retire a node.")
 
 
 @app.command
@@ -90,6 +91,61 @@ def adopt(
 
 
 @app.command
+def move(
+    claims: list[str],
+    /,
+    *,
+    namespace: Annotated[str, Parameter(alias="-n")] = "default",
+    to: str | None = None,
+    consent: Consent = ASK_FIRST,
+    cluster: ClusterFlags = CURRENT_CLUSTER,
+) -> int:
+    """Move PVCs to another node. Their pod runs during the copy, and stops for the last changes.
+
+    The move carries on if this command is stopped. Exit 1 if it fails.
+
+    Example: `elbowroom disks move data-pg-0 -n shop --dry-run`
+
+    Parameters
+    ----------
+    claims
+        PVCs on one node. They move together, with the other local PVCs of their pods.
+    namespace
+        The PVCs' namespace.
+    to
+        The target. Default: the best node that can also run the pod.
+    """
+    from elbowroom.storage.admin import moves
+
+    namespace_name("--namespace", namespace)
+    if bad := [name for name in claims if not name or "/" in name]:
+        raise BadInput(f"{bad[0]!r} is not a claim's name: give its namespace with -n")
+    if to == "":
+        raise BadInput("--to needs a node's name")
+    return _move(lambda x: moves.plan_move(x, namespace, claims, to or ""), consent, cluster)
+
+
+@app.command
+def drain(
+    node: str, /, *, consent: Consent = ASK_FIRST, cluster: ClusterFlags = CURRENT_CLUSTER
+) -> int:
+    """Move all of a node's PVCs to other nodes, each pod's together.
+
+    The moves carry on if this command is stopped. Exit 1 if one fails.
+
+    Example: `elbowroom disks drain worker-3 --dry-run`
+
+    Parameters
+    ----------
+    node
+        A Ready node. This neither cordons it, nor evicts its pods that have no volume.
+    """
+    from elbowroom.storage.admin import moves
+
+    return _move(lambda client: moves.plan_drain(client, node), consent, cluster)
+
+
+@app.command
 def retire(
     node: str, /, *, consent: Consent = ASK_FIRST, cluster: ClusterFlags = CURRENT_CLUSTER
 ) -> int:
@@ -152,19 +208,39 @@ def _run(
 
     async def run(client: "Client") -> int:
         plan = await planned(client, await StorageState.load(client))
-        blockers = list(dict.fromkeys(plan.blockers))
-        if blockers and not consent.dry_run:
-            more = f" (--dry-run lists {len(blockers) - 1} more)" if blockers[1:] else ""
-            raise Failure(blockers[0] + more)
-        steps = [step.text for step in plan.steps] or ([] if blockers else ["nothing to do"])
-        for line in (*steps, *plan.notes, *(f"blocked: {each}" for each in blockers)):
-            print(wording.printable(line), flush=True)
-        if consent.dry_run or not plan.steps:
-            return 1 if blockers else 0
-        consent.require(plan.summary)
-        for number, step in enumerate(plan.steps, 1):
-            await step.run()
-            tell(f"done: {number} of {len(plan.steps)}")
-        return 0
+        return await _carry_out(plan, consent, counting=True)
 
     return with_client(cluster, run, "elbowroom-disks")
+
+
+def _move(
+    planned: Callable[["Client"], Awaitable["MovePlan"]], consent: Consent, cluster: ClusterFlags
+) -> int:
+    from elbowroom.cli import disks_progress
+
+    async def run(client: "Client") -> int:
+        plan = await planned(client)
+        code = await _carry_out(plan, consent, counting=False)
+        if consent.dry_run or not plan.moves:
+            return code
+        return 0 if await disks_progress.follow(client, plan.moves) else 1
+
+    return with_client(cluster, run, "elbowroom-disks")
+
+
+async def _carry_out(plan: "CommandPlan", consent: Consent, *, counting: bool) -> int:
+    blockers = list(dict.fromkeys(plan.blockers))
+    if blockers and not consent.dry_run:
+        more = f" (--dry-run lists {len(blockers) - 1} more)" if blockers[1:] else ""
+        raise Failure(blockers[0] + more)
+    steps = [step.text for step in plan.steps] or ([] if blockers else [plan.if_empty])
+    for line in (*steps, *plan.notes, *(f"blocked: {each}" for each in blockers)):
+        print(wording.printable(line), flush=True)
+    if consent.dry_run or not plan.steps:
+        return 1 if blockers else 0
+    consent.require(plan.summary)
+    for number, step in enumerate(plan.steps, 1):
+        await step.run()
+        if counting:
+            tell(f"done: {number} of {len(plan.steps)}")
+    return 0

@@ -23,6 +23,7 @@ class CommandPlan:
     notes: list[str] = field(default_factory=list)
     # No step runs while there is a blocker.
     blockers: list[str] = field(default_factory=list)
+    if_empty: str = "nothing to do"
 
     def add(
         self, text: str, run: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs

@@ -47,18 +47,6 @@ class TopolvmLogicalVolume(Object):
         return self.spec.node_name.removeprefix(PARKED)
 
 
-class _CsiNodeDriver(Struct):
-    name: str = ""
-
-
-class _CsiNodeSpec(Struct):
-    drivers: tuple[_CsiNodeDriver, ...] = ()
-
-
-class _CsiNode(Object):
-    spec: _CsiNodeSpec = msgspec.field(default_factory=_CsiNodeSpec)
-
-
 def logical_volumes(driver: str) -> Resource[TopolvmLogicalVolume]:
     return Resource(f"{driver}/v1", "LogicalVolume", "logicalvolumes", TopolvmLogicalVolume)
 
@@ -66,8 +54,8 @@ def logical_volumes(driver: str) -> Resource[TopolvmLogicalVolume]:
 async def running(client: Client, node: str, pods: Iterable[Pod]) -> str | None:
     """Return a message if TopoLVM's node plugin seems to run on the node."""
     signs = [f"pod {x.key}" for x in pods if x.spec.node_name == node and _is_node_plugin(x)]
-    registered = await client.find(CSI_NODES.viewed_as(_CsiNode), node)
-    drivers = registered.spec.drivers if registered else ()
+    registered = await client.find(CSI_NODES, node)
+    drivers = (registered.spec.drivers if registered else None) or ()
     signs += [f"CSINode {node} lists {x.name}" for x in drivers if x.name in TOPOLVM_DRIVERS]
     if not signs:
         return None

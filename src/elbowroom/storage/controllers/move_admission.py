@@ -17,7 +17,7 @@ from elbowroom.storage.controllers.move_status import MoveStatusWriter, with_rea
 from elbowroom.storage.controllers.move_targets import MoveTargets
 from elbowroom.storage.model import move_limits, move_state, move_steps
 from elbowroom.storage.model.move_state import MoveState, VolumeState
-from elbowroom.storage.model.move_steps import Fail, Wait
+from elbowroom.storage.model.move_steps import Wait
 from elbowroom.storage.settings import DiskSettings
 
 _NO_RIGHTS = "set disks.moves.enabled=true in the chart, or apply examples/disk-move-rbac.yaml"
@@ -82,7 +82,7 @@ class MoveAdmission:
                 return CannotMove(message, "ClaimsChanged")
         return None
 
-    async def start(self, move: VolumeMove) -> Wait | Fail | None:
+    async def start(self, move: VolumeMove) -> Wait | None:
         """Choose the target and reserve its space, or return why not. May raise CannotMove."""
         tracker, listers = self._tracker, self._listers
         moving = movable.volume_set(listers.lookups, move.claim_keys, move)

@@ -143,6 +143,7 @@ class MoveReconciler:
         if move.terminating:
             await set_finalizer(self._tracker.client, self._listers.moves, move, FINALIZER, False)
             return None
+        outcome: Wait | Fail | None
         async with self._admitting:
             try:
                 outcome = await self._admission.start(move)

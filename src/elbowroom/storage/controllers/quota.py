@@ -1,31 +1,19 @@
 """Checks automatic expansion against ResourceQuotas, where the API server counts only requests."""
 
-import msgspec
-
 from elbowroom.cluster import wording
 from elbowroom.kube import errors, quantity
-from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.objects.templates import RESOURCE_QUOTAS
-from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 
 _ALL_STORAGE = "requests.storage"
 
 
-class QuotaSpec(Struct):
-    hard: dict[str, Quantity] = {}
-
-
-class Quota(Object):
-    spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
-
-
 async def check_quotas(tracker: CapacityTracker, claim: PersistentVolumeClaim, size: int) -> None:
     """Raise BadInput if the PVC's namespace would exceed a quota with the PVC at this size."""
     namespace, listers = claim.metadata.namespace, tracker.listers
-    quotas = await tracker.client.list(Query(RESOURCE_QUOTAS.viewed_as(Quota), namespace))
+    quotas = await tracker.client.list(Query(RESOURCE_QUOTAS, namespace))
     others = [x for x in listers.claims if x.metadata.namespace == namespace and x.uid != claim.uid]
     of_class = f"{claim.class_name}.storageclass.storage.k8s.io/{_ALL_STORAGE}"
     same_class = [each for each in others if each.class_name == claim.class_name]

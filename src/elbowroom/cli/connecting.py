@@ -7,12 +7,19 @@ from elbowroom.cli.options import ClusterFlags
 
 if TYPE_CHECKING:
     from elbowroom.kube.client import Client
+    from elbowroom.kube.credentials import Credentials
 
 T = TypeVar("T")
 
 
 def with_client(
     cluster: ClusterFlags, act: "Callable[[Client], Awaitable[T]]", manager: str = "elbowroom"
+) -> T:
+    return with_credentials(cluster.credentials(), act, manager)
+
+
+def with_credentials(
+    credentials: "Credentials", act: "Callable[[Client], Awaitable[T]]", manager: str = "elbowroom"
 ) -> T:
     import asyncio
 
@@ -22,7 +29,7 @@ def with_client(
     results: list[T] = []
 
     async def run() -> None:
-        async with connect(cluster.credentials(), manager) as client:
+        async with connect(credentials, manager) as client:
             results.append(await act(client))
 
     asyncio.run(run())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from elbowroom.cli.connecting import with_client
+from elbowroom.cli.connecting import with_credentials
 from elbowroom.cli.options import ClusterFlags, trust_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,10 @@ def read_snapshot(
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if files:
         return sources.from_files(files, queries, trust)
-    return with_client(cluster, lambda client: sources.from_cluster(client, queries, trust))
+    credentials = cluster.credentials()
+    snapshot = with_credentials(credentials, lambda x: sources.from_cluster(x, queries, trust))
+    snapshot.source = credentials.context_name
+    return snapshot
 
 
 def emit(report: object, output: Literal["json", "yaml"]) -> None:

@@ -28,7 +28,7 @@ class Snapshot:
     live: bool = True
     # For each query that could not be read, why not.
     unknown: dict[Query[Any], str] = field(default_factory=dict)
-    # The queries that the files answer in full, even if with no object.
+    # The queries that `elbowroom snapshot` answered in full, if one of the files came from it.
     recorded: frozenset[Query[Any]] = frozenset()
     # Gains the operator's namespace when an object with status.operatorNamespace is added.
     trust: Trust = DEFAULT_TRUST
@@ -36,6 +36,10 @@ class Snapshot:
     renewed_leases: frozenset[str] | None = None
     # For each query, the objects that are left out of it because they cannot be read.
     unreadable: dict[Query[Any], list["Unreadable"]] = field(default_factory=dict)
+    # The queries that other files answer, even if with no object.
+    answered: frozenset[Query[Any]] = frozenset()
+    # The kubeconfig context, or the files, that a command read it from.
+    source: str = ""
     _objects: dict[Query[Any], Sequence[Any]] = field(default_factory=dict)
 
     @classmethod
@@ -76,8 +80,8 @@ class Snapshot:
 
     def is_complete(self, query: Query[Any]) -> bool:
         """Whether the query's result is complete. A file with one object of a kind has them all."""
-        answered = self.live or query in self.recorded or bool(self.unfiltered(query))
-        return answered and query not in self.unknown
+        listed = self.live or query in self.recorded or query in self.answered
+        return (listed or bool(self.unfiltered(query))) and query not in self.unknown
 
     def why_unknown(self, query: Query[Any]) -> str | None:
         """Say why the query may lack objects, or return None if it is complete.

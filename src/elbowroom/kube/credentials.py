@@ -64,6 +64,10 @@ class Credentials:
         self._loading: asyncio.Task[RestConfig] | None = None
 
     @property
+    def context_name(self) -> str:
+        return self._context.name
+
+    @property
     def pod_namespace(self) -> str | None:
         """The namespace of our pod, if its service account is in use."""
         file = SERVICE_ACCOUNT / "namespace"

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from elbowroom.kube import yamltext
+from elbowroom.kube import yamltext, yamlvalues
 from elbowroom.kube.errors import BadInput
 
 MAX_BYTES = 4 * 1024**3
@@ -43,6 +43,10 @@ def read_bytes(path: Path) -> bytes:
                 data = _read_within_limit(file, path.stat().st_size)
     except OSError as error:
         raise BadInput(error.strerror or str(error)) from error
+    return as_utf8(data)
+
+
+def as_utf8(data: bytes) -> bytes:
     encoding = json.detect_encoding(data)
     try:
         # A dump may take gigabytes, so one that is UTF-8 already is not copied.
@@ -80,10 +84,10 @@ def check_json_depth(data: bytes) -> None:
     """Reject valid JSON that is nested too deeply, without a Python loop over the text."""
     skeleton = _ESCAPE.sub(b"", data).translate(bytes.maketrans(b"{}", b"[]"), _NOT_STRUCTURE)
     brackets = _STRING.sub(b"", skeleton.replace(b'""', b""))
-    for _ in range(yamltext.MAX_DEPTH):
+    for _ in range(yamlvalues.MAX_DEPTH):
         brackets = brackets.replace(b"[]", b"")
     if brackets:
-        raise BadInput(yamltext.TOO_DEEP)
+        raise BadInput(yamlvalues.TOO_DEEP)
 
 
 def parse(data: bytes) -> list[Any]:
@@ -97,12 +101,14 @@ def parse(data: bytes) -> list[Any]:
     try:
         values = _json_values(text)
     except RecursionError:
-        raise BadInput(yamltext.TOO_DEEP) from None
+        raise BadInput(yamlvalues.TOO_DEEP) from None
     except ValueError as error:
         try:
             # Flow-style YAML starts with a brace too.
             return yamltext.load_all(text)
         except BadInput:
+            if text.lstrip().startswith(("{{", "{%")):
+                raise
             raise BadInput(f"not valid JSON, or cut off: {error}") from None
     check_json_depth(data)
     return values
@@ -113,8 +119,13 @@ def _json_values(text: str) -> list[Any]:
         return [msgspec.json.decode(text)]
     except msgspec.DecodeError:
         pass
-    decoder, values, position = json.JSONDecoder(), [], 0
+    decoder, values, position = json.JSONDecoder(), list[Any](), 0
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
+        # kubectl takes YAML after JSON. The blank lines keep the line numbers of its errors.
+        if values and text[space.end()] not in "{[":
+            return values + yamltext.load_all(
+                "\n" * text.count("\n", 0, position) + text[position:]
+            )
         value, position = decoder.raw_decode(text, space.end())
         # The standard library lets half a surrogate pair through, which nothing could print.
         msgspec.json.encode(value)

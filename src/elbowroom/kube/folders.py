@@ -1,6 +1,9 @@
-"""Lists the JSON and YAML files of a folder."""
+"""Lists the JSON and YAML files of a folder, or of a tar archive."""
 
 import functools
+import lzma
+import tarfile
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,6 +13,7 @@ from elbowroom.kube.errors import BadInput
 
 # Those that `kubectl apply -f FOLDER` reads.
 EXTENSIONS = (".json", ".yaml", ".yml")
+ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 
 _HELM = "the folder is a Helm chart: give the output of `helm template`"
 KUSTOMIZE = "Kustomize changes the objects that it lists: give the output of `kubectl kustomize`"
@@ -38,6 +42,25 @@ def files(folder: Path) -> list[File]:
         File(PurePosixPath(path.relative_to(folder)), functools.partial(documents.read_bytes, path))
         for path in _walk(folder, set())
     ]
+
+
+def files_of_archive(path: Path) -> list[File]:
+    """Return the regular files, sorted. They are read into memory: nothing is unpacked to disk."""
+    found, size = {}, 0
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                name = PurePosixPath(member.name)
+                if member.isfile() and _is_wanted(name.name):
+                    if (size := size + member.size) > documents.MAX_BYTES:
+                        raise BadInput(f"larger than {documents.MAX_BYTES >> 30} GiB")
+                    content = archive.extractfile(member)
+                    found[name] = content.read() if content else b""
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError):
+        raise BadInput("it is cut off, or is not a tar archive") from None
+    except OSError as error:
+        raise BadInput(error.strerror or str(error)) from None
+    return [File(name, functools.partial(documents.as_utf8, found[name])) for name in sorted(found)]
 
 
 def _walk(folder: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:

@@ -36,7 +36,8 @@ _RECENT = {"IPAddress", "ServiceCIDR", "VolumeAttributesClass"}
 _RECENT |= {"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"}
 _RECENT |= {*BUILT_IN["resource.k8s.io/v1"].split()}
 _ALSO_SERVED = {"autoscaling/v1"}
-_SIMILAR_KIND, _SIMILAR_GROUP = 0.75, 0.85
+# A longer kind may have two wrong letters.
+_SHORT_KIND = 6
 
 # An apiVersion and a kind.
 Kind = tuple[str, str]
@@ -64,31 +65,30 @@ def problem(
 
 
 def _meant(group: str, kind: str, known: tuple[Kind, ...]) -> Kind | None:
+    """Return the known kind that is nearest in spelling, if any is near."""
     # A custom resource's group has a dot, so a group without one is built in or wrong.
-    if "." not in group or any(_group(version) == group for version, _ in _KINDS):
-        in_reach = [each for each in known if _plain(each[1]) == _plain(kind)]
-    else:
-        in_reach = []
-    if not in_reach:
-        in_reach = [
-            each
-            for each in known
-            if _similarity(group, _group(each[0])) >= _SIMILAR_GROUP
-            or ("." not in group and "." not in _group(each[0]))
-        ]
-    best = max(in_reach, key=lambda each: _similarity(kind, each[1]), default=None)
-    return best if best and _is_typo(kind, best[1]) else None
+    is_built_in = "." not in group or any(_group(version) == group for version, _ in _KINDS)
+    near = [
+        (wrong, _group(version) != group, (version, each))
+        for version, each in known
+        if (wrong := _wrong_letters(kind, each)) <= (1 if len(each) <= _SHORT_KIND else 2)
+        and (is_built_in or _is_near_group(group, _group(version)))
+    ]
+    return min(near)[-1] if near else None
 
 
-def _is_typo(written: str, kind: str) -> bool:
-    """Whether the two differ by a few letters. A newer kind may add a word: LeaseCandidate."""
-    ours, theirs = _plain(written), _plain(kind)
-    is_near = _similarity(written, kind) >= _SIMILAR_KIND or sorted(ours) == sorted(theirs)
-    return is_near and abs(len(ours) - len(theirs)) <= 2
+def _is_near_group(written: str, group: str) -> bool:
+    """Whether the two differ by a letter, or as example.io does from example.dev."""
+    domains = [each.split(".")[:-1] for each in (written, group)]
+    is_same_name = domains[0] == domains[1] and len(domains[0]) == 1
+    return is_same_name or _wrong_letters(written, group) <= 1
 
 
-def _similarity(one: str, other: str) -> float:
-    return difflib.SequenceMatcher(None, _plain(one)[:100], _plain(other)).ratio()
+def _wrong_letters(written: str, right: str) -> int:
+    """Count the letters that are missing, added or moved. Case and punctuation do not count."""
+    one, other = _plain(written)[:100], _plain(right)
+    blocks = difflib.SequenceMatcher(None, one, other).get_matching_blocks()
+    return max(len(one), len(other)) - sum(each.size for each in blocks)
 
 
 def _plain(text: str) -> str:

@@ -1,15 +1,15 @@
 """Reads Kubernetes objects from a file or folder: manifests, or the output of `kubectl get`."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from elbowroom.kube import documents, folders, jsontext, meta, yamltext
+from elbowroom.kube import documents, folders, jsontext, meta, yamlvalues
 from elbowroom.kube.errors import BadInput
+from elbowroom.kube.resource import Resource
 
 T = TypeVar("T")
 _Items = list[msgspec.Raw] | None
@@ -59,42 +59,61 @@ class Manifest:
 def field_error(error: msgspec.ValidationError, root: str = "") -> str:
     """Return a validation error's message with the field's path first, as the API server does."""
     problem, _, path = str(error).partition(" - at `$")
-    field = (root + path.rstrip("`")).lstrip(".")
+    name = (root + path.rstrip("`")).lstrip(".")
     problem = problem.replace("`", "").replace(" | null", "")
-    return f"{field}: {problem}" if field else problem
+    return f"{name}: {problem}" if name else problem
+
+
+@dataclass
+class Contents:
+    manifests: list[Manifest] = field(default_factory=list)
+    # For each typed List, such as a PodList, the kind of its items and their number.
+    lists: list[tuple[str, int]] = field(default_factory=list)
+
+    def extend(self, other: "Contents") -> None:
+        self.manifests += other.manifests
+        self.lists += other.lists
 
 
 def read(path: Path) -> list[Manifest]:
     """Read a file, or every JSON and YAML file in a folder. `-` is standard input."""
-    if not path.is_dir():
-        return parse(documents.read_bytes(path))
-    files = folders.files(path)
+    if path.is_dir():
+        return contents_of_folder(folders.files(path)).manifests
+    return parse(documents.read_bytes(path))
+
+
+def contents_of_folder(files: list[folders.File]) -> Contents:
     folders.check_is_rendered(files)
-    found = []
+    found = Contents()
     for file in files:
         with documents.naming_file(file.path):
             data = file.read()
             # Hidden files hold the settings of other tools, such as a CI system.
             if b"apiVersion" in data or not file.is_hidden:
-                found += parse(data, str(file.path))
-    if not found:
+                found.extend(contents_of(data, str(file.path)))
+    if not (found.manifests or found.lists):
         raise BadInput("the folder has no Kubernetes object in a .json, .yaml or .yml file")
     return found
 
 
-def parse(data: bytes, file: str = "") -> list[Manifest]:
-    """Return every object in the text, with Lists flattened. A folder's `file` may be empty."""
+def parse(data: bytes) -> list[Manifest]:
+    """Return every object in the text, with Lists flattened."""
+    return contents_of(data).manifests
+
+
+def contents_of(data: bytes, file: str = "", holds: Resource[Any] | None = None) -> Contents:
+    """Parse the text. A folder's `file` may be empty. `holds` gives a missing kind."""
+    found = Contents()
+    parent = _ManifestHeader(holds.api_version, holds.kind) if holds else _ManifestHeader()
     try:
         values = _documents(data)
         if not values and not file:
             raise BadInput("the file holds no Kubernetes object")
-        return [
-            manifest
-            for number, value in enumerate(values, start=1)
-            for manifest in _flatten(value, f"document {number}", _ManifestHeader(), file)
-        ]
+        for number, value in enumerate(values, start=1):
+            _flatten(value, f"document {number}", parent, file, found)
     except RecursionError:
-        raise BadInput(yamltext.TOO_DEEP) from None
+        raise BadInput(yamlvalues.TOO_DEEP) from None
+    return found
 
 
 def _documents(data: bytes) -> list[msgspec.Raw]:
@@ -109,39 +128,49 @@ def _documents(data: bytes) -> list[msgspec.Raw]:
 
 
 def _json_documents(data: bytes) -> list[msgspec.Raw]:
+    # As in kubectl, a byte that is not UTF-8 becomes U+FFFD. It is nearly always in a comment.
+    data = data if data.isascii() else data.decode(errors="replace").encode()
     try:
-        if not data.isascii():
-            data.decode()
         value = msgspec.json.decode(data, type=msgspec.Raw)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError:
         return [msgspec.Raw(msgspec.json.encode(each)) for each in documents.parse(data)]
     documents.check_json_depth(data)
     return [value]
 
 
 def _flatten(
-    value: msgspec.Raw, where: str, parent: _ManifestHeader, file: str
-) -> Iterator[Manifest]:
+    value: msgspec.Raw, where: str, parent: _ManifestHeader, file: str, found: Contents
+) -> None:
     try:
         is_array = memoryview(value)[0] == ord("[")
-        header = _ManifestHeader(kind="List", items=value) if is_array else _header(value)
-        is_list = header.kind.endswith("List") and bool(header.items)
+        header = _ManifestHeader(items=value) if is_array else _header(value)
+        is_list = is_array or (header.kind.endswith("List") and bool(header.items))
+        # Older support bundles leave the kind off a List too.
+        is_list |= bool(parent.kind and header.items and not header.kind)
         items = msgspec.json.decode(header.items, type=_Items) if is_list else None
     except msgspec.ValidationError as error:
         raise BadInput(f"{where} is not a Kubernetes object: {field_error(error)}") from None
     if header.items and header.kind and "List".startswith(header.kind) and not is_list:
         raise BadInput(f"{where} is cut off")
-    if is_list:
-        for number, item in enumerate(items or [], start=1):
-            yield from _flatten(item, f"item {number} of {where}", header, file)
-        return
     # The server leaves the kind off the items of a NodeList.
     kind = header.kind or parent.kind.removesuffix("List")
     api_version = header.api_version or (parent.api_version if not header.kind else "")
+    if is_list:
+        if kind.removesuffix("List"):
+            found.lists.append((kind.removesuffix("List"), len(items or [])))
+        header.api_version, header.kind = api_version, kind
+        for number, item in enumerate(items or [], start=1):
+            _flatten(item, f"item {number} of {where}", header, file, found)
+        return
     if not (kind and api_version):
-        missing = "apiVersion" if kind else "kind"
-        raise BadInput(f"{where} has no {missing}: it is cut off, or not a Kubernetes object")
-    yield Manifest(api_version, kind, header.metadata.namespace, header.metadata.name, value, file)
+        raise BadInput(
+            f"{where} has no {'apiVersion' if kind else 'kind'}: it is not a Kubernetes object, or"
+            " is cut off. For Helm values, give the output of `helm template`"
+        )
+    if kind in ("Kustomization", "Component") and api_version.startswith("kustomize.config.k8s.io"):
+        raise BadInput(folders.KUSTOMIZE)
+    names = header.metadata
+    found.manifests.append(Manifest(api_version, kind, names.namespace, names.name, value, file))
 
 
 def _header(value: msgspec.Raw) -> _ManifestHeader:

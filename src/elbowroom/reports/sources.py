@@ -1,21 +1,25 @@
 """Reads a snapshot from a cluster or from files."""
 
-import functools
-import unicodedata
+import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from elbowroom.api.common import GROUP
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.api.schema import schema_of, unknown_fields
+from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import UNREADABLE, Snapshot
-from elbowroom.cluster.trust import DEFAULT_TRUST, Trust
-from elbowroom.kube import documents, errors, manifests, meta, tasks
+from elbowroom.cluster.trust import DEFAULT_TRUST, EvidenceQuery, Trust
+from elbowroom.kube import documents, dumps, errors, kinds, manifests, meta, quantity, tasks
 from elbowroom.kube.meta import Json
-from elbowroom.kube.objects.node import ALL_NODES
-from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeClaim
 from elbowroom.kube.resource import Query
+from elbowroom.kube.unreadable import Unreadable
 from elbowroom.reports.snapshot import header
 
 if TYPE_CHECKING:
@@ -53,48 +57,119 @@ def from_files(
     paths: Sequence[Path], queries: Sequence[Query[Any]], trust: Trust = DEFAULT_TRUST
 ) -> Snapshot:
     """Read the files in order. Of two objects with one name, the later wins."""
-    found = _objects_in(paths, [*queries, header.HEADERS])
+    files = _Files([*queries, header.HEADERS])
+    for path in paths:
+        with documents.naming_file(path):
+            files.add(dumps.read(path, (query.resource for query in files.objects)))
+    found = files.objects
     headers = found.pop(header.HEADERS)
     snapshot = Snapshot(meta.utc_now(), live=False, trust=trust)
+    snapshot.answered = frozenset(files.answered)
+    snapshot.source = wording.listed(list(map(_name_of, paths)), 3)
     for query, items in found.items():
-        snapshot[query] = filter(query.keeps, _in_order(items))
+        readable = (each for each in _in_order(items) if not isinstance(each, Unreadable))
+        snapshot[query] = filter(query.keeps, readable)
     for each in headers.values():
         header.restore(snapshot, each, queries)
         stored = (item.metadata.resource_version for x in found.values() for item in x.values())
         snapshot.live = all(stored)
-        for query, why in snapshot.unknown.items():
+        for query, reason in snapshot.unknown.items():
             # Another query may have stored some of these objects, which must not pass for all.
-            if not why.startswith(UNREADABLE):
+            if not reason.startswith(UNREADABLE):
                 snapshot[query] = filter(snapshot.is_preview, snapshot.unfiltered(query))
-    if ALL_NODES in found and not snapshot.is_complete(ALL_NODES) and _refers_to_nodes(snapshot):
-        snapshot.unknown.setdefault(ALL_NODES, "the file has no Nodes")
+    for query, items in found.items():
+        why = snapshot.unknown.get(query) or files.gap(query)
+        unreadable = [each for each in items.values() if isinstance(each, Unreadable)]
+        snapshot.note_unreadable(query, [*snapshot.unreadable.get(query, ()), *unreadable])
+        if why:
+            snapshot.unknown[query] = why
+    if ALL_NODES in found and files.describe_a_cluster and (why := snapshot.why_unknown(ALL_NODES)):
+        snapshot.unknown[ALL_NODES] = why
     return snapshot
 
 
-def _refers_to_nodes(snapshot: Snapshot) -> bool:
-    return any(each.status.nodes for each in snapshot[ALL_POD_RANGES]) or any(
-        pod.spec.node_name for pod in snapshot[ALL_PODS]
-    )
+def _name_of(path: Path) -> str:
+    return "standard input" if str(path) == "-" else path.absolute().name
 
 
-def _objects_in(
-    paths: Sequence[Path], queries: Sequence[Query[Any]]
-) -> dict[Query[Any], dict[str, Any]]:
-    found: dict[Query[Any], dict[str, Any]] = {query: {} for query in queries}
-    by_kind: dict[tuple[str, str], list[tuple[Query[Any], dict[str, Any]]]] = {}
-    for query, items in found.items():
-        kind = _normalized(query.resource.api_version, query.resource.kind)
-        by_kind.setdefault(kind, []).append((query, items))
-    for path in paths:
-        with documents.naming_file(path):
-            for manifest in manifests.read(path):
-                for query, items in by_kind.get(
-                    _normalized(manifest.api_version, manifest.kind), []
-                ):
-                    if query.covers(manifest.namespace, manifest.name):
-                        item = decode(manifest, query)
-                        items[item.key] = item
-    return found
+class _Files:
+    """Collects the objects of each query from several dumps."""
+
+    def __init__(self, queries: Sequence[Query[Any]]) -> None:
+        self.objects: dict[Query[Any], dict[str, Any]] = {query: {} for query in queries}
+        self.answered: set[Query[Any]] = set()
+        self._gaps: dict[Query[Any], str] = {}
+        # The queries that some dump answers in full, which makes up for the gaps of another.
+        self._whole: set[Query[Any]] = set()
+        self._has_other_kinds = False
+        self._by_kind: dict[tuple[str, str], list[tuple[Query[Any], dict[str, Any]]]] = {}
+        for query, items in self.objects.items():
+            kind = query.resource.group, query.resource.kind
+            self._by_kind.setdefault(kind, []).append((query, items))
+        self._kinds = tuple({(x.resource.api_version, x.resource.kind): 0 for x in queries})
+
+    def add(self, dump: dumps.Dump) -> None:
+        self._has_other_kinds |= bool(dump.listed)
+        # By the id of a query's objects, since hashing a query is slow: whether one is stored.
+        seen: dict[int, bool] = {}
+        for manifest in dump.manifests:
+            group = manifest.group
+            self._has_other_kinds |= group != GROUP
+            views = self._by_kind.get((group, manifest.kind))
+            if views is None:
+                _check_kind(manifest, self._kinds)
+            for query, items in views or ():
+                if query.covers(manifest.namespace, manifest.name):
+                    item = _decode_or_note(manifest, query, manifest.kind in dump.listed)
+                    items[item.key] = item
+                    seen[id(items)] = seen.get(id(items)) or bool(item.metadata.resource_version)
+        for query, items in self.objects.items():
+            listed, gap = query.resource.kind in dump.listed, dump.gaps.get(query.resource.kind)
+            if gap and not _is_within(query, gap.namespaces):
+                self._gaps.setdefault(query, gap.reason)
+            elif listed or id(items) in seen:
+                self.answered.add(query)
+                if listed or seen[id(items)]:
+                    self._whole.add(query)
+
+    def gap(self, query: Query[Any]) -> str | None:
+        return None if query in self._whole else self._gaps.get(query)
+
+    @property
+    def describe_a_cluster(self) -> bool:
+        """False for Elbowroom's manifests alone, which are previewed on a cluster with no nodes."""
+        ranges = self.objects.get(ALL_POD_RANGES, {}).values()
+        return (
+            self._has_other_kinds
+            or any(
+                x.metadata.resource_version for each in self.objects.values() for x in each.values()
+            )
+            or any(isinstance(each, Unreadable) or each.status.nodes for each in ranges)
+        )
+
+
+def _is_within(query: Query[Any], namespaces: frozenset[str]) -> bool:
+    """Whether these namespaces answer the query. A cluster's components run in kube-system."""
+    usual = "kube-system" if isinstance(query, EvidenceQuery) else ""
+    return (query.namespace or usual) in namespaces
+
+
+def _check_kind(manifest: manifests.Manifest, custom: tuple[kinds.Kind, ...]) -> None:
+    if problem := kinds.problem(manifest.api_version, manifest.kind, custom, any_version=True):
+        raise manifest.error(problem)
+
+
+def _decode_or_note(manifest: manifests.Manifest, query: Query[Any], is_listed: bool) -> Any:
+    """Return an Unreadable for a bad object from a server. A bad manifest is an error."""
+    try:
+        return decode(manifest, query)
+    except errors.BadInput as error:
+        problem = str(error).removeprefix(str(manifest.error("")))
+        with contextlib.suppress(msgspec.ValidationError):
+            item = Unreadable.of(manifest.json, problem)
+            if item.name and (is_listed or item.uid or item.metadata.resource_version):
+                return item
+        raise
 
 
 def _in_order(items: dict[str, Any]) -> Iterator[Any]:
@@ -107,32 +182,35 @@ def _in_order(items: dict[str, Any]) -> Iterator[Any]:
         yield item
 
 
-@functools.cache
-def _normalized(api_version: str, kind: str) -> tuple[str, str]:
-    """Normalize the group and kind, so that a misspelt one is reported and not ignored."""
-    group, name = (
-        "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
-        for text in (api_version.rpartition("/")[0], kind)
-    )
-    return group, name
-
-
 def decode(manifest: manifests.Manifest, query: Query[Any]) -> Any:
-    resource = query.resource
-    if (manifest.group, manifest.kind) != (resource.group, resource.kind):
-        raise errors.BadInput(
-            f"{manifest}: unknown kind in {manifest.api_version}:"
-            f" did you mean {resource.kind} in {resource.api_version}?"
-        )
     if not manifest.name:
-        raise errors.BadInput(f"a {manifest.kind} has no metadata.name")
+        where = manifest.file and f"{manifest.file}: "
+        raise errors.BadInput(f"{where}a {manifest.kind} has no metadata.name")
     item = manifest.decode(query.resource.type)
+    try:
+        for amounts in _quantities(item):
+            for amount in amounts.values():
+                quantity.parse(amount)
+    except errors.BadInput as error:
+        raise manifest.error(str(error)) from None
     if query.resource.group == GROUP and not item.metadata.resource_version:
         # A misspelt field of ours would be previewed as its default, where kubectl refuses it.
         spec = schema_of(query.resource.type)["properties"].get("spec", {})
         for path in unknown_fields(manifest.decode(Json).get("spec"), spec, "spec"):
-            raise errors.BadInput(f"{manifest}: {path}: unknown field")
+            raise manifest.error(f"{path}: unknown field")
     if not query.resource.namespaced:
         item.metadata.namespace = ""
     item.metadata.uid = item.uid or f"{manifest.kind}/{item.key}"
     return item
+
+
+def _quantities(item: object) -> list[dict[str, quantity.Quantity]]:
+    """Return the quantities that every report adds up. A file, unlike etcd, may hold a bad one."""
+    if isinstance(item, Pod):
+        containers = item.spec.containers + item.spec.init_containers
+        return [each.resources.requests for each in containers if each.resources]
+    if isinstance(item, Node):
+        return [item.status.capacity, item.status.allocatable]
+    if isinstance(item, PersistentVolumeClaim):
+        return [item.spec.resources.requests, item.status.capacity]
+    return [item.spec.capacity] if isinstance(item, PersistentVolume) else []

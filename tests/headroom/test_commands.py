@@ -128,6 +128,10 @@ def test_a_trace_is_read_as_people_save_it(tmp_path, data):
         (HEADER + "a,12.000,1,2", "line 2: cpu_milli"),
         (HEADER + "a,1,01/02/2026,", "line 2: creation_time"),
         (HEADER + "a,1,1767225600000,", "is it in seconds"),
+        (HEADER + 'a,1,1,2\n"b,1,1,2\nc,1,1,2\n', "line 3: a quote opens a cell"),
+        (HEADER + '"a,1,1,2\nb",1,1,2\n"c,1,1,2\nd,1,1,2\ne",1,1,2\n', "line 2: a quote opens"),
+        pytest.param(HEADER + '"a' + ",1,1,2\nb" * 20_000, "line 2: a quote opens", id="long"),
+        ('creation_time,deletion_time,cpu,name\n1,2,1,"a\n1,2,1,b\n', "line 2: a quote opens"),
     ],
 )
 def test_a_bad_trace_names_its_line(tmp_path, text, cause):

@@ -16,6 +16,8 @@ from elbowroom.kube.errors import BadInput
 _CREATED, _DELETED, _MILLI, _CPU = "creation_time", "deletion_time", "cpu_milli", "cpu"
 _ABSENT = ("", "<none>", "null", "none", "nan", "na", "n/a")
 _HEADER_WITHIN = 20
+_FEWEST_COLUMNS = 3
+_OPEN_QUOTE = "a quote opens a cell, and is not closed before the next row"
 _MAX_DAYS = 3 * 366
 # The year 3000, in seconds. Milliseconds since 1970 lie far beyond it.
 _LATEST = 32_503_680_000
@@ -58,15 +60,31 @@ def _pods(text: str) -> Iterator[RecordedPod]:
         if header.count(name) != 1:
             wanted = f"{_MILLI} or {_CPU}" if name == _CPU else name
             raise BadInput(f"line {start + 1} needs exactly one column {wanted}")
-    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-    for row in rows:
+    for line, row in _rows(lines, start + 1, delimiter):
         cells = [cell.strip() for cell in row]
         if not any(cells) or cells[0].startswith("#") or list(map(_name, cells)) == header:
             continue
         try:
             yield _pod(header, cells, cpu)
         except BadInput as error:
-            raise BadInput(f"line {start + 1 + rows.line_num}: {error}") from None
+            raise BadInput(f"line {line}: {error}") from None
+
+
+def _rows(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row with the number of its first line."""
+    rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    line = start + 1
+    try:
+        for row in rows:
+            # A cell may have several lines, but one that holds rows comes from a stray quote.
+            inside = (each for cell in row if "\n" in cell for each in cell.split("\n"))
+            if any(each.count(delimiter) >= _FEWEST_COLUMNS - 1 for each in inside):
+                raise BadInput(f"line {line}: {_OPEN_QUOTE}")
+            yield line, row
+            line = start + rows.line_num + 1
+    except csv.Error as error:
+        spans_lines = start + rows.line_num > line
+        raise BadInput(f"line {line}: {_OPEN_QUOTE if spans_lines else error}") from None
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]]:

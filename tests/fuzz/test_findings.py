@@ -3,7 +3,7 @@
 import pytest
 
 from elbowroom.kube import yamltext
-from elbowroom.kube.errors import BadInput, Failure
+from elbowroom.kube.errors import Failure
 from tests.fuzz import targets
 
 
@@ -14,11 +14,11 @@ def test_the_seeds_pass(target):
 
 
 @pytest.mark.parametrize(
-    "text", ["!!set", "!!map a", "d: !!int [f: 1]", "!!float {}", "!!binary []"]
+    ("text", "value"),
+    [("!!set", ""), ("!!map a", "a"), ("!!int [f: 1]", [{"f": 1}]), ("!!binary []", [])],
 )
-def test_a_yaml_tag_on_the_wrong_kind_of_node_is_refused(text):
-    with pytest.raises(BadInput, match="not valid YAML"):
-        yamltext.load_all(text)
+def test_a_yaml_tag_on_the_wrong_kind_of_node_is_ignored(text, value):
+    assert yamltext.load_all(text) == [value]
 
 
 @pytest.mark.parametrize(

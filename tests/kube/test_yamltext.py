@@ -42,6 +42,7 @@ SPECS = [
     "{a: &a {x: 1}, b: &b {x: 3, z: 1}, list: {<<: [*a, *b]}, twice: {<<: *a, <<: *b}}",
     "!a {a: !b 1, b: !c [1], c: ! 12, d: !!str 1, e: !!float 1, f: !!int '3', g: !!bool yes}",
     "[!!python/name:os.getcwd x, !!binary aGk=, !!set {a, b}, !!timestamp 2026-01-01]",
+    "[!!map a, !!int [f: 1], !!float {}, !!binary []]",
     "{1.0: a, 1.5: b, 0x10: c, 1e3: d, 2026-01-01: e}",
     "[1e999, -0b11, 0b2, +.5, 1., 1_0.5, 0_8, _1, 0x_1, 1e_3, 0o8, -0x1F, 00, -0]",
     "\n  a:\tb\n  c: d\t# x\n  e: [1,\t2]\n  f: |\n    x\n    \ty\n  ? g\n  : h",

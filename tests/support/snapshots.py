@@ -9,7 +9,8 @@ from tests.support.ranges import config_map
 
 
 def snapshot_of(queries, *manifests, forbidden=(), live=None):
-    """`forbidden` holds the plurals that may not be read."""
+    """`forbidden` holds the plurals that may not be read. A live cluster may have no nodes."""
+    manifests += ({"apiVersion": "v1", "kind": "NodeList", "items": []},) if live else ()
     with tempfile.NamedTemporaryFile("w") as file:
         json.dump({"apiVersion": "v1", "kind": "List", "items": manifests}, file, default=str)
         file.flush()

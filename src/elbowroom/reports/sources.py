@@ -16,7 +16,7 @@ from elbowroom.cluster.trust import DEFAULT_TRUST, EvidenceQuery, Trust
 from elbowroom.kube import documents, dumps, errors, kinds, manifests, meta, quantity, tasks
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, Node
-from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeClaim
 from elbowroom.kube.resource import Query
 from elbowroom.kube.unreadable import Unreadable
@@ -83,7 +83,7 @@ def from_files(
         snapshot.note_unreadable(query, [*snapshot.unreadable.get(query, ()), *unreadable])
         if why:
             snapshot.unknown[query] = why
-    if ALL_NODES in found and files.describe_a_cluster and (why := snapshot.why_unknown(ALL_NODES)):
+    if ALL_NODES in found and (why := snapshot.why_unknown(ALL_NODES)) and not _is_draft(snapshot):
         snapshot.unknown[ALL_NODES] = why
     return snapshot
 
@@ -101,7 +101,6 @@ class _Files:
         self._gaps: dict[Query[Any], str] = {}
         # The queries that some dump answers in full, which makes up for the gaps of another.
         self._whole: set[Query[Any]] = set()
-        self._has_other_kinds = False
         self._by_kind: dict[tuple[str, str], list[tuple[Query[Any], dict[str, Any]]]] = {}
         for query, items in self.objects.items():
             kind = query.resource.group, query.resource.kind
@@ -109,13 +108,10 @@ class _Files:
         self._kinds = tuple({(x.resource.api_version, x.resource.kind): 0 for x in queries})
 
     def add(self, dump: dumps.Dump) -> None:
-        self._has_other_kinds |= bool(dump.listed)
         # By the id of a query's objects, since hashing a query is slow: whether one is stored.
         seen: dict[int, bool] = {}
         for manifest in dump.manifests:
-            group = manifest.group
-            self._has_other_kinds |= group != GROUP
-            views = self._by_kind.get((group, manifest.kind))
+            views = self._by_kind.get((manifest.group, manifest.kind))
             if views is None:
                 _check_kind(manifest, self._kinds)
             for query, items in views or ():
@@ -135,17 +131,12 @@ class _Files:
     def gap(self, query: Query[Any]) -> str | None:
         return None if query in self._whole else self._gaps.get(query)
 
-    @property
-    def describe_a_cluster(self) -> bool:
-        """False for Elbowroom's manifests alone, which are previewed on a cluster with no nodes."""
-        ranges = self.objects.get(ALL_POD_RANGES, {}).values()
-        return (
-            self._has_other_kinds
-            or any(
-                x.metadata.resource_version for each in self.objects.values() for x in each.values()
-            )
-            or any(isinstance(each, Unreadable) or each.status.nodes for each in ranges)
-        )
+
+def _is_draft(snapshot: Snapshot) -> bool:
+    """Whether the files are manifests that try out a PodRange on a cluster with no nodes yet."""
+    ranges = snapshot[ALL_POD_RANGES]
+    is_unused = all(snapshot.is_preview(each) and not each.status.nodes for each in ranges)
+    return bool(ranges) and is_unused and not any(x.spec.node_name for x in snapshot[ALL_PODS])
 
 
 def _is_within(query: Query[Any], namespaces: frozenset[str]) -> bool:

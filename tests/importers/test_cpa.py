@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from elbowroom.importers import cpa
+from elbowroom.importers import cpa, cpa_objects
 from tests.support import traps as t
 from tests.support.ranges import config_map
 
@@ -35,7 +35,7 @@ VARIABLES = {"MY_POD_NAMESPACE": "shop", "TARGET": "deployment/web", "POOL": "a"
 
 def imported(tmp_path, manifest, **choices):
     (file := tmp_path / "input.json").write_text(json.dumps(manifest))
-    [made] = cpa.convert(cpa.from_files([file]), cpa.CpaImportOptions(**choices)).manifests
+    [made] = cpa.convert(cpa_objects.from_files([file]), cpa.CpaImportOptions(**choices)).manifests
     return made
 
 

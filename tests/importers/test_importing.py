@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.importers import controller_manager, cpa, label_text, topolvm
+from elbowroom.importers import controller_manager, cpa, cpa_objects, label_text, topolvm
 from elbowroom.kube import yamltext
 from elbowroom.kube.errors import BadInput
 from tests.support import traps as t
@@ -86,7 +86,7 @@ def test_flags_that_give_no_range(files, contents, cause):
 
 
 def test_placeholders_become_a_headroom_and_other_targets_a_scaler():
-    found = cpa.convert(cpa.from_files([SAMPLES / "cpa.yaml"]), cpa.CpaImportOptions())
+    found = cpa.convert(cpa_objects.from_files([SAMPLES / "cpa.yaml"]), cpa.CpaImportOptions())
     size = {"linear": {"coresPerReplica": 8, "min": 2}}
     nodes = {
         "matchLabels": {"pool": "web"},
@@ -118,13 +118,13 @@ def test_placeholders_become_a_headroom_and_other_targets_a_scaler():
 
 def test_without_its_config_map_default_params_apply(files):
     _, autoscaler, _ = yamltext.load_all((SAMPLES / "cpa.yaml").read_text())
-    found = cpa.convert(cpa.from_files(files(autoscaler)), cpa.CpaImportOptions())
+    found = cpa.convert(cpa_objects.from_files(files(autoscaler)), cpa.CpaImportOptions())
     assert specs(found)["dns"]["size"] == {"linear": {"nodesPerReplica": 3}}
     assert "--default-params" in found.notes[0]
 
 
 def rule(files, data, **choices):
-    found = cpa.from_files(files(config_map("kube-system", "rule", data)))
+    found = cpa_objects.from_files(files(config_map("kube-system", "rule", data)))
     return cpa.convert(found, cpa.CpaImportOptions(**choices))
 
 

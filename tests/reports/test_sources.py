@@ -13,6 +13,7 @@ from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES, ALL_STORAGE_C
 from elbowroom.reports import sources
 from elbowroom.reports.doctor import diagnosis
 from elbowroom.reports.queries import QUERIES
+from elbowroom.reports.snapshot import writing
 from elbowroom.reports.status import status_report
 from tests.kube.test_folders import folder
 from tests.support.ranges import node, pod_range
@@ -147,6 +148,14 @@ def test_must_gather_holds_a_pod_twice_and_only_some_namespaces(tmp_path):
     assert (keys(snapshot, ALL_NODES), keys(snapshot, ALL_PODS)) == (["a"], ["shop/p"])
     assert snapshot.is_complete(ALL_NODES)
     assert "only some namespaces (shop)" in snapshot.why_unknown(ALL_PODS)
+
+
+def test_a_snapshot_of_a_partial_dump_stays_partial(tmp_path):
+    first = read(support_bundle(tmp_path / "in", **{"pods/default.json": None}))
+    (tmp_path / "s.json").write_text("".join(writing.as_json(writing.items_of(first, QUERIES))))
+    second = read(tmp_path / "s.json")
+    assert (keys(second, ALL_PODS), second.live) == (["shop/p"], False)
+    assert list(map(second.why_unknown, QUERIES)) == list(map(first.why_unknown, QUERIES))
 
 
 def test_a_file_without_nodes_says_nothing_of_them():

@@ -66,6 +66,8 @@ def cpa(
 ) -> None:
     """Print a Headroom or ProportionalScaler for each cluster-proportional-autoscaler.
 
+    A Deployment of pause pods with no autoscaler becomes a Headroom of a fixed size.
+
     Example: `elbowroom import cpa --from configmap.yaml --target deployment/coredns`
 
     Parameters
@@ -78,14 +80,15 @@ def cpa(
         Make a Headroom with placeholders of this size, such as cpu=2,memory=2Gi.
     """
     from elbowroom.importers import cpa as importer
+    from elbowroom.importers import cpa_objects
 
     amounts = options.pairs("--requests", "NAME=AMOUNT", requests)
     choices = importer.CpaImportOptions(target, {**amounts})
     trust = options.trust_of(trusted)
     if files:
-        found = importer.from_files(files)
+        found = cpa_objects.from_files(files)
     else:
-        found = with_client(cluster, lambda client: importer.from_cluster(client, trust))
+        found = with_client(cluster, lambda client: cpa_objects.from_cluster(client, trust))
     _print(importer.convert(found, choices), output)
 
 
@@ -98,7 +101,8 @@ def topolvm(*, files: reading.Files, output: Output = "yaml") -> None:
     Parameters
     ----------
     files
-        lvmd.yaml, bare or in its ConfigMap, and TopoLVM's StorageClasses. May be repeated.
+        lvmd.yaml or its ConfigMap, with TopoLVM's StorageClasses; the chart's values; or an
+        LVMCluster. May be repeated.
     """
     from elbowroom.importers import topolvm as importer
 

@@ -11,10 +11,12 @@ from elbowroom.importers.result import ImportResult, checked_name
 from elbowroom.ipam.model import controller_manager
 from elbowroom.ipam.model.controller_manager import ControllerManagerSettings
 from elbowroom.ipam.model.ranges import range_of
-from elbowroom.kube import documents, manifests, meta
+from elbowroom.kube import documents, dumps, manifests, meta
 from elbowroom.kube.cidr import IPV4, parse_list
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import Json, ObjectMeta
+from elbowroom.kube.objects.cluster import CONFIG_MAPS
+from elbowroom.kube.objects.pod import PODS
 
 QUERIES = (components.COMPONENT_PODS, components.KUBEADM_CONFIG)
 
@@ -34,11 +36,17 @@ def from_files(paths: Sequence[Path]) -> list[ControllerManagerSettings]:
     configured: list[ControllerManagerSettings] = []
     for path in paths:
         with documents.naming_file(path):
-            data = documents.read_bytes(path)
-            if b"apiVersion" not in data and b"--cluster-cidr" in data:
+            if dumps.has_several_files(path):
+                dump = dumps.read(path, (PODS, CONFIG_MAPS))
+            elif (
+                b"apiVersion" in (data := documents.read_bytes(path))
+                or b"--cluster-cidr" not in data
+            ):
+                dump = dumps.parse(data)
+            else:
                 running.append(from_text(data.decode(errors="replace")))
                 continue
-            for manifest in manifests.parse(data):
+            for manifest in dump.manifests:
                 running += _of_pod(manifest)
                 configured += _of_kubeadm(manifest)
     return running or configured

@@ -1,48 +1,33 @@
-"""Converts cluster-proportional-autoscaler to a ProportionalScaler or to a Headroom."""
+"""Converts cluster-proportional-autoscaler, and placeholders of a fixed number, to our kinds."""
 
+import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from elbowroom.api.headroom import Placeholder
+from elbowroom.api.headroom import MinSize, Placeholder
 from elbowroom.api.proportional import ProportionalSize
 from elbowroom.api.scaler import SCALERS, ProportionalScaler, ProportionalScalerSpec, Target
-from elbowroom.cluster import components
-from elbowroom.cluster.components import dig
-from elbowroom.cluster.trust import Trust
 from elbowroom.headroom.model import validation
-from elbowroom.importers import cpa_headroom, cpa_settings, label_text
+from elbowroom.importers import cpa_headroom, cpa_objects, cpa_schedules, cpa_settings, label_text
+from elbowroom.importers.cpa_objects import CpaObjects, CpaTarget, is_named
+from elbowroom.importers.cpa_schedules import CronJob, Switch
 from elbowroom.importers.cpa_settings import CpaSettings
 from elbowroom.importers.result import ImportResult, checked_name
-from elbowroom.kube import documents, manifests, meta
-from elbowroom.kube.errors import BadInput, Forbidden
-from elbowroom.kube.meta import Json, Object, ObjectMeta
-from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
-from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.workloads import DEPLOYMENTS
+from elbowroom.kube import meta
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import ObjectMeta
+from elbowroom.kube.objects.cluster import ConfigMap
 from elbowroom.kube.quantity import Quantity
-from elbowroom.kube.resource import Query
-from elbowroom.scheduling import pods
+from elbowroom.kube.selectors import LabelSelector
 
-if TYPE_CHECKING:
-    from elbowroom.kube.client import Client
-
-
-class CpaTarget(Object):
-    spec: Json = {}
-
-
-@dataclass
-class CpaObjects:
-    config_maps: list[ConfigMap] = field(default_factory=list)
-    deployments: list[CpaTarget] = field(default_factory=list)
-    # The autoscalers that were left out, because a tenant may have written them.
-    untrusted: list[str] = field(default_factory=list)
+_NONE = (
+    "found no cluster-proportional-autoscaler, no ConfigMap with linear or ladder, and no"
+    " Deployment of pause pods"
+)
 
 
 @dataclass(frozen=True)
@@ -53,62 +38,44 @@ class CpaImportOptions:
     requests: dict[str, Quantity] = field(default_factory=dict)
 
 
-def from_files(paths: Sequence[Path]) -> CpaObjects:
-    found = CpaObjects()
-    for path in paths:
-        with documents.naming_file(path):
-            for manifest in manifests.read(path):
-                if manifest.kind == CONFIG_MAPS.kind:
-                    found.config_maps.append(manifest.decode(ConfigMap))
-                elif manifest.kind == DEPLOYMENTS.kind:
-                    found.deployments.append(manifest.decode(CpaTarget))
-    return found
-
-
-async def from_cluster(client: "Client", trust: Trust) -> CpaObjects:
-    found = CpaObjects()
-    for deployment in (await client.list(Query(DEPLOYMENTS.viewed_as(CpaTarget)))).items:
-        if trust.covers(deployment) or not any(_containers(deployment)):
-            found.deployments.append(deployment)
-        else:
-            found.untrusted.append(f"Deployment {deployment.key}")
-    for each in _deployed(found):
-        if each.config_map:
-            query = Query(CONFIG_MAPS, each.namespace, each.config_map)
-            try:
-                found.config_maps += (await client.list(query)).items
-            except Forbidden:
-                raise BadInput(f"{each.source}: may not list {query}: allow that") from None
-    return found
-
-
 def convert(found: CpaObjects, options: CpaImportOptions) -> ImportResult:
-    autoscalers = list(_deployed(found))
-    named = [_config_map(found, each) for each in autoscalers]
-    autoscalers += [
+    autoscalers = list(cpa_objects.deployed(found)) or [
         CpaSettings(f"ConfigMap {each.key}", each.metadata.namespace, each.name)
-        for each in found.config_maps
-        if each.data.keys() & cpa_settings.RULES.keys() and each not in named
+        for each in _rules(found)
     ]
-    skipped = [
-        f"left out {each}: tenants may write to its namespace. If it is yours, give that"
-        " namespace with --trusted-namespace"
-        for each in found.untrusted
-    ]
-    if not autoscalers:
-        none = "found no cluster-proportional-autoscaler, and no ConfigMap with linear or ladder"
-        raise BadInput(skipped[0] if skipped else none)
-    if len(autoscalers) > 1 and (options.target or options.requests):
+    if options.target:
+        if not autoscalers:
+            raise BadInput(
+                "found no autoscaler, and no ConfigMap with linear or ladder, for --target"
+            )
+        autoscalers = [dataclasses.replace(each, target=options.target) for each in autoscalers]
+    fixed = cpa_objects.unscaled_placeholders(found, autoscalers)
+    if not (autoscalers or fixed):
+        raise BadInput(found.notes[0] if found.notes else _NONE)
+    is_alone = len(autoscalers or fixed) == 1
+    if not is_alone and (options.target or options.requests):
         raise BadInput("--target and --requests are for one autoscaler, and there are several")
-    result = ImportResult(notes=skipped)
-    for each in autoscalers:
-        one = ImportResult()
+    converter = _Converter(found, is_alone)
+    for autoscaler in autoscalers:
+        with converter.converting(autoscaler.source):
+            converter.add_autoscaler(autoscaler, options.requests)
+    problems = []
+    converter.takes_flags &= not autoscalers
+    for each in fixed:
         try:
-            _convert(found, each, options, one)
-        except (BadInput, msgspec.ValidationError) as error:
-            raise BadInput(f"{each.source}: {error}") from None
-        result.manifests += one.manifests
-        result.notes += [f"{each.source}: {note}" for note in one.notes]
+            with converter.converting(f"Deployment {each.key}"):
+                converter.add_fixed(each, {} if autoscalers else options.requests)
+        except BadInput as error:
+            problems.append(error)
+    result = converter.result
+    if not result.manifests:
+        raise problems[0]
+    result.notes += [f"left out {each}" for each in problems]
+    result.notes += [
+        f"left out ConfigMap {each.key}: no autoscaler in the input reads it"
+        for each in _rules(found)
+        if each.key not in converter.used_rules
+    ]
     names = [(x["kind"], x["metadata"]) for x in result.manifests]
     made = Counter((kind, x.get("namespace"), x["name"]) for kind, x in names)
     for (kind, _, name), count in made.items():
@@ -117,85 +84,136 @@ def convert(found: CpaObjects, options: CpaImportOptions) -> ImportResult:
     return result
 
 
-def _deployed(found: CpaObjects) -> Iterator[CpaSettings]:
-    for deployment in found.deployments:
-        source = f"Deployment {deployment.key}"
-        for container in _containers(deployment):
-            variables = _variables(deployment, container.name)
-            yield CpaSettings.of(source, deployment.metadata.namespace, container, variables)
+def _rules(found: CpaObjects) -> list[ConfigMap]:
+    return [each for each in found.config_maps if each.data.keys() & cpa_settings.RULES.keys()]
 
 
-def _variables(deployment: CpaTarget, name: str) -> dict[str, str]:
-    """Return a container's env values, which `ComponentContainer` omits as they may be secret."""
-    containers = dig(deployment.spec, "template", "spec", "containers")
-    named = (each for each in containers if each.get("name", "") == name)
-    given = (x for each in named for x in each.get("env") or ())
-    return {x.get("name", ""): x["value"] for x in given if isinstance(x.get("value"), str)}
+class _Converter:
+    def __init__(self, found: CpaObjects, takes_flags: bool) -> None:
+        self.result = ImportResult(notes=list(found.notes))
+        # The keys of the ConfigMaps that an autoscaler or a CronJob reads.
+        self.used_rules: set[str] = set()
+        self._found = found
+        # Whether --target and --requests would be accepted, so that a message may advise them.
+        self.takes_flags = takes_flags
+        self._notes: list[str] = []
 
+    @contextlib.contextmanager
+    def converting(self, source: str) -> Iterator[None]:
+        """Prefix the notes and any error with the source."""
+        self._notes = []
+        try:
+            yield
+        except (BadInput, msgspec.ValidationError) as error:
+            raise BadInput(f"{source}: {error}") from None
+        self.result.notes += [f"{source}: {note}" for note in self._notes]
 
-def _containers(deployment: CpaTarget) -> list[components.ComponentContainer]:
-    """Return the containers that run the autoscaler."""
-    try:
-        spec = meta.convert({"spec": deployment.spec}, components.ComponentWorkload).spec
-    except msgspec.ValidationError as error:
-        raise BadInput(f"Deployment {deployment.key}: {manifests.field_error(error)}") from None
-    containers = spec.template.spec.containers
-    return [each for each in containers if each.program == components.PROPORTIONAL_AUTOSCALER]
+    def add_fixed(self, deployment: CpaTarget, requests: dict[str, Quantity]) -> None:
+        replicas = deployment.spec.get("replicas")
+        size = MinSize(replicas=1 if replicas is None else meta.convert(replicas, int))
+        scripts = self._scripts_that_name(deployment.metadata.namespace, deployment.name)
+        switches = [Switch(job, cpa_schedules.scaled_to(script)) for job, script in scripts]
+        self._add_headroom(deployment, requests, size, LabelSelector(), switches)
 
+    def add_autoscaler(self, autoscaler: CpaSettings, requests: dict[str, Quantity]) -> None:
+        size, switches = self._size(autoscaler), self._switches(autoscaler)
+        counted, targets = label_text.parse(autoscaler.node_labels), autoscaler.targets
+        if not (targets or requests):
+            flags = "give --target deployment/NAME, or for a Headroom --requests cpu=1,memory=1Gi"
+            advice = flags if self.takes_flags else "import one ConfigMap at a time"
+            raise BadInput(f"its target is unknown: add the autoscaler's Deployment, or {advice}")
+        if requests:
+            targets = targets[:1] or [("", autoscaler.config_map)]
+        for kind, name in targets:
+            given = [x for x in self._found.deployments if is_named(x, autoscaler.namespace, name)]
+            target = given[-1] if given and kind == "Deployment" else None
+            if target and target.is_overprovisioner:
+                self._add_headroom(target, requests, _as_min_size(size), counted, switches)
+            elif requests:
+                spec = cpa_headroom.headroom_spec(
+                    Placeholder(requests), _as_min_size(size), counted
+                )
+                self._notes += cpa_schedules.carry_over(switches, spec)
+                cpa_headroom.add_headroom(self.result, name, spec, self._notes)
+            else:
+                if not target:
+                    self._notes.append(
+                        f"{kind} {name} was not seen: if its pods are placeholders, add it to the"
+                        f" input{', or give --requests,' * self.takes_flags} to get a Headroom"
+                    )
+                scaler = ProportionalScalerSpec(
+                    Target(kind, name), size, cpa_headroom.or_none(counted)
+                )
+                self._add_scaler(autoscaler.namespace, scaler, switches)
+        self._notes.append("stop the autoscaler before you apply this, or both will set replicas")
 
-def _is_named(item: Object, namespace: str, name: str) -> bool:
-    """Whether the object has this name. A manifest may leave its namespace to `kubectl apply`."""
-    return item.name == name and (not namespace or item.metadata.namespace in ("", namespace))
-
-
-def _config_map(found: CpaObjects, autoscaler: CpaSettings) -> ConfigMap | None:
-    key = autoscaler.namespace, autoscaler.config_map
-    return next((each for each in reversed(found.config_maps) if _is_named(each, *key)), None)
-
-
-def _convert(
-    found: CpaObjects, autoscaler: CpaSettings, options: CpaImportOptions, result: ImportResult
-) -> None:
-    size = _size(found, autoscaler, result.notes)
-    counted = label_text.parse(autoscaler.node_labels)
-    targets = dataclasses.replace(autoscaler, target=options.target or autoscaler.target).targets
-    if options.requests:
-        spec = cpa_headroom.headroom_spec(Placeholder(options.requests), size, counted)
-        cpa_headroom.add_headroom(result, targets[0][1] if targets else autoscaler.config_map, spec)
-    elif not targets:
-        raise BadInput(
-            "its target is unknown: add the autoscaler's Deployment, or give"
-            " --target deployment/NAME, or for a Headroom --requests cpu=1,memory=1Gi"
+    def _add_headroom(
+        self,
+        deployment: CpaTarget,
+        requests: dict[str, Quantity],
+        size: MinSize,
+        counted: LabelSelector,
+        switches: list[Switch],
+    ) -> None:
+        spec = cpa_headroom.from_template(deployment.spec["template"], size, counted, self._notes)
+        spec.placeholder.requests = requests or spec.placeholder.requests
+        if not spec.placeholder.requests:
+            flag = ", or give --requests cpu=1,memory=1Gi" * self.takes_flags
+            raise BadInput(f"the pods of {deployment.name} request nothing: add requests{flag}")
+        self._notes += cpa_schedules.carry_over(switches, spec)
+        cpa_headroom.add_headroom(self.result, deployment.name, spec, self._notes)
+        self._notes.append(
+            f"once the Headroom's placeholders run, delete Deployment {deployment.name}"
         )
-    for kind, name in () if options.requests else targets:
-        given = [x for x in found.deployments if _is_named(x, autoscaler.namespace, name)]
-        template = dig(given[-1].spec, "template") if given and kind == "Deployment" else None
-        if template and pods.only_pauses(meta.convert(template, Pod)):
-            spec = cpa_headroom.from_template(template, size, counted, result.notes)
-            cpa_headroom.add_headroom(result, name, spec)
-            result.notes.append(f"once the Headroom's placeholders run, delete Deployment {name}")
-            continue
-        if not template:
-            result.notes.append(
-                f"{kind} {name} was not seen: if its pods are placeholders, add it to the input,"
-                " or give --requests, to get a Headroom"
-            )
-        scaler = ProportionalScalerSpec(Target(kind, name), size, cpa_headroom.or_none(counted))
-        if problem := validation.scaler_problem(scaler):
+
+    def _add_scaler(
+        self, namespace: str, spec: ProportionalScalerSpec, switches: list[Switch]
+    ) -> None:
+        if problem := validation.scaler_problem(spec):
             raise BadInput(problem)
-        metadata = ObjectMeta(checked_name(name), autoscaler.namespace)
-        result.add(SCALERS, ProportionalScaler(metadata, spec=scaler))
-    result.notes.append("stop the autoscaler before you apply this, or both will set replicas")
+        metadata = ObjectMeta(checked_name(spec.target.name), namespace)
+        self.result.add(SCALERS, ProportionalScaler(metadata, spec=spec))
+        for each in switches:
+            self._notes.append(f"left out CronJob {each.job.name}: only a Headroom has schedules")
+
+    def _size(self, autoscaler: CpaSettings) -> ProportionalSize:
+        for each in reversed(self._found.config_maps):
+            if is_named(each, autoscaler.namespace, autoscaler.config_map):
+                self.used_rules.add(each.key)
+                return cpa_settings.size_of_data(each.data, self._notes)
+        if not autoscaler.default_params:
+            name = autoscaler.config_map and f" {autoscaler.config_map}"
+            raise BadInput(f"its ConfigMap{name} was not found: add it to the input")
+        self._notes.append(
+            f"ConfigMap {autoscaler.config_map} was not seen, so this follows --default-params,"
+            " which that ConfigMap overrides"
+        )
+        return cpa_settings.size_of_default_params(autoscaler.default_params, self._notes)
+
+    def _switches(self, autoscaler: CpaSettings) -> list[Switch]:
+        """Find the CronJobs that copy another ConfigMap over the autoscaler's."""
+        switches = []
+        for job, script in self._scripts_that_name(autoscaler.namespace, autoscaler.config_map):
+            copied = [
+                each
+                for each in _rules(self._found)
+                if each.name != autoscaler.config_map
+                and is_named(each, autoscaler.namespace, each.name)
+                and cpa_schedules.mentions(script, each.name)
+            ]
+            self.used_rules.update(each.key for each in copied)
+            sizes = [_as_min_size(cpa_settings.size_of_data(x.data, self._notes)) for x in copied]
+            switches.append(Switch(job, sizes[0] if len(sizes) == 1 else None))
+        return switches
+
+    def _scripts_that_name(self, namespace: str, name: str) -> Iterator[tuple[CronJob, str]]:
+        here = [each for each in self._found.config_maps if is_named(each, namespace, each.name)]
+        for job in self._found.cron_jobs:
+            if name and is_named(job, namespace, job.name):
+                script = cpa_schedules.script_of(job, here)
+                if cpa_schedules.mentions(script, name):
+                    yield job, script
 
 
-def _size(found: CpaObjects, autoscaler: CpaSettings, notes: list[str]) -> ProportionalSize:
-    if config_map := _config_map(found, autoscaler):
-        return cpa_settings.size_of_data(config_map.data, notes)
-    if not autoscaler.default_params:
-        name = autoscaler.config_map and f" {autoscaler.config_map}"
-        raise BadInput(f"its ConfigMap{name} was not found: add it to the input")
-    notes.append(
-        f"ConfigMap {autoscaler.config_map} was not seen, so this follows --default-params,"
-        " which that ConfigMap overrides"
-    )
-    return cpa_settings.size_of_default_params(autoscaler.default_params, notes)
+def _as_min_size(size: ProportionalSize) -> MinSize:
+    return MinSize(size.linear, size.ladder)

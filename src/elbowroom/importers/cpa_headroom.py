@@ -1,7 +1,6 @@
 """Converts a Deployment of placeholders, and the rule that sizes it, to a Headroom."""
 
-from elbowroom.api.headroom import HEADROOMS, Headroom, HeadroomSpec, Placeholder, Size
-from elbowroom.api.proportional import ProportionalSize
+from elbowroom.api.headroom import HEADROOMS, Headroom, HeadroomSpec, MinSize, Placeholder, Size
 from elbowroom.cluster.components import dig
 from elbowroom.headroom.model import validation
 from elbowroom.importers.result import ImportResult, checked_name
@@ -17,21 +16,19 @@ def or_none(selector: LabelSelector) -> LabelSelector | None:
     return selector if selector.requirements else None
 
 
-def headroom_spec(
-    placeholder: Placeholder, size: ProportionalSize, nodes: LabelSelector
-) -> HeadroomSpec:
-    return HeadroomSpec(placeholder, Size(size.linear, size.ladder), or_none(nodes))
+def headroom_spec(placeholder: Placeholder, size: MinSize, nodes: LabelSelector) -> HeadroomSpec:
+    return HeadroomSpec(placeholder, Size(size.linear, size.ladder, size.replicas), or_none(nodes))
 
 
-def add_headroom(result: ImportResult, name: str, spec: HeadroomSpec) -> None:
+def add_headroom(result: ImportResult, name: str, spec: HeadroomSpec, notes: list[str]) -> None:
     if problem := validation.headroom_problem(spec):
         raise BadInput(problem)
     result.add(HEADROOMS, Headroom(ObjectMeta(checked_name(name)), spec=spec))
-    result.notes.append("a Headroom shrinks after 5 minutes: settlingTime: '0' does so at once")
+    notes.append("a Headroom shrinks after 5 minutes: settlingTime: '0' does so at once")
 
 
 def from_template(
-    template: Json, size: ProportionalSize, counted: LabelSelector, notes: list[str]
+    template: Json, size: MinSize, counted: LabelSelector, notes: list[str]
 ) -> HeadroomSpec:
     pod, given = meta.convert(template, Pod).spec, template["spec"]
     placed = LabelSelector(dict(pod.node_selector or {}))
@@ -41,7 +38,9 @@ def from_template(
         placed.match_expressions = terms[0].match_expressions
     elif terms:
         notes.append("the node affinity is left out: a Headroom has one nodeSelector")
-    if {*map(str, placed.requirements)} != {*map(str, counted.requirements)}:
+    if size.replicas is None and {*map(str, placed.requirements)} != {
+        *map(str, counted.requirements)
+    }:
         notes.append(
             "a Headroom counts the nodes that its placeholders may use, so its nodeSelector joins"
             " --nodelabels and the pods' own: check the count with `elbowroom status --from`"

@@ -3,12 +3,17 @@
 import argparse
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 
 from elbowroom.api.diskpool import STRIPE_SIZES, DiskPoolSpec, Raid1, Stripes, Thin, VolumeGroup
 from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput
+from elbowroom.kube.meta import Struct
+from elbowroom.kube.objects.pod import Present
+from elbowroom.kube.objects.storage import StorageClass
+from elbowroom.kube.selectors import LabelSelector
 
 _USUAL_SPARE_GB = 10
 _UNITS = {"": 2**10, "k": 2**10, "m": 2**20, "b": 1, "s": 512}
@@ -17,6 +22,8 @@ _UNITS = {"": 2**10, "k": 2**10, "m": 2**20, "b": 1, "s": 512}
 class ThinPool(msgspec.Struct, rename="kebab"):
     name: str
     overprovision_ratio: float | None = None
+    # Only an LVMCluster has this.
+    size_percent: int = 90
 
 
 class DeviceClass(msgspec.Struct, rename="kebab"):
@@ -39,6 +46,40 @@ class OptionClass(msgspec.Struct):
 class LvmdConfig(msgspec.Struct, rename="kebab"):
     device_classes: list[DeviceClass]
     lvcreate_option_classes: list[OptionClass] = []
+
+
+class _Affinity(Struct):
+    node_affinity: Present | None = None
+
+
+class Placement(Struct):
+    """Where lvmd runs, as a pod's spec or the chart's values give it."""
+
+    node_selector: dict[str, str] = {}
+    affinity: _Affinity = msgspec.field(default_factory=_Affinity)
+
+    @property
+    def selectors(self) -> list[LabelSelector]:
+        return [LabelSelector(self.node_selector)] if self.node_selector else []
+
+    @property
+    def notes(self) -> list[str]:
+        note = "lvmd's node affinity is left out: put it in the nodeSelector"
+        return [note] if self.affinity.node_affinity else []
+
+
+@dataclass
+class PlacedConfig:
+    config: LvmdConfig
+    # A node has the configuration if any of these selects it, or if there is none.
+    selectors: list[LabelSelector] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class TopolvmObjects:
+    configs: list[PlacedConfig] = field(default_factory=list)
+    classes: list[StorageClass] = field(default_factory=list)
 
 
 def pool_spec(device: DeviceClass, options: Sequence[str], notes: list[str]) -> DiskPoolSpec:
@@ -73,7 +114,7 @@ def _thin(pool: ThinPool | None, notes: list[str]) -> Thin:
         raise BadInput("thin-pool: is needed with type: thin")
     if pool.overprovision_ratio is None:
         notes.append("it has no overprovision-ratio, and a DiskPool needs a limit: set overcommit")
-    return Thin(pool.name, pool.overprovision_ratio or 1)
+    return Thin(pool.name, pool.overprovision_ratio or 1, pool.size_percent)
 
 
 def _parse(options: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -1,22 +1,22 @@
-"""Converts TopoLVM's lvmd.yaml and StorageClasses to DiskPools and StorageClasses."""
+"""Converts TopoLVM's configuration and StorageClasses to DiskPools and StorageClasses."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from elbowroom.api import diskpool
-from elbowroom.importers import lvmd
+from elbowroom.importers import lvm_cluster, lvmd, topolvm_values
+from elbowroom.importers.lvmd import TopolvmObjects
 from elbowroom.importers.result import ImportResult, checked_name
-from elbowroom.kube import documents, manifests, meta
+from elbowroom.kube import documents, dumps, manifests, meta
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import Object, ObjectMeta, Struct
-from elbowroom.kube.objects.cluster import ConfigMap
-from elbowroom.kube.objects.pod import Present
+from elbowroom.kube.manifests import Manifest
+from elbowroom.kube.meta import Json, Object, ObjectMeta, Struct
+from elbowroom.kube.objects.cluster import CONFIG_MAPS, ConfigMap
 from elbowroom.kube.objects.storage import DEFAULT_CLASS, STORAGE_CLASSES, StorageClass
-from elbowroom.kube.selectors import LabelSelector
+from elbowroom.kube.resource import Resource
 from elbowroom.storage.model import volume_requests
 from elbowroom.storage.model.pools import pool_of
 
@@ -27,13 +27,7 @@ class _LvmdVolume(Struct):
     config_map: ObjectMeta | None = None
 
 
-class _LvmdAffinity(Struct):
-    node_affinity: Present | None = None
-
-
-class _LvmdPodSpec(Struct):
-    node_selector: dict[str, str] = {}
-    affinity: _LvmdAffinity = msgspec.field(default_factory=_LvmdAffinity)
+class _LvmdPodSpec(lvmd.Placement):
     volumes: tuple[_LvmdVolume, ...] = ()
 
 
@@ -49,45 +43,52 @@ class _LvmdDaemonSet(Object):
     spec: _LvmdDaemonSpec = msgspec.field(default_factory=_LvmdDaemonSpec)
 
 
-@dataclass
-class TopolvmObjects:
-    # Each with the name of its ConfigMap, if it came in one.
-    configs: list[tuple[str, lvmd.LvmdConfig]] = field(default_factory=list)
-    classes: list[StorageClass] = field(default_factory=list)
-    # By ConfigMap: the nodes of the DaemonSet that mounts it.
-    selectors: dict[str, dict[str, str]] = field(default_factory=dict)
-    # The ConfigMaps whose DaemonSet also has a node affinity.
-    with_affinity: set[str] = field(default_factory=set)
+_DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets", _LvmdDaemonSet, namespaced=True)
+_KINDS = (CONFIG_MAPS, STORAGE_CLASSES, _DAEMON_SETS, lvm_cluster.LVM_CLUSTERS)
 
 
 def from_files(paths: Sequence[Path]) -> TopolvmObjects:
-    found = TopolvmObjects()
+    found, values, objects = TopolvmObjects(), list[Json](), list[tuple[Path, Manifest]]()
     for path in paths:
         with documents.naming_file(path):
-            others = []
-            for each in documents.parse(documents.read_bytes(path)):
-                if isinstance(each, dict) and "device-classes" in each:
-                    found.configs.append(("", _config(each)))
-                else:
-                    others.append(msgspec.json.encode(each))
-            for manifest in manifests.parse(b"\n".join(others)) if others else ():
-                _collect(found, manifest)
+            dump = dumps.read(path, _KINDS, lambda each: _take_settings(each, found, values))
+            objects += [(path, each) for each in dump.manifests]
+    if values:
+        topolvm_values.add(values, found)
+    # By ConfigMap: the pods of the DaemonSet that mounts it.
+    placements: dict[str, lvmd.Placement] = {}
+    for path, manifest in sorted(objects, key=lambda each: each[1].kind != "DaemonSet"):
+        with documents.naming_file(path):
+            _collect(found, manifest, placements)
+    found.classes = list({each.name: each for each in found.classes}.values())
     return found
 
 
-def _collect(found: TopolvmObjects, manifest: manifests.Manifest) -> None:
-    if manifest.kind == "ConfigMap" and _KEY in (data := manifest.decode(ConfigMap).data):
+def _take_settings(document: object, found: TopolvmObjects, values: list[Json]) -> bool:
+    """Take a document that is lvmd.yaml or the chart's values, and say whether it was."""
+    if isinstance(document, dict) and "device-classes" in document:
+        found.configs.append(lvmd.PlacedConfig(_config(document)))
+        return True
+    if given := topolvm_values.values_in(document):
+        values.append(given)
+    return bool(given)
+
+
+def _collect(
+    found: TopolvmObjects, manifest: Manifest, placements: dict[str, lvmd.Placement]
+) -> None:
+    if manifest.kind == CONFIG_MAPS.kind and _KEY in (data := manifest.decode(ConfigMap).data):
+        where = placements.get(manifest.name, lvmd.Placement())
         for each in documents.parse(data[_KEY].encode()):
-            found.configs.append((manifest.name, _config(each)))
+            found.configs.append(lvmd.PlacedConfig(_config(each), where.selectors, where.notes))
     elif manifest.kind == STORAGE_CLASSES.kind:
         if (storage_class := manifest.decode(StorageClass)).provisioner in diskpool.TOPOLVM_DRIVERS:
             found.classes.append(storage_class)
-    elif manifest.kind == "DaemonSet":
+    elif manifest.kind == _DAEMON_SETS.kind:
         pod = manifest.decode(_LvmdDaemonSet).spec.template.spec
-        mounted = [each.config_map.name for each in pod.volumes if each.config_map]
-        found.selectors |= dict.fromkeys(mounted, pod.node_selector)
-        if pod.affinity.node_affinity:
-            found.with_affinity.update(mounted)
+        placements |= {each.config_map.name: pod for each in pod.volumes if each.config_map}
+    elif manifest.kind == lvm_cluster.LVM_CLUSTERS.kind:
+        lvm_cluster.add(manifest.decode(lvm_cluster.LvmCluster), found)
 
 
 def _config(document: object) -> lvmd.LvmdConfig:
@@ -98,9 +99,11 @@ def _config(document: object) -> lvmd.LvmdConfig:
 
 
 def convert(found: TopolvmObjects) -> ImportResult:
-    devices = [device for _, config in found.configs for device in config.device_classes]
+    devices = [device for each in found.configs for device in each.config.device_classes]
     if not devices:
-        raise BadInput(f"found no device class: give {_KEY}, or the ConfigMap that holds it")
+        raise BadInput(
+            f"found no device class: give {_KEY}, its ConfigMap, Helm values or an LVMCluster"
+        )
     result = ImportResult()
     pools = dict.fromkeys((device.name, "") for device in devices)
     default = next((device.name for device in devices if device.default), "")
@@ -139,17 +142,18 @@ def _pool(
 ) -> diskpool.DiskPool:
     """Merge the configurations of one device class, each for other nodes, into a DiskPool."""
     specs = []
-    for config_map, config in found.configs:
+    for placed in found.configs:
+        config = placed.config
         for device in (each for each in config.device_classes if each.name == name):
             options = {each.name: each.options for each in config.lvcreate_option_classes}
             options[""] = device.lvcreate_options
             if option_class not in options:
                 raise BadInput(f"{_KEY} has no lvcreate option class {option_class}")
             specs.append(lvmd.pool_spec(device, options[option_class], notes))
-            if labels := found.selectors.get(config_map):
-                specs[-1].volume_groups[0].node_selector = LabelSelector(labels)
-            if config_map in found.with_affinity:
-                notes.append("lvmd's node affinity is left out: put it in the nodeSelector")
+            specs[-1].volume_groups = [
+                diskpool.VolumeGroup(device.volume_group, each) for each in placed.selectors
+            ] or specs[-1].volume_groups
+            notes += placed.notes
     spec = specs[0]
     for other in specs[1:]:
         if msgspec.structs.replace(other, volume_groups=spec.volume_groups) != spec:

@@ -42,21 +42,24 @@ class Dump:
     gaps: dict[str, Gap] = field(default_factory=dict)
 
 
-def read(path: Path, resources: Iterable[Resource[Any]]) -> Dump:
+def read(
+    path: Path, resources: Iterable[Resource[Any]], take: manifests.TakeOther | None = None
+) -> Dump:
     """Read a file, a folder or a tar archive. Of a bundle, only the `resources` are read."""
-    if path.is_dir():
-        files = folders.files(path)
-    elif path.name.endswith(folders.ARCHIVES):
-        files = folders.files_of_archive(path)
-    else:
-        return parse(documents.read_bytes(path))
+    if not has_several_files(path):
+        return parse(documents.read_bytes(path), take)
+    files = folders.files(path) if path.is_dir() else folders.files_of_archive(path)
     if bundle := bundles.recognize(path.resolve().name, files):
         return _of_bundle(bundle, resources)
-    return _of_contents(manifests.contents_of_folder(files))
+    return _of_contents(manifests.contents_of_folder(files, take))
 
 
-def parse(data: bytes) -> Dump:
-    return _of_contents(manifests.contents_of(_without_logs(data)))
+def has_several_files(path: Path) -> bool:
+    return path.is_dir() or path.name.endswith(folders.ARCHIVES)
+
+
+def parse(data: bytes, take: manifests.TakeOther | None = None) -> Dump:
+    return _of_contents(manifests.contents_of(_without_logs(data), take=take))
 
 
 def _without_logs(data: bytes) -> bytes:

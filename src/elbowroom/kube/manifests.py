@@ -1,6 +1,7 @@
 """Reads Kubernetes objects from a file or folder: manifests, or the output of `kubectl get`."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +13,8 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.resource import Resource
 
 T = TypeVar("T")
+# Sees each document, and says whether it took it as something else, such as Helm values.
+TakeOther = Callable[[object], bool]
 _Items = list[msgspec.Raw] | None
 
 
@@ -69,10 +72,13 @@ class Contents:
     manifests: list[Manifest] = field(default_factory=list)
     # For each typed List, such as a PodList, the kind of its items and their number.
     lists: list[tuple[str, int]] = field(default_factory=list)
+    # The number of documents that a `TakeOther` took.
+    taken: int = 0
 
     def extend(self, other: "Contents") -> None:
         self.manifests += other.manifests
         self.lists += other.lists
+        self.taken += other.taken
 
 
 def read(path: Path) -> list[Manifest]:
@@ -82,7 +88,7 @@ def read(path: Path) -> list[Manifest]:
     return parse(documents.read_bytes(path))
 
 
-def contents_of_folder(files: list[folders.File]) -> Contents:
+def contents_of_folder(files: list[folders.File], take: TakeOther | None = None) -> Contents:
     folders.check_is_rendered(files)
     found = Contents()
     for file in files:
@@ -90,8 +96,8 @@ def contents_of_folder(files: list[folders.File]) -> Contents:
             data = file.read()
             # Hidden files hold the settings of other tools, such as a CI system.
             if b"apiVersion" in data or not file.is_hidden:
-                found.extend(contents_of(data, str(file.path)))
-    if not (found.manifests or found.lists):
+                found.extend(contents_of(data, str(file.path), take=take))
+    if not (found.manifests or found.lists or found.taken):
         raise BadInput("the folder has no Kubernetes object in a .json, .yaml or .yml file")
     return found
 
@@ -101,7 +107,9 @@ def parse(data: bytes) -> list[Manifest]:
     return contents_of(data).manifests
 
 
-def contents_of(data: bytes, file: str = "", holds: Resource[Any] | None = None) -> Contents:
+def contents_of(
+    data: bytes, file: str = "", holds: Resource[Any] | None = None, take: TakeOther | None = None
+) -> Contents:
     """Parse the text. A folder's `file` may be empty. `holds` gives a missing kind."""
     found = Contents()
     parent = _ManifestHeader(holds.api_version, holds.kind) if holds else _ManifestHeader()
@@ -110,6 +118,9 @@ def contents_of(data: bytes, file: str = "", holds: Resource[Any] | None = None)
         if not values and not file:
             raise BadInput("the file holds no Kubernetes object")
         for number, value in enumerate(values, start=1):
+            if take and take(jsontext.values(value)):
+                found.taken += 1
+                continue
             _flatten(value, f"document {number}", parent, file, found)
     except RecursionError:
         raise BadInput(yamlvalues.TOO_DEEP) from None

@@ -71,6 +71,8 @@ def from_files(
         snapshot[query] = filter(query.keeps, readable)
     for each in headers.values():
         header.restore(snapshot, each, queries)
+        if each.of_files:
+            continue
         stored = (item.metadata.resource_version for x in found.values() for item in x.values())
         snapshot.live = all(stored)
         for query, reason in snapshot.unknown.items():

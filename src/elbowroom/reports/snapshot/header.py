@@ -7,8 +7,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from elbowroom.api.common import our_resource
+from elbowroom.api.volumemove import ALL_VOLUME_MOVES
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model.cluster_network import OUR_LEASES
+from elbowroom.ipam.model.contradictions import SYSTEM_PODS
 from elbowroom.kube.meta import Object, ObjectMeta
 from elbowroom.kube.resource import Query
 from elbowroom.kube.unreadable import Unreadable
@@ -23,31 +25,43 @@ class ClusterSnapshot(Object, kw_only=True):
     # None in a snapshot of release 0.1.0.
     trusted_namespaces: list[str] | None = None
     unreadable: dict[str, list[Unreadable]] = {}
+    # Whether it was made from other files. Then only `unknown` and `unreadable` tell anything.
+    of_files: bool = False
 
 
 HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
 # Release 0.1.0 stored these views under other names.
 _FORMERLY = {"storage.k8s.io/v1 csidrivers as CsiDriver": "storage.k8s.io/v1 csidrivers as Driver"}
+# A snapshot without these counts as having none: its release had no VolumeMoves, and the pods
+# only check the reading of the network.
+_OPTIONAL = (ALL_VOLUME_MOVES, SYSTEM_PODS)
 
 
 def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnapshot:
+    of_files = not (snapshot.live or snapshot.recorded)
     return ClusterSnapshot(
         ObjectMeta("snapshot"),
         time=snapshot.time,
-        complete=sorted({_id(query) for query in queries if query not in snapshot.unknown}),
+        complete=sorted({_id(query) for query in queries if snapshot.is_complete(query)}),
         unknown=dict(sorted((_id(query), why) for query, why in snapshot.unknown.items())),
         trusted_namespaces=sorted(snapshot.trust.namespaces),
         unreadable={_id(query): items for query, items in snapshot.unreadable.items()},
+        of_files=of_files,
     )
 
 
 def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query[Any]]) -> None:
-    snapshot.time = header.time
-    snapshot.trust = snapshot.trust.including(_trusted_namespaces(snapshot, header))
     listed = {*header.complete, *header.unknown}
     ids = {x: _id(x) if _id(x) in listed else _FORMERLY.get(_id(x), "") for x in queries}
-    snapshot.recorded = frozenset(query for query in ids if ids[query] in header.complete)
     snapshot.unreadable = {x: header.unreadable[ids[x]] for x in ids if ids[x] in header.unreadable}
+    complete = frozenset(query for query in ids if ids[query] in header.complete)
+    if header.of_files:
+        snapshot.answered |= complete
+        snapshot.unknown |= {x: header.unknown[ids[x]] for x in ids if ids[x] in header.unknown}
+        return
+    snapshot.time, snapshot.recorded = header.time, complete
+    snapshot.recorded |= {x for x in _OPTIONAL if ids.get(x) == ""}
+    snapshot.trust = snapshot.trust.including(_trusted_namespaces(snapshot, header))
     for query in ids:
         if query not in snapshot.recorded:
             lacking = f"the snapshot does not hold {query}: take a new one with this release"

@@ -14,8 +14,9 @@ from elbowroom.reports.snapshot import header, scrubbing
 
 def items_of(snapshot: Snapshot, queries: Sequence[Query[Any]]) -> Iterator[Json]:
     """Yield the header, then one item for each object, with the fields of all its views."""
-    # A plain file has no time, and a kind that it lacks may still exist, so it gets no header.
-    if snapshot.live or snapshot.recorded:
+    # A plain file gets a header only if the objects that it has must not pass for all of a kind.
+    is_partial = snapshot.unreadable or any(map(snapshot.unfiltered, snapshot.unknown))
+    if snapshot.live or snapshot.recorded or is_partial:
         first = msgspec.to_builtins(header.header_of(snapshot, queries))
         yield _type_of(header.HEADERS.resource) | first
     by_kind: dict[tuple[str, str], list[Query[Any]]] = {}

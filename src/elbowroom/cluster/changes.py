@@ -5,13 +5,15 @@ from typing import Literal
 
 import msgspec
 
-from elbowroom.kube.meta import Json
+from elbowroom.kube.meta import Json, Object
 
 
 class Change(msgspec.Struct, rename="camel", frozen=True):
-    # `patch` is a JSON merge patch. `template` is one for a pod, or for its workload's pod
-    # template: a pod that exists must be recreated with it.
-    action: Literal["create", "patch", "template"]
+    # create: `body` is a manifest.
+    # patch: `body` is a JSON merge patch.
+    # template: `body` is a merge patch for the pod's manifest, or its workload's pod template.
+    # add: join `body["count"]` more nodes like this one.
+    action: Literal["create", "patch", "template", "add"]
     kind: str
     name: str
     body: Json
@@ -23,3 +25,7 @@ def patch_command(change: Change) -> str:
     body = msgspec.json.encode(change.body).decode()
     target = [change.kind.lower(), change.name, *where]
     return shlex.join(["kubectl", "patch", *target, "--type", "merge", "-p", body])
+
+
+def template_change(pod: Object, spec: Json) -> Change:
+    return Change("template", "Pod", pod.name, {"spec": spec}, pod.metadata.namespace)

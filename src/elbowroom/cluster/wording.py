@@ -1,6 +1,8 @@
 """Formats counts, lists and sizes for messages."""
 
-from collections.abc import Sequence
+import difflib
+import re
+from collections.abc import Iterable, Sequence
 
 
 def counted(number: int, noun: str) -> str:
@@ -43,3 +45,33 @@ def printable(text: str) -> str:
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def mistyped(text: str, known: Iterable[str]) -> str | None:
+    """Return the known word that `text` is probably a typing error for.
+
+    Words that differ in their numbering, such as pg-0 and pg-1 or zone-a and zone-b, are no error.
+    """
+    by_lower = {
+        each.lower(): each for each in sorted(known) if _numbering(each) == _numbering(text)
+    }
+    # In a long word, such as a label key with its prefix, only a near match is an error.
+    cutoff = max(0.6, 1 - 3 / max(len(text), 1))
+    return next(
+        (by_lower[x] for x in difflib.get_close_matches(text.lower(), by_lower, 1, cutoff)), None
+    )
+
+
+def did_you_mean(text: str, known: Iterable[str]) -> str:
+    """Return "; did you mean web?", or nothing."""
+    return f"; did you mean {meant}?" if (meant := mistyped(text, known)) else ""
+
+
+def _numbering(text: str) -> list[str]:
+    return re.findall(r"[0-9]+|(?<![a-z])[a-z]$", text.lower())
+
+
+def sentence(clause: str, *, capital: bool = True) -> str:
+    """End a clause with a full stop, unless it is a question or has one."""
+    text = clause[:1].upper() + clause[1:] if capital else clause
+    return text if text.endswith((".", "?")) else f"{text}."

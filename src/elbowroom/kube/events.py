@@ -75,8 +75,11 @@ class Recorder:
     def normal(self, resource: Resource[Any], subject: Object, reason: str, message: str) -> None:
         self._record("Normal", resource, subject, reason, message)
 
-    def warning(self, resource: Resource[Any], subject: Object, reason: str, message: str) -> None:
-        self._record("Warning", resource, subject, reason, message)
+    def warning(
+        self, resource: Resource[Any], subject: Object, reason: str, message: str, cause: str = ""
+    ) -> None:
+        """Warnings with the same `cause` are repeats, even if the figures in them have changed."""
+        self._record("Warning", resource, subject, reason, message, cause)
 
     async def run(self) -> None:
         while await self._queued.wait():
@@ -86,11 +89,17 @@ class Recorder:
             self._queued.clear()
 
     def _record(
-        self, type: str, resource: Resource[Any], subject: Object, reason: str, message: str
+        self,
+        type: str,
+        resource: Resource[Any],
+        subject: Object,
+        reason: str,
+        message: str,
+        cause: str = "",
     ) -> None:
         message = message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
         budget = self._budgets[type, resource.kind]
-        if not budget.admit(subject.uid, reason, message, self._clock()):
+        if not budget.admit(subject.uid, reason, cause or message, self._clock()):
             return
         when = meta.timestamp(meta.utc_now())
         namespace = subject.metadata.namespace

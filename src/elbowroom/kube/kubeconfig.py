@@ -98,6 +98,7 @@ class Context:
     user_name: str = ""
     # The file that holds the user, if one does.
     user_file: Path | None = None
+    namespace: str = ""
 
 
 class NoContexts(NoCredentials):
@@ -146,14 +147,15 @@ def load_context(paths: list[Path], name: str | None) -> Context:
     if not cluster.server:
         error_type = NoCredentials if user_name or contexts[name].get("cluster") else NoContexts
         raise error_type(f"{source} names no server for context {name!r}")
+    namespace = str(contexts[name].get("namespace") or "")
     if user_name in users:
         fields, path = users[user_name]
         user = _convert(_resolve_paths(fields, path), User, path, "user")
-        return Context(name, cluster, user, user_name, path)
+        return Context(name, cluster, user, user_name, path, namespace)
     # A server without TLS, such as `kubectl proxy`, gets no credentials anyway.
     if user_name and not cluster.server.startswith("http://"):
         raise NoCredentials(f"{source} has no user {user_name!r}, which context {name!r} names")
-    return Context(name, cluster, User())
+    return Context(name, cluster, User(), namespace=namespace)
 
 
 def read_document(path: Path) -> Any:

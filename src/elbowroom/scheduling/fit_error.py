@@ -1,56 +1,50 @@
-"""Summarizes why no node takes a pod, as kube-scheduler's FailedScheduling message does."""
+"""Counts nodes by failure as kube-scheduler's FailedScheduling message does, and reads that one."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+import re
+from collections import Counter
+from collections.abc import Iterable
 
-from elbowroom.cluster import wording
-from elbowroom.cluster.walls import Blocker, Wall
-from elbowroom.scheduling.failures import Code, FilterFailure
+from elbowroom.cluster.walls import Wall
+from elbowroom.scheduling.failures import FilterFailure
 
 _MOST_REASONS = 3
-_UNITS: dict[Code, Callable[[int], str]] = {
-    Code.InsufficientCPU: wording.cores,
-    Code.InsufficientMemory: wording.size,
-    Code.InsufficientEphemeralStorage: wording.size,
-    Code.InsufficientHugePages: wording.size,
-    Code.InsufficientResource: wording.number,
+_SHORTAGES: dict[Wall, re.Pattern[str]] = {
+    "cpu": re.compile(r"(\d{1,9}) Insufficient cpu\b"),
+    "memory": re.compile(r"(\d{1,9}) Insufficient memory\b"),
+    "pods": re.compile(r"(\d{1,9}) Too many pods"),
+    "disk": re.compile(r"(\d{1,9}) node\(s\) did not have enough free storage"),
 }
+_RULES = re.compile(r"untolerated taint|affinity|topology spread|were unschedulable|free ports")
+# Shortages that no wall covers. The message may list placement rules too, which are not the cause.
+_OTHER_SHORTAGE = re.compile(r"Insufficient |persistent volumes|volume count")
 
 
-def summarize(failures: Iterable[FilterFailure | None], *, figures: bool = False) -> Blocker:
-    """Count the nodes by reason. The wall is that of the nodes with the highest rank.
-
-    `figures` adds the request and the most that is free. Leave it off for Events and conditions,
-    whose text would otherwise change with every pod.
-    """
-    by_reason: dict[Blocker, list[FilterFailure]] = defaultdict(list)
-    for failure in filter(None, failures):
-        by_reason[failure.blocker].append(failure)
-    if not by_reason:
-        return Blocker("nodes", "there is no node")
-    ranked = sorted(by_reason, key=lambda x: (-x.rank, -len(by_reason[x]), x.reason))
-    by_wall: Counter[Wall] = Counter()
-    for each in ranked:
-        by_wall[each.wall] += len(by_reason[each]) if each.rank == ranked[0].rank else 0
-    reasons = [
-        _counted(len(by_reason[each]), each.reason) + (_figures(by_reason[each]) if figures else "")
-        for each in ranked[:_MOST_REASONS]
-    ]
-    if rest := sum(len(by_reason[each]) for each in ranked[_MOST_REASONS:]):
-        reasons.append(_counted(rest, "has another reason"))
-    return Blocker(by_wall.most_common(1)[0][0], ", ".join(reasons))
+def by_reason(failures: Iterable[FilterFailure]) -> str:
+    """Count one failure of each node: "2 nodes have too little CPU, 1 node is cordoned"."""
+    ranked = Counter(each.reason for each in failures).most_common()
+    reasons = [counted_nodes(nodes, reason) for reason, nodes in ranked[:_MOST_REASONS]]
+    if rest := sum(nodes for _, nodes in ranked[_MOST_REASONS:]):
+        reasons.append(counted_nodes(rest, "has another reason"))
+    return ", ".join(reasons)
 
 
-def _figures(failures: list[FilterFailure]) -> str:
-    if (shown := _UNITS.get(failures[0].code)) is None:
-        return ""
-    needed, free = (max(int(x.details[key]) for x in failures) for key in ("needed", "free"))
-    return f" (the pod requests {shown(needed)}, and at most {shown(free)} is free)"
-
-
-def _counted(nodes: int, reason: str) -> str:
+def counted_nodes(nodes: int, reason: str) -> str:
     if nodes == 1:
         return f"1 node {reason}"
     verb, _, rest = reason.partition(" ")
     plural = {"has": "have", "is": "are", "lacks": "lack"}.get(verb, verb)
     return f"{nodes:,} nodes {plural} {rest}"
+
+
+def wall_in(message: str) -> Wall | None:
+    """Return the wall in kube-scheduler's message. A shortage outranks placement rules."""
+    text = message.partition("preemption:")[0]
+    short = {wall: int(found[1]) for wall, x in _SHORTAGES.items() if (found := x.search(text))}
+    if "disk" in short:
+        # The scheduler checks storage last, so those nodes lack nothing else.
+        return "disk"
+    if short:
+        return max(short, key=short.__getitem__)
+    if "no nodes available" in text:
+        return "nodes"
+    return "placement" if _RULES.search(text) and not _OTHER_SHORTAGE.search(text) else None

@@ -3,7 +3,7 @@
 import pytest
 
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
-from elbowroom.autoscaling.model import decision
+from elbowroom.autoscaling.model import conditions, decision
 from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import meta
 from tests.reports.plan.planning import OUR_DISKS
@@ -49,6 +49,10 @@ def sizes(decided):
     return {name: (each.replicas, *sorted(each.remove)) for name, each in decided.resizes.items()}
 
 
+def events(decided):
+    return [conditions.event_message(found) for _, found in decided.blocked_pods]
+
+
 def reasons(decided):
     return {name: each.reason for name, each in decided.conditions.items()}
 
@@ -70,7 +74,7 @@ def test_a_group_scales_up_to_its_wall_and_names_it(options, blocks, reason, tex
     decided = decide(group(**options), *waiting(5), blocks=blocks)
     assert (sizes(decided), reasons(decided)) == ({"w": (2,)}, {"w": reason})
     assert "3 waiting pods" in decided.conditions["w"].message
-    assert [text in message for _, message in decided.blocked_pods] == [True] * 3
+    assert [text in message for message in events(decided)] == [True] * 3
 
 
 def test_a_pod_that_no_new_node_would_hold_adds_none():
@@ -91,9 +95,9 @@ def test_the_cluster_autoscalers_group_is_not_resized_but_is_told_of_its_wall():
     theirs = group(by="ClusterAutoscaler", min=1, status={"freeAddresses": 0})
     decided = decide(theirs, *waiting(1))
     assert (sizes(decided), reasons(decided)) == ({}, {"w": "OutOfAddresses"})
-    assert "no address" in decided.blocked_pods[0][1]
+    assert "no address" in events(decided)[0]
     assert decide(group(by="ClusterAutoscaler"), *waiting(1)) == decision.ScalingDecision()
-    [(_, message)] = decide(group(by="ClusterAutoscaler"), *waiting(1, cpu="5")).blocked_pods
+    [message] = events(decide(group(by="ClusterAutoscaler"), *waiting(1, cpu="5")))
     assert "a new node of NodeGroup w would not help: it has too little CPU" in message
 
 

@@ -114,7 +114,8 @@ def unhelped(scenario=None, labels=SPOT, **spec):
 def test_one_node_is_added_and_then_the_group_backs_off_and_says_why(labels, why):
     scenario, node = unhelped(labels=labels)
     assert reasons(scenario.decided) == {"w": "NodeDidNotHelp"}
-    [(pod, message)] = scenario.decided.blocked_pods
+    [(pod, found)] = scenario.decided.blocked_pods
+    message = found.reason
     for text in (message, scenario.decided.conditions["w"].message):
         assert node in text and why in text and "the next try is at 2030-01-01T00:31:07Z" in text
     assert pod.key == "ten/p"
@@ -158,10 +159,13 @@ def test_no_second_node_is_added_while_the_first_is_not_ready_yet():
 @pytest.mark.parametrize("reason", ["Unschedulable", "SchedulerError"])
 def test_pods_that_no_node_helps_keep_no_more_nodes_than_they_are(reason, pods):
     scenario = Scenario()
+    scenario.claims.append(
+        thing("storage.k8s.io/v1", "StorageClass", "other", provisioner="a.test")
+    )
     for key in (f"ten/p{number}" for number in range(pods)):
         # With several claims a pod asks for a node whatever the scheduler says.
         names = [f"{key.removeprefix('ten/')}-{each}" for each in "ab"]
-        spec = {"storageClassName": ""}
+        spec = {"storageClassName": "other"}
         scenario.claims += [
             thing("v1", "PersistentVolumeClaim", f"ten/{x}", spec=spec) for x in names
         ]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
-from elbowroom.autoscaling.model import scale_up
+from elbowroom.autoscaling.model import explanation, scale_up
 from elbowroom.kube import meta
 from tests.reports.plan.planning import OUR_DISKS, cluster, group, member
 from tests.support import disks
@@ -21,7 +21,7 @@ def simulate(*objects):
     pending_pods = scale_up.in_packing_order(
         map(simulator.scheduler.pending_pod, scale_up.waiting_pods(snapshot))
     )
-    left = simulator.place_all(pending_pods)
+    left = explanation.explain_each(simulator, simulator.place_all(pending_pods))
     return dict(simulator.added), Counter(each.wall for each in left.values())
 
 
@@ -85,7 +85,7 @@ def test_an_unhelpful_node_is_recorded_by_placing_a_pod_and_not_by_asking():
     simulator = scale_up.ScaleUpSimulator(snapshot, [workers])
     [pending] = map(simulator.scheduler.pending_pod, scale_up.waiting_pods(snapshot))
     assert "would be like w-1" in simulator.pod_blocker(workers, pending).reason
-    assert "would be like w-1" in simulator.blocker_of(pending).reason
+    assert "would be like w-1" in explanation.explain(simulator, pending).reason
     assert simulator.unhelpful_nodes == set()
     assert simulator.place(pending) is None
     assert simulator.unhelpful_nodes == {"w-1"}

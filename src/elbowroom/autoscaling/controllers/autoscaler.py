@@ -151,8 +151,9 @@ class Autoscaler:
             decide = partial(decision.decide, snapshot, candidates, placed)
             decided, busy = await tasks.timed_in_thread(decide)
             self._not_before = self._monotonic() + busy * _PAUSE_PER_BUSY_SECOND
-        for pod, message in decided.blocked_pods:
-            self._events.warning(PODS, pod, "GrowthBlocked", message)
+        for pod, found in decided.blocked_pods:
+            message, cause = conditions.event_message(found), f"{found.wall} {found.code}"
+            self._events.warning(PODS, pod, "GrowthBlocked", message, cause=cause)
         try:
             await self._write_all(groups, decided)
         except errors.Failure:

@@ -1,12 +1,13 @@
 """Explains a blocked scale-up: the CanGrow condition of NodeGroups, and the Events of pods."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW
-from elbowroom.autoscaling.model.groups import scaling_of
-from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator, would_not_help
+from elbowroom.autoscaling.model.causes.answer import Explanation
+from elbowroom.autoscaling.model.explanation import explain_each
+from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube.meta import Condition
@@ -26,12 +27,11 @@ def blocked(group: NodeGroup, wall: Blocker, effect: str, *, failing: bool = Fal
 
 
 def explain(
-    simulator: ScaleUpSimulator, groups: Sequence[NodeGroup], left: Mapping[PendingPod, Blocker]
-) -> tuple[dict[str, Condition], list[tuple[Pod, str]]]:
-    """Return CanGrow for each blocked group, and an Event message for each pod that is left."""
+    simulator: ScaleUpSimulator, groups: Sequence[NodeGroup], left: Sequence[PendingPod]
+) -> tuple[dict[str, Condition], list[tuple[Pod, Explanation]]]:
+    """Return CanGrow for each blocked group, and each pod for which no node is added."""
     counts = Counter(pending.equivalence_key for pending in left)
-    samples = {pending.equivalence_key: pending for pending in reversed(list(left))}
-    reasons = {key: left[pending] for key, pending in samples.items()}
+    samples = {pending.equivalence_key: pending for pending in reversed(left)}
     conditions, served = {}, set()
     blockers: dict[str, dict[bytes, Blocker | None]] = {group.name: {} for group in groups}
     # Pods are the outer loop, since the scheduler prepares its filters for one pod at a time.
@@ -45,8 +45,6 @@ def explain(
             effect = f"no node is added for {waiting}"
             failing = wall == simulator.single_vm_blocker(group)
             conditions[group.name] = blocked(group, wall, effect, failing=failing)
-            if not scaling_of(group, "Elbowroom"):
-                reasons |= dict.fromkeys(fitting, wall)
         else:
             # The cluster-autoscaler will add nodes for these pods.
             served.update(fitting)
@@ -55,8 +53,6 @@ def explain(
             selected = why and why.rank > FailureRank.UNWANTED and group.status.new_node
             if not (why and selected) or any(each[key] is None for each in blockers.values()):
                 continue
-            if not scaling_of(group, "Elbowroom"):
-                reasons[key] = Blocker(why.wall, would_not_help(group.name, why))
             if group.name not in conditions:
                 pod, reason = samples[key].pod, _REASON_BY_WALL.get(why.wall, "NodeTooSmall")
                 if why == simulator.history.blocker(group.name, pod):
@@ -64,8 +60,15 @@ def explain(
                 message = f"a new node would not help {pod.key}: it {why.reason}"
                 conditions[group.name] = Condition.of(CAN_GROW, False, reason, message)
     unserved = (each for each in left if each.equivalence_key not in served)
-    return conditions, [(x.pod, _event_message(reasons[x.equivalence_key])) for x in unserved]
+    by_name = sorted(groups, key=lambda group: group.name)
+    return conditions, [
+        (x.pod, why) for x, why in explain_each(simulator, unserved, by_name).items()
+    ]
 
 
-def _event_message(wall: Blocker) -> str:
-    return f"no node is added, and the wall is {walls.NAMES[wall.wall]}: {wall.reason}"
+def event_message(found: Explanation) -> str:
+    message = f"no node is added, and the wall is {walls.NAMES[found.wall]}: {found.reason}"
+    # A group's limit ends with its own remedy.
+    if found.blocked_groups or not found.fix:
+        return message
+    return f"{wording.sentence(message, capital=False)} Fix: {found.fix}"

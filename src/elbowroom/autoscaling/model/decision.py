@@ -10,6 +10,7 @@ from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import OUTDATED, UNREADY, ScaleUpRecord
 from elbowroom.autoscaling.model import conditions, scale_up
+from elbowroom.autoscaling.model.causes.answer import Explanation
 from elbowroom.autoscaling.model.groups import (
     ScaleDownCandidates,
     counted_members,
@@ -46,7 +47,7 @@ class ScalingDecision:
     # By group, the CanGrow condition of each that is blocked.
     conditions: dict[str, Condition] = field(default_factory=dict)
     # The pods for which no node is added, and why.
-    blocked_pods: list[tuple[Pod, str]] = field(default_factory=list)
+    blocked_pods: list[tuple[Pod, Explanation]] = field(default_factory=list)
     # By group, the new `status.purchases` where it changes.
     purchases: dict[str, list[ScaleUpRecord]] = field(default_factory=dict)
     # True if only min and max were enforced. The resizes cause another pass, for the pods.

@@ -18,11 +18,12 @@ from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube import meta, quantity
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER, Pod
+from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
 from elbowroom.nodegroups.providers.traits import traits_of
-from elbowroom.scheduling import filters, fit_error, placement
+from elbowroom.scheduling import filters, placement
 from elbowroom.scheduling.failures import FilterFailure
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
@@ -81,6 +82,11 @@ class ScaleUpSimulator:
         self.added: Counter[str] = Counter()
         # The real nodes that have shown that another like them would not take a pod.
         self.unhelpful_nodes: set[str] = set()
+        # By key, the node that `place_all` gave each pod.
+        self.placed_on: dict[str, NodeInfo] = {}
+        # The nodes that have just registered, and are simulated as they will be once started.
+        self.starting: set[str] = set()
+        self.class_names = [each.name for each in snapshot[ALL_STORAGE_CLASSES]]
         self._now = snapshot.time
         self._new_nodes: set[str] = set()
         # By group, its existing and launching nodes.
@@ -91,7 +97,7 @@ class ScaleUpSimulator:
         }
         self._running: dict[tuple[str, str], set[EntryKey]] = {}
         self._without_pod_cidr = {node.name for node in self.limits.without_pod_cidr}
-        self._growing = sorted((x for x in growing if not x.terminating), key=lambda x: x.name)
+        self.growing = sorted((x for x in growing if not x.terminating), key=lambda x: x.name)
         for name, group in self.limits.groups.items() if count_launching else ():
             for member in group.status.members:
                 self._assume_started(group, member)
@@ -100,26 +106,30 @@ class ScaleUpSimulator:
                 self._install(group, node)
         self._newest = {name: self._newest_node(x) for name, x in self.limits.groups.items()}
 
-    def place_all(self, pending_pods: Sequence[PendingPod]) -> dict[PendingPod, Blocker]:
-        """Place the pods in order. Return those that are left over, each with its blocker."""
-        left: dict[PendingPod, Blocker] = {}
+    def place_all(self, pending_pods: Sequence[PendingPod]) -> list[PendingPod]:
+        """Place the pods in order, and return those that are left over."""
+        left: list[PendingPod] = []
         first_left: dict[bytes, PendingPod] = {}
         for index, pending in enumerate(pending_pods):
-            if equivalent := first_left.get(pending.equivalence_key):
-                left[pending] = left[equivalent]
-            elif not self.place(pending, pending_pods[index + 1 : index + LOOKAHEAD]):
-                first_left[pending.equivalence_key], left[pending] = (
-                    pending,
-                    self.blocker_of(pending),
-                )
+            if pending.equivalence_key in first_left:
+                left.append(pending)
+            elif node := self.place(pending, pending_pods[index + 1 : index + LOOKAHEAD]):
+                self.placed_on[pending.pod.key] = node
+            else:
+                first_left[pending.equivalence_key] = pending
+                left.append(pending)
         # The pods placed since may have changed what rejects these.
         for pending in first_left.values():
-            self._record_unhelpful(self._growing, pending)
+            self._record_unhelpful(self.growing, pending)
         return left
+
+    def is_new(self, node: NodeInfo) -> bool:
+        """Whether this simulation added the node, which no group is launching yet."""
+        return node.name in self._new_nodes
 
     def place(self, pending: PendingPod, following: Iterable[PendingPod] = ()) -> NodeInfo | None:
         """Place the pod on an existing or launching node, or else on the least wasteful new one."""
-        refusing = (x for x in self._growing if self.history.blocker(x.name, pending.pod))
+        refusing = (x for x in self.growing if self.history.blocker(x.name, pending.pod))
         avoid = {name for group in refusing for name in self._nodes_of[group.name]}
         node = self.scheduler.schedule(pending, avoid) or self._scale_up_for(pending, following)
         if node and node.added_by and node.name in self._new_nodes:
@@ -129,9 +139,9 @@ class ScaleUpSimulator:
     def _scale_up_for(self, pending: PendingPod, rest: Iterable[PendingPod]) -> NodeInfo | None:
         if pending.problem:
             return None
-        unblocked = [group for group in self._growing if not self.group_blocker(group)]
+        unblocked = [group for group in self.growing if not self.group_blocker(group)]
         able = [group for group in unblocked if not self.pod_blocker(group, pending)]
-        self._record_unhelpful(unblocked if able else self._growing, pending)
+        self._record_unhelpful(unblocked if able else self.growing, pending)
         if not able:
             return None
         best = able[0]
@@ -151,30 +161,6 @@ class ScaleUpSimulator:
             newest = self._newest_node_blocker(group, pending) and self._newest[group.name]
             if newest and not self._template_blocker(group, pending):
                 self.unhelpful_nodes.add(newest[0].name)
-
-    def blocker_of(self, pending: PendingPod, *, figures: bool = False) -> Blocker:
-        """Return what blocks a pod that `place` could not place."""
-        if pending.problem:
-            return Blocker("disk", pending.problem)
-        for group in self.blocked_groups(pending):
-            if blocker := self.group_blocker(group):
-                return blocker
-        for group in self._growing:
-            if blocker := self.history.blocker(group.name, pending.pod):
-                return Blocker(blocker.wall, would_not_help(group.name, blocker))
-        failures = (self.scheduler.filter(pending, x) for x in self.scheduler.node_infos.values())
-        today = fit_error.summarize(failures, figures=figures)
-        found = [(why, x.name) for x in self._growing if (why := self.pod_blocker(x, pending))]
-        if found:
-            blocker, name = max(found, key=lambda pair: pair[0].rank)
-            if blocker.rank > FailureRank.UNWANTED or not self.scheduler.node_infos:
-                return Blocker(blocker.wall, f"{today.reason}; {would_not_help(name, blocker)}")
-        return today
-
-    def blocked_groups(self, pending: PendingPod) -> list[NodeGroup]:
-        """Return the groups whose next node would take the pod, but that cannot add one."""
-        blocked = filter(self.group_blocker, self._growing)
-        return [group for group in blocked if not self.pod_blocker(group, pending)]
 
     def group_blocker(self, group: NodeGroup) -> Blocker | None:
         """Return why the group can add no node, for any pod."""
@@ -315,6 +301,7 @@ class ScaleUpSimulator:
             return
         if node.name in self._without_pod_cidr:
             return
+        self.starting.add(node.name)
         finished = template.once_ready(node)
         finished.spec.pod_cidrs = node.pod_cidrs or self.limits.allocated.get(node.name, ())
         pods = list(node_info.pods)
@@ -331,10 +318,6 @@ class ScaleUpSimulator:
     def _is_young(self, group: NodeGroup, member: Member) -> bool:
         registered = self.scheduler.node_infos[member.name].node.metadata.creation_timestamp
         return registered is None or self._now - registered < traits_of(group).join_timeout
-
-
-def would_not_help(group: str, blocker: Blocker) -> str:
-    return f"a new node of NodeGroup {group} would not help: it {blocker.reason}"
 
 
 def is_empty(node_info: NodeInfo) -> bool:

@@ -16,7 +16,7 @@ from elbowroom.api.nodegroup_status import ScaleUpRecord
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube import meta
-from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.pod import Pod, Requirements
 from elbowroom.kube.objects.storage import ALL_CLAIMS
 from elbowroom.scheduling.node_info import PodInfo
 
@@ -48,6 +48,9 @@ class ScaleUpHistory:
         if known is None or known[0] is not pod:
             pod_info = PodInfo.of(pod)
             rules = replace(pod.spec, node_name="", containers=(), init_containers=(), volumes=())
+            # No filter reads these fields, and release 0.1.0 did not have them.
+            rules.active_deadline_seconds, rules.uses_empty_dir = None, False
+            rules.resources = rules.resources and Requirements(rules.resources.requests)
             claims = filter(None, map(self._claims.get, pod.claim_keys))
             disks = sorted((each.class_name, each.requested) for each in claims)
             parts = rules, pod_info.requests, pod_info.ports, str(disks)

@@ -49,8 +49,9 @@ def largest_size(group: NodeGroup) -> int:
 class ScaleUpLimits:
     """The limits that are left after reserving for pending nodes and for launching ones."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.ipam = address_capacity.capacity_of(snapshot)
+    def __init__(self, snapshot: Snapshot, ipam: AddressCapacity | None = None) -> None:
+        """`ipam` saves reading the snapshot's addresses again. Its allocator is changed."""
+        self.ipam = ipam or address_capacity.capacity_of(snapshot)
         if _has_no_allocator(snapshot, self.ipam):
             self.ipam = dataclasses.replace(self.ipam, unknown=None)
         self.groups = {x.name: x for x in sorted(snapshot[ALL_NODE_GROUPS], key=lambda x: x.name)}

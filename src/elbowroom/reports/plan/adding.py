@@ -18,8 +18,7 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
-from elbowroom.reports.plan import caveats, new_range
-from elbowroom.reports.plan.new_range import Remedy
+from elbowroom.reports.plan import caveats, remedies
 from elbowroom.reports.plan.plan_report import PlanReport
 
 _SUPPORTED_NODES = 5000
@@ -38,7 +37,7 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
         what += f" in NodeGroup {group.name}" if group else f" like {template.node.name}"
     plan = _report(snapshot, limits, remaining, wanted, what)
     if plan.fits is False:
-        remedy = remedy_for(snapshot, limits, template, group, wanted)
+        remedy = remedies.for_more_nodes(snapshot, limits, template, group, wanted, plan.wall)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     if waiting := [node.name for node in limits.without_pod_cidr]:
         plan.notes.append(f"No podCIDR is left for {wording.listed(waiting, 5)} either.")
@@ -70,34 +69,11 @@ def node_group(snapshot: Snapshot, group: NodeGroup) -> PlanReport:
     what = f"{wording.counted(wanted, 'node')} of NodeGroup {group.name}"
     plan = _report(snapshot, limits, remaining, wanted, what)
     if plan.fits is False:
-        remedy = remedy_for(snapshot, limits, limits.templates[group.name], current, wanted - size)
+        template, more = limits.templates[group.name], wanted - size
+        remedy = remedies.for_more_nodes(snapshot, limits, template, current, more, plan.wall)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     plan.not_modelled.append("the cloud's own limits and capacity")
     return plan
-
-
-def remedy_for(
-    snapshot: Snapshot,
-    limits: ScaleUpLimits,
-    template: TemplateNode,
-    group: NodeGroup | None,
-    more: int,
-) -> Remedy:
-    """Return every change that `more` nodes need. The fix is empty if they need none."""
-    advice = []
-    if group and (left := limits.by_maximum(group).count) is not None and left < more:
-        assert group.spec.scaling
-        patch = f'{{"spec":{{"scaling":{{"max":{group.spec.scaling.max - left + more}}}}}}}'
-        advice.append(f"kubectl patch nodegroup {group.name} --type merge -p '{patch}'")
-    network = limits.by_network(group) if group else Remaining(None)
-    if network.count is not None and network.limit and network.count < more:
-        advice.append(network.limit.reason)
-    blocks = limits.pod_cidrs_for(template).count
-    if blocks is None or blocks >= more + len(limits.without_pod_cidr):
-        return Remedy("\n".join(advice), [])
-    missing = max(more - blocks, 0) + len(limits.without_pod_cidr)
-    remedy = new_range.for_nodes(snapshot, limits.ipam, template.named("(next)"), missing)
-    return Remedy("".join(f"# Also: {line}\n" for line in advice) + remedy.fix, remedy.steps)
 
 
 def _report(

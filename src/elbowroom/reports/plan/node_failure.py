@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from elbowroom.autoscaling.model import scale_up
+from elbowroom.autoscaling.model import explanation, scale_up
+from elbowroom.autoscaling.model.causes.answer import Explanation
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Blocker
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.taints import Taint
@@ -44,7 +44,7 @@ def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
     pending_pods = scale_up.in_packing_order(
         scheduler.pending_pod(*_replacement(pod, scheduler)) for pod in pods
     )
-    left = simulator.place_all(pending_pods)
+    left = explanation.explain_each(simulator, simulator.place_all(pending_pods))
     what = f"{wording.counted(len(pods), 'pod')} from {wording.listed([x.name for x in lost], 5)}"
     plan = PlanReport(
         summary=f"The other nodes can take the {what}." if lost else "No node is lost.",
@@ -120,7 +120,7 @@ def _not_modelled(pending_pods: list[PendingPod]) -> list[str]:
 
 
 def _notes(
-    pods: list[Pod], left: dict[PendingPod, Blocker], scheduler: ClusterScheduler
+    pods: list[Pod], left: dict[PendingPod, Explanation], scheduler: ClusterScheduler
 ) -> Iterator[str]:
     for wall in dict.fromkeys(each.wall for each in left.values()):
         keys = sorted(pending.pod.key for pending, blocker in left.items() if blocker.wall == wall)

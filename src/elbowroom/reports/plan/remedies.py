@@ -1,75 +1,174 @@
 """Works out the fix for pods that do not fit: how many nodes of which kind, and what those need."""
 
 import itertools
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from elbowroom.api.nodegroup import GROUP_LABEL, NodeGroup
+from elbowroom.api.nodegroup import GROUP_LABEL, NODE_GROUPS, NodeGroup
+from elbowroom.autoscaling.model import explanation
+from elbowroom.autoscaling.model.causes.answer import Explanation
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
-from elbowroom.autoscaling.model.scale_up_limits import size_of
+from elbowroom.autoscaling.model.scale_up_limits import ScaleUpLimits, size_of
 from elbowroom.cluster import wording
+from elbowroom.cluster.changes import Change, patch_command
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import FailureRank
-from elbowroom.kube.objects.node import Node
+from elbowroom.cluster.walls import FailureRank, Wall
+from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
-from elbowroom.reports.plan import adding
+from elbowroom.reports.plan import new_range
 from elbowroom.reports.plan.new_range import Remedy
-from elbowroom.scheduling.failures import Code, FilterFailure
+from elbowroom.scheduling.failures import Code
 from elbowroom.scheduling.framework import PendingPod
-from elbowroom.scheduling.node_info import NodeInfo
-from elbowroom.storage.model.volume_binding import VolumeBinding, claims_of
+from elbowroom.storage.model.volume_binding import VolumeBinding
+
+CHECK_THE_ALLOCATOR = "Check that the podCIDR allocator runs: see `elbowroom doctor`."
 
 # After this many simulated nodes, the number for the remaining pods is extrapolated.
 _MOST_TRIED = 64
 _MOST_KINDS = 16
 
 
+@dataclass
+class _Addition:
+    """Some more nodes of one kind."""
+
+    template: TemplateNode
+    group: NodeGroup | None
+    count: int = 0
+
+
 def remedy(
-    snapshot: Snapshot, simulator: ScaleUpSimulator, pending_pods: Iterator[PendingPod], left: int
+    snapshot: Snapshot,
+    simulator: ScaleUpSimulator,
+    pending_pods: Iterator[PendingPod],
+    left: int,
+    found: Explanation | None = None,
 ) -> Remedy:
+    """Return the fix for the wall of the first of `left` pods. `found` is its explanation."""
     first = next(pending_pods)
-    if first.problem:
-        return Remedy(f"Correct this first: {first.problem}.", [])
-    limits, scheduler = simulator.limits, simulator.scheduler
-    failures = {x: y for x in scheduler.node_infos.values() if (y := scheduler.filter(first, x))}
-    stopped = simulator.blocked_groups(first)
-    if not stopped and any(each.rank is FailureRank.WAITING for each in failures.values()):
-        return _for_waiting_nodes(snapshot, simulator)
-    for failing in (each for each in stopped if each.status.setback):
-        return Remedy(f"See why the NodeGroup fails: kubectl describe nodegroup {failing.name}", [])
-    for template, group in _templates_to_try(simulator, stopped, failures):
-        # Each kind is tried on all the pods, also those that an earlier kind did not take.
+    found, limits = found or explanation.explain(simulator, first), simulator.limits
+    direct = Remedy(found.fix, [], found.changes)
+    if found.code == Code.NoPodCIDR.name:
+        return for_waiting_nodes(snapshot, limits)
+    if first.cause or found.changes or found.code in ("VMsFail", "NodeDidNotHelp"):
+        return direct
+    working = [group for group in found.blocked_groups if not group.status.setback]
+    kinds = [_Addition(limits.templates[x.name], x) for x in working] or _kinds(simulator, first)
+    additions: list[_Addition] = []
+    # One kind of node is the simpler advice, but a spread over zones needs several.
+    for tried in (*([each] for each in kinds), kinds):
         pending_pods, rest = itertools.tee(pending_pods)
-        if nodes := _nodes_needed(simulator, template, itertools.chain([first], rest), left):
-            needs = adding.remedy_for(snapshot, limits, template, group, nodes)
-            return needs if stopped else _with_advice(needs, _advice(template, group, nodes))
-    return Remedy(_when_no_node_helps(first, failures), [])
+        additions, enough = _count_nodes(simulator, tried, itertools.chain([first], rest), left)
+        if enough:
+            break
+    if not additions:
+        return direct
+    return _for_additions(snapshot, limits, additions, found.wall, ordered=bool(working))
 
 
-def _for_waiting_nodes(snapshot: Snapshot, simulator: ScaleUpSimulator) -> Remedy:
-    limits = simulator.limits
-    if not limits.without_pod_cidr:
-        return Remedy("Nodes wait for a podCIDR: check that the allocator is running.", [])
-    return adding.remedy_for(snapshot, limits, TemplateNode(limits.without_pod_cidr[0]), None, 0)
+def for_more_nodes(
+    snapshot: Snapshot,
+    limits: ScaleUpLimits,
+    template: TemplateNode,
+    group: NodeGroup | None,
+    more: int,
+    wall: Wall | None,
+) -> Remedy:
+    """Return the fix for the `wall` that keeps `more` nodes from joining."""
+    return _for_additions(snapshot, limits, [_Addition(template, group, more)], wall, ordered=True)
 
 
-def _templates_to_try(
-    simulator: ScaleUpSimulator, stopped: list[NodeGroup], failures: dict[NodeInfo, FilterFailure]
-) -> Iterator[tuple[TemplateNode, NodeGroup | None]]:
-    """Yield the nodes to try: those of the blocked groups, then each kind of existing node."""
-    limits, volumes = simulator.limits, simulator.scheduler.volumes
-    for group in stopped:
-        yield limits.templates[group.name], group
+def for_waiting_nodes(snapshot: Snapshot, limits: ScaleUpLimits) -> Remedy:
+    """Return the fix for the nodes that have no podCIDR."""
+    if not (nodes := limits.without_pod_cidr):
+        return Remedy(CHECK_THE_ALLOCATOR, [])
+    return new_range.for_nodes(snapshot, limits.ipam, nodes[0], len(nodes))
+
+
+def _for_additions(
+    snapshot: Snapshot,
+    limits: ScaleUpLimits,
+    additions: Sequence[_Addition],
+    wall: Wall | None,
+    *,
+    ordered: bool,
+) -> Remedy:
+    """Lead with the fix for `wall`. What the nodes need after that goes into comments.
+
+    The nodes are `ordered` if a group or the user already tries to add them.
+    """
+    sizes = [x for each in additions if (x := _size_change(limits, each, ordered))]
+    commands, changes = [text for text, _ in sizes], [change for _, change in sizes]
+    like, more = additions[0], sum(each.count for each in additions)
+    network = limits.by_network(like.group) if like.group else None
+    node_ips = network.count if network and network.count is not None else more
+    wider = [network.limit.reason] if network and network.limit and node_ips < more else []
+    blocks, waiting = limits.pod_cidrs_for(like.template).count, len(limits.without_pod_cidr)
+    blocks = more + waiting if blocks is None else blocks
+    short = blocks < more + waiting
+    if wall == "addresses" and ordered and short and blocks <= node_ips:
+        missing = max(more - blocks, 0) + waiting
+        found = new_range.for_nodes(snapshot, limits.ipam, like.template.named("(next)"), missing)
+        also = "".join(f"# Also: {line}\n" for line in (*commands, *wider))
+        return Remedy(also + found.fix, found.steps, (*found.changes, *changes))
+    first, later = commands, wider
+    if (wall == "addresses" and wider) or not commands:
+        first, later = wider, commands
+    lines = [*first, *(f"# Also: {line}" for line in later)]
+    if short:
+        lines.append("# Then pod addresses run out: run this command again for a PodRange.")
+    return Remedy("\n".join(lines), [], changes if first is commands else ())
+
+
+def _size_change(
+    limits: ScaleUpLimits, more: _Addition, ordered: bool
+) -> tuple[str, Change] | None:
+    """Return the command that lets the nodes be added, if they need one."""
+    group, count = more.group, more.count
+    if group and group.spec.scaling:
+        if (left := limits.by_maximum(group).count or 0) < count:
+            # A group may be above its maximum.
+            most = max(group.spec.scaling.max, size_of(group)) - left + count
+            change = Change(
+                "patch", NODE_GROUPS.kind, group.name, {"spec": {"scaling": {"max": most}}}
+            )
+            return patch_command(change), change
+    elif group and not ordered:
+        replicas = size_of(group) + count
+        change = Change("patch", NODE_GROUPS.kind, group.name, {"spec": {"replicas": replicas}})
+        return f"kubectl scale nodegroup {shlex.quote(group.name)} --replicas {replicas}", change
+    if ordered:
+        return None
+    name = more.template.node.name
+    change = Change("add", NODES.kind, name, {"count": count})
+    return f"Add {wording.counted(count, 'node')} like {name}.", change
+
+
+def _kinds(simulator: ScaleUpSimulator, pending: PendingPod) -> list[_Addition]:
+    """Return the nodes to try: each kind of existing node, then the groups of a fixed size."""
+    limits, scheduler, kinds = simulator.limits, simulator.scheduler, list[_Addition]()
     candidates = [
-        x.node for x, y in failures.items() if y.rank >= FailureRank.FULL and not x.added_by
+        each.node
+        for each in scheduler.node_infos.values()
+        if not each.added_by
+        and (failure := scheduler.filter(pending, each))
+        and failure.rank >= FailureRank.FULL
     ]
-    for _ in range(_MOST_KINDS):
-        if (node := template_node.most_common_node(candidates)) is None:
-            return
-        group_of_node = limits.groups.get(node.metadata.labels.get(GROUP_LABEL, ""))
-        yield TemplateNode(node, volumes.disks_of(node)), group_of_node
-        tried = _kind(node, volumes)
-        candidates = [each for each in candidates if _kind(each, volumes) != tried]
+    while len(kinds) < _MOST_KINDS and (node := template_node.most_common_node(candidates)):
+        group = limits.groups.get(node.metadata.labels.get(GROUP_LABEL, ""))
+        kinds.append(_Addition(TemplateNode(node, scheduler.volumes.disks_of(node)), group))
+        tried = _kind(node, scheduler.volumes)
+        candidates = [each for each in candidates if _kind(each, scheduler.volumes) != tried]
+    listed = {each.group.name for each in kinds if each.group}
+    for name, group in limits.groups.items():
+        if (
+            not (name in listed or group.spec.scaling or group.terminating)
+            and group.status.new_node
+        ):
+            kinds.append(_Addition(limits.templates[name], group))
+    return kinds
 
 
 def _kind(node: Node, volumes: VolumeBinding) -> object:
@@ -77,55 +176,37 @@ def _kind(node: Node, volumes: VolumeBinding) -> object:
     return node.status.allocatable, labels, volumes.disks_of(node)
 
 
-def _nodes_needed(
+def _count_nodes(
     simulator: ScaleUpSimulator,
-    template: TemplateNode,
+    kinds: Sequence[_Addition],
     pending_pods: Iterator[PendingPod],
     left: int,
-) -> int:
-    """Return how many such nodes the pods need, or zero if they do not take them all."""
-    scheduler, added, placed = simulator.scheduler, 0, 0
-    with scheduler.trial():
+) -> tuple[list[_Addition], bool]:
+    """Return the nodes that the pods need, and whether those take them all."""
+    kinds, added, placed, enough = list(map(replace, kinds)), 0, 0, True
+    with simulator.scheduler.trial():
         for pending in pending_pods:
-            if not scheduler.schedule(pending):
+            if not simulator.scheduler.schedule(pending):
                 if added == _MOST_TRIED:
+                    kinds = [replace(each, count=-(-left * each.count // placed)) for each in kinds]
                     break
-                simulator.install(template, template.named(f"(trial {added})"))
+                name = f"(trial {added})"
+                taking = next((x for x in kinds if _takes(simulator, x, name, pending)), None)
+                if taking is None:
+                    enough = False
+                    break
+                taking.count += 1
                 added += 1
-                if not scheduler.schedule(pending):
-                    return 0
             placed += 1
-    return -(-left * added // placed) if placed else 0
+    return [each for each in kinds if each.count], enough
 
 
-def _advice(template: TemplateNode, group: NodeGroup | None, nodes: int) -> str:
-    if group and not group.spec.scaling:
-        return f"kubectl scale nodegroup {group.name} --replicas {size_of(group) + nodes}"
-    return f"Add {wording.counted(nodes, 'node')} like {template.node.name}."
-
-
-def _with_advice(needs: Remedy, advice: str) -> Remedy:
-    if needs.fix.startswith("#"):
-        return Remedy(f"# {advice}\n{needs.fix}", needs.steps)
-    return Remedy(f"{advice}\n{needs.fix}".strip(), needs.steps)
-
-
-def _when_no_node_helps(pending: PendingPod, failures: dict[NodeInfo, FilterFailure]) -> str:
-    node, failure = max(failures.items(), key=lambda pair: pair[1].rank, default=(None, None))
-    if node and failure and failure.wall == "placement":
-        example = f"For example, node {node.name} {failure.reason}."
-        return f"Change the pod's placement rules, or add a node that meets them. {example}"
-    if failure and failure.wall == "addresses":
-        return "Give nodes larger podCIDRs, with a smaller nodeMaskSize, and join them again."
-    if failure and failure.code is Code.NoDiskInPool:
-        return f"Give a node a disk in pool {failure.details['pool']}: see `elbowroom doctor`."
-    requests = pending.pod_info.requests
-    amounts = [f"{requests['cpu'] / 1000:g} CPU"] if "cpu" in requests else []
-    amounts += [f"{wording.size(requests['memory'])} of memory"] if "memory" in requests else []
-    amounts += [
-        f"{wording.size(each.claim.requested)} of class {each.claim.class_name}"
-        for each in claims_of(pending)
-        if each.request or each.size
-    ]
-    each = f" Each replica needs {', '.join(amounts)} on one node." if amounts else ""
-    return f"Add larger nodes or disks, or lower the pod's requests.{each}"
+def _takes(simulator: ScaleUpSimulator, kind: _Addition, name: str, pending: PendingPod) -> bool:
+    """Add a node of the kind and place the pod on it, unless it refuses the pod."""
+    scheduler = simulator.scheduler
+    with scheduler.trial() as trial:
+        node = simulator.install(kind.template, kind.template.named(name))
+        if not scheduler.filter(pending, node):
+            scheduler.assume(pending, node)
+            trial.commit()
+    return trial.committed

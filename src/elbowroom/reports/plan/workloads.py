@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
-from elbowroom.autoscaling.model import scale_up
+from elbowroom.autoscaling.model import explanation, scale_up
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster import wording
@@ -78,24 +78,15 @@ def _plan(snapshot: Snapshot, simulator: ScaleUpSimulator, replicas: Replicas) -
         plan.notes.append("The pod requests no CPU and no memory, so neither limits the count.")
     plan.summary = f"{_describe(replicas)} {'fits' if replicas.wanted == 1 else 'fit'}."
     if queue.left:
-        blocker = simulator.blocker_of(queue.next, figures=True)
-        plan.wall, plan.reason = blocker.wall, blocker.reason
+        why = explanation.explain(simulator, queue.next)
+        plan.wall, plan.reason = why.wall, why.reason
         shortfall = caveats.shortfall(plan.count, replicas.wanted, _describe(replicas))
-        cause = _missing_label(queue.next, scheduler) if blocker.wall == "placement" else None
-        plan.summary = f"{shortfall}: {cause or caveats.cause(blocker)}."
+        plan.summary = wording.sentence(f"{shortfall}: {why.reason}")
         if caveats.would_evict([queue.next], scheduler):
             plan.not_modelled.append(caveats.EVICTING)
-        remedy = remedies.remedy(snapshot, simulator, queue.rest(), queue.left)
+        remedy = remedies.remedy(snapshot, simulator, queue.rest(), queue.left, why)
         plan.fix, plan.steps = remedy.fix, remedy.steps
     return plan
-
-
-def _missing_label(pending: PendingPod, scheduler: ClusterScheduler) -> str | None:
-    """Name a label of the pod's nodeSelector that no node has, which is often a typo."""
-    for key, value in (pending.pod.spec.node_selector or {}).items():
-        if all(x.node.metadata.labels.get(key) != value for x in scheduler.node_infos.values()):
-            return f"no node has the label {key}={value}"
-    return None
 
 
 class _ReplicaQueue:

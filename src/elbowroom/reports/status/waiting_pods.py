@@ -1,34 +1,21 @@
-"""Counts the Pending pods by wall, from kube-scheduler's own PodScheduled message.
+"""Lists the pods that wait for a node, each with the cause that `why` gives for it."""
 
-This reports what the real scheduler said, and does not decide whether a pod fits. Simulating that
-with `ClusterScheduler` would make `status` and the operator's monitor read every PVC and Namespace
-too, and index every pod.
-"""
-
-import re
-from collections import Counter
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
+from elbowroom.autoscaling.model import pending_pods
+from elbowroom.autoscaling.model.causes.answer import Answer
+from elbowroom.autoscaling.model.pending_pods import PendingPods
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
-from elbowroom.kube.objects.pod import ALL_PODS
-from elbowroom.kube.resource import Query
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.scheduling.pods import is_pending, is_placeholder
 
-QUERIES: tuple[Query[Any], ...] = (ALL_PODS,)
+QUERIES = pending_pods.QUERIES
 
 _EXAMPLES = 3
-_SHORTAGES: dict[Wall, re.Pattern[str]] = {
-    "cpu": re.compile(r"(\d{1,9}) Insufficient cpu\b"),
-    "memory": re.compile(r"(\d{1,9}) Insufficient memory\b"),
-    "pods": re.compile(r"(\d{1,9}) Too many pods"),
-    "disk": re.compile(r"(\d{1,9}) node\(s\) did not have enough free storage"),
-}
-_RULES = re.compile(r"untolerated taint|affinity|topology spread|were unschedulable|free ports")
-# Shortages that no wall covers. The message may list placement rules too, which are not the cause.
-_OTHER_SHORTAGE = re.compile(r"Insufficient |persistent volumes|volume count")
 
 
 class WaitingCause(msgspec.Struct):
@@ -54,29 +41,20 @@ class WaitingPods(msgspec.Struct):
 
 
 def report(snapshot: Snapshot) -> WaitingPods | None:
-    if not snapshot.is_complete(ALL_PODS):
+    """Report the pods that kube-scheduler has refused, and those that a wall will stop."""
+    if snapshot.why_unlisted(ALL_PODS):
         return None
-    messages = sorted(
-        (pod.key, status.message)
-        for pod in snapshot[ALL_PODS]
-        if is_pending(pod)
-        and (status := pod.unschedulable_condition)
-        and not is_placeholder(pod, snapshot.trust)
-    )
-    walls = Counter(filter(None, (wall_in(message) for _, message in messages)))
-    examples = [key for key, _ in messages[:_EXAMPLES]]
-    return WaitingPods(len(messages), dict(walls.most_common()), examples)
+    simulation, pending = PendingPods(snapshot), filter(is_pending, snapshot[ALL_PODS])
+    answers = ((x, simulation.answer(x)) for x in pending if not is_placeholder(x, snapshot.trust))
+    causes = by_cause((pod, found) for pod, found in answers if found.wall or pod.unschedulable)
+    walls = Counter(each.wall for each in causes if each.wall for _ in each.pods)
+    keys = sorted(key for each in causes for key in each.pods)
+    return WaitingPods(len(keys), dict(walls.most_common()), keys[:_EXAMPLES], causes)
 
 
-def wall_in(message: str) -> Wall | None:
-    """Return the message's wall. A shortage outranks placement rules, which most messages list."""
-    text = message.partition("preemption:")[0]
-    short = {wall: int(found[1]) for wall, x in _SHORTAGES.items() if (found := x.search(text))}
-    if "disk" in short:
-        # The scheduler checks storage last, so those nodes lack nothing else.
-        return "disk"
-    if short:
-        return max(short, key=short.__getitem__)
-    if "no nodes available" in text:
-        return "nodes"
-    return "placement" if _RULES.search(text) and not _OTHER_SHORTAGE.search(text) else None
+def by_cause(answers: Iterable[tuple[Pod, Answer]]) -> list[WaitingCause]:
+    pods: dict[tuple[Wall | None, str, str, str], list[str]] = defaultdict(list)
+    for pod, found in answers:
+        pods[found.wall, found.code, found.reason, found.fix].append(pod.key)
+    causes = [WaitingCause(*cause, sorted(keys)) for cause, keys in pods.items()]
+    return sorted(causes, key=lambda each: (-len(each.pods), each.pods[0]))

@@ -1,0 +1,1 @@
+"""Why no existing node takes a pod, and the fix: one module for each kind of cause."""

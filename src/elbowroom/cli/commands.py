@@ -26,6 +26,7 @@ from elbowroom.cli import (
     sandbox,
     snapshot,
     status,
+    why,
 )
 from elbowroom.cli.main import print_error
 from elbowroom.kube.errors import Failure
@@ -43,6 +44,7 @@ app = cyclopts.App(
 )
 app.command(status.status)
 app.command(plan.plan)
+app.command(why.why)
 app.command(doctor.doctor)
 app.command(snapshot.snapshot)
 app.command(imports.app)

@@ -12,6 +12,7 @@ from elbowroom.cli.options import ClusterFlags, trust_of
 
 if TYPE_CHECKING:
     from elbowroom.cluster.snapshot import Snapshot
+    from elbowroom.kube.credentials import Credentials
     from elbowroom.kube.resource import Query
 
 Files = Annotated[tuple[Path, ...], Parameter(name="--from", allow_leading_hyphen=True)]
@@ -26,7 +27,9 @@ def read_snapshot(
     cluster: ClusterFlags,
     queries: "Sequence[Query[Any]]",
     trusted: tuple[str, ...] = (),
+    credentials: "Credentials | None" = None,
 ) -> "Snapshot":
+    """Pass the `credentials` if they are loaded already: a piped kubeconfig can be read once."""
     from elbowroom.reports import sources
 
     trust = trust_of(trusted)
@@ -34,7 +37,7 @@ def read_snapshot(
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if files:
         return sources.from_files(files, queries, trust)
-    credentials = cluster.credentials()
+    credentials = credentials or cluster.credentials()
     snapshot = with_credentials(credentials, lambda x: sources.from_cluster(x, queries, trust))
     snapshot.source = credentials.context_name
     return snapshot

@@ -68,6 +68,11 @@ class Credentials:
         return self._context.name
 
     @property
+    def namespace(self) -> str:
+        """The namespace that kubectl would use without --namespace."""
+        return self._context.namespace or self.pod_namespace or "default"
+
+    @property
     def pod_namespace(self) -> str | None:
         """The namespace of our pod, if its service account is in use."""
         file = SERVICE_ACCOUNT / "namespace"

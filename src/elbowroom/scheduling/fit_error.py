@@ -29,11 +29,13 @@ def by_reason(failures: Iterable[FilterFailure]) -> str:
 
 
 def counted_nodes(nodes: int, reason: str) -> str:
-    if nodes == 1:
-        return f"1 node {reason}"
+    return f"1 node {reason}" if nodes == 1 else f"{nodes:,} nodes {plural(reason)}"
+
+
+def plural(reason: str) -> str:
     verb, _, rest = reason.partition(" ")
-    plural = {"has": "have", "is": "are", "lacks": "lack"}.get(verb, verb)
-    return f"{nodes:,} nodes {plural} {rest}"
+    verb = {"has": "have", "is": "are", "lacks": "lack"}.get(verb, verb)
+    return f"{verb} {rest}"
 
 
 def wall_in(message: str) -> Wall | None:

@@ -94,6 +94,9 @@ def _reason(near: Nearest) -> str:
         return f"{only}, {names}, {firsts[0].reason}"
     if real <= len(near.nodes):
         return fit_error.by_reason(firsts)
+    if len({each.reason for each in firsts}) == 1:
+        plural = fit_error.plural(firsts[0].reason)
+        return f"the {len(firsts):,} nodes left for the pod ({names}) {plural}"
     return f"of the nodes left for the pod ({names}), {fit_error.by_reason(firsts)}"
 
 

@@ -1,0 +1,1 @@
+"""`elbowroom why`: why one object waits, and the fix."""

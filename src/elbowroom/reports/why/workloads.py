@@ -1,0 +1,162 @@
+"""`why` for a workload: its pods that wait, and those that were never created."""
+
+from collections.abc import Iterator
+
+from elbowroom.autoscaling.model import pending_pods
+from elbowroom.autoscaling.model.causes.answer import Answer
+from elbowroom.autoscaling.model.pending_pods import PendingPods
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.meta import find_condition
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.kube.objects.storage import ALL_CLAIMS
+from elbowroom.reports.plan.replicas import unbound_copy
+from elbowroom.reports.status import waiting_pods
+from elbowroom.reports.why import events, kinds, pods
+from elbowroom.reports.why.kinds import LiveWorkload
+from elbowroom.reports.why.why_report import WhyReport
+from elbowroom.scheduling import admission, limit_ranges, quota
+from elbowroom.scheduling.pods import is_pending
+from elbowroom.scheduling.refusal import Refusal
+
+
+def report(snapshot: Snapshot, kind: str, workload: LiveWorkload) -> WhyReport:
+    if kind == "CronJob":
+        return _cron_job(snapshot, workload)
+    if kind == "Job" and (ended := _ended(workload)):
+        return WhyReport.not_waiting("Finished", f"it has ended, as {ended}")
+    own = [pod for pod in snapshot[ALL_PODS] if _owns(kind, workload, pod)]
+    waiting, unread = list(filter(pods.waits, own)), snapshot.why_unlisted(ALL_PODS)
+    missing = None if unread else _not_created(snapshot, kind, workload, own)
+    if waiting:
+        found = _of_pods(snapshot, waiting, len(own))
+        if missing and missing.code != "WaitsForEarlierPod":
+            found.notes.append(wording.sentence(f"also, {missing.reason}"))
+    elif unread:
+        unknown = Answer(None, pending_pods.UNKNOWN, f"cannot tell, because {unread}")
+        found = WhyReport.of(unknown, waiting=None)
+    elif missing:
+        found = WhyReport.of(missing)
+    else:
+        running = f"it has {wording.counted(len(own), 'pod')}, and none is Pending"
+        found = WhyReport.not_waiting("Running", running)
+    if found.waiting:
+        found.events += map(str, events.about(snapshot, kind, workload))
+    return found
+
+
+def owner_of(pod: Pod) -> tuple[str, str]:
+    """Return the kind and name of the pod's workload. That is not a Deployment's ReplicaSet."""
+    kind, name = (owner.kind, owner.name) if (owner := pod.controller) else ("", "")
+    suffix = f"-{pod.metadata.labels.get('pod-template-hash')}"
+    deployed = kind == "ReplicaSet" and name.endswith(suffix)
+    return ("Deployment", name.removesuffix(suffix)) if deployed else (kind, name)
+
+
+def _owns(kind: str, workload: LiveWorkload, pod: Pod) -> bool:
+    if pod.metadata.namespace != workload.metadata.namespace or not (owner := pod.controller):
+        return False
+    owned = (kind, workload.name) in ((owner.kind, owner.name), owner_of(pod))
+    return owned and not (pod.terminating or pod.status.finished)
+
+
+def _of_pods(snapshot: Snapshot, waiting: list[Pod], total: int) -> WhyReport:
+    """Report on a pod of the commonest cause that names a wall."""
+    unbound = list(filter(is_pending, waiting))
+    # Replicas with local volumes are each of their own kind, so only one is sure to be examined.
+    simulation = PendingPods(snapshot, unbound[:1])
+    causes = waiting_pods.by_cause((pod, simulation.answer(pod)) for pod in unbound)
+    examined = [each for each in causes if each.code != pending_pods.NOT_EXAMINED]
+    worst = min(examined, key=lambda each: each.wall is None, default=None)
+    bound = next((pod for pod in waiting if pod.spec.node_name), None)
+    if bound and not (worst and worst.wall):
+        pod = bound
+    else:
+        pod = next(each for each in unbound if worst and each.key == worst.pods[0])
+    found = pods.report(snapshot, pod, simulation)
+    verb = "is" if len(waiting) == 1 else "are"
+    share = f"{len(waiting):,} of its {wording.counted(total, 'pod')} {verb} Pending"
+    found.causes, found.notes = causes, [f"{share}. This is about {pod.name}.", *found.notes]
+    return found
+
+
+def _wanted(kind: str, workload: LiveWorkload) -> int:
+    spec, status = workload.spec, workload.status
+    if kind == "DaemonSet":
+        return status.desired_number_scheduled
+    if kind != "Job":
+        return spec.replicas
+    if spec.completions is None:
+        # A work queue starts no more pods once one has succeeded.
+        return 0 if status.succeeded else spec.parallelism
+    return min(spec.parallelism, spec.completions - status.succeeded)
+
+
+def _ended(job: LiveWorkload) -> str | None:
+    true = (each.type for each in job.status.conditions if each.status == "True")
+    return next((each for each in true if each in ("Complete", "Failed")), None)
+
+
+def _not_created(
+    snapshot: Snapshot, kind: str, workload: LiveWorkload, own: list[Pod]
+) -> Answer | None:
+    """Explain why the workload has fewer pods than it should, or cannot replace one."""
+    spec, wanted = workload.spec, _wanted(kind, workload)
+    failure = find_condition(workload.status.conditions, "ReplicaFailure")
+    failure = failure if failure and failure.status == "True" else None
+    if workload.terminating or (len(own) >= wanted and not failure):
+        return None
+    count = max(wanted - len(own), 1)
+    lacks = f"{count:,} of its {wording.counted(wanted, 'pod')} cannot be created"
+    lacks = lacks if len(own) < wanted else "its rollout cannot create a pod"
+    if spec.suspend or (spec.paused and not own and not failure):
+        field = "suspend" if spec.suspend else "paused"
+        fix = f"Set spec.{field} to false."
+        return Answer(None, "Suspended", f"it creates no pods while spec.{field} is true", fix)
+    if refusal := next(_refusals(snapshot, workload, own, count), None):
+        reason = f"{lacks}: {refusal.reason}"
+        return Answer(refusal.wall, "Refused", reason, refusal.fix, refusal.changes)
+    said = [x.message for x in events.about(snapshot, kind, workload) if x.reason == "FailedCreate"]
+    if failure or said:
+        message = (failure and failure.message) or next(iter(said), "the API server refuses them")
+        fix = "Correct what the API server objects to: its controller keeps trying."
+        return Answer(None, "FailedCreate", f"{lacks}: {wording.shortened(message, 500)}", fix)
+    if kind == "StatefulSet" and spec.pod_management_policy != "Parallel":
+        for pod in (x for x in own if pods.waits(x) or pods.is_unready(x)):
+            reason = f"it creates its next pod only when pod {pod.name} is Ready"
+            return Answer(None, "WaitsForEarlierPod", reason, f"Read the log of pod {pod.name}.")
+    reason = f"its controller has yet to create {wording.counted(count, 'pod')}"
+    fix = "If this lasts, check its Events, and that kube-controller-manager runs."
+    return Answer(None, "NotCreatedYet", reason, fix)
+
+
+def _refusals(
+    snapshot: Snapshot, workload: LiveWorkload, own: list[Pod], count: int
+) -> Iterator[Refusal]:
+    """Yield what refuses the next pod's claims, which are created first, and then the pod."""
+    spec, namespace, name = workload.spec, workload.metadata.namespace, workload.name
+    names, claims = {pod.name for pod in own}, {each.key for each in snapshot[ALL_CLAIMS]}
+    ordinals = range(spec.ordinals.start, spec.ordinals.start + len(own) + 1)
+    following = next(each for number in ordinals if (each := f"{name}-{number}") not in names)
+    for template in spec.volume_claim_templates:
+        claim = unbound_copy(template, namespace, f"{template.name}-{following}")
+        if claim.key not in claims:
+            yield from filter(None, [limit_ranges.claim_refusal(claim, snapshot)])
+            yield from filter(None, [quota.claim_refusal(claim, snapshot)])
+    yield from filter(None, [admission.refusal(spec.template, namespace, name, snapshot)])
+    yield from filter(None, [quota.refusal(spec.template, namespace, name, snapshot, count)])
+
+
+def _cron_job(snapshot: Snapshot, cron_job: LiveWorkload) -> WhyReport:
+    """Report on the oldest Job of the CronJob that has not ended."""
+    if unread := snapshot.why_unlisted(kinds.JOBS):
+        unknown = Answer(None, pending_pods.UNKNOWN, f"cannot tell, because {unread}")
+        return WhyReport.of(unknown, waiting=None)
+    for job in snapshot[kinds.JOBS]:
+        owner, here = job.controller, job.metadata.namespace == cron_job.metadata.namespace
+        own = here and owner and (owner.kind, owner.name) == ("CronJob", cron_job.name)
+        if own and (found := report(snapshot, "Job", job)).waiting is not False:
+            found.notes.insert(0, f"This is about its Job {job.name}.")
+            return found
+    suspended = ", and it is suspended" if cron_job.spec.suspend else ""
+    return WhyReport.not_waiting("NoJobWaits", f"none of its Jobs waits{suspended}")

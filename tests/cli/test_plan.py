@@ -26,13 +26,13 @@ async def test_a_workload_from_powershell_is_answered_with_alike_nodes_in_one_ro
     assert (result.code, result.err) == (1, "")
     lines = [" ".join(line.split()) for line in result.out.splitlines()]
     assert lines[0] == (
-        "Only 120 of 130 replicas of Deployment default/web fit: 30 nodes have too little CPU"
-        " (the pod requests 1, and at most 0 is free)."
+        "Only 120 of 130 replicas of Deployment default/web fit: the pod needs 1 CPU;"
+        " the most free is 0, on n0."
     )
     assert "n0, n1, n10 and 27 more 4 has too little CPU" in lines
     # Two blocks are free, so the third of those nodes needs a range.
-    assert lines[lines.index("Fix:") + 1] == "# Add 3 nodes like n29."
-    assert "kind: PodRange" in lines
+    assert lines[lines.index("Fix:") + 1] == "Add 3 nodes like n29."
+    assert lines[lines.index("Fix:") + 2].startswith("# Then pod addresses run out")
 
 
 async def test_what_fits_exits_0_in_every_form(dump):

@@ -158,7 +158,7 @@ def test_the_busiest_nodes_are_lost_and_only_their_workloads_move():
 def test_a_pod_cannot_leave_its_local_volume_or_break_its_anti_affinity():
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
     objects = node("a"), node("b"), pod("db", "a", volumes=volumes), *bound_claim("data", "a")
-    assert outcome(lose_nodes(cluster(*objects), 1)) == (0, "volumes")
+    assert outcome(lose_nodes(cluster(*objects), 1)) == (0, "disk")
     apart = {"labels": {"app": "web"}, "affinity": made.pod_rule("podAntiAffinity", "web", HOST)}
     twins = node("a"), node("b"), pod("one", "a", **apart), pod("two", "b", **apart)
     assert outcome(lose_nodes(cluster(*twins), 1)) == (0, "placement")

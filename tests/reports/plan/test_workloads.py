@@ -28,8 +28,8 @@ def zoned(*cores):
 def test_each_node_says_what_it_takes_and_the_fix_counts_nodes():
     answer = plan(cluster(*TWO, pod("busy", "a", cpu="2500m")), deployment(14))
     assert answer.summary == (
-        "Only 5 of 14 replicas of Deployment default/web fit: 2 nodes have too little CPU"
-        " (the pod requests 1, and at most 0.5 is free)."
+        "Only 5 of 14 replicas of Deployment default/web fit: the pod needs 1 CPU;"
+        " the most free is 0.5, on a."
     )
     assert [(x.name, x.count, x.wall) for x in answer.nodes] == [("a", 1, "cpu"), ("b", 4, "cpu")]
     assert (answer.fits, answer.fix) == (False, "Add 3 nodes like b.")
@@ -41,7 +41,7 @@ def test_each_node_says_what_it_takes_and_the_fix_counts_nodes():
         (pod("shop/p"), "Pod shop/p fits."),
         (
             pod("shop/typo", nodeSelector={"role": "wbe"}),
-            "Pod shop/typo does not fit: no node has the label role=wbe.",
+            "Pod shop/typo does not fit: no node has role=wbe.",
         ),
         (
             stateful_set("1Gi", replicas=2),
@@ -202,7 +202,7 @@ def test_an_extended_resource_is_named():
         "example.test/gpu": 1
     }
     answer = plan(cluster(node("a"), node("g", more={"example.test/gpu": "2"})), web)
-    assert answer.reason.startswith("1 node has too little example.test/gpu")
+    assert answer.reason.startswith("the pod needs 1 example.test/gpu")
     assert (answer.count, answer.fix) == (2, "Add 49 nodes like g.")
 
 
@@ -226,7 +226,8 @@ def test_the_claims_of_a_replica_must_fit_one_node_together():
     answer = plan(snapshot, stateful_set("30Gi", "30Gi", replicas=3))
     assert outcome(answer) == (1, "disk")
     assert (
-        answer.reason == "2 nodes have no room for 60Gi in pool ssd, 1 node has no disk in pool ssd"
+        answer.reason == "the pod needs 60Gi in pool ssd; "
+        "the most free is 50Gi, on b (it can use 2 of the 3 nodes)"
     )
     assert answer.fix == "Add 2 nodes like a."
 
@@ -315,7 +316,7 @@ def test_a_claim_without_a_class_gets_the_default():
 def test_a_missing_class_stops_every_replica_but_an_unreadable_one_is_assumed_to_fit():
     db = stateful_set("1Gi", replicas=2)
     answer = plan(cluster(*TWO, live=True), db)
-    assert (*outcome(answer), answer.reason) == (0, "disk", "StorageClass ssd does not exist")
+    assert (*outcome(answer), answer.reason) == (0, "volumes", "StorageClass ssd does not exist")
     answer = plan(cluster(*TWO, live=True, forbidden=["storageclasses"]), db)
     assert answer.fits
     assert "StorageClass ssd cannot be read" in answer.not_modelled[0]

@@ -9,8 +9,8 @@ from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION
 from elbowroom.kube.objects import cluster, snapshots, storage, templates
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.workloads import DEPLOYMENTS
-from elbowroom.reports.doctor.budgets import BUDGETS
 from elbowroom.reports.doctor.network import POLICIES
+from elbowroom.scheduling.budgets import BUDGETS
 from elbowroom.storage.model import auto_resize
 
 

@@ -11,7 +11,6 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.nodegroups.model import template
 from elbowroom.nodegroups.providers.traits import traits_of
-from elbowroom.reports.doctor import budgets
 from elbowroom.reports.doctor.check import (
     CheckContext,
     Results,
@@ -20,7 +19,7 @@ from elbowroom.reports.doctor.check import (
     not_ready,
 )
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
-from elbowroom.scheduling import pods
+from elbowroom.scheduling import budgets, pods
 
 _CCM_PREFIX = "external-cloudstack://"
 # A group has these reasons briefly whenever a new node registers.

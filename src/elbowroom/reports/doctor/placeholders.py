@@ -7,11 +7,10 @@ from elbowroom.api.headroom import ALL_HEADROOMS, PRIORITY, PROBE_LABEL
 from elbowroom.cluster import components, wording
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
-from elbowroom.reports.doctor import budgets
 from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.claims import waited_long
 from elbowroom.reports.doctor.finding import error, named, warning
-from elbowroom.scheduling import pods
+from elbowroom.scheduling import budgets, pods
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"

@@ -1,0 +1,1 @@
+"""Plans of drains and of lost nodes."""

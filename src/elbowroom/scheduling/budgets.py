@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.kube.meta import Object, Struct
+from elbowroom.kube.meta import BuiltInCondition, Object, Struct
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.kube.selectors import LabelSelector
@@ -15,11 +15,15 @@ class _BudgetSpec(Struct):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
 class _BudgetStatus(Struct):
     expected_pods: int = 0
     desired_healthy: int = 0
+    current_healthy: int = 0
+    observed_generation: int = 0
+    conditions: tuple[BuiltInCondition, ...] = ()
 
 
 class PodDisruptionBudget(Object):

@@ -162,6 +162,11 @@ class PodTopology:
             and self._affinity[0].rule.matches(self._pod, self._namespace_labels)
         )
 
+    def matches(self, other: Pod) -> bool:
+        """Whether one of the pod's own terms or constraints matches the other pod."""
+        own = (*self._affinity, *self._anti_affinity, *(each.counts for each in self._spreads))
+        return any(each.rule.matches(other, self._namespace_labels) for each in own)
+
     def count_node(self, node: Node, step: int) -> None:
         for each in self._domains.values():
             each.add(node, step)

@@ -70,7 +70,7 @@ class Scheduler:
         self._uses_pod_cidrs = uses_pod_cidrs
         namespaces = {each.name: each.metadata.labels for each in snapshot[ALL_NAMESPACES]}
         # Not a method: that reference cycle would keep the scheduler until a full collection.
-        self._labels_of = functools.partial(_labels_of, namespaces)
+        self.namespace_labels = functools.partial(_labels_of, namespaces)
         self._nodes = NodeIndex()
         # Built for the first pod that is filtered.
         self._topology: TopologyIndex | None = None
@@ -154,6 +154,10 @@ class Scheduler:
         """Yield the nodes that can use a volume, other than the lost ones."""
         return self._nodes.each(self._nodes.matching(volume.nodes) & ~self._nodes.lost)
 
+    def count_reaching(self, volume: VolumeAffinity) -> int:
+        """Count the nodes that can use a volume, with the lost ones."""
+        return self._nodes.matching(volume.nodes).bit_count()
+
     def assume(self, pending: PendingPod, node_info: NodeInfo) -> None:
         """Add the pod to a node that passed `filter`, and reserve what it takes there."""
         for victim in node_info.victims(pending.pod_info):
@@ -218,6 +222,10 @@ class Scheduler:
                 outer.undo += trial.undo
                 outer.stale_search = True
             self._trial = outer
+
+    def has_rule_about(self, pending: PendingPod, other: Pod) -> bool:
+        """Whether the pod's affinity, anti-affinity or spread matches the other pod."""
+        return self._search_for(pending).topology.matches(other)
 
     def depends_on_first_choice(self, pending: PendingPod) -> bool:
         """Whether pod affinity makes all replicas follow the first one."""
@@ -292,7 +300,7 @@ class Scheduler:
         if search and search.equivalence_key != pending.equivalence_key:
             search = None
         if not (search and search.topology.is_current):
-            self._topology = self._topology or TopologyIndex(self.node_infos, self._labels_of)
+            self._topology = self._topology or TopologyIndex(self.node_infos, self.namespace_labels)
             topology = IndexedTopology(pending.pod, self._topology, self._nodes)
             search = self._search = search or _Search(pending.equivalence_key, topology)
             search.topology = topology

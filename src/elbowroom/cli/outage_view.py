@@ -1,0 +1,44 @@
+"""Prints the parts of a plan that only drains and outages have."""
+
+from collections.abc import Sequence
+
+from elbowroom.cli.screen import Screen
+from elbowroom.cluster import wording
+from elbowroom.reports.plan.outages.results import OutageCase
+from elbowroom.reports.plan.plan_report import PlanReport
+
+_MOST_ROWS = 50
+_MOST_CASES = 20
+
+
+def show(screen: Screen, plan: PlanReport) -> None:
+    cases = [_case_row(each) for each in plan.cases]
+    headers = ["LOSING", ">PODS", ">STRANDED", ">DELAYED", ">BROKEN BUDGETS", "STRANDED PODS"]
+    _table(screen, headers, cases, _MOST_CASES)
+    stranded = [[x.pod, x.node, x.claim or "-", x.reason] for x in plan.stranded]
+    _table(screen, ["STRANDED POD", "NODE", "CLAIM", "CAUSE"], stranded)
+    _table(
+        screen, ["DELAYED POD", "NODE", "CAUSE"], [[x.pod, x.node, x.reason] for x in plan.delayed]
+    )
+    effects = {"BlocksDrain": "blocks the drain", "Broken": "is broken"}
+    budgets = [[x.name, f"{effects[x.effect]}: it {x.reason}"] for x in plan.budgets]
+    _table(screen, ["BUDGET", "EFFECT"], budgets)
+
+
+def _case_row(case: OutageCase) -> list[str]:
+    stranded = "unknown" if case.fits is None else f"{len(case.stranded):,}"
+    counts = (f"{len(each):,}" for each in (case.delayed, case.budgets))
+    pods = [
+        f"{x.pod} (claim {x.claim.partition('/')[2]})" if x.claim else x.pod for x in case.stranded
+    ]
+    return [case.name, f"{case.wanted:,}", stranded, *counts, wording.listed(pods, 3)]
+
+
+def _table(
+    screen: Screen, headers: Sequence[str], rows: list[list[str]], most: int = _MOST_ROWS
+) -> None:
+    if rows:
+        screen.line("")
+        screen.table(headers, rows[:most])
+    if len(rows) > most:
+        screen.line(f"  and {len(rows) - most:,} more: see -o json", "dim")

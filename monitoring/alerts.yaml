@@ -23,7 +23,8 @@ groups:
       - alert: ElbowroomWallNearlyReached
         expr: >-
           max without (instance, pod) (
-            elbowroom_wall_used{wall!="nodes"} / (elbowroom_wall_used + elbowroom_wall_free)
+            elbowroom_wall_used_ratio{wall!="nodes"}
+            or elbowroom_wall_used{wall!="nodes"} / (elbowroom_wall_used + elbowroom_wall_free)
           ) >= 0.9
         for: 30m
         labels: {severity: warning}
@@ -31,7 +32,9 @@ groups:
           summary: >-
             {{ $labels.wall }}{{ with $labels.name }} {{ . }}{{ end }}:
             {{ $value | humanizePercentage }} is used.
-          description: Placeholders do not count as used. `elbowroom status` shows the details.
+          description: >-
+            Placeholders do not count as used, and cordoned, tainted and not Ready nodes are left
+            out. `elbowroom status` shows the details.
       - alert: ElbowroomFewNodesFit
         expr: max without (instance, pod) (elbowroom_more_nodes_fit{group="", wall="addresses"}) < 3
         for: 30m
@@ -46,6 +49,68 @@ groups:
         annotations:
           summary: NodeGroup {{ $labels.group }} cannot grow; its wall is {{ $labels.wall }}.
           description: Raise spec.scaling.max if the wall is nodes. Otherwise add addresses.
+      - alert: ElbowroomPodsWaitForCapacity
+        # Longer than a node takes to boot.
+        expr: >-
+          max without (instance, pod) (
+            elbowroom_pods_waiting{wall=~"addresses|disk|cpu|memory|pods"}
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods that wait at the wall {{ $labels.wall }}: {{ $value }}."
+          description: "`elbowroom status` names them, and `elbowroom why POD` gives the fix."
+      - alert: ElbowroomPodsWaitForNodes
+        expr: max without (instance, pod) (elbowroom_pods_waiting{wall="nodes"}) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods that wait for a node that is not coming: {{ $value }}."
+          description: >-
+            Their NodeGroup is at its maximum or failing, or no node is Ready.
+            `elbowroom why POD` says which.
+      - alert: ElbowroomPodsCannotBePlaced
+        expr: >-
+          max without (instance, pod) (
+            elbowroom_pods_waiting{wall=~"placement|volumes|quota|other"}
+          ) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Pods that wait, though not for capacity ({{ $labels.wall }}): {{ $value }}."
+          description: Their own rules or claims stop them. `elbowroom why POD` gives the fix.
+  - name: elbowroom-disks
+    rules:
+      - alert: ElbowroomDiskMissing
+        expr: max without (instance, pod) (elbowroom_disk_missing_disks) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Disks missing from {{ $labels.volume_group }} on node {{ $labels.node }}: {{ $value }}.
+          description: Put the disk back, or run `elbowroom disks replace NODE OLD NEW`.
+      - alert: ElbowroomDiskDegraded
+        expr: max without (instance, pod) (elbowroom_disk_degraded) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.node }} lacks a disk, a mirror's copy or a volume.
+          description: "`elbowroom doctor` says which. A mirror that is rebuilding needs only time."
+      - alert: ElbowroomThinPoolNearlyFull
+        # The thresholds of `elbowroom doctor`.
+        expr: >-
+          max without (instance, pod) (
+            elbowroom_disk_thin_used_bytes{part="data"} / elbowroom_disk_thin_size_bytes >= 0.9
+            or
+            elbowroom_disk_thin_used_bytes{part="metadata"} / elbowroom_disk_thin_size_bytes >= 0.8
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Thin pool {{ $labels.thin_pool }} on node {{ $labels.node }}:
+            {{ $value | humanizePercentage }} of its {{ $labels.part }} space is used.
+          description: Once it is full, writes to all its volumes fail. Extend it with lvextend.
   - name: elbowroom-operator
     rules:
       - alert: ElbowroomNoLeader

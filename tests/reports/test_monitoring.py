@@ -10,6 +10,13 @@ from tests.support.monitoring import ALERTS, dashboard_queries, rules
 pytestmark = pytest.mark.root
 
 WALL = 'wall="disk", name="ssd"'
+
+
+def thin(part, percent):
+    labels = f'{{node="n", thin_pool="t", part="{part}"}}'
+    return {f"disk_thin_used_bytes{labels}": percent, f"disk_thin_size_bytes{labels}": 100}
+
+
 # For each alert: series under which it fires, its labels and summary then, and series just short.
 CASES = {
     "ElbowroomWallWithinAMonth": (
@@ -26,7 +33,10 @@ CASES = {
         {f"wall_used{{{WALL}}}": 95, f"wall_free{{{WALL}}}": 5},
         ({"wall": "disk", "name": "ssd"}, "disk ssd: 95% is used."),
         {f"wall_used{{{WALL}}}": 89, f"wall_free{{{WALL}}}": 11}
-        | {'wall_used{wall="cpu"}': 0, 'wall_free{wall="cpu"}': 0},
+        | {'wall_used{wall="cpu"}': 0, 'wall_free{wall="cpu"}': 0}
+        # Most of what is used is on tainted nodes.
+        | {'wall_used{wall="pods"}': 95, 'wall_free{wall="pods"}': 5}
+        | {'wall_used_ratio{wall="pods"}': 0.2},
     ),
     "ElbowroomFewNodesFit": (
         {'more_nodes_fit{wall="addresses"}': 2},
@@ -37,6 +47,39 @@ CASES = {
         {'more_nodes_fit{wall="nodes", group="g"}': 0},
         ({"wall": "nodes", "group": "g"}, "NodeGroup g cannot grow; its wall is nodes."),
         {'more_nodes_fit{wall="nodes", group="g"}': 1, 'more_nodes_fit{wall="nodes"}': 0},
+    ),
+    "ElbowroomPodsWaitForCapacity": (
+        {'pods_waiting{wall="cpu"}': 3},
+        ({"wall": "cpu"}, "Pods that wait at the wall cpu: 3."),
+        {'pods_waiting{wall="cpu"}': 0, 'pods_waiting{wall="placement"}': 3},
+    ),
+    "ElbowroomPodsWaitForNodes": (
+        {'pods_waiting{wall="nodes"}': 13},
+        ({"wall": "nodes"}, "Pods that wait for a node that is not coming: 13."),
+        {'pods_waiting{wall="nodes"}': 0, 'pods_waiting{wall="cpu"}': 1},
+    ),
+    "ElbowroomPodsCannotBePlaced": (
+        {'pods_waiting{wall="volumes"}': 1},
+        ({"wall": "volumes"}, "Pods that wait, though not for capacity (volumes): 1."),
+        {'pods_waiting{wall="volumes"}': 0, 'pods_waiting{wall="cpu"}': 1},
+    ),
+    "ElbowroomDiskMissing": (
+        {'disk_missing_disks{node="n", volume_group="vg"}': 1},
+        ({"node": "n", "volume_group": "vg"}, "Disks missing from vg on node n: 1."),
+        {'disk_missing_disks{node="n", volume_group="vg"}': 0},
+    ),
+    "ElbowroomDiskDegraded": (
+        {'disk_degraded{node="n"}': 1},
+        ({"node": "n"}, "Node n lacks a disk, a mirror's copy or a volume."),
+        {'disk_degraded{node="n"}': 0},
+    ),
+    "ElbowroomThinPoolNearlyFull": (
+        thin("data", 89) | thin("metadata", 80),
+        (
+            {"node": "n", "thin_pool": "t", "part": "metadata"},
+            "Thin pool t on node n: 80% of its metadata space is used.",
+        ),
+        thin("data", 89) | thin("metadata", 79),
     ),
     "ElbowroomNoLeader": ({"leader{}": 0}, ({}, "No Elbowroom operator leads."), {"leader{}": 1}),
     "ElbowroomReadingStale": (

@@ -11,6 +11,7 @@ def status(
     *,
     files: reading.Files = (),
     output: reading.Output = "text",
+    by: str | None = None,
     watch: Annotated[bool, Parameter(alias="-w")] = False,
     everything: Annotated[bool, Parameter(name="--all")] = False,
     trusted: TrustedNamespaces = (),
@@ -18,12 +19,14 @@ def status(
 ) -> None:
     """Show how much capacity the cluster has left, and which wall comes next. Read-only.
 
-    Example: `elbowroom status -o html > status.html`
+    Example: `elbowroom status --by topology.kubernetes.io/zone`
 
     Parameters
     ----------
     files
         Read manifests or the output of `kubectl get` in place of a cluster. May be repeated.
+    by
+        Also show CPU, memory and pod slots for each value of this node label.
     watch
         Keep updating until Ctrl-C. With -o json, print one line for each change.
     everything
@@ -36,17 +39,20 @@ def status(
             raise BadInput("--watch does not go with -o html: use text, json or yaml")
         from elbowroom.cli import status_watch
 
-        status_watch.run(cluster.credentials(), trust_of(trusted), output, everything=everything)
+        status_watch.run(
+            cluster.credentials(), trust_of(trusted), output, by, everything=everything
+        )
     elif output == "html":
         from elbowroom.reports.html import render
 
-        print(render.status_page(reading.read_snapshot(files, cluster, render.QUERIES, trusted)))
+        snapshot = reading.read_snapshot(files, cluster, render.QUERIES, trusted)
+        print(render.status_page(snapshot, by))
     else:
         from elbowroom.cli import screen, status_view
         from elbowroom.reports.status import notices, status_report
 
         snapshot = reading.read_snapshot(files, cluster, status_report.QUERIES, trusted)
-        report = status_report.status(snapshot)
+        report = status_report.status(snapshot, by)
         if output != "text":
             reading.emit(report, output)
             return

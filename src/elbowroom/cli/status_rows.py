@@ -20,7 +20,10 @@ _LEAST_REMARK = 16
 
 
 def table(rows: Sequence[Row | str], width: int | None) -> Iterator[Text]:
-    """Yield the lines. A string stands for omitted rows. Without a width, nothing is truncated."""
+    """Yield the lines. Without a width, nothing is truncated.
+
+    A string is a heading or, if it is indented, stands for omitted rows.
+    """
     shown = [row for row in rows if isinstance(row, Row)]
     title = max(cell_len(wording.printable(row.title)) for row in shown)
     used = max(len("USED"), *(len(row.used) for row in shown))
@@ -36,7 +39,7 @@ def table(rows: Sequence[Row | str], width: int | None) -> Iterator[Text]:
     yield Text(_GAP.join([" " * title, "USED".rjust(used), "FREE".rjust(free)]), "dim")
     for row in rows:
         if isinstance(row, str):
-            yield Text(row, "dim")
+            yield Text(wording.printable(row), "dim" if row.startswith(" ") else "bold")
             continue
         line = Text(wording.printable(row.title))
         line.truncate(title, overflow="ellipsis", pad=True)

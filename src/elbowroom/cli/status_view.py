@@ -31,13 +31,23 @@ def lines(
     rows = display.of(report)
     # Leave two lines for the prompt, or for the footer of `--watch`.
     height = console.height - 2 if console.is_terminal else _PIPE_HEIGHT
+    asked = list(_by_label(report, console))
     if everything:
-        return list(_screen(report, rows, notices, console, None))
+        return [*_screen(report, rows, notices, console, None), *asked]
     for most in range(_MOST, _FEWEST - 1, -1):
         found = list(_screen(report, rows, notices, console, most))
         if len(found) <= height:
             break
-    return found
+    return [*found, *asked]
+
+
+def _by_label(report: StatusReport, console: Console) -> Iterator[Text]:
+    table: list[Row | str] = []
+    for title, rows in display.by_label(report):
+        table += [title, *(dataclasses.replace(row, title=f"  {row.title}") for row in rows)]
+    if table:
+        yield Text()
+        yield from status_rows.table(table, console.width if console.is_terminal else None)
 
 
 def _screen(

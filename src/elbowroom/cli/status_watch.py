@@ -28,6 +28,7 @@ def run(
     credentials: Credentials,
     trust: Trust,
     output: Literal["text", "json", "yaml"],
+    by: str | None,
     *,
     everything: bool,
 ) -> None:
@@ -40,15 +41,15 @@ def run(
             show = _TerminalPrinter(console, stack, everything).show
         else:
             show = _StreamPrinter(console, output, everything).show
-        asyncio.run(_follow(credentials, trust, show))
+        asyncio.run(_follow(credentials, trust, show, by))
 
 
 async def _follow(
-    credentials: Credentials, trust: Trust, show: Callable[[LiveStatus], None]
+    credentials: Credentials, trust: Trust, show: Callable[[LiveStatus], None], by: str | None
 ) -> None:
     with tasks.stop_signal() as stop:
         async with connect(credentials, "elbowroom") as client:
-            await tasks.first(live.follow(client, trust, show), stop.wait())
+            await tasks.first(live.follow(client, trust, show, by), stop.wait())
 
 
 def _lines(latest: LiveStatus, console: Console, everything: bool) -> list[Text]:

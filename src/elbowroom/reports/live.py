@@ -32,7 +32,9 @@ class LiveStatus:
     outage: str | None = None
 
 
-async def follow(client: Client, trust: Trust, show: Callable[[LiveStatus], None]) -> None:
+async def follow(
+    client: Client, trust: Trust, show: Callable[[LiveStatus], None], by: str | None = None
+) -> None:
     """Call `show` with the latest status twice a second, until cancelled."""
     # A cache retries for ever, but a wrong address or token should end the command.
     with contextlib.suppress(Forbidden):
@@ -40,10 +42,12 @@ async def follow(client: Client, trust: Trust, show: Callable[[LiveStatus], None
     caches = Caches(client)
     for query in status_report.QUERIES:
         caches.of(query, optional=True)
-    await tasks.first(caches.run(), _show_changes(caches, trust, show))
+    await tasks.first(caches.run(), _show_changes(caches, trust, show, by))
 
 
-async def _show_changes(caches: Caches, trust: Trust, show: Callable[[LiveStatus], None]) -> None:
+async def _show_changes(
+    caches: Caches, trust: Trust, show: Callable[[LiveStatus], None], by: str | None
+) -> None:
     while caches.loading:
         for cache in caches:
             if cache.failure and not cache.loaded.is_set():
@@ -56,7 +60,9 @@ async def _show_changes(caches: Caches, trust: Trust, show: Callable[[LiveStatus
         while True:
             changed.clear()
             began = time.monotonic()
-            reading, busy = await tasks.timed_in_thread(partial(_read, _snapshot(caches, trust)))
+            reading, busy = await tasks.timed_in_thread(
+                partial(_read, _snapshot(caches, trust), by)
+            )
             earliest = began + busy * _PAUSE_PER_BUSY_SECOND
             while True:
                 outage = next((str(cache.failure) for cache in caches if cache.failure), None)
@@ -74,6 +80,6 @@ def _snapshot(caches: Caches, trust: Trust) -> Snapshot:
     return snapshot
 
 
-def _read(snapshot: Snapshot) -> LiveStatus:
-    report = status_report.status(snapshot)
+def _read(snapshot: Snapshot, by: str | None) -> LiveStatus:
+    report = status_report.status(snapshot, by)
     return LiveStatus(report, notices.of(report, snapshot))

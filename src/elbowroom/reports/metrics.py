@@ -6,6 +6,7 @@ from datetime import datetime
 
 from prometheus_client.core import GaugeMetricFamily
 
+from elbowroom.cluster import walls
 from elbowroom.kube.metrics import collected
 from elbowroom.reports.status.status_report import StatusReport
 
@@ -30,12 +31,12 @@ def families(report: StatusReport, time: datetime) -> Iterator[GaugeMetricFamily
         GaugeMetricFamily(f"elbowroom_wall_{name}", text, labels=["wall", "name"])
         for name, text in (
             ("used", f"What is in use, placeholders apart, {_UNITS}."),
-            ("free", f"What is left, {_UNITS}."),
+            ("free", f"What is left for any pod, {_UNITS}."),
             ("days_left", "Days until nothing is left, while use grows."),
         )
     )
     for gauge in report.walls:
-        unit = 1000 if gauge.wall == "cpu" else 1
+        unit = _unit(gauge.wall)
         amounts = (used, gauge.used, unit), (free, gauge.free, unit)
         for family, figure, divisor in (*amounts, (days_left, gauge.days_left, 1)):
             if figure is not None:
@@ -49,9 +50,48 @@ def families(report: StatusReport, time: datetime) -> Iterator[GaugeMetricFamily
         if fit.count is not None:
             more.add_metric([group, fit.wall or ""], fit.count)
     yield from (used, free, days_left, more)
+    yield from _availability(report)
+    yield _waiting(report)
     yield GaugeMetricFamily(
         "elbowroom_history_days", "Days that the history holds.", report.history_days or 0
     )
     yield GaugeMetricFamily(
         "elbowroom_wall_reading_timestamp_seconds", "When the walls were read.", time.timestamp()
     )
+
+
+def _unit(wall: walls.Wall) -> int:
+    return 1000 if wall == "cpu" else 1
+
+
+def _availability(report: StatusReport) -> Iterator[GaugeMetricFamily]:
+    ratio = GaugeMetricFamily(
+        "elbowroom_wall_used_ratio",
+        "The share that is used, without cordoned, tainted and not Ready nodes.",
+        labels=["wall", "name"],
+    )
+    unavailable = GaugeMetricFamily(
+        "elbowroom_wall_unavailable",
+        "What is unused on nodes that are cordoned, tainted or notReady, and so is not free.",
+        labels=["wall", "name", "state"],
+    )
+    for gauge in report.walls:
+        labels = [gauge.wall, gauge.name or ""]
+        if gauge.share is not None:
+            ratio.add_metric(labels, gauge.share)
+        for state, free in gauge.unavailable.by_state.items() if gauge.unavailable else ():
+            unavailable.add_metric([*labels, state], free / _unit(gauge.wall))
+    yield from (ratio, unavailable)
+
+
+def _waiting(report: StatusReport) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(
+        "elbowroom_pods_waiting",
+        "Pods that have no node, placeholders apart, by the wall that stops them, or other.",
+        labels=["wall"],
+    )
+    if waiting := report.waiting_pods:
+        for wall in walls.NAMES:
+            family.add_metric([wall], waiting.walls.get(wall, 0))
+        family.add_metric(["other"], waiting.count - sum(waiting.walls.values()))
+    return family

@@ -30,7 +30,12 @@ from elbowroom.kube.resource import Query
 from elbowroom.kube.term import Term
 from elbowroom.kube.unreadable import UnreadableObjects
 from elbowroom.reports import history, metrics, sources
-from elbowroom.reports.status.status_report import QUERIES, StatusReport, status
+from elbowroom.reports.status.status_report import (
+    QUERIES,
+    WAITING_POD_QUERIES,
+    StatusReport,
+    status,
+)
 
 _PAUSE_SECONDS = 5.0
 # A report visits every pod, so in a large cluster the pause grows with the report's cost.
@@ -88,7 +93,8 @@ class CapacityMonitor:
     async def _list(self, client: Client, listed: dict[Query[Any], Snapshot]) -> bool:
         """List the uncached kinds, and return whether all succeeded. A failure skips one kind."""
         cached, complete = {cache.query for cache in self._caches}, True
-        for query in (x for x in QUERIES if x not in cached and x not in _NEVER_LISTED):
+        skipped = {*cached, *_NEVER_LISTED, *(() if ALL_PODS in cached else WAITING_POD_QUERIES)}
+        for query in (each for each in QUERIES if each not in skipped):
             try:
                 listed[query] = await sources.from_cluster(client, [query])
                 self._unreadable[query].replace(listed[query].unreadable.get(query, ()))

@@ -42,8 +42,8 @@ def test_a_map_of_any_size_has_few_squares():
 
 
 def test_the_chart_of_many_nodes_keeps_the_fullest():
-    points = charts.staircase([0] + [100] * 4999).split()
-    assert (len(points), points[2], points[-2]) == (402, "0.5,100.0", "100.0,4.0")
+    points = charts.staircase([0] * 4999 + [1]).split()
+    assert (len(points), points[2], points[-2]) == (402, "0.5,4.0", "100.0,100.0")
 
 
 def test_a_page_refers_to_nothing_outside_and_escapes_what_it_is_given():

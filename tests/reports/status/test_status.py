@@ -2,7 +2,8 @@ import pytest
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.nodegroup import GROUP_LABEL
-from elbowroom.reports.status import display, notices, status_report, waiting_pods
+from elbowroom.reports import metrics
+from elbowroom.reports.status import display, notices, status_report
 from tests.support.headroom import machine, pod
 from tests.support.ranges import pod_range
 from tests.support.snapshots import cilium, kubeadm, thing
@@ -22,9 +23,8 @@ from tests.support.walls import (
 
 ROOMY, TIGHT = pod_range("r", "10.0.0.0/20 by 24"), pod_range("r", "10.0.0.0/22 by 24")
 FOUR, GROUPED = machines(4), machines(4, labels={GROUP_LABEL: "g"})
-NO_CPU = refused(
-    "w", "0/4 nodes are available: 1 node(s) had untolerated taint, 3 Insufficient cpu."
-)
+NO_CPU = refused("w", "0/4 nodes are available: 4 Insufficient cpu.", cpu="64")
+NO_NODES = {"apiVersion": "v1", "kind": "NodeList", "items": []}
 BUSY = [pod(f"p{number}", "3600m", f"n{number}") for number in range(4)]
 CPU_RISES = history_of({"cpu": range(13000, 14400, 200)})
 
@@ -65,7 +65,7 @@ def case(sentence, wall, *manifests):
             *(pod_range("r", "10.0.0.0/20 by 24", disabled=True), *FOUR),
         ),
         case(
-            "Pod addresses have run out: 1 node waits for a podCIDR.",
+            "Pod addresses have run out: 1 node waits for a podCIDR; 1 pod waits for CPU.",
             "addresses",
             *(TIGHT, *FOUR, machine(4, ready=False), NO_CPU),
         ),
@@ -80,7 +80,7 @@ def case(sentence, wall, *manifests):
             *machines(2, ready=False),
         ),
         case(
-            "1 pod waits for CPU (1 more for other reasons); 12 more nodes fit.",
+            "2 pods wait (1 for CPU, 1 for another reason); 12 more nodes fit.",
             "cpu",
             *(ROOMY, *FOUR, NO_CPU, refused("x", "")),
         ),
@@ -91,14 +91,15 @@ def case(sentence, wall, *manifests):
             *(TIGHT, *FOUR, NO_CPU),
         ),
         case(
-            "1 pod waits for CPU, and no NodeGroup can scale up: NodeGroup g is at its maximum.",
+            "1 pod waits for a new node, and no NodeGroup can scale up:"
+            " NodeGroup g is at its maximum.",
             "nodes",
             *(ROOMY, *FOUR, NO_CPU, group("g", 1, 1)),
         ),
         case(
-            "12 more nodes fit before pod addresses run out.",
+            "12 more nodes fit before pod addresses run out; 1 pod waits for a matching node.",
             "addresses",
-            *(ROOMY, *FOUR, refused("lost", "4 node(s) didn't match Pod's node affinity/selector")),
+            *(ROOMY, *FOUR, refused("lost", "", nodeSelector={"a": "b"})),
             refused("spare", "4 Insufficient cpu", image="pause", priority=-1),
         ),
         case(
@@ -147,13 +148,24 @@ def case(sentence, wall, *manifests):
             "cpu",
             *(ROOMY, cilium(), *FOUR, BUSY[0]),
         ),
-        case("There are no nodes, and how many would fit is unknown.", None, disk_pool("ssd")),
+        case(
+            "There are no nodes, and how many would fit is unknown.",
+            None,
+            disk_pool("ssd"),
+            NO_NODES,
+        ),
+        case(
+            "The next wall is unknown: neither what pods use nor a node limit is known.",
+            None,
+            *FOUR,
+        ),
     ],
 )
 def test_the_first_sentence(manifests, sentence, wall):
     found = status_of(*manifests)
     assert (found.summary, found.next_wall) == (sentence, wall)
-    assert found.reached == any(word in sentence for word in (" wait", "No more", "has run"))
+    first = sentence.partition(";")[0]
+    assert found.reached == any(word in first for word in (" wait", "No more", "has run"))
 
 
 @pytest.mark.parametrize("kind", sorted({query.resource.plural for query in status_report.QUERIES}))
@@ -217,27 +229,16 @@ def test_other_drivers_disks():
     assert figures(volume("v", "lvm", "3Gi"))[0] == ("lvm", 3 * GIB, 10 * GIB, None)
 
 
-@pytest.mark.parametrize(
-    ("message", "wall"),
-    [
-        ("1 Insufficient cpu, 3 Insufficient memory. preemption: 9 Insufficient cpu", "memory"),
-        ("9 Insufficient cpu, 1 node(s) did not have enough free storage.", "disk"),
-        ("2 Too many pods, 9 node(s) had untolerated taint(s).", "pods"),
-        ("no nodes available to schedule pods", "nodes"),
-        ("3 node(s) had untolerated taint(s).", "placement"),
-        ("3 Insufficient example.test/gpu, 1 node(s) had untolerated taint(s).", None),
-        ("", None),
-    ],
-)
-def test_the_wall_in_the_schedulers_message(message, wall):
-    assert waiting_pods.wall_in(message) == wall
-
-
-def test_waiting_pods_are_named_with_their_walls():
-    seen = snapshot(
-        *(refused(name, "1 Too many pods") for name in "abcd"), NO_CPU, refused("x", "")
-    )
-    assert notices.of(status_report.status(seen), seen)[0].text == (
-        "pods default/a, default/b, default/c and 3 more wait:"
-        " 4 for pod slots, 1 for CPU, 1 for another reason"
-    )
+def test_each_waiting_pod_stands_with_its_cause_and_all_are_counted():
+    typo = refused("typo", "", nodeSelector={"role": "wbe"})
+    seen = snapshot(ROOMY, *machines(2, labels={"role": "web"}), NO_CPU, typo, live=True)
+    found = status_report.status(seen)
+    assert found.summary.startswith("2 pods wait (1 for ")
+    lines = {x.text.split()[1]: x.text for x in notices.of(found, seen)}
+    assert "64 CPU" in lines["default/w"]
+    assert "role=wbe" in lines["default/typo"]
+    [family] = (x for x in metrics.families(found, seen.time) if x.name.endswith("pods_waiting"))
+    assert {x.labels["wall"]: x.value for x in family.samples if x.value} == {
+        "cpu": 1,
+        "placement": 1,
+    }

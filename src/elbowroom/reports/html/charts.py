@@ -1,7 +1,7 @@
 """Computes the SVG points of the charts, in a box of 100 by 100 with its origin at the top left."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -69,13 +69,13 @@ def _rate(row: Row, rate: float) -> str:
     return f"{rate:.2g}" if plain else display.amount(row.gauge.wall, math.ceil(rate))
 
 
-def staircase(ascending: Sequence[int]) -> str:
-    """Return the outline of a bar chart. Where values share a bar, it shows the lowest."""
-    count, top = len(ascending), ascending[-1] or 1
-    steps = min(count, _MOST_STEPS)
+def staircase(shares: Iterable[float]) -> str:
+    """Return the outline of a bar chart, highest first. A bar for several shows their highest."""
+    ordered = sorted(shares, reverse=True)
+    steps = min(len(ordered), _MOST_STEPS)
     corners = [(0.0, 0.0)]
     for step in range(steps):
-        height = ascending[step * count // steps] / top
+        height = ordered[step * len(ordered) // steps]
         corners += [(step / steps, height), ((step + 1) / steps, height)]
     return _path([*corners, (1, 0)])
 

@@ -8,17 +8,18 @@ import jinja2
 import elbowroom
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.reports import history
 from elbowroom.reports.doctor.finding import Diagnosis
-from elbowroom.reports.html import charts, range_map
+from elbowroom.reports.html import charts, node_table, range_map
 from elbowroom.reports.plan.plan_report import PlanReport
-from elbowroom.reports.status import disks, display, notices, status_report
+from elbowroom.reports.status import compute, disks, display, node_states, notices, status_report
 
 QUERIES = status_report.QUERIES
 
 
-def status_page(snapshot: Snapshot) -> str:
-    return _render("status.html", snapshot)
+def status_page(snapshot: Snapshot, by: str | None = None) -> str:
+    return _render("status.html", snapshot, by)
 
 
 def doctor_page(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
@@ -29,8 +30,9 @@ def plan_page(snapshot: Snapshot, plan: PlanReport) -> str:
     return _render("plan.html", snapshot, plan=plan)
 
 
-def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
-    report = status_report.status(snapshot)
+def _render(template: str, snapshot: Snapshot, by: str | None = None, **more: Any) -> str:
+    usage_index = NodeUsageIndex.of(snapshot)
+    report = status_report.status(snapshot, by, usage_index)
     rows, past = display.of(report), history.of(snapshot)
     taken, by_node = range_map.taken_in(snapshot), disks.by_node(snapshot)
     ranges = list(zip(rows.ranges, report.addresses.ranges, strict=True))
@@ -45,6 +47,8 @@ def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
         basis=display.basis(report),
         notices=notices.of(report, snapshot),
         walls=rows.walls,
+        by_label=display.by_label(report),
+        nodes=node_table.of(compute.node_loads(snapshot, usage_index)),
         trends=list(filter(None, trends)),
         ranges=maps,
         pools=[(row, x) for row in rows.pools if (x := by_node.get(row.gauge.name or ""))],
@@ -63,7 +67,10 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(
-        version=elbowroom.__version__, wall_names=walls.NAMES, columns=range_map.COLUMNS
+        version=elbowroom.__version__,
+        wall_names=walls.NAMES,
+        state_names=node_states.NAMES,
+        columns=range_map.COLUMNS,
     )
     templates.filters.update(
         counted=wording.counted,

@@ -51,10 +51,14 @@ def report(snapshot: Snapshot, ipam: address_capacity.AddressCapacity) -> Addres
     blocked = sum(not allocator.reserved(node) for node in waiting)
     for node in waiting:
         allocator.withdraw(node)
+    used = sum(each.nodes or 0 for each in ranges)
+    if ipam.rejections:
+        # A range whose flags cannot be parsed counts no node.
+        used = sum(bool(node.pod_cidrs) for node in snapshot[ALL_NODES])
     warnings = [x.message for each in allocator.effective_ranges.values() for x in each.warnings]
     return AddressReport(
         source=ipam.source,
-        used_blocks=None if ipam.unknown else sum(each.nodes or 0 for each in ranges),
+        used_blocks=None if ipam.unknown else used,
         free_blocks=free,
         reason=ipam.unknown,
         waiting_nodes=list(reasons) if nodes_known else None,

@@ -15,6 +15,8 @@ from elbowroom.kube.meta import naming_object
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
 from elbowroom.kube.resource import Query
+from elbowroom.reports.status import node_states
+from elbowroom.reports.status.node_states import NodeState, Unavailable
 from elbowroom.storage.model import capacity_segments, volume_binding
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 
@@ -40,6 +42,7 @@ class PoolReport(msgspec.Struct, rename="camel"):
     size: int | None = None
     # Without the reserve, which comes with each new disk and is no sign of rising usage.
     used: int | None = None
+    # On the nodes that accept any pod, like `largest_free`.
     free: int | None = None
     largest_free: int | None = None
     # Why a figure is null.
@@ -48,6 +51,7 @@ class PoolReport(msgspec.Struct, rename="camel"):
     # By node name: why its disks are degraded, and why it takes no new volume.
     degraded: dict[str, str] = {}
     obstacles: dict[str, str] = {}
+    unavailable: Unavailable | None = None
 
     @property
     def key(self) -> str:
@@ -62,8 +66,16 @@ class PoolReport(msgspec.Struct, rename="camel"):
 class NodeFreeSpace(NamedTuple):
     free: int
     name: str
+    state: NodeState
+    # Other drivers publish neither.
     size: int | None = None
+    used: int | None = None
     remark: str = ""
+
+    @property
+    def share(self) -> float | None:
+        total = (self.used or 0) + self.free
+        return self.used / total if self.used is not None and total else None
 
 
 def report(snapshot: Snapshot) -> list[PoolReport] | None:
@@ -78,11 +90,11 @@ def by_node(snapshot: Snapshot) -> dict[str, list[NodeFreeSpace]]:
 
 def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]]]:
     capacity = volume_binding.cluster_capacity_of(snapshot)
-    unknown = next((snapshot.unknown[each] for each in _OURS if each in snapshot.unknown), None)
-    if not unknown and not (
-        snapshot.is_complete(ALL_NODES) and snapshot.is_complete(ALL_NODE_STORAGES)
-    ):
-        unknown = "the file lacks the Nodes or the NodeStorages"
+    unknown = (
+        snapshot.why_unknown(ALL_NODES)
+        or snapshot.why_unknown(ALL_NODE_STORAGES)
+        or snapshot.unknown.get(ALL_DISK_VOLUMES)
+    )
     storages = {each.name: each for each in snapshot[ALL_NODE_STORAGES]}
     for name, pool in sorted(capacity.pools.items()):
         if reason := pool.problem or unknown:
@@ -95,10 +107,12 @@ def _pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFreeSpace]
 def _disk_pool(
     name: str, capacity: ClusterCapacity, storages: dict[str, NodeStorage]
 ) -> tuple[PoolReport, list[NodeFreeSpace]]:
-    found, spaces, used = PoolReport(name), [], 0
-    for node in sorted(each.name for each in capacity.nodes()):
-        if (node_pool := capacity.node_pools(node).get(name)) is None:
-            continue
+    found, spaces = PoolReport(name), []
+    states = node_states.states_of(
+        x for x in capacity.nodes() if name in capacity.node_pools(x.name)
+    )
+    for node, state in sorted(states.items()):
+        node_pool, used = capacity.node_pools(node)[name], 0
         group = next(x for x in storages[node].status.volume_groups if x.name == node_pool.group)
         remarks = []
         if not node_pool.layout.thin_pool:
@@ -112,13 +126,20 @@ def _disk_pool(
         if node_pool.obstacle:
             found.obstacles[node] = node_pool.obstacle
             remarks.append("takes no volume")
-        spaces.append(
-            NodeFreeSpace(capacity.free(node, name), node, node_pool.size, ", ".join(remarks))
-        )
-    found.nodes, found.size, found.used = len(spaces), sum(x.size or 0 for x in spaces), used
-    found.free = sum(each.free for each in spaces)
-    found.largest_free = max((each.free for each in spaces), default=0)
+        free = capacity.free(node, name)
+        spaces.append(NodeFreeSpace(free, node, state, node_pool.size, used, ", ".join(remarks)))
+    found.size, found.used = sum(x.size or 0 for x in spaces), sum(x.used or 0 for x in spaces)
+    _count_free(found, spaces)
     return found, spaces
+
+
+def _count_free(pool: PoolReport, spaces: list[NodeFreeSpace]) -> None:
+    free = [each.free for each in spaces if each.state == "ready"]
+    pool.nodes, pool.free, pool.largest_free = len(spaces), sum(free), max(free, default=0)
+    pool.unavailable = Unavailable()
+    for each in spaces:
+        if each.state != "ready":
+            pool.unavailable.add(each.state, each.used or 0, each.free)
 
 
 def _count_written(pool: PoolReport, thin: ThinPoolReport) -> list[str]:
@@ -141,18 +162,20 @@ def _foreign_pools(snapshot: Snapshot) -> Iterator[tuple[PoolReport, list[NodeFr
     for volume in snapshot[ALL_PERSISTENT_VOLUMES] if pools else ():
         with naming_object(volume):
             used[volume.spec.storage_class_name] += volume.capacity if volume.spec.claim_ref else 0
-    why_no_use = snapshot.unknown.get(ALL_PERSISTENT_VOLUMES)
-    if not why_no_use and not snapshot.is_complete(ALL_PERSISTENT_VOLUMES):
-        why_no_use = "the file has no PersistentVolumes"
-    why_no_free = snapshot.unknown.get(ALL_NODES)
-    if not why_no_free and not snapshot.is_complete(ALL_NODES):
-        why_no_free = "the file has no Nodes"
+    why_no_free = snapshot.why_unknown(ALL_NODES)
+    reason = why_no_free or snapshot.why_unknown(ALL_PERSISTENT_VOLUMES)
     for pool in pools:
-        found = PoolReport(pool.storage_class, pool.driver, reason=why_no_free or why_no_use)
+        found = PoolReport(pool.storage_class, pool.driver, reason=reason)
+        by_node = pool.free_by_node
+        states = node_states.states_of(x for x in snapshot[ALL_NODES] if x.name in by_node)
+        spaces = [NodeFreeSpace(free, node, states[node]) for node, free in by_node.items()]
         if not why_no_free:
-            found.nodes, found.free = len(pool.free_by_node), pool.free
-            found.largest_free = pool.largest_free
-        if not found.reason:
+            _count_free(found, spaces)
+            found.largest_free = min(pool.largest_free, found.largest_free or 0)
+            if sum(by_node.values()) > pool.free:
+                # Nodes share this storage, and each shows all of it.
+                found.free, found.unavailable = min(pool.free, found.free or 0), None
+        if not reason:
             found.used = used[pool.storage_class]
             found.size = found.used + pool.free
-        yield found, [NodeFreeSpace(free, node) for node, free in pool.free_by_node.items()]
+        yield found, spaces

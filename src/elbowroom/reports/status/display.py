@@ -8,10 +8,11 @@ from elbowroom.api.diskpool import DRIVER
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.walls import Wall
 from elbowroom.ipam.model.address_capacity import BUILT_IN
-from elbowroom.reports.status import trend
+from elbowroom.reports.status import node_states, trend
 from elbowroom.reports.status.addresses import RangeReport
+from elbowroom.reports.status.compute import ResourceUsage
 from elbowroom.reports.status.disks import PoolReport
-from elbowroom.reports.status.gauges import Gauge
+from elbowroom.reports.status.gauges import Gauge, gauge_of
 from elbowroom.reports.status.headline import HORIZON_DAYS, NEARLY_FULL
 from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.node_groups import NodeGroupReport
@@ -94,13 +95,7 @@ def amount(wall: Wall, figure: int | None) -> str:
 
 def of(report: StatusReport) -> StatusRows:
     gauges = {(each.wall, each.name): each for each in report.walls}
-    compute = []
-    for wall, usage in report.compute.by_wall.items():
-        held, name = usage.placeholders, walls.NAMES[wall]
-        title = "CPU cores" if wall == "cpu" else name.capitalize()
-        remarks = [f"placeholders hold {amount(wall, held)}"] if held else []
-        share = held / usage.allocatable if held and usage.allocatable else 0
-        compute.append(Row(title, gauges[wall, None], remarks, share))
+    compute = [_resource(x, gauges[wall, None]) for wall, x in report.compute.by_wall.items()]
     blocks = gauges["addresses", None]
     addresses = Row("Pod addresses", blocks, [] if blocks.free is None else ["in node blocks"])
     return StatusRows(
@@ -113,6 +108,38 @@ def of(report: StatusReport) -> StatusRows:
             for each in report.node_groups or ()
         ],
     )
+
+
+def by_label(report: StatusReport) -> list[tuple[str, list[Row]]]:
+    """Return a title and the compute rows for each value of the label of `--by`."""
+    found = []
+    for each in report.by or ():
+        label = f"no {report.by_key}" if each.value is None else f"{report.by_key}={each.value}"
+        rows = [
+            _resource(usage, gauge_of(wall, usage, each.compute.reason))
+            for wall, usage in each.compute.by_wall.items()
+        ]
+        found.append((f"{label}: {wording.counted(each.nodes, 'node')}", rows))
+    return found
+
+
+def _resource(usage: ResourceUsage, gauge: Gauge) -> Row:
+    wall, held = gauge.wall, usage.placeholders
+    title = "CPU cores" if wall == "cpu" else walls.NAMES[wall].capitalize()
+    remarks = _unavailable(gauge) + ([f"placeholders hold {amount(wall, held)}"] if held else [])
+    if least := usage.requested_at_least:
+        remarks.append(f"at least {amount(wall, least)} used")
+    share = (1 - (gauge.share or 0)) * min(1, held / gauge.free) if held and gauge.free else 0
+    return Row(title, gauge, remarks, share)
+
+
+def _unavailable(gauge: Gauge) -> list[str]:
+    amounts = gauge.unavailable.by_state if gauge.unavailable else {}
+    return [
+        f"+{amount(gauge.wall, free)} {node_states.NAMES[state]}"
+        for state, free in amounts.items()
+        if free
+    ]
 
 
 def level_of(report: StatusReport) -> Level:
@@ -152,6 +179,7 @@ def _range(report: RangeReport, may_fill: bool) -> Row:
 
 def _pool(report: PoolReport, gauges: dict[tuple[Wall, str | None], Gauge]) -> Iterator[Row]:
     remarks = [f"{len(report.degraded):,} degraded"] if report.degraded else []
+    remarks += _unavailable(gauges["disk", report.key])
     if report.largest_free:
         remarks.append(f"largest free {wording.size(report.largest_free)}")
     if report.nodes == 0:

@@ -9,10 +9,11 @@ from elbowroom.cluster.walls import Wall
 from elbowroom.reports.history import History
 from elbowroom.reports.status import trend
 from elbowroom.reports.status.addresses import AddressReport
-from elbowroom.reports.status.compute import ComputeReport
+from elbowroom.reports.status.compute import ComputeReport, ResourceUsage
 from elbowroom.reports.status.disks import PoolReport
 from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.node_groups import NodeGroupReport
+from elbowroom.reports.status.node_states import Unavailable
 
 
 class Gauge(msgspec.Struct, rename="camel"):
@@ -26,6 +27,8 @@ class Gauge(msgspec.Struct, rename="camel"):
     growth_per_day: float | None = None
     days_left: int | None = None
     days_left_reason: str | None = None
+    # What is on cordoned, tainted and not Ready nodes, whose room is not in `free`.
+    unavailable: Unavailable | None = None
 
     @property
     def key(self) -> str:
@@ -38,9 +41,11 @@ class Gauge(msgspec.Struct, rename="camel"):
 
     @property
     def share(self) -> float | None:
-        if self.used is None or self.free is None or not self.used + self.free:
+        """The share used of the nodes that accept any pod."""
+        if self.used is None or self.free is None:
             return None
-        return self.used / (self.used + self.free)
+        used = self.used - (self.unavailable.used if self.unavailable else 0)
+        return used / (used + self.free) if used + self.free else None
 
 
 def of(
@@ -52,17 +57,23 @@ def of(
 ) -> Iterator[Gauge]:
     yield Gauge("addresses", None, addresses.used_blocks, addresses.free_blocks, addresses.reason)
     for pool in pools:
-        yield Gauge("disk", pool.key, pool.used, pool.free, pool.reason)
+        yield Gauge(
+            "disk", pool.key, pool.used, pool.free, pool.reason, unavailable=pool.unavailable
+        )
         if thin := pool.thin:
             yield Gauge("disk", pool.thin_key, thin.written, max(0, thin.size - thin.written), None)
     for wall, usage in compute.by_wall.items():
-        yield Gauge(wall, None, usage.requested, usage.free, compute.reason)
+        yield gauge_of(wall, usage, compute.reason)
     for group in groups:
         fit = more[group.name]
         reason = fit.reason if fit.count is None else None
         if group.replicas is None:
             reason = "no operator has counted its nodes"
         yield Gauge("nodes", group.name, group.replicas, fit.count, reason)
+
+
+def gauge_of(wall: Wall, usage: ResourceUsage, reason: str | None) -> Gauge:
+    return Gauge(wall, None, usage.requested, usage.free, reason, unavailable=usage.unavailable)
 
 
 def with_trend(gauge: Gauge, history: History, today: date) -> Gauge:

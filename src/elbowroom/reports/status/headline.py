@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.walls import Wall
+from elbowroom.ipam.model.address_capacity import REJECTED_SETTING
 from elbowroom.reports.status.addresses import AddressReport
 from elbowroom.reports.status.disks import THIN_SUFFIX
 from elbowroom.reports.status.gauges import Gauge
@@ -20,6 +21,10 @@ from elbowroom.reports.status.waiting_pods import WaitingPods
 HORIZON_DAYS = 365
 NEARLY_FULL = 0.85
 _COMPUTE = ("cpu", "memory", "pods")
+# No amount of capacity helps the pods behind these.
+_NO_SHORTAGE = ("placement", "volumes", "quota")
+_AWAITED = walls.NAMES | {"placement": "a matching node", "nodes": "a new node"}
+_MOST_WALLS = 3
 
 
 class Headline(NamedTuple):
@@ -51,9 +56,24 @@ class HeadlineInput:
 
 
 def of(state: HeadlineInput) -> Headline:
-    cases = (_nodes_wait, _pods_wait, _no_more_nodes, _used_up, _soonest, _more_nodes, _fullest)
-    found = next(filter(None, (case(state) for case in cases)), None) or _unknown(state)
+    cases = (_nodes_wait, _no_more_nodes, _used_up, _soonest, _more_nodes, _fullest)
+    found = None if _nodes_wait(state) else _pods_wait(state)
+    if found is None:
+        found = next(filter(None, (case(state) for case in cases)), None) or _unknown(state)
+        if state.waiting and state.waiting.count:
+            found = found._replace(sentence=f"{found.sentence}; {_who_waits(state.waiting)}")
     return found._replace(sentence=f"{found.sentence[0].upper()}{found.sentence[1:]}.")
+
+
+def _who_waits(waiting: WaitingPods) -> str:
+    """Count all the pending pods, and those of the commonest walls."""
+    counts = {_AWAITED[x]: count for x, count in list(waiting.walls.items())[:_MOST_WALLS]}
+    sentence = _wait(waiting.count, "pod")
+    if not counts or list(counts.values()) == [waiting.count]:
+        return f"{sentence} for {next(iter(counts))}" if counts else sentence
+    if rest := waiting.count - sum(counts.values()):
+        counts["another reason" if rest == 1 else "other reasons"] = rest
+    return f"{sentence} ({', '.join(f'{count:,} for {x}' for x, count in counts.items())})"
 
 
 def _nodes_wait(state: HeadlineInput) -> Headline | None:
@@ -72,14 +92,12 @@ def _nodes_wait(state: HeadlineInput) -> Headline | None:
 
 
 def _pods_wait(state: HeadlineInput) -> Headline | None:
-    """Name the wall of most pending pods. Placement rules are skipped: they are no shortage."""
+    """Name the shortage that stops most pending pods."""
     counts = state.waiting.walls if state.waiting else {}
-    wall = next((each for each in counts if each != "placement"), None)
-    if wall is None:
+    wall = next((each for each in counts if each not in _NO_SHORTAGE), None)
+    if wall is None or state.waiting is None:
         return None
-    sentence = f"{_wait(counts[wall], 'pod')} for {walls.NAMES[wall]}"
-    if state.waiting and (others := state.waiting.count - counts[wall]):
-        sentence += f" ({others:,} more for other reasons)"
+    sentence = _who_waits(state.waiting)
     if state.more.count == 0:
         sentence += f", and {_fit(state.more)}: {_node_limit(state, state.more, now=True)}"
         return Headline(sentence, state.more.wall, reached=True)
@@ -87,6 +105,9 @@ def _pods_wait(state: HeadlineInput) -> Headline | None:
         stuck = state.scaling[0]
         sentence += f", and no NodeGroup can scale up: {_node_limit(state, stuck, now=True)}"
         return Headline(sentence, stuck.wall, reached=True)
+    if wall == "nodes" and (full := _at_maximum(state)):
+        verb = "is at its" if len(full) == 1 else "are at their"
+        return Headline(f"{sentence}; {_groups(full)} {verb} maximum", wall, reached=True)
     return Headline(sentence + _more_nodes_suffix(state.more), wall, reached=True)
 
 
@@ -101,6 +122,8 @@ def _used_up(state: HeadlineInput) -> Headline | None:
     for gauge in state.limiting:
         if gauge.free == 0 and gauge.wall not in ("addresses", "nodes"):
             sentence = f"{_subject(gauge)} {_verb(gauge, 'has', 'have')} run out"
+            if gauge.unavailable and any(gauge.unavailable.by_state.values()):
+                sentence += " on the nodes that accept any pod"
             return Headline(sentence + _more_nodes_suffix(state.more), gauge.wall, reached=True)
     return None
 
@@ -140,9 +163,11 @@ def _fullest(state: HeadlineInput) -> Headline | None:
 
 def _unknown(state: HeadlineInput) -> Headline:
     if state.nodes is None:
-        return Headline("the next wall is unknown, because the nodes cannot be read")
+        return Headline("the next wall is unknown, because the nodes are unknown")
     if state.nodes == 0:
         return Headline("there are no nodes, and how many would fit is unknown")
+    if any(each.wall in _COMPUTE and each.used is None for each in state.gauges):
+        return Headline("the next wall is unknown: neither what pods use nor a node limit is known")
     return Headline("the next wall is unknown: nothing is in use, and no node limit is known")
 
 
@@ -157,9 +182,19 @@ def _wait(count: int, noun: str) -> str:
 
 def _fit(more: MoreNodes) -> str:
     like = f" like {more.like}" if more.like else ""
+    if more.groups:
+        like = f" in {_groups(more.groups)}"
     if more.count == 1:
         return f"1 more node{like} fits"
     return f"{wording.number(more.count) if more.count else 'no'} more nodes{like} fit"
+
+
+def _groups(names: list[str]) -> str:
+    return f"NodeGroup{'s' * (len(names) > 1)} {wording.listed(names, 3)}"
+
+
+def _at_maximum(state: HeadlineInput) -> list[str]:
+    return [x for x, more in state.more_by_group.items() if (more.count, more.wall) == (0, "nodes")]
 
 
 def _more_nodes_suffix(more: MoreNodes) -> str:
@@ -169,9 +204,13 @@ def _more_nodes_suffix(more: MoreNodes) -> str:
 def _node_limit(state: HeadlineInput, more: MoreNodes, *, now: bool = False) -> str:
     if more.wall == "nodes":
         capped = [name for name, each in state.more_by_group.items() if each.wall == "nodes"]
+        if more.groups:
+            return f"{'they reach their' if len(more.groups) > 1 else 'it reaches its'} maximum"
         if len(capped) > 1:
             return f"the NodeGroups {'are at' if now else 'reach'} their maximum"
         return f"NodeGroup {capped[0]} {'is at' if now else 'reaches'} its maximum"
+    if any(each.state == REJECTED_SETTING for each in state.addresses.ranges):
+        return "a network component rejects its settings"
     if not more.node_addresses and not any(each.ready for each in state.addresses.ranges):
         return "no range allocates pod addresses"
     return f"{'node' if more.node_addresses else 'pod'} addresses {'have ' if now else ''}run out"

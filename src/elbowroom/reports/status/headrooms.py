@@ -41,7 +41,7 @@ class HeadroomReport(msgspec.Struct, rename="camel"):
 
 
 def report(snapshot: Snapshot, usage_index: NodeUsageIndex) -> list[HeadroomReport] | None:
-    if ALL_HEADROOMS in snapshot.unknown:
+    if ALL_HEADROOMS in snapshot.unknown and snapshot.why_unlisted(ALL_HEADROOMS):
         return None
     headrooms = sorted(snapshot[ALL_HEADROOMS], key=lambda each: each.name)
     return [_report(each, snapshot, usage_index) for each in headrooms]

@@ -2,11 +2,12 @@
 
 import msgspec
 
-from elbowroom.api.nodegroup import GROUP_LABEL, NodeGroup
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
 from elbowroom.autoscaling.model import scale_up_limits
 from elbowroom.autoscaling.model.scale_up_limits import Remaining, ScaleUpLimits
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
+from elbowroom.ipam.model.address_capacity import AddressCapacity
 from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL, Node
 from elbowroom.nodegroups.model import template_node
 
@@ -23,11 +24,13 @@ class MoreNodes(msgspec.Struct, rename="camel"):
     node_addresses: bool = False
     # The node that the count is for, if more nodes of another kind would fit.
     like: str | None = None
+    # The NodeGroups that the count is for, if others can add no node.
+    groups: list[str] = []
 
 
-def report(snapshot: Snapshot) -> tuple[MoreNodes, dict[str, MoreNodes]]:
-    """Return the count for the cluster and for each group."""
-    limits = ScaleUpLimits(snapshot)
+def report(snapshot: Snapshot, ipam: AddressCapacity) -> tuple[MoreNodes, dict[str, MoreNodes]]:
+    """Return the count for the cluster and for each group. This reserves from the allocator."""
+    limits = ScaleUpLimits(snapshot, ipam)
     blocks = {name: limits.pod_cidrs_for(node) for name, node in limits.templates.items()}
     by_group = {
         name: _of_group(limits, group, blocks[name]) for name, group in limits.groups.items()
@@ -36,8 +39,13 @@ def report(snapshot: Snapshot) -> tuple[MoreNodes, dict[str, MoreNodes]]:
     labels = typical.metadata.labels if typical else {}
     # If most nodes are in no NodeGroup, the groups' limits do not bound the cluster.
     grouped = typical is None or GROUP_LABEL in labels or CONTROL_PLANE_LABEL in labels
-    if grouped and by_group and all(each.count is not None for each in by_group.values()):
-        return _together(list(by_group.values()), list(blocks.values())), by_group
+    all_seen = bool(by_group) and ALL_NODE_GROUPS not in snapshot.unknown
+    if grouped and all_seen and all(each.count is not None for each in by_group.values()):
+        total = _together(list(by_group.values()), list(blocks.values()))
+        growing = [name for name, each in by_group.items() if each.count]
+        if total.count and len(growing) < len(by_group):
+            total.groups = growing
+        return total, by_group
     return _by_blocks(limits, typical), by_group
 
 
@@ -67,7 +75,9 @@ def _by_blocks(limits: ScaleUpLimits, typical: Node | None) -> MoreNodes:
         return MoreNodes(None, reason=limits.ipam.unknown)
     total = limits.ipam.allocator.total_free_blocks()
     if typical is None:
-        return MoreNodes(total, "addresses", "no range has a free block: add a PodRange")
+        rejected = (each.message for each in limits.ipam.rejections)
+        reason = next(rejected, "no range has a free block: add a PodRange")
+        return MoreNodes(total, "addresses", reason)
     remaining = limits.pod_cidrs_for(template_node.TemplateNode(typical))
     assert remaining.limit and remaining.count is not None
     like = typical.name if remaining.count < total else None

@@ -36,7 +36,7 @@ class NodeGroupReport(msgspec.Struct, rename="camel"):
 
 
 def report(snapshot: Snapshot) -> list[NodeGroupReport] | None:
-    if ALL_NODE_GROUPS in snapshot.unknown:
+    if ALL_NODE_GROUPS in snapshot.unknown and snapshot.why_unlisted(ALL_NODE_GROUPS):
         return None
     groups = sorted(snapshot[ALL_NODE_GROUPS], key=lambda group: group.name)
     for group in groups:

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 from elbowroom.api.diskpool import ALL_DISK_POOLS
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
-from elbowroom.cluster import walls, wording
+from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model.address_capacity import BUILT_IN
+from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
 from elbowroom.reports.status.display import range_title
@@ -17,7 +18,6 @@ from elbowroom.reports.status.status_report import StatusReport
 from elbowroom.storage.model.capacity_segments import ALL_CAPACITIES
 
 _FORBIDDEN = re.compile(r'forbidden: User .* cannot list resource "([^"]+)"')
-_AWAITED = walls.NAMES | {"placement": "a matching node", "nodes": "a first node"}
 _SECTIONS: dict[Query[Any], str] = {
     ALL_DISK_POOLS: "disk pools",
     ALL_STORAGE_CLASSES: "other drivers' disks",
@@ -48,15 +48,10 @@ def _waiting(report: StatusReport) -> Iterator[str]:
     for reason, nodes in by_reason.items():
         noun, verb = ("node", "waits") if len(nodes) == 1 else ("nodes", "wait")
         yield f"{noun} {wording.listed(nodes, most=3)} {verb} for a podCIDR: {reason}"
-    if (pods := report.waiting_pods) and pods.count:
-        causes = {_AWAITED[wall]: count for wall, count in pods.walls.items()}
-        if rest := pods.count - sum(causes.values()):
-            causes["another reason" if causes else "a node"] = rest
-        why = ", ".join(f"{count:,} for {cause}" for cause, count in causes.items())
-        why = f" for {next(iter(causes))}" if len(causes) == 1 else f": {why}"
-        more = f" and {pods.count - len(pods.examples):,} more" * (pods.count > len(pods.examples))
-        noun, verb = ("pod", "waits") if pods.count == 1 else ("pods", "wait")
-        yield f"{noun} {', '.join(pods.examples)}{more} {verb}{why}"
+    for cause in report.waiting_pods.causes if report.waiting_pods else ():
+        noun, verb = ("pod", "waits") if len(cause.pods) == 1 else ("pods", "wait")
+        text = f"{noun} {wording.listed(cause.pods, most=3)} {verb}: {cause.reason}"
+        yield f"{wording.sentence(text, capital=False)} Fix: {cause.fix}" if cause.fix else text
 
 
 def _warnings(report: StatusReport) -> Iterator[str]:
@@ -91,6 +86,8 @@ def _unknown(report: StatusReport, snapshot: Snapshot) -> Iterator[str]:
         ("pod addresses", report.addresses.reason),
         ("CPU, memory, pod slots", report.compute.reason),
     ]
+    if report.by is None:
+        causes.append((f"the figures by {report.by_key}", snapshot.why_unlisted(ALL_NODES)))
     for pool in report.disks or ():
         subject = "disk" if pool.free is None else "use of disk"
         causes.append((f"{subject} {pool.name}", pool.reason))

@@ -22,12 +22,15 @@ from elbowroom.reports.status import (
     node_groups,
     waiting_pods,
 )
+from elbowroom.reports.status.compute import LabelValueReport
 from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.waiting_pods import WaitingPods
 
-_SECTIONS = (addresses, disks, compute, headrooms, node_groups, more_nodes, waiting_pods)
+_SECTIONS = (addresses, disks, compute, headrooms, node_groups, more_nodes)
 _QUERIES = dict.fromkeys(query for section in _SECTIONS for query in section.QUERIES)
-QUERIES: tuple[Query[Any], ...] = (*_QUERIES, history.HISTORIES)
+# Of no use without the pods.
+WAITING_POD_QUERIES = tuple(each for each in waiting_pods.QUERIES if each not in _QUERIES)
+QUERIES: tuple[Query[Any], ...] = (*_QUERIES, *WAITING_POD_QUERIES, history.HISTORIES)
 
 
 class StatusReport(msgspec.Struct, rename="camel"):
@@ -47,16 +50,24 @@ class StatusReport(msgspec.Struct, rename="camel"):
     compute: compute.ComputeReport
     headrooms: list[headrooms.HeadroomReport] | None
     node_groups: list[node_groups.NodeGroupReport] | None
+    # Only with `--by`: the label's key, and the figures for each of its values.
+    by_key: str | msgspec.UnsetType = msgspec.UNSET
+    by: list[LabelValueReport] | msgspec.UnsetType | None = msgspec.UNSET
 
 
-def status(snapshot: Snapshot) -> StatusReport:
-    nodes = None if ALL_NODES in snapshot.unknown else len(snapshot[ALL_NODES])
+def status(
+    snapshot: Snapshot, by: str | None = None, usage_index: NodeUsageIndex | None = None
+) -> StatusReport:
+    nodes: int | None = len(snapshot[ALL_NODES]) + len(snapshot.unreadable.get(ALL_NODES, ()))
+    if ALL_NODES in snapshot.unknown and snapshot.why_unlisted(ALL_NODES):
+        nodes = None
     ipam = capacity_of(snapshot)
     blocks, pools = addresses.report(snapshot, ipam), disks.report(snapshot)
-    usage_index = NodeUsageIndex.of(snapshot)
-    load, groups = compute.report(snapshot, usage_index), node_groups.report(snapshot)
+    usage_index = usage_index or NodeUsageIndex.of(snapshot)
+    loads = compute.node_loads(snapshot, usage_index)
+    load, groups = compute.report(snapshot, loads), node_groups.report(snapshot)
     past, waiting = history.of(snapshot), waiting_pods.report(snapshot)
-    more, by_group = more_nodes.report(snapshot)
+    more, by_group = more_nodes.report(snapshot, ipam)
     walls = [
         gauges.with_trend(each, past, snapshot.time.date())
         for each in gauges.of(blocks, pools or [], load, groups or [], by_group)
@@ -79,4 +90,6 @@ def status(snapshot: Snapshot) -> StatusReport:
         compute=load,
         headrooms=headrooms.report(snapshot, usage_index),
         node_groups=groups,
+        by_key=msgspec.UNSET if by is None else by,
+        by=msgspec.UNSET if by is None else compute.by_label(snapshot, loads, by),
     )

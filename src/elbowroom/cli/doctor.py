@@ -1,7 +1,7 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from elbowroom.cli import reading
-from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces
+from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces, comma_separated
 
 if TYPE_CHECKING:
     from elbowroom.reports.doctor.finding import Diagnosis
@@ -12,6 +12,8 @@ _MOST_SHOWN = 10
 def doctor(
     *,
     before_uninstall: bool = False,
+    fail_on: Literal["error", "warning"] = "warning",
+    ignore: tuple[str, ...] = (),
     files: reading.Files = (),
     output: reading.Output = "text",
     trusted: TrustedNamespaces = (),
@@ -19,17 +21,22 @@ def doctor(
 ) -> int:
     """Check for known misconfigurations, and print a fix for each. Read-only.
 
-    Exits 1 if there is a finding. Example: `elbowroom doctor -o json`
+    Exits 1 if there is a finding. Example: `elbowroom doctor --ignore block-too-small`
 
     Parameters
     ----------
     before_uninstall
         Report instead what would break if Elbowroom were removed now.
+    fail_on
+        The lowest severity that makes the exit code 1.
+    ignore
+        Leave out the findings with this id, and only count them. May be repeated.
     files
         Read a snapshot, manifests or the output of `kubectl get` in place of a cluster.
     """
-    from elbowroom.reports.doctor import diagnosis
+    from elbowroom.reports.doctor import diagnosis, ids
 
+    ignored = ids.checked(comma_separated(*ignore))
     examine = diagnosis.before_uninstall if before_uninstall else diagnosis.diagnose
     queries = diagnosis.QUERIES
     if output == "html":
@@ -37,29 +44,25 @@ def doctor(
 
         queries = tuple(dict.fromkeys((*queries, *render.QUERIES)))
     snapshot = reading.read_snapshot(files, cluster, queries, trusted)
-    found = examine(snapshot)
+    found = examine(snapshot).without(ignored)
     if output == "text":
         _show(found)
     elif output == "html":
         print(render.doctor_page(snapshot, found))
     else:
         reading.emit(found, output)
-    return 1 if found.findings else 0
+    return 1 if found.fails_on(fail_on) else 0
 
 
 def _show(diagnosis: "Diagnosis") -> None:
     import itertools
 
     from elbowroom.cli.screen import Screen
-    from elbowroom.cluster.wording import counted
 
     screen, findings = Screen(), diagnosis.findings
-    errors = sum(finding.severity == "error" for finding in findings)
-    if findings:
-        total = f"{counted(errors, 'error')} and {counted(len(findings) - errors, 'warning')}."
-    else:
-        total = "No finding in what could be checked." if diagnosis.unknown else "No finding."
-    screen.line(total, "bold")
+    screen.line(diagnosis.summary, "bold")
+    if diagnosis.ignored:
+        screen.line(diagnosis.ignored_summary, "dim")
     for (severity, id), group in itertools.groupby(findings, lambda x: (x.severity, x.id)):
         alike = list(group)
         screen.line("")

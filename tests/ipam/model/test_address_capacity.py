@@ -73,17 +73,17 @@ def test_a_range_counts_only_while_its_allocator_gives_from_it():
     ],
 )
 def test_a_cni_with_addresses_of_its_own(plugin, ignores):
-    found = capacity_from(plugin, manager("--cluster-cidr=10.1.0.0/20"))
+    found = capacity_from(node("a"), plugin, manager("--cluster-cidr=10.1.0.0/20"))
     assert (found.cni_ignores_blocks, bool(found.unknown)) == (ignores, ignores)
 
 
 def test_unknown_capacity_has_a_reason():
     assert "no built-in allocator" in capacity_from(node("a")).unknown
     assert "pods is forbidden" in capacity_from(node("a"), forbidden=["pods"]).unknown
-    assert "is not a CIDR" in capacity_from(manager("--cluster-cidr=$(CIDR)")).unknown
+    assert "is not a CIDR" in capacity_from(node("a"), manager("--cluster-cidr=$(CIDR)")).unknown
     stock = manager("--cluster-cidr=10.1.0.0/20")
     assert "nodes is forbidden" in capacity_from(stock, forbidden=["nodes"]).unknown
-    assert capacity_from(stock, forbidden=["podranges"]).unknown is None
+    assert capacity_from(node("a"), stock, forbidden=["podranges"]).unknown is None
 
 
 def test_everything_in_use_is_known():

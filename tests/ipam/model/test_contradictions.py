@@ -63,7 +63,7 @@ def test_every_report_says_unknown_and_why(manifests, words):
     snapshot = snapshot_of(queries.QUERIES, *manifests)
     status, plan = status_report.status(snapshot), add_nodes(snapshot, 1, None)
     assert (status.more_nodes.count, status.addresses.free_blocks, plan.fits) == (None, None, None)
-    assert not status.reached
+    assert status.addresses.blocked_nodes is None
     for text in (status.addresses.reason, plan.reason, str(diagnosis.diagnose(snapshot).unknown)):
         assert words in text
 

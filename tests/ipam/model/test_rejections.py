@@ -7,6 +7,7 @@ from elbowroom.kube.objects.node import NODES
 from elbowroom.reports import queries
 from elbowroom.reports.doctor import diagnosis
 from elbowroom.reports.plan.adding import add_nodes
+from elbowroom.reports.snapshot import writing
 from elbowroom.reports.status import status_report
 from tests.support import traps as t
 from tests.support.ranges import cluster_cidr, config_map, control_plane_pod, node, pod_range
@@ -74,6 +75,8 @@ def test_every_report_names_the_rejected_setting(manifests, words):
     assert words in more.reason
     assert plan.fix == f"{finding.object}: {finding.fix}"
     assert cluster_network.network_of(snapshot).broken is None
+    saved = snapshot_of(queries.QUERIES, *writing.items_of(snapshot, queries.QUERIES))
+    assert finding in diagnosis.diagnose(saved).findings
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from elbowroom.kube.errors import BadInput
-from elbowroom.reports.doctor import diagnosis
+from elbowroom.reports.doctor import diagnosis, ids
 from tests.support import traps as t
 from tests.support.ranges import cluster_cidr, control_plane_pod, node, pod_range
 from tests.support.snapshots import calico, cilium, kubeadm, snapshot_of, thing
@@ -74,6 +74,11 @@ def thin_pool(data, metadata):
 
 def growing(state):
     return t.claim(volumeName="v", status={"allocatedResourceStatuses": {"storage": state}})
+
+
+def move(phase):
+    spec = {"namespace": "default", "claims": ["data"]}
+    return t.ours("VolumeMove", "m", spec, status={"phase": phase})
 
 
 def cks(member):
@@ -321,19 +326,33 @@ STORAGE = [
         t.volume("data", "gone", key="topology.topolvm.io/node"),
         t.volume("data", "empty", key="topology.kubernetes.io/zone"),
     ),
-    case("claim-stranded", "default/data", A, t.claim(node="gone"), t.claim(node="a")),
+    case("claim-without-class", "/data", DISKS, t.claim(storageClassName="sdd"), t.claim()),
+    case(
+        "claim-without-class",
+        "/data",
+        t.claim(storageClassName=None),
+        [],
+        thing("v1", "PersistentVolume", "static", spec={"local": {}}),
+    ),
+    case("claim-stranded", "default/data", [A, *DISKS], t.claim(node="gone"), t.claim(node="a")),
     case("volume-stranded", "PersistentVolume/v", t.volume("v", "b", "Released"), A, B),
     case(
         "claims-on-different-nodes",
         "Pod/default/db",
-        [A, B, t.pod("db", claims=["one", "two"]), t.volume("one", "a")],
+        [
+            A,
+            B,
+            t.pod("db", claims=["one", "two"]),
+            t.volume("one", "a"),
+            *(t.claim(x, volumeName=x, status={"phase": "Bound"}) for x in ("one", "two")),
+        ],
         t.volume("two", "b"),
         t.volume("two", "a"),
     ),
     case(
         "pod-tied-to-node",
         "Pod/default/db",
-        [A, t.volume("data", "a")],
+        [A, t.volume("data", "a"), t.claim(volumeName="data", status={"phase": "Bound"})],
         t.aged(t.pod("db", claims=["data"], waits=True)),
         t.pod("db", claims=["data"], waits=True),
     ),
@@ -458,6 +477,20 @@ def autoscaled(by="ClusterAutoscaler", pools=("ssd",)):
 OLD_AUTOSCALER = autoscaler(":v1.34.3")
 FOUR_BLOCKS = [pod_range("small", "10.1.0.0/22 by 24"), A]
 NODES = [
+    case(
+        "pod-waits",
+        "Pod/default/web",
+        A,
+        t.pod("web", waits=True, nodeSelector={"role": "wbe"}),
+        t.pod("web", waits=True),
+    ),
+    case(
+        "pod-waits",
+        "Pod/default/db",
+        [A, *DISKS],
+        t.pod("db", claims=["nosuch"], waits=True),
+        t.pod("db"),
+    ),
     *(
         case("autoscaler-misses-new-disks", "Deployment/", autoscaled(), autoscaler(old), new)
         for old, new in (
@@ -610,6 +643,7 @@ LEAVING = [
         node("b", "10.1.1.0/25"),
     ),
     case("uninstall-finalizer", "first", t.manager(), t.edited(FIRST, **FINALIZERS), FIRST),
+    case("uninstall-move", "VolumeMove/m", [], move("Copying"), move("Succeeded")),
     case("uninstall-vms", "workers", [], t.group(status=JOINED), t.group()),
     case("uninstall-scaling", "workers", [], t.group(most=3), t.group()),
     case("uninstall-scaling", "Scaler/", [], t.scaler(), CPA),
@@ -635,6 +669,35 @@ def test_a_trap_and_its_near_miss(id, blamed, trap, near_miss):
     assert diagnose(*near_miss, examine=examine).findings == []
 
 
+def test_a_claim_that_cannot_grow_gets_its_node_and_figures():
+    gib, status = 2**30, {"allocatedResourceStatuses": {"storage": "ControllerResizeInfeasible"}}
+    wish = {"requests": {"storage": "9Gi"}}
+    claim = t.claim(
+        volumeName="data", resources=wish, status=status | {"capacity": {"storage": "1Gi"}}
+    )
+    group = {
+        "name": "vg",
+        "size": 4 * gib,
+        "free": 3 * gib,
+        "extentSize": 1,
+        "volumes": {"data": gib},
+    }
+    disks = t.disk_volume(phase="Ready"), node_storage(volumeGroups=[group]), t.volume("data", "a")
+    [finding] = diagnose(A, *DISKS, claim, *disks).findings
+    assert finding.message.endswith("from 1Gi to 9Gi on node a, where it can reach 4Gi")
+
+
+def test_a_kind_that_a_file_lacks_is_named_once():
+    lines = diagnose(A, t.flannel("10.1.0.0/16"), live=False).unknown
+    text = "\n".join(line for line in lines if line.startswith("the file holds"))
+    assert [text.count(x) for x in ("daemonsets", " nodes,", "kube-proxy", "flannel")] == [
+        1,
+        0,
+        1,
+        0,
+    ]
+
+
 def test_a_disk_volume_with_no_node_leaves_no_logical_volume():
     record = t.disk_volume()
     record["spec"]["node"] = ""
@@ -651,9 +714,9 @@ def test_an_autoscalers_version_is_unknown_without_a_tag(tag):
 def test_every_id_is_tested():
     folder = Path(diagnosis.__file__).parent
     source = "".join(path.read_text() for path in folder.glob("*.py"))
-    ids = set(re.findall(r'(?:error|warning)\(\s*"([a-z-]+)"', source))
-    assert len(ids) > 50
-    assert ids <= {each.id for each in CASES}
+    used = set(re.findall(r'(?:error|warning)\(\s*"([a-z-]+)"', source))
+    assert len(used) > 50
+    assert used <= {each.id for each in CASES} == set(ids.ALL)
 
 
 def test_a_healthy_cluster_gives_nothing():
@@ -704,7 +767,7 @@ def test_a_kind_that_is_missing_or_forbidden_makes_no_finding():
         assert any(f"{resource.plural} is forbidden" in line for line in found.unknown), query
         found = diagnose(*(x for x in IN_GOOD_USE if x["kind"] != resource.kind), live=False)
         assert found.findings == [], query
-        assert str(query) in found.unknown[-1]
+        assert any("file holds" in x and resource.plural in x for x in found.unknown), query
 
 
 def test_a_file_does_not_say_how_long_something_has_lasted():

@@ -1,11 +1,12 @@
 import pytest
 
+from elbowroom.api.clustercidr import ClusterCidr
 from elbowroom.api.podrange import PodRange
 from elbowroom.kube import meta
 from elbowroom.kube.errors import BadInput
 from elbowroom.reports.doctor import range_steps
 from tests.support import traps as t
-from tests.support.ranges import pod_range
+from tests.support.ranges import cluster_cidr, pod_range
 from tests.support.snapshots import cilium, snapshot_of
 
 TAKEN_OVER = [pod_range("first", "10.1.0.0/16 by 24"), t.kube_proxy("NodeCIDR"), t.services()]
@@ -77,6 +78,20 @@ def test_one_thing_is_in_the_way(cidr, extra, name, words):
 def test_what_may_not_be_read_is_never_safe():
     found = plan("10.2.0.0/16", *TAKEN_OVER, forbidden=["configmaps"])
     assert (found.fits, found.reason) == (None, "configmaps is forbidden")
+
+
+def test_a_cluster_cidr_for_node_ipam_controller_needs_no_takeover():
+    snapshot = snapshot_of(range_steps.QUERIES, t.lease("nodeipam/node-ipam-controller"), live=True)
+
+    def planned(**cidr):
+        return range_steps.plan_range(
+            snapshot, meta.convert(cluster_cidr("c", 8, **cidr), ClusterCidr)
+        )
+
+    found = planned(ipv4="10.2.0.0/20")
+    assert found.summary == "ClusterCIDR c adds 16 blocks of /24, and needs no other change."
+    with pytest.raises(BadInput, match="at most 16 bits"):
+        planned(ipv6="fd00::/64")
 
 
 def test_a_bad_range_is_refused():

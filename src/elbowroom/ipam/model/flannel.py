@@ -19,7 +19,7 @@ CONFIGS = (
     Query(CONFIG_MAPS, "kube-system", "canal-config"),
 )
 NETWORK_KEYS = {IPV4: "Network", IPV6: "IPv6Network"}
-_FILE = "net-conf.json"
+FILE = "net-conf.json"
 _BACKENDS = ("alloc", "extension", "host-gw", "ipip", "ipsec", "udp", "vxlan", "wireguard")
 _Length = Annotated[int, msgspec.Meta(ge=0)]
 _TYPES: dict[str, Any] = {
@@ -58,7 +58,7 @@ class FlannelConfig:
 def configured(snapshot: Snapshot) -> FlannelConfig | None:
     for query in CONFIGS:
         for config_map in snapshot[query]:
-            config = _normalized(components.settings(config_map, _FILE))
+            config = _normalized(components.settings(config_map, FILE))
             enabled = {IPV4: config.get("enableipv4", True), IPV6: config.get("enableipv6", False)}
             families = tuple(width for width, value in enabled.items() if value is True)
             networks = tuple(
@@ -87,27 +87,27 @@ def is_json(text: str) -> bool:
 
 def rejection(config_map: ConfigMap) -> str | None:
     """Return why flanneld exits on every node with this configuration."""
-    text = config_map.data.get(_FILE)
+    text = config_map.data.get(FILE)
     if text is None or components.is_hidden(text):
         return None
     if not is_json(text):
-        return f"{_FILE} is not a JSON object"
+        return f"{FILE} is not a JSON object"
     config = _normalized(msgspec.json.decode(text))
     for key in (each for each in _TYPES if each.lower() in config):
         try:
             msgspec.convert(config[key.lower()], _TYPES[key])
         except msgspec.ValidationError as error:
-            return f"{key} in {_FILE}: {error}"
+            return f"{key} in {FILE}: {error}"
     for key in NETWORK_KEYS.values():
         if (cidr := config.get(key.lower())) is not None and not _is_cidr(cidr):
-            return f"{key} in {_FILE}: {cidr!r} is not one CIDR"
+            return f"{key} in {FILE}: {cidr!r} is not one CIDR"
     if ":" in config.get("network", ""):
-        return f"Network in {_FILE} takes IPv4 only"
+        return f"Network in {FILE} takes IPv4 only"
     if config.get("enableipv4", True) and "network" not in config:
-        return f"{_FILE} has IPv4 enabled and no Network"
+        return f"{FILE} has IPv4 enabled and no Network"
     backend = _normalized(config.get("backend", {"type": "udp"})).get("type", "")
     if str(backend).lower() not in _BACKENDS:
-        return f"Backend.Type in {_FILE}: {backend!r} is not one of {', '.join(_BACKENDS)}"
+        return f"Backend.Type in {FILE}: {backend!r} is not one of {', '.join(_BACKENDS)}"
     return None
 
 

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
+from elbowroom.api.common import GROUP
 from elbowroom.api.podrange import ALL_POD_RANGES
-from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model import address_capacity, cluster_network
@@ -18,14 +19,16 @@ from elbowroom.ipam.model.ranges import Range
 from elbowroom.ipam.model.widening import OtherAddresses
 from elbowroom.kube.cidr import Block, parse_valid
 from elbowroom.kube.meta import Condition, Object, find_condition
+from elbowroom.kube.objects.cluster import CONFIG_MAPS
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.resource import Query
+from elbowroom.kube.resource import Query, Resource
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
 from elbowroom.scheduling.pods import is_placeholder
 
 # A state that controllers correct by themselves is a finding only after this long.
 GRACE_PERIOD = timedelta(minutes=2)
+_MOST_SUBJECTS = 3
 
 # The queries behind `CheckContext.declared_ranges`.
 RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
@@ -144,16 +147,36 @@ def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
             if why := snapshot.unknown.get(query):
                 subjects.setdefault(why, {})[each.subject] = None
     for why, names in subjects.items():
-        yield f"cannot check {wording.listed(list(names), 3)}: {why}"
-    lacking = (
-        x for x in queries_of(checks) if not (snapshot.is_complete(x) or x in snapshot.unknown)
-    )
-    absent = set(map(str, lacking))
-    if absent:
-        yield (
-            f"the file holds no {', '.join(sorted(absent))}, so nothing is known of them:"
-            " `elbowroom snapshot` writes a complete one"
-        )
+        if len(names) > _MOST_SUBJECTS:
+            yield f"cannot complete {len(names)} checks: {why}"
+        else:
+            yield f"cannot check {'; '.join(names)}: {why}"
+    yield from _absent_kinds(queries_of(checks), snapshot)
+
+
+def _absent_kinds(queries: Sequence[Query[Any]], snapshot: Snapshot) -> Iterator[str]:
+    """Name each kind that a file lacks once, in a few short lines."""
+    held = {x.resource.plural for x in queries if snapshot.is_complete(x) or x in snapshot.unknown}
+    lacking = (x for x in queries if x.resource.plural not in held)
+    kinds = sorted({(_subject_of(x.resource), x.resource.plural) for x in lacking})
+    lines = [", ".join(x for _, x in run) for _, run in itertools.groupby(kinds, lambda x: x[0])]
+    named = [x for x in queries if x.resource == CONFIG_MAPS and CONFIG_MAPS.plural in held]
+    seen = {x.name for x in named if snapshot.is_complete(x) or x in snapshot.unknown}
+    if names := sorted({each.name for each in named} - seen):
+        lines.append(f"ConfigMap named {', '.join(names)}")
+    yield from (f"the file holds no {line}" for line in lines)
+    if lines:
+        yield "nothing is known of what the file lacks: `elbowroom snapshot` writes a complete one"
+
+
+def _subject_of(resource: Resource[Any]) -> int:
+    """Sort Kubernetes' own kinds first, then its storage kinds, then ours, then other projects'."""
+    group = resource.group
+    if group == "storage.k8s.io" or resource.kind.startswith("PersistentVolume"):
+        return 1
+    if "." not in group or group.endswith(".k8s.io"):
+        return 0
+    return 2 if group == GROUP else 3
 
 
 def current_condition(item: Object, conditions: Iterable[Condition], type: str) -> Condition | None:

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 
-from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION
+from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER, PROBE_ANNOTATION
+from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
+from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import naming_object
@@ -12,13 +14,14 @@ from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.reports.doctor.check import CheckContext, Results, check
-from elbowroom.reports.doctor.finding import Finding, error, named, warning
+from elbowroom.reports.doctor.finding import error, named, warning
 from elbowroom.scheduling import volume_affinity
-from elbowroom.storage.model import resizing, volume_requests
+from elbowroom.storage.model import resizing, volume_binding, volume_requests
 
 _CLAIM = "PersistentVolumeClaim"
 # Longer than a node takes to boot.
 LONG_WAIT = timedelta(minutes=15)
+_FREE_SPACE = (storage.ALL_PERSISTENT_VOLUMES, ALL_DISK_POOLS, ALL_DISK_VOLUMES, ALL_NODE_STORAGES)
 
 
 def _local_volumes(ctx: CheckContext) -> Iterator[tuple[storage.PersistentVolume, set[str], str]]:
@@ -101,7 +104,6 @@ def unbound_claims(ctx: CheckContext) -> Results:
     classes = {each.name: each for each in ctx.snapshot[storage.ALL_STORAGE_CLASSES]}
     users = {key: pod for pod in ctx.pods for key in pod.claim_keys}
     for claim in ctx.snapshot[storage.ALL_CLAIMS]:
-        yield from _infeasible_resize(claim)
         storage_class, pod = classes.get(claim.class_name), users.get(claim.key)
         if claim.spec.volume_name or claim.terminating or storage_class is None:
             continue
@@ -142,8 +144,23 @@ def _bypasses_scheduler(ctx: CheckContext, pod: Pod, claim: storage.PersistentVo
     return bool(pod.spec.node_name) and not claim.selected_node and settled
 
 
-def _infeasible_resize(claim: storage.PersistentVolumeClaim) -> Iterator[Finding]:
-    if resizing.state_of(claim).endswith("Infeasible"):
-        message = "its volume cannot grow to the requested size"
-        fix = resizing.with_undo_advice("free or add disk space on the volume's node", claim)
+@check("claims that grow", storage.ALL_CLAIMS, *_FREE_SPACE)
+def infeasible_resizes(ctx: CheckContext) -> Results:
+    claims = ctx.snapshot[storage.ALL_CLAIMS]
+    if not (claims := [x for x in claims if resizing.state_of(x).endswith("Infeasible")]):
+        return
+    capacity = volume_binding.cluster_capacity_of(ctx.snapshot)
+    places = {volume.name: (volume, node) for volume, _, node in _local_volumes(ctx)}
+    records = {each.name: each for each in ctx.snapshot[ALL_DISK_VOLUMES]}
+    for claim in claims:
+        volume, node = places.get(claim.spec.volume_name, (None, None))
+        with naming_object(claim):
+            size, wanted = wording.size(claim.capacity), claim.requested
+        message = f"its volume cannot grow from {size} to {wording.size(wanted)}"
+        message += f" on node {node}" if node else ""
+        record = records.get(volume.spec.csi.volume_handle) if volume and volume.spec.csi else None
+        if record and (limits := capacity.expansion_limits(record, wanted)):
+            message += f", where it can reach {wording.size(limits[1])}"
+        where = f"node {node}" if node else "the volume's node"
+        fix = resizing.with_undo_advice(f"free or add disk space on {where}", claim)
         yield warning("claim-cannot-grow", named(_CLAIM, claim), message, fix)

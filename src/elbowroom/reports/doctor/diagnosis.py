@@ -17,12 +17,13 @@ from elbowroom.reports.doctor import (
     storage,
     uninstall,
     unreadable,
+    waiting,
 )
 from elbowroom.reports.doctor.finding import Diagnosis
 
 _CHECKS = [
     *check.checks_in(allocators, blocks, network, storage, claims, placeholders, sizing, groups),
-    *check.checks_in(autoscaler, operator, evidence, unreadable),
+    *check.checks_in(autoscaler, operator, evidence, unreadable, waiting),
 ]
 _UNINSTALL_CHECKS = check.checks_in(uninstall)
 QUERIES = tuple(

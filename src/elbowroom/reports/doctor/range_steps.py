@@ -3,10 +3,16 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 
+from elbowroom.api.clustercidr import ClusterCidr
 from elbowroom.api.podrange import PodRange
 from elbowroom.cluster import components, wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.ipam.model import address_capacity, cluster_network, controller_manager
+from elbowroom.ipam.model import (
+    address_capacity,
+    cluster_network,
+    controller_manager,
+    node_ipam_controller,
+)
 from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.ranges import UNUSABLE_ADDRESSES, Range, range_of
 from elbowroom.kube.errors import BadInput
@@ -29,10 +35,13 @@ _NEEDED = (*address_capacity.BASE_QUERIES, *check.queries_of(_SHARED))
 QUERIES = tuple(dict.fromkeys((*address_capacity.QUERIES, *_NEEDED)))
 
 
-def plan_range(snapshot: Snapshot, pod_range: PodRange) -> PlanReport:
-    range = range_of(pod_range)
+def plan_range(snapshot: Snapshot, source: PodRange | ClusterCidr) -> PlanReport:
+    range = range_of(source)
+    if isinstance(source, ClusterCidr) and any(cluster_network.upstream_controllers(snapshot)):
+        problem = range.problem or node_ipam_controller.rejection(range)
+        range = dataclasses.replace(range, foreign=True, problem=problem)
     if range.problem:
-        raise BadInput(f"PodRange {range.name}: {range.problem}")
+        raise BadInput(f"{range.kind} {range.name}: {range.problem}")
     ctx = CheckContext(snapshot)
     others = [each for each in ctx.ranges if each.key != range.key]
     steps = list(dict.fromkeys(_steps(ctx, range, others)))
@@ -49,7 +58,7 @@ def plan_range(snapshot: Snapshot, pod_range: PodRange) -> PlanReport:
     else:
         outcome = "but whether it is safe is unknown" if reason else "and needs no other change"
     return PlanReport(
-        summary=f"PodRange {range.name} adds {amount} of {allocator.usage(range.key).block_size},"
+        summary=f"{range.kind} {range.name} adds {amount} of {allocator.usage(range.key).block_size},"
         f" {outcome}.",
         fits=False if steps else None if reason else True,
         wanted=added,
@@ -98,6 +107,7 @@ def _steps(ctx: CheckContext, range: Range, others: list[Range]) -> Iterator[str
 
 def _takeover(ctx: CheckContext, range: Range) -> Iterator[str]:
     upstream = next(cluster_network.upstream_controllers(ctx.snapshot), None)
+    upstream = None if range.foreign else upstream
     settings = controller_manager.allocating(ctx.snapshot)
     if settings:
         ours = [cidr for each in (*ctx.declared_ranges, range) for cidr in each.cidrs]
@@ -115,7 +125,11 @@ def _takeover(ctx: CheckContext, range: Range) -> Iterator[str]:
             f"{upstream.object}: {components.NODE_IPAM_CONTROLLER} runs, and only one allocator"
             " may: scale it to zero, and keep its CRD and your ClusterCIDRs"
         )
-    if (settings or upstream) and not cluster_network.our_allocators(ctx.snapshot):
+    if (
+        (settings or upstream)
+        and not range.foreign
+        and not cluster_network.our_allocators(ctx.snapshot)
+    ):
         yield (
             "run `elbowroom crds | kubectl apply -f -`, and start `elbowroom operator --parts"
             " addresses`; nodes that join until then wait"

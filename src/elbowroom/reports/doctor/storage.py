@@ -109,6 +109,9 @@ def disks(ctx: CheckContext) -> Results:
     for storage in ctx.snapshot[ALL_NODE_STORAGES]:
         yield from _node_storage(storage)
     for volume in ctx.snapshot[ALL_DISK_VOLUMES]:
+        transfer = volume.spec.transfer
+        if transfer and (transfer.role == "Target" or volume.spec.removal):
+            continue  # A move's unfinished copy, or the one that it has left: not the claim's data.
         claim = f" of claim {volume.spec.claim.key}" if volume.spec.claim else ""
         if volume.status.phase == "Lost":
             message = f"the logical volume{claim} is missing on node {volume.spec.node}"

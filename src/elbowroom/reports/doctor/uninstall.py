@@ -13,6 +13,7 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.api.scaler import ALL_SCALERS
+from elbowroom.api.volumemove import ALL_VOLUME_MOVES
 from elbowroom.cluster import wording
 from elbowroom.ipam.model import address_capacity, controller_manager, node_ipam_controller
 from elbowroom.ipam.model.ranges import Range
@@ -31,6 +32,7 @@ _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
     ALL_CLUSTER_CIDRS,
     ALL_NODE_GROUPS,
     ALL_DISK_VOLUMES,
+    ALL_VOLUME_MOVES,
     ALL_CLAIMS,
     ALL_PERSISTENT_VOLUMES,
 )
@@ -43,7 +45,7 @@ def volumes(ctx: CheckContext) -> Results:
     for volume in snapshot[ALL_PERSISTENT_VOLUMES]:
         if volume.spec.csi is None or volume.spec.csi.driver != DRIVER:
             continue
-        spec = specs.pop(volume.spec.csi.volume_handle, None) or specs.pop(volume.name, None)
+        spec = specs.pop(volume.spec.csi.volume_handle, None)
         claim = f" of claim {volume.spec.claim_ref.key}" if volume.spec.claim_ref else ""
         place = f" in group {spec.volume_group} on node {spec.node}" if spec else ""
         yield error(
@@ -72,6 +74,15 @@ def volumes(ctx: CheckContext) -> Results:
         yield warning("uninstall-class", named("StorageClass", each), message, fix)
     if ours:
         yield "cannot see the scheduler's configuration: first remove any Elbowroom extender there"
+
+
+@check("volume moves", ALL_VOLUME_MOVES)
+def moves(ctx: CheckContext) -> Results:
+    for move in ctx.snapshot[ALL_VOLUME_MOVES]:
+        if not move.finished:
+            message = "it has not finished, so its pods could stay stopped"
+            fix = "wait for it, or delete it while the operator runs"
+            yield error("uninstall-move", named("VolumeMove", move), message, fix)
 
 
 @check("pod ranges", *address_capacity.BASE_QUERIES)

@@ -60,7 +60,8 @@ def for_nodes(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: in
     blocks = 1 << ((family_ranges[0].mask or 0) - family_ranges[0].cidr.prefix)
     where = " and ".join(str(x.cidr) for x in family_ranges)
     comment = f"# {where} serves {wording.counted(blocks, 'node')} and overlaps no known network.\n"
-    return Remedy(comment + yamltext.dump_all(manifests), steps)
+    changes = [Change("create", x["kind"], x["metadata"]["name"], x) for x in manifests]
+    return Remedy(comment + yamltext.dump_all(manifests), steps, changes)
 
 
 def _masks(ranges: list[Range], like: Node) -> dict[int, int]:

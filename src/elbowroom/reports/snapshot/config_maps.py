@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from elbowroom.cluster import components
+from elbowroom.ipam.model import flannel
 from elbowroom.kube.objects.cluster import ConfigMap
 from elbowroom.reports import history
 from elbowroom.reports.snapshot.programs import FLAGS
 
 # A shape names the keys to keep. True keeps a plain value, or a list of them.
-_FLANNEL = {
-    "net-conf.json": dict.fromkeys(("network", "ipv6network", "enableipv4", "enableipv6"), True)
-}
+_NET_CONF = ("network", "ipv6network", "enableipv4", "enableipv6", "subnetlen", "ipv6subnetlen")
+_FLANNEL = {flannel.FILE: {**dict.fromkeys(_NET_CONF, True), "backend": {"type": True}}}
 _CILIUM = (
     "ipam",
     "cni-chaining-mode",
@@ -53,7 +53,12 @@ def kept_data(config_map: ConfigMap) -> dict[str, str]:
     for key, shape in _SHAPES.get(config_map.name, {}).items():
         if key in data and shape is True:
             kept[key] = data[key]
-        elif settings := components.settings(config_map, key):
+        elif key == flannel.FILE and key in data and not flannel.is_json(data[key]):
+            # Written as JSON, it would lose the fault for which flannel refuses it.
+            kept[key] = "***" if components.is_hidden(data[key]) else "not JSON"
+        elif (settings := components.settings(config_map, key)) or data.get(
+            key, ""
+        ).strip() == "{}":
             # A configuration that sets none of these still differs from a malformed one.
             kept[key] = msgspec.json.encode(_pick(settings, shape) or {"...": None}).decode()
     return kept

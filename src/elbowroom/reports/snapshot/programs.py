@@ -14,11 +14,17 @@ FLAGS: dict[str, tuple[str, ...]] = {
     components.CONTROLLER_MANAGER: (
         *_ALLOCATION,
         "cidr-allocator-type",
+        "service-cluster-ip-range",
         "node-cidr-mask-size",
         "node-cidr-mask-size-ipv4",
         "node-cidr-mask-size-ipv6",
     ),
-    components.CLOUD_CONTROLLER_MANAGER: (*_ALLOCATION, "configure-cloud-routes", "cloud-provider"),
+    components.CLOUD_CONTROLLER_MANAGER: (
+        *_ALLOCATION,
+        "configure-cloud-routes",
+        "cloud-provider",
+        "cidr-allocator-type",
+    ),
     components.CLUSTER_AUTOSCALER: (CUTOFF_FLAG, PROVIDER_FLAG),
     components.PROPORTIONAL_AUTOSCALER: ("namespace", "target"),
     components.KUBE_PROXY: ("cluster-cidr", "detect-local-mode"),

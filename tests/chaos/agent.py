@@ -50,8 +50,9 @@ class RemoteHost:
 
 async def _main(node, kubeconfig):
     folder = folder_of(node)
+    settings = main.AgentSettings(node, folder, move_address="127.0.0.1")
     async with connect(Credentials(Path(kubeconfig)), "elbowroom-agent") as client:
-        await main.run(client, RemoteHost(folder / HOST_SOCKET), main.AgentSettings(node, folder))
+        await main.run(client, RemoteHost(folder / HOST_SOCKET), settings)
 
 
 if __name__ == "__main__":

@@ -159,7 +159,11 @@ class OwnAgent:
         self.host = FaultyHost({"ssd": gibibytes * GIB})
         self.volumes = self.host.lvm.groups["ssd"].volumes
         self.settings = agent.AgentSettings(
-            self.name, folder / self.name, register=False, rescan_seconds=1
+            self.name,
+            folder / self.name,
+            register=False,
+            rescan_seconds=1,
+            move_address="127.0.0.1",
         )
         self._cluster = cluster
         self._client = client or cluster.client

@@ -8,6 +8,18 @@ from elbowroom.cli.options import CURRENT_CLUSTER, DEFAULT_LOGGING, ClusterFlags
 from elbowroom.kube.errors import BadInput
 
 
+def _own_ip(text: str) -> str:
+    import ipaddress
+
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        raise BadInput(f"--move-address: {text!r} is not an IP address") from None
+    if address.is_unspecified or address.is_multicast:
+        raise BadInput(f"--move-address: other agents cannot reach this one at {text}")
+    return str(address)
+
+
 def agent(
     *,
     node: str,
@@ -21,6 +33,9 @@ def agent(
     host_lvm_dir: Path | None = None,
     lvm_filter: Annotated[list[str] | None, Parameter(negative=())] = None,
     listen: str | None = None,
+    move_address: str | None = None,
+    move_port: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))] = 9256,
+    move_concurrency: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=8))] = 2,
     logging: LoggingFlags = DEFAULT_LOGGING,
     cluster: ClusterFlags = CURRENT_CLUSTER,
 ) -> None:
@@ -48,6 +63,12 @@ def agent(
         A pattern of an LVM filter, tried before the host's. Repeatable.
     listen
         HOST:PORT for /healthz, /readyz and /metrics. Without HOST, every address. Default: none.
+    move_address
+        This agent's IP address, at which other agents reach it. Without it, no volume is moved.
+    move_port
+        The TCP port on which it receives volumes. It is open only during a move to this node.
+    move_concurrency
+        How many volumes it sends at once while their pods run.
     """
     import asyncio
     import contextlib
@@ -68,7 +89,10 @@ def agent(
     if not shutil.which("lvm"):
         raise BadInput("the program lvm is not on the PATH: install lvm2")
     socket = csi_socket and Path(str(csi_socket).removeprefix("unix:")).absolute()
-    settings = main.AgentSettings(node, kubelet_dir.absolute(), socket, register, rescan_seconds)
+    moves = "" if move_address is None else _own_ip(move_address), move_port, move_concurrency
+    settings = main.AgentSettings(
+        node, kubelet_dir.absolute(), socket, register, rescan_seconds, *moves
+    )
     if host_lvm_dir and not host_lvm_dir.is_dir():
         raise BadInput(f"--host-lvm-dir: {host_lvm_dir} is not a folder")
     commands = Commands(lvm_read_seconds)

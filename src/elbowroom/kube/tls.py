@@ -1,4 +1,4 @@
-"""Builds a client TLS context that accepts the same certificates as Go, and so as kubectl."""
+"""Builds TLS contexts. A client accepts the same certificates as Go, and so as kubectl."""
 
 import base64
 import binascii
@@ -62,6 +62,18 @@ def client_context(settings: TlsSettings) -> ssl.SSLContext:
         _load_authorities(context, settings.authorities)
     if settings.certificate is not None:
         _load_client_certificate(context, settings.certificate, settings.key)
+    return context
+
+
+def pinned_context(settings: TlsSettings, *, server: bool) -> ssl.SSLContext:
+    """Return a context for mutual TLS 1.3, in which `authorities` is the peer's own certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    _load_authorities(context, settings.authorities or b"")
+    _load_client_certificate(context, settings.certificate or b"", settings.key)
     return context
 
 

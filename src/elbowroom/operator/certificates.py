@@ -12,14 +12,14 @@ from pathlib import Path
 import msgspec
 import structlog
 
-from elbowroom.kube import meta
+from elbowroom.kube import authority, meta
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.errors import BadInput, Failure
 from elbowroom.kube.objects.secret import SECRETS, Secret
 from elbowroom.kube.resource import Query, Resource
-from elbowroom.operator import authority, tls
+from elbowroom.operator import tls
 
 WEBHOOK_CONFIGURATION = "elbowroom"
 _RECHECK_SECONDS = 3600

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from elbowroom.kube import authority
 from elbowroom.kube.meta import utc_now
-from elbowroom.operator import authority
 from elbowroom.sandbox.files import write_private
 
 # Nothing renews a sandbox's certificates.

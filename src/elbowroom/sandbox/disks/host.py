@@ -8,11 +8,13 @@ from pathlib import Path
 
 import msgspec
 
+from elbowroom.sandbox.disks import device_mapper
+from elbowroom.sandbox.disks.images import Images
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
 from elbowroom.sandbox.disks.state import Filesystem, SimulatedDisk, SimulatedGroup, SimulatedVolume
 from elbowroom.sandbox.files import write_private
 from elbowroom.storage.agent.commands import CommandFailed
-from elbowroom.storage.agent.host import FilesystemUsage, Mount
+from elbowroom.storage.agent.host import FilesystemUsage, Mount, P
 from elbowroom.storage.model.volume_requests import MINIMUM_SIZES
 
 _BYTES_PER_INODE = 16384
@@ -43,6 +45,7 @@ class SimulatedHost:
             self._state = msgspec.json.decode(file.read_bytes(), type=_HostState)
         self.lvm = self._state.lvm
         self.mounts = self._state.mounts
+        self._images = Images(file.with_name("images") if file else None)
 
     async def run(self, *command: str) -> str:
         await asyncio.sleep(0)
@@ -50,6 +53,13 @@ class SimulatedHost:
         if self._file and command[:2] != ("lvm", "fullreport"):
             write_private(self._file, msgspec.json.encode(self._state))
         return output
+
+    async def parse(self, parser: P, *command: str) -> P:
+        parser.feed((await self.run(*command)).encode())
+        return parser
+
+    def device_file(self, device: str, writable: bool = False) -> str:
+        return str(self._images.file_of(self._device("open", device), writable))
 
     def overdue(self) -> str | None:
         return None
@@ -65,7 +75,8 @@ class SimulatedHost:
         return next((Path(path) for path, mount in mounts if mount.device == device), None)
 
     def holders(self, device: str) -> list[str]:
-        return []
+        bound = (x for x in self.mounts.items() if x[1].fs_type == "devtmpfs")
+        return [path for path, mount in bound if mount.device == device]
 
     def devices(self, pattern: str) -> dict[str, str]:
         return {path: path for path in sorted(fnmatch.filter(self._disks(), pattern))}
@@ -80,19 +91,11 @@ class SimulatedHost:
         inodes = size // _BYTES_PER_INODE
         return FilesystemUsage(size, size - used, used), FilesystemUsage(inodes, inodes - 1, 1)
 
-    def _clear_table(self, device: str) -> None:
-        group, name, *layer = (x.replace("/", "-") for x in device.replace("--", "/").split("-"))
-        volume = self.lvm.groups[group].volumes.get(name)
-        if volume is None:
-            raise CommandFailed("dmsetup", 1, "No such device or address")
-        if layer or volume.kind != "thin-pool":
-            volume.inactive_excess = 0
-
     def _run(self, program: str, arguments: Sequence[str]) -> str:
         last = arguments[-1]
         match program:
             case "lvm":
-                return self.lvm.run(*arguments)
+                return self._run_lvm(*arguments)
             case "blkid":
                 if not (filesystem := self._device(program, last).filesystem):
                     raise CommandFailed(program, 2, "")
@@ -101,8 +104,10 @@ class SimulatedHost:
                 disk = {"name": last, "type": "disk", "size": self._disks()[last].size, "ro": False}
                 disk |= {"subsystems": "block:virtio:pci"}
                 return json.dumps({"blockdevices": [disk]})
-            case "dmsetup" if arguments[0] == "clear":
-                self._clear_table(last)
+            case "dmsetup":
+                return device_mapper.dmsetup(self.lvm, *arguments)
+            case "thin_dump" | "thin_delta":
+                return device_mapper.thin_tool(self.lvm, self._images, program, arguments)
             case "sync":
                 pass
             case "btrfstune" | "btrfs" if "resize" not in arguments:
@@ -137,6 +142,13 @@ class SimulatedHost:
                 raise CommandFailed(program, 127, "the program is not installed")
         return ""
 
+    def _run_lvm(self, command: str, *arguments: str) -> str:
+        if command in ("lvchange", "lvremove") and (volume := self.lvm.volume_at(arguments[-1])):
+            # An agent changes the tags of an LV that it has written before anything else uses it.
+            self._images.read_back(volume)
+            self._images.drop(volume)
+        return self.lvm.run(command, *arguments)
+
     def _overwrite(self, program: str, volume: SimulatedVolume, arguments: Sequence[str]) -> None:
         fs_type = program.partition(".")[2]
         if volume.in_use:
@@ -146,6 +158,7 @@ class SimulatedHost:
         features = _xfs_features(arguments) if fs_type == "xfs" else []
         volume.filesystem = Filesystem(fs_type, volume.size, features=features) if fs_type else None
         volume.content = ""
+        self._images.drop(volume)
 
     def _mount(self, arguments: Sequence[str]) -> None:
         options = arguments[arguments.index("-o") + 1].split(",") if "-o" in arguments else []

@@ -131,10 +131,11 @@ class DiskMachines:
         folder.mkdir(parents=True, exist_ok=True)
         groups = msgspec.json.decode(node.metadata.annotations[VOLUME_GROUPS], type=dict[str, int])
         host = SimulatedHost(groups, folder / "disks.json")
+        settings = agent.AgentSettings(node.name, folder, move_address="127.0.0.1")
         while True:
             registration_socket(folder).unlink(missing_ok=True)
             with contextlib.suppress(errors.Failure):
-                running = agent.run(self._client, host, agent.AgentSettings(node.name, folder))
+                running = agent.run(self._client, host, settings)
                 await tasks.first(running, self._serve(node, folder))
             log.warning("starting the agent again")
             await asyncio.sleep(_RESTART_SECONDS)

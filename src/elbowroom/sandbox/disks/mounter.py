@@ -19,6 +19,8 @@ class Mounter:
         self._folder = folder
         # By volume handle: the UIDs of the pods that have it mounted.
         self._users: dict[str, set[str]] = {}
+        # The same for the pods that want it, which keep it staged even if publishing has failed.
+        self._wanted: dict[str, set[str]] = {}
         self._lock = asyncio.Lock()
 
     def is_mounted(self, volume: PersistentVolume) -> bool:
@@ -34,6 +36,7 @@ class Mounter:
                     continue
                 fields = self._names(handle) | {"volume_capability": _capability(volume)}
                 context = volume.spec.csi.volume_attributes
+                self._wanted.setdefault(handle, set()).add(pod)
                 await self._call("NodeStageVolume", volume_context=context, **fields)
                 path = self._target(pod, handle)
                 await self._call("NodePublishVolume", target_path=path, readonly=readonly, **fields)
@@ -41,14 +44,14 @@ class Mounter:
 
     async def unmount(self, pod: str) -> None:
         async with self._lock:
-            for handle in [each for each, users in self._users.items() if pod in users]:
+            for handle in [each for each, pods in self._wanted.items() if pod in pods]:
                 target = self._target(pod, handle)
                 await self._call("NodeUnpublishVolume", volume_id=handle, target_path=target)
-                if self._users[handle] == {pod}:
+                if self._wanted[handle] == {pod}:
                     await self._call("NodeUnstageVolume", **self._names(handle))
-                    del self._users[handle]
-                else:
-                    self._users[handle].remove(pod)
+                for pods_by_handle in (self._users, self._wanted):
+                    if rest := pods_by_handle.pop(handle, set()) - {pod}:
+                        pods_by_handle[handle] = rest
 
     async def expand(self, volume: PersistentVolume) -> None:
         assert volume.spec.csi

@@ -40,6 +40,8 @@ class SimulatedVolume(msgspec.Struct):
     # The bytes that the kernel's live and inactive tables map beyond `size`.
     live_excess: int = 0
     inactive_excess: int = 0
+    # For a thin pool: its metadata snapshot is reserved.
+    metadata_snapshot: bool = False
 
     @property
     def written(self) -> int:

@@ -13,13 +13,14 @@ from elbowroom.kube.errors import Failure
 
 DEADLINE_SECONDS = 60
 LVM_REPORT = ("lvm", "fullreport")
+_PROBES = (("lsblk",), ("blkid",), ("wipefs", "--no-act"), ("mkfs.xfs", "-N"))
 # These change nothing, so killing them loses nothing.
-_READS = (LVM_REPORT, ("lsblk",), ("blkid",), ("wipefs", "--no-act"), ("mkfs.xfs", "-N"))
+_READS = (LVM_REPORT, ("thin_dump",), ("thin_delta",), *_PROBES)
 # These can take hours, and the next agent does them again. LVM holds a signal back while it
 # has an LV suspended, and the kernel continues a pvmove.
 _RESUMABLE = ("pvmove", "blkdiscard")
 # These take longer on a larger volume.
-_SLOW = (*_RESUMABLE, "mkfs.", "e2fsck", "resize2fs", "xfs_growfs", "btrfs", "sync")
+_SLOW = (*_RESUMABLE, "mkfs.", "e2fsck", "resize2fs", "xfs_growfs", "btrfs", "sync", "thin_")
 
 log = structlog.get_logger()
 
@@ -39,14 +40,19 @@ def _program(command: Command) -> str:
     return command[1] if command[0] == "lvm" else command[0]
 
 
+def _is_one_of(prefixes: tuple[Command, ...], command: Command) -> bool:
+    return any(command[: len(each)] == each for each in prefixes)
+
+
 def _is_read(command: Command) -> bool:
-    return any(command[: len(each)] == each for each in _READS)
+    return _is_one_of(_READS, command)
 
 
 @dataclass
 class _ChildProcess:
     command: Command
     started: float
+    consume: Callable[[bytes], None] | None
     process: asyncio.subprocess.Process | None = None
     killed: bool = False
 
@@ -64,16 +70,16 @@ class Commands:
         self._children: dict[asyncio.Task[str], _ChildProcess] = {}
         self._stopping = False
 
-    async def run(self, *command: str) -> str:
-        """Return the command's standard output, or raise CommandFailed.
+    async def run(self, *command: str, consume: Callable[[bytes], None] | None = None) -> str:
+        """Return the command's standard output, or pass it to `consume`. Raise CommandFailed.
 
-        A read is killed when it is cancelled or misses the deadline. Any other command runs to its
-        end. The caller sets the deadline of `LVM_REPORT`.
+        A read is killed when it is cancelled, and a probe also when it misses the deadline. Any
+        other command runs to its end. The caller sets the deadline of `LVM_REPORT`.
         """
-        is_probe = _is_read(command) and command[:2] != LVM_REPORT
+        is_probe = _is_one_of(_PROBES, command)
         try:
             async with self._timeout(self._deadline if is_probe else None):
-                return await self._run(command)
+                return await self._run(command, consume)
         except TimeoutError:
             raise Failure(self._timeout_message(command)) from None
 
@@ -105,13 +111,13 @@ class Commands:
             " look on the node for a disk that hangs"
         )
 
-    async def _run(self, command: Command) -> str:
+    async def _run(self, command: Command, consume: Callable[[bytes], None] | None) -> str:
         # A process that waits for a disk outlives SIGKILL, and more of them would pile up.
         if stuck := [x for x, y in self._children.items() if y.killed and _is_same(y, command)]:
             await asyncio.wait(stuck)
         if self._stopping:
             raise Failure("the agent is stopping")
-        child = _ChildProcess(command, self._clock())
+        child = _ChildProcess(command, self._clock(), consume)
         task = asyncio.create_task(_output_of(child))
         self._children[task] = child
         task.add_done_callback(self._on_done)
@@ -140,6 +146,27 @@ def _kill(child: _ChildProcess) -> None:
             child.process.kill()
 
 
+async def _stream(child: _ChildProcess) -> tuple[bytes, bytes]:
+    process = child.process
+    assert process
+    assert process.stdout
+    assert process.stderr
+    assert child.consume
+    errors = asyncio.create_task(process.stderr.read())
+    try:
+        while output := await process.stdout.read(2**15):
+            child.consume(output)
+            # A read of buffered output does not yield to the event loop.
+            await asyncio.sleep(0)
+    except BaseException:
+        _kill(child)
+        await process.stdout.read()
+        raise
+    finally:
+        await asyncio.gather(errors, process.wait())
+    return b"", errors.result()
+
+
 async def _output_of(child: _ChildProcess) -> str:
     try:
         child.process = await asyncio.create_subprocess_exec(
@@ -153,7 +180,7 @@ async def _output_of(child: _ChildProcess) -> str:
         raise CommandFailed(child.command[0], 127, "the program is not installed") from None
     if child.killed:
         _kill(child)
-    out, err = await child.process.communicate()
+    out, err = await (_stream(child) if child.consume else child.process.communicate())
     if code := child.process.returncode:
         raise CommandFailed(_program(child.command), code, (err or out).decode(errors="replace"))
     return out.decode(errors="replace")

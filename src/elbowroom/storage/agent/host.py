@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from elbowroom.storage.agent.commands import Commands
 
@@ -29,9 +29,22 @@ class FilesystemUsage:
     used: int
 
 
+class Parser(Protocol):
+    def feed(self, output: bytes) -> None: ...
+
+
+P = TypeVar("P", bound=Parser)
+
+
 class Host(Protocol):
     async def run(self, *command: str) -> str:
         """Run a command, as `Commands.run` does."""
+
+    async def parse(self, parser: P, *command: str) -> P:
+        """Run a command whose output may be too long to hold. Return the parser that it fed."""
+
+    def device_file(self, device: str, writable: bool = False) -> str:
+        """Return the file to open for the device's bytes."""
 
     def overdue(self) -> str | None:
         """Describe the command that hangs, if any."""
@@ -62,6 +75,13 @@ class LinuxHost:
 
     async def run(self, *command: str) -> str:
         return await self._commands.run(*command)
+
+    async def parse(self, parser: P, *command: str) -> P:
+        await self._commands.run(*command, consume=parser.feed)
+        return parser
+
+    def device_file(self, device: str, writable: bool = False) -> str:
+        return device
 
     def overdue(self) -> str | None:
         return self._commands.overdue()

@@ -1,5 +1,7 @@
 """Creates, adopts and expands the LV of each DiskVolume on this node, and writes its status."""
 
+from collections.abc import Callable
+
 from elbowroom.api.diskvolume import (
     ADOPTION_FAILED,
     CREATE_FAILED,
@@ -23,7 +25,12 @@ from elbowroom.storage.model import tags
 
 class LogicalVolumeReconciler:
     def __init__(
-        self, client: Client, cache: Cache[DiskVolume], lvs: LogicalVolumeManager, host: Host
+        self,
+        client: Client,
+        cache: Cache[DiskVolume],
+        lvs: LogicalVolumeManager,
+        host: Host,
+        is_transferring: Callable[[str], bool],
     ) -> None:
         self._cache = cache
         self._lvs = lvs
@@ -31,7 +38,7 @@ class LogicalVolumeReconciler:
         self._set_status = StatusWriter(client, cache)
         # Removals have their own workers, so that slow wipes never hold up a new LV.
         self._controller = Controller("volumes", self._reconcile, workers=8)
-        remover = VolumeRemover(client, cache, lvs, host)
+        remover = VolumeRemover(client, cache, lvs, host, is_transferring)
         self._removals = Controller("removals", remover.reconcile, workers=4)
 
     async def run(self) -> None:
@@ -76,7 +83,11 @@ class LogicalVolumeReconciler:
         group, claim = spec.volume_group, spec.claim.key if spec.claim else None
         if spec.source == volume.name:
             raise errors.BadInput(f"DiskVolume {volume.name} cannot be its own source")
-        if spec.source:
+        if spec.transfer and spec.transfer.role == "Target":
+            await self._lvs.create(
+                group, volume.name, spec.size, claim, spec.layout, spec.transfer.move
+            )
+        elif spec.source:
             name, size = volume.name, spec.size
             await self._lvs.copy(spec.source, group, name, size, claim, spec.snapshot)
         else:

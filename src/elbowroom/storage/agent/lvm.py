@@ -27,6 +27,11 @@ def _each(flag: str, values: Iterable[str]) -> list[str]:
     return [word for value in values for word in (flag, value)]
 
 
+def mapper_name(group: str, name: str, *layer: str) -> str:
+    """Return device-mapper's name for an LV, or for a layer of it."""
+    return "-".join(each.replace("-", "--") for each in (group, name, *layer))
+
+
 def _layout_options(size: int, layout: Layout) -> list[str]:
     if layout.thin_pool:
         return ["-V", f"{size}b", "--thinpool", layout.thin_pool]
@@ -165,9 +170,8 @@ class Lvm:
         await self._change("lvchange", "--refresh", *mode, volume.id)
 
     async def drop_inactive_table(self, group: str, name: str, *layer: str) -> None:
-        device = "-".join(each.replace("-", "--") for each in (group, name, *layer))
         try:
-            await self._host.run("dmsetup", "clear", device)
+            await self._host.run("dmsetup", "clear", mapper_name(group, name, *layer))
         except CommandFailed as error:
             if "No such device" not in str(error):
                 raise

@@ -23,6 +23,7 @@ from elbowroom.storage.agent.lvm import Lvm
 from elbowroom.storage.agent.node_service import NodeService
 from elbowroom.storage.agent.registration import keep_registered
 from elbowroom.storage.agent.reporter import NodeStorageReporter
+from elbowroom.storage.agent.transfer.reconciler import TransferReconciler
 from elbowroom.storage.agent.volume_group_reconciler import VolumeGroupReconciler
 from elbowroom.storage.agent.volumes import LogicalVolumeManager
 from elbowroom.storage.csi.identity import IDENTITY
@@ -39,6 +40,10 @@ class AgentSettings:
     csi_socket: Path | None = None
     register: bool = True
     rescan_seconds: float = 30
+    # Without an address, the agent moves no volume. Port 0 is any free port.
+    move_address: str = ""
+    move_port: int = 0
+    move_concurrency: int = 2
 
     @property
     def socket(self) -> Path:
@@ -51,16 +56,35 @@ async def run(client: Client, host: Host, settings: AgentSettings, lvm: Lvm | No
     volumes = LogicalVolumeManager(host, await _cluster_id(client), lvm)
     caches = Caches(client)
     disk_volumes = caches.of(Query(DISK_VOLUMES, fields=f"spec.node={node}"))
-    lv_reconciler = LogicalVolumeReconciler(client, disk_volumes, volumes, host)
+    address = settings.move_address, settings.move_port
+    transfers = TransferReconciler(
+        client, disk_volumes, volumes, host, address, settings.move_concurrency
+    )
+    lv_reconciler = LogicalVolumeReconciler(
+        client, disk_volumes, volumes, host, transfers.is_running
+    )
     vg_reconciler = VolumeGroupReconciler(client, caches, node, host, volumes)
     reporter = NodeStorageReporter(
-        client, caches, node, disk_volumes, host, volumes, vg_reconciler, settings.rescan_seconds
+        client,
+        caches,
+        node,
+        disk_volumes,
+        host,
+        volumes,
+        vg_reconciler,
+        settings.rescan_seconds,
+        moves_enabled=bool(settings.move_address),
     )
-    reporter.on_rescan = lv_reconciler.enqueue_all
+
+    def on_rescan() -> None:
+        lv_reconciler.enqueue_all()
+        transfers.rescan()
+
+    reporter.on_rescan = on_rescan
 
     async def reconcile() -> None:
         await caches.until_loaded()
-        await tasks.first(lv_reconciler.run(), reporter.run(), vg_reconciler.run())
+        await tasks.first(lv_reconciler.run(), reporter.run(), vg_reconciler.run(), transfers.run())
 
     async with (
         tasks.background(suspended.resume_at_start(volumes, settings.rescan_seconds)),

@@ -44,6 +44,11 @@ def _accepts_fs(lv: LogicalVolume, capability: pb.Capability, fs_type: str) -> b
     return matches and fs_type in volume_requests.FS_TYPES
 
 
+def _sealed(lv: LogicalVolume) -> RpcError:
+    message = f"{lv.id} is being moved to another node: see `kubectl get volumemoves`"
+    return RpcError(StatusCode.FAILED_PRECONDITION, message)
+
+
 class NodeService:
     def __init__(self, node: str, host: Host, volumes: LogicalVolumeManager) -> None:
         self._host = host
@@ -94,6 +99,13 @@ class NodeService:
         # Read LVM again, because the blank tag decides whether to format.
         lv = await self._get_lv(request.volume_id, fresh=True)
         is_blank = tags.BLANK in lv.tags
+        if tags.value(lv.tags, tags.SEALED):
+            # A kubelet that restarts repeats its calls for the pods that are running.
+            if self._volumes.is_prepared(lv) and (
+                self._mount_of(lv, path) if fs_type else self._host.holders(lv.path)
+            ):
+                return
+            raise _sealed(lv)
         if lv.active and (mount := self._mount_of(lv, path)):
             if is_blank:
                 # An agent was killed while it set the root's mode.
@@ -144,6 +156,8 @@ class NodeService:
         block = fs_type_of(capability) is None
         staging = _path(request.staging_target_path)
         lv = await self._get_lv(request.volume_id)
+        if tags.value(lv.tags, tags.SEALED) and not (lv.active and self._mount_of(lv, path)):
+            raise _sealed(lv)
         prepared = self._volumes.is_prepared(lv)
         staged = self._mount_of(lv, staging) if prepared else None
         if not prepared or not (block or staged):

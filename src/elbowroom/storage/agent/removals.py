@@ -1,5 +1,7 @@
 """Removes the LV of a DiskVolume that has `spec.removal`, after checking that this is safe."""
 
+from collections.abc import Callable
+
 from elbowroom.api.diskvolume import DISK_VOLUMES, HOLDS_DATA, DiskVolume
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
@@ -9,6 +11,7 @@ from elbowroom.storage.agent.host import Host
 from elbowroom.storage.agent.report import LogicalVolume
 from elbowroom.storage.agent.status_writer import StatusWriter
 from elbowroom.storage.agent.volumes import LogicalVolumeManager
+from elbowroom.storage.model.persistent_volume import handle_of
 
 _RETRY_SECONDS = 5
 
@@ -20,8 +23,14 @@ def _is_pending_clone_of(name: str, volume: DiskVolume) -> bool:
 
 class VolumeRemover:
     def __init__(
-        self, client: Client, cache: Cache[DiskVolume], lvs: LogicalVolumeManager, host: Host
+        self,
+        client: Client,
+        cache: Cache[DiskVolume],
+        lvs: LogicalVolumeManager,
+        host: Host,
+        is_transferring: Callable[[str], bool],
     ) -> None:
+        self._is_transferring = is_transferring
         self._host = host
         self._client = client
         self._cache = cache
@@ -32,6 +41,9 @@ class VolumeRemover:
         cached = self._cache.get(name)
         if cached is None or not cached.spec.removal or cached.status.phase == "Removed":
             return None
+        if self._is_transferring(name):
+            # The removal also stops the transfer, which then closes the LV.
+            return 0.2
         async with self._lvs.lock(cached.spec.leftover or name):
             # Read it again: after a lost connection the cache may hold a cancelled removal.
             volume = await self._client.find(DISK_VOLUMES, name)
@@ -40,8 +52,9 @@ class VolumeRemover:
             group = volume.spec.volume_group
             lv = await self._lvs.find(volume.spec.leftover or name, group, fresh=True)
             # The PV's reclaim policy may have changed, with no operator running to cancel removal.
-            pv = await self._client.find(PERSISTENT_VOLUMES, name)
-            if lv and pv and not pv.is_to_be_deleted:
+            pv = await self._client.find(PERSISTENT_VOLUMES, volume.spec.persistent_volume or name)
+            # After a move, the PV keeps its name and has another volume.
+            if lv and pv and handle_of(pv) == [name] and not pv.is_to_be_deleted:
                 message = "the LV is kept: its PersistentVolume is not Released with policy Delete"
                 await self._set_status(volume, "Ready", "NotReleased", message, lv)
                 return _RETRY_SECONDS

@@ -82,6 +82,11 @@ class LogicalVolume:
     def handle(self) -> str:
         return tags.value(self.tags, tags.HANDLE) or self.name
 
+    @property
+    def move_snapshot_of(self) -> str:
+        """For a move's temporary snapshot: the handle of its volume."""
+        return tags.value(self.tags, tags.MOVE_SNAPSHOT_OF)
+
 
 @dataclass(frozen=True)
 class LvmReport:
@@ -209,7 +214,9 @@ class _GroupReader:
         elif not row["data_percent"]:
             fault = f"thin pool {pool.name} is not active, so LVM cannot tell how full it is"
         metadata = int(row["lv_metadata_size"] or 0)
-        thin_lvs = (x for x in self._section.lv if x["pool_lv"] == pool.name)
+        in_pool = (x for x in self._section.lv if x["pool_lv"] == pool.name)
+        # A move drops its snapshots when the pool is near full, so they are promised nothing.
+        thin_lvs = (x for x in in_pool if tags.MOVE_SNAPSHOT_OF not in x["lv_tags"])
         return ThinPoolReport(
             name=pool.name,
             size=pool.size,

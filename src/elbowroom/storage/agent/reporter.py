@@ -68,7 +68,9 @@ class NodeStorageReporter:
         volumes: LogicalVolumeManager,
         vg_reconciler: VolumeGroupReconciler,
         rescan_seconds: float,
+        moves_enabled: bool,
     ) -> None:
+        self._moves_enabled = moves_enabled
         self.on_rescan: Callable[[], None] = lambda: None
         self._client = client
         self._node = node
@@ -114,7 +116,7 @@ class NodeStorageReporter:
         return max(0, self._next_rescan - time.monotonic())
 
     def _status_from(self, report: LvmReport) -> tuple[NodeStorageStatus, list[Condition]]:
-        ours = self._volumes.ours(report)
+        ours = [each for each in self._volumes.ours(report) if not each.move_snapshot_of]
         managed = {volume.id for volume in ours if self._disk_volumes.exists(volume.handle)}
         orphans = sorted(volume.id for volume in ours if volume.id not in managed)
         found = NodeStorageStatus(
@@ -124,7 +126,7 @@ class NodeStorageReporter:
             unmanaged=[
                 UnmanagedVolume(x.group, x.name, x.size, x.layout.thin_pool, tags.ours(x.tags))
                 for x in report.volumes.values()
-                if x.id not in managed and tags.SCRATCH not in x.tags
+                if x.id not in managed and tags.SCRATCH not in x.tags and not x.move_snapshot_of
             ],
         )
         notes = [f"LVM has {wording.counted(len(report.groups), 'volume group')}"]
@@ -157,6 +159,7 @@ class NodeStorageReporter:
             "orphans": (found.orphans, current.orphans),
             "skippedDisks": (found.skipped_disks, current.skipped_disks),
             "unmanaged": (found.unmanaged, current.unmanaged),
+            "movesEnabled": (self._moves_enabled, current.moves_enabled),
         }
         if any(new != old for new, old in fields.values()):
             status = {name: new for name, (new, _) in fields.items()}

@@ -39,7 +39,8 @@ class StatusWriter:
         status = DiskVolumeStatus(
             generation, conditions, phase, size, wording.size(size), used_percent, made
         )
-        if status != old:
+        # The transfer has its own writer.
+        if status != msgspec.structs.replace(old, transfer=None):
             # A merge patch keeps a field that it does not name.
             fields = msgspec.to_builtins(status) | {"usedPercent": used_percent}
             with contextlib.suppress(errors.NotFound):

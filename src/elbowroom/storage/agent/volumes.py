@@ -1,6 +1,7 @@
 """Creates, expands and removes our LVs without losing or leaking data. Their state is in tags."""
 
 import asyncio
+import secrets
 import weakref
 from collections.abc import Awaitable, Callable
 
@@ -51,16 +52,25 @@ class LogicalVolumeManager:
         return ours[0] if ours else None
 
     async def create(
-        self, group: str, name: str, size: int, claim: str | None, layout: Layout = LINEAR
+        self,
+        group: str,
+        name: str,
+        size: int,
+        claim: str | None,
+        layout: Layout = LINEAR,
+        move: str = "",
     ) -> None:
-        """Create a blank LV. The same command sets the tags, so no crash leaves an unmarked LV."""
+        """Create a blank LV, or the target of `move`.
+
+        The same command sets the tags, so no crash leaves an unmarked LV.
+        """
         async with self.allocating:
             disks = []
             # Name the disks, so that each leg is on the one that VolumeGroupSpace predicts.
             if layout.legs > 1 and (found := (await self.lvm.report()).groups.get(group)):
                 free = {each.name: each.free for each in found.disks}
                 disks = volume_group_space.emptiest(free, layout.legs)
-            lv_tags = [self._owner, BLANK, *_claim_tag(claim)]
+            lv_tags = [self._owner, tags.INCOMING + move if move else BLANK, *_claim_tag(claim)]
             await self.lvm.create(group, name, size, lv_tags, layout, disks)
 
     async def copy(
@@ -74,6 +84,8 @@ class LogicalVolumeManager:
             source = await self.find(source_name, group, fresh=True)
             if source is None or REMOVING in source.tags:
                 raise Failure(f"its source, {group}/{source_name}, is gone")
+            if tags.value(source.tags, tags.INCOMING):
+                raise Failure(f"its source, {source.id}, is the target of an unfinished move")
             if not source.layout.thin_pool:
                 raise Failure(f"its source, {source.id}, is not a thin volume")
             if source.size > size:
@@ -87,12 +99,29 @@ class LogicalVolumeManager:
                 await self._host.run("sync", "--file-system", str(path))
             await self.lvm.copy(source, name, lv_tags, writable=not snapshot)
 
+    async def take_move_snapshot(self, lv: LogicalVolume) -> LogicalVolume:
+        """Return a new, active snapshot of a thin LV, for a move to read."""
+        name = f"move-{secrets.token_hex(8)}"
+        lv_tags = [self._owner, tags.SNAPSHOT, tags.MOVE_SNAPSHOT_OF + lv.handle]
+        await self.lvm.copy(lv, name, lv_tags, writable=False)
+        await self.lvm.change("lvchange", "-a", "y", "-K", f"{lv.group}/{name}")
+        if snapshot := await self.find(name, lv.group):
+            return snapshot
+        raise Failure(f"the snapshot {lv.group}/{name} is missing")
+
+    async def drop_move_snapshots(self, handle: str, keep: LogicalVolume | None = None) -> None:
+        for lv in self.ours(await self.lvm.report()):
+            if lv.move_snapshot_of == handle != "" and not (keep and keep.id == lv.id):
+                await self.lvm.remove(lv)
+
     async def adopt(self, lv: LogicalVolume, name: str, claim: str | None, mode: str) -> None:
         """Tag an existing LV as ours. It gets no blank tag, so it is never formatted."""
         if lv.in_use:
             raise Failure(f"{lv.id} is mounted or open: stop what uses it")
         if not lv.tags.isdisjoint((REMOVING, SCRATCH, tags.SNAPSHOT)):
             raise Failure(f"{lv.id} is a snapshot, or is partly wiped")
+        if tags.value(lv.tags, tags.INCOMING) and not tags.value(lv.tags, tags.VERIFIED):
+            raise Failure(f"{lv.id} is the partial copy of an unfinished move")
         lv_tags = [self._owner, tags.HANDLE + name, tags.MODE + mode, *_claim_tag(claim)]
         await self.lvm.retag(lv, add=lv_tags, drop=tags.ours(lv.tags))
 
@@ -131,6 +160,8 @@ class LogicalVolumeManager:
         """Activate the LV for use. `first_use` runs only if it is blank, or an unused clone."""
         if REMOVING in lv.tags:
             raise Failure(f"{lv.id} is being removed")
+        if tags.value(lv.tags, tags.INCOMING):
+            raise Failure(f"{lv.id} is the target of a move that has not switched yet")
         if tags.SNAPSHOT in lv.tags:
             raise Failure(f"{lv.id} is a snapshot: restore it to a claim")
         await self.lvm.activate(lv)
@@ -142,11 +173,12 @@ class LogicalVolumeManager:
 
     @staticmethod
     def is_unused(lv: LogicalVolume) -> bool:
-        return not lv.tags.isdisjoint((BLANK, UNUSED))
+        is_incoming = bool(tags.value(lv.tags, tags.INCOMING))
+        return is_incoming or not lv.tags.isdisjoint((BLANK, UNUSED))
 
-    @staticmethod
-    def is_prepared(lv: LogicalVolume) -> bool:
-        return lv.active and lv.tags.isdisjoint((BLANK, UNUSED, REMOVING, tags.SNAPSHOT))
+    @classmethod
+    def is_prepared(cls, lv: LogicalVolume) -> bool:
+        return lv.active and not cls.is_unused(lv) and lv.tags.isdisjoint((REMOVING, tags.SNAPSHOT))
 
     async def zero(self, lv: LogicalVolume) -> None:
         # A thin pool zeroes each block as it gives it out, and writing zeros would fill it.
@@ -156,6 +188,7 @@ class LogicalVolumeManager:
     async def remove(self, lv: LogicalVolume) -> None:
         """Zero and remove the LV, so that the next LV on these extents shows none of its data."""
         await self.drop_scratch(lv)
+        await self.drop_move_snapshots(lv.handle)
         is_broken = lv.health == VolumeHealth.BROKEN
         if not (BLANK in lv.tags or lv.layout.thin_pool or is_broken):
             await self.lvm.retag(lv, add=[REMOVING])

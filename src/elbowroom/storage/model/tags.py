@@ -24,12 +24,25 @@ COPY_OF = f"{PREFIX}copy-of="
 # An adopted volume keeps its name in LVM, and is known to the cluster by this handle.
 HANDLE = f"{PREFIX}handle="
 MODE = f"{PREFIX}mode="
+# The target of the move with this UID. It cannot be mounted until the tag is dropped.
+INCOMING = f"{PREFIX}incoming="
+# The source of a move, which cannot be mounted again. The value is `MOVE.RANDOM`.
+SEALED = f"{PREFIX}sealed="
+# The target equals the source that has this seal, and is not written again.
+VERIFIED = f"{PREFIX}verified="
+# A temporary snapshot of the volume with this handle, from which a move reads.
+MOVE_SNAPSHOT_OF = f"{PREFIX}move-snapshot-of="
 
 BLOCK, FILESYSTEM = f"{MODE}Block", f"{MODE}Filesystem"
 
 
 def value(tags: Iterable[str], key: str) -> str:
     return min((tag.removeprefix(key) for tag in tags if tag.startswith(key)), default="")
+
+
+def describes_contents(tag: str) -> bool:
+    """Whether the tag says how to treat an LV's bytes, and so moves with them."""
+    return tag in (BLANK, UNUSED, BLOCK, FILESYSTEM) or tag.startswith(COPY_OF)
 
 
 def ours(tags: Iterable[str]) -> list[str]:

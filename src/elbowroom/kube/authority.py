@@ -1,4 +1,4 @@
-"""Builds CA and leaf certificates, for the operator and the sandbox. No I/O, and no clock."""
+"""Builds CA and leaf certificates. No I/O, and no clock."""
 
 import ipaddress
 from dataclasses import dataclass

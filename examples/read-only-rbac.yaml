@@ -9,16 +9,16 @@ metadata: {name: elbowroom-reader}
 rules:
   # Only `status --watch` needs the verb watch.
   - apiGroups: [""]
-    resources: [nodes, pods, persistentvolumes]
+    resources: [nodes, pods, persistentvolumes, persistentvolumeclaims, namespaces, limitranges]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources:
-      [persistentvolumeclaims, namespaces, limitranges, resourcequotas, replicationcontrollers, events]
+    resources: [resourcequotas, replicationcontrollers, events]
     verbs: [list]
   - apiGroups: [elbowroom.dev]
     resources:
       [podranges, diskpools, diskvolumes, nodestorages, headrooms, proportionalscalers, nodegroups]
     verbs: [list, watch]
+  - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list]}
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments]
     verbs: [list, watch]
@@ -30,7 +30,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   # Needed even without these CRDs, because a 403 does not reveal whether a kind exists.
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
   - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [list, watch]}

@@ -1,15 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from elbowroom.cli import reading
 from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags, TrustedNamespaces
 from elbowroom.kube.errors import BadInput
-
-if TYPE_CHECKING:
-    from elbowroom.cluster.snapshot import Snapshot
-    from elbowroom.reports.plan.plan_report import PlanReport
 
 _MOST = 10**9
 
@@ -91,10 +87,11 @@ def plan(
 
     from elbowroom.cli import plan_view
     from elbowroom.kube import documents, manifests
-    from elbowroom.reports.plan import adding, plan_report, queries
+    from elbowroom.reports.plan import adding, node_failure, plan_report, queries, release
     from elbowroom.reports.plan import files as planned_files
 
-    wanted = queries.FOR_ADDING_NODES if add_nodes is not None and not file else queries.QUERIES
+    wanted = queries.FOR_OUTAGES if add_nodes is None else queries.FOR_ADDING_NODES
+    wanted = queries.QUERIES if file else wanted
     if output == "html":
         from elbowroom.reports.html import render
 
@@ -102,37 +99,39 @@ def plan(
     subjects = []
     for path in file:
         with documents.naming_file(path):
-            subjects += manifests.read(path)
-    if file:
-        with documents.naming_file(file[0]):
-            planned_files.check(subjects, replicas)
+            subjects += (found := manifests.read(path))
+            part = release.of(found, namespace)
+            if len(file) == 1:
+                release.check(part, replicas)
     snapshot = reading.read_snapshot(files, cluster, wanted, trusted)
     planned, answers = snapshot.copy(), []
+    has_outage = bool(asked) and add_nodes is None
     if file:
-        answers.append(planned_files.plan_file(planned, subjects, namespace, replicas))
-    if add_nodes is not None:
+        more = None if add_nodes is None else (add_nodes, like)
+        answers.append(
+            planned_files.plan_file(
+                planned,
+                subjects,
+                namespace,
+                replicas,
+                peak=peak,
+                more_nodes=more,
+                settle=has_outage,
+            )
+        )
+    elif add_nodes is not None:
         answers.append(adding.add_nodes(planned, add_nodes, like))
-    elif asked:
-        answers.append(_outage(planned, drain, lose, lose_any, lose_nodes))
+    if has_outage:
+        answers.append(
+            node_failure.plan_outage(
+                planned, drain=drain, lose=lose, lose_busiest=lose_nodes, lose_any=lose_any
+            )
+        )
     answer = plan_report.finished(plan_report.merge(answers))
     if output == "text":
-        plan_view.show(answer)
+        plan_view.show(answer, strict=strict)
     elif output == "html":
         print(render.plan_page(snapshot, answer))
     else:
         reading.emit(answer, output)
     return int(not answer.sure if strict else answer.fits is False)
-
-
-def _outage(
-    snapshot: "Snapshot",
-    drain: tuple[str, ...],
-    lose: tuple[str, ...],
-    lose_any: str | None,
-    lose_nodes: int | None,
-) -> "PlanReport":
-    from elbowroom.reports.plan import node_failure
-
-    if lose_nodes is None:
-        raise BadInput("only --lose-nodes can be planned yet")
-    return node_failure.lose_nodes(snapshot, lose_nodes)

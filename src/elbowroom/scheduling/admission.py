@@ -18,7 +18,7 @@ from elbowroom.kube.objects.workloads import (
     RuntimeClass,
 )
 from elbowroom.kube.resource import Query
-from elbowroom.scheduling import limit_ranges
+from elbowroom.scheduling import features, limit_ranges
 from elbowroom.scheduling.refusal import Refusal
 
 QUERIES: tuple[Query[Any], ...] = (templates.ALL_LIMIT_RANGES, ALL_PRIORITY_CLASSES)
@@ -37,7 +37,8 @@ def admitted(template: templates.PodTemplate, namespace: str, name: str, snapsho
         containers=tuple(_container(each, spec, defaults) for each in spec.containers),
         init_containers=tuple(_container(each, spec, defaults) for each in spec.init_containers),
     )
-    spec.resources = _pod_level(spec)
+    is_kept = spec.resources and features.pod_level_resources(snapshot)
+    spec.resources = _pod_level(spec) if is_kept else None
     if found := priority_class(spec, snapshot):
         spec.priority = found.value
         spec.priority_class_name = spec.priority_class_name or found.name

@@ -12,7 +12,7 @@ def cluster(*objects, **options):
     return snapshot_of(queries.QUERIES, *objects, **options)
 
 
-def plan(snapshot, *documents, replicas=None):
+def plan(snapshot, *documents, replicas=None, **options):
     manifests = [
         Manifest(
             each["apiVersion"],
@@ -23,8 +23,7 @@ def plan(snapshot, *documents, replicas=None):
         )
         for each in documents
     ]
-    files.check(manifests, replicas)
-    return files.plan_file(snapshot.copy(), manifests, "default", replicas)
+    return files.plan_file(snapshot.copy(), manifests, "default", replicas, **options)
 
 
 def outcome(answer):
@@ -64,3 +63,7 @@ OUR_DISKS = [
     disks.pool("ssd", "ssd"),
     storage_class("ssd", "lvm.elbowroom.dev", parameters={"elbowroom.dev/pool": "ssd"}),
 ]
+
+
+def rows(answer):
+    return [(x.kind, x.name, x.wanted, x.count, x.wall) for x in answer.workloads]

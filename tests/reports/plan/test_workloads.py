@@ -340,11 +340,9 @@ def test_what_is_not_modelled_is_named(spec, named):
     assert named in found
 
 
-def test_a_quota_is_named_in_its_own_namespace():
+def test_a_quota_whose_spec_is_not_in_the_file_is_named():
     quotas = [thing("v1", "ResourceQuota", f"{x}/q") for x in ("default", "other")]
     assert plan(cluster(*TWO, *quotas), deployment()).not_modelled == ["ResourceQuota default/q"]
-    bounds = thing("v1", "LimitRange", "default/r", spec={"limits": [{"max": {"cpu": 1}}]})
-    assert "LimitRange default/r" in plan(cluster(*TWO, bounds), deployment()).not_modelled[0]
 
 
 def test_without_the_pods_the_answer_is_unknown_and_not_zero():
@@ -387,7 +385,7 @@ def test_a_disk_pool_counts_the_nodes_that_have_its_group():
     ("document", "cause"),
     [
         (thing("v1", "Service", "s"), "it holds Service"),
-        (thing("extensions/v1beta1", "Deployment", "d"), "Deployment in extensions/v1beta1"),
+        (thing("extensions/v1beta1", "Deployment", "d"), "Deployment in apps/v1"),
         (thing("apps/v1", "Deployment", "web"), "Deployment web: its pod has no containers"),
         (deployment(cpu="lots"), "Deployment web: 'lots' is not a quantity"),
         (deployment(cpu="-1"), "cpu is negative"),
@@ -405,8 +403,8 @@ def test_a_bad_workload_is_refused_with_its_cause(document, cause):
 def test_what_lies_beside_a_workload_counts_as_applied():
     daemons = made.workload("DaemonSet", "logs", None, made.pod_spec("1"))
     four_blocks = ranges.pod_range("r", "10.1.0.0/22 by 24")
-    answer = plan(cluster(), group(cpu="2"), daemons, four_blocks, deployment(20), group())
-    # The group keeps its first status, so each node has 2 cores, less 1 for the daemon.
+    answer = plan(cluster(group(cpu="2"), live=True), daemons, four_blocks, deployment(20), group())
+    # The group keeps its status, so each node has 2 cores, less 1 for the daemon.
     assert (answer.wanted, *outcome(answer)) == (20, 4, "addresses")
 
 
@@ -421,7 +419,7 @@ def test_a_plan_picks_the_groups_that_the_operator_will():
     snapshot = cluster(*groups, *(pod(f"p{i}", cpu="100m") for i in range(400)))
     simulator = ScaleUpSimulator(snapshot, snapshot[ALL_NODE_GROUPS])
     simulator.place_all([simulator.scheduler.pending_pod(each) for each in waiting_pods(snapshot)])
-    answer = plan(cluster(*groups), deployment(400, cpu="100m"))
+    answer = plan(cluster(*groups, live=True), deployment(400, cpu="100m"))
     assert [each.added_by for each in answer.nodes] == list(simulator.added.elements()) == ["large"]
 
 

@@ -1,96 +1,139 @@
-"""`plan --add-nodes`, and the plan of a NodeGroup manifest: whether more nodes can join."""
+"""`plan --add-nodes`: whether more nodes can join, and how they join a release's simulation."""
 
-import dataclasses
 import difflib
+from collections import Counter
+from dataclasses import dataclass, field
 
-import msgspec
+from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
-from elbowroom.autoscaling.model.scale_up_limits import (
-    Remaining,
-    ScaleUpLimits,
-    largest_size,
-    size_of,
-)
+from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
+from elbowroom.autoscaling.model.scale_up_limits import Remaining, ScaleUpLimits, size_of
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.cluster.walls import Blocker
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL, Node
 from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
 from elbowroom.reports.plan import caveats, remedies
 from elbowroom.reports.plan.plan_report import PlanReport
+from elbowroom.reports.status import more_nodes
 
 _SUPPORTED_NODES = 5000
 
 
 def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanReport:
     limits = ScaleUpLimits(snapshot)
-    like = _reference_node(snapshot, like_name)
-    group = limits.groups.get(like.metadata.labels.get(GROUP_LABEL, "")) if like else None
-    if like is None and len(limits.groups) == 1:
-        [group] = limits.groups.values()
-    template = limits.templates[group.name] if group else TemplateNode(like or Node())
-    remaining = limits.remaining_in(group) if group else limits.pod_cidrs_for(template)
+    like, groups = _candidates(snapshot, limits, like_name)
+    group, more = groups[0] if groups else None, wanted
     what = wording.counted(wanted, "more node")
-    if group or like:
-        what += f" in NodeGroup {group.name}" if group else f" like {template.node.name}"
-    plan = _report(snapshot, limits, remaining, wanted, what)
+    if len(groups) > 1:
+        what += f" in NodeGroups {wording.listed([each.name for each in groups])}"
+        remaining, group, more = _in_any_group(snapshot, limits, wanted)
+    elif group:
+        what, remaining = f"{what} in NodeGroup {group.name}", limits.remaining_in(group)
+    else:
+        what += f" like {like.name}" if like else ""
+        remaining = limits.pod_cidrs_for(TemplateNode(like or Node()))
+    plan = within_limits(limits, remaining, wanted, what)
+    plan.unknown = caveats.unread(snapshot)
     if plan.fits is False:
-        remedy = remedies.for_more_nodes(snapshot, limits, template, group, wanted, plan.wall)
-        plan.fix, plan.steps = remedy.fix, remedy.steps
+        template = limits.templates[group.name] if group else TemplateNode(like or Node())
+        remedy = remedies.for_more_nodes(snapshot, limits, template, group, more, plan.wall)
+        caveats.add_remedy(plan, remedy)
     if waiting := [node.name for node in limits.without_pod_cidr]:
         plan.notes.append(f"No podCIDR is left for {wording.listed(waiting, 5)} either.")
     if len(snapshot[ALL_NODES]) + wanted > _SUPPORTED_NODES:
         plan.notes.append(f"Kubernetes supports at most {_SUPPORTED_NODES:,} nodes.")
-    if group is None or group.status.free_addresses is None:
+    if not groups or any(each.status.free_addresses is None for each in groups):
         plan.not_modelled.append("free addresses in the nodes' own network")
     return plan
 
 
-def node_group(snapshot: Snapshot, group: NodeGroup) -> PlanReport:
-    """Plan whether the NodeGroup can reach its largest size."""
-    others = {each.name: each for each in snapshot[ALL_NODE_GROUPS]}
-    old = others.pop(group.name, None)
-    size = size_of(old) if old else 0
-    wanted = largest_size(group)
-    spec = msgspec.structs.replace(group.spec, replicas=min(size, wanted), scaling=None)
-    current = msgspec.structs.replace(group, spec=spec, status=(old or group).status)
-    snapshot[ALL_NODE_GROUPS] = [*others.values(), current]
-    limits = ScaleUpLimits(snapshot)
-    remaining = limits.addresses_for(current)
-    if remaining.count is not None:
-        blockless = sum(
-            x.metadata.labels.get(GROUP_LABEL) == group.name for x in limits.without_pod_cidr
-        )
-        remaining = dataclasses.replace(
-            remaining, count=remaining.count + min(size, wanted) - blockless
-        )
-    what = f"{wording.counted(wanted, 'node')} of NodeGroup {group.name}"
-    plan = _report(snapshot, limits, remaining, wanted, what)
-    if plan.fits is False:
-        template, more = limits.templates[group.name], wanted - size
-        remedy = remedies.for_more_nodes(snapshot, limits, template, current, more, plan.wall)
-        plan.fix, plan.steps = remedy.fix, remedy.steps
-    plan.not_modelled.append("the cloud's own limits and capacity")
-    return plan
-
-
-def _report(
-    snapshot: Snapshot, limits: ScaleUpLimits, remaining: Remaining, wanted: int, what: str
+def within_limits(
+    limits: ScaleUpLimits, remaining: Remaining, wanted: int, what: str
 ) -> PlanReport:
     plan = PlanReport(summary="", fits=True, wanted=wanted, count=wanted)
-    plan.unknown, count, limit = caveats.unread(snapshot), remaining.count, remaining.limit
+    count, limit = remaining.count, remaining.limit
     if count is not None and limit and count < wanted:
         plan.summary = f"{caveats.shortfall(count, wanted, what)}: {caveats.cause(limit)}."
         plan.fits, plan.count, plan.wall, plan.reason = False, count, limit.wall, limit.reason
         return plan
     if why := limits.ipam.unknown:
-        return caveats.cannot_tell(what, wanted, why, snapshot)
+        return caveats.cannot_tell(what, wanted, why)
     allows = "spec.scaling.max allows" if limit and limit.wall == "nodes" else "the addresses allow"
     most = f": {allows} {count:,}" if count is not None and limit else ""
     plan.summary = f"{what} {'fits' if wanted == 1 else 'fit'}{most}."
     return plan
+
+
+@dataclass
+class JoiningNodes:
+    """Copies of an existing node. They are in the snapshot, but have no disks or pods yet."""
+
+    like: Node = field(default_factory=Node)
+    nodes: list[Node] = field(default_factory=list)
+
+    def install(self, simulator: ScaleUpSimulator) -> None:
+        template = TemplateNode(self.like, simulator.scheduler.volumes.disks_of(self.like))
+        for name in (each.name for each in self.nodes):
+            node = template.named(name)
+            node.spec.pod_cidrs = simulator.limits.allocated.get(name, ())
+            simulator.install(template, node)
+
+
+def join(
+    snapshot: Snapshot, fitting: int | None, wanted: int, like_name: str | None
+) -> JoiningNodes:
+    """Add the nodes that fit to the snapshot. Several groups take turns."""
+    limits = ScaleUpLimits(snapshot)
+    like, groups = _candidates(snapshot, limits, like_name)
+    count = min(wanted if fitting is None else fitting, _SUPPORTED_NODES)
+    if like and not groups:
+        names = (f"like {like.name} (new {number + 1})" for number in range(count))
+        joining = JoiningNodes(like, list(map(TemplateNode(like).named, names)))
+        snapshot[ALL_NODES] = [*snapshot[ALL_NODES], *joining.nodes]
+        return joining
+    added: Counter[str] = Counter()
+    while added.total() < count and (able := [x for x in groups if not limits.blocker(x)]):
+        limits.add(group := min(able, key=lambda each: added[each.name]))
+        added[group.name] += 1
+    snapshot[ALL_NODE_GROUPS] = [
+        replace(x, spec=replace(x.spec, replicas=size_of(x) + added[x.name]))
+        if added[x.name]
+        else x
+        for x in snapshot[ALL_NODE_GROUPS]
+    ]
+    return JoiningNodes()
+
+
+def _candidates(
+    snapshot: Snapshot, limits: ScaleUpLimits, like_name: str | None
+) -> tuple[Node | None, list[NodeGroup]]:
+    """Return the node to copy, and the groups that may add it. Without `--like`, any group may."""
+    like = _reference_node(snapshot, like_name)
+    labels = like.metadata.labels if like else {}
+    if like_name is None and (not like or {GROUP_LABEL, CONTROL_PLANE_LABEL} & labels.keys()):
+        return like, list(limits.groups.values())
+    group = limits.groups.get(labels.get(GROUP_LABEL, ""))
+    return like, [group] if group else []
+
+
+def _in_any_group(
+    snapshot: Snapshot, limits: ScaleUpLimits, wanted: int
+) -> tuple[Remaining, NodeGroup, int]:
+    """Return the count that `status` shows, the group to enlarge, and the nodes that it needs."""
+    total, by_group = more_nodes.report(snapshot)
+    name = max(by_group, key=lambda x: (by_group[x].wall == total.wall, by_group[x].count or 0))
+    own = by_group[name].count or 0
+    limit = Blocker(total.wall, total.reason or "") if total.wall else None
+    more = own + wanted - (total.count or 0) if total.wall == "nodes" else wanted
+    group = limits.groups[name]
+    if total.wall != "nodes":
+        # The addresses are for all groups, so they are no reason to raise this one's maximum.
+        group = replace(group, spec=replace(group.spec, scaling=None))
+    return Remaining(total.count, limit), group, more
 
 
 def _reference_node(snapshot: Snapshot, name: str | None) -> Node | None:

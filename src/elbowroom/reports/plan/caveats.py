@@ -1,35 +1,34 @@
 """Wording that plans share: what does not fit, what could not be read, and what is not modelled."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
+from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker
-from elbowroom.kube.objects.node import ALL_NODES
-from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
-from elbowroom.kube.objects.templates import ALL_LIMIT_RANGES, ALL_RESOURCE_QUOTAS
+from elbowroom.kube.manifests import Manifest
+from elbowroom.reports.plan import plan_report, queries
+from elbowroom.reports.plan.new_range import Remedy
 from elbowroom.reports.plan.plan_report import PlanReport
-from elbowroom.scheduling import filters, pod_topology
+from elbowroom.scheduling import filters
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.pods import is_placeholder
-from elbowroom.storage.model.volume_binding import claims_of
+from elbowroom.scheduling.refusal import Refusal
 
 EVICTING = "evicting pods of lower priority, other than placeholders"
 
 
 def unread(snapshot: Snapshot) -> list[str]:
-    return list(dict.fromkeys(f"{query}: {why}" for query, why in snapshot.unknown.items()))
+    unknown = (x for x in snapshot.unknown.items() if x[0] not in queries.ONLY_WHERE_NAMED)
+    found = (f"{query}: {why}" for query, why in unknown)
+    return list(dict.fromkeys(found))
 
 
-def why_unreadable(snapshot: Snapshot) -> str | None:
-    return snapshot.unknown.get(ALL_NODES) or snapshot.unknown.get(ALL_PODS)
-
-
-def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot) -> PlanReport:
+def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot | None = None) -> PlanReport:
     summary = f"Cannot tell whether there is capacity for {what}."
-    return PlanReport(
-        summary=summary, fits=None, wanted=wanted, count=None, reason=why, unknown=unread(snapshot)
-    )
+    plan = PlanReport(summary=summary, fits=None, wanted=wanted, count=None, reason=why)
+    plan.unknown = unread(snapshot) if snapshot else []
+    return plan
 
 
 def shortfall(count: int, wanted: int, what: str) -> str:
@@ -46,34 +45,23 @@ def cause(blocker: Blocker) -> str:
     return blocker.reason.partition(": ")[0] if blocker.wall == "nodes" else blocker.reason
 
 
-def not_modelled(
-    pending: PendingPod, scheduler: ClusterScheduler, snapshot: Snapshot
-) -> Iterator[str]:
-    pod, spec = pending.pod, pending.pod.spec
-    if spec.scheduler_name != DEFAULT_SCHEDULER:
-        yield f"the rules of scheduler {spec.scheduler_name}: the default scheduler's are assumed"
-    if spec.scheduling_gates:
-        yield "scheduling gates: they are assumed to be removed"
-    if spec.resource_claims:
-        yield "resourceClaims: the devices are assumed to be free"
-    for quota in snapshot[ALL_RESOURCE_QUOTAS]:
-        if quota.metadata.namespace == pod.metadata.namespace:
-            yield f"ResourceQuota {quota.key}"
-    for bounds in snapshot[ALL_LIMIT_RANGES]:
-        here = bounds.metadata.namespace == pod.metadata.namespace
-        if here and any(each.min or each.max for each in bounds.spec.limits):
-            yield f"the min and max of LimitRange {bounds.key}"
-    if len({each.topology_key for each in pod_topology.spread_constraints(pod)}) > 1:
-        yield "the order of scheduling, on which a spread over several keys can depend"
-    if scheduler.depends_on_first_choice(pending):
-        yield "the node chosen for the first replica, which the others follow by pod affinity"
-    for claim in claims_of(pending):
-        if claim.assumption:
-            yield f"{claim.assumption}: it is assumed to fit"
-        if (each := claim.storage_class) and not each.waits_for_pod:
-            yield f"StorageClass {each.name} binds immediately, maybe where the pod cannot run"
-        if claim.storage_class and not claim.request:
-            yield "limits on how many volumes a node can attach"
+def refuse(plan: PlanReport, outcome: str, refusal: Refusal) -> None:
+    """Make the plan a no. Its summary is the outcome, and then the refusal's reason."""
+    plan.summary = wording.sentence(f"{outcome}: {refusal.reason}")
+    plan.fits, plan.wall, plan.reason = False, refusal.wall, refusal.reason
+    plan.fix, plan.changes = refusal.fix or None, list(refusal.changes)
+
+
+def add_remedy(plan: PlanReport, remedy: Remedy) -> None:
+    plan.fix, plan.steps, plan.changes = remedy.fix, remedy.steps, list(remedy.changes)
+
+
+def unplanned(manifest: Manifest, namespace: str, does: str) -> PlanReport:
+    """Return the unknown answer for an object that needs capacity, but has no pods to plan."""
+    plan = PlanReport(summary="", fits=None, wanted=0, count=None, reason=f"{manifest} {does}")
+    plan.summary = f"{plan.reason}, so whether it fits is unknown."
+    plan.not_modelled = [f"{manifest} ({manifest.api_version}), which {does}"]
+    return plan_report.about(plan, manifest.kind, namespace, manifest.name)
 
 
 def would_evict(pending_pods: Iterable[PendingPod], scheduler: ClusterScheduler) -> bool:

@@ -1,12 +1,20 @@
 """The result of every kind of plan. The fields are its JSON keys."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
 from elbowroom.cluster.changes import Change
 from elbowroom.cluster.walls import Wall
+from elbowroom.reports.plan.outages.results import (
+    AffectedBudget,
+    DelayedPod,
+    OutageCase,
+    StrandedPod,
+)
+
+_ORDER = (False, None, True)
+_JOINED = ("steps", "not_modelled", "unknown", "notes", "lost_nodes", "drained_nodes")
 
 
 class NodePlacement(msgspec.Struct, rename="camel"):
@@ -18,6 +26,8 @@ class NodePlacement(msgspec.Struct, rename="camel"):
     reason: str = ""
     # The group that would add this node, if it does not exist yet.
     added_by: str | None = None
+    # With -f, how many of `count` each workload has.
+    workloads: dict[str, int] = {}
 
 
 class WorkloadPlan(msgspec.Struct, rename="camel", kw_only=True):
@@ -26,6 +36,8 @@ class WorkloadPlan(msgspec.Struct, rename="camel", kw_only=True):
     kind: str
     name: str
     namespace: str = ""
+    # Its line of the plan's summary.
+    summary: str = ""
     # Null if it cannot be known, as are `wanted` and `count`.
     fits: bool | None
     wanted: int | None
@@ -56,6 +68,12 @@ class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     # With -f, each object that was planned: those that do not fit, the unknown, then the rest.
     workloads: list[WorkloadPlan] = []
     lost_nodes: list[str] = []
+    drained_nodes: list[str] = []
+    stranded: list[StrandedPod] = []
+    delayed: list[DelayedPod] = []
+    budgets: list[AffectedBudget] = []
+    # With --lose-any, the worst first.
+    cases: list[OutageCase] = []
     not_modelled: list[str] = []
     unknown: list[str] = []
     notes: list[str] = []
@@ -66,28 +84,42 @@ def finished(plan: PlanReport) -> PlanReport:
     return msgspec.structs.replace(plan, sure=sure)
 
 
-def merge(plans: Sequence[PlanReport]) -> PlanReport:
-    """Merge several plans. The first that does not fit supplies the wall and the fix."""
-    if len(plans) == 1:
-        return plans[0]
-    worst = min(plans, key=lambda each: (False, None, True).index(each.fits))
-    shares = {each.name: each for plan in (*plans, worst) for each in plan.nodes}
-    counts: Counter[str] = Counter()
-    for plan in plans:
-        counts.update({each.name: each.count for each in plan.nodes})
+def about(plan: PlanReport, kind: str, namespace: str, name: str) -> PlanReport:
+    """Give the plan of one object of a release its row."""
+    shared = ("summary", "fits", "wanted", "count", "wall", "reason", "fix")
+    figures = {each: getattr(plan, each) for each in shared}
+    if plan.fits is None and not plan.wanted:
+        figures["wanted"] = None
+    plan.workloads = [WorkloadPlan(kind=kind, namespace=namespace, name=name, **figures)]
+    return plan
 
-    def union(lists: Iterable[list[str]]) -> list[str]:
-        return list(dict.fromkeys(item for each in lists for item in each))
 
+def headline(plan: PlanReport) -> str:
+    """Sum up the rows of a release in one sentence."""
+    answers = [each.fits for each in plan.workloads]
+    if failed := answers.count(False):
+        return f"{failed:,} of {len(answers):,} objects {'does' if failed == 1 else 'do'} not fit."
+    if None in answers:
+        return "Cannot tell whether the release fits."
+    return f"All {len(answers):,} objects fit."
+
+
+def totals(plans: Sequence[PlanReport]) -> tuple[int, int | None]:
+    """Sum `wanted` and `count`."""
     known = [each.count for each in plans if each.count is not None]
-    return msgspec.structs.replace(
-        worst,
-        summary="\n".join(each.summary for each in plans),
-        wanted=sum(each.wanted for each in plans),
-        count=sum(known) if len(known) == len(plans) else None,
-        nodes=[msgspec.structs.replace(x, count=counts[name]) for name, x in shares.items()],
-        steps=union(each.steps for each in plans),
-        not_modelled=union(each.not_modelled for each in plans),
-        unknown=union(each.unknown for each in plans),
-        notes=union(each.notes for each in plans),
-    )
+    return sum(each.wanted for each in plans), sum(known) if len(known) == len(plans) else None
+
+
+def merge(plans: Sequence[PlanReport]) -> PlanReport:
+    """Merge several plans, the failures first. The first supplies the wall and the fix."""
+    plans = sorted(plans, key=lambda each: _ORDER.index(each.fits))
+    merged = msgspec.structs.replace(plans[0], summary="\n".join(each.summary for each in plans))
+    merged.wanted, merged.count = totals(plans)
+    merged.nodes = next(filter(None, (each.nodes for each in plans)), [])
+    for name in _JOINED:
+        setattr(merged, name, list(dict.fromkeys(x for each in plans for x in getattr(each, name))))
+    for name in ("stranded", "delayed", "budgets", "cases"):
+        setattr(merged, name, [x for each in plans for x in getattr(each, name)])
+    rows = (row for each in plans for row in each.workloads)
+    merged.workloads = sorted(rows, key=lambda row: _ORDER.index(row.fits))
+    return merged

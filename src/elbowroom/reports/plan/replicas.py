@@ -7,37 +7,44 @@ import msgspec
 
 from elbowroom.api.headroom import DOMAIN_LABEL, OWNER_LABEL, PRIORITY, Headroom
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.kube import manifests
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import Object, ObjectMeta, Struct
+from elbowroom.kube.meta import ObjectMeta, OwnerReference
 from elbowroom.kube.objects import pod as pods
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
-from elbowroom.kube.objects.templates import PodTemplate, Workload, WorkloadSpec
-from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
-from elbowroom.kube.pod_requests import effective_requests
+from elbowroom.kube.objects.templates import PodTemplate, RollingUpdate, WorkloadSpec
 from elbowroom.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from elbowroom.kube.taints import Toleration
+from elbowroom.reports.plan import strategies
 from elbowroom.scheduling import admission
 from elbowroom.scheduling.pods import owner_label
+from elbowroom.scheduling.refusal import Refusal
+from elbowroom.storage.model.planned_claims import unbound_copy as unbound_copy
 
-WORKLOAD_KINDS = {
-    ("apps", "Deployment"),
-    ("apps", "ReplicaSet"),
-    ("apps", "StatefulSet"),
-    ("batch", "CronJob"),
-    ("batch", "Job"),
-    ("", "Pod"),
+# The kinds whose controllers are known. Any other needs a pod template and `replicas`.
+KNOWN_KINDS = {
+    *(("", kind) for kind in ("Pod", "ReplicationController")),
+    *(("apps", kind) for kind in ("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet")),
+    *(("apps.kruise.io", kind) for kind in ("CloneSet", "DaemonSet", "StatefulSet")),
+    *(("batch", kind) for kind in ("CronJob", "Job")),
+    ("apps.openshift.io", "DeploymentConfig"),
+    ("argoproj.io", "Rollout"),
 }
 # The label that a controller adds to tell one revision's pods from another's.
-REVISION_LABELS = {"Deployment": "pod-template-hash", "StatefulSet": "controller-revision-hash"}
+REVISION_LABELS = {
+    "Deployment": "pod-template-hash",
+    "Rollout": "rollouts-pod-template-hash",
+    "StatefulSet": "controller-revision-hash",
+}
+_BY_REPLICA_SET = ("Deployment", "Rollout")
+_DAEMONS_TOLERATE = (
+    *(f"{state}:NoExecute" for state in ("not-ready", "unreachable")),
+    *(f"{state}-pressure:NoSchedule" for state in ("disk", "memory", "pid")),
+    "unschedulable:NoSchedule",
+)
 
-
-class _CronJobSpec(Struct):
-    job_template: Workload
-
-
-class _CronJob(Object, kw_only=True):
-    spec: _CronJobSpec
+# A namespace, a kind and a name.
+WorkloadKey = tuple[str, str, str]
 
 
 @dataclass
@@ -51,25 +58,30 @@ class Replicas:
     # A StatefulSet's volumeClaimTemplates. A PVC that exists already is reused.
     persistent: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
     first_ordinal: int = 0
+    template: PodTemplate = field(default_factory=PodTemplate)
+    # None if a rollout adds no pods.
+    rollout: RollingUpdate | None = None
+    # How many of `wanted` exist only during a rollout.
+    surge: int = 0
+    # Whether `wanted` is an HPA's maximum.
+    at_maximum: bool = False
+    # Why the API server would refuse the workload or its pods, apart from a quota.
+    refusal: Refusal | None = None
+    # Its pods in the cluster that have not finished.
+    existing: list[Pod] = field(default_factory=list)
     not_modelled: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        namespace = self.pod.metadata.namespace
-        return f"{self.kind} {namespace}/{self.name}" if namespace else f"{self.kind} {self.name}"
+        return f"{self.kind} {self.namespace}{self.namespace and '/'}{self.name}"
 
-    def owns(self, pod: Pod) -> bool:
-        labels = pod.metadata.labels
-        if self.kind == "Headroom":
-            return self.pod.metadata.labels.items() <= labels.items()
-        if pod.metadata.namespace != self.pod.metadata.namespace or pod.terminating:
-            return False
-        if self.kind == "Pod":
-            return pod.name == self.name
-        expected = self.kind, self.name
-        if self.kind == "Deployment":
-            expected = "ReplicaSet", f"{self.name}-{labels.get(REVISION_LABELS[self.kind])}"
-        owner = pod.controller
-        return owner is not None and (owner.kind, owner.name) == expected
+    @property
+    def namespace(self) -> str:
+        return self.pod.metadata.namespace
+
+    @property
+    def key(self) -> WorkloadKey:
+        return self.namespace, self.kind, self.name
 
     def pod_name(self, index: int) -> str:
         number = self.first_ordinal + index
@@ -92,19 +104,37 @@ class Replicas:
         return pod, {each.key: each for each in made}
 
 
-def unbound_copy(claim: PersistentVolumeClaim, namespace: str, name: str) -> PersistentVolumeClaim:
-    spec = msgspec.structs.replace(claim.spec, volume_name="")
-    spec.storage_class_name = claim.named_class
-    metadata = ObjectMeta(name, namespace, uid=f"planned/{namespace}/{name}")
-    return PersistentVolumeClaim(metadata, spec)
+def owners(pod: Pod) -> Iterator[WorkloadKey]:
+    """Yield the pod itself, its controller, and the workload that made that controller."""
+    namespace, labels = pod.metadata.namespace, pod.metadata.labels
+    yield namespace, "Pod", pod.name
+    if (owner := pod.controller) is None:
+        return
+    yield namespace, owner.kind, owner.name
+    name, _, suffix = owner.name.rpartition("-")
+    if owner.kind == "ReplicationController" and labels.get("deploymentconfig") == name:
+        yield namespace, "DeploymentConfig", name
+    for kind in _BY_REPLICA_SET if owner.kind == "ReplicaSet" else ():
+        if labels.get(REVISION_LABELS[kind]) == suffix:
+            yield namespace, kind, name
 
 
-def of_workload(manifest: manifests.Manifest, namespace: str, snapshot: Snapshot) -> Replicas:
-    spec = _spec_of(manifest)
-    try:
-        return _of_spec(manifest.kind, manifest.name or "(unnamed)", namespace, spec, snapshot)
-    except BadInput as error:
-        raise BadInput(f"{manifest}: {error}") from None
+def of_spec(key: WorkloadKey, spec: WorkloadSpec, snapshot: Snapshot) -> Replicas:
+    """Build a workload's pod. `wanted` is as in the spec, whatever scales it."""
+    (namespace, kind, name), template = key, spec.template
+    admission.check(template.spec)
+    pod = admission.admitted(template, namespace, name, snapshot)
+    _add_controllers_fields(pod, kind, name)
+    replicas = Replicas(kind, name, _wanted(kind, spec), pod, first_ordinal=spec.ordinals.start)
+    replicas.template, replicas.rollout = template, strategies.limits_of(kind, spec)
+    volumes = template.spec.volumes
+    replicas.ephemeral = {x.name: x.ephemeral.volume_claim_template for x in volumes if x.ephemeral}
+    replicas.persistent = {each.name: each for each in spec.volume_claim_templates}
+    for volume, claim in (replicas.ephemeral | replicas.persistent).items():
+        if claim.requested <= 0:
+            raise BadInput(f"the claim template {volume} needs resources.requests.storage")
+    replicas.refusal = admission.refusal(template, namespace, name, snapshot)
+    return replicas
 
 
 def of_headroom(headroom: Headroom, domain: str, wanted: int) -> Replicas:
@@ -127,40 +157,24 @@ def of_headroom(headroom: Headroom, domain: str, wanted: int) -> Replicas:
     return Replicas("Headroom", name, wanted, Pod(ObjectMeta(name, labels=labels), placeholder))
 
 
-def _spec_of(manifest: manifests.Manifest) -> WorkloadSpec:
-    if manifest.kind == "CronJob":
-        return manifest.decode(_CronJob).spec.job_template.spec
-    if manifest.kind != "Pod":
-        return manifest.decode(Workload).spec
-    template = manifest.decode(PodTemplate)
-    if template.metadata.resource_version:
-        # The pod was read from a cluster, so its nodeName is the scheduler's choice, not a rule.
-        template.spec.node_name = ""
-    return WorkloadSpec(template)
-
-
-def _of_spec(
-    kind: str, name: str, namespace: str, spec: WorkloadSpec, snapshot: Snapshot
-) -> Replicas:
-    template = spec.template
-    admission.check(template.spec)
-    pod = admission.admitted(template, namespace, name, snapshot)
+def _add_controllers_fields(pod: Pod, kind: str, name: str) -> None:
+    metadata, owner = pod.metadata, (kind, name)
     if kind in REVISION_LABELS:
-        pod.metadata.labels[REVISION_LABELS[kind]] = "planned"
-    if kind == "Job":
-        pod.metadata.labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
-    replicas = Replicas(kind, name, _wanted(kind, spec), pod, first_ordinal=spec.ordinals.start)
-    volumes = template.spec.volumes
-    replicas.ephemeral = {x.name: x.ephemeral.volume_claim_template for x in volumes if x.ephemeral}
-    replicas.persistent = {each.name: each for each in spec.volume_claim_templates}
-    for volume, claim in (replicas.ephemeral | replicas.persistent).items():
-        if claim.requested <= 0:
-            raise BadInput(f"the claim template {volume} needs resources.requests.storage")
-    for resource, amount in effective_requests(pod).items():
-        if amount < 0:
-            raise BadInput(f"its request for {resource} is negative")
-    replicas.not_modelled = list(_not_modelled(template, snapshot))
-    return replicas
+        metadata.labels[REVISION_LABELS[kind]] = "planned"
+    if kind in _BY_REPLICA_SET:
+        owner = "ReplicaSet", f"{name}-planned"
+    elif kind == "CronJob":
+        owner = "Job", f"{name}-planned"
+    elif kind == "Job":
+        metadata.labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
+    elif kind == "DaemonSet":
+        states = (*_DAEMONS_TOLERATE, *["network-unavailable:NoSchedule"] * pod.spec.host_network)
+        for state, _, effect in (each.partition(":") for each in states):
+            pod.spec.tolerations += (
+                Toleration(f"node.kubernetes.io/{state}", "Exists", "", effect),
+            )
+    if kind != "Pod":
+        metadata.owner_references = (OwnerReference("", *owner, controller=True),)
 
 
 def _wanted(kind: str, spec: WorkloadSpec) -> int:
@@ -169,13 +183,3 @@ def _wanted(kind: str, spec: WorkloadSpec) -> int:
     if wanted < 0:
         raise BadInput(f"it asks for {wanted} pods, which is negative")
     return wanted
-
-
-def _not_modelled(template: PodTemplate, snapshot: Snapshot) -> Iterator[str]:
-    spec = template.spec
-    if spec.runtime_class_name and not spec.overhead:
-        yield f"the overhead and the node selector of RuntimeClass {spec.runtime_class_name}"
-    if spec.priority_class_name and not admission.priority_class(spec, snapshot):
-        if snapshot.live and ALL_PRIORITY_CLASSES not in snapshot.unknown:
-            raise BadInput(f"there is no PriorityClass {spec.priority_class_name}")
-        yield f"PriorityClass {spec.priority_class_name}, which is unknown: 0 is assumed"

@@ -1,0 +1,132 @@
+"""Sorts the objects of `plan -f` by how each is planned, and checks them as kubectl would."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from elbowroom.api import crds
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
+from elbowroom.api.common import GROUP
+from elbowroom.api.diskpool import ALL_DISK_POOLS
+from elbowroom.api.headroom import ALL_HEADROOMS
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.api.podrange import ALL_POD_RANGES
+from elbowroom.api.scaler import ALL_SCALERS
+from elbowroom.cluster import wording
+from elbowroom.cluster.components import dig
+from elbowroom.kube import kinds
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.manifests import Manifest
+from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.storage import CLAIMS
+from elbowroom.kube.objects.workloads import AUTOSCALERS
+from elbowroom.kube.resource import Query
+from elbowroom.reports.plan import custom_resources, fields, replicas
+
+# In the order in which they are planned: each may depend on those before it.
+CLUSTER_KINDS: tuple[Query[Any], ...] = (
+    *(ALL_POD_RANGES, ALL_CLUSTER_CIDRS, ALL_DISK_POOLS),
+    *(ALL_NODE_GROUPS, ALL_HEADROOMS, ALL_SCALERS),
+)
+_QUERY_OF = {(x.resource.group, x.resource.kind): x for x in CLUSTER_KINDS}
+_CUSTOM = tuple(
+    (x.api_version, x.kind) for x in (*(x.resource for x in crds.KINDS), ALL_CLUSTER_CIDRS.resource)
+)
+_BUILT_IN_GROUPS = {version.rpartition("/")[0] for version in kinds.BUILT_IN}
+_PLANNED_FIELDS = (
+    *("template", "podTemplate", "replicas", "volumeClaimTemplates"),
+    *("strategy", "updateStrategy"),
+)
+
+
+@dataclass
+class Release:
+    # Every object. Of two with one name, only the later.
+    manifests: list[Manifest]
+    workloads: list[Manifest] = field(default_factory=list)
+    claims: list[Manifest] = field(default_factory=list)
+    autoscalers: list[Manifest] = field(default_factory=list)
+    by_query: dict[Query[Any], list[Manifest]] = field(default_factory=dict)
+    # The objects that need capacity and cannot be planned, each with what it does.
+    unplanned: list[tuple[Manifest, str]] = field(default_factory=list)
+    # The objects that only change the cluster in which the others are planned.
+    others: list[Manifest] = field(default_factory=list)
+    not_modelled: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def of(manifests: Iterable[Manifest], namespace: str = "") -> Release:
+    """Sort the objects. Raise BadInput for a kind or a field that the API server would refuse."""
+    named: dict[object, Manifest] = {}
+    repeated = []
+    for index, each in enumerate(manifests):
+        if problem := kinds.problem(each.api_version, each.kind, _CUSTOM):
+            raise each.error(problem)
+        key = each.group, each.kind, each.namespace or namespace, each.name or index
+        repeated += [str(each)] if key in named else []
+        named[key] = each
+    release = Release(list(named.values()))
+    if repeated:
+        release.notes.append(f"Given twice, so the later counts: {wording.listed(repeated)}.")
+    for each in release.manifests:
+        _add(release, each)
+    return release
+
+
+def check(release: Release, count: int | None) -> None:
+    """Raise BadInput for a release that has nothing to plan, or that `--replicas` does not suit."""
+    if len(release.others) == len(release.manifests):
+        held = sorted({f"{each.kind} in {each.api_version}" for each in release.manifests})
+        raise BadInput(
+            f"it holds {wording.listed(held) or 'nothing'}, and plan needs a workload, a Pod,"
+            f" a PersistentVolumeClaim, or a {', '.join(kind for _, kind in _QUERY_OF)}"
+        )
+    scalable = sum(each.kind != "DaemonSet" for each in release.workloads)
+    if count is not None and scalable != 1:
+        raise BadInput(f"--replicas needs one workload, and it holds {scalable}")
+
+
+def _add(release: Release, manifest: Manifest) -> None:
+    kind = manifest.group, manifest.kind
+    if query := _QUERY_OF.get(kind):
+        release.by_query.setdefault(query, []).append(manifest)
+    elif manifest.group in _BUILT_IN_GROUPS:
+        if manifest.kind in fields.PARTS:
+            _check_fields(release, manifest, manifest.decode(Json), manifest.kind, "")
+        by_kind = {CLAIMS.kind: release.claims, AUTOSCALERS.kind: release.autoscalers}
+        rest = release.workloads if kind in replicas.KNOWN_KINDS else release.others
+        by_kind.get(manifest.kind, rest).append(manifest)
+    elif manifest.group == GROUP:
+        if manifest.kind == "VolumeMove":
+            release.unplanned.append((manifest, "needs space on another node"))
+        else:
+            release.others.append(manifest)
+    else:
+        _add_custom(release, manifest, manifest.decode(Json))
+
+
+def _add_custom(release: Release, manifest: Manifest, body: Json) -> None:
+    spec = body.get("spec")
+    is_known = (manifest.group, manifest.kind) in replicas.KNOWN_KINDS
+    where = next((x for x in ("template", "podTemplate") if dig(spec, x, "spec", "containers")), "")
+    if is_known or (where and isinstance(dig(spec, "replicas"), int)):
+        release.workloads.append(manifest)
+        _check_fields(release, manifest, dig(spec, where, "spec"), "PodSpec", f"spec.{where}.spec")
+        rest = (
+            {} if is_known else {x: y for x, y in body["spec"].items() if x not in _PLANNED_FIELDS}
+        )
+        if more := custom_resources.demand(manifest, {"spec": rest}):
+            release.unplanned.append((manifest, f"also {more}"))
+    elif demand := custom_resources.demand(manifest, body):
+        release.unplanned.append((manifest, demand))
+    else:
+        release.others.append(manifest)
+
+
+def _check_fields(
+    release: Release, manifest: Manifest, value: object, part: str, path: str
+) -> None:
+    for each in fields.unknown(value, part, path):
+        if each.mistake:
+            raise manifest.error(f"{each.path}: {each.mistake}")
+        release.not_modelled.append(f"{manifest} has the unknown field {each.path}")

@@ -53,13 +53,13 @@ def plan_range(snapshot: Snapshot, source: PodRange | ClusterCidr) -> PlanReport
     reason = reason or ctx.ipam.contradiction
     count = None if ALL_NODES in snapshot.unknown else added
     amount = "an unknown number of blocks" if count is None else wording.counted(count, "block")
+    size = allocator.usage(range.key).block_size
     if steps:
         outcome = f"but {wording.counted(len(steps), 'step')} must come first"
     else:
         outcome = "but whether it is safe is unknown" if reason else "and needs no other change"
     return PlanReport(
-        summary=f"{range.kind} {range.name} adds {amount} of {allocator.usage(range.key).block_size},"
-        f" {outcome}.",
+        summary=f"{range.kind} {range.name} adds {amount} of {size}, {outcome}.",
         fits=False if steps else None if reason else True,
         wanted=added,
         count=count,

@@ -120,6 +120,11 @@ def test_a_rule_that_nothing_reads_is_named_and_does_not_block_flags(imported):
     assert "left out ConfigMap kube-system/night" in notes
 
 
+def test_a_misspelt_kind_is_not_dropped(imported):
+    with pytest.raises(BadInput, match="did you mean CronJob in batch/v1"):
+        imported(*RELEASE, DAY[-1] | {"kind": "Cronjob"})
+
+
 def test_no_error_advises_a_flag_that_would_be_refused(imported):
     with pytest.raises(BadInput, match="one ConfigMap at a time") as refusal:
         imported(rule("a", [0, 1]), rule("b", [0, 2]))

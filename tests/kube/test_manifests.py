@@ -56,6 +56,7 @@ def test_a_dump_cut_off_anywhere_is_an_error_and_never_a_smaller_cluster(tmp_pat
         (b"", "no Kubernetes object"),
         (b"NAME STATUS\nn1 Ready\n", "not a Kubernetes object"),
         (b"kind: Node\n", "no apiVersion"),
+        (b"{apiVersion: v1, kind: Nodelist, items: []}", "'Nodelist' does not end in List"),
         (b"kind: Kustomization\napiVersion: kustomize.config.k8s.io/v1beta1", "kubectl kustomize"),
         (b"\xef\xbb\xbfa: 1\nb: \xe9\n", "line 2 is not UTF-8: .* mixes encodings"),
         ("a: 1\nb: 2".encode("utf-16")[:-1], "line 2 is not UTF-16-LE: the file is cut off"),

@@ -15,11 +15,9 @@ from elbowroom.kube.objects.storage import DEFAULT_CLASS, StorageClass
 from elbowroom.storage.model.volume_requests import FS_TYPE_PARAMETER
 
 _TOP_LEVEL_KEYS = {"lvmd", "storageClasses", "useLegacy", "node", "controller", "scheduler"}
+_DEFAULT_CLASSES = [{"name": "ssd", "volume-group": "myvg1", "default": True}]
 _DEFAULTS = {
-    "lvmd": {
-        "managed": True,
-        "deviceClasses": [{"name": "ssd", "volume-group": "myvg1", "default": True}],
-    },
+    "lvmd": {"managed": True, "deviceClasses": _DEFAULT_CLASSES},
     "storageClasses": [
         {
             "name": "topolvm-provisioner",
@@ -85,7 +83,12 @@ def add(files: Sequence[Json], found: lvmd.TopolvmObjects) -> None:
         for each_lvmd in (values.lvmd, *values.lvmd.additional_configs):
             config = lvmd.LvmdConfig(each_lvmd.device_classes, each_lvmd.lvcreate_option_classes)
             placement = each_lvmd if values.lvmd.managed else values.node
-            found.configs.append(lvmd.PlacedConfig(config, placement.selectors, placement.notes))
+            notes = placement.notes
+            if each_lvmd is values.lvmd and merged["lvmd"].get("deviceClasses") is _DEFAULT_CLASSES:
+                notes.append(
+                    "the values have no lvmd.deviceClasses, so this is the chart's default"
+                )
+            found.configs.append(lvmd.PlacedConfig(config, placement.selectors, notes))
 
 
 def _merged(base: Any, given: Any) -> Any:

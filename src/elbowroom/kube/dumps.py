@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from elbowroom.kube import bundles, documents, folders, manifests
+from elbowroom.kube import bundles, documents, folders, kinds, manifests
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.manifests import Contents, Manifest
 from elbowroom.kube.meta import Object
@@ -45,13 +45,23 @@ class Dump:
 def read(
     path: Path, resources: Iterable[Resource[Any]], take: manifests.TakeOther | None = None
 ) -> Dump:
-    """Read a file, a folder or a tar archive. Of a bundle, only the `resources` are read."""
-    if not has_several_files(path):
-        return parse(documents.read_bytes(path), take)
-    files = folders.files(path) if path.is_dir() else folders.files_of_archive(path)
-    if bundle := bundles.recognize(path.resolve().name, files):
-        return _of_bundle(bundle, resources)
-    return _of_contents(manifests.contents_of_folder(files, take))
+    """Read a file, a folder or a tar archive. Of a bundle, only the `resources` are read.
+
+    A misspelt kind is an error.
+    """
+    resources = tuple(resources)
+    if has_several_files(path):
+        files = folders.files(path) if path.is_dir() else folders.files_of_archive(path)
+        if bundle := bundles.recognize(path.resolve().name, files):
+            return _of_bundle(bundle, resources)
+        dump = _of_contents(manifests.contents_of_folder(files, take))
+    else:
+        dump = parse(documents.read_bytes(path), take)
+    custom = tuple(dict.fromkeys((each.api_version, each.kind) for each in resources))
+    for each in {(x.api_version, x.kind): x for x in dump.manifests}.values():
+        if problem := kinds.problem(each.api_version, each.kind, custom, any_version=True):
+            raise each.error(problem)
+    return dump
 
 
 def has_several_files(path: Path) -> bool:
@@ -67,7 +77,7 @@ def _without_logs(data: bytes) -> bytes:
     kept, position = [], 0
     for start in _LOG_START.finditer(data):
         before = data[start.start() - 1 : start.start()]
-        if start.start() < position or before not in (b"", b"\n"):
+        if start.start() < position or before not in (b"", b"\n", b"\r"):
             continue
         # A log need not end with a newline.
         last_line = b"==== END " + start[1]
@@ -79,13 +89,13 @@ def _without_logs(data: bytes) -> bytes:
 
 
 def _of_contents(contents: Contents) -> Dump:
-    kinds = [kind for kind, _ in contents.lists]
-    dump = Dump(contents.manifests, set(kinds))
+    listed = [kind for kind, _ in contents.lists]
+    dump = Dump(contents.manifests, set(listed))
     # `kubectl cluster-info dump` writes these Lists for each namespace, and its pods last.
     if not {"Event", "ReplicationController"} <= dump.listed:
         return dump
     pods = [count for kind, count in contents.lists if kind == "Pod"]
-    if len(pods) < kinds.count("Event"):
+    if len(pods) < listed.count("Event"):
         raise BadInput("it is cut off: a namespace of the dump has no PodList")
     if len(pods) < _BUILT_IN_NAMESPACES or pods.count(0) < len(_IN_ALL_NAMESPACES):
         held = frozenset(each.namespace for each in dump.manifests) - {""}

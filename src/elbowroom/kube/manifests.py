@@ -174,10 +174,11 @@ def _flatten(
             _flatten(item, f"item {number} of {where}", header, file, found)
         return
     if not (kind and api_version):
-        raise BadInput(
-            f"{where} has no {'apiVersion' if kind else 'kind'}: it is not a Kubernetes object, or"
-            " is cut off. For Helm values, give the output of `helm template`"
-        )
+        missing = f"{where} has no {'apiVersion' if kind else 'kind'}"
+        values = "" if kind or api_version else ". For Helm values, run `helm template` first"
+        raise BadInput(f"{missing}: it is not a Kubernetes object, or is cut off{values}")
+    if header.items and not header.metadata.name:
+        raise BadInput(f"{where} has items, but its kind {kind!r} does not end in List")
     if kind in ("Kustomization", "Component") and api_version.startswith("kustomize.config.k8s.io"):
         raise BadInput(folders.KUSTOMIZE)
     names = header.metadata

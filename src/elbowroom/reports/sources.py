@@ -13,7 +13,7 @@ from elbowroom.api.schema import schema_of, unknown_fields
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import UNREADABLE, Snapshot
 from elbowroom.cluster.trust import DEFAULT_TRUST, EvidenceQuery, Trust
-from elbowroom.kube import documents, dumps, errors, kinds, manifests, meta, quantity, tasks
+from elbowroom.kube import documents, dumps, errors, manifests, meta, quantity, tasks
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
@@ -107,16 +107,12 @@ class _Files:
         for query, items in self.objects.items():
             kind = query.resource.group, query.resource.kind
             self._by_kind.setdefault(kind, []).append((query, items))
-        self._kinds = tuple({(x.resource.api_version, x.resource.kind): 0 for x in queries})
 
     def add(self, dump: dumps.Dump) -> None:
         # By the id of a query's objects, since hashing a query is slow: whether one is stored.
         seen: dict[int, bool] = {}
         for manifest in dump.manifests:
-            views = self._by_kind.get((manifest.group, manifest.kind))
-            if views is None:
-                _check_kind(manifest, self._kinds)
-            for query, items in views or ():
+            for query, items in self._by_kind.get((manifest.group, manifest.kind), ()):
                 if query.covers(manifest.namespace, manifest.name):
                     item = _decode_or_note(manifest, query, manifest.kind in dump.listed)
                     items[item.key] = item
@@ -145,11 +141,6 @@ def _is_within(query: Query[Any], namespaces: frozenset[str]) -> bool:
     """Whether these namespaces answer the query. A cluster's components run in kube-system."""
     usual = "kube-system" if isinstance(query, EvidenceQuery) else ""
     return (query.namespace or usual) in namespaces
-
-
-def _check_kind(manifest: manifests.Manifest, custom: tuple[kinds.Kind, ...]) -> None:
-    if problem := kinds.problem(manifest.api_version, manifest.kind, custom, any_version=True):
-        raise manifest.error(problem)
 
 
 def _decode_or_note(manifest: manifests.Manifest, query: Query[Any], is_listed: bool) -> Any:

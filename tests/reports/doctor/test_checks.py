@@ -76,6 +76,9 @@ def growing(state):
     return t.claim(volumeName="v", status={"allocatedResourceStatuses": {"storage": state}})
 
 
+STATIC = {"local": {}, "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}
+
+
 def move(phase):
     spec = {"namespace": "default", "claims": ["data"]}
     return t.ours("VolumeMove", "m", spec, status={"phase": phase})
@@ -326,13 +329,13 @@ STORAGE = [
         t.volume("data", "gone", key="topology.topolvm.io/node"),
         t.volume("data", "empty", key="topology.kubernetes.io/zone"),
     ),
-    case("claim-without-class", "/data", DISKS, t.claim(storageClassName="sdd"), t.claim()),
+    case("claim-cannot-bind", "/data", DISKS, t.claim(storageClassName="sdd"), t.claim()),
     case(
-        "claim-without-class",
+        "claim-cannot-bind",
         "/data",
         t.claim(storageClassName=None),
         [],
-        thing("v1", "PersistentVolume", "static", spec={"local": {}}),
+        thing("v1", "PersistentVolume", "static", spec=STATIC),
     ),
     case("claim-stranded", "default/data", [A, *DISKS], t.claim(node="gone"), t.claim(node="a")),
     case("volume-stranded", "PersistentVolume/v", t.volume("v", "b", "Released"), A, B),
@@ -762,6 +765,8 @@ def test_a_kind_that_is_missing_or_forbidden_makes_no_finding():
     assert diagnose(*IN_GOOD_USE).findings == []
     for query in diagnosis.QUERIES:
         resource = query.resource
+        if resource.kind == "VolumeMove":
+            continue  # Only --before-uninstall reads it.
         found = diagnose(*IN_GOOD_USE, forbidden=[resource.plural])
         assert found.findings == [], query
         assert any(f"{resource.plural} is forbidden" in line for line in found.unknown), query

@@ -73,7 +73,7 @@ def test_5000_nodes_are_readable_in_light_and_dark_and_on_a_phone(browser, tmp_p
             True,
             False,
         )
-        assert value(browser, "document.body.scrollHeight") < (3000 if width > 1000 else 5000)
+        assert value(browser, "document.body.scrollHeight") < (3600 if width > 1000 else 6000)
     for section in ("trends", "ranges", "disks"):
         assert browser.find_element("css selector", f"#{section} figure svg").size["height"] > 0
     last = browser.find_element("css selector", "#disks details tr:last-child")
@@ -110,6 +110,6 @@ def test_hostile_names_and_messages_stay_text(browser, tmp_path):
     ):
         show(browser, tmp_path, page)
         assert not browser.find_elements("css selector", "img, script, [onerror]")
-        for each in (section, "notices", "walls", "trends", "disks", "headroom"):
+        for each in (section, "notices", "walls", "nodes", "trends", "disks", "headroom"):
             assert f"{HOSTILE}?xxx" in browser.find_element("id", each).text, each
         assert not overflows(browser)

@@ -1,12 +1,15 @@
 import re
 
+from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
 from elbowroom.reports.html import charts, range_map, render
-from elbowroom.reports.plan.plan_report import PlanReport
+from elbowroom.reports.plan.outages.results import StrandedPod
+from elbowroom.reports.plan.plan_report import PlanReport, WorkloadPlan
 from elbowroom.reports.status import status_report
+from tests.support.headroom import machine, pod
 from tests.support.ranges import node, pod_range
 from tests.support.snapshots import thing
-from tests.support.walls import busy_cluster, snapshot
+from tests.support.walls import busy_cluster, disk, disk_pool, machines, snapshot
 
 
 def maps(*manifests):
@@ -61,3 +64,34 @@ def test_what_is_unknown_is_not_drawn_as_free():
     assert "nodes is forbidden" in page
     assert 'class="map"' not in page
     assert 'id="disks"' not in page
+
+
+def test_the_page_names_its_cluster_and_shows_the_nodes_that_matter_most():
+    seen = snapshot(*machines(300), machine(300, ready=False), pod("big", "3", "n250"))
+    seen.source = "prod"
+    page = render.status_page(seen)
+    assert "<title>Elbowroom status: prod</title>" in page
+    names = re.findall(r'class="node">\s*<div class="name"><b>(.*?)<', page)
+    assert (names[:2], len(names)) == (["n300", "n250"], 200)
+    assert "101 other nodes left out" in page
+
+
+def test_a_nodes_disk_bar_fills_with_what_is_used_like_the_pools():
+    node = machine(0, labels={TOPOLOGY_LABEL: "n0"})
+    page = render.status_page(snapshot(node, disk_pool("ssd"), disk("n0", 100, 40)))
+    assert re.findall(r'<i style="width:(.*?)%', page) == ["60.0", "60.0"]
+
+
+def test_a_release_gets_one_short_title_and_a_row_for_each_workload():
+    rows = [
+        WorkloadPlan(kind="Deployment", name="web", fits=False, wanted=4, count=1, reason="no CPU"),
+        WorkloadPlan(kind="Job", name="load", fits=True, wanted=1, count=1),
+    ]
+    stranded = [StrandedPod("shop/db-0", "n1", "Volume", "its volume is on n1")]
+    plan = PlanReport(
+        summary="A.\nB.", fits=False, wanted=5, count=2, workloads=rows, stranded=stranded
+    )
+    page = render.plan_page(snapshot(*machines(1)), plan)
+    assert re.findall("<h1>(.*)</h1>", page) == ["1 of 2 objects does not fit."]
+    for words in ("1 of 4 fit", "no CPU", "<b>load</b>", "<td>shop/db-0</td>"):
+        assert words in page

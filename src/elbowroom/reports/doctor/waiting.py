@@ -1,12 +1,16 @@
 """Reports the pods and PVCs that will wait until someone acts."""
 
 from elbowroom.autoscaling.model import pending_pods
+from elbowroom.autoscaling.model.causes import volumes
 from elbowroom.cluster import wording
 from elbowroom.kube.objects import storage
+from elbowroom.kube.objects.pod import Pod
 from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.finding import error, named, warning
 from elbowroom.reports.status import waiting_pods
+from elbowroom.scheduling.failures import Code
 from elbowroom.scheduling.pods import needs_scale_up
+from elbowroom.storage.model.volume_binding import VolumeBinding
 
 _CLAIMS = (storage.ALL_CLAIMS, storage.ALL_STORAGE_CLASSES, storage.ALL_PERSISTENT_VOLUMES)
 # These causes end by themselves, or were not examined. So does any cause without a fix.
@@ -19,6 +23,8 @@ _PASSING = (
     "VolumeMoving",
     "VolumePending",
 )
+# The other causes of a PVC have findings of their own, or concern only its pod.
+_UNBINDABLE = (Code.ClassNotFound, Code.ClaimHasNoClass, Code.ClaimUnbound, Code.VolumeMismatch)
 
 
 @check("pods that wait", *waiting_pods.QUERIES)
@@ -38,30 +44,16 @@ def pods(ctx: CheckContext) -> Results:
             yield f"cannot check why these pods wait: {wording.listed(cause.pods, 3)}"
 
 
-@check("claims' classes", *_CLAIMS)
-def claims_without_a_class(ctx: CheckContext) -> Results:
+@check("that claims can be bound", *_CLAIMS)
+def claims(ctx: CheckContext) -> Results:
     snapshot = ctx.snapshot
-    if (
-        not snapshot.is_complete(storage.ALL_STORAGE_CLASSES)
-        or storage.ALL_PERSISTENT_VOLUMES in snapshot.unknown
-    ):
+    unbound = [x for x in snapshot[storage.ALL_CLAIMS] if x.status.phase != "Bound"]
+    if not unbound:
         return
-    classes = snapshot[storage.ALL_STORAGE_CLASSES]
-    served = {each.name for each in classes}
-    # A class need not exist for a PVC to bind to a PV that names it.
-    volumes = snapshot[storage.ALL_PERSISTENT_VOLUMES]
-    served |= {each.spec.storage_class_name for each in volumes if not each.spec.claim_ref}
-    reserved = {each.spec.claim_ref.key for each in volumes if each.spec.claim_ref}
-    has_default = any(each.is_default for each in classes)
-    for claim in snapshot[storage.ALL_CLAIMS]:
-        if claim.spec.volume_name or claim.terminating or claim.key in reserved:
-            continue
-        if claim.class_name in served or (claim.named_class is None and has_default):
-            continue
-        if claim.class_name:
-            message = f"its StorageClass {claim.class_name} does not exist"
-            fix = "create that class, or recreate the claim, which holds no data, with another"
-        else:
-            message = "it has no StorageClass, and no PersistentVolume without one is available"
-            fix = "recreate the claim, which holds no data, with a class; or create a PV for it"
-        yield error("claim-without-class", named("PersistentVolumeClaim", claim), message, fix)
+    resolver = VolumeBinding(snapshot).resolver
+    for claim in unbound:
+        cause = resolver.resolve(Pod(), claim.key, None).cause
+        if cause and cause.code in _UNBINDABLE:
+            found = volumes.unusable_claim(cause, resolver.claims, list(resolver.classes))
+            name = named("PersistentVolumeClaim", claim)
+            yield error("claim-cannot-bind", name, found.reason, found.fix)

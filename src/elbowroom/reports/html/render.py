@@ -12,7 +12,8 @@ from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.reports import history
 from elbowroom.reports.doctor.finding import Diagnosis
 from elbowroom.reports.html import charts, node_table, range_map
-from elbowroom.reports.plan.plan_report import PlanReport
+from elbowroom.reports.plan.outages.results import OutageCase
+from elbowroom.reports.plan.plan_report import PlanReport, headline
 from elbowroom.reports.status import compute, disks, display, node_states, notices, status_report
 
 QUERIES = status_report.QUERIES
@@ -27,7 +28,23 @@ def doctor_page(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
 
 
 def plan_page(snapshot: Snapshot, plan: PlanReport) -> str:
-    return _render("plan.html", snapshot, plan=plan)
+    effects = {"BlocksDrain": "blocks the drain", "Broken": "is broken"}
+    return _render(
+        "plan.html",
+        snapshot,
+        plan=plan,
+        headline=headline(plan),
+        cases=list(map(_case_row, plan.cases)),
+        stranded=[(x.pod, x.node, x.claim or "-", x.reason) for x in plan.stranded],
+        delayed=[(x.pod, x.node, x.reason) for x in plan.delayed],
+        budgets=[(x.name, f"{effects[x.effect]}: it {x.reason}") for x in plan.budgets],
+    )
+
+
+def _case_row(case: OutageCase) -> tuple[str, ...]:
+    pods = [each.pod for each in case.stranded]
+    count = "unknown" if case.fits is None else f"{len(pods):,}"
+    return case.name, f"{case.wanted:,}", count, wording.listed(pods, 3)
 
 
 def _render(template: str, snapshot: Snapshot, by: str | None = None, **more: Any) -> str:

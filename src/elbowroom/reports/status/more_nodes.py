@@ -28,7 +28,9 @@ class MoreNodes(msgspec.Struct, rename="camel"):
     groups: list[str] = []
 
 
-def report(snapshot: Snapshot, ipam: AddressCapacity) -> tuple[MoreNodes, dict[str, MoreNodes]]:
+def report(
+    snapshot: Snapshot, ipam: AddressCapacity | None = None
+) -> tuple[MoreNodes, dict[str, MoreNodes]]:
     """Return the count for the cluster and for each group. This reserves from the allocator."""
     limits = ScaleUpLimits(snapshot, ipam)
     blocks = {name: limits.pod_cidrs_for(node) for name, node in limits.templates.items()}

@@ -18,6 +18,7 @@ from benchmarks import (
     headroom_speed,
     nodes_scaling,
     scheduling,
+    simulation,
     start,
     table,
 )
@@ -31,6 +32,7 @@ ALONE = {
     "blocks": allocation.backlog_rows,
     "cluster-cidr": allocation.upstream_rows,
     "scheduling": scheduling.rows,
+    "simulation": simulation.rows,
     "claims": disk_placement.binding_rows,
     "burst": lambda: disk_placement.rows("burst"),
     "fill": lambda: disk_placement.rows("mixed"),
@@ -47,6 +49,7 @@ IN_WORLDS = {
     "extender": extender.rows,
     "new-node": allocation.new_node_rows,
     "commands": commands.growth_rows,
+    "questions": commands.question_rows,
     "real-start": start.real_rows,
     "status": commands.status_rows,
     "soak": churn.soak_rows,

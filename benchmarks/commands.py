@@ -16,7 +16,7 @@ _WEIGH = """
 import resource, subprocess, sys
 code = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
 # Of our commands, 1 means that the answer is no.
-assert code == 0 or (code == 1 and sys.argv[2] in ("doctor", "plan")), code
+assert code == 0 or (code == 1 and sys.argv[2] in ("doctor", "plan", "why")), code
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
@@ -57,6 +57,19 @@ async def growth_rows(worlds):
         cells = ("{:.1f} s, {:.0f} MiB".format(*each) for each in (full, small))
         work = f"`{words}`, full size, beside a tenth"
         yield Row(work, REPLAYED, *cells, worst, "both within 10", worst <= 10)
+
+
+async def question_rows(worlds):
+    world = await worlds(FULL)
+    [waiting] = (await world.replay(strand=1))["stranded"]
+    try:
+        status, _ = await reading(world.kubeconfig)
+        for name, words in (("why", f"why {waiting}"), ("plan --lose-any node",) * 2):
+            seconds, mib = await reading(world.kubeconfig, words)
+            cells = f"{seconds:.1f} s, {mib:.0f} MiB", f"{status:.1f} s: `status`", seconds / status
+            yield Row(f"`{name}`, full size", REPLAYED, *cells, "within 2", seconds <= 2 * status)
+    finally:
+        await world.replay(strand=0)
 
 
 async def status_rows(worlds):

@@ -8,6 +8,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 HEADER = "| Work | Figure | Baseline | Ratio | Target | Result | Data | Load |"
 
 REAL, REPLAYED, SIMULATED = "real", "replayed", "real, simulated nodes"
+GENERATED = "generated"
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ class Front:
             self._expiries += 1
             replay.changed.set()
             replay.changed.clear()
-        return web.json_response({"events": replay.version, "writes": self._writes})
+        stranded = [key for key in replay.unscheduled if key.startswith("default/")]
+        counts = {"events": replay.version, "writes": self._writes}
+        return web.json_response(counts | {"stranded": [x.partition("/")[2] for x in stranded]})
 
     async def pods(self, request):
         if request.query.get("watch"):

@@ -21,8 +21,8 @@ def is_healthy(pod: Pod) -> bool:
     """Whether a budget counts the pod. A bound pod that was written with no status counts."""
     if pod.terminating or not pod.spec.node_name or pod.status.phase not in ("Running", ""):
         return False
-    ready = pod.status.conditions and find_condition(pod.status.conditions, "Ready")
-    return not ready or ready.status == "True"
+    ready = find_condition(pod.status.conditions, "Ready")
+    return ready is None or ready.status == "True"
 
 
 @dataclass(frozen=True, eq=False)

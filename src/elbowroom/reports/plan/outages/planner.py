@@ -120,12 +120,15 @@ class OutagePlanner:
         """Explain the pods by the other nodes alone, or a fix might uncordon a drained one."""
         gone = {*outage.lost, *outage.drained}
         others = [each for name, each in self._scheduler.node_infos.items() if name not in gone]
-        known: dict[object, Explanation] = {}
-        keys = {pending: explanation.sentence_key(pending) for pending in pods}
-        for pending, key in keys.items():
-            if key not in known and len(known) < _MOST_EXPLAINED:
-                known[key], _ = explanation.on_nodes(self._simulator, pending, others)
-        return {pending: known[key] for pending, key in keys.items() if key in known}
+        samples: dict[bytes, PendingPod] = {}
+        found: dict[PendingPod, Explanation] = {}
+        for pending in pods:
+            if sample := samples.get(pending.equivalence_key):
+                found[pending] = explanation.with_claims_of(pending, found[sample], sample)
+            elif len(samples) < _MOST_EXPLAINED:
+                samples[pending.equivalence_key] = pending
+                found[pending], _ = explanation.on_nodes(self._simulator, pending, others)
+        return found
 
     def _add_cause_and_fix(
         self,

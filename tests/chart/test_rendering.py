@@ -16,7 +16,7 @@ from tests.support.snapshots import snapshot_of
 
 pytestmark = pytest.mark.api
 
-OPTIONS = ("disks.webhook", "nodes.clusterAutoscaler", "monitoring.serviceMonitor")
+OPTIONS = ("disks.webhook", "disks.moves", "nodes.clusterAutoscaler", "monitoring.serviceMonitor")
 EVERYTHING = enabling(*PARTS, *OPTIONS, "monitoring.alerts")
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 STALE = "run charts/refresh"
@@ -81,6 +81,17 @@ async def test_a_part_gets_the_rights_of_its_example_and_no_more(part):
     settings = ("crds.install=false", "disks.extender.enabled=false", *enabling(part))
     granted = rights(await rendered(*settings, namespace="kube-system"))
     assert granted == example(EXAMPLES[part]) | shared
+
+
+async def test_only_enabling_moves_gives_their_rights_and_the_agents_listener():
+    off, on = enabling("disks"), enabling("disks", "disks.moves")
+    granted = [rights(await rendered(*each, namespace="kube-system")) for each in (off, on)]
+    example = yamltext.load_all((ROOT / "examples/disk-move-rbac.yaml").read_text())
+    assert granted[1] - granted[0] == rights(example)
+    assert "move" not in str(pod_of((await render(*off))["DaemonSet/elbowroom-agent"]))
+    objects = await render(*on, values={"disks": {"moves": {"maxBytesPerSecond": 10**8}}})
+    assert "--move-address=$(POD_IP)" in str(objects["DaemonSet/elbowroom-agent"])
+    assert "--move-bytes-per-second=100000000" in str(objects["Deployment/elbowroom"])
 
 
 async def test_only_node_groups_reach_secrets_that_are_not_ours():

@@ -211,6 +211,8 @@ def _manifest(
         raise BadInput("it is a snapshot, or is partly wiped")
     known_mode = "Block" if block else tags.value(volume.tags, tags.MODE)
     mode = known_mode or (claim.spec.volume_mode if claim else "Filesystem")
+    if tags.value(volume.tags, tags.INCOMING) and not tags.value(volume.tags, tags.VERIFIED):
+        raise BadInput("it is the unfinished copy of a move")
     pv_name = _pv_name(state, lv.handle, claim)
     if claim and (claim.terminating or claim.spec.volume_name not in ("", pv_name)):
         raise BadInput(f"claim {name.key} has another volume, or is being deleted")

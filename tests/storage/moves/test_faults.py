@@ -1,0 +1,129 @@
+"""A move ends on the target or on the source, with every write, whatever becomes of the operator."""
+
+import asyncio
+
+import pytest
+
+from elbowroom.api.volumemove import VOLUME_MOVES
+from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
+from tests.support import moves
+from tests.support.waiting import eventually
+
+COMMIT = b"elbowroom.dev/switch"
+
+
+class Rig:
+    def __init__(self, cluster, proxy, *flags):
+        self._cluster = cluster
+        self._proxy = proxy
+        self._flags = "--parts=disks", "--no-leader-elect", *flags
+        self.start()
+
+    def start(self):
+        self.operator = self._cluster.start_operator(
+            *self._flags, kubeconfig=self._proxy.kubeconfig
+        )
+
+    def restart(self):
+        self.operator.kill()
+        self.start()
+
+    async def delete_move(self, by_force=False):
+        client = self._cluster.client
+        move = await client.get(VOLUME_MOVES, "m")
+        await client.delete(VOLUME_MOVES, move)
+        if by_force:
+            await client.patch(VOLUME_MOVES, move, {"metadata": {"finalizers": None}})
+
+
+@pytest.fixture
+async def rig(cluster, machines, proxy):
+    made = Rig(cluster, proxy)
+    made.old = await machines.add()
+    await machines.database()
+    made.new = await machines.add()
+    return made
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("killed", [True, False], ids=["killed", "replies lost"])
+async def test_each_write_of_a_move_goes_unanswered(machines, proxy, rig, killed):
+    seen = moves.at_each_new_write(proxy, rig.restart if killed else lambda: None)
+    await machines.move()
+    assert await machines.ended(seconds=300) == ("Succeeded", "Moved")
+    assert await machines.settled() == rig.new
+    for step in ("eviction", "taints", "/switch", "DELETE", "volumeHandle", "removal=Always"):
+        assert step in str(seen)
+
+
+@pytest.mark.timeout(400)
+async def test_the_operator_is_killed_at_each_write_of_a_roll_back(cluster, machines, proxy, rig):
+    commit = proxy.hold("PATCH", "/diskvolumes/", body=COMMIT)
+    await machines.move()
+    await eventually(lambda: commit.hits)
+    rig.operator.kill()
+    await rig.delete_move()
+    seen = moves.at_each_new_write(proxy, rig.restart)
+    rig.start()
+    await cluster.until(VOLUME_MOVES, "m", lambda x: x.status.stage == "RollingBack")
+    await eventually(lambda: "removal=IfUnused" in str(seen))
+    # The dead operator's commit arrives only now.
+    commit.lift()
+    assert await eventually(lambda: commit.statuses) in ([409], [404])
+    await cluster.until_gone(VOLUME_MOVES, "m", seconds=300)
+    assert await machines.settled() == rig.old
+
+
+@pytest.mark.parametrize("by_force", [False, True])
+async def test_a_commit_that_lands_just_before_the_roll_back_wins(machines, proxy, rig, by_force):
+    commit = proxy.hold("PATCH", "/diskvolumes/", body=COMMIT)
+    await machines.move()
+    await eventually(lambda: commit.hits)
+    rig.operator.kill()
+    await rig.delete_move(by_force)
+    roll_back = proxy.hold("PATCH", "/diskvolumes/", body=b"IfUnused")
+    rig.start()
+    await eventually(lambda: roll_back.hits)
+    commit.lift()
+    assert await eventually(lambda: commit.statuses) == [200]
+    roll_back.lift()
+    assert await machines.settled() == rig.new
+    assert roll_back.statuses == [409]
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "body", "ends_on"),
+    [
+        ("PATCH", "/diskvolumes/", COMMIT, "old"),
+        ("POST", "/persistentvolumes", b"volumeHandle", "new"),
+    ],
+    ids=["with the pod stopped", "with no PV"],
+)
+async def test_a_move_is_deleted_by_force_while_no_operator_runs(
+    cluster, machines, proxy, rig, method, url, body, ends_on
+):
+    never_sent = proxy.lose_request(method, url, body=body, times=float("inf"))
+    await machines.move()
+    await eventually(lambda: never_sent.hits)
+    rig.operator.kill()
+    assert len(await cluster.all(PERSISTENT_VOLUMES)) == {"old": 2, "new": 1}[ends_on]
+    await rig.delete_move(by_force=True)
+    never_sent.lift()
+    rig.start()
+    assert await machines.settled() == getattr(rig, ends_on)
+
+
+async def test_a_target_that_goes_silent_during_the_stop_gives_the_pod_back(
+    cluster, machines, proxy, rig
+):
+    seal, resumed = proxy.hold("PATCH", "/diskvolumes/", body=b'"final":true'), asyncio.Event()
+    await machines.move()
+    await eventually(lambda: seal.hits)
+    machines.hosts[rig.new].before = lambda command: resumed.wait()
+    rig.operator.kill()
+    Rig(cluster, proxy, "--agent-timeout-seconds=2")
+    assert await machines.ended() == ("Failed", "Stalled")
+    stopped = dict(machines.written)
+    await eventually(lambda: machines.written != stopped, "the pod to write again")
+    resumed.set()
+    assert await machines.settled() == rig.old

@@ -60,6 +60,12 @@ class Machine:
                 return self.host.lvm.volume_at(mount.device)
         return None
 
+    def published(self):
+        """The node, group and name of each volume that a pod has."""
+        devices = {x.device for target, x in self.host.mounts.items() if "/pods/" in target}
+        volumes = filter(None, map(self.host.lvm.volume_at, devices))
+        return {(self.name, *volume.path.split("/")[-2:]) for volume in volumes}
+
     async def _answer(self, reader, writer):
         """A command runs to its end even if the agent that began it has been killed."""
         with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):

@@ -1,5 +1,9 @@
 """Damage that is done on purpose, to the real cluster, disks and cloud, for the checker to find."""
 
+import dataclasses
+
+from msgspec.structs import replace
+
 from elbowroom.sandbox.cloud import seed
 from elbowroom.sandbox.cloud.network import add_firewall, store_forward
 from tests.chaos import manifests
@@ -74,6 +78,23 @@ async def a_block_inside_another(run):
 async def a_promise_of_more_than_the_disk(run):
     spec = {"node": "n1", "pool": "ssd", "volumeGroup": "ssd", "size": 12 * manifests.GIB}
     await _call(run, "POST", PATHS["records"], manifests.ours("DiskVolume", "extra", **spec))
+
+
+@plant(kinds.TWO_WRITERS, "mounted from")
+async def a_copy_that_a_second_pod_has_mounted(run):
+    # Not the volume that the later plants damage, since the copy would hide that.
+    node, group, name = min(x for x in run.world.mounted if x[2] != _a_written_volume(run)[1])
+    host = run.rig.machines[node].host
+    volumes = host.lvm.groups[group].volumes
+    twin = volumes["twin"] = replace(volumes[name], path=f"/dev/{group}/twin")
+    mount = next(x for x in host.mounts.values() if x.device == volumes[name].path)
+    host.mounts["/pods/second"] = dataclasses.replace(mount, device=twin.path)
+
+
+@plant(kinds.UNSETTLED, "has a move's taint")
+async def a_taint_that_a_move_has_left(run):
+    taints = [{"key": "move.elbowroom.dev/left", "effect": "NoSchedule"}]
+    await _call(run, "PATCH", f"{PATHS['nodes']}/n2", {"spec": {"taints": taints}})
 
 
 @plant(kinds.LOST_VOLUME, "does not hold what was written")

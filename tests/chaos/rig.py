@@ -102,7 +102,7 @@ class Rig:
 
         return await eventually(leading, "a leader", PATIENCE)
 
-    async def look(self, storage):
+    async def look(self, storage, moves):
         api = await self.api.everything()
         cloud = self._cloud_tables()
         vms = {vm["name"] for vm in cloud["virtualmachine"].values()}
@@ -127,6 +127,8 @@ class Rig:
             self._cloud_at_first,
             written,
             {*storage.claims, *storage.snapshots},
+            {place for name in lvm for place in self.machines[name].published()},
+            set(moves.apps.values()),
         )
 
     @property

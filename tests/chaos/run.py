@@ -52,6 +52,8 @@ class Run:
         # So that there is data to lose from the first fault on.
         await self.settle()
         self.report.seconds_to_converge.clear()
+        # So that even a short run has a move under its faults.
+        await self.workload.moves.move_claim()
         for first in range(0, count, ROUND):
             over = asyncio.Event()
             async with tasks.background(self._keep_looking()), asyncio.TaskGroup() as group:
@@ -66,7 +68,7 @@ class Run:
 
     async def judge(self):
         """What is wrong at any time, and what is wrong at rest."""
-        self.world = await self.rig.look(self.workload.storage)
+        self.world = await self.rig.look(self.workload.storage, self.workload.moves)
         self.report.looks += 1
         return self._judge.always(self.world), self._judge.at_rest(self.world)
 
@@ -110,6 +112,7 @@ class Run:
             wrong, unsettled = await self.judge()
             self._note(wrong)
             self.workload.storage.write(self.world)
+            self.workload.moves.note(self.world)
             return unsettled
         return None
 

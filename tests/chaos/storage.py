@@ -119,12 +119,13 @@ class Storage:
         return await self._user.create("deployments", manifests.deployment(app, names))
 
     def _append(self, name, node, volume):
+        *_, group, logical = volume.path.split("/")
         if name not in self.written:
-            *_, group, logical = volume.path.split("/")
             snapshot = self._restoring.pop(name, None)
             data = self.written[snapshot]["data"] if snapshot else ""
-            self.written[name] = {"node": node, "group": group, "volume": logical, "data": data}
+            self.written[name] = {"data": data}
             self._done["restored volume mounted" if snapshot else "new volume mounted"] += 1
+        self.written[name] |= {"node": node, "group": group, "volume": logical}
         self._done["write"] += 1
         data = f"{name}:{self._done['write']} "
         self.written[name]["data"] += data

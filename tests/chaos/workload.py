@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 from tests.chaos import manifests, tenant
+from tests.chaos.moves import Moves
 from tests.chaos.storage import Storage
 from tests.chaos.user import User
 
@@ -19,6 +20,7 @@ class Workload:
         self._chance = chance
         self._numbers = itertools.count(10)
         self.storage = storage = Storage(self.user, rig.machines, chance, self._numbers, self.done)
+        self.moves = Moves(self.user, storage, chance, self._numbers, self.done)
         self._nodes = []
         self._ranges = []
         self._passing_group = self._passing_headroom = None
@@ -34,6 +36,8 @@ class Workload:
             storage.take_snapshot: 3,
             storage.restore_snapshot: 2,
             storage.delete_snapshot: 1.5,
+            self.moves.move_claim: 4,
+            self.moves.cancel_move: 1,
             self.resize_headroom: 1,
             self.swap_headroom: 1,
             self.scale_group: 4,

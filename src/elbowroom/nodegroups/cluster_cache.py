@@ -60,6 +60,10 @@ def node_keys_of(volume: PersistentVolume) -> Iterator[str]:
             yield f"{key}={value}"
 
 
+def _handle_of(volume: PersistentVolume) -> list[str]:
+    return [volume.spec.csi.volume_handle] if volume.spec.csi else []
+
+
 def _provisioning_on(claim: PersistentVolumeClaim) -> list[str]:
     """Return the node on which a local volume is being provisioned for the PVC, if any."""
     annotations = claim.metadata.annotations
@@ -79,6 +83,7 @@ class CachedClusterState:
         self._pods_on = self.pods.index(node_of)
         self._failing = self.nodes.index(_failing)
         self._pinned = self.volumes.index(node_keys_of)
+        self._by_handle = self.volumes.index(_handle_of)
         self._provisioning_on = self.claims.index(_provisioning_on)
 
     def node(self, name: str) -> NodeState | None:
@@ -99,10 +104,10 @@ class CachedClusterState:
             for volume in self._pinned[pin]
             if not self._is_ephemeral(volume)
         }
-        # A retained LV outlives its PV, and then only the NodeStorage lists it.
+        # Only the NodeStorage lists a retained LV without a PV, and the other end of a move.
         storage = self._storages.get(name)
         for group in storage.status.volume_groups if storage else ():
-            found.update(each for each in group.volumes if not self.volumes.get(each))
+            found.update(each for each in group.volumes if not self._by_handle[each])
         found.update(claim.key for claim in self._provisioning_on[name])
         return sorted(found | {f"unreadable {each}" for each in self._unreadable_volumes(name)})
 

@@ -25,6 +25,7 @@ PATHS = {
     "ranges": f"{OURS}/podranges",
     "pools": f"{OURS}/diskpools",
     "records": f"{OURS}/diskvolumes",
+    "moves": f"{OURS}/volumemoves",
     "headrooms": f"{OURS}/headrooms",
     "scalers": f"{OURS}/namespaces/default/proportionalscalers",
     "groups": f"{OURS}/nodegroups",

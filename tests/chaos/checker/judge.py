@@ -1,6 +1,6 @@
 import time
 
-from tests.chaos.checker import blocks, machines, sizes, spending, volumes
+from tests.chaos.checker import blocks, machines, moves, sizes, spending, volumes
 
 
 class Judge:
@@ -14,11 +14,12 @@ class Judge:
         return [
             *blocks.always(world),
             *volumes.always(world),
+            *moves.always(world),
             *machines.always(world, self._ports),
             *spending.always(world, self._joined, time.monotonic() - self._began),
         ]
 
     def at_rest(self, world):
         """What may be so only while faults or changes go on."""
-        parts = (blocks, volumes, machines, sizes, spending)
+        parts = (blocks, volumes, moves, machines, sizes, spending)
         return [violation for part in parts for violation in part.at_rest(world)]

@@ -10,9 +10,11 @@ from tests.chaos.checker.world import (
     Violation,
     annotation,
     at,
+    claim_of,
     in_bytes,
     is_going,
     label,
+    tag,
 )
 
 
@@ -42,7 +44,9 @@ def _limit(world, node, group):
 
 
 def _free(world, node, group):
-    used = sum(each[3]["size"] for each in world.logical_volumes() if each[:2] == (node, group))
+    held = (each[3] for each in world.logical_volumes() if each[:2] == (node, group))
+    # A move's temporary snapshots are promised to nobody. One that stays is a leak.
+    used = sum(volume["size"] for volume in held if not tag(volume, "move-snapshot-of"))
     return _limit(world, node, group) - used
 
 
@@ -66,13 +70,19 @@ def _overbooked(world):
 def _lost(world):
     found = {(node, group, name): x for node, group, name, x in world.logical_volumes()}
     for claim, wrote in world.written.items():
-        volume = found.get((wrote["node"], wrote["group"], wrote["volume"]))
-        if volume is None:
+        # Until a pod writes to a moved claim again, its data may be in the copy alone.
+        last = wrote["node"], wrote["group"], wrote["volume"]
+        places = [x for x, volume in found.items() if x == last or claim_of(volume) == claim]
+        intact = {x for x in places if found[x]["content"] == wrote["data"]}
+        if not places:
             yield Violation(LOST_VOLUME, f"the logical volume of {claim} is gone")
-        elif volume["content"] != wrote["data"]:
+        elif not intact or world.mounted.intersection(places) - intact:
             yield Violation(LOST_VOLUME, f"{claim} does not hold what was written to it")
     for name, claim in world.api["claims"].items():
         if name not in world.kept or not at(claim, "spec.volumeName"):
+            continue
+        if label(claim, "app") in world.moving:
+            # A switch deletes the PV for a moment, and removes the LV that an earlier PV named.
             continue
         volume = world.api["volumes"].get(claim["spec"]["volumeName"])
         if volume is None:
@@ -98,8 +108,12 @@ def _leaked(world):
     for node, group, name, _ in world.logical_volumes():
         if (node, group, name) not in wanted and name not in snapshots:
             yield Violation(LEAKED_VOLUME, f"no claim has {group}/{name} on {node}")
-    for kind, key in (("PersistentVolume", "volumes"), ("DiskVolume", "records")):
-        for name in world.api[key].keys() - bound - snapshots:
+    handles = {place[2] for place in wanted if place} | snapshots
+    for kind, key, used in (
+        ("PersistentVolume", "volumes", bound),
+        ("DiskVolume", "records", handles),
+    ):
+        for name in world.api[key].keys() - used:
             yield Violation(LEAKED_VOLUME, f"no claim has the {kind} {name}")
 
 

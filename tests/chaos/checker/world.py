@@ -7,6 +7,7 @@ from typing import NamedTuple
 OVERLAP = "overlapping blocks"
 OVERBOOKED = "overbooked disk"
 LOST_VOLUME = "lost volume"
+TWO_WRITERS = "two writers"
 LEAKED_VOLUME = "leaked volume"
 LEAKED_VM = "leaked VM"
 LEAKED_RULE = "leaked rule"
@@ -38,6 +39,10 @@ class World:
     written: dict
     # The claims and snapshots that their user has not deleted.
     kept: set
+    # The node, group and name of each logical volume that a pod has mounted.
+    mounted: set
+    # The apps whose claims may have been moving during the look.
+    moving: set
 
     def logical_volumes(self):
         for node, groups in self.lvm.items():
@@ -56,6 +61,15 @@ def at(item, path, default=None):
             return default
         item = item[key]
     return item
+
+
+def tag(volume, key):
+    prefix = f"elbowroom.dev/{key}="
+    return next((x.removeprefix(prefix) for x in volume["tags"] if x.startswith(prefix)), "")
+
+
+def claim_of(volume):
+    return tag(volume, "claim").removeprefix("default/")
 
 
 def label(item, key):

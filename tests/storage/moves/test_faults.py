@@ -1,4 +1,4 @@
-"""A move ends on the target or on the source, with every write, whatever becomes of the operator."""
+"""A move ends on the target or on the source, with every write, after any fault of the operator."""
 
 import asyncio
 

@@ -34,4 +34,8 @@ async def machines(cluster, ssd, short_folder, monkeypatch):
     with contextlib.chdir(short_folder):
         async with tasks.background(tasks.first(caches.run(), kubelets.run(), made.keep_writing())):
             yield made
+            # First, or they would create their pods and claims again.
+            await cluster.kubectl(
+                "delete", "statefulsets", "--all", "--cascade=foreground", "--timeout=30s"
+            )
         await asyncio.gather(*kubelets._disks._machines.values(), return_exceptions=True)

@@ -67,7 +67,8 @@ class MoveState:
     def progress(self) -> VolumeMoveStatus:
         """The move's status, with the bytes that the agents have reported."""
         status = self.move.status
-        if status.stage not in ("Copying", "Stopping"):
+        # The final pass of a thick volume counts every byte a second time.
+        if status.stage != "Copying":
             return status
         copied = total = 0
         for each in self.volumes:

@@ -7,7 +7,7 @@ from elbowroom.kube import yamltext
 from elbowroom.kube.objects.node import NODES
 from tests.support import ranges
 from tests.support.commands import assert_could_not_run, elbowroom
-from tests.support.workloads import deployment, node
+from tests.support.workloads import deployment, node, pod
 
 pytestmark = pytest.mark.api
 
@@ -72,3 +72,28 @@ async def test_the_fix_is_accepted_by_the_api_server_and_moves_the_wall(cluster)
     assert "adds 64 blocks" in safe.out
     assert (await cluster.kubectl("apply", "-f", "-", stdin=answer["fix"])).code == 0
     assert (await cluster.elbowroom("plan", "--add-nodes", "40")).code == 0
+
+
+async def test_a_release_in_several_files_has_a_row_for_each_object(dump, tmp_path):
+    (folder := tmp_path / "release").mkdir()
+    (folder / "api.yaml").write_text(yamltext.dump_all([deployment(2, name="api")]))
+    web = yamltext.dump_all([deployment(200)])
+    result = await elbowroom("plan", "--from", dump, "-f", folder, "-f", "-", stdin=web)
+    lines = [" ".join(line.split()) for line in result.out.splitlines()]
+    assert (result.code, lines[0]) == (1, "1 of 2 objects does not fit.")
+    table = lines.index("OBJECT WANTED FIT LIMITED BY")
+    assert lines[table + 1 : table + 3] == [
+        "Deployment default/web 200 118 CPU",
+        "Deployment default/api 2 2",
+    ]
+    assert "Fix for Deployment default/web:" in lines
+
+
+@pytest.mark.parametrize(("spec", "code"), [({}, 0), ({"schedulerName": "other"}, 1)])
+async def test_strict_passes_only_a_sure_yes(dump, spec, code):
+    dump.write_text(f"{dump.read_text()}---\n{yamltext.dump_all([pod('p', 'n1')])}")
+    flags = "-f", "-", "--lose", "n0", "--strict", "-o", "json"
+    text = yamltext.dump_all([deployment(3, **spec)])
+    result = await elbowroom("plan", "--from", dump, *flags, stdin=text)
+    answer = json.loads(result.out)
+    assert (result.code, answer["fits"], answer["sure"]) == (code, True, not code)

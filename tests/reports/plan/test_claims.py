@@ -3,7 +3,10 @@
 import pytest
 
 from elbowroom.api.diskvolume import DISK_VOLUMES
-from elbowroom.reports.plan import plan_report
+from elbowroom.kube import meta
+from elbowroom.kube.objects.node import ALL_NODES, Node
+from elbowroom.reports import sources
+from elbowroom.reports.plan import plan_report, queries
 from tests.reports.plan.planning import OUR_DISKS, cluster, disk_node, outcome, plan, storage_class
 from tests.support import disks, ranges
 from tests.support.snapshots import thing
@@ -105,3 +108,39 @@ def test_a_changed_claim_template_is_a_no():
     assert plan(snapshot, stateful_set("20Gi", replicas=1)).reason == (
         "the API server refuses to change volumeClaimTemplates, and v0 goes from 10Gi to 20Gi"
     )
+
+
+async def test_the_api_server_refuses_the_same_changes(cluster):
+    async def kubectl(verb, *documents):
+        return await cluster.kubectl(
+            *verb.split(), "-f", "-", stdin=thing("v1", "List", "", items=documents)
+        )
+
+    grows = storage_class("grows", "other.test", allowVolumeExpansion=True)
+    stored = {"x": claim("x", "9Gi", volumeName="x"), "waits": claim("waits", "1Gi")}
+    stored["y"] = claim("y", "9Gi", volumeName="y", storageClassName="grows")
+    created = await kubectl(
+        "apply",
+        storage_class("ssd", "other.test"),
+        grows,
+        stateful_set("1Gi", replicas=1),
+        *stored.values(),
+    )
+    assert created.code == 0, created
+    status = '{"status":{"phase":"Bound","capacity":{"storage":"9Gi"}}}'
+    await cluster.kubectl("patch", "pvc", "x", "y", "--subresource=status", "-p", status)
+    snapshot = await sources.from_cluster(cluster.client, queries.QUERIES)
+    snapshot[ALL_NODES] = [meta.convert(node("a"), Node)]
+    for document, accepted in [
+        (stored["x"], True),
+        (claim("x", "10Gi", volumeName="x"), False),
+        (claim("y", "10Gi", volumeName="y", storageClassName="grows"), True),
+        (claim("y", "8Gi", volumeName="y", storageClassName="grows"), False),
+        (claim("waits", "2Gi"), False),
+        (claim("waits", "1Gi", accessModes=["ReadWriteMany"]), False),
+        (stateful_set("1024Mi", replicas=2), True),
+        (stateful_set("2Gi", replicas=1), False),
+        (stateful_set("1Gi", replicas=1, storage_class="grows"), False),
+    ]:
+        applied = await kubectl("apply --dry-run=server", document)
+        assert (applied.code == 0, plan(snapshot, document).fits) == (accepted, accepted), applied

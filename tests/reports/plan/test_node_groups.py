@@ -5,6 +5,7 @@ import json
 import pytest
 
 from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.ipam.model.address_capacity import capacity_of
 from elbowroom.kube import meta
 from elbowroom.kube.manifests import parse
 from elbowroom.nodegroups.model.template import revision
@@ -79,10 +80,10 @@ def test_local_volumes_stall_a_roll_and_are_named_by_their_claims():
 
 
 def test_a_budget_that_allows_no_eviction_stalls_a_roll():
-    spec = {"maxUnavailable": 0, "selector": {"matchLabels": {"app": "db"}}}
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}
     budget = thing("policy/v1", "PodDisruptionBudget", "default/db", spec=spec)
     snapshot = cluster(WIDE, *fleet(), budget, pod("db", "w0", {"app": "db"}, "StatefulSet/db"))
-    assert plan(snapshot, changed()).reason == "PodDisruptionBudget default/db allows no eviction"
+    assert plan(snapshot, changed()).reason.startswith("PodDisruptionBudget default/db needs 1")
 
 
 def test_a_roll_needs_addresses_for_one_more_node_unless_it_may_remove_one_first():
@@ -118,7 +119,7 @@ def test_the_pods_of_a_shrinking_group_must_fit_and_go_before_the_release():
 def test_more_nodes_fit_as_status_says(addresses):
     full = group("a", most=1, replicas=1, members=["a1"]), member("a1", "a", podCIDR="10.1.0.0/24")
     snapshot = cluster(addresses, *full, group("b", most=2), group("c", most=3))
-    count = more_nodes.report(snapshot)[0].count
+    count = more_nodes.report(snapshot, capacity_of(snapshot))[0].count
     assert count == (5 if addresses is WIDE else 3)
     assert adding.add_nodes(snapshot, count, None).fits
     assert adding.add_nodes(snapshot, count + 1, None).count == count

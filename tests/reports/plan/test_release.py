@@ -125,6 +125,7 @@ def edited(path, value, document=None):
         (thing("batch/v1beta1", "CronJob", "c"), "use apiVersion batch/v1"),
         (autoscaler(1, 2) | {"apiVersion": "autoscaling/v2beta2"}, "use apiVersion autoscaling/v2"),
         (thing("elbowroom.dev/v1alpha1", "NodeGroups", "g"), "did you mean NodeGroup"),
+        (edited("metadata.namespce", "shop"), "did you mean namespace"),
         (edited("spec.replica", 40), "spec.replica: unknown field: did you mean replicas"),
         (edited("spec.template.spec.replicas", 40), "does not belong here"),
         (edited("spec.template.spec.nodeselector", {"a": "b"}), "did you mean nodeSelector"),
@@ -148,6 +149,12 @@ def test_a_field_that_may_be_newer_than_this_release_is_named():
     assert answer.not_modelled == [
         "Deployment web has the unknown field spec.template.spec.gangOfPods"
     ]
+
+
+def test_a_mistake_in_a_field_that_no_plan_reads_is_only_a_note():
+    answer = plan(cluster(*TWO), edited("spec.template.spec.imagePullPolicy", "Always"))
+    assert plan_report.finished(answer).sure
+    assert "imagePullPolicy: the field does not belong here" in answer.notes[0]
 
 
 def test_a_daemon_set_is_placed_first_wherever_it_stands():

@@ -19,9 +19,13 @@ from elbowroom.reports.queries import QUERIES
 from elbowroom.reports.snapshot import scrubbing, writing
 from elbowroom.reports.status import status_report
 from tests.reports.doctor.test_checks import CASES
+from tests.reports.plan.planning import plan
+from tests.reports.plan.test_admission import bounds, quota, runtime
+from tests.reports.plan.test_release import autoscaler
 from tests.support import traps as t
+from tests.support import workloads as made
 from tests.support.ranges import pod_range
-from tests.support.snapshots import snapshot_of
+from tests.support.snapshots import snapshot_of, thing
 
 ROLE = Path(__file__).parents[3] / "examples/read-only-rbac.yaml"
 
@@ -110,3 +114,29 @@ def test_the_role_allows_every_query_and_changes_nothing():
             for verb in rule["verbs"]
         }
         assert verbs >= ({"list", "watch"} if query in status_report.QUERIES else {"list"}), query
+
+
+def test_a_release_is_planned_alike_on_a_dump_that_keeps_no_secret():
+    old = made.deployment(2, name="default/web")
+    template = old["spec"]["template"]
+    template["metadata"]["annotations"] = {"password": "hunter2"}
+    template["spec"]["containers"][0] |= {
+        "env": [{"name": "P", "value": "hunter2"}],
+        "args": ["hunter2"],
+    }
+    injected = {"annotations": {"linkerd.io/inject": "enabled"}}
+    live = stored(
+        made.node("a", "99"),
+        old,
+        thing("v1", "Namespace", "default", metadata=injected),
+        autoscaler(4, 40),
+        quota({"limits.cpu": "20"}),
+        bounds(default={"cpu": "2"}),
+        runtime("vm", overhead={"podFixed": {"cpu": "1"}}),
+        made.pod("other", "a", resources={"limits": {"cpu": "5"}}),
+    )
+    web = made.deployment(None, runtimeClassName="vm")
+    answer = plan(read_back(live), web, peak=True)
+    assert answer == plan(live, web, peak=True)
+    assert (answer.wanted, answer.count, len(answer.not_modelled)) == (50, 5, 1)
+    assert "hunter2" not in "".join(writing.as_json(writing.items_of(live, QUERIES)))

@@ -12,6 +12,7 @@ from elbowroom.autoscaling.model.scale_up_limits import Remaining, ScaleUpLimits
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker
+from elbowroom.ipam.model import address_capacity
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL, Node
 from elbowroom.nodegroups.model import template_node
@@ -124,7 +125,7 @@ def _in_any_group(
     snapshot: Snapshot, limits: ScaleUpLimits, wanted: int
 ) -> tuple[Remaining, NodeGroup, int]:
     """Return the count that `status` shows, the group to enlarge, and the nodes that it needs."""
-    total, by_group = more_nodes.report(snapshot)
+    total, by_group = more_nodes.report(snapshot, address_capacity.capacity_of(snapshot))
     name = max(by_group, key=lambda x: (by_group[x].wall == total.wall, by_group[x].count or 0))
     own = by_group[name].count or 0
     limit = Blocker(total.wall, total.reason or "") if total.wall else None

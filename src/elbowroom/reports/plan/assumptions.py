@@ -16,7 +16,7 @@ from elbowroom.scheduling.scheduler import ALL_NAMESPACES
 from elbowroom.storage.model.volume_binding import claims_of
 
 # The labels and annotations, of a pod or its namespace, that make a webhook add containers.
-_INJECTORS = (
+INJECTORS = (
     *("sidecar.istio.io/inject", "istio-injection", "istio.io/rev", "linkerd.io/inject"),
     *("consul.hashicorp.com/connect-inject", "vault.hashicorp.com/agent-inject"),
     *("dapr.io/enabled", "kuma.io/sidecar-injection", "sidecar.opentelemetry.io/inject"),
@@ -74,10 +74,8 @@ def about_scheduling(pending: PendingPod, simulation: Simulation) -> Iterator[st
 def _injected(replicas: Replicas, snapshot: Snapshot) -> Iterator[str]:
     spec, metadata = replicas.template.spec, replicas.template.metadata
     own = {each.name for each in spec.containers + spec.init_containers}
-    running = (
-        x for pod in replicas.existing for x in pod.spec.containers + pod.spec.init_containers
-    )
-    if extra := sorted({each.name for each in running} - own):
+    running = (pod.spec.containers + pod.spec.init_containers for pod in replicas.existing)
+    if extra := sorted({x.name for each in running if len(each) > len(own) for x in each} - own):
         yield (
             f"container {wording.listed(extra, 3)}, which the running pods have and the template"
             " lacks: a webhook may add it again"
@@ -87,7 +85,7 @@ def _injected(replicas: Replicas, snapshot: Snapshot) -> Iterator[str]:
     marks = {
         k: x for each in (*around, metadata) for k, x in (each.labels | each.annotations).items()
     }
-    if marks.get(_INJECTORS[0]) == "false":
+    if marks.get(INJECTORS[0]) == "false":
         marks = {key: value for key, value in marks.items() if "istio" not in key}
-    for key in (x for x in _INJECTORS if marks.get(x, "false") not in ("false", "disabled")):
+    for key in (x for x in INJECTORS if marks.get(x, "false") not in ("false", "disabled")):
         yield f"the containers that a webhook adds because of {key}"

@@ -31,16 +31,16 @@ class DaemonSetPlan:
     def place(self) -> None:
         """Give a pod to each selected node that has not been tried. New nodes need another call."""
         simulation, scheduler = self._simulation, self._simulation.scheduler
-        nodes = [x for x in scheduler.node_infos.values() if x.name not in self._seen]
-        nodes = list(filter(self._selects, nodes))
-        self._seen.update(each.name for each in nodes)
+        unseen = [x for x in scheduler.node_infos.values() if x.name not in self._seen]
+        self._seen.update(each.name for each in unseen)
+        nodes = list(filter(self._selects, unseen))
         for index, node_info in enumerate(nodes):
             pending = self._next_pod()
             refusal = simulation.refusal(self.replicas, pending, len(nodes) - index)
             self._refusal = self._refusal or refusal
-            # The simulator gives a node that it adds the pods of all DaemonSets that fit.
-            owners = (key for x in node_info.pods for key in workload_pods.owners(x.pod))
-            has_pod = node_info.added_by is not None and self.replicas.key in owners
+            # The simulator gives a new node the pods of all DaemonSets that fit.
+            given = (x.pod for x in node_info.pods if x.pod.uid.startswith("planned/"))
+            has_pod = any(self.replicas.key in workload_pods.owners(pod) for pod in given)
             failure = None if has_pod else scheduler.filter(pending, node_info)
             if failure and failure.code in _DOWN:
                 continue

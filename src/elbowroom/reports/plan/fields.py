@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_OBJECT = "apiVersion kind metadata status spec:"
+_OBJECT = "apiVersion kind metadata:Metadata status spec:"
 _REPLICATED = "minReadySeconds replicas selector template:Template"
 
 # Every field of the parts that a plan depends on. `name:Part` is checked as that part in turn.
@@ -36,7 +36,10 @@ _PARTS = {
     "StatefulSetSpec": f"{_REPLICATED} ordinals persistentVolumeClaimRetentionPolicy"
     " podManagementPolicy revisionHistoryLimit serviceName updateStrategy"
     " volumeClaimTemplates:PersistentVolumeClaim",
-    "Template": "metadata spec:PodSpec",
+    "Metadata": "annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp"
+    " finalizers generateName generation labels managedFields name namespace ownerReferences"
+    " resourceVersion selfLink uid",
+    "Template": "metadata:Metadata spec:PodSpec",
     "PodSpec": "activeDeadlineSeconds affinity:Affinity automountServiceAccountToken"
     " containers:Container dnsConfig dnsPolicy enableServiceLinks ephemeralContainers hostAliases"
     " hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride imagePullSecrets"
@@ -85,13 +88,32 @@ PARTS = {
     part: {name: inner for name, _, inner in (each.partition(":") for each in text.split())}
     for part, text in _PARTS.items()
 }
-_ANYWHERE = {name for each in PARTS.values() for name in each} | {"cpu", "memory", "storage"}
+# The fields whose absence can change a plan. Those of the smaller parts all can.
+_DECISIVE = {
+    *("affinity", "containerPort", "containers", "cpu", "ephemeral", "hostNetwork", "hostPort"),
+    *("initContainers", "jobTemplate", "maxReplicas", "memory", "minReplicas", "namespace"),
+    *("nodeName", "nodeSelector", "overhead", "parallelism", "persistentVolumeClaim", "replicas"),
+    *("priorityClassName", "resources", "runtimeClassName", "scheduling", "spec", "storage"),
+    *("storageClassName", "strategy", "template", "tolerations", "topologySpreadConstraints"),
+    *("volumeClaimTemplates", "volumes", "labels", "ports", "updateStrategy"),
+} | {
+    name
+    for part in (
+        *("Affinity", "Limit", "NodeAffinity", "Overhead", "Resources", "ResourceQuotaSpec"),
+        *("RollingUpdate", "Selector", "Spread", "Strategy", "Term"),
+    )
+    for name in PARTS[part]
+    if name != "type"
+}
+_ANYWHERE = {name for each in PARTS.values() for name in each} | _DECISIVE
 
 
 class UnknownField(NamedTuple):
     path: str
     # What is wrong with it. Empty if it may be a field of a newer Kubernetes.
-    mistake: str
+    mistake: str = ""
+    # Whether the field that was meant could change the plan.
+    matters: bool = True
 
 
 def unknown(value: object, part: str, path: str = "") -> Iterator[UnknownField]:
@@ -104,12 +126,15 @@ def unknown(value: object, part: str, path: str = "") -> Iterator[UnknownField]:
             if name in known:
                 yield from unknown(item, known[name], inner)
             elif item not in (None, {}, []):
-                yield UnknownField(inner, _mistake(name, known))
+                yield _classified(inner, name, known)
 
 
-def _mistake(name: str, known: dict[str, str]) -> str:
-    if name in _ANYWHERE:
-        return "the field does not belong here: check its indentation"
+def _classified(path: str, name: str, known: dict[str, str]) -> UnknownField:
     by_lowercase = {each.lower(): each for each in known}
-    close = difflib.get_close_matches(name.lower()[:100], by_lowercase, 1, 0.8)
-    return "".join(f"unknown field: did you mean {by_lowercase[each]}?" for each in close)
+    if name in _ANYWHERE:
+        mistake = "the field does not belong here: check its indentation"
+        return UnknownField(path, mistake, name in _DECISIVE)
+    for close in difflib.get_close_matches(name.lower()[:100], by_lowercase, 1, 0.8):
+        meant = by_lowercase[close]
+        return UnknownField(path, f"unknown field: did you mean {meant}?", meant in _DECISIVE)
+    return UnknownField(path)

@@ -18,7 +18,7 @@ from elbowroom.nodegroups.model import scale_down, template, template_node
 from elbowroom.reports.plan import adding, applying, caveats, node_failure, plan_report, remedies
 from elbowroom.reports.plan.plan_report import PlanReport
 from elbowroom.scheduling import placement
-from elbowroom.scheduling.budgets import DisruptionBudgets
+from elbowroom.scheduling.eviction import BudgetCounts
 from elbowroom.scheduling.pods import PodRole, leaves_on_drain, role
 from elbowroom.scheduling.refusal import Refusal
 
@@ -35,6 +35,10 @@ def plan(snapshot: Snapshot, groups: Sequence[NodeGroup]) -> list[PlanReport]:
     for group, report in zip(groups, sizes, strict=True):
         if group.name in before and group.status.members:
             _Change(snapshot, group, report).plan()
+        elif template.revision(before.get(group.name, group)) != template.revision(group):
+            report.not_modelled.append(
+                f"the size of a node of NodeGroup {group.name}, which changes"
+            )
     return [
         plan_report.about(x, "NodeGroup", "", y.name) for x, y in zip(sizes, groups, strict=True)
     ]
@@ -171,17 +175,17 @@ class _Change:
         return [Refusal("volumes", reason, f"{fix} {held[0]}")] if held else []
 
     def _budgets(self, names: Sequence[str]) -> Iterator[Refusal]:
-        budgets = DisruptionBudgets(self._snapshot)
+        budgets = BudgetCounts(self._snapshot)
         for pod in self._pods_on(names):
-            found = budgets.selecting(pod)
+            found = budgets.guarding(pod)
             if len(found) > 1:
-                keys = wording.listed([each.key for each in found])
+                keys = wording.listed([each.budget.key for each in found])
                 reason = f"no pod can be evicted that several PodDisruptionBudgets select: {keys}"
                 yield Refusal("nodes", reason, "Let only one PodDisruptionBudget select each pod.")
-            elif found and found[0].blocks_all_evictions:
-                budget = f"PodDisruptionBudget {found[0].key}"
-                fix = f"Let {budget} allow one disruption, or run another replica."
-                yield Refusal("nodes", f"{budget} allows no eviction", fix)
+            elif found and (refusal := found[0].refusal(pod)):
+                budget = f"PodDisruptionBudget {found[0].budget.key}"
+                fix = f"Let {budget} allow one disruption, or run another healthy replica."
+                yield Refusal("nodes", f"{budget} {refusal}", fix)
 
     def _no_surge(self) -> Iterator[Refusal]:
         """With no node to spare, a roll needs addresses for one more. It ignores `scaling.max`."""

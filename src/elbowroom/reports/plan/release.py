@@ -127,6 +127,9 @@ def _check_fields(
     release: Release, manifest: Manifest, value: object, part: str, path: str
 ) -> None:
     for each in fields.unknown(value, part, path):
-        if each.mistake:
+        if not each.mistake:
+            release.not_modelled.append(f"{manifest} has the unknown field {each.path}")
+        elif each.matters:
             raise manifest.error(f"{each.path}: {each.mistake}")
-        release.not_modelled.append(f"{manifest} has the unknown field {each.path}")
+        else:
+            release.notes.append(wording.sentence(f"{manifest}: {each.path}: {each.mistake}"))

@@ -19,6 +19,7 @@ from elbowroom.kube.objects.cluster import ConfigMap
 from elbowroom.kube.objects.storage import DEFAULT_CLASS, SELECTED_NODE
 from elbowroom.kube.resource import Resource
 from elbowroom.reports.doctor.placeholders import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from elbowroom.reports.plan.assumptions import INJECTORS
 from elbowroom.reports.snapshot import config_maps, programs
 from elbowroom.storage.model.volume_requests import FS_TYPE_PARAMETER
 
@@ -29,6 +30,7 @@ _KEYS = (
     SAFE_TO_EVICT,
     DO_NOT_DISRUPT,
     FS_TYPE_PARAMETER,
+    *INJECTORS,
     "kubernetes.io/config.mirror",
     "volume.beta.kubernetes.io/storage-class",
     "storageclass.beta.kubernetes.io/is-default-class",

@@ -33,6 +33,14 @@ async def test_repeats_and_floods_are_dropped_for_five_minutes(cluster, add):
     assert "message 24" in (await cluster.kubectl("describe", "configmap", "noisy")).out
 
 
+async def test_a_warning_is_not_repeated_for_a_new_figure_of_the_same_cause(cluster, add):
+    subject, events = await add("a"), Recorder(cluster.client, "test", clock=lambda: 0)
+    for message, cause in (("2 CPU free", "cpu"), ("1 CPU free", "cpu"), ("cordoned", "placement")):
+        events.warning(CONFIG_MAPS, subject, "TestBlocked", message, cause=cause)
+    said = [each.message for each in await sent_events(cluster, events, 2)]
+    assert said == ["2 CPU free", "cordoned"]
+
+
 async def test_normal_events_do_not_use_up_an_objects_rate_limit_for_warnings(cluster, add):
     subject, events = await add("a"), Recorder(cluster.client, "test", clock=lambda: 0)
     for number in range(100):

@@ -3,7 +3,7 @@
 import pytest
 
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
-from elbowroom.autoscaling.model import conditions, decision
+from elbowroom.autoscaling.model import conditions, decision, explanation
 from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import meta
 from tests.reports.plan.planning import OUR_DISKS
@@ -81,6 +81,20 @@ def test_a_pod_that_no_new_node_would_hold_adds_none():
     decided = decide(group(), *waiting(1, cpu="5"))
     assert (sizes(decided), reasons(decided)) == ({}, {"w": "NodeTooSmall"})
     assert reasons(decide(group(), group("big", cpu="8"), *waiting(1, cpu="5"))) == {}
+
+
+def test_an_event_has_the_explanation_and_beyond_the_budget_a_brief_one(monkeypatch):
+    monkeypatch.setattr(explanation, "_MOST_NODE_CHECKS", 0)
+    monkeypatch.setattr(explanation, "_FEWEST_KINDS", 1)
+    rare = pod("rare", "5") | {"status": {"conditions": [UNSCHEDULABLE]}}
+    decided = decide(group(nodes=[1]), machine(1), *waiting(2, cpu="6"), rare)
+    first, _, last = events(decided)
+    assert first == (
+        "no node is added, and the wall is CPU: the pod needs 6 CPU; the most free is 4, on n1;"
+        " a new node of NodeGroup w would not help: it has too little CPU."
+        " Fix: Lower the pod's request, or add a larger node: the largest has 4 CPU in all."
+    )
+    assert "the wall is CPU: no node takes the pod; for example, n1 has too little CPU" in last
 
 
 def test_min_and_max_hold_within_the_walls():

@@ -14,6 +14,12 @@ WIDE, NARROW = pod_range("r", "10.1.0.0/16 by 24"), pod_range("r", "10.1.0.0/24 
 OF_WEB = {"owner": "ReplicaSet/web-abc", "labels": {"pod-template-hash": "abc"}}
 DISKS = (*disk_node("a", 100), *OUR_DISKS)
 AT_ONCE = storage_class("ssd", "example.test", volumeBindingMode="Immediate")
+NAMES_A = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+FOR_NODE_A = {
+    "nodeAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [NAMES_A]}
+    }
+}
 MEMBER = member("m", podCIDR="10.1.0.0/24")
 
 
@@ -139,10 +145,16 @@ WORKLOADS = [
         *(here(stateful_set("9Gi", replicas=1)), *DISKS, quota(**{"requests.storage": "1Gi"})),
     ),
     case(
-        *("ds/agent", True, "cpu", "the pod needs 1 CPU", "Move other pods off node a"),
+        *(
+            "ds/agent",
+            True,
+            "cpu",
+            "it is for node a, which has 0 free",
+            "Move other pods off node a",
+        ),
         here(workload("DaemonSet", "agent", 0, pod_spec()), status={"desiredNumberScheduled": 1}),
         *(node("a"), bound("x", "a", cpu="4")),
-        refused(owner="DaemonSet/agent", nodeSelector={"kubernetes.io/hostname": "a"}),
+        refused(owner="DaemonSet/agent", affinity=FOR_NODE_A),
     ),
     case(
         *("job/j", True, None, "spec.suspend is true", "Set spec.suspend to false"),

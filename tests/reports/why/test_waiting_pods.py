@@ -1,6 +1,6 @@
 """The waiting pods of `status`."""
 
-from elbowroom.autoscaling.model import pending_pods
+from elbowroom.autoscaling.model import explanation, pending_pods
 from elbowroom.reports.status import waiting_pods
 from tests.reports.plan.planning import storage_class
 from tests.reports.why.asking import ask_of, bound, claim, cluster, local_volume, refused
@@ -45,13 +45,16 @@ def test_no_scheduler_is_built_while_no_pod_waits(monkeypatch):
 
 
 def test_only_the_commonest_kinds_of_pod_are_examined_but_why_examines_any(monkeypatch):
-    monkeypatch.setattr(pending_pods, "_MOST_NODE_CHECKS", 0)
-    monkeypatch.setattr(pending_pods, "_FEWEST_KINDS", 1)
+    monkeypatch.setattr(explanation, "_MOST_NODE_CHECKS", 0)
+    monkeypatch.setattr(explanation, "_FEWEST_KINDS", 1)
     pods = refused("a", cpu="8"), refused("b", cpu="9"), refused("c", cpu="9")
-    snapshot = cluster(node("n"), *pods, refused("d", claims="x"))
+    # These two cost no pass over the nodes.
+    cheap = refused("d", claims="x"), refused("e", cpu="9", claims="v"), *local_volume("v", "n")
+    snapshot = cluster(node("n"), *pods, *cheap)
     assert causes(snapshot) == [
         ("cpu", "InsufficientCPU", ["default/b", "default/c"]),
         (None, "NotExamined", ["default/a"]),
         ("volumes", "ClaimNotFound", ["default/d"]),
+        ("cpu", "InsufficientCPU", ["default/e"]),
     ]
     assert ask_of(snapshot, "a").wall == "cpu"

@@ -1,6 +1,7 @@
 """Explains why a pod fits nowhere, for `why`, `plan`, `status` and the operator's Events alike."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -16,6 +17,8 @@ from elbowroom.autoscaling.model.causes.nearest import (
     NodeFailures,
     Stage,
     nearest,
+    sole_node,
+    stage_of,
 )
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster import wording
@@ -28,6 +31,10 @@ from elbowroom.storage.model.volume_binding import claims_of
 
 AnyAnswer = TypeVar("AnyAnswer", bound=Answer)
 
+ASK_WHY = "Run `elbowroom why` on the pod."
+
+# Each kind of pod costs a pass over the nodes, and the operator explains pods too.
+_MOST_NODE_CHECKS, _FEWEST_KINDS = 100_000, 10
 _CLAIM_NAME = re.compile(r"(?<=claim )[-.a-z0-9]*[a-z0-9]")
 _NO_NODES = Explanation("nodes", "NoNodes", "there is no node", "Add a node.")
 _BY_ORDER = Explanation(
@@ -41,8 +48,19 @@ def explain(
     simulator: ScaleUpSimulator, pending: PendingPod, groups: Sequence[NodeGroup] | None = None
 ) -> Explanation:
     """Explain a pod that the simulator could not place. `groups` defaults to those that grow."""
-    groups = simulator.growing if groups is None else groups
     found, stage = on_nodes(simulator, pending, simulator.scheduler.node_infos.values())
+    return _with_groups(simulator, pending, groups, found, stage)
+
+
+def _with_groups(
+    simulator: ScaleUpSimulator,
+    pending: PendingPod,
+    groups: Sequence[NodeGroup] | None,
+    found: Explanation,
+    stage: Stage | None,
+) -> Explanation:
+    """Add to what stops the existing nodes why no group adds one."""
+    groups = simulator.growing if groups is None else groups
     # Another node would wait for a podCIDR too.
     if pending.cause or stage is Stage.POD_CIDR:
         return found
@@ -74,14 +92,37 @@ def explain_each(
     pending_pods: Iterable[PendingPod],
     groups: Sequence[NodeGroup] | None = None,
 ) -> dict[PendingPod, Explanation]:
-    """Explain the pods, with one pass over the nodes for each equivalence key."""
+    """Explain the pods, once for each equivalence key. The rarest of very many get no figures."""
+    pending_pods = list(pending_pods)
+    thorough = within_budget(simulator, pending_pods)
     samples: dict[bytes, PendingPod] = {}
     found: dict[PendingPod, Explanation] = {}
     for pending in pending_pods:
         sample = samples.setdefault(pending.equivalence_key, pending)
-        why = found[sample] if sample in found else explain(simulator, pending, groups)
+        how = explain if pending.equivalence_key in thorough else _explain_briefly
+        why = found[sample] if sample in found else how(simulator, pending, groups)
         found[pending] = with_claims_of(pending, why, sample)
     return found
+
+
+def within_budget(simulator: ScaleUpSimulator, pending_pods: Sequence[PendingPod]) -> set[bytes]:
+    """Return the equivalence keys that cost no pass over the nodes, and the commonest others."""
+    scheduler, samples = simulator.scheduler, {x.equivalence_key: x for x in pending_pods}
+    cheap = {key for key, x in samples.items() if x.cause or sole_node(scheduler, x)}
+    counts = Counter(x.equivalence_key for x in pending_pods if x.equivalence_key not in cheap)
+    most = max(_FEWEST_KINDS, _MOST_NODE_CHECKS // max(len(scheduler.node_infos), 1))
+    return cheap | {key for key, _ in counts.most_common(most)}
+
+
+def _explain_briefly(
+    simulator: ScaleUpSimulator, pending: PendingPod, groups: Sequence[NodeGroup] | None
+) -> Explanation:
+    if (pair := simulator.scheduler.nearest_failure(pending)) is None:
+        return _with_groups(simulator, pending, groups, _BY_ORDER, None)
+    node, failure = pair
+    reason = f"no node takes the pod; for example, {node.name} {failure.reason}"
+    found = Explanation(failure.wall, failure.code.name, reason, ASK_WHY)
+    return _with_groups(simulator, pending, groups, found, stage_of(failure))
 
 
 def with_claims_of(pending: PendingPod, found: AnyAnswer, sample: PendingPod) -> AnyAnswer:
@@ -109,11 +150,12 @@ def on_nodes(
     if pending.cause:
         claims, classes = scheduler.volumes.claims, simulator.class_names
         return volumes.unusable_claim(pending.cause, claims, classes), None
-    failures = {node: list(scheduler.failures(pending, node)) for node in nodes}
+    node, pinned = sole_node(scheduler, pending) or (None, "")
+    failures = {each: scheduler.failures(pending, each) for each in ([node] if node else nodes)}
     if not (failures and all(failures.values())):
         return (_BY_ORDER if failures else _NO_NODES), None
     near = nearest(failures)
-    found = _at_stage(simulator, pending, near)
+    found = _at_stage(simulator, pending, near, pinned)
     if near.stage > Stage.STATE and (idle := _only_cordoned(failures)):
         verb = "has room but is" if len(idle) == 1 else "have room but are"
         found = replace(found, reason=f"{found.reason}; {wording.listed(idle, 3)} {verb} cordoned")
@@ -137,13 +179,15 @@ def would_not_help(group: str, blocker: Blocker) -> str:
     return f"a new node of NodeGroup {group} would not help: it {blocker.reason}"
 
 
-def _at_stage(simulator: ScaleUpSimulator, pending: PendingPod, near: Nearest) -> Explanation:
+def _at_stage(
+    simulator: ScaleUpSimulator, pending: PendingPod, near: Nearest, pinned: str
+) -> Explanation:
     if near.stage is Stage.VOLUME:
-        return volumes.unreachable(claims_of(pending), [each.node for each in near.cluster])
-    pinned = _pinned(pending, near)
+        nodes = [each.node for each in simulator.scheduler.node_infos.values()]
+        return volumes.unreachable(claims_of(pending), nodes)
     if near.stage is Stage.CAPACITY:
         return shortages.explain(pending, near, simulator.scheduler.volumes.capacity, pinned)
-    if near.stage is Stage.SELECTION and len(near.nodes) >= _real(near.cluster):
+    if near.stage is Stage.SELECTION and not pinned and len(near.nodes) >= _real(near.cluster):
         templates = (each.node for each in simulator.limits.templates.values())
         return selectors.explain(pending.pod, [each.node for each in near.cluster], templates)
     return rules.explain(pending.pod, near, pinned)
@@ -151,14 +195,6 @@ def _at_stage(simulator: ScaleUpSimulator, pending: PendingPod, near: Nearest) -
 
 def _real(cluster: NodeFailures) -> int:
     return sum(not each.added_by for each in cluster)
-
-
-def _pinned(pending: PendingPod, near: Nearest) -> str:
-    """Name the volume that only one node reaches, if the pod has one."""
-    for each in pending.volume_affinities if len(near.nodes) == 1 else ():
-        if sum(each.admits(node.node) for node in near.cluster) == 1:
-            return f"the volume of claim {each.claim} is on node {near.first[0].name}"
-    return ""
 
 
 def _only_cordoned(cluster: NodeFailures) -> list[str]:

@@ -1,7 +1,7 @@
 """Answers why each pod without a node waits, from one simulation of them all."""
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -32,19 +32,17 @@ NODE_ON_ITS_WAY = "NodeOnItsWay"
 # Pods that are missing from a snapshot could lift these failures, and no others.
 _NEED_ALL_PODS = (Code.PodAffinity.name, Code.TopologySpread.name)
 
-# Each kind of pod costs a pass over the nodes, and the operator's monitor runs this too.
-_MOST_NODE_CHECKS, _FEWEST_KINDS = 100_000, 10
-
 
 class PendingPods:
     """The simulation is built at the first answer that needs it."""
 
     def __init__(self, snapshot: Snapshot, subjects: Sequence[Pod] = ()) -> None:
-        """`subjects` are simulated even if they are placeholders, or too many other pods wait."""
+        """`subjects` are examined even if they are placeholders, or too many other pods wait."""
         self._snapshot = snapshot
         self._subjects = {pod.key for pod in subjects}
         self._nominations = Nominations(snapshot)
         self._pending: dict[str, PendingPod] = {}
+        self._examined: set[bytes] = set()
         self._answers: dict[object, tuple[Answer, PendingPod]] = {}
         self.unknown = snapshot.why_unlisted(ALL_NODES)
 
@@ -60,9 +58,11 @@ class PendingPods:
             for pod in scale_up.waiting_pods(snapshot)
             if pod.key in self._subjects or not is_placeholder(pod, snapshot.trust)
         ]
-        queue = scale_up.in_packing_order(self._within_budget(queue))
+        queue = scale_up.in_packing_order(queue)
         self._pending = {each.pod.key: each for each in queue}
         simulator.place_all(queue)
+        subjects = {each.equivalence_key for each in queue if each.pod.key in self._subjects}
+        self._examined = explanation.within_budget(simulator, queue) | subjects
         return simulator
 
     def answer(self, pod: Pod) -> Answer:
@@ -72,10 +72,11 @@ class PendingPods:
         if self.unknown:
             return _cannot_tell(pod, self.unknown)
         simulator = self.simulator
-        if (pending := self._pending.get(pod.key)) is None:
+        pending, node = self._pending.get(pod.key), simulator.placed_on.get(pod.key)
+        fits = node and self.is_real(node)
+        if pending is None or not (fits or pending.equivalence_key in self._examined):
             reason = "too many different pods wait to examine each"
-            return Answer(None, NOT_EXAMINED, reason, "Run `elbowroom why` on the pod.")
-        node = simulator.placed_on.get(pod.key)
+            return Answer(None, NOT_EXAMINED, reason, explanation.ASK_WHY)
         place = node and (self.is_real(node), node.added_by)
         if (key := (pending.equivalence_key, place)) not in self._answers:
             first = self._placed(pending, node) if node else explanation.explain(simulator, pending)
@@ -83,7 +84,7 @@ class PendingPods:
         found = explanation.with_claims_of(pending, *self._answers[key])
         if found.code in _NEED_ALL_PODS and (why := self._snapshot.why_unlisted(ALL_PODS)):
             return _cannot_tell(pod, why)
-        return self._unless_assumed(pending, found) if node and self.is_real(node) else found
+        return self._unless_assumed(pending, found) if fits else found
 
     def left_like(self, pod: Pod) -> list[PendingPod]:
         """Return the pod, and the others of its kind that also fit nowhere."""
@@ -112,14 +113,6 @@ class PendingPods:
     def is_real(self, node: NodeInfo) -> bool:
         """Whether the node is simulated as it is now, and not as it will be."""
         return not node.added_by and node.name not in self.simulator.starting
-
-    def _within_budget(self, queue: list[PendingPod]) -> list[PendingPod]:
-        """Keep the commonest kinds of pod. One with an unusable claim costs no pass."""
-        counts = Counter(each.equivalence_key for each in queue if not each.cause)
-        most = max(_FEWEST_KINDS, _MOST_NODE_CHECKS // max(len(self._snapshot[ALL_NODES]), 1))
-        kept = {key for key, _ in counts.most_common(most)}
-        kept |= {each.equivalence_key for each in queue if each.pod.key in self._subjects}
-        return [each for each in queue if each.cause or each.equivalence_key in kept]
 
     def _held(self, pod: Pod) -> Answer | None:
         """Explain a pod that the default scheduler is not trying to place."""

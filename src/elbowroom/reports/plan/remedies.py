@@ -108,11 +108,17 @@ def _for_additions(
     blocks, waiting = limits.pod_cidrs_for(like.template).count, len(limits.without_pod_cidr)
     blocks = more + waiting if blocks is None else blocks
     short = blocks < more + waiting
-    if wall == "addresses" and ordered and short and blocks <= node_ips:
+    addresses_first = wall == "addresses" and ordered and blocks <= node_ips
+    # Without a single free podCIDR, adding the nodes alone would change nothing.
+    if short and (addresses_first or not (ordered or blocks)):
         missing = max(more - blocks, 0) + waiting
         found = new_range.for_nodes(snapshot, limits.ipam, like.template.named("(next)"), missing)
-        also = "".join(f"# Also: {line}\n" for line in (*commands, *wider))
-        return Remedy(also + found.fix, found.steps, (*found.changes, *changes))
+        if addresses_first:
+            lines = [*(f"# Also: {line}" for line in (*commands, *wider)), found.fix]
+        else:
+            script = f"kubectl apply -f - <<'EOF'\n{found.fix}EOF" if found.changes else found.fix
+            lines = [script, *commands, *(f"# Also: {line}" for line in wider)]
+        return Remedy("\n".join(lines), found.steps, (*found.changes, *changes))
     first, later = commands, wider
     if (wall == "addresses" and wider) or not commands:
         first, later = wider, commands

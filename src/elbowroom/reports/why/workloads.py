@@ -63,7 +63,6 @@ def _owns(kind: str, workload: LiveWorkload, pod: Pod) -> bool:
 def _of_pods(snapshot: Snapshot, waiting: list[Pod], total: int) -> WhyReport:
     """Report on a pod of the commonest cause that names a wall."""
     unbound = list(filter(is_pending, waiting))
-    # Replicas with local volumes are each of their own kind, so only one is sure to be examined.
     simulation = PendingPods(snapshot, unbound[:1])
     causes = waiting_pods.by_cause((pod, simulation.answer(pod)) for pod in unbound)
     examined = [each for each in causes if each.code != pending_pods.NOT_EXAMINED]

@@ -3,12 +3,17 @@
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from elbowroom.api import volumemove
+from elbowroom.autoscaling.model.causes import volumes
 from elbowroom.cluster.walls import FailureRank
 from elbowroom.scheduling import placement
 from elbowroom.scheduling.failures import Code, FilterFailure
+from elbowroom.scheduling.framework import PendingPod, VolumeAffinity
 from elbowroom.scheduling.node_info import NodeInfo
+from elbowroom.scheduling.scheduler import Scheduler
+from elbowroom.storage.model.volume_binding import claims_of
 
 NodeFailures = Mapping[NodeInfo, Sequence[FilterFailure]]
 
@@ -92,3 +97,25 @@ def nearest(cluster: NodeFailures) -> Nearest:
     nodes.sort(key=lambda node: len(cluster[node]))
     at_stage = {node: [x for x in cluster[node] if stage_of(x) is stage] for node in nodes}
     return Nearest(stage, at_stage, cluster)
+
+
+def sole_node(scheduler: Scheduler, pending: PendingPod) -> tuple[NodeInfo, str] | None:
+    """Return the one node that a volume or a name ties the pod to, with a clause that says so."""
+    for claim in claims_of(pending):
+        if claim.node_affinity is None:
+            continue
+        name, home = claim.claim.name, scheduler.node_infos.get(volumes.node_of(claim))
+        reaching = scheduler.nodes_reaching(VolumeAffinity(name, claim.node_affinity))
+        if len(nodes := [home] if home and home.lost else list(islice(reaching, 2))) == 1:
+            where = "is" if volumes.node_of(claim) else "can only be used"
+            return nodes[0], f"the volume of claim {name} {where} on node {nodes[0].name}"
+    spec = pending.pod.spec
+    affinity = (
+        spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
+    )
+    names = [spec.node_name] if spec.node_name else []
+    # The DaemonSet controller names each pod's node in this way.
+    if affinity and not names and len(terms := affinity.node_selector_terms) == 1:
+        names = [name for x in terms[0].match_fields if x.operator == "In" for name in x.values]
+    node = scheduler.node_infos.get(names[0]) if len(names) == 1 else None
+    return (node, f"it is for node {node.name}") if node else None

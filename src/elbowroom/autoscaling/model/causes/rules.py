@@ -42,7 +42,7 @@ _FIXES = {
 
 
 def explain(pod: Pod, near: Nearest, pinned: str) -> Explanation:
-    """`pinned` is the clause that ties the pod to its only node, if a volume does."""
+    """`pinned` is the clause that ties the pod to its only node, if it has one."""
     node, failure = _easiest(near)
     reason = f"{pinned}, which {failure.reason}" if pinned else _reason(near)
     wall, code = failure.wall, failure.code
@@ -54,7 +54,7 @@ def explain(pod: Pod, near: Nearest, pinned: str) -> Explanation:
         return Explanation("volumes", "VolumeMoving", reason, fix)
     if near.stage is Stage.TAINT:
         return _tolerate(pod, node, near, reason)
-    if code is Code.NodeLost and pinned:
+    if code is Code.NodeLost and pinned and pod.spec.volumes:
         fix = "Run a replica on another node: the pod cannot leave its local volume."
         return Explanation("disk", code.name, reason, fix)
     fix = _FIXES.get(code, "Change the pod's placement rules, or add a node that meets them.")

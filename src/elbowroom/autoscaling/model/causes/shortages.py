@@ -39,7 +39,7 @@ class _Most(NamedTuple):
 def explain(
     pending: PendingPod, near: Nearest, capacity: ClusterCapacity, pinned: str
 ) -> Explanation:
-    """`pinned` is the clause that ties the pod to its only node, if a volume does."""
+    """`pinned` is the clause that ties the pod to its only node, if it has one."""
     counts = Counter(_kind(x) for each in near.nodes.values() for x in _distinct(each))
     # The first node's order of failures puts an extended resource before CPU and memory.
     common = [x for x in next(iter(near.nodes.values())) if counts[_kind(x)] == len(near.nodes)]
@@ -60,9 +60,7 @@ def explain(
     if obstacle := _obstacle(near, failure, capacity):
         fix = "See `kubectl get diskpools,nodestorages` for why the pool takes no new volume."
         return Explanation(failure.wall, failure.code.name, f"{reason}; {obstacle}", fix)
-    return Explanation(
-        failure.wall, failure.code.name, reason, _fix(pending, near, failure, pinned)
-    )
+    return Explanation(failure.wall, failure.code.name, reason, _fix(near, failure, pinned))
 
 
 def _kind(failure: FilterFailure) -> object:
@@ -124,8 +122,8 @@ def _obstacle(near: Nearest, failure: FilterFailure, capacity: ClusterCapacity) 
     return found[0] if all(found) else ""
 
 
-def _fix(pending: PendingPod, near: Nearest, failure: FilterFailure, pinned: str) -> str:
-    node, tied = near.first[0], bool(pinned) or _is_tied(pending)
+def _fix(near: Nearest, failure: FilterFailure, pinned: str) -> str:
+    node, tied = near.first[0], bool(pinned)
     if failure.code is Code.InsufficientPoolSpace and tied:
         return f"Add a disk to node {node.name}, or ask for smaller volumes."
     if failure.code not in _UNITS and not tied:
@@ -140,9 +138,3 @@ def _fix(pending: PendingPod, near: Nearest, failure: FilterFailure, pinned: str
     if tied:
         return f"Move other pods off node {node.name}, or lower the pod's requests."
     return "Add a node, or lower the pod's requests."
-
-
-def _is_tied(pending: PendingPod) -> bool:
-    """Whether the pod is for one node, so that no new node helps."""
-    owner = pending.pod.controller
-    return bool(pending.pod.spec.node_name) or bool(owner and owner.kind == "DaemonSet")

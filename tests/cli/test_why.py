@@ -47,6 +47,9 @@ async def test_each_printed_fix_takes_a_deployment_one_wall_further(whole_plane,
     await cluster.create(NODES, node_manifest(1, Machine()) | {"spec": spec})
     quota = thing("v1", "ResourceQuota", "shop/q", spec={"hard": {"cpu": "500m"}})
     await cluster.create(RESOURCE_QUOTAS, quota)
+    # A quota refuses nothing until its controller has written its status.
+    counted = "wait", "-n=shop", "quota/q", "--for=jsonpath={.status.hard.cpu}=500m"
+    assert (await cluster.kubectl(*counted)).code == 0
     await cluster.create(DEPLOYMENTS, workload("Deployment", "shop/web", 2, pod_spec()))
     cluster.wipe_afterwards(Query(PODS, "shop"))
     config = cluster.folder / "config"
@@ -64,7 +67,7 @@ async def test_each_printed_fix_takes_a_deployment_one_wall_further(whole_plane,
 
     for wall in ("quota", "placement"):
         found = await answer(1, object="Deployment/shop/web", waiting=True, wall=wall)
-        program, *words = shlex.split(found["fix"])
+        program, *words = shlex.split(found["fix"], comments=True)
         assert (program, (await cluster.kubectl(*words)).code) == ("kubectl", 0)
     assert found["nodes"][0]["failures"][0]["code"] == "Unschedulable"
     await answer(0, waiting=False, reason="it has 2 pods, and none is Pending")

@@ -91,7 +91,7 @@ CLAIMS = [
         *("Add a disk", claim("d", "150Gi"), *DISKS),
     ),
     case(
-        *("pvc/d", True, "cpu", "together with pod default/p, and the pod needs 9 CPU"),
+        *("pvc/d", True, "cpu", "it needs a node for pod default/p, and the pod needs 9 CPU"),
         *("larger node", claim("d"), refused(cpu="9", claims="d"), *DISKS),
     ),
     case(

@@ -97,7 +97,7 @@ def _unbound(
     found = pods.report(snapshot, waiting, simulation) if waiting else None
     needs_pod = own.state is ClaimState.WaitingForConsumer
     if found and found.code != volumes.PENDING and (needs_pod or found.wall in ("disk", "volumes")):
-        found.reason = f"it is bound together with pod {found.pod}, and {found.reason}"
+        found.reason = f"it needs a node for pod {found.pod}, and {found.reason}"
         return found
     if not (waiting or simulation.unknown or simulator.place(alone)):
         why = explanation.explain(simulator, alone)

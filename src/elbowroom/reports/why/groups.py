@@ -1,6 +1,7 @@
 """`why` for a NodeGroup: why it is not Ready, does not grow, or does not finish a roll."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW, IN_PROGRESS_REASONS
@@ -45,7 +46,7 @@ def report(snapshot: Snapshot, group: NodeGroup) -> WhyReport:
     reports = list(_waits(snapshot, group, simulation, limits))
     found = reports[0] if reports else WhyReport.not_waiting("Ready", _state(group, limits))
     found.notes = [wording.sentence(f"also, {each.reason}") for each in reports[1:]]
-    found.notes += _unserved(group, simulation)
+    found.notes += _unserved(group, simulation, found.pod)
     found.groups = [GroupResult(group.name, found.reason)]
     return found
 
@@ -105,6 +106,9 @@ def _for_pods(snapshot: Snapshot, group: NodeGroup, simulation: PendingPods) -> 
         answer = simulation.answer(alike[0].pod)
         if isinstance(answer, Explanation) and group in answer.blocked_groups:
             own = explanation.explain(simulation.simulator, alike[0], [group])
+            # A spread over zones needs the other groups to grow too.
+            others = (each for each in answer.blocked_groups if each is not group)
+            own = replace(own, blocked_groups=(group, *others))
             remedy = remedies.remedy(snapshot, simulation.simulator, iter(alike), len(alike), own)
             found = WhyReport.of(own).fixed_by(remedy)
             waiting = f"{wording.counted(len(alike), 'pod')} like {alike[0].pod.key}"
@@ -126,11 +130,12 @@ def _state(group: NodeGroup, limits: ScaleUpLimits) -> str:
     return f"{size}, and can add {remaining.count:,} more"
 
 
-def _unserved(group: NodeGroup, simulation: PendingPods) -> list[str]:
+def _unserved(group: NodeGroup, simulation: PendingPods, reported: str | None) -> list[str]:
     """Say why the group adds no node for each kind of pod that fits nowhere."""
     notes = []
     for alike in simulation.left_by_kind()[:_MOST_NOTES]:
-        if reason := explanation.group_reason(simulation.simulator, group, alike[0]):
+        reason = explanation.group_reason(simulation.simulator, group, alike[0])
+        if reason and alike[0].pod.key != reported:
             more = f" and {len(alike) - 1:,} more" if alike[1:] else ""
             notes.append(wording.sentence(f"For pod {alike[0].pod.key}{more}, {reason}"))
     return notes

@@ -73,10 +73,14 @@ def _of_pods(snapshot: Snapshot, waiting: list[Pod], total: int) -> WhyReport:
     else:
         pod = next(each for each in unbound if worst and each.key == worst.pods[0])
     found = pods.report(snapshot, pod, simulation)
-    verb = "is" if len(waiting) == 1 else "are"
-    share = f"{len(waiting):,} of its {wording.counted(total, 'pod')} {verb} Pending"
-    found.causes, found.notes = causes, [f"{share}. This is about {pod.name}.", *found.notes]
+    share = f"{_share(len(waiting), total)} {'is' if len(waiting) == 1 else 'are'} Pending"
+    found.notes.insert(0, f"{wording.sentence(share)} This is about {pod.name}.")
+    found.causes = causes
     return found
+
+
+def _share(count: int, total: int) -> str:
+    return "its pod" if total == 1 else f"{count:,} of its {total:,} pods"
 
 
 def _wanted(kind: str, workload: LiveWorkload) -> int:
@@ -106,7 +110,7 @@ def _not_created(
     if workload.terminating or (len(own) >= wanted and not failure):
         return None
     count = max(wanted - len(own), 1)
-    lacks = f"{count:,} of its {wording.counted(wanted, 'pod')} cannot be created"
+    lacks = f"{_share(count, wanted)} cannot be created"
     lacks = lacks if len(own) < wanted else "its rollout cannot create a pod"
     if spec.suspend or (spec.paused and not own and not failure):
         field = "suspend" if spec.suspend else "paused"

@@ -74,6 +74,8 @@ def cpu_seconds(nodes, *, rules, full):
         "`plan -f`": lambda: files.plan_file(snapshot.copy(), manifests, "default", None),
         "The autoscaler's decision": lambda: decision.decide(snapshot, ScaleDownCandidates()),
     }
+    # As the CLI and the operator set it.
+    gc.set_threshold(10_000)
     seconds = {}
     for name, work in works.items():
         gc.collect()

@@ -165,7 +165,7 @@ class NodeIndex:
 
     def with_address(self, nodes: NodeSet) -> NodeSet:
         """Return those of the nodes that have a pod address free."""
-        return self.with_room({_ADDRESSES: 1}, nodes)
+        return nodes and self.with_room({_ADDRESSES: 1}, nodes)
 
     def _amounts(self, resource: str, preempting: bool) -> _Amounts:
         if (amounts := self._free.get((resource, preempting))) is None:

@@ -74,6 +74,8 @@ class Scheduler:
         self._nodes = NodeIndex()
         # Built for the first pod that is filtered.
         self._topology: TopologyIndex | None = None
+        # By equivalence key.
+        self._topologies: dict[bytes, IndexedTopology] = {}
         self._assumed: dict[PodInfo, PendingPod] = {}
         self._search: _Search | None = None
         self._trial: Trial | None = None
@@ -108,8 +110,8 @@ class Scheduler:
             self._trial.stale_search = True
         if pending.cause:
             return None
-        allowed = search.topology.allowed(self._admitting(pending) & ~search.rejected)
-        for candidates in self._with_room(pending, allowed):
+        for with_room in self._with_room(pending, self._admitting(pending) & ~search.rejected):
+            candidates = with_room and search.topology.allowed(with_room)
             for nodes in (candidates & ~search.served, candidates & search.served):
                 for node_info in self._nodes.each(nodes & ~search.rejected):
                     if node_info.name in avoid:
@@ -296,14 +298,15 @@ class Scheduler:
         yield self._nodes.with_room(requests, nodes, preempting=True)
 
     def _search_for(self, pending: PendingPod) -> _Search:
-        search = self._search
-        if search and search.equivalence_key != pending.equivalence_key:
-            search = None
-        if not (search and search.topology.is_current):
-            self._topology = self._topology or TopologyIndex(self.node_infos, self.namespace_labels)
-            topology = IndexedTopology(pending.pod, self._topology, self._nodes)
-            search = self._search = search or _Search(pending.equivalence_key, topology)
-            search.topology = topology
+        search, key = self._search, pending.equivalence_key
+        if search is None or search.equivalence_key != key:
+            if key not in self._topologies:
+                self._topology = self._topology or TopologyIndex(
+                    self.node_infos, self.namespace_labels
+                )
+                self._topologies[key] = IndexedTopology(pending.pod, self._topology, self._nodes)
+            search = self._search = _Search(key, self._topologies[key])
+        search.topology.refresh()
         return search
 
 

@@ -11,7 +11,7 @@ from itertools import chain
 import msgspec
 
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.scheduling import pod_topology
+from elbowroom.scheduling import pod_topology, volume_affinity
 from elbowroom.scheduling.node_index import NodeIndex, NodeSet, union
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pod_topology import (
@@ -25,20 +25,22 @@ from elbowroom.scheduling.pod_topology import (
 
 # A namespace, or None for all; and a label, or None for any labels.
 _Anchor = tuple[str | None, tuple[str, str] | None]
+_encode = msgspec.json.Encoder().encode
 
 
 class _Total(DomainCounts):
-    """A rule's counts by domain, and also by node."""
+    """A rule's counts by domain. Where the domains are nodes, also the nodes with each count."""
 
     def __init__(self, rule: Rule) -> None:
         super().__init__(rule)
+        self._by_node = volume_affinity.names_a_node(self.key)
         self._by_slot: dict[int, int] = {}
         self._nodes_by_count: dict[int, NodeSet] = {}
         # The groups to count once the total is first read, and None after that.
         self._uncounted: list[_PodGroup] | None = []
 
     def add_on(self, node_info: NodeInfo, step: int) -> None:
-        if not self.add(node_info.node, step):
+        if not (self.add(node_info.node, step) and self._by_node):
             return
         before = self._by_slot.pop(node_info.slot, 0)
         if before + step:
@@ -65,14 +67,14 @@ class _Total(DomainCounts):
 
     def nodes_above(self, most: int, nodes: NodeIndex) -> NodeSet:
         """Return the nodes whose domain has more than `most` pods."""
-        if nodes.is_per_node(self.key):
+        if self._by_node and nodes.is_per_node(self.key):
             return union(x for count, x in self._nodes_by_count.items() if count > most)
         domains = nodes.domains(self.key)
         return union(domains[value] for value, count in self.by_domain.items() if count > most)
 
     def least(self, nodes: NodeIndex) -> int:
         """Return the smallest count of a domain that has pods."""
-        per_node = nodes.is_per_node(self.key)
+        per_node = self._by_node and nodes.is_per_node(self.key)
         return min(self._nodes_by_count if per_node else self.by_domain.values(), default=0)
 
 
@@ -121,7 +123,7 @@ class TopologyIndex:
         self._node_infos = node_infos
         # Until some pod has a rule of its own, only the pods with anti-affinity are grouped.
         self._groups_all = False
-        self._groups: dict[tuple[str, int, int, bool], _PodGroup] = {}
+        self._groups: dict[bytes, _PodGroup] = {}
         self._in_namespace: dict[str | None, list[_PodGroup]] = defaultdict(list)
         # By namespace and label key, and then by value. Built for the keys that rules use.
         self._by_label: dict[tuple[str | None, str], dict[str, list[_PodGroup]]] = {}
@@ -139,9 +141,8 @@ class TopologyIndex:
         holds = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
         if not (holds or self._groups_all):
             return
-        # Replicas share their interned labels and affinity. The group's pod keeps both alive.
         meta = pod.metadata
-        key = meta.namespace, id(meta.labels), id(holds), meta.deletion_timestamp is None
+        key = _encode((meta.namespace, meta.labels, holds, meta.deletion_timestamp is None))
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = self._new_group(pod)
         if count := group.nodes.pop(node_info, 0) + step:
@@ -152,7 +153,7 @@ class TopologyIndex:
 
     def matched_by(self, rule: Rule) -> _Total:
         """Return the running total of the pods that the rule matches."""
-        encoded = msgspec.json.encode(rule)
+        encoded = _encode(rule)
         if (total := self._matched.by_rule.get(encoded)) is None:
             if not self._groups_all:
                 self._groups_all = True
@@ -184,7 +185,7 @@ class TopologyIndex:
                     by_value.setdefault(value, []).append(group)
         group.totals += self._matched.matching(pod)
         for rule in pod_topology.anti_affinity_rules(pod):
-            encoded = msgspec.json.encode(rule)
+            encoded = _encode(rule)
             total = self._holders.by_rule.get(encoded) or self._holders.add(encoded, rule)
             total.add_group(group)
         return group
@@ -220,15 +221,15 @@ class IndexedTopology(PodTopology):
     def __init__(self, pod: Pod, pods: TopologyIndex, nodes: NodeIndex) -> None:
         self._pods, self._nodes = pods, nodes
         super().__init__(pod, pods.namespace_labels)
-        self._avoiding += pods.avoiding(pod)
-        self._rules_seen = pods.anti_affinity_rules
+        self._rules_seen = 0
         # For each spread: the versions of both indexes, and the least at that time.
         self._leasts: dict[Spread, tuple[tuple[int, int], int]] = {}
 
-    @property
-    def is_current(self) -> bool:
-        """False once a pod has brought an anti-affinity rule that may match this pod."""
-        return self._rules_seen == self._pods.anti_affinity_rules
+    def refresh(self) -> None:
+        """Take in the anti-affinity rules that pods have brought. Call this before each use."""
+        if self._rules_seen != self._pods.anti_affinity_rules:
+            self._rules_seen = self._pods.anti_affinity_rules
+            self._avoiding = [*self._pods.avoiding(self._pod)]
 
     def allowed(self, nodes: NodeSet) -> NodeSet:
         """Return those of the nodes that pass both topology filters."""

@@ -80,6 +80,7 @@ class Relocator:
         self.budgets = BudgetCounts(snapshot)
         self._trust = snapshot.trust
         self._moves_bare_pods = moves_bare_pods
+        self._samples: dict[bytes, PendingPod] = {}
         self._pending = {pod.key for pod in snapshot[ALL_PODS] if not pod.spec.node_name}
 
     def relocate(self, outage: Outage) -> Relocation:
@@ -92,7 +93,7 @@ class Relocator:
         The results are those of `relocate`, but a pod that is sure to find a node gets none, and
         `order_matters` is set only for the first outage for which it holds.
         """
-        sure_nodes: dict[bytes, int] = {}
+        sure_nodes: dict[PendingPod, int] = {}
         checks_order = True
         for outage in outages:
             with self.scheduler.trial():
@@ -101,7 +102,11 @@ class Relocator:
                 yield result
 
     def _relocate(
-        self, outage: Outage, sure_nodes: dict[bytes, int], places_all: bool, checks_order: bool
+        self,
+        outage: Outage,
+        sure_nodes: dict[PendingPod, int],
+        places_all: bool,
+        checks_order: bool,
     ) -> Relocation:
         result, scheduler = Relocation(outage), self.scheduler
         leaving, pending, staying = self._evict(result)
@@ -176,14 +181,21 @@ class Relocator:
         why = budgets[0].refusal(pod, gained[budgets[0]]) if budgets else None
         return Refusal(pod, budgets[0], why) if why else None
 
-    def _sure_nodes(self, pod: Pod, known: dict[bytes, int]) -> int:
+    def _sure_nodes(self, pod: Pod, known: dict[PendingPod, int]) -> int:
         if pod.spec.volumes:
             return 0
+        sample = self._sample_of(pod)
+        if (count := known.get(sample)) is None:
+            count = known[sample] = self.scheduler.sure_nodes(sample)
+        return count
+
+    def _sample_of(self, pod: Pod) -> PendingPod:
+        """Return the replacement of the first pod that was like this one. It has no volumes."""
         spec = msgspec.structs.replace(pod.spec, node_name="")
         key = msgspec.json.encode((pod.metadata.namespace, pod.metadata.labels, spec))
-        if (count := known.get(key)) is None:
-            count = known[key] = self.scheduler.sure_nodes(self._replacement(pod))
-        return count
+        if (sample := self._samples.get(key)) is None:
+            sample = self._samples[key] = self.scheduler.pending_pod(Pod(pod.metadata, spec))
+        return sample
 
     def _take_out(self, outage: Outage, staying: dict[str, list[PodInfo]]) -> None:
         """Cordon or taint the nodes. They stay in the API, so their domains count in a spread."""
@@ -202,6 +214,10 @@ class Relocator:
 
     def _replacement(self, pod: Pod) -> PendingPod:
         """Return the pod that the controller would create, with its new ephemeral PVCs."""
+        if not pod.spec.volumes:
+            sample = self._sample_of(pod)
+            own = Pod(pod.metadata, sample.pod.spec)
+            return replace(sample, pod_info=msgspec.structs.replace(sample.pod_info, pod=own))
         spec = msgspec.structs.replace(pod.spec, node_name="")
         namespace, claims = pod.metadata.namespace, {}
         for volume in (each for each in spec.volumes if each.ephemeral):

@@ -219,7 +219,7 @@ async def test_a_target_that_cannot_take_the_volume_says_why(pair, cause):
 
 
 async def test_a_source_whose_pool_fills_up_goes_on_without_snapshots(pair, monkeypatch):
-    monkeypatch.setattr(source_module, "_POOL_SECONDS", 0.05)
+    monkeypatch.setattr(source_module, "_WATCH_SECONDS", 0.05)
     await pair.begin()
     await pair.source_is("Synced")
     fill_pool(pair.old)

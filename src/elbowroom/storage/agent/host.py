@@ -111,9 +111,12 @@ class LinuxHost:
         folder = Path("/sys/dev/block", number)
         holders = sorted(each.name for each in (folder / "holders").glob("*"))
         # The kubelet holds a raw volume by binding its device file, and with a loop device.
-        root = os.fsencode(f"/{folder.resolve().name}")
-        bound = (x for x in _mounts() if x[3] == root and _fs_type(x).endswith("tmpfs"))
-        holders += [os.fsdecode(_unescaped(fields[4])) for fields in bound]
+        # That file is /dev/dm-N if udev made the link, and in /dev/mapper if LVM did.
+        bound = (x for x in _mounts() if x[3] != b"/" and _fs_type(x).endswith("tmpfs"))
+        for path in (os.fsdecode(_unescaped(fields[4])) for fields in bound):
+            with contextlib.suppress(OSError):
+                if Path(path).is_block_device() and self.device_number(path) == number:
+                    holders.append(path)
         for file in sorted(Path("/sys/block").glob("loop*/loop/backing_file")):
             with contextlib.suppress(OSError):
                 if self.device_number(file.read_text().rstrip("\n")) == number:

@@ -25,7 +25,7 @@ from elbowroom.storage.model import tags, thin
 
 _RETRY = Backoff(0.25, 10)
 _POLL_SECONDS = 0.2
-_POOL_SECONDS = 5
+_WATCH_SECONDS = 5
 # Between the passes of a thin volume that is Synced. Each freezes its file system for a moment.
 _ROUND_SECONDS = 30
 # A thin volume is Synced after a pass this short, or one that is not this much shorter than the
@@ -50,6 +50,7 @@ class Source(TransferEnd):
         self._no_snapshots = ""
         self._error = ""
         self._stalled_since: datetime | None = None
+        self._interrupted: Connection | None = None
         self._begin_copy("")
 
     def _begin_copy(self, copy: str) -> None:
@@ -89,13 +90,16 @@ class Source(TransferEnd):
 
     async def _run(self) -> None:
         failures = 0
-        async with tasks.background(self._watch_pool()):
+        async with tasks.background(self._watch()):
             while not (self._stopping or self._done):
                 try:
                     pause = await self._step()
                 except TransferFailed:
                     raise
                 except (Failure, OSError) as error:
+                    if self._interrupted and self._interrupted is self._connection:
+                        self._interrupted = None
+                        continue
                     failures = 1 if self._meter.answered else failures + 1
                     pause = _RETRY.delay(failures)
                     self._note(error)
@@ -147,10 +151,8 @@ class Source(TransferEnd):
 
     async def _check_closed(self, lv: LogicalVolume) -> LogicalVolume:
         """Set `_closed` if the sealed volume has no user, and so can get none."""
-        host = self._shared.host
         async with self._shared.lvs.lock(self._name):
-            # A raw volume is bound to a pod's path before anything opens it.
-            if user := host.mount_of(lv.path) or next(iter(host.holders(lv.path)), None):
+            if user := self._user_of(lv):
                 self._waiting = f"{lv.id} is still in use at {user}"
             elif (lv := await self._lv(fresh=True)).in_use:
                 self._waiting = f"{lv.id} is still open"
@@ -233,6 +235,7 @@ class Source(TransferEnd):
         shared, self._synced = self._shared, False
         if not self._closed:
             await self._check_pool(lv)
+        # Snapshots are chosen only before anything is sent, when a thin target is all zeros.
         if lv.layout.thin_pool and not self._no_snapshots:
             return SnapshotPasses(shared.lvs, shared.metadata, target.thin)
         return DigestPasses(self._size)
@@ -245,17 +248,35 @@ class Source(TransferEnd):
         self._stop_seconds = self._last_pass_seconds = seconds
         self._next_round = time.monotonic() + _ROUND_SECONDS
 
-    async def _watch_pool(self) -> None:
-        """Give up the snapshots before the pod's writes, which they double, fill the thin pool."""
+    async def _watch(self) -> None:
+        """Interrupt a pass from the open volume when there is a better way to go on."""
+        has_lost_user = False
         while True:
-            await asyncio.sleep(_POOL_SECONDS)
-            if isinstance(self._passes, SnapshotPasses) and not self._closed:
-                with contextlib.suppress(Failure):
-                    await self._check_pool(await self._lv(fresh=True))
-                if self._no_snapshots:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if self._closed:
+                return
+            with contextlib.suppress(Failure, OSError):
+                has_snapshots = isinstance(self._passes, SnapshotPasses)
+                lv = await self._lv(fresh=has_snapshots)
+                if has_snapshots:
+                    await self._check_pool(lv)
+                if has_snapshots and self._no_snapshots:
+                    # A snapshot makes the pod's writes take new chunks, and could fill the pool.
                     self._passes, self._synced = None, False
-                    self._abort()
-                    self._wake.set()
+                    self._interrupt()
+                elif self.spec.final and not (self._closed or has_lost_user or self._user_of(lv)):
+                    has_lost_user = True
+                    self._interrupt()
+
+    def _interrupt(self) -> None:
+        self._interrupted = self._connection
+        self._abort()
+        self._wake.set()
+
+    def _user_of(self, lv: LogicalVolume) -> str:
+        """Return a mount or holder. A raw volume is bound to a pod's path before it is opened."""
+        host = self._shared.host
+        return str(host.mount_of(lv.path) or next(iter(host.holders(lv.path)), ""))
 
     async def _check_pool(self, lv: LogicalVolume) -> None:
         pool = await self._thin_pool(lv)

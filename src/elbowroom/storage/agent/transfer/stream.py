@@ -30,6 +30,8 @@ DIGEST_BYTES = 16
 BATCH_BYTES = 64 * BLOCK
 # A thin pool's smallest chunk. Zeros of this length are not sent, so a thin target stays sparse.
 _GRAIN = 2**16
+# A slow pass has smaller batches, so that it loses little with its connection.
+_BATCH_SECONDS = 2
 _MOST_FRAMES = 4 * BATCH_BYTES // _GRAIN
 # Kind, offset, length and digest.
 _FRAME = struct.Struct(f"!BQQ{DIGEST_BYTES}s")
@@ -104,6 +106,7 @@ class Outgoing:
         self._meter = meter
         self._buffer = new_buffer()
         self._batch_bytes = 0
+        self._batch_ends = time.monotonic() + _BATCH_SECONDS
         # Adjacent zeros go in one frame.
         self._zeros = range(0)
         self._this_batch: list[Callable[[], None]] = []
@@ -161,7 +164,7 @@ class Outgoing:
 
     def _count(self, length: int) -> None:
         """Count bytes that are only read too, so that the target never meets a long silence."""
-        if self._batch_bytes >= BATCH_BYTES:
+        if self._batch_bytes >= BATCH_BYTES or time.monotonic() > self._batch_ends:
             self._check()
         self._batch_bytes += length
 
@@ -195,6 +198,7 @@ class Outgoing:
         for callback in self._last_batch:
             callback()
         self._last_batch, self._this_batch, self._batch_bytes = self._this_batch, [], 0
+        self._batch_ends = time.monotonic() + _BATCH_SECONDS
 
 
 class Incoming:

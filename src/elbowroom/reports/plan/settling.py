@@ -59,8 +59,13 @@ def _running(pod: Pod, node_info: NodeInfo, copy: int) -> Pod:
     """Bind a pod. One pod stands for all replicas without PVCs, so each copy gets its own name."""
     if pod.status.phase and pod.spec.node_name:
         return pod
-    suffix = f"-{copy}" if copy > 1 else ""
-    metadata = replace(pod.metadata, name=pod.name + suffix, uid=pod.uid + suffix)
+    metadata = pod.metadata
+    if copy > 1:
+        workload, _, index = pod.name.rpartition("#")
+        name = f"{workload}#{int(index) + copy - 1}" if index.isdecimal() else f"{pod.name} #{copy}"
+        metadata = replace(metadata, name=name)
+    if pod.uid.startswith("planned/"):
+        metadata = replace(metadata, uid=f"planned/{metadata.namespace}/{metadata.name}")
     return Pod(metadata, replace(pod.spec, node_name=node_info.name), PodStatus("Running"))
 
 

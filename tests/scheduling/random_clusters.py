@@ -7,6 +7,8 @@ import random
 
 from elbowroom.api.nodegroup import NODE_GROUPS
 from elbowroom.sandbox.machines.registration import Machine, node_manifest
+from tests.scheduling.random_releases import ReleaseThemes
+from tests.scheduling.random_volumes import VolumeThemes
 from tests.support import disks, fleet, ranges
 from tests.support import workloads as made
 from tests.support.snapshots import thing
@@ -20,18 +22,24 @@ PRIORITIES = [
 THEMES = (
     *("cpu", "memory", "pods", "small blocks", "claims", "ready volumes", "maximum", "no block"),
     *("selector", "node affinity", "pod affinity", "anti-affinity", "taints", "spread"),
-    *("host port", "DaemonSets", "placeholders"),
+    *("host port", "DaemonSets", "placeholders", "volumes at once", "attach limit", "extender"),
+    *("planned DaemonSet", "quota", "limit range", "runtime class", "HPA"),
 )
+# The API server refuses the pods that are too many, so the scheduler never sees them.
+_ADMISSION = ("quota", "limit range")
 _GROWING = ("maximum", "no block")
 
 
-class RandomCluster:
+class RandomCluster(VolumeThemes, ReleaseThemes):
     """Its theme is always there. The other constraints that go with that one are drawn by lot."""
 
     def __init__(self, seed):
         self.name, self.theme = f"c{seed}", THEMES[seed % len(THEMES)]
         self._seed, self._random = seed, random.Random(seed)
+        self._variant = seed // len(THEMES) % 3
         self.nodes, self.objects, self.pods = [], [], []
+        # These are in the planned file with the workload, and so not in the cluster before.
+        self.planned = []
         self._template = made.pod_spec(
             f"{self._random.choice([700, 900, 1100])}m",
             f"{self._random.choice([1, 2])}Gi",
@@ -40,18 +48,32 @@ class RandomCluster:
         self._templates = []
         self._add_nodes()
         extras = ("selector", "node affinity", "taints", "DaemonSets", "placeholders")
-        alone = self.theme in (*_GROWING, "small blocks")
+        alone = self.theme in (
+            *_GROWING,
+            "small blocks",
+            *THEMES[THEMES.index("volumes at once") :],
+        )
         drawn = [each for each in extras if not alone and self._random.random() < 0.25]
         for feature in dict.fromkeys((self.theme, *drawn)):
             getattr(self, "_" + feature.replace(" ", "_").replace("-", "_").lower())()
 
-    def workload(self, replicas):
+    def release(self, replicas):
+        """The workload comes first."""
+        if self.theme != "HPA":
+            return [self._workload(replicas)]
+        target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+        spec = {"scaleTargetRef": target, "minReplicas": replicas, "maxReplicas": replicas + 5}
+        hpa = thing("autoscaling/v2", "HorizontalPodAutoscaler", f"{self.name}/web", spec=spec)
+        return [self._workload(None), hpa]
+
+    def _workload(self, replicas):
         key = f"{self.name}/web"
         if self._templates:
             policy = {"podManagementPolicy": "Parallel", "volumeClaimTemplates": self._templates}
             return made.workload("StatefulSet", key, replicas, self._template, **policy)
         # A Job is slow to replace a pod that a new node's DaemonSet has preempted.
-        kind = "Job" if self._seed % 2 and self.theme not in _GROWING else "Deployment"
+        deployed = self.theme in (*_GROWING, *_ADMISSION, "HPA")
+        kind = "Job" if self._seed % 2 and not deployed else "Deployment"
         return made.workload(kind, key, replicas, self._template)
 
     def _add_nodes(self):
@@ -98,31 +120,6 @@ class RandomCluster:
         for node in self.nodes:
             node["status"]["capacity"]["pods"] = str(self._random.randint(6, 7))
 
-    def _claim(self, storage_class, *sizes):
-        self._request("10m", "10Mi")
-        self._templates = [
-            made.claim_template(f"v{i}", x, storage_class) for i, x in enumerate(sizes)
-        ]
-
-    def _claims(self):
-        sizes = [f"{self._random.randint(2, 5)}Gi" for _ in range(self._random.randint(1, 2))]
-        self._claim("ssd", *sizes)
-
-    def _ready_volumes(self):
-        self._claim(self.name, "5Gi")
-        fields = {"provisioner": "kubernetes.io/no-provisioner"}
-        fields["volumeBindingMode"] = "WaitForFirstConsumer"
-        self.objects.append(thing("storage.k8s.io/v1", "StorageClass", self.name, **fields))
-        for index, node in enumerate(self.nodes * 2):
-            term = {"key": HOST, "operator": "In", "values": [node["metadata"]["name"]]}
-            spec = made.claim_template("", "", self.name)["spec"] | {
-                "capacity": {"storage": f"{self._random.randint(3, 9)}Gi"},
-                "local": {"path": "/data"},
-                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [term]}]}},
-            }
-            del spec["resources"]
-            self.objects.append(thing("v1", "PersistentVolume", f"{self.name}-{index}", spec=spec))
-
     def _maximum(self, most=None, mask=21):
         self._request(f"{self._random.choice([900, 1300])}m", "1Gi")
         spec = {
@@ -139,7 +136,7 @@ class RandomCluster:
         self._maximum(most=10, mask=self._random.choice([23, 24]))
 
     def _selector(self):
-        for node in self.nodes[1:]:
+        for node in self.nodes[:2] + self.nodes[3:]:
             node["metadata"]["labels"]["disk"] = "fast"
         self._template["nodeSelector"]["disk"] = "fast"
 

@@ -13,7 +13,8 @@ _MOST_CASES = 20
 
 def show(screen: Screen, plan: PlanReport) -> None:
     cases = [_case_row(each) for each in plan.cases]
-    headers = ["LOSING", ">PODS", ">STRANDED", ">DELAYED", ">BROKEN BUDGETS", "STRANDED PODS"]
+    names = "STRANDED PODS" if any(each.stranded for each in plan.cases) else ""
+    headers = ["LOSING", ">PODS", ">STRANDED", ">DELAYED", ">BROKEN BUDGETS", names]
     _table(screen, headers, cases, _MOST_CASES)
     stranded = [[x.pod, x.node, x.claim or "-", x.reason] for x in plan.stranded]
     _table(screen, ["STRANDED POD", "NODE", "CLAIM", "CAUSE"], stranded)

@@ -4,6 +4,7 @@ import pytest
 
 from elbowroom.kube.errors import BadInput
 from elbowroom.reports.plan.node_failure import plan_outage
+from elbowroom.reports.plan.outages import remarks
 from tests.reports.plan.planning import cluster, group, member
 from tests.support import workloads as made
 from tests.support.outages import budget, replica, stranded, with_volume
@@ -141,6 +142,19 @@ def test_a_pod_that_tolerates_the_cordon_needs_another_node():
     [tolerant] = web("a", tolerations=[{"operator": "Exists"}])
     assert [each.name for each in drain(node("a"), node("b"), tolerant).nodes] == ["b"]
     assert "would return to a" in drain(node("a"), node("b", "500m"), tolerant).reason
+
+
+def test_pods_that_keep_together_make_the_yes_unsure():
+    together = web("a", "a", affinity=made.pod_rule("podAffinity", "web", HOST))
+    assert drain(node("a"), node("b"), *together).not_modelled == [remarks.AFFINITY]
+
+
+def test_pods_on_a_node_that_is_down_already_make_the_yes_unsure():
+    objects = node("a"), node("b"), node("dead", ready=False)
+    assert drain(*objects, *web("a")).not_modelled == []
+    assert drain(*objects, *web("a", "dead")).not_modelled == [
+        "the pods on nodes that are not ready: add --lose for dead"
+    ]
 
 
 def test_pending_pods_take_their_room_first():

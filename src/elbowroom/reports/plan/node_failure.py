@@ -10,7 +10,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.reports.plan import caveats, plan_report
-from elbowroom.reports.plan.outages import targets
+from elbowroom.reports.plan.outages import remarks, targets
 from elbowroom.reports.plan.outages.planner import OutagePlanner
 from elbowroom.reports.plan.plan_report import PlanReport
 from elbowroom.scheduling.pods import is_placeholder
@@ -54,9 +54,11 @@ def plan_outage(
         if lose_busiest and lose_busiest < len(busiest) and plans[0].fits:
             tried = "node was" if lose_busiest == 1 else f"{lose_busiest:,} nodes were"
             plans[0].summary += f" Only the busiest {tried} tried: --lose-any node tries each."
+    down = list(remarks.already_down(scheduler, {*lost, *drained}))
     if lose_any is not None and cases is not None:
         plans.append(planner.plan_each(lose_any, cases, gone={*lost, *drained}))
     plan = plan_report.merge(plans)
+    plan.not_modelled += down
     if served:
         plan.notes.append(f"Placed first: {wording.counted(served, 'pending pod')}.")
     if left := len(queue) - served:

@@ -19,8 +19,8 @@ from elbowroom.scheduling.framework import PendingPod
 # A full explanation costs a pass over the nodes, so only this many kinds of pod get one.
 _MOST_EXPLAINED = 20
 _FIXES = {
-    "Volume": "Move these pods' volumes first, or run replicas that have volumes on other nodes.",
-    "NoController": "Run these pods under a controller, such as a Deployment or a Job.",
+    "Volume": "Move the stranded pods' volumes first, or run replicas with volumes on other nodes.",
+    "NoController": "Run the bare pods under a controller, such as a Deployment or a Job.",
     "DisruptionBudget": "Let each pod have one budget that allows an eviction: run one more healthy"
     " replica, or lower what the budget needs.",
 }
@@ -172,6 +172,7 @@ def _summary(outage: Outage, case: OutageCase) -> str:
         return f"Cannot tell whether the other nodes can take the {what}."
     if case.fits:
         summary = f"The other nodes can take the {what}."
+        summary = summary if case.wanted else f"No pod has to move from {nodes}."
         if case.delayed:
             summary += (
                 f" {len(case.delayed):,} would wait for you to declare the node out of service."

@@ -8,6 +8,7 @@ from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import taints
+from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
 from elbowroom.reports.plan.outages.results import OutageCase
 from elbowroom.scheduling import placement, pod_topology
@@ -19,9 +20,10 @@ from elbowroom.storage.model.volume_binding import claims_of
 
 ORDER = "the order in which pods return: the largest are placed first"
 OUT_OF_SERVICE = (
-    "how long the delayed pods wait: until you delete the lost Node, or taint it"
+    "the wait of the delayed pods: it ends when you delete the lost Node, or taint it"
     " node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 )
+AFFINITY = "pod affinity during the drain: all old pods are assumed to go before any returns"
 _ZONE = "topology.kubernetes.io/zone"
 
 
@@ -53,6 +55,8 @@ def not_modelled(result: Relocation, case: OutageCase, snapshot: Snapshot) -> It
         and not snapshot.is_complete(BUDGETS)
     ):
         yield "PodDisruptionBudgets: the file has none"
+    if result.outage.drained and any(pod_topology.affinity_terms(x.pod) for x in result.moved):
+        yield AFFINITY
     claims = (claim for pending in result.moved for claim in claims_of(pending))
     yield from {f"{x.assumption}: it is assumed to fit": None for x in claims if x.assumption}
     specs = [pod.spec for pod, _ in result.origins.values()]
@@ -60,6 +64,20 @@ def not_modelled(result: Relocation, case: OutageCase, snapshot: Snapshot) -> It
         yield f"the rules of scheduler {name}: the default scheduler's are assumed"
     if any(each.resource_claims for each in specs):
         yield "resourceClaims: the devices are assumed to be free on the other nodes"
+
+
+def already_down(scheduler: Scheduler, gone: Collection[str]) -> Iterator[str]:
+    """Name the other nodes that have failed, and whose pods will need room too."""
+    names = [
+        name
+        for name, node_info in scheduler.node_infos.items()
+        if name not in gone
+        and (ready := find_condition(node_info.node.status.conditions, "Ready"))
+        and ready.status != "True"
+        and any(leaves_on_drain(x.pod) and not x.pod.terminating for x in node_info.pods)
+    ]
+    if names:
+        yield f"the pods on nodes that are not ready: add --lose for {wording.listed(names, 5)}"
 
 
 def notes(result: Relocation, snapshot: Snapshot, scheduler: Scheduler) -> Iterator[str]:

@@ -21,8 +21,7 @@ def is_healthy(pod: Pod) -> bool:
     """Whether a budget counts the pod. A bound pod that was written with no status counts."""
     if pod.terminating or not pod.spec.node_name or pod.status.phase not in ("Running", ""):
         return False
-    ready = find_condition(pod.status.conditions, "Ready")
-    return ready is None or ready.status == "True"
+    return all(each.type != "Ready" or each.status == "True" for each in pod.status.conditions)
 
 
 @dataclass(frozen=True, eq=False)

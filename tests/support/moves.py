@@ -122,11 +122,14 @@ class Machines:
             await eventually(calm)
         finally:
             print("left:", left)
-        if pod:
-            before = {claim: text for claim, text in self.written.items() if claim.endswith(pod)}
-            await eventually(lambda: all(self.written[x] != before[x] for x in before), "writes")
-        assert not self._harm
-        return pod and await disks.node_running(cluster, pod)
+        return await self.writing(pod)
+
+    async def writing(self, pod):
+        """Wait until the pod writes to volumes that have all earlier writes. Return its node."""
+        before = {claim: text for claim, text in self.written.items() if claim.endswith(pod)}
+        await eventually(lambda: all(self.written[x] != before[x] for x in before), "writes")
+        assert before and not self._harm
+        return await disks.node_running(self._cluster, pod)
 
 
 def at_each_new_write(proxy, strike):

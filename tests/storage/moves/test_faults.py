@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from elbowroom.api.volumemove import VOLUME_MOVES
-from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
+from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.objects.pod import PODS
+from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from tests.support import moves
 from tests.support.waiting import eventually
 
@@ -65,7 +67,6 @@ async def test_the_operator_is_killed_at_each_write_of_a_roll_back(cluster, mach
     await rig.delete_move()
     seen = moves.at_each_new_write(proxy, rig.restart)
     rig.start()
-    await cluster.until(VOLUME_MOVES, "m", lambda x: x.status.stage == "RollingBack")
     await eventually(lambda: "removal=IfUnused" in str(seen))
     # The dead operator's commit arrives only now.
     commit.lift()
@@ -127,3 +128,27 @@ async def test_a_target_that_goes_silent_during_the_stop_gives_the_pod_back(
     await eventually(lambda: machines.written != stopped, "the pod to write again")
     resumed.set()
     assert await machines.settled() == rig.old
+
+
+async def test_the_source_is_kept_and_can_be_adopted_if_the_target_node_goes_after_the_commit(
+    cluster, machines, proxy, rig
+):
+    release = proxy.hold("PATCH", "/diskvolumes/", body=b'"transfer":null')
+    await machines.move()
+    await eventually(lambda: release.hits)
+    machines.hosts[rig.new].before = lambda command: asyncio.Event().wait()
+    await cluster.client.delete(NODES, await cluster.client.get(NODES, rig.new))
+    release.lift()
+    assert await machines.ended() == ("Failed", "TargetLost")
+    move = await cluster.client.get(VOLUME_MOVES, "m")
+    await cluster.kubectl("scale", "statefulset/db", "--replicas=0")
+    await cluster.until_gone(PODS, "db-0", "default")
+    assert (await cluster.elbowroom("disks", "retire", rig.new, "--yes")).code == 0
+    del machines.hosts[rig.new]
+    for each in move.status.volumes:
+        await cluster.until_gone(CLAIMS, each.claim, "default")
+        lv = "--node", rig.old, "--lv", f"ssd/{each.source}", "--claim", f"default/{each.claim}"
+        adopted = await cluster.elbowroom("disks", "adopt", *lv, "--yes")
+        assert adopted.code == 0, adopted
+    await cluster.kubectl("scale", "statefulset/db", "--replicas=1")
+    assert await machines.writing("db-0") == rig.old

@@ -3,15 +3,18 @@
 import pytest
 
 from elbowroom.api.diskvolume import DISK_VOLUMES
+from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.api.volumemove import VOLUME_MOVES
 from elbowroom.kube import errors
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
+from elbowroom.storage import pv_replacement
 from elbowroom.storage.agent.commands import CommandFailed
 from tests.support import commands, disks, foreign_kinds, moves
 from tests.support.moves import BUDGETS, STATEFUL_SETS
+from tests.support.waiting import eventually
 
 MOVED = "Succeeded", "Moved"
 
@@ -161,6 +164,29 @@ async def test_a_target_that_fails_leaves_the_pod_running_and_no_volume(cluster,
     assert (await machines.ended())[0] == "Failed"
     assert await machines.settled() == old
     assert (await cluster.client.get(PODS, "db-0", "default")).uid == pod.uid
+
+
+async def test_a_moved_volume_whose_pv_is_lost_is_adopted_for_its_claim(cluster, machines, old):
+    new = await machines.add()
+    await machines.move()
+    assert await machines.ended() == MOVED
+    before = await identities(cluster)
+    for pv in await cluster.all(PERSISTENT_VOLUMES):
+        await pv_replacement.delete_pv(cluster.client, pv)
+
+    async def orphaned():
+        await cluster.kubectl("delete", "diskvolumes", "--all")
+        return len((await cluster.client.get(NODE_STORAGES, new)).status.orphans) == 2
+
+    await eventually(orphaned)
+    adopted = await cluster.elbowroom("disks", "adopt", "--from", "orphans", "--yes")
+    assert adopted.code == 0, adopted
+    assert {x.name for x in await cluster.all(PERSISTENT_VOLUMES)} == {
+        x[1] for x in before.values()
+    }
+    assert await identities(cluster) == before
+    again = await cluster.elbowroom("disks", "adopt", "--from", "orphans", "--dry-run")
+    assert again.out == "nothing to do\n"
 
 
 @pytest.mark.parametrize("lost", ["source", "target", "claim"])

@@ -14,6 +14,8 @@ from elbowroom.kube.meta import Condition, ObjectMeta
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolume
+from elbowroom.storage.admin.change_driver import why_not_undone
+from elbowroom.storage.admin.journal import VolumeEntry
 from elbowroom.storage.model import move_limits, move_state, persistent_volume
 from elbowroom.storage.model.move_state import MoveState, VolumeState
 from elbowroom.storage.model.move_steps import (
@@ -293,3 +295,11 @@ def test_a_relocated_pv_keeps_all_else_and_rebuilds_the_new_disk_volume():
     )
     rebuilt = persistent_volume.recorded_in(pv)
     assert (rebuilt.node, rebuilt.volume_group, rebuilt.persistent_volume) == ("new", "vg2", "pv")
+
+
+def test_topolvm_cannot_take_back_a_volume_that_moves_or_has_moved():
+    pair = volume("a", final=False)
+    entry = VolumeEntry("a1", "topolvm.io", "ssd", "theirs", pair.source.spec)
+    assert why_not_undone(entry, pv_on("a1"), None) is None
+    assert "is being moved" in why_not_undone(entry, pv_on("a1"), pair.source)
+    assert "has moved" in why_not_undone(entry, pv_on("a2"), None)

@@ -23,7 +23,9 @@ rules:
     resources: [csistoragecapacities]
     verbs: [list, watch, create, patch, delete]
   - {apiGroups: [elbowroom.dev], resources: [diskpools, nodestorages], verbs: [list, watch]}
-  - {apiGroups: [elbowroom.dev], resources: [diskpools/status, nodestorages/status], verbs: [patch]}
+  - apiGroups: [elbowroom.dev]
+    resources: [diskpools/status, diskvolumes/status, nodestorages/status]
+    verbs: [patch]
   - apiGroups: [elbowroom.dev]
     resources: [diskvolumes]
     verbs: [get, list, watch, create, patch, delete]

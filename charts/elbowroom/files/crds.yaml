@@ -1327,6 +1327,13 @@ spec:
                 - rule: 'type(self) == int ? self > 0 : isQuantity(self) && quantity(self).compareTo(quantity(''0''))
                     > 0'
                   message: must be a size such as 200Mi
+              candidateNodes:
+                type: array
+                items:
+                  type: string
+                description: 'Without toNode: the only nodes that may be chosen. It can be changed until
+                  the move starts.'
+                maxItems: 5000
             required:
             - namespace
             - claims

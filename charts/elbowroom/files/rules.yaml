@@ -46,7 +46,7 @@ disks:
       verbs: [list, watch, create, patch]
     - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, patch, delete]}
     - {apiGroups: [elbowroom.dev], resources: [diskpools, nodestorages], verbs: [list, watch]}
-    - {apiGroups: [elbowroom.dev], resources: [diskpools/status, nodestorages/status], verbs: [patch]}
+    - {apiGroups: [elbowroom.dev], resources: [diskpools/status, diskvolumes/status, nodestorages/status], verbs: [patch]}
     - {apiGroups: [elbowroom.dev], resources: [diskvolumes], verbs: [get, list, watch, create, patch, delete]}
     # Even with moves off: to say why a VolumeMove is refused, and to end one that had begun.
     - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list, watch, patch]}

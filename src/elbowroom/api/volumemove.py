@@ -71,6 +71,14 @@ class VolumeMoveSpec(Struct):
             maxLength=32,
         ),
     ] = None
+    candidate_nodes: Annotated[
+        list[str],
+        doc(
+            "Without toNode: the only nodes that may be chosen. It can be changed until the move"
+            " starts.",
+            maxItems=5000,
+        ),
+    ] = []
 
 
 class MovedVolume(Struct):

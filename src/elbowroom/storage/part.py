@@ -14,6 +14,7 @@ from elbowroom.storage.controllers.capacity_publisher import CapacityPublisher
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.copy_sources import SourceReleaser
 from elbowroom.storage.controllers.listers import Listers
+from elbowroom.storage.controllers.missing_nodes import MissingNodeReporter
 from elbowroom.storage.controllers.move_reconciler import MoveReconciler
 from elbowroom.storage.controllers.provisioner import Provisioner
 from elbowroom.storage.controllers.resizer import Resizer
@@ -49,7 +50,7 @@ class StoragePart:
                 await stack.enter_async_context(controller.serving(tracker, settings))
             volumes = VolumeReconciler(tracker, settings.provisioner)
             work = [tracker.writes.run(), volumes.run(), StatusReconciler(tracker).run()]
-            work.append(MoveReconciler(tracker, settings).run())
+            work += [MoveReconciler(tracker, settings).run(), MissingNodeReporter(tracker).run()]
             if settings.provisioner:
                 work += [
                     Provisioner(tracker, settings).run(),

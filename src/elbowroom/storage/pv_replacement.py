@@ -5,8 +5,6 @@ manifest is stored before the PV is touched, so a replacement resumes from any p
 remove an LV.
 """
 
-import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -15,11 +13,9 @@ from elbowroom.kube import errors, meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES, PersistentVolume
+from elbowroom.kube.pv_deletion import RETAIN, delete_pv
 
-RETAIN: Json = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}
 _CONFLICT_TRIES = 5
-_DELETE_TRIES = 100
-_POLL_SECONDS = 0.2
 
 
 class _RawPv(Object):
@@ -78,18 +74,3 @@ async def replace_pv(
     if found:
         await delete_pv(client, found[0])
     return await client.create(PERSISTENT_VOLUMES, successor(stored))
-
-
-async def delete_pv(client: Client, volume: Object) -> None:
-    """Delete a PV, bound or not. With policy Retain, no driver removes the LV."""
-    for tries in range(_DELETE_TRIES):
-        current = await client.find(PERSISTENT_VOLUMES, volume.name)
-        if current is None or current.uid != volume.uid:
-            return
-        await asyncio.sleep(_POLL_SECONDS if tries else 0)
-        with contextlib.suppress(errors.NotFound, errors.Conflict):
-            if current.spec.persistent_volume_reclaim_policy != "Retain":
-                await client.patch(PERSISTENT_VOLUMES, current, RETAIN)
-            await client.delete(PERSISTENT_VOLUMES, current)
-            await client.patch(PERSISTENT_VOLUMES, current, {"metadata": {"finalizers": None}})
-    raise errors.Failure(f"PersistentVolume {volume.name} does not go away")

@@ -5,12 +5,11 @@ import pytest
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.api.volumemove import VOLUME_MOVES
-from elbowroom.kube import errors
+from elbowroom.kube import errors, pv_deletion
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
-from elbowroom.storage import pv_replacement
 from elbowroom.storage.agent.commands import CommandFailed
 from tests.support import commands, disks, foreign_kinds, moves
 from tests.support.moves import BUDGETS, STATEFUL_SETS
@@ -172,7 +171,7 @@ async def test_a_moved_volume_whose_pv_is_lost_is_adopted_for_its_claim(cluster,
     assert await machines.ended() == MOVED
     before = await identities(cluster)
     for pv in await cluster.all(PERSISTENT_VOLUMES):
-        await pv_replacement.delete_pv(cluster.client, pv)
+        await pv_deletion.delete_pv(cluster.client, pv)
 
     async def orphaned():
         await cluster.kubectl("delete", "diskvolumes", "--all")

@@ -71,11 +71,11 @@ class World:
     def moving(self, claim, move=None):
         return movable.volume_set(self.listers.lookups, [f"default/{claim}"], move)
 
-    async def target(self, claim, named=""):
+    async def target(self, claim, named="", among=()):
         async with self.tracker.subscribed():
             moving = self.moving(claim)
             requests = [self.targets.request(x, f"{x.pv.name}-new") for x in moving.volumes]
-            return await self.targets.choose(moving, requests, named)
+            return await self.targets.choose(moving, requests, named, among)
 
 
 @pytest.fixture
@@ -206,4 +206,25 @@ async def test_a_pod_is_not_in_its_own_way(world):
         world.node(name, labels={workloads.ZONE: "z"})
     world.claim("c")
     world.pod("p", "c", affinity=workloads.pod_rule("podAntiAffinity", "db", workloads.ZONE))
+    assert await world.target("c") == "b"
+
+
+async def test_a_move_waits_for_one_of_its_candidate_nodes(world):
+    world.claim("c")
+    world.node("b", 20)
+    world.node("c", 30)
+    assert await world.target("c", among=["a", "b", "coming"]) == "b"
+    with pytest.raises(CannotMoveYet, match="no node of candidateNodes"):
+        await world.target("c", among=["coming"])
+
+
+async def test_an_unused_claim_goes_only_where_the_taints_are_among_its_sources(world):
+    def taint(key):
+        return {"key": key, "value": "yes", "effect": "NoSchedule"}
+
+    world.claim("c")
+    world.node("a", taints=[taint("db"), taint("node.kubernetes.io/unschedulable")])
+    world.node("b", 20, taints=[taint("db")])
+    world.node("c", 30, taints=[taint("db"), taint("gpu")])
+    world.node("d", 40, taints=[taint("db")], unschedulable=True)
     assert await world.target("c") == "b"

@@ -27,6 +27,7 @@ from elbowroom.storage.model.move_steps import (
     next_step,
     stranded_pods,
 )
+from tests.support import workloads
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -69,7 +70,9 @@ def state(stage, pods=(), refusal=None, tainted=None):
     tainted = stage == "Stopping" if tainted is None else tainted
     taints = [{"key": f"{TAINT_PREFIX}m", "effect": "NoSchedule"}] if tainted else []
     old = meta.convert({"spec": {"taints": taints}}, Node)
-    return MoveState(made, volumes, list(pods), old, Node(), refusal)
+    return MoveState(
+        made, volumes, list(pods), old, meta.convert(workloads.node("new"), Node), refusal
+    )
 
 
 def pod(phase, node="old", owned=True, created=NOW, terminating=False):
@@ -222,7 +225,9 @@ def test_the_source_is_removed_only_when_every_target_is_ready_and_named_by_its_
     lost.volumes[1].target.status.phase = "Lost"
     unreleased.volumes[1].target.status.transfer = TransferStatus("m")
     unswitched = with_second(released(), pv=pv_on("b1"))
-    for found in (unanswered, lost, unreleased, unswitched, with_second(released(), target=None)):
+    down = MoveState(**vars(released()) | {"to_node": Node()})
+    absent = with_second(released(), target=None)
+    for found in (unanswered, lost, unreleased, unswitched, down, absent):
         step = next_step(found, 0)
         assert (step.reason, step.otherwise) == ("Releasing", None)
 

@@ -9,7 +9,7 @@ from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
 from elbowroom.api.diskvolume import Adoption, ClaimName, DiskVolumeSpec
 from elbowroom.api.nodestorage import UnmanagedVolume
 from elbowroom.cluster import wording
-from elbowroom.kube import quantity
+from elbowroom.kube import pv_deletion, quantity
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput, Failure
 from elbowroom.kube.meta import Json
@@ -21,7 +21,6 @@ from elbowroom.kube.objects.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
-from elbowroom.storage import pv_replacement
 from elbowroom.storage.admin import shared_steps
 from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
@@ -148,7 +147,7 @@ def plan_undo(client: Client, state: StorageState, node: str, path: str) -> Comm
         if claim := state.claim_on(volume):
             plan.blockers += filter(None, [state.in_use(claim.key)])
             plan.add(f"delete claim {claim.key}", _delete_claim, client, node, claim, volume)
-        plan.add(f"delete PersistentVolume {volume.name}", pv_replacement.delete_pv, client, volume)
+        plan.add(f"delete PersistentVolume {volume.name}", pv_deletion.delete_pv, client, volume)
     group, adoption = lv.volume.volume_group, Adoption(lv.volume.name)
     spec = DiskVolumeSpec(node, "", group, lv.volume.size, provisioned=True, adopt=adoption)
     plan.add(f"take our tags off {lv}", shared_steps.untag_lv, client, lv.handle, spec)
@@ -160,7 +159,7 @@ async def _delete_claim(
 ) -> None:
     if reason := shared_steps.in_use(await shared_steps.pods_on(client, node), claim.key):
         raise Failure(reason)
-    await client.patch(PERSISTENT_VOLUMES, volume, pv_replacement.RETAIN)
+    await client.patch(PERSISTENT_VOLUMES, volume, pv_deletion.RETAIN)
     await client.delete(CLAIMS, claim)
 
 

@@ -3,7 +3,7 @@
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.cluster import wording
-from elbowroom.kube import errors
+from elbowroom.kube import errors, pv_deletion
 from elbowroom.kube.client import Client
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.pod import PODS, Pod
@@ -13,7 +13,6 @@ from elbowroom.kube.objects.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
 )
-from elbowroom.storage import pv_replacement
 from elbowroom.storage.admin.plan import CommandPlan
 from elbowroom.storage.admin.storage_state import StorageState
 from elbowroom.storage.model import move_state, persistent_volume
@@ -53,7 +52,7 @@ def plan(client: Client, state: StorageState, node: str) -> CommandPlan:
     # PVs and DiskVolumes go last, because an interrupted run resumes from them.
     for pv in pvs:
         text = f"delete PersistentVolume {pv.name}"
-        result.add(text, pv_replacement.delete_pv, client, pv)
+        result.add(text, pv_deletion.delete_pv, client, pv)
     for each in disk_volumes:
         text = f"delete DiskVolume {each.name}{' (a snapshot)' if each.spec.snapshot else ''}"
         result.add(text, client.delete, DISK_VOLUMES, each)
@@ -90,7 +89,7 @@ async def _delete_claim(
     # The node may have come back while the user was asked for consent.
     _refuse_if_ready(await client.find(NODES, node))
     # Without Retain, the node's agent would wipe the LV if it came back.
-    await client.patch(PERSISTENT_VOLUMES, pv, pv_replacement.RETAIN)
+    await client.patch(PERSISTENT_VOLUMES, pv, pv_deletion.RETAIN)
     await client.delete(CLAIMS, claim)
 
 

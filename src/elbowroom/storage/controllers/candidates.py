@@ -11,6 +11,7 @@ from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, PodSpec, node_of
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.selectors import Labels
 from elbowroom.kube.store import Index, Store
+from elbowroom.kube.taints import Toleration
 from elbowroom.scheduling import framework, placement, pod_topology, volume_affinity
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo, PodInfo
@@ -53,11 +54,18 @@ class CandidateNodes:
         may_run_on = self._placement(pod, claims)
         return (node.name for node in nodes() if placed <= {node.name} and may_run_on(node))
 
+    def allowed_for_unused(self, source: str, names: Iterable[str]) -> list[str]:
+        """Return the nodes whose taints stop no pod that could use the volumes on `source`."""
+        home = self._listers.nodes.get(source)
+        taints = (
+            x for x in (home.spec.taints if home else ()) if not placement.is_transient_taint(x.key)
+        )
+        pod = PodSpec(tolerations=tuple(Toleration(x.key, value=x.value) for x in taints))
+        nodes = filter(None, map(self._listers.nodes.get, names))
+        return [node.name for node in nodes if placement.tolerates(pod, node)]
+
     def allowed_for_move(self, pods: Sequence[Pod], names: Iterable[str]) -> list[str]:
         """Return the nodes that the pods allow, once their volumes of ours have gone there."""
-        if not pods:
-            allowed = set(self.allowed(None))
-            return [name for name in names if name in allowed]
         listers, checks = self._listers, []
         for pod in pods:
             claims = (x for x in listers.claims_of(pod) if not movable.is_ephemeral(x))

@@ -99,7 +99,9 @@ class MoveAdmission:
         # In the order of their names, which is also the order of a roll-back.
         named = {move_state.target_name(each.claim, move): each for each in moving.volumes}
         requests = [self._targets.request(named[name], name) for name in sorted(named)]
-        node = await self._targets.choose(moving, requests, move.spec.to_node)
+        node = await self._targets.choose(
+            moving, requests, move.spec.to_node, move.spec.candidate_nodes
+        )
         entries = []
         for request in requests:
             bound, pool = named[request.volume], tracker.capacity.node_pools(node)[request.pool]

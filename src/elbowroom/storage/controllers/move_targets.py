@@ -38,22 +38,32 @@ class MoveTargets:
         restricting = storage_class if storage_class and storage_class.allowed_topologies else None
         return VolumeRequest(name, pool, source.status.size, restricting)
 
-    async def choose(self, moving: VolumeSet, requests: Sequence[VolumeRequest], named: str) -> str:
+    async def choose(
+        self,
+        moving: VolumeSet,
+        requests: Sequence[VolumeRequest],
+        named: str,
+        among: Sequence[str] = (),
+    ) -> str:
         """Return a node that has the space now, and can run the pods. Or raise CannotMove."""
         pods = [pod for pod in moving.pods if not pod.terminating]
         requests = [*requests, *self._ephemeral_requests(pods)]
         # A wait would hide a mistake in a node that the user has named.
         refusal = CannotMove if named else CannotMoveYet
-        nodes = [named] if named else [x.name for x in self._capacity.nodes()]
+        nodes = [named] if named else list(among) or [x.name for x in self._capacity.nodes()]
         if named == moving.node:
             raise CannotMove(f"the volumes are on node {named} already", "SameNode")
         if named:
             movable.check_node(self._listers.lookups, named)
         nodes = [name for name in nodes if name != moving.node and self._takes_moves(name)]
         if not nodes:
-            message = "no other node is Ready, has a DiskPool, and has moves enabled: add one"
+            which = "node of candidateNodes" if among and not named else "other node"
+            message = f"no {which} is Ready, has a DiskPool, and has moves enabled: add one"
             raise refusal(message, "NoOtherNode")
-        allowed = self.candidates.allowed_for_move(pods, nodes)
+        if pods:
+            allowed = self.candidates.allowed_for_move(pods, nodes)
+        else:
+            allowed = self.candidates.allowed_for_unused(moving.node, nodes)
         fitting = node_scoring.best_first(self._capacity, allowed, requests, self._scoring)
         if allowed and not fitting:
             raise refusal(node_scoring.why_no_space(self._capacity, allowed, requests), NO_SPACE)
@@ -108,6 +118,6 @@ class MoveTargets:
 
 def _does_not_fit(pods: Sequence[Pod], where: str) -> str:
     if not pods:
-        return f"no pod could follow the volumes: {where} is cordoned or tainted"
+        return f"no pod could follow: {where} is cordoned, or has a taint that the source lacks"
     names = wording.listed([pod.key for pod in pods])
     return f"pod {names} cannot run on {where}: check cordons, and the pod's {_RULES}"

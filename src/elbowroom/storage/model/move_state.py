@@ -100,7 +100,8 @@ def switch_record(move: VolumeMove) -> str | None:
         return None
     names = ObjectMeta(move.name, uid=move.uid)
     status = replace(move.status, conditions=[], observed_generation=0)
-    return msgspec.json.encode(VolumeMove(names, spec=move.spec, status=status)).decode()
+    spec = replace(move.spec, candidate_nodes=[])
+    return msgspec.json.encode(VolumeMove(names, spec=spec, status=status)).decode()
 
 
 def recorded_move(volume: DiskVolume) -> VolumeMove | None:

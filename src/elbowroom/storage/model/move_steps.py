@@ -254,7 +254,7 @@ def _after_switch(state: MoveState) -> MoveStep:
     if state.is_tainted:
         return Do.UNTAINT
     if status.stage == "Releasing":
-        if all(map(_is_released, state.volumes)):
+        if state.to_node and state.to_node.ready and all(map(_is_released, state.volumes)):
             return Do.REMOVE_SOURCES
         kept = f"the source is kept on node {status.from_node}"
         if state.to_node is None or any(not (x.target or x.pv) for x in state.volumes):

@@ -191,4 +191,4 @@ async def test_status_understands_the_real_scheduler(whole_plane, cluster, one_n
     await cluster.until(PODS, "large", lambda x: x.unschedulable, "default")
     lines = (await cluster.elbowroom("status")).out.splitlines()
     assert lines[0] == "1 pod waits for CPU; 31 more nodes fit."
-    assert "✗ pod default/large waits for CPU" in lines
+    assert any(x.startswith("✗ pod default/large waits: the pod needs 5 CPU") for x in lines)

@@ -11,11 +11,13 @@ from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.unreadable import Unreadable
 from elbowroom.reports import metrics
+from elbowroom.reports.doctor import diagnosis
 from elbowroom.reports.html import render
 from elbowroom.reports.status import display, status_report
 from elbowroom.reports.status.node_states import Unavailable
 from tests.support.headroom import ZONE, machine, pod
 from tests.support.ranges import pod_range
+from tests.support.snapshots import snapshot_of
 from tests.support.walls import (
     GIB,
     disk,
@@ -132,3 +134,20 @@ def test_the_count_of_more_nodes_names_the_groups_that_can_grow():
         pod_range("r", "10.0.0.0/20 by 24"), *nodes, group("a", 4, 4), group("b", 0, 3)
     )
     assert found.summary == "3 more nodes in NodeGroup b fit before it reaches its maximum."
+
+
+def test_a_redacted_pod_cidr_makes_only_the_addresses_unknown():
+    node = machine(0, podCIDR="***HIDDEN***/24")
+    node["metadata"]["resourceVersion"] = "1"
+    manifests = node, pod_range("r", "10.0.0.0/22 by 24"), pod("p", "1", "n0")
+    found = status_of(*manifests)
+    [range] = found.addresses.ranges
+    assert (found.addresses.free_blocks, range.nodes, range.free_blocks) == (None, None, None)
+    assert found.compute.cpu.free == 3000
+    unknown = diagnosis.diagnose(snapshot_of(diagnosis.QUERIES, *manifests)).unknown
+    assert any(line.startswith("cannot check every podCIDR: Node n0") for line in unknown)
+
+
+def test_the_ready_condition_outranks_a_taint_that_has_yet_to_follow_it():
+    node = machine(0, taints=[{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}])
+    assert status_of(node, pod("p", "1", "n0")).compute.cpu.free == 3000

@@ -54,6 +54,8 @@ class AddressCapacity:
     rejections: tuple[Rejection, ...] = ()
     # The evidence against the settings that were read, which makes the free blocks unknown.
     contradiction: str | None = None
+    # Why some Nodes' podCIDRs are not known, and so neither is the use of any range.
+    unread_blocks: str | None = None
 
 
 def capacity_of(snapshot: Snapshot) -> AddressCapacity:
@@ -78,11 +80,18 @@ def capacity_of(snapshot: Snapshot) -> AddressCapacity:
         allocator.set_range(range)
     known = {*network.service_ranges, *network.flannel_networks, *_configured(snapshot)}
     known.update(family.cidr for range in ranges for family in range.family_ranges)
+    unread = snapshot.unknown.get(ALL_NODES)
     for node in snapshot[ALL_NODES]:
-        known.update(_blocks_of(node), parse_valid(node.ips))
+        try:
+            known.update(_blocks_of(node), parse_valid(node.ips))
+        except BadInput as error:
+            if snapshot.is_preview(node):
+                raise
+            # A support bundle may have its addresses redacted.
+            unread = unread or str(error)
         allocator.observe(node)
     ipam = cni.own_ipam(snapshot)
-    unknown = snapshot.unknown.get(ALL_NODES)
+    unknown = unread
     if ipam and not unknown:
         unknown = f"{ipam.name} gives pods their addresses, and ignores node blocks"
     by_pods = None if ipam else contradictions.from_pods(snapshot)
@@ -90,7 +99,7 @@ def capacity_of(snapshot: Snapshot) -> AddressCapacity:
     unknown = unknown or contradiction or _why_no_ranges(snapshot, built_in, source)
     ignored = bool(ipam or by_pods)
     return AddressCapacity(
-        allocator, source, unknown, ignored, frozenset(known), rejected, contradiction
+        allocator, source, unknown, ignored, frozenset(known), rejected, contradiction, unread
     )
 
 

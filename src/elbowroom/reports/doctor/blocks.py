@@ -24,6 +24,8 @@ REJOIN = "drain the node, delete its Node and reset the machine, so that it gets
 
 @check("for overlapping blocks", ALL_NODES)
 def overlaps(ctx: CheckContext) -> Results:
+    if ctx.ipam.unread_blocks and ALL_NODES not in ctx.snapshot.unknown:
+        yield f"cannot check every podCIDR: {ctx.ipam.unread_blocks}"
     outer: tuple[Block, str] | None = None
     for block, node in ctx.blocks:
         if outer and outer[0].contains(block):

@@ -41,7 +41,9 @@ class AddressReport(msgspec.Struct, rename="camel"):
 def report(snapshot: Snapshot, ipam: address_capacity.AddressCapacity) -> AddressReport:
     """Report the ranges and the nodes without a podCIDR. The allocator is left unchanged."""
     allocator, nodes_known = ipam.allocator, ALL_NODES not in snapshot.unknown
-    ranges = [_range_report(allocator, key, nodes_known) for key in allocator.effective_ranges]
+    ranges = [
+        _range_report(allocator, key, ipam.unread_blocks) for key in allocator.effective_ranges
+    ]
     free = None if ipam.unknown else allocator.total_free_blocks()
     bare = [node for node in snapshot[ALL_NODES] if not (node.pod_cidrs or node.terminating)]
     # With no range, a Ready node without a podCIDR shows that the CNI does not use podCIDRs.
@@ -69,18 +71,18 @@ def report(snapshot: Snapshot, ipam: address_capacity.AddressCapacity) -> Addres
     )
 
 
-def _range_report(allocator: CidrAllocator, key: str, nodes_known: bool) -> RangeReport:
+def _range_report(allocator: CidrAllocator, key: str, unread: str | None) -> RangeReport:
     effective, usage = allocator.effective_ranges[key], allocator.usage(key)
     state = range_condition(effective, usage)
-    if not nodes_known and not effective.refusal:
-        state = cluster_network.NetworkProblem("Unknown", "the nodes cannot be read")
+    if unread and not effective.refusal:
+        state = cluster_network.NetworkProblem("Unknown", unread)
     return RangeReport(
         name=effective.range.name,
         kind=effective.range.kind,
         cidrs=list(map(str, effective.range.cidrs)),
         block_size=usage.block_size,
-        nodes=usage.nodes if nodes_known else None,
-        free_blocks=usage.free_blocks if nodes_known else None,
+        nodes=None if unread else usage.nodes,
+        free_blocks=None if unread else usage.free_blocks,
         ready=effective.refusal is None,
         state=state.reason,
         message=state.message,

@@ -19,7 +19,8 @@ NAMES: dict[NodeState, str] = {
 
 # Kubernetes sets these taints for a node's conditions, and the others reserve a node for some pods.
 _CONDITION = "node.kubernetes.io/"
-_NOT_READY = {f"{_CONDITION}{name}" for name in ("not-ready", "unreachable", "out-of-service")}
+# These follow the Ready condition, a moment later.
+_NOT_READY = (f"{_CONDITION}not-ready", f"{_CONDITION}unreachable")
 
 
 class Unavailable(msgspec.Struct, rename="camel"):
@@ -53,8 +54,9 @@ def states_of(nodes: Iterable[Node]) -> dict[str, NodeState]:
 
 def _state_of(node: Node, tolerated: bool) -> NodeState:
     ready, taints = find_condition(node.status.conditions, "Ready"), _hard_taints(node)
-    if (ready and ready.status != "True") or any(each.key in _NOT_READY for each in taints):
+    if ready.status != "True" if ready else any(each.key in _NOT_READY for each in taints):
         return "notReady"
+    taints = [each for each in taints if each.key not in _NOT_READY]
     if node.spec.unschedulable or node.terminating:
         return "cordoned"
     if any(each.key.startswith(_CONDITION) or not tolerated for each in taints):

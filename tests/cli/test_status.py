@@ -121,7 +121,7 @@ async def test_what_stops_the_command_is_one_line(cluster, tmp_path):
         (("--kubeconfig", closed), "connection refused"),
         (("--kubeconfig", tmp_path / "missing"), "does not exist"),
         (("--from", tmp_path / "missing"), "No such file"),
-        (("--from", tmp_path), "directory"),
+        (("--from", tmp_path), "no Kubernetes object"),
         (("-o", "xml"), "xml"),
         (("--watch", "--kubeconfig", closed), "connection refused"),
         (("--watch", "--from", "-"), "does not go with --from"),

@@ -1,14 +1,19 @@
 """Evidence against our reading of the network makes every report say unknown."""
 
+import json
+
 import pytest
 
 from elbowroom.ipam.model import address_capacity
-from elbowroom.reports import queries
+from elbowroom.kube.objects.cluster import SERVICE_ACCOUNTS
+from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.objects.pod import PODS
+from elbowroom.reports import queries, sources
 from elbowroom.reports.doctor import diagnosis
 from elbowroom.reports.plan.adding import add_nodes
 from elbowroom.reports.status import status_report
 from tests.support import traps as t
-from tests.support.ranges import cluster_cidr, control_plane_pod, pod_range
+from tests.support.ranges import cluster_cidr, control_plane_pod, manifest, pod_range
 from tests.support.snapshots import kubeadm, snapshot_of, thing
 
 A, BARE, SMALL = t.machine("a", "10.1.0.0/24"), t.machine("a"), t.machine("a", "10.1.0.0/29")
@@ -85,3 +90,16 @@ def test_every_report_says_unknown_and_why(manifests, words):
 def test_what_is_no_evidence(manifests, live):
     snapshot = snapshot_of(queries.QUERIES, *manifests, live=live)
     assert address_capacity.capacity_of(snapshot).unknown is None
+
+
+async def test_a_real_api_server_selects_the_pods_on_the_pod_network(cluster):
+    await cluster.create(SERVICE_ACCOUNTS, manifest(SERVICE_ACCOUNTS, "default", "kube-system"))
+    await cluster.create(NODES, A)
+    for name, spec in (("agent", {"hostNetwork": True}), ("dns", {})):
+        body = dns("192.168.0.9", name, containers=[{"name": "c", "image": "x"}], **spec)
+        await cluster.create(PODS, body)
+        status = json.dumps({"status": body["status"]})
+        patch = f"patch pod {name} -n kube-system --subresource=status --type=merge -p"
+        assert (await cluster.kubectl(*patch.split(), status)).code == 0
+    snapshot = await sources.from_cluster(cluster.client, address_capacity.QUERIES)
+    assert "pod kube-system/dns has the IP" in address_capacity.capacity_of(snapshot).unknown

@@ -356,8 +356,8 @@ STORAGE = [
         "pod-tied-to-node",
         "Pod/default/db",
         [A, t.volume("data", "a"), t.claim(volumeName="data", status={"phase": "Bound"})],
+        t.aged(t.pod("db", claims=["data"], waits=True, nodeSelector={"role": "db"})),
         t.aged(t.pod("db", claims=["data"], waits=True)),
-        t.pod("db", claims=["data"], waits=True),
     ),
     case(
         "claim-bypasses-scheduler",

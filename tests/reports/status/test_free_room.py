@@ -18,6 +18,7 @@ from elbowroom.reports.status.node_states import Unavailable
 from tests.support.headroom import ZONE, machine, pod
 from tests.support.ranges import pod_range
 from tests.support.snapshots import snapshot_of
+from tests.support.traps import manager
 from tests.support.walls import (
     GIB,
     disk,
@@ -151,3 +152,9 @@ def test_a_redacted_pod_cidr_makes_only_the_addresses_unknown():
 def test_the_ready_condition_outranks_a_taint_that_has_yet_to_follow_it():
     node = machine(0, taints=[{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}])
     assert status_of(node, pod("p", "1", "n0")).compute.cpu.free == 3000
+
+
+def test_a_groups_maximum_is_no_yes_while_the_pod_addresses_are_unknown():
+    manifests = *machines(4, labels={GROUP_LABEL: "a"}), group("a", 4, 6)
+    assert status_of(*manifests).summary.startswith("At most 2 more nodes fit")
+    assert status_of(*manifests, manager("10.9.0.0/16")).more_nodes.count is None

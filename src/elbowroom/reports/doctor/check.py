@@ -12,6 +12,7 @@ from typing import Any
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS
 from elbowroom.api.common import GROUP
 from elbowroom.api.podrange import ALL_POD_RANGES
+from elbowroom.autoscaling.model import pending_pods
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model import address_capacity, cluster_network
@@ -24,11 +25,23 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
+from elbowroom.reports.status import waiting_pods
 from elbowroom.scheduling.pods import is_placeholder
 
 # A state that controllers correct by themselves is a finding only after this long.
 GRACE_PERIOD = timedelta(minutes=2)
 _MOST_SUBJECTS = 3
+
+# These causes of a pod's wait end by themselves, or were not examined.
+_PASSING = (
+    pending_pods.FITS,
+    pending_pods.UNKNOWN,
+    pending_pods.NOT_EXAMINED,
+    pending_pods.NODE_ON_ITS_WAY,
+    "SchedulingGated",
+    "VolumeMoving",
+    "VolumePending",
+)
 
 # The queries behind `CheckContext.declared_ranges`.
 RANGES = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
@@ -99,6 +112,17 @@ class CheckContext:
     @functools.cached_property
     def usage_index(self) -> NodeUsageIndex:
         return NodeUsageIndex.of(self.snapshot)
+
+    @functools.cached_property
+    def waiting_causes(self) -> list[waiting_pods.WaitingCause]:
+        waiting = waiting_pods.report(self.snapshot)
+        return waiting.causes if waiting else []
+
+    @functools.cached_property
+    def stuck_pods(self) -> dict[str, waiting_pods.WaitingCause]:
+        """By key, the pods that get no node until someone acts."""
+        lasting = (x for x in self.waiting_causes if x.fix and x.code not in _PASSING)
+        return {pod: cause for cause in lasting for pod in cause.pods}
 
     def has_lasted(self, since: datetime | None, span: timedelta = GRACE_PERIOD) -> bool:
         """Whether `span` has passed. Always False for a plain file, which has no timestamp."""

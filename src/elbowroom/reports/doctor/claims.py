@@ -45,6 +45,11 @@ def waited_long(ctx: CheckContext, pod: Pod) -> bool:
     return pod.unschedulable and ctx.has_lasted(pod.metadata.creation_timestamp, LONG_WAIT)
 
 
+def _still_stuck(ctx: CheckContext, pod: Pod) -> bool:
+    """The scheduler's condition stays on a pod that would fit now, until it tries again."""
+    return waited_long(ctx, pod) and pod.key in ctx.stuck_pods
+
+
 @check("for stranded claims", ALL_NODES, storage.ALL_CLAIMS, storage.ALL_PERSISTENT_VOLUMES)
 def stranded(ctx: CheckContext) -> Results:
     if not ctx.snapshot.is_complete(ALL_NODES):
@@ -90,12 +95,13 @@ def tied_pods(ctx: CheckContext) -> Results:
             message = f"its volumes are on different nodes ({nodes}), so it can run on none"
             fix = "move or delete all but one node's claims, and use WaitForFirstConsumer classes"
             yield error("claims-on-different-nodes", named("Pod", pod), message, fix)
-        elif waited_long(ctx, pod):
+        elif _still_stuck(ctx, pod):
+            cause = ctx.stuck_pods[pod.key]
             yield warning(
                 "pod-tied-to-node",
                 named("Pod", pod),
-                f"it does not fit on {nodes}, where its local volume is, so no new node can help",
-                "free capacity on that node, or uncordon it; or delete the PVCs and their data",
+                f"its local volume is on {nodes}, so no new node can help: {cause.reason}",
+                cause.fix,
             )
 
 
@@ -130,12 +136,12 @@ def unbound_claims(ctx: CheckContext) -> Results:
             fix = "delete the claim, which holds no data yet, and recreate it corrected"
             yield error("claim-refused", named(_CLAIM, claim), str(problem), fix)
             continue
-        if pod and waited_long(ctx, pod):
+        if pod and _still_stuck(ctx, pod):
             with naming_object(claim):
                 size = wording.size(claim.requested)
-            message = f"no node has both {size} free for it and capacity for pod {pod.name}"
-            fix = "run `elbowroom plan -f` on the workload to see what is lacking"
-            yield warning("claim-waits", named(_CLAIM, claim), message, fix)
+            cause = ctx.stuck_pods[pod.key]
+            message = f"its {size} are provisioned once pod {pod.name} has a node: {cause.reason}"
+            yield warning("claim-waits", named(_CLAIM, claim), message, cause.fix)
 
 
 def _bypasses_scheduler(ctx: CheckContext, pod: Pod, claim: storage.PersistentVolumeClaim) -> bool:

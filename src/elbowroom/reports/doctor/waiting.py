@@ -13,33 +13,19 @@ from elbowroom.scheduling.pods import needs_scale_up
 from elbowroom.storage.model.volume_binding import VolumeBinding
 
 _CLAIMS = (storage.ALL_CLAIMS, storage.ALL_STORAGE_CLASSES, storage.ALL_PERSISTENT_VOLUMES)
-# These causes end by themselves, or were not examined. So does any cause without a fix.
-_PASSING = (
-    pending_pods.FITS,
-    pending_pods.UNKNOWN,
-    pending_pods.NOT_EXAMINED,
-    pending_pods.NODE_ON_ITS_WAY,
-    "SchedulingGated",
-    "VolumeMoving",
-    "VolumePending",
-)
 # The other causes of a PVC have findings of their own, or concern only its pod.
 _UNBINDABLE = (Code.ClassNotFound, Code.ClaimHasNoClass, Code.ClaimUnbound, Code.VolumeMismatch)
 
 
 @check("pods that wait", *waiting_pods.QUERIES)
 def pods(ctx: CheckContext) -> Results:
-    waiting = waiting_pods.report(ctx.snapshot)
-    # In a cluster, the others have only just been created.
-    tried = {
-        pod.key
-        for pod in ctx.pods
-        if not pod.spec.node_name and (needs_scale_up(pod) or ctx.snapshot.is_preview(pod))
-    }
-    for cause in waiting.causes if waiting else ():
-        if cause.fix and cause.code not in _PASSING:
-            for pod in filter(tried.__contains__, cause.pods):
-                yield warning("pod-waits", f"Pod/{pod}", cause.reason, cause.fix)
+    for pod in ctx.pods:
+        # In a cluster, any other pod has only just been created.
+        if (cause := ctx.stuck_pods.get(pod.key)) and (
+            needs_scale_up(pod) or ctx.snapshot.is_preview(pod)
+        ):
+            yield warning("pod-waits", named("Pod", pod), cause.reason, cause.fix)
+    for cause in ctx.waiting_causes:
         if cause.code in (pending_pods.UNKNOWN, pending_pods.NOT_EXAMINED):
             yield f"cannot check why these pods wait: {wording.listed(cause.pods, 3)}"
 

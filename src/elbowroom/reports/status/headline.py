@@ -184,9 +184,10 @@ def _fit(more: MoreNodes) -> str:
     like = f" like {more.like}" if more.like else ""
     if more.groups:
         like = f" in {_groups(more.groups)}"
+    most = "at most " * more.at_most
     if more.count == 1:
-        return f"1 more node{like} fits"
-    return f"{wording.number(more.count) if more.count else 'no'} more nodes{like} fit"
+        return f"{most}1 more node{like} fits"
+    return f"{most}{wording.number(more.count) if more.count else 'no'} more nodes{like} fit"
 
 
 def _groups(names: list[str]) -> str:

@@ -26,6 +26,8 @@ class MoreNodes(msgspec.Struct, rename="camel"):
     like: str | None = None
     # The NodeGroups that the count is for, if others can add no node.
     groups: list[str] = []
+    # The pod addresses are unknown, and may allow fewer.
+    at_most: bool = False
 
 
 def report(
@@ -44,6 +46,9 @@ def report(
     all_seen = bool(by_group) and ALL_NODE_GROUPS not in snapshot.unknown
     if grouped and all_seen and all(each.count is not None for each in by_group.values()):
         total = _together(list(by_group.values()), list(blocks.values()))
+        if total.count and (doubt := limits.ipam.contradiction or limits.ipam.unread_blocks):
+            return MoreNodes(None, reason=doubt), by_group
+        total.at_most = bool(total.count and limits.ipam.unknown)
         growing = [name for name, each in by_group.items() if each.count]
         if total.count and len(growing) < len(by_group):
             total.groups = growing

@@ -12,7 +12,8 @@ NODE_LABEL = "topology.lvm.elbowroom.dev/node"
 
 
 def cluster(*objects, live=True, **options):
-    return snapshot_of((*queries.QUERIES, events.query("default")), *objects, live=live, **options)
+    stored = (x | {"metadata": x["metadata"] | {"resourceVersion": "1"}} for x in objects)
+    return snapshot_of((*queries.QUERIES, events.query("default")), *stored, live=live, **options)
 
 
 def ask(name, *objects, **options):

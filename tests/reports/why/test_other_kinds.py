@@ -102,6 +102,18 @@ CLAIMS = [
 ]
 WORKLOADS = [
     case(
+        *(
+            "sts/db",
+            True,
+            "placement",
+            "claim v0-db-0 is on node a, which is cordoned",
+            "uncordon a",
+        ),
+        *(stateful_set("1Gi", replicas=1), node("a", unschedulable=True), node("b")),
+        *local_volume("v0-db-0", "a"),
+    ),
+    case("deploy/web", True, None, "has yet to create 2 pods", "", deployment(2), node("a")),
+    case(
         *("deploy/web", False, None, "it has 1 pod, and none is Pending", ""),
         *(here(deployment(1)), node("a"), bound("web-1", "a", **OF_WEB), refused("other", cpu="9")),
     ),

@@ -7,7 +7,6 @@ import shlex
 from collections import Counter
 
 import msgspec
-import pytest
 
 from elbowroom.api.nodegroup import GROUP_LABEL
 from elbowroom.autoscaling.model import decision
@@ -176,20 +175,20 @@ def test_each_fix_lets_more_replicas_or_nodes_fit():
     assert [each for each in (*walls, ("replicas", "cpu")) if fixed[each] < 3] == []
 
 
-@pytest.mark.parametrize("seeds", [SEEDS[:75], SEEDS[75:]])
-def test_status_plan_doctor_why_and_the_events_agree(seeds):
+def test_status_plan_doctor_why_and_the_events_agree():
     walls = Counter()
-    for seed in seeds:
+    for seed in SEEDS:
         objects = scenario(seed)
         objects[-1]["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
-        found = ask_of(cluster(*objects), "p")
+        snapshot = cluster(*objects)
+        found = ask_of(snapshot, "p")
         stuck = found.code not in ("Fits", "NodeOnItsWay", "VolumePending")
         said = found.wall, found.reason
-        [cause] = status_report.status(cluster(*objects)).waiting_pods.causes
+        [cause] = status_report.status(snapshot).waiting_pods.causes
         assert (cause.wall, cause.reason) == said, seed
-        planned = plan(cluster(*objects), objects[-1])
+        planned = plan(snapshot, objects[-1])
         assert (planned.fits is False) == stuck, (seed, found.reason, planned.summary)
-        findings = diagnosis.diagnose(cluster(*objects)).findings
+        findings = diagnosis.diagnose(snapshot).findings
         about = [
             x for x in findings if x.object in ("Pod/default/p", "PersistentVolumeClaim/default/d")
         ]
@@ -198,6 +197,6 @@ def test_status_plan_doctor_why_and_the_events_agree(seeds):
             assert (planned.wall, planned.reason, planned.fix) == (*said, found.fix), seed
             walls[found.wall] += 1
         if any("scaling" in each["spec"] for each in objects if each["kind"] == "NodeGroup"):
-            events = decision.decide(cluster(*objects), ScaleDownCandidates()).blocked_pods
+            events = decision.decide(snapshot, ScaleDownCandidates()).blocked_pods
             assert [(why.wall, why.reason) for _, why in events] == [said] * stuck, seed
     assert walls.keys() >= {"cpu", "placement", "nodes", "addresses", "disk", "volumes"}

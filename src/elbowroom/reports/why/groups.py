@@ -24,6 +24,9 @@ _WALLS: dict[str, Wall] = {
     "NoNodeAddress": "addresses",
     "OutOfAddresses": "addresses",
     "LocalVolumes": "disk",
+    "VolumeMoveBlocked": "disk",
+    "VolumeMoveFailed": "disk",
+    "MovedPodNotReady": "disk",
     "NoDiskPool": "disk",
     "DiskTooSmall": "disk",
     "Placement": "placement",
@@ -31,7 +34,6 @@ _WALLS: dict[str, Wall] = {
 # For the reasons whose message may not name the next step.
 _FIXES = {
     "DrainBlocked": "Let the pod's PodDisruptionBudget allow an eviction, or add a replica.",
-    "LocalVolumes": "Move the volumes off the nodes that are to go: `elbowroom disks drain NODE`.",
     "NodesNotReady": "Run `elbowroom why node/NAME` on the nodes that are not Ready.",
     "ManyNotReady": "Run `elbowroom why node/NAME` on the nodes that are not Ready.",
     "NoNodeAddress": "Free an IP in the nodes' network, or set spec.rollout.maxUnavailable to 1.",
@@ -84,6 +86,8 @@ def _of_condition(
 ) -> WhyReport:
     code, wall = condition.reason, _WALLS.get(condition.reason, "nodes")
     fix = _FIXES.get(code, f"See its Events and VMs: kubectl describe nodegroup {group.name}")
+    if code == "LocalVolumes" or "Move" in code:
+        fix = "Take the step with which the reason ends."
     found = WhyReport.of(Answer(wall, code, condition.message, fix))
     if code == "AwaitingPodBlock":
         return found.fixed_by(remedies.for_waiting_nodes(snapshot, limits))

@@ -65,7 +65,7 @@ _SHORT_NAMES: dict[Query[Any], tuple[str, ...]] = {
     ALL_NODE_GROUPS: ("ng", "group", "groups"),
 }
 _SHORT_NAMES.update(_SHORT_WORKLOADS)
-KINDS = ", ".join(query.resource.kind for query in _SHORT_NAMES)
+KINDS = tuple(query.resource.kind for query in _SHORT_NAMES)
 
 
 @dataclass(frozen=True)
@@ -109,4 +109,4 @@ def parse(words: tuple[str, ...]) -> Target:
 
 def unknown_kind(word: str) -> str:
     hint = wording.did_you_mean(word, (each for each in _spellings() if "." not in each))
-    return f"why does not take the kind {word!r}{hint or f': it takes {KINDS}'}"
+    return f"why does not take the kind {word!r}" + (hint or f": it takes {', '.join(KINDS)}")

@@ -14,7 +14,7 @@ from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS
 from elbowroom.kube.resource import Query
 from elbowroom.reports.doctor import range_steps
-from elbowroom.reports.plan import caveats
+from elbowroom.reports.plan import caveats, replicas
 from elbowroom.reports.why import claims, events, groups, kinds, nodes, pods, workloads
 from elbowroom.reports.why.kinds import Target
 from elbowroom.reports.why.why_report import WhyReport
@@ -44,7 +44,9 @@ def why(snapshot: Snapshot, target: Target) -> WhyReport:
     if not snapshot.live or snapshot.recorded:
         # No snapshot holds Events, so their absence is nothing to report.
         snapshot.unknown.pop(events.query(target.namespace), None)
-    item = next((each for each in snapshot[query] if each.key == key), None)
+    # A manifest in a file may name no namespace.
+    named = (each for each in snapshot[query] if each.key in (key, target.name))
+    item = max(named, key=lambda each: each.key == key, default=None)
     if item is None:
         found = _launching(snapshot, target)
         if found is None:
@@ -58,6 +60,7 @@ def why(snapshot: Snapshot, target: Target) -> WhyReport:
     elif query == ALL_NODE_GROUPS:
         found = groups.report(snapshot, item)
     else:
+        item.metadata.namespace = target.namespace
         found = workloads.report(snapshot, kind, item)
     found.object, found.unknown = f"{kind}/{key}", caveats.unread(snapshot)
     return found
@@ -99,9 +102,8 @@ def _not_found(snapshot: Snapshot, target: Target, key: str) -> str:
 def _other_kind(snapshot: Snapshot, target: Target) -> str | None:
     """Return the kind of an object with the name that was taken for a pod's."""
     for pod in snapshot[ALL_PODS]:
-        if pod.metadata.namespace == target.namespace:
-            kind, name = workloads.owner_of(pod)
-            if name == target.name:
+        for namespace, kind, name in replicas.owners(pod):
+            if (namespace, name) == (target.namespace, target.name) and kind in kinds.KINDS:
                 return kind.lower()
     for query in _OTHER_KINDS:
         for each in snapshot[query]:

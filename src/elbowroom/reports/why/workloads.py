@@ -1,16 +1,18 @@
 """`why` for a workload: its pods that wait, and those that were never created."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 
-from elbowroom.autoscaling.model import pending_pods
+from elbowroom.autoscaling.model import explanation, pending_pods
 from elbowroom.autoscaling.model.causes.answer import Answer
 from elbowroom.autoscaling.model.pending_pods import PendingPods
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.storage import ALL_CLAIMS
-from elbowroom.reports.plan.replicas import unbound_copy
+from elbowroom.kube.objects.storage import ALL_CLAIMS, PersistentVolumeClaim
+from elbowroom.kube.objects.templates import WorkloadSpec
+from elbowroom.reports.plan import remedies, replicas
 from elbowroom.reports.status import waiting_pods
 from elbowroom.reports.why import events, kinds, pods
 from elbowroom.reports.why.kinds import LiveWorkload
@@ -18,6 +20,8 @@ from elbowroom.reports.why.why_report import WhyReport
 from elbowroom.scheduling import admission, limit_ranges, quota
 from elbowroom.scheduling.pods import is_pending
 from elbowroom.scheduling.refusal import Refusal
+
+_NOT_YET = "NotCreatedYet"
 
 
 def report(snapshot: Snapshot, kind: str, workload: LiveWorkload) -> WhyReport:
@@ -36,7 +40,8 @@ def report(snapshot: Snapshot, kind: str, workload: LiveWorkload) -> WhyReport:
         unknown = Answer(None, pending_pods.UNKNOWN, f"cannot tell, because {unread}")
         found = WhyReport.of(unknown, waiting=None)
     elif missing:
-        found = WhyReport.of(missing)
+        unfit = _if_created(snapshot, kind, workload, own) if missing.code == _NOT_YET else None
+        found = unfit or WhyReport.of(missing)
     else:
         running = f"it has {wording.counted(len(own), 'pod')}, and none is Pending"
         found = WhyReport.not_waiting("Running", running)
@@ -45,19 +50,11 @@ def report(snapshot: Snapshot, kind: str, workload: LiveWorkload) -> WhyReport:
     return found
 
 
-def owner_of(pod: Pod) -> tuple[str, str]:
-    """Return the kind and name of the pod's workload. That is not a Deployment's ReplicaSet."""
-    kind, name = (owner.kind, owner.name) if (owner := pod.controller) else ("", "")
-    suffix = f"-{pod.metadata.labels.get('pod-template-hash')}"
-    deployed = kind == "ReplicaSet" and name.endswith(suffix)
-    return ("Deployment", name.removesuffix(suffix)) if deployed else (kind, name)
-
-
 def _owns(kind: str, workload: LiveWorkload, pod: Pod) -> bool:
-    if pod.metadata.namespace != workload.metadata.namespace or not (owner := pod.controller):
+    namespace = workload.metadata.namespace
+    if pod.metadata.namespace != namespace or pod.terminating or pod.status.finished:
         return False
-    owned = (kind, workload.name) in ((owner.kind, owner.name), owner_of(pod))
-    return owned and not (pod.terminating or pod.status.finished)
+    return (namespace, kind, workload.name) in replicas.owners(pod)
 
 
 def _of_pods(snapshot: Snapshot, waiting: list[Pod], total: int) -> WhyReport:
@@ -116,7 +113,7 @@ def _not_created(
         field = "suspend" if spec.suspend else "paused"
         fix = f"Set spec.{field} to false."
         return Answer(None, "Suspended", f"it creates no pods while spec.{field} is true", fix)
-    if refusal := next(_refusals(snapshot, workload, own, count), None):
+    if refusal := next(_refusals(snapshot, kind, workload, own, count), None):
         reason = f"{lacks}: {refusal.reason}"
         return Answer(refusal.wall, "Refused", reason, refusal.fix, refusal.changes)
     said = [x.message for x in events.about(snapshot, kind, workload) if x.reason == "FailedCreate"]
@@ -130,24 +127,51 @@ def _not_created(
             return Answer(None, "WaitsForEarlierPod", reason, f"Read the log of pod {pod.name}.")
     reason = f"its controller has yet to create {wording.counted(count, 'pod')}"
     fix = "If this lasts, check its Events, and that kube-controller-manager runs."
-    return Answer(None, "NotCreatedYet", reason, fix)
+    return Answer(None, _NOT_YET, reason, fix)
+
+
+def _missing_pods(
+    snapshot: Snapshot, kind: str, workload: LiveWorkload, own: list[Pod]
+) -> Iterator[tuple[Pod, dict[str, PersistentVolumeClaim]]]:
+    """Yield the pods that the controller would create next, each with its new claims."""
+    live = workload.spec
+    spec = WorkloadSpec(
+        live.template, volume_claim_templates=live.volume_claim_templates, ordinals=live.ordinals
+    )
+    made = replicas.of_spec((workload.metadata.namespace, kind, workload.name), spec, snapshot)
+    names, claims = {pod.name for pod in own}, {each.key: each for each in snapshot[ALL_CLAIMS]}
+    indexes = range(max(_wanted(kind, workload), len(own) + 1))
+    return (made.replica(index, claims) for index in indexes if made.pod_name(index) not in names)
 
 
 def _refusals(
-    snapshot: Snapshot, workload: LiveWorkload, own: list[Pod], count: int
+    snapshot: Snapshot, kind: str, workload: LiveWorkload, own: list[Pod], count: int
 ) -> Iterator[Refusal]:
-    """Yield what refuses the next pod's claims, which are created first, and then the pod."""
-    spec, namespace, name = workload.spec, workload.metadata.namespace, workload.name
-    names, claims = {pod.name for pod in own}, {each.key for each in snapshot[ALL_CLAIMS]}
-    ordinals = range(spec.ordinals.start, spec.ordinals.start + len(own) + 1)
-    following = next(each for number in ordinals if (each := f"{name}-{number}") not in names)
-    for template in spec.volume_claim_templates:
-        claim = unbound_copy(template, namespace, f"{template.name}-{following}")
-        if claim.key not in claims:
-            yield from filter(None, [limit_ranges.claim_refusal(claim, snapshot)])
-            yield from filter(None, [quota.claim_refusal(claim, snapshot)])
-    yield from filter(None, [admission.refusal(spec.template, namespace, name, snapshot)])
-    yield from filter(None, [quota.refusal(spec.template, namespace, name, snapshot, count)])
+    """Yield what refuses the next pod's claims, and then the pod."""
+    _, claims = next(_missing_pods(snapshot, kind, workload, own))
+    for claim in claims.values():
+        yield from filter(None, [limit_ranges.claim_refusal(claim, snapshot)])
+        yield from filter(None, [quota.claim_refusal(claim, snapshot)])
+    pod = workload.spec.template, workload.metadata.namespace, workload.name, snapshot
+    yield from filter(None, [admission.refusal(*pod)])
+    yield from filter(None, [quota.refusal(*pod, count)])
+
+
+def _if_created(
+    snapshot: Snapshot, kind: str, workload: LiveWorkload, own: list[Pod]
+) -> WhyReport | None:
+    """Report the wall that the next pod would hit, as `plan` does."""
+    simulation, left = PendingPods(snapshot), _wanted(kind, workload) - len(own)
+    if simulation.unknown or kind == "DaemonSet":
+        return None
+    simulator, missing = simulation.simulator, _missing_pods(snapshot, kind, workload, own)
+    queue = (simulator.scheduler.pending_pod(*each) for each in islice(missing, left))
+    if simulator.place(first := next(queue)):
+        return None
+    why = explanation.explain(simulator, first)
+    found = WhyReport.of(why)
+    found.notes = ["Its controller has yet to create the pod. This is why that would wait."]
+    return found.fixed_by(remedies.remedy(snapshot, simulator, chain([first], queue), left, why))
 
 
 def _cron_job(snapshot: Snapshot, cron_job: LiveWorkload) -> WhyReport:

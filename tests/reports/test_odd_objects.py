@@ -6,7 +6,8 @@ import pytest
 from elbowroom.autoscaling.model import decision
 from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import manifests, replies
-from elbowroom.kube.objects.pod import PODS
+from elbowroom.kube.objects.pod import ALL_PODS, PODS
+from elbowroom.kube.objects.storage import ALL_CLAIMS
 from elbowroom.reports import metrics, sources
 from elbowroom.reports.doctor import diagnosis
 from elbowroom.reports.html import render
@@ -14,6 +15,7 @@ from elbowroom.reports.plan import adding, files, node_failure
 from elbowroom.reports.queries import QUERIES
 from elbowroom.reports.snapshot import writing
 from elbowroom.reports.status import status_report
+from elbowroom.reports.why import kinds, why
 from tests.autoscaling.model import test_decision as decisions
 from tests.support import disks, headroom
 from tests.support import traps as t
@@ -56,6 +58,10 @@ def test_every_report_answers(seed, tmp_path):
     assert all(float(each.value) >= 0 for each in samples if each.name.endswith("_used"))
     assert report.nodes == 2
     assert decisions.sizes(decision.decide(snapshot, ScaleDownCandidates())) == {"w": (1,)}
+    for query in (ALL_PODS, ALL_CLAIMS, *kinds.WORKLOADS):
+        for each in snapshot[query] if seed < 4 else ():
+            found = why.why(snapshot, kinds.Target(query, each.name, each.metadata.namespace))
+            assert msgspec.json.decode(msgspec.json.encode(found))["reason"]
     pod = manifests.parse(msgspec.json.encode(disks.pod("new")))
     for plan in (
         adding.add_nodes(snapshot, 1, None),

@@ -52,9 +52,8 @@ def mistyped(text: str, known: Iterable[str]) -> str | None:
 
     Words that differ in their numbering, such as pg-0 and pg-1 or zone-a and zone-b, are no error.
     """
-    by_lower = {
-        each.lower(): each for each in sorted(known) if _numbering(each) == _numbering(text)
-    }
+    numbering = _numbering(text)
+    by_lower = {each.lower(): each for each in sorted(known) if _numbering(each) == numbering}
     # In a long word, such as a label key with its prefix, only a near match is an error.
     cutoff = max(0.6, 1 - 3 / max(len(text), 1))
     return next(

@@ -35,6 +35,7 @@ ASK_WHY = "Run `elbowroom why` on the pod."
 
 # Each kind of pod costs a pass over the nodes, and the operator explains pods too.
 _MOST_NODE_CHECKS, _FEWEST_KINDS = 100_000, 10
+_MAX_REASON = 500
 _CLAIM_NAME = re.compile(r"(?<=claim )[-.a-z0-9]*[a-z0-9]")
 _NO_NODES = Explanation("nodes", "NoNodes", "there is no node", "Add a node.")
 _BY_ORDER = Explanation(
@@ -148,7 +149,7 @@ def on_nodes(
     """Explain why none of these nodes takes the pod, and return how far the nearest gets."""
     scheduler = simulator.scheduler
     if pending.cause:
-        claims, classes = scheduler.volumes.claims, simulator.class_names
+        claims, classes = simulator.claim_names, simulator.class_names
         return volumes.unusable_claim(pending.cause, claims, classes), None
     node, pinned = sole_node(scheduler, pending) or (None, "")
     failures = {each: scheduler.failures(pending, each) for each in ([node] if node else nodes)}
@@ -156,6 +157,8 @@ def on_nodes(
         return (_BY_ORDER if failures else _NO_NODES), None
     near = nearest(failures)
     found = _at_stage(simulator, pending, near, pinned)
+    # It may quote a field of the pod, of any length.
+    found = replace(found, reason=wording.shortened(found.reason, _MAX_REASON))
     if near.stage > Stage.STATE and (idle := _only_cordoned(failures)):
         verb = "has room but is" if len(idle) == 1 else "have room but are"
         found = replace(found, reason=f"{found.reason}; {wording.listed(idle, 3)} {verb} cordoned")

@@ -18,7 +18,7 @@ from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube import meta, quantity
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER, Pod
-from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
+from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
@@ -87,6 +87,9 @@ class ScaleUpSimulator:
         # The nodes that have just registered, and are simulated as they will be once started.
         self.starting: set[str] = set()
         self.class_names = [each.name for each in snapshot[ALL_STORAGE_CLASSES]]
+        self.claim_names: dict[str, list[str]] = defaultdict(list)
+        for claim in snapshot[ALL_CLAIMS]:
+            self.claim_names[claim.metadata.namespace].append(claim.name)
         self._now = snapshot.time
         self._new_nodes: set[str] = set()
         # By group, its existing and launching nodes.

@@ -64,7 +64,7 @@ def _volumes(snapshot: Snapshot, pod: Pod, simulation: PendingPods) -> Iterator[
     scheduler = simulator.scheduler
     node, pending = scheduler.node_infos[pod.spec.node_name], scheduler.pending_pod(pod)
     if pending.cause:
-        yield volumes.unusable_claim(pending.cause, scheduler.volumes.claims, simulator.class_names)
+        yield volumes.unusable_claim(pending.cause, simulator.claim_names, simulator.class_names)
     for each in claims_of(pending):
         subject = f"claim {each.claim.name}"
         if not each.reaches(node.node):

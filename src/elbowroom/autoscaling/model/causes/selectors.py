@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 
 import msgspec
 
@@ -16,6 +17,8 @@ from elbowroom.scheduling.failures import Code
 # By label key, the values that the nodes have.
 _Values = Mapping[str, Collection[str]]
 _SELECTOR, _AFFINITY = Code.NodeSelectorMismatch.name, Code.NodeAffinityMismatch.name
+# A tenant can write any number of rules and values, and each is compared with every label.
+_MOST_TRIED = 5
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -37,7 +40,7 @@ def explain(pod: Pod, nodes: Collection[Node], templates: Iterable[Node]) -> Exp
     affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
     required = affinity.required if affinity else None
     if required and not any(required.matches(x.name, x.metadata.labels) for x in nodes):
-        return _unmet_affinity(pod, required, nodes, dict(values))
+        return _unmet_affinity(pod, required, dict(values))
     rules = [f"{key}={value}" for key, value in selector.items()]
     rules += ["the pod's node affinity"] * bool(required) + [f"nodeName {name}"] * bool(name)
     reason = f"no node matches all of {wording.listed(rules)}, though each matches some node"
@@ -57,19 +60,15 @@ def _missing_label(pod: Pod, key: str, value: str, values: _Values) -> Explanati
     return Explanation("placement", _SELECTOR, reason + _question(key, meant), fix, (change,))
 
 
-def _unmet_affinity(
-    pod: Pod, required: NodeSelector, nodes: Collection[Node], values: _Values
-) -> Explanation:
+def _unmet_affinity(pod: Pod, required: NodeSelector, values: _Values) -> Explanation:
     terms = required.node_selector_terms
     fix = "Change the pod's node affinity, or add a node that meets it."
-    for term in terms:
-        for rule in term.match_expressions:
-            unmet = not any(rule.matches(node.metadata.labels) for node in nodes)
-            if not (unmet and rule.operator == "In"):
-                continue
-            for value in rule.values:
-                if meant := _meant(rule.key, value, values):
-                    return _mistyped_affinity(pod, required, rule, value, meant)
+    rules = (x for term in terms for x in term.match_expressions if x.operator == "In")
+    for rule in islice(rules, _MOST_TRIED):
+        unmet = not any(value in values.get(rule.key, ()) for value in rule.values)
+        for value in rule.values[:_MOST_TRIED] if unmet else ():
+            if meant := _meant(rule.key, value, values):
+                return _mistyped_affinity(pod, required, rule, value, meant)
     shown = " or ".join(str(term) or "an empty term" for term in terms[:3]) or "no terms"
     reason = f"no node meets the pod's node affinity: {shown}"
     return Explanation("placement", _AFFINITY, reason, fix)

@@ -1,7 +1,7 @@
 """Explains a pod that its claims keep from every node."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.autoscaling.model.causes.answer import Explanation
@@ -15,6 +15,8 @@ from elbowroom.storage.model.pod_claims import PodVolumeClaim
 
 PENDING = "VolumePending"
 
+# Each missing claim is compared with these, and a tenant can make any number of both.
+_MOST_NAMES = 200
 _FIXES = {
     Code.ClaimNotFound: "Create claim {claim}, or correct the pod's claimName.",
     Code.ClaimTerminating: "Wait until claim {claim} is gone, and then recreate it and the pod.",
@@ -29,14 +31,15 @@ _FIXES = {
 
 
 def unusable_claim(
-    cause: FilterFailure, claims: Collection[str], classes: Collection[str]
+    cause: FilterFailure, claims: Mapping[str, Collection[str]], classes: Collection[str]
 ) -> Explanation:
-    """Explain a `PendingPod.cause`. `claims` holds the key of every PVC."""
+    """Explain a `PendingPod.cause`. `claims` holds the names of the PVCs, by namespace."""
     hint, details = "", cause.details
     if cause.code is Code.ClaimNotFound:
-        prefix = f"{details['namespace']}/"
-        names = [key.removeprefix(prefix) for key in claims if key.startswith(prefix)]
-        hint = wording.did_you_mean(str(details["claim"]), names)
+        names = claims.get(str(details["namespace"]), ())
+        hint = wording.did_you_mean(
+            str(details["claim"]), names if len(names) <= _MOST_NAMES else ()
+        )
     elif cause.code is Code.ClassNotFound:
         hint = wording.did_you_mean(str(details["class"]), classes)
     fix = _FIXES.get(cause.code, "Correct claim {claim}.").format_map(details)

@@ -40,6 +40,6 @@ def claims(ctx: CheckContext) -> Results:
     for claim in unbound:
         cause = resolver.resolve(Pod(), claim.key, None).cause
         if cause and cause.code in _UNBINDABLE:
-            found = volumes.unusable_claim(cause, resolver.claims, list(resolver.classes))
+            found = volumes.unusable_claim(cause, {}, list(resolver.classes))
             name = named("PersistentVolumeClaim", claim)
             yield error("claim-cannot-bind", name, found.reason, found.fix)

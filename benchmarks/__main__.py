@@ -16,6 +16,7 @@ from benchmarks import (
     failover,
     harness,
     headroom_speed,
+    moves,
     nodes_scaling,
     scheduling,
     simulation,
@@ -29,6 +30,8 @@ from tests.support.peers import PeerMissing
 ALONE = {
     "help": commands.help_rows,
     "agent": agent.rows,
+    "move-copy": moves.copy_rows,
+    "move-stop": moves.stop_rows,
     "blocks": allocation.backlog_rows,
     "cluster-cidr": allocation.upstream_rows,
     "scheduling": scheduling.rows,

@@ -89,7 +89,7 @@ async def test_every_acknowledged_record_arrives(agents):
     claims = [await agents.claim(pool, *each) for pool in pools for each in SIZES.items()]
     paths = {claim: await agents.mount(claim) for claim in claims}
     await move_under_a_writer(agents, paths, "n1", "n2")
-    # 348 MiB of volumes, of which xfs has written most: its log of 64 MiB, which is mostly zeros.
+    # The thin volumes add up to more than a third of the pool, and must have stayed sparse.
     assert float(await agents.guest.sh("lvs --noheadings -o data_percent thin-n2/tp")) < 5
 
 

@@ -115,7 +115,7 @@ async def test_a_move_survives_restarts_and_its_source_goes_although_the_pv_stay
     await pair.begin(persistentVolume="a")
     await pair.source_is("Synced")
     storage = await pair.cluster.client.get(NODE_STORAGES, old.name)
-    assert len(old.volumes) == 3
+    assert sum("elbowroom.dev/move-snapshot-of=a" in x.tags for x in old.volumes.values()) == 1
     assert not storage.status.orphans + storage.status.unmanaged
     assert storage.status.moves_enabled
     await pair.seal()
@@ -126,6 +126,10 @@ async def test_a_move_survives_restarts_and_its_source_goes_although_the_pv_stay
     await pair.finish()
     await refused(StatusCode.FAILED_PRECONDITION, old.stage("a"))
     await refused(StatusCode.INTERNAL, new.stage("b"))
+    # An upgrade during a move must find these tags.
+    seal = (await pair.get("a")).transfer_status.seal
+    assert f"elbowroom.dev/sealed={seal}" in old.volumes["a"].tags
+    assert {"elbowroom.dev/incoming=m", f"elbowroom.dev/verified={seal}"} < {*new.volumes["b"].tags}
 
     before, new.host.commands = (await pair.get("a")).transfer_status.certificate, []
     await restart(old)

@@ -20,6 +20,8 @@ from tests.support.workloads import HOST, ZONE
 
 _REPLICAS = 15
 _MOST_GROWTH = 12
+# The fastest counts, at both sizes: one run varies by a third on a busy machine.
+_ROUNDS = 3
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 
 
@@ -76,13 +78,14 @@ def cpu_seconds(nodes, *, rules, full):
     }
     # As the CLI and the operator set it.
     gc.set_threshold(10_000)
-    seconds = {}
-    for name, work in works.items():
-        gc.collect()
-        start = time.process_time()
-        work()
-        seconds[name] = time.process_time() - start
-    return seconds
+    return {name: min(_cpu_of(work) for _ in range(_ROUNDS)) for name, work in works.items()}
+
+
+def _cpu_of(work):
+    gc.collect()
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 async def rows():

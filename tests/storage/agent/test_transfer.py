@@ -10,6 +10,7 @@ from grpc import StatusCode
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES, NODE_STORAGES
 from elbowroom.kube import tasks
+from elbowroom.kube.errors import Failure
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES, PERSISTENT_VOLUMES
 from elbowroom.sandbox.disks.state import Filesystem, SimulatedVolume
 from elbowroom.storage.agent.transfer import source as source_module
@@ -243,3 +244,16 @@ async def test_a_lost_target_is_reported_and_retried(pair):
     assert "the connection to 127.0.0.1" in source.transfer_status.message
     pair.new.start()
     assert (await pair.source_is("Done")).stalled_since is None
+
+
+async def test_an_error_that_passes_while_nothing_is_sent_does_not_stall_the_move(pair):
+    def fail(command):
+        raise Failure("LVM is busy")
+
+    await pair.begin(thin=False)
+    await pair.source_is("Synced")
+    await pair.old.kubelet("NodeUnstageVolume", "a")
+    pair.old.host.before, pair.old.volumes["a"].active = fail, False
+    await pair.until(lambda a, _: a.transfer_status.message == "LVM is busy")
+    pair.old.host.before = lambda command: None
+    await pair.until(lambda a, _: not a.transfer_status.stalled_since)

@@ -72,7 +72,7 @@ class Source(TransferEnd):
         super().update(spec)
 
     def _status(self) -> TransferStatus:
-        if self._meter.answered:
+        if self._meter.progressed:
             self._error, self._stalled_since = "", None
         phase: TransferPhase = "Synced" if self._synced else "Copying" if self._copy else "Waiting"
         if self._closed:
@@ -94,22 +94,23 @@ class Source(TransferEnd):
             while not (self._stopping or self._done):
                 try:
                     pause = await self._step()
+                    self._meter.progressed = True
                 except TransferFailed:
                     raise
                 except (Failure, OSError) as error:
                     if self._interrupted and self._interrupted is self._connection:
                         self._interrupted = None
                         continue
-                    failures = 1 if self._meter.answered else failures + 1
+                    failures = 1 if self._meter.progressed else failures + 1
                     pause = _RETRY.delay(failures)
                     self._note(error)
                 if pause and not self._stopping:
                     await self._sleep(pause)
 
     def _note(self, error: Exception) -> None:
-        if self._meter.answered or self._stalled_since is None:
+        if self._meter.progressed or self._stalled_since is None:
             self._stalled_since = utc_now().replace(microsecond=0)
-        self._meter.answered, self._error = False, str(error) or "no answer in time"
+        self._meter.progressed, self._error = False, str(error) or "no answer in time"
         if isinstance(error, OSError) and not error.filename:
             self._error = f"the connection to {self.spec.peer_address} failed: {self._error}"
         if not self._stopping:
@@ -189,7 +190,7 @@ class Source(TransferEnd):
         if welcome.seal:
             if welcome.seal != tags.value(lv.tags, tags.SEALED):
                 raise TransferFailed("the source has been unsealed since the target was verified")
-            self._closed, self._done, self._meter.answered = welcome.seal, True, True
+            self._closed, self._done = welcome.seal, True
         self._changed()
 
     async def _send(self, connection: Connection, target: Welcome, began: float) -> Welcome:

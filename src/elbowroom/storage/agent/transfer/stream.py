@@ -95,8 +95,8 @@ class Meter:
     max_bytes_per_second: int = 0
     copied: int = 0
     read_seconds: float = 0
-    # The target has answered a check since this was last cleared.
-    answered: bool = False
+    # Something has succeeded since the last error.
+    progressed: bool = False
 
 
 class Outgoing:
@@ -194,7 +194,7 @@ class Outgoing:
         self._send_zeros()
         self._connection.send(_FRAME.pack(_CHECK, 0, 0, b""))
         self._connection.receive(1)
-        self._meter.answered = True
+        self._meter.progressed = True
         for callback in self._last_batch:
             callback()
         self._last_batch, self._this_batch, self._batch_bytes = self._this_batch, [], 0

@@ -16,6 +16,13 @@ rules:
     resources: [pods, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - apiGroups: [elbowroom.dev]
+    resources: [volumemoves]
+    verbs: [list, watch, create, patch, delete]
+  # To delete the PVCs that a user has given up with a node, and their records.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, patch, delete]}
+  - {apiGroups: [elbowroom.dev], resources: [diskvolumes, nodestorages], verbs: [delete]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
   - apiGroups: [apiextensions.k8s.io]

@@ -91,6 +91,17 @@ def group(name, replicas, **template):
     return ours("NodeGroup", name, deletionPolicy="Delete", **spec)
 
 
+def data_group(name, disk):
+    """It moves its volumes, and only `database` may run on it."""
+    made = group(name, 1, disks=[disk], taints=[{"key": _TAINT, "effect": "NoSchedule"}])
+    return made | {"spec": made["spec"] | {"localVolumes": "Move"}}
+
+
+def database(name, claims):
+    placed = {"nodeSelector": {"elbowroom.dev/node-group": name}, "tolerations": [{"key": _TAINT}]}
+    return deployment(name, claims, **placed)
+
+
 def growing_group(name):
     made = group(name, 0, taints=[{"key": _TAINT, "effect": "NoSchedule"}])
     return made | {"spec": made["spec"] | {"scaling": {"max": 2, "settleSeconds": 2}}}

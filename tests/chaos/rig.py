@@ -20,7 +20,7 @@ from elbowroom.sandbox.cloud.simulator import Simulator
 from elbowroom.sandbox.cluster import is_leading
 from elbowroom.sandbox.processes import free_port
 from tests.chaos.checker.api import Api
-from tests.chaos.checker.world import World
+from tests.chaos.checker.world import DATABASE, World
 from tests.chaos.machines import KubeletsOfMachines, Machine
 from tests.support import foreign_kinds
 from tests.support.operator import Operator
@@ -128,7 +128,7 @@ class Rig:
             written,
             {*storage.claims, *storage.snapshots},
             {place for name in lvm for place in self.machines[name].published()},
-            set(moves.apps.values()),
+            {*moves.apps.values(), DATABASE},
         )
 
     @property

@@ -52,8 +52,9 @@ class Run:
         # So that there is data to lose from the first fault on.
         await self.settle()
         self.report.seconds_to_converge.clear()
-        # So that even a short run has a move under its faults.
+        # So that even a short run has a move and a roll under its faults.
         await self.workload.moves.move_claim()
+        await self.workload.roll_database()
         for first in range(0, count, ROUND):
             over = asyncio.Event()
             async with tasks.background(self._keep_looking()), asyncio.TaskGroup() as group:

@@ -4,7 +4,7 @@ from elbowroom.api.diskpool import DRIVER
 from elbowroom.storage.controllers.snapshots import BEING_DELETED
 from tests.chaos import manifests
 from tests.chaos.checker.api import PATHS
-from tests.chaos.checker.world import at
+from tests.chaos.checker.world import DATABASE, at
 
 _APPS = range(3, 11)
 _MOST_SNAPSHOTS = 3
@@ -49,6 +49,14 @@ class Storage:
         needs = [(each, self._chance.randint(1, 3)) for each in ([pool] if pool else pools)]
         return await self._launch(needs)
 
+    async def add_database(self, name):
+        """An app that is never deleted, so that each roll of its group has volumes to move."""
+        names = [f"{name}-{index}" for index in range(2)]
+        for claim in names:
+            self.claims[claim] = 1
+            await self._user.create("claims", manifests.claim(claim, name, "ssd", 1))
+        await self._user.create("deployments", manifests.database(name, names))
+
     async def delete_app(self):
         spare = len(self._apps) > _APPS.start
         return spare and await self.remove(self._chance.choice(list(self._apps)))
@@ -67,7 +75,7 @@ class Storage:
         return await self._user.patch("claims", name, manifests.request(self.claims[name]))
 
     async def delete_pod(self):
-        app = self._chance.choice(list(self._apps))
+        app = self._chance.choice([*self._apps, DATABASE])
         return await self._user.insist("DELETE", f"{PATHS['pods']}?labelSelector=app={app}")
 
     async def take_snapshot(self):

@@ -47,6 +47,10 @@ def test_nothing_is_lost_or_leaked_under_each_kind_of_fault(outcome):
     assert run.report.faults.keys() == {kind.name for kind in faults.KINDS}
     assert len(run.report.seconds_to_converge) == 1
     assert run.workload.storage.written
+    moves = run.world.api["moves"]
+    assert any(
+        x.startswith("node-group-") and moves[x]["status"]["phase"] == "Succeeded" for x in moves
+    )
     assert run.rig.cloud.writes["createPortForwardingRule"]
 
 

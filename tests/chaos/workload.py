@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 from tests.chaos import manifests, tenant
+from tests.chaos.checker.world import DATABASE
 from tests.chaos.moves import Moves
 from tests.chaos.storage import Storage
 from tests.chaos.user import User
@@ -21,6 +22,7 @@ class Workload:
         self._numbers = itertools.count(10)
         self.storage = storage = Storage(self.user, rig.machines, chance, self._numbers, self.done)
         self.moves = Moves(self.user, storage, chance, self._numbers, self.done)
+        self._editions = itertools.cycle("ab")
         self._nodes = []
         self._ranges = []
         self._passing_group = self._passing_headroom = None
@@ -44,6 +46,7 @@ class Workload:
             self.change_demand: 1.5,
             self.change_sources: 1,
             self.roll_group: 0.3,
+            self.roll_database: 0.6,
             self.swap_group: 0.5,
             self.act_as_hostile_tenant: 3,
         }
@@ -59,6 +62,7 @@ class Workload:
             ("nodes", manifests.node(1, ssd=10, thin=4)),
             ("nodes", manifests.node(2, ssd=8, thin=4)),
             ("groups", manifests.group("store", 1, disks=[disk])),
+            ("groups", manifests.data_group(DATABASE, disk)),
             ("groups", manifests.group("web", 1)),
             ("groups", manifests.growing_group("auto")),
             ("headrooms", manifests.headroom("spare", {"replicas": 1})),
@@ -73,6 +77,7 @@ class Workload:
         await self.user.create("deployments", manifests.tenants_of("auto"))
         for pool in ("ssd", "ssd", "thin"):
             await self.storage.add_app(pool)
+        await self.storage.add_database(DATABASE)
 
     async def step(self):
         [action] = self._chance.choices(list(self._weights), list(self._weights.values()))
@@ -128,6 +133,11 @@ class Workload:
     async def roll_group(self):
         labels = {"example.test/edition": str(next(self._numbers))}
         return await self.user.patch("groups", "web", {"nodeTemplate": {"labels": labels}})
+
+    async def roll_database(self):
+        """Two editions alternate, so that a change in mid-roll undoes the last."""
+        labels = {"example.test/edition": next(self._editions)}
+        return await self.user.patch("groups", DATABASE, {"nodeTemplate": {"labels": labels}})
 
     async def swap_group(self):
         name, self._passing_group = self._passing_group, None

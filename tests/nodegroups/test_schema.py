@@ -15,6 +15,7 @@ BAD = [
     ({"ssh": {"sourceCIDRs": ["fd00::/8"]}}, "IPv4"),
     ({"spec": {"rollout": {"maxSurge": 0}}}, "must be above 0 if maxSurge is 0"),
     ({"spec": {"cloudstack": None, "cks": CKS, "rollout": {"paused": True}}}, "not go with"),
+    ({"spec": {"cloudstack": None, "cks": CKS, "localVolumes": "Move"}}, "must be Keep with cks"),
     ({"replicas": -1}, "spec.replicas"),
     ({"spec": {"cks": CKS}}, "either cloudstack or cks"),
     ({"spec": {"cloudstack": None}}, "either cloudstack or cks"),

@@ -43,7 +43,7 @@ class Fleet(CloudBench):
         if kind == "vpc":
             self.spec.ssh.public_ip = ADDRESS
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
-        self.nodes, self.volumes, self.loads = {}, {}, {}
+        self.nodes, self.volumes, self.unmovable, self.loads = {}, {}, {}, {}
         self.joins = lambda name: True
         self.new_node_state = NodeState(ready=True, has_pod_cidr=True)
         self.launch_blocked = self.free_addresses = None
@@ -65,7 +65,11 @@ class Fleet(CloudBench):
         return self.nodes.get(name)
 
     def local_volumes(self, name):
-        return self.volumes.get(name, [])
+        node = self.nodes.get(name)
+        return [] if node and node.consent.covers_any else self.volumes.get(name, [])
+
+    def why_unmovable(self, name):
+        return self.unmovable.get(name)
 
     def load(self, name):
         return self.loads.get(name, 0)

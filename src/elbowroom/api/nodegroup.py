@@ -20,6 +20,8 @@ POOL_LABEL_PREFIX = f"pool.{GROUP}/"
 # Annotations that a user sets to "true" on a Node.
 SCALE_DOWN = f"{GROUP}/scale-down"
 DESTROY_LOCAL_VOLUMES = f"{GROUP}/destroy-local-volumes"
+# Beside that, from `elbowroom nodes mark`: the ids of the only volumes that it covers, with commas.
+CONSENTED_VOLUMES = f"{GROUP}/consented-volumes"
 # On a NodeGroup, written together with a lower `replicas`: the nodes to remove, with commas.
 REMOVE_NODES = f"{GROUP}/remove-nodes"
 
@@ -32,6 +34,7 @@ _SIZE = rule(
     "must be a size such as 200Gi",
 )
 _NOT_WITH_CKS = "does not go with cks, which makes its own nodes"
+NO_MOVES_WITH_CKS = "must be Keep with cks: empty a node with `elbowroom disks drain`"
 _MONTH = 30 * 86400
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 
@@ -238,6 +241,13 @@ class NodeGroupSpec(Struct):
         Literal["Retain", "Delete"],
         doc("Whether deleting the group drains and destroys its VMs. Retain if absent."),
     ] = "Retain"
+    local_volumes: Annotated[
+        Literal["Keep", "Move"],
+        doc(
+            "Keep, if absent: a node with local volumes stays. Move: Elbowroom's volumes are moved"
+            " off a node that a roll or a scale-down removes, and a marked node is replaced."
+        ),
+    ] = "Keep"
     node_template: Annotated[NodeTemplate, doc("What each new node is like.")] = field(
         default_factory=NodeTemplate
     )
@@ -278,11 +288,20 @@ class NodeGroup(Object, kw_only=True):
                 "must be Retain with cks: delete the cluster in CloudStack",
                 "deletionPolicy",
             ),
+            rule(
+                "!has(self.cks) || !has(self.localVolumes) || self.localVolumes == 'Keep'",
+                NO_MOVES_WITH_CKS,
+                "localVolumes",
+            ),
         ),
     ]
     status: Annotated[NodeGroupStatus, doc("The nodes, and what holds them up.")] = field(
         default_factory=NodeGroupStatus
     )
+
+    @property
+    def moves_volumes(self) -> bool:
+        return self.spec.local_volumes == "Move"
 
     @property
     def nodes_to_remove(self) -> set[str]:

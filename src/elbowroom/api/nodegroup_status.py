@@ -16,8 +16,17 @@ CAN_GROW = "CanGrow"
 SCALED_DOWN = "ScaleDown"
 OUTDATED = "Outdated"
 UNREADY = "Unready"
+MOVING_VOLUMES = "MovingVolumes"
 # Reasons of the Ready condition for work in progress, which need no Event.
-IN_PROGRESS_REASONS = ("ScalingUp", "ScalingDown", "Draining", "Rolling", "UpdatingSSH", "Changing")
+IN_PROGRESS_REASONS = (
+    "ScalingUp",
+    "ScalingDown",
+    "Draining",
+    "Rolling",
+    "UpdatingSSH",
+    "Changing",
+    MOVING_VOLUMES,
+)
 
 
 class Member(Struct):
@@ -34,6 +43,9 @@ class Member(Struct):
     )
     opening: Annotated[list[str], doc("Rules that may exist but do not bear our tags yet.")] = []
     unready_since: Annotated[datetime | None, doc("When the wait for its repair began.")] = None
+    marked_since: Annotated[
+        datetime | None, doc("With localVolumes: Move, since when it has been marked.")
+    ] = None
 
     @property
     def external(self) -> bool:
@@ -46,6 +58,11 @@ class Member(Struct):
     @property
     def launching(self) -> bool:
         return self.phase in ("Deploying", "Joining")
+
+
+class GivenUp(Struct):
+    node: Annotated[str, doc("A node that is leaving, or has just left.")]
+    volumes: Annotated[list[str], doc("The UIDs of the PVCs, and the ids of other volumes.")]
 
 
 class PublicAddress(Struct):
@@ -98,6 +115,9 @@ class NodeGroupStatus(BaseStatus):
         None
     )
     members: Annotated[list[Member], doc("Each VM. Recorded before it is deployed.")] = []
+    given_up: Annotated[
+        list[GivenUp], doc("The volumes whose PVCs are deleted once their node is gone.")
+    ] = []
     last_failure: Annotated[
         datetime | None, doc("When a VM last failed, if none has joined since. Kept for a day.")
     ] = None

@@ -8,6 +8,7 @@ from cyclopts import App, Parameter, validators
 from elbowroom.cli.connecting import with_client
 from elbowroom.cli.consent import ASK_FIRST, Consent, tell
 from elbowroom.cli.options import CURRENT_CLUSTER, ClusterFlags
+from elbowroom.cluster import wording
 from elbowroom.kube.errors import Failure
 
 app = App(name="nodes", help="Act on one node of a NodeGroup.")
@@ -96,6 +97,8 @@ def mark(
 ) -> None:
     """Mark a node to be removed first when its NodeGroup scales down. Not for external nodes.
 
+    A group with `localVolumes: Move` replaces the node, unless you lower `replicas` at once.
+
     Example: `elbowroom nodes mark workers-x7k2pq`
 
     Parameters
@@ -103,21 +106,30 @@ def mark(
     node
         The node's name.
     destroy_local_volumes
-        Allow its removal even if it has local volumes. Their data is then lost.
+        Give up the local volumes that it has now. They and their claims go with it.
     """
-    from elbowroom.nodegroups import node_commands
+    from elbowroom.kube.objects.node import NODES
+    from elbowroom.nodegroups import marking, node_commands
 
     group, member = with_client(
         cluster, lambda client: node_commands.find_removable_member(client, node)
     )
+    found = with_client(cluster, lambda client: client.get(NODES, member.name))
+    when, loss = marking.when(group, member, found), None
+    if destroy_local_volumes:
+        loss = with_client(cluster, lambda client: marking.loss_of(client, found))
+        show = print if consent.dry_run else tell
+        show(f"{member.name} has {loss.summary}{', which would be lost:' if loss.volumes else ''}")
+        for line in (*(f"  {each}" for each in loss.lines()), *loss.afterwards()):
+            show(wording.printable(line))
     if consent.dry_run:
         print(f"node/{member.name} would be marked")
+        print(wording.sentence(when))
         return
-    if destroy_local_volumes:
-        consent.require(f"let the local volumes of {member.name} be destroyed with it")
-    with_client(
-        cluster,
-        lambda client: node_commands.mark_for_deletion(client, member, destroy_local_volumes),
-    )
+    if loss is not None:
+        consent.require(f"let {loss.summary} be destroyed with {member.name}: {when}")
+    with_client(cluster, lambda client: marking.mark(client, found, loss))
     print(f"node/{member.name} marked")
-    tell(f"NodeGroup {group.name} removes it first when it scales down or rolls its nodes.")
+    tell(wording.sentence(when))
+    if loss is None and not group.moves_volumes:
+        tell("A node with local volumes stays until they are moved or given up.")

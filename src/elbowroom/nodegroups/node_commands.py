@@ -1,15 +1,14 @@
-"""The work behind `elbowroom nodes`: ssh, join-command and mark."""
+"""The work behind `elbowroom nodes`: ssh and join-command, and finding a node's group."""
 
 import ipaddress
 import shlex
 from datetime import timedelta
 
-from elbowroom.api.nodegroup import ALL_NODE_GROUPS, DESTROY_LOCAL_VOLUMES, SCALE_DOWN, NodeGroup
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import Member
 from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import BadInput, NotFound
-from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.replies import Listing
 from elbowroom.nodegroups.bootstrap import discovery, tokens
 from elbowroom.nodegroups.providers.traits import traits_of
@@ -72,11 +71,3 @@ async def find_removable_member(client: Client, name: str) -> tuple[NodeGroup, M
             remedy = f"use `{command} {member.name}`"
         raise BadInput(f"{member.name} is an external node, which scaling never removes: {remedy}")
     return group, member
-
-
-async def mark_for_deletion(client: Client, member: Member, destroy_local_volumes: bool) -> None:
-    annotations = {SCALE_DOWN: "true"}
-    if destroy_local_volumes:
-        annotations[DESTROY_LOCAL_VOLUMES] = "true"
-    node = await client.get(NODES, member.name)
-    await client.patch(NODES, node, {"metadata": {"annotations": annotations}})

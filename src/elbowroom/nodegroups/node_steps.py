@@ -18,6 +18,7 @@ from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.cluster_cache import CORDONED, REVISION, VM_ID, CachedClusterState
+from elbowroom.nodegroups.node_volumes import catch_up
 from elbowroom.scheduling.pods import leaves_on_drain
 
 # The seconds that one attempt at a drain waits for evicted pods to end.
@@ -46,19 +47,15 @@ class NodeSteps:
 
     async def drain(self, group: NodeGroup, name: str) -> None:
         """Cordon the node and evict its pods. Return only once a fresh list shows none left."""
-        node = await self._client.find(NODES, name)
+        node = await self.cordon(name)
         if node is None:
             return
-        self._cluster.nodes.assume(node)
-        if not node.spec.unschedulable:
-            metadata = {"annotations": {CORDONED: "true"}}
-            await self._patch(node, {"metadata": metadata, "spec": {"unschedulable": True}})
         for pause in _PAUSES:
             pods = await self._pods_to_evict(node)
             if not pods:
                 # The next plan decides from these caches whether the node holds local volumes.
-                caches = self._cluster.volumes, self._cluster.claims
-                await asyncio.gather(*(cache.catch_up() for cache in caches))
+                local = self._cluster.local
+                await catch_up(local.persistent_volumes, local.claims, local.moves)
                 return
             if _removed_as_empty(group, name):
                 # A pod arrived before the cordon. The autoscaler sees it too, and keeps the node.
@@ -67,6 +64,14 @@ class NodeSteps:
             await asyncio.sleep(pause)
         names = wording.listed([pod.key for pod in pods], 3)
         raise ConditionError(f"{name} waits for its pods to end: {names}", "Draining")
+
+    async def cordon(self, name: str) -> Node | None:
+        if node := await self._client.find(NODES, name):
+            self._cluster.nodes.assume(node)
+            if not node.spec.unschedulable:
+                metadata = {"annotations": {CORDONED: "true"}}
+                await self._patch(node, {"metadata": metadata, "spec": {"unschedulable": True}})
+        return node
 
     async def uncordon(self, name: str) -> None:
         """Uncordon the node, but only if the operator cordoned it."""

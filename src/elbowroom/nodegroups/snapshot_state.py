@@ -8,13 +8,13 @@ from elbowroom.kube.resource import Query
 from elbowroom.kube.store import Store, T
 from elbowroom.kube.unreadable import UnreadableObjects
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
-from elbowroom.nodegroups.model.state import ClusterState
 
 
 class _FixedCache(Store[T]):
     def __init__(self, snapshot: Snapshot, query: Query[T]) -> None:
         super().__init__()
         self.query, self.unreadable = query, UnreadableObjects(str(query))
+        self.installed, self.forbidden = True, None
         for item in snapshot[query]:
             self._set(item.key, item)
 
@@ -27,6 +27,6 @@ class _FixedCaches:
         return _FixedCache(self._snapshot, query)
 
 
-def cluster_state_of(snapshot: Snapshot) -> ClusterState:
+def cluster_state_of(snapshot: Snapshot) -> CachedClusterState:
     # The methods of ClusterState only read the caches' objects and indexes.
     return CachedClusterState(cast("Caches", _FixedCaches(snapshot)))

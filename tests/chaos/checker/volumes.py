@@ -142,7 +142,8 @@ def _unserved(world):
 
 
 def _has_room(world, node, needs):
-    return not at(world.api["nodes"].get(node, {}), "spec.unschedulable") and all(
+    spec = at(world.api["nodes"].get(node, {}), "spec", {})
+    return not (spec.get("unschedulable") or spec.get("taints")) and all(
         group in world.lvm[node] and _free(world, node, group) >= size
         for group, size in needs.items()
     )

@@ -16,6 +16,9 @@ FOR_NOTHING = "VMs bought for nothing"
 HELD_UP = "another tenant held up"
 UNSETTLED = "no convergence"
 
+# The name of an app with claims, and of the group that is rolled under it.
+DATABASE = "db"
+
 _UNITS = {"": 1, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
 
 

@@ -6,6 +6,7 @@ The timers are in memory. A restart resets them, which only makes nodes stay lon
 from collections.abc import Iterable
 
 from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import Member
 from elbowroom.autoscaling.model.groups import (
     ScaleDownCandidates,
     marked_for_deletion,
@@ -13,8 +14,12 @@ from elbowroom.autoscaling.model.groups import (
     scaling_of,
 )
 from elbowroom.autoscaling.model.scale_up_limits import size_of
+from elbowroom.cluster.movable import VolumeSet
 from elbowroom.kube.objects.node import Node
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
+from elbowroom.nodegroups.model import move_turns
+from elbowroom.nodegroups.model.move_records import MoveRecord
+from elbowroom.nodegroups.model.move_targets import MoveTargets
 
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # No event that the autoscaler handles tells of the deletion of a retained LV.
@@ -47,21 +52,53 @@ class UnneededNodes:
             if not (scaling := scaling_of(group, "Elbowroom")):
                 continue
             for name in marked_for_deletion(group):
-                if not self._cluster.is_empty(name) or self._cluster.local_volumes(name):
+                has_volumes = bool(self._cluster.local.on(name))
+                found.delays += [_VOLUME_RECHECK_SECONDS] * has_volumes
+                if not self._cluster.is_empty(name) or (has_volumes and self._is_held(group, name)):
                     found.occupied.add(name)
             if size_of(group) <= min_size(group):
                 continue
             if _lacks_vms(group) and has_lasted(f"group/{group.name}", scaling.settle_seconds):
                 found.failed_groups.add(group.name)
-            for name in (each.name for each in group.status.members if each.phase == "Joined"):
-                if not self._is_unneeded(name):
+            movable = []
+            for member in (each for each in group.status.members if each.phase == "Joined"):
+                if not self._is_unneeded(name := member.name):
                     continue
-                if self._cluster.local_volumes(name):
+                if not self._cluster.local.on(name):
+                    found.removable |= {name} if has_lasted(name, scaling.settle_seconds) else set()
+                elif self._is_held(group, name):
                     found.delays.append(_VOLUME_RECHECK_SECONDS)
                 elif has_lasted(name, scaling.settle_seconds):
-                    found.removable.add(name)
+                    movable.append(member)
+            found.removable.update(self._first_to_empty(group, movable, found.removable))
         self._since = since
         return found
+
+    def _is_held(self, group: NodeGroup, name: str) -> bool:
+        """Whether the node's volumes must stay. After a failed move they do, while it is kept."""
+        if not group.moves_volumes or self._cluster.why_unmovable(name):
+            return True
+        records = filter(None, map(MoveRecord.of, self._cluster.local.moves))
+        moves = (record.move for record in records if record.node == name)
+        return any(x.status.phase == "Failed" or move_turns.has_no_target(x) for x in moves)
+
+    def _first_to_empty(
+        self, group: NodeGroup, members: list[Member], going: set[str]
+    ) -> list[str]:
+        """Choose one node whose volumes fit on those that stay. Two could need the same space."""
+        if not members:
+            return []
+        local = self._cluster.local
+        targets = MoveTargets.of(self._cluster, [group], local.storages)
+        for member in reversed(members):
+            others = {name for each in targets.choices(group, member, False) for name in each}
+            states = {name: self._cluster.node(name) for name in others - going - {member.name}}
+            nodes = [name for name, x in states.items() if x and x.ready and not x.cordoned]
+            found = local.sets_on(member.name)
+            sets = [each for each in found if isinstance(each, VolumeSet)]
+            if len(sets) == len(found) and targets.have_space(sets, sorted(nodes)):
+                return [member.name]
+        return []
 
     def _is_unneeded(self, name: str) -> bool:
         """Whether the node is empty and may be removed.

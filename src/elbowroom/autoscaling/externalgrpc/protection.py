@@ -17,8 +17,10 @@ from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.nodegroups.cluster_cache import CachedClusterState, node_keys_of, state_of
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, state_of
 from elbowroom.nodegroups.model import scale_down
+from elbowroom.nodegroups.model.local_volumes import Consent
+from elbowroom.nodegroups.node_volumes import node_keys_of
 
 # Marks a KEEP annotation as set by the operator, so that a user's own is never removed.
 KEPT_FOR_VOLUMES = f"{GROUP}/kept-for-volumes"
@@ -36,10 +38,10 @@ def _is_protected(node: Node) -> bool:
     return KEPT_FOR_VOLUMES in node.metadata.annotations
 
 
-def _protection(node: Node | None) -> tuple[bool, bool, bool] | None:
+def _protection(node: Node | None) -> tuple[bool, bool, Consent] | None:
     if node is None:
         return None
-    return _is_protected(node), is_scale_down_disabled(node), state_of(node).may_lose_volumes
+    return _is_protected(node), is_scale_down_disabled(node), state_of(node).consent
 
 
 class VolumeProtection:

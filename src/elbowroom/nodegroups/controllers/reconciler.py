@@ -12,7 +12,7 @@ import structlog
 from elbowroom.api.common import GROUP
 from elbowroom.api.nodegroup import FINALIZER, NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import IN_PROGRESS_REASONS, NodeGroupStatus
-from elbowroom.kube import errors, meta
+from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -22,12 +22,15 @@ from elbowroom.kube.objects.cluster import CRDS
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.kube.status import patch_status, replacing
+from elbowroom.nodegroups import retirement
 from elbowroom.nodegroups.bootstrap import tokens
-from elbowroom.nodegroups.cluster_cache import CachedClusterState, node_keys_of, state_of
-from elbowroom.nodegroups.controllers import status_builder
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, state_of
+from elbowroom.nodegroups.controllers import status_builder, volume_plan
+from elbowroom.nodegroups.controllers.evacuator import Evacuator
 from elbowroom.nodegroups.controllers.operation_runner import OperationRunner
 from elbowroom.nodegroups.node_steps import NodeSteps
-from elbowroom.nodegroups.providers.base import NodeGroupProvider
+from elbowroom.nodegroups.node_volumes import node_keys_of
+from elbowroom.nodegroups.providers.base import NodeGroupProvider, Step
 from elbowroom.nodegroups.providers.registry import ProviderRegistry
 from elbowroom.nodegroups.providers.traits import traits_of
 
@@ -68,6 +71,7 @@ class NodeGroupReconciler:
         self._groups_of = groups.index(_member_names)
         self._cluster = cluster
         self._nodes = NodeSteps(client, cluster, clock)
+        self._evacuator = Evacuator(client, groups, cluster, clock)
         self._providers = providers
         self._clock, self._monotonic = clock, monotonic
         self._work: dict[str, _GroupWork] = {}
@@ -75,7 +79,7 @@ class NodeGroupReconciler:
 
     async def run(self) -> None:
         try:
-            await self._controller.run()
+            await tasks.first(self._controller.run(), self._evacuator.run(self._enqueue_groups_of))
         finally:
             for name in list(self._work):
                 await self._stop_work(name)
@@ -133,7 +137,10 @@ class NodeGroupReconciler:
         observed = await work.provider.observe(group, progress)
         now = self._clock()
         plan = work.provider.plan(group, observed, progress, now)
-        if group.terminating and not (plan.members or plan.rules_pending or progress.running):
+        volume_plan.report_moves(group, plan, self._cluster, self._evacuator.waits)
+        volume_plan.plan_retirement(group, plan, self._cluster, progress)
+        left = plan.members or plan.given_up or plan.rules_pending or progress.running
+        if group.terminating and not left:
             await self._finalize(group)
             return None
         status = status_builder.status_of(group, plan, self._cluster, progress, now)
@@ -143,7 +150,7 @@ class NodeGroupReconciler:
             if fresh.version != group.version:
                 return 0
         await self._store(group, status)
-        execute = functools.partial(work.provider.execute, group, observed)
+        execute = functools.partial(self._execute, work.provider, group, observed)
         backoff = work.runner.dispatch(plan.steps, progress, execute)
         under_way = status.conditions[0].reason in IN_PROGRESS_REASONS
         waits = [(deadline - now).total_seconds() for deadline in plan.deadlines]
@@ -151,6 +158,14 @@ class NodeGroupReconciler:
         if plan.rules_pending and not plan.steps and not progress.running:
             return 0
         return min(waits)
+
+    async def _execute(
+        self, provider: NodeGroupProvider[Any], group: NodeGroup, observed: Any, step: Step
+    ) -> None:
+        if isinstance(step, volume_plan.RetireStep):
+            await retirement.retire(self._client, self._cluster.local, step.given_up)
+        else:
+            await provider.execute(group, observed, step)
 
     async def _work_for(self, group: NodeGroup) -> _GroupWork:
         if group.name not in self._work:
@@ -167,7 +182,7 @@ class NodeGroupReconciler:
         if group.spec.deletion_policy != "Delete" or FINALIZER not in group.metadata.finalizers:
             return False
         # A VM or a rule is in the status before it is made, so such a group needs no cloud.
-        if not group.status.members and group.status.ssh is None:
+        if not (group.status.members or group.status.given_up) and group.status.ssh is None:
             return False
         # Deleting the CRD deletes every group, and must not destroy their VMs.
         crd = await self._client.get(CRDS, f"{NODE_GROUPS.plural}.{GROUP}")

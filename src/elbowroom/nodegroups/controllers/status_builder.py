@@ -12,6 +12,7 @@ from elbowroom.kube import meta
 from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.kube.meta import Condition
 from elbowroom.nodegroups.model import launch_backoff, template
+from elbowroom.nodegroups.model.scale_down import HoldsVolumes
 from elbowroom.nodegroups.model.state import ClusterState, cni_ignores_pod_cidrs
 from elbowroom.nodegroups.providers.base import GroupPlan, Progress
 from elbowroom.nodegroups.providers.traits import traits_of
@@ -68,6 +69,7 @@ def status_of(
         free_addresses=plan.free_addresses,
         setback=plan.setback or _blocked_setback(group, plan.launch_blocked, now),
         members=plan.members,
+        given_up=plan.given_up,
         last_failure=_last_failure(group, plan, now),
         purchases=group.status.purchases,
     )
@@ -153,6 +155,8 @@ def _failed_steps(plan: GroupPlan, progress: Progress) -> list[ConditionError]:
 
 
 def _condition(type: str, holds: bool, problems: list[ConditionError]) -> Condition:
-    messages = list(dict.fromkeys(map(str, problems)))
+    texts = (x.finding if isinstance(x, HoldsVolumes) else str(x) for x in problems)
+    messages = list(dict.fromkeys(texts))
     more = f"; and {len(messages) - 3} more" if len(messages) > 3 else ""
-    return Condition.of(type, holds, problems[0].reason, "; ".join(messages[:3]) + more)
+    advice = next((f". {x.advice}" for x in problems[:3] if isinstance(x, HoldsVolumes)), "")
+    return Condition.of(type, holds, problems[0].reason, "; ".join(messages[:3]) + more + advice)

@@ -1,10 +1,15 @@
 """What a provider's plan may know about the cluster's nodes."""
 
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.cluster.movable import CannotMove, StorageLookups, VolumeSet
+from elbowroom.kube.objects.pod import Pod
+from elbowroom.nodegroups.model.local_volumes import Consent, LocalVolume
+
+MOVES_NOT_ENABLED = "MovesNotEnabled"
 
 # Counts the podCIDRs that are left for a group's new nodes. None if that is unknown.
 FreePodCidrs = Callable[[NodeGroup], Awaitable[int | None]]
@@ -18,7 +23,7 @@ class NodeState:
     initialized: bool = False
     cordoned_by_us: bool = False
     marked_for_deletion: bool = False
-    may_lose_volumes: bool = False
+    consent: Consent = field(default_factory=Consent)
     cordoned: bool = False
     # The kubelet has stopped reporting.
     unreachable: bool = False
@@ -39,10 +44,28 @@ def cni_ignores_pod_cidrs(nodes: Collection[NodeState]) -> bool:
 class ClusterState(Protocol):
     def node(self, name: str) -> NodeState | None: ...
 
-    def local_volumes(self, name: str) -> list[str]: ...
+    def local_volumes(self, name: str) -> list[str]:
+        """Name the volumes and moves that keep the node, without those that the user gave up."""
+
+    def why_unmovable(self, name: str) -> CannotMove | None: ...
 
     def load(self, name: str) -> float:
         """Return the largest share of CPU, memory or pod slots that a drain would have to move."""
 
     def failing_and_total(self) -> tuple[int, int]:
         """Count the cluster's failing nodes, and all its nodes."""
+
+
+class VolumeState(Protocol):
+    """What an evacuation needs besides. `NodeVolumes` describes each method."""
+
+    @property
+    def lookups(self) -> StorageLookups: ...
+
+    def on(self, name: str) -> list[LocalVolume]: ...
+
+    def kept_on(self, name: str) -> list[LocalVolume]: ...
+
+    def sets_on(self, name: str) -> list[VolumeSet | CannotMove]: ...
+
+    def unready_replicas(self, pod: Pod) -> list[Pod]: ...

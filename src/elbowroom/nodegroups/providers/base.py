@@ -21,14 +21,25 @@ from datetime import datetime
 from typing import Literal, Protocol, TypeVar
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import LaunchBackoff, Member, NewNode, PublicAddress
+from elbowroom.api.nodegroup_status import GivenUp, LaunchBackoff, Member, NewNode, PublicAddress
 from elbowroom.kube.errors import ConditionError, Failure
 
 Observed = TypeVar("Observed")
 
 # The `step` of a log line. "welcome" labels a new Node, and "forget" deletes a Node.
+# "retire" is the reconciler's own: it deletes the PVCs that were given up with a node.
 Action = Literal[
-    "deploy", "tag", "welcome", "drain", "uncordon", "destroy", "forget", "ssh", "repair", "pools"
+    "deploy",
+    "tag",
+    "welcome",
+    "drain",
+    "uncordon",
+    "destroy",
+    "forget",
+    "ssh",
+    "repair",
+    "pools",
+    "retire",
 ]
 # The node of a step that acts on the group as a whole.
 WHOLE_GROUP = ""
@@ -104,6 +115,8 @@ class GroupPlan:
     # The next node's resources and labels, and the network's unused IPs, for the autoscaler.
     new_node: NewNode | None = None
     free_addresses: int | None = None
+    # The reconciler fills this in.
+    given_up: list[GivenUp] = field(default_factory=list)
 
     @property
     def own(self) -> list[Member]:
@@ -142,6 +155,9 @@ class NodeGroupProvider(Protocol[Observed]):
 
         It does no I/O and changes no argument. Before it plans to drain or destroy a node, it must
         call `scale_down.deletion_blocker`, which guards local volumes.
+
+        To have a node's volumes moved, put a member that `scale_down.drain_blocker` allows into the
+        phase Draining, and call `scale_down.review` in each plan. `Evacuator` does the rest.
         """
 
     async def execute(self, group: NodeGroup, observed: Observed, step: Step) -> None:

@@ -241,7 +241,7 @@ class CksProvider:
         removable = {vm.id for vm in requests.removable_workers(view) + view.external}
         members = [member for member in plan.members if member.vm_id in removable]
         count, named = surplus - len(leaving), group.nodes_to_remove
-        chosen, problems = scale_down.choose(self.cluster, members, count, named)
+        chosen, problems = scale_down.choose(self.cluster, members, count, named, group=group)
         plan.problems += problems
         for member in chosen:
             member.phase, member.reason = "Draining", SCALED_DOWN

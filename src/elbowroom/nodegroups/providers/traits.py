@@ -31,6 +31,8 @@ class ProviderTraits:
     revision_settings: tuple[object, ...] = ()
     # Whether a deleted group keeps its finalizer until its running steps have ended.
     finishes_steps: bool = False
+    # Whether `plan` supports `localVolumes: Move`: see `NodeGroupProvider.plan`.
+    can_move_volumes: bool = False
     # The commands that add and remove an external node, if the provider has its own.
     add_node_command: str = ""
     remove_node_command: str = ""
@@ -44,6 +46,7 @@ def traits_of(group: NodeGroup) -> ProviderTraits:
             join_timeout=timedelta(seconds=cloud.join_timeout_seconds),
             removes_by_name=True,
             creates_vms=True,
+            can_move_volumes=True,
             credentials_secret=cloud.credentials_secret,
             # A change to this list, or to its order, replaces every node.
             revision_settings=(

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from elbowroom.api.nodegroup import NodeGroupSpec, NodeTemplate, Repair, Rollout, cidr_problem
+from elbowroom.api.nodegroup import (
+    NO_MOVES_WITH_CKS,
+    NodeGroupSpec,
+    NodeTemplate,
+    Repair,
+    Rollout,
+    cidr_problem,
+)
 
 
 def schema_errors(spec: NodeGroupSpec) -> Iterator[str]:
@@ -25,6 +32,8 @@ def schema_errors(spec: NodeGroupSpec) -> Iterator[str]:
                 yield f"spec.{field}: does not go with cks"
         if spec.deletion_policy != "Retain":
             yield "spec.deletionPolicy: must be Retain with cks"
+        if spec.local_volumes != "Keep":
+            yield f"spec.localVolumes: {NO_MOVES_WITH_CKS}"
         yield from _cidr_errors("spec.cks.sourceCIDRs", spec.cks.source_cidrs)
         yield from _cidr_errors("spec.cks.managementCIDRs", spec.cks.management_cidrs)
 

@@ -12,6 +12,7 @@ from elbowroom.kube import meta
 from elbowroom.kube.objects.node import NODES
 from elbowroom.nodegroups import node_commands
 from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
+from elbowroom.sandbox.demo import database
 from elbowroom.sandbox.demo.objects import manifest
 from elbowroom.sandbox.demo.stage import Stage
 
@@ -33,6 +34,7 @@ async def play(stage: Stage) -> None:
         await _cks_breaks(stage, cloud)
         await _cks_is_repaired(stage, cloud)
         await _group_scales(stage, cloud)
+    await database.play(stage)
 
 
 async def _cks_breaks(stage: Stage, cloud: CloudStackClient) -> None:

@@ -6,8 +6,8 @@ import pytest
 
 from elbowroom.kube import meta
 from elbowroom.kube.objects.storage import PersistentVolume
-from elbowroom.nodegroups.cluster_cache import node_keys_of
 from elbowroom.nodegroups.model.state import NodeState
+from elbowroom.nodegroups.node_volumes import node_keys_of
 from elbowroom.sandbox.cloud import compute, seed
 from tests.support.cloud import ANYWHERE, HOME, OFFICE
 from tests.support.fleet import Fleet

@@ -5,6 +5,7 @@ import pytest
 from elbowroom.api.nodegroup import Rollout
 from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.meta import find_condition
+from elbowroom.nodegroups.model.local_volumes import Consent
 from elbowroom.nodegroups.model.state import NodeState
 from tests.support.fleet import Fleet
 
@@ -103,7 +104,7 @@ async def test_local_volumes_and_budgets_are_reported_and_not_forced():
     assert len(fleet.vm_names()) == 3 and serving(fleet) >= {"w-1", "w-2"}
     fleet.guarded.clear()
     for name in fleet.volumes:
-        fleet.alter(name, may_lose_volumes=True)
+        fleet.alter(name, consent=Consent(covers_any=True))
     await fleet.settle()
     assert (fleet.ready.status, fleet.group.status.updated_replicas) == ("True", 3)
 

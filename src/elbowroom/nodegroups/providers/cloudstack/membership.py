@@ -36,16 +36,15 @@ def advance(inputs: PlanInput, plan: GroupPlan, member: Member) -> None:
             " bring it back, or destroy the VM to have it replaced"
         )
         plan.warn(message, "NodeMissing")
+    group = inputs.group
+    scale_down.review(inputs.cluster, group, member, inputs.revision, inputs.now)
     drained = member.phase == "Draining" and inputs.progress.done(member.name, "drain")
     if member.phase in ("Lost", "Draining"):
-        problem = scale_down.deletion_blocker(inputs.cluster, member.name)
-        if problem and member.reason in (OUTDATED, UNREADY):
-            # The node has gained a volume since it was chosen. A cordon would strand that pod.
-            member.phase, member.reason = "Joined", ""
-        elif problem:
+        problem = scale_down.deletion_blocker(inputs.cluster, member.name, group)
+        if problem is None:
+            member.phase = "Destroying" if member.phase == "Lost" or drained else member.phase
+        elif member.phase == "Lost" or not group.moves_volumes:
             plan.problems.append(problem)
-        elif member.phase == "Lost" or drained:
-            member.phase = "Destroying"
 
 
 def _timed_out(member: Member) -> bool:

@@ -72,7 +72,7 @@ def _plan_removal(inputs: PlanInput, plan: GroupPlan, member: Member) -> bool:
     # A VM that someone else destroyed and then recovered is theirs to decide on.
     if member.name in inputs.cloud.vms and member.reason != "VMGone":
         # An outage of the cloud can put a long time between the drain and this moment.
-        if problem := scale_down.deletion_blocker(inputs.cluster, member.name):
+        if problem := scale_down.deletion_blocker(inputs.cluster, member.name, inputs.group):
             plan.problems.append(problem)
         else:
             _add_step(plan, "destroy", member)

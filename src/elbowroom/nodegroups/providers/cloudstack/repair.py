@@ -29,7 +29,7 @@ def replace_unready(inputs: PlanInput, plan: GroupPlan) -> None:
         member.unready_since = member.unready_since or inputs.now
         if inputs.now < member.unready_since + wait:
             plan.deadlines.append(member.unready_since + wait)
-        elif problem := scale_down.deletion_blocker(inputs.cluster, member.name):
+        elif problem := scale_down.deletion_blocker(inputs.cluster, member.name, inputs.group):
             message = f"{member.name} is not Ready, and is not replaced: {problem}"
             plan.report(message, problem.reason)
         elif not (inputs.launch_blocked or plan.setback):

@@ -1,4 +1,7 @@
-"""Replaces the nodes that were made from older settings, within `spec.rollout`'s limits."""
+"""Replaces the nodes that were made from older settings, within `spec.rollout`'s limits.
+
+With `localVolumes: Move`, it replaces a marked node too.
+"""
 
 import functools
 
@@ -23,17 +26,17 @@ def may_surge(group: NodeGroup, cloud: CloudState, cluster: ClusterState) -> boo
     for name, stored in (dict.fromkeys(cloud.vms) | {x.name: x.revision for x in members}).items():
         revision = stored or ((node := cluster.node(name)) and node.revision) or current
         outdated = revision != current and not group.spec.rollout.paused
-        if outdated and not scale_down.deletion_blocker(cluster, name):
+        if outdated and not scale_down.drain_blocker(cluster, group, name):
             return True
-    return any(member.reason == OUTDATED for member in members)
+    return any(member.reason == OUTDATED or member.marked_since for member in members)
 
 
 class RollingUpdate:
     def __init__(self, inputs: PlanInput, plan: GroupPlan, wanted: int) -> None:
         self._inputs, self._plan, self._wanted = inputs, plan, wanted
         self._limits = inputs.group.spec.rollout
-        self._outdated = [x for x in plan.counted if x.revision != inputs.revision]
-        blocker = functools.partial(scale_down.deletion_blocker, inputs.cluster)
+        self._outdated = [x for x in plan.counted if x.revision != inputs.revision or self._due(x)]
+        blocker = functools.partial(scale_down.drain_blocker, inputs.cluster, inputs.group)
         found = {member.name: blocker(member.name) for member in self._outdated}
         self._blocked = {name: problem for name, problem in found.items() if problem}
         self._to_replace: list[Member] = []
@@ -54,6 +57,8 @@ class RollingUpdate:
         """Drain the outdated nodes that can be spared, and return how many VMs to add."""
         plan = self._plan
         self._drain_outdated()
+        ends = (x.marked_since + scale_down.MARK_GRACE for x in plan.counted if x.marked_since)
+        plan.deadlines += [end for end in ends if end > self._inputs.now]
         due = sum(member.is_replica for member in self._to_replace)
         leaving = sum(member.reason == OUTDATED for member in plan.own)
         short = self._wanted - len(plan.counted)
@@ -78,9 +83,13 @@ class RollingUpdate:
         awaited = sum(not self._is_available(member) for member in self._staying())
         slack = len(plan.counted) - awaited - least
         spare = 0 if plan.setback else sum(map(self._is_available, plan.counted)) - least
+        leaving = any(member.reason == OUTDATED for member in plan.own)
+        surges = self._limits.max_surge and (awaited or leaving or self._surge_limit()[0] > 0)
         for member in sorted(self._to_replace, key=self._order)[: max(0, slack)]:
             available = self._is_available(member)
-            if available and spare <= 0:
+            # Volumes wait for the surge node, or they would move twice.
+            reserve = self._limits.max_unavailable if surges and self._has_volumes(member) else 0
+            if available and spare <= reserve:
                 break
             spare -= available
             member.phase, member.reason = "Draining", OUTDATED
@@ -107,7 +116,9 @@ class RollingUpdate:
                 kept = wording.counted(len(self._outdated), "node")
                 plan.warn(f"spec.rollout.paused keeps {kept} on older settings", "RolloutPaused")
         elif left:
-            progress = f"replacing nodes made from older settings: {old} to go"
+            outdated = any(member.revision != inputs.revision for member in plan.own)
+            which = "nodes made from older settings" if outdated else "marked nodes"
+            progress = f"replacing {which}: {old} to go"
             failed = any(map(inputs.has_failed, self._staying()))
             if plan.setback or inputs.launch_blocked or failed:
                 progress = f"the roll is halted, with {old} to go"
@@ -115,8 +126,7 @@ class RollingUpdate:
                 plan.warn(message, "RolloutHalted")
             plan.rollout = ConditionError(progress, "Rolling")
         else:
-            for name, problem in self._blocked.items():
-                plan.report(f"the roll leaves {name} as it is: {problem}", problem.reason)
+            plan.problems += self._blocked.values()
 
     def _staying(self) -> list[Member]:
         due = {member.name for member in self._to_replace}
@@ -132,6 +142,14 @@ class RollingUpdate:
         node = self._inputs.cluster.node(member.name)
         return node is not None and node.marked_for_deletion
 
-    def _order(self, member: Member) -> tuple[bool, bool, float]:
-        load = self._inputs.cluster.load(member.name)
-        return self._is_available(member), not self._marked(member), load
+    def _due(self, member: Member) -> bool:
+        """Whether the member has been marked for so long that no scale-down is meant."""
+        since = None if self._limits.paused else member.marked_since
+        return since is not None and self._inputs.now >= since + scale_down.MARK_GRACE
+
+    def _has_volumes(self, member: Member) -> bool:
+        return bool(self._inputs.cluster.local_volumes(member.name))
+
+    def _order(self, member: Member) -> tuple[bool, bool, bool, float]:
+        load, marked = self._inputs.cluster.load(member.name), self._marked(member)
+        return self._is_available(member), not marked, self._has_volumes(member), load

@@ -50,7 +50,9 @@ def _scale_down(inputs: PlanInput, plan: GroupPlan, surplus: int) -> None:
     if surplus <= 0:
         return
     cluster, revision = inputs.cluster, inputs.revision
-    chosen, problems = scale_down.choose(cluster, plan.members, surplus, named, revision)
+    chosen, problems = scale_down.choose(
+        cluster, plan.members, surplus, named, revision, inputs.group
+    )
     plan.problems += problems
     for member in chosen:
         member.phase, member.reason = "Draining", SCALED_DOWN

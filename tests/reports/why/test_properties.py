@@ -22,7 +22,7 @@ from tests.support.ranges import pod_range
 from tests.support.snapshots import thing
 from tests.support.workloads import HOST, ZONE
 
-SEEDS = range(150)
+SEEDS = range(200)
 TAINT = {"key": "role", "value": "db", "effect": "NoSchedule"}
 
 

@@ -164,6 +164,8 @@ def _kinds(simulator: ScaleUpSimulator, pending: PendingPod) -> list[_Addition]:
     ]
     while len(kinds) < _MOST_KINDS and (node := template_node.most_common_node(candidates)):
         group = limits.groups.get(node.metadata.labels.get(GROUP_LABEL, ""))
+        # The group's new nodes may differ from this one, as after a change of its template.
+        group = None if group and simulator.pod_blocker(group, pending) else group
         kinds.append(_Addition(TemplateNode(node, scheduler.volumes.disks_of(node)), group))
         tried = _kind(node, scheduler.volumes)
         candidates = [each for each in candidates if _kind(each, scheduler.volumes) != tried]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
 
 from elbowroom.api.volumemove import VOLUME_MOVES, VolumeMove
 from elbowroom.cli.consent import tell
@@ -21,7 +22,8 @@ async def follow(client: Client, moves: Sequence[VolumeMove]) -> bool:
     """Wait until each move has ended, and print its outcome. Return whether all have succeeded."""
     console = Console(stderr=True)
     name = TextColumn("{task.description}", markup=False)
-    state = TextColumn("{task.fields[state]}", markup=False)
+    # Unlike the default, this column wraps a long message.
+    state = TextColumn("{task.fields[state]}", markup=False, table_column=Column())
     bars = Progress(name, BarColumn(20), state, console=console, disable=not console.is_terminal)
     tasks = {move.uid: bars.add_task(move.name, state="") for move in moves}
     outcomes: dict[str, tuple[bool, str]] = {}

@@ -76,5 +76,8 @@ class MoveStatusWriter:
         record(VOLUME_MOVES, new, new.reason, new.message)
         if ends or new.reason in _ON_CLAIMS:
             reason = f"VolumeMove{status.phase}" if ends else "VolumeMoving"
+            message = f"VolumeMove {new.name}: {new.message}"
+            if status.phase == "Succeeded":
+                message += ". A ClaimLost Event comes from the switch: no data was lost"
             for claim in filter(None, map(self._listers.claims.get, new.claim_keys)):
-                record(CLAIMS, claim, reason, f"VolumeMove {new.name}: {new.message}")
+                record(CLAIMS, claim, reason, message)

@@ -176,9 +176,9 @@ def _transferring(state: MoveState, reason: str, doing: str, patience: int, more
     status, trouble = state.move.status, ""
     answers = [each.sending for each in state.volumes]
     if not all(each.receiving for each in state.volumes):
-        trouble = f"the agent on node {status.to_node} has not answered"
+        trouble = f"waiting for the agent on node {status.to_node}"
     elif not all(answers):
-        trouble = f"the agent on node {status.from_node} has not answered"
+        trouble = f"waiting for the agent on node {status.from_node}"
     elif stalled := [x for x in answers if x and x.stalled_since]:
         trouble = f"on node {status.from_node}: {stalled[0].message}"
     # Each retry after an error may change the phase, which is no progress.

@@ -14,7 +14,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, create, patch, delete]
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattributesclasses], verbs: [list, watch]}
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers]
     resourceNames: [lvm.elbowroom.dev]

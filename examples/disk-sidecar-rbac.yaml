@@ -7,13 +7,11 @@ rules:
   # csi-provisioner
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattributesclasses], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, update]}
   # csi-provisioner --enable-capacity
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, update]}
-  # csi-resizer
-  - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [list, watch]}
   # csi-snapshotter
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
   - apiGroups: [snapshot.storage.k8s.io]

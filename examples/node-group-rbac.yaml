@@ -39,7 +39,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers, csistoragecapacities]
     verbs: [list, watch]
-  - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments, volumeattributesclasses], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
   - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [list, watch]}

@@ -20,7 +20,7 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list]}
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments]
+    resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments, volumeattributesclasses]
     verbs: [list, watch]
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}

@@ -90,6 +90,8 @@ agent:
   kubeletDir: /var/lib/kubelet
   # Lets LVM load the modules for thin pools and RAID. Empty: the node loads them itself.
   kernelModulesDir: /lib/modules
+  # The host's cgroup v2 tree, in which the agent sets IO limits. Empty: no limit is enforced.
+  cgroupDir: /sys/fs/cgroup
   lvm:
     # The host's LVM configuration, whose filters and devices file the agent honours. Empty: none.
     hostConfigDir: /etc/lvm

@@ -178,6 +178,16 @@ async def test_the_agent_gets_the_hosts_lvm_configuration_and_a_filter(lvm, flag
     assert [each for each in container["args"] if "lvm" in each] == flags
 
 
+@pytest.mark.parametrize(("value", "mounted"), [(None, ["/sys/fs/cgroup"]), ("", [])])
+async def test_the_agent_gets_the_hosts_cgroups(value, mounted):
+    objects = await render(*enabling("disks"), values={"agent": {"cgroupDir": value}})
+    pod = pod_of(objects["DaemonSet/elbowroom-agent"])
+    [container], hosts = pod["containers"], {x["name"]: x["hostPath"] for x in pod["volumes"]}
+    mounts = (x for x in container["volumeMounts"] if not x.get("readOnly"))
+    used = (x for x in mounts if f"--cgroup-dir={x['mountPath']}" in container["args"])
+    assert [hosts[each["name"]]["path"] for each in used] == mounted
+
+
 async def test_values_stay_text():
     text = 'a: "b" #c\n{{ d }}'
     operator = {"extraArgs": [text], "podAnnotations": {"note": text}, "podLabels": {"team": "1"}}

@@ -57,9 +57,6 @@ NOT_OFFERED = {
     "ControllerPublishVolume not supported",
     "ControllerUnpublishVolume not supported",
     "Controller Publish, UnpublishVolume not supported",
-    "ControllerModifyVolume not supported",
-    "Modify volume not supported",
-    "Modify Volume not supported",
     "GroupControllerService not supported",
 }
 
@@ -67,6 +64,7 @@ NOT_OFFERED = {
 def sanity(folder, mounts, controller, node, thin, access="mount"):
     """The command. It reads and writes files in `folder`."""
     (folder / "parameters").write_text(json.dumps({POOL_PARAMETER: "ssd"}))
+    (folder / "mutable").write_text(json.dumps({"elbowroom.dev/read-iops": "5000"}))
     left_out = (name.replace(" ", " .*", 1).partition(" (")[0] for name in sorted(COPYING))
     return [
         str(peers.program("csi-sanity")),
@@ -75,6 +73,7 @@ def sanity(folder, mounts, controller, node, thin, access="mount"):
         f"--csi.mountdir={mounts}/target",
         f"--csi.stagingdir={mounts}/staging",
         f"--csi.testvolumeparameters={folder}/parameters",
+        f"--csi.testvolumemutableparameters={folder}/mutable",
         f"--csi.testvolumeaccesstype={access}",
         f"--csi.testvolumesize={32 * 2**20}",
         f"--csi.testvolumeexpandsize={64 * 2**20}",
@@ -107,8 +106,8 @@ def assert_all_passed(folder, thin):
     assert left_out == (set() if thin else COPYING)
     assert {reason(each) for each in specs} - {""} == NOT_OFFERED
     assert Counter(each["State"] for each in specs) == {
-        "passed": 67 - len(left_out),
-        "skipped": 24 + len(left_out),
+        "passed": 75 - len(left_out),
+        "skipped": 16 + len(left_out),
         "pending": 1,
     }
     assert suite["SuiteSucceeded"]

@@ -5,12 +5,13 @@ import contextlib
 import pytest
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
-from elbowroom.api.diskvolume import DISK_VOLUMES
+from elbowroom.api.diskvolume import DISK_VOLUMES, IoLimits
 from elbowroom.kube import quantity
 from elbowroom.kube.managers import managers_of
 from elbowroom.kube.objects.cluster import EVENTS
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import (
+    ATTRIBUTES_CLASSES,
     CLAIMS,
     PERSISTENT_VOLUMES,
     STORAGE_CAPACITIES,
@@ -18,7 +19,7 @@ from elbowroom.kube.objects.storage import (
 )
 from elbowroom.storage.controllers import copy_sources
 from tests.storage.conftest import short_folder, ssd
-from tests.support import disks, sidecars, snapshot_controller
+from tests.support import disks, io_limits, sidecars, snapshot_controller
 from tests.support.disks import (
     GIB,
     add_machine,
@@ -162,10 +163,34 @@ async def test_a_volume_waits_for_room_on_a_node_that_its_pod_can_run_on(cluster
 
         await eventually(refused)
         assert (len(volumes_on(cluster, small)), volumes_on(cluster, large)) == (1, {})
-        await cluster.create(CLAIMS, disks.claim("tuned", "1Gi", volumeAttributesClassName="gold"))
-        await cluster.create(PODS, disks.pod("tuned", "tuned"))
-        await cluster.event("tuned", "ProvisioningFailed", "does not support VolumeAttributesClass")
         await delete_everything(cluster, small, large)
+
+
+async def test_limits_are_set_and_changed_by_class(cluster, beside):
+    async with beside():
+        node = await add_machine(cluster, ssd=10)
+        await cluster.create(STORAGE_CLASSES, io_limits.storage_class("slow", write_iops="200"))
+        for name, value in (("gold", "5000"), ("silver", "500"), ("typo", "many")):
+            made = io_limits.attributes_class(name, read_iops=value)
+            await cluster.create(ATTRIBUTES_CLASSES, made)
+        claim = disks.claim("a", "1Gi", "slow", volumeAttributesClassName="gold")
+        await cluster.create(CLAIMS, claim)
+        await cluster.create(PODS, disks.pod("a", "a"))
+        await node_running(cluster, "a")
+        name = await bound(cluster, "a")
+        assert (await cluster.client.get(DISK_VOLUMES, name)).spec.io_limits == IoLimits(5000, 200)
+        await io_limits.set_class(cluster, "a", "typo")
+        found = await io_limits.has_class(cluster, "a", "gold", "typo", "Infeasible")
+        assert "'many' is not a whole number" in found["ModifyVolumeError"]
+        await io_limits.set_class(cluster, "a", "silver")
+        assert await io_limits.has_class(cluster, "a", "silver") == {}
+        assert volumes_on(cluster, node)[name].io_max == IoLimits(500, 200)
+        pv = await cluster.client.get(PERSISTENT_VOLUMES, name)
+        field = "spec", "volumeAttributesClassName"
+        assert set(await managers_of(cluster.client, PERSISTENT_VOLUMES, pv, *field)) == {
+            "csi-resizer"
+        }
+        await delete_everything(cluster, node)
 
 
 async def test_the_scheduler_follows_the_capacity_that_the_provisioner_publishes(cluster, beside):

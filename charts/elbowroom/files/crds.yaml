@@ -724,6 +724,31 @@ spec:
                 type: string
                 description: Its PersistentVolume, if that has another name, as after a move.
                 maxLength: 253
+              ioLimits:
+                type: object
+                properties:
+                  readIops:
+                    type: integer
+                    format: int64
+                    description: Reads per second. 0 is no limit.
+                    minimum: 0
+                  writeIops:
+                    type: integer
+                    format: int64
+                    description: Writes per second. 0 is no limit.
+                    minimum: 0
+                  readBytesPerSecond:
+                    type: integer
+                    format: int64
+                    description: Bytes read. 0 is no limit.
+                    minimum: 0
+                  writeBytesPerSecond:
+                    type: integer
+                    format: int64
+                    description: Bytes written. 0 is no limit.
+                    minimum: 0
+                description: From its StorageClass and VolumeAttributesClass. If absent, the LV keeps
+                  its own.
             required:
             - node
             - pool
@@ -2398,6 +2423,13 @@ spec:
                 - Delete
                 - Retain
                 description: Whether deleting the group drains and destroys its VMs. Retain if absent.
+              localVolumes:
+                type: string
+                enum:
+                - Keep
+                - Move
+                description: 'Keep, if absent: a node with local volumes stays. Move: Elbowroom''s volumes
+                  are moved off a node that a roll or a scale-down removes, and a marked node is replaced.'
               nodeTemplate:
                 type: object
                 properties:
@@ -2713,6 +2745,9 @@ spec:
             - rule: '!has(self.cks) || !has(self.deletionPolicy) || self.deletionPolicy == ''Retain'''
               message: 'must be Retain with cks: delete the cluster in CloudStack'
               fieldPath: .deletionPolicy
+            - rule: '!has(self.cks) || !has(self.localVolumes) || self.localVolumes == ''Keep'''
+              message: 'must be Keep with cks: empty a node with `elbowroom disks drain`'
+              fieldPath: .localVolumes
           status:
             type: object
             properties:
@@ -2888,10 +2923,31 @@ spec:
                       type: string
                       format: date-time
                       description: When the wait for its repair began.
+                    markedSince:
+                      type: string
+                      format: date-time
+                      description: 'With localVolumes: Move, since when it has been marked.'
                   required:
                   - name
                   - phase
                 description: Each VM. Recorded before it is deployed.
+              givenUp:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    node:
+                      type: string
+                      description: A node that is leaving, or has just left.
+                    volumes:
+                      type: array
+                      items:
+                        type: string
+                      description: The UIDs of the PVCs, and the ids of other volumes.
+                  required:
+                  - node
+                  - volumes
+                description: The volumes whose PVCs are deleted once their node is gone.
               lastFailure:
                 type: string
                 format: date-time

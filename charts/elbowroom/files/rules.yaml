@@ -39,7 +39,7 @@ disks:
     # On Kubernetes 1.31 the operator itself checks automatic PVC expansion against quotas.
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
     - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
-    - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattributesclasses], verbs: [list, watch]}
     - apiGroups: [storage.k8s.io]
       resources: [csidrivers]
       resourceNames: [lvm.elbowroom.dev]
@@ -119,7 +119,7 @@ nodes:
     - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
     - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
     - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csistoragecapacities], verbs: [list, watch]}
-    - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments, volumeattributesclasses], verbs: [list, watch]}
     - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
     - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
     - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [list, watch]}

@@ -2,6 +2,7 @@
 {{- $agent := .Values.agent }}
 {{- /* With --reuse-values, the values of an older release have no `lvm`. */}}
 {{- $hostLvm := dig "lvm" "hostConfigDir" "/etc/lvm" $agent }}
+{{- $cgroups := dig "cgroupDir" "/sys/fs/cgroup" $agent }}
 {{- $moves := include "elbowroom.moves" . }}
 {{- $movePort := dig "moves" "port" 9256 .Values.disks }}
 {{- if and $moves (eq (int $movePort) (int $agent.port)) }}
@@ -42,6 +43,7 @@ spec:
             {{- if $hostLvm }}
             - --host-lvm-dir=/host/etc/lvm
             {{- end }}
+            - --cgroup-dir=/host/sys/fs/cgroup
             {{- range dig "lvm" "globalFilter" list $agent }}
             - {{ print "--lvm-filter=" . | replace "$" "$$" | quote }}
             {{- end }}
@@ -84,6 +86,10 @@ spec:
             # Writable, because each disk that the agent takes is added to the devices file.
             - {name: host-lvm, mountPath: /host/etc/lvm}
             {{- end }}
+            {{- if $cgroups }}
+            # For IO limits. In a cgroup namespace, /sys/fs/cgroup shows only this container.
+            - {name: cgroups, mountPath: /host/sys/fs/cgroup}
+            {{- end }}
             {{- if $agent.kernelModulesDir }}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
             {{- end }}
@@ -95,6 +101,9 @@ spec:
         - {name: lvm-copies, hostPath: {path: /var/lib/elbowroom/lvm, type: DirectoryOrCreate}}
         {{- with $hostLvm }}
         - {name: host-lvm, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- with $cgroups }}
+        - {name: cgroups, hostPath: {path: {{ quote . }}, type: Directory}}
         {{- end }}
         {{- with $agent.kernelModulesDir }}
         - {name: modules, hostPath: {path: {{ quote . }}, type: Directory}}

@@ -22,6 +22,8 @@ HOLDS_DATA = "HoldsData"
 CREATE_FAILED = "CreateFailed"
 ADOPTION_FAILED = "AdoptionFailed"
 DISOWNED = "Disowned"
+# A condition of a volume with IO limits: whether its node enforces them.
+IO_LIMITED = "IOLimited"
 
 # An annotation: the SpecChange, as JSON, that the operator's next write to the DiskVolume makes.
 PENDING_CHANGE = f"{GROUP}/pending-change"
@@ -53,6 +55,13 @@ class Layout(Struct, frozen=True):  # type: ignore[misc]
 
 
 LINEAR = Layout()
+
+
+class IoLimits(Struct, frozen=True):  # type: ignore[misc]
+    read_iops: Annotated[int, doc("Reads per second. 0 is no limit.", minimum=0)] = 0
+    write_iops: Annotated[int, doc("Writes per second. 0 is no limit.", minimum=0)] = 0
+    read_bytes_per_second: Annotated[int, doc("Bytes read. 0 is no limit.", minimum=0)] = 0
+    write_bytes_per_second: Annotated[int, doc("Bytes written. 0 is no limit.", minimum=0)] = 0
 
 
 class Adoption(Struct):
@@ -150,6 +159,11 @@ class DiskVolumeSpec(Struct):
     persistent_volume: Annotated[
         str, doc("Its PersistentVolume, if that has another name, as after a move.", maxLength=253)
     ] = ""
+
+    io_limits: Annotated[
+        IoLimits | None,
+        doc("From its StorageClass and VolumeAttributesClass. If absent, the LV keeps its own."),
+    ] = None
 
 
 class SpecChange(Struct):

@@ -32,6 +32,7 @@ def agent(
     ] = 60,
     host_lvm_dir: Path | None = None,
     lvm_filter: Annotated[list[str] | None, Parameter(negative=())] = None,
+    cgroup_dir: Path = Path("/sys/fs/cgroup"),
     listen: str | None = None,
     move_address: str | None = None,
     move_port: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))] = 9256,
@@ -61,6 +62,8 @@ def agent(
         In a container: where the host's /etc/lvm is mounted. Its filters and devices file apply.
     lvm_filter
         A pattern of an LVM filter, tried before the host's. Repeatable.
+    cgroup_dir
+        Where the host's cgroup v2 tree is mounted, in which IO limits are set.
     listen
         HOST:PORT for /healthz, /readyz and /metrics. Without HOST, every address. Default: none.
     move_address
@@ -96,7 +99,7 @@ def agent(
     if host_lvm_dir and not host_lvm_dir.is_dir():
         raise BadInput(f"--host-lvm-dir: {host_lvm_dir} is not a folder")
     commands = Commands(lvm_read_seconds)
-    host = LinuxHost(commands)
+    host = LinuxHost(commands, cgroup_dir)
     patterns = lvm_filter or []
     config = HostConfig(host, host_lvm_dir, patterns) if host_lvm_dir or patterns else None
     credentials = cluster.credentials()

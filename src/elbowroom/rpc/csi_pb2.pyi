@@ -37,6 +37,7 @@ class ControllerRpc(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CLONE_VOLUME: _ClassVar[ControllerRpc]
     CONTROLLER_EXPAND: _ClassVar[ControllerRpc]
     CONTROLLER_MULTI_WRITER: _ClassVar[ControllerRpc]
+    MODIFY_VOLUME: _ClassVar[ControllerRpc]
 
 class NodeRpc(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -71,6 +72,7 @@ LIST_SNAPSHOTS: ControllerRpc
 CLONE_VOLUME: ControllerRpc
 CONTROLLER_EXPAND: ControllerRpc
 CONTROLLER_MULTI_WRITER: ControllerRpc
+MODIFY_VOLUME: ControllerRpc
 NO_NODE_RPC: NodeRpc
 STAGE_UNSTAGE: NodeRpc
 VOLUME_STATS: NodeRpc
@@ -298,6 +300,21 @@ class ControllerExpandVolumeResponse(_message.Message):
     capacity_bytes: int
     node_expansion_required: bool
     def __init__(self, capacity_bytes: _Optional[int] = ..., node_expansion_required: _Optional[bool] = ...) -> None: ...
+
+class ControllerModifyVolumeRequest(_message.Message):
+    __slots__ = ("volume_id", "mutable_parameters")
+    class MutableParametersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    VOLUME_ID_FIELD_NUMBER: _ClassVar[int]
+    MUTABLE_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    volume_id: str
+    mutable_parameters: _containers.ScalarMap[str, str]
+    def __init__(self, volume_id: _Optional[str] = ..., mutable_parameters: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class GetCapacityRequest(_message.Message):
     __slots__ = ("volume_capabilities", "parameters", "accessible_topology")

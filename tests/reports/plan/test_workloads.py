@@ -13,7 +13,7 @@ from tests.reports.plan.planning import (
     plan,
     storage_class,
 )
-from tests.support import disks, ranges
+from tests.support import disks, io_limits, ranges
 from tests.support import workloads as made
 from tests.support.snapshots import calico, thing
 from tests.support.workloads import HOST, ZONE, deployment, node, pod, stateful_set
@@ -232,12 +232,31 @@ def test_the_claims_of_a_replica_must_fit_one_node_together():
     assert answer.fix == "Add 2 nodes like a."
 
 
-@pytest.mark.parametrize(("name", "count"), [("gold", 0), ("", 1)])
-def test_a_claim_with_an_attributes_class_fits_nowhere(name, count):
+GOLD, SILVER = (io_limits.attributes_class(x, read_iops="5000") for x in ("gold", "silver"))
+
+
+@pytest.mark.parametrize(
+    ("stored", "planned", "why"),
+    [
+        ([GOLD], [], None),
+        ([SILVER], [GOLD], None),
+        ([SILVER], [], "VolumeAttributesClass gold does not exist"),
+        ([io_limits.attributes_class("gold", read_iops="many")], [], "not a whole number"),
+    ],
+)
+def test_a_claim_fits_only_if_its_attributes_class_is_valid(stored, planned, why):
     db = stateful_set("1Gi", replicas=1)
-    db["spec"]["volumeClaimTemplates"][0]["spec"]["volumeAttributesClassName"] = name
-    answer = plan(cluster(*OUR_DISKS, *disk_node("a", 100)), db)
-    assert (answer.count, "VolumeAttributesClass gold" in str(answer.reason)) == (count, not count)
+    db["spec"]["volumeClaimTemplates"][0]["spec"]["volumeAttributesClassName"] = "gold"
+    answer = plan(cluster(*OUR_DISKS, *disk_node("a", 100), *stored), db, *planned)
+    assert answer.count == (0 if why else 1)
+    assert why is None or why in answer.reason
+
+
+def test_an_attributes_class_that_cannot_be_read_is_an_assumption():
+    db = stateful_set("1Gi", replicas=1)
+    db["spec"]["volumeClaimTemplates"][0]["spec"]["volumeAttributesClassName"] = "gold"
+    hidden = cluster(*OUR_DISKS, *disk_node("a", 100), forbidden=["volumeattributesclasses"])
+    assert "VolumeAttributesClass gold could not be read" in str(plan(hidden, db).not_modelled)
 
 
 def bound_claim(name, on):

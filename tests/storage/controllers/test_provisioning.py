@@ -160,7 +160,7 @@ async def test_each_bad_claim_names_its_cause_and_stops_no_other(cluster):
             "'sdd', which does not exist (there are: ssd)",
         ),
         "shared": ({}, {"accessModes": ["ReadWriteMany"]}, "access mode ReadWriteMany"),
-        "tuned": ({}, {"volumeAttributesClassName": "gold"}, "apply VolumeAttributesClass gold"),
+        "tuned": ({}, {"volumeAttributesClassName": "gold"}, "Class gold does not exist"),
         "misspelt": (
             {"parameters": pool | {"fsType": "xfs"}},
             {},

@@ -107,12 +107,12 @@ async def test_a_file_system_that_has_not_grown_yet_grows_under_the_volumes_next
     )
 
 
-async def test_a_bound_claim_that_names_an_attributes_class_is_told_and_still_grows(cluster):
+async def test_a_bound_claim_that_names_a_missing_attributes_class_is_told_and_still_grows(cluster):
     await add_machine(cluster, ssd=10)
     await submit(cluster, "p", "1Gi")
     await node_running(cluster, "p")
     claim = await cluster.client.get(CLAIMS, "p-0", "default")
     await cluster.client.patch(CLAIMS, claim, {"spec": {"volumeAttributesClassName": "gold"}})
-    await cluster.event("p-0", "VolumeModifyFailed", "cannot apply VolumeAttributesClass gold")
+    await cluster.event("p-0", "VolumeModifyFailed", "VolumeAttributesClass gold does not exist")
     await resize_claim(cluster, "p-0", "2Gi")
     await grown(cluster, "p-0", 2 * GIB)

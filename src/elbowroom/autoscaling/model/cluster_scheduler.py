@@ -6,7 +6,7 @@ from typing import Any
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import cni
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import PersistentVolumeClaim
+from elbowroom.kube.objects.storage import ALL_ATTRIBUTES_CLASSES, PersistentVolumeClaim
 from elbowroom.kube.resource import Query
 from elbowroom.scheduling import framework, scheduler
 from elbowroom.scheduling.extender_resources import ExtenderResources
@@ -17,6 +17,7 @@ QUERIES: tuple[Query[Any], ...] = (
     *scheduler.QUERIES,
     *volume_binding.QUERIES,
     *volume_limits.QUERIES,
+    ALL_ATTRIBUTES_CLASSES,
     *cni.QUERIES,
 )
 

@@ -39,12 +39,19 @@ class ClaimSpec(Struct):
     volume_attributes_class_name: str | None = None
 
 
+class ModifyVolumeStatus(Struct):
+    target_volume_attributes_class_name: str = ""
+    status: str = ""
+
+
 class ClaimStatus(Struct):
     phase: str = ""
     capacity: dict[str, Quantity] = {}
     allocated_resources: dict[str, Quantity] = {}
     allocated_resource_statuses: dict[str, str] = {}
     conditions: tuple[BuiltInCondition, ...] = ()
+    current_volume_attributes_class_name: str | None = None
+    modify_volume_status: ModifyVolumeStatus | None = None
 
 
 class PersistentVolumeClaim(Object):
@@ -171,6 +178,11 @@ class StorageClass(Object):
         )
 
 
+class VolumeAttributesClass(Object):
+    driver_name: str = ""
+    parameters: dict[str, str] = {}
+
+
 class StorageCapacity(Object):
     storage_class_name: str = ""
     node_topology: LabelSelector | None = None
@@ -237,6 +249,11 @@ STORAGE_CAPACITIES = Resource(
 ).viewed_as(StorageCapacity, "StorageCapacity")
 STORAGE_CLASSES = Resource(_STORAGE, "StorageClass", "storageclasses", StorageClass)
 VOLUME_ATTACHMENTS = Resource(_STORAGE, "VolumeAttachment", "volumeattachments", VolumeAttachment)
+# Served from Kubernetes 1.34 on.
+ATTRIBUTES_CLASSES = Resource(
+    _STORAGE, "VolumeAttributesClass", "volumeattributesclasses", VolumeAttributesClass
+)
+ALL_ATTRIBUTES_CLASSES = Query(ATTRIBUTES_CLASSES)
 ALL_CLAIMS = Query(CLAIMS)
 ALL_CSI_NODES = Query(CSI_NODES)
 ALL_DRIVERS = Query(CSI_DRIVERS)

@@ -3,7 +3,11 @@
 from typing import Any
 
 from elbowroom.autoscaling.model import scale_up, scale_up_limits
-from elbowroom.kube.objects.storage import ALL_CSI_NODES, ALL_VOLUME_ATTACHMENTS
+from elbowroom.kube.objects.storage import (
+    ALL_ATTRIBUTES_CLASSES,
+    ALL_CSI_NODES,
+    ALL_VOLUME_ATTACHMENTS,
+)
 from elbowroom.kube.objects.templates import ALL_DEPLOYMENTS, ALL_STATEFUL_SETS
 from elbowroom.kube.objects.workloads import ALL_AUTOSCALERS, ALL_RUNTIME_CLASSES
 from elbowroom.kube.resource import Query
@@ -22,7 +26,7 @@ FOR_OUTAGES: tuple[Query[Any], ...] = tuple(
 # If one of these cannot be read, only a workload that depends on it says so.
 ONLY_WHERE_NAMED: tuple[Query[Any], ...] = (
     *(ALL_AUTOSCALERS, ALL_DEPLOYMENTS, ALL_RUNTIME_CLASSES, ALL_STATEFUL_SETS),
-    *(ALL_CSI_NODES, ALL_VOLUME_ATTACHMENTS),
+    *(ALL_ATTRIBUTES_CLASSES, ALL_CSI_NODES, ALL_VOLUME_ATTACHMENTS),
 )
 QUERIES: tuple[Query[Any], ...] = tuple(
     dict.fromkeys((*FOR_OUTAGES, *headrooms.QUERIES, *quota.QUERIES, *ONLY_WHERE_NAMED))

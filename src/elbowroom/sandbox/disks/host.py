@@ -10,11 +10,13 @@ import msgspec
 
 from elbowroom.sandbox.disks import device_mapper
 from elbowroom.sandbox.disks.images import Images
+from elbowroom.sandbox.disks.io_limits import SimulatedIoController
 from elbowroom.sandbox.disks.lvm import SimulatedLvm
 from elbowroom.sandbox.disks.state import Filesystem, SimulatedDisk, SimulatedGroup, SimulatedVolume
 from elbowroom.sandbox.files import write_private
 from elbowroom.storage.agent.commands import CommandFailed
 from elbowroom.storage.agent.host import FilesystemUsage, Mount, P
+from elbowroom.storage.agent.io_limits_cgroup import IoController
 from elbowroom.storage.model.volume_requests import MINIMUM_SIZES
 
 _BYTES_PER_INODE = 16384
@@ -45,6 +47,7 @@ class SimulatedHost:
             self._state = msgspec.json.decode(file.read_bytes(), type=_HostState)
         self.lvm = self._state.lvm
         self.mounts = self._state.mounts
+        self.io_controller: IoController = SimulatedIoController(self.lvm.volume_at)
         self._images = Images(file.with_name("images") if file else None)
 
     async def run(self, *command: str) -> str:

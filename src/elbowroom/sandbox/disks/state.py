@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from elbowroom.api.diskvolume import IoLimits
+
 EXTENT = 4 * 2**20
 
 
@@ -42,6 +44,8 @@ class SimulatedVolume(msgspec.Struct):
     inactive_excess: int = 0
     # For a thin pool: its metadata snapshot is reserved.
     metadata_snapshot: bool = False
+    # The device's line in the kubepods cgroup's io.max.
+    io_max: IoLimits = msgspec.field(default_factory=IoLimits)
 
     @property
     def written(self) -> int:

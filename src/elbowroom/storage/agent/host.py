@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from elbowroom.storage.agent.commands import Commands
+from elbowroom.storage.agent.io_limits_cgroup import CGROUP_DIR, CgroupIoController, IoController
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ P = TypeVar("P", bound=Parser)
 
 
 class Host(Protocol):
+    io_controller: IoController
+
     async def run(self, *command: str) -> str:
         """Run a command, as `Commands.run` does."""
 
@@ -70,7 +73,8 @@ class Host(Protocol):
 
 
 class LinuxHost:
-    def __init__(self, commands: Commands | None = None) -> None:
+    def __init__(self, commands: Commands | None = None, cgroup_dir: Path = CGROUP_DIR) -> None:
+        self.io_controller: IoController = CgroupIoController(cgroup_dir)
         self._commands = commands or Commands()
 
     async def run(self, *command: str) -> str:

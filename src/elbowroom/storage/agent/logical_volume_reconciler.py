@@ -145,6 +145,7 @@ class LogicalVolumeReconciler:
             await self._expand(volume, lv)
 
     async def _expand(self, volume: DiskVolume, lv: LogicalVolume) -> None:
+        limited = await self._lvs.io_limits.reconcile(lv, volume.spec.io_limits)
         if lv.size < volume.spec.size and not volume.spec.snapshot:
             if volume.status_is_current and volume.reason == GROWTH_FAILED:
                 return
@@ -156,13 +157,15 @@ class LogicalVolumeReconciler:
             lv = await self._lvs.find(volume.name, lv.group) or lv
             if lv.size < volume.spec.size:
                 if volume.spec.provisioned or volume.status.size:
-                    await self._set_status(volume, "Ready", GROWTH_FAILED, failure, lv)
+                    await self._set_status(
+                        volume, "Ready", GROWTH_FAILED, failure, lv, limited=limited
+                    )
                 else:
                     await self._set_status(volume, "Failed", CREATE_FAILED, failure, lv)
                 return
         await self._lvs.drop_scratch(lv)
         used = await self._used_percent(lv) if volume.spec.watched_size else None
-        await self._set_status(volume, "Ready", "Available", f"it is {lv.id}", lv, used)
+        await self._set_status(volume, "Ready", "Available", f"it is {lv.id}", lv, used, limited)
 
     async def _used_percent(self, lv: LogicalVolume) -> int | None:
         """Return how full the file system is, in bytes or in inodes, whichever is more."""

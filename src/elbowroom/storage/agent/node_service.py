@@ -149,6 +149,7 @@ class NodeService:
         services.require(request, "staging_target_path")
         await self._filesystems.unmount(_path(request.staging_target_path))
         self._targets.pop(request.volume_id, None)
+        await self._volumes.io_limits.release(request.volume_id)
 
     async def _publish(self, request: pb.NodePublishVolumeRequest) -> None:
         services.require(request, "target_path", "volume_capability", "staging_target_path")
@@ -188,6 +189,7 @@ class NodeService:
         # A read-only bind takes two system calls, and a crash can fall between them.
         if read_only and (mount := self._mount_of(lv, path)) and not mount.read_only:
             await self._filesystems.make_read_only(path, mount.flags)
+        await self._volumes.io_limits.apply_stored(lv)
 
     async def _unpublish(self, request: pb.NodeUnpublishVolumeRequest) -> None:
         services.require(request, "target_path")

@@ -28,11 +28,12 @@ class StatusWriter:
         message: str,
         lv: LogicalVolume | None = None,
         used_percent: int | None = None,
+        limited: Condition | None = None,
     ) -> None:
         old, generation = volume.status, volume.metadata.generation
         size = lv.size if lv else old.size
         desired = [Condition.of("Ready", phase == "Ready", reason, message)]
-        desired += filter(None, [health.of_volume(lv) if lv else None])
+        desired += filter(None, [health.of_volume(lv) if lv else None, limited])
         now = meta.utc_now().replace(microsecond=0)
         conditions = meta.stamp_conditions(desired, old.conditions, generation, now)
         made = old.made or (now if lv and volume.spec.snapshot else None)

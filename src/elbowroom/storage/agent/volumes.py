@@ -5,9 +5,10 @@ import secrets
 import weakref
 from collections.abc import Awaitable, Callable
 
-from elbowroom.api.diskvolume import LINEAR, Layout
+from elbowroom.api.diskvolume import LINEAR, IoLimits, Layout
 from elbowroom.kube.errors import Failure
 from elbowroom.storage.agent.host import Host
+from elbowroom.storage.agent.io_limits import IoLimiter
 from elbowroom.storage.agent.lvm import Lvm
 from elbowroom.storage.agent.report import LogicalVolume, LvmReport, VolumeHealth
 from elbowroom.storage.model import tags, volume_group_space
@@ -23,6 +24,7 @@ class LogicalVolumeManager:
 
     def __init__(self, host: Host, cluster: str, lvm: Lvm | None = None) -> None:
         self.lvm = lvm or Lvm(host)
+        self.io_limits = IoLimiter(host, self.lvm)
         # Held while extents are allocated, so that no other LV takes those zeroed for `expand`.
         self.allocating = asyncio.Lock()
         self._host = host
@@ -129,6 +131,7 @@ class LogicalVolumeManager:
         if REMOVING in lv.tags:
             raise Failure(f"{lv.id} is partly wiped")
         await self.drop_scratch(lv)
+        await self.io_limits.reconcile(lv, IoLimits())
         await self.lvm.retag(lv, drop=tags.ours(lv.tags))
 
     async def expand(self, lv: LogicalVolume, size: int) -> None:
@@ -189,6 +192,7 @@ class LogicalVolumeManager:
         """Zero and remove the LV, so that the next LV on these extents shows none of its data."""
         await self.drop_scratch(lv)
         await self.drop_move_snapshots(lv.handle)
+        await self.io_limits.apply_stored(lv)
         is_broken = lv.health == VolumeHealth.BROKEN
         if not (BLANK in lv.tags or lv.layout.thin_pool or is_broken):
             await self.lvm.retag(lv, add=[REMOVING])

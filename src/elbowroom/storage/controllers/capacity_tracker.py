@@ -9,13 +9,21 @@ from datetime import datetime
 
 from elbowroom.api import diskvolume
 from elbowroom.api.diskpool import DiskPool
-from elbowroom.api.diskvolume import ClaimName, DiskVolume, DiskVolumeSpec, Removal, SpecChange
+from elbowroom.api.diskvolume import (
+    ClaimName,
+    DiskVolume,
+    DiskVolumeSpec,
+    IoLimits,
+    Removal,
+    SpecChange,
+)
 from elbowroom.api.nodestorage import NodeStorage
 from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.meta import Json, ObjectMeta
 from elbowroom.kube.objects.node import Node
+from elbowroom.kube.status import replacing
 from elbowroom.kube.unreadable import Unreadable
 from elbowroom.storage.controllers.fence import FencedWrites
 from elbowroom.storage.controllers.listers import Listers
@@ -103,7 +111,14 @@ class CapacityTracker:
     ) -> DiskVolumeSpec:
         pool = self.capacity.node_pools(node)[request.pool]
         place, size = (node, request.pool, pool.group), pool.rounded(request.size)
-        return DiskVolumeSpec(*place, size, claim, layout=pool.layout, source=request.source)
+        return DiskVolumeSpec(
+            *place,
+            size,
+            claim,
+            layout=pool.layout,
+            source=request.source,
+            io_limits=request.io_limits,
+        )
 
     async def create_volume(self, name: str, spec: DiskVolumeSpec) -> DiskVolume:
         """Create a DiskVolume, and hold its space meanwhile. Check for space just before."""
@@ -140,6 +155,11 @@ class CapacityTracker:
         stored = await self.client.patch(diskvolume.DISK_VOLUMES, volume, patch, if_unchanged=True)
         self.listers.disk_volumes.cache.assume(stored)
         return stored
+
+    async def set_io_limits(self, volume: DiskVolume, limits: IoLimits) -> DiskVolume:
+        if volume.spec.io_limits == limits:
+            return volume
+        return await self.patch_spec(volume, ioLimits=replacing(IoLimits(), limits))
 
     async def set_removal(self, volume: DiskVolume, removal: Removal) -> None:
         if volume.spec.removal == removal:

@@ -1,6 +1,6 @@
 """The caches that the storage controllers read, and the look-ups across them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,7 +20,7 @@ from elbowroom.kube.resource import Query
 from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.scheduler import ALL_NAMESPACES
 from elbowroom.storage.controllers.disk_volume_lister import DiskVolumeLister
-from elbowroom.storage.model import move_state, volume_requests
+from elbowroom.storage.model import io_limits, move_state, volume_requests
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pending_claims import CopySource, PendingClaim, resolve
 from elbowroom.storage.model.persistent_volume import handle_of
@@ -89,6 +89,7 @@ class Listers:
         self.claims = caches.of(storage.ALL_CLAIMS)
         self.persistent_volumes = caches.of(storage.ALL_PERSISTENT_VOLUMES)
         self.classes = caches.of(storage.ALL_STORAGE_CLASSES)
+        self.attributes_classes = caches.of(storage.ALL_ATTRIBUTES_CLASSES, optional=True)
         self.capacities = caches.of(Query(storage.STORAGE_CAPACITIES, namespace, keep=_is_ours))
         self.drivers = caches.of(Query(storage.CSI_DRIVERS, name=diskpool.DRIVER))
         self.pools = caches.of(diskpool.ALL_DISK_POOLS)
@@ -142,6 +143,18 @@ class Listers:
         found = self.classes.get(name)
         return found if found and found.provisioner == diskpool.DRIVER else None
 
+    def why_no_attributes_classes(self) -> str | None:
+        if not self.attributes_classes.installed:
+            return "the cluster does not serve it as storage.k8s.io/v1, which needs Kubernetes 1.34"
+        return self.attributes_classes.forbidden
+
+    def attributes_parameters(self, name: str) -> Mapping[str, str]:
+        """Return the parameters of the VolumeAttributesClass, if any, or raise BadInput."""
+        if name and (why := self.why_no_attributes_classes()):
+            raise io_limits.ClassMissing(f"cannot read VolumeAttributesClass {name}: {why}")
+        found = self.attributes_classes.get(name)
+        return io_limits.parameters_of_class(name, found) if name else {}
+
     def needs_volume(self, claim: PersistentVolumeClaim) -> bool:
         """Whether the PVC is unbound, and ours to provision."""
         if claim.spec.volume_name or claim.terminating or not self.our_class(claim.class_name):
@@ -192,7 +205,13 @@ class Listers:
         assert storage_class
         volume = self.disk_volumes.get(volume_requests.volume_name(claim))
         return resolve(
-            claim, storage_class, volume, capacity, find_source=self._source, require_pool=True
+            claim,
+            storage_class,
+            volume,
+            capacity,
+            find_source=self._source,
+            attributes_parameters=self.attributes_parameters,
+            require_pool=True,
         )
 
     def _source(self, claim: PersistentVolumeClaim, ref: storage.DataSource) -> CopySource:

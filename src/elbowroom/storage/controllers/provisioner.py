@@ -54,6 +54,7 @@ class Provisioner:
         with listers.pods.subscribed(self._on_pod, replay=False):
             async with (
                 listers.classes.subscribed_async(self._on_class),
+                listers.attributes_classes.subscribed_async(lambda *_: self._enqueue_all()),
                 listers.pools.subscribed_async(self._on_pool),
                 listers.claims.subscribed_async(self._on_claim),
                 listers.disk_volumes.subscribed_async(self._on_disk_volume),

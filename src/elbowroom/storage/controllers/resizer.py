@@ -19,7 +19,7 @@ from elbowroom.storage.controllers.volume_expansion import (
     VolumeIsMoving,
     expand,
 )
-from elbowroom.storage.model import resizing, volume_requests
+from elbowroom.storage.model import resizing
 from elbowroom.storage.model.persistent_volume import handle_of
 
 # On a pod. Any change makes the kubelet look at its volumes now, and not within a minute or two.
@@ -55,7 +55,6 @@ class Resizer:
             if (
                 self._target_size(new) > new.capacity
                 or resizing.state_of(new)
-                or volume_requests.attributes_problem(new)
                 or (pv and storage.PRE_RESIZE_CAPACITY in pv.metadata.annotations)
             ):
                 self._controller.queue.add(new.key)
@@ -76,8 +75,6 @@ class Resizer:
         pv = self._listers.persistent_volumes.get(claim.spec.volume_name) if claim else None
         if not claim or not pv or not handle_of(pv) or claim.status.phase != "Bound":
             return None
-        if problem := volume_requests.attributes_problem(claim):
-            self._tracker.events.warning(CLAIMS, claim, "VolumeModifyFailed", problem)
         if storage.PRE_RESIZE_CAPACITY in pv.metadata.annotations and claim.capacity >= pv.capacity:
             pv = await self._patch_pv(pv, _pre_resize_capacity(None))
         state = resizing.state_of(claim)

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from grpc import StatusCode
 
 from elbowroom.api.diskpool import POOL_PARAMETER, TOPOLOGY_LABEL, topology_value
-from elbowroom.api.diskvolume import ClaimName, DiskVolume
+from elbowroom.api.diskvolume import ClaimName, DiskVolume, IoLimits
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.objects.node import Node
@@ -23,7 +23,13 @@ from elbowroom.storage.csi import calls, topologies
 from elbowroom.storage.csi.capability import fs_type_of
 from elbowroom.storage.csi.identity import IDENTITY, rpc_capabilities
 from elbowroom.storage.csi.snapshots import SnapshotCalls
-from elbowroom.storage.model import copies, node_scoring, persistent_volume, volume_requests
+from elbowroom.storage.model import (
+    copies,
+    io_limits,
+    node_scoring,
+    persistent_volume,
+    volume_requests,
+)
 from elbowroom.storage.model.pending_claims import check_pool
 from elbowroom.storage.model.volume_requests import ClassParameters, VolumeRequest
 from elbowroom.storage.settings import DiskSettings
@@ -34,7 +40,7 @@ _RETRY = Backoff(0.02, 1)
 _CAPABILITIES = rpc_capabilities(
     *(pb.CREATE_DELETE_VOLUME, pb.LIST_VOLUMES, pb.GET_CAPACITY),
     *(pb.CREATE_DELETE_SNAPSHOT, pb.LIST_SNAPSHOTS, pb.CLONE_VOLUME),
-    *(pb.CONTROLLER_EXPAND, pb.CONTROLLER_MULTI_WRITER),
+    *(pb.CONTROLLER_EXPAND, pb.CONTROLLER_MULTI_WRITER, pb.MODIFY_VOLUME),
 )
 
 
@@ -47,6 +53,7 @@ def serving(tracker: CapacityTracker, settings: DiskSettings) -> AbstractAsyncCo
         "CreateVolume": _retrying(volumes.create),
         "DeleteVolume": _retrying(volumes.delete),
         "ControllerExpandVolume": _retrying(volumes.expand),
+        "ControllerModifyVolume": _retrying(volumes.modify),
         "CreateSnapshot": _retrying(snapshots.create),
         "DeleteSnapshot": _retrying(snapshots.delete),
         "ListSnapshots": snapshots.list,
@@ -72,10 +79,13 @@ def _retrying(method: services.Method) -> services.Method:
     return call
 
 
+def _ours(given: Mapping[str, str]) -> dict[str, str]:
+    # The sidecars add keys of their own under this prefix.
+    return {key: value for key, value in given.items() if not key.startswith("csi.storage.k8s.io/")}
+
+
 def _parameters(given: Mapping[str, str]) -> ClassParameters:
-    # The sidecar adds keys of its own under this prefix.
-    ours = {key: value for key, value in given.items() if not key.startswith("csi.storage.k8s.io/")}
-    return volume_requests.parameters_of(ours)
+    return volume_requests.parameters_of(_ours(given))
 
 
 def _source_id(request: pb.CreateVolumeRequest) -> str:
@@ -119,14 +129,16 @@ class _VolumeCalls:
 
     async def create(self, request: pb.CreateVolumeRequest) -> pb.CreateVolumeResponse:
         services.require(request, "name", "volume_capabilities")
-        if request.mutable_parameters:
-            raise errors.BadInput("mutable parameters are not supported")
         parameters = _parameters(request.parameters)
+        overrides = io_limits.checked_mutable(_ours(request.mutable_parameters))
+        limits = io_limits.limits_of(parameters.default_limits, overrides)
         required, limit = request.capacity_range.required_bytes, request.capacity_range.limit_bytes
         requested = required or min(limit or _DEFAULT_SIZE, _DEFAULT_SIZE)
         fs_types = map(fs_type_of, request.volume_capabilities)
         size = max(volume_requests.volume_size(requested, each) for each in fs_types)
-        wanted = VolumeRequest(calls.volume_id(request.name), parameters.pool, size)
+        wanted = VolumeRequest(
+            calls.volume_id(request.name), parameters.pool, size, io_limits=limits
+        )
         volume = await calls.find_created(self._tracker, wanted.volume)
         volume = volume or await self._reserve(wanted, request)
         spec = volume.spec
@@ -201,6 +213,17 @@ class _VolumeCalls:
                 # The stock resizer counts only this code as "infeasible".
                 raise RpcError(StatusCode.OUT_OF_RANGE, str(error)) from None
             await self._tracker.wait_for(volume.name, lambda x: not x or x.status_is_current)
+
+    async def modify(self, request: pb.ControllerModifyVolumeRequest) -> None:
+        services.require(request, "volume_id")
+        volume = calls.get_existing(self._tracker, request.volume_id)
+        overrides = io_limits.checked_mutable(_ours(request.mutable_parameters))
+        defaults = map(
+            persistent_volume.attributes_of, self._tracker.listers.by_handle[volume.name]
+        )
+        limits = io_limits.limits_of(*defaults, overrides) or IoLimits()
+        await self._tracker.set_io_limits(volume, limits)
+        await self._tracker.wait_for(volume.name, lambda x: not x or x.status_is_current)
 
     async def capacity(self, request: pb.GetCapacityRequest) -> pb.GetCapacityResponse:
         named = POOL_PARAMETER in request.parameters

@@ -23,7 +23,7 @@ from elbowroom.kube.objects.storage import (
 from elbowroom.kube.resource import Query
 from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.failures import Code, FilterFailure
-from elbowroom.storage.model import pending_claims, static_volumes, volume_requests
+from elbowroom.storage.model import io_limits, pending_claims, static_volumes, volume_requests
 from elbowroom.storage.model.capacity_segments import CapacitySegments
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pending_claims import CopySource
@@ -41,6 +41,7 @@ class ClaimResolver:
         self.claims = {each.key: each for each in snapshot[storage.ALL_CLAIMS]}
         self.classes = {each.name: each for each in snapshot[storage.ALL_STORAGE_CLASSES]}
         self.volumes = {each.name: each for each in snapshot[storage.ALL_PERSISTENT_VOLUMES]}
+        self._attributes_classes = {x.name: x for x in snapshot[storage.ALL_ATTRIBUTES_CLASSES]}
         self._snapshot, self._capacity, self._segments = snapshot, capacity, segments
         self._disk_volumes = {each.name: each for each in snapshot[ALL_DISK_VOLUMES]}
         self._capacity_known = not any(each in snapshot.unknown for each in OUR_QUERIES) and (
@@ -212,13 +213,23 @@ class ClaimResolver:
         if volume and volume.intended_node:
             return PodVolumeClaim(claim, node_affinity=volume.intended_node)
         pending = pending_claims.resolve(
-            claim, storage_class, None, self._capacity, find_source=self._source, require_pool=False
+            claim,
+            storage_class,
+            None,
+            self._capacity,
+            find_source=self._source,
+            attributes_parameters=self._attributes_parameters,
+            require_pool=False,
         )
         if pending.problem:
             details = {"claim": claim.name, "problem": pending.problem}
             return PodVolumeClaim(claim, cause=FilterFailure(Code.ClaimInvalid, details))
         request, ref = pending.request, claim.spec.data_source_ref
         if ref is None or volume_requests.awaits_populator(claim):
+            name = claim.spec.volume_attributes_class_name
+            if name and name not in self._attributes_classes:
+                assumption = f"VolumeAttributesClass {name} could not be read, and must be valid"
+                return PodVolumeClaim(claim, storage_class, request, assumption=assumption)
             return PodVolumeClaim(claim, storage_class, request)
         # A file may hold the source's PV without its DiskVolume.
         if pv := self._source_pv(claim, ref):
@@ -230,6 +241,12 @@ class ClaimResolver:
         return PodVolumeClaim(
             claim, storage_class, request, node_affinity=node, assumption=assumption
         )
+
+    def _attributes_parameters(self, name: str) -> Mapping[str, str]:
+        found = self._attributes_classes.get(name)
+        if not name or not (found or self._snapshot.is_complete(storage.ALL_ATTRIBUTES_CLASSES)):
+            return {}
+        return io_limits.parameters_of_class(name, found)
 
     def _source_pv(
         self, claim: PersistentVolumeClaim, ref: DataSource

@@ -1,13 +1,13 @@
 """Resolves what volume an unbound PVC needs, for the operator and the simulations alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.storage import DataSource, PersistentVolumeClaim, StorageClass
-from elbowroom.storage.model import copies
+from elbowroom.storage.model import copies, io_limits
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.volume_requests import VolumeRequest, awaits_populator, request_of
 
@@ -45,9 +45,12 @@ def resolve(
     capacity: ClusterCapacity,
     *,
     find_source: SourceFinder,
+    attributes_parameters: Callable[[str], Mapping[str, str]],
     require_pool: bool,
 ) -> PendingClaim:
     """Return the volume that the PVC needs, or the problem. `volume` is the PVC's own, if any.
+
+    `attributes_parameters` looks up a VolumeAttributesClass, or raises BadInput.
 
     A simulation differs in two ways. Its `find_source` sees no VolumeSnapshots, which leaves a
     restore's request without a node. It needs no DiskPool yet: a planned node may bring one.
@@ -57,6 +60,9 @@ def resolve(
     except BadInput as error:
         return PendingClaim(claim, storage_class, volume, None, str(error), invalid=True)
     try:
+        overrides = attributes_parameters(claim.spec.volume_attributes_class_name or "")
+        if limits := io_limits.limits_of(storage_class.parameters, overrides):
+            request = replace(request, io_limits=limits)
         if require_pool and not volume:
             check_pool(capacity, request.pool, f"StorageClass {storage_class.name}")
         if volume and volume.spec.source:

@@ -18,6 +18,10 @@ def handle_of(pv: PersistentVolume) -> list[str]:
     return [pv.spec.csi.volume_handle] if pv.spec.csi and pv.spec.csi.driver == DRIVER else []
 
 
+def attributes_of(pv: PersistentVolume) -> dict[str, str]:
+    return pv.spec.csi.volume_attributes if pv.spec.csi else {}
+
+
 def attributes(spec: DiskVolumeSpec, parameters: ClassParameters | None) -> dict[str, str]:
     place = {"node": spec.node, "volumeGroup": spec.volume_group, "pool": spec.pool}
     return place | (parameters.volume_attributes if parameters else {})
@@ -46,7 +50,7 @@ def relocated(manifest: Json, name: str, spec: DiskVolumeSpec) -> Json:
 
 def recorded_in(pv: PersistentVolume) -> DiskVolumeSpec | None:
     """Return the DiskVolume spec that the PV's attributes describe, if they are complete."""
-    found = pv.spec.csi.volume_attributes if pv.spec.csi else {}
+    found = attributes_of(pv)
     if not {"node", "volumeGroup"} <= found.keys():
         return None
     ref = pv.spec.claim_ref
@@ -71,6 +75,8 @@ def persistent_volume(pending: PendingClaim, volume: DiskVolume) -> Json:
             "accessModes": claim.spec.access_modes,
             "volumeMode": claim.spec.volume_mode,
             "storageClassName": storage_class.name,
+            # Kubernetes binds only a PV of the PVC's class, and refuses an empty name.
+            "volumeAttributesClassName": claim.spec.volume_attributes_class_name or None,
             "mountOptions": storage_class.mount_options,
             "persistentVolumeReclaimPolicy": storage_class.reclaim_policy,
             "claimRef": {

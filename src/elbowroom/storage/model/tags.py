@@ -32,6 +32,8 @@ SEALED = f"{PREFIX}sealed="
 VERIFIED = f"{PREFIX}verified="
 # A temporary snapshot of the volume with this handle, from which a move reads.
 MOVE_SNAPSHOT_OF = f"{PREFIX}move-snapshot-of="
+# `READ_IOPS:WRITE_IOPS:READ_BYTES:WRITE_BYTES`, each per second. 0 is no limit.
+IO_LIMITS = f"{PREFIX}io-limits="
 
 BLOCK, FILESYSTEM = f"{MODE}Block", f"{MODE}Filesystem"
 

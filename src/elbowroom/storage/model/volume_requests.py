@@ -1,17 +1,19 @@
 """Validates a StorageClass's parameters and a PVC's spec, and turns them into a VolumeRequest."""
 
-import difflib
 import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from elbowroom.api.common import GROUP
-from elbowroom.api.diskpool import DRIVER, POOL_PARAMETER
+from elbowroom.api.diskpool import POOL_PARAMETER
+from elbowroom.api.diskvolume import IoLimits
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.snapshots import SNAPSHOT_GROUP
 from elbowroom.kube.objects.storage import PersistentVolumeClaim, StorageClass
+from elbowroom.storage.model import io_limits
+from elbowroom.storage.model.parameters import refuse_unknown
 
 FS_TYPE_PARAMETER = "csi.storage.k8s.io/fstype"
 MKFS_PARAMETER = f"{GROUP}/mkfs-options"
@@ -40,12 +42,14 @@ class ClassParameters:
     fs_type: str
     mkfs_options: str
     root_mode: str
+    # The parameters that a VolumeAttributesClass may override.
+    default_limits: Mapping[str, str]
 
     @property
     def volume_attributes(self) -> dict[str, str]:
-        """The PV's attributes that the node needs to make the file system."""
+        """The PV's attributes for making the file system, and its default IO limits."""
         both = {MKFS_ATTRIBUTE: self.mkfs_options, ROOT_MODE_ATTRIBUTE: self.root_mode}
-        return {key: value for key, value in both.items() if value}
+        return {key: value for key, value in both.items() if value} | dict(self.default_limits)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,7 @@ class VolumeRequest:
     # For a copy: the volume that it is made from, and that volume's node.
     source: str = ""
     node: str = ""
+    io_limits: IoLimits | None = None
 
     def may_be_on(self, node: Node) -> bool:
         allowed = not self.storage_class or self.storage_class.allows(node.metadata.labels)
@@ -101,30 +106,21 @@ def checked_root_mode(mode: str) -> str:
 
 
 def parameters_of(given: Mapping[str, str]) -> ClassParameters:
-    for key in sorted(given.keys() - set(_PARAMETERS)):
-        by_name = {known.rpartition("/")[2]: known for known in _PARAMETERS}
-        close = difflib.get_close_matches(key.rpartition("/")[2].lower(), by_name, 1)
-        hint = f"did you mean {by_name[close[0]]}?" if close else f"use {', '.join(_PARAMETERS)}"
-        raise BadInput(f"unknown parameter {key!r}: {hint}")
+    refuse_unknown(given, (*_PARAMETERS, *io_limits.PARAMETERS))
     if not given.get(POOL_PARAMETER):
         raise BadInput(f"parameter {POOL_PARAMETER} must name a DiskPool")
     mkfs_options = given.get(MKFS_PARAMETER, "")
     mkfs_arguments(mkfs_options)
     fs_type = checked_fs_type(given.get(FS_TYPE_PARAMETER, ""))
     root_mode = checked_root_mode(given.get(ROOT_MODE_PARAMETER, ""))
-    return ClassParameters(given[POOL_PARAMETER], fs_type, mkfs_options, root_mode)
+    limits = io_limits.checked_mutable({x: given[x] for x in io_limits.PARAMETERS if x in given})
+    return ClassParameters(given[POOL_PARAMETER], fs_type, mkfs_options, root_mode, limits)
 
 
 def awaits_populator(claim: PersistentVolumeClaim) -> bool:
     """Whether a volume populator fills the PVC. It does so through a plain PVC of its own."""
     source = claim.spec.data_source_ref
     return source is not None and (source.api_group, source.kind) not in _COPIES
-
-
-def attributes_problem(claim: PersistentVolumeClaim) -> str | None:
-    """Return an error if the PVC names a VolumeAttributesClass, which its PV would need too."""
-    name = claim.spec.volume_attributes_class_name
-    return f"{DRIVER} cannot apply VolumeAttributesClass {name}, or any other" if name else None
 
 
 def request_of(claim: PersistentVolumeClaim, storage_class: StorageClass) -> VolumeRequest:
@@ -138,8 +134,6 @@ def request_of(claim: PersistentVolumeClaim, storage_class: StorageClass) -> Vol
                 f"access mode {mode} needs shared storage, and a local volume is on one node:"
                 f" use {' or '.join(_ONE_NODE_MODES)}"
             )
-    if problem := attributes_problem(claim):
-        raise BadInput(f"{problem}: make the claim again without volumeAttributesClassName")
     if claim.spec.selector:
         raise BadInput("a claim with spec.selector can only bind a volume that exists already")
     fs_type = None if claim.spec.volume_mode == "Block" else parameters.fs_type

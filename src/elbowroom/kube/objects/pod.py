@@ -16,6 +16,8 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNSCHEDULABLE = "Unschedulable"
 # CNI plugins put each pod's addresses under these prefixes, which would defeat interning.
 _CNI_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/")
+# These choose Calico's pools for IPv4 and IPv6, and are the same for a workload's pods.
+POOL_ANNOTATIONS = ("cni.projectcalico.org/ipv4pools", "cni.projectcalico.org/ipv6pools")
 _TEMPLATES, _LABELS, _AFFINITIES, _STATUSES = (RefCountedPool() for _ in range(4))
 _SETTINGS = InternPool()
 
@@ -176,7 +178,11 @@ class Pod(Object):
 
     def compact(self) -> None:
         meta, spec, status = self.metadata, self.spec, self.status
-        kept = {k: x for k, x in meta.annotations.items() if not k.startswith(_CNI_ANNOTATIONS)}
+        kept = {
+            k: x
+            for k, x in meta.annotations.items()
+            if not k.startswith(_CNI_ANNOTATIONS) or k in POOL_ANNOTATIONS
+        }
         # Fields are interned in groups, for the `start` benchmark: a look-up costs as much as
         # decoding several fields.
         owned = meta.namespace, kept, meta.owner_references

@@ -106,7 +106,7 @@ async def a_volume_that_lost_its_last_write(run):
 @plant(kinds.LEAKED_VOLUME, "no claim has ssd/stray")
 async def a_volume_without_a_claim(run):
     volumes, name = _a_written_volume(run)
-    volumes["stray"] = volumes[name]
+    volumes["stray"] = replace(volumes[name], tags=[])
 
 
 @plant(kinds.LOST_VOLUME, "is gone")

@@ -2,8 +2,11 @@
 
 import json
 
+import msgspec
 import pytest
 
+from elbowroom.api.diskpool import TOPOLOGY_LABEL
+from elbowroom.api.diskvolume import DiskVolumeSpec
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.ipam.model.address_capacity import capacity_of
 from elbowroom.kube import meta
@@ -11,6 +14,7 @@ from elbowroom.kube.manifests import parse
 from elbowroom.nodegroups.model.template import revision
 from elbowroom.reports.plan import adding, files, node_failure
 from elbowroom.reports.status import more_nodes
+from elbowroom.storage.model.persistent_volume import location
 from tests.reports.plan.planning import (
     OUR_DISKS,
     cluster,
@@ -77,6 +81,39 @@ def test_only_a_changed_template_replaces_nodes():
 def test_local_volumes_stall_a_roll_and_are_named_by_their_claims():
     answer = plan(cluster(WIDE, *fleet(), volume_on("w1")), changed())
     assert (answer.fits, answer.reason) == (False, "local volumes are on w1 (shop/data-w1)")
+
+
+def with_database(free=8, moves=True):
+    """A cluster whose nodes w0 and w1 each run a pod with 4 bytes of Elbowroom's own."""
+    objects = fleet(2)
+    for name in ("w0", "w1"):
+        names = {"name": f"data-{name}", "namespace": "default", "uid": name}
+        place = DiskVolumeSpec(name, "ssd", "ssd", 4, provisioned=True)
+        pv = location(name, place, "ext4") | {"claimRef": names}
+        space = {"name": "ssd", "volumeGroup": "ssd", "size": 16, "free": free}
+        source = {"name": "data", "persistentVolumeClaim": {"claimName": names["name"]}}
+        ours, made = "elbowroom.dev/v1alpha1", {"phase": "Ready", "size": 4}
+        objects += [
+            thing("v1", "PersistentVolume", name, spec=pv),
+            thing("v1", "PersistentVolumeClaim", name, metadata=names, spec={"volumeName": name}),
+            thing(ours, "DiskVolume", name, spec=msgspec.to_builtins(place), status=made),
+            thing(ours, "NodeStorage", name, status={"movesEnabled": moves, "pools": [space]}),
+            pod(f"db-{name}", name, owner="StatefulSet/db", volumes=[source]),
+        ]
+    for each in objects[1:3]:
+        each["metadata"]["labels"][TOPOLOGY_LABEL] = each["metadata"]["name"]
+    return cluster(WIDE, *objects)
+
+
+def test_a_group_that_moves_its_volumes_stalls_only_if_they_cannot_move():
+    roll, shrink = changed(2), changed(1, {})
+    assert "set spec.localVolumes to Move" in plan(with_database(), roll).fix
+    for each in (roll, shrink):
+        each["spec"]["localVolumes"] = "Move"
+        answer = plan(with_database(), each)
+        assert answer.fits and any("would move the volumes" in x for x in answer.notes)
+        assert "disks.moves.enabled=true" in plan(with_database(moves=False), each).fix
+    assert "no other node has space" in plan(with_database(free=3), shrink).reason
 
 
 def test_a_budget_that_allows_no_eviction_stalls_a_roll():

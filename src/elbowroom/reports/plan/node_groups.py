@@ -10,11 +10,13 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
 from elbowroom.api.nodegroup_status import Member
 from elbowroom.autoscaling.model.scale_up_limits import ScaleUpLimits, largest_size, size_of
 from elbowroom.cluster import wording
+from elbowroom.cluster.movable import VolumeSet
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
 from elbowroom.nodegroups.model import scale_down, template, template_node
+from elbowroom.nodegroups.model.move_targets import MoveTargets
 from elbowroom.reports.plan import adding, applying, caveats, node_failure, plan_report, remedies
 from elbowroom.reports.plan.plan_report import PlanReport
 from elbowroom.scheduling import placement
@@ -23,7 +25,7 @@ from elbowroom.scheduling.pods import PodRole, leaves_on_drain, role
 from elbowroom.scheduling.refusal import Refusal
 
 if TYPE_CHECKING:
-    from elbowroom.nodegroups.model.state import ClusterState
+    from elbowroom.nodegroups.cluster_cache import CachedClusterState
 
 
 def plan(snapshot: Snapshot, groups: Sequence[NodeGroup]) -> list[PlanReport]:
@@ -91,6 +93,12 @@ def _largest_sizes(
     return reports
 
 
+def _without_claims(pod: Pod, keys: set[str]) -> Pod:
+    namespace = pod.metadata.namespace
+    kept = tuple(x for x in pod.spec.volumes if f"{namespace}/{pod.claim_name(x)}" not in keys)
+    return replace(pod, spec=replace(pod.spec, volumes=kept))
+
+
 class _Change:
     """What applying a NodeGroup does to the nodes that it has."""
 
@@ -99,7 +107,7 @@ class _Change:
         from elbowroom.nodegroups.snapshot_state import cluster_state_of
 
         self._snapshot, self._group, self._report = snapshot, group, report
-        self._cluster: ClusterState = cluster_state_of(snapshot)
+        self._cluster: CachedClusterState = cluster_state_of(snapshot)
         self._revision = template.revision(group)
         self._members = [self._with_revision(each) for each in group.status.members]
 
@@ -108,7 +116,7 @@ class _Change:
         own = [each for each in self._members if each.is_replica]
         surplus = max(0, len(own) - size_of(group))
         chosen, kept = scale_down.choose(
-            self._cluster, self._members, surplus, group.nodes_to_remove, self._revision
+            self._cluster, self._members, surplus, group.nodes_to_remove, self._revision, group
         )
         leaving = [each.name for each in chosen]
         staying = [each for each in own if each.name not in leaving]
@@ -125,7 +133,7 @@ class _Change:
                 stalls += self._held([x.name for x in staying]) or [
                     Refusal("nodes", str(each), "") for each in kept
                 ]
-            stalls += self._remove(leaving)
+            stalls += (*self._move_volumes(leaving), *self._remove(leaving))
         # Once a shrink is done, no more than `replicas` nodes are left to replace.
         if replaced := min(len(outdated), size_of(group)):
             effects.append(f"replace {wording.counted(replaced, 'node')}")
@@ -134,6 +142,12 @@ class _Change:
             report.not_modelled.append(
                 f"whether the pods of NodeGroup {group.name} fit while its nodes are replaced,"
                 " and on the new nodes, whose size is known only once one has joined"
+            )
+        if moving := [x for x in leaving + outdated if self._sets_to_move(x)]:
+            names = wording.listed(moving)
+            report.notes.append(f"NodeGroup {group.name} would move the volumes of {names}.")
+            report.not_modelled.append(
+                f"whether the volumes of {names} fit together on nodes that can run their pods"
             )
         if effects:
             self._conclude(f"NodeGroup {group.name} would {' and '.join(effects)}", stalls)
@@ -163,16 +177,39 @@ class _Change:
 
     def _held(self, names: Sequence[str]) -> list[Refusal]:
         """Name the local volumes that keep these nodes from being destroyed, by their PVCs."""
-        held = [name for name in names if scale_down.deletion_blocker(self._cluster, name)]
+        found = {x: scale_down.drain_blocker(self._cluster, self._group, x) for x in names}
+        held = {name: blocker for name, blocker in found.items() if blocker}
+        if not held:
+            return []
         bound = (each for each in self._snapshot[ALL_PERSISTENT_VOLUMES])
         claim_of = {x.name: x.spec.claim_ref.key for x in bound if x.spec.claim_ref}
         volumes = {
             x: sorted(claim_of.get(y, y) for y in self._cluster.local_volumes(x)) for x in held
         }
         parts = [f"{name} ({wording.listed(each, 4)})" for name, each in volumes.items()]
-        fix = "Move the volumes off each node first, such as with: elbowroom disks drain"
-        reason = f"local volumes are on {wording.listed(parts, 5)}"
-        return [Refusal("volumes", reason, f"{fix} {held[0]}")] if held else []
+        first, reason = next(iter(held)), f"local volumes are on {wording.listed(parts, 5)}"
+        if self._group.moves_volumes and (why := self._cluster.why_unmovable(first)):
+            reason += f", and {why}"
+        return [Refusal("volumes", reason, wording.sentence(held[first].advice))]
+
+    def _sets_to_move(self, name: str) -> list[VolumeSet]:
+        if not self._group.moves_volumes or self._cluster.why_unmovable(name):
+            return []
+        return [each for each in self._cluster.local.sets_on(name) if isinstance(each, VolumeSet)]
+
+    def _move_volumes(self, names: Sequence[str]) -> list[Refusal]:
+        """Free the pods from the volumes that a shrink moves, and name those that fit nowhere."""
+        sets = [moving for name in names for moving in self._sets_to_move(name)]
+        if not sets:
+            return []
+        moved = {each.claim.key for moving in sets for each in moving.volumes}
+        freed = {id(pod): _without_claims(pod, moved) for moving in sets for pod in moving.pods}
+        self._snapshot[ALL_PODS] = [freed.get(id(pod), pod) for pod in self._snapshot[ALL_PODS]]
+        targets = MoveTargets.of(self._cluster, (), self._cluster.local.storages)
+        others = targets.storages.keys() - {*names}
+        stuck = [x.volumes[0].claim.key for x in sets if not targets.have_space([x], others)]
+        reason = f"no other node has space for the volumes of claim {wording.listed(stuck, 3)}"
+        return [Refusal("disk", reason, "Keep more nodes, or add disks.")] if stuck else []
 
     def _budgets(self, names: Sequence[str]) -> Iterator[Refusal]:
         budgets = BudgetCounts(self._snapshot)

@@ -1,7 +1,7 @@
 """An administrator who moves claims, and sometimes cancels a move."""
 
 from tests.chaos import manifests
-from tests.chaos.checker.world import at
+from tests.chaos.checker.world import DATABASE, at
 
 _MOST_MOVES = 3
 
@@ -35,7 +35,9 @@ class Moves:
     async def move_claim(self):
         while self._ended:
             await self._user.delete("moves", self._ended.pop())
-        claims = [name for name in self._storage.claims if name in self._storage.written]
+        # The database is left to its group, or these moves would do the work of its rolls.
+        written = (name for name in self._storage.claims if name in self._storage.written)
+        claims = [name for name in written if not name.startswith(DATABASE)]
         if not claims or len(self.apps) >= _MOST_MOVES:
             return False
         claim, name = self._chance.choice(claims), f"move-{next(self._numbers)}"

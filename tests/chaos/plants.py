@@ -103,7 +103,7 @@ async def a_volume_that_lost_its_last_write(run):
     volumes[name].content = volumes[name].content[:-2]
 
 
-@plant(kinds.LEAKED_VOLUME, "no claim has ssd/stray")
+@plant(kinds.LEAKED_VOLUME, "/stray on")
 async def a_volume_without_a_claim(run):
     volumes, name = _a_written_volume(run)
     volumes["stray"] = replace(volumes[name], tags=[])

@@ -20,6 +20,11 @@ class Consent:
     dry_run: Annotated[bool, Parameter(help="Print the steps, and change nothing.")] = False
     yes: Annotated[bool, Parameter(alias="-y", help="Do not ask for confirmation.")] = False
 
+    @property
+    def is_refused(self) -> bool:
+        """Whether `require` is bound to fail, because nobody is there to ask."""
+        return not (self.dry_run or self.yes or sys.stdin.isatty())
+
     def require(self, what: str) -> None:
         if self.yes:
             return

@@ -118,10 +118,8 @@ def mark(
     when, loss = marking.when(group, member, found), None
     if destroy_local_volumes:
         loss = with_client(cluster, lambda client: marking.loss_of(client, found))
-        show = print if consent.dry_run else tell
-        show(f"{member.name} has {loss.summary}{', which would be lost:' if loss.volumes else ''}")
-        for line in (*(f"  {each}" for each in loss.lines()), *loss.afterwards()):
-            show(wording.printable(line))
+        for line in () if consent.is_refused else loss.lines(member.name):
+            (print if consent.dry_run else tell)(wording.printable(line))
     if consent.dry_run:
         print(f"node/{member.name} would be marked")
         print(wording.sentence(when))

@@ -50,13 +50,12 @@ class Loss:
         total = wording.size(sum(volume.size for volume in self.volumes))
         return f"{wording.counted(len(self.volumes), 'local volume')} ({total})"
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, node: str) -> Iterator[str]:
+        yield f"{node} has {self.summary}{', which would be lost:' if self.volumes else ''}"
         for volume, pods in self.volumes.items():
             users = f", used by pod {', '.join(pod.key for pod in pods)}" if pods else ""
             noun = _NOUNS.get(volume.kind, "volume")
-            yield f"{noun} {volume.name} ({wording.size(volume.size)}){users}"
-
-    def afterwards(self) -> Iterator[str]:
+            yield f"  {noun} {volume.name} ({wording.size(volume.size)}){users}"
         if any(volume.kind == "Claim" for volume in self.volumes):
             yield (
                 "Once the node is gone, these claims are deleted. A StatefulSet then starts its"

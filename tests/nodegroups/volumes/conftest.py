@@ -1,6 +1,8 @@
 """A group with data disks under a database that keeps writing, on a real control plane."""
 
 import contextlib
+import functools
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +22,7 @@ from tests.storage.moves.conftest import machines, whole_plane  # noqa: F401
 from tests.support import workloads
 from tests.support.waiting import eventually
 
+RIGHTS = Path(__file__).parents[3] / "examples" / "node-group-rbac.yaml"
 DISKS = {"disks": [{"pool": "ssd", "size": "1Gi", "diskOffering": "local-ssd"}]}
 APART = workloads.pod_rule("podAntiAffinity", "db", HOSTNAME_LABEL)
 
@@ -41,22 +44,31 @@ async def ssd(whole_plane, cluster):  # noqa: F811
 class Database:
     def __init__(self, cluster, groups, machines):  # noqa: F811
         self.cluster, self.groups, self.machines = cluster, groups, machines
-        self.operator = None
+        self._kubeconfig = None
         caches = self.caches = Caches(cluster.client)
         self.pods, self.moves = caches.of(ALL_PODS), caches.of(ALL_VOLUME_MOVES)
         self.fewest_ready, self.most_moving = 99, 0
         groups.seconds = 180
 
-    def start_operator(self):
-        flags = "--parts=addresses,disks,nodes", "--no-leader-elect"
-        self.operator = self.cluster.start_operator(*flags)
+    def restart_operators(self):
+        """The nodes part has only the rights that the example gives it."""
+        self.kill_operators()
+        start = functools.partial(self.cluster.start_operator, "--no-leader-elect")
+        start("--parts=addresses,disks")
+        start("--parts=nodes", kubeconfig=self._kubeconfig)
 
-    async def start(self, nodes, replicas, policy="Move", apart=True, **spec):
-        self.start_operator()
+    def kill_operators(self):
+        for operator in self.cluster.operators:
+            operator.kill()
+
+    async def start(self, nodes, replicas, policy="Move", **spec):
+        assert (await self.cluster.kubectl("apply", "-f", RIGHTS)).code == 0
+        self._kubeconfig = await self.cluster.kubeconfig_of("elbowroom")
+        self.restart_operators()
         spec |= {"localVolumes": policy, "nodeTemplate": DISKS}
         await self.groups.add(replicas=nodes, spec=spec, ssh=None)
         names = await self.groups.ready()
-        await self.machines.database(replicas=replicas, **({"affinity": APART} if apart else {}))
+        await self.machines.database(replicas=replicas, affinity=APART)
         await eventually(lambda: len(self.homes()) == replicas)
         return names
 
@@ -89,5 +101,4 @@ async def database(cluster, groups, machines):  # noqa: F811
     made = Database(cluster, groups, machines)
     async with tasks.background(made.caches.run()):
         yield made
-        if made.operator:
-            made.operator.kill()
+        made.kill_operators()

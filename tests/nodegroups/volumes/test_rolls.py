@@ -47,8 +47,7 @@ async def test_a_roll_without_a_budget_survives_a_kill_at_each_stage(cluster, gr
         await groups.change(cloudstack=LARGE)
         while "Succeeded" not in killed_at:
             killed_at |= await eventually(new_stage, seconds=120)
-            database.operator.kill()
-            database.start_operator()
+            database.restart_operators()
         new = await groups.ready()
     assert len(killed_at) >= 3 and not {*new} & {*old} and await database.claims() == claims
     assert [move.status.phase for move in database.moves] == ["Succeeded"] * 2
@@ -140,3 +139,32 @@ async def test_the_advice_takes_a_pod_to_a_new_node_and_loses_only_what_it_liste
 
     await groups.change(localVolumes="Move")
     assert not {*await groups.ready()} & {*old} and await database.claims() == after
+
+
+async def test_without_a_surge_node_the_first_volumes_go_to_an_old_node(groups, database):
+    old = await database.start(2, 1, rollout={"maxSurge": 0, "maxUnavailable": 1})
+    claims = await database.claims()
+    await database.cluster.elbowroom("nodes", "mark", database.homes()["db-0"])
+    await groups.change(cloudstack=LARGE)
+    new = await groups.ready()
+    assert not {*new} & {*old} and await database.claims() == claims
+    moves = sorted(database.moves, key=lambda move: move.name)
+    assert [(x.status.phase, x.status.to_node in old) for x in moves] == [
+        ("Succeeded", True),
+        ("Succeeded", False),
+    ]
+    await database.keeps_its_data()
+
+
+async def test_a_dead_node_is_replaced_once_its_volumes_are_given_up(
+    cluster, cloud, groups, database
+):
+    [node] = await database.start(1, 1, repair={"afterSeconds": 1})
+    claims = await database.claims()
+    cloud.vm(node)["state"] = "Stopped"
+    await groups.says("LocalVolumes", "default/data-db-0", "mend the node")
+    marked = await cluster.elbowroom("nodes", "mark", node, "--destroy-local-volumes", "--yes")
+    assert "may replace it at once" in marked.err
+    await eventually(lambda: database.homes().get("db-0", node) != node, seconds=180)
+    assert await groups.ready() == [*await database.volume_nodes()] != [node]
+    assert not {*claims.values()} & {*(await database.claims()).values()}

@@ -61,8 +61,8 @@ class Loss:
                 "Once the node is gone, these claims are deleted. A StatefulSet then starts its"
                 " pods on other nodes, with new and empty claims."
             )
-        pods = {pod.key: pod.controller for each in self.volumes.values() for pod in each}
-        if others := [key for key, x in pods.items() if not (x and x.kind == "StatefulSet")]:
+        owners = {pod.key: pod.controller for each in self.volumes.values() for pod in each}
+        if others := [key for key, x in owners.items() if not (x and x.kind == "StatefulSet")]:
             names = wording.listed(others)
             yield f"No StatefulSet makes the claims of pod {names}: create them again yourself."
 
@@ -100,7 +100,8 @@ def when(group: NodeGroup, member: Member, node: Node) -> str:
         return f"it is not Ready, so {who} may replace it at once"
     if group.moves_volumes and not spec.rollout.paused:
         seconds = scale_down.MARK_GRACE.seconds
-        return f"{who} replaces it, or only removes it if you lower replicas within {seconds} s"
+        unless = "unless you lower replicas first, which removes it at once"
+        return f"{who} replaces it in {seconds} s, {unless}"
     by_itself = ", which its autoscaler may do at any time" if spec.scaling else ""
     return f"{who} removes it first when it next rolls its nodes or scales down{by_itself}"
 

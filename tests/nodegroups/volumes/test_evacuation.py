@@ -286,13 +286,19 @@ def test_a_volume_that_another_node_has_too_keeps_its_claim(world):
 
 
 @pytest.mark.parametrize(
-    ("policy", "free", "count"), [("Move", 4, 1), ("Move", 3, 0), ("Keep", 4, 0)]
+    ("policy", "free", "notes", "count"),
+    [
+        ("Move", 4, {}, 1),
+        ("Move", 3, {}, 0),
+        ("Keep", 4, {}, 0),
+        ("Move", 4, {DESTROY_LOCAL_VOLUMES: "true"}, 0),
+    ],
 )
-def test_the_autoscaler_takes_one_node_whose_volumes_fit_elsewhere(world, policy, free, count):
+def test_the_autoscaler_takes_one_node_whose_volumes_fit(world, policy, free, notes, count):
     spec = {"localVolumes": policy, "scaling": {"max": 2, "settleSeconds": 1}}
     group = meta.convert(fleet.manifest("idle", 2, spec), NodeGroup)
     for name in "ab":
-        world.node(name, free=free)
+        world.node(name, notes, free=free)
         world.claim(f"unused-{name}", name)
         group.status.members.append(Member(name, "Joined", revision=template.revision(group)))
     group.status.replicas, unneeded = 2, UnneededNodes(world.cluster)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodegroup import NODE_GROUPS
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.api.volumemove import VOLUME_MOVES
@@ -78,6 +79,22 @@ async def test_undoing_a_change_or_a_mark_cancels_the_move(cluster, groups, data
     await cluster.kubectl("annotate", "node", node, "elbowroom.dev/scale-down-")
     await is_undone()
     await cluster.client.delete(BUDGETS, budget)
+    await database.keeps_its_data()
+
+
+async def test_a_failed_move_is_reported_and_tried_again(cluster, groups, database):
+    [node] = await database.start(1, 1)
+    budget = await database.machines.forbid_evictions()
+    await groups.change(cloudstack=LARGE)
+    await groups.says("VolumeMoveBlocked")
+    [move] = database.moves
+    target = await cluster.client.get(DISK_VOLUMES, move.status.volumes[0].target)
+    await cluster.client.delete(DISK_VOLUMES, target)
+    await groups.says("VolumeMoveFailed", "default/data-db-0", "deleted or changed", "attempt 1")
+    await cluster.event("w", "VolumeMoveFailed", "default/data-db-0")
+    assert database.homes() == {"db-0": node}
+    await cluster.client.delete(BUDGETS, budget)
+    assert await groups.ready() == [move.status.to_node]
     await database.keeps_its_data()
 
 

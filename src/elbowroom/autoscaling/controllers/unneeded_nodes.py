@@ -76,9 +76,12 @@ class UnneededNodes:
 
     def _is_held(self, group: NodeGroup, name: str) -> bool:
         """Whether the node's volumes must stay. After a failed move they do, while it is kept."""
-        if not group.moves_volumes or self._cluster.why_unmovable(name):
+        local = self._cluster.local
+        # The autoscaler never acts on a consent to lose data.
+        given_up = local.kept_on(name) != local.on(name)
+        if given_up or not group.moves_volumes or local.why_unmovable(name):
             return True
-        records = filter(None, map(MoveRecord.of, self._cluster.local.moves))
+        records = filter(None, map(MoveRecord.of, local.moves))
         moves = (record.move for record in records if record.node == name)
         return any(x.status.phase == "Failed" or move_turns.has_no_target(x) for x in moves)
 

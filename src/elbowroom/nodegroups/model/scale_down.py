@@ -66,7 +66,9 @@ def review(
 ) -> None:
     """Time the member's mark, and end its drain if it has volumes and no longer has to go."""
     node, was_marked = cluster.node(member.name), member.marked_since
-    marked = group.moves_volumes and node is not None and node.marked_for_deletion
+    # A consent with no list may be older than `localVolumes`, when a mark alone removed no node.
+    marked = node is not None and node.marked_for_deletion and not node.consent.covers_any
+    marked &= group.moves_volumes
     member.marked_since = (was_marked or now.replace(microsecond=0)) if marked else None
     if member.phase != "Draining" or member.reason not in (SCALED_DOWN, OUTDATED, UNREADY):
         return

@@ -1,6 +1,7 @@
 """Which members leave, and when, in a group that moves its volumes."""
 
 from elbowroom.cluster.movable import CannotMove
+from elbowroom.nodegroups.model.local_volumes import Consent
 from tests.support.fleet import Fleet
 
 
@@ -80,3 +81,12 @@ async def test_a_marked_node_is_replaced_unless_replicas_falls_and_stays_once_un
     fleet.alter("w-1", marked_for_deletion=False)
     await fleet.settle()
     assert (draining(fleet), fleet.vm_names()) == ([], {"w-1", "w-2"})
+
+
+async def test_a_consent_from_an_earlier_release_does_not_get_its_node_replaced():
+    fleet = await with_volumes(1)
+    fleet.alter("w-1", marked_for_deletion=True, consent=Consent(covers_any=True))
+    await fleet.settle()
+    fleet.wait(3600)
+    await fleet.settle()
+    assert fleet.vm_names() == {"w-1"}

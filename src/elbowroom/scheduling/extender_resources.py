@@ -32,7 +32,7 @@ class ExtenderResources:
         return tuple(
             name
             for name in pod_info.requests
-            if _is_extended(name)
+            if is_extended(name)
             and name not in self._advertised
             and not _scheduler_misses(pod, name)
             and (name in MARKERS or self._shown_by.get(name, set()) & {None, _workload(pod)})
@@ -63,7 +63,7 @@ class ExtenderResources:
         return found
 
 
-def _is_extended(name: str) -> bool:
+def is_extended(name: str) -> bool:
     return "/" in name and "kubernetes.io/" not in name
 
 

@@ -58,6 +58,25 @@ def test_a_full_node_suits_only_a_pod_that_may_preempt(priority, policy, expecte
     assert node_for(new, pod("default/large", "a", cpu="4")) == expected
 
 
+def requesting(resource, key, on=""):
+    made = pod(key, on)
+    made["spec"]["containers"][0]["resources"]["requests"][resource] = "1"
+    return made | {"status": {"phase": "Running" if on else "Pending"}}
+
+
+@pytest.mark.parametrize(
+    ("resource", "shown_by", "expected"),
+    [
+        ("topolvm.io/capacity", "shop/old", "a"),
+        ("example.test/licence", "kube-system/old", "a"),
+        ("example.test/licence", "shop/old", None),
+    ],
+)
+def test_no_node_needs_a_resource_that_an_extender_handles(resource, shown_by, expected):
+    new, old = requesting(resource, "default/new"), requesting(resource, shown_by, "b")
+    assert node_for(new, old) == expected
+
+
 # The fields of a term in namespace `default`, and the namespaces whose pods it then avoids.
 SCOPES = [
     ({}, {"default"}),

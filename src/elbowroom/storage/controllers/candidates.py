@@ -6,13 +6,15 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from elbowroom.cluster import movable
+from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, PodSpec, node_of
+from elbowroom.kube.objects.pod import ALL_PODS, Pod, PodAffinityTerm, PodSpec, node_of
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.kube.selectors import Labels
 from elbowroom.kube.store import Index, Store
 from elbowroom.kube.taints import Toleration
 from elbowroom.scheduling import framework, placement, pod_topology, volume_affinity
+from elbowroom.scheduling.extender_resources import ExtenderResources, is_extended
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo, PodInfo
 from elbowroom.scheduling.pod_topology import PodTopology
@@ -96,7 +98,7 @@ class CandidateNodes:
 
     def first_that_can_run(self, pod: Pod, names: Sequence[str], rejected: set[str]) -> str | None:
         """Return the first node that passes the scheduler's filters. Add others to `rejected`."""
-        pending, expected = PendingPod(PodInfo.of(pod)), self._expected_pods({pod.uid})
+        pending, expected = self._pending_pod(pod), self._expected_pods({pod.uid})
         topology, counted = self._topology(pod, expected, {pod.uid})
         for name in [each for each in names if each not in rejected][:_MAX_NODES_FILTERED]:
             node = self._listers.nodes.get(name)
@@ -110,9 +112,7 @@ class CandidateNodes:
         uids = {pod.uid for pod in pods}
         expected = self._expected_pods(uids)
         unbound = [replace(pod, spec=replace(pod.spec, node_name="")) for pod in pods]
-        filters = [
-            (x, PendingPod(PodInfo.of(x)), *self._topology(x, expected, uids)) for x in unbound
-        ]
+        filters = [(x, self._pending_pod(x), *self._topology(x, expected, uids)) for x in unbound]
 
         def check(name: str) -> bool:
             node = self._listers.nodes.get(name)
@@ -129,6 +129,17 @@ class CandidateNodes:
             return node is not None
 
         return check
+
+    def _pending_pod(self, pod: Pod) -> PendingPod:
+        """Leave out the requests that kube-scheduler leaves to an extender."""
+        pod_info = PodInfo.of(pod)
+        if not any(map(is_extended, pod_info.requests)):
+            return PendingPod(pod_info)
+        # Only the pods of these namespaces can show that an extender handles a resource.
+        snapshot = Snapshot.of([self._listers.nodes])
+        namespaces = {pod.metadata.namespace, *snapshot.trust.namespaces}
+        snapshot[ALL_PODS] = [each for name in namespaces for each in self._in_namespace[name]]
+        return framework.pre_filter(pod_info, {}, (), ExtenderResources(snapshot).ignored(pod_info))
 
     def _can_run(
         self,

@@ -17,9 +17,11 @@ from elbowroom.kube.objects.workloads import (
     PriorityClass,
     RuntimeClass,
 )
+from elbowroom.kube.pod_requests import effective_requests
 from elbowroom.kube.resource import Query
 from elbowroom.scheduling import features, limit_ranges
-from elbowroom.scheduling.refusal import Refusal
+from elbowroom.scheduling.extender_resources import is_extended
+from elbowroom.scheduling.refusal import Refusal, amounts, as_quantity
 
 QUERIES: tuple[Query[Any], ...] = (templates.ALL_LIMIT_RANGES, ALL_PRIORITY_CLASSES)
 
@@ -100,6 +102,7 @@ def check(spec: templates.TemplateSpec) -> None:
     for container in (*spec.init_containers, *spec.containers):
         _check_resources(container.resources, f"container {container.name}")
     _check_resources(spec.resources, "the pod")
+    _check_pod_level(spec)
     for index, each in enumerate(spec.topology_spread_constraints):
         if not each.topology_key or each.max_skew < 1:
             raise BadInput(
@@ -115,6 +118,35 @@ def check(spec: templates.TemplateSpec) -> None:
         raise BadInput(problem)
 
 
+def lacking_limits(spec: templates.TemplateSpec) -> list[str]:
+    """Return the resources that a container requests without the limit that they must have."""
+    given = filter(None, (each.resources for each in (*spec.init_containers, *spec.containers)))
+    names = {name for each in given for name in each.requests if name not in each.limits}
+    return sorted(filter(_needs_equal_limit, names))
+
+
+def _needs_equal_limit(name: str) -> bool:
+    return is_extended(name) or name.startswith("hugepages-")
+
+
+def _check_pod_level(spec: templates.TemplateSpec) -> None:
+    if not (own := spec.resources):
+        return
+    containers, init_containers = (
+        tuple(_container(each, spec, Requirements()) for each in some)
+        for some in (spec.containers, spec.init_containers)
+    )
+    needed = effective_requests(
+        Pod(spec=PodSpec(containers=containers, init_containers=init_containers))
+    )
+    for name, amount in amounts(own.limits | own.requests).items():
+        if needed.get(name, 0) > amount:
+            raise BadInput(
+                f"its containers request {as_quantity(name, needed[name])} of {name},"
+                f" above the pod's own {as_quantity(name, amount)}"
+            )
+
+
 def _check_resources(resources: Requirements | None, who: str) -> None:
     if resources is None:
         return
@@ -125,9 +157,16 @@ def _check_resources(resources: Requirements | None, who: str) -> None:
             raise BadInput(f"{who} asks for {name!r}, which is not a resource{hint}")
         if quantity.parse(amount) < 0:
             raise BadInput(f"its request or limit for {name} is negative")
+        if is_extended(name) and quantity.milli(amount) % 1000:
+            raise BadInput(f"{who} asks for {amount} of {name}, which must be a whole number")
     for name, limit in resources.limits.items():
         if quantity.parse(request := resources.requests.get(name, 0)) > quantity.parse(limit):
             raise BadInput(f"{who} requests {request} of {name}, above its limit of {limit}")
+        request = resources.requests.get(name, limit)
+        if _needs_equal_limit(name) and quantity.parse(request) != quantity.parse(limit):
+            raise BadInput(
+                f"{who} requests {request} of {name}, which must equal its limit of {limit}"
+            )
 
 
 def _container(

@@ -73,7 +73,7 @@ def test_the_replacement_of_a_dead_nodes_pod_lets_the_next_pod_go():
     assert not drain(*objects, budget(minAvailable=2)).fits
     answer = drain(*objects, budget(minAvailable=2), nodes=["a", "dead"])
     assert answer.fits
-    assert "A drain does not end on a node that is not ready: dead." in answer.notes
+    assert answer.not_modelled == ["the drain does not end on a node that is not ready: dead"]
 
 
 def test_a_pod_of_two_budgets_cannot_be_evicted_unless_it_is_pending():

@@ -9,6 +9,7 @@ from elbowroom.kube import yamltext
 from elbowroom.kube.errors import BadInput
 from elbowroom.reports.plan.adding import add_nodes
 from elbowroom.reports.plan.node_failure import lose_nodes
+from elbowroom.reports.plan.outages import remarks
 from tests.reports.plan.planning import OUR_DISKS, cluster, disk_node, group, member, outcome, plan
 from tests.reports.plan.test_workloads import bound_claim
 from tests.support import ranges
@@ -153,6 +154,12 @@ def test_the_busiest_nodes_are_lost_and_only_their_workloads_move():
     assert (answer.wanted, *outcome(answer), answer.fix) == (2, 1, "cpu", "Add 1 node like c.")
     assert "No controller would recreate these pods: default/small." in answer.notes
     assert outcome(lose_nodes(cluster(*objects), 9)) == (0, "nodes")
+
+
+@pytest.mark.parametrize(("owner", "assumed"), [(None, [remarks.BARE]), ("ReplicaSet/r", [])])
+def test_room_for_a_pod_that_nothing_creates_again_is_no_sure_yes(owner, assumed):
+    answer = lose_nodes(cluster(node("a"), node("b"), pod("p", "a", owner=owner)), 1)
+    assert (answer.fits, answer.not_modelled) == (True, assumed)
 
 
 def test_a_pod_cannot_leave_its_local_volume_or_break_its_anti_affinity():

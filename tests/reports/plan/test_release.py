@@ -38,13 +38,14 @@ def daemon_set(cpu="2", spec=None, **template):
         ("apps.openshift.io/v1", "DeploymentConfig"),
         ("apps.kruise.io/v1alpha1", "CloneSet"),
         ("example.test/v1", "Herd"),
+        ("example.test/v1", "TrainingJob"),
     ],
 )
 def test_any_kind_with_a_template_and_replicas_is_planned(kind):
     spec = {"replicas": 48, "selector": {"app": "web"}, "template": TEMPLATE}
     answer = plan(cluster(*TWO), thing(*kind, "web", spec=spec))
     assert rows(answer) == [(kind[1], "web", 48, 8, "cpu")]
-    assert bool(answer.not_modelled) == (kind[1] == "Herd")
+    assert bool(answer.not_modelled) == (kind[1] in ("Herd", "TrainingJob"))
 
 
 def test_a_rollout_takes_its_template_from_the_release_or_the_cluster():
@@ -135,6 +136,13 @@ def edited(path, value, document=None):
         (edited("c.resources.cpu", 9), "does not belong here"),
         (edited("c.resources.requests.cpus", 9), "not a resource: did you mean cpu"),
         (edited("c.resources.limits.cpu", "500m"), "requests 1 of cpu, above its limit of 500m"),
+        (edited("c.resources.limits", {"a.test/gpu": "0.5"}), "must be a whole number"),
+        (
+            edited("c.resources", {"requests": {"a.test/gpu": 1}, "limits": {"a.test/gpu": 4}}),
+            "requests 1 of a.test/gpu, which must equal its limit of 4",
+        ),
+        (deployment(cpu="8", resources={"requests": {"cpu": 1}}), "8 of cpu, above the pod's own"),
+        (deployment(cpu="8", resources={"limits": {"cpu": 1}}), "8 of cpu, above the pod's own"),
         (edited("spec.strategy.rollingUpdate.maxSurge", "lots"), "maxSurge: 'lots'"),
     ],
 )
@@ -214,10 +222,17 @@ def test_an_autoscaler_alone_plans_its_target_in_the_cluster():
     assert plan(snapshot, autoscaler(1, 2, name="other")).fits is None
 
 
-def test_unread_autoscalers_matter_only_where_they_could_change_the_replicas():
+def test_with_unread_autoscalers_only_what_none_can_scale_is_a_sure_yes():
     snapshot = cluster(*TWO, forbidden=["horizontalpodautoscalers"])
-    answers = plan(snapshot, deployment(2)), plan(snapshot, deployment(None))
-    assert [plan_report.finished(each).sure for each in answers] == [True, False]
+    documents = deployment(2), deployment(None), daemon_set()
+    answers = (plan_report.finished(plan(snapshot, each)) for each in documents)
+    assert [(x.fits, x.sure) for x in answers] == [(True, False), (True, False), (True, True)]
+
+
+def test_an_autoscaler_returns_to_the_number_that_it_had_chosen():
+    pods, scaler, web = running(8, cpu="500m"), autoscaler(2, 10), deployment(2, cpu="2")
+    assert rows(plan(cluster(*TWO, *pods, scaler), web)) == [("Deployment", "web", 8, 4, "cpu")]
+    assert plan(cluster(*TWO, *pods), web, autoscaler(2, 3)).wanted == 3
 
 
 @pytest.mark.parametrize(
@@ -257,6 +272,21 @@ def test_containers_that_a_webhook_adds_are_named():
     [meshed] = running(1)
     meshed["spec"]["containers"].append({"name": "proxy"})
     assert "container proxy" in plan(cluster(*TWO, meshed), deployment(1)).not_modelled[0]
+
+
+def test_the_node_selector_of_a_namespace_is_named():
+    annotations = {"annotations": {"openshift.io/node-selector": "role=shop"}}
+    snapshot = cluster(*TWO, thing("v1", "Namespace", "default", metadata=annotations))
+    assert plan(snapshot, deployment(1)).not_modelled == [
+        "the node selector role=shop of namespace default"
+    ]
+
+
+@pytest.mark.parametrize(("field", "sure"), [("requests", False), ("limits", True)])
+def test_an_extended_resource_needs_a_limit(field, sure):
+    snapshot = cluster(*TWO, node("g", more={"a.test/gpu": "1"}))
+    answer = plan_report.finished(plan(snapshot, edited("c.resources", {field: {"a.test/gpu": 1}})))
+    assert (answer.fits, answer.sure) == (True, sure)
 
 
 def test_the_node_table_says_whose_pods_and_whose_reason():

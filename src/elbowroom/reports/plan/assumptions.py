@@ -21,6 +21,8 @@ INJECTORS = (
     *("consul.hashicorp.com/connect-inject", "vault.hashicorp.com/agent-inject"),
     *("dapr.io/enabled", "kuma.io/sidecar-injection", "sidecar.opentelemetry.io/inject"),
 )
+# The annotations of a namespace that admission adds to the node selector of its pods.
+NAMESPACE_SELECTORS = ("openshift.io/node-selector", "scheduler.alpha.kubernetes.io/node-selector")
 
 
 def about_template(replicas: Replicas, snapshot: Snapshot) -> Iterator[str]:
@@ -32,6 +34,12 @@ def about_template(replicas: Replicas, snapshot: Snapshot) -> Iterator[str]:
             yield f"PriorityClass {spec.priority_class_name}, which is unknown: 0 is assumed"
     if spec.resources and not replicas.pod.spec.resources:
         yield "the pod's own spec.resources, which an API server older than 1.34 drops"
+    # Only a doubt, since a template from a snapshot of release 0.1.0 has no limits at all.
+    for name in admission.lacking_limits(spec):
+        yield f"the missing limit for {name}, without which the API server refuses the request"
+    for each in (x for x in snapshot[ALL_NAMESPACES] if x.name == replicas.namespace):
+        for selector in filter(None, map(each.metadata.annotations.get, NAMESPACE_SELECTORS)):
+            yield f"the node selector {selector} of namespace {each.name}"
     yield from _injected(replicas, snapshot)
 
 

@@ -30,7 +30,8 @@ def autoscaled(
     # An HPA leaves a workload alone that was scaled to zero.
     if given == 0 and spec.min_replicas:
         return 0
-    start = min(now, spec.max_replicas) if given is None else given
+    # The load has not changed, so the HPA returns from a lower `given` to the present number.
+    start = max(given or 0, min(now, spec.max_replicas))
     return max(start, spec.max_replicas if peak else spec.min_replicas)
 
 

@@ -59,6 +59,8 @@ class Replicas:
     persistent: dict[str, PersistentVolumeClaim] = field(default_factory=dict)
     first_ordinal: int = 0
     template: PodTemplate = field(default_factory=PodTemplate)
+    # Its template in the cluster, if that is known.
+    stored: PodTemplate | None = None
     # None if a rollout adds no pods.
     rollout: RollingUpdate | None = None
     # How many of `wanted` exist only during a rollout.
@@ -178,7 +180,7 @@ def _add_controllers_fields(pod: Pod, kind: str, name: str) -> None:
 
 
 def _wanted(kind: str, spec: WorkloadSpec) -> int:
-    wanted = spec.parallelism if kind.endswith("Job") else spec.replicas
+    wanted = spec.parallelism if kind.endswith("Job") and spec.replicas is None else spec.replicas
     wanted = min(x for x in (1 if wanted is None else wanted, spec.completions) if x is not None)
     if wanted < 0:
         raise BadInput(f"it asks for {wanted} pods, which is negative")

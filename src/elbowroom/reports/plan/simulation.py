@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.autoscaling.model import scale_up
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
+from elbowroom.kube.taints import Toleration
 from elbowroom.reports.plan.replicas import REVISION_LABELS, Replicas
 from elbowroom.scheduling import limit_ranges, placement, quota
 from elbowroom.scheduling.framework import PendingPod
@@ -78,6 +81,24 @@ class Simulation:
         same = _scheduling_fields(pod_info, whole) == _scheduling_fields(PodInfo.of(new), whole)
         return same and all(each in old.spec.volumes for each in new.spec.volumes)
 
+    def _could_return(self, replicas: Replicas, pod_info: PodInfo, node_info: NodeInfo) -> bool:
+        """Whether the pod stays, or else its node would take the new pod of a rollout."""
+        old, new = pod_info.pod, replicas.pod
+        tolerations = (*new.spec.tolerations, *_admitted_tolerations(replicas, pod_info))
+        before = replicas.stored or old
+        if (
+            [x.image for x in before.spec.containers] == [x.image for x in new.spec.containers]
+            and replicas.template.metadata.labels.items() <= before.metadata.labels.items()
+            and all(each in tolerations for each in old.spec.tolerations)
+            and new.spec.node_name in ("", node_info.name)
+        ):
+            return True
+        spec = replace(new.spec, tolerations=tolerations, volumes=())
+        pending = self.scheduler.pending_pod(Pod(new.metadata, spec))
+        with self.scheduler.trial():
+            self.scheduler.remove_pod(pod_info, node_info)
+            return not self.scheduler.filter(pending, node_info)
+
     def keep_running(self, replicas: Replicas) -> dict[str, str]:
         """Return the node of each running replica that stays. Remove the workload's other pods."""
         own, kept, names = self.running(replicas), dict[str, str](), None
@@ -87,7 +108,8 @@ class Simulation:
         for pod_info, node_info in own:
             pod = pod_info.pod
             stays = len(kept) < replicas.wanted and (names is None or pod.name in names)
-            if stays and self.is_like_template(replicas, pod_info, node_info):
+            stays = stays and self.is_like_template(replicas, pod_info, node_info)
+            if stays and self._could_return(replicas, pod_info, node_info):
                 kept[pod.name] = node_info.name
                 revision = REVISION_LABELS.get(replicas.kind, "")
                 if revision in pod.metadata.labels:
@@ -127,6 +149,14 @@ def _scheduling_fields(pod_info: PodInfo, with_affinity: bool) -> object:
     spec = pod_info.pod.spec
     affinity = spec.affinity if with_affinity else None
     return pod_info.requests, pod_info.ports, affinity, spec.topology_spread_constraints
+
+
+def _admitted_tolerations(replicas: Replicas, pod_info: PodInfo) -> list[Toleration]:
+    """Return the tolerations that admission gave a running pod, and would give a new one too."""
+    own = pod_info.pod.spec.tolerations
+    if replicas.stored:
+        return [each for each in own if each not in replicas.stored.spec.tolerations]
+    return [x for x in own if x.key in pod_info.requests or placement.is_transient_taint(x.key)]
 
 
 def _ordinal(name: str) -> int:

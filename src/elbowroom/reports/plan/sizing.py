@@ -76,6 +76,7 @@ class ReleaseWorkloads:
         with _naming(manifest):
             each = replicas.of_spec(key, spec, self._snapshot)
             each.existing = self._pods.get(key, [])
+            each.stored = self._stored[key].template if key in self._stored else None
             if each.kind not in _NOT_SCALED:
                 self._scale(each, spec.replicas)
             replica_counts.surge(each.rollout, each.wanted)
@@ -106,7 +107,7 @@ class ReleaseWorkloads:
             return
         if given is None:
             each.wanted = max(1, now)
-        if (given is None or self._peak) and (why := self._snapshot.unknown.get(ALL_AUTOSCALERS)):
+        if why := self._snapshot.unknown.get(ALL_AUTOSCALERS):
             each.not_modelled.append(f"any HorizontalPodAutoscaler of {each}: {why}")
 
 

@@ -9,6 +9,7 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import taints
 from elbowroom.kube.meta import find_condition
+from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
 from elbowroom.reports.plan.outages.results import OutageCase
 from elbowroom.scheduling import placement, pod_topology
@@ -24,6 +25,7 @@ OUT_OF_SERVICE = (
     " node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 )
 AFFINITY = "pod affinity during the drain: all old pods are assumed to go before any returns"
+BARE = "the pods with no controller: someone must create them again, so --lose strands them"
 _ZONE = "topology.kubernetes.io/zone"
 
 
@@ -49,6 +51,12 @@ def not_modelled(result: Relocation, case: OutageCase, snapshot: Snapshot) -> It
         yield ORDER
     if case.delayed:
         yield OUT_OF_SERVICE
+    if any(not each.controller for each in (*(x.pod for x in result.moved), *result.sure)):
+        yield BARE
+    if drained := {node for _, node in result.origins.values()} & set(result.outage.drained):
+        nodes = (each for each in snapshot[ALL_NODES] if each.name in drained)
+        if dead := [each.name for each in nodes if not each.ready]:
+            yield f"the drain does not end on a node that is not ready: {wording.listed(dead, 5)}"
     if (
         result.outage.drained
         and BUDGETS not in snapshot.unknown
@@ -102,8 +110,6 @@ def notes(result: Relocation, snapshot: Snapshot, scheduler: Scheduler) -> Itera
     tolerant = (x for x in evicted if taints.tolerates_all([placement.CORDON], x.spec.tolerations))
     if returning := sorted(pod.key for pod in tolerant if pod.controller):
         yield f"These pods tolerate the cordon, and may return: {wording.listed(returning, 5)}."
-    if dead := [each.name for each in nodes if not each.node.ready]:
-        yield f"A drain does not end on a node that is not ready: {wording.listed(dead, 5)}."
     spreads = (x for each in result.unplaced for x in pod_topology.spread_constraints(each.pod))
     if any(each.node_taints_policy != "Honor" for each in spreads):
         yield (

@@ -19,6 +19,7 @@ from elbowroom.scheduling.budgets import BUDGETS
 from elbowroom.scheduling.eviction import BudgetCounts, is_healthy
 from tests.support import workloads as made
 from tests.support.snapshots import thing
+from tests.support.static_volumes import volume
 from tests.support.waiting import eventually
 from tests.support.workloads import HOST, ZONE
 
@@ -38,6 +39,9 @@ class Case:
     unready: int = 0
     other_cpu: str = "4"
     spec: dict = field(default_factory=dict)
+    other_zone: str = "a"
+    # The node label to which each replica's PV is tied. Each node has three such PVs.
+    volumes_by: str = ""
 
 
 ALWAYS = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}
@@ -55,6 +59,10 @@ CASES = {
     "always-allow": Case([{"minAvailable": 2} | ALWAYS], (0, 0), unready=3),
     "no-room": Case([], (0, 2), other_cpu="1"),
     "no-room-with-budget": Case([{"maxUnavailable": 1}], (1, 1), other_cpu="1"),
+    "local-volumes": Case([], (0, 3), kind="StatefulSet", volumes_by=HOST),
+    "local-with-budget": Case([{"maxUnavailable": 1}], (2, 1), "StatefulSet", volumes_by=HOST),
+    "same-zone": Case([], (0, 0), kind="StatefulSet", volumes_by=ZONE),
+    "other-zone": Case([], (0, 3), kind="StatefulSet", volumes_by=ZONE, other_zone="b"),
     "cordon-in-spread": Case(
         [], (0, 1), spec={"topologySpreadConstraints": made.spread(HOST, skew=2)}
     ),
@@ -69,7 +77,8 @@ class Site:
 
     async def apply(self, body):
         kind, namespaced = body["kind"], "namespace" in body["metadata"]
-        resource = Resource(body["apiVersion"], kind, f"{kind.lower()}s", meta.Object, namespaced)
+        plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+        resource = Resource(body["apiVersion"], kind, plural, meta.Object, namespaced)
         await self.client.apply(resource, body)
 
     async def create(self):
@@ -88,9 +97,21 @@ class Site:
 
         return await eventually(schedulable, "a new node")
 
-    async def run(self, kind, name, replicas, **spec):
+    async def add_volumes(self, node, key):
+        fields = {"provisioner": "kubernetes.io/no-provisioner"}
+        fields["volumeBindingMode"] = "WaitForFirstConsumer"
+        await self.apply(thing("storage.k8s.io/v1", "StorageClass", self.name, **fields))
+        rule = {"key": key, "operator": "In", "values": [node.metadata.labels[key]]}
+        affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}
+        for name in (f"{node.name}-{number}" for number in range(3)):
+            await self.apply(volume(name, storageClassName=self.name, nodeAffinity=affinity))
+
+    async def run(self, kind, name, replicas, *, with_claims=False, **spec):
         template = made.pod_spec(nodeSelector={"site": self.name}, **spec)
         body = made.workload(kind, f"{self.name}/{name}", replicas, template)
+        if with_claims:
+            body["spec"]["volumeClaimTemplates"] = [made.claim_template("data", "1Gi", self.name)]
+            body["spec"]["podManagementPolicy"] = "Parallel"
         if kind == "Job":
             body["spec"]["backoffLimit"] = 100
             ignored = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
@@ -152,11 +173,15 @@ async def check_drain(client, name, case):
     site = Site(client, name)
     await site.create()
     node = await site.add_node()
-    await site.run(case.kind, "web", 3, **case.spec)
+    if case.volumes_by:
+        await site.add_volumes(node, case.volumes_by)
+    await site.run(case.kind, "web", 3, with_claims=bool(case.volumes_by), **case.spec)
     unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
     for pod in (await site.settled(3))[: case.unready]:
         await client.patch(PODS, pod, unready, subresource="status")
-    await site.add_node(case.other_cpu)
+    other = await site.add_node(case.other_cpu, case.other_zone)
+    if case.volumes_by:
+        await site.add_volumes(other, case.volumes_by)
     for number, spec in enumerate(case.budgets):
         spec = spec | {"selector": {"matchLabels": {"app": "web"}}}
         await site.apply(thing("policy/v1", "PodDisruptionBudget", f"{name}/b{number}", spec=spec))

@@ -13,6 +13,12 @@ from tests.support.workloads import deployment, node, pod
 TWO = [node("a"), node("b"), pod("idle", "a", cpu="0")]
 TEMPLATE = {"metadata": {"labels": {"app": "web"}}, "spec": made.pod_spec()}
 ROLLOUT = "argoproj.io/v1alpha1", "Rollout"
+UNKNOWN_KINDS = [
+    ("example.test/v1", "Herd"),
+    ("example.test/v1", "TrainingJob"),
+    ("v1", "DeploymentConfig"),
+    ("apps/v1", "Deploy"),
+]
 
 
 def running(count, name="web", **spec):
@@ -37,15 +43,14 @@ def daemon_set(cpu="2", spec=None, **template):
         ("v1", "ReplicationController"),
         ("apps.openshift.io/v1", "DeploymentConfig"),
         ("apps.kruise.io/v1alpha1", "CloneSet"),
-        ("example.test/v1", "Herd"),
-        ("example.test/v1", "TrainingJob"),
+        *UNKNOWN_KINDS,
     ],
 )
 def test_any_kind_with_a_template_and_replicas_is_planned(kind):
     spec = {"replicas": 48, "selector": {"app": "web"}, "template": TEMPLATE}
     answer = plan(cluster(*TWO), thing(*kind, "web", spec=spec))
     assert rows(answer) == [(kind[1], "web", 48, 8, "cpu")]
-    assert bool(answer.not_modelled) == (kind[1] in ("Herd", "TrainingJob"))
+    assert bool(answer.not_modelled) == (kind in UNKNOWN_KINDS)
 
 
 def test_a_rollout_takes_its_template_from_the_release_or_the_cluster():

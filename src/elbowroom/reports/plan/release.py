@@ -21,7 +21,8 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.kube.objects.workloads import AUTOSCALERS
 from elbowroom.kube.resource import Query
-from elbowroom.reports.plan import custom_resources, fields, replicas
+from elbowroom.reports.plan import custom_resources, fields, pod_groups, replicas
+from elbowroom.reports.plan.pod_groups import PodGroup
 
 # In the order in which they are planned: each may depend on those before it.
 CLUSTER_KINDS: tuple[Query[Any], ...] = (
@@ -32,7 +33,11 @@ _QUERY_OF = {(x.resource.group, x.resource.kind): x for x in CLUSTER_KINDS}
 _CUSTOM = tuple(
     (x.api_version, x.kind) for x in (*(x.resource for x in crds.KINDS), ALL_CLUSTER_CIDRS.resource)
 )
-_BUILT_IN_GROUPS = {version.rpartition("/")[0] for version in kinds.BUILT_IN}
+_BUILT_IN_KINDS = {
+    (version.rpartition("/")[0], kind)
+    for version, names in kinds.BUILT_IN.items()
+    for kind in names.split()
+}
 _PLANNED_FIELDS = (
     *("template", "podTemplate", "replicas", "volumeClaimTemplates"),
     *("strategy", "updateStrategy"),
@@ -44,6 +49,8 @@ class Release:
     # Every object. Of two with one name, only the later.
     manifests: list[Manifest]
     workloads: list[Manifest] = field(default_factory=list)
+    # The custom resources that nest their pod templates, each with its groups of pods.
+    grouped: list[tuple[Manifest, list[PodGroup]]] = field(default_factory=list)
     claims: list[Manifest] = field(default_factory=list)
     autoscalers: list[Manifest] = field(default_factory=list)
     by_query: dict[Query[Any], list[Manifest]] = field(default_factory=dict)
@@ -90,7 +97,7 @@ def _add(release: Release, manifest: Manifest) -> None:
     kind = manifest.group, manifest.kind
     if query := _QUERY_OF.get(kind):
         release.by_query.setdefault(query, []).append(manifest)
-    elif manifest.group in _BUILT_IN_GROUPS:
+    elif kind in _BUILT_IN_KINDS:
         if manifest.kind in fields.PARTS:
             _check_fields(release, manifest, manifest.decode(Json), manifest.kind, "")
         by_kind = {CLAIMS.kind: release.claims, AUTOSCALERS.kind: release.autoscalers}
@@ -117,10 +124,16 @@ def _add_custom(release: Release, manifest: Manifest, body: Json) -> None:
         )
         if more := custom_resources.demand(manifest, {"spec": rest}):
             release.unplanned.append((manifest, f"also {more}"))
-    elif demand := custom_resources.demand(manifest, body):
-        release.unplanned.append((manifest, demand))
-    else:
+    elif not (demand := custom_resources.demand(manifest, body)):
         release.others.append(manifest)
+    elif groups := pod_groups.take(manifest, spec):
+        release.grouped.append((manifest, groups))
+        for each in groups:
+            _check_fields(release, manifest, each.template["spec"], "PodSpec", f"{each.path}.spec")
+        if more := custom_resources.demand(manifest, body):
+            release.unplanned.append((manifest, f"also {more}"))
+    else:
+        release.unplanned.append((manifest, demand))
 
 
 def _check_fields(

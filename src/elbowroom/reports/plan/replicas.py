@@ -16,6 +16,7 @@ from elbowroom.kube.objects.templates import PodTemplate, RollingUpdate, Workloa
 from elbowroom.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from elbowroom.kube.taints import Toleration
 from elbowroom.reports.plan import strategies
+from elbowroom.reports.plan.pod_groups import OWNER_LABELS
 from elbowroom.scheduling import admission
 from elbowroom.scheduling.pods import owner_label
 from elbowroom.scheduling.refusal import Refusal
@@ -113,6 +114,7 @@ def owners(pod: Pod) -> Iterator[WorkloadKey]:
     if (owner := pod.controller) is None:
         return
     yield namespace, owner.kind, owner.name
+    yield from ((namespace, kind, labels[x]) for kind, x in OWNER_LABELS.items() if x in labels)
     name, _, suffix = owner.name.rpartition("-")
     if owner.kind == "ReplicationController" and labels.get("deploymentconfig") == name:
         yield namespace, "DeploymentConfig", name

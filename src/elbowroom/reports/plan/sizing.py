@@ -8,20 +8,28 @@ import msgspec
 
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube import meta
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.manifests import Manifest
+from elbowroom.kube.manifests import Manifest, field_error
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
-from elbowroom.kube.objects.templates import ALL_DEPLOYMENTS, ALL_STATEFUL_SETS, WorkloadSpec
+from elbowroom.kube.objects.templates import (
+    ALL_DEPLOYMENTS,
+    ALL_STATEFUL_SETS,
+    PodTemplate,
+    WorkloadSpec,
+)
 from elbowroom.kube.objects.workloads import ALL_AUTOSCALERS, HorizontalPodAutoscaler
 from elbowroom.reports.plan import (
     assumptions,
     caveats,
     claims,
+    pod_groups,
     replica_counts,
     replicas,
     strategies,
 )
 from elbowroom.reports.plan.plan_report import PlanReport
+from elbowroom.reports.plan.pod_groups import PodGroup
 from elbowroom.reports.plan.release import Release
 from elbowroom.reports.plan.replicas import Replicas, WorkloadKey
 
@@ -57,6 +65,8 @@ class ReleaseWorkloads:
                 self._cannot_tell(
                     manifest, key[0], f"takes its pods from {source.kind} {source.name}"
                 )
+        for manifest, groups in release.grouped:
+            self._add_groups(manifest, manifest.namespace or namespace, groups)
         planned = set(keys)
         autoscalers = {each.key: each for each in snapshot[ALL_AUTOSCALERS]}
         for manifest in release.autoscalers:
@@ -71,6 +81,21 @@ class ReleaseWorkloads:
     def _cannot_tell(self, manifest: Manifest, namespace: str, does: str) -> None:
         why = f"{does}, which is neither in the release nor known in the cluster"
         self.unknown.append(caveats.unplanned(manifest, namespace, why))
+
+    def _add_groups(self, manifest: Manifest, namespace: str, groups: list[PodGroup]) -> None:
+        """Plan each group as a workload, under a name such as `training/worker`."""
+        name = manifest.name or "(unnamed)"
+        pods = self._pods.get((namespace, manifest.kind, name), [])
+        for group in groups:
+            key = namespace, manifest.kind, f"{name}/{group.name}"
+            self._pods[key] = [x for x in pods if pod_groups.group_of(x, groups) is group]
+            try:
+                template = meta.convert(group.template, PodTemplate)
+            except msgspec.ValidationError as error:
+                raise manifest.error(field_error(error, group.path)) from None
+            count = max(group.replicas, group.most) if self._peak else group.replicas
+            self._add(manifest, key, WorkloadSpec(template, replicas=count))
+            self.replicas[-1].at_maximum = count > group.replicas
 
     def _add(self, manifest: Manifest, key: WorkloadKey, spec: WorkloadSpec) -> None:
         with _naming(manifest):

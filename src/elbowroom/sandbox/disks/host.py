@@ -47,15 +47,19 @@ class SimulatedHost:
             self._state = msgspec.json.decode(file.read_bytes(), type=_HostState)
         self.lvm = self._state.lvm
         self.mounts = self._state.mounts
-        self.io_controller: IoController = SimulatedIoController(self.lvm.volume_at)
+        self.io_controller: IoController = SimulatedIoController(self.lvm.volume_at, self._save)
         self._images = Images(file.with_name("images") if file else None)
 
     async def run(self, *command: str) -> str:
         await asyncio.sleep(0)
         output = self._run(command[0], command[1:])
-        if self._file and command[:2] != ("lvm", "fullreport"):
-            write_private(self._file, msgspec.json.encode(self._state))
+        if command[:2] != ("lvm", "fullreport"):
+            self._save()
         return output
+
+    def _save(self) -> None:
+        if self._file:
+            write_private(self._file, msgspec.json.encode(self._state))
 
     async def parse(self, parser: P, *command: str) -> P:
         parser.feed((await self.run(*command)).encode())

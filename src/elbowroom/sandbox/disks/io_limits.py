@@ -8,7 +8,10 @@ from elbowroom.storage.agent.io_limits_cgroup import CannotLimit
 
 
 class SimulatedIoController:
-    def __init__(self, volume_at: Callable[[str], SimulatedVolume | None]) -> None:
+    def __init__(
+        self, volume_at: Callable[[str], SimulatedVolume | None], save: Callable[[], None]
+    ) -> None:
+        self._save = save
         self._volume_at = volume_at
 
     def check(self) -> None:
@@ -18,4 +21,6 @@ class SimulatedIoController:
         volume = self._volume_at(device)
         if volume is None:
             raise CannotLimit("WriteFailed", f"{device}: No such device")
-        volume.io_max = limits
+        if volume.io_max != limits:
+            volume.io_max = limits
+            self._save()

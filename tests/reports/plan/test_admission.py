@@ -8,9 +8,10 @@ import pytest
 from elbowroom.kube import errors, meta
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import PODS
-from elbowroom.kube.objects.templates import RESOURCE_QUOTAS
+from elbowroom.kube.objects.templates import RESOURCE_QUOTAS, TemplateSpec
 from elbowroom.reports import sources
 from elbowroom.reports.plan import fields, queries
+from elbowroom.scheduling import admission
 from tests.reports.plan.planning import OUR_DISKS, cluster, disk_node, outcome, plan
 from tests.reports.plan.test_claims import claim
 from tests.reports.plan.test_release import running
@@ -138,6 +139,33 @@ async def test_the_api_server_admits_as_many_pods(whole_plane, cluster):
                 admitted += 1
         planned = plan(snapshot, made.workload("Deployment", f"case-{number}/web", WANTED, spec))
         assert (admitted, planned.count) == (count, count), name
+
+
+GPU, PAGES = "example.test/gpu", "hugepages-2Mi"
+PAGES_AND_CPU = {"requests": {PAGES: "2Mi"}, "limits": {PAGES: "4Mi", "cpu": "1"}}
+# A pod's spec, and whether it is valid.
+RESOURCES = [
+    (asking("1", "1", resource=GPU), True),
+    (asking("1", resource=GPU), False),
+    (asking("1", "2", resource=GPU), False),
+    (asking(None, "500m", resource=GPU), False),
+    ({"containers": [container() | {"resources": PAGES_AND_CPU}]}, False),
+    (asking("2", resources={"requests": {"cpu": "2"}}), True),
+    (asking("2", resources={"requests": {"cpu": "1"}}), False),
+    (asking("2", resources={"limits": {"cpu": "1"}}), False),
+]
+
+
+async def test_the_api_server_refuses_the_same_resources(cluster):
+    await cluster.kubectl("create", "serviceaccount", "a", "-n", "default")
+    for spec, is_valid in RESOURCES:
+        body = thing("v1", "Pod", "default/p", spec=spec | {"serviceAccountName": "a"})
+        done = await cluster.kubectl("create", "--dry-run=server", "-f", "-", stdin=body)
+        passes = False
+        with contextlib.suppress(errors.BadInput):
+            admission.check(template := meta.convert(spec, TemplateSpec))
+            passes = not admission.lacking_limits(template)
+        assert (done.code == 0, passes) == (is_valid, is_valid), (spec, done)
 
 
 async def test_the_known_fields_are_the_api_servers(cluster):

@@ -16,6 +16,7 @@ rules:
     resources: [pods, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - apiGroups: [elbowroom.dev]
     resources: [volumemoves]
     verbs: [list, watch, create, patch, delete]

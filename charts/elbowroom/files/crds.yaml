@@ -2407,9 +2407,44 @@ spec:
                   settleSeconds:
                     type: integer
                     format: int64
-                    description: 'With Elbowroom: how long a node is empty before it goes; 600 if absent.'
+                    description: 'With Elbowroom: how long a node is unneeded before it goes; 600 if absent.'
                     minimum: 1
                     maximum: 2592000
+                  consolidation:
+                    type: object
+                    properties:
+                      maxNodes:
+                        x-kubernetes-int-or-string: true
+                        description: 'How many nodes are drained at once: a number, or a percentage that
+                          is rounded up. 10% if absent. 0 pauses consolidation.'
+                        maxLength: 4
+                        x-kubernetes-validations:
+                        - rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                          message: must be a number of nodes, or a percentage from 0% to 100%
+                      windows:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            cron:
+                              type: string
+                              description: When each window opens, in five fields.
+                              maxLength: 256
+                            duration:
+                              type: string
+                              description: How long it stays open, such as 8h or 1h30m.
+                              pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d))+)$
+                              maxLength: 32
+                            timeZone:
+                              type: string
+                              description: 'An IANA name such as Europe/Berlin. Default: UTC.'
+                          required:
+                          - cron
+                          - duration
+                        description: When pods may be evicted. If absent, at any time.
+                        maxItems: 32
+                    description: Removes nodes whose pods fit elsewhere, and replaces nodes by fewer or
+                      cheaper ones of another group. {} turns it on. If absent, only empty nodes go.
                 required:
                 - max
                 description: Lets replicas follow the pods that wait.
@@ -2417,6 +2452,13 @@ spec:
                 - rule: '!has(self.min) || self.min <= self.max'
                   message: must not be above max
                   fieldPath: .min
+                - rule: '!has(self.consolidation) || !has(self.by) || self.by == ''Elbowroom'''
+                  message: 'needs by: Elbowroom, because cluster-autoscaler removes its nodes itself'
+                  fieldPath: .consolidation
+              hourlyCost:
+                type: string
+                description: What one node costs, in any one currency, such as "0.12". For consolidation.
+                pattern: ^[0-9]{1,12}(\.[0-9]{1,12})?$
               deletionPolicy:
                 type: string
                 enum:

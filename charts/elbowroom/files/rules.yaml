@@ -102,6 +102,7 @@ nodes:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
     - {apiGroups: [""], resources: [pods, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
     - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list, watch, create, patch, delete]}
     # To delete the PVCs that a user has given up with a node, and their records.
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}

@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from elbowroom.api import common
 from elbowroom.api.common import GROUP, LIST_SET, NO_HOST_BITS, Column, bounded, doc, list_map, rule
+from elbowroom.api.consolidation import COST_PATTERN, Consolidation
 from elbowroom.api.nodegroup_status import NodeGroupStatus
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.quantity import Quantity
@@ -35,6 +36,7 @@ _SIZE = rule(
 )
 _NOT_WITH_CKS = "does not go with cks, which makes its own nodes"
 NO_MOVES_WITH_CKS = "must be Keep with cks: empty a node with `elbowroom disks drain`"
+CONSOLIDATED_BY_US = "needs by: Elbowroom, because cluster-autoscaler removes its nodes itself"
 _MONTH = 30 * 86400
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 
@@ -186,9 +188,16 @@ class Scaling(Struct):
     settle_seconds: Annotated[
         int,
         bounded(
-            "With Elbowroom: how long a node is empty before it goes; 600 if absent.", 1, _MONTH
+            "With Elbowroom: how long a node is unneeded before it goes; 600 if absent.", 1, _MONTH
         ),
     ] = 600
+    consolidation: Annotated[
+        Consolidation | None,
+        doc(
+            "Removes nodes whose pods fit elsewhere, and replaces nodes by fewer or cheaper ones"
+            " of another group. {} turns it on. If absent, only empty nodes go."
+        ),
+    ] = None
 
 
 class Rollout(Struct):
@@ -235,8 +244,20 @@ class NodeGroupSpec(Struct):
         doc(
             "Lets replicas follow the pods that wait.",
             rule("!has(self.min) || self.min <= self.max", "must not be above max", "min"),
+            rule(
+                "!has(self.consolidation) || !has(self.by) || self.by == 'Elbowroom'",
+                CONSOLIDATED_BY_US,
+                "consolidation",
+            ),
         ),
     ] = None
+    hourly_cost: Annotated[
+        str,
+        doc(
+            'What one node costs, in any one currency, such as "0.12". For consolidation.',
+            pattern=COST_PATTERN,
+        ),
+    ] = ""
     deletion_policy: Annotated[
         Literal["Retain", "Delete"],
         doc("Whether deleting the group drains and destroys its VMs. Retain if absent."),

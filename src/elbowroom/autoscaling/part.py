@@ -6,6 +6,7 @@ from elbowroom.autoscaling.controllers.autoscaler import Autoscaler, index_pendi
 from elbowroom.autoscaling.externalgrpc.capacity import TemplateCapacity
 from elbowroom.autoscaling.externalgrpc.protection import VolumeProtection
 from elbowroom.autoscaling.model import decision, scale_up_limits
+from elbowroom.autoscaling.model.consolidation import planner
 from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
@@ -20,7 +21,7 @@ class AutoscalingPart:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self._caches = caches
         index_pending(caches.of(ALL_PODS))
-        self._source = SnapshotSource(caches, decision.QUERIES)
+        self._source = SnapshotSource(caches, dict.fromkeys((*decision.QUERIES, *planner.QUERIES)))
         self._capacity = TemplateCapacity(caches, namespace)
         self._protection = VolumeProtection(caches)
 

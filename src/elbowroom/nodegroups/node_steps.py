@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from elbowroom.api.consolidation import record_of
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import Member
 from elbowroom.cluster import wording
@@ -18,6 +19,7 @@ from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.cluster_cache import CORDONED, REVISION, VM_ID, CachedClusterState
+from elbowroom.nodegroups.model.state import InProgress
 from elbowroom.nodegroups.node_volumes import catch_up
 from elbowroom.scheduling.pods import leaves_on_drain
 
@@ -50,6 +52,11 @@ class NodeSteps:
         node = await self.cordon(name)
         if node is None:
             return
+        if (record := record_of(group)) and name in record.nodes:
+            # The autoscaler names the pods in turns, and takes the node off its record at the end.
+            listed = (pod for pod in await self._pods_to_evict(node) if pod.uid in record.evict)
+            await self._evict(name, [pod for pod in listed if not pod.terminating])
+            raise InProgress(f"{name} waits for its pods to get other nodes", "Draining")
         for pause in _PAUSES:
             pods = await self._pods_to_evict(node)
             if not pods:

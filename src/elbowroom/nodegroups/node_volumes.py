@@ -20,7 +20,7 @@ from elbowroom.kube.objects.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
 )
-from elbowroom.nodegroups.model import move_records
+from elbowroom.nodegroups.model import move_records, move_turns
 from elbowroom.nodegroups.model.local_volumes import Consent, Kind, LocalVolume
 from elbowroom.nodegroups.model.state import MOVES_NOT_ENABLED
 from elbowroom.scheduling import volume_affinity
@@ -134,6 +134,12 @@ class NodeVolumes:
             refusals.append(CannotMove("the operator cannot list VolumeMoves", MOVES_NOT_ENABLED))
         # Enabling moves is the remedy only if nothing else is in the way.
         return min(refusals, key=lambda x: x.reason == MOVES_NOT_ENABLED, default=None)
+
+    def has_failed_move(self, name: str) -> bool:
+        """Whether a NodeGroup's move off the node has failed, or finds no target."""
+        records = filter(None, map(move_records.MoveRecord.of, self.moves))
+        moves = (record.move for record in records if record.node == name)
+        return any(x.status.phase == "Failed" or move_turns.has_no_target(x) for x in moves)
 
     def unready_replicas(self, pod: Pod) -> list[Pod]:
         """Return the pods of the same controller that have a bound PVC, and are not Ready."""

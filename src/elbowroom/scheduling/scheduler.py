@@ -110,7 +110,7 @@ class Scheduler:
             self._trial.stale_search = True
         if pending.cause:
             return None
-        for with_room in self._with_room(pending, self._admitting(pending) & ~search.rejected):
+        for with_room in self._with_room(pending, self.admitting(pending) & ~search.rejected):
             candidates = with_room and search.topology.allowed(with_room)
             for nodes in (candidates & ~search.served, candidates & search.served):
                 for node_info in self._nodes.each(nodes & ~search.rejected):
@@ -125,9 +125,21 @@ class Scheduler:
                 search.served &= ~candidates
         return None
 
+    def admitting(self, pending: PendingPod) -> NodeSet:
+        """Return the nodes that the pod's selectors, tolerations and volumes allow."""
+        return self._reaching_volumes(pending, self._nodes.admitting(pending.pod.spec))
+
+    def with_free_room(self, pending: PendingPod) -> NodeSet:
+        """Return the nodes that may take the pod with no preemption. `filter` has the last word."""
+        nodes = 0 if pending.cause else next(self._with_room(pending, self.admitting(pending)))
+        return nodes and self._search_for(pending).topology.allowed(nodes)
+
+    def nodes_in(self, nodes: NodeSet) -> Iterator[NodeInfo]:
+        return self._nodes.each(nodes & self._nodes.all)
+
     def nearest_failure(self, pending: PendingPod) -> tuple[NodeInfo, FilterFailure] | None:
         """Return a node that passes the most filters, and its failure. It tries only one node."""
-        admitting = self._admitting(pending)
+        admitting = self.admitting(pending)
         with_cpu = {"cpu": pending.pod_info.requests.get("cpu", 0)}
         nodes = (
             self._nodes.with_room(pending.pod_info.requests, admitting)
@@ -149,7 +161,7 @@ class Scheduler:
         """
         if pending.cause or pending.pod.spec.volumes or pending.pod_info.ports:
             return 0
-        nodes = next(self._with_room(pending, self._admitting(pending)))
+        nodes = next(self._with_room(pending, self.admitting(pending)))
         return self._search_for(pending).topology.always_allowed(nodes)
 
     def nodes_reaching(self, volume: VolumeAffinity) -> Iterator[NodeInfo]:
@@ -281,9 +293,6 @@ class Scheduler:
                 plugin.unreserve(pending, node_info)
         if self._topology:
             self._topology.count_pod(pod_info.pod, node_info, step)
-
-    def _admitting(self, pending: PendingPod) -> NodeSet:
-        return self._reaching_volumes(pending, self._nodes.admitting(pending.pod.spec))
 
     def _reaching_volumes(self, pending: PendingPod, nodes: NodeSet) -> NodeSet:
         for each in pending.volume_affinities:

@@ -4,6 +4,9 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 
+import msgspec
+
+from elbowroom.api.consolidation import RECORD, ConsolidationRecord, record_of
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES, NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW, ScaleUpRecord
 from elbowroom.kube import errors, meta
@@ -13,6 +16,11 @@ from elbowroom.kube.meta import Condition
 from elbowroom.kube.status import patch_status
 
 _ATTEMPTS = 5
+
+
+def _resizing(replicas: int, remove: Collection[str]) -> meta.Json:
+    annotations = {REMOVE_NODES: ",".join(sorted(remove)) or None}
+    return {"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}}
 
 
 class GroupWriter:
@@ -26,11 +34,32 @@ class GroupWriter:
 
         Both go in one write, so that no crash lets another node be removed in their place.
         """
-        annotations = {REMOVE_NODES: ",".join(sorted(remove)) or None}
-        patch = {"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}}
+        patch = _resizing(replicas, remove)
         await self._write(
             group, lambda fresh: self._client.patch(NODE_GROUPS, fresh, patch, if_unchanged=True)
         )
+
+    async def consolidate(
+        self,
+        group: NodeGroup,
+        replicas: int,
+        remove: Collection[str],
+        record: ConsolidationRecord | None,
+    ) -> None:
+        """As `resize`, and store the record of the consolidation in the same write."""
+        patch = _resizing(replicas, remove)
+        patch["metadata"]["annotations"][RECORD] = record and msgspec.json.encode(record).decode()
+
+        async def store(fresh: NodeGroup) -> NodeGroup:
+            # A change of annotations makes no new generation.
+            if (record_of(fresh), fresh.nodes_to_remove) != (
+                record_of(group),
+                group.nodes_to_remove,
+            ):
+                raise errors.Conflict(409, f"NodeGroup {group.name} has changed meanwhile")
+            return await self._client.patch(NODE_GROUPS, fresh, patch, if_unchanged=True)
+
+        await self._write(group, store)
 
     async def set_status(
         self, group: NodeGroup, can_grow: Condition | None, purchases: list[ScaleUpRecord]

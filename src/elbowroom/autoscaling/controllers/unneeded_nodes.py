@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import Member
+from elbowroom.autoscaling.model.consolidation.blockers import SCALE_DOWN_DISABLED
 from elbowroom.autoscaling.model.groups import (
     ScaleDownCandidates,
     marked_for_deletion,
@@ -17,11 +18,8 @@ from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.cluster.movable import VolumeSet
 from elbowroom.kube.objects.node import Node
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
-from elbowroom.nodegroups.model import move_turns
-from elbowroom.nodegroups.model.move_records import MoveRecord
 from elbowroom.nodegroups.model.move_targets import MoveTargets
 
-SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # No event that the autoscaler handles tells of the deletion of a retained LV.
 _VOLUME_RECHECK_SECONDS = 30
 
@@ -81,9 +79,7 @@ class UnneededNodes:
         given_up = local.kept_on(name) != local.on(name)
         if given_up or not group.moves_volumes or local.why_unmovable(name):
             return True
-        records = filter(None, map(MoveRecord.of, local.moves))
-        moves = (record.move for record in records if record.node == name)
-        return any(x.status.phase == "Failed" or move_turns.has_no_target(x) for x in moves)
+        return local.has_failed_move(name)
 
     def _first_to_empty(
         self, group: NodeGroup, members: list[Member], going: set[str]

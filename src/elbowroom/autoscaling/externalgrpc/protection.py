@@ -9,9 +9,9 @@ import functools
 from elbowroom.api.common import GROUP
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.autoscaling.controllers.unneeded_nodes import (
-    SCALE_DOWN_DISABLED,
     is_scale_down_disabled,
 )
+from elbowroom.autoscaling.model.consolidation.blockers import SCALE_DOWN_DISABLED
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller

@@ -6,14 +6,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from elbowroom.api.consolidation import record_of
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
-from elbowroom.api.nodegroup_status import OUTDATED, UNREADY, ScaleUpRecord
+from elbowroom.api.nodegroup_status import ScaleUpRecord
 from elbowroom.autoscaling.model import conditions, scale_up
 from elbowroom.autoscaling.model.causes.answer import Explanation
+from elbowroom.autoscaling.model.consolidation.given_back import as_if_given_back
 from elbowroom.autoscaling.model.groups import (
     ScaleDownCandidates,
     counted_members,
+    is_changing,
     marked_for_deletion,
     min_size,
     scaling_of,
@@ -76,10 +79,11 @@ def decide(
     failed = (group for group in ours if group.name in candidates.failed_groups)
     trimmed = {group.name: _without_failed_vms(group) for group in failed}
     needed: set[str] = set()
+    records = list(filter(None, map(record_of, ours)))
     added: dict[str, int] = {}
     if pods := list(filter(needs_scale_up, scale_up.waiting_pods(snapshot))):
         # The podCIDRs and node IPs that a failed group gives up are free for the others.
-        snapshot, groups = snapshot.copy(), snapshot[ALL_NODE_GROUPS]
+        snapshot, groups = as_if_given_back(snapshot), snapshot[ALL_NODE_GROUPS]
         snapshot[ALL_NODE_GROUPS] = (trimmed.get(group.name, group) for group in groups)
         simulator = ScaleUpSimulator(snapshot, ours)
         history, added = simulator.history, simulator.added
@@ -109,13 +113,16 @@ def decide(
             decision.purchases[group.name] = list(entries.values())
     leaving = {name for group in scaling for name in marked_for_deletion(group)}
     disks = SpareDisks(snapshot, leaving) if candidates.removable else None
+    # A consolidation gives its nodes back by itself, and will fill the nodes that it has added.
+    kept = (candidates.occupied | needed).difference(*(each.nodes for each in records))
+    replacing = {name for each in records for name in each.grows}
     for group in ours:
         size = size_of(group)
-        resize = _scale_up(group, added.get(group.name, 0), candidates.occupied | needed)
+        resize = _scale_up(group, added.get(group.name, 0), kept)
         if not resize and (fewer := size_of(trimmed.get(group.name, group))) < size:
             why = f"gives up {wording.counted(size - fewer, 'VM')} that failed"
             resize = GroupResize(fewer, why)
-        if not resize and disks:
+        if not resize and disks and group.name not in replacing:
             resize = _scale_down(group, candidates.removable - needed, disks)
         if resize := resize or _drop_stale_marks(group):
             decision.resizes[group.name] = resize
@@ -157,9 +164,7 @@ def _scale_up(group: NodeGroup, more: int, needed: set[str]) -> GroupResize | No
 
 def _scale_down(group: NodeGroup, removable: set[str], disks: SpareDisks) -> GroupResize | None:
     size, members = size_of(group), group.status.members
-    # Wait while a rolling update or an earlier resize runs, or the cloud is out of reach.
-    changing = marked_for_deletion(group) or any(x.reason in (OUTDATED, UNREADY) for x in members)
-    if changing or counted_members(group) != size or group.status.setback:
+    if is_changing(group):
         return None
     removed: list[str] = []
     for member in reversed(members):

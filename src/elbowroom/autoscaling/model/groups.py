@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from elbowroom.api.nodegroup import NodeGroup, Scaling
+from elbowroom.api.nodegroup_status import OUTDATED, SCALED_DOWN, UNREADY
 from elbowroom.nodegroups.providers.traits import traits_of
 
 
@@ -28,6 +29,30 @@ def marked_for_deletion(group: NodeGroup) -> set[str]:
     named = group.nodes_to_remove
     alive = (x for x in group.status.members if x.is_replica or x.phase == "Draining")
     return {member.name for member in alive if member.name in named}
+
+
+def is_changing(group: NodeGroup) -> bool:
+    """Whether a rolling update or a resize runs, or the cloud is out of reach."""
+    replacing = any(member.reason in (OUTDATED, UNREADY) for member in group.status.members)
+    resizing = group.spec.replicas not in (None, counted_members(group))
+    return replacing or resizing or bool(marked_for_deletion(group) or group.status.setback)
+
+
+def is_shrinking(group: NodeGroup) -> bool:
+    leaving = (x for x in group.status.members if x.phase in ("Draining", "Destroying"))
+    return bool(marked_for_deletion(group)) or any(x.reason == SCALED_DOWN for x in leaving)
+
+
+def is_busy(group: NodeGroup) -> bool:
+    """As `is_changing`, and also while nodes are still joining or being destroyed."""
+    launching = any(member.launching for member in group.status.members)
+    return launching or is_changing(group) or is_shrinking(group)
+
+
+def staying_members(group: NodeGroup, marked: set[str]) -> int:
+    """Count the members without a mark, with those that a higher `replicas` would take back."""
+    members = (each for each in group.status.members if each.name not in marked)
+    return sum(x.is_replica or (x.phase, x.reason) == ("Draining", SCALED_DOWN) for x in members)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Whether the pods of some nodes can be evicted, or lost, and then run on the other nodes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -122,11 +122,11 @@ class Relocator:
         avoid = set(outage.drained)
         for pod in pending:
             scheduler.schedule(scheduler.pending_pod(pod), avoid)
-        queue = scale_up.in_packing_order(map(self._replacement, unsure))
+        queue = scale_up.in_packing_order(map(self.replacement, unsure))
         may_vary = checks_order and self._depends_on_order(queue, result.sure, avoid)
         self._place(queue, avoid, result)
         if places_all:
-            queue, result.sure = scale_up.in_packing_order(map(self._replacement, result.sure)), []
+            queue, result.sure = scale_up.in_packing_order(map(self.replacement, result.sure)), []
             self._place(queue, avoid, result)
         result.order_matters = may_vary and (places_all or not result.stranded)
         return result
@@ -150,7 +150,7 @@ class Relocator:
                     pending.append(pod)
                 elif pod.terminating:
                     continue
-                elif name in drained and (refusal := self._refusal(pod, gained)):
+                elif name in drained and (refusal := self.refusal(pod, gained)):
                     result.origins[pod.key] = Origin(pod, name)
                     result.refused.append(refusal)
                     kept.append(each)
@@ -167,18 +167,18 @@ class Relocator:
         for node_info in (self.scheduler.node_infos[name] for name in drained):
             for pod in () if node_info.node.ready else (each.pod for each in node_info.pods):
                 replaced = pod.controller and leaves_on_drain(pod) and not pod.terminating
-                if replaced and not is_healthy(pod) and not self._refusal(pod, Counter()):
+                if replaced and not is_healthy(pod) and not self.refusal(pod):
                     gained.update(self.budgets.of(pod))
         return gained
 
-    def _refusal(self, pod: Pod, gained: Counter[BudgetCount]) -> Refusal | None:
+    def refusal(self, pod: Pod, gained: Counter[BudgetCount] | None = None) -> Refusal | None:
         """A drain waits for each replacement, so a budget need allow only one eviction at once."""
         budgets = self.budgets.guarding(pod)
         if len(budgets) > 1:
             other = budgets[1].budget.name
             reason = f"shares the pod with {other}, and a pod of two budgets cannot be evicted"
             return Refusal(pod, budgets[0], reason)
-        why = budgets[0].refusal(pod, gained[budgets[0]]) if budgets else None
+        why = budgets[0].refusal(pod, gained[budgets[0]] if gained else 0) if budgets else None
         return Refusal(pod, budgets[0], why) if why else None
 
     def _sure_nodes(self, pod: Pod, known: dict[PendingPod, int]) -> int:
@@ -212,16 +212,20 @@ class Relocator:
             for each in pods:
                 scheduler.add_pod(each, new)
 
-    def _replacement(self, pod: Pod) -> PendingPod:
-        """Return the pod that the controller would create, with its new ephemeral PVCs."""
+    def replacement(self, pod: Pod, moving: Container[str] = ()) -> PendingPod:
+        """Return the pod that the controller would create, with its new ephemeral PVCs.
+
+        The PVCs whose keys are in `moving` need new space too, on whichever node the pod gets.
+        """
         if not pod.spec.volumes:
             sample = self._sample_of(pod)
             own = Pod(pod.metadata, sample.pod.spec)
             return replace(sample, pod_info=msgspec.structs.replace(sample.pod_info, pod=own))
         spec = msgspec.structs.replace(pod.spec, node_name="")
         namespace, claims = pod.metadata.namespace, {}
-        for volume in (each for each in spec.volumes if each.ephemeral):
-            if old := self.scheduler.volumes.claims.get(f"{namespace}/{pod.claim_name(volume)}"):
+        for volume in spec.volumes:
+            old = self.scheduler.volumes.claims.get(f"{namespace}/{pod.claim_name(volume)}")
+            if old and (volume.ephemeral or old.key in moving):
                 claims[old.key] = unbound_copy(old, namespace, old.name)
         return self.scheduler.pending_pod(Pod(pod.metadata, spec), claims)
 
@@ -261,7 +265,7 @@ class Relocator:
             or any(has_rule(x, y.pod) for x in samples for y in samples if x is not y)
             or any(has_rule(x, y) for x in samples for y in sure)
             or any(
-                has_rule(x, y.pod) for x in map(self._replacement, sure_with_rules) for y in samples
+                has_rule(x, y.pod) for x in map(self.replacement, sure_with_rules) for y in samples
             )
         )
 

@@ -50,6 +50,7 @@ class ScaleUpHistory:
             rules = replace(pod.spec, node_name="", containers=(), init_containers=(), volumes=())
             # No filter reads these fields, and release 0.1.0 did not have them.
             rules.active_deadline_seconds, rules.uses_empty_dir = None, False
+            rules.node_volumes = ()
             rules.resources = rules.resources and Requirements(rules.resources.requests)
             claims = filter(None, map(self._claims.get, pod.claim_keys))
             disks = sorted((each.class_name, each.requested) for each in claims)
@@ -100,7 +101,9 @@ class ScaleUpHistory:
 
 
 def _settings_digest(group: NodeGroup) -> str:
-    return _digest(replace(group.spec, replicas=None, scaling=None))
+    # These change nothing about a node, and release 0.1.0 did not have the last two.
+    unread = dict.fromkeys(("replicas", "scaling", "hourly_cost", "local_volumes"))
+    return _digest(replace(group.spec, **unread))
 
 
 def _digest(value: object) -> str:

@@ -5,6 +5,7 @@ new probe pod would cause another scale-up at once.
 """
 
 import contextlib
+import copy
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -31,9 +32,17 @@ class SpareDisks:
                 by_domain.pop(None, None)
                 self._required += [(disk.nodes, names) for names in by_domain.values()]
 
+    def needs(self, node: str) -> bool:
+        return any(node in names and len(names) <= least for least, names in self._required)
+
+    def copy(self) -> "SpareDisks":
+        other = copy.copy(self)
+        other._required = [(least, set(names)) for least, names in self._required]
+        return other
+
     def try_release(self, node: str) -> bool:
         """Stop counting the node and return True, unless a Headroom needs it."""
-        if any(node in names and len(names) <= least for least, names in self._required):
+        if self.needs(node):
             return False
         for _, names in self._required:
             names.discard(node)

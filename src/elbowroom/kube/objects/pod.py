@@ -93,11 +93,16 @@ class Present(Struct):
     """A field of which only the presence matters."""
 
 
+class EmptyDir(Struct):
+    medium: str = ""
+
+
 class Volume(Struct):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
-    empty_dir: Present | None = None
+    empty_dir: EmptyDir | None = None
+    host_path: Present | None = None
 
 
 class SchedulingGate(Struct):
@@ -124,13 +129,17 @@ class PodSpec(Struct):
     resource_claims: tuple[Present, ...] = ()
     # Only PVCs and generic ephemeral volumes.
     volumes: tuple[Volume, ...] = ()
-    # Not a field of the API: it is set from the volumes that are dropped.
+    # Not fields of the API: they are set from the volumes that are dropped.
     uses_empty_dir: bool = False
+    # The names of the hostPath volumes, and of the emptyDir volumes that are on a disk.
+    node_volumes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for each in self.volumes:
             if each.empty_dir:
                 self.uses_empty_dir = True
+            if each.host_path or (each.empty_dir and not each.empty_dir.medium):
+                self.node_volumes += (each.name,)
         self.volumes = tuple([x for x in self.volumes if x.persistent_volume_claim or x.ephemeral])
 
 
@@ -186,10 +195,10 @@ class Pod(Object):
         # Fields are interned in groups, for the `start` benchmark: a look-up costs as much as
         # decoding several fields.
         owned = meta.namespace, kept, meta.owner_references
-        run = spec.init_containers, spec.topology_spread_constraints
+        run = spec.init_containers, spec.topology_spread_constraints, spec.node_volumes
         spec.containers, owned, run = _TEMPLATES.share((spec.containers, owned, run))
         meta.namespace, meta.annotations, meta.owner_references = owned
-        spec.init_containers, spec.topology_spread_constraints = run
+        spec.init_containers, spec.topology_spread_constraints, spec.node_volumes = run
         placed = spec.tolerations, spec.node_selector, spec.scheduler_name
         ranked = spec.priority_class_name, spec.preemption_policy
         placed, ranked = _SETTINGS.share((placed, ranked))

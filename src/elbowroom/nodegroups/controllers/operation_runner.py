@@ -8,6 +8,7 @@ import structlog
 
 from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.errors import Failure
+from elbowroom.nodegroups.model.state import InProgress
 from elbowroom.nodegroups.providers.base import Progress, Step, StepKey, StepResult
 
 _RETRY = Backoff(0.5, 30)
@@ -52,6 +53,12 @@ class OperationRunner:
                 self._tasks[step.key] = asyncio.create_task(self._run(step, execute))
         return min(waits, default=None)
 
+    def end_backoff(self, action: str) -> None:
+        """Let the failed steps with this action run again at once."""
+        for key, result in self._results.items():
+            if result.action == action:
+                self._backoffs.pop(key, None)
+
     async def cancel(self) -> None:
         running = list(self._tasks.values())
         for task in running:
@@ -61,10 +68,12 @@ class OperationRunner:
 
     async def _run(self, step: Step, execute: Execute) -> None:
         structlog.contextvars.bind_contextvars(step=step.action, node=step.node)
-        error = None
+        error: Failure | None = None
         try:
             await execute(step)
             log.info("step done")
+        except InProgress as wait:
+            error = wait
         except Failure as failure:
             log.warning("step failed", error=str(failure))
             error = failure

@@ -10,6 +10,7 @@ from typing import Any
 import structlog
 
 from elbowroom.api.common import GROUP
+from elbowroom.api.consolidation import ConsolidationRecord, record_of
 from elbowroom.api.nodegroup import FINALIZER, NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import IN_PROGRESS_REASONS, NodeGroupStatus
 from elbowroom.kube import errors, meta, tasks
@@ -48,6 +49,7 @@ class _GroupWork:
     uid: str
     provider: NodeGroupProvider[Any]
     runner: OperationRunner
+    consolidation: ConsolidationRecord | None = None
 
 
 def _member_names(group: NodeGroup) -> list[str]:
@@ -151,6 +153,9 @@ class NodeGroupReconciler:
                 return 0
         await self._store(group, status)
         execute = functools.partial(self._execute, work.provider, group, observed)
+        if (record := record_of(group)) != work.consolidation:
+            work.consolidation = record
+            work.runner.end_backoff("drain")
         backoff = work.runner.dispatch(plan.steps, progress, execute)
         under_way = status.conditions[0].reason in IN_PROGRESS_REASONS
         waits = [(deadline - now).total_seconds() for deadline in plan.deadlines]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from elbowroom.api.consolidation import record_of
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import OUTDATED, Member
 from elbowroom.api.nodestorage import NodeStorage
@@ -31,6 +32,7 @@ class MoveTargets:
         for group in groups:
             revision = template.revision(group)
             found.leaving |= group.nodes_to_remove
+            found.outdated.update(record.queued if (record := record_of(group)) else ())
             for member in (each for each in group.status.members if not each.external):
                 if not member.is_replica or group.terminating:
                     found.leaving.add(member.name)

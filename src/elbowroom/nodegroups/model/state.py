@@ -6,6 +6,7 @@ from typing import Protocol
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.cluster.movable import CannotMove, StorageLookups, VolumeSet
+from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.nodegroups.model.local_volumes import Consent, LocalVolume
 
@@ -13,6 +14,10 @@ MOVES_NOT_ENABLED = "MovesNotEnabled"
 
 # Counts the podCIDRs that are left for a group's new nodes. None if that is unknown.
 FreePodCidrs = Callable[[NodeGroup], Awaitable[int | None]]
+
+
+class InProgress(ConditionError):
+    """A step is not done yet, and nothing is wrong."""
 
 
 @dataclass(frozen=True)

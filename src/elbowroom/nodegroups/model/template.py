@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from elbowroom.api.nodegroup import GROUP_LABEL, MAX_REPLICAS, NodeGroup
+from elbowroom.api.consolidation import COST_PATTERN, MAX_NODES_RULE, PERCENT_PATTERN
+from elbowroom.api.nodegroup import CONSOLIDATED_BY_US, GROUP_LABEL, MAX_REPLICAS, NodeGroup
 from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import HOSTNAME_LABEL
@@ -31,6 +32,14 @@ def schema_errors(group: NodeGroup) -> Iterator[str]:
         yield "spec.rollout.maxUnavailable: must be above 0 if maxSurge is 0"
     if spec.scaling and spec.scaling.min > spec.scaling.max:
         yield "spec.scaling.min: must not be above max"
+    if spec.hourly_cost and not re.fullmatch(COST_PATTERN, spec.hourly_cost):
+        yield 'spec.hourlyCost: must be a number in quotes, such as "0.12"'
+    if spec.scaling and (consolidation := spec.scaling.consolidation):
+        if spec.scaling.by != "Elbowroom":
+            yield f"spec.scaling.consolidation: {CONSOLIDATED_BY_US}"
+        most = consolidation.max_nodes
+        if most < 0 if isinstance(most, int) else not re.fullmatch(PERCENT_PATTERN, most):
+            yield f"spec.scaling.consolidation.maxNodes: {MAX_NODES_RULE}"
     for index, disk in enumerate(spec.node_template.disks):
         with contextlib.suppress(BadInput):
             if quantity.whole_gib(disk.size) > 0:

@@ -1,6 +1,6 @@
 """The provider that scales the workers of a CKS cluster (`spec.cks`)."""
 
-import functools
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -24,7 +24,6 @@ from elbowroom.cloudstack.cks.view import CksState, find_cluster, is_busy
 from elbowroom.cloudstack.client import CloudStackClient
 from elbowroom.cloudstack.objects import KubernetesCluster, Network, ServiceOffering
 from elbowroom.cluster import wording
-from elbowroom.kube import tasks
 from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.model import launch_backoff, scale_down
@@ -150,8 +149,10 @@ class CksProvider:
         elif step.action == "uncordon":
             await self.nodes.uncordon(step.node)
         elif step.action == "drain":
-            drain = functools.partial(self.nodes.drain, group)
-            await tasks.for_each(sorted(step.targets), drain, len(step.targets))
+            # One node's wait must not cancel the evictions on another.
+            drains = (self.nodes.drain(group, name) for name in sorted(step.targets))
+            for error in filter(None, await asyncio.gather(*drains, return_exceptions=True)):
+                raise error
 
     def _runs_in(self, cluster: KubernetesCluster) -> bool:
         """Whether the operator runs in this CKS cluster, as its control nodes show."""

@@ -1,0 +1,193 @@
+"""What keeps a node whether or not its pods fit elsewhere: its state, its pods and its volumes."""
+
+import contextlib
+import functools
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from elbowroom.api.consolidation import KEEP_UNTIL
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.autoscaling.model.groups import is_busy
+from elbowroom.autoscaling.model.relocation import Relocator
+from elbowroom.cluster import wording
+from elbowroom.cluster.movable import VolumeSet
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.headroom.model import durations
+from elbowroom.kube import meta, taints
+from elbowroom.kube.errors import BadInput
+from elbowroom.kube.objects.node import CONTROL_PLANE_LABEL, Node
+from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER, Pod
+from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
+from elbowroom.nodegroups.cluster_cache import CORDONED
+from elbowroom.nodegroups.node_volumes import NodeVolumes
+from elbowroom.nodegroups.snapshot_state import cluster_state_of
+from elbowroom.scheduling import placement
+from elbowroom.scheduling.node_info import NodeInfo
+from elbowroom.scheduling.pods import leaves_on_drain
+
+# The annotations of cluster-autoscaler and of Karpenter, with Karpenter's older names.
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_ON_NODES = (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT, "karpenter.sh/do-not-consolidate")
+_ON_PODS = (DO_NOT_DISRUPT, "karpenter.sh/do-not-evict")
+ANNOTATIONS = (SAFE_TO_EVICT, SAFE_VOLUMES, *_ON_NODES, *_ON_PODS)
+
+_MARK_SAFE = f'annotate the pod {SAFE_TO_EVICT}: "true"'
+
+
+class Keep(NamedTuple):
+    """Why a node stays."""
+
+    # A stable word for programs.
+    code: str
+    # A clause, such as "pod shop/debug has no controller".
+    reason: str
+    fix: str = ""
+
+
+class Blockers:
+    def __init__(self, snapshot: Snapshot, relocator: Relocator) -> None:
+        self._snapshot, self._relocator = snapshot, relocator
+        groups = snapshot[ALL_NODE_GROUPS]
+        # By the name of each member, other than the external ones.
+        self.group_of = {x.name: g for g in groups for x in g.status.members if not x.external}
+        self._external = {x.name: g for g in groups for x in g.status.members if x.external}
+        self._changing = {group.name for group in groups if is_busy(group)}
+
+    @functools.cached_property
+    def volumes(self) -> NodeVolumes:
+        snapshot = self._snapshot.copy()
+        # Indexing the other pods would take longer than all else here.
+        snapshot[ALL_PODS] = (pod for pod in snapshot[ALL_PODS] if pod.spec.volumes)
+        return cluster_state_of(snapshot).local
+
+    def of(self, node_info: NodeInfo) -> Keep | None:
+        return self.of_state(node_info.node) or self.of_contents(node_info)
+
+    def of_state(self, node: Node) -> Keep | None:
+        """Check what no longer matters once the node's drain has begun."""
+        group = self.group_of.get(node.name)
+        if CONTROL_PLANE_LABEL in node.metadata.labels:
+            return Keep("ControlPlane", "it is a control plane node")
+        if owner := self._external.get(node.name):
+            return Keep("External", f"it is an external node of NodeGroup {owner.name}")
+        if node.terminating or (node.spec.unschedulable and CORDONED in node.metadata.annotations):
+            return Keep("Leaving", "it is being removed already")
+        if node.spec.unschedulable:
+            reason = "it is cordoned, and so is left to whoever cordoned it"
+            return Keep("Cordoned", reason, f"kubectl uncordon {node.name}")
+        if node.status.conditions and not node.ready:
+            return Keep("NotReady", "it is not Ready")
+        if group and group.name in self._changing:
+            return Keep("GroupChanging", f"NodeGroup {group.name} is adding or removing nodes")
+        until = _parsed_time(node.metadata.annotations.get(KEEP_UNTIL, ""))
+        if until and until > self._snapshot.time:
+            reason = (
+                f"an attempt to empty it failed, and none follows until {meta.timestamp(until)}"
+            )
+            return Keep("GivenBack", reason, f"kubectl annotate node {node.name} {KEEP_UNTIL}-")
+        return None
+
+    def of_contents(
+        self, node_info: NodeInfo, evicted: frozenset[str] = frozenset(), *, budgets: bool = True
+    ) -> Keep | None:
+        """Check the annotations, the volumes, and the pods whose UID is not in `evicted`."""
+        node = node_info.node
+        for key in _ON_NODES:
+            if node.metadata.annotations.get(key) == "true":
+                return Keep("Annotation", f"it has the annotation {key}")
+        if why := self._snapshot.why_unknown_on(ALL_PODS, node.name):
+            return Keep("Unknown", f"its pods are unknown: {why}")
+        if keep := self._of_volumes(node.name, self.group_of.get(node.name)):
+            return keep
+        pods = [x.pod for x in node_info.pods if x.pod.spec.node_name and not x.pod.terminating]
+        for pod in sorted(pods, key=lambda pod: pod.key):
+            if pod.uid in evicted:
+                continue
+            if keep := self._of_pod(pod, node):
+                return keep
+            if budgets and leaves_on_drain(pod) and (refusal := self._relocator.refusal(pod)):
+                name = refusal.budget.budget.key
+                return Keep("DisruptionBudget", f"PodDisruptionBudget {name} {refusal.reason}")
+        return None
+
+    def volumes_to_move(self, node: str) -> list[VolumeSet]:
+        group = self.group_of.get(node)
+        found = self.volumes.sets_on(node) if group and group.moves_volumes else []
+        return [each for each in found if isinstance(each, VolumeSet)]
+
+    def _of_volumes(self, node: str, group: NodeGroup | None) -> Keep | None:
+        if why := self._snapshot.unknown.get(ALL_PERSISTENT_VOLUMES):
+            return Keep("Unknown", f"its volumes are unknown: {why}")
+        if not (held := self.volumes.on(node)):
+            return None
+        reason = f"it holds local volumes ({wording.listed([x.name for x in held], 3)})"
+        if not (group and group.moves_volumes):
+            fix = f"elbowroom disks drain {node}"
+            if group:
+                fix += f", or set spec.localVolumes of NodeGroup {group.name} to Move"
+            return Keep("LocalVolumes", reason, fix)
+        if self.volumes.kept_on(node) != held:
+            return Keep("LocalVolumes", f"{reason}, which consolidation never destroys")
+        if refusal := self.volumes.why_unmovable(node):
+            return Keep("LocalVolumes", f"{reason}, and {refusal}")
+        if self.volumes.has_failed_move(node):
+            return Keep(
+                "LocalVolumes", f"{reason}, and a move has failed", "kubectl get volumemoves"
+            )
+        return None
+
+    def _of_pod(self, pod: Pod, node: Node) -> Keep | None:
+        annotations, spec, owner = pod.metadata.annotations, pod.spec, pod.controller
+        for key in _ON_PODS if annotations else ():
+            if self._protects(annotations.get(key, ""), pod, node):
+                return Keep("Annotation", f"pod {pod.key} has the annotation {key}")
+        if not leaves_on_drain(pod):
+            return None
+        if (safe := annotations.get(SAFE_TO_EVICT)) == "false":
+            return Keep("Annotation", f'pod {pod.key} has the annotation {SAFE_TO_EVICT}: "false"')
+        if spec.scheduler_name != DEFAULT_SCHEDULER:
+            reason = (
+                f"pod {pod.key} has the scheduler {spec.scheduler_name}, which is not simulated"
+            )
+            return Keep("NotSimulated", reason)
+        if spec.resource_claims:
+            return Keep(
+                "NotSimulated", f"pod {pod.key} has ResourceClaims, which are not simulated"
+            )
+        if owner and taints.tolerates_all([placement.CORDON], spec.tolerations):
+            reason = f"pod {pod.key} tolerates a cordon, so it could come back to this node"
+            return Keep("ToleratesCordon", reason, "give its tolerations a key")
+        if safe == "true":
+            return None
+        if owner is None:
+            reason = f"pod {pod.key} has no controller, so nothing would start it again"
+            return Keep("NoController", reason, _MARK_SAFE)
+        if owner.kind == "Job":
+            return Keep("Job", f"pod {pod.key} of a Job has not finished", _MARK_SAFE)
+        if spec.node_volumes:
+            disposable = {each.strip() for each in annotations.get(SAFE_VOLUMES, "").split(",")}
+            if names := [name for name in spec.node_volumes if name not in disposable]:
+                reason = f"pod {pod.key} has data in the emptyDir or hostPath volume {names[0]}"
+                return Keep("LocalData", reason, _MARK_SAFE)
+        return None
+
+    def _protects(self, value: str, pod: Pod, node: Node) -> bool:
+        """Read Karpenter's annotation: "true", or a duration from the pod's start."""
+        if value in ("", "true"):
+            return value == "true"
+        try:
+            seconds = durations.seconds(value)
+        except BadInput:
+            return False
+        now, created = self._snapshot.time, (x.metadata.creation_timestamp for x in (pod, node))
+        return (now - max(filter(None, created), default=now)) / timedelta(seconds=1) < seconds
+
+
+def _parsed_time(text: str) -> datetime | None:
+    with contextlib.suppress(ValueError):
+        if text and (moment := datetime.fromisoformat(text)).tzinfo:
+            return moment
+    return None

@@ -14,6 +14,9 @@ rules:
   - {apiGroups: [elbowroom.dev], resources: [podranges/status], verbs: [patch]}
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch, patch]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
+  # For the metrics of the Service range.
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list]}
   # The remaining rules let it detect other allocators and CNI conflicts.
   - apiGroups: [""]
     resources: [configmaps]

@@ -16,6 +16,9 @@ addresses:
     - {apiGroups: [elbowroom.dev], resources: [podranges/status], verbs: [patch]}
     - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch, patch]}
     - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
+    # For the metrics of the Service range.
+    - {apiGroups: [""], resources: [services], verbs: [list]}
+    - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list]}
     # The remaining rules let it detect other allocators and CNI conflicts.
     - apiGroups: [""]
       resources: [configmaps]
@@ -122,8 +125,17 @@ nodes:
     - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csistoragecapacities], verbs: [list, watch]}
     - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments, volumeattributesclasses], verbs: [list, watch]}
     - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
+    # For the metrics of the Service range.
+    - {apiGroups: [""], resources: [services], verbs: [list]}
+    - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list]}
     - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
-    - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [list, watch]}
+    - apiGroups: [crd.projectcalico.org]
+      resources: [ippools, ipamblocks, ipamconfigs, ipreservations]
+      verbs: [list, watch]
+    - apiGroups: [projectcalico.org]
+      resources: [ippools, ipamblocks, ipamconfigurations, ipreservations]
+      verbs: [list, watch]
+    - {apiGroups: [cilium.io], resources: [ciliumnodes, ciliumpodippools], verbs: [list, watch]}
     - {apiGroups: [operator.tigera.io], resources: [installations], verbs: [list, watch]}
     - apiGroups: [""]
       resources: [configmaps]

@@ -10,7 +10,7 @@ from elbowroom.kube import meta, quantity
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects import templates
-from elbowroom.kube.objects.pod import Pod, PodSpec, Requirements
+from elbowroom.kube.objects.pod import DEFAULT_SCHEDULER, Pod, PodSpec, Requirements
 from elbowroom.kube.objects.workloads import (
     ALL_PRIORITY_CLASSES,
     ALL_RUNTIME_CLASSES,
@@ -39,6 +39,7 @@ def admitted(template: templates.PodTemplate, namespace: str, name: str, snapsho
         containers=tuple(_container(each, spec, defaults) for each in spec.containers),
         init_containers=tuple(_container(each, spec, defaults) for each in spec.init_containers),
     )
+    spec.scheduler_name = spec.scheduler_name or DEFAULT_SCHEDULER
     is_kept = spec.resources and features.pod_level_resources(snapshot)
     spec.resources = _pod_level(spec) if is_kept else None
     if found := priority_class(spec, snapshot):
@@ -50,7 +51,11 @@ def admitted(template: templates.PodTemplate, namespace: str, name: str, snapsho
         spec.node_selector = runtime.scheduling.node_selector | (spec.node_selector or {}) or None
         spec.tolerations += runtime.scheduling.tolerations
     metadata = ObjectMeta(
-        name, namespace, uid=f"planned/{namespace}/{name}", labels=dict(template.metadata.labels)
+        name,
+        namespace,
+        uid=f"planned/{namespace}/{name}",
+        labels=dict(template.metadata.labels),
+        annotations=dict(template.metadata.annotations),
     )
     return Pod(metadata, meta.convert(msgspec.to_builtins(spec), PodSpec))
 

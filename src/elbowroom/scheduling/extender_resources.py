@@ -16,6 +16,8 @@ from elbowroom.scheduling.node_info import PodInfo
 
 # TopoLVM's webhook adds these to a pod, only so that the scheduler calls its extender.
 MARKERS = frozenset(f"{driver}/capacity" for driver in TOPOLVM_DRIVERS)
+# Every kubelet reports this, but a Node that was written by hand often leaves it out.
+EPHEMERAL_STORAGE = "ephemeral-storage"
 
 # A namespace, and the kind and name of a pod's controller, or of the pod if it has none.
 _Workload = tuple[str, str, str]
@@ -24,7 +26,7 @@ _Workload = tuple[str, str, str]
 class ExtenderResources:
     def __init__(self, snapshot: Snapshot) -> None:
         self._nodes, self._pods = snapshot[ALL_NODES], snapshot[ALL_PODS]
-        self._trust = snapshot.trust
+        self._trust, self._is_preview = snapshot.trust, snapshot.is_preview
 
     def ignored(self, pod_info: PodInfo) -> tuple[str, ...]:
         """Return the pod's requests that no node needs to have."""
@@ -32,11 +34,16 @@ class ExtenderResources:
         return tuple(
             name
             for name in pod_info.requests
-            if is_extended(name)
+            if (is_extended(name) or name == EPHEMERAL_STORAGE)
             and name not in self._advertised
             and not _scheduler_misses(pod, name)
-            and (name in MARKERS or self._shown_by.get(name, set()) & {None, _workload(pod)})
+            and self._is_unchecked(name, pod)
         )
+
+    def _is_unchecked(self, name: str, pod: Pod) -> bool:
+        if name == EPHEMERAL_STORAGE:
+            return bool(self._nodes) and all(map(self._is_preview, self._nodes))
+        return name in MARKERS or bool(self._shown_by.get(name, set()) & {None, _workload(pod)})
 
     @functools.cached_property
     def _advertised(self) -> set[str]:

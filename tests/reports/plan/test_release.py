@@ -75,7 +75,7 @@ def test_a_running_rollout_is_not_doubled():
         ("monitoring.coreos.com/v1", "Prometheus", {}),
         ("kafka.strimzi.io/v1beta2", "Kafka", {"kafka": {"storage": {"size": "1Ti"}}}),
         ("elasticsearch.k8s.elastic.co/v1", "Elasticsearch", {"nodeSets": [{"count": 3}]}),
-        ("keda.sh/v1alpha1", "ScaledObject", {"scaleTargetRef": {"name": "web"}}),
+        ("keda.sh/v1alpha1", "ScaledObject", {"scaleTargetRef": {"name": "elsewhere"}}),
         ("serving.knative.dev/v1", "Service", {"template": TEMPLATE}),
         ("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", {}),
         ("helm.toolkit.fluxcd.io/v2", "HelmRelease", {"chart": {}}),

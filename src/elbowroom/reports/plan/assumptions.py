@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import DEFAULT_SCHEDULER
 from elbowroom.kube.objects.storage import ALL_CSI_NODES
 from elbowroom.kube.objects.templates import ALL_RESOURCE_QUOTAS
@@ -13,6 +14,7 @@ from elbowroom.reports.plan.simulation import Simulation
 from elbowroom.scheduling import admission, extender_resources, pod_topology
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.scheduler import ALL_NAMESPACES
+from elbowroom.storage.model import network_storage
 from elbowroom.storage.model.volume_binding import claims_of
 
 # The labels and annotations, of a pod or its namespace, that make a webhook add containers.
@@ -67,16 +69,29 @@ def about_scheduling(pending: PendingPod, simulation: Simulation) -> Iterator[st
     if simulation.scheduler.depends_on_first_choice(pending):
         yield "the node chosen for the first replica, which the others follow by pod affinity"
     for name in (x for x in pending.ignored_resources if x not in extender_resources.MARKERS):
-        yield f"the scheduler extender that handles {name}"
-    knows_limits = simulation.snapshot.is_complete(ALL_CSI_NODES)
+        if name == extender_resources.EPHEMERAL_STORAGE:
+            yield f"{name}, which the file gives for no node: it is assumed to fit"
+        else:
+            yield f"the scheduler extender that handles {name}"
+    knows_limits = _knows_attach_limits(simulation.snapshot)
     for claim in claims_of(pending):
+        each = claim.storage_class
         if claim.assumption:
             yield f"{claim.assumption}: it is assumed to fit"
-        each = claim.storage_class
+        if each and network_storage.reaches_every_node(each):
+            continue
         if each and not (each.waits_for_pod or claim.static_only or claim.cause):
             yield f"StorageClass {each.name} binds immediately, maybe where the pod cannot run"
         if each and not (claim.request or claim.static_only or knows_limits):
             yield "limits on how many volumes a node can attach"
+
+
+def _knows_attach_limits(snapshot: Snapshot) -> bool:
+    """Nodes that were written by hand have only the limits that were written with them."""
+    by_hand = ALL_CSI_NODES not in snapshot.unknown and all(
+        map(snapshot.is_preview, snapshot[ALL_NODES])
+    )
+    return by_hand or snapshot.is_complete(ALL_CSI_NODES)
 
 
 def _injected(replicas: Replicas, snapshot: Snapshot) -> Iterator[str]:

@@ -21,7 +21,7 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.kube.objects.workloads import AUTOSCALERS
 from elbowroom.kube.resource import Query
-from elbowroom.reports.plan import custom_resources, fields, pod_groups, replicas
+from elbowroom.reports.plan import custom_resources, fields, keda, pod_groups, replicas
 from elbowroom.reports.plan.pod_groups import PodGroup
 
 # In the order in which they are planned: each may depend on those before it.
@@ -77,6 +77,10 @@ def of(manifests: Iterable[Manifest], namespace: str = "") -> Release:
         release.notes.append(f"Given twice, so the later counts: {wording.listed(repeated)}.")
     for each in release.manifests:
         _add(release, each)
+    for unplanned in list(release.unplanned):
+        if autoscaler := keda.autoscaler(unplanned[0], release.workloads, namespace):
+            release.unplanned.remove(unplanned)
+            release.autoscalers.append(autoscaler)
     return release
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.templates import RollingUpdate
 from elbowroom.kube.objects.workloads import HorizontalPodAutoscaler
+from elbowroom.reports.plan import keda
 
 _PERCENT = re.compile(r"[0-9]{1,9}%")
 
@@ -27,8 +28,8 @@ def autoscaled(
             f"HorizontalPodAutoscaler {autoscaler.name}: spec.maxReplicas must be above 0,"
             " and at least minReplicas"
         )
-    # An HPA leaves a workload alone that was scaled to zero.
-    if given == 0 and spec.min_replicas:
+    # An HPA leaves a workload alone that was scaled to zero, but KEDA starts it.
+    if given == 0 and spec.min_replicas and not autoscaler.name.startswith(keda.HPA_PREFIX):
         return 0
     # The load has not changed, so the HPA returns from a lower `given` to the present number.
     start = max(given or 0, min(now, spec.max_replicas))

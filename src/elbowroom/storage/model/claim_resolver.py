@@ -23,7 +23,13 @@ from elbowroom.kube.objects.storage import (
 from elbowroom.kube.resource import Query
 from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.failures import Code, FilterFailure
-from elbowroom.storage.model import io_limits, pending_claims, static_volumes, volume_requests
+from elbowroom.storage.model import (
+    io_limits,
+    network_storage,
+    pending_claims,
+    static_volumes,
+    volume_requests,
+)
 from elbowroom.storage.model.capacity_segments import CapacitySegments
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pending_claims import CopySource
@@ -202,6 +208,8 @@ class ClaimResolver:
         if claim.selected_node:
             return PodVolumeClaim(claim, node_affinity=claim.selected_node)
         if not self._segments.knows(storage_class):
+            if network_storage.provisions(storage_class):
+                return PodVolumeClaim(claim, storage_class)
             unknown = f"the free space of StorageClass {storage_class.name} is not published"
             return PodVolumeClaim(claim, storage_class, assumption=unknown)
         return PodVolumeClaim(claim, storage_class, size=claim.requested)

@@ -139,7 +139,7 @@ def growth(
             key for key, pending in kinds.items() if not simulator.pod_blocker(group, pending)
         }
         if count := sum(each.equivalence_key in served for each in unplaced):
-            unless = f", unless {zone} itself is down" if zone in down else ""
+            unless = f", unless all of zone {zone} is down" if zone in down else ""
             yield (
                 f"NodeGroup {name} could add nodes for {count:,} of the stranded pods{unless}."
                 " They would wait for those nodes, which this plan does not count."

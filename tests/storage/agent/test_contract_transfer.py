@@ -15,6 +15,8 @@ from elbowroom.api.diskvolume import LINEAR, DiskVolume, DiskVolumeSpec, Layout,
 from elbowroom.kube import tasks
 from elbowroom.kube.errors import Failure
 from elbowroom.kube.meta import ObjectMeta
+from elbowroom.rpc import csi_pb2
+from elbowroom.storage.agent.transfer.device import Device
 from elbowroom.storage.agent.transfer.listener import Listener
 from elbowroom.storage.agent.transfer.source import Source
 from elbowroom.storage.agent.transfer.target import Target
@@ -106,6 +108,64 @@ async def test_the_target_has_the_last_write_and_nothing_stale(rig, fs_type, sou
         await ends.release()
     assert rig.machine.read(await rig.use("b", fs_type)) == SECRET[::-1]
     assert (tags.FILESYSTEM if fs_type else tags.BLOCK) in (await rig.find("b")).tags
+
+
+async def replace_pod(rig, ends):
+    """Act as a kubelet that has a second pod for a sealed volume, and so never unstages it."""
+    published = await rig.use("a", "ext4")
+    await ends.until(synced)
+    await ends.seal()
+    second = {
+        "volume_id": "a",
+        "staging_target_path": str(rig.folder / "a staged"),
+        "target_path": str(rig.folder / "second published"),
+        "volume_capability": {"mount": {}, "access_mode": {"mode": csi_pb2.SINGLE_NODE_WRITER}},
+    }
+    await refused(StatusCode.FAILED_PRECONDITION, rig.call("NodePublishVolume", **second))
+    # The first pod goes on, and so does a kubelet that has restarted.
+    await rig.use("a", "ext4")
+    rig.machine.write(published, SECRET)
+    await rig.call("NodeUnpublishVolume", volume_id="a", target_path=str(published))
+    assert not (await rig.find("a")).in_use
+
+
+async def test_a_pod_that_waits_for_a_sealed_volume_does_not_keep_it_open(rig):
+    await rig.create("a", 32 * MIB)
+    async with moving(rig, 32 * MIB, LINEAR) as ends:
+        await replace_pod(rig, ends)
+        await ends.release()
+    assert rig.machine.read(await rig.use("b", "ext4")) == SECRET
+
+
+async def test_that_pod_starts_after_a_roll_back_though_the_kubelet_does_not_stage_again(rig):
+    await rig.create("a", 32 * MIB)
+    async with moving(rig, 32 * MIB, LINEAR) as ends:
+        await replace_pod(rig, ends)
+    await rig.volumes.lvm.retag(await rig.find("a"), drop=[tags.SEALED + "m.1"])
+    assert rig.machine.read(await rig.publish("a", "ext4")) == SECRET
+
+
+@pytest.mark.parametrize(
+    ("fs_type", "source", "target", "phase"),
+    [
+        ("ext4", 512, 4096, "Failed"),
+        ("ext4", 4096, 512, "Synced"),
+        (None, 4096, 512, "Failed"),
+        (None, 4096, 4096, "Synced"),
+    ],
+)
+async def test_a_target_whose_sectors_do_not_suit_the_volume_is_refused(
+    rig, monkeypatch, fs_type, source, target, phase
+):
+    await rig.create("a", 32 * MIB)
+    await rig.use("a", fs_type)
+    with contextlib.closing(Device(rig.machine.host.device_file("/dev/vg/a"))) as device:
+        assert device.sector_bytes() == 512
+    sizes = {"a": source, "b": target}
+    monkeypatch.setattr(Device, "sector_bytes", lambda device: sizes[device._path[-1]])
+    async with moving(rig, 32 * MIB, LINEAR) as ends:
+        status = await ends.until(lambda it: it.phase in ("Synced", "Failed"))
+    assert (status.phase, "sector size" in status.message) == (phase, phase == "Failed")
 
 
 async def test_a_restarted_copy_leaves_nothing_of_the_first_and_ends_with_a_difference(rig):

@@ -102,7 +102,7 @@ class NodeService:
         if tags.value(lv.tags, tags.SEALED):
             # A kubelet that restarts repeats its calls for the pods that are running.
             if self._volumes.is_prepared(lv) and (
-                self._mount_of(lv, path) if fs_type else self._host.holders(lv.path)
+                self._host.mount_of(lv.path) if fs_type else self._host.holders(lv.path)
             ):
                 return
             raise _sealed(lv)
@@ -157,11 +157,21 @@ class NodeService:
         block = fs_type_of(capability) is None
         staging = _path(request.staging_target_path)
         lv = await self._get_lv(request.volume_id)
-        if tags.value(lv.tags, tags.SEALED) and not (lv.active and self._mount_of(lv, path)):
-            raise _sealed(lv)
         prepared = self._volumes.is_prepared(lv)
+        sealed, published = tags.value(lv.tags, tags.SEALED), lv.active and self._mount_of(lv, path)
+        if sealed and not published:
+            # The kubelet would keep it staged for this pod, and so the move could not end.
+            # The pods that run have mounts of their own.
+            if lv.active and not block and self._mount_of(lv, staging):
+                await self._filesystems.unmount(staging)
+            raise _sealed(lv)
+        if prepared and staging.is_dir() and not (block or sealed or self._mount_of(lv, staging)):
+            # That move was rolled back, and the kubelet does not know that it must stage again.
+            again = pb.NodeStageVolumeRequest(volume_id=lv.handle, staging_target_path=str(staging))
+            again.volume_capability.CopyFrom(capability)
+            await self._stage(again)
         staged = self._mount_of(lv, staging) if prepared else None
-        if not prepared or not (block or staged):
+        if not prepared or not (block or staged or published):
             # Binding the bare folder would let the pod write to the node's own disk.
             raise RpcError(StatusCode.FAILED_PRECONDITION, f"{lv.id} is not staged")
         mode = capability.access_mode.mode
@@ -207,7 +217,8 @@ class NodeService:
             raise RpcError(StatusCode.OUT_OF_RANGE, f"{lv.id} has only {lv.size} bytes")
         if mount.fs_type in volume_requests.FS_TYPES:
             # The pod's own mount may be read-only.
-            writable = _path(request.staging_target_path) if request.staging_target_path else path
+            staging = _path(request.staging_target_path) if request.staging_target_path else path
+            writable = staging if self._mount_of(lv, staging) else path
             await self._filesystems.expand(lv.path, writable, mount.fs_type)
         return pb.NodeExpandVolumeResponse(capacity_bytes=lv.size)
 

@@ -14,7 +14,7 @@ from elbowroom.kube.errors import Failure
 # The most that is read or written at once.
 BLOCK = 2**20
 _ZEROS = bytes(BLOCK)
-_BLKDISCARD = 0x1277
+_BLKSSZGET, _BLKDISCARD = 0x1268, 0x1277
 
 
 class TransferFailed(Failure):
@@ -53,6 +53,13 @@ class Device:
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def sector_bytes(self) -> int:
+        """Return the logical sector size."""
+        if self._is_file:
+            return 512
+        size: int = struct.unpack("i", fcntl.ioctl(self._fd, _BLKSSZGET, bytes(4)))[0]
+        return size
 
     def read(self, offset: int, length: int, buffer: memoryview) -> memoryview | None:
         """Return the bytes, in `buffer`, or None if they are all zero."""

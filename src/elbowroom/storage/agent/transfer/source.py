@@ -217,6 +217,7 @@ class Source(TransferEnd):
 
         def send() -> Welcome:
             with contextlib.closing(Device(path, exclusive=is_final)) as device:
+                _check_sectors(lv, device.sector_bytes(), target.sector_bytes)
                 passes.send(device, outgoing)
                 if not (self._tail_is_zero or target.thin):
                     outgoing.clear(self._size, target.size)
@@ -283,6 +284,15 @@ class Source(TransferEnd):
         pool = await self._thin_pool(lv)
         if pool and (full := thin.near_full(pool)):
             self._no_snapshots = f"{full}, so the final pass reads the whole volume"
+
+
+def _check_sectors(lv: LogicalVolume, ours: int, theirs: int) -> None:
+    """A file system may not mount on larger sectors, and a partition table counts in sectors."""
+    if theirs > ours or (theirs != ours and tags.BLOCK in lv.tags):
+        raise TransferFailed(
+            f"{lv.id} has sectors of {ours} bytes, and may be unusable on the target's, of"
+            f" {theirs}: move it to a node whose disks have the same logical sector size"
+        )
 
 
 def _flush(path: str) -> None:

@@ -55,6 +55,7 @@ class Welcome(msgspec.Struct):
     # Set once the target is verified.
     seal: str = ""
     error: str = ""
+    sector_bytes: int = 512
 
 
 class End(msgspec.Struct):

@@ -111,7 +111,8 @@ class Target(TransferEnd):
         device = Device(path, writable=True, exclusive=True)
         incoming = Incoming(connection, Digests(hello.key), device, lv.size, is_thin)
         try:
-            await connection.run(connection.send_message, Welcome(self._copy, lv.size, is_thin))
+            welcome = Welcome(self._copy, lv.size, is_thin, sector_bytes=device.sector_bytes())
+            await connection.run(connection.send_message, welcome)
             while (end := await connection.run(incoming.receive, room)) is None:
                 room = await self._room(await self._lv(fresh=True))
         finally:

@@ -17,6 +17,11 @@ def thin(part, percent):
     return {f"disk_thin_used_bytes{labels}": percent, f"disk_thin_size_bytes{labels}": 100}
 
 
+def move(phase, stage, reason):
+    labels = f'move="m", phase="{phase}", reason="{reason}"' + (stage and f', stage="{stage}"')
+    return {f"volume_move_state{{{labels}}}": 1}
+
+
 # For each alert: series under which it fires, its labels and summary then, and series just short.
 CASES = {
     "ElbowroomWallWithinAMonth": (
@@ -80,6 +85,26 @@ CASES = {
             "Thin pool t on node n: 80% of its metadata space is used.",
         ),
         thin("data", 89) | thin("metadata", 79),
+    ),
+    "ElbowroomVolumeMoveFailed": (
+        move("Failed", "", "Stalled"),
+        (
+            {"move": "m", "phase": "Failed", "reason": "Stalled"},
+            "VolumeMove m has failed: Stalled.",
+        ),
+        move("Copying", "Copying", "Copying"),
+    ),
+    "ElbowroomVolumeMoveWaits": (
+        move("Pending", "", "NoSpace") | move("Copying", "Copying", "DisruptionBudget"),
+        ({"move": "m"}, "VolumeMove m has waited for an hour."),
+        move("Copying", "Copying", "Copying")
+        | move("Pending", "", "Queued")
+        | move("Failed", "", "NoSpace"),
+    ),
+    "ElbowroomVolumeMoveNotSwitched": (
+        move("Switching", "Switching", "RequestRefused"),
+        ({"move": "m"}, "VolumeMove m may have kept its pods stopped for half an hour."),
+        move("Switching", "Cleaning", "Cleaning") | move("Failed", "", "Stalled"),
     ),
     "ElbowroomNoLeader": ({"leader{}": 0}, ({}, "No Elbowroom operator leads."), {"leader{}": 1}),
     "ElbowroomReadingStale": (

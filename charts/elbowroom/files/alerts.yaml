@@ -111,6 +111,37 @@ groups:
             Thin pool {{ $labels.thin_pool }} on node {{ $labels.node }}:
             {{ $value | humanizePercentage }} of its {{ $labels.part }} space is used.
           description: Once it is full, writes to all its volumes fail. Extend it with lvextend.
+      - alert: ElbowroomVolumeMoveFailed
+        expr: max without (instance, pod) (elbowroom_volume_move_state{phase="Failed"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "VolumeMove {{ $labels.move }} has failed: {{ $labels.reason }}."
+          description: "`kubectl describe volumemove` gives the cause. Delete it to end this alert."
+      - alert: ElbowroomVolumeMoveWaits
+        # A copy that makes no progress fails by itself.
+        expr: >-
+          max without (instance, pod, phase, stage, reason) (
+            elbowroom_volume_move_state{phase=~"Pending|Copying", reason!~"Copying|Queued"}
+          ) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: VolumeMove {{ $labels.move }} has waited for an hour.
+          description: >-
+            `kubectl describe volumemove` says for what. Snapshots and expansions of its PVCs wait
+            with it.
+      - alert: ElbowroomVolumeMoveNotSwitched
+        expr: >-
+          max without (instance, pod, phase, stage, reason) (
+            elbowroom_volume_move_state{stage=~"Stopping|Switching|Releasing|RollingBack"}
+          ) == 1
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: VolumeMove {{ $labels.move }} may have kept its pods stopped for half an hour.
+          description: >-
+            `kubectl describe volumemove` says why. A large thick volume takes this long to read.
   - name: elbowroom-operator
     rules:
       - alert: ElbowroomNoLeader

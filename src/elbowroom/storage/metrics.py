@@ -26,12 +26,22 @@ MOVE_STOPS = Histogram(
 
 
 def published_moves(moves: Iterable[VolumeMove]) -> AbstractContextManager[None]:
-    """Export the number of VolumeMoves in each phase while the context is open."""
+    """Export the gauges of VolumeMoves while the context is open."""
 
     def collect() -> list[Metric]:
         phases = [each.status.phase for each in moves]
         counts = [((phase,), phases.count(phase)) for phase in get_args(Phase)]
-        return [long_gauge("elbowroom_volume_moves", "VolumeMoves, by phase.", ("phase",), counts)]
+        states = [
+            ((x.name, x.status.phase, x.status.stage or "", x.reason), 1)
+            for x in moves
+            if x.status.phase != "Succeeded"
+        ]
+        labels = ("move", "phase", "stage", "reason")
+        text = "1 for each VolumeMove that is unfinished or has failed."
+        return [
+            long_gauge("elbowroom_volume_moves", "VolumeMoves, by phase.", ("phase",), counts),
+            long_gauge("elbowroom_volume_move_state", text, labels, states),
+        ]
 
     return collected(collect)
 

@@ -93,7 +93,8 @@ async def a_copy_that_a_second_pod_has_mounted(run):
 
 @plant(kinds.UNSETTLED, "has a move's taint")
 async def a_taint_that_a_move_has_left(run):
-    taints = [{"key": "move.elbowroom.dev/left", "effect": "NoSchedule"}]
+    key = "status-taint.cluster-autoscaler.kubernetes.io/elbowroom-move-left"
+    taints = [{"key": key, "effect": "NoSchedule"}]
     await _call(run, "PATCH", f"{PATHS['nodes']}/n2", {"spec": {"taints": taints}})
 
 

@@ -20,6 +20,7 @@ from tests.support.disks import FaultyHost
 from tests.support.waiting import eventually
 
 STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", Object, namespaced=True)
+REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets", Object, namespaced=True)
 BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", Object, True)
 SIZE = "32Mi"
 _WRITES = "POST|PATCH|DELETE"
@@ -124,9 +125,9 @@ class Machines:
             print("left:", left)
         return await self.writing(pod)
 
-    async def writing(self, pod):
+    async def writing(self, pod, suffix=""):
         """Wait until the pod writes to volumes that have all earlier writes. Return its node."""
-        before = {claim: text for claim, text in self.written.items() if claim.endswith(pod)}
+        before = {x: text for x, text in self.written.items() if x.endswith(suffix or pod)}
         await eventually(lambda: all(self.written[x] != before[x] for x in before), "writes")
         assert before and not self._harm
         return await disks.node_running(self._cluster, pod)

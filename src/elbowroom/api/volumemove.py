@@ -25,7 +25,8 @@ Stage = Literal[
 
 FINALIZER = f"{GROUP}/volume-move"
 # Followed by a move's UID: the taint that keeps the replacement pod off the source node.
-TAINT_PREFIX = f"move.{GROUP}/"
+# cluster-autoscaler copies a node's taints into its group's template, except those of this domain.
+TAINT_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/elbowroom-move-"
 MAX_CLAIMS = 64
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"

@@ -25,7 +25,7 @@ def at_rest(world):
         if is_going(move) or not (ended or (phase == "Pending" and reason in _NO_TARGET)):
             yield Violation(UNSETTLED, f"{name} is {phase}: {reason}")
     for name, node in world.api["nodes"].items():
-        if any(x["key"].startswith("move.elbowroom.dev/") for x in at(node, "spec.taints", [])):
+        if any("/elbowroom-move-" in x["key"] for x in at(node, "spec.taints", [])):
             yield Violation(UNSETTLED, f"node {name} has a move's taint")
     for name, record in world.api["records"].items():
         if at(record, "spec.transfer") or at(record, "status.transfer"):

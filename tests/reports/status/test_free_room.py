@@ -5,6 +5,7 @@ import pytest
 
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.nodegroup import GROUP_LABEL
+from elbowroom.api.volumemove import TAINT_PREFIX
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL
@@ -51,6 +52,13 @@ def test_each_node_counts_under_one_state():
     assert (row.used, row.free, row.gauge.share) == ("5", "1", 0.75)
     assert row.remarks == ["+6 tainted", "+16 cordoned", "+32 not Ready"]
     assert "by" not in msgspec.to_builtins(found)
+
+
+def test_a_move_s_taint_counts_even_if_every_node_is_tainted():
+    moving = {"key": f"{TAINT_PREFIX}1", "effect": "NoSchedule"}
+    nodes = machine(0, "4", taints=DB), machine(1, "8", taints=[*DB, moving])
+    cpu = status_of(*nodes, pod("db", "1", "n0")).compute.cpu
+    assert (cpu.free, cpu.unavailable.tainted) == (3000, 8000)
 
 
 def test_the_metrics_have_the_same_figures():

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from elbowroom.api.volumemove import VOLUME_MOVES
-from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.objects.node import HOSTNAME_LABEL, NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from tests.support import moves
@@ -128,6 +128,57 @@ async def test_a_target_that_goes_silent_during_the_stop_gives_the_pod_back(
     await eventually(lambda: machines.written != stopped, "the pod to write again")
     resumed.set()
     assert await machines.settled() == rig.old
+
+
+@pytest.mark.parametrize(
+    ("request_", "body", "reason"),
+    [
+        (("POST", "/eviction"), b"", "EvictionRefused"),
+        (("PATCH", "/diskvolumes/"), COMMIT, "RequestRefused"),
+    ],
+    ids=["eviction", "commit"],
+)
+async def test_a_request_that_is_refused_during_the_stop_gives_the_pod_back(
+    cluster, machines, proxy, rig, request_, body, reason
+):
+    seal = proxy.hold("PATCH", "/diskvolumes/", body=b'"final":true')
+    await machines.move()
+    await eventually(lambda: seal.hits)
+    rig.operator.kill()
+    proxy.answer(*request_, 403, body=body, times=float("inf"))
+    Rig(cluster, proxy, "--agent-timeout-seconds=4")
+    assert await machines.ended() == ("Failed", reason)
+    assert await machines.settled() == rig.old
+
+
+async def test_a_refused_pv_is_reported_and_created_once_it_is_allowed(machines, proxy, rig):
+    policy = proxy.answer("POST", "/persistentvolumes", 403, times=float("inf"))
+    await machines.move()
+    assert "injected" in (await machines.waits("RequestRefused")).message
+    policy.lift()
+    assert (await machines.ended(), await machines.settled()) == (("Succeeded", "Moved"), rig.new)
+
+
+async def test_another_pod_with_a_volume_on_the_source_restarts_during_the_stop(
+    cluster, machines, proxy, rig
+):
+    await machines.database("web", ["data"], nodeSelector={HOSTNAME_LABEL: rig.old})
+    seal, resumed = proxy.hold("PATCH", "/diskvolumes/", body=b'"final":true'), asyncio.Event()
+    await machines.move()
+    await eventually(lambda: seal.hits)
+    machines.hosts[rig.new].before = lambda command: resumed.wait()
+    seal.lift()
+    await machines.waits("FinalPass")
+    [taint] = (await cluster.client.get(NODES, rig.old)).spec.taints
+    # cluster-autoscaler leaves only such a taint out of the template that it makes of a node.
+    assert taint.key.startswith("status-taint.cluster-autoscaler.kubernetes.io/")
+    other = await cluster.client.get(PODS, "web-0", "default")
+    await cluster.client.delete(PODS, other)
+    await cluster.until(PODS, "web-0", lambda x: x.uid != other.uid, "default")
+    assert await machines.writing("web-0") == rig.old
+    assert (await cluster.client.get(VOLUME_MOVES, "m")).status.stage == "Stopping"
+    resumed.set()
+    assert (await machines.ended(), await machines.settled()) == (("Succeeded", "Moved"), rig.new)
 
 
 async def test_the_source_is_kept_and_can_be_adopted_if_the_target_node_goes_after_the_commit(

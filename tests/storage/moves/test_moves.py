@@ -10,9 +10,10 @@ from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
+from elbowroom.storage import pv_replacement
 from elbowroom.storage.agent.commands import CommandFailed
-from tests.support import commands, disks, foreign_kinds, moves
-from tests.support.moves import BUDGETS, STATEFUL_SETS
+from tests.support import commands, disks, foreign_kinds, moves, workloads
+from tests.support.moves import BUDGETS, REPLICA_SETS, STATEFUL_SETS
 from tests.support.waiting import eventually
 
 MOVED = "Succeeded", "Moved"
@@ -84,7 +85,10 @@ async def test_a_budget_holds_the_stop_and_the_move_holds_a_resize_a_clone_and_a
     await disks.resize_claim(cluster, "data-db-0", "64Mi")
     await cluster.until(CLAIMS, "data-db-0", lambda x: "being moved" in str(x.status), "default")
     await foreign_kinds.create_snapshot(cluster, "s", {"volumeHandle": entry.source})
-    await cluster.until(SNAPSHOT_CONTENTS, "s", lambda x: "being moved" in str(x.status.error))
+    await cluster.event("s", "VolumeMoving", "taken afterwards")
+    assert not (await cluster.client.get(SNAPSHOT_CONTENTS, "s")).status.error
+    labels = {"move": "m", "stage": "Copying", "reason": "DisruptionBudget"}
+    assert await operator.metric("elbowroom_volume_move_state", phase="Copying", **labels) == 1
     await cluster.create(
         CLAIMS, disks.claim("clone", "64Mi", dataSource=disks.clone_of("data-db-0"))
     )
@@ -98,7 +102,12 @@ async def test_a_budget_holds_the_stop_and_the_move_holds_a_resize_a_clone_and_a
     assert await machines.settled() != old
     await cluster.until(CLAIMS, "data-db-0", lambda x: x.capacity == 64 * 2**20, "default")
 
-    await foreign_kinds.snapshot_of(cluster, "after", entry.target)
+    taken = await cluster.until(SNAPSHOT_CONTENTS, "s", lambda x: x.status.ready_to_use)
+    snapshot = await cluster.client.get(DISK_VOLUMES, taken.status.snapshot_handle)
+    assert snapshot.spec.source == entry.target
+    # The DiskVolume that takes its place does not name its source.
+    await cluster.client.delete(DISK_VOLUMES, snapshot)
+    await cluster.until(DISK_VOLUMES, snapshot.name, lambda x: x.status.phase == "Ready")
     await machines.move("third")
     assert await machines.ended("third") == ("Failed", "HasSnapshots")
 
@@ -127,6 +136,40 @@ async def test_a_pod_that_tolerates_the_taint_does_not_stay_on_the_source(
     new = await machines.add()
     await machines.move()
     assert (await machines.ended(), await machines.settled()) == (MOVED, new)
+
+
+async def test_a_replica_set_s_pod_moves_though_its_replacement_is_bound_to_the_source(
+    cluster, machines, operator
+):
+    await machines.add()
+    await cluster.create(CLAIMS, disks.claim("data", moves.SIZE))
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    spec = workloads.pod_spec("10m", tolerations=[{"operator": "Exists"}], volumes=volumes)
+    await cluster.create(REPLICA_SETS, workloads.workload("ReplicaSet", "default/web", 1, spec))
+    await eventually(lambda: machines.written["data"])
+    new = await machines.add()
+    await machines.move(claim="data")
+    assert await machines.ended() == MOVED
+
+    async def moved():
+        return [(x.spec.node_name, x.status.phase) for x in await cluster.all(PODS)] == [
+            (new, "Running")
+        ]
+
+    await eventually(moved)
+    assert await machines.writing((await cluster.all(PODS))[0].name, "data") == new
+    await cluster.kubectl("delete", "replicaset", "web")
+
+
+async def test_a_volume_that_a_second_pv_names_is_refused(cluster, machines, old):
+    await machines.add()
+    claim = await cluster.client.get(CLAIMS, "data-db-0", "default")
+    _, manifest = await pv_replacement.read_pv(cluster.client, claim.spec.volume_name)
+    spec = manifest["spec"] | {"claimRef": None} | pv_deletion.RETAIN["spec"]
+    await cluster.create(PERSISTENT_VOLUMES, {"metadata": {"name": "second"}, "spec": spec})
+    await cluster.until(PERSISTENT_VOLUMES, "second", lambda x: x.status.phase == "Available")
+    await machines.move()
+    assert await machines.ended() == ("Failed", "SharedVolume")
 
 
 async def test_a_pod_that_would_not_come_back_is_refused(cluster, machines, operator):

@@ -13,7 +13,7 @@ from elbowroom.kube import meta
 from elbowroom.kube.meta import Condition, ObjectMeta
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import PersistentVolume
+from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeClaim
 from elbowroom.storage.admin.change_driver import why_not_undone
 from elbowroom.storage.admin.journal import VolumeEntry
 from elbowroom.storage.model import move_limits, move_state, persistent_volume
@@ -24,6 +24,7 @@ from elbowroom.storage.model.move_steps import (
     Fail,
     SetTransfers,
     Wait,
+    after_refusal,
     next_step,
     stranded_pods,
 )
@@ -140,6 +141,35 @@ def test_a_pending_pod_is_evicted_only_while_it_may_keep_the_volume_staged():
     assert isinstance(step, Evict) and step.pods == found.pods[:1]
 
 
+def test_a_replacement_is_not_evicted_while_the_old_pod_shuts_down():
+    found = state("Stopping", [pod("Running", terminating=True), pod("Pending")])
+    found.volumes[0].sending.phase = "Sealed"
+    assert next_step(found, 0).reason == "StoppingPods"
+
+
+def test_pods_that_keep_coming_back_end_the_stop_but_a_long_final_pass_does_not():
+    def after(timeouts, *pods):
+        found = state("Stopping", pods)
+        found.volumes[0].receiving.phase = "Copying"
+        return next_step(MoveState(**vars(found) | {"stopping_for": timeouts}), 0)
+
+    assert isinstance(after(32, pod("Running")), Evict)
+    late = after(33, pod("Running"))
+    assert isinstance(late, Fail) and late.reason == "PodNotStopped"
+    assert after(33).reason == "FinalPass"
+
+
+@pytest.mark.parametrize(("tainted", "step"), [(True, Do.UNTAINT), (False, Do.COMMIT)])
+def test_the_stop_goes_on_without_the_taint_if_another_pod_needs_the_node(tainted, step):
+    found = state("Stopping", tainted=tainted)
+    assert next_step(MoveState(**vars(found) | {"source_is_needed": True}), 0) is step
+
+
+def test_a_refused_request_fails_the_move_only_before_the_commit():
+    assert after_refusal(state("Stopping"), "denied").otherwise.reason == "RequestRefused"
+    assert after_refusal(state("Switching"), "denied").otherwise is None
+
+
 def test_a_restarted_agent_gets_its_peer_the_new_certificate_and_address():
     found = state("Copying")
     found.volumes[0].receiving.certificate, found.volumes[0].receiving.address = "new", "[::1]:1"
@@ -230,6 +260,16 @@ def test_the_source_is_removed_only_when_every_target_is_ready_and_named_by_its_
     for found in (unanswered, lost, unreleased, unswitched, down, absent):
         step = next_step(found, 0)
         assert (step.reason, step.otherwise) == ("Releasing", None)
+
+
+@pytest.mark.parametrize(("bound_to", "kept"), [("pv-b", True), ("", False), (None, False)])
+def test_a_target_that_is_being_removed_frees_its_source_only_if_the_claim_is_gone(bound_to, kept):
+    """An operator of a release without moves takes an unreleased target for a failed create."""
+    body = {"spec": {"volumeName": bound_to}}
+    claim = None if bound_to is None else meta.convert(body, PersistentVolumeClaim)
+    found = with_second(released(), claim=claim)
+    found.volumes[1].target.spec.removal = "IfUnused"
+    assert (next_step(found, 0) is not Do.REMOVE_SOURCES) == kept
 
 
 def test_the_source_is_kept_if_the_target_is_retired():

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from elbowroom.api import volumemove
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import CONTROL_PLANE_LABEL, Node
 from elbowroom.kube.taints import Taint
@@ -17,8 +18,9 @@ NAMES: dict[NodeState, str] = {
     "notReady": "not Ready",
 }
 
-# Kubernetes sets these taints for a node's conditions, and the others reserve a node for some pods.
 _CONDITION = "node.kubernetes.io/"
+# These taints tell of a node's state, and the others reserve a node for some pods.
+_STATES = (_CONDITION, volumemove.TAINT_PREFIX)
 # These follow the Ready condition, a moment later.
 _NOT_READY = (f"{_CONDITION}not-ready", f"{_CONDITION}unreachable")
 
@@ -59,13 +61,13 @@ def _state_of(node: Node, tolerated: bool) -> NodeState:
     taints = [each for each in taints if each.key not in _NOT_READY]
     if node.spec.unschedulable or node.terminating:
         return "cordoned"
-    if any(each.key.startswith(_CONDITION) or not tolerated for each in taints):
+    if any(each.key.startswith(_STATES) or not tolerated for each in taints):
         return "tainted"
     return "ready"
 
 
 def _is_reserved(node: Node) -> bool:
-    return any(not each.key.startswith(_CONDITION) for each in _hard_taints(node))
+    return any(not each.key.startswith(_STATES) for each in _hard_taints(node))
 
 
 def _hard_taints(node: Node) -> list[Taint]:

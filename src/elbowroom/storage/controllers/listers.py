@@ -112,6 +112,7 @@ class Listers:
         self.tainted_by = self.nodes.index(move_state.tainted_by)
         # By the name of a source or target: the DiskVolume with the record of its switch.
         self.switching = self.disk_volumes.cache.index(move_state.switching_volumes)
+        self._moved_from = self.persistent_volumes.index(move_state.moved_from)
         self._copies = self.disk_volumes.cache.index(_copied_from)
         self._contents_of = self.contents.index(_taken_from)
 
@@ -131,7 +132,8 @@ class Listers:
 
     def _copies_of(self, name: str) -> list[DiskVolume]:
         # A snapshot's DiskVolume that was rebuilt has no source, but its content has.
-        handles = (content.status.snapshot_handle for content in self._contents_of[name])
+        names = [name, *(x for pv in self.by_handle[name] for x in move_state.moved_from(pv))]
+        handles = (x.status.snapshot_handle for each in names for x in self._contents_of[each])
         return [*self._copies[name], *filter(None, map(self.disk_volumes.get, handles))]
 
     @property
@@ -187,6 +189,11 @@ class Listers:
         if not (pv and owner and owner.uid == claim.uid and claim.status.phase == "Bound"):
             return None
         return next((self.disk_volumes.get(handle) for handle in handle_of(pv)), None)
+
+    def current_handle(self, handle: str) -> str:
+        """Return the handle that a move has put in this one's place, or else this one."""
+        pvs = self.by_handle[handle] or self._moved_from[handle]
+        return next((each for pv in pvs for each in handle_of(pv)), handle)
 
     def claim_on(self, handle: str) -> PersistentVolumeClaim | None:
         owners = (pv.spec.claim_ref for pv in self.by_handle[handle])

@@ -141,6 +141,11 @@ class MoveActions:
             entries[index] = _with_manifest(entry, manifest)
             move = await self._status.save(move, replace(move.status, volumes=entries))
 
+        def successor(old: Json) -> Json:
+            marks = old["metadata"].get("annotations", {}) | {move_state.MOVED_FROM: entry.source}
+            names = old["metadata"] | {"annotations": marks}
+            return persistent_volume.relocated(old | {"metadata": names}, entry.target, place)
+
         new = await pv_replacement.replace_pv(
             self._client,
             entry.persistent_volume,
@@ -148,7 +153,7 @@ class MoveActions:
             is_replaced=lambda pv: handle_of(pv) != [entry.source],
             stored=msgspec.json.decode(entry.manifest),
             store=store,
-            successor=lambda old: persistent_volume.relocated(old, entry.target, place),
+            successor=successor,
         )
         if new:
             self._listers.persistent_volumes.assume(new)

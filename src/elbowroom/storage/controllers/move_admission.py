@@ -11,6 +11,7 @@ from elbowroom.kube import errors
 from elbowroom.kube.client import Client
 from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.objects.pod import Pod
+from elbowroom.storage.controllers import candidates
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.move_actions import MoveActions
 from elbowroom.storage.controllers.move_status import MoveStatusWriter, with_reason
@@ -32,7 +33,9 @@ async def evict(client: Client, pods: Iterable[Pod], dry_run: bool = False) -> W
             return Wait(move_steps.DISRUPTION_BUDGET, f"pod {pod.key} may not be evicted: {error}")
         except errors.ApiError as error:
             # As for missing RBAC, an admission webhook, or a pod with two budgets.
-            return move_steps.blocked("EvictionRefused", f"cannot evict pod {pod.key}: {error}")
+            return move_steps.blocked(
+                move_steps.EVICTION_REFUSED, f"cannot evict pod {pod.key}: {error}"
+            )
     return None
 
 
@@ -47,6 +50,8 @@ class MoveAdmission:
         self._tracker = tracker
         self._listers = tracker.listers
         self._most = settings.max_moves
+        self._agent_seconds = settings.agent_seconds
+        _, self._unscheduled, *_ = candidates.index_pods(tracker.listers.pods)
         self._status = status
         self._actions = actions
         self._targets = MoveTargets(tracker, settings.scoring)
@@ -68,11 +73,40 @@ class MoveAdmission:
         nodes = listers.nodes.get(status.from_node), listers.nodes.get(status.to_node)
         undecided = status.stage in ("Reserving", "Copying", "Stopping")
         refusal = self._refusal(move) if undecided else None
-        return MoveState(move, volumes, [pods[x] for x in sorted(pods)], *nodes, refusal)
+        needed, stopping_for = False, 0.0
+        if status.stage == "Stopping" and status.stop_time:
+            needed = self._is_awaited(status.from_node)
+            seconds = (self._tracker.clock() - status.stop_time).total_seconds()
+            stopping_for = seconds / self._agent_seconds
+        ordered = [pods[x] for x in sorted(pods)]
+        return MoveState(move, volumes, ordered, *nodes, refusal, needed, stopping_for)
+
+    def _is_awaited(self, node: str) -> bool:
+        """Whether an unscheduled pod has a volume on the node that no move is about to switch."""
+        listers = self._listers
+        for claim in (x for pod in self._unscheduled[True] for x in listers.claims_of(pod)):
+            volume = listers.disk_volume_of(claim)
+            if volume and volume.spec.node == node:
+                stages = {move.status.stage for move in listers.moves_by_claim[claim.key]}
+                if stages.isdisjoint(("Stopping", "Switching")):
+                    return True
+        return False
+
+    def _volume_set(self, move: VolumeMove) -> movable.VolumeSet:
+        moving = movable.volume_set(self._listers.lookups, move.claim_keys, move)
+        for each in moving.volumes:
+            for other in self._listers.by_handle[each.disk_volume.name]:
+                if other.name != each.pv.name:
+                    raise CannotMove(
+                        f"PersistentVolume {other.name} names the volume of claim {each.claim.key}"
+                        " too, and would lose it: set its policy to Retain, and delete it",
+                        "SharedVolume",
+                    )
+        return moving
 
     def _refusal(self, move: VolumeMove) -> CannotMove | None:
         try:
-            moving = movable.volume_set(self._listers.lookups, move.claim_keys, move)
+            moving = self._volume_set(move)
         except CannotMove as refusal:
             return refusal.with_traceback(None)
         sources = {each.source for each in move.status.volumes}
@@ -85,7 +119,7 @@ class MoveAdmission:
     async def start(self, move: VolumeMove) -> Wait | None:
         """Choose the target and reserve its space, or return why not. May raise CannotMove."""
         tracker, listers = self._tracker, self._listers
-        moving = movable.volume_set(listers.lookups, move.claim_keys, move)
+        moving = self._volume_set(move)
         for each in moving.volumes:
             if each.disk_volume.spec.transfer or listers.switching[each.disk_volume.name]:
                 message = f"the last move of claim {each.claim.key} is being cleaned up"

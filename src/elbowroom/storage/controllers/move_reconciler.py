@@ -120,7 +120,7 @@ class MoveReconciler:
             await self._help_pods_start(state)
             rate = move_limits.bytes_per_second(move, self._settings.move_bytes_per_second)
             step = move_steps.next_step(state, rate, self._other_traffic(move))
-            return await self._take(state, step)
+            return await self._try(state, step)
         except errors.NotFound:
             # An object went during the step, which the caches are about to show.
             return _POLL_SECONDS
@@ -152,6 +152,18 @@ class MoveReconciler:
             except CannotMove as refusal:
                 outcome = Fail(refusal.reason, str(refusal))
         return await self._take(self._admission.observe(move), outcome) if outcome else None
+
+    async def _try(self, state: MoveState, step: MoveStep) -> float | None:
+        """Take the step. An admission policy may refuse it for ever, so that counts as a wait."""
+        try:
+            return await self._take(state, step)
+        except (errors.NotFound, errors.Conflict):
+            raise
+        except errors.ApiError as error:
+            # A roll-back keeps the reason of its failure, and a deleted move has no status.
+            if step is Do.ROLL_BACK or not state.move.metadata.resource_version:
+                raise
+            return await self._wait(state, move_steps.after_refusal(state, str(error)))
 
     async def _take(self, state: MoveState, step: MoveStep) -> float | None:
         move = state.move
@@ -224,7 +236,7 @@ class MoveReconciler:
         if self._is_due(state.move, "evict"):
             if refusal := await evict(self._tracker.client, step.pods):
                 wait = move_steps.blocked(refusal.reason, refusal.message, move_steps.STOP_PATIENCE)
-        elif state.move.reason == move_steps.DISRUPTION_BUDGET:
+        elif state.move.reason in (move_steps.DISRUPTION_BUDGET, move_steps.EVICTION_REFUSED):
             return _POLL_SECONDS
         return await self._wait(state, wait)
 

@@ -75,6 +75,11 @@ class Snapshotter:
                 return await self._delete(content, name)
             try:
                 return await self._ensure_snapshot(content, name)
+            except copies.SourceIsMoving as error:
+                # Not in the status, since backup programs give up on a snapshot with an error.
+                message = f"{error}, and the snapshot is taken afterwards"
+                self._tracker.events.normal(SNAPSHOT_CONTENTS, content, "VolumeMoving", message)
+                return _RETRY_SECONDS
             except (errors.BadInput, copies.NoSpaceForCopy) as error:
                 await self._fail(content, str(error))
                 return _RETRY_SECONDS
@@ -114,12 +119,9 @@ class Snapshotter:
         if (wait := self._not_before.get(content.name, 0) - self._tracker.monotonic()) > 0:
             return wait
         await set_finalizer(self._tracker.client, self._contents, content, FINALIZER, True)
-        source = self._volumes.get(content.spec.source.volume_handle)
-        if source is None:
-            raise errors.BadInput(
-                f"there is no volume {content.spec.source.volume_handle}: if its claim has moved"
-                " to another node, delete this VolumeSnapshot and create it again"
-            )
+        handle = self._tracker.listers.current_handle(content.spec.source.volume_handle)
+        if (source := self._volumes.get(handle)) is None:
+            raise errors.BadInput(f"there is no volume {handle}")
         await take(self._tracker, name, source)
         return None
 

@@ -13,7 +13,7 @@ from elbowroom.rpc.services import RpcError
 from elbowroom.storage.controllers import snapshots
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.csi import calls
-from elbowroom.storage.model.copies import NoSpaceForCopy
+from elbowroom.storage.model.copies import NoSpaceForCopy, SourceIsMoving
 from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX
 
 
@@ -36,13 +36,16 @@ class SnapshotCalls:
     async def create(self, request: pb.CreateSnapshotRequest) -> pb.CreateSnapshotResponse:
         services.require(request, "name", "source_volume_id")
         name = await self._name_for(request.name)
+        handle = self._tracker.listers.current_handle(request.source_volume_id)
         if (snapshot := await calls.find_created(self._tracker, name)) is None:
-            source = calls.get_existing(self._tracker, request.source_volume_id)
+            source = calls.get_existing(self._tracker, handle)
             try:
                 snapshot = await snapshots.take(self._tracker, name, source)
             except NoSpaceForCopy as error:
                 raise RpcError(StatusCode.RESOURCE_EXHAUSTED, str(error)) from None
-        if snapshot.spec.source != request.source_volume_id:
+            except SourceIsMoving as error:
+                raise RpcError(StatusCode.UNAVAILABLE, str(error)) from None
+        if snapshot.spec.source != handle:
             message = f"snapshot {request.name} exists, with source {snapshot.spec.source}"
             raise RpcError(StatusCode.ALREADY_EXISTS, message)
         snapshot = await calls.until_provisioned(self._tracker, name)

@@ -15,6 +15,10 @@ class NoSpaceForCopy(Failure):
     pass
 
 
+class SourceIsMoving(BadInput):
+    """The copy can be made once the move has ended."""
+
+
 def copy_request(
     capacity: ClusterCapacity, request: VolumeRequest, source: DiskVolume
 ) -> VolumeRequest:
@@ -51,8 +55,8 @@ def _source_pool(capacity: ClusterCapacity, source: DiskVolume) -> NodePool:
     pool = capacity.pool_of(source)
     if source.spec.removal:
         raise BadInput(f"the source, {source.name}, is being deleted")
-    if source.spec.transfer:
-        raise BadInput(f"the source, {source.name}, is being moved to another node")
+    if source.spec.transfer or source.status.transfer:
+        raise SourceIsMoving(f"the source, {source.name}, is being moved to another node")
     if pool is None or source.status.phase != "Ready":
         why = source.message if pool else f"node {source.spec.node} does not report its group"
         raise BadInput(f"the source, {source.name}, is not ready: {why or 'it is being made'}")

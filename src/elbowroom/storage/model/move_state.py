@@ -22,6 +22,8 @@ from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeCla
 from elbowroom.storage.model.persistent_volume import handle_of
 
 SWITCH = f"{GROUP}/switch"
+# An annotation of a PV that has been moved: the volume handle that it had before.
+MOVED_FROM = f"{GROUP}/moved-from"
 # The stages in which the first target has that annotation.
 RECORDED = ("Switching", "Releasing")
 COMMITTED = (*RECORDED, "Cleaning")
@@ -58,6 +60,10 @@ class MoveState:
     to_node: Node | None
     # Before the commit: why the move could not be started now.
     refusal: CannotMove | None = None
+    # During the stop: another pod waits for the source node, because it has a volume there.
+    source_is_needed: bool = False
+    # The time since the stop began, in multiples of the operator's agent timeout.
+    stopping_for: float = 0
 
     @property
     def pods_on_source(self) -> list[Pod]:
@@ -86,6 +92,12 @@ class MoveState:
 def target_name(claim: PersistentVolumeClaim, move: VolumeMove) -> str:
     """Return a name that no earlier volume of this PVC has had, even on the same node."""
     return f"pvc-{claim.uid}-{move.uid[:8]}"
+
+
+def moved_from(pv: PersistentVolume) -> list[str]:
+    """Return the PV's volume handle before its last move, as an index key."""
+    former = pv.metadata.annotations.get(MOVED_FROM)
+    return [former] if former and handle_of(pv) else []
 
 
 def tainted_by(node: Node) -> list[str]:

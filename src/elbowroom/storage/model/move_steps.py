@@ -14,7 +14,8 @@ from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.storage.model.move_state import COMMITTED, MoveState, VolumeState
 
-DISRUPTION_BUDGET = "DisruptionBudget"
+DISRUPTION_BUDGET, EVICTION_REFUSED = "DisruptionBudget", "EvictionRefused"
+REQUEST_REFUSED = "RequestRefused"
 # How long a move waits without progress, in multiples of the operator's agent timeout: while its
 # pods run, while they are stopped, and for a pod to shut down.
 COPY_PATIENCE, STOP_PATIENCE, SHUTDOWN_PATIENCE = 5, 2, 30
@@ -82,8 +83,9 @@ def next_step(state: MoveState, bytes_per_second: int, other_traffic: int = 0) -
         return failure
     if stage == "Reserving" and not all(each.target for each in state.volumes):
         return Do.CREATE_TARGETS
-    if stage == "Stopping" and not state.is_tainted:
-        return Do.TAINT
+    # The seal keeps the data safe. The taint only saves an eviction, so it gives way to other pods.
+    if stage == "Stopping" and state.is_tainted == state.source_is_needed:
+        return Do.UNTAINT if state.is_tainted else Do.TAINT
     if wanted := _transfers(state, bytes_per_second):
         return SetTransfers(wanted)
     if stage == "Reserving":
@@ -205,17 +207,32 @@ def blocked(reason: str, message: str, patience: int = COPY_PATIENCE) -> Wait:
     return Wait(reason, message, Fail(reason, message), patience)
 
 
+def after_refusal(state: MoveState, error: str) -> Wait:
+    """Wait after the API server has refused a step. Only a move that is not committed gives up."""
+    move = state.move
+    # A message that differs each time would call the reconciler again at once.
+    known = move.reason == REQUEST_REFUSED
+    message = move.message if known else f"the API server refuses the next step: {error}"
+    if move.status.stage in COMMITTED:
+        return Wait(REQUEST_REFUSED, message)
+    return blocked(REQUEST_REFUSED, message, STOP_PATIENCE)
+
+
 def _stopping(state: MoveState) -> MoveStep:
     answers = [each.sending for each in state.volumes]
     if not all(each and each.seal for each in answers):
         return _transferring(state, "Sealing", "closing the source to new mounts", STOP_PATIENCE)
     is_open = any(each and each.phase == "Sealed" for each in answers)
-    # A Pending pod cannot mount a sealed volume, but the kubelet keeps the volume staged for it.
+    # A Pending pod may have mounted the volume before the seal, for its init containers.
     pods = [x for x in state.pods_on_source if is_open or x.status.phase != "Pending"]
     if pods or is_open:
         running = [pod for pod in pods if pod.status.phase != "Pending"]
         wait = _until_closed(state, running)
-        evictable = [pod for pod in pods if not pod.terminating]
+        # A wait starts again whenever its reason changes, which the pods' owner can bring about.
+        if running and wait.otherwise and state.stopping_for > SHUTDOWN_PATIENCE + STOP_PATIENCE:
+            return wait.otherwise
+        # Pending pods go last, since most are replacements, and would only be created again.
+        evictable = [pod for pod in running or pods if not pod.terminating]
         return Evict(evictable, wait) if evictable else wait
     if all(x.source and x.target and x.target.is_verified_copy_of(x.source) for x in state.volumes):
         return Do.COMMIT
@@ -230,8 +247,7 @@ def _until_closed(state: MoveState, running: list[Pod]) -> Wait:
         return Wait("StoppingPods", f"waiting for pod {names} to stop", stuck, SHUTDOWN_PATIENCE)
     stuck = Fail(
         "SourceInUse",
-        f"a volume stays mounted or open on node {node}. A pod that tolerates every taint causes"
-        " this, since its replacement returns to that node: stop its workload for the move",
+        f"a volume stays mounted or open on node {node}: its DiskVolume's status says where",
     )
     message = f"waiting for the kubelet on node {node} to unmount the volumes"
     return Wait("Unmounting", message, stuck, STOP_PATIENCE)
@@ -242,11 +258,12 @@ def _is_released(volume: VolumeState) -> bool:
     target = volume.target
     if target is None or target.spec.transfer:
         return False
+    if target.spec.removal:
+        # While the PVC exists, the source may be all that is left of its data.
+        claim = volume.claim
+        return claim is None or claim.spec.volume_name != volume.entry.persistent_volume
     ready = target.status_is_current and target.status.phase == "Ready"
-    # A removal means that the user has deleted the claim since.
-    return bool(
-        target.spec.removal or (ready and volume.is_switched and not target.status.transfer)
-    )
+    return ready and volume.is_switched and not target.status.transfer
 
 
 def _after_switch(state: MoveState) -> MoveStep:

@@ -11,6 +11,8 @@ import pytest
 from elbowroom.api.crds import KINDS
 
 RELEASES = Path(__file__).parent / "releases"
+# Two VolumeMoves under way, in the form of a release's files. Never edit these either.
+MOVES = Path(__file__).parent / "moves"
 each_release = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda x: x.name)
 
 # By the name of its file: where the API lists it, and where etcd keeps it.

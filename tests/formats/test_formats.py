@@ -79,7 +79,8 @@ def by_uid(objects):
 
 
 def test_every_kind_has_a_fixture_with_a_status():
-    objects = [x for each in RELEASES for x in by_uid(stored.read(each, "objects")).values()]
+    folders = [*RELEASES, stored.MOVES]
+    objects = [x for each in folders for x in by_uid(stored.read(each, "objects")).values()]
     assert {x.resource.kind for x in KINDS} <= {x["kind"] for x in objects if x.get("status")}
 
 
@@ -121,6 +122,7 @@ async def test_the_snapshot_is_read(release):
     }
 
 
+@pytest.mark.parametrize("release", [*RELEASES, stored.MOVES], ids=lambda path: path.name)
 async def test_the_crds_accept_every_field(release, api):
     """As new objects, since an update is forgiven the invalid values that it leaves alone."""
     objects = stored.read(release, "objects")

@@ -13,13 +13,13 @@ groups:
           description: Use has grown steadily. `elbowroom status` shows the room that is left.
       - alert: ElbowroomWallWithinAWeek
         # A node adds compute in minutes. A new range or disk takes planning.
-        expr: max without (instance, pod) (elbowroom_wall_days_left{wall=~"addresses|disk"}) <= 7
+        expr: max without (instance, pod) (elbowroom_wall_days_left{wall=~"addresses|services|disk"}) <= 7
         for: 1h
         labels: {severity: critical}
         annotations:
           summary: >-
             {{ $labels.wall }}{{ with $labels.name }} {{ . }}{{ end }}: about {{ $value }} days left.
-          description: Add a PodRange, or add disks or nodes to the pool.
+          description: Add a PodRange, a CNI pool or a ServiceCIDR, or add disks or nodes to the pool.
       - alert: ElbowroomWallNearlyReached
         expr: >-
           max without (instance, pod) (

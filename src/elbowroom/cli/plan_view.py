@@ -22,9 +22,14 @@ def show(plan: PlanReport, *, strict: bool = False) -> None:
         # The table says all about a workload that fits.
         if not (is_release and row and row.fits and row.namespace):
             screen.line(sentence, _STYLES[row.fits if row else plan.fits])
+        if is_release and row and row.fits is False and row.reason and row.reason not in sentence:
+            screen.line(f"  {row.reason}")
     if strict and plan.fits and not plan.sure:
         screen.line("This is not a sure yes: see what is listed at the end.", _STYLES[None])
-    if plan.reason and plan.reason not in plan.summary:
+    is_shown = is_release and any(
+        x.fits is False and x.reason == plan.reason for x in rows.values()
+    )
+    if plan.reason and plan.reason not in plan.summary and not is_shown:
         screen.line(f"  {plan.reason}")
     for note in plan.notes:
         screen.line(f"  {note}")

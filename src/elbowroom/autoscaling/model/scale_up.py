@@ -24,7 +24,7 @@ from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
 from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.scheduling import filters, placement
-from elbowroom.scheduling.failures import FilterFailure
+from elbowroom.scheduling.failures import Code, FilterFailure
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.nominations import Nominations
@@ -192,6 +192,8 @@ class ScaleUpSimulator:
     def _template_blocker(self, group: NodeGroup, pending: PendingPod) -> Blocker | None:
         """Check the pod against the group's template node, and then against its back-off."""
         if group.status.new_node is None:
+            if refusal := self._refusal_by_template(group, pending.pod):
+                return refusal.blocker
             return Blocker("nodes", "has a size that the operator has not looked up yet")
         claims = claims_of(pending)
         if any(x.request and x.claim.spec.data_source_ref and x.assumption for x in claims):
@@ -200,6 +202,19 @@ class ScaleUpSimulator:
             node_info = self._install(group, self.limits.next_node(group))
             failure = self.scheduler.filter(pending, node_info)
         return failure.blocker if failure else self.history.blocker(group.name, pending.pod)
+
+    def _refusal_by_template(self, group: NodeGroup, pod: Pod) -> FilterFailure | None:
+        """Check the labels and taints that are known before the size of the group's nodes is."""
+        node = self.limits.templates[group.name].node
+        with self.scheduler.trial():
+            failures = list(filters.constraint_failures(pod, self.scheduler.add_node(node)))
+        for each in failures:
+            # The kubelet and the cloud add labels such as the zone, and affinity may name them.
+            key = str(each.details.get("key", ""))
+            may_come = "kubernetes.io/" in key and key not in node.metadata.labels
+            if each.code is Code.UntoleratedTaint or (key and not may_come):
+                return each
+        return None
 
     def waits_for_pod_cidr(self, failure: FilterFailure) -> bool:
         """Whether the node only lacks a podCIDR, which `group_blocker` reports when it can tell."""

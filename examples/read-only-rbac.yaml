@@ -28,12 +28,21 @@ rules:
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   # Needed even without these CRDs, because a 403 does not reveal whether a kind exists.
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
-  - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [list, watch]}
+  - apiGroups: [crd.projectcalico.org]
+    resources: [ippools, ipamblocks, ipamconfigs, ipreservations]
+    verbs: [list, watch]
+  - apiGroups: [projectcalico.org]
+    resources: [ippools, ipamblocks, ipamconfigurations, ipreservations]
+    verbs: [list, watch]
+  - {apiGroups: [cilium.io], resources: [ciliumnodes, ciliumpodippools], verbs: [list, watch]}
+  - {apiGroups: [crd.projectcalico.org, projectcalico.org], resources: [blockaffinities], verbs: [list]}
   - {apiGroups: [operator.tigera.io], resources: [installations], verbs: [list, watch]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

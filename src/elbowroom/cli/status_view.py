@@ -66,6 +66,7 @@ def _screen(
     table = [
         rows.addresses,
         *_shortened(ranges, most, "range"),
+        *rows.services,
         *_shortened(rows.pools, most, "disk pool"),
         *rows.compute,
         *_shortened(rows.groups, most, "node group"),

@@ -13,18 +13,22 @@ class Change(msgspec.Struct, rename="camel", frozen=True):
     # patch: `body` is a JSON merge patch.
     # template: `body` is a merge patch for the pod's manifest, or its workload's pod template.
     # add: join `body["count"]` more nodes like this one.
-    action: Literal["create", "patch", "template", "add"]
+    # append: `body` has the `path` and the `value` of a JSON patch that adds to a list.
+    action: Literal["create", "patch", "template", "add", "append"]
     kind: str
     name: str
     body: Json
     namespace: str = ""
 
 
-def patch_command(change: Change) -> str:
+def patch_command(change: Change, group: str = "") -> str:
+    """`group` is the API group, for a kind whose name several groups have."""
     where = ["-n", change.namespace] if change.namespace else []
-    body = msgspec.json.encode(change.body).decode()
-    target = [change.kind.lower(), change.name, *where]
-    return shlex.join(["kubectl", "patch", *target, "--type", "merge", "-p", body])
+    appends = change.action == "append"
+    body = msgspec.json.encode([{"op": "add"} | change.body] if appends else change.body).decode()
+    target = [f"{change.kind.lower()}.{group}".rstrip("."), change.name, *where]
+    kind = "json" if appends else "merge"
+    return shlex.join(["kubectl", "patch", *target, "--type", kind, "-p", body])
 
 
 def template_change(pod: Object, spec: Json) -> Change:

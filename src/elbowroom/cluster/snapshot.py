@@ -48,8 +48,8 @@ class Snapshot:
         snapshot = cls(utc_now(), trust=trust)
         for cache in caches:
             snapshot[cache.query] = cache
-            if cache.forbidden:
-                snapshot.unknown[cache.query] = cache.forbidden
+            if why := cache.why_unlisted:
+                snapshot.unknown[cache.query] = why
         return snapshot
 
     def note_unreadable(self, query: Query[Any], items: Iterable["Unreadable"]) -> None:

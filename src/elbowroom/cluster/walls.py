@@ -4,7 +4,16 @@ import enum
 from typing import Literal, NamedTuple
 
 Wall = Literal[
-    "addresses", "disk", "cpu", "memory", "pods", "nodes", "placement", "volumes", "quota"
+    "addresses",
+    "disk",
+    "cpu",
+    "memory",
+    "pods",
+    "nodes",
+    "placement",
+    "volumes",
+    "quota",
+    "services",
 ]
 
 NAMES: dict[Wall, str] = {
@@ -19,6 +28,7 @@ NAMES: dict[Wall, str] = {
     "volumes": "volumes",
     # A ResourceQuota or a LimitRange.
     "quota": "quota",
+    "services": "Service addresses",
 }
 
 

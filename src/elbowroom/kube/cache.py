@@ -63,6 +63,9 @@ class Cache(Store[T]):
         # An unreadable object's last readable state, if it had one, stays in the cache.
         self.unreadable = UnreadableObjects(str(query))
         self._undecodable: set[str] = set()
+        # The cache of the query's gate.
+        self.gate: Cache[Any] | None = None
+        self._skipped = False
         self._client = client
         self._version = self._listed_version = 0
         self._assumed_during_list: set[str] | None = None
@@ -74,6 +77,16 @@ class Cache(Store[T]):
     def exists(self, key: str) -> bool:
         """Whether an object with this key exists, even an unreadable one."""
         return key in self._objects or self.unreadable.get(key) is not None
+
+    @property
+    def why_unlisted(self) -> str | None:
+        """Why the cache may lack objects, although it counts as loaded."""
+        late = self._skipped and self._is_wanted()
+        return f"{self.query} have not been listed yet" if late else self.forbidden
+
+    def _is_wanted(self) -> bool:
+        gate = self.query.gate
+        return gate is None or self.gate is None or gate.is_open(self.gate)
 
     def assume(self, item: T) -> None:
         """Store the result of our own write or read, ahead of the watch."""
@@ -145,9 +158,12 @@ class Cache(Store[T]):
     async def _list_and_watch(self) -> None:
         failures = 0
         listed = connected = False
+        if self.gate is not None:
+            await self.gate.loaded.wait()
         while True:
             began = time.monotonic()
             try:
+                listed = listed and self._is_wanted()
                 if not listed:
                     listed = connected = await self._list()
                     if not listed:
@@ -190,7 +206,12 @@ class Cache(Store[T]):
         self._between_lists.clear()
         assumed = self._assumed_during_list = set()
         try:
-            await self._apply_diff(await self._diff(assumed))
+            if wanted := self._is_wanted():
+                await self._apply_diff(await self._diff(assumed))
+            else:
+                self.forbidden = None
+                await self._apply_diff(RelistDiff(self._objects, assumed))
+            self._skipped = not wanted
         finally:
             self._assumed_during_list = None
             self._between_lists.set()
@@ -198,7 +219,7 @@ class Cache(Store[T]):
         for done in waiters:
             self._refresh_waiters.remove(done)
             done.set()
-        return self.installed and not self.forbidden
+        return wanted and self.installed and not self.forbidden
 
     async def _diff(self, assumed: set[str]) -> RelistDiff[T]:
         # If no watch followed the last list, that list may have outlasted the server's history.
@@ -215,8 +236,8 @@ class Cache(Store[T]):
             return diff
         except errors.NotFound:
             self.installed, self.forbidden = False, None
-        except errors.Forbidden as error:
-            if not self.optional:
+        except errors.ApiError as error:
+            if not (self.optional and errors.leaves_unknown(error, gated=bool(self.query.gate))):
                 raise
             if not self.forbidden:
                 log.warning("may not read objects", query=str(self.query), error=str(error))
@@ -290,6 +311,8 @@ class Caches:
         if query not in self._caches:
             self._caches[query] = Cache(self._client, query, optional=True)
             self._caches[query].on_handler_failure = lambda: self.on_handler_failure()
+            if query.gate:
+                self._caches[query].gate = self.of(query.gate.query, optional=True)
         self._caches[query].optional &= optional
         return self._caches[query]
 

@@ -74,3 +74,8 @@ class ConditionError(Failure):
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.reason = reason or self.reason
+
+
+def leaves_unknown(error: ApiError, *, gated: bool) -> bool:
+    """Whether a reader goes on without the list. An aggregated API that is down gives 503."""
+    return isinstance(error, Forbidden) or (gated and error.code == 503)

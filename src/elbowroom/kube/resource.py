@@ -1,9 +1,9 @@
 """Resource says where a kind lives in the API, and Query selects some of its objects."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from elbowroom.kube.errors import BadInput
@@ -64,6 +64,8 @@ class Query(Generic[T]):
     keep: Callable[[T], bool] | None = None
     # A field selector, which only a server applies.
     fields: str = ""
+    # For another project's kind, which most clusters do not serve. Its server may also be down.
+    gate: "Gate | None" = None
 
     def __str__(self) -> str:
         where = f" in {self.namespace}" if self.namespace else ""
@@ -79,3 +81,15 @@ class Query(Generic[T]):
 
     def keeps(self, item: T) -> bool:
         return self.keep is None or self.keep(item)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Has a query read only while another one has objects. Until then it counts as empty."""
+
+    query: Query[Any]
+    # Read it only while the other one has none instead.
+    inverted: bool = False
+
+    def is_open(self, objects: Sized) -> bool:
+        return bool(len(objects)) != self.inverted

@@ -10,7 +10,7 @@ from elbowroom.cluster import walls
 from elbowroom.kube.metrics import collected
 from elbowroom.reports.status.status_report import StatusReport
 
-_UNITS = "in blocks, bytes, cores, pods or nodes"
+_UNITS = "in blocks, addresses, bytes, cores, pods or nodes"
 
 
 class CapacityCollector:
@@ -91,7 +91,7 @@ def _waiting(report: StatusReport) -> GaugeMetricFamily:
         labels=["wall"],
     )
     if waiting := report.waiting_pods:
-        for wall in walls.NAMES:
+        for wall in (each for each in walls.NAMES if each != "services"):
             family.add_metric([wall], waiting.walls.get(wall, 0))
         family.add_metric(["other"], waiting.count - sum(waiting.walls.values()))
     return family

@@ -1,5 +1,6 @@
 """Reads a snapshot from a cluster or from files."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,8 +32,18 @@ async def from_cluster(
 ) -> Snapshot:
     """List the queries. A forbidden kind is unknown, and one that is not installed is empty."""
     snapshot = Snapshot(meta.utc_now(), trust=trust)
+    done = {each: asyncio.Event() for query in queries for each in _with_gates(query)}
 
     async def read(query: Query[Any]) -> None:
+        try:
+            if gate := query.gate:
+                await done[gate.query].wait()
+            if gate is None or gate.is_open(snapshot.unfiltered(gate.query)):
+                await store(query)
+        finally:
+            done[query].set()
+
+    async def store(query: Query[Any]) -> None:
         try:
             listing = await client.list(query)
         except errors.NotFound:
@@ -40,17 +51,23 @@ async def from_cluster(
             if not query.resource.group:
                 raise
             return
-        except errors.Forbidden as error:
+        except errors.ApiError as error:
+            if not errors.leaves_unknown(error, gated=bool(query.gate)):
+                raise
             snapshot.unknown[query] = str(error)
             return
         snapshot[query] = sorted(listing.items, key=lambda item: item.key)
         snapshot.note_unreadable(query, listing.unreadable)
 
-    await tasks.for_each(queries, read, at_once=len(queries))
+    await tasks.for_each(done, read, at_once=len(done))
     # The replies come in any order.
     snapshot.unknown = {x: snapshot.unknown[x] for x in queries if x in snapshot.unknown}
     snapshot.unreadable = {x: snapshot.unreadable[x] for x in queries if x in snapshot.unreadable}
     return snapshot
+
+
+def _with_gates(query: Query[Any]) -> list[Query[Any]]:
+    return [*(_with_gates(query.gate.query) if query.gate else ()), query]
 
 
 def from_files(

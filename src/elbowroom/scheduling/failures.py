@@ -35,6 +35,10 @@ class Code(enum.Enum):
 
     NoPodCIDR = "addresses", _WAITING, "has no podCIDR"
     PodCIDRFull = "addresses", _BARRED, "has a podCIDR with addresses for only {addresses:pod}"
+    # Under a CNI with pools of its own.
+    NoAddress = "addresses", _WAITING, "has no address for the pod ({cause})"
+    BlockLimit = "addresses", _BARRED, "has no address for the pod, as {cause}"
+    NoAddressPool = "addresses", _UNFIT, "has no pool for the pod ({cause})"
 
     NoTopologyLabel = "placement", _UNWANTED, "lacks the label {key}"
     PodAntiAffinity = "placement", _BARRED, "is ruled out by pod anti-affinity over {key}"

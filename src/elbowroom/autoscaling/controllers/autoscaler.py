@@ -19,6 +19,7 @@ from elbowroom.autoscaling.model import conditions, decision
 from elbowroom.autoscaling.model.decision import ScalingDecision
 from elbowroom.autoscaling.model.groups import scaling_of
 from elbowroom.cluster.snapshot_source import SnapshotSource
+from elbowroom.ipam.model.pod_ipam import reading
 from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
@@ -103,7 +104,10 @@ class Autoscaler:
             self._cluster.nodes.subscribed(self._on_node, replay=False),
             self._caches.of(ALL_POD_RANGES, optional=True).subscribed(self._wake),
             self._caches.of(ALL_CLUSTER_CIDRS, optional=True).subscribed(self._wake),
+            contextlib.ExitStack() as stack,
         ):
+            for query in reading.POOLS:
+                stack.enter_context(self._caches.of(query, optional=True).subscribed(self._wake))
             yield
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:

@@ -32,6 +32,7 @@ from elbowroom.storage.model.volume_binding import claims_of
 AnyAnswer = TypeVar("AnyAnswer", bound=Answer)
 
 ASK_WHY = "Run `elbowroom why` on the pod."
+_ADD_ADDRESSES = "Add addresses: `elbowroom why` on the pod says how."
 
 # Each kind of pod costs a pass over the nodes, and the operator explains pods too.
 _MOST_NODE_CHECKS, _FEWEST_KINDS = 100_000, 10
@@ -84,6 +85,11 @@ def _with_groups(
     tied = pending.volume_affinities and blocker.rank is FailureRank.UNFIT
     if stage and (tied or not _is_nearer(blocker, found, stage)):
         return replace(found, reason=reason)
+    if blocker.rank is FailureRank.WAITING and simulator.scheduler.addresses:
+        able_but = tuple(x for x in groups if x.name == name)
+        return Explanation(
+            "addresses", "OutOfAddresses", reason, _ADD_ADDRESSES, blocked_groups=able_but
+        )
     fix = f"Change the pod or NodeGroup {name}, so that its new nodes can take the pod."
     return Explanation(blocker.wall, "NewNodeWouldNotHelp", reason, fix)
 
@@ -226,7 +232,7 @@ def _behind_limit(
     group, limit = blocked[0], simulator.group_blocker(blocked[0])
     assert limit
     if limit.wall == "addresses":
-        code, fix = "OutOfAddresses", "Add addresses: `elbowroom why` on the pod says how."
+        code, fix = "OutOfAddresses", _ADD_ADDRESSES
     elif group.status.setback or limits.by_maximum(group).count != 0:
         code, fix = "VMsFail", f"See why its VMs fail: elbowroom why nodegroup/{group.name}"
     else:

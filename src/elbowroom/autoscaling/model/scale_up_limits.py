@@ -17,7 +17,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker
 from elbowroom.ipam.model import address_capacity, cluster_network
 from elbowroom.ipam.model.address_capacity import AddressCapacity
-from elbowroom.ipam.model.allocation_failures import AllocationFailure
+from elbowroom.ipam.model.pod_ipam.supply import Grant, Refusal
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.model.template_node import TemplateNode, template_of
@@ -67,7 +67,7 @@ class ScaleUpLimits:
         self._numbers = {name: itertools.count(1) for name in self.groups}
         self._nodes = {node.name: node for node in snapshot[ALL_NODES]}
         for _, node in sorted(self._nodes.items()):
-            if not node.pod_cidrs and not node.terminating and not self.ipam.unknown:
+            if not self.ipam.unknown and self.ipam.supply.lacks_addresses(node):
                 self._allocate(node)
         for name, group in self.groups.items():
             for node in self._unregistered(group):
@@ -75,10 +75,10 @@ class ScaleUpLimits:
                     self.launching[name].append(self._with_pod_cidrs(node))
 
     def pod_cidrs_for(self, template: TemplateNode) -> Remaining:
-        """Count how many more nodes like the template would get a podCIDR."""
+        """Count how many more nodes like the template would get pod addresses."""
         if self.ipam.unknown:
             return Remaining(None)
-        count, wait = self.ipam.allocator.remaining_for(template.named("(next)"))
+        count, wait = self.ipam.supply.remaining_nodes(template.named("(next)"))
         return Remaining(count, Blocker("addresses", wait.message))
 
     def addresses_for(self, group: NodeGroup) -> Remaining:
@@ -94,8 +94,8 @@ class ScaleUpLimits:
         if (remaining := self.by_maximum(group)).count == 0:
             return remaining.limit
         if not self.ipam.unknown:
-            choice = self.ipam.allocator.choose(self.templates[group.name].named("(next)"))
-            if isinstance(choice, AllocationFailure):
+            choice = self.ipam.supply.choose(self.templates[group.name].named("(next)"))
+            if isinstance(choice, Refusal):
                 return Blocker("addresses", choice.message)
         remaining = self.by_network(group)
         return remaining.limit if remaining.count == 0 else None
@@ -103,9 +103,9 @@ class ScaleUpLimits:
     def next_node(self, group: NodeGroup) -> Node:
         """Return the node that `add` would, without checking or reserving anything."""
         node = self.templates[group.name].named(f"{group.name} (next)")
-        choice = None if self.ipam.unknown else self.ipam.allocator.choose(node)
-        if choice and not isinstance(choice, AllocationFailure):
-            node.spec.pod_cidrs = choice.cidrs
+        choice = None if self.ipam.unknown else self.ipam.supply.choose(node)
+        if isinstance(choice, Grant):
+            node.spec.pod_cidrs = choice.pod_cidrs
         return node
 
     def add(self, group: NodeGroup) -> Node:
@@ -136,13 +136,11 @@ class ScaleUpLimits:
     def _allocate(self, node: Node) -> bool:
         if self.ipam.unknown:
             return True
-        choice = self.ipam.allocator.choose(node)
-        if isinstance(choice, AllocationFailure):
+        choice = self.ipam.supply.reserve(node)
+        if isinstance(choice, Refusal):
             self.without_pod_cidr.append(node)
             return False
-        self.ipam.allocator.observe(node)
-        self.ipam.allocator.reserve(node, choice)
-        self.allocated[node.name] = choice.cidrs
+        self.allocated[node.name] = choice.pod_cidrs
         return True
 
     def _with_pod_cidrs(self, node: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Finds the free podCIDRs of any cluster, whether or not Elbowroom allocates them."""
+"""Finds the free pod addresses of any cluster, whoever allocates them."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -18,6 +18,10 @@ from elbowroom.ipam.model import (
     node_ipam_controller,
 )
 from elbowroom.ipam.model.cidr_allocator import CidrAllocator
+from elbowroom.ipam.model.pod_ipam import reading
+from elbowroom.ipam.model.pod_ipam.cni_pools import CniPools
+from elbowroom.ipam.model.pod_ipam.node_cidrs import NodeCidrs
+from elbowroom.ipam.model.pod_ipam.supply import AddressSupply, Ipam
 from elbowroom.ipam.model.ranges import Range, range_of
 from elbowroom.ipam.model.rejections import Rejection, rejections
 from elbowroom.kube.cidr import Block, parse_list, parse_valid
@@ -31,7 +35,11 @@ BUILT_IN = "BuiltIn"
 _RANGES: tuple[Query[Any], ...] = (ALL_POD_RANGES, ALL_CLUSTER_CIDRS)
 # What the figures are computed from. The rest of QUERIES can only cast doubt on them.
 BASE_QUERIES: tuple[Query[Any], ...] = (ALL_NODES, *_RANGES, *cluster_network.QUERIES, *cni.QUERIES)
-QUERIES = tuple(dict.fromkeys((*BASE_QUERIES, *kube_proxy.QUERIES, contradictions.SYSTEM_PODS)))
+QUERIES = tuple(
+    dict.fromkeys(
+        (*BASE_QUERIES, *kube_proxy.QUERIES, contradictions.SYSTEM_PODS, *reading.QUERIES)
+    )
+)
 
 REJECTED_SETTING = "RejectedSetting"
 
@@ -40,6 +48,8 @@ Source = Literal["PodRange", "ClusterCIDR", "BuiltIn"]
 
 @dataclass(frozen=True)
 class AddressCapacity:
+    # What counts and reserves addresses. Its answers hold only while `unknown` is None.
+    supply: AddressSupply
     # Has observed every Node. While the built-in allocator runs, its range is here too, and the
     # PodRanges are withheld.
     allocator: CidrAllocator
@@ -56,6 +66,13 @@ class AddressCapacity:
     contradiction: str | None = None
     # Why some Nodes' podCIDRs are not known, and so neither is the use of any range.
     unread_blocks: str | None = None
+    # None if it is another IPAM, or none was seen.
+    name: Ipam | None = None
+
+    @property
+    def pools(self) -> CniPools | None:
+        """The CNI's own pools, if they can be counted."""
+        return self.supply if isinstance(self.supply, CniPools) else None
 
 
 def capacity_of(snapshot: Snapshot) -> AddressCapacity:
@@ -91,15 +108,33 @@ def capacity_of(snapshot: Snapshot) -> AddressCapacity:
             unread = unread or str(error)
         allocator.observe(node)
     ipam = cni.own_ipam(snapshot)
+    rejection = rejected[0].message if rejected else None
+    supply: AddressSupply = NodeCidrs(allocator, snapshot[ALL_NODES], unread, rejection)
     unknown = unread
-    if ipam and not unknown:
-        unknown = f"{ipam.name} gives pods their addresses, and ignores node blocks"
+    pools = reading.cni_pools(snapshot, ipam) if ipam else None
+    if isinstance(pools, CniPools) and not (unknown := snapshot.unknown.get(ALL_NODES)):
+        known.update(pools.stray_blocks)
+        return AddressCapacity(
+            pools, allocator, None, None, True, frozenset(known), rejected, name=pools.name
+        )
+    if isinstance(pools, str):
+        unknown = unknown or pools
     by_pods = None if ipam else contradictions.from_pods(snapshot)
     contradiction = by_pods or (None if ipam or rejected else _contradiction(snapshot, ranges))
     unknown = unknown or contradiction or _why_no_ranges(snapshot, built_in, source)
     ignored = bool(ipam or by_pods)
+    name: Ipam | None = ipam.id if ipam else "podCIDR" if source and not by_pods else None
     return AddressCapacity(
-        allocator, source, unknown, ignored, frozenset(known), rejected, contradiction, unread
+        supply,
+        allocator,
+        source,
+        unknown,
+        ignored,
+        frozenset(known),
+        rejected,
+        contradiction,
+        unread,
+        name,
     )
 
 

@@ -87,10 +87,28 @@ def _service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
     listed = sorted(snapshot[ALL_SERVICE_CIDRS], key=lambda x: (x.name != "kubernetes", x.name))
     texts = [cidr for each in listed for cidr in each.spec.cidrs]
     if not texts:
-        servers = components.running(snapshot, components.API_SERVER)
-        texts = [server.flags.get("service-cluster-ip-range", "") for server in servers]
-        kubeadm = components.kubeadm_settings(snapshot)
-        texts.append(str(components.dig(kubeadm, "networking", "serviceSubnet")))
+        texts = [*_flag_ranges(snapshot), _kubeadm_range(snapshot)]
+    return _parse(texts)
+
+
+def effective_service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
+    """Return the Service CIDRs from the best source alone, where `network_of` takes them all."""
+    if snapshot[ALL_SERVICE_CIDRS]:
+        return _service_ranges(snapshot)
+    found = _parse(_flag_ranges(snapshot)[:1]) or _parse([_kubeadm_range(snapshot)])
+    return found or _operators_service_ranges(snapshot)
+
+
+def _flag_ranges(snapshot: Snapshot) -> list[str]:
+    servers = components.running(snapshot, components.API_SERVER)
+    return [server.flags.get("service-cluster-ip-range", "") for server in servers]
+
+
+def _kubeadm_range(snapshot: Snapshot) -> str:
+    return str(components.dig(components.kubeadm_settings(snapshot), "networking", "serviceSubnet"))
+
+
+def _parse(texts: Iterable[str]) -> tuple[Block, ...]:
     return parse_valid(",".join(texts).split(","))
 
 
@@ -98,7 +116,7 @@ def _operators_service_ranges(snapshot: Snapshot) -> tuple[Block, ...]:
     """Return the operators' --service-cidr, which reports and autoscaling must exclude too."""
     leases = our_allocators(snapshot)
     texts = (each.metadata.annotations.get(leadership.SERVICE_CIDRS, "") for each in leases)
-    return parse_valid(",".join(texts).split(","))
+    return _parse(texts)
 
 
 def kubeadm_allocates(snapshot: Snapshot) -> bool:

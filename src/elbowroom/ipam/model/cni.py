@@ -1,21 +1,25 @@
 """Detects the cluster's CNI plugin, and whether it takes pod addresses from podCIDRs."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.trust import EvidenceQuery
+from elbowroom.ipam.model import flannel
+from elbowroom.ipam.model.calico import kinds as calico
+from elbowroom.ipam.model.cilium import kinds as cilium
 from elbowroom.kube.cidr import Block, parse_list
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
+from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.templates import DAEMON_SETS
-from elbowroom.kube.resource import Query, Resource
+from elbowroom.kube.resource import Query
 
 KINDNET = "kindnet"
 POD_SUBNET = "POD_SUBNET"
+_TO_HOST_LOCAL = "set the plugin's ipam to host-local with subnet: usePodCidr"
 # By the name of their DaemonSet.
 _WITH_OWN_ADDRESSES = {
     "aws-node": "the Amazon VPC CNI",
@@ -59,52 +63,18 @@ class CniDaemon(Object):
         return parse_list(*(each.value for each in variables if each.name == POD_SUBNET))
 
 
-class _CalicoPoolSpec(Struct):
-    cidr: str = ""
-
-
-class CalicoPool(Object):
-    spec: _CalicoPoolSpec = msgspec.field(default_factory=_CalicoPoolSpec)
-
-
-class _CalicoIpam(Struct):
-    type: str = ""
-
-
-class _CalicoCni(Struct):
-    type: str = ""
-    ipam: _CalicoIpam = msgspec.field(default_factory=_CalicoIpam)
-
-
-class _CalicoNetwork(Struct):
-    ip_pools: tuple[_CalicoPoolSpec, ...] = ()
-
-
-class _InstallationSpec(Struct):
-    cni: _CalicoCni = msgspec.field(default_factory=_CalicoCni)
-    calico_network: _CalicoNetwork = msgspec.field(default_factory=_CalicoNetwork)
-
-
-class CalicoInstallation(Object):
-    spec: _InstallationSpec = msgspec.field(default_factory=_InstallationSpec)
-
-
 def _is_a_cni(daemon: CniDaemon) -> bool:
     return daemon.name == KINDNET or daemon.name in _WITH_OWN_ADDRESSES
 
 
-CILIUM_CONFIG = EvidenceQuery(CONFIG_MAPS, name="cilium-config")
+CILIUM_CONFIG = cilium.CONFIG
 CALICO_CONFIG = Query(CONFIG_MAPS, "kube-system", "calico-config")
-_IP_POOLS = Resource("crd.projectcalico.org/v1", "IPPool", "ippools", Object)
-CALICO_POOLS = Query(_IP_POOLS.viewed_as(CalicoPool, "CalicoPool"))
-_INSTALLATIONS = Resource("operator.tigera.io/v1", "Installation", "installations", Object)
-CALICO_INSTALLATIONS = Query(_INSTALLATIONS.viewed_as(CalicoInstallation, "CalicoInstallation"))
 CNI_DAEMONS = Query(DAEMON_SETS.viewed_as(CniDaemon, "CniDaemon"), "kube-system", keep=_is_a_cni)
 QUERIES: tuple[Query[Any], ...] = (
     CILIUM_CONFIG,
     CALICO_CONFIG,
-    CALICO_POOLS,
-    CALICO_INSTALLATIONS,
+    calico.V1.pools,
+    calico.INSTALLATIONS,
     CNI_DAEMONS,
 )
 
@@ -117,33 +87,61 @@ class CniIpam(msgspec.Struct, frozen=True):
     object: str
     # How to make the plugin use podCIDRs.
     change: str
+    # Set for the modes whose pools can be counted.
+    id: Literal["calico", "cilium"] | None = None
 
 
 def own_ipam(snapshot: Snapshot) -> CniIpam | None:
-    return next(_own_ipams(snapshot), None)
+    return next(own_ipams(snapshot), None)
 
 
-def _own_ipams(snapshot: Snapshot) -> Iterator[CniIpam]:
+def own_ipams(snapshot: Snapshot) -> Iterator[CniIpam]:
     for config in snapshot[CILIUM_CONFIG]:
         mode = config.data.get("ipam") or "cluster-pool"
         # When chained, Cilium leaves addresses to the plugin before it.
         alone = config.data.get("cni-chaining-mode", "") in ("", "none", "portmap")
         if alone and mode != "kubernetes":
             change = "set ipam: kubernetes (the Helm value ipam.mode)"
-            yield CniIpam(f"Cilium with ipam: {mode}", f"ConfigMap/{config.key}", change)
+            known = mode in (cilium.CLUSTER_POOL, cilium.MULTI_POOL)
+            name, where = f"Cilium with ipam: {mode}", f"ConfigMap/{config.key}"
+            yield CniIpam(name, where, change, "cilium" if known else None)
     for config in snapshot[CALICO_CONFIG]:
         for ipam in calico_ipams(components.settings(config, "cni_network_config")):
             if ipam.get("type") == "calico-ipam":
-                change = "set the plugin's ipam to host-local with subnet: usePodCidr"
-                yield CniIpam("Calico IPAM", f"ConfigMap/{config.key}", change)
-    for installation in snapshot[CALICO_INSTALLATIONS]:
+                yield CniIpam("Calico IPAM", f"ConfigMap/{config.key}", _TO_HOST_LOCAL, "calico")
+    for installation in snapshot[calico.INSTALLATIONS]:
         plugin = installation.spec.cni
         if (kind := plugin.ipam.type or plugin.type or "Calico") != "HostLocal":
             change = "set spec.cni.ipam.type: HostLocal"
-            yield CniIpam(f"{kind} IPAM", f"Installation/{installation.name}", change)
+            where = f"Installation/{installation.name}"
+            yield CniIpam(f"{kind} IPAM", where, change, "calico" if kind == "Calico" else None)
     for daemon in snapshot[CNI_DAEMONS]:
-        if name := _WITH_OWN_ADDRESSES.get(daemon.name):
-            yield CniIpam(name, f"DaemonSet/{daemon.key}", "move to a CNI that uses node blocks")
+        if other := _WITH_OWN_ADDRESSES.get(daemon.name):
+            yield CniIpam(other, f"DaemonSet/{daemon.key}", "move to a CNI that uses node blocks")
+    if block := _unexplained_block(snapshot):
+        yield CniIpam("Calico IPAM", f"IPAMBlock/{block.name}", _TO_HOST_LOCAL, "calico")
+
+
+def _unexplained_block(snapshot: Snapshot) -> calico.IpamBlock | None:
+    """Return a Calico block with pods in it, if no CNI's configuration can be seen.
+
+    Some installers keep that only on the nodes. One address in a block may be a tunnel's.
+    """
+    blocks = snapshot[calico.group_in_use(snapshot).blocks]
+    configs = (CILIUM_CONFIG, calico.INSTALLATIONS, CNI_DAEMONS, *flannel.CONFIGS)
+    if not blocks or calico_plugin(snapshot) or any(snapshot[query] for query in configs):
+        return None
+    nodes = {node.name for node in snapshot[ALL_NODES]}
+    for each in (block for block in blocks if block.spec.node in nodes):
+        if any(x.size - len(each.spec.unallocated or ()) > 1 for x in parse_list(each.spec.cidr)):
+            return each
+    return None
+
+
+def calico_plugin(snapshot: Snapshot) -> dict[str, Any]:
+    """Return the `ipam` section of Calico's CNI configuration, or {}."""
+    networks = (components.settings(x, "cni_network_config") for x in snapshot[CALICO_CONFIG])
+    return next((ipam for network in networks for ipam in calico_ipams(network)), {})
 
 
 def calico_ipams(network: dict[str, Any]) -> list[dict[str, Any]]:
@@ -153,18 +151,21 @@ def calico_ipams(network: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def calico_pools(snapshot: Snapshot) -> tuple[Block, ...]:
-    pools = [each.spec for each in snapshot[CALICO_POOLS]]
-    for installation in snapshot[CALICO_INSTALLATIONS]:
-        pools += installation.spec.calico_network.ip_pools
-    return tuple(dict.fromkeys(parse_list(*(pool.cidr for pool in pools))))
+    cidrs = [each.spec.cidr for each in calico.pools_of(snapshot)]
+    for installation in snapshot[calico.INSTALLATIONS]:
+        cidrs += [each.cidr for each in installation.spec.calico_network.ip_pools]
+    return tuple(dict.fromkeys(parse_list(*cidrs)))
 
 
 def networks(snapshot: Snapshot) -> Iterator[Block]:
     """Yield the CIDRs from which the CNI plugins are configured to assign pod addresses."""
     yield from calico_pools(snapshot)
+    yield from calico.reserved_in(snapshot)
     for config in snapshot[CILIUM_CONFIG]:
         if config.data.get("ipam") != "kubernetes":
             keys = ("cluster-pool-ipv4-cidr", "cluster-pool-ipv6-cidr")
             yield from parse_list(*(config.data.get(key, "") for key in keys))
+    for pool in snapshot[cilium.POOLS]:
+        yield from parse_list(*pool.cidrs)
     for daemon in snapshot[CNI_DAEMONS]:
         yield from daemon.pod_subnets

@@ -32,8 +32,13 @@ class ServiceCidrSpec(Struct):
     cidrs: tuple[str, ...] = ()
 
 
+class ServiceCidrStatus(Struct):
+    conditions: tuple[BuiltInCondition, ...] = ()
+
+
 class ServiceCidr(Object):
     spec: ServiceCidrSpec = msgspec.field(default_factory=ServiceCidrSpec)
+    status: ServiceCidrStatus = msgspec.field(default_factory=ServiceCidrStatus)
 
 
 class CrdStatus(Struct):

@@ -169,8 +169,9 @@ def range_overlaps(ctx: CheckContext, range: Range) -> Iterator[Finding]:
 def cni_ipam(ctx: CheckContext) -> Results:
     if ctx.declared_ranges:
         yield from cni_findings(ctx)
-    elif ipam := cni.own_ipam(ctx.snapshot):
-        yield f"cannot check pod addresses: {ipam.name} allocates them, and ignores podCIDRs"
+    elif (ipam := cni.own_ipam(ctx.snapshot)) and not ctx.ipam.pools:
+        why = f"{ipam.name} allocates them, and ignores podCIDRs"
+        yield f"cannot check pod addresses: {ctx.ipam.unknown if ipam.id else why}"
 
 
 @check("pods' IPs against podCIDRs", ALL_NODES, contradictions.SYSTEM_PODS)

@@ -16,6 +16,7 @@ from elbowroom.autoscaling.model import pending_pods
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model import address_capacity, cluster_network
+from elbowroom.ipam.model.pod_ipam.reading import ONLY_WHERE_NEEDED
 from elbowroom.ipam.model.ranges import Range
 from elbowroom.ipam.model.widening import OtherAddresses
 from elbowroom.kube.cidr import Block, parse_valid
@@ -167,7 +168,7 @@ def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
     """Say which checks are incomplete because a kind is forbidden or missing from the file."""
     subjects: dict[str, dict[str, None]] = {}
     for each in checks:
-        for query in each.reads:
+        for query in (x for x in each.reads if x not in ONLY_WHERE_NEEDED):
             if why := snapshot.unknown.get(query):
                 subjects.setdefault(why, {})[each.subject] = None
     for why, names in subjects.items():
@@ -175,7 +176,9 @@ def unread(checks: Sequence[Check], snapshot: Snapshot) -> Iterator[str]:
             yield f"cannot complete {len(names)} checks: {why}"
         else:
             yield f"cannot check {'; '.join(names)}: {why}"
-    yield from _absent_kinds(queries_of(checks), snapshot)
+    yield from _absent_kinds(
+        [x for x in queries_of(checks) if x not in ONLY_WHERE_NEEDED], snapshot
+    )
 
 
 def _absent_kinds(queries: Sequence[Query[Any]], snapshot: Snapshot) -> Iterator[str]:

@@ -6,13 +6,17 @@ from elbowroom.reports.doctor import (
     allocators,
     autoscaler,
     blocks,
+    calico,
     check,
+    cilium,
     claims,
     evidence,
     groups,
     network,
     operator,
     placeholders,
+    pools,
+    services,
     sizing,
     storage,
     uninstall,
@@ -24,6 +28,7 @@ from elbowroom.reports.doctor.finding import Diagnosis
 _CHECKS = [
     *check.checks_in(allocators, blocks, network, storage, claims, placeholders, sizing, groups),
     *check.checks_in(autoscaler, operator, evidence, unreadable, waiting),
+    *check.checks_in(pools, calico, cilium, services),
 ]
 _UNINSTALL_CHECKS = check.checks_in(uninstall)
 QUERIES = tuple(

@@ -84,7 +84,7 @@ def maximums(ctx: CheckContext) -> Results:
 
 def _beyond_addresses(group: NodeGroup, message: str) -> Finding:
     field = "spec.scaling.max" if group.spec.scaling else "spec.replicas"
-    fix = f"add addresses (`elbowroom plan --add-nodes N` prints a PodRange), or lower {field}"
+    fix = f"add addresses (`elbowroom plan --add-nodes N` prints how), or lower {field}"
     return warning("group-beyond-addresses", named("NodeGroup", group), message, fix)
 
 

@@ -9,6 +9,7 @@ from elbowroom.cluster.components import COMPONENT_PODS, KUBEADM_CONFIG
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import flannel, free_cidrs, kube_proxy
 from elbowroom.ipam.model.address_space import AddressSpace
+from elbowroom.ipam.model.pod_ipam.pool import outermost
 from elbowroom.ipam.model.ranges import Range
 from elbowroom.kube.cidr import Block, parse_valid, supernet
 from elbowroom.kube.meta import Object, Struct
@@ -69,14 +70,12 @@ def _enabled_ranges(ctx: CheckContext) -> list[Range]:
 
 def pod_networks(ctx: CheckContext) -> list[Block]:
     """Return the CIDRs of the enabled ranges, and the podCIDRs that lie outside them."""
+    if pools := ctx.ipam.pools:
+        return outermost(x for pool in pools.pools if pool.has_pods for x in pool.cidrs)
     if ctx.ipam.cni_ignores_blocks and not ctx.declared_ranges:
         return []
     blocks = [cidr for each in _enabled_ranges(ctx) for cidr in each.cidrs]
-    outermost: list[Block] = []
-    for block in sorted([*blocks, *(block for block, _ in ctx.blocks)]):
-        if not (outermost and outermost[-1].contains(block)):
-            outermost.append(block)
-    return outermost
+    return outermost([*blocks, *(block for block, _ in ctx.blocks)])
 
 
 @check("the CNI, kube-proxy, masquerading and routes", *_IN_USE, *network_settings.QUERIES)

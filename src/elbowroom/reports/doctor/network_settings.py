@@ -7,6 +7,7 @@ from typing import Any
 from elbowroom.cluster import components
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model import cni, flannel, kube_proxy
+from elbowroom.ipam.model.calico import kinds as calico
 from elbowroom.kube.cidr import Block, parse_list
 from elbowroom.kube.objects.cluster import CONFIG_MAPS
 from elbowroom.kube.resource import Query
@@ -22,7 +23,14 @@ QUERIES: tuple[Query[Any], ...] = (
     *cni.QUERIES,
 )
 
+_STRICT_EGRESS = "encryption-strict-egress-cidr"
 _NO_MASQUERADE = "pods' traffic to there would not be masqueraded"
+# By the IPAM. NodeCIDR is right only where pods take their addresses from the Node's podCIDR.
+_DETECT_LOCAL = {
+    None: "set detectLocalMode: NodeCIDR",
+    "calico": "set detectLocalMode: InterfaceNamePrefix, detectLocal.interfaceNamePrefix: cali,",
+    "cilium": "empty clusterCIDR, or widen it to {supernet} if only pods use that,",
+}
 _PRIVATE = parse_list("10.0.0.0/8 172.16.0.0/12 192.168.0.0/16")
 # What ip-masq-agent's --nomasq-all-reserved-ranges adds.
 _RESERVED = parse_list(
@@ -45,8 +53,16 @@ class Setting:
 
 def settings(snapshot: Snapshot) -> Iterator[Setting]:
     """Yield the settings in the order in which the user should change them."""
-    for source in (_flannel, _kube_proxy, _masquerade, _cilium, _calico, _kindnet, _cloud_routes):
+    ipam = cni.own_ipam(snapshot)
+    sources = [_flannel, _kube_proxy, _masquerade, _cilium, _calico, _kindnet, _cloud_routes]
+    for source in [_kube_proxy, _masquerade, _cilium] if ipam and ipam.id else sources:
         yield from source(snapshot)
+
+
+def networks_of(snapshot: Snapshot) -> list[Block]:
+    """Return the networks of the settings that take one CIDR. A pool inside them changes none."""
+    single = (each for each in settings(snapshot) if each.finding.id != "masquerade-range")
+    return [network for each in single for network in each.networks]
 
 
 def _flannel(snapshot: Snapshot) -> Iterator[Setting]:
@@ -65,6 +81,7 @@ def _flannel(snapshot: Snapshot) -> Iterator[Setting]:
 
 
 def _kube_proxy(snapshot: Snapshot) -> Iterator[Setting]:
+    ipam = cni.own_ipam(snapshot)
     for proxy in kube_proxy.configured(snapshot):
         if proxy.mode == "ClusterCIDR" and not proxy.rejection:
             finding = warning(
@@ -72,7 +89,7 @@ def _kube_proxy(snapshot: Snapshot) -> Iterator[Setting]:
                 proxy.object,
                 "kube-proxy treats only {networks} as pod addresses, so it masquerades the Service"
                 " traffic of pods in {outside}, and NetworkPolicies see the wrong source",
-                "set detectLocalMode: NodeCIDR and restart kube-proxy",
+                f"{_DETECT_LOCAL[ipam.id if ipam else None]} and restart kube-proxy",
             )
             yield Setting(proxy.cidrs, finding)
 
@@ -98,6 +115,14 @@ def _masquerade(snapshot: Snapshot) -> Iterator[Setting]:
 def _cilium(snapshot: Snapshot) -> Iterator[Setting]:
     for config in snapshot[cni.CILIUM_CONFIG]:
         data = config.data
+        if networks := parse_list(data.get(_STRICT_EGRESS)):
+            finding = warning(
+                "cilium-strict-encryption",
+                named("ConfigMap", config),
+                "Cilium enforces encryption only for {networks}, and not for pods in {outside}",
+                f"widen {_STRICT_EGRESS} to {{supernet}} and restart Cilium",
+            )
+            yield Setting(networks, finding, _STRICT_EGRESS, "traffic to there would be dropped")
         tunnels = data.get("routing-mode") == "tunnel" or data.get("tunnel") in ("vxlan", "geneve")
         if tunnels or components.is_on(data.get("enable-ip-masq-agent")):
             continue
@@ -112,8 +137,8 @@ def _cilium(snapshot: Snapshot) -> Iterator[Setting]:
 
 
 def _calico(snapshot: Snapshot) -> Iterator[Setting]:
-    owners = [named("IPPool", each) for each in snapshot[cni.CALICO_POOLS]]
-    owners += [named("Installation", each) for each in snapshot[cni.CALICO_INSTALLATIONS]]
+    owners = [named("IPPool", each) for each in calico.pools_of(snapshot)]
+    owners += [named("Installation", each) for each in snapshot[calico.INSTALLATIONS]]
     if owners:
         message = "Calico's pools are {networks}: it does not encapsulate or NAT pods in {outside}"
         fix = "add an IPPool like this one for {outside}"

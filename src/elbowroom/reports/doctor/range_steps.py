@@ -15,6 +15,7 @@ from elbowroom.ipam.model import (
 )
 from elbowroom.ipam.model.cidr_allocator import CidrAllocator
 from elbowroom.ipam.model.ranges import UNUSABLE_ADDRESSES, Range, range_of
+from elbowroom.kube.cidr import Block
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.reports.doctor import allocators, blocks, check, network
@@ -98,7 +99,19 @@ def _steps(ctx: CheckContext, range: Range, others: list[Range]) -> Iterator[str
     yield from _as_steps(allocators.dormant_findings(ctx))
     yield from _as_steps(allocators.bootstrap_findings(ctx))
     yield from _as_steps(network.uncovered(ctx, cidrs))
-    existing = sorted({cidr for each in others for cidr in each.cidrs})
+    yield from _policy_steps(ctx, sorted({x for each in others for x in each.cidrs}), cidrs)
+
+
+def for_new_pool(snapshot: Snapshot, cidrs: list[Block]) -> list[str]:
+    """List what must change beside a CNI's new pool."""
+    ctx = CheckContext(snapshot)
+    return [
+        *_as_steps(network.uncovered(ctx, cidrs)),
+        *_policy_steps(ctx, network.pod_networks(ctx), cidrs),
+    ]
+
+
+def _policy_steps(ctx: CheckContext, existing: list[Block], cidrs: list[Block]) -> Iterator[str]:
     new = [cidr for cidr in cidrs if not any(each.contains(cidr) for each in existing)]
     already = set(network.uneven_policies(ctx.snapshot, existing))
     uneven = network.uneven_policies(ctx.snapshot, [*existing, *new])

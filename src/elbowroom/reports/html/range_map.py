@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.ipam.model import cluster_network
+from elbowroom.ipam.model import address_capacity, cluster_network
+from elbowroom.ipam.model.calico import kinds as calico
+from elbowroom.ipam.model.pod_ipam.supply import RangeReport
 from elbowroom.ipam.model.ranges import SPECIAL_USE
 from elbowroom.kube.cidr import Block, parse_valid
 from elbowroom.kube.objects.node import ALL_NODES
-from elbowroom.reports.status.addresses import RangeReport
 
 COLUMNS = 32
 _MOST_CELL_BITS = 8
@@ -70,8 +71,13 @@ def taken_in(snapshot: Snapshot) -> list[UsedCidr]:
     services = cluster_network.network_of(snapshot).service_ranges
     found = [UsedCidr(block, "Services", False) for block in services]
     found += [UsedCidr(block, "special use", False) for block in SPECIAL_USE]
-    for node in snapshot[ALL_NODES]:
-        found += [UsedCidr(block, node.name, True) for block in parse_valid(node.pod_cidrs)]
+    ipam = address_capacity.capacity_of(snapshot)
+    found += [UsedCidr(block, node or "no node", True) for block, node in ipam.supply.held_blocks()]
+    if ipam.pools:
+        # A CNI leaves out only what is reserved.
+        found = [each for each in found if each.by_node]
+        found += [UsedCidr(block, "reserved", False) for block in calico.reserved_in(snapshot)]
+    for node in () if ipam.pools else snapshot[ALL_NODES]:
         found += [
             UsedCidr(ip, f"the address of {node.name}", False) for ip in parse_valid(node.ips)
         ]

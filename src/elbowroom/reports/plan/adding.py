@@ -44,7 +44,8 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
         remedy = remedies.for_more_nodes(snapshot, limits, template, group, more, plan.wall)
         caveats.add_remedy(plan, remedy)
     if waiting := [node.name for node in limits.without_pod_cidr]:
-        plan.notes.append(f"No podCIDR is left for {wording.listed(waiting, 5)} either.")
+        lacking = "address" if limits.ipam.pools else "podCIDR"
+        plan.notes.append(f"No {lacking} is left for {wording.listed(waiting, 5)} either.")
     if len(snapshot[ALL_NODES]) + wanted > _SUPPORTED_NODES:
         plan.notes.append(f"Kubernetes supports at most {_SUPPORTED_NODES:,} nodes.")
     if not groups or any(each.status.free_addresses is None for each in groups):

@@ -6,6 +6,7 @@ from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker
+from elbowroom.ipam.model.pod_ipam import reading
 from elbowroom.kube.manifests import Manifest
 from elbowroom.reports.plan import plan_report, queries
 from elbowroom.reports.plan.new_range import Remedy
@@ -15,11 +16,12 @@ from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.pods import is_placeholder
 from elbowroom.scheduling.refusal import Refusal
 
+_ONLY_WHERE_NEEDED = {*queries.ONLY_WHERE_NAMED, *reading.ONLY_WHERE_NEEDED}
 EVICTING = "evicting pods of lower priority, other than placeholders"
 
 
 def unread(snapshot: Snapshot) -> list[str]:
-    unknown = (x for x in snapshot.unknown.items() if x[0] not in queries.ONLY_WHERE_NAMED)
+    unknown = (x for x in snapshot.unknown.items() if x[0] not in _ONLY_WHERE_NEEDED)
     found = (f"{query}: {why}" for query, why in unknown)
     return list(dict.fromkeys(found))
 

@@ -14,6 +14,7 @@ from elbowroom.reports.plan import (
     object_counts,
     placing,
     plan_report,
+    services,
     settling,
     sizing,
 )
@@ -61,6 +62,8 @@ def plan_file(
         plans.append(adding.add_nodes(snapshot, *more_nodes))
         joining = adding.join(snapshot, plans[-1].count, *more_nodes)
     claims = applying.apply_claims(snapshot, release.claims, namespace)
+    alone = not (plans or pods or claims)
+    plans += services.plan(before, snapshot, release.others, namespace, always=alone)
     if not (pods or claims):
         plan = plan_report.merge(plans)
     elif why := placing.why_impossible(snapshot):

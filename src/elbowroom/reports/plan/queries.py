@@ -3,6 +3,7 @@
 from typing import Any
 
 from elbowroom.autoscaling.model import scale_up, scale_up_limits
+from elbowroom.ipam.model import services
 from elbowroom.kube.objects.storage import (
     ALL_ATTRIBUTES_CLASSES,
     ALL_CSI_NODES,
@@ -29,5 +30,7 @@ ONLY_WHERE_NAMED: tuple[Query[Any], ...] = (
     *(ALL_ATTRIBUTES_CLASSES, ALL_CSI_NODES, ALL_VOLUME_ATTACHMENTS),
 )
 QUERIES: tuple[Query[Any], ...] = tuple(
-    dict.fromkeys((*FOR_OUTAGES, *headrooms.QUERIES, *quota.QUERIES, *ONLY_WHERE_NAMED))
+    dict.fromkeys(
+        (*FOR_OUTAGES, *headrooms.QUERIES, *quota.QUERIES, *services.QUERIES, *ONLY_WHERE_NAMED)
+    )
 )

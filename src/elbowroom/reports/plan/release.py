@@ -86,7 +86,8 @@ def of(manifests: Iterable[Manifest], namespace: str = "") -> Release:
 
 def check(release: Release, count: int | None) -> None:
     """Raise BadInput for a release that has nothing to plan, or that `--replicas` does not suit."""
-    if len(release.others) == len(release.manifests):
+    has_services = any((each.group, each.kind) == ("", "Service") for each in release.others)
+    if len(release.others) == len(release.manifests) and not has_services:
         held = sorted({f"{each.kind} in {each.api_version}" for each in release.manifests})
         raise BadInput(
             f"it holds {wording.listed(held) or 'nothing'}, and plan needs a workload, a Pod,"

@@ -14,10 +14,11 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.changes import Change, patch_command
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import FailureRank, Wall
+from elbowroom.ipam.model.address_capacity import AddressCapacity
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.nodegroups.model import template_node
 from elbowroom.nodegroups.model.template_node import TemplateNode
-from elbowroom.reports.plan import new_range
+from elbowroom.reports.plan import new_pool, new_range
 from elbowroom.reports.plan.new_range import Remedy
 from elbowroom.scheduling.failures import Code
 from elbowroom.scheduling.framework import PendingPod
@@ -28,6 +29,10 @@ CHECK_THE_ALLOCATOR = "Check that the podCIDR allocator runs: see `elbowroom doc
 # After this many simulated nodes, the number for the remaining pods is extrapolated.
 _MOST_TRIED = 64
 _MOST_KINDS = 16
+_SHORT_OF_ADDRESSES = {
+    "OutOfAddresses",
+    *(x.name for x in (Code.NoAddress, Code.NoAddressPool, Code.BlockLimit)),
+}
 
 
 @dataclass
@@ -52,6 +57,8 @@ def remedy(
     direct = Remedy(found.fix, [], found.changes)
     if found.code == Code.NoPodCIDR.name:
         return for_waiting_nodes(snapshot, limits)
+    if for_pods := _for_pods(snapshot, simulator, first, left, found):
+        return for_pods
     if first.cause or found.changes or found.code in ("VMsFail", "NodeDidNotHelp"):
         return direct
     working = [group for group in found.blocked_groups if not group.status.setback]
@@ -84,7 +91,39 @@ def for_waiting_nodes(snapshot: Snapshot, limits: ScaleUpLimits) -> Remedy:
     """Return the fix for the nodes that have no podCIDR."""
     if not (nodes := limits.without_pod_cidr):
         return Remedy(CHECK_THE_ALLOCATOR, [])
-    return new_range.for_nodes(snapshot, limits.ipam, nodes[0], len(nodes))
+    return for_addresses(snapshot, limits.ipam, nodes[0], len(nodes))
+
+
+def for_addresses(snapshot: Snapshot, ipam: AddressCapacity, like: Node, missing: int) -> Remedy:
+    """Return the change that gives `missing` more nodes their pod addresses."""
+    if ipam.pools:
+        return new_pool.remedy(snapshot, ipam, ipam.pools, new_pool.Need(like, missing))
+    return new_range.for_nodes(snapshot, ipam, like, missing)
+
+
+def _for_pods(
+    snapshot: Snapshot,
+    simulator: ScaleUpSimulator,
+    first: PendingPod,
+    left: int,
+    found: Explanation,
+) -> Remedy | None:
+    """Return the change that gives pods addresses, on a node that lacks nothing else for them."""
+    scheduler, limits = simulator.scheduler, simulator.limits
+    if not scheduler.addresses or found.code not in _SHORT_OF_ADDRESSES:
+        return None
+    short = (
+        each.node
+        for each in scheduler.node_infos.values()
+        if [x.code.name for x in scheduler.failures(first, each)] == [found.code]
+    )
+    group = next(iter(found.blocked_groups), None)
+    node = limits.templates[group.name].named("(next)") if group else next(short, None)
+    pools = scheduler.addresses.pools
+    if node is None or not pools.shortfall(node, first.pod):
+        return None
+    need = new_pool.Need(node, left if group else 0, first.pod, left)
+    return new_pool.remedy(snapshot, limits.ipam, pools, need)
 
 
 def _for_additions(
@@ -112,11 +151,12 @@ def _for_additions(
     # Without a single free podCIDR, adding the nodes alone would change nothing.
     if short and (addresses_first or not (ordered or blocks)):
         missing = max(more - blocks, 0) + waiting
-        found = new_range.for_nodes(snapshot, limits.ipam, like.template.named("(next)"), missing)
+        found = for_addresses(snapshot, limits.ipam, like.template.named("(next)"), missing)
         if addresses_first:
             lines = [*(f"# Also: {line}" for line in (*commands, *wider)), found.fix]
         else:
-            script = f"kubectl apply -f - <<'EOF'\n{found.fix}EOF" if found.changes else found.fix
+            is_yaml = any(each.action == "create" for each in found.changes)
+            script = f"kubectl apply -f - <<'EOF'\n{found.fix}EOF" if is_yaml else found.fix
             lines = [script, *commands, *(f"# Also: {line}" for line in wider)]
         return Remedy("\n".join(lines), found.steps, (*found.changes, *changes))
     first, later = commands, wider
@@ -124,7 +164,8 @@ def _for_additions(
         first, later = wider, commands
     lines = [*first, *(f"# Also: {line}" for line in later)]
     if short:
-        lines.append("# Then pod addresses run out: run this command again for a PodRange.")
+        more_addresses = "the fix" if limits.ipam.pools else "a PodRange"
+        lines.append(f"# Then pod addresses run out: run this command again for {more_addresses}.")
     return Remedy("\n".join(lines), [], changes if first is commands else ())
 
 

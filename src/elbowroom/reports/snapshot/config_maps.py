@@ -25,7 +25,18 @@ _CILIUM = (
     "ipv6-native-routing-cidr",
     "cluster-pool-ipv4-cidr",
     "cluster-pool-ipv6-cidr",
+    "cluster-pool-ipv4-mask-size",
+    "cluster-pool-ipv6-mask-size",
+    "enable-ipv4",
+    "enable-ipv6",
+    "enable-health-checking",
+    "enable-endpoint-health-checking",
+    "enable-envoy-config",
+    "encryption-strict-egress-cidr",
+    "ipam-default-ip-pool",
+    "ipam-multi-pool-pre-allocation",
 )
+_CALICO = ("type", "assign_ipv4", "assign_ipv6", "ipv4_pools", "ipv6_pools")
 _SHAPES: dict[str, Mapping[str, Any]] = {
     "kubeadm-config": {
         "ClusterConfiguration": {
@@ -39,7 +50,7 @@ _SHAPES: dict[str, Mapping[str, Any]] = {
     "kube-flannel-cfg": _FLANNEL,
     "canal-config": _FLANNEL,
     "ip-masq-agent": {"config": {"nonmasqueradecidrs": True}},
-    "calico-config": {"cni_network_config": {"plugins": {"ipam": {"type": True}}}},
+    "calico-config": {"cni_network_config": {"plugins": {"ipam": dict.fromkeys(_CALICO, True)}}},
     "cilium-config": dict.fromkeys(_CILIUM, True),
 }
 _HISTORY_KEY = re.compile(r"version|[0-9]{4}-[0-9]{2}-[0-9]{2}")

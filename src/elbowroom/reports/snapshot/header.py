@@ -9,6 +9,7 @@ from msgspec import Meta
 from elbowroom.api.common import our_resource
 from elbowroom.api.volumemove import ALL_VOLUME_MOVES
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.ipam.model.calico import kinds as calico
 from elbowroom.ipam.model.cluster_network import OUR_LEASES
 from elbowroom.ipam.model.contradictions import SYSTEM_PODS
 from elbowroom.kube.meta import Object, ObjectMeta
@@ -32,9 +33,9 @@ class ClusterSnapshot(Object, kw_only=True):
 HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
 # Release 0.1.0 stored these views under other names.
 _FORMERLY = {"storage.k8s.io/v1 csidrivers as CsiDriver": "storage.k8s.io/v1 csidrivers as Driver"}
-# A snapshot without these counts as having none: its release had no VolumeMoves, and the pods
-# only check the reading of the network.
-_OPTIONAL = (ALL_VOLUME_MOVES, SYSTEM_PODS)
+# A snapshot without these counts as having none: its release had no VolumeMoves, the pods only
+# check the reading of the network, and Calico's pools are unknown without its blocks anyway.
+_OPTIONAL = (ALL_VOLUME_MOVES, SYSTEM_PODS, calico.V3.pools)
 
 
 def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnapshot:
@@ -61,6 +62,11 @@ def restore(snapshot: Snapshot, header: ClusterSnapshot, queries: Iterable[Query
         return
     snapshot.time, snapshot.recorded = header.time, complete
     snapshot.recorded |= {x for x in _OPTIONAL if ids.get(x) == ""}
+    snapshot.recorded |= {
+        x
+        for x in ids
+        if x.gate and not (ids[x] or x.gate.is_open(snapshot.unfiltered(x.gate.query)))
+    }
     snapshot.trust = snapshot.trust.including(_trusted_namespaces(snapshot, header))
     for query in ids:
         if query not in snapshot.recorded:

@@ -14,12 +14,14 @@ from msgspec import inspect
 from elbowroom.api.clustercidr import CLUSTER_CIDRS
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER
+from elbowroom.ipam.model.cilium import pools as cilium
 from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.cluster import ConfigMap
+from elbowroom.kube.objects.pod import POOL_ANNOTATIONS
 from elbowroom.kube.objects.storage import DEFAULT_CLASS, SELECTED_NODE
 from elbowroom.kube.resource import Resource
 from elbowroom.reports.doctor.placeholders import DO_NOT_DISRUPT, SAFE_TO_EVICT
-from elbowroom.reports.plan.assumptions import INJECTORS
+from elbowroom.reports.plan.assumptions import INJECTORS, NAMESPACE_SELECTORS
 from elbowroom.reports.snapshot import config_maps, programs
 from elbowroom.storage.model.volume_requests import FS_TYPE_PARAMETER
 
@@ -31,6 +33,9 @@ _KEYS = (
     DO_NOT_DISRUPT,
     FS_TYPE_PARAMETER,
     *INJECTORS,
+    *NAMESPACE_SELECTORS,
+    *POOL_ANNOTATIONS,
+    *cilium.ANNOTATIONS,
     "kubernetes.io/config.mirror",
     "volume.beta.kubernetes.io/storage-class",
     "storageclass.beta.kubernetes.io/is-default-class",
@@ -56,7 +61,7 @@ def fields_of(item: Object, resource: Resource[Any]) -> Json:
         fields["data"] = config_maps.kept_data(item)
     elif resource.kind == CLUSTER_CIDRS.kind:
         fields["spec"] = _cluster_cidr_spec(getattr(item, "spec", None))
-    elif fields.get("provisioner") == DRIVER:
+    elif DRIVER in (fields.get("provisioner"), fields.get("driverName")):
         # A misspelt parameter is a finding, and its name is enough for that.
         names = dict.fromkeys(getattr(item, "parameters", ()), "")
         fields["parameters"] = names | fields.get("parameters", {})

@@ -8,8 +8,8 @@ from elbowroom.api.diskpool import DRIVER
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.walls import Wall
 from elbowroom.ipam.model.address_capacity import BUILT_IN
+from elbowroom.ipam.model.pod_ipam.supply import RangeReport, Unit
 from elbowroom.reports.status import node_states, trend
-from elbowroom.reports.status.addresses import RangeReport
 from elbowroom.reports.status.compute import ResourceUsage
 from elbowroom.reports.status.disks import PoolReport
 from elbowroom.reports.status.gauges import Gauge, gauge_of
@@ -80,13 +80,15 @@ class Row:
 class StatusRows:
     addresses: Row
     ranges: list[Row]
+    # Empty if the Service range is unknown.
+    services: list[Row]
     pools: list[Row]
     compute: list[Row]
     groups: list[Row]
 
     @property
     def walls(self) -> list[Row]:
-        return [self.addresses, *self.pools, *self.compute, *self.groups]
+        return [self.addresses, *self.services, *self.pools, *self.compute, *self.groups]
 
 
 def amount(wall: Wall, figure: int | None) -> str:
@@ -97,10 +99,16 @@ def of(report: StatusReport) -> StatusRows:
     gauges = {(each.wall, each.name): each for each in report.walls}
     compute = [_resource(x, gauges[wall, None]) for wall, x in report.compute.by_wall.items()]
     blocks = gauges["addresses", None]
-    addresses = Row("Pod addresses", blocks, [] if blocks.free is None else ["in node blocks"])
+    unit, ipam = report.addresses.unit, report.addresses.ipam or ""
+    remark = "in node blocks" if ipam in ("podCIDR", "") else f"in {ipam.title()}'s {unit}"
+    addresses = Row("Pod addresses", blocks, [] if blocks.free is None else [remark])
+    cluster_ips = report.services.tightest
     return StatusRows(
         addresses=addresses,
-        ranges=[_range(each, addresses.level == "fine") for each in report.addresses.ranges],
+        ranges=[_range(each, unit, addresses.level == "fine") for each in report.addresses.ranges],
+        services=[Row("Service addresses", gauges["services", None], cluster_ips.cidrs)]
+        if cluster_ips
+        else [],
         pools=[row for each in report.disks or () for row in _pool(each, gauges)],
         compute=compute,
         groups=[
@@ -168,12 +176,15 @@ def range_title(report: RangeReport) -> str:
     return "built-in allocator" if report.kind == BUILT_IN else report.name
 
 
-def _range(report: RangeReport, may_fill: bool) -> Row:
+def _range(report: RangeReport, unit: Unit, may_fill: bool) -> Row:
     sizes = report.block_size.split(",")
     remarks = [f"{cidr} by {size}" for cidr, size in zip(report.cidrs, sizes, strict=False)]
     if not report.ready:
         remarks.insert(0, report.state)
-    gauge = Gauge("addresses", report.name, report.nodes, report.free_blocks, None)
+    gauge = Gauge("addresses", report.name, report.used_blocks, report.free_blocks, None)
+    if unit == "addresses":
+        gauge.used, gauge.free = report.used_addresses, report.free_addresses
+        remarks.append(f"{amount('addresses', report.free_blocks)} blocks free")
     return Row(range_title(report), gauge, remarks, troubled=not report.ready, may_fill=may_fill)
 
 

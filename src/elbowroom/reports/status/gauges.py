@@ -6,6 +6,7 @@ from datetime import date
 import msgspec
 
 from elbowroom.cluster.walls import Wall
+from elbowroom.ipam.model.services import ServiceReport
 from elbowroom.reports.history import History
 from elbowroom.reports.status import trend
 from elbowroom.reports.status.addresses import AddressReport
@@ -50,12 +51,15 @@ class Gauge(msgspec.Struct, rename="camel"):
 
 def of(
     addresses: AddressReport,
+    services: ServiceReport,
     pools: list[PoolReport],
     compute: ComputeReport,
     groups: list[NodeGroupReport],
     more: dict[str, MoreNodes],
 ) -> Iterator[Gauge]:
-    yield Gauge("addresses", None, addresses.used_blocks, addresses.free_blocks, addresses.reason)
+    yield Gauge("addresses", None, *addresses.figures, addresses.reason)
+    if services.reason is None:
+        yield Gauge("services", None, services.used, services.free, None)
     for pool in pools:
         yield Gauge(
             "disk", pool.key, pool.used, pool.free, pool.reason, unavailable=pool.unavailable

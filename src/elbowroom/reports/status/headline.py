@@ -52,7 +52,13 @@ class HeadlineInput:
     def limiting(self) -> list[Gauge]:
         """The gauges in use. Compute is left out while a NodeGroup can still scale up."""
         elastic = any(each.count != 0 for each in self.scaling)
-        return [x for x in self.gauges if x.used and not (elastic and x.wall in _COMPUTE)]
+        in_use = (x for x in self.gauges if x.used and not (elastic and x.wall in _COMPUTE))
+        # Every cluster has a Service, so a small share of that range tells nothing.
+        return [
+            x
+            for x in in_use
+            if x.wall != "services" or x.days_left is not None or (x.share or 0) >= NEARLY_FULL
+        ]
 
 
 def of(state: HeadlineInput) -> Headline:
@@ -84,8 +90,8 @@ def _nodes_wait(state: HeadlineInput) -> Headline | None:
     waiting = _wait(count, "node")
     if report.blocked_nodes is None:
         sentence = f"{waiting} for pod addresses, and no range is known to have any"
-    elif report.free_blocks == 0 and any(each.ready for each in report.ranges):
-        sentence = f"pod addresses have run out: {waiting} for a podCIDR"
+    elif report.figures[1] == 0 and any(each.ready for each in report.ranges):
+        sentence = f"pod addresses have run out: {waiting} for {report.awaited}"
     else:
         sentence = f"{waiting} for pod addresses that no range can allocate"
     return Headline(sentence, "addresses", reached=True)
@@ -226,4 +232,4 @@ def _subject(gauge: Gauge) -> str:
 
 
 def _verb(gauge: Gauge, singular: str, plural: str) -> str:
-    return plural if gauge.wall in ("addresses", "pods") else singular
+    return plural if gauge.wall in ("addresses", "pods", "services") else singular

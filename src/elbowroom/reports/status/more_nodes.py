@@ -80,11 +80,9 @@ def _together(groups: list[MoreNodes], blocks: list[Remaining]) -> MoreNodes:
 def _by_blocks(limits: ScaleUpLimits, typical: Node | None) -> MoreNodes:
     if limits.ipam.unknown:
         return MoreNodes(None, reason=limits.ipam.unknown)
-    total = limits.ipam.allocator.total_free_blocks()
+    total, refusal = limits.ipam.supply.remaining_nodes(None)
     if typical is None:
-        rejected = (each.message for each in limits.ipam.rejections)
-        reason = next(rejected, "no range has a free block: add a PodRange")
-        return MoreNodes(total, "addresses", reason)
+        return MoreNodes(total, "addresses", refusal.message)
     remaining = limits.pod_cidrs_for(template_node.TemplateNode(typical))
     assert remaining.limit and remaining.count is not None
     like = typical.name if remaining.count < total else None

@@ -10,6 +10,7 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model.address_capacity import BUILT_IN
+from elbowroom.ipam.model.pod_ipam.pool import NOT_FOR_PODS
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
@@ -47,7 +48,8 @@ def _waiting(report: StatusReport) -> Iterator[str]:
         by_reason.setdefault(reason, []).append(node)
     for reason, nodes in by_reason.items():
         noun, verb = ("node", "waits") if len(nodes) == 1 else ("nodes", "wait")
-        yield f"{noun} {wording.listed(nodes, most=3)} {verb} for a podCIDR: {reason}"
+        awaited = report.addresses.awaited
+        yield f"{noun} {wording.listed(nodes, most=3)} {verb} for {awaited}: {reason}"
     for cause in report.waiting_pods.causes if report.waiting_pods else ():
         noun, verb = ("pod", "waits") if len(cause.pods) == 1 else ("pods", "wait")
         text = f"{noun} {wording.listed(cause.pods, most=3)} {verb}: {cause.reason}"
@@ -57,7 +59,8 @@ def _waiting(report: StatusReport) -> Iterator[str]:
 def _warnings(report: StatusReport) -> Iterator[str]:
     by_message: dict[str, list[str]] = {}
     for each in report.addresses.ranges:
-        if not each.ready:
+        # A pool for tunnels or load balancers is as it should be.
+        if not each.ready and each.state != NOT_FOR_PODS:
             title = range_title(each) if each.kind == BUILT_IN else f"{each.kind}/{each.name}"
             by_message.setdefault(each.message, []).append(title)
     for message, names in by_message.items():

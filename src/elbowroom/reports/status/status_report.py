@@ -7,6 +7,7 @@ import msgspec
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
+from elbowroom.ipam.model import services
 from elbowroom.ipam.model.address_capacity import capacity_of
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.resource import Query
@@ -26,7 +27,7 @@ from elbowroom.reports.status.compute import LabelValueReport
 from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.waiting_pods import WaitingPods
 
-_SECTIONS = (addresses, disks, compute, headrooms, node_groups, more_nodes)
+_SECTIONS = (addresses, disks, compute, headrooms, node_groups, more_nodes, services)
 _QUERIES = dict.fromkeys(query for section in _SECTIONS for query in section.QUERIES)
 # Of no use without the pods.
 WAITING_POD_QUERIES = tuple(each for each in waiting_pods.QUERIES if each not in _QUERIES)
@@ -46,6 +47,7 @@ class StatusReport(msgspec.Struct, rename="camel"):
     history_days: int | None
     nodes: int | None
     addresses: addresses.AddressReport
+    services: services.ServiceReport
     disks: list[disks.PoolReport] | None
     compute: compute.ComputeReport
     headrooms: list[headrooms.HeadroomReport] | None
@@ -67,10 +69,11 @@ def status(
     loads = compute.node_loads(snapshot, usage_index)
     load, groups = compute.report(snapshot, loads), node_groups.report(snapshot)
     past, waiting = history.of(snapshot), waiting_pods.report(snapshot)
+    cluster_ips = services.report(snapshot)
     more, by_group = more_nodes.report(snapshot, ipam)
     walls = [
         gauges.with_trend(each, past, snapshot.time.date())
-        for each in gauges.of(blocks, pools or [], load, groups or [], by_group)
+        for each in gauges.of(blocks, cluster_ips, pools or [], load, groups or [], by_group)
     ]
     state = headline.HeadlineInput(nodes, blocks, waiting, walls, more, groups or [], by_group)
     first = headline.of(state)
@@ -86,6 +89,7 @@ def status(
         history_days=None if history.HISTORIES in snapshot.unknown else len(past.days),
         nodes=nodes,
         addresses=blocks,
+        services=cluster_ips,
         disks=pools,
         compute=load,
         headrooms=headrooms.report(snapshot, usage_index),

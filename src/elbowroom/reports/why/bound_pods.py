@@ -42,7 +42,14 @@ def report(snapshot: Snapshot, pod: Pod, simulation: PendingPods) -> WhyReport:
     node = simulation.simulator.scheduler.node_infos[name]
     starting = Answer(None, "Starting", f"the pod is starting on node {name}, and no fault shows")
     answers = (*_volumes(snapshot, pod, simulation), *_addresses(pod, node))
-    return WhyReport.of(next(iter(answers), None) or _from_events(snapshot, pod) or starting)
+    if answers:
+        return WhyReport.of(answers[0])
+    said = _from_events(snapshot, pod)
+    # Any other warning comes after the pod has its address.
+    may_lack = not pod.spec.host_network and (said is None or said.wall == "addresses")
+    if may_lack and (short := nodes.without_address(snapshot, real, pod)):
+        return short
+    return WhyReport.of(said or starting)
 
 
 def _addresses(pod: Pod, node: NodeInfo) -> Iterator[Answer]:

@@ -14,10 +14,11 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
 from elbowroom.ipam.model.address_capacity import capacity_of
+from elbowroom.ipam.model.pod_ipam.address_filter import code_of
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import ALL_NODES, CONTROL_PLANE_LABEL, Node
-from elbowroom.kube.objects.pod import ALL_PODS
-from elbowroom.reports.plan import new_range, remedies
+from elbowroom.kube.objects.pod import ALL_PODS, Pod
+from elbowroom.reports.plan import new_pool, remedies
 from elbowroom.reports.status import addresses
 from elbowroom.reports.why.why_report import WhyReport
 from elbowroom.scheduling import placement
@@ -51,6 +52,8 @@ def report(snapshot: Snapshot, node: Node) -> WhyReport:
     faults = [WhyReport.of(each) for each in _faults(snapshot, node_info)]
     if first := unable_to_run(snapshot, node, needs_address=True):
         faults.insert(0, first)
+    elif short := without_address(snapshot, node):
+        faults.append(short)
     found = faults[0] if faults else WhyReport.not_waiting("TakesPods", _room(snapshot, node_info))
     found.notes = [wording.sentence(f"also, {each.reason}") for each in faults[1:]]
     for taint in node.spec.taints:
@@ -68,7 +71,7 @@ def unable_to_run(snapshot: Snapshot, node: Node, *, needs_address: bool) -> Why
         fix = "Check that the machine runs, and that its kubelet reaches the API server."
         reason = f"the kubelet of node {name} has stopped reporting"
         return WhyReport.of(Answer("nodes", Code.NotReady.name, reason, fix))
-    if needs_address and not node.pod_cidrs and (found := _without_pod_cidr(snapshot, node)):
+    if needs_address and (found := _without_pod_cidr(snapshot, node)):
         return found
     if needs_address and ready and ready.status != "True":
         said = ready.message or ready.reason
@@ -100,14 +103,31 @@ def _without_pod_cidr(snapshot: Snapshot, node: Node) -> WhyReport | None:
     if limits.ipam.unknown:
         # The node may need none, and a node that needs one is not Ready without it.
         return None
+    pools = limits.ipam.pools
+    code, lacking = (Code.NoAddress, "pod addresses") if pools else (Code.NoPodCIDR, "podCIDR")
     found = WhyReport.of(
-        Answer("addresses", Code.NoPodCIDR.name, f"node {node.name} has no podCIDR: {cause}")
+        Answer("addresses", code.name, f"node {node.name} has no {lacking}: {cause}")
     )
     if node.name in limits.allocated:
-        found.fix = remedies.CHECK_THE_ALLOCATOR
+        found.fix = f"Read the log of {pools.allocator}." if pools else remedies.CHECK_THE_ALLOCATOR
         return found
     missing = len(limits.without_pod_cidr)
-    return found.fixed_by(new_range.for_nodes(snapshot, limits.ipam, node, missing))
+    return found.fixed_by(remedies.for_addresses(snapshot, limits.ipam, node, missing))
+
+
+def without_address(snapshot: Snapshot, node: Node, pod: Pod | None = None) -> WhyReport | None:
+    """Report why the CNI's pools give the pod, or any next pod, no address on the node."""
+    ipam = capacity_of(snapshot)
+    if pod and ipam.pools:
+        ipam.pools.forget(pod)
+    if not (ipam.pools and (shortfall := ipam.pools.shortfall(node, pod))):
+        return None
+    who = "the pod" if pod else "another pod"
+    reason = f"node {node.name} has no address for {who}: {ipam.pools.cause(shortfall)}"
+    found = WhyReport.of(Answer("addresses", code_of(shortfall).name, reason))
+    return found.fixed_by(
+        new_pool.remedy(snapshot, ipam, ipam.pools, new_pool.Need(node, 0, pod, 1))
+    )
 
 
 def _faults(snapshot: Snapshot, node_info: NodeInfo) -> Iterator[Answer]:

@@ -1,0 +1,1 @@
+"""Calico's own IPAM: its objects, and the pools that they describe."""

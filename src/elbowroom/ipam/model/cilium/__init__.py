@@ -1,0 +1,1 @@
+"""Cilium's own IPAM: its objects, and the pools that they describe."""

@@ -115,4 +115,5 @@ async def test_a_bound_claim_that_names_a_missing_attributes_class_is_told_and_s
     await cluster.client.patch(CLAIMS, claim, {"spec": {"volumeAttributesClassName": "gold"}})
     await cluster.event("p-0", "VolumeModifyFailed", "VolumeAttributesClass gold does not exist")
     await resize_claim(cluster, "p-0", "2Gi")
-    await grown(cluster, "p-0", 2 * GIB)
+    claim = await cluster.until(CLAIMS, "p-0", lambda x: x.capacity == 2 * GIB, "default")
+    assert [each.type for each in claim.status.conditions] == ["ModifyVolumeError"]

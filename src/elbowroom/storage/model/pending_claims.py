@@ -27,7 +27,7 @@ class PendingClaim:
     # One of these two is set.
     request: VolumeRequest | None
     problem: str | None = None
-    # The problem is in the PVC or its StorageClass, so no node and no wait can help.
+    # The problem is in the PVC or one of its classes, so no node can help.
     invalid: bool = False
 
     @property
@@ -57,12 +57,12 @@ def resolve(
     """
     try:
         request = request_of(claim, storage_class)
-    except BadInput as error:
-        return PendingClaim(claim, storage_class, volume, None, str(error), invalid=True)
-    try:
         overrides = attributes_parameters(claim.spec.volume_attributes_class_name or "")
         if limits := io_limits.limits_of(storage_class.parameters, overrides):
             request = replace(request, io_limits=limits)
+    except BadInput as error:
+        return PendingClaim(claim, storage_class, volume, None, str(error), invalid=True)
+    try:
         if require_pool and not volume:
             check_pool(capacity, request.pool, f"StorageClass {storage_class.name}")
         if volume and volume.spec.source:

@@ -84,6 +84,9 @@ def test_every_query_for_components_is_confined_to_trusted_namespaces():
         "networkpolicies",
         "poddisruptionbudgets",
         "proportionalscalers",
+        "services",
+        *("cronjobs", "deployments", "horizontalpodautoscalers", "jobs", "replicasets"),
+        *("replicationcontrollers", "statefulsets"),
     }
 
 

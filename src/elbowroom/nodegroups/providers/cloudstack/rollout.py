@@ -99,7 +99,8 @@ class RollingUpdate:
         inputs, counted = self._inputs, self._plan.counted
         limits = []
         if (cidrs := inputs.cloud.free_pod_cidrs) is not None:
-            limits.append((cidrs, "NoPodBlock", "would get no pod block: add a PodRange"))
+            text = "would get no pod block: add a PodRange or a CNI pool"
+            limits.append((cidrs, "NoPodBlock", text))
         if inputs.cloud.free_addresses is not None:
             left = inputs.cloud.free_addresses - sum(not member.address for member in counted)
             text = f"would get no address in network {inputs.cloud.network.name}: free one"

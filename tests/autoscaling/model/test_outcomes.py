@@ -327,6 +327,41 @@ def test_a_pod_that_is_scheduled_elsewhere_or_whose_vm_never_comes_leaves_no_ent
     assert "failures" not in scenario.purchases()[0]
 
 
+def skewed():
+    """A node has come for a pod, and then a like pod has got a node in the same zone."""
+    scenario = Scenario()
+    scenario.groups["w"]["spec"]["nodeTemplate"] = {"labels": {workloads.ZONE: "a"}}
+    for zone in "ab":
+        scenario.nodes[zone] = workloads.node(zone, cpu="1", labels={workloads.ZONE: zone})
+    web = {"labels": {"app": "web"}}
+    scenario.submit("ten/p", topologySpreadConstraints=workloads.spread(workloads.ZONE), **web)
+    assert scenario.decide() == 1
+    scenario.pods["ten/q"] = workloads.pod("ten/q", "a", cpu="10m", **web)
+    [node] = scenario.join({workloads.ZONE: "a"})
+    scenario.decide()
+    scenario.decide(5 * MINUTE, removable={node})
+    assert "maxSkew" in scenario.purchases()[0]["refusal"]
+    return scenario, node
+
+
+def test_a_skew_that_passes_starts_no_back_off():
+    scenario, node = skewed()
+    assert node in scenario.nodes and "retryAt" not in scenario.purchases()[0]
+    del scenario.pods["ten/q"]
+    scenario.decide()
+    scenario.decide(10)
+    assert not {"retryAt", "refusal"} & scenario.purchases()[0].keys()
+    scenario.bind("ten/p", node)
+    scenario.decide()
+    assert (scenario.purchases(), scenario.total_added) == ([], 1)
+
+
+def test_a_skew_that_lasts_a_quarter_of_an_hour_starts_the_back_off():
+    scenario, _ = skewed()
+    scenario.decide(10 * MINUTE)
+    assert (scenario.purchases()[0]["backoffSeconds"], scenario.total_added) == (30 * MINUTE, 1)
+
+
 def test_a_tenants_long_text_does_not_reach_the_groups_status():
     """The API server does not check a spread's key, and would refuse a status of this size."""
     scenario = Scenario(group(max=100))

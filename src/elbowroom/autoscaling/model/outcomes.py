@@ -22,7 +22,7 @@ from elbowroom.cluster.walls import FailureRank
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.scheduling import filters
-from elbowroom.scheduling.failures import FilterFailure
+from elbowroom.scheduling.failures import Code, FilterFailure
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import PodRole, role
@@ -31,6 +31,8 @@ from elbowroom.scheduling.pods import PodRole, role
 _SCHEDULING_TIME = timedelta(seconds=30)
 # A node that has not helped may yet do so, once a driver has started on it.
 _NODE_KEPT = timedelta(minutes=15)
+# Another pod that starts or ends, on any node, can clear these.
+_PASSING = (Code.TopologySpread, Code.PodAffinity)
 _RETENTION = timedelta(hours=1)
 # In seconds: after a node that did not help, after an unclear outcome, and at most.
 _FIRST_BACKOFF, _FIRST_SHORT_BACKOFF, _MAX_BACKOFF = 1800, 60, 86400
@@ -166,14 +168,20 @@ class ScaleUpOutcomes:
                 return self._without_outcome(entry)
             return self._unclear(entry, "were taken by smaller pods first")
         reasons = (f"would be like {x.name}, which {why.reason}" for x, why in free.items() if why)
-        entry = replace(entry, refusal=wording.shortened(next(reasons, ""), _MAX_REFUSAL))
+        refusal = wording.shortened(next(reasons, ""), _MAX_REFUSAL)
+        if entry.refusal and not refusal:
+            # Only now can the scheduler give the pod a node.
+            entry = replace(entry, unplaced_since=None)
+        entry = replace(entry, refusal=refusal)
         # The simulator holds a copy of each node that is still starting, so compare by identity.
         ready = [x.name for x in free if x.node is self._nodes[x.name] and x.node.ready]
         condition = pending.pod.unschedulable_condition
         if not ready or not (entry.refusal or condition):
             return entry
         entry = replace(entry, unplaced_since=(since := entry.unplaced_since or self._now))
-        if self._now - since < _SCHEDULING_TIME:
+        # While such a refusal lasts it stops more nodes for the pod, but it starts no back-off yet.
+        may_pass = any(why and why.code in _PASSING for why in free.values())
+        if self._now - since < (_NODE_KEPT if may_pass else _SCHEDULING_TIME):
             return entry
         quoted = f" ({condition.message[:_MAX_QUOTED]})" if condition and condition.message else ""
         unused = f"would be like {ready[0]}, which the scheduler did not give the pod{quoted}"

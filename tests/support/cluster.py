@@ -65,8 +65,10 @@ class Cluster:
 
         return await eventually(found, f"an Event {reason} on {name} that says {containing!r}")
 
-    def start_operator(self, *flags, kubeconfig=None):
-        operator = ForkedOperator(kubeconfig or self.plane.kubeconfig, self.folder, *flags)
+    def start_operator(self, *flags, kubeconfig=None, waits=None):
+        operator = ForkedOperator(
+            kubeconfig or self.plane.kubeconfig, self.folder, *flags, waits=waits
+        )
         self.operators.append(operator)
         operator.start()
         return operator

@@ -7,6 +7,7 @@ the usual way.
 import contextlib
 import multiprocessing
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -22,17 +23,24 @@ _CONTEXT.set_forkserver_preload(
 
 
 class ForkedOperator(Operator):
+    def __init__(self, *arguments, waits=None):
+        """`waits` replaces constants, by "module:NAME", so that a test need not sit them out."""
+        super().__init__(*arguments)
+        self._waits = waits or {}
+
     def start(self):
         arguments = self.command[self.command.index("operator") :]
-        self._child = _Fork(arguments, self._environment, self.log)
+        self._child = _Fork(arguments, self._environment, self.log, self._waits)
 
 
 class _Fork:
     """With as much of subprocess.Popen's interface as `Process` uses."""
 
-    def __init__(self, arguments, environment, log):
+    def __init__(self, arguments, environment, log, waits):
         log.touch(0o600)
-        self._child = _CONTEXT.Process(target=_run, args=(arguments, environment, log), daemon=True)
+        self._child = _CONTEXT.Process(
+            target=_run, args=(arguments, environment, log, waits), daemon=True
+        )
         self._child.start()
         self.pid = self._child.pid
 
@@ -51,7 +59,7 @@ class _Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(arguments, environment, log):
+def _run(arguments, environment, log, waits):
     os.setsid()
     with log.open("ab") as file:
         for stream in (1, 2):
@@ -59,6 +67,10 @@ def _run(arguments, environment, log):
     os.environ.clear()
     os.environ.update(environment)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    for path, value in waits.items():
+        module, _, name = path.partition(":")
+        assert isinstance(value, type(pkgutil.resolve_name(path))), path
+        setattr(sys.modules[module], name, value)
     sys.argv = ["elbowroom", *arguments]
     main()
 

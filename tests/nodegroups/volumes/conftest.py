@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.api.volumemove import ALL_VOLUME_MOVES
 from elbowroom.kube import tasks
+from elbowroom.kube.backoff import Backoff
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import HOSTNAME_LABEL
@@ -24,6 +26,12 @@ from tests.support.waiting import eventually
 
 RIGHTS = Path(__file__).parents[3] / "examples" / "node-group-rbac.yaml"
 DISKS = {"disks": [{"pool": "ssd", "size": "1Gi", "diskOffering": "local-ssd"}]}
+SHORT_WAITS = {
+    "elbowroom.nodegroups.controllers.operation_runner:_RETRY": Backoff(0.5, 2),
+    "elbowroom.nodegroups.controllers.reconciler:_UNDER_WAY_SECONDS": 2,
+    "elbowroom.nodegroups.model.move_turns:_FIRST_RETRY": timedelta(seconds=3),
+    "elbowroom.nodegroups.node_steps:_DEAD_NODE_GRACE": timedelta(seconds=2),
+}
 APART = workloads.pod_rule("podAntiAffinity", "db", HOSTNAME_LABEL)
 
 
@@ -44,7 +52,7 @@ async def ssd(whole_plane, cluster):  # noqa: F811
 class Database:
     def __init__(self, cluster, groups, machines):  # noqa: F811
         self.cluster, self.groups, self.machines = cluster, groups, machines
-        self._kubeconfig = None
+        self._kubeconfig, self.waits = None, dict(SHORT_WAITS)
         caches = self.caches = Caches(cluster.client)
         self.pods, self.moves = caches.of(ALL_PODS), caches.of(ALL_VOLUME_MOVES)
         self.fewest_ready, self.most_moving = 99, 0
@@ -55,7 +63,7 @@ class Database:
         self.kill_operators()
         start = functools.partial(self.cluster.start_operator, "--no-leader-elect")
         start("--parts=addresses,disks")
-        start("--parts=nodes", kubeconfig=self._kubeconfig)
+        start("--parts=nodes", kubeconfig=self._kubeconfig, waits=self.waits)
 
     def kill_operators(self):
         for operator in self.cluster.operators:

@@ -1,5 +1,7 @@
 """Nodes with volumes are rolled, removed and given up, by the operator and the real agents."""
 
+from datetime import timedelta
+
 import pytest
 
 from elbowroom.api.diskvolume import DISK_VOLUMES
@@ -57,6 +59,7 @@ async def test_a_roll_without_a_budget_survives_a_kill_at_each_stage(cluster, gr
 
 
 async def test_undoing_a_change_or_a_mark_cancels_the_move(cluster, groups, database):
+    database.waits["elbowroom.nodegroups.model.scale_down:MARK_GRACE"] = timedelta(seconds=1)
     [node] = await database.start(1, 1)
     budget = await database.machines.forbid_evictions()
     [pod] = database.pods

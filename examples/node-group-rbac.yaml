@@ -17,6 +17,9 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  # To start a new pod before a drain evicts the old one.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
   - apiGroups: [elbowroom.dev]
     resources: [volumemoves]
     verbs: [list, watch, create, patch, delete]

@@ -11,6 +11,9 @@ from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.workloads import DEPLOYMENTS
 from elbowroom.kube.resource import Resource
+from elbowroom.scheduling.eviction import is_healthy
+from elbowroom.scheduling.surge import is_released
+from tests.support import workloads
 from tests.support.cloud import OFFICE
 from tests.support.groups import Groups
 from tests.support.ranges import pod_range
@@ -30,7 +33,7 @@ async def test_ten_nodes_roll_under_a_budget_and_a_dead_one_is_replaced(
     container = {"name": "c", "image": "none", "resources": {"requests": {"cpu": "3"}}}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
     selected = {"selector": {"matchLabels": labels}}
-    spec = selected | {"replicas": 10, "template": template}
+    spec = selected | {"replicas": 10, "template": template, "strategy": {"type": "Recreate"}}
     await cluster.create(DEPLOYMENTS, {"metadata": names, "spec": spec})
     await cluster.create(BUDGETS, {"metadata": names, "spec": selected | {"minAvailable": 8}})
 
@@ -73,6 +76,29 @@ async def test_ten_nodes_roll_under_a_budget_and_a_dead_one_is_replaced(
     await cluster.event("w", "Repairing", new[0])
     await cluster.until_gone(NODES, new[0])
     assert (await groups.ready())[:9] == new[1:] and len(cloud.vm_names("w-")) == 10
+
+
+async def test_a_roll_keeps_a_single_replica_ready_though_the_operator_is_killed(
+    cluster, groups, operator
+):
+    await groups.add(replicas=1)
+    old = await groups.ready()
+    web = workloads.workload("Deployment", "default/web", 1, workloads.pod_spec())
+    await cluster.create(DEPLOYMENTS, web | {"spec": web["spec"] | {"minReadySeconds": 2}})
+    spec = {"selector": web["spec"]["selector"], "minAvailable": 1}
+    await cluster.create(BUDGETS, {"metadata": web["metadata"], "spec": spec})
+    pods, counts = Cache(cluster.client, ALL_PODS), []
+    async with tasks.background(pods.run()):
+        await eventually(lambda: any(map(is_healthy, pods)))
+        with pods.subscribed(lambda *_: counts.append(sum(map(is_healthy, pods)))):
+            await groups.change(cloudstack={"serviceOffering": "large"})
+            await eventually(lambda: any(map(is_released, pods)))
+            operator.kill()
+            cluster.start_operator("--parts=addresses,nodes", "--no-leader-elect")
+            new = await groups.ready()
+        assert [pod.spec.node_name for pod in pods] == new != old
+    assert (min(counts), max(counts)) == (1, 2)
+    await cluster.kubectl("delete", "deployment", "web", "--cascade=foreground")
 
 
 async def test_a_surge_waits_for_a_pod_block(cluster, cloud):

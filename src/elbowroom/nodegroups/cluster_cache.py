@@ -6,11 +6,12 @@ from elbowroom.cluster.movable import CannotMove
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import ALL_NODES, Node
-from elbowroom.kube.objects.pod import ALL_PODS, node_of
+from elbowroom.kube.objects.pod import ALL_PODS, Pod, node_of
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES
 from elbowroom.nodegroups.model.local_volumes import Consent
 from elbowroom.nodegroups.model.state import NodeState
 from elbowroom.nodegroups.node_volumes import NodeVolumes
+from elbowroom.scheduling import surge
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import PodRole, leaves_on_drain
 
@@ -18,6 +19,8 @@ from elbowroom.scheduling.pods import PodRole, leaves_on_drain
 VM_ID = f"{GROUP}/vm-id"
 REVISION = f"{GROUP}/revision"
 CORDONED = f"{GROUP}/cordoned"
+# Set with the cordon: a new pod may provide the spare one that a PodDisruptionBudget lacks.
+SURGE_PODS = f"{GROUP}/surge-pods"
 
 # An unreadable Node may be running pods, so it counts as healthy and is never replaced.
 _UNREADABLE_NODE = NodeState(ready=True, has_pod_cidr=True, initialized=True)
@@ -43,6 +46,10 @@ def _failing(node: Node) -> list[bool]:
     return [True] if not node.ready and state_of(node).failing else []
 
 
+def deployment_of(pod: Pod) -> list[str]:
+    return [key] if (key := surge.deployment_key(pod)) else []
+
+
 class CachedClusterState:
     def __init__(self, caches: Caches) -> None:
         self.nodes = caches.of(ALL_NODES)
@@ -53,6 +60,9 @@ class CachedClusterState:
         # Index while the caches are empty: a later index is built in one pass that never yields.
         self._pods_on = self.pods.index(node_of)
         self._failing = self.nodes.index(_failing)
+
+    def pods_of_deployment(self, key: str) -> list[Pod]:
+        return self.pods.index(deployment_of)[key]
 
     def node(self, name: str) -> NodeState | None:
         node = self.nodes.get(name)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from elbowroom.api.consolidation import record_of
@@ -18,9 +18,17 @@ from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.bootstrap import tokens
-from elbowroom.nodegroups.cluster_cache import CORDONED, REVISION, VM_ID, CachedClusterState
+from elbowroom.nodegroups.cluster_cache import (
+    CORDONED,
+    REVISION,
+    SURGE_PODS,
+    VM_ID,
+    CachedClusterState,
+)
 from elbowroom.nodegroups.model.state import InProgress
 from elbowroom.nodegroups.node_volumes import catch_up
+from elbowroom.nodegroups.pod_releaser import PodReleaser
+from elbowroom.scheduling import surge
 from elbowroom.scheduling.pods import leaves_on_drain
 
 # The seconds that one attempt at a drain waits for evicted pods to end.
@@ -39,6 +47,10 @@ class NodeSteps:
     _client: Client
     _cluster: CachedClusterState
     _clock: Callable[[], datetime]
+    _releaser: PodReleaser = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._releaser = PodReleaser(self._client, self._cluster, self._clock)
 
     async def initialize(self, member: Member, labels: Mapping[str, str]) -> None:
         # User data keeps a copy of the token, which any pod on the node could ask for.
@@ -55,7 +67,7 @@ class NodeSteps:
         if (record := record_of(group)) and name in record.nodes:
             # The autoscaler names the pods in turns, and takes the node off its record at the end.
             listed = (pod for pod in await self._pods_to_evict(node) if pod.uid in record.evict)
-            await self._evict(name, [pod for pod in listed if not pod.terminating])
+            await self._evict(node, [x for x in listed if not x.terminating], consolidating=True)
             raise InProgress(f"{name} waits for its pods to get other nodes", "Draining")
         for pause in _PAUSES:
             pods = await self._pods_to_evict(node)
@@ -67,24 +79,29 @@ class NodeSteps:
             if _removed_as_empty(group, name):
                 # A pod arrived before the cordon. The autoscaler sees it too, and keeps the node.
                 raise ConditionError(f"{name} is no longer empty", "Draining")
-            await self._evict(name, [pod for pod in pods if not pod.terminating])
+            await self._evict(node, [pod for pod in pods if not pod.terminating])
             await asyncio.sleep(pause)
+        if released := [pod.key for pod in pods if surge.is_released(pod) and not pod.terminating]:
+            names = wording.listed(released, 3)
+            raise InProgress(f"{name} waits for Ready pods in place of {names}", "Draining")
         names = wording.listed([pod.key for pod in pods], 3)
         raise ConditionError(f"{name} waits for its pods to end: {names}", "Draining")
 
     async def cordon(self, name: str) -> Node | None:
+        """Cordon the node, and return it as it is then."""
         if node := await self._client.find(NODES, name):
             self._cluster.nodes.assume(node)
             if not node.spec.unschedulable:
-                metadata = {"annotations": {CORDONED: "true"}}
+                metadata = {"annotations": {CORDONED: "true", SURGE_PODS: "true"}}
                 await self._patch(node, {"metadata": metadata, "spec": {"unschedulable": True}})
+                return self._cluster.nodes.get(name) or node
         return node
 
     async def uncordon(self, name: str) -> None:
         """Uncordon the node, but only if the operator cordoned it."""
         node = await self._client.find(NODES, name)
         if node and CORDONED in node.metadata.annotations:
-            metadata = {"annotations": {CORDONED: None}}
+            metadata = {"annotations": {CORDONED: None, SURGE_PODS: None}}
             await self._patch(node, {"metadata": metadata, "spec": {"unschedulable": None}})
 
     async def delete_node(self, name: str) -> None:
@@ -103,18 +120,21 @@ class NodeSteps:
             if node.ready or not (ends := pod.metadata.deletion_timestamp) or ends > long_ago
         ]
 
-    async def _evict(self, name: str, pods: list[Pod]) -> None:
+    async def _evict(self, node: Node, pods: list[Pod], *, consolidating: bool = False) -> None:
+        """Evict the pods, except those that are replaced first. `ReleasedPods` evicts those."""
         refusals: dict[str, errors.ApiError] = {}
 
         async def evict(pod: Pod) -> None:
             try:
-                await self._client.evict(pod)
+                if not await self._releaser.keeps(node, pod, required=consolidating):
+                    await self._client.evict(pod)
             except errors.ApiError as error:
                 refusals[pod.key] = error
 
         await tasks.for_each(pods, evict, at_once=8)
         for key in sorted(refusals):
-            raise ConditionError(f"{name} waits to evict {key}: {refusals[key]}", "DrainBlocked")
+            message = f"{node.name} waits to evict {key}: {refusals[key]}"
+            raise ConditionError(message, "DrainBlocked")
 
     async def _patch(self, node: Node, patch: Json) -> None:
         with contextlib.suppress(errors.NotFound):

@@ -3,13 +3,15 @@
 import contextlib
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.term import Term
 from elbowroom.nodegroups import metrics
-from elbowroom.nodegroups.cluster_cache import CachedClusterState
+from elbowroom.nodegroups.cluster_cache import CachedClusterState, deployment_of
 from elbowroom.nodegroups.controllers.reconciler import NodeGroupReconciler
+from elbowroom.nodegroups.controllers.released_pods import ReleasedPods
 from elbowroom.nodegroups.model.state import FreePodCidrs
 from elbowroom.nodegroups.providers.registry import ProviderRegistry
 
@@ -19,6 +21,8 @@ class NodeGroupsPart:
         self._namespace = namespace
         self._groups = caches.of(ALL_NODE_GROUPS)
         self._cluster = CachedClusterState(caches)
+        # Indexed while the cache is empty, and only for this part.
+        self._cluster.pods.index(deployment_of)
         self._free_pod_cidrs = free_pod_cidrs
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:
@@ -33,4 +37,4 @@ class NodeGroupsPart:
                 self._cluster.volumes.subscribed(reconciler.on_volume, replay=False),
                 metrics.published(self._groups),
             ):
-                await reconciler.run()
+                await tasks.first(reconciler.run(), ReleasedPods(client, events, *shared).run())

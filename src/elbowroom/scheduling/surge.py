@@ -13,8 +13,9 @@ import msgspec
 from elbowroom.api.common import GROUP
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import HOSTNAME_LABEL
-from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.pod import Pod, PodAffinityTerm, SpreadConstraint
 from elbowroom.kube.objects.templates import ALL_DEPLOYMENTS, Workload
+from elbowroom.scheduling import pod_topology
 from elbowroom.scheduling.budgets import DisruptionBudgets, PodDisruptionBudget
 from elbowroom.scheduling.eviction import is_healthy
 from elbowroom.scheduling.pods import only_pauses
@@ -29,8 +30,13 @@ _RETRY_AFTER = timedelta(minutes=30)
 
 def is_released(pod: Pod) -> bool:
     """Whether the pod's ReplicaSet has replaced it already, so that no pod follows its eviction."""
-    owner = pod.controller if RELEASED in pod.metadata.annotations else None
-    return owner is not None and owner.kind == "Deployment"
+    owner, names = pod.controller, pod.metadata
+    if owner is None or owner.kind != "Deployment":
+        return False
+    # The two owners also show it, in case someone has removed the annotation.
+    return RELEASED in names.annotations or any(
+        each.kind == "ReplicaSet" for each in names.owner_references
+    )
 
 
 def deployment_key(pod: Pod) -> str | None:
@@ -76,23 +82,29 @@ def is_replaced_first(
         and max_surge(deployment) > 0
         and can_run_twice(pod)
         and budgets_permit(budgets)
+        and not ((deployment.spec.replicas or 1) > 1 and _has_rule_over_zones(pod))
     )
 
 
 def can_run_twice(pod: Pod) -> bool:
-    """Whether the pod serves, and nothing in its spec keeps a copy from running beside it."""
+    """Whether the pod is Ready, has no claim, and is no placeholder."""
     spec = pod.spec
     if not is_healthy(pod) or spec.volumes or spec.resource_claims:
         return False
-    if spec.priority < 0 and only_pauses(pod):
-        return False
-    # A term by hostname only keeps the copy off the node that is drained anyway.
-    apart = spec.affinity and spec.affinity.pod_anti_affinity
-    return not any(
-        term.topology_key != HOSTNAME_LABEL
-        and term.label_selector
-        and term.label_selector.matches(pod.metadata.labels)
-        for term in (apart.required if apart else ())
+    return not (spec.priority < 0 and only_pauses(pod))
+
+
+def _has_rule_over_zones(pod: Pod) -> bool:
+    """Whether a released pod would keep its replacement out of its zone, and so skew the replicas.
+
+    A rule by hostname only keeps it off the node that is drained anyway.
+    """
+    labels = pod.metadata.labels
+    rules: tuple[PodAffinityTerm | SpreadConstraint, ...]
+    rules = (*pod_topology.anti_affinity_terms(pod), *pod_topology.spread_constraints(pod))
+    return any(
+        x.topology_key != HOSTNAME_LABEL and x.label_selector and x.label_selector.matches(labels)
+        for x in rules
     )
 
 

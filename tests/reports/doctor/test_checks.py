@@ -31,6 +31,10 @@ CPA = t.workload(
 )
 IN_A_GROUP = t.machine("a", "10.1.0.0/24", labels={"elbowroom.dev/node-group": "workers"})
 WEB = t.pod("web", "a", metadata={"labels": {"app": "web"}})
+RELEASED = {
+    "annotations": {"elbowroom.dev/released": "{}"},
+    "ownerReferences": [{"kind": "Deployment", "name": "web", "controller": True}],
+}
 FINALIZERS = {"finalizers": ["elbowroom.dev/blocks-in-use"]}
 
 
@@ -647,6 +651,9 @@ LEAVING = [
     ),
     case("uninstall-finalizer", "first", t.manager(), t.edited(FIRST, **FINALIZERS), FIRST),
     case("uninstall-move", "VolumeMove/m", [], move("Copying"), move("Succeeded")),
+    case(
+        "uninstall-released-pod", "Pod/default/web", [], t.pod("web", "a", metadata=RELEASED), WEB
+    ),
     case("uninstall-vms", "workers", [], t.group(status=JOINED), t.group()),
     case("uninstall-scaling", "workers", [], t.group(most=3), t.group()),
     case("uninstall-scaling", "Scaler/", [], t.scaler(), CPA),

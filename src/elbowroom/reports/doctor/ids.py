@@ -23,8 +23,8 @@ range-invalid range-overlaps-machines range-overlaps-services range-selector-ter
 scaler-not-ready service-range-full service-range-unknown setting-rejected thin-pool-near-full
 two-allocators two-scalers uninstall-class uninstall-cluster-cidr-lacks-family uninstall-finalizer
 uninstall-logical-volumes uninstall-move uninstall-no-allocator uninstall-node-outside-cluster-cidrs
-uninstall-node-outside-range uninstall-placeholders uninstall-scaling uninstall-shared-block
-uninstall-vms uninstall-volume volume-failed volume-lost volume-stranded
+uninstall-node-outside-range uninstall-placeholders uninstall-released-pod uninstall-scaling
+uninstall-shared-block uninstall-vms uninstall-volume volume-failed volume-lost volume-stranded
 """
 ALL = _IDS.split()
 

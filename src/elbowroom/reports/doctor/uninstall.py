@@ -22,6 +22,7 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
+from elbowroom.nodegroups.model import releases
 from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import allocators, placeholders
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check
@@ -83,6 +84,14 @@ def moves(ctx: CheckContext) -> Results:
             message = "it has not finished, so its pods could stay stopped"
             fix = "wait for it, or delete it while the operator runs"
             yield error("uninstall-move", named("VolumeMove", move), message, fix)
+
+
+@check("released pods", ALL_PODS)
+def released_pods(ctx: CheckContext) -> Results:
+    for pod in releases.released_among(ctx.snapshot[ALL_PODS]):
+        message = "a drain has released it from its ReplicaSet, so it would stay as an extra pod"
+        fix = "wait up to 10 minutes while the operator runs, or delete it once a new pod is Ready"
+        yield warning("uninstall-released-pod", named("Pod", pod), message, fix)
 
 
 @check("pod ranges", *address_capacity.BASE_QUERIES)

@@ -29,7 +29,7 @@ CONFIGS = {
     ),
     "multi-pool": cilium(ipam="multi-pool", enable_ipv4="true", enable_ipv6="false"),
 }
-FLAGS = ("--enable-gops=false", "--enable-metrics=false", "--cilium-namespace=kube-system")
+FLAGS = ("--enable-gops=false", "--enable-metrics=false", "--k8s-namespace=kube-system")
 
 
 class Cilium:
@@ -55,6 +55,7 @@ class Cilium:
         """Wait for the CRD, which the operator installs."""
 
         async def created():
+            self._process.check()
             try:
                 return await self.client.create(resource, manifest)
             except errors.NotFound:

@@ -7,6 +7,7 @@ import pytest
 
 from elbowroom.kube.errors import BadInput
 from elbowroom.reports.doctor import diagnosis, ids
+from tests.support import cni_pools as c
 from tests.support import traps as t
 from tests.support.ranges import cluster_cidr, control_plane_pod, node, pod_range
 from tests.support.snapshots import calico, cilium, kubeadm, snapshot_of, thing
@@ -662,7 +663,40 @@ LEAVING = [
 UNREADABLE = case(
     "object-unreadable", "Pod/default/odd", [], t.snapshot_header("odd"), t.snapshot_header()
 )
-CASES = [*ADDRESSES, *STORAGE, *HEADROOM, *NODES, *LEAVING, UNREADABLE]
+IN_CALICO = [c.CALICO, c.node("a", pods=4), c.ip_pool("first", "10.8.0.0/24", 30)]
+IN_CILIUM = [c.node("a"), c.cilium_node("a", "10.8.0.0/24")]
+ONE_USED, ALL_USED = (c.block("10.8.0.0/30", "a", used) for used in (1, 4))
+CNI_POOLS = [
+    case("overlapping-pools", "first", IN_CALICO, c.ip_pool("wide", "10.8.0.0/16"), []),
+    case("block-of-missing-node", "gone", IN_CALICO, c.block("10.8.0.0/30", "gone", 0), []),
+    case("address-of-missing-pod", "IPAMBlock/", [*IN_CALICO, ONE_USED], [], c.pods_in(ONE_USED)),
+    case(
+        "node-at-block-limit",
+        "Node/a",
+        [*IN_CALICO, ALL_USED, *c.pods_in(ALL_USED)],
+        c.ipam_config(True, 1),
+        c.ipam_config(True, 2),
+    ),
+    case(
+        "cilium-strict-encryption",
+        "cilium-config",
+        IN_CILIUM,
+        c.cluster_pool("10.8.0.0/16", encryption_strict_egress_cidr="10.8.0.0/17"),
+        c.cluster_pool("10.8.0.0/16", encryption_strict_egress_cidr="10.8.0.0/16"),
+    ),
+    case(
+        "service-range-full",
+        "ServiceCIDR/",
+        [
+            *IN_CALICO,
+            thing("networking.k8s.io/v1", "ServiceCIDR", "few", spec={"cidrs": ["10.96.0.0/30"]}),
+            thing("networking.k8s.io/v1", "IPAddress", "10.96.0.1"),
+        ],
+        thing("networking.k8s.io/v1", "IPAddress", "10.96.0.2"),
+        [],
+    ),
+]
+CASES = [*CNI_POOLS, *ADDRESSES, *STORAGE, *HEADROOM, *NODES, *LEAVING, UNREADABLE]
 
 
 def diagnose(*manifests, examine=diagnosis.diagnose, live=True, **options):

@@ -4,7 +4,13 @@ from dataclasses import dataclass, field
 
 from elbowroom.api.nodegroup import NodeGroup, Scaling
 from elbowroom.api.nodegroup_status import OUTDATED, SCALED_DOWN, UNREADY
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.nodegroups.cluster_cache import CORDONED
 from elbowroom.nodegroups.providers.traits import traits_of
+from elbowroom.scheduling.pods import leaves_on_drain
 
 
 def scaling_of(group: NodeGroup, by: str = "") -> Scaling | None:
@@ -53,6 +59,19 @@ def staying_members(group: NodeGroup, marked: set[str]) -> int:
     """Count the members without a mark, with those that a higher `replicas` would take back."""
     members = (each for each in group.status.members if each.name not in marked)
     return sum(x.is_replica or (x.phase, x.reason) == ("Draining", SCALED_DOWN) for x in members)
+
+
+def idle_cordoned(snapshot: Snapshot, group: NodeGroup) -> str | None:
+    """Name the empty nodes that a user has cordoned. They count toward `max`, and none goes."""
+    members = {member.name for member in group.status.members if member.is_replica}
+    cordoned = (x for x in snapshot[ALL_NODES] if x.spec.unschedulable and x.name in members)
+    names = {node.name for node in cordoned if CORDONED not in node.metadata.annotations}
+    for pod in snapshot[ALL_PODS] if names else ():
+        if pod.spec.node_name in names and leaves_on_drain(pod):
+            names.remove(pod.spec.node_name)
+    if not names:
+        return None
+    return f"the cordoned node{'s' * (len(names) > 1)} {wording.listed(sorted(names), 3)}"
 
 
 @dataclass

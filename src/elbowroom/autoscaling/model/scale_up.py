@@ -8,7 +8,7 @@ import msgspec
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import Member
-from elbowroom.autoscaling.model import cluster_scheduler, scale_up_limits
+from elbowroom.autoscaling.model import cluster_scheduler, empty_domains, scale_up_limits
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.daemon_sets import DaemonSets
 from elbowroom.autoscaling.model.scale_up_history import EntryKey, ScaleUpHistory
@@ -134,17 +134,46 @@ class ScaleUpSimulator:
         """Place the pod on an existing or launching node, or else on the least wasteful new one."""
         refusing = (x for x in self.growing if self.history.blocker(x.name, pending.pod))
         avoid = {name for group in refusing for name in self._nodes_of[group.name]}
-        node = self.scheduler.schedule(pending, avoid) or self._scale_up_for(pending, following)
+        node = (
+            self._place_across_zones(pending, following, avoid)
+            or self.scheduler.schedule(pending, avoid)
+            or self._scale_up_for(pending, following, self.growing)
+        )
         if node and node.added_by and node.name in self._new_nodes:
             self.added_for[node.added_by].setdefault(pending.equivalence_key, pending.pod)
         return node
 
-    def _scale_up_for(self, pending: PendingPod, rest: Iterable[PendingPod]) -> NodeInfo | None:
+    def _place_across_zones(
+        self, pending: PendingPod, rest: Iterable[PendingPod], avoid: set[str]
+    ) -> NodeInfo | None:
+        """Place a pod with a topology spread as if the zones of the groups at zero existed."""
+        if pending.problem or not pending.pod.spec.topology_spread_constraints:
+            return None
+        scheduler, templates = self.scheduler, self.limits.templates
+        at_zero = (x for x in self.growing if not (self._nodes_of[x.name] or self.group_blocker(x)))
+        groups, keys = empty_domains.opening_a_domain(
+            pending.pod,
+            ((group, templates[group.name].node) for group in at_zero),
+            lambda: (each.node for each in scheduler.node_infos.values()),
+        )
+        if not (able := [group for group in groups if not self.pod_blocker(group, pending)]):
+            return None
+        # kube-scheduler will not wait for a new zone if a node takes the pod today.
+        coming = {name for name, each in scheduler.node_infos.items() if each.added_by}
+        return (
+            scheduler.schedule(pending, avoid | coming)
+            or scheduler.schedule(empty_domains.with_empty_domain(pending, keys), avoid)
+            or self._scale_up_for(pending, rest, able)
+        )
+
+    def _scale_up_for(
+        self, pending: PendingPod, rest: Iterable[PendingPod], groups: Sequence[NodeGroup]
+    ) -> NodeInfo | None:
         if pending.problem:
             return None
-        unblocked = [group for group in self.growing if not self.group_blocker(group)]
+        unblocked = [group for group in groups if not self.group_blocker(group)]
         able = [group for group in unblocked if not self.pod_blocker(group, pending)]
-        self._record_unhelpful(unblocked if able else self.growing, pending)
+        self._record_unhelpful(unblocked if able else groups, pending)
         if not able:
             return None
         best = able[0]

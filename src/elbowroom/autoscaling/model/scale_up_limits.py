@@ -1,6 +1,7 @@
 """Counts how many more nodes each NodeGroup can add: by its maximum, podCIDRs and node IPs."""
 
 import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.api.podrange import ALL_POD_RANGES
-from elbowroom.autoscaling.model.groups import counted_members
+from elbowroom.autoscaling.model.groups import counted_members, idle_cordoned
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Blocker
@@ -55,6 +56,7 @@ class ScaleUpLimits:
         if _has_no_allocator(snapshot, self.ipam):
             self.ipam = dataclasses.replace(self.ipam, unknown=None)
         self.groups = {x.name: x for x in sorted(snapshot[ALL_NODE_GROUPS], key=lambda x: x.name)}
+        groups = self.groups
         self.templates = {name: template_of(group) for name, group in self.groups.items()}
         # By group, the nodes that have not registered yet and that will get a podCIDR.
         self.launching: dict[str, list[Node]] = {name: [] for name in self.groups}
@@ -62,6 +64,7 @@ class ScaleUpLimits:
         self.allocated: dict[str, tuple[str, ...]] = {}
         # The pending and launching nodes for which there is no podCIDR.
         self.without_pod_cidr: list[Node] = []
+        self.idle_cordoned = functools.cache(lambda name: idle_cordoned(snapshot, groups[name]))
         self._added: Counter[str] = Counter()
         self._ips_needed: Counter[Hashable] = Counter()
         self._numbers = {name: itertools.count(1) for name in self.groups}
@@ -153,6 +156,8 @@ class ScaleUpLimits:
         left = max(0, group.spec.scaling.max - size_of(group) - self._added[group.name])
         nodes = wording.counted(group.spec.scaling.max, "node")
         reason = f"NodeGroup {group.name} may have at most {nodes}: raise spec.scaling.max"
+        if not left and (idle := self.idle_cordoned(group.name)):
+            reason += f", or uncordon or remove {idle}"
         return Remaining(left, Blocker("nodes", reason))
 
     def by_network(self, group: NodeGroup) -> Remaining:

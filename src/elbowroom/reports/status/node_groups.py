@@ -3,6 +3,8 @@
 import msgspec
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.autoscaling.model.groups import idle_cordoned
+from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import find_condition
@@ -43,16 +45,20 @@ def report(snapshot: Snapshot) -> list[NodeGroupReport] | None:
         if snapshot.is_preview(group):
             for problem in template.schema_errors(group):
                 raise BadInput(f"NodeGroup {group.name}: {problem}")
-    return [_group_report(group) for group in groups]
+    return [_group_report(snapshot, group) for group in groups]
 
 
-def _group_report(group: NodeGroup) -> NodeGroupReport:
+def _group_report(snapshot: Snapshot, group: NodeGroup) -> NodeGroupReport:
     status = group.status
     ready = find_condition(status.conditions, "Ready")
     if status.observed_generation < group.metadata.generation:
         ready = None
     warning = find_condition(status.conditions, "Warning")
     scaling, ssh = group.spec.scaling, status.ssh
+    warnings = [warning.message] if warning else []
+    at_maximum = scaling is not None and size_of(group) >= scaling.max
+    if at_maximum and (idle := idle_cordoned(snapshot, group)):
+        warnings.append(f"it is at its maximum: uncordon or remove {idle}")
     nodes = [
         NodeReport(x.name, x.phase, f"{ssh.address}:{x.ssh_port}" if ssh and x.forwarded else None)
         for x in status.members
@@ -69,6 +75,6 @@ def _group_report(group: NodeGroup) -> NodeGroupReport:
         ready=ready is not None and ready.status == "True",
         state=ready.reason if ready else "Unknown",
         message=ready.message if ready else "no operator has acted on this spec yet",
-        warning=warning.message if warning else None,
+        warning="; ".join(warnings) or None,
         nodes=nodes,
     )

@@ -133,9 +133,8 @@ async def test_nodes_go_one_at_a_time_and_no_pod_is_evicted_twice(site, cluster)
     async with site.observed():
         await site.turn_on()
         await site.rests_at(2)
-    assert await site.groups.node_names() == set(site.names[:2])
     assert site.nodes_seen == set(site.names) and site.most_cordoned == 1
-    assert site.evictions == {"web": 4, None: 1}
+    assert site.evictions == {"large": 1, "web": 3}
     await cluster.event(site.names[2], "Consolidated", "and 0.12 an hour")
     assert "forbidden" not in site.operator.log.read_text()
 
@@ -193,7 +192,7 @@ async def test_a_node_is_replaced_by_a_cheaper_one_that_is_ready_first(site, clu
 
 async def test_the_operator_is_killed_after_every_step(site, cluster):
     await site.start(3)
-    await site.run("large", "3", 0)
+    await site.run("large", "3", 0, nodeSelector={HOST: site.names[0]})
     await site.run("web", "50m", 1, 1, 2)
     async with site.observed():
         await site.turn_on(maxNodes=2)

@@ -71,6 +71,11 @@ def test_max_nodes_are_marked_at_once_and_the_others_wait(most, count):
     assert change.record.evict == []
 
 
+def test_the_node_with_the_largest_pod_is_drained_first():
+    pods = app("small", "n1"), app("large", "n2", "2")
+    assert step(*nodes(3), *pods, consolidating(3, queued=["n1", "n2"]))[0].record.nodes == ["n2"]
+
+
 def test_no_pod_is_evicted_until_every_marked_node_is_cordoned():
     rest = node("n0"), app("a", "n1"), app("b", "n2"), consolidating(3, nodes=["n1", "n2"])
     assert step(cordoned("n1"), node("n2"), *rest)[0].is_empty

@@ -14,10 +14,12 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.autoscaling.controllers import group_writer
+from elbowroom.autoscaling.controllers.consolidator import Consolidator
 from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes, is_scale_down_disabled
 from elbowroom.autoscaling.model import conditions, decision
 from elbowroom.autoscaling.model.decision import ScalingDecision
 from elbowroom.autoscaling.model.groups import scaling_of
+from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.snapshot_source import SnapshotSource
 from elbowroom.ipam.model.pod_ipam import reading
 from elbowroom.kube import errors, meta, tasks
@@ -85,6 +87,9 @@ class Autoscaler:
         self._unneeded = UnneededNodes(self._cluster)
         self._writer = group_writer.GroupWriter(client, self._groups, clock)
         self._events = events
+        self._consolidator = Consolidator(
+            client, events, self._writer, self._cluster.nodes, self._snapshot, monotonic
+        )
         self._controller = Controller("growth", self._reconcile)
         self._not_before = -math.inf
         self._scaled_up_for = self._groups.index(_scale_up_namespaces)
@@ -93,7 +98,7 @@ class Autoscaler:
 
     async def run(self) -> None:
         with self._subscribed():
-            await self._controller.run()
+            await tasks.first(self._controller.run(), self._consolidator.taints.run())
 
     @contextlib.contextmanager
     def _subscribed(self) -> Iterator[None]:
@@ -142,6 +147,8 @@ class Autoscaler:
     async def _reconcile(self, key: str) -> float | None:
         if (pause := self._not_before - self._monotonic()) > 0:
             return pause
+        if await self._consolidator.advance(list(self._groups)):
+            return _BATCH_SECONDS
         groups = list(self._groups)
         candidates = self._unneeded.candidates(groups, self._monotonic())
         scaling = any(map(scaling_of, groups))
@@ -150,9 +157,7 @@ class Autoscaler:
         decided, placed = ScalingDecision(), list(self._placed)
         may_shrink = candidates.removable or candidates.failed_groups
         if pending or has_history or may_shrink or any(map(decision.needs_resize, groups)):
-            snapshot = self._source.snapshot()
-            snapshot.time = self._clock()
-            decide = partial(decision.decide, snapshot, candidates, placed)
+            decide = partial(decision.decide, self._snapshot(), candidates, placed)
             decided, busy = await tasks.timed_in_thread(decide)
             self._not_before = self._monotonic() + busy * _PAUSE_PER_BUSY_SECOND
         for pod, found in decided.blocked_pods:
@@ -165,8 +170,16 @@ class Autoscaler:
             raise
         if not decided.partial:
             del self._placed[: len(placed)]
-        delays = [_RECHECK_SECONDS] * pending + [_EXPIRY_SECONDS] * has_history
-        return min([*candidates.delays, *delays], default=None)
+        delays = [*candidates.delays, *[_RECHECK_SECONDS] * pending]
+        delays += [_EXPIRY_SECONDS] * has_history
+        if not decided.resizes and (due := await self._consolidator.search(list(self._groups))):
+            delays.append(due)
+        return min(delays, default=None)
+
+    def _snapshot(self) -> Snapshot:
+        snapshot = self._source.snapshot()
+        snapshot.time = self._clock()
+        return snapshot
 
     async def _write_all(self, groups: list[NodeGroup], decided: ScalingDecision) -> None:
         """Write each NodeGroup. A failed write stops no other, and hides no other's error."""

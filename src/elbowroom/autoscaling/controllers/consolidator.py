@@ -11,7 +11,7 @@ from elbowroom.autoscaling.controllers.candidate_taints import CandidateTaints
 from elbowroom.autoscaling.controllers.group_writer import GroupWriter
 from elbowroom.autoscaling.model.consolidation import settings, steps
 from elbowroom.autoscaling.model.consolidation.changes import Changes, nodes_in_plans
-from elbowroom.autoscaling.model.consolidation.planner import Planner, Proposal
+from elbowroom.autoscaling.model.consolidation.planner import BOUNDED_EFFORT, Planner, Proposal
 from elbowroom.autoscaling.model.consolidation.settling import Settling
 from elbowroom.autoscaling.model.groups import is_shrinking
 from elbowroom.cluster.snapshot import Snapshot
@@ -22,8 +22,6 @@ from elbowroom.kube.events import Recorder
 from elbowroom.kube.objects.node import NODES, Node
 from elbowroom.scheduling.budgets import BUDGETS
 
-# A search delays a scale-up, so in a large cluster it stops after the emptiest nodes.
-MOST_EFFORT = 10_000
 _SEARCHES_PER_SETTLE, _LEAST_SECONDS, _MOST_SECONDS = 4, 1, 30
 _STEP_SECONDS = 0.5
 # Both pass over every pod, so in a large cluster the pauses grow with their cost.
@@ -81,7 +79,7 @@ class Consolidator:
         proposal, busy = Proposal(), 0.0
         if pool:
             proposal, busy = await tasks.timed_in_thread(
-                lambda: Planner(snapshot, MOST_EFFORT).consolidate(pool)
+                lambda: Planner(snapshot, BOUNDED_EFFORT).consolidate(pool)
             )
         kept = (x.name for group in ours if group.name in shrinking for x in group.status.members)
         self.taints.want([*filter(self.taints.has, kept), *(x.name for x in proposal.leaving)])

@@ -12,7 +12,7 @@ from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.taints import Taint
-from elbowroom.scheduling import pod_topology
+from elbowroom.scheduling import pod_topology, surge
 from elbowroom.scheduling.eviction import BudgetCount, BudgetCounts, is_healthy
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo, PodInfo
@@ -154,7 +154,7 @@ class Relocator:
                     result.origins[pod.key] = Origin(pod, name)
                     result.refused.append(refusal)
                     kept.append(each)
-                elif not is_placeholder(pod, self._trust):
+                elif not (is_placeholder(pod, self._trust) or surge.is_released(pod)):
                     result.origins[pod.key] = Origin(pod, name)
                     (leaving if pod.controller or self._moves_bare_pods else result.bare).append(
                         pod

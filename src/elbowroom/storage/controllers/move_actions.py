@@ -11,9 +11,9 @@ from elbowroom.api.common import GROUP
 from elbowroom.api.diskvolume import DISK_VOLUMES, ClaimName, DiskVolume, DiskVolumeSpec, Transfer
 from elbowroom.api.volumemove import TAINT_PREFIX, MovedVolume, VolumeMove
 from elbowroom.cluster.movable import CannotMove
-from elbowroom.kube import errors
-from elbowroom.kube.meta import Json, Object
-from elbowroom.kube.objects.node import NODES, Node
+from elbowroom.kube import errors, node_taints
+from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import CLAIMS, PersistentVolume, PersistentVolumeClaim
 from elbowroom.storage import pv_replacement
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
@@ -27,10 +27,6 @@ from elbowroom.storage.model.volume_requests import VolumeRequest
 
 # Marks a PV whose true state is in the switch record, and which is about to be deleted.
 IN_TRANSIT = f"{GROUP}/changing-node"
-
-
-class _RawNode(Object):
-    spec: Json = {}
 
 
 class MoveActions:
@@ -84,16 +80,9 @@ class MoveActions:
         await self._tracker.patch_spec(volume, transfer=dict(values))
 
     async def set_taint(self, node: Node, move_uid: str, present: bool) -> None:
-        key = TAINT_PREFIX + move_uid
-        # Read in full: the patch replaces the list, and the cache drops a taint's timeAdded.
-        raw = await self._client.find(NODES.viewed_as(_RawNode), node.name)
-        if raw is not None:
-            taints = [each for each in raw.spec.get("taints", ()) if each["key"] != key]
-            taints += [{"key": key, "effect": "NoSchedule"}] if present else []
-            patch = {"spec": {"taints": taints}}
-            self._listers.nodes.assume(
-                await self._client.patch(NODES, raw, patch, if_unchanged=True)
-            )
+        key, effect = TAINT_PREFIX + move_uid, "NoSchedule" if present else None
+        if stored := await node_taints.set_taint(self._client, node.name, key, effect):
+            self._listers.nodes.assume(stored)
 
     async def commit(self, state: MoveState) -> None:
         """Store the switch record, with the PVs. From then on the move can only go forward."""

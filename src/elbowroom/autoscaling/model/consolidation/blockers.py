@@ -21,7 +21,7 @@ from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
 from elbowroom.nodegroups.cluster_cache import CORDONED
 from elbowroom.nodegroups.node_volumes import NodeVolumes
 from elbowroom.nodegroups.snapshot_state import cluster_state_of
-from elbowroom.scheduling import placement
+from elbowroom.scheduling import placement, surge
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import leaves_on_drain
 
@@ -34,6 +34,7 @@ _ON_NODES = (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT, "karpenter.sh/do-not-consolida
 _ON_PODS = (DO_NOT_DISRUPT, "karpenter.sh/do-not-evict")
 ANNOTATIONS = (SAFE_TO_EVICT, SAFE_VOLUMES, *_ON_NODES, *_ON_PODS)
 
+BUDGET = "DisruptionBudget"
 _MARK_SAFE = f'annotate the pod {SAFE_TO_EVICT}: "true"'
 
 
@@ -62,6 +63,14 @@ class Blockers:
         # Indexing the other pods would take longer than all else here.
         snapshot[ALL_PODS] = (pod for pod in snapshot[ALL_PODS] if pod.spec.volumes)
         return cluster_state_of(snapshot).local
+
+    @functools.cached_property
+    def _surges(self) -> surge.Surges:
+        return surge.Surges(self._snapshot)
+
+    def is_replaced_first(self, pod: Pod) -> bool:
+        """Whether the drain starts the new pod first. Only a NodeGroup's drain does."""
+        return pod.spec.node_name in self.group_of and self._surges.is_replaced_first(pod)
 
     def of(self, node_info: NodeInfo) -> Keep | None:
         return self.of_state(node_info.node) or self.of_contents(node_info)
@@ -104,13 +113,13 @@ class Blockers:
             return keep
         pods = [x.pod for x in node_info.pods if x.pod.spec.node_name and not x.pod.terminating]
         for pod in sorted(pods, key=lambda pod: pod.key):
+            if surge.failed_recently(pod, self._snapshot.time):
+                reason = f"a new pod in place of {pod.key} has lately failed to become Ready"
+                return Keep("ReplacementFailed", reason)
             if pod.uid in evicted:
                 continue
-            if keep := self._of_pod(pod, node):
+            if keep := self._of_pod(pod, node) or (self._of_budgets(pod) if budgets else None):
                 return keep
-            if budgets and leaves_on_drain(pod) and (refusal := self._relocator.refusal(pod)):
-                name = refusal.budget.budget.key
-                return Keep("DisruptionBudget", f"PodDisruptionBudget {name} {refusal.reason}")
         return None
 
     def volumes_to_move(self, node: str) -> list[VolumeSet]:
@@ -173,6 +182,12 @@ class Blockers:
                 reason = f"pod {pod.key} has data in the emptyDir or hostPath volume {names[0]}"
                 return Keep("LocalData", reason, _MARK_SAFE)
         return None
+
+    def _of_budgets(self, pod: Pod) -> Keep | None:
+        refusal = self._relocator.refusal(pod) if leaves_on_drain(pod) else None
+        if refusal is None or (self.is_replaced_first(pod) and not refusal.budget.refusal(pod, 1)):
+            return None
+        return Keep(BUDGET, f"PodDisruptionBudget {refusal.budget.budget.key} {refusal.reason}")
 
     def _protects(self, value: str, pod: Pod, node: Node) -> bool:
         """Read Karpenter's annotation: "true", or a duration from the pod's start."""

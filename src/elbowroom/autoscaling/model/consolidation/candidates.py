@@ -121,9 +121,12 @@ class Saving:
         return self
 
     def __str__(self) -> str:
+        return self.text(with_nodes=True)
+
+    def text(self, *, with_nodes: bool) -> str:
         """Such as "2 nodes, 8 cores, 32Gi of memory and 0.24 an hour". It omits what rises."""
         parts = [
-            wording.counted(self.nodes, "node") if self.nodes > 0 else "",
+            wording.counted(self.nodes, "node") if with_nodes and self.nodes > 0 else "",
             f"{wording.cores(self.cpu)} core{'s' * (self.cpu != 1000)}" if self.cpu > 0 else "",
             f"{wording.size(self.memory)} of memory" if self.memory > 0 else "",
             f"{self.hourly_cost:,f} an hour" if (self.hourly_cost or 0) > 0 else "",

@@ -5,6 +5,7 @@ packing than the scheduler's would be a wrong prediction.
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace as replace_field
 from typing import NamedTuple
@@ -91,6 +92,15 @@ class Packer:
             if leaves_on_drain(each.pod) and not each.pod.terminating
         ]
         return sorted(found, key=lambda each: self._hardness(each.pod_info))
+
+    def hardest_first(self, node_infos: Iterable[NodeInfo]) -> list[NodeInfo]:
+        """Sort nodes by their hardest pod, which needs its room before smaller pods take it."""
+
+        def rank(node_info: NodeInfo) -> tuple[bool, float]:
+            pods = self.leaving([node_info])
+            return self._hardness(pods[0].pod_info)[:2] if pods else (False, -math.inf)
+
+        return sorted(node_infos, key=rank)
 
     def move(
         self, pods: Sequence[BoundPod], closed: NodeSet, avoided: NodeSet = 0

@@ -25,7 +25,10 @@ from elbowroom.autoscaling.model.spare_disks import SpareDisks
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
+from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
+from elbowroom.kube.objects.templates import ALL_DEPLOYMENTS
 from elbowroom.kube.resource import Query
 from elbowroom.nodegroups.model import template
 from elbowroom.scheduling.budgets import BUDGETS
@@ -33,11 +36,25 @@ from elbowroom.scheduling.node_info import NodeInfo
 
 QUERIES: tuple[Query[Any], ...] = tuple(
     dict.fromkeys(
-        (*scale_up.QUERIES, ALL_HEADROOMS, ALL_PERSISTENT_VOLUMES, ALL_VOLUME_MOVES, BUDGETS)
+        (
+            *scale_up.QUERIES,
+            ALL_DEPLOYMENTS,
+            ALL_HEADROOMS,
+            ALL_PERSISTENT_VOLUMES,
+            ALL_VOLUME_MOVES,
+            BUDGETS,
+        )
     )
 )
 
+# In a large cluster, the operator's search stops after the nodes that are easiest to empty.
+BOUNDED_EFFORT = 10_000
 _MOST_WAITING_KINDS = 20
+
+
+def why_unknown(snapshot: Snapshot) -> str | None:
+    """Say why no plan can be made. With no list of pods, every node would look empty."""
+    return snapshot.why_unlisted(ALL_NODES) or snapshot.why_unlisted(ALL_PODS)
 
 
 @dataclass
@@ -90,7 +107,7 @@ class Planner:
             self._count_volumes(each)
         justified = candidates.justified_by_a_node(self.candidates.values())
         effort = most_effort + self._packer.effort
-        self._search = Search(self._packer, lambda x: not self._keep(x), justified, effort)
+        self._search = Search(self._packer, lambda x: not self.blocker(x), justified, effort)
         self._replacer = simulator and Replacer(simulator, self._search, prices)
         self._room = self._initial_room(snapshot, node_infos)
         self._proposal = Proposal()
@@ -123,7 +140,7 @@ class Planner:
     def why_kept(self, name: str) -> Keep:
         """Say what keeps a node that is not in the proposal, once the others have gone."""
         candidate, room, packer = self.candidates[name], self._room, self._packer
-        if keep := self._keep(candidate):
+        if keep := self.blocker(candidate):
             return keep
         if candidate.group and room.is_at_minimum(candidate):
             nodes = wording.counted(min_size(candidate.group), "node")
@@ -144,7 +161,8 @@ class Planner:
                 )
         return Keep("NotChosen", "other nodes go first, and a later plan may include it")
 
-    def _keep(self, candidate: Candidate) -> Keep | None:
+    def blocker(self, candidate: Candidate) -> Keep | None:
+        """Return what keeps the node, however much room the others have."""
         if candidate.name not in self._keeps:
             keep = self._blockers.of(candidate.node_info) or self._why_not_worth_it(candidate)
             self._keeps[candidate.name] = keep or self._needed_by_waiting(candidate.node_info)

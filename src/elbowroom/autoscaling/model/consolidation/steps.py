@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from elbowroom.autoscaling.model import scale_up
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.consolidation import settings, waves
-from elbowroom.autoscaling.model.consolidation.blockers import Blockers
+from elbowroom.autoscaling.model.consolidation.blockers import BUDGET, Blockers
 from elbowroom.autoscaling.model.consolidation.candidates import Saving
 from elbowroom.autoscaling.model.consolidation.changes import Changes, Event
 from elbowroom.autoscaling.model.consolidation.packing import BoundPod, Packer, set_of
@@ -38,6 +38,8 @@ _PATIENCE = timedelta(minutes=10)
 _SCHEDULER_LAG = timedelta(seconds=20)
 # How long a new node's disks, labels and taints may lag behind its readiness.
 _NODE_LAG = timedelta(minutes=5)
+# How long a budget may wait for the pods that were moved last to be Ready.
+_READINESS_LAG = timedelta(minutes=2)
 # How long a controller has to create a pod in place of an evicted one. It may have scaled down.
 _CONTROLLER_LAG = timedelta(seconds=15)
 
@@ -135,8 +137,14 @@ class _Run:
                 return f"NodeGroup {change.group.name} to finish adding or removing nodes"
         nodes, batch, queued = self._scheduler.node_infos, list[NodeInfo](), list[NodeInfo]()
         for change, record in self._running:
-            able = [nodes[name] for name in record.queued if not self._blockers.of(nodes[name])]
-            able = able[: max(0, change.replicas - min_size(change.group))]
+            keeps = {name: self._blockers.of(nodes[name]) for name in record.queued}
+            held = next((x for x in keeps.values() if x and x.code == BUDGET), None)
+            if held and record.cordoned and self._now < self._changed + _READINESS_LAG:
+                return held.reason
+            able = [nodes[name] for name, keep in keeps.items() if not keep]
+            able = self._packer.hardest_first(
+                able[: max(0, change.replicas - min_size(change.group))]
+            )
             count = settings.at_once(change.group, change.replicas)
             batch, queued = batch + able[:count], queued + able[count:]
         with_volumes = [each for each in batch if self._blockers.volumes_to_move(each.name)]
@@ -251,10 +259,13 @@ class _Run:
     def _wave_waits(self) -> str | None:
         pods = self._snapshot[ALL_PODS]
         listed = [pod for pod in pods if pod.uid in self._evicted] if self._evicted else []
+        replicas = Replicas.of(pods, self._expected)
+        # A Deployment's pods may be replaced one by one, and each new pod is progress.
+        self._changed = max(self._changed, replicas.newest or self._changed)
         for pod in listed:
             if not (pod.terminating or pod.status.finished):
                 return f"the eviction of pod {pod.key}"
-        replicas, ending = Replicas.of(pods, self._expected), set(map(controller_of, listed))
+        ending = set(map(controller_of, listed))
         is_recent = self._now < max(x.changed for x in self._records) + _CONTROLLER_LAG
         for uid, count in self._expected.items():
             coming = is_recent or uid in ending or replicas.total[uid] > replicas.scheduled[uid]
@@ -287,7 +298,12 @@ class _Run:
         controllers = {controller_of(each.pod_info.pod) for each in pods} - {""}
         replicas = Replicas.of(self._snapshot[ALL_PODS], controllers)
         wave = waves.next_wave(
-            self._packer, pods, closed | queued, replicas, self._relocator.budgets
+            self._packer,
+            pods,
+            closed | queued,
+            replicas,
+            self._relocator.budgets,
+            self._blockers.is_replaced_first,
         )
         for record in self._records:
             own = [each.pod_info.pod for each in wave if each.node_info.name in record.nodes]

@@ -5,8 +5,9 @@ needs. Pods are evicted together only if the rest fit after the worst order amon
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from elbowroom.autoscaling.model.consolidation.packing import BoundPod, Packer
 from elbowroom.kube.objects.pod import Pod
@@ -25,6 +26,8 @@ class Replicas:
     total: Counter[str] = field(default_factory=Counter)
     scheduled: Counter[str] = field(default_factory=Counter)
     healthy: Counter[str] = field(default_factory=Counter)
+    # When the last of them was created.
+    newest: datetime | None = None
 
     @classmethod
     def of(cls, pods: Iterable[Pod], controllers: Collection[str]) -> "Replicas":
@@ -35,6 +38,8 @@ class Replicas:
                 found.total[uid] += 1
                 found.scheduled[uid] += bool(pod.spec.node_name)
                 found.healthy[uid] += is_healthy(pod)
+                times = filter(None, (found.newest, pod.metadata.creation_timestamp))
+                found.newest = max(times, default=None)
         return found
 
 
@@ -48,9 +53,10 @@ def next_wave(
     closed: NodeSet,
     replicas: Replicas,
     budgets: BudgetCounts,
+    is_replaced_first: Callable[[Pod], bool],
 ) -> list[BoundPod]:
     """Return the pods to evict now. `pods` are all that must leave, the hardest to place first."""
-    allowed = list(_within_limits(pods, replicas, budgets))[:_MOST_PODS]
+    allowed = list(_within_limits(pods, replicas, budgets, is_replaced_first))[:_MOST_PODS]
     count = len(allowed)
     while count > 1:
         if _fits_in_any_order(packer, allowed[:count], pods, closed):
@@ -62,16 +68,20 @@ def next_wave(
 
 
 def _within_limits(
-    pods: Iterable[BoundPod], replicas: Replicas, budgets: BudgetCounts
+    pods: Iterable[BoundPod],
+    replicas: Replicas,
+    budgets: BudgetCounts,
+    is_replaced_first: Callable[[Pod], bool],
 ) -> Iterator[BoundPod]:
     """Yield the pods that can go at once. Even with no budget, half the replicas stay Ready."""
     by_budget, by_controller = Counter[BudgetCount](), Counter[str]()
     for each in pods:
         pod, uid = each.pod_info.pod, controller_of(each.pod_info.pod)
         guarding = budgets.guarding(pod)
-        if guarding[1:] or any(x.refusal(pod, -by_budget[x]) for x in guarding):
+        extra = int(is_replaced_first(pod))
+        if guarding[1:] or any(x.refusal(pod, extra - by_budget[x]) for x in guarding):
             continue
-        if is_healthy(pod):
+        if is_healthy(pod) and not extra:
             total, left = replicas.total[uid], replicas.healthy[uid] - by_controller[uid] - 1
             if total > 1 and 2 * left < total and each.pod_info not in each.node_info.placeholders:
                 continue

@@ -7,6 +7,7 @@ from tests.support import foreign_kinds
 
 GIB = 2**30
 _TAINT = "example.test/tenants"
+_PACKED = "example.test/packed"
 SOURCES = ("198.51.100.0/24", "192.0.2.0/24", "203.0.113.128/25")
 
 
@@ -105,3 +106,23 @@ def database(name, claims):
 def growing_group(name):
     made = group(name, 0, taints=[{"key": _TAINT, "effect": "NoSchedule"}])
     return made | {"spec": made["spec"] | {"scaling": {"max": 2, "settleSeconds": 2}}}
+
+
+def packed_group(name):
+    made = group(
+        name, 0, labels={_PACKED: "true"}, taints=[{"key": _TAINT, "effect": "NoSchedule"}]
+    )
+    scaling = {"max": 3, "settleSeconds": 2, "consolidation": {"maxNodes": 2}}
+    return made | {"spec": made["spec"] | {"scaling": scaling}}
+
+
+def packed_pods(name):
+    """Three of its pods fit on a node of `packed_group`."""
+    container = {"name": "app", "image": "example.test/app:1"}
+    return deployment(
+        name,
+        containers=[container | {"resources": {"requests": {"cpu": "1100m"}}}],
+        nodeSelector={_PACKED: "true"},
+        tolerations=[{"key": _TAINT}],
+        terminationGracePeriodSeconds=1,
+    )

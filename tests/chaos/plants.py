@@ -98,6 +98,18 @@ async def a_taint_that_a_move_has_left(run):
     await _call(run, "PATCH", f"{PATHS['nodes']}/n2", {"spec": {"taints": taints}})
 
 
+@plant(kinds.UNSETTLED, "still has the taint of a consolidation")
+async def a_taint_that_a_consolidation_has_left(run):
+    taints = [{"key": "elbowroom.dev/consolidation-candidate", "effect": "PreferNoSchedule"}]
+    await _call(run, "PATCH", f"{PATHS['nodes']}/n1", {"spec": {"taints": taints}})
+
+
+@plant(kinds.UNSETTLED, "group packed has")
+async def a_node_more_than_the_pods_need(run):
+    node = {"metadata": {"name": "idle", "labels": {"elbowroom.dev/node-group": "packed"}}}
+    await _call(run, "POST", PATHS["nodes"], node)
+
+
 @plant(kinds.LOST_VOLUME, "does not hold what was written")
 async def a_volume_that_lost_its_last_write(run):
     volumes, name = _a_written_volume(run)

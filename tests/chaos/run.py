@@ -52,9 +52,10 @@ class Run:
         # So that there is data to lose from the first fault on.
         await self.settle()
         self.report.seconds_to_converge.clear()
-        # So that even a short run has a move and a roll under its faults.
+        # So that even a short run has a move, a roll and a consolidation under its faults.
         await self.workload.moves.move_claim()
         await self.workload.roll_database()
+        await self.workload.pass_a_peak()
         for first in range(0, count, ROUND):
             over = asyncio.Event()
             async with tasks.background(self._keep_looking()), asyncio.TaskGroup() as group:

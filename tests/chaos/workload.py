@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 from tests.chaos import manifests, tenant
+from tests.chaos.checker.packing import PACKED
 from tests.chaos.checker.world import DATABASE
 from tests.chaos.moves import Moves
 from tests.chaos.storage import Storage
@@ -23,6 +24,7 @@ class Workload:
         self.storage = storage = Storage(self.user, rig.machines, chance, self._numbers, self.done)
         self.moves = Moves(self.user, storage, chance, self._numbers, self.done)
         self._editions = itertools.cycle("ab")
+        self._loads = itertools.cycle((6, 2, 9, 3))
         self._nodes = []
         self._ranges = []
         self._passing_group = self._passing_headroom = None
@@ -44,6 +46,7 @@ class Workload:
             self.swap_headroom: 1,
             self.scale_group: 4,
             self.change_demand: 1.5,
+            self.pass_a_peak: 1,
             self.change_sources: 1,
             self.roll_group: 0.3,
             self.roll_database: 0.6,
@@ -65,6 +68,8 @@ class Workload:
             ("groups", manifests.data_group(DATABASE, disk)),
             ("groups", manifests.group("web", 1)),
             ("groups", manifests.growing_group("auto")),
+            ("groups", manifests.packed_group(PACKED)),
+            ("deployments", manifests.packed_pods(PACKED)),
             ("headrooms", manifests.headroom("spare", {"replicas": 1})),
             ("deployments", manifests.deployment("dns")),
             ("scalers", manifests.scaler("dns")),
@@ -78,6 +83,7 @@ class Workload:
         for pool in ("ssd", "ssd", "thin"):
             await self.storage.add_app(pool)
         await self.storage.add_database(DATABASE)
+        await self.pass_a_peak()
 
     async def step(self):
         [action] = self._chance.choices(list(self._weights), list(self._weights.values()))
@@ -125,6 +131,10 @@ class Workload:
         return await self.user.patch(
             "deployments", "auto", {"replicas": self._chance.randint(0, 3)}
         )
+
+    async def pass_a_peak(self):
+        """A ReplicaSet thins out its pods evenly, so each fall leaves nodes to consolidate."""
+        return await self.user.patch("deployments", PACKED, {"replicas": next(self._loads)})
 
     async def change_sources(self):
         ssh = {"sourceCIDRs": self._chance.sample(manifests.SOURCES, self._chance.randint(1, 2))}

@@ -1,6 +1,6 @@
 import time
 
-from tests.chaos.checker import blocks, machines, moves, sizes, spending, volumes
+from tests.chaos.checker import blocks, machines, moves, packing, sizes, spending, volumes
 
 
 class Judge:
@@ -21,5 +21,5 @@ class Judge:
 
     def at_rest(self, world):
         """What may be so only while faults or changes go on."""
-        parts = (blocks, volumes, moves, machines, sizes, spending)
+        parts = (blocks, volumes, moves, machines, packing, sizes, spending)
         return [violation for part in parts for violation in part.at_rest(world)]

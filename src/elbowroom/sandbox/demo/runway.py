@@ -15,6 +15,7 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import ALL_NODES, NODES
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.sandbox.cloud.launch import GROUP_SETTINGS
+from elbowroom.sandbox.demo import shrinking
 from elbowroom.sandbox.demo.objects import claim_spec, manifest, nodes_of
 from elbowroom.sandbox.demo.stage import Stage
 from elbowroom.sandbox.disks.pools import storage_class
@@ -31,6 +32,7 @@ async def play(stage: Stage) -> None:
         await _addresses_run_out(stage, cloud)
         await _fix_is_applied(stage, cloud)
         await _large_claims(stage, cloud)
+    await shrinking.play(stage)
 
 
 async def _begin(stage: Stage) -> None:

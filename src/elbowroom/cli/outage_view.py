@@ -15,15 +15,15 @@ def show(screen: Screen, plan: PlanReport) -> None:
     cases = [_case_row(each) for each in plan.cases]
     names = "STRANDED PODS" if any(each.stranded for each in plan.cases) else ""
     headers = ["LOSING", ">PODS", ">STRANDED", ">DELAYED", ">BROKEN BUDGETS", names]
-    _table(screen, headers, cases, _MOST_CASES)
+    table(screen, headers, cases, _MOST_CASES)
     stranded = [[x.pod, x.node, x.claim or "-", x.reason] for x in plan.stranded]
-    _table(screen, ["STRANDED POD", "NODE", "CLAIM", "CAUSE"], stranded)
-    _table(
+    table(screen, ["STRANDED POD", "NODE", "CLAIM", "CAUSE"], stranded)
+    table(
         screen, ["DELAYED POD", "NODE", "CAUSE"], [[x.pod, x.node, x.reason] for x in plan.delayed]
     )
     effects = {"BlocksDrain": "blocks the drain", "Broken": "is broken"}
     budgets = [[x.name, f"{effects[x.effect]}: it {x.reason}"] for x in plan.budgets]
-    _table(screen, ["BUDGET", "EFFECT"], budgets)
+    table(screen, ["BUDGET", "EFFECT"], budgets)
 
 
 def _case_row(case: OutageCase) -> list[str]:
@@ -35,7 +35,7 @@ def _case_row(case: OutageCase) -> list[str]:
     return [case.name, f"{case.wanted:,}", stranded, *counts, wording.listed(pods, 3)]
 
 
-def _table(
+def table(
     screen: Screen, headers: Sequence[str], rows: list[list[str]], most: int = _MOST_ROWS
 ) -> None:
     if rows:

@@ -25,6 +25,7 @@ def plan(
     lose: tuple[str, ...] = (),
     lose_any: str | None = None,
     lose_nodes: int | None = None,
+    consolidate: bool = False,
     files: reading.Files = (),
     output: reading.Output = "text",
     trusted: TrustedNamespaces = (),
@@ -59,6 +60,8 @@ def plan(
         Try the loss of each node (`node`), or of each value of this label, such as the zone.
     lose_nodes
         If this many of the busiest nodes fail, do their pods fit on the others?
+    consolidate
+        Which nodes could go, and what keeps each of the others? With -f, after the release.
     files
         Read a snapshot, or the output of `kubectl get`, in place of a cluster. May be repeated.
     """
@@ -68,12 +71,15 @@ def plan(
         "--lose": bool(lose),
         "--lose-any": lose_any is not None,
         "--lose-nodes": lose_nodes is not None,
+        "--consolidate": consolidate,
     }
     asked = [flag for flag, given in about_nodes.items() if given]
     if not (asked or file):
         raise BadInput(f"plan takes -f FILE, or one of {', '.join(about_nodes)}, or both")
     if add_nodes is not None and len(asked) > 1:
         raise BadInput(f"--add-nodes does not go with {asked[1]}")
+    if consolidate and len(asked) > 1:
+        raise BadInput(f"--consolidate does not go with {asked[0]}")
     if like is not None and add_nodes is None:
         raise BadInput("--like goes with --add-nodes")
     if (replicas is not None or peak) and not file:
@@ -85,13 +91,22 @@ def plan(
     if Path("-") in file and Path("-") in files:
         raise BadInput("-f and --from cannot both read stdin")
 
+    from elbowroom.autoscaling.model.consolidation import planner
     from elbowroom.cli import plan_view
     from elbowroom.kube import documents, manifests
-    from elbowroom.reports.plan import adding, node_failure, plan_report, queries, release
+    from elbowroom.reports.plan import (
+        adding,
+        consolidation,
+        node_failure,
+        plan_report,
+        queries,
+        release,
+    )
     from elbowroom.reports.plan import files as planned_files
 
     wanted = queries.FOR_OUTAGES if add_nodes is None else queries.FOR_ADDING_NODES
     wanted = queries.QUERIES if file else wanted
+    wanted = tuple(dict.fromkeys((*wanted, *planner.QUERIES))) if consolidate else wanted
     if output == "html":
         from elbowroom.reports.html import render
 
@@ -105,7 +120,7 @@ def plan(
                 release.check(part, replicas)
     snapshot = reading.read_snapshot(files, cluster, wanted, trusted)
     planned, answers = snapshot.copy(), []
-    has_outage = bool(asked) and add_nodes is None
+    removes_nodes = bool(asked) and add_nodes is None
     if file:
         more = None if add_nodes is None else (add_nodes, like)
         answers.append(
@@ -116,12 +131,14 @@ def plan(
                 replicas,
                 peak=peak,
                 more_nodes=more,
-                settle=has_outage,
+                settle=removes_nodes,
             )
         )
     elif add_nodes is not None:
         answers.append(adding.add_nodes(planned, add_nodes, like))
-    if has_outage:
+    if consolidate:
+        answers.append(consolidation.plan_consolidation(planned))
+    elif removes_nodes:
         answers.append(
             node_failure.plan_outage(
                 planned, drain=drain, lose=lose, lose_busiest=lose_nodes, lose_any=lose_any

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from elbowroom.cli import outage_view
+from elbowroom.cli import consolidation_view, outage_view
 from elbowroom.cli.screen import Screen, figure
 from elbowroom.cluster import walls, wording
 from elbowroom.reports.plan import plan_report
@@ -36,6 +36,8 @@ def show(plan: PlanReport, *, strict: bool = False) -> None:
     if is_release:
         _workloads(screen, plan.workloads)
     outage_view.show(screen, plan)
+    if plan.consolidation:
+        consolidation_view.show(screen, plan.consolidation)
     _nodes(screen, plan.nodes, by_workload=is_release)
     steps = [f"{number}. {step}" for number, step in enumerate(plan.steps, start=1)]
     fixes = {plan.fix: "Fix:"}

@@ -72,6 +72,9 @@ def _screen(
         *_shortened(rows.groups, most, "node group"),
     ]
     yield from status_rows.table(table, console.width if console.is_terminal else None)
+    if report.waste and report.waste.summary:
+        yield Text()
+        yield from _wrapped(report.waste.summary, "", console)
     if report.headrooms:
         yield Text()
         yield from _headrooms(report.headrooms, console, most)

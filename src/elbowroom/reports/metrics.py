@@ -52,6 +52,7 @@ def families(report: StatusReport, time: datetime) -> Iterator[GaugeMetricFamily
     yield from (used, free, days_left, more)
     yield from _availability(report)
     yield _waiting(report)
+    yield from _waste(report)
     yield GaugeMetricFamily(
         "elbowroom_history_days", "Days that the history holds.", report.history_days or 0
     )
@@ -95,3 +96,14 @@ def _waiting(report: StatusReport) -> GaugeMetricFamily:
             family.add_metric([wall], waiting.walls.get(wall, 0))
         family.add_metric(["other"], waiting.count - sum(waiting.walls.values()))
     return family
+
+
+def _waste(report: StatusReport) -> Iterator[GaugeMetricFamily]:
+    waste = report.waste
+    cores, cost = (waste.saving.cpu / 1000, waste.saving.hourly_cost) if waste else (None, None)
+    for name, text, figure in (
+        ("nodes", "Nodes that could go or be replaced.", waste.removable_nodes if waste else None),
+        ("cores", "Allocatable cores that consolidation would save.", cores),
+        ("hourly_cost", "What consolidation would save, in the currency of hourlyCost.", cost),
+    ):
+        yield GaugeMetricFamily(f"elbowroom_removable_{name}", text, figure)

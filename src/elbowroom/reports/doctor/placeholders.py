@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from elbowroom.api.headroom import ALL_HEADROOMS, PRIORITY, PROBE_LABEL
+from elbowroom.autoscaling.model.consolidation.blockers import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from elbowroom.cluster import components, wording
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
@@ -12,8 +13,6 @@ from elbowroom.reports.doctor.claims import waited_long
 from elbowroom.reports.doctor.finding import error, named, warning
 from elbowroom.scheduling import budgets, pods
 
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 CUTOFF_FLAG = "expendable-pods-priority-cutoff"
 
 _DEFAULT_CUTOFF = -10

@@ -34,6 +34,8 @@ def plan_page(snapshot: Snapshot, plan: PlanReport) -> str:
         snapshot,
         plan=plan,
         headline=headline(plan),
+        removals=plan.consolidation.removal_rows() if plan.consolidation else [],
+        kept=plan.consolidation.kept_rows() if plan.consolidation else [],
         cases=list(map(_case_row, plan.cases)),
         stranded=[(x.pod, x.node, x.claim or "-", x.reason) for x in plan.stranded],
         delayed=[(x.pod, x.node, x.reason) for x in plan.delayed],

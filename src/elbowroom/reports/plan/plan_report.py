@@ -6,6 +6,7 @@ import msgspec
 
 from elbowroom.cluster.changes import Change
 from elbowroom.cluster.walls import Wall
+from elbowroom.reports.plan.consolidation_results import ConsolidationReport
 from elbowroom.reports.plan.outages.results import (
     AffectedBudget,
     DelayedPod,
@@ -74,6 +75,9 @@ class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     budgets: list[AffectedBudget] = []
     # With --lose-any, the worst first.
     cases: list[OutageCase] = []
+    # Only with --consolidate. The second is null if it cannot be known.
+    removable: list[str] | msgspec.UnsetType = msgspec.UNSET
+    consolidation: ConsolidationReport | msgspec.UnsetType | None = msgspec.UNSET
     not_modelled: list[str] = []
     unknown: list[str] = []
     notes: list[str] = []
@@ -120,6 +124,8 @@ def merge(plans: Sequence[PlanReport]) -> PlanReport:
         setattr(merged, name, list(dict.fromkeys(x for each in plans for x in getattr(each, name))))
     for name in ("stranded", "delayed", "budgets", "cases"):
         setattr(merged, name, [x for each in plans for x in getattr(each, name)])
+    for each in (x for x in plans if x.removable is not msgspec.UNSET):
+        merged.removable, merged.consolidation = each.removable, each.consolidation
     rows = (row for each in plans for row in each.workloads)
     merged.workloads = sorted(rows, key=lambda row: _ORDER.index(row.fits))
     return merged

@@ -14,13 +14,13 @@ from msgspec import inspect
 from elbowroom.api.clustercidr import CLUSTER_CIDRS
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER
+from elbowroom.autoscaling.model.consolidation import blockers
 from elbowroom.ipam.model.cilium import pools as cilium
 from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.cluster import ConfigMap
 from elbowroom.kube.objects.pod import POOL_ANNOTATIONS
 from elbowroom.kube.objects.storage import DEFAULT_CLASS, SELECTED_NODE
 from elbowroom.kube.resource import Resource
-from elbowroom.reports.doctor.placeholders import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from elbowroom.reports.plan.assumptions import INJECTORS, NAMESPACE_SELECTORS
 from elbowroom.reports.snapshot import config_maps, programs
 from elbowroom.storage.model.volume_requests import FS_TYPE_PARAMETER
@@ -29,8 +29,7 @@ from elbowroom.storage.model.volume_requests import FS_TYPE_PARAMETER
 _KEYS = (
     SELECTED_NODE,
     DEFAULT_CLASS,
-    SAFE_TO_EVICT,
-    DO_NOT_DISRUPT,
+    *blockers.ANNOTATIONS,
     FS_TYPE_PARAMETER,
     *INJECTORS,
     *NAMESPACE_SELECTORS,

@@ -22,15 +22,19 @@ from elbowroom.reports.status import (
     more_nodes,
     node_groups,
     waiting_pods,
+    waste,
 )
 from elbowroom.reports.status.compute import LabelValueReport
 from elbowroom.reports.status.more_nodes import MoreNodes
 from elbowroom.reports.status.waiting_pods import WaitingPods
+from elbowroom.reports.status.waste import Waste
 
 _SECTIONS = (addresses, disks, compute, headrooms, node_groups, more_nodes, services)
 _QUERIES = dict.fromkeys(query for section in _SECTIONS for query in section.QUERIES)
 # Of no use without the pods.
-WAITING_POD_QUERIES = tuple(each for each in waiting_pods.QUERIES if each not in _QUERIES)
+WAITING_POD_QUERIES = tuple(
+    x for x in dict.fromkeys((*waiting_pods.QUERIES, *waste.QUERIES)) if x not in _QUERIES
+)
 QUERIES: tuple[Query[Any], ...] = (*_QUERIES, *WAITING_POD_QUERIES, history.HISTORIES)
 
 
@@ -52,6 +56,8 @@ class StatusReport(msgspec.Struct, rename="camel"):
     compute: compute.ComputeReport
     headrooms: list[headrooms.HeadroomReport] | None
     node_groups: list[node_groups.NodeGroupReport] | None
+    # The nodes that could go. Null if the pods or the budgets are unknown.
+    waste: Waste | None = None
     # Only with `--by`: the label's key, and the figures for each of its values.
     by_key: str | msgspec.UnsetType = msgspec.UNSET
     by: list[LabelValueReport] | msgspec.UnsetType | None = msgspec.UNSET
@@ -94,6 +100,7 @@ def status(
         compute=load,
         headrooms=headrooms.report(snapshot, usage_index),
         node_groups=groups,
+        waste=waste.report(snapshot),
         by_key=msgspec.UNSET if by is None else by,
         by=msgspec.UNSET if by is None else compute.by_label(snapshot, loads, by),
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.api.volumemove import ALL_VOLUME_MOVES
 from elbowroom.autoscaling.model import pending_pods
 from elbowroom.autoscaling.model.causes.answer import Answer
 from elbowroom.cluster import wording
@@ -15,21 +16,25 @@ from elbowroom.kube.objects.storage import ALL_CLAIMS
 from elbowroom.kube.resource import Query
 from elbowroom.reports.doctor import range_steps
 from elbowroom.reports.plan import caveats, replicas
-from elbowroom.reports.why import claims, events, groups, kinds, nodes, pods, workloads
+from elbowroom.reports.why import claims, events, groups, kinds, nodes, pods, removal, workloads
 from elbowroom.reports.why.kinds import Target
 from elbowroom.reports.why.why_report import WhyReport
 from elbowroom.scheduling import quota
 
 _OTHER_KINDS: tuple[Query[Any], ...] = (ALL_CLAIMS, ALL_NODES, ALL_NODE_GROUPS)
-_ALWAYS = tuple(dict.fromkeys((*pending_pods.QUERIES, *range_steps.QUERIES)))
+_ALWAYS = tuple(dict.fromkeys((*pending_pods.QUERIES, *range_steps.QUERIES, ALL_VOLUME_MOVES)))
 # What a snapshot must hold to answer for every kind.
-QUERIES: tuple[Query[Any], ...] = tuple(dict.fromkeys((*_ALWAYS, *quota.QUERIES, *kinds.WORKLOADS)))
+QUERIES: tuple[Query[Any], ...] = tuple(
+    dict.fromkeys((*_ALWAYS, *quota.QUERIES, *removal.QUERIES, *kinds.WORKLOADS))
+)
 
 
 def queries_for(target: Target) -> tuple[Query[Any], ...]:
     wanted = [*_ALWAYS, target.query]
     if target.query in kinds.WORKLOADS:
         wanted += quota.QUERIES
+    if target.query == ALL_NODES:
+        wanted += removal.QUERIES
     if target.query.resource.kind == "CronJob":
         wanted.append(kinds.JOBS)
     if target.query.resource.namespaced:
@@ -57,6 +62,7 @@ def why(snapshot: Snapshot, target: Target) -> WhyReport:
         found = claims.report(snapshot, item)
     elif query == ALL_NODES:
         found = nodes.report(snapshot, item)
+        found.notes += removal.notes(snapshot, item.name)
     elif query == ALL_NODE_GROUPS:
         found = groups.report(snapshot, item)
     else:

@@ -1,0 +1,27 @@
+"""The note of `why node/NAME` on whether the node could go, and what keeps it."""
+
+from elbowroom.autoscaling.model.consolidation import planner, settings
+from elbowroom.autoscaling.model.consolidation.planner import Planner
+from elbowroom.cluster import wording
+from elbowroom.cluster.snapshot import Snapshot
+
+QUERIES = planner.QUERIES
+
+
+def notes(snapshot: Snapshot, name: str) -> list[str]:
+    if planner.why_unknown(snapshot):
+        return []
+    search = Planner(snapshot, planner.BOUNDED_EFFORT)
+    candidate = search.candidates[name]
+    keep = search.blocker(candidate)
+    if keep is None and candidate in search.consolidate_all().leaving:
+        group = candidate.group
+        paused = settings.why_paused(group, snapshot.time) if group else "it is in no NodeGroup"
+        then = f"It stays, because {paused}" if paused else "The operator will remove it"
+        return [f"It could go: see `elbowroom plan --consolidate`. {then}."]
+    keep = keep or search.why_kept(name)
+    fix = f" To let it go: {keep.fix}" if keep.fix else ""
+    # The report itself says so.
+    if keep.code in ("Leaving", "NotReady"):
+        return []
+    return [wording.sentence(f"It cannot be removed, because {keep.reason}") + fix]

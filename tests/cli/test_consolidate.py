@@ -1,0 +1,73 @@
+"""What `plan`, `status`, `why` and the metrics say about the nodes that could go."""
+
+import json
+
+import pytest
+
+from elbowroom.kube import meta
+from elbowroom.reports import metrics
+from elbowroom.reports.status import status_report
+from tests.support.commands import assert_could_not_run, elbowroom
+from tests.support.consolidation import app, cluster_of, group, nodes
+from tests.support.workloads import pod
+
+PODS = pod("debug", "n0"), app("a", "n1"), app("b", "n2", "200m")
+DUMP = *nodes(3), *PODS
+
+
+@pytest.fixture
+def ask(tmp_path):
+    async def ask(*arguments, objects=DUMP):
+        dump = tmp_path / "dump.json"
+        dump.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+        return await elbowroom(*arguments, "--from", str(dump))
+
+    return ask
+
+
+async def test_a_dump_of_nodes_and_pods_is_enough(ask):
+    result = await ask("plan", "--consolidate", "-o", "json")
+    answer = json.loads(result.out)
+    assert (result.code, answer["removable"], answer["sure"]) == (0, ["n1", "n2"], False)
+    details = answer["consolidation"]
+    assert details["saving"] == {"nodes": 2, "cpu": 8000, "memory": 2**35, "hourlyCost": None}
+    assert details["removals"][0]["pods"] == [{"pod": "default/a", "toNode": "n0"}]
+    assert [(x["name"], x["code"]) for x in details["kept"]] == [("n0", "NoController")]
+    assert "the file has no PodDisruptionBudgets" in answer["notModelled"][0]
+
+
+@pytest.mark.parametrize("output", ["text", "html"])
+async def test_the_text_and_the_page_give_the_saving_and_what_keeps_a_node(ask, output):
+    objects = *nodes(3), *PODS, group("w", range(3), cost="0.12", consolidation=None)
+    shown = (await ask("plan", "--consolidate", "-o", output, objects=objects)).out
+    assert "2 of 3 nodes could go. That saves 8 cores, 32Gi of memory and 0.24 an hour" in shown
+    assert "pod default/debug has no controller" in shown
+    assert "NodeGroup w has no spec.scaling.consolidation" in shown
+
+
+async def test_without_the_pods_no_node_is_said_to_be_removable(ask):
+    answer = json.loads((await ask("plan", "--consolidate", "-o", "json", objects=nodes(2))).out)
+    assert (answer["fits"], answer["removable"]) == (None, [])
+    assert json.loads((await ask("status", "-o", "json", objects=nodes(2))).out)["waste"] is None
+
+
+async def test_bad_input_is_refused(ask):
+    assert_could_not_run(await ask("plan", "--consolidate", "--drain", "n1"), "does not go with")
+    objects = *nodes(3), *PODS, group("w", range(3), cost="$0.12")
+    assert_could_not_run(await ask("plan", "--consolidate", objects=objects), "spec.hourlyCost")
+
+
+async def test_status_has_one_line_and_why_says_what_keeps_a_node(ask):
+    line = "2 nodes could go, saving 8 cores and 32Gi of memory: elbowroom plan --consolidate"
+    assert line in (await ask("status")).out.splitlines()
+    kept = await ask("why", "node/n0")
+    assert kept.code == 0 and "cannot be removed, because pod default/debug" in kept.out
+    assert "It could go" in (await ask("why", "node/n1")).out
+
+
+def test_the_metrics_have_the_waste():
+    cluster = *nodes(3), *PODS, group("w", range(3), cost="0.25")
+    report = status_report.status(cluster_of(*cluster, queries=status_report.QUERIES))
+    families = metrics.families(report, meta.utc_now())
+    found = {x.name: x.samples[0].value for x in families if "removable" in x.name}
+    assert list(found.values()) == [2, 8, 0.5] and "elbowroom_removable_nodes" in found

@@ -18,12 +18,12 @@ rules:
     resources:
       [podranges, diskpools, diskvolumes, nodestorages, headrooms, proportionalscalers, nodegroups]
     verbs: [list, watch]
-  - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list]}
+  - {apiGroups: [elbowroom.dev], resources: [volumemoves], verbs: [list, watch]}
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments, volumeattributesclasses]
     verbs: [list, watch]
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
@@ -31,7 +31,7 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   # Needed even without these CRDs, because a 403 does not reveal whether a kind exists.
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}

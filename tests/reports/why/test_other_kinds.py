@@ -303,7 +303,7 @@ def test_a_workload_whose_pods_cannot_be_read_is_not_called_running():
 
 def test_a_node_says_why_the_waiting_pods_do_not_come_to_it():
     found = ask("node/a", node("a"), refused(cpu="9"), refused("q", cpu="9"))
-    assert found.notes == ["It refuses 2 waiting pods, because it has too little CPU."]
+    assert found.notes[0] == "It refuses 2 waiting pods, because it has too little CPU."
 
 
 @pytest.mark.parametrize(

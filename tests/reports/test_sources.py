@@ -161,8 +161,9 @@ def test_a_snapshot_of_a_partial_dump_stays_partial(tmp_path):
 def test_a_file_without_nodes_says_nothing_of_them():
     snapshot = snapshot_of(QUERIES, thing("apps/v1", "Deployment", "web"))
     assert status_report.status(snapshot).nodes is None
-    [lacking] = [each for each in diagnosis.diagnose(snapshot).unknown if "holds no" in each]
-    assert "deployments," not in lacking
+    lacking = " ".join(each for each in diagnosis.diagnose(snapshot).unknown if "holds no" in each)
+    assert "daemonsets" in lacking
+    assert "deployments" not in lacking
 
 
 @pytest.mark.parametrize("cpu", ["***HIDDEN***", ["1"]])

@@ -4,13 +4,12 @@ import pytest
 
 from elbowroom.api.diskpool import DISK_POOLS
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
+from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS
 from elbowroom.kube.resource import Query
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.sandbox.disks.state import SimulatedDisk
 from elbowroom.storage.agent.block_devices import BlockDevice
 from elbowroom.storage.agent.other_drivers import (
-    VOLUME_ATTACHMENTS,
     OtherVolume,
     OtherVolumes,
     skip_reason,

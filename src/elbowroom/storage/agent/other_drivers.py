@@ -11,8 +11,13 @@ from elbowroom.kube import errors
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Object, Struct
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES, CsiSource, VolumeNodeAffinity
-from elbowroom.kube.resource import Query, Resource
+from elbowroom.kube.objects.storage import (
+    ALL_VOLUME_ATTACHMENTS,
+    PERSISTENT_VOLUMES,
+    CsiSource,
+    VolumeNodeAffinity,
+)
+from elbowroom.kube.resource import Query
 from elbowroom.storage.agent.block_devices import BlockDevice
 from elbowroom.storage.agent.host import Host
 
@@ -27,20 +32,6 @@ _SHORTEST_SERIAL = 8
 _CACHE_SECONDS = 300
 
 
-class _AttachmentSource(Struct):
-    persistent_volume_name: str = ""
-
-
-class _AttachmentSpec(Struct):
-    attacher: str = ""
-    node_name: str = ""
-    source: _AttachmentSource = msgspec.field(default_factory=_AttachmentSource)
-
-
-class _Attachment(Object):
-    spec: _AttachmentSpec = msgspec.field(default_factory=_AttachmentSpec)
-
-
 class _LocalSource(Struct):
     path: str = ""
 
@@ -53,11 +44,6 @@ class _PvSourceSpec(Struct):
 
 class _PvSource(Object):
     spec: _PvSourceSpec = msgspec.field(default_factory=_PvSourceSpec)
-
-
-VOLUME_ATTACHMENTS = Resource(
-    "storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", _Attachment
-)
 
 
 @dataclass(frozen=True)
@@ -149,7 +135,7 @@ class OtherDrivers:
         if (node := self._node()) is None:
             return OtherVolumes(unknown="the agent's Node is gone")
         try:
-            attachments = (await self._client.list(Query(VOLUME_ATTACHMENTS))).complete()
+            attachments = (await self._client.list(ALL_VOLUME_ATTACHMENTS)).complete()
             listing = await self._client.list(Query(PERSISTENT_VOLUMES.viewed_as(_PvSource)))
         except errors.Failure as error:
             return OtherVolumes(unknown=f"the cluster's volumes cannot be listed ({error})")

@@ -9,6 +9,7 @@ from benchmarks.table import GENERATED, Row
 from benchmarks.world.cluster import FULL, TENTH
 from benchmarks.world.population import PODS_PER_NODE
 from elbowroom.autoscaling.model import decision
+from elbowroom.autoscaling.model.consolidation import planner
 from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube.manifests import Manifest
 from elbowroom.reports.plan import files, node_failure, queries
@@ -59,7 +60,7 @@ def cluster(nodes, *, rules, full):
         )
     for zone in "abc":
         objects.append(group(zone, nodes, cpu="16", template={"labels": {ZONE: zone}}))
-    return snapshot_of((*queries.QUERIES, *decision.QUERIES), *objects, live=True)
+    return snapshot_of((*queries.QUERIES, *decision.QUERIES, *planner.QUERIES), *objects, live=True)
 
 
 def release(nodes, rules):
@@ -75,6 +76,9 @@ def cpu_seconds(nodes, *, rules, full):
         "`plan --lose-any node`": lambda: node_failure.plan_outage(snapshot, lose_any="node"),
         "`plan -f`": lambda: files.plan_file(snapshot.copy(), manifests, "default", None),
         "The autoscaler's decision": lambda: decision.decide(snapshot, ScaleDownCandidates()),
+        "Consolidation's search": lambda: planner.Planner(
+            snapshot, planner.BOUNDED_EFFORT
+        ).consolidate_all(),
     }
     # As the CLI and the operator set it.
     gc.set_threshold(10_000)

@@ -61,10 +61,10 @@ def published(
 def _of_pools(capacity: ClusterCapacity) -> Iterator[Metric]:
     pools, labels = {x: dict(capacity.pool_capacities(x)) for x in capacity.pools}, ("pool", "node")
     sizes = (((pool, node), x.size) for pool in pools for node, x in pools[pool].items())
-    free = (((pool, node), x.free) for pool in pools for node, x in pools[pool].items())
+    free = (((pool, x), capacity.reported_free(x, pool)) for pool in pools for x in pools[pool])
     text = "What the pool's volumes could add up to."
     yield long_gauge("elbowroom_disk_size_bytes", text, labels, sizes)
-    text = "What is neither used, promised nor reserved."
+    text = "What is neither used, promised nor reserved. 0 on a node that is not Ready."
     yield long_gauge("elbowroom_disk_free_bytes", text, labels, free)
 
 

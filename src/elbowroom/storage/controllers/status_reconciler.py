@@ -75,7 +75,7 @@ class StatusReconciler:
             self._pools.queue.add(pool)
 
     async def _reconcile_node(self, name: str) -> None:
-        spaces = self._tracker.capacity.spaces(name)
+        spaces = self._tracker.capacity.reported_spaces(name)
         with contextlib.suppress(errors.NotFound):
             if node := self._listers.nodes.get(name):
                 wanted = {FREE_ANNOTATION_PREFIX + x.name: str(x.free) for x in spaces}

@@ -3,9 +3,12 @@
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
 from elbowroom.api.diskvolume import LINEAR, DiskVolume
 from elbowroom.api.nodestorage import GroupReport, PoolSpace
+from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import Node
 from elbowroom.storage.model.node_capacity import NodeCapacity, PoolCapacity, Reservation
 from elbowroom.storage.model.pools import Pool
@@ -21,6 +24,11 @@ def _reservation_of(volume: DiskVolume) -> Reservation | None:
         return None
     change = volume.pending_change
     return Reservation(spec.volume_group, max(spec.size, change.size if change else 0), spec.layout)
+
+
+def _is_down(node: Node | None) -> bool:
+    ready = find_condition(node.status.conditions, "Ready") if node else None
+    return ready is not None and ready.status != "True"
 
 
 class ClusterCapacity:
@@ -51,6 +59,8 @@ class ClusterCapacity:
         old, state.node = state.node, node
         if (old and old.metadata.labels) != (node and node.metadata.labels):
             self._match_pools(name)
+        elif _is_down(old) != _is_down(node):
+            self._changed.add(name)
 
     def set_reports(self, node: str, reports: Iterable[GroupReport]) -> None:
         by_name = {report.name: report for report in reports}
@@ -178,6 +188,10 @@ class ClusterCapacity:
         """Return the size of the largest new volume that fits, ignoring tentative holds."""
         return self._by_pool[pool][node].free
 
+    def reported_free(self, node: str, pool: str) -> int:
+        """Return the free space for status and metrics. A node that is not Ready has none."""
+        return 0 if _is_down(self._nodes[node].node) else self.free(node, pool)
+
     def published_size(self, node: str, pool: str) -> int:
         """Return the size to publish. The scheduler tests a held PVC again, and it must pass."""
         state = self._nodes[node]
@@ -193,6 +207,9 @@ class ClusterCapacity:
             PoolSpace(name, pool.group, pool.size, self.free(node, name), pool.obstacle or "")
             for name, pool in sorted(self.node_pools(node).items())
         ]
+
+    def reported_spaces(self, node: str) -> list[PoolSpace]:
+        return [replace(x, free=self.reported_free(node, x.name)) for x in self.spaces(node)]
 
     def pool_of(self, volume: DiskVolume) -> NodePool | None:
         """Return the volume's pool, even if the DiskPool is gone. None if its VG is unreported."""

@@ -103,6 +103,7 @@ class PoolTotals:
 
 
 def totals(capacity: ClusterCapacity, pool: str) -> PoolTotals:
-    by_node = capacity.pool_capacities(pool).values()
-    free, size = [each.free for each in by_node], sum(each.size for each in by_node)
+    by_node = capacity.pool_capacities(pool)
+    free = [capacity.reported_free(node, pool) for node in by_node]
+    size = sum(each.size for each in by_node.values())
     return PoolTotals(len(free), size, sum(free), max(free, default=0))

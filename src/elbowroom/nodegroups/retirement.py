@@ -3,6 +3,7 @@
 It runs only once the VM and its Node are gone. Until then the user can withdraw the consent.
 """
 
+import asyncio
 import contextlib
 
 from elbowroom.api.diskpool import DRIVER
@@ -18,6 +19,9 @@ from elbowroom.nodegroups.node_volumes import NodeVolumes, catch_up
 from elbowroom.scheduling import volume_affinity
 from elbowroom.scheduling.pods import is_pending
 
+# A pod that fits on no new node, or a PVC that nothing creates again, must not keep nodes cordoned.
+_NEW_CLAIM_SECONDS = 60
+
 
 def is_only_on(pv: PersistentVolume, node: str) -> bool:
     """Whether no other node has the PV's data, as one may if its driver keeps replicas."""
@@ -26,8 +30,11 @@ def is_only_on(pv: PersistentVolume, node: str) -> bool:
     return bool(names) and all(terms) and all(names)
 
 
-async def retire(client: Client, local: NodeVolumes, given_up: GivenUp) -> None:
-    """Delete the PVCs, then their pods, then the PVs, from which an interrupted run resumes."""
+async def retire(client: Client, local: NodeVolumes, given_up: GivenUp, wait: bool) -> None:
+    """Delete the PVCs, then their pods, then the PVs, from which an interrupted run resumes.
+
+    With `wait`, give the PVCs' successors a while to be bound, before the PVs are deleted.
+    """
     node, ids = given_up.node, set(given_up.volumes)
     if await client.find(NODES, node):
         raise ConditionError(f"the claims of {node} are deleted once its Node is gone", "Draining")
@@ -51,7 +58,21 @@ async def retire(client: Client, local: NodeVolumes, given_up: GivenUp) -> None:
         if (claim := local.claims.get(owner.key)) and claim.uid == owner.uid:
             message = f"claim {owner.key} of {node} is being deleted: see its pods and finalizers"
             raise ConditionError(message, "Draining")
+    if wait:
+        await _wait_until_bound(local, [owner.key for owner in owners])
     await _delete_records(client, local, node, ids, list(filter(_is_ours, pvs)))
+
+
+async def _wait_until_bound(local: NodeVolumes, keys: list[str]) -> None:
+    changed = asyncio.Event()
+    with (
+        local.claims.subscribed(lambda *_: changed.set(), replay=False),
+        contextlib.suppress(TimeoutError),
+    ):
+        async with asyncio.timeout(_NEW_CLAIM_SECONDS):
+            while not all(x and x.spec.volume_name for x in map(local.claims.get, keys)):
+                changed.clear()
+                await changed.wait()
 
 
 async def _delete_records(

@@ -168,7 +168,10 @@ class NodeGroupReconciler:
         self, provider: NodeGroupProvider[Any], group: NodeGroup, observed: Any, step: Step
     ) -> None:
         if isinstance(step, volume_plan.RetireStep):
-            await retirement.retire(self._client, self._cluster.local, step.given_up)
+            for name in step.avoid:
+                await self._nodes.cordon(name)
+            local = self._cluster.local
+            await retirement.retire(self._client, local, step.given_up, wait=bool(step.avoid))
         else:
             await provider.execute(group, observed, step)
 
@@ -199,7 +202,7 @@ class NodeGroupReconciler:
         for member in group.status.members:
             if member.launching:
                 await tokens.revoke(self._client, member.name)
-            elif member.phase == "Draining":
+            elif member.phase == "Draining" or group.status.given_up:
                 await self._nodes.uncordon(member.name)
         await set_finalizer(self._client, self._groups, group, FINALIZER, False)
 

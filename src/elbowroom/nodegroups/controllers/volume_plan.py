@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import MOVING_VOLUMES, GivenUp
+from elbowroom.api.nodegroup_status import MOVING_VOLUMES, GivenUp, Member
 from elbowroom.kube.errors import ConditionError
+from elbowroom.nodegroups.model import template
 from elbowroom.nodegroups.model.state import ClusterState
 from elbowroom.nodegroups.providers.base import GroupPlan, Progress, Step
 
@@ -13,6 +14,8 @@ from elbowroom.nodegroups.providers.base import GroupPlan, Progress, Step
 @dataclass(frozen=True)
 class RetireStep(Step):
     given_up: GivenUp
+    # The outdated nodes, which are cordoned until the pods have their new claims.
+    avoid: tuple[str, ...] = ()
 
 
 def report_moves(
@@ -42,7 +45,26 @@ def plan_retirement(
         if ids and not (member.is_replica or member.external):
             plan.given_up.append(GivenUp(member.name, ids))
     for name, given_up in stored.items():
-        if not progress.done(name, "retire"):
-            plan.given_up.append(given_up)
-            plan.steps += [] if name in progress.busy() else [RetireStep("retire", name, given_up)]
-            plan.report(f"deleting the claims that were given up with {name}", "Draining")
+        if progress.done(name, "retire"):
+            continue
+        plan.given_up.append(given_up)
+        old, new = _by_revision(group, plan)
+        avoid = tuple(x.name for x in old if x.phase == "Joined") if new else ()
+        plan.steps = [x for x in plan.steps if not (x.action == "uncordon" and x.node in avoid)]
+        # Without a surge, only the plan after the one that drops a member adds its replacement.
+        just_left = any(member.name == name for member in group.status.members)
+        if old and (just_left or any(member.launching for member in new)):
+            plan.report(f"the claims given up with {name} wait for a new node", "Draining")
+            continue
+        if name not in progress.busy():
+            plan.steps.append(RetireStep("retire", name, given_up, avoid))
+        plan.report(f"deleting the claims that were given up with {name}", "Draining")
+
+
+def _by_revision(group: NodeGroup, plan: GroupPlan) -> tuple[list[Member], list[Member]]:
+    """Return the replicas that a roll will replace, and those that stay."""
+    if group.terminating or group.spec.rollout.paused:
+        return [], []
+    revision, replicas = template.revision(group), [x for x in plan.members if x.is_replica]
+    old = [member for member in replicas if member.revision != revision]
+    return old, [member for member in replicas if member.revision == revision]

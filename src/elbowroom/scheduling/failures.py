@@ -62,6 +62,7 @@ class Code(enum.Enum):
     ClaimInvalid = "volumes", _UNFIT, "claim {claim}: {problem}"
     ClassNotFound = "volumes", _UNFIT, "StorageClass {class} does not exist"
     VolumeNotFound = "volumes", _UNFIT, "volume {volume} does not exist"
+    VolumeMoving = "volumes", _UNFIT, "a VolumeMove is switching claim {claim} to another node"
     VolumeMismatch = "volumes", _UNFIT, "claim {claim} names volume {volume}, which {problem}"
     ClaimHasNoClass = (
         "volumes",

@@ -119,6 +119,7 @@ async def test_a_drain_stops_one_replica_at_a_time(cluster, machines, operator):
     await machines.forbid_evictions(allowed=1)
     blocked = await cluster.elbowroom("disks", "drain", old, "--dry-run")
     assert blocked.code == 1 and "blocked: no other node is Ready" in blocked.out
+    assert "(for default/data-web-0)" in blocked.out
     new = await machines.add()
     drained = await cluster.elbowroom("disks", "drain", old, "--yes")
     assert (drained.code, drained.out.count("succeeded: moved")) == (0, 3), drained

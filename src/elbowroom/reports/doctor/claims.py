@@ -7,6 +7,7 @@ from datetime import timedelta
 from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER, PROBE_ANNOTATION
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
+from elbowroom.api.volumemove import ALL_VOLUME_MOVES
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import naming_object
@@ -21,6 +22,8 @@ from elbowroom.storage.model import resizing, volume_binding, volume_requests
 _CLAIM = "PersistentVolumeClaim"
 # Longer than a node takes to boot.
 LONG_WAIT = timedelta(minutes=15)
+# A VolumeMove waits for these without limit.
+_MOVE_BLOCKERS = ("NoSpace", "PodDoesNotFit", "NoOtherNode", "DisruptionBudget")
 _FREE_SPACE = (storage.ALL_PERSISTENT_VOLUMES, ALL_DISK_POOLS, ALL_DISK_VOLUMES, ALL_NODE_STORAGES)
 
 
@@ -148,6 +151,19 @@ def _bypasses_scheduler(ctx: CheckContext, pod: Pod, claim: storage.PersistentVo
     # Pods and PVCs are listed at different moments, so a new pod may show its node before its PVC.
     settled = not ctx.snapshot.live or ctx.has_lasted(pod.metadata.creation_timestamp)
     return bool(pod.spec.node_name) and not claim.selected_node and settled
+
+
+@check("volume moves", ALL_VOLUME_MOVES)
+def blocked_moves(ctx: CheckContext) -> Results:
+    for move in ctx.snapshot[ALL_VOLUME_MOVES]:
+        blocked = not move.finished and move.reason in _MOVE_BLOCKERS
+        if blocked and ctx.has_lasted(move.metadata.creation_timestamp, LONG_WAIT):
+            yield warning(
+                "claim-waits",
+                f"{_CLAIM}/{move.claim_keys[0]}",
+                f"its VolumeMove {move.name} is blocked: {move.message}",
+                f"remove the cause, or cancel the move: kubectl delete volumemove {move.name}",
+            )
 
 
 @check("claims that grow", storage.ALL_CLAIMS, *_FREE_SPACE)

@@ -13,13 +13,16 @@ from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, ClaimSource, Pod, PodSpec, Volume
 from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, CLAIMS, PersistentVolumeClaim
 from elbowroom.kube.taints import Toleration
-from elbowroom.reports.why import bound_pods, events, pods
+from elbowroom.reports.why import bound_pods, events, moves, pods
 from elbowroom.reports.why.why_report import WhyReport
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.pods import is_pending
 from elbowroom.storage.model import resizing
 from elbowroom.storage.model.pod_claims import ClaimState, PodVolumeClaim
 from elbowroom.storage.model.volume_binding import claims_of
+
+# Neither is true of a bound PVC. Every move causes ClaimLost, whose text says that data is lost.
+_ENDED_BY_BINDING = ("ProvisioningFailed", "ClaimLost")
 
 
 def report(snapshot: Snapshot, claim: PersistentVolumeClaim) -> WhyReport:
@@ -37,7 +40,10 @@ def report(snapshot: Snapshot, claim: PersistentVolumeClaim) -> WhyReport:
     else:
         found = _unbound(snapshot, simulation, alone, users)
     found.claims = found.claims or [pods.claim_result(own)]
-    found.events = [*map(str, events.about(snapshot, CLAIMS.kind, claim)), *found.events]
+    over = claim.status.phase == "Bound" or found.code == "VolumeMoving"
+    warnings = events.about(snapshot, CLAIMS.kind, claim, _ENDED_BY_BINDING if over else ())
+    found.events = [*map(str, warnings), *found.events]
+    found.notes += [x for x in moves.notes(snapshot, [claim.key]) if x not in found.notes]
     return found
 
 
@@ -83,6 +89,10 @@ def _growing(snapshot: Snapshot, claim: PersistentVolumeClaim) -> Answer:
     if state == resizing.NODE_PENDING:
         reason = f"its file system will {grow} when a pod mounts it"
         return Answer(None, "ResizePending", reason)
+    for move in moves.unfinished(snapshot, [claim.key]):
+        if move.status.stage:
+            fix = f"Wait for the move, or cancel it: kubectl delete volumemove {move.name}"
+            return Answer(None, "Resizing", f"it can {grow} once VolumeMove {move.name} ends", fix)
     if not (errors or state.endswith("Infeasible")):
         return Answer(None, "Resizing", f"it waits for its driver to let it {grow}")
     fix = resizing.with_undo_advice("Free or add disk space where the volume is", claim)

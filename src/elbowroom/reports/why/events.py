@@ -37,7 +37,9 @@ def query(namespace: str) -> Query[WarningEvent]:
     return Query(EVENTS.viewed_as(WarningEvent, "WarningEvent"), namespace, fields="type=Warning")
 
 
-def about(snapshot: Snapshot, kind: str, item: Object) -> list[WarningEvent]:
+def about(
+    snapshot: Snapshot, kind: str, item: Object, without: tuple[str, ...] = ()
+) -> list[WarningEvent]:
     """Return the object's last warning for each reason, the newest first."""
     # An earlier object of the same name had another UID. A manifest has none.
     stored = bool(item.metadata.resource_version)
@@ -45,7 +47,7 @@ def about(snapshot: Snapshot, kind: str, item: Object) -> list[WarningEvent]:
         each
         for each in snapshot[query(item.metadata.namespace)]
         if each.type == "Warning"
-        and each.reason not in _REPEATS
+        and each.reason not in _REPEATS + without
         and (each.involved_object.kind, each.involved_object.name) == (kind, item.name)
         and (not stored or each.involved_object.uid in ("", item.uid))
     ]

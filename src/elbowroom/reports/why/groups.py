@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import CAN_GROW, IN_PROGRESS_REASONS
+from elbowroom.api.nodegroup_status import CAN_GROW, IN_PROGRESS_REASONS, MOVING_VOLUMES
 from elbowroom.autoscaling.model import explanation
 from elbowroom.autoscaling.model.causes.answer import Answer, Explanation
 from elbowroom.autoscaling.model.pending_pods import PendingPods
@@ -88,6 +88,8 @@ def _of_condition(
     fix = _FIXES.get(code, f"See its Events and VMs: kubectl describe nodegroup {group.name}")
     if code == "LocalVolumes" or "Move" in code:
         fix = "Take the step with which the reason ends."
+    if code == MOVING_VOLUMES:
+        fix = "Nothing is wrong. Follow the moves: kubectl get volumemoves --watch"
     found = WhyReport.of(Answer(wall, code, condition.message, fix))
     if code == "AwaitingPodBlock":
         return found.fixed_by(remedies.for_waiting_nodes(snapshot, limits))

@@ -10,7 +10,7 @@ from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.reports.plan import caveats, remedies
-from elbowroom.reports.why import bound_pods, events
+from elbowroom.reports.why import bound_pods, events, moves
 from elbowroom.reports.why.why_report import (
     ClaimResult,
     GroupResult,
@@ -40,7 +40,9 @@ def is_unready(pod: Pod) -> bool:
 def report(snapshot: Snapshot, pod: Pod, simulation: PendingPods | None = None) -> WhyReport:
     """`simulation` must have the pod as a subject. It gives no right answers afterwards."""
     if not waits(pod):
-        return _not_waiting(pod)
+        found = _not_waiting(pod)
+        found.notes += moves.notes(snapshot, pod.claim_keys)
+        return found
     simulation = simulation or PendingPods(snapshot, [pod])
     if pod.spec.node_name:
         found = bound_pods.report(snapshot, pod, simulation)
@@ -50,6 +52,7 @@ def report(snapshot: Snapshot, pod: Pod, simulation: PendingPods | None = None) 
     if pod.spec.volumes:
         claims = claims_of(simulation.simulator.scheduler.pending_pod(pod))
         found.claims = list(map(claim_result, claims))
+        found.notes += moves.notes(snapshot, pod.claim_keys)
     return found
 
 

@@ -53,12 +53,14 @@ async def plan_drain(client: Client, node: str) -> MovePlan:
                 planner.follow(move)
         keys = [x for x in planner.claims_on(node) if not planner.follows_running_move([x], "")]
         for each in movable.volume_sets(listers.lookups, keys):
+            if isinstance(each, CannotMove):
+                plan.blockers.append(str(each))
+                continue
             try:
-                if isinstance(each, CannotMove):
-                    raise each
                 await planner.add(each, "")
             except CannotMove as refusal:
-                plan.blockers.append(str(refusal))
+                claims = wording.listed([volume.claim.key for volume in each.volumes])
+                plan.blockers.append(f"{refusal} (for {claims})")
         if plan.steps and not found.spec.unschedulable:
             plan.notes.append(f"New volumes can still come to the node: `kubectl cordon {node}`.")
         return plan
@@ -114,7 +116,8 @@ class _Planner:
             self.plan.moves.append(move)
             self.plan.if_empty = "no new move is needed"
             claims = wording.listed(move.claim_keys)
-            self.plan.notes.append(f"VolumeMove {move.name} is moving {claims} already")
+            state = f": {move.message}" if move.message else ""
+            self.plan.notes.append(f"VolumeMove {move.name} is moving {claims} already{state}")
 
     async def add(self, moving: VolumeSet, to: str) -> None:
         """Plan one move, and count its space and its pods against the later ones."""

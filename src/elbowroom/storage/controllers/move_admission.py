@@ -30,7 +30,11 @@ async def evict(client: Client, pods: Iterable[Pod], dry_run: bool = False) -> W
         try:
             await client.evict(pod, dry_run=dry_run)
         except errors.TooManyRequests as error:
-            return Wait(move_steps.DISRUPTION_BUDGET, f"pod {pod.key} may not be evicted: {error}")
+            message = (
+                f"pod {pod.key} may not be evicted: {str(error).rstrip('.')}. Make the other pods"
+                f" Ready, or loosen the budget: see `kubectl get pdb -n {pod.metadata.namespace}`"
+            )
+            return Wait(move_steps.DISRUPTION_BUDGET, message)
         except errors.ApiError as error:
             # As for missing RBAC, an admission webhook, or a pod with two budgets.
             return move_steps.blocked(

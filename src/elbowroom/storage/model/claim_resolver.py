@@ -50,6 +50,8 @@ class ClaimResolver:
         self._attributes_classes = {x.name: x for x in snapshot[storage.ALL_ATTRIBUTES_CLASSES]}
         self._snapshot, self._capacity, self._segments = snapshot, capacity, segments
         self._disk_volumes = {each.name: each for each in snapshot[ALL_DISK_VOLUMES]}
+        specs = (each.spec for each in snapshot[ALL_DISK_VOLUMES])
+        self._moving = {x.claim.uid for x in specs if x.transfer and x.claim and x.claim.uid}
         self._capacity_known = not any(each in snapshot.unknown for each in OUR_QUERIES) and (
             snapshot.live or bool(snapshot[ALL_NODE_STORAGES] or snapshot[ALL_DISK_POOLS])
         )
@@ -131,7 +133,9 @@ class ClaimResolver:
     def _resolve_named(self, claim: PersistentVolumeClaim) -> PodVolumeClaim:
         name = claim.spec.volume_name
         if (volume := self.volumes.get(name)) is None:
-            cause = _cause(Code.VolumeNotFound, claim, {"volume": name})
+            # A move deletes the PV, and creates it again for the target node.
+            code = Code.VolumeMoving if claim.uid in self._moving else Code.VolumeNotFound
+            cause = _cause(code, claim, {"volume": name})
             return self._absent(claim, storage.ALL_PERSISTENT_VOLUMES, f"volume {name}", cause)
         if problem := self._refusal(volume, claim):
             details = {"volume": name, "problem": problem}

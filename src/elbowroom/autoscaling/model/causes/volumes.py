@@ -24,6 +24,7 @@ _FIXES = {
     Code.ClaimInvalid: "Correct that, recreating claim {claim} if needed: it holds no data yet.",
     Code.ClassNotFound: "Create StorageClass {class}, or recreate claim {claim} with another.",
     Code.VolumeNotFound: "Restore PersistentVolume {volume}, or recreate claim {claim} empty.",
+    Code.VolumeMoving: "Wait for the move to end: kubectl get volumemoves",
     Code.VolumeMismatch: "Recreate claim {claim} so that it matches its volume, or names another.",
     Code.ClaimHasNoClass: "Give claim {claim} a storageClassName, or create a PV that matches it.",
     Code.ClaimUnbound: "Create a PersistentVolume of class {class} that matches claim {claim}.",

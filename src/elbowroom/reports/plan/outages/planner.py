@@ -19,7 +19,8 @@ from elbowroom.scheduling.framework import PendingPod
 # A full explanation costs a pass over the nodes, so only this many kinds of pod get one.
 _MOST_EXPLAINED = 20
 _FIXES = {
-    "Volume": "Move the stranded pods' volumes first, or run replicas with volumes on other nodes.",
+    "Volume": "Move the stranded pods' volumes first, or run replicas with volumes on other nodes."
+    " `elbowroom disks drain NODE` moves Elbowroom's.",
     "NoController": "Run the bare pods under a controller, such as a Deployment or a Job.",
     "DisruptionBudget": "Let each pod have one budget that allows an eviction: run one more healthy"
     " replica, or lower what the budget needs.",

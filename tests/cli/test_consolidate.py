@@ -9,6 +9,7 @@ from elbowroom.reports import metrics
 from elbowroom.reports.status import status_report
 from tests.support.commands import assert_could_not_run, elbowroom
 from tests.support.consolidation import app, cluster_of, group, nodes
+from tests.support.outages import budget
 from tests.support.workloads import pod
 
 PODS = pod("debug", "n0"), app("a", "n1"), app("b", "n2", "200m")
@@ -55,6 +56,12 @@ async def test_bad_input_is_refused(ask):
     assert_could_not_run(await ask("plan", "--consolidate", "--drain", "n1"), "does not go with")
     objects = *nodes(3), *PODS, group("w", range(3), cost="$0.12")
     assert_could_not_run(await ask("plan", "--consolidate", objects=objects), "spec.hourlyCost")
+
+
+async def test_a_bad_budget_in_a_file_costs_status_and_why_only_their_line(ask):
+    objects = *DUMP, budget(app="a", maxUnavailable="half")
+    assert json.loads((await ask("status", "-o", "json", objects=objects)).out)["waste"] is None
+    assert "Cannot tell whether it could go" in (await ask("why", "node/n1", objects=objects)).out
 
 
 async def test_status_has_one_line_and_why_says_what_keeps_a_node(ask):

@@ -12,7 +12,7 @@ from elbowroom.autoscaling.model.consolidation.planner import Planner
 from elbowroom.kube import meta
 from tests.support.consolidation import app, cluster_of, group, nodes, pending
 from tests.support.outages import budget, with_volume
-from tests.support.workloads import HOST, ZONE, node, placeholder, pod, pod_rule, spread
+from tests.support.workloads import HOST, ZONE, deployment, node, placeholder, pod, pod_rule, spread
 
 
 def plan(*manifests, **options):
@@ -164,6 +164,17 @@ def test_budgets_local_volumes_and_the_minimum_keep_nodes():
     assert kept("n1", *ANCHOR, claim, volume).code == "LocalVolumes"
     assert len(removed(*nodes(4), group("w", range(4), min=3))) == 1
     assert kept("n1", *ANCHOR, group("w", range(2), min=2)).code == "Minimum"
+
+
+def test_one_replica_with_a_budget_keeps_no_node_if_its_new_pod_can_start_first():
+    only = app("web-1", "n1", app="web", owner="ReplicaSet/web-abc")
+    only["metadata"]["labels"]["pod-template-hash"] = "abc"
+    cluster = *ANCHOR, only, budget(minAvailable=1), group("w", range(2))
+    rolling, recreating = deployment(1), deployment(1)
+    recreating["spec"]["strategy"] = {"type": "Recreate"}
+    rolling["metadata"]["namespace"] = recreating["metadata"]["namespace"] = "default"
+    assert removed(*cluster, rolling) == ["n1"]
+    assert kept("n1", *cluster, recreating).code == "DisruptionBudget"
 
 
 def test_placeholders_are_placed_like_any_pod_and_none_is_preempted():

@@ -6,6 +6,7 @@ from elbowroom.autoscaling.model.consolidation import planner
 from elbowroom.autoscaling.model.consolidation.planner import Planner
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.errors import BadInput
 from elbowroom.reports.plan.consolidation_results import SavingReport
 from elbowroom.scheduling.budgets import BUDGETS
 
@@ -26,7 +27,11 @@ class Waste(msgspec.Struct, rename="camel"):
 def report(snapshot: Snapshot) -> Waste | None:
     if planner.why_unknown(snapshot) or BUDGETS in snapshot.unknown:
         return None
-    proposal = Planner(snapshot, _EFFORT).consolidate_all()
+    try:
+        proposal = Planner(snapshot, _EFFORT).consolidate_all()
+    except BadInput:
+        # Only a file can hold such an object, and `plan --consolidate` names it.
+        return None
     count, summary = len(proposal.leaving), ""
     if count:
         nodes = f"{'' if proposal.complete else 'At least '}{wording.counted(count, 'node')}"

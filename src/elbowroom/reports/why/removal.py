@@ -4,6 +4,7 @@ from elbowroom.autoscaling.model.consolidation import planner, settings
 from elbowroom.autoscaling.model.consolidation.planner import Planner
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
+from elbowroom.kube.errors import BadInput
 
 QUERIES = planner.QUERIES
 
@@ -11,7 +12,10 @@ QUERIES = planner.QUERIES
 def notes(snapshot: Snapshot, name: str) -> list[str]:
     if planner.why_unknown(snapshot):
         return []
-    search = Planner(snapshot, planner.BOUNDED_EFFORT)
+    try:
+        search = Planner(snapshot, planner.BOUNDED_EFFORT)
+    except BadInput as error:
+        return [wording.sentence(f"Cannot tell whether it could go: {error}")]
     candidate = search.candidates[name]
     keep = search.blocker(candidate)
     if keep is None and candidate in search.consolidate_all().leaving:

@@ -38,7 +38,8 @@ class Site:
         self.cluster.start_operator("--parts=addresses,headroom", "--no-leader-elect")
         self.kubeconfig = await self.cluster.kubeconfig_of("elbowroom")
         self.start_operator()
-        scaling = {"max": 9, "settleSeconds": 3600}
+        # While `run` cordons nodes, a pod may wait for a moment, and must not add a node.
+        scaling = {"max": count, "settleSeconds": 3600}
         await self.groups.add("w", count, {"scaling": scaling} | (spec or {}), **cloudstack)
         self.names = await self.groups.ready()
 
@@ -73,7 +74,9 @@ class Site:
 
     async def turn_on(self, **consolidation):
         await self.only_on(None)
-        await self.groups.change(scaling={"settleSeconds": 2, "consolidation": consolidation})
+        await self.groups.change(
+            scaling={"max": 9, "settleSeconds": 2, "consolidation": consolidation}
+        )
 
     async def rests_at(self, count, name="w"):
         """Wait until the group has so many nodes, no plan, no cordon and no taint."""

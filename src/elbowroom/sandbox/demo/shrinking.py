@@ -29,7 +29,9 @@ async def play(stage: Stage) -> None:
     before = await _running(stage, "api")
     await stage.kubectl("delete", "deployment", "peak", "--cascade=foreground")
     shown = await stage.elbowroom("plan", "--consolidate")
-    stage.check("0.24 an hour" in shown, "plan names two nodes that could go, and the saving")
+    could_go = shown.partition("COULD GO")[2].partition("STAYS")[0].splitlines()
+    named = sum(line.lstrip().startswith("api-") for line in could_go)
+    stage.check(named == 2, "plan names two of the three, and where their pods would run")
 
     stage.step("Consolidation is turned on, and gives two of them back")
     change = '{"spec":{"scaling":{"consolidation":{}}}}'

@@ -134,7 +134,7 @@ async def set_up(calico, dice):
         for prefix in dice.sample((mask,) * 2 if most else (29, 31, 32, 32), dice.randint(0, 2)):
             inner = Block(cidr.width, cidr.start + dice.randrange(cidr.size), 32)
             reserved.append(str(inner.widened(prefix)))
-    if reserved:
+    if reserved := sorted(set(reserved)):
         await calico.create(calico.group.reservations, c.reservation(*reserved, api=calico.api))
     for node in NODES_BY_NAME:
         await calico.fill(node, dice.choice(("red", "blue")), dice.randint(0, 4))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.autoscaling.model import explanation, scale_up
 from elbowroom.autoscaling.model.causes import volumes
@@ -21,7 +22,8 @@ from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.nominations import Nominations
 from elbowroom.scheduling.pods import is_placeholder
-from elbowroom.storage.model.pod_claims import ClaimState
+from elbowroom.storage.model import volume_limits
+from elbowroom.storage.model.pod_claims import ClaimState, PodVolumeClaim
 from elbowroom.storage.model.volume_binding import claims_of
 
 QUERIES = scale_up.QUERIES
@@ -161,12 +163,21 @@ class PendingPods:
         assumed += ["its resourceClaims are not simulated"] * bool(pod.spec.resource_claims)
         node = self.simulator.placed_on[pod.key].name
         assumed += filter(None, [self._snapshot.why_unknown_on(ALL_PODS, node)])
+        if pod.unschedulable and any(map(_may_need_attaching, claims)):
+            assumed += filter(None, map(self._snapshot.unknown.get, volume_limits.QUERIES))
         if assumed:
             return _cannot_tell(pod, assumed[0])
         if not pod.unschedulable:
             return fits
         fix = "Wait: kube-scheduler tries again within five minutes. If not, read its message."
         return replace(fits, fix=fix)
+
+
+def _may_need_attaching(claim: PodVolumeClaim) -> bool:
+    """Whether the volume is of a CSI driver other than ours, which may have an attach limit."""
+    if claim.volume:
+        return bool(claim.volume.spec.csi and claim.volume.spec.csi.driver != DRIVER)
+    return not (claim.request or claim.static_only)
 
 
 def _scheduler_message(pod: Pod) -> str:

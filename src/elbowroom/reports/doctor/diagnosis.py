@@ -32,7 +32,13 @@ _CHECKS = [
 ]
 _UNINSTALL_CHECKS = check.checks_in(uninstall)
 QUERIES = tuple(
-    dict.fromkeys((*address_capacity.QUERIES, *check.queries_of(_CHECKS + _UNINSTALL_CHECKS)))
+    dict.fromkeys(
+        (
+            *address_capacity.QUERIES,
+            *waiting.QUERIES,
+            *check.queries_of(_CHECKS + _UNINSTALL_CHECKS),
+        )
+    )
 )
 
 

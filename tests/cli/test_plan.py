@@ -25,10 +25,10 @@ async def test_a_workload_from_powershell_is_answered_with_alike_nodes_in_one_ro
     result = await elbowroom("plan", "--from", dump, "-f", "-", "--replicas", "130", stdin=text)
     assert (result.code, result.err) == (1, "")
     lines = [" ".join(line.split()) for line in result.out.splitlines()]
-    assert lines[0] == (
-        "Only 120 of 130 replicas of Deployment default/web fit: the pod needs 1 CPU;"
-        " the most free is 0, on n0."
-    )
+    assert lines[:2] == [
+        "Only 120 of 130 replicas of Deployment default/web fit: there is not enough free CPU.",
+        "the pod needs 1 CPU; the most free is 0, on n0",
+    ]
     assert "n0, n1, n10 and 27 more 4 has too little CPU" in lines
     # Two blocks are free, so the third of those nodes needs a range.
     assert lines[lines.index("Fix:") + 1] == "Add 3 nodes like n29."

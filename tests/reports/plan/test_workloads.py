@@ -28,9 +28,9 @@ def zoned(*cores):
 def test_each_node_says_what_it_takes_and_the_fix_counts_nodes():
     answer = plan(cluster(*TWO, pod("busy", "a", cpu="2500m")), deployment(14))
     assert answer.summary == (
-        "Only 5 of 14 replicas of Deployment default/web fit: the pod needs 1 CPU;"
-        " the most free is 0.5, on a."
+        "Only 5 of 14 replicas of Deployment default/web fit: there is not enough free CPU."
     )
+    assert answer.reason == "the pod needs 1 CPU; the most free is 0.5, on a"
     assert [(x.name, x.count, x.wall) for x in answer.nodes] == [("a", 1, "cpu"), ("b", 4, "cpu")]
     assert (answer.fits, answer.fix) == (False, "Add 3 nodes like b.")
 
@@ -403,7 +403,7 @@ def test_a_disk_pool_counts_the_nodes_that_have_its_group():
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        (thing("v1", "Service", "s"), "it holds Service"),
+        (thing("v1", "ConfigMap", "s"), "it holds ConfigMap"),
         (thing("extensions/v1beta1", "Deployment", "d"), "Deployment in apps/v1"),
         (thing("apps/v1", "Deployment", "web"), "Deployment web: its pod has no containers"),
         (deployment(cpu="lots"), "Deployment web: 'lots' is not a quantity"),

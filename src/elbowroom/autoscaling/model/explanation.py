@@ -79,7 +79,9 @@ def _with_groups(
     if not ranked:
         return found
     blocker, name = max(ranked, key=lambda pair: pair[0].rank)
-    if stage and blocker.rank is FailureRank.UNWANTED:
+    # A group whose labels are not all known yet does not excuse a typing error.
+    is_mistyped = stage is Stage.SELECTION and found.changes
+    if is_mistyped or (stage and blocker.rank is FailureRank.UNWANTED):
         return found
     reason = _joined(found.reason, would_not_help(name, blocker))
     tied = pending.volume_affinities and blocker.rank is FailureRank.UNFIT

@@ -1,11 +1,12 @@
 """Wording that plans share: what does not fit, what could not be read, and what is not modelled."""
 
+import re
 from collections.abc import Iterable
 
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Blocker
+from elbowroom.cluster.walls import Blocker, Wall
 from elbowroom.ipam.model.pod_ipam import reading
 from elbowroom.kube.manifests import Manifest
 from elbowroom.reports.plan import plan_report, queries
@@ -18,6 +19,16 @@ from elbowroom.scheduling.refusal import Refusal
 
 _ONLY_WHERE_NEEDED = {*queries.ONLY_WHERE_NAMED, *reading.ONLY_WHERE_NEEDED}
 EVICTING = "evicting pods of lower priority, other than placeholders"
+
+_BETWEEN_CLAUSES = re.compile(r"; (?!did you mean)|(?<=\?) Also, ")
+_SHORTAGES: dict[Wall, str] = {
+    "addresses": "there are not enough IP addresses",
+    "disk": "there is not enough free disk space",
+    "cpu": "there is not enough free CPU",
+    "memory": "there is not enough free memory",
+    "pods": "there are not enough free pod slots",
+    "nodes": "there are not enough nodes",
+}
 
 
 def unread(snapshot: Snapshot) -> list[str]:
@@ -43,15 +54,22 @@ def shortfall(count: int, wanted: int, what: str) -> str:
 def cause(blocker: Blocker) -> str:
     """Return the clause that ends a summary. A limit's remedy is left to the plan's `reason`."""
     if blocker.wall == "addresses":
-        return "there are not enough IP addresses"
+        return _SHORTAGES["addresses"]
     return blocker.reason.partition(": ")[0] if blocker.wall == "nodes" else blocker.reason
 
 
 def refuse(plan: PlanReport, outcome: str, refusal: Refusal) -> None:
-    """Make the plan a no. Its summary is the outcome, and then the refusal's reason."""
-    plan.summary = wording.sentence(f"{outcome}: {refusal.reason}")
+    """Make the plan a no. Its summary is the outcome and one clause, and `reason` has the rest."""
+    plan.summary = wording.sentence(f"{outcome}: {_in_one_clause(refusal)}")
     plan.fits, plan.wall, plan.reason = False, refusal.wall, refusal.reason
     plan.fix, plan.changes = refusal.fix or None, list(refusal.changes)
+
+
+def _in_one_clause(refusal: Refusal) -> str:
+    if refusal.wall == "quota":
+        return refusal.reason
+    first, *rest = _BETWEEN_CLAUSES.split(refusal.reason)
+    return _SHORTAGES.get(refusal.wall, first) if rest else first
 
 
 def add_remedy(plan: PlanReport, remedy: Remedy) -> None:

@@ -102,7 +102,7 @@ def volume_set(
     volumes = [_bound_volume(find, key) for key in claims]
     nodes = sorted({each.disk_volume.spec.node for each in volumes})
     if nodes[1:]:
-        message = f"the claims are on different nodes, {wording.listed(nodes)}: move them apart"
+        message = f"the claims are on different nodes, {wording.listed(nodes)}: use separate moves"
         raise CannotMove(message, "DifferentNodes")
     for pod in pods:
         if pod.spec.node_name and not pod.terminating and pod.controller is None:

@@ -228,3 +228,11 @@ async def test_an_unused_claim_goes_only_where_the_taints_are_among_its_sources(
     world.node("c", 30, taints=[taint("db"), taint("gpu")])
     world.node("d", 40, taints=[taint("db")], unschedulable=True)
     assert await world.target("c") == "b"
+
+
+async def test_a_named_target_that_is_cordoned_is_called_so(world):
+    world.claim("c")
+    world.pod("p", "c")
+    world.node("b", unschedulable=True)
+    with pytest.raises(CannotMove, match="node b is cordoned: uncordon it"):
+        await world.target("c", "b")

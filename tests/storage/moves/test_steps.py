@@ -181,6 +181,20 @@ def test_a_restarted_agent_gets_its_peer_the_new_certificate_and_address():
     )
 
 
+def test_a_source_connects_only_once_the_target_has_its_certificate():
+    found = state("Copying")
+    source, target = found.volumes[0].source, found.volumes[0].target
+    source.spec.transfer, found.volumes[0].sending.phase = Transfer("m", "Source", "a2"), "Waiting"
+    target.spec.transfer = Transfer("m", "Target", "a1")
+    [(first, transfer)] = next_step(found, 0).wanted
+    assert (first.name, transfer.peer_certificate) == ("a2", "of a1")
+    target.spec.transfer, target.metadata.generation = transfer, 2
+    assert isinstance(next_step(found, 0), Wait)
+    target.status.observed_generation = 2
+    [(second, transfer)] = next_step(found, 0).wanted
+    assert (second.name, transfer.peer_address) == ("a1", "10.0.0.2:9256")
+
+
 def test_retries_after_an_error_are_not_progress():
     def progress(phase, copied, stalled):
         found = state("Copying")

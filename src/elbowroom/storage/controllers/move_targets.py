@@ -71,6 +71,9 @@ class MoveTargets:
         async for name in tasks.paced(fitting):
             if can_run(name) and self._capacity.fits(name, requests):
                 return name
+        if not allowed and (node := self._listers.nodes.get(named)) and node.spec.unschedulable:
+            message = f"node {named} is cordoned: uncordon it, or name another"
+            raise refusal(message, POD_DOES_NOT_FIT)
         where = f"node {named}" if named else "every other node with space for the volumes"
         raise refusal(_does_not_fit(pods, where), POD_DOES_NOT_FIT)
 

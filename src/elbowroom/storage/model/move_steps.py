@@ -165,10 +165,13 @@ def _transfers(state: MoveState, bytes_per_second: int) -> list[tuple[DiskVolume
         assert each.source and each.target
         send = Transfer(uid, "Source", each.entry.target, max_bytes_per_second=bytes_per_second)
         send = replace(send, final=state.move.status.stage == "Stopping")
-        if answer := each.receiving:
-            send = replace(send, peer_certificate=answer.certificate, peer_address=answer.address)
         certificate = each.sending.certificate if each.sending else ""
         receive = Transfer(uid, "Target", each.entry.source, certificate)
+        # A target resets each connection until it has the source's certificate.
+        accepts = each.target.spec.transfer == receive and each.target.status_is_current
+        has_peer = each.source.spec.transfer and each.source.spec.transfer.peer_address
+        if (answer := each.receiving) and (has_peer or (certificate and accepts)):
+            send = replace(send, peer_certificate=answer.certificate, peer_address=answer.address)
         wanted += [(each.target, receive), (each.source, send)]
     return [(volume, transfer) for volume, transfer in wanted if volume.spec.transfer != transfer]
 

@@ -70,3 +70,28 @@ def test_doctor_warns_of_a_move_that_stays_blocked(reason, year, warns):
     snapshot = cluster(move("Pending", reason, "add a disk", created=f"{year}-01-01T00:00:00Z"))
     found = [x.message for x in diagnosis.diagnose(snapshot).findings if x.id == "claim-waits"]
     assert found == ["its VolumeMove m is blocked: add a disk"] * warns
+
+
+@pytest.mark.parametrize(
+    ("phase", "waiting", "reason"),
+    [
+        ("Pending", True, "text"),
+        ("Failed", True, "it has failed: text"),
+        ("Succeeded", False, "it has succeeded: text"),
+    ],
+)
+def test_a_move_answers_with_its_condition(phase, waiting, reason):
+    found = ask("volumemove/m", move(phase, "Cause", "text"))
+    assert (found.waiting, found.code, found.reason) == (waiting, "Cause", reason)
+
+
+def test_a_claim_waits_for_an_attributes_class_until_it_has_applied():
+    used, volume = local_volume("d", "a")
+    objects = node("a"), used, volume, warning(used["kind"], "d", "VolumeModifyFailed", "old")
+    assert ask("pvc/d", *objects).events == []
+    error = {"type": "ModifyVolumeError", "status": "True", "message": "it does not exist"}
+    change = {"status": "Pending", "targetVolumeAttributesClassName": "fast"}
+    used["status"] |= {"modifyVolumeStatus": change, "conditions": [error]}
+    found = ask("pvc/d", *objects)
+    assert found.waiting
+    assert found.reason == "it cannot change to VolumeAttributesClass fast: it does not exist"

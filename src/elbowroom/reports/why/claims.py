@@ -11,7 +11,12 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS, ClaimSource, Pod, PodSpec, Volume
-from elbowroom.kube.objects.storage import ALL_STORAGE_CLASSES, CLAIMS, PersistentVolumeClaim
+from elbowroom.kube.objects.storage import (
+    ALL_STORAGE_CLASSES,
+    CLAIMS,
+    ModifyVolumeStatus,
+    PersistentVolumeClaim,
+)
 from elbowroom.kube.taints import Toleration
 from elbowroom.reports.why import bound_pods, events, moves, pods
 from elbowroom.reports.why.why_report import WhyReport
@@ -40,8 +45,10 @@ def report(snapshot: Snapshot, claim: PersistentVolumeClaim) -> WhyReport:
     else:
         found = _unbound(snapshot, simulation, alone, users)
     found.claims = found.claims or [pods.claim_result(own)]
-    over = claim.status.phase == "Bound" or found.code == "VolumeMoving"
-    warnings = events.about(snapshot, CLAIMS.kind, claim, _ENDED_BY_BINDING if over else ())
+    bound = claim.status.phase == "Bound" or found.code == "VolumeMoving"
+    past: tuple[str, ...] = _ENDED_BY_BINDING if bound else ()
+    past += () if claim.status.modify_volume_status else ("VolumeModifyFailed",)
+    warnings = events.about(snapshot, CLAIMS.kind, claim, past)
     found.events = [*map(str, warnings), *found.events]
     found.notes += [x for x in moves.notes(snapshot, [claim.key]) if x not in found.notes]
     return found
@@ -75,8 +82,19 @@ def _bound(snapshot: Snapshot, own: PodVolumeClaim) -> WhyReport:
         return WhyReport.of(Answer("volumes", "VolumePending", reason))
     if 0 < claim.capacity < claim.requested:
         return WhyReport.of(_growing(snapshot, claim))
+    if claim.status.modify_volume_status:
+        return WhyReport.of(_modifying(claim, claim.status.modify_volume_status))
     where = f", on node {node}" if (node := volumes.node_of(own)) else ""
     return WhyReport.not_waiting("Bound", f"it is bound to volume {claim.spec.volume_name}{where}")
+
+
+def _modifying(claim: PersistentVolumeClaim, change: ModifyVolumeStatus) -> Answer:
+    wanted = f"VolumeAttributesClass {change.target_volume_attributes_class_name}"
+    if change.status == "InProgress":
+        return Answer(None, "Modifying", f"its driver has yet to apply {wanted}")
+    errors = [x.message for x in claim.status.conditions if "Modify" in x.type and x.message]
+    reason = ": ".join([f"it cannot change to {wanted}", *errors[:1]])
+    return Answer("volumes", "CannotModify", reason, "Name a class that exists and is valid.")
 
 
 def _growing(snapshot: Snapshot, claim: PersistentVolumeClaim) -> Answer:

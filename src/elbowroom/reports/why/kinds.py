@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
+from elbowroom.api.volumemove import ALL_VOLUME_MOVES
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import BuiltInCondition, Object, Struct
@@ -63,6 +64,7 @@ _SHORT_NAMES: dict[Query[Any], tuple[str, ...]] = {
     ALL_CLAIMS: ("pvc", "pvcs", "claim", "claims"),
     ALL_NODES: ("no",),
     ALL_NODE_GROUPS: ("ng", "group", "groups"),
+    ALL_VOLUME_MOVES: (),
 }
 _SHORT_NAMES.update(_SHORT_WORKLOADS)
 KINDS = tuple(query.resource.kind for query in _SHORT_NAMES)

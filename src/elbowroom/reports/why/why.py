@@ -16,7 +16,17 @@ from elbowroom.kube.objects.storage import ALL_CLAIMS
 from elbowroom.kube.resource import Query
 from elbowroom.reports.doctor import range_steps
 from elbowroom.reports.plan import caveats, replicas
-from elbowroom.reports.why import claims, events, groups, kinds, nodes, pods, removal, workloads
+from elbowroom.reports.why import (
+    claims,
+    events,
+    groups,
+    kinds,
+    moves,
+    nodes,
+    pods,
+    removal,
+    workloads,
+)
 from elbowroom.reports.why.kinds import Target
 from elbowroom.reports.why.why_report import WhyReport
 from elbowroom.scheduling import quota
@@ -65,6 +75,8 @@ def why(snapshot: Snapshot, target: Target) -> WhyReport:
         found.notes += removal.notes(snapshot, item.name)
     elif query == ALL_NODE_GROUPS:
         found = groups.report(snapshot, item)
+    elif query == ALL_VOLUME_MOVES:
+        found = moves.report(item)
     else:
         item.metadata.namespace = target.namespace
         found = workloads.report(snapshot, kind, item)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.chaos.checker.packing import PACKED
 from tests.chaos.checker.spending import TENANTS_GROUP
 from tests.chaos.checker.world import (
     HARM,
@@ -85,7 +86,7 @@ def _group(world, name, group):
     vms = [x["name"] for x in world.new_in_cloud("virtualmachine") if _group_of(world, x) is group]
     with_data = {node for node, *_ in world.logical_volumes()}.intersection(vms)
     wanted = max(at(group, "spec.replicas", 0), len(with_data))
-    if (scaling := at(group, "spec.scaling")) and name != TENANTS_GROUP:
+    if (scaling := at(group, "spec.scaling")) and name not in (TENANTS_GROUP, PACKED):
         # Each pod of the Deployment of that name needs a node.
         wanted = min(scaling["max"], world.api["deployments"][name]["spec"]["replicas"])
     if is_going(group):

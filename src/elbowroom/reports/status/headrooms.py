@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from elbowroom.api.headroom import ALL_HEADROOMS, Headroom, HeadroomStatus
+from elbowroom.api.headroom import ALL_HEADROOMS, Headroom, HeadroomStatus, MinSize
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model import spare_disk, status_conditions
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
@@ -34,7 +34,7 @@ class HeadroomReport(msgspec.Struct, rename="camel"):
     idle_cores: float | None = None
     ready: bool | None = None
     state: str = "Unknown"
-    # The Ready condition's message, or why `wanted` is null.
+    # The Ready condition's message, or why it is unknown.
     message: str = ""
     warnings: list[str] = []
     domains: list[DomainReport] = []
@@ -64,11 +64,14 @@ def _report(headroom: Headroom, snapshot: Snapshot, usage_index: NodeUsageIndex)
     found.hit_rate = tracker.hit_rate(now)
     if found.held is not None:
         found.idle_cores = found.held * tracker.policy.unit.get("cpu", 0) / 1000
-    if reason := _why_unknown(headroom, snapshot):
-        found.message = reason
-        return found
     usage_index.attach(tracker)
     decision = tracker.decide(now)
+    if reason := _why_unknown(headroom, snapshot):
+        fixed = all(each.replicas is not None for each in _sizes(headroom))
+        if fixed and not headroom.spec.spread_by:
+            found.wanted = sum(decision.wanted.values())
+        found.message = reason
+        return found
     disk_plan = spare_disk.plan(headroom, tracker, decision, snapshot[ALL_STORAGE_CLASSES])
     if disk_plan and ALL_STORAGE_CLASSES in snapshot.unknown:
         found.warnings.append(f"cannot check the disk: {snapshot.unknown[ALL_STORAGE_CLASSES]}")
@@ -98,9 +101,12 @@ def _status_to_resume(headroom: Headroom) -> HeadroomStatus:
     return msgspec.structs.replace(headroom.status, domains=domains)
 
 
+def _sizes(headroom: Headroom) -> list[MinSize]:
+    return [headroom.spec.size, *(each.min_size for each in headroom.spec.schedules)]
+
+
 def _why_unknown(headroom: Headroom, snapshot: Snapshot) -> str | None:
-    sizes = [headroom.spec.size, *(each.min_size for each in headroom.spec.schedules)]
-    follows_pods = any(each.percent_of_requests is not None for each in sizes)
+    follows_pods = any(each.percent_of_requests is not None for each in _sizes(headroom))
     return snapshot.unknown.get(ALL_NODES) or (
         snapshot.unknown.get(ALL_PODS) if follows_pods else None
     )

@@ -50,7 +50,8 @@ class Manifest:
 
     def error(self, problem: str) -> BadInput:
         """Return an error that names the object, and its file if that is one of a folder's."""
-        return BadInput(f"{self.file}{self.file and ': '}{self}: {problem}")
+        key = f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return BadInput(f"{self.file}{self.file and ': '}{self.kind} {key}: {problem}")
 
     def decode(self, type: type[T]) -> T:
         try:

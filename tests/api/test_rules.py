@@ -15,6 +15,7 @@ BAD_SIZES = [{}, {"linear": {}}, {"linear": {"nodesPerReplica": 1, "min": 3, "ma
 V4, V6 = {"ipv4": {"cidr": "10.1.0.0/20"}}, {"ipv6": {"cidr": "fd00::/48"}}
 CLOUDSTACK = fleet.manifest()["spec"]["cloudstack"]
 CKS = {"cluster": "prod", "credentialsSecret": "cloudstack"}
+MOVE = {"namespace": "a", "claims": ["a"]}
 VOLUME = {"node": "a", "pool": "ssd", "volumeGroup": "a", "size": 1, "leftover": "a"}
 
 
@@ -61,6 +62,11 @@ REFUSED = {
     ],
     "DiskVolume": [(VOLUME, VOLUME | {"node": "b", "volumeGroup": "b", "leftover": "b"})],
     "NodeStorage": [],
+    "VolumeMove": [
+        *(MOVE | {"maxBytesPerSecond": each} for each in (0, "-1Mi", "fast")),
+        (MOVE, MOVE | {"toNode": "a"}),
+        (MOVE | {"toNode": "a"}, {"namespace": "b", "claims": ["b"], "toNode": "b"}),
+    ],
     "Headroom": [
         *(headroom(each) for each in ("2 cores", "", "1GB", " 1", -1, "-1", "-0.001", "-1e-3")),
         *(headroom(size=each) for each in BAD_SIZES),
@@ -77,6 +83,9 @@ REFUSED = {
         group({"ssh": {"sourceCIDRs": ["10.0.0.1/8"]}, "rootDiskSize": "0"}),
         group(scaling={"min": 2, "max": 1}, rollout={"maxSurge": 0}),
         group(nodeTemplate={"disks": [{"pool": "a", "size": 0, "diskOffering": "a"}]}),
+        cks() | {"localVolumes": "Move"},
+        group(scaling={"max": 1, "by": "ClusterAutoscaler", "consolidation": {}}),
+        *(group(scaling={"max": 1, "consolidation": {"maxNodes": x}}) for x in (-1, "101%", "few")),
         (group(), cks()),
         (group(), group({"project": "a"})),
         (group({"project": "a"}), group({"project": "b", "zone": "b", "network": "b"})),

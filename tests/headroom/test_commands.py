@@ -40,8 +40,12 @@ async def test_status_previews_a_headroom_and_counts_no_placeholder_as_used():
         "allocatable": 16000,
         "requested": 3500,
         "placeholders": 2000,
+        "free": 12500,
+        "requestedAtLeast": None,
+        "unavailable": {"cordoned": 0, "tainted": 0, "notReady": 0, "used": 0},
     }
-    assert found["compute"]["pods"] == {"allocatable": 220, "requested": 2, "placeholders": 1}
+    slots = {"allocatable": 220, "requested": 2, "placeholders": 1}
+    assert slots.items() <= found["compute"]["pods"].items()
     [report] = found["headrooms"]
     assert (report["wanted"], report["held"], report["pending"]) == (3, 0, 0)
     assert [(each["name"], each["wanted"]) for each in report["domains"]] == [("a", 3), ("b", 0)]

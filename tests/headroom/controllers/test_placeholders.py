@@ -52,7 +52,8 @@ async def test_fifteen_nodes_give_fifteen_placeholders_that_go_with_their_headro
         assert each.spec.containers[0].resources.requests == {"cpu": "2", "memory": "2Gi"}
         assert each.spec.priority == -1
     status = json.loads((await cluster.elbowroom("status", "-o", "json")).out)
-    assert status["compute"]["cpu"] == {"allocatable": 60000, "requested": 0, "placeholders": 30000}
+    cpu = {"allocatable": 60000, "requested": 0, "placeholders": 30000}
+    assert cpu.items() <= status["compute"]["cpu"].items()
     assert {"wanted": 15, "held": 15, "pending": 0}.items() <= status["headrooms"][0].items()
     assert await operator.metric("elbowroom_headroom_held", headroom="per-node") == 15
     await cluster.client.delete(HEADROOMS, found)

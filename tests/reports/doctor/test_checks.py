@@ -810,7 +810,9 @@ def test_a_kind_that_is_missing_or_forbidden_makes_no_finding():
             continue  # Only --before-uninstall reads it.
         found = diagnose(*IN_GOOD_USE, forbidden=[resource.plural])
         assert found.findings == [], query
-        assert any(f"{resource.plural} is forbidden" in line for line in found.unknown), query
+        # A gated kind is not read here, because this cluster has no CNI pools.
+        named = any(f"{resource.plural} is forbidden" in line for line in found.unknown)
+        assert named or query.gate, query
         found = diagnose(*(x for x in IN_GOOD_USE if x["kind"] != resource.kind), live=False)
         assert found.findings == [], query
         assert any("file holds" in x and resource.plural in x for x in found.unknown), query

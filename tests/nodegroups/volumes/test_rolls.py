@@ -9,6 +9,7 @@ from elbowroom.api.nodegroup import NODE_GROUPS
 from elbowroom.api.nodestorage import NODE_STORAGES
 from elbowroom.api.volumemove import VOLUME_MOVES
 from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
 from tests.support.moves import BUDGETS
 from tests.support.waiting import eventually
@@ -181,10 +182,14 @@ async def test_a_dead_node_is_replaced_once_its_volumes_are_given_up(
 ):
     [node] = await database.start(1, 1, repair={"afterSeconds": 1})
     claims = await database.claims()
+    [pod] = database.pods
     cloud.vm(node)["state"] = "Stopped"
     await groups.says("LocalVolumes", "default/data-db-0", "mend the node")
     marked = await cluster.elbowroom("nodes", "mark", node, "--destroy-local-volumes", "--yes")
     assert "may replace it at once" in marked.err
+    await cluster.until_gone(NODES, node)
+    # As the pod garbage collector does, but it waits 40 to 60 seconds for the Node to return.
+    await cluster.client.delete(PODS, pod, grace_seconds=0)
     await eventually(lambda: database.homes().get("db-0", node) != node, seconds=180)
     assert await groups.ready() == [*await database.volume_nodes()] != [node]
     assert not {*claims.values()} & {*(await database.claims()).values()}

@@ -25,6 +25,7 @@ from benchmarks import (
     start,
     table,
 )
+from benchmarks.consolidation import decision
 from benchmarks.world import cluster
 from tests.support.peers import PeerMissing
 
@@ -56,6 +57,7 @@ IN_WORLDS = {
     "new-node": allocation.new_node_rows,
     "commands": commands.growth_rows,
     "questions": commands.question_rows,
+    "consolidation": decision.rows,
     "calico-blocks": cni_pools.rows,
     "real-start": start.real_rows,
     "status": commands.status_rows,

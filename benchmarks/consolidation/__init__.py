@@ -1,0 +1,1 @@
+"""Consolidation beside cluster-autoscaler, Karpenter and a lower bound."""

@@ -14,6 +14,7 @@ from elbowroom.autoscaling.model.consolidation.settling import Settling
 from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import meta
 from elbowroom.nodegroups.cluster_cache import CORDONED
+from elbowroom.scheduling import surge
 from tests.support.consolidation import app, cluster_of, group, nodes, pending
 from tests.support.outages import budget
 from tests.support.workloads import node, pod
@@ -115,6 +116,15 @@ def test_a_pod_that_waits_gets_the_node_back_and_none_is_bought():
             ).resizes
             == {}
         )
+
+
+def test_no_node_is_bought_for_the_pod_that_waits_in_place_of_a_released_one():
+    released = app("a", "n1", "3", owner="Deployment/a")
+    released["metadata"]["annotations"] = {surge.RELEASED: "{}"}
+    cluster = node("n0"), cordoned("n1"), app("full", "n0", "3"), released, pending("a-2", "3")
+    for state in (consolidating(2, nodes=["n1"], evict=["a"]), group("w", range(2))):
+        snapshot = cluster_of(*cluster, state, queries=decision.QUERIES)
+        assert decision.decide(snapshot, ScaleDownCandidates()).resizes == {}
 
 
 def test_a_large_pod_goes_before_those_that_could_take_its_room():

@@ -8,6 +8,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.nodegroups.cluster_cache import CORDONED
+from elbowroom.scheduling import surge
 
 
 def as_if_given_back(snapshot: Snapshot) -> Snapshot:
@@ -23,9 +24,11 @@ def as_if_given_back(snapshot: Snapshot) -> Snapshot:
             else x
             for x in snapshot[ALL_NODES]
         )
-    if draining:
-        pods = snapshot[ALL_PODS]
+        # A released pod and the pod that waits in its place need room only once.
         snapshot[ALL_PODS] = (
-            x for x in pods if not (x.terminating and x.spec.node_name in draining)
+            x
+            for x in snapshot[ALL_PODS]
+            if not (x.spec.node_name in names and surge.is_released(x))
+            and not (x.terminating and x.spec.node_name in draining)
         )
     return snapshot

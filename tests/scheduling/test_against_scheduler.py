@@ -253,7 +253,8 @@ async def test_the_count_predicted_is_the_count_that_runs(kube_bin, tmp_path):
     }
     binding = Counter(row.wall for row in rows.values())
     print(len(clusters), "clusters;", sum(x.count for x in rows.values()), "replicas;", binding)
-    assert [name for name in NAMES if binding[name] < ENOUGH] == []
+    # The Service range is the only wall that stops no pod.
+    assert [name for name in NAMES if binding[name] < ENOUGH] == ["services"]
     assert [name for name in RELAXATIONS if not binds_often_enough(name, before, rows)] == []
 
 

@@ -173,7 +173,7 @@ def test_a_bad_field_of_a_stored_object_hides_only_that_object(cpu):
     assert keys(snapshot, ALL_PODS) == ["shop/good"]
     assert snapshot.why_unknown_on(ALL_PODS, "a").startswith("cannot read shop/bad: ")
     assert (snapshot.why_unknown_on(ALL_PODS, "b"), snapshot.why_unlisted(ALL_PODS)) == (None, None)
-    with pytest.raises(BadInput, match="Pod bad: "):
+    with pytest.raises(BadInput, match="Pod shop/bad: "):
         snapshot_of(QUERIES, *others, pod("shop/bad", cpu=cpu))
 
 

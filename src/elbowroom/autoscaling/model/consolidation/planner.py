@@ -1,6 +1,7 @@
 """Plans which nodes go and which are replaced. The operator and the reports both call it."""
 
 import math
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -107,7 +108,9 @@ class Planner:
             self._count_volumes(each)
         justified = candidates.justified_by_a_node(self.candidates.values())
         effort = most_effort + self._packer.effort
-        self._search = Search(self._packer, lambda x: not self.blocker(x), justified, effort)
+        # Weak, because a reference cycle would keep the scheduler until a full collection.
+        planner = weakref.proxy(self)
+        self._search = Search(self._packer, lambda x: not planner.blocker(x), justified, effort)
         self._replacer = simulator and Replacer(simulator, self._search, prices)
         self._room = self._initial_room(snapshot, node_infos)
         self._proposal = Proposal()

@@ -23,6 +23,6 @@ class OneDevice(SimulatedHost):
 
 if __name__ == "__main__":
     machine = OneDevice(sys.argv[1])
-    host.LinuxHost = lambda _: machine
+    host.LinuxHost = lambda *_: machine
     sys.argv[1] = "agent"
     runpy.run_module("elbowroom", run_name="__main__")

@@ -73,7 +73,7 @@ operator:
   priorityClassName: system-cluster-critical
   # No CPU limit: a throttled leader can lose its Lease.
   resources:
-    # All parts take about 400Mi at 5,000 nodes and 150,000 pods.
+    # All parts take about 500Mi at 5,000 nodes and 150,000 pods.
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
   nodeSelector: {kubernetes.io/os: linux}

@@ -130,10 +130,12 @@ async def test_the_crds_accept_every_field(release, api):
         for old in objects.get(plural, ()):
             namespace = old["metadata"].get("namespace")
             folder = path.replace(plural, f"namespaces/{namespace}/{plural}") if namespace else path
-            body = old | {"metadata": {"name": old["metadata"]["name"]}}
+            # Another test may have restored the object itself to this API server.
+            name = f"new-{old['metadata']['name']}"
+            body = old | {"metadata": {"name": name}}
             code, made = await api.call("POST", f"{folder}?fieldValidation=Strict", body)
             assert code == 201, made
-            itself = f"{folder}/{old['metadata']['name']}"
+            itself = f"{folder}/{name}"
             body = made | {"status": old["status"]}
             code, made = await api.call("PUT", f"{itself}/status?fieldValidation=Strict", body)
             assert code == 200, made

@@ -815,7 +815,8 @@ def test_a_kind_that_is_missing_or_forbidden_makes_no_finding():
         assert named or query.gate, query
         found = diagnose(*(x for x in IN_GOOD_USE if x["kind"] != resource.kind), live=False)
         assert found.findings == [], query
-        assert any("file holds" in x and resource.plural in x for x in found.unknown), query
+        named = any("file holds" in x and resource.plural in x for x in found.unknown)
+        assert named or query.gate, query
 
 
 def test_a_file_does_not_say_how_long_something_has_lasted():

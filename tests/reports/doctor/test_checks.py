@@ -799,6 +799,7 @@ IN_GOOD_USE = [
     t.group(most=300),
     t.autoscaler(),
 ]
+ONLY_WHERE_NEEDED = {"CSINode", "Service", "VolumeAttachment", "VolumeAttributesClass"}
 
 
 @pytest.mark.api
@@ -810,13 +811,14 @@ def test_a_kind_that_is_missing_or_forbidden_makes_no_finding():
             continue  # Only --before-uninstall reads it.
         found = diagnose(*IN_GOOD_USE, forbidden=[resource.plural])
         assert found.findings == [], query
-        # A gated kind is not read here, because this cluster has no CNI pools.
+        # No check of this cluster needs them: it has no CNI pools, and no pod waits.
+        unused = query.gate or resource.kind in ONLY_WHERE_NEEDED
         named = any(f"{resource.plural} is forbidden" in line for line in found.unknown)
-        assert named or query.gate, query
+        assert named or unused, query
         found = diagnose(*(x for x in IN_GOOD_USE if x["kind"] != resource.kind), live=False)
         assert found.findings == [], query
         named = any("file holds" in x and resource.plural in x for x in found.unknown)
-        assert named or query.gate, query
+        assert named or unused, query
 
 
 def test_a_file_does_not_say_how_long_something_has_lasted():

@@ -69,7 +69,7 @@ class Guest:
         await slowly(lambda: self.process.check() or answer.exists(), str(request))
         reply = json.loads(answer.read_text())
         print(request, reply)
-        assert "error" not in reply
+        assert "error" not in reply, reply["error"]
         return reply["out"].strip()
 
     async def sh(self, script):

@@ -19,6 +19,7 @@ from elbowroom.kube.objects.storage import (
     STORAGE_CLASSES,
 )
 from elbowroom.rpc import csi_pb2
+from tests.lab.vm_node import slowly
 from tests.support import disks
 from tests.support.guest import LAB, Guest
 
@@ -97,7 +98,18 @@ class TwoAgents:
 
     async def _call(self, csi, method, **fields):
         socket = f"/run/{csi.volume_attributes['node']}/plugins/{DRIVER}/csi.sock"
-        await self.guest.call(method, socket, volume_id=csi.volume_handle, **fields)
+
+        async def answered():
+            try:
+                await self.guest.call(method, socket, volume_id=csi.volume_handle, **fields)
+            except AssertionError as error:
+                # A test may have just killed the agent. A kubelet, too, would call again.
+                if "failed to connect" not in str(error) and "Socket closed" not in str(error):
+                    raise
+                return False
+            return True
+
+        await slowly(answered, method)
 
 
 @contextlib.asynccontextmanager

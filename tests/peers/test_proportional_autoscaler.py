@@ -5,17 +5,13 @@ module runs in a network namespace of its own, and the peer in a mount namespace
 """
 
 import contextlib
-import ctypes
 import itertools
 import json
 import math
-import os
 import random
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pytest
 
@@ -28,7 +24,7 @@ from elbowroom.kube.objects.workloads import DEPLOYMENTS
 from elbowroom.kube.resource import Query
 from elbowroom.sandbox.processes import Process
 from tests.importers.test_cpa import ODD_RULES, RULE
-from tests.support import peers
+from tests.support import network, peers
 from tests.support import traps as t
 from tests.support.headroom import shows, workload
 from tests.support.operator import Operator
@@ -40,8 +36,6 @@ pytestmark = [pytest.mark.root, pytest.mark.peer(PEER)]
 
 SYSTEM = "kube-system"
 TARGETS = "Deployment/spare, deployment/dns"
-CLONE_NEWNET = 0x40000000
-NETWORK = Path("/proc/thread-self/ns/net")
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 WITH_ACCOUNT = (
     f'mount -t tmpfs none /var/run && mkdir -p {ACCOUNT} && cp "$0"/* {ACCOUNT} && exec "$@"'
@@ -62,15 +56,8 @@ SELECTORS = {
 
 @pytest.fixture(scope="module", autouse=True)
 def own_network():
-    """For this thread, and so for the control plane and all else that it starts."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    with NETWORK.open() as outside:
-        assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
-        try:
-            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-            yield NETWORK.readlink()
-        finally:
-            assert libc.setns(outside.fileno(), CLONE_NEWNET) == 0
+    with network.private():
+        yield
 
 
 @dataclass
@@ -148,8 +135,8 @@ class Churn:
 
 
 @contextlib.contextmanager
-def running_peer(cluster, network, flags, variables):
-    assert NETWORK.readlink() == network
+def running_peer(cluster, flags, variables):
+    assert network.is_private()
     plane, account = cluster.plane, cluster.folder / "account"
     account.mkdir()
     [config] = yamltext.load_all(plane.kubeconfig.read_text())
@@ -210,7 +197,7 @@ async def agreed(cluster, peer, totals, counts_all):
     return wanted
 
 
-async def compare(cluster, network, data, seed, steps, selector="", flags=(), variables=None):
+async def compare(cluster, data, seed, steps, selector="", flags=(), variables=None):
     """From no node to no node. Returns the counts on the way."""
     flags = ["--configmap=rule", f"--target={TARGETS}", f"--nodelabels={selector}", *flags]
     flags += ["--poll-period-seconds=1", "--logtostderr", "--v=4"]
@@ -225,7 +212,7 @@ async def compare(cluster, network, data, seed, steps, selector="", flags=(), va
     cluster.operators.append(operator)
     operator.start()
     churn, counts = Churn(cluster, seed), []
-    with running_peer(cluster, network, flags, variables) as peer:
+    with running_peer(cluster, flags, variables) as peer:
         for step in range(steps):
             for _ in range(min(step, 1 + step % 3)):
                 await churn.change()
@@ -256,17 +243,17 @@ RULES = [
 
 
 @pytest.mark.parametrize("seed", range(len(RULES)))
-async def test_the_same_replicas_as_nodes_come_and_go(cluster, own_network, seed):
+async def test_the_same_replicas_as_nodes_come_and_go(cluster, seed):
     (kind, rule), selector = RULES[seed], [*SELECTORS][seed % len(SELECTORS)]
-    counts = await compare(cluster, own_network, {kind: json.dumps(rule)}, seed, 20, selector)
+    counts = await compare(cluster, {kind: json.dumps(rule)}, seed, 20, selector)
     assert len(set(counts)) > 1
 
 
 @pytest.mark.parametrize(("kind", "text"), [each[:2] for each in ODD_RULES])
-async def test_the_same_reading_of_an_odd_rule(cluster, own_network, kind, text):
-    await compare(cluster, own_network, {kind: text}, 100, 7)
+async def test_the_same_reading_of_an_odd_rule(cluster, kind, text):
+    await compare(cluster, {kind: text}, 100, 7)
 
 
-async def test_the_same_reading_of_default_params(cluster, own_network):
-    counts = await compare(cluster, own_network, None, 101, 7, flags=[f"--default_params={RULE}"])
+async def test_the_same_reading_of_default_params(cluster):
+    counts = await compare(cluster, None, 101, 7, flags=[f"--default_params={RULE}"])
     assert min(counts) == 2

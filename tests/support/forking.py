@@ -13,6 +13,7 @@ import sys
 import threading
 
 from elbowroom.cli.main import main
+from tests.support import network
 from tests.support.operator import Operator
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -39,7 +40,7 @@ class _Fork:
     def __init__(self, arguments, environment, log, waits):
         log.touch(0o600)
         self._child = _CONTEXT.Process(
-            target=_run, args=(arguments, environment, log, waits), daemon=True
+            target=_run, args=(arguments, environment, log, waits, network.current()), daemon=True
         )
         self._child.start()
         self.pid = self._child.pid
@@ -59,7 +60,8 @@ class _Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(arguments, environment, log, waits):
+def _run(arguments, environment, log, waits, namespace):
+    network.join(namespace)
     os.setsid()
     with log.open("ab") as file:
         for stream in (1, 2):

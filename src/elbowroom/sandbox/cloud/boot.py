@@ -22,7 +22,7 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import CONTROL_PLANE_LABEL, NODES
 from elbowroom.sandbox.cloud import guest
 from elbowroom.sandbox.cloud.state import CloudTables, Record
-from elbowroom.sandbox.machines.registration import SIMULATED, Machine, node_manifest
+from elbowroom.sandbox.machines.registration import Machine, node_manifest, set_power
 
 _TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.5
@@ -78,8 +78,8 @@ class Booter:
                 del self._cks_nodes[id], self._nodes[id]
             elif id in self._nodes:
                 name, was_running = self._nodes[id]
-                if running != was_running:
-                    await self._set_power(name, running)
+                if running != was_running and (node := await self._client.find(NODES, name)):
+                    await set_power(self._client, node, running)
                 self._nodes[id] = name, running
                 if vm is None:
                     del self._nodes[id]
@@ -157,14 +157,3 @@ class Booter:
             disks.remove(disk)
             groups[name] = disk["size"]
         return groups
-
-    async def _set_power(self, name: str, running: bool) -> None:
-        """Start or stop the Node's simulated kubelet, which runs only with the annotation."""
-        if not (node := await self._client.find(NODES, name)):
-            return
-        annotations = {SIMULATED: "true" if running else None}
-        await self._client.patch(NODES, node, {"metadata": {"annotations": annotations}})
-        if not running:
-            silent: Json = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown"}
-            patch = {"status": {"conditions": [silent]}}
-            await self._client.patch(NODES, node, patch, subresource="status", strategic=True)

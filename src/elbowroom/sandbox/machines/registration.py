@@ -111,3 +111,13 @@ async def add_nodes(client: Client, how_many: int, machine: Machine) -> list[Nod
     # A few go one by one, so that their podCIDRs come in the order of their names.
     await tasks.for_each(range(how_many), register, at_once=1 if how_many <= 100 else 16)
     return [added[number] for number in sorted(added)]
+
+
+async def set_power(client: Client, node: Node, running: bool) -> None:
+    """Start or stop the Node's simulated kubelet, which runs only with the annotation."""
+    annotations = {SIMULATED: "true" if running else None}
+    await client.patch(NODES, node, {"metadata": {"annotations": annotations}})
+    if not running:
+        silent: Json = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown"}
+        patch = {"status": {"conditions": [silent]}}
+        await client.patch(NODES, node, patch, subresource="status", strategic=True)

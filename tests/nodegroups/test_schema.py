@@ -8,7 +8,13 @@ from tests.support.commands import assert_could_not_run, elbowroom
 from tests.support.fleet import manifest
 
 CKS = {"cluster": "prod", "credentialsSecret": "cloudstack"}
+CLUSTER_API = {"cloudstack": None, "clusterAPI": {"machineDeployment": "md", "namespace": "prod"}}
 BAD = [
+    ({"spec": CLUSTER_API | {"cks": CKS}}, "exactly one of"),
+    ({"spec": CLUSTER_API | {"rollout": {"paused": True}}}, "not go with clusterAPI"),
+    ({"spec": CLUSTER_API | {"repair": {"afterSeconds": 1}}}, "not go with clusterAPI"),
+    ({"spec": CLUSTER_API | {"deletionPolicy": "Delete"}}, "must be Retain with clusterAPI"),
+    ({"spec": {"nodeTemplate": {"disks": [{"pool": "a", "size": "1Gi"}]}}}, "needs a diskOffering"),
     ({"ssh": {"firstPort": 2222}}, "sourceCIDRs"),
     ({"ssh": {"sourceCIDRs": []}}, "sourceCIDRs"),
     ({"ssh": {"sourceCIDRs": ["10.0.0.1/8"]}}, "host bits"),
@@ -17,8 +23,8 @@ BAD = [
     ({"spec": {"cloudstack": None, "cks": CKS, "rollout": {"paused": True}}}, "not go with"),
     ({"spec": {"cloudstack": None, "cks": CKS, "localVolumes": "Move"}}, "must be Keep with cks"),
     ({"replicas": -1}, "spec.replicas"),
-    ({"spec": {"cks": CKS}}, "either cloudstack or cks"),
-    ({"spec": {"cloudstack": None}}, "either cloudstack or cks"),
+    ({"spec": {"cks": CKS}}, "exactly one of cloudstack, cks and clusterAPI"),
+    ({"spec": {"cloudstack": None}}, "exactly one of cloudstack, cks and clusterAPI"),
     ({"spec": {"cloudstack": None, "cks": CKS, "deletionPolicy": "Delete"}}, "must be Retain"),
     ({"spec": {"cloudstack": None, "cks": CKS, "nodeTemplate": {"maxPods": 1}}}, "not go with"),
     (
@@ -41,6 +47,13 @@ async def test_a_group_cannot_move(cluster, field):
     group = await cluster.create(NODE_GROUPS, manifest())
     with pytest.raises(errors.Invalid, match=f"{field}.*cannot be changed"):
         await cluster.client.patch(NODE_GROUPS, group, {"spec": {"cloudstack": {field: "other"}}})
+
+
+@pytest.mark.parametrize("field", ["machineDeployment", "namespace"])
+async def test_a_group_keeps_its_machine_deployment(cluster, field):
+    group = await cluster.create(NODE_GROUPS, manifest(spec=CLUSTER_API))
+    with pytest.raises(errors.Invalid, match=f"{field}.*cannot be changed"):
+        await cluster.client.patch(NODE_GROUPS, group, {"spec": {"clusterAPI": {field: "other"}}})
 
 
 async def test_a_group_without_replicas_can_be_scaled(cluster):

@@ -2369,7 +2369,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: Nodes on CloudStack, each with an SSH port of its own.
+        description: A group of like nodes, on CloudStack or Cluster API.
         type: object
         properties:
           metadata:
@@ -2514,7 +2514,7 @@ spec:
                       properties:
                         pool:
                           type: string
-                          description: The DiskPool that it serves. Made if missing.
+                          description: The DiskPool that it serves. With cloudstack, it is made if missing.
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           maxLength: 63
                         size:
@@ -2526,18 +2526,18 @@ spec:
                             message: must be a size such as 200Gi
                         diskOffering:
                           type: string
-                          description: The disk offering's name or id.
+                          description: 'With cloudstack: the disk offering''s name or id.'
                           minLength: 1
                       required:
                       - pool
                       - size
-                      - diskOffering
                     description: Data disks, each of which becomes the volume group of one DiskPool.
                     maxItems: 8
                     x-kubernetes-list-type: map
                     x-kubernetes-list-map-keys:
                     - pool
-                description: What each new node is like.
+                description: What each new node is like. With clusterAPI, the labels are added to each
+                  Node, and the rest describes what the MachineDeployment makes.
               rollout:
                 type: object
                 properties:
@@ -2768,10 +2768,61 @@ spec:
                 - rule: has(self.project) == has(oldSelf.project)
                   message: cannot be changed
                   fieldPath: .project
+              clusterAPI:
+                type: object
+                properties:
+                  machineDeployment:
+                    type: string
+                    description: Its name. Cannot be changed.
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 63
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: 'cannot be changed: add another NodeGroup'
+                  namespace:
+                    type: string
+                    description: Its namespace. Cannot be changed.
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    maxLength: 63
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: 'cannot be changed: add another NodeGroup'
+                  kubeconfigSecret:
+                    type: string
+                    description: A Secret in the operator's namespace, whose key `value` is a kubeconfig
+                      for the management cluster, with its credentials inline. If absent, this cluster.
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 253
+                  joinTimeoutSeconds:
+                    type: integer
+                    format: int64
+                    description: A Machine that has no Node by then is given up; 900 if absent.
+                    minimum: 1
+                    maximum: 86400
+                required:
+                - machineDeployment
+                - namespace
+                description: A Cluster API MachineDeployment to scale.
             description: How many nodes, and where.
             x-kubernetes-validations:
-            - rule: has(self.cloudstack) != has(self.cks)
-              message: needs either cloudstack or cks
+            - rule: '[has(self.cloudstack), has(self.cks), has(self.clusterAPI)].exists_one(x, x)'
+              message: needs exactly one of cloudstack, cks and clusterAPI
+            - rule: has(self.clusterAPI) == has(oldSelf.clusterAPI)
+              message: cannot be added or removed
+              fieldPath: .clusterAPI
+            - rule: '!has(self.clusterAPI) || !has(self.rollout)'
+              message: does not go with clusterAPI, which rolls and repairs its own machines
+              fieldPath: .rollout
+            - rule: '!has(self.clusterAPI) || !has(self.repair)'
+              message: does not go with clusterAPI, which rolls and repairs its own machines
+              fieldPath: .repair
+            - rule: '!has(self.clusterAPI) || !has(self.deletionPolicy) || self.deletionPolicy == ''Retain'''
+              message: 'must be Retain with clusterAPI: delete the MachineDeployment'
+              fieldPath: .deletionPolicy
+            - rule: '!has(self.cloudstack) || !has(self.nodeTemplate) || !has(self.nodeTemplate.disks)
+                || self.nodeTemplate.disks.all(disk, has(disk.diskOffering))'
+              message: each disk needs a diskOffering with cloudstack
+              fieldPath: .nodeTemplate
             - rule: has(self.cks) == has(oldSelf.cks)
               message: cannot be added or removed
               fieldPath: .cks
@@ -2881,6 +2932,28 @@ spec:
                   revision:
                     type: string
                     description: The settings that it was measured for.
+                  taints:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                          description: The taint's key.
+                        effect:
+                          type: string
+                          description: What it does to other pods.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                        value:
+                          type: string
+                          description: The taint's value.
+                      required:
+                      - key
+                      - effect
+                    description: The taints that it gets beside the template's.
                 description: What the next node will be like.
               freeAddresses:
                 type: integer
@@ -2921,7 +2994,7 @@ spec:
                   properties:
                     name:
                       type: string
-                      description: The name of the VM and of its Node.
+                      description: The name of its Node. Until it has one, that of its VM or Machine.
                     phase:
                       type: string
                       enum:
@@ -2942,10 +3015,11 @@ spec:
                       description: When the group decided to deploy it.
                     revision:
                       type: string
-                      description: A digest of the settings that it was made from.
+                      description: A digest of the settings that it was made from, or an outdated Machine's
+                        MachineSet.
                     vmID:
                       type: string
-                      description: The VM's id.
+                      description: The VM's id, or the Machine's providerID.
                     address:
                       type: string
                       description: The VM's address in the guest network.
@@ -2969,10 +3043,61 @@ spec:
                       type: string
                       format: date-time
                       description: 'With localVolumes: Move, since when it has been marked.'
+                    machine:
+                      type: string
+                      description: With clusterAPI, the name of its Machine.
                   required:
                   - name
                   - phase
                 description: Each VM. Recorded before it is deployed.
+              machineDeployment:
+                type: object
+                properties:
+                  replicas:
+                    type: integer
+                    format: int64
+                    description: Its spec.replicas.
+                  generation:
+                    type: integer
+                    format: int64
+                    description: Its generation.
+                  scalingTo:
+                    type: integer
+                    format: int64
+                    description: The replicas that Elbowroom is about to set.
+                  shortSince:
+                    type: string
+                    format: date-time
+                    description: Since when it has lacked nodes, while none has joined or failed.
+                  scaledElsewhere:
+                    type: object
+                    properties:
+                      replicas:
+                        type: integer
+                        format: int64
+                        description: The number that was set.
+                      time:
+                        type: string
+                        format: date-time
+                        description: When that was noticed.
+                      generation:
+                        type: integer
+                        format: int64
+                        description: The NodeGroup's generation at that time, until the two sizes agree.
+                      manager:
+                        type: string
+                        description: The field manager that set it.
+                      repeated:
+                        type: boolean
+                        description: Whether it undid a change of Elbowroom's.
+                    required:
+                    - replicas
+                    - time
+                    description: The last change to its replicas that Elbowroom did not make.
+                required:
+                - replicas
+                - generation
+                description: With clusterAPI, what was last seen of it.
               givenUp:
                 type: array
                 items:

@@ -35,10 +35,15 @@ _SIZE = rule(
     "must be a size such as 200Gi",
 )
 _NOT_WITH_CKS = "does not go with cks, which makes its own nodes"
+ONE_PROVIDER = "needs exactly one of cloudstack, cks and clusterAPI"
+NOT_WITH_CLUSTER_API = "does not go with clusterAPI, which rolls and repairs its own machines"
+RETAIN_WITH_CLUSTER_API = "must be Retain with clusterAPI: delete the MachineDeployment"
+NEEDS_DISK_OFFERING = "each disk needs a diskOffering with cloudstack"
 NO_MOVES_WITH_CKS = "must be Keep with cks: empty a node with `elbowroom disks drain`"
 CONSOLIDATED_BY_US = "needs by: Elbowroom, because cluster-autoscaler removes its nodes itself"
 _MONTH = 30 * 86400
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+_DNS_SUBDOMAIN = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
 
 Cidr = Annotated[
     str,
@@ -78,10 +83,17 @@ def cidr_problem(text: str) -> str | None:
 
 class DataDisk(Struct):
     pool: Annotated[
-        str, doc("The DiskPool that it serves. Made if missing.", pattern=_DNS_LABEL, maxLength=63)
+        str,
+        doc(
+            "The DiskPool that it serves. With cloudstack, it is made if missing.",
+            pattern=_DNS_LABEL,
+            maxLength=63,
+        ),
     ]
     size: Annotated[Quantity, doc("Its size, rounded up to whole GiB.", _SIZE, maxLength=32)]
-    disk_offering: Annotated[str, doc("The disk offering's name or id.", minLength=1)]
+    disk_offering: Annotated[
+        str, doc("With cloudstack: the disk offering's name or id.", minLength=1)
+    ] = ""
 
 
 class NodeTemplate(Struct):
@@ -179,6 +191,28 @@ class CksSpec(Struct):
     ] = False
 
 
+class ClusterApiSpec(Struct):
+    machine_deployment: Annotated[
+        str,
+        doc("Its name. Cannot be changed.", _FIXED, pattern=_DNS_SUBDOMAIN, maxLength=63),
+    ]
+    namespace: Annotated[
+        str, doc("Its namespace. Cannot be changed.", _FIXED, pattern=_DNS_LABEL, maxLength=63)
+    ]
+    kubeconfig_secret: Annotated[
+        str,
+        doc(
+            "A Secret in the operator's namespace, whose key `value` is a kubeconfig for the"
+            " management cluster, with its credentials inline. If absent, this cluster.",
+            pattern=_DNS_SUBDOMAIN,
+            maxLength=253,
+        ),
+    ] = ""
+    join_timeout_seconds: Annotated[
+        int, bounded("A Machine that has no Node by then is given up; 900 if absent.", 1, 86400)
+    ] = 900
+
+
 class Scaling(Struct):
     max: Annotated[int, bounded("The most nodes.", 0, MAX_REPLICAS)]
     min: Annotated[int, bounded("The fewest nodes; 0 if absent.", 0, MAX_REPLICAS)] = 0
@@ -269,9 +303,13 @@ class NodeGroupSpec(Struct):
             " off a node that a roll or a scale-down removes, and a marked node is replaced."
         ),
     ] = "Keep"
-    node_template: Annotated[NodeTemplate, doc("What each new node is like.")] = field(
-        default_factory=NodeTemplate
-    )
+    node_template: Annotated[
+        NodeTemplate,
+        doc(
+            "What each new node is like. With clusterAPI, the labels are added to each Node, and"
+            " the rest describes what the MachineDeployment makes."
+        ),
+    ] = field(default_factory=NodeTemplate)
     rollout: Annotated[
         Rollout,
         doc(
@@ -291,6 +329,9 @@ class NodeGroupSpec(Struct):
     cks: Annotated[CksSpec | None, doc("A CKS cluster whose workers to scale.", _SAME_PROJECT)] = (
         None
     )
+    cluster_api: Annotated[
+        ClusterApiSpec | None, doc("A Cluster API MachineDeployment to scale.")
+    ] = field(name="clusterAPI", default=None)
 
 
 class NodeGroup(Object, kw_only=True):
@@ -298,7 +339,31 @@ class NodeGroup(Object, kw_only=True):
         NodeGroupSpec,
         doc(
             "How many nodes, and where.",
-            rule("has(self.cloudstack) != has(self.cks)", "needs either cloudstack or cks"),
+            rule(
+                "[has(self.cloudstack), has(self.cks), has(self.clusterAPI)].exists_one(x, x)",
+                ONE_PROVIDER,
+            ),
+            rule(
+                "has(self.clusterAPI) == has(oldSelf.clusterAPI)",
+                "cannot be added or removed",
+                "clusterAPI",
+            ),
+            *(
+                rule(f"!has(self.clusterAPI) || !has(self.{name})", NOT_WITH_CLUSTER_API, name)
+                for name in ("rollout", "repair")
+            ),
+            rule(
+                "!has(self.clusterAPI) || !has(self.deletionPolicy)"
+                " || self.deletionPolicy == 'Retain'",
+                RETAIN_WITH_CLUSTER_API,
+                "deletionPolicy",
+            ),
+            rule(
+                "!has(self.cloudstack) || !has(self.nodeTemplate) || !has(self.nodeTemplate.disks)"
+                " || self.nodeTemplate.disks.all(disk, has(disk.diskOffering))",
+                NEEDS_DISK_OFFERING,
+                "nodeTemplate",
+            ),
             rule("has(self.cks) == has(oldSelf.cks)", "cannot be added or removed", "cks"),
             *(
                 rule(f"!has(self.cks) || !has(self.{name})", _NOT_WITH_CKS, name)
@@ -333,7 +398,7 @@ NODE_GROUPS = common.our_resource(NodeGroup, "nodegroups")
 ALL_NODE_GROUPS = Query(NODE_GROUPS)
 KIND = common.CrdDefinition(
     NODE_GROUPS,
-    "Nodes on CloudStack, each with an SSH port of its own.",
+    "A group of like nodes, on CloudStack or Cluster API.",
     (
         Column("Wanted", ".spec.replicas", "integer"),
         Column("VMs", ".status.replicas", "integer"),

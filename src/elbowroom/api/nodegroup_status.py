@@ -8,6 +8,7 @@ from msgspec import field
 from elbowroom.api.common import BaseStatus, doc
 from elbowroom.kube.meta import Struct
 from elbowroom.kube.quantity import Quantity
+from elbowroom.kube.taints import Taint
 
 Phase = Literal["Deploying", "Joining", "Joined", "Draining", "Destroying", "Lost", "External"]
 # The autoscaler writes this condition, and NodeGroupReconciler all others.
@@ -16,6 +17,8 @@ CAN_GROW = "CanGrow"
 SCALED_DOWN = "ScaleDown"
 OUTDATED = "Outdated"
 UNREADY = "Unready"
+# Cluster API deletes the Machine outside a rollout, and replaces it only once it is gone.
+MACHINE_DELETED = "MachineDeleted"
 MOVING_VOLUMES = "MovingVolumes"
 # Reasons of the Ready condition for work in progress, which need no Event.
 IN_PROGRESS_REASONS = (
@@ -30,12 +33,17 @@ IN_PROGRESS_REASONS = (
 
 
 class Member(Struct):
-    name: Annotated[str, doc("The name of the VM and of its Node.")]
+    name: Annotated[str, doc("The name of its Node. Until it has one, that of its VM or Machine.")]
     phase: Annotated[Phase, doc("Where it is in its life.")]
     reason: Annotated[str, doc("Why it is leaving.")] = ""
     created: Annotated[datetime | None, doc("When the group decided to deploy it.")] = None
-    revision: Annotated[str, doc("A digest of the settings that it was made from.")] = ""
-    vm_id: Annotated[str, doc("The VM's id.")] = field(name="vmID", default="")
+    revision: Annotated[
+        str,
+        doc("A digest of the settings that it was made from, or an outdated Machine's MachineSet."),
+    ] = ""
+    vm_id: Annotated[str, doc("The VM's id, or the Machine's providerID.")] = field(
+        name="vmID", default=""
+    )
     address: Annotated[str, doc("The VM's address in the guest network.")] = ""
     ssh_port: Annotated[int | None, doc("Its port on the public address.")] = None
     forwarded: Annotated[bool, doc("Whether the port has led to it, and so is its for life.")] = (
@@ -46,6 +54,7 @@ class Member(Struct):
     marked_since: Annotated[
         datetime | None, doc("With localVolumes: Move, since when it has been marked.")
     ] = None
+    machine: Annotated[str, doc("With clusterAPI, the name of its Machine.")] = ""
 
     @property
     def external(self) -> bool:
@@ -83,6 +92,29 @@ class NewNode(Struct):
     labels: Annotated[dict[str, str], doc("The labels that it gets beside the template's.")] = {}
     measured: Annotated[bool, doc("Whether this was read from a node, and not estimated.")] = False
     revision: Annotated[str, doc("The settings that it was measured for.")] = ""
+    taints: Annotated[list[Taint], doc("The taints that it gets beside the template's.")] = []
+
+
+class OutsideScale(Struct):
+    replicas: Annotated[int, doc("The number that was set.")]
+    time: Annotated[datetime, doc("When that was noticed.")]
+    generation: Annotated[
+        int | None, doc("The NodeGroup's generation at that time, until the two sizes agree.")
+    ] = None
+    manager: Annotated[str, doc("The field manager that set it.")] = ""
+    repeated: Annotated[bool, doc("Whether it undid a change of Elbowroom's.")] = False
+
+
+class MachineDeploymentRecord(Struct):
+    replicas: Annotated[int, doc("Its spec.replicas.")]
+    generation: Annotated[int, doc("Its generation.")]
+    scaling_to: Annotated[int | None, doc("The replicas that Elbowroom is about to set.")] = None
+    short_since: Annotated[
+        datetime | None, doc("Since when it has lacked nodes, while none has joined or failed.")
+    ] = None
+    scaled_elsewhere: Annotated[
+        OutsideScale | None, doc("The last change to its replicas that Elbowroom did not make.")
+    ] = None
 
 
 class ScaleUpRecord(Struct):
@@ -115,6 +147,9 @@ class NodeGroupStatus(BaseStatus):
         None
     )
     members: Annotated[list[Member], doc("Each VM. Recorded before it is deployed.")] = []
+    machine_deployment: Annotated[
+        MachineDeploymentRecord | None, doc("With clusterAPI, what was last seen of it.")
+    ] = None
     given_up: Annotated[
         list[GivenUp], doc("The volumes whose PVCs are deleted once their node is gone.")
     ] = []

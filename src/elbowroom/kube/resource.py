@@ -66,6 +66,8 @@ class Query(Generic[T]):
     fields: str = ""
     # For another project's kind, which most clusters do not serve. Its server may also be down.
     gate: "Gate | None" = None
+    # A label selector, which only a server applies.
+    labels: str = ""
 
     def __str__(self) -> str:
         where = f" in {self.namespace}" if self.namespace else ""
@@ -74,7 +76,8 @@ class Query(Generic[T]):
     @property
     def parameters(self) -> dict[str, str]:
         fields = ",".join(filter(None, (self.name and f"metadata.name={self.name}", self.fields)))
-        return {"fieldSelector": fields} if fields else {}
+        selectors = {"fieldSelector": fields, "labelSelector": self.labels}
+        return {name: text for name, text in selectors.items() if text}
 
     def covers(self, namespace: str, name: str) -> bool:
         return self.namespace in ("", namespace) and self.name in ("", name)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup_status import MACHINE_DELETED
+from elbowroom.nodegroups.providers.clusterapi.objects import CAPACITY_PREFIX
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,12 @@ class ProviderTraits:
     min_size: int = 0
     # How many nodes the provider has counted. It can count some before it names them.
     counted_nodes: int = 0
+    # The size that the provider has, if that goes before `spec.replicas`: the autoscaler adopts it.
+    adopted_size: int | None = None
+    # Whether the provider removes no node for now, because it is replacing them.
+    defers_removals: bool = False
+    # Follows the group's name, while `status.newNode` is empty.
+    why_size_unknown: str = "has a size that the operator has not looked up yet"
     # Whether the nodes that are marked for deletion still go when `replicas` is raised again.
     removes_by_name: bool = False
     # Whether Elbowroom creates the VMs and joins them to the cluster that it runs in.
@@ -33,6 +41,8 @@ class ProviderTraits:
     finishes_steps: bool = False
     # Whether `plan` supports `localVolumes: Move`: see `NodeGroupProvider.plan`.
     can_move_volumes: bool = False
+    # Whether the provider's machines carry a hook of ours, which holds their deletion.
+    hooks_machines: bool = False
     # The commands that add and remove an external node, if the provider has its own.
     add_node_command: str = ""
     remove_node_command: str = ""
@@ -72,4 +82,35 @@ def traits_of(group: NodeGroup) -> ProviderTraits:
             add_node_command=f"elbowroom cks add-node {cks.cluster}",
             remove_node_command=f"elbowroom cks remove-node {cks.cluster}",
         )
+    if cluster_api := group.spec.cluster_api:
+        members = group.status.members
+        held = sum((x.phase, x.reason) == ("Draining", MACHINE_DELETED) for x in members)
+        return ProviderTraits(
+            network_key=group.name,
+            provider_id_prefix="",
+            join_timeout=timedelta(seconds=cluster_api.join_timeout_seconds),
+            # A MachineSet counts a Machine until it is gone, so no node comes for a held one.
+            counted_nodes=sum(member.is_replica for member in members) + held,
+            adopted_size=_adopted_size(group),
+            defers_removals=any(member.revision for member in members),
+            why_size_unknown=(
+                f"has nodes of an unknown size: set the annotations {CAPACITY_PREFIX}cpu and"
+                f" {CAPACITY_PREFIX}memory on MachineDeployment"
+                f" {cluster_api.namespace}/{cluster_api.machine_deployment}"
+            ),
+            credentials_secret=cluster_api.kubeconfig_secret,
+            # A hook that is being written would outlast the removal of the others.
+            finishes_steps=True,
+            can_move_volumes=True,
+            hooks_machines=True,
+        )
     return ProviderTraits(network_key=group.name)
+
+
+def _adopted_size(group: NodeGroup) -> int | None:
+    """Return the MachineDeployment's replicas, unless the group's were set after them."""
+    if (record := group.status.machine_deployment) is None:
+        return None
+    outside = record.scaled_elsewhere
+    is_newer = outside is not None and outside.generation == group.metadata.generation
+    return record.replicas if group.spec.replicas is None or is_newer else None

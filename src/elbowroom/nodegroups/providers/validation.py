@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from elbowroom.api.nodegroup import (
+    NEEDS_DISK_OFFERING,
     NO_MOVES_WITH_CKS,
+    NOT_WITH_CLUSTER_API,
+    ONE_PROVIDER,
+    RETAIN_WITH_CLUSTER_API,
     NodeGroupSpec,
     NodeTemplate,
     Repair,
@@ -14,8 +18,17 @@ from elbowroom.api.nodegroup import (
 
 def schema_errors(spec: NodeGroupSpec) -> Iterator[str]:
     """Yield what the CRD's rules about providers would refuse."""
-    if (spec.cloudstack is None) == (spec.cks is None):
-        yield "spec: needs either cloudstack or cks"
+    if sum(each is not None for each in (spec.cloudstack, spec.cks, spec.cluster_api)) != 1:
+        yield f"spec: {ONE_PROVIDER}"
+    if spec.cloudstack and not all(disk.disk_offering for disk in spec.node_template.disks):
+        yield f"spec.nodeTemplate: {NEEDS_DISK_OFFERING}"
+    if spec.cluster_api:
+        if spec.rollout != Rollout():
+            yield f"spec.rollout: {NOT_WITH_CLUSTER_API}"
+        if spec.repair != Repair():
+            yield f"spec.repair: {NOT_WITH_CLUSTER_API}"
+        if spec.deletion_policy != "Retain":
+            yield f"spec.deletionPolicy: {RETAIN_WITH_CLUSTER_API}"
     if spec.cloudstack and (ssh := spec.cloudstack.ssh):
         if not ssh.source_cidrs:
             yield "spec.cloudstack.ssh.sourceCIDRs: needs at least one CIDR"

@@ -1,0 +1,1 @@
+"""The provider that scales a Cluster API MachineDeployment (`spec.clusterAPI`)."""

@@ -302,6 +302,9 @@ class Caches:
     def __init__(self, client: Client, trusted_namespaces: Collection[str] = ()) -> None:
         # The namespaces that snapshots of these caches trust besides the default ones.
         self.trusted_namespaces = trusted_namespaces
+        # Held from taking a snapshot until the work on it ends. Two simulations at once would need
+        # twice the memory and end no sooner, and a snapshot that waited its turn would be stale.
+        self.snapshot_lock = asyncio.Lock()
         self._client = client
         self._caches: dict[Query[Any], Cache[Any]] = {}
         # Called as soon as a handler of any cache has raised on a change.

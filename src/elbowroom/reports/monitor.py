@@ -77,8 +77,9 @@ class CapacityMonitor:
                         complete = await self._list(client, listed) & await store.open()
                         pauses = _PAUSES_PER_LIST if complete else _PAUSES_PER_RETRY
                         next_list = time.monotonic() + self._pause * pauses
-                    snapshot = self._snapshot(listed, store)
-                    report, busy = await tasks.timed_in_thread(partial(status, snapshot))
+                    async with self._caches.snapshot_lock:
+                        snapshot = self._snapshot(listed, store)
+                        report, busy = await tasks.timed_in_thread(partial(status, snapshot))
                     collector.update(report, snapshot.time)
                     await store.record(report, snapshot.time.date())
                     # Otherwise the snapshot keeps alive every pod that changes during the pause.

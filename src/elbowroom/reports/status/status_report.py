@@ -74,9 +74,13 @@ def status(
     usage_index = usage_index or NodeUsageIndex.of(snapshot)
     loads = compute.node_loads(snapshot, usage_index)
     load, groups = compute.report(snapshot, loads), node_groups.report(snapshot)
-    past, waiting = history.of(snapshot), waiting_pods.report(snapshot)
-    cluster_ips = services.report(snapshot)
+    past, cluster_ips = history.of(snapshot), services.report(snapshot)
     more, by_group = more_nodes.report(snapshot, ipam)
+    spare = headrooms.report(snapshot, usage_index)
+    by_label = msgspec.UNSET if by is None else compute.by_label(snapshot, loads, by)
+    # The two simulations that follow set the operator's peak memory.
+    del ipam, usage_index, loads
+    waiting = waiting_pods.report(snapshot)
     walls = [
         gauges.with_trend(each, past, snapshot.time.date())
         for each in gauges.of(blocks, cluster_ips, pools or [], load, groups or [], by_group)
@@ -98,9 +102,9 @@ def status(
         services=cluster_ips,
         disks=pools,
         compute=load,
-        headrooms=headrooms.report(snapshot, usage_index),
+        headrooms=spare,
         node_groups=groups,
         waste=waste.report(snapshot),
         by_key=msgspec.UNSET if by is None else by,
-        by=msgspec.UNSET if by is None else compute.by_label(snapshot, loads, by),
+        by=by_label,
     )

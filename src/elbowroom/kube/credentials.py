@@ -51,14 +51,13 @@ class _Login:
 
 
 class Credentials:
-    def __init__(self, kubeconfig_file: Path | None = None, context: str | None = None) -> None:
-        self._files = kubeconfig.find_files(kubeconfig_file)
-        try:
-            self._context = kubeconfig.load_context(self._files, context)
-        except kubeconfig.NoContexts:
-            if kubeconfig_file or context or not os.environ.get("KUBERNETES_SERVICE_HOST"):
-                raise
-            self._files, self._context = [], _in_cluster()
+    def __init__(
+        self, kubeconfig_file: Path | None = None, context: str | Context | None = None
+    ) -> None:
+        """`context` is the name of one, or one that has been read already and has no file."""
+        self._files, self._context = (
+            ([], context) if isinstance(context, Context) else _find(kubeconfig_file, context)
+        )
         self._config: RestConfig | None = None
         self._tls: dict[tls.TlsSettings, ssl.SSLContext] = {}
         self._loading: asyncio.Task[RestConfig] | None = None
@@ -140,6 +139,16 @@ class Credentials:
             self._tls = {login.tls: await asyncio.to_thread(tls.client_context, login.tls)}
         route = Route(server, self._tls[login.tls], cluster.tls_server_name or None, proxy)
         return RestConfig(route, tuple(headers), login.expires_at)
+
+
+def _find(kubeconfig_file: Path | None, context: str | None) -> tuple[list[Path], Context]:
+    files = kubeconfig.find_files(kubeconfig_file)
+    try:
+        return files, kubeconfig.load_context(files, context)
+    except kubeconfig.NoContexts:
+        if kubeconfig_file or context or not os.environ.get("KUBERNETES_SERVICE_HOST"):
+            raise
+        return [], _in_cluster()
 
 
 def _in_cluster() -> Context:

@@ -121,11 +121,44 @@ def search_path() -> str:
 def load_context(paths: list[Path], name: str | None) -> Context:
     if not paths:
         raise NoContexts(f"no kubeconfig at {search_path()}: pass --kubeconfig or set KUBECONFIG")
+    return _merge([(path, read_document(path)) for path in paths], name)
+
+
+def inline_context(data: bytes, where: str) -> Context:
+    """Return the current context of a kubeconfig that someone else may have written.
+
+    It may not make this process run a command, or send one of its own files to a server.
+    """
+    try:
+        [document] = documents.parse(data)
+    except (BadInput, ValueError):
+        # The parser's message can quote a key.
+        raise NoCredentials(f"kubeconfig {where} is not one YAML or JSON document") from None
+    context = _merge([(Path(where), document)], None)
+    user = context.user
+    for key, value in (
+        ("exec", user.exec),
+        ("auth-provider", user.auth_provider),
+        ("tokenFile", user.token_file),
+        ("client-certificate", user.client_certificate),
+        ("client-key", user.client_key),
+        ("certificate-authority", context.cluster.certificate_authority),
+    ):
+        if value:
+            raise NoCredentials(
+                f"kubeconfig {where} has `{key}`, but may name no command or file: give it a token,"
+                " or client-certificate-data and client-key-data, and certificate-authority-data"
+            )
+    return context
+
+
+def _merge(loaded: list[tuple[Path, Any]], name: str | None) -> Context:
+    paths = [path for path, _ in loaded]
     clusters: dict[str, tuple[Json, Path]] = {}
     users: dict[str, tuple[Json, Path]] = {}
     contexts: dict[str, Json] = {}
-    for path in paths:
-        file = _convert(read_document(path), _Kubeconfig, path)
+    for path, document in loaded:
+        file = _convert(document, _Kubeconfig, path)
         name = name or file.current_context
         for entry in file.clusters:
             clusters.setdefault(entry.name, (entry.cluster, path))

@@ -98,7 +98,7 @@ def when(group: NodeGroup, member: Member, node: Node) -> str:
             return f"{who} is replacing its outdated nodes, and it goes with the next of them"
     if not node.ready and traits_of(group).creates_vms and spec.repair.after_seconds:
         return f"it is not Ready, so {who} may replace it at once"
-    if group.moves_volumes and not spec.rollout.paused:
+    if group.moves_volumes and traits_of(group).creates_vms and not spec.rollout.paused:
         seconds = scale_down.MARK_GRACE.seconds
         unless = "unless you lower replicas first, which removes it at once"
         return f"{who} replaces it in {seconds} s, {unless}"

@@ -53,8 +53,6 @@ class NodeSteps:
         self._releaser = PodReleaser(self._client, self._cluster, self._clock)
 
     async def initialize(self, member: Member, labels: Mapping[str, str]) -> None:
-        # User data keeps a copy of the token, which any pod on the node could ask for.
-        await tokens.revoke(self._client, member.name)
         if node := self._cluster.nodes.get(member.name):
             annotations = {VM_ID: member.vm_id, REVISION: member.revision}
             await self._patch(node, {"metadata": {"labels": labels, "annotations": annotations}})

@@ -62,7 +62,7 @@ def needs_resize(group: NodeGroup) -> bool:
     if not (scaling := scaling_of(group)):
         return False
     outside = not scaling.min <= size_of(group) <= scaling.max or bool(group.nodes_to_remove)
-    return group.spec.replicas is None or (outside and scaling.by == "Elbowroom")
+    return group.spec.replicas != size_of(group) or (outside and scaling.by == "Elbowroom")
 
 
 def decide(

@@ -41,6 +41,7 @@ def is_changing(group: NodeGroup) -> bool:
     """Whether a rolling update or a resize runs, or the cloud is out of reach."""
     replacing = any(member.reason in (OUTDATED, UNREADY) for member in group.status.members)
     resizing = group.spec.replicas not in (None, counted_members(group))
+    replacing |= traits_of(group).defers_removals
     return replacing or resizing or bool(marked_for_deletion(group) or group.status.setback)
 
 

@@ -223,7 +223,7 @@ class ScaleUpSimulator:
         if group.status.new_node is None:
             if refusal := self._refusal_by_template(group, pending.pod):
                 return refusal.blocker
-            return Blocker("nodes", "has a size that the operator has not looked up yet")
+            return Blocker("nodes", traits_of(group).why_size_unknown)
         claims = claims_of(pending)
         if any(x.request and x.claim.spec.data_source_ref and x.assumption for x in claims):
             return Blocker("disk", "lacks the volume that the pod's PVC is copied from")

@@ -37,9 +37,12 @@ class Remaining:
 
 def size_of(group: NodeGroup) -> int:
     """Return how many nodes the group has or is getting, without its external nodes."""
+    traits = traits_of(group)
+    if traits.adopted_size is not None:
+        return traits.adopted_size
     if group.spec.replicas is not None:
         return group.spec.replicas
-    return max(counted_members(group), traits_of(group).counted_nodes)
+    return max(counted_members(group), traits.counted_nodes)
 
 
 def largest_size(group: NodeGroup) -> int:

@@ -24,7 +24,6 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.kube.status import patch_status, replacing
 from elbowroom.nodegroups import retirement
-from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.cluster_cache import CachedClusterState, state_of
 from elbowroom.nodegroups.controllers import status_builder, volume_plan
 from elbowroom.nodegroups.controllers.evacuator import Evacuator
@@ -197,13 +196,13 @@ class NodeGroupReconciler:
         return not crd.terminating
 
     async def _finalize(self, group: NodeGroup) -> None:
-        """Remove the finalizer with no call to the provider, which may be unreachable for good."""
+        """Leave the machines as they are, undo the cordons, and remove the finalizer."""
         await self._stop_work(group.name)
         for member in group.status.members:
-            if member.launching:
-                await tokens.revoke(self._client, member.name)
-            elif member.phase == "Draining" or group.status.given_up:
+            if member.phase == "Draining" or (group.status.given_up and not member.launching):
                 await self._nodes.uncordon(member.name)
+        provider = await self._providers.create(group, self._nodes)
+        await provider.release(group)
         await set_finalizer(self._client, self._groups, group, FINALIZER, False)
 
     async def _report_failure(self, group: NodeGroup, error: errors.Failure) -> None:

@@ -60,7 +60,7 @@ def status_of(
     return NodeGroupStatus(
         observed_generation=group.metadata.generation,
         conditions=_stamp(group, conditions, now),
-        replicas=len(own),
+        replicas=len(own) if plan.size_known else None,
         ready_replicas=ready,
         updated_replicas=sum(member.revision == revision for member in own),
         external_nodes=len(plan.members) - len(own),
@@ -69,6 +69,7 @@ def status_of(
         free_addresses=plan.free_addresses,
         setback=plan.setback or _blocked_setback(group, plan.launch_blocked, now),
         members=plan.members,
+        machine_deployment=plan.machine_deployment,
         given_up=plan.given_up,
         last_failure=_last_failure(group, plan, now),
         purchases=group.status.purchases,
@@ -128,10 +129,11 @@ def _stamp(group: NodeGroup, ours: list[Condition], now: datetime) -> list[Condi
 
 def member_events(before: NodeGroupStatus, after: NodeGroupStatus) -> Iterator[tuple[str, str]]:
     """Yield an Event's reason and message for each kind of change to the members."""
-    old, new = ({each.name: each for each in status.members} for status in (before, after))
-    moved = [x for x in new.values() if x.name not in old or old[x.name].phase != x.phase]
+    # A Machine's member changes its name when its Node registers.
+    old, new = ({x.machine or x.name: x for x in status.members} for status in (before, after))
+    moved = [x for key, x in new.items() if key not in old or old[key].phase != x.phase]
     draining = [x for x in moved if x.phase == "Draining" and x.vm_id]
-    gone = [member for member in old.values() if member.name not in new]
+    gone = [member for key, member in old.items() if key not in new]
     unlisted = [member for member in gone if member.external]
     for reason, members, text in (
         ("Deploying", [x for x in moved if x.phase == "Deploying"], "deploying"),

@@ -74,9 +74,10 @@ def template_of(group: NodeGroup) -> TemplateNode:
     allocatable = {"pods": DEFAULT_MAX_PODS} | (seen.allocatable if seen else {})
     if template.max_pods:
         allocatable["pods"] = template.max_pods
+    taints = {(x.key, x.effect): x for x in (*(seen.taints if seen else ()), *template.taints)}
     node = Node(
         ObjectMeta(f"{group.name} (new)", labels=labels),
-        NodeSpec(taints=tuple(template.taints)),
+        NodeSpec(taints=tuple(taints.values())),
         NodeStatus(allocatable, allocatable),
     )
     disks = {each.pool: quantity.whole_gib(each.size) * quantity.GIB for each in template.disks}

@@ -6,8 +6,8 @@ does it start `execute` for each step, in the background. The end of a step queu
 To add a provider:
 
 1. Add its field to `NodeGroupSpec`, and to the CRD's rule that allows only one provider.
-2. Implement `NodeGroupProvider` in this package. `cks.py` is the example for a system that makes
-   its own machines, and `cloudstack/` for one where Elbowroom creates and joins each VM.
+2. Implement `NodeGroupProvider` in this package. `clusterapi/` is the example for a system that
+   makes its own machines, and `cloudstack/` for one where Elbowroom creates and joins each VM.
 3. Construct it in `registry.py`.
 4. Describe it in `traits.py`, and check its spec in `validation.py`. Neither does any I/O, because
    the reports call them with no cluster.
@@ -21,7 +21,14 @@ from datetime import datetime
 from typing import Literal, Protocol, TypeVar
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import GivenUp, LaunchBackoff, Member, NewNode, PublicAddress
+from elbowroom.api.nodegroup_status import (
+    GivenUp,
+    LaunchBackoff,
+    MachineDeploymentRecord,
+    Member,
+    NewNode,
+    PublicAddress,
+)
 from elbowroom.kube.errors import ConditionError, Failure
 
 Observed = TypeVar("Observed")
@@ -40,6 +47,9 @@ Action = Literal[
     "repair",
     "pools",
     "retire",
+    "annotate",
+    "cordon",
+    "scale",
 ]
 # The node of a step that acts on the group as a whole.
 WHOLE_GROUP = ""
@@ -115,6 +125,9 @@ class GroupPlan:
     # The next node's resources and labels, and the network's unused IPs, for the autoscaler.
     new_node: NewNode | None = None
     free_addresses: int | None = None
+    machine_deployment: MachineDeploymentRecord | None = None
+    # False if the machines could not be counted. The autoscaler must not take that for none.
+    size_known: bool = True
     # The reconciler fills this in.
     given_up: list[GivenUp] = field(default_factory=list)
 
@@ -166,3 +179,6 @@ class NodeGroupProvider(Protocol[Observed]):
         It must be safe to repeat. A `Failure` shows in the next `Progress`, and the step is retried
         with backoff for as long as it is planned. `NodeSteps` drains and deletes Nodes.
         """
+
+    async def release(self, group: NodeGroup) -> None:
+        """Remove what must not outlast a deleted group. Its finalizer stays until this returns."""

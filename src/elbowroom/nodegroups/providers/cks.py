@@ -26,10 +26,10 @@ from elbowroom.cloudstack.objects import KubernetesCluster, Network, ServiceOffe
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
-from elbowroom.nodegroups.model import launch_backoff, scale_down
+from elbowroom.nodegroups.model import launch_backoff, new_node, scale_down
 from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.nodegroups.providers.base import WHOLE_GROUP, Action, GroupPlan, Progress, Step
-from elbowroom.nodegroups.providers.cloudstack import new_node
+from elbowroom.nodegroups.providers.cloudstack.new_node import estimate
 
 _AUTHOR = "operator"
 # How long the operator waits for the `elbowroom cks` command that has written a journal.
@@ -154,6 +154,9 @@ class CksProvider:
             for error in filter(None, await asyncio.gather(*drains, return_exceptions=True)):
                 raise error
 
+    async def release(self, group: NodeGroup) -> None:
+        """A CKS cluster needs nothing to go on without its group."""
+
     def _runs_in(self, cluster: KubernetesCluster) -> bool:
         """Whether the operator runs in this CKS cluster, as its control nodes show."""
         deployed = CksState(cluster, Network()).deployed
@@ -186,8 +189,8 @@ class CksProvider:
         offering_id = view.cluster.workerofferingid or view.cluster.serviceofferingid
         nodes = list(filter(None, (self.cluster.nodes.get(x.name.lower()) for x in view.workers)))
         offering = None if nodes else await cloud.by_id(ServiceOffering, offering_id)
-        estimate = new_node.estimate(offering) if offering else None
-        return new_node.describe(group.status.new_node, offering_id, nodes, estimate)
+        estimated = estimate(offering) if offering else None
+        return new_node.describe(group.status.new_node, offering_id, nodes, estimated)
 
     def _resize(
         self,

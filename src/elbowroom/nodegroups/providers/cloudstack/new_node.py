@@ -1,32 +1,10 @@
-"""Fills `status.newNode`: estimated from the offering, until a real Node can be measured."""
-
-from collections.abc import Iterable
+"""Estimates a new node from its offering."""
 
 from elbowroom.api.nodegroup_status import NewNode
 from elbowroom.cloudstack.objects import ServiceOffering, Template
-from elbowroom.kube import quantity
-from elbowroom.kube.objects.node import DEFAULT_MAX_PODS, Node
+from elbowroom.kube.objects.node import DEFAULT_MAX_PODS
 from elbowroom.kube.quantity import Quantity
-
-# What the kernel and the filesystem leave, less the kubelet's default eviction thresholds.
-_MEMORY_PERCENT, _EVICTION_MIB, _DISK_PERCENT = 97, 100, 85
-_OS, _ARCH = "kubernetes.io/os", "kubernetes.io/arch"
-# A group cannot change its zone, so these labels outlast a change of its settings.
-_TOPOLOGY = (
-    "topology.kubernetes.io/zone",
-    "topology.kubernetes.io/region",
-    "failure-domain.beta.kubernetes.io/zone",
-    "failure-domain.beta.kubernetes.io/region",
-)
-_WELL_KNOWN = (
-    *_TOPOLOGY,
-    _OS,
-    _ARCH,
-    "node.kubernetes.io/instance-type",
-    "beta.kubernetes.io/os",
-    "beta.kubernetes.io/arch",
-    "beta.kubernetes.io/instance-type",
-)
+from elbowroom.nodegroups.model import new_node
 
 
 def estimate(
@@ -35,39 +13,11 @@ def estimate(
     max_pods: int | None = None,
     root_bytes: int = 0,
 ) -> NewNode:
-    allocatable: dict[str, Quantity] = {
+    capacity: dict[str, Quantity] = {
         "cpu": str(offering.cpunumber),
-        "memory": f"{max(0, offering.memory * _MEMORY_PERCENT // 100 - _EVICTION_MIB)}Mi",
+        "memory": f"{offering.memory}Mi",
         "pods": str(max_pods or DEFAULT_MAX_PODS),
     }
     if root := offering.rootdisksize * 2**30 or root_bytes or (image.size if image else 0):
-        allocatable["ephemeral-storage"] = f"{root * _DISK_PERCENT // 100 // 2**20}Mi"
-    arch = "arm64" if image and image.arch == "aarch64" else "amd64"
-    return NewNode(allocatable, {_OS: "linux", _ARCH: arch})
-
-
-def describe(
-    known: NewNode | None, revision: str, current: Iterable[Node], estimated: NewNode | None
-) -> NewNode | None:
-    """Return the next `status.newNode`. `current` are the Nodes that have this revision."""
-    nodes = [node for node in current if node.status.allocatable]
-    kept = known if known and known.measured and known.revision == revision else None
-    # Until it is Ready, a node may lack its devices and the labels of the cloud controller.
-    if samples := [node for node in nodes if node.ready] or ([] if kept else nodes):
-        return _measure(samples, revision)
-    if kept or estimated is None:
-        return kept
-    topology = {k: v for k, v in known.labels.items() if k in _TOPOLOGY} if known else {}
-    return NewNode(estimated.allocatable, estimated.labels | topology)
-
-
-def _measure(nodes: list[Node], revision: str) -> NewNode:
-    """Take the largest allocatable of each resource, since one node may have a failed device."""
-    allocatable: dict[str, Quantity] = {}
-    labels: dict[str, str] = {}
-    for node in nodes:
-        labels = {x: y for x in _WELL_KNOWN if (y := node.metadata.labels.get(x))} | labels
-        for name, amount in node.status.allocatable.items():
-            if quantity.parse(amount) > quantity.parse(allocatable.get(name, 0)):
-                allocatable[name] = amount
-    return NewNode(allocatable, labels, measured=True, revision=revision)
+        capacity["ephemeral-storage"] = root
+    return new_node.from_capacity(capacity, "arm64" if image and image.arch == "aarch64" else "")

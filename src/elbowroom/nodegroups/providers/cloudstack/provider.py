@@ -16,14 +16,13 @@ from elbowroom.kube.errors import ConditionError, Failure
 from elbowroom.nodegroups.bootstrap import tokens
 from elbowroom.nodegroups.bootstrap.userdata import kubelet_may_set
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
-from elbowroom.nodegroups.model import launch_backoff, template
+from elbowroom.nodegroups.model import launch_backoff, new_node, template
 from elbowroom.nodegroups.model.state import FreePodCidrs
 from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.nodegroups.providers.base import WHOLE_GROUP, GroupPlan, Progress, Step
 from elbowroom.nodegroups.providers.cloudstack import (
     cloud_state,
     launch_template,
-    new_node,
     planner,
     rollout,
 )
@@ -116,6 +115,8 @@ class CloudStackProvider:
                     {} if any(template.spec_problems(group)) else group.spec.node_template.labels
                 )
                 labels = {key: value for key, value in wanted.items() if not kubelet_may_set(key)}
+                # User data keeps a copy of the token, which any pod on the node could ask for.
+                await tokens.revoke(self.client, member.name)
                 await self.nodes.initialize(member, labels)
             case Step("drain", name):
                 await tokens.revoke(self.client, name)
@@ -126,6 +127,12 @@ class CloudStackProvider:
                 await vms.destroy(cloud, member.vm_id)
             case Step("forget", name):
                 await self.nodes.delete_node(name)
+
+    async def release(self, group: NodeGroup) -> None:
+        """Revoke the bootstrap tokens. The cloud is not called: it may be unreachable for good."""
+        for member in group.status.members:
+            if member.launching:
+                await tokens.revoke(self.client, member.name)
 
     async def _refresh_launch_template(self, where: cloud_state.Location, group: NodeGroup) -> None:
         generation = group.metadata.generation

@@ -56,13 +56,13 @@ class _Cluster:
         self._planned, self._proposal = None, None
 
     def scale(self, step):
-        """A ReplicaSet drops pending pods, then the newest on the nodes with most of its pods."""
+        """A ReplicaSet drops pending pods, those on tainted nodes, then those that share a node."""
         workload = step.workload
         self.meter.scale(workload.name, step.replicas)
         ranked = []
-        for pods in (self._pending, *(node.pods for node in self._nodes)):
+        for first, pods in ((2, self._pending), *((x.tainted, x.pods) for x in self._nodes)):
             own = [name for name, each in pods.items() if each == workload]
-            ranked += [(pods is self._pending, len(own), name, pods) for name in own]
+            ranked += [(first, len(own), name, pods) for name in own]
         for *_, name, pods in sorted(ranked)[step.replicas :]:
             self.meter.pod_changed(name, PodState(pods.pop(name).name))
         for _ in range(step.replicas - len(ranked)):
@@ -108,9 +108,9 @@ class _Cluster:
         if state != self._planned:
             planner = Planner(self._snapshot(groups), BOUNDED_EFFORT)
             self._planned, self._proposal = state, planner.consolidate(groups)
-        leaving = {each.name for each in self._proposal.leaving}
-        for node in self._nodes:
-            node.tainted = node.name in leaving
+            tainted = {x.name for x in (*self._proposal.leaving, *planner.next_to_go(groups))}
+            for node in self._nodes:
+                node.tainted = node.name in tainted
         settled, _ = self._settling.settled(groups, set(), self._proposal, now)
         if names := {each.name for each in settled.leaving}:
             self._drain([node for node in self._nodes if node.name in names])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.api.consolidation import KEEP_UNTIL, RECORD, record_of
+from elbowroom.api.consolidation import CANDIDATE_COST, DELETION_COST, KEEP_UNTIL, RECORD, record_of
 from elbowroom.api.headroom import HEADROOMS
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
 from elbowroom.kube import tasks
@@ -24,6 +24,7 @@ from tests.support.workloads import HOST, deployment
 pytestmark = pytest.mark.e2e
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+DO_NOT_DISRUPT = {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}
 
 
 class Site:
@@ -212,3 +213,37 @@ async def test_the_operator_is_killed_after_every_step(site, cluster):
             kills += 1
         await site.rests_at(1)
     assert kills >= 4 and site.nodes_seen == set(site.names) and site.evictions == {"web": 3}
+
+
+async def test_a_deployment_that_scales_down_empties_the_candidate_first(site, cluster):
+    await site.start(2)
+    await site.run("large", "2", 0)
+    await site.run("web", "50m", 1, 0, 0)
+    await site.run("own", "50m", 1)
+    [own] = await site.running("own", 1)
+    await site.client.patch(PODS, own, {"metadata": {"annotations": {DELETION_COST: "5"}}})
+    await site.client.patch(PODS, *await site.running("large", 1), DO_NOT_DISRUPT)
+
+    async def costs_are(**wanted):
+        async def holds():
+            costs = {
+                x.metadata.labels["app"]: cost for x in await site.pods() if (cost := _cost(x))
+            }
+            return costs == wanted
+
+        await eventually(holds, f"the deletion costs {wanted}")
+
+    await site.only_on(None)
+    await site.groups.change(scaling={"consolidation": {}})
+    await costs_are(web=CANDIDATE_COST, own="5")
+    await site.groups.change(scaling={"consolidation": None})
+    await costs_are(own="5")
+    await site.groups.change(scaling={"consolidation": {}})
+    await costs_are(web=CANDIDATE_COST, own="5")
+    # Without the cost, the ReplicaSet would delete one of the two pods that share a node.
+    await cluster.kubectl("scale", "deployment/web", "--replicas=2")
+    assert {x.spec.node_name for x in await site.running("web", 2)} == {site.names[0]}
+
+
+def _cost(pod):
+    return pod.metadata.annotations.get(DELETION_COST)

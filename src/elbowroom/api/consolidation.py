@@ -8,6 +8,7 @@ import msgspec
 from elbowroom.api.common import GROUP, doc, rule
 from elbowroom.api.proportional import duration_doc
 from elbowroom.kube.meta import Object, Struct
+from elbowroom.kube.objects.node import Node
 
 # On a NodeGroup, a `ConsolidationRecord` as JSON. It is written together with `replicas`.
 RECORD = f"{GROUP}/consolidating"
@@ -15,6 +16,8 @@ RECORD = f"{GROUP}/consolidating"
 KEEP_UNTIL = f"{GROUP}/keep-until"
 # The key of a PreferNoSchedule taint, which steers new pods away from a node that could go.
 CANDIDATE_TAINT = f"{GROUP}/consolidation-candidate"
+# On the pods of such a node, Kubernetes' annotation with a value that marks it as ours.
+DELETION_COST, CANDIDATE_COST = "controller.kubernetes.io/pod-deletion-cost", "-1001"
 
 COST_PATTERN = r"^[0-9]{1,12}(\.[0-9]{1,12})?$"
 PERCENT_PATTERN = r"^(100|[1-9]?[0-9])%$"
@@ -70,6 +73,10 @@ class ConsolidationRecord(Struct):
     # By name, the groups that add nodes for this plan, and whether those nodes are Ready.
     grows: dict[str, Growth] = {}
     grown: bool = False
+
+
+def is_tainted(node: Node) -> bool:
+    return any(each.key == CANDIDATE_TAINT for each in node.spec.taints)
 
 
 def record_of(group: Object) -> ConsolidationRecord | None:

@@ -1,4 +1,4 @@
-"""Keeps a PreferNoSchedule taint on the nodes that consolidation could remove, and on no others.
+"""Keeps a PreferNoSchedule taint on the nodes that consolidation removes next, and on no others.
 
 kube-scheduler prefers the emptiest nodes, which are the next to go. Without the taint, new and
 evicted pods would land there and be evicted again. It never keeps a pod from running.
@@ -6,8 +6,7 @@ evicted pods would land there and be evicted again. It never keeps a pod from ru
 
 from collections.abc import Iterable
 
-from elbowroom.api.consolidation import CANDIDATE_TAINT
-from elbowroom.autoscaling.model.consolidation.candidates import is_tainted
+from elbowroom.api.consolidation import CANDIDATE_TAINT, is_tainted
 from elbowroom.kube import node_taints
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client

@@ -28,6 +28,13 @@ _STEP_SECONDS = 0.5
 _SEARCH_PAUSE_PER_BUSY_SECOND, _STEP_PAUSE_PER_BUSY_SECOND = 10, 3
 
 
+def _plan(snapshot: Snapshot, groups: list[NodeGroup]) -> tuple[Proposal, list[str]]:
+    """Return what could go now, and the nodes to taint."""
+    planner = Planner(snapshot, BOUNDED_EFFORT)
+    proposal = planner.consolidate(groups)
+    return proposal, [each.name for each in (*proposal.leaving, *planner.next_to_go(groups))]
+
+
 class Consolidator:
     """Runs inside the autoscaler's loop, so that only one decision writes `replicas` at a time."""
 
@@ -76,13 +83,11 @@ class Consolidator:
         self._settings, snapshot = specs, self._snapshot()
         shrinking = {group.name for group in ours if is_shrinking(group)}
         pool = [x for x in ours if self._may_evict(x, snapshot) and x.name not in shrinking]
-        proposal, busy = Proposal(), 0.0
+        proposal, tainted, busy = Proposal(), list[str](), 0.0
         if pool:
-            proposal, busy = await tasks.timed_in_thread(
-                lambda: Planner(snapshot, BOUNDED_EFFORT).consolidate(pool)
-            )
+            (proposal, tainted), busy = await tasks.timed_in_thread(partial(_plan, snapshot, pool))
         kept = (x.name for group in ours if group.name in shrinking for x in group.status.members)
-        self.taints.want([*filter(self.taints.has, kept), *(x.name for x in proposal.leaving)])
+        self.taints.want([*filter(self.taints.has, kept), *tainted])
         settled, delays = self._settling.settled(pool, shrinking, proposal, now)
         regular = min(map(settings.settle_seconds, ours)) / _SEARCHES_PER_SETTLE
         delay = min(_LEAST_SECONDS if shrinking else regular, _MOST_SECONDS, *delays)

@@ -8,6 +8,7 @@ from elbowroom.kube.taints import Taint
 
 CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 # The kubelet's default, for when there is no Node to read it from.
 DEFAULT_MAX_PODS = 110
 

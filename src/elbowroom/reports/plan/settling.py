@@ -8,15 +8,13 @@ from msgspec.structs import replace
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume, DiskVolumeSpec
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.kube.objects import storage
-from elbowroom.kube.objects.node import ALL_NODES, HOSTNAME_LABEL, Node
+from elbowroom.kube.objects.node import ALL_NODES, HOSTNAME_LABEL, ZONE_LABEL, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod, PodStatus
 from elbowroom.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from elbowroom.reports.plan.simulation import Simulation
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.storage.model.pod_claims import PodVolumeClaim
 from elbowroom.storage.model.volume_binding import claims_of
-
-_ZONE = "topology.kubernetes.io/zone"
 
 
 def settle(simulation: Simulation) -> None:
@@ -76,7 +74,7 @@ def _bound_volume(each: PodVolumeClaim, node: Node) -> storage.PersistentVolume:
         return replace(each.volume, spec=replace(each.volume.spec, claim_ref=reference))
     # Space that was counted on one node is local. Any other volume is taken to be zonal at most.
     is_shared = bool({"ReadWriteMany", "ReadOnlyMany"} & set(claim.spec.access_modes))
-    key = HOSTNAME_LABEL if each.request or each.size else _ZONE
+    key = HOSTNAME_LABEL if each.request or each.size else ZONE_LABEL
     affinity = None
     if (value := node.metadata.labels.get(key)) and not is_shared:
         term = NodeSelectorTerm([Requirement(key, "In", [value])])

@@ -17,7 +17,7 @@ def notes(snapshot: Snapshot, name: str) -> list[str]:
     except BadInput as error:
         return [wording.sentence(f"Cannot tell whether it could go: {error}")]
     candidate = search.candidates[name]
-    keep = search.blocker(candidate)
+    keep = search.keeps.of(candidate)
     if keep is None and candidate in search.consolidate_all().leaving:
         group = candidate.group
         paused = settings.why_paused(group, snapshot.time) if group else "it is in no NodeGroup"

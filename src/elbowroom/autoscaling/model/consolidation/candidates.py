@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from elbowroom.api.consolidation import CANDIDATE_TAINT
+from elbowroom.api.consolidation import is_tainted
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.autoscaling.model.consolidation.packing import RESOURCES
 from elbowroom.cluster import wording
-from elbowroom.kube.objects.node import Node
 from elbowroom.kube.quantity import GIB
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import leaves_on_drain
@@ -20,7 +19,7 @@ _PLACEHOLDER = 0.1
 # A moved volume stops its pod for the switch, and its bytes load two disks and the network.
 _VOLUME, _BYTES_LIKE_A_POD = 2, 10 * GIB
 # A node that was chosen before is preferred, since new pods have been steered away from it.
-_CHOSEN_BEFORE = 0.5
+_CHOSEN_BEFORE, _LOAD_IF_CHOSEN_BEFORE = 0.5, 0.8
 # With no hourlyCost, a node is priced in cores: clouds charge about as much for 8 GiB as for one
 # core, and each node has its own kubelet, DaemonSet pods and addresses.
 _BYTES_LIKE_A_CORE, _CORES_FOR_A_NODE = 8 * GIB, 0.5
@@ -71,9 +70,10 @@ class Candidate:
     def bias(self) -> float:
         return _CHOSEN_BEFORE if is_tainted(self.node_info.node) else 1
 
-
-def is_tainted(node: Node) -> bool:
-    return any(each.key == CANDIDATE_TAINT for each in node.spec.taints)
+    @property
+    def steady_load(self) -> float:
+        """The load, lowered for a tainted node so that small changes do not move the taint."""
+        return self.load * (_LOAD_IF_CHOSEN_BEFORE if is_tainted(self.node_info.node) else 1)
 
 
 def justified_by_a_node(candidates: Iterable[Candidate]) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from elbowroom.api.consolidation import is_tainted
 from elbowroom.autoscaling.model.consolidation.blockers import Blockers
 from elbowroom.autoscaling.model.relocation import Relocator
 from elbowroom.cluster.movable import VolumeSet
@@ -57,6 +58,8 @@ class Packer:
         ]
         self._scored = _ALL_SCORED_UP_TO if len(nodes) <= _ALL_SCORED_UP_TO else _SAMPLE
         self._next_slot = 0
+        # kube-scheduler takes a node with the candidates' taint only if no other has room.
+        self._tainted = set_of(each for each in nodes if is_tainted(each.node))
         # By pod, the ways in which its replacement may be placed, the preferred one first.
         self._choices: dict[str, list[PendingPod]] = {}
         self._moving_claims: set[str] = set()
@@ -112,10 +115,8 @@ class Packer:
         while pods:
             postponed = []
             for each in pods:
-                self.scheduler.remove_pod(*each)
-                if self.replace(each, closed, avoided):
+                if self._move_one(each, closed, avoided):
                     continue
-                self.scheduler.add_pod(*each)
                 if not _depends_on_other_pods(each.pod_info.pod):
                     return each
                 postponed.append(each)
@@ -150,10 +151,11 @@ class Packer:
         scheduler, found = self.scheduler, []
         wanted = scheduler.admitting(pending) & ~closed or ~closed
         with scheduler.trial():
-            scheduler.remove_pod(*stuck)
+            if not self._blockers.is_replaced_first(stuck.pod_info.pod):
+                scheduler.remove_pod(*stuck)
             for node_info in itertools.islice(scheduler.nodes_in(wanted), self._scored):
                 if failure := scheduler.filter(pending, node_info):
-                    found.append((failure.rank, f"{node_info.name} {failure.reason}"))
+                    found.append((failure.rank, f"for example, {node_info.name} {failure.reason}"))
                 elif any(node_info.lacking(pending.pod_info, [])):
                     return f"{node_info.name} has room only in place of its placeholders"
                 else:
@@ -163,6 +165,18 @@ class Packer:
     def restart_sampling(self) -> None:
         """Make the placements that follow independent of those before."""
         self._next_slot = 0
+
+    def _move_one(self, old: BoundPod, closed: NodeSet, avoided: NodeSet) -> bool:
+        pod = old.pod_info.pod
+        # An old pod that runs until the new one is Ready counts against the new one's affinities.
+        if pod.spec.affinity and self._blockers.is_replaced_first(pod):
+            if placed := self.replace(old, closed, avoided):
+                self.scheduler.remove_pod(*old)
+            return placed
+        self.scheduler.remove_pod(*old)
+        if not (placed := self.replace(old, closed, avoided)):
+            self.scheduler.add_pod(*old)
+        return placed
 
     def _choices_for(self, evicted: BoundPod) -> list[PendingPod]:
         pod = evicted.pod_info.pod
@@ -178,7 +192,8 @@ class Packer:
         self.effort += 1
         scheduler, requests = self.scheduler, pending.pod_info.requests
         with_room = scheduler.with_free_room(pending) & ~closed
-        for nodes in (with_room & ~avoided, with_room & avoided):
+        staying = with_room & ~avoided
+        for nodes in (staying & ~self._tainted, staying & self._tainted, with_room & avoided):
             remaining = self._in_turn(nodes)
             while sample := list(itertools.islice(remaining, self._scored)):
                 if self._scored == _SAMPLE:

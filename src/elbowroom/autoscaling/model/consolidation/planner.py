@@ -1,7 +1,7 @@
 """Plans which nodes go and which are replaced. The operator and the reports both call it."""
 
+import itertools
 import math
-import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.consolidation import candidates, settings
 from elbowroom.autoscaling.model.consolidation.blockers import Blockers, Keep
 from elbowroom.autoscaling.model.consolidation.candidates import Candidate, Prices, Saving
+from elbowroom.autoscaling.model.consolidation.keeps import Keeps
 from elbowroom.autoscaling.model.consolidation.packing import RESOURCES, Packer
 from elbowroom.autoscaling.model.consolidation.replacement import Replacement, Replacer
 from elbowroom.autoscaling.model.consolidation.search import Room, Search
@@ -26,7 +27,7 @@ from elbowroom.autoscaling.model.spare_disks import SpareDisks
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.node import ALL_NODES, ZONE_LABEL
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
 from elbowroom.kube.objects.templates import ALL_DEPLOYMENTS
@@ -50,7 +51,8 @@ QUERIES: tuple[Query[Any], ...] = tuple(
 
 # In a large cluster, the operator's search stops after the nodes that are easiest to empty.
 BOUNDED_EFFORT = 10_000
-_MOST_WAITING_KINDS = 20
+# New pods are steered away from one in so many of a group's nodes in a zone, up to a few.
+_NODES_FOR_ONE_NEXT, _MOST_NEXT, _MOST_TRIED_AS_NEXT = 10, 3, 30
 
 
 def why_unknown(snapshot: Snapshot) -> str | None:
@@ -102,15 +104,13 @@ class Planner:
             x.name: Candidate.of(x, group_of.get(x.name), prices.of(x, group_of.get(x.name)))
             for x in node_infos
         }
-        self._waiting = self._packer.place_waiting(scale_up.waiting_pods(snapshot))
-        self._keeps: dict[str, Keep | None] = {}
+        waiting = self._packer.place_waiting(scale_up.waiting_pods(snapshot))
         for each in self.candidates.values():
             self._count_volumes(each)
         justified = candidates.justified_by_a_node(self.candidates.values())
+        self.keeps = Keeps(self._blockers, self._packer, waiting, justified)
         effort = most_effort + self._packer.effort
-        # Weak, because a reference cycle would keep the scheduler until a full collection.
-        planner = weakref.proxy(self)
-        self._search = Search(self._packer, lambda x: not planner.blocker(x), justified, effort)
+        self._search = Search(self._packer, self.keeps.may_go, justified, effort)
         self._replacer = simulator and Replacer(simulator, self._search, prices)
         self._room = self._initial_room(snapshot, node_infos)
         self._proposal = Proposal()
@@ -140,10 +140,29 @@ class Planner:
             self.consolidate(ours)
         return self.consolidate(None)
 
+    def next_to_go(self, groups: Sequence[NodeGroup]) -> list[Candidate]:
+        """Return the least loaded nodes that stay only because the others lack room.
+
+        If new pods avoid them, they empty by themselves and keep room for a large pod. They are
+        few, and none in a small group or zone, so that workloads still spread.
+        """
+        names, taken = {group.name for group in groups}, set(self._room.taken)
+        alike: dict[tuple[str, str | None], list[Candidate]] = {}
+        for each in self.candidates.values():
+            if each.group and each.group.name in names and each not in taken:
+                zone = each.node_info.node.metadata.labels.get(ZONE_LABEL)
+                alike.setdefault((each.group.name, zone), []).append(each)
+        found: list[Candidate] = []
+        for nodes in alike.values():
+            least = sorted(nodes, key=lambda x: x.steady_load)[:_MOST_TRIED_AS_NEXT]
+            able = (x for x in least if not self._room.is_at_minimum(x) and self.keeps.may_go(x))
+            found += itertools.islice(able, min(len(nodes) // _NODES_FOR_ONE_NEXT, _MOST_NEXT))
+        return found
+
     def why_kept(self, name: str) -> Keep:
         """Say what keeps a node that is not in the proposal, once the others have gone."""
         candidate, room, packer = self.candidates[name], self._room, self._packer
-        if keep := self.blocker(candidate):
+        if keep := self.keeps.of(candidate):
             return keep
         if candidate.group and room.is_at_minimum(candidate):
             nodes = wording.counted(min_size(candidate.group), "node")
@@ -151,11 +170,13 @@ class Planner:
             return Keep("Minimum", reason, "lower spec.scaling.min")
         if room.disks.needs(name):
             return Keep("SpareDisk", "a Headroom needs its free disk")
+        closed = room.closed | 1 << candidate.node_info.slot
+        if next(iter(self.scheduler.nodes_in(~closed)), None) is None:
+            return Keep("NoRoom", "no other node stays to take its pods")
         if resource := room.lacks(candidate):
             what = {"cpu": "too little CPU", "memory": "too little memory"}
             lack = what.get(resource, f"too few {walls.NAMES['pods']}")
             return Keep("NoRoom", f"the other nodes that stay have {lack} free for its pods")
-        closed = room.closed | 1 << candidate.node_info.slot
         with self.scheduler.trial():
             if stuck := packer.move(packer.leaving([candidate.node_info]), closed):
                 why = packer.why_unplaced(stuck, closed)
@@ -163,27 +184,6 @@ class Planner:
                     "PodDoesNotFit", f"pod {stuck.pod_info.pod.key} fits nowhere else: {why}"
                 )
         return Keep("NotChosen", "other nodes go first, and a later plan may include it")
-
-    def blocker(self, candidate: Candidate) -> Keep | None:
-        """Return what keeps the node, however much room the others have."""
-        if candidate.name not in self._keeps:
-            keep = self._blockers.of(candidate.node_info) or self._why_not_worth_it(candidate)
-            self._keeps[candidate.name] = keep or self._needed_by_waiting(candidate.node_info)
-        return self._keeps[candidate.name]
-
-    def _why_not_worth_it(self, candidate: Candidate) -> Keep | None:
-        if candidate.disruption <= self._search.justified:
-            return None
-        what = f"evicting {wording.counted(candidate.pods, 'pod')}"
-        what += f" and moving {wording.size(candidate.bytes)}" if candidate.bytes else ""
-        return Keep("TooDisruptive", f"one node is too small a saving for {what}")
-
-    def _needed_by_waiting(self, node_info: NodeInfo) -> Keep | None:
-        """Keep a node that a scale-up would add again."""
-        for pending in self._waiting[:_MOST_WAITING_KINDS]:
-            if self._packer.would_take(pending, node_info):
-                return Keep("PodsWait", f"pod {pending.pod.key} waits for a node like it")
-        return None
 
     def _count_volumes(self, candidate: Candidate) -> None:
         if sets := self._blockers.volumes_to_move(candidate.name):

@@ -9,7 +9,7 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import taints
 from elbowroom.kube.meta import find_condition
-from elbowroom.kube.objects.node import ALL_NODES
+from elbowroom.kube.objects.node import ALL_NODES, ZONE_LABEL
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER
 from elbowroom.reports.plan.outages.results import OutageCase
 from elbowroom.scheduling import placement, pod_topology
@@ -26,7 +26,6 @@ OUT_OF_SERVICE = (
 )
 AFFINITY = "pod affinity during the drain: all old pods are assumed to go before any returns"
 BARE = "the pods with no controller: someone must create them again, so --lose strands them"
-_ZONE = "topology.kubernetes.io/zone"
 
 
 def why_unknown(result: Relocation, snapshot: Snapshot) -> str | None:
@@ -127,12 +126,12 @@ def growth(
 ) -> Iterator[str]:
     """Say which NodeGroups could add a node for pods like the samples."""
     nodes = simulator.scheduler.node_infos.values()
-    zones = Counter(each.node.metadata.labels.get(_ZONE) for each in nodes)
-    lost_zones = Counter(each.node.metadata.labels.get(_ZONE) for each in nodes if each.lost)
+    zones = Counter(each.node.metadata.labels.get(ZONE_LABEL) for each in nodes)
+    lost_zones = Counter(each.node.metadata.labels.get(ZONE_LABEL) for each in nodes if each.lost)
     down = {zone for zone, count in lost_zones.items() if zone and 1 < count == zones[zone]}
     kinds = {each.equivalence_key: each for each in samples}
     for name, group in simulator.limits.groups.items():
-        zone = simulator.limits.templates[name].node.metadata.labels.get(_ZONE)
+        zone = simulator.limits.templates[name].node.metadata.labels.get(ZONE_LABEL)
         if not group.spec.scaling or group.terminating or simulator.group_blocker(group):
             continue
         served = {

@@ -133,7 +133,7 @@ class Machines:
         return await disks.node_running(self._cluster, pod)
 
 
-def at_each_new_write(proxy, strike):
+def at_each_new_write(proxy, strike, url=_OF_A_MOVE):
     """Lose the reply to each kind of write once, and call `strike`. Return the kinds seen."""
     seen = []
 
@@ -148,7 +148,7 @@ def at_each_new_write(proxy, strike):
             request.transport.abort()
         return response
 
-    proxy._add(_WRITES, _OF_A_MOVE, b"", float("inf"), act)
+    proxy._add(_WRITES, url, b"", float("inf"), act)
     return seen
 
 

@@ -42,10 +42,10 @@ class FaultProxy:
     def __init__(self, plane, folder):
         self.requests = []
         self._plane = plane
-        self._port = free_port()
+        self.port = free_port()
         self._faults = []
         self.streams = []
-        self.kubeconfig = plane.write_kubeconfig(folder / "proxy.kubeconfig", port=self._port)
+        self.kubeconfig = plane.write_kubeconfig(folder / "proxy.kubeconfig", port=self.port)
 
     async def __aenter__(self):
         serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -57,7 +57,7 @@ class FaultProxy:
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self._port, ssl_context=serving).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=serving).start()
         return self
 
     async def __aexit__(self, *_):

@@ -7,7 +7,7 @@ from elbowroom.kube.cache import Caches
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.sandbox.machines.kubelets import Kubelets
-from tests.support.cluster_api import kinds, loop
+from tests.support.cluster_api import cluster_class, kinds, loop
 from tests.support.cluster_api.infrastructure import NO_CAPACITY
 from tests.support.cluster_api.kinds import DEPLOYMENTS, GROUP, MACHINES, NAMESPACE, SETS
 from tests.support.cluster_api.rig import MD
@@ -129,7 +129,7 @@ async def test_a_pre_drain_hook_holds_the_cordon_and_then_a_budget_holds_the_dra
     await capi.annotate(machine, {HOOK: "why"})
     await capi.scale(0)
     held = await waits_for(capi, machine, "WaitingForPreDrainHook")
-    assert held.status["phase"] == "Deleting" and HOOK in held.condition("Deleting")[2]
+    assert held.terminating and HOOK in held.condition("Deleting")[2]
     assert not (await cluster.client.get(NODES, name)).spec.unschedulable
     await capi.until(DEPLOYMENTS, MD, lambda x: x.status["replicas"] == 1)
 
@@ -233,7 +233,8 @@ async def test_a_machine_that_fails_stays_says_why_and_goes_first_despite_its_ho
         return [x for x in machines if NO_CAPACITY in x.condition("InfrastructureReady")[2]]
 
     [bad] = await eventually(failed)
-    assert (bad.status["phase"], bad.node_name) == ("Provisioning", "")
+    await capi.until(MACHINES, bad.name, lambda x: x.status.get("phase") == "Pending")
+    assert not bad.node_name
     await capi.until(DEPLOYMENTS, MD, lambda x: x.status["replicas"] == 2)
     await says(capi, "ScalingUp", "False")
     await capi.annotate(bad, {HOOK: ""})
@@ -290,12 +291,14 @@ async def test_a_pause_accepts_replicas_and_acts_on_them_only_afterwards(capi, w
 
 
 async def test_spec_paused_stops_a_rollout_but_not_scaling(capi):
-    [old] = await started(capi, 1)
+    await started(capi, 1)
     await capi.change(MD, {"spec": {"paused": True}})
-    await capi.roll(cpu="8")
     await capi.scale(2)
-    machines = await capi.running(2)
-    assert {each.controller.name for each in machines.values()} == {old.controller.name}
+    await capi.running(2)
+    await capi.roll(cpu="8")
+    deployment = await says(capi, "RollingOut")
+    assert deployment.condition("Paused")[0] == "False"
+    assert len(await loop.listed(capi.client, SETS)) == 1
 
 
 async def test_v1beta1_shows_the_same_objects_with_its_own_fields(capi):
@@ -313,3 +316,15 @@ async def test_v1beta1_shows_the_same_objects_with_its_own_fields(capi):
     await capi.client.patch(machines, machine, {"metadata": {"annotations": MARK}})
     await capi.client.patch(deployments, deployment, {"spec": {"replicas": 1}}, subresource="scale")
     assert (await capi.running(1)).keys() == {first.node_name}
+
+
+async def test_a_cluster_class_writes_replicas_back_only_while_the_cluster_sets_them(capi):
+    async with cluster_class.generating(capi, replicas=0) as deployment:
+        assert deployment.metadata.labels.items() >= cluster_class.LABELS.items()
+        await capi.scale(1)
+        await capi.until(DEPLOYMENTS, MD, lambda x: x.spec["replicas"] == 0)
+        await capi.running(0)
+    await capi.clear()
+    async with cluster_class.generating(capi, replicas=None):
+        await capi.scale(2)
+        await capi.running(2)

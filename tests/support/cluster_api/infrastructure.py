@@ -18,6 +18,7 @@ _PROVISIONED = {
     kinds.CONTROL_PLANES: {
         "initialization": {"controlPlaneInitialized": True},
         "externalManagedControlPlane": True,
+        "version": kinds.KUBERNETES,
     },
     kinds.BOOTSTRAP_CONFIGS: {
         "initialization": {"dataSecretCreated": True},
@@ -74,16 +75,20 @@ class Infrastructure:
     def _node(self, vm):
         name, spec = _node_name(vm), vm.spec
         number = int(name.removeprefix("vm-"))
-        labels = spec["labels"] | {"kubernetes.io/hostname": name}
+        labels = spec.get("labels", {}) | {"kubernetes.io/hostname": name}
         machine = registration.Machine(
-            spec["cpu"], spec["memory"], spec["pods"], labels, spec["volumeGroups"]
+            spec["cpu"], spec["memory"], spec["pods"], labels, spec.get("volumeGroups", {})
         )
         node = registration.node_manifest(number, machine)
         node["metadata"]["name"] = node["status"]["addresses"][1]["address"] = name
-        node["spec"] = {"providerID": spec["providerID"], "taints": spec["taints"]}
+        node["spec"] = {"providerID": spec["providerID"], "taints": spec.get("taints")}
         if self.assigns_pod_cidrs:
             node["spec"]["podCIDR"] = f"10.{128 + number // 256}.{number % 256}.0/24"
             node["status"]["conditions"] = [registration.ready_condition(True)]
+        # Without them, Cluster API does not count a Node as healthy.
+        node["status"]["conditions"] += [
+            {"type": f"{each}Pressure", "status": "False"} for each in ("Memory", "Disk", "PID")
+        ]
         return node
 
     async def _destroy(self, vm):

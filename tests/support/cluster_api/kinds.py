@@ -7,6 +7,7 @@ from elbowroom.kube.resource import Resource
 
 GROUP = "cluster.x-k8s.io"
 NAMESPACE, CLUSTER = "prod", "main"
+KUBERNETES = "v1.34.1"
 
 CLUSTER_LABEL = f"{GROUP}/cluster-name"
 DEPLOYMENT_LABEL = f"{GROUP}/deployment-name"

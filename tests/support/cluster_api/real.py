@@ -6,6 +6,8 @@ Its webhook listens on every interface, so it runs only in a network namespace o
 import asyncio
 import contextlib
 
+import pytest
+
 from elbowroom.kube import yamltext
 from elbowroom.kube.meta import Object
 from elbowroom.kube.resource import Resource
@@ -14,6 +16,8 @@ from tests.support import network, peers
 from tests.support.cluster_api import conversion
 
 PEER, SOURCE = "cluster-api", "cluster-api-source"
+# Also on a test that would make CI too long: `make test-peers` runs it on both controllers.
+ONLY_WITH_PEERS = pytest.mark.peer(PEER, SOURCE)
 
 
 async def start(plane, client):

@@ -40,12 +40,12 @@ class ClusterApi:
     def __init__(self, workload, plane, client, real):
         self.workload, self.plane, self.client, self.real = workload, plane, client, real
         self.infrastructure = Infrastructure(client, workload.client)
-        self.seconds = 90
+        self.seconds = 60
 
     async def create_cluster(self):
         """It stays for the module's later tests."""
         await self.client.apply(NAMESPACES, {"metadata": {"name": NAMESPACE}})
-        await self._give_kubeconfig(CLUSTER)
+        await self.give_kubeconfig(CLUSTER)
         for resource in (kinds.INFRASTRUCTURES, kinds.CONTROL_PLANES):
             await self.client.apply(resource, kinds.manifest(CLUSTER, {}))
         spec = {
@@ -55,33 +55,35 @@ class ClusterApi:
         }
         await self.client.apply(CLUSTERS, kinds.manifest(CLUSTER, spec | {"paused": False}))
 
-    async def _give_kubeconfig(self, cluster):
+    async def give_kubeconfig(self, cluster):
         labels = {kinds.CLUSTER_LABEL: cluster}
         body = secret(f"{cluster}-kubeconfig", NAMESPACE, self.workload.plane.kubeconfig)
         body["metadata"]["labels"] = labels
         await self.client.apply(SECRETS, body)
 
-    async def add(self, name=MD, replicas=0, *, annotations=None, rolling=None, **fields):
+    async def add(
+        self, name=MD, replicas=0, *, annotations=None, rolling=None, cluster=CLUSTER, **fields
+    ):
         """Create a MachineDeployment. `fields` go to `template`, or else into its spec."""
         of_template = {"cpu", "memory", "pods", "disks", "labels", "taints", "capacity"}
         machine = {key: fields.pop(key) for key in of_template & fields.keys()}
-        labels = {kinds.CLUSTER_LABEL: CLUSTER, kinds.DEPLOYMENT_LABEL: name}
+        labels = {kinds.CLUSTER_LABEL: cluster, kinds.DEPLOYMENT_LABEL: name}
         limits = {"maxSurge": 1, "maxUnavailable": 0} | (rolling or {})
         spec = {
-            "clusterName": CLUSTER,
+            "clusterName": cluster,
             "replicas": replicas,
             "selector": {"matchLabels": labels},
             "rollout": {"strategy": {"type": "RollingUpdate", "rollingUpdate": limits}},
             "template": {
                 "metadata": {"labels": labels},
                 "spec": {
-                    "clusterName": CLUSTER,
+                    "clusterName": cluster,
                     "bootstrap": {"dataSecretName": "none"},
                     "infrastructureRef": await self.template(**machine),
                 },
             },
         }
-        metadata = {"labels": {kinds.CLUSTER_LABEL: CLUSTER}, "annotations": annotations or {}}
+        metadata = {"labels": {kinds.CLUSTER_LABEL: cluster}, "annotations": annotations or {}}
         return await self.client.create(
             DEPLOYMENTS, kinds.manifest(name, spec | fields, **metadata)
         )
@@ -177,6 +179,7 @@ class ClusterApi:
                 each.node_name: each
                 for each in machines
                 if each.condition("Available")[0] == "True"
+                and each.status.get("phase") == "Running"
                 and not (each.terminating or each.node_name in without)
             }
             return [good] if len(machines) == len(good) == count else None

@@ -125,7 +125,7 @@ def _phase(machine, node):
         return "Deleting"
     if node or machine.node_name:
         return "Running"
-    return "Provisioned" if "providerID" in machine.spec else "Provisioning"
+    return "Provisioned" if "providerID" in machine.spec else "Pending"
 
 
 def _conditions(machine, vm, node, deleting, outdated):

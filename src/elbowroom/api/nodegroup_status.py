@@ -17,7 +17,7 @@ CAN_GROW = "CanGrow"
 SCALED_DOWN = "ScaleDown"
 OUTDATED = "Outdated"
 UNREADY = "Unready"
-# Cluster API deletes the Machine outside a rollout, and replaces it only once it is gone.
+# Cluster API deletes the Machine outside a rollout, as in a remediation.
 MACHINE_DELETED = "MachineDeleted"
 MOVING_VOLUMES = "MovingVolumes"
 # Reasons of the Ready condition for work in progress, which need no Event.

@@ -6,14 +6,14 @@ from msgspec import Meta
 
 from elbowroom.kube.meta import Struct
 
-_EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"]
+EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"]
 _DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Taint(Struct):
     key: Annotated[str, Meta(description="The taint's key.")]
     effect: Annotated[
-        str, Meta(description="What it does to other pods.", extra_json_schema={"enum": _EFFECTS})
+        str, Meta(description="What it does to other pods.", extra_json_schema={"enum": EFFECTS})
     ]
     value: Annotated[str, Meta(description="The taint's value.")] = ""
 
@@ -26,7 +26,7 @@ class Toleration(Struct):
     value: Annotated[str, Meta(description="The value that Equal asks for.")] = ""
     effect: Annotated[
         str,
-        Meta(description="If empty, every effect.", extra_json_schema={"enum": ["", *_EFFECTS]}),
+        Meta(description="If empty, every effect.", extra_json_schema={"enum": ["", *EFFECTS]}),
     ] = ""
     toleration_seconds: Annotated[
         int | None, Meta(description="How long a NoExecute taint is tolerated.")

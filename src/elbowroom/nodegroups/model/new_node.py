@@ -17,7 +17,7 @@ _TOPOLOGY = (
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 )
-_WELL_KNOWN = (
+WELL_KNOWN_LABELS = (
     *_TOPOLOGY,
     _OS,
     _ARCH,
@@ -58,7 +58,7 @@ def _measure(nodes: list[Node], revision: str) -> NewNode:
     allocatable: dict[str, Quantity] = {}
     labels: dict[str, str] = {}
     for node in nodes:
-        labels = {x: y for x in _WELL_KNOWN if (y := node.metadata.labels.get(x))} | labels
+        labels = {x: y for x in WELL_KNOWN_LABELS if (y := node.metadata.labels.get(x))} | labels
         for name, amount in node.status.allocatable.items():
             if quantity.parse(amount) > quantity.parse(allocatable.get(name, 0)):
                 allocatable[name] = amount

@@ -19,6 +19,8 @@ from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.nodegroups.providers.base import NodeGroupProvider
 from elbowroom.nodegroups.providers.cks import CksProvider
 from elbowroom.nodegroups.providers.cloudstack.provider import CloudStackProvider
+from elbowroom.nodegroups.providers.clusterapi.management import ManagementClients
+from elbowroom.nodegroups.providers.clusterapi.provider import ClusterApiProvider
 
 _SECRET_KEYS = ("api-url", "api-key", "secret-key")
 
@@ -36,7 +38,13 @@ class ProviderRegistry:
     _clouds: dict[transport.Account, CloudStackClient] = field(default_factory=dict)
     _connections: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
 
+    def __post_init__(self) -> None:
+        self._management = ManagementClients(self.client, self.namespace, self._require_leadership)
+        self._connections.push_async_callback(self._management.aclose)
+
     async def create(self, group: NodeGroup, nodes: NodeSteps) -> NodeGroupProvider[Any]:
+        if group.spec.cluster_api:
+            return ClusterApiProvider(self._management, self.cluster, nodes, self.groups)
         if group.spec.cks:
             return CksProvider(self._connect, self.cluster, nodes)
         owner = f"{await cluster_id(self.client)}/{group.name}"

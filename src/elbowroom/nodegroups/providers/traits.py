@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import MACHINE_DELETED
 from elbowroom.nodegroups.providers.clusterapi.objects import CAPACITY_PREFIX
 
 
@@ -83,16 +82,12 @@ def traits_of(group: NodeGroup) -> ProviderTraits:
             remove_node_command=f"elbowroom cks remove-node {cks.cluster}",
         )
     if cluster_api := group.spec.cluster_api:
-        members = group.status.members
-        held = sum((x.phase, x.reason) == ("Draining", MACHINE_DELETED) for x in members)
         return ProviderTraits(
             network_key=group.name,
             provider_id_prefix="",
             join_timeout=timedelta(seconds=cluster_api.join_timeout_seconds),
-            # A MachineSet counts a Machine until it is gone, so no node comes for a held one.
-            counted_nodes=sum(member.is_replica for member in members) + held,
             adopted_size=_adopted_size(group),
-            defers_removals=any(member.revision for member in members),
+            defers_removals=any(member.revision for member in group.status.members),
             why_size_unknown=(
                 f"has nodes of an unknown size: set the annotations {CAPACITY_PREFIX}cpu and"
                 f" {CAPACITY_PREFIX}memory on MachineDeployment"

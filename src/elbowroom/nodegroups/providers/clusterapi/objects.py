@@ -99,6 +99,7 @@ class ScalableSpec(Struct):
 
 class MachineSet(Object):
     spec: ScalableSpec = field(default_factory=ScalableSpec)
+    status: Status = field(default_factory=Status)
 
     @property
     def revision(self) -> int:
@@ -114,7 +115,8 @@ class MachineDeployment(Object):
     @property
     def has_autoscaler_bounds(self) -> bool:
         """Whether a cluster-autoscaler with the clusterapi provider would scale it."""
-        return {MIN_SIZE, MAX_SIZE} <= self.metadata.annotations.keys()
+        # It takes a missing minimum for 0, and skips a maximum of 0.
+        return self.metadata.annotations.get(MAX_SIZE, "0") != "0"
 
 
 class TopologyEntry(Struct):

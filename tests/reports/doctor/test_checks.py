@@ -36,6 +36,15 @@ RELEASED = {
     "annotations": {"elbowroom.dev/released": "{}"},
     "ownerReferences": [{"kind": "Deployment", "name": "web", "controller": True}],
 }
+REPLICA = {
+    "labels": {"app": "web", "pod-template-hash": "abc"},
+    "ownerReferences": [{"kind": "ReplicaSet", "name": "web-abc", "controller": True}],
+}
+NEEDS_ITS_ONLY_POD = t.budget("b", "web", minAvailable=1) | {
+    "status": {"expectedPods": 1, "desiredHealthy": 1}
+}
+CANDIDATE = {"key": "elbowroom.dev/consolidation-candidate", "effect": "PreferNoSchedule"}
+CORDONED = A | {"spec": {"unschedulable": True}}
 FINALIZERS = {"finalizers": ["elbowroom.dev/blocks-in-use"]}
 
 
@@ -568,6 +577,13 @@ NODES = [
         [],
     ),
     case(
+        "budget-blocks-drain",
+        "/b",
+        [IN_A_GROUP, t.pod("web", "a", metadata=REPLICA), NEEDS_ITS_ONLY_POD],
+        thing("apps/v1", "Deployment", "default/web", spec={"strategy": {"type": "Recreate"}}),
+        thing("apps/v1", "Deployment", "default/web", spec={}),
+    ),
+    case(
         "operator-not-running",
         "Lease/",
         FIRST,
@@ -654,6 +670,14 @@ LEAVING = [
     case("uninstall-move", "VolumeMove/m", [], move("Copying"), move("Succeeded")),
     case(
         "uninstall-released-pod", "Pod/default/web", [], t.pod("web", "a", metadata=RELEASED), WEB
+    ),
+    case("uninstall-node-marked", "Node/a", [], A | {"spec": {"taints": [CANDIDATE]}}, A),
+    case(
+        "uninstall-node-marked",
+        "Node/a",
+        [],
+        t.edited(CORDONED, annotations={"elbowroom.dev/cordoned": "true"}),
+        CORDONED,
     ),
     case("uninstall-vms", "workers", [], t.group(status=JOINED), t.group()),
     case("uninstall-scaling", "workers", [], t.group(most=3), t.group()),

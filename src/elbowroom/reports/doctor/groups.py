@@ -9,6 +9,7 @@ from elbowroom.cluster import components, wording
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.kube.objects.pod import ALL_PODS
+from elbowroom.kube.objects.templates import ALL_DEPLOYMENTS
 from elbowroom.nodegroups.model import template
 from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor.check import (
@@ -19,7 +20,7 @@ from elbowroom.reports.doctor.check import (
     not_ready,
 )
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
-from elbowroom.scheduling import budgets, pods
+from elbowroom.scheduling import budgets, pods, surge
 
 _CCM_PREFIX = "external-cloudstack://"
 # A group has these reasons briefly whenever a new node registers.
@@ -119,10 +120,10 @@ def joining(ctx: CheckContext) -> Results:
             )
 
 
-@check("that groups' nodes can be drained", ALL_NODES, ALL_PODS, budgets.BUDGETS)
+@check("that groups' nodes can be drained", ALL_NODES, ALL_PODS, budgets.BUDGETS, ALL_DEPLOYMENTS)
 def drains(ctx: CheckContext) -> Results:
     members = {name for name, node in ctx.nodes.items() if GROUP_LABEL in node.metadata.labels}
-    pdbs = budgets.DisruptionBudgets(ctx.snapshot)
+    pdbs, surges = budgets.DisruptionBudgets(ctx.snapshot), surge.Surges(ctx.snapshot)
     for pod in ctx.pods:
         role = pods.role(pod, ctx.snapshot.trust)
         if pod.spec.node_name not in members or role is not pods.PodRole.WORKLOAD:
@@ -132,6 +133,9 @@ def drains(ctx: CheckContext) -> Results:
             why = f"it shares pods with {found[1].name}, and a pod of two budgets cannot be evicted"
             fix = "narrow the selectors, so that each pod has one budget"
         elif found and found[0].blocks_all_evictions:
+            status = found[0].status
+            if status.desired_healthy == status.expected_pods and surges.is_replaced_first(pod):
+                continue
             why = "it allows no eviction even while all its pods are healthy"
             fix = "allow one pod to be unavailable, or run one more replica"
         else:

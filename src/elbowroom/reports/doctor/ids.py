@@ -22,9 +22,10 @@ placeholder-not-preemptible placeholders-pending pod-tied-to-node pod-waits pool
 range-invalid range-overlaps-machines range-overlaps-services range-selector-terms range-terminating
 scaler-not-ready service-range-full service-range-unknown setting-rejected thin-pool-near-full
 two-allocators two-scalers uninstall-class uninstall-cluster-cidr-lacks-family uninstall-finalizer
-uninstall-logical-volumes uninstall-move uninstall-no-allocator uninstall-node-outside-cluster-cidrs
-uninstall-node-outside-range uninstall-placeholders uninstall-released-pod uninstall-scaling
-uninstall-shared-block uninstall-vms uninstall-volume volume-failed volume-lost volume-stranded
+uninstall-logical-volumes uninstall-move uninstall-no-allocator uninstall-node-marked
+uninstall-node-outside-cluster-cidrs uninstall-node-outside-range uninstall-placeholders
+uninstall-released-pod uninstall-scaling uninstall-shared-block uninstall-vms uninstall-volume
+volume-failed volume-lost volume-stranded
 """
 ALL = _IDS.split()
 

@@ -6,6 +6,7 @@ from typing import Any
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
 from elbowroom.api.clustercidr import FINALIZER as CLUSTER_CIDR_FINALIZER
 from elbowroom.api.common import GROUP
+from elbowroom.api.consolidation import CANDIDATE_TAINT
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.headroom import ALL_HEADROOMS
@@ -14,6 +15,7 @@ from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.api.scaler import ALL_SCALERS
 from elbowroom.api.volumemove import ALL_VOLUME_MOVES
+from elbowroom.autoscaling.model.consolidation.candidates import is_tainted
 from elbowroom.cluster import wording
 from elbowroom.ipam.model import address_capacity, controller_manager, node_ipam_controller
 from elbowroom.ipam.model.ranges import Range
@@ -22,6 +24,7 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS
 from elbowroom.kube.objects.storage import ALL_CLAIMS, ALL_PERSISTENT_VOLUMES, ALL_STORAGE_CLASSES
 from elbowroom.kube.resource import Query
+from elbowroom.nodegroups.cluster_cache import CORDONED
 from elbowroom.nodegroups.model import releases
 from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import allocators, placeholders
@@ -92,6 +95,20 @@ def released_pods(ctx: CheckContext) -> Results:
         message = "a drain has released it from its ReplicaSet, so it would stay as an extra pod"
         fix = "wait up to 10 minutes while the operator runs, or delete it once a new pod is Ready"
         yield warning("uninstall-released-pod", named("Pod", pod), message, fix)
+
+
+@check("cordons and taints", ALL_NODES)
+def marked_nodes(ctx: CheckContext) -> Results:
+    for name, node in ctx.nodes.items():
+        if node.spec.unschedulable and CORDONED in node.metadata.annotations:
+            message = "a drain has cordoned it, and it would stay cordoned"
+            fix = f"wait for the drain; or once the operator has stopped, `kubectl uncordon {name}`"
+            yield warning("uninstall-node-marked", named("Node", node), message, fix)
+        if is_tainted(node):
+            message = f"its taint {CANDIDATE_TAINT} would stay, and new pods would avoid it"
+            fix = "remove spec.scaling.consolidation while the operator runs; or afterwards,"
+            fix += f" `kubectl taint node {name} {CANDIDATE_TAINT}-`"
+            yield warning("uninstall-node-marked", named("Node", node), message, fix)
 
 
 @check("pod ranges", *address_capacity.BASE_QUERIES)

@@ -17,8 +17,9 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  # To start a new pod before a drain evicts the old one.
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  # To start a new pod before a drain evicts the old one. The admission plug-in
+  # OwnerReferencesPermissionEnforcement refuses that patch without `delete`.
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
   - apiGroups: [elbowroom.dev]
     resources: [volumemoves]

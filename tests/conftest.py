@@ -58,13 +58,13 @@ def kube_bin():
 
 
 @pytest.fixture(scope="module")
-def api_server(kube_bin, tmp_path_factory):
+def api_server(request, kube_bin, tmp_path_factory):
     """etcd and the API server, with our CRDs. Each test module has its own."""
     folder = tmp_path_factory.mktemp("plane")
     plane = ControlPlane(kube_bin, folder / "state", folder / "logs")
 
     async def start():
-        await plane.start_api_server()
+        await plane.start_api_server(*getattr(request.module, "API_SERVER_FLAGS", ()))
         async with plane.connect() as client:
             await plane.install(client, all_crds())
 

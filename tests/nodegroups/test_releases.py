@@ -12,6 +12,7 @@ from elbowroom.nodegroups.model import releases
 from elbowroom.nodegroups.model.releases import Release, SurgingDeployment
 from elbowroom.scheduling import surge
 from elbowroom.scheduling.budgets import BUDGETS
+from elbowroom.scheduling.eviction import BudgetCounts
 from tests.support import workloads
 from tests.support.snapshots import snapshot_of, thing
 from tests.support.workloads import HOST, ZONE
@@ -82,11 +83,11 @@ def new(name="new", **status):
     return pod
 
 
-def actions(pods, replicas=1, available=0, after=1, nodes_may_come=False):
+def actions(pods, replicas=1, available=0, after=1, nodes_may_come=False, draining="n"):
     body = deployment(replicas) | {"status": {"availableReplicas": available}}
     now = NOW + timedelta(seconds=after)
     verdicts = releases.judge(
-        meta.convert(body, SurgingDeployment), pods, {"n"}, nodes_may_come, now
+        meta.convert(body, SurgingDeployment), pods, {draining}, nodes_may_come, now
     )
     return [each.action for each in verdicts]
 
@@ -116,3 +117,33 @@ def test_how_long_a_pod_waits_for_a_new_one(required, end):
     unplaced = [released("a", 1, required), new(phase="Pending", conditions=[UNSCHEDULABLE])]
     assert [actions(unplaced, after=x) for x in (19, 20)] == [["wait"], [end]]
     assert actions(unplaced, after=599, nodes_may_come=True) == ["wait"]
+
+
+def test_a_pod_that_was_pending_before_does_not_end_the_wait_at_once():
+    older = new(phase="Pending", conditions=[UNSCHEDULABLE])
+    older.metadata.creation_timestamp = NOW - timedelta(hours=1)
+    pods = [released("a", 1), older]
+    assert [actions(pods, replicas=2, after=x) for x in (1, 20)] == [["wait"], ["evict"]]
+
+
+def test_after_a_cancelled_drain_the_budget_guards_the_surplus_pod_for_a_while():
+    pods = [released("a", 1), new()]
+    assert actions(pods[:1], draining="") == ["restore"]
+    assert actions(pods, available=1, draining="") == ["restore-within-budget"]
+    assert actions(pods, available=1, after=600, draining="") == ["restore"]
+
+
+@pytest.mark.parametrize("mark", ["", "{", '{"x":' + "[" * 100_000], ids=len)
+def test_a_damaged_mark_is_a_failure_so_that_the_pod_is_not_released_again(mark):
+    pod = released("a", 1)
+    pod.metadata.annotations = {surge.RELEASED: mark}
+    body = meta.convert(deployment(), SurgingDeployment)
+    [verdict] = releases.judge(body, [pod], {"n"}, False, NOW)
+    assert verdict.action == "restore" and "was changed" in verdict.failure
+
+
+def test_a_released_pod_is_healthy_for_its_budget_but_is_no_further_replica():
+    pods = manifest("old", owner="Deployment/web"), manifest("new"), manifest("other")
+    snapshot = snapshot_of((ALL_PODS, BUDGETS), *pods, budget(maxUnavailable=1))
+    [count] = BudgetCounts(snapshot).of(snapshot[ALL_PODS][0])
+    assert (count.expected, count.desired, count.healthy) == (2, 1, 3)

@@ -38,6 +38,8 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.e2e
 
 RIGHTS = Path(__file__).parents[2] / "examples" / "node-group-rbac.yaml"
+# Hardened clusters have this plug-in, which checks each change of a pod's owners.
+API_SERVER_FLAGS = ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]
 _numbers = itertools.count(1)
 WEB = {"matchLabels": {"app": "web"}}
 
@@ -121,6 +123,41 @@ class Drain(Site):
         assert surge.RELEASED not in pod.metadata.annotations and self.fewest_ready == 1
         return pod
 
+    async def start_new_pod_that_the_budget_needs(self):
+        """The budget stands for one that is shared, and whose spare pod another drain has used."""
+        await self.release()
+        await self.set_min_available(2)
+        await self.cluster.kubectl("uncordon", self.other)
+        await self.settled(2)
+        await self.cluster.until(
+            SURGING_DEPLOYMENTS, "web", lambda x: x.status.available_replicas, self.name
+        )
+        await eventually(lambda: sum(map(is_healthy, self.pods)) == 2)
+
+    async def set_min_available(self, count):
+        [budget] = await self.list(BUDGETS.resource)
+        await self.client.patch(BUDGETS.resource, budget, {"spec": {"minAvailable": count}})
+
+    async def forbid_changes_to_pods(self):
+        version = "admissionregistration.k8s.io/v1"
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        match = {
+            "resourceRules": [rule | {"operations": ["UPDATE"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}},
+        }
+        spec = {"matchConstraints": match, "validations": [{"expression": "false"}]}
+        kind = "ValidatingAdmissionPolicy"
+        policies = Resource(version, kind, "validatingadmissionpolicies", meta.Object, False)
+        await self.client.apply(policies, thing(version, kind, self.name, spec=spec))
+        spec = {"policyName": self.name, "validationActions": ["Deny"]}
+        await self.apply(thing(version, f"{kind}Binding", self.name, spec=spec))
+
+        async def refuses():
+            change = ("pod", self.old[0].name, "-n", self.name, "a=b", "--dry-run=server")
+            return (await self.cluster.kubectl("annotate", *change)).code != 0
+
+        await eventually(refuses)
+
     async def old_is_gone(self):
         await eventually(lambda: self.old[0].uid not in {pod.uid for pod in self.pods})
 
@@ -138,6 +175,7 @@ async def drain(whole_plane, cluster):
         state, events = CachedClusterState(caches), Recorder(limited, "elbowroom")
         made = Drain(cluster, f"surge-{next(_numbers)}", limited, state)
         released = ReleasedPods(limited, events, made.groups, state, lambda: made.now)
+        made.controller = released
         async with tasks.background(tasks.first(caches.run(), events.run(), released.run())):
             with state.pods.subscribed(made.count):
                 yield made
@@ -279,6 +317,47 @@ async def test_a_deleted_deployment_takes_the_pod_with_it(drain):
     await drain.release()
     await drain.cluster.kubectl("delete", "deployment", "web", "-n", drain.name)
     await eventually(lambda: not drain.pods)
+
+
+async def test_the_replica_set_adopts_the_pod_of_a_deployment_that_orphans_it(drain):
+    await drain.start()
+    await drain.release()
+    await drain.cluster.kubectl("delete", "deployment", "web", "-n", drain.name, "--cascade=orphan")
+    [old] = drain.old
+    await eventually(
+        lambda: [(x.uid, x.controller) for x in drain.pods] == [(old.uid, old.controller)]
+    )
+
+
+async def test_a_cancelled_drain_ends_no_pod_that_the_budget_needs(drain):
+    await drain.start(budget={"minAvailable": 1})
+    await drain.start_new_pod_that_the_budget_needs()
+    drain.set_phase("Joined")
+    await drain.controller._reconcile(drain.key)
+    assert surge.is_released(await drain.client.get(PODS, drain.old[0].name, drain.name))
+    await drain.set_min_available(1)
+    [left] = await drain.settled(1)
+    assert left.controller.kind == "ReplicaSet" and drain.fewest_ready == 1
+
+
+async def test_if_a_policy_refuses_the_release_a_roll_evicts_and_a_consolidation_does_not(drain):
+    await drain.start()
+    await drain.forbid_changes_to_pods()
+    with pytest.raises(errors.ConditionError, match="ValidatingAdmissionPolicy"):
+        await drain.attempt(consolidating=True)
+    await drain.attempt()
+    await drain.old_is_gone()
+
+
+async def test_if_a_policy_refuses_the_restore_the_pod_goes_once_it_is_replaced(drain):
+    await drain.start()
+    await drain.release()
+    await drain.forbid_changes_to_pods()
+    drain.set_phase("Joined")
+    await drain.cluster.event(drain.old[0].name, "SurgeFailed", "back to its ReplicaSet")
+    await drain.cluster.kubectl("uncordon", drain.other)
+    await drain.old_is_gone()
+    assert drain.fewest_ready == 1
 
 
 @pytest.mark.parametrize("mark", [None, "{", '{"at": "2999-01-01T00:00:00Z", "ready": 9}'])

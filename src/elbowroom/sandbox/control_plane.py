@@ -61,10 +61,10 @@ class ControlPlane:
         self.start_controller_manager()
         self.start_scheduler([extender(extender_url)] if extender_url else [])
 
-    async def start_api_server(self) -> None:
+    async def start_api_server(self, *flags: str) -> None:
         for attempts_left in (2, 1, 0):
             try:
-                await self._start_api_server()
+                await self._start_api_server(flags)
                 return
             except SandboxError:
                 # Another program can take a port between our probe and our bind.
@@ -176,7 +176,7 @@ class ControlPlane:
 
         await self.until("the CRDs", established)
 
-    async def _start_api_server(self) -> None:
+    async def _start_api_server(self, flags: Sequence[str]) -> None:
         self.port = free_port()
         self.write_kubeconfig(self.kubeconfig)
         tokens = f"{self._token},admin,admin,system:masters\n"
@@ -208,6 +208,7 @@ class ControlPlane:
             "--allow-privileged",
             "--enable-bootstrap-token-auth",
             *self._gates,
+            *flags,
         )
         async with self.connect() as client:
             await self.until_serving(client)

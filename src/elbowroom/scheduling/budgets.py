@@ -31,13 +31,15 @@ class PodDisruptionBudget(Object):
     status: _BudgetStatus = msgspec.field(default_factory=_BudgetStatus)
 
     @property
+    def forbids_evictions(self) -> bool:
+        """Whether it is written to allow no eviction at any number of replicas."""
+        return self.spec.max_unavailable in (0, "0%") or self.spec.min_available == "100%"
+
+    @property
     def blocks_all_evictions(self) -> bool:
         """Whether the budget allows no eviction, even while all its pods are healthy."""
-        return (
-            self.spec.max_unavailable in (0, "0%")
-            or self.spec.min_available == "100%"
-            or 0 < self.status.expected_pods <= self.status.desired_healthy
-        )
+        status = self.status
+        return self.forbids_evictions or 0 < status.expected_pods <= status.desired_healthy
 
 
 BUDGETS = Query(

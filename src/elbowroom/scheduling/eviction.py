@@ -102,7 +102,9 @@ def _counted(budget: PodDisruptionBudget, pods: list[Pod]) -> BudgetCount:
     # The controller adds up the owners' replicas. Only a current status tells of missing pods.
     seen = status.observed_generation, status.current_healthy
     current = status.expected_pods > 0 and seen == (budget.metadata.generation, healthy)
-    living = (x for x in pods if x.controller and not (x.terminating or x.status.finished))
+    # A pod that a drain has released has its Deployment as controller, and is above the replicas.
+    counted = (x for x in pods if x.controller and x.controller.kind != "Deployment")
+    living = (x for x in counted if not (x.terminating or x.status.finished))
     expected = status.expected_pods if current else sum(1 for _ in living)
     scaled = _scaled(budget, amount, expected)
     desired = scaled if spec.max_unavailable is None else max(0, expected - scaled)

@@ -68,9 +68,7 @@ def budgets_permit(budgets: Sequence[PodDisruptionBudget]) -> bool:
     An extra pod would also satisfy `maxUnavailable: 0` and `minAvailable: 100%`, but those are how
     an owner forbids all evictions. The eviction API refuses a pod that has several budgets.
     """
-    return len(budgets) < 2 and not any(
-        x.spec.max_unavailable in (0, "0%") or x.spec.min_available == "100%" for x in budgets
-    )
+    return len(budgets) < 2 and not any(each.forbids_evictions for each in budgets)
 
 
 def is_replaced_first(

@@ -1,6 +1,5 @@
 """Evicts each released pod once a new one is Ready, or gives it back to its ReplicaSet."""
 
-import contextlib
 from collections.abc import Callable
 from datetime import datetime
 
@@ -65,33 +64,50 @@ class ReleasedPods:
         draining = {member.name for member in members if member.phase == "Draining"}
         growing = any(map(releases.may_add_nodes, self._groups))
         for verdict in list(releases.judge(deployment, pods, draining, growing, self._clock())):
-            # The pod has changed, which queues its Deployment again.
-            with contextlib.suppress(errors.Conflict, errors.NotFound):
-                await self._act(verdict)
+            await self._act(verdict)
         return _POLL_SECONDS
 
     async def _act(self, verdict: Verdict) -> None:
-        pod, action, failure = verdict
+        pod, action, failure, _ = verdict
         if failure:
-            message = f"cannot replace the pod before it leaves {pod.spec.node_name}: {failure}"
-            self._events.warning(PODS, pod, "SurgeFailed", wording.shortened(message, _MAX_FAILURE))
+            self._warn(
+                pod, f"cannot replace the pod before it leaves {pod.spec.node_name}", failure
+            )
         if action == "wait":
             return
-        evicts = action == "evict" and surge.budgets_permit(await budgets_of(self._client, pod))
-        if evicts and (await self._evict(pod) or not failure):
-            return
-        if releases.replica_set_of(pod):
-            patch = releases.restoring(pod, self._clock() if failure else None)
-            self._cluster.pods.assume(
-                await self._client.patch(PODS, pod, patch, if_unchanged=True, strategic=True)
-            )
-        else:
+        if action != "restore" and surge.budgets_permit(await budgets_of(self._client, pod)):
+            if action == "evict":
+                if await self._evict(pod) or not failure:
+                    return
+            elif not await self._evict(pod, dry_run=True):
+                return
+        await self._restore(verdict)
+
+    async def _restore(self, verdict: Verdict) -> None:
+        pod = verdict.pod
+        if not releases.replica_set_of(pod):
             # A rollout has deleted its ReplicaSet, and would have deleted the pod before that.
             await self._evict(pod)
-
-    async def _evict(self, pod: Pod) -> bool:
+            return
+        patch = releases.restoring(pod, self._clock() if verdict.failure else None)
         try:
-            await self._client.evict(pod)
+            stored = await self._client.patch(PODS, pod, patch, if_unchanged=True, strategic=True)
+        except (errors.Conflict, errors.NotFound):
+            # The pod has changed, which queues its Deployment again.
+            return
+        except errors.Refused as error:
+            if not (verdict.replaced and await self._evict(pod)):
+                self._warn(pod, "cannot give the pod back to its ReplicaSet", str(error))
+        else:
+            self._cluster.pods.assume(stored)
+
+    async def _evict(self, pod: Pod, *, dry_run: bool = False) -> bool:
+        try:
+            await self._client.evict(pod, dry_run=dry_run)
         except errors.Refused:
             return False
         return True
+
+    def _warn(self, pod: Pod, what: str, why: str) -> None:
+        message = wording.shortened(f"{what}: {why}", _MAX_FAILURE)
+        self._events.warning(PODS, pod, "SurgeFailed", message)

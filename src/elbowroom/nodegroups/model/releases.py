@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.kube import meta
+from elbowroom.kube import jsontext, meta
 from elbowroom.kube.meta import BuiltInCondition, Json, OwnerReference, Struct
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.templates import Workload
@@ -50,15 +50,18 @@ class Release(Struct):
     def of(cls, pod: Pod) -> "Release | None":
         try:
             return msgspec.json.decode(pod.metadata.annotations.get(surge.RELEASED, ""), type=cls)
-        except msgspec.DecodeError:
+        except jsontext.DECODE_ERRORS:
             return None
 
 
 class Verdict(NamedTuple):
     pod: Pod
-    action: Literal["wait", "evict", "restore"]
+    # A ReplicaSet asks no budget before it deletes its surplus pod.
+    action: Literal["wait", "evict", "restore", "restore-within-budget"]
     # Why no new pod has taken its place. If the eviction is refused, the pod is then restored.
     failure: str = ""
+    # Whether the Deployment has enough Ready pods without it. A restore then ends a Ready pod.
+    replaced: bool = False
 
 
 def released_among(pods: Collection[Pod]) -> list[Pod]:
@@ -90,31 +93,40 @@ def judge(
     released = released_among(pods)
     managed = [pod for pod in pods if not surge.is_released(pod)]
     for index, pod in enumerate(released):
-        release = Release.of(pod)
-        is_drained = pod.spec.node_name in draining
-        if not (release and is_drained and deployment and surge.max_surge(deployment)):
+        if not (deployment and surge.max_surge(deployment)):
             yield Verdict(pod, "restore")
+            continue
+        if not (release := Release.of(pod)):
+            # A failure, or the drain would release the pod again at once, and without end.
+            yield Verdict(pod, "restore", f"its annotation {surge.RELEASED} was changed")
             continue
         # The status knows of minReadySeconds, but may still count the released pod.
         available = min(sum(map(is_healthy, managed)), deployment.status.available_replicas)
         # Pods go in one order, so none counts on a pod whose eviction the cache does not show yet.
         later = sum(map(is_healthy, released[index + 1 :]))
         replaced = available + later >= min(release.ready, deployment.spec.replicas or 1)
-        if abs(now - release.at) >= PATIENCE:
+        waited = abs(now - release.at)
+        if pod.spec.node_name not in draining:
+            guarded = replaced and waited < PATIENCE
+            yield Verdict(pod, "restore-within-budget" if guarded else "restore", "", replaced)
+            continue
+        if waited >= PATIENCE:
             failure = "its eviction was refused" if replaced else "no new pod became Ready"
             failure += f" for {PATIENCE.seconds // 60} minutes"
         elif replaced:
             failure = ""
         else:
-            failure = _why_no_new_pod(deployment, pods, nodes_may_come, now)
+            # An older Pending pod says nothing until the ReplicaSet has had time to add one.
+            may_fit_later = nodes_may_come or waited < _SCHEDULING_TIME
+            failure = _why_no_new_pod(deployment, pods, may_fit_later, now)
         if replaced or (failure and not release.required):
-            yield Verdict(pod, "evict", failure)
+            yield Verdict(pod, "evict", failure, replaced)
         else:
             yield Verdict(pod, "restore" if failure else "wait", failure)
 
 
 def _why_no_new_pod(
-    deployment: SurgingDeployment, pods: Collection[Pod], nodes_may_come: bool, now: datetime
+    deployment: SurgingDeployment, pods: Collection[Pod], may_fit_later: bool, now: datetime
 ) -> str:
     """Say why it is no use to wait. A pod that is ending may yet free a quota or a node."""
     if any(pod.terminating and (pod.metadata.deletion_timestamp or now) > now for pod in pods):
@@ -125,7 +137,7 @@ def _why_no_new_pod(
     refused = meta.find_condition(deployment.status.conditions, "ReplicaFailure")
     if refused and refused.status == "True":
         return f"no new pod can be created: {refused.message}"
-    for pod in () if nodes_may_come else filter(is_pending, unready):
+    for pod in () if may_fit_later else filter(is_pending, unready):
         waited = now - (pod.metadata.creation_timestamp or now)
         if waited >= _SCHEDULING_TIME and not pod.status.nominated_node_name:
             return f"the new pod {pod.name} fits on no node"

@@ -11,7 +11,7 @@ import pytest
 from elbowroom.api.headroom import HEADROOMS
 from elbowroom.api.nodegroup import NODE_GROUPS, REMOVE_NODES
 from elbowroom.api.podrange import POD_RANGES
-from elbowroom.autoscaling.controllers.unneeded_nodes import is_scale_down_disabled
+from elbowroom.autoscaling.model.annotations import keeping_node
 from elbowroom.kube import quantity
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
@@ -272,7 +272,7 @@ async def test_the_cluster_autoscalers_service(cluster, cloud, ssd, tmp_path):
         with pytest.raises(RpcError, match="holds local volumes"):
             await call("NodeGroupDeleteNodes", id="w", nodes=[{"name": held}])
         assert [x.uid for x in await templates()] == [capacity.uid]
-        await cluster.until(NODES, held, is_scale_down_disabled)
+        await cluster.until(NODES, held, keeping_node)
 
         async def at_most(size):
             return (await most())["w"] == size

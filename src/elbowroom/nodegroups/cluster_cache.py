@@ -58,7 +58,7 @@ class CachedClusterState:
         self.pods = caches.of(ALL_PODS)
         self.local = NodeVolumes(caches)
         # Index while the caches are empty: a later index is built in one pass that never yields.
-        self._pods_on = self.pods.index(node_of)
+        self.pods_on = self.pods.index(node_of)
         self._failing = self.nodes.index(_failing)
 
     def pods_of_deployment(self, key: str) -> list[Pod]:
@@ -80,13 +80,13 @@ class CachedClusterState:
         return self.local.why_unmovable(name)
 
     def is_empty(self, name: str) -> bool:
-        has_pods = any(map(leaves_on_drain, self._pods_on[name]))
+        has_pods = any(map(leaves_on_drain, self.pods_on[name]))
         return not (has_pods or self.pods.unreadable.on_node(name))
 
     def load(self, name: str) -> float:
         node = self.nodes.get(name)
         if node is None:
             return 0
-        node_info = NodeInfo.of(node, filter(leaves_on_drain, self._pods_on[name]))
+        node_info = NodeInfo.of(node, filter(leaves_on_drain, self.pods_on[name]))
         used, total = node_info.requested_by(*PodRole), node_info.allocatable
         return max(used[x] / max(total.get(x, 0), 1) for x in ("cpu", "memory", "pods"))

@@ -1,8 +1,8 @@
 """The annotation that keeps the cluster-autoscaler from draining a node with local volumes."""
 
 from elbowroom.api.nodegroup import DESTROY_LOCAL_VOLUMES, NODE_GROUPS
-from elbowroom.autoscaling.controllers.unneeded_nodes import SCALE_DOWN_DISABLED
 from elbowroom.autoscaling.externalgrpc.protection import KEPT_FOR_VOLUMES, VolumeProtection
+from elbowroom.autoscaling.model.annotations import SCALE_DOWN_DISABLED
 from elbowroom.kube import tasks
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.objects.node import NODES

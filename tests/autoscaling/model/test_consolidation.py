@@ -7,9 +7,11 @@ from datetime import timedelta
 import pytest
 
 from elbowroom.api.consolidation import KEEP_UNTIL
-from elbowroom.autoscaling.model.consolidation import blockers, planner
+from elbowroom.autoscaling.model.annotations import SAFE_TO_EVICT, SAFE_VOLUMES, SCALE_DOWN_DISABLED
+from elbowroom.autoscaling.model.consolidation import planner
 from elbowroom.autoscaling.model.consolidation.planner import Planner
 from elbowroom.kube import meta
+from elbowroom.kube.objects.pod import DO_NOT_DISRUPT
 from tests.support.consolidation import app, cluster_of, group, nodes, pending
 from tests.support.outages import budget, with_volume
 from tests.support.workloads import HOST, ZONE, deployment, node, placeholder, pod, pod_rule, spread
@@ -93,19 +95,20 @@ def test_every_pod_gets_room_and_the_result_is_near_the_lower_bound(seed):
     [
         ({"owner": None}, "NoController"),
         ({"owner": "Job/report"}, "Job"),
+        ({"owner": "Workflow/training"}, "CustomController"),
         ({"volumes": [{"name": "cache", "emptyDir": {}}]}, "LocalData"),
         ({"volumes": [{"name": "logs", "hostPath": {"path": "/var/log"}}]}, "LocalData"),
     ],
 )
 def test_a_pod_that_would_lose_something_keeps_its_node_unless_marked_safe(fields, code):
     assert kept("n1", *ANCHOR, app("p", "n1", **fields)).code == code
-    safe = annotated(app("p", "n1", **fields), **{blockers.SAFE_TO_EVICT: "true"})
+    safe = annotated(app("p", "n1", **fields), **{SAFE_TO_EVICT: "true"})
     assert removed(*ANCHOR, safe) == ["n1"]
 
 
 def test_volumes_in_memory_or_listed_as_safe_and_finished_pods_keep_no_node():
     volumes = [{"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "a", "emptyDir": {}}]
-    listed = annotated(app("p", "n1", volumes=volumes), **{blockers.SAFE_VOLUMES: "b, a"})
+    listed = annotated(app("p", "n1", volumes=volumes), **{SAFE_VOLUMES: "b, a"})
     done = pod("done", "n1") | {"status": {"phase": "Succeeded"}}
     daemon = pod("daemon", "n1", owner="DaemonSet/logs", volumes=[{"name": "a", "hostPath": {}}])
     assert removed(*ANCHOR, listed, done, daemon) == ["n1"]
@@ -114,11 +117,14 @@ def test_volumes_in_memory_or_listed_as_safe_and_finished_pods_keep_no_node():
 @pytest.mark.parametrize(
     ("key", "value", "keeps"),
     [
-        (blockers.SAFE_TO_EVICT, "false", True),
-        (blockers.DO_NOT_DISRUPT, "true", True),
-        (blockers.DO_NOT_DISRUPT, "false", False),
-        (blockers.DO_NOT_DISRUPT, "2h", True),
-        (blockers.DO_NOT_DISRUPT, "30m", False),
+        (SAFE_TO_EVICT, "false", True),
+        (DO_NOT_DISRUPT, "true", True),
+        (DO_NOT_DISRUPT, "false", False),
+        (DO_NOT_DISRUPT, "2h", True),
+        (DO_NOT_DISRUPT, "30m", False),
+        (DO_NOT_DISRUPT, "+1.h.5m", True),
+        (DO_NOT_DISRUPT, "-2h", False),
+        (DO_NOT_DISRUPT, "True", False),
         ("karpenter.sh/do-not-evict", "true", True),
     ],
 )
@@ -128,11 +134,37 @@ def test_the_annotations_of_other_autoscalers_on_a_pod(key, value, keeps):
     assert removed(*ANCHOR, marked) == ([] if keeps else ["n1"])
 
 
+def hours_ago(hours):
+    return meta.timestamp(meta.utc_now() - timedelta(hours=hours))
+
+
+@pytest.mark.parametrize(
+    ("status", "keeps"),
+    [
+        ({"phase": "Running", "startTime": hours_ago(1)}, True),
+        ({"phase": "Running", "startTime": hours_ago(5)}, False),
+        ({"phase": "Pending"}, True),
+    ],
+)
+def test_a_duration_counts_from_the_start_of_a_pod_that_has_waited_for_a_node(status, keeps):
+    marked = annotated(app("p", "n1"), **{DO_NOT_DISRUPT: "4h"}) | {"status": status}
+    marked["metadata"]["creationTimestamp"] = hours_ago(9)
+    assert removed(*ANCHOR, marked) == ([] if keeps else ["n1"])
+
+
+def test_a_pod_that_may_take_hours_to_end_keeps_its_node():
+    ending = app("p", "n1")
+    ending["metadata"]["deletionTimestamp"] = hours_ago(-24)
+    assert kept("n1", *ANCHOR, ending).code == "PodEnding"
+    ending["metadata"]["deletionTimestamp"] = hours_ago(-0.5)
+    assert removed(*ANCHOR, ending) == ["n1"]
+
+
 @pytest.mark.parametrize(
     ("machine", "code"),
     [
-        (annotated(node("n1"), **{blockers.SCALE_DOWN_DISABLED: "true"}), "Annotation"),
-        (annotated(node("n1"), **{blockers.DO_NOT_DISRUPT: "true"}), "Annotation"),
+        (annotated(node("n1"), **{SCALE_DOWN_DISABLED: "true"}), "Annotation"),
+        (annotated(node("n1"), **{DO_NOT_DISRUPT: "true"}), "Annotation"),
         (annotated(node("n1"), **{KEEP_UNTIL: "2999-01-01T00:00:00Z"}), "GivenBack"),
         (node("n1", unschedulable=True), "Cordoned"),
         (node("n1", ready=False), "NotReady"),

@@ -13,6 +13,7 @@ from elbowroom.autoscaling.model.consolidation.planner import Planner
 from elbowroom.autoscaling.model.consolidation.settling import Settling
 from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import meta
+from elbowroom.kube.objects.pod import DO_NOT_DISRUPT
 from elbowroom.nodegroups.cluster_cache import CORDONED
 from elbowroom.scheduling import surge
 from tests.support.consolidation import app, cluster_of, group, nodes, pending
@@ -162,6 +163,30 @@ def test_a_drain_that_stalls_or_whose_pod_comes_back_ends():
     back = created(app("a-2", "n1", app="a"), seconds=1)
     change, _ = step(*cluster, back, consolidating(2, nodes=["n1"], cordoned=ago(seconds=9)))
     assert_given_back(change, 2, "in spite of the cordon")
+
+
+def test_an_annotation_keeps_a_pod_that_is_about_to_be_evicted():
+    late = app("a", "n1")
+    late["metadata"]["annotations"] = {DO_NOT_DISRUPT: "true"}
+    change, _ = step(node("n0"), cordoned("n1"), late, consolidating(2, nodes=["n1"], evict=["a"]))
+    assert_given_back(change, 2, DO_NOT_DISRUPT)
+
+
+@pytest.mark.parametrize("minutes", [65, 75])
+def test_no_tenant_holds_a_plan_for_ever(minutes):
+    ending = app("a", "n1")
+    ending["metadata"]["deletionTimestamp"] = meta.timestamp(ago(days=-365))
+    churning = app("a", "n1"), created(app("a-9", "n0", app="a"), seconds=1)
+    fields = {"nodes": ["n1"], "cordoned": ago(days=1), "changed": ago(minutes=minutes)}
+    for pods, plan in (
+        ([ending], consolidating(2, **fields)),
+        (churning, consolidating(2, evict=["a"], scheduled={"owner-a": 1}, **fields)),
+    ):
+        change, _ = step(node("n0"), cordoned("n1"), *pods, plan)
+        if minutes < 70:
+            assert change.is_empty
+        else:
+            assert_given_back(change, 2, "waited too long")
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,9 @@ from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.autoscaling.controllers import group_writer
 from elbowroom.autoscaling.controllers.consolidator import Consolidator
-from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes, is_scale_down_disabled
+from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes
 from elbowroom.autoscaling.model import conditions, decision
+from elbowroom.autoscaling.model.annotations import keeping_node
 from elbowroom.autoscaling.model.decision import ScalingDecision
 from elbowroom.autoscaling.model.groups import scaling_of
 from elbowroom.cluster.snapshot import Snapshot
@@ -84,7 +85,7 @@ class Autoscaler:
         self._groups, self._pods = caches.of(ALL_NODE_GROUPS), caches.of(ALL_PODS)
         self._group_of = self._groups.index(_members_if_scaled)
         self._cluster = CachedClusterState(caches)
-        self._unneeded = UnneededNodes(self._cluster)
+        self._unneeded = UnneededNodes(self._cluster, clock)
         self._writer = group_writer.GroupWriter(client, self._groups, clock)
         self._events = events
         self._consolidator = Consolidator(
@@ -135,9 +136,7 @@ class Autoscaler:
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if not (old and new) or state_of(old) != state_of(new):
             self._wake()
-        elif self._group_of[new.name] and is_scale_down_disabled(old) != is_scale_down_disabled(
-            new
-        ):
+        elif self._group_of[new.name] and keeping_node(old) != keeping_node(new):
             self._unneeded.restart(new.name)
             self._wake()
 

@@ -3,11 +3,13 @@
 The timers are in memory. A restart resets them, which only makes nodes stay longer.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import datetime
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import Member
-from elbowroom.autoscaling.model.consolidation.blockers import SCALE_DOWN_DISABLED
+from elbowroom.autoscaling.model import annotations
+from elbowroom.autoscaling.model.consolidation import settings
 from elbowroom.autoscaling.model.groups import (
     ScaleDownCandidates,
     marked_for_deletion,
@@ -16,7 +18,7 @@ from elbowroom.autoscaling.model.groups import (
 )
 from elbowroom.autoscaling.model.scale_up_limits import size_of
 from elbowroom.cluster.movable import VolumeSet
-from elbowroom.kube.objects.node import Node
+from elbowroom.kube import meta
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.model.move_targets import MoveTargets
 
@@ -24,13 +26,11 @@ from elbowroom.nodegroups.model.move_targets import MoveTargets
 _VOLUME_RECHECK_SECONDS = 30
 
 
-def is_scale_down_disabled(node: Node) -> bool:
-    return node.metadata.annotations.get(SCALE_DOWN_DISABLED) == "true"
-
-
 class UnneededNodes:
-    def __init__(self, cluster: CachedClusterState) -> None:
-        self._cluster = cluster
+    def __init__(
+        self, cluster: CachedClusterState, clock: Callable[[], datetime] = meta.utc_now
+    ) -> None:
+        self._cluster, self._clock = cluster, clock
         self._since: dict[str, float] = {}
 
     def restart(self, node: str) -> None:
@@ -60,7 +60,7 @@ class UnneededNodes:
                 found.failed_groups.add(group.name)
             movable = []
             for member in (each for each in group.status.members if each.phase == "Joined"):
-                if not self._is_unneeded(name := member.name):
+                if not self._is_unneeded(group, name := member.name):
                     continue
                 if not self._cluster.local.on(name):
                     found.removable |= {name} if has_lasted(name, scaling.settle_seconds) else set()
@@ -99,7 +99,7 @@ class UnneededNodes:
                 return [member.name]
         return []
 
-    def _is_unneeded(self, name: str) -> bool:
+    def _is_unneeded(self, group: NodeGroup, name: str) -> bool:
         """Whether the node is empty and may be removed.
 
         A cordoned node is left to whoever cordoned it, and a failing node to repair.
@@ -107,7 +107,11 @@ class UnneededNodes:
         node, state = self._cluster.nodes.get(name), self._cluster.node(name)
         if not (node and state) or state.cordoned or state.failing:
             return False
-        return not is_scale_down_disabled(node) and self._cluster.is_empty(name)
+        if annotations.keeping_node(node) or not self._cluster.is_empty(name):
+            return False
+        # Without consolidation, no tenant's DaemonSet may stop the removal of empty nodes.
+        pods = self._cluster.pods_on[name] if settings.consolidation_of(group) else ()
+        return not any(annotations.keeping_pod(pod, self._clock()) for pod in pods)
 
 
 def _lacks_vms(group: NodeGroup) -> bool:

@@ -8,10 +8,7 @@ import functools
 
 from elbowroom.api.common import GROUP
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
-from elbowroom.autoscaling.controllers.unneeded_nodes import (
-    is_scale_down_disabled,
-)
-from elbowroom.autoscaling.model.consolidation.blockers import SCALE_DOWN_DISABLED
+from elbowroom.autoscaling.model.annotations import SCALE_DOWN_DISABLED
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -38,10 +35,14 @@ def _is_protected(node: Node) -> bool:
     return KEPT_FOR_VOLUMES in node.metadata.annotations
 
 
+def _is_scale_down_disabled(node: Node) -> bool:
+    return node.metadata.annotations.get(SCALE_DOWN_DISABLED) == "true"
+
+
 def _protection(node: Node | None) -> tuple[bool, bool, Consent] | None:
     if node is None:
         return None
-    return _is_protected(node), is_scale_down_disabled(node), state_of(node).consent
+    return _is_protected(node), _is_scale_down_disabled(node), state_of(node).consent
 
 
 class VolumeProtection:
@@ -79,7 +80,7 @@ class VolumeProtection:
             return None
         scaled = bool(self._group_of[name])
         if scaled and scale_down.deletion_blocker(self._cluster, name):
-            if not is_scale_down_disabled(node):
+            if not _is_scale_down_disabled(node):
                 await self._annotate(client, node, "true")
         elif _is_protected(node):
             await self._annotate(client, node, None)

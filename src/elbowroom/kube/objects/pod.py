@@ -1,4 +1,5 @@
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
 
@@ -11,6 +12,7 @@ from elbowroom.kube.selectors import LabelSelector, NodeSelector
 from elbowroom.kube.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNSCHEDULABLE = "Unschedulable"
@@ -161,6 +163,8 @@ class PodCondition(Struct):
 class PodStatus(Struct):
     phase: str = ""
     nominated_node_name: str = ""
+    # Kept only with DO_NOT_DISRUPT, whose duration counts from it. It would defeat interning.
+    start_time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     # Only the conditions that have a reason, and Ready unless it is True.
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -184,6 +188,10 @@ class PodStatus(Struct):
 class Pod(Object):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    def __post_init__(self) -> None:
+        if self.status.start_time and DO_NOT_DISRUPT not in self.metadata.annotations:
+            self.status.start_time = None
 
     def compact(self) -> None:
         meta, spec, status = self.metadata, self.spec, self.status

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from elbowroom.api.headroom import ALL_HEADROOMS, PRIORITY, PROBE_LABEL
-from elbowroom.autoscaling.model.consolidation.blockers import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from elbowroom.autoscaling.model.annotations import SAFE_TO_EVICT, keeping_pod
 from elbowroom.cluster import components, wording
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.objects.workloads import ALL_PRIORITY_CLASSES
@@ -118,10 +118,8 @@ def scale_down(ctx: CheckContext) -> Results:
             continue
         annotations = pod.metadata.annotations
         causes = [f"the PodDisruptionBudget {each.name}" for each in pdbs.selecting(pod)]
-        if annotations.get(SAFE_TO_EVICT) == "false":
-            causes.append(f'the annotation {SAFE_TO_EVICT}: "false"')
-        if annotations.get(DO_NOT_DISRUPT) == "true":
-            causes.append(f"the annotation {DO_NOT_DISRUPT}")
+        if key := keeping_pod(pod, ctx.snapshot.time):
+            causes.append(f"the annotation {key}")
         if pod.controller is None and annotations.get(SAFE_TO_EVICT) != "true":
             causes.append("the lack of a controller")
         if causes:

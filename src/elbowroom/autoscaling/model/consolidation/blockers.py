@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from elbowroom.api.consolidation import KEEP_UNTIL
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
+from elbowroom.autoscaling.model import annotations
+from elbowroom.autoscaling.model.annotations import SAFE_TO_EVICT, SAFE_VOLUMES
 from elbowroom.autoscaling.model.groups import is_busy
 from elbowroom.autoscaling.model.relocation import Relocator
 from elbowroom.cluster import wording
 from elbowroom.cluster.movable import VolumeSet
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.headroom.model import durations
 from elbowroom.kube import meta, taints
-from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import CONTROL_PLANE_LABEL, Node
 from elbowroom.kube.objects.pod import ALL_PODS, DEFAULT_SCHEDULER, Pod
 from elbowroom.kube.objects.storage import ALL_PERSISTENT_VOLUMES
@@ -25,16 +25,13 @@ from elbowroom.scheduling import placement, surge
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import leaves_on_drain
 
-# The annotations of cluster-autoscaler and of Karpenter, with Karpenter's older names.
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
-SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-_ON_NODES = (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT, "karpenter.sh/do-not-consolidate")
-_ON_PODS = (DO_NOT_DISRUPT, "karpenter.sh/do-not-evict")
-ANNOTATIONS = (SAFE_TO_EVICT, SAFE_VOLUMES, *_ON_NODES, *_ON_PODS)
-
+# A snapshot keeps these.
+ANNOTATIONS = annotations.KEYS
 BUDGET = "DisruptionBudget"
+# The longest that a plan waits for pods to end, or for one Deployment's pods to be replaced.
+LONGEST_WAIT = timedelta(hours=1)
+# The controllers whose pods can start again elsewhere. A Deployment controls a released pod.
+_REPLICATING = ("ReplicaSet", "StatefulSet", "ReplicationController", "Deployment")
 _MARK_SAFE = f'annotate the pod {SAFE_TO_EVICT}: "true"'
 
 
@@ -73,7 +70,8 @@ class Blockers:
         return pod.spec.node_name in self.group_of and self._surges.is_replaced_first(pod)
 
     def of(self, node_info: NodeInfo) -> Keep | None:
-        return self.of_state(node_info.node) or self.of_contents(node_info)
+        keep = self.of_state(node_info.node) or self.of_contents(node_info)
+        return keep or self._of_ending_pods(node_info)
 
     def of_state(self, node: Node) -> Keep | None:
         """Check what no longer matters once the node's drain has begun."""
@@ -102,11 +100,10 @@ class Blockers:
     def of_contents(
         self, node_info: NodeInfo, evicted: frozenset[str] = frozenset(), *, budgets: bool = True
     ) -> Keep | None:
-        """Check the annotations, the volumes, and the pods whose UID is not in `evicted`."""
+        """Check the annotations, the volumes and the pods. Only an annotation stops `evicted`."""
         node = node_info.node
-        for key in _ON_NODES:
-            if node.metadata.annotations.get(key) == "true":
-                return Keep("Annotation", f"it has the annotation {key}")
+        if key := annotations.keeping_node(node):
+            return Keep("Annotation", f"it has the annotation {key}")
         if why := self._snapshot.why_unknown_on(ALL_PODS, node.name):
             return Keep("Unknown", f"its pods are unknown: {why}")
         if keep := self._of_volumes(node.name, self.group_of.get(node.name)):
@@ -116,9 +113,11 @@ class Blockers:
             if surge.failed_recently(pod, self._snapshot.time):
                 reason = f"a new pod in place of {pod.key} has lately failed to become Ready"
                 return Keep("ReplacementFailed", reason)
-            if pod.uid in evicted:
+            if key := annotations.keeping_pod(pod, self._snapshot.time):
+                return Keep("Annotation", f"pod {pod.key} has the annotation {key}")
+            if pod.uid in evicted or not leaves_on_drain(pod):
                 continue
-            if keep := self._of_pod(pod, node) or (self._of_budgets(pod) if budgets else None):
+            if keep := _of_pod(pod) or (self._of_budgets(pod) if budgets else None):
                 return keep
         return None
 
@@ -148,57 +147,47 @@ class Blockers:
             )
         return None
 
-    def _of_pod(self, pod: Pod, node: Node) -> Keep | None:
-        annotations, spec, owner = pod.metadata.annotations, pod.spec, pod.controller
-        for key in _ON_PODS if annotations else ():
-            if self._protects(annotations.get(key, ""), pod, node):
-                return Keep("Annotation", f"pod {pod.key} has the annotation {key}")
-        if not leaves_on_drain(pod):
-            return None
-        if (safe := annotations.get(SAFE_TO_EVICT)) == "false":
-            return Keep("Annotation", f'pod {pod.key} has the annotation {SAFE_TO_EVICT}: "false"')
-        if spec.scheduler_name != DEFAULT_SCHEDULER:
-            reason = (
-                f"pod {pod.key} has the scheduler {spec.scheduler_name}, which is not simulated"
-            )
-            return Keep("NotSimulated", reason)
-        if spec.resource_claims:
-            return Keep(
-                "NotSimulated", f"pod {pod.key} has ResourceClaims, which are not simulated"
-            )
-        if owner and taints.tolerates_all([placement.CORDON], spec.tolerations):
-            reason = f"pod {pod.key} tolerates a cordon, so it could come back to this node"
-            return Keep("ToleratesCordon", reason, "give its tolerations a key")
-        if safe == "true":
-            return None
-        if owner is None:
-            reason = f"pod {pod.key} has no controller, so nothing would start it again"
-            return Keep("NoController", reason, _MARK_SAFE)
-        if owner.kind == "Job":
-            return Keep("Job", f"pod {pod.key} of a Job has not finished", _MARK_SAFE)
-        if spec.node_volumes:
-            disposable = {each.strip() for each in annotations.get(SAFE_VOLUMES, "").split(",")}
-            if names := [name for name in spec.node_volumes if name not in disposable]:
-                reason = f"pod {pod.key} has data in the emptyDir or hostPath volume {names[0]}"
-                return Keep("LocalData", reason, _MARK_SAFE)
+    def _of_ending_pods(self, node_info: NodeInfo) -> Keep | None:
+        for pod in (each.pod for each in node_info.pods if each.pod.terminating):
+            ends = pod.metadata.deletion_timestamp
+            if ends and ends > self._snapshot.time + LONGEST_WAIT and leaves_on_drain(pod):
+                reason = f"pod {pod.key} may take until {meta.timestamp(ends)} to end"
+                return Keep("PodEnding", reason)
         return None
 
     def _of_budgets(self, pod: Pod) -> Keep | None:
-        refusal = self._relocator.refusal(pod) if leaves_on_drain(pod) else None
+        refusal = self._relocator.refusal(pod)
         if refusal is None or (self.is_replaced_first(pod) and not refusal.budget.refusal(pod, 1)):
             return None
         return Keep(BUDGET, f"PodDisruptionBudget {refusal.budget.budget.key} {refusal.reason}")
 
-    def _protects(self, value: str, pod: Pod, node: Node) -> bool:
-        """Read Karpenter's annotation: "true", or a duration from the pod's start."""
-        if value in ("", "true"):
-            return value == "true"
-        try:
-            seconds = durations.seconds(value)
-        except BadInput:
-            return False
-        now, created = self._snapshot.time, (x.metadata.creation_timestamp for x in (pod, node))
-        return (now - max(filter(None, created), default=now)) / timedelta(seconds=1) < seconds
+
+def _of_pod(pod: Pod) -> Keep | None:
+    notes, spec, owner = pod.metadata.annotations, pod.spec, pod.controller
+    if spec.scheduler_name != DEFAULT_SCHEDULER:
+        reason = f"pod {pod.key} has the scheduler {spec.scheduler_name}, which is not simulated"
+        return Keep("NotSimulated", reason)
+    if spec.resource_claims:
+        return Keep("NotSimulated", f"pod {pod.key} has ResourceClaims, which are not simulated")
+    if owner and taints.tolerates_all([placement.CORDON], spec.tolerations):
+        reason = f"pod {pod.key} tolerates a cordon, so it could come back to this node"
+        return Keep("ToleratesCordon", reason, "give its tolerations a key")
+    if notes.get(SAFE_TO_EVICT) == "true":
+        return None
+    if owner is None:
+        reason = f"pod {pod.key} has no controller, so nothing would start it again"
+        return Keep("NoController", reason, _MARK_SAFE)
+    if owner.kind == "Job":
+        return Keep("Job", f"pod {pod.key} of a Job has not finished", _MARK_SAFE)
+    if owner.kind not in _REPLICATING:
+        reason = f"pod {pod.key} is controlled by a {owner.kind}, which may not start it again"
+        return Keep("CustomController", reason, _MARK_SAFE)
+    if spec.node_volumes:
+        disposable = {each.strip() for each in notes.get(SAFE_VOLUMES, "").split(",")}
+        if names := [name for name in spec.node_volumes if name not in disposable]:
+            reason = f"pod {pod.key} has data in the emptyDir or hostPath volume {names[0]}"
+            return Keep("LocalData", reason, _MARK_SAFE)
+    return None
 
 
 def _parsed_time(text: str) -> datetime | None:

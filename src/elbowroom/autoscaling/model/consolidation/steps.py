@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from elbowroom.autoscaling.model import scale_up
 from elbowroom.autoscaling.model.cluster_scheduler import ClusterScheduler
 from elbowroom.autoscaling.model.consolidation import settings, waves
-from elbowroom.autoscaling.model.consolidation.blockers import BUDGET, Blockers
+from elbowroom.autoscaling.model.consolidation.blockers import BUDGET, LONGEST_WAIT, Blockers
 from elbowroom.autoscaling.model.consolidation.candidates import Saving
 from elbowroom.autoscaling.model.consolidation.changes import Changes, Event
 from elbowroom.autoscaling.model.consolidation.packing import BoundPod, Packer, set_of
@@ -70,6 +70,7 @@ class _Run:
         self._expected = {uid: n for x in self._records for uid, n in x.scheduled.items()}
         # The time from which the wait for progress counts.
         self._changed = max(record.changed for record in self._records)
+        self._last_step = self._changed
 
     def advance(self) -> None:
         if why := self._why_cancelled():
@@ -179,8 +180,7 @@ class _Run:
     def _drain(self) -> str | None:
         """Take the next step for the marked nodes, or return what it waits for."""
         ending = [x.pod for node in self._draining for x in node.pods if x.pod.terminating]
-        ends = filter(None, (pod.metadata.deletion_timestamp for pod in ending))
-        self._changed = max([self._changed, *ends])
+        self._allow_until(*(pod.metadata.deletion_timestamp for pod in ending))
         emptied = [x for x in self._draining if not any(leaves_on_drain(y.pod) for y in x.pods)]
         waiting = self._check_waiting_pods(patient=bool(ending))
         if self._changes.gave_back or self._gives_back_a_blocked_node():
@@ -194,6 +194,11 @@ class _Run:
         if pods := self._packer.leaving(self._draining):
             return self._evict_next(pods)
         return f"pod {ending[0].key} to end" if ending else None
+
+    def _allow_until(self, *times: datetime | None) -> None:
+        """Count these as progress, up to a limit: tenants set them, and other plans wait."""
+        latest = max(filter(None, times), default=self._changed)
+        self._changed = max(self._changed, min(latest, self._last_step + LONGEST_WAIT))
 
     def _check_waiting_pods(self, *, patient: bool) -> str | None:
         """Give the nodes back if a pod needs one. Otherwise name a pod that is worth a wait."""
@@ -261,12 +266,12 @@ class _Run:
         listed = [pod for pod in pods if pod.uid in self._evicted] if self._evicted else []
         replicas = Replicas.of(pods, self._expected)
         # A Deployment's pods may be replaced one by one, and each new pod is progress.
-        self._changed = max(self._changed, replicas.newest or self._changed)
+        self._allow_until(replicas.newest)
         for pod in listed:
             if not (pod.terminating or pod.status.finished):
                 return f"the eviction of pod {pod.key}"
         ending = set(map(controller_of, listed))
-        is_recent = self._now < max(x.changed for x in self._records) + _CONTROLLER_LAG
+        is_recent = self._now < self._last_step + _CONTROLLER_LAG
         for uid, count in self._expected.items():
             coming = is_recent or uid in ending or replicas.total[uid] > replicas.scheduled[uid]
             if replicas.scheduled[uid] < count and coming:

@@ -56,7 +56,8 @@ def test_a_node_that_cannot_go_does_not_end_the_search():
     assert removed(*nodes(4), pinned, *others) == ["n1", "n2", "n3"]
     keep = kept("n0", *nodes(2), pinned, pod("anchor", "n1"))
     assert (
-        keep.code == "PodDoesNotFit" and "pod default/pinned fits nowhere else: n1" in keep.reason
+        keep.code == "PodDoesNotFit"
+        and "pod default/pinned fits nowhere else: for example, n1" in keep.reason
     )
 
 

@@ -15,6 +15,7 @@ from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.autoscaling.controllers import group_writer
 from elbowroom.autoscaling.controllers.consolidator import Consolidator
+from elbowroom.autoscaling.controllers.deletion_costs import DeletionCosts
 from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes
 from elbowroom.autoscaling.model import conditions, decision
 from elbowroom.autoscaling.model.annotations import keeping_node
@@ -91,6 +92,7 @@ class Autoscaler:
         self._consolidator = Consolidator(
             client, events, self._writer, self._cluster.nodes, self._snapshot, monotonic
         )
+        self._deletion_costs = DeletionCosts(client, self._cluster.nodes, self._pods)
         self._controller = Controller("growth", self._reconcile)
         self._not_before = -math.inf
         self._scaled_up_for = self._groups.index(_scale_up_namespaces)
@@ -99,7 +101,8 @@ class Autoscaler:
 
     async def run(self) -> None:
         with self._subscribed():
-            await tasks.first(self._controller.run(), self._consolidator.taints.run())
+            taints, costs = self._consolidator.taints, self._deletion_costs
+            await tasks.first(self._controller.run(), taints.run(), costs.run())
 
     @contextlib.contextmanager
     def _subscribed(self) -> Iterator[None]:

@@ -147,6 +147,10 @@ class Autoscaler:
         self._controller.queue.add_after(_KEY, _BATCH_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:
+        async with self._caches.snapshot_lock:
+            return await self._scale()
+
+    async def _scale(self) -> float | None:
         if (pause := self._not_before - self._monotonic()) > 0:
             return pause
         if await self._consolidator.advance(list(self._groups)):

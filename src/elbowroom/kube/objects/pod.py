@@ -16,6 +16,7 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNSCHEDULABLE = "Unschedulable"
+_AWAITED = ("Ready", "PodReadyToStartContainers")
 # CNI plugins put each pod's addresses under these prefixes, which would defeat interning.
 _CNI_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/")
 # These choose Calico's pools for IPv4 and IPv6, and are the same for a workload's pods.
@@ -165,7 +166,7 @@ class PodStatus(Struct):
     nominated_node_name: str = ""
     # Kept only with DO_NOT_DISRUPT, whose duration counts from it. It would defeat interning.
     start_time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
-    # Only the conditions that have a reason, and Ready unless it is True.
+    # Only the conditions that have a reason, and those of _AWAITED unless they are True.
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -174,7 +175,7 @@ class PodStatus(Struct):
 
     def __post_init__(self) -> None:
         self.conditions = tuple(
-            [x for x in self.conditions if x.reason or (x.type == "Ready" and x.status != "True")]
+            [x for x in self.conditions if x.reason or (x.type in _AWAITED and x.status != "True")]
         )
         for each in self.conditions:
             if each.reason != _UNSCHEDULABLE:

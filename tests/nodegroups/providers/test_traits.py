@@ -6,7 +6,7 @@ from elbowroom.api.nodegroup import NodeGroupSpec
 
 SOURCE = Path(elbowroom.__file__).parent
 PROVIDERS = SOURCE / "nodegroups" / "providers"
-PROVIDER_FIELDS = {"cloudstack", "cks"}
+PROVIDER_FIELDS = {"cloudstack", "cks", "cluster_api"}
 
 
 def test_only_the_providers_read_the_field_that_selects_a_provider():

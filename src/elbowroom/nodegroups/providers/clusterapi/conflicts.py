@@ -19,6 +19,11 @@ SCALED_ELSEWHERE = "ScaledElsewhere"
 # Longer than a GitOps tool's interval, in which it writes the same number again.
 _REMEMBERED = timedelta(hours=2)
 _LEFT_ALONE = timedelta(minutes=30)
+# Cluster API's webhook keeps the present number only while both annotations are set.
+_REMOVE_REPLICAS = (
+    f"replace replicas by the annotations {objects.MIN_SIZE} and {objects.MAX_SIZE}, and remove"
+    " those once that is applied. Without them, removing replicas scales it to 1"
+)
 
 
 def rivals(group: NodeGroup, groups: Iterable[NodeGroup]) -> list[NodeGroup]:
@@ -96,8 +101,8 @@ def why_not_scaled(
     if cluster and cluster.sets_replicas_of(deployment):
         entry = deployment.metadata.labels[objects.TOPOLOGY_NAME_LABEL]
         return ConditionError(
-            f"Cluster {cluster.key} would write the replicas of {name} back: remove replicas from"
-            f" the entry {entry} of its spec.topology.workers.machineDeployments",
+            f"Cluster {cluster.key} would write the replicas of {name} back: in the entry {entry}"
+            f" of its spec.topology.workers.machineDeployments, {_REMOVE_REPLICAS}",
             "ReplicasSetByTopology",
         )
     if deployment.has_autoscaler_bounds:
@@ -117,7 +122,7 @@ def _scaled_elsewhere(
     spec, count = inputs.group.spec, outside.replicas
     finding = f"{outside.manager or 'someone else'} has scaled {name} to {count}"
     if spec.scaling and outside.repeated and inputs.now < (end := outside.time + _LEFT_ALONE):
-        advice = f"remove replicas from its manifest. Scaling resumes at {meta.timestamp(end)}"
+        advice = f"in its manifest, {_REMOVE_REPLICAS}. Scaling resumes at {meta.timestamp(end)}"
         return ConditionError(f"{finding} again: {advice}", SCALED_ELSEWHERE)
     if outside.generation is None or spec.replicas is None:
         return None

@@ -49,6 +49,21 @@ def test_other_kinds_share_their_text():
     assert one.status.capacity["memory"] is two.status.allocatable["memory"]
 
 
+def test_a_shared_map_refuses_changes_and_its_copies_take_them():
+    one, two = nodes = [meta.convert(machine(number), Node) for number in (1, 2)]
+    for node in nodes:
+        node.compact()
+    shared = one.status.capacity
+    assert shared is two.status.capacity
+    with pytest.raises(TypeError):
+        shared["cpu"] = "9"
+    with pytest.raises(TypeError):
+        shared |= {"cpu": "9"}
+    for own in (shared.copy(), shared | {}, copy.deepcopy(one).status.capacity):
+        own["cpu"] = "9"
+    assert two.status.capacity["cpu"] == "4"
+
+
 @pytest.mark.parametrize(
     ("allocated", "enacted", "millicores"), [("1", "1", 1000), ("2", "1", 2000), ("1", "3", 3000)]
 )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from elbowroom.kube.by_key import ByKey
 from elbowroom.kube.meta import Object, ObjectMeta
 from elbowroom.kube.relist import RelistDiff
 from elbowroom.kube.replies import Listing
@@ -14,8 +15,14 @@ def item(name, version, uid="first"):
     return Object(ObjectMeta(name=name, uid=uid, resource_version=str(version)))
 
 
+def holding(*items):
+    cached = ByKey()
+    cached.update({each.key: each for each in items})
+    return cached
+
+
 def test_only_what_differs_is_kept_of_a_list():
-    cached = {name: item(name, 1) for name in ("same", "changed", "replaced", "gone", "bad")}
+    cached = holding(*(item(name, 1) for name in ("same", "changed", "replaced", "gone", "bad")))
     diff = RelistDiff(cached, set())
     changed, replaced, new = item("changed", 2), item("replaced", 1, "second"), item("new", 3)
     diff.add(Listing(LISTED_AT, [item("same", 1), changed]))
@@ -46,7 +53,7 @@ def test_only_what_differs_is_kept_of_a_list():
 def test_an_assumed_object_stays_only_if_it_is_newer_than_the_list(
     moment, had, listed, reply, expected
 ):
-    cached, assumed = {"a": item("a", had)} if had else {}, set()
+    cached, assumed = holding(item("a", had)) if had else holding(), set()
     diff = RelistDiff(cached, assumed)
 
     def assume(now):

@@ -8,7 +8,7 @@ import hashlib
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import msgspec
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 Group = TypeVar("Group", bound=tuple[Any, ...])
 
 _MAX_TEXT_LENGTH = 64
+_MAX_MAP_ITEMS = 5
 _MIN_SWEEP_SIZE = 1024
 _LARGE_BYTES = 4096
 _LARGE_BYTES_TO_CLEAR = 16 * 2**20
@@ -73,7 +74,7 @@ class InternPool:
     def get(self, inputs: object, compute: Callable[[], T]) -> T:
         """Return the result that was computed earlier for equal inputs, or else compute it."""
         encoded, values = _encode(inputs), self._values
-        digest = _digest(encoded)
+        digest = digest_of(encoded)
         # Each step is atomic, and between them another thread can at worst cause a second copy.
         found: T | None = values.pop(digest, None)
         if found is None:
@@ -101,7 +102,7 @@ class RefCountedPool:
 
     def share(self, group: Group) -> Group:
         encoded = _encode(group)
-        digest = _digest(encoded)
+        digest = digest_of(encoded)
         found: Group | None = self._groups.get(digest)
         if found is None:
             count_if_large(len(encoded))
@@ -123,7 +124,7 @@ def _references(group: tuple[Any, ...]) -> int:
     return sys.getrefcount(group[0])
 
 
-def _digest(encoded: bytes) -> bytes:
+def digest_of(encoded: bytes) -> bytes:
     return hashlib.sha256(encoded).digest()[:15]
 
 
@@ -133,17 +134,51 @@ def text(value: str) -> str:
     return value
 
 
+class _SharedMap(dict[str, str]):
+    """Refuses changes, which would reach unrelated objects. Any copy of it is a plain dict."""
+
+    __slots__ = ()
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("objects share this map: change a copy")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+@functools.lru_cache(maxsize=1024)
+def _small_map(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return _SharedMap((text(key), with_shared_text(value)) for key, value in items)
+
+
+def _is_small(mapping: dict[str, Any]) -> bool:
+    if len(mapping) > _MAX_MAP_ITEMS:
+        return False
+    for key, value in mapping.items():
+        if type(value) is not str or len(key) + len(value) > 2 * _MAX_TEXT_LENGTH:
+            return False
+    return True
+
+
 def with_shared_text(value: Any) -> Any:
-    """Return an equal value whose short strings are interned. A struct is changed in place."""
+    """Return an equal value that shares its short strings and small maps.
+
+    A struct is changed in place.
+    """
     kind = type(value)
     if kind is str:
         return text(value) if len(value) <= _MAX_TEXT_LENGTH else value
     if kind is dict:
+        if _is_small(value):
+            return _small_map(tuple(value.items()))
         return dict(zip(map(text, value), map(with_shared_text, value.values()), strict=True))
     if kind is list or kind is tuple:
         return kind(tuple(map(with_shared_text, value)))
     if isinstance(value, msgspec.Struct) and not value.__struct_config__.frozen:
         for name in value.__struct_fields__:
-            if field := getattr(value, name):
+            if (field := getattr(value, name)) or type(field) is dict:
                 setattr(value, name, with_shared_text(field))
     return value

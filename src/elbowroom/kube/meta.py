@@ -25,6 +25,8 @@ _BEYOND_DATETIME = re.compile(
 _EARLIEST, _LATEST = "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"
 # As for metav1.Condition. A message that quotes a tenant must not make a status too large to store.
 _MAX_MESSAGE_LENGTH = 32768
+# A second copy of the whole object, which nothing here reads.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class Struct(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -53,8 +55,8 @@ class ObjectMeta(Struct):
     owner_references: tuple[OwnerReference, ...] = ()
 
     def __post_init__(self) -> None:
-        # A second copy of the whole object, which nothing here reads.
-        self.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+        if _LAST_APPLIED in self.annotations:
+            del self.annotations[_LAST_APPLIED]
 
 
 class Object(Struct):

@@ -1,8 +1,9 @@
 """Compares a list with a store page by page, so that no second copy of the objects builds up."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from elbowroom.kube.by_key import ByKey
 from elbowroom.kube.meta import Object
 from elbowroom.kube.replies import Listing
 from elbowroom.kube.unreadable import Unreadable
@@ -20,21 +21,22 @@ def _is_same_version(cached: Object | None, item: Object | None) -> bool:
 class RelistDiff(Generic[T]):
     """The changes that make a store equal to a list. With no page added, the list is empty."""
 
-    def __init__(self, cached: Mapping[str, T], assumed: set[str]) -> None:
+    def __init__(self, cached: ByKey[T], assumed: set[str]) -> None:
         """The cache adds to `assumed` each key that it sets in `cached` during the list."""
         self.version = 0
         self.unreadable: list[Unreadable] = []
         self._cached = cached
         self._assumed = assumed
-        self._changed: dict[str, T] = {}
-        self._unseen = set(cached)
+        self._changed = ByKey[T]()
+        self._unseen = cached.copy()
 
     def add(self, page: Listing[T]) -> None:
         self.version = page.version
         self.unreadable += page.unreadable
         for item in page.items:
             key = item.key
-            self._unseen.discard(key)
+            if self._unseen.get(key):
+                del self._unseen[key]
             if key in self._assumed or not _is_same_version(self._cached.get(key), item):
                 item.compact()
                 self._changed[key] = item
@@ -43,7 +45,8 @@ class RelistDiff(Generic[T]):
         """Yield what to set, or None to remove. An assumed object newer than the list stays."""
         unreadable = {each.key for each in self.unreadable}
         yield from (each for each in self._changed.items() if self._differs(*each))
-        yield from ((key, None) for key in self._unseen - unreadable if self._differs(key, None))
+        gone = (key for key in self._unseen if key not in unreadable)
+        yield from ((key, None) for key in gone if self._differs(key, None))
         # A late reply may have brought back what the list no longer has.
         while late := [
             key

@@ -9,6 +9,7 @@ import prometheus_client
 import structlog
 
 from elbowroom.kube import tasks
+from elbowroom.kube.by_key import ByKey
 from elbowroom.kube.meta import Object
 
 T = TypeVar("T", bound=Object)
@@ -52,7 +53,7 @@ class _Subscription(Generic[T]):
         self.handler = handler
         # The keys of the objects on whose replay the handler has raised.
         self.rejected: set[str] = set()
-        # The keys of the objects that `subscribed_async` has yet to replay.
+        # The UIDs of the objects that `subscribed_async` has yet to replay.
         self.unreplayed: set[str] = set()
 
 
@@ -65,7 +66,7 @@ class Store(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._objects: dict[str, T] = {}
+        self._objects = ByKey[T]()
         self._indexes: dict[object, Index[T]] = {}
         self._subscriptions: list[_Subscription[T]] = []
         self.on_handler_failure: Callable[[], None] = lambda: None
@@ -74,10 +75,14 @@ class Store(Generic[T]):
         return len(self._objects)
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self._objects.values())
+        return self._objects.objects()
 
     def get(self, key: str) -> T | None:
-        return self._objects.get(key)
+        found: T | None = self._objects.get(key)
+        return found
+
+    def in_namespace(self, namespace: str) -> list[T]:
+        return self._objects.in_namespace(namespace)
 
     def index(self, values_of: Callable[[T], Iterable[Hashable]]) -> Index[T]:
         """Return the index by the values that the function gives. Each function gets one index."""
@@ -102,10 +107,10 @@ class Store(Generic[T]):
     async def subscribed_async(self, handler: Handler[T]) -> AsyncIterator[None]:
         """Do as `subscribed`, but let other tasks run during the replay of a large store."""
         with self._subscription(handler) as subscription:
-            subscription.unreplayed = set(self._objects)
-            async for key in tasks.paced(list(self._objects)):
-                subscription.unreplayed.remove(key)
-                if item := self._objects.get(key):
+            subscription.unreplayed = {each.metadata.uid for each in self}
+            async for before in tasks.paced(list(self)):
+                subscription.unreplayed.discard(uid := before.metadata.uid)
+                if (item := self._objects.get(before.key)) and item.metadata.uid == uid:
                     self._replay(subscription, item)
             # An emptied set keeps its size until it is cleared.
             subscription.unreplayed.clear()
@@ -160,7 +165,9 @@ class Store(Generic[T]):
             old = None
         if new is not None:
             self._objects[key] = new
-        elif self._objects.pop(key, None) is None:
+        elif old is not None:
+            del self._objects[key]
+        if (changed := new or old) is None:
             return
         for index in self._indexes.values():
             try:
@@ -172,7 +179,7 @@ class Store(Generic[T]):
                 if index.rejected:
                     self._readmit(index, key)
         for subscription in self._subscriptions:
-            if key in subscription.unreplayed:
+            if changed.metadata.uid in subscription.unreplayed:
                 continue
             if key not in subscription.rejected:
                 try:

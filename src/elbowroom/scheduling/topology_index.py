@@ -10,6 +10,7 @@ from itertools import chain
 
 import msgspec
 
+from elbowroom.kube import intern
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.scheduling import pod_topology, volume_affinity
 from elbowroom.scheduling.node_index import NodeIndex, NodeSet, union
@@ -142,7 +143,8 @@ class TopologyIndex:
         if not (holds or self._groups_all):
             return
         meta = pod.metadata
-        key = _encode((meta.namespace, meta.labels, holds, meta.deletion_timestamp is None))
+        fields = meta.namespace, meta.labels, holds, meta.deletion_timestamp is None
+        key = intern.digest_of(_encode(fields))
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = self._new_group(pod)
         if count := group.nodes.pop(node_info, 0) + step:

@@ -37,7 +37,7 @@ class CandidateNodes:
         self._capacity = tracker.capacity
         self._scoring = scoring
         indexes = index_pods(tracker.listers.pods)
-        self._pods_on, self._unscheduled, self._in_namespace, self._anti_affine = indexes
+        self._pods_on, self._unscheduled, self._anti_affine = indexes
         # Pods whose move is planned but not yet created, each with its target.
         self.planned_moves: list[tuple[Pod, str]] = []
 
@@ -138,7 +138,9 @@ class CandidateNodes:
         # Only the pods of these namespaces can show that an extender handles a resource.
         snapshot = Snapshot.of([self._listers.nodes])
         namespaces = {pod.metadata.namespace, *snapshot.trust.namespaces}
-        snapshot[ALL_PODS] = [each for name in namespaces for each in self._in_namespace[name]]
+        snapshot[ALL_PODS] = [
+            each for name in namespaces for each in self._listers.pods.in_namespace(name)
+        ]
         return framework.pre_filter(pod_info, {}, (), ExtenderResources(snapshot).ignored(pod_info))
 
     def _can_run(
@@ -202,7 +204,7 @@ class CandidateNodes:
         for term in (*pod_topology.affinity_terms(pod), *pod_topology.anti_affinity_terms(pod)):
             others += self._in_scope_of(term, pod)
         if topology.spread_keys:
-            others += self._in_namespace[namespace]
+            others += self._listers.pods.in_namespace(namespace)
             for each in listers.nodes:
                 topology.count_node(each, 1)
         counted = {x.key: x for x in others if not x.status.finished and x.uid not in placing}
@@ -225,7 +227,7 @@ class CandidateNodes:
             if listers.namespaces.forbidden:
                 return listers.pods
             names.update(x.name for x in listers.namespaces if selector.matches(x.metadata.labels))
-        return (pod for name in names for pod in self._in_namespace[name])
+        return (pod for name in names for pod in self._listers.pods.in_namespace(name))
 
     def _namespace_labels(self, name: str) -> Labels:
         found = self._listers.namespaces.get(name)
@@ -242,16 +244,12 @@ def _takes_any_pod(node: Node) -> bool:
 
 def index_pods(pods: Store[Pod]) -> list[Index[Pod]]:
     """Add the indexes. Call this before the pods are loaded, or it blocks for a pass over all."""
-    keys = (node_of, _awaits_a_node_with_claims, _namespace_of, _namespaces_avoided)
+    keys = (node_of, _awaits_a_node_with_claims, _namespaces_avoided)
     return [pods.index(each) for each in keys]
 
 
 def _awaits_a_node_with_claims(pod: Pod) -> list[bool]:
     return [True] if pod.spec.volumes and is_pending(pod) else []
-
-
-def _namespace_of(pod: Pod) -> list[str]:
-    return [pod.metadata.namespace]
 
 
 def _named_namespaces(term: PodAffinityTerm, holder: Pod) -> Sequence[str]:

@@ -15,6 +15,7 @@ from benchmarks import (
     disk_placement,
     extender,
     failover,
+    files,
     harness,
     headroom_speed,
     io_limits,
@@ -32,6 +33,8 @@ from tests.support.peers import PeerMissing
 # These start what they need.
 ALONE = {
     "help": commands.help_rows,
+    "yaml-dump": files.yaml_rows,
+    "input-limits": files.limit_rows,
     "agent": agent.rows,
     "move-copy": moves.copy_rows,
     "move-stop": moves.stop_rows,

@@ -1,11 +1,9 @@
 import gzip
-import io
 import json
-from pathlib import Path
 
 import pytest
 
-from elbowroom.kube import documents, manifests, yamltext
+from elbowroom.kube import manifests, yamltext
 from elbowroom.kube.errors import BadInput
 from tests.support.ranges import node
 
@@ -79,14 +77,3 @@ def test_other_files_are_refused(tmp_path, data, cause):
 def test_brackets_in_text_are_no_nesting(tmp_path):
     made = node("a", labels={"a": '\\"[{' * 200, "b": "\\", "c": "[" * 200})
     assert len(read(tmp_path, json.dumps(made).encode())) == 1
-
-
-def test_the_size_limit_holds_for_a_file_and_for_a_pipe(tmp_path, monkeypatch):
-    whole = FORMS["json list"].encode()
-    monkeypatch.setattr(documents, "MAX_BYTES", len(whole))
-    assert len(read(tmp_path, whole)) == 2
-    with pytest.raises(BadInput, match="larger than"):
-        read(tmp_path, whole + b" ")
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(whole + b" ")))
-    with pytest.raises(BadInput, match="larger than"):
-        manifests.read(Path("-"))

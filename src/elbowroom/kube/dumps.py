@@ -114,10 +114,13 @@ def _of_bundle(bundle: bundles.Bundle, resources: Iterable[Resource[Any]]) -> Du
     wanted = {each.plural: each for each in (_NAMESPACES, *resources)}
     dump, held = Dump(), dict[str, set[str]]()
     has_namespace_list = False
-    for each in bundle.files:
-        resource = wanted.get(each.plural)
-        if not resource or each.group not in (None, resource.group):
-            continue
+    lists = [
+        (each, resource)
+        for each in bundle.files
+        if (resource := wanted.get(each.plural)) and each.group in (None, resource.group)
+    ]
+    folders.check_size(each.file for each, _ in lists)
+    for each, resource in lists:
         try:
             data = each.file.read()
             if each.is_errors:

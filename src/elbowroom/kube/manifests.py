@@ -91,6 +91,7 @@ def read(path: Path) -> list[Manifest]:
 
 def contents_of_folder(files: list[folders.File], take: TakeOther | None = None) -> Contents:
     folders.check_is_rendered(files)
+    folders.check_size(files)
     found = Contents()
     for file in files:
         with documents.naming_file(file.path):
@@ -129,25 +130,16 @@ def contents_of(
 
 
 def _documents(data: bytes) -> list[msgspec.Raw]:
+    # As in kubectl, a byte that is not UTF-8 becomes U+FFFD. It is nearly always in a comment.
+    data = data if documents.is_utf8(data) else data.decode(errors="replace").encode()
     try:
-        return _json_documents(data)
-    except (BadInput, RecursionError):
+        return documents.as_json(data)
+    except BadInput as error:
         # The API server keeps managed fields as they were sent, and kubectl prints them so.
-        if b'"fieldsV1"' in data:
+        if b'"fieldsV1"' in data and not isinstance(error, documents.CutOff):
             with contextlib.suppress(*jsontext.DECODE_ERRORS):
                 return [msgspec.json.decode(jsontext.repaired(data), type=msgspec.Raw)]
         raise
-
-
-def _json_documents(data: bytes) -> list[msgspec.Raw]:
-    # As in kubectl, a byte that is not UTF-8 becomes U+FFFD. It is nearly always in a comment.
-    data = data if data.isascii() else data.decode(errors="replace").encode()
-    try:
-        value = msgspec.json.decode(data, type=msgspec.Raw)
-    except msgspec.DecodeError:
-        return [msgspec.Raw(msgspec.json.encode(each)) for each in documents.parse(data)]
-    documents.check_json_depth(data)
-    return [value]
 
 
 def _flatten(

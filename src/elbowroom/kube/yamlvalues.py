@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
 import yaml
 
 from elbowroom.kube.errors import BadInput
@@ -72,7 +73,13 @@ class Builder:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
-                yield self._value(next(self._events), 0)
+                yield self._document(next(self._events))
+
+    def _document(self, event: Any) -> Any:
+        return self._value(event, 0)
+
+    def _field(self, key: object, event: Any, depth: int) -> Any:
+        return self._value(event, depth)
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
@@ -122,7 +129,8 @@ class Builder:
         found: dict[str, Any] = {}
         repeated = set()
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key, value = self._value(event, depth), self._value(next(self._events), depth)
+            key = self._value(event, depth)
+            value = self._field(key, next(self._events), depth)
             if key == "<<" and _is_plain(event):
                 for each in reversed(value) if isinstance(value, list) else [value]:
                     if not isinstance(each, dict):
@@ -138,6 +146,37 @@ class Builder:
                     raise _error(event, "a second object has no line with --- before it")
             found[str(key).lower() if isinstance(key, bool) else str(key)] = value
         return found
+
+
+class JsonBuilder(Builder):
+    """Gives each document as JSON, and holds only one item of a List or an array as values."""
+
+    def _document(self, event: Any) -> msgspec.Raw | None:
+        if isinstance(event, yaml.SequenceStartEvent) and not event.anchor:
+            return msgspec.Raw(self._items(0))
+        document = self._value(event, 0)
+        if not (isinstance(document, dict) and isinstance(document.get("items"), bytearray)):
+            return None if document is None else msgspec.Raw(msgspec.json.encode(document))
+        # The other fields go around the items, since a copy would double the memory.
+        items = document.pop("items")
+        items[:0] = msgspec.json.encode(document | {"items": []}).removesuffix(b"[]}")
+        items += b"}"
+        return msgspec.Raw(items)
+
+    def _field(self, key: object, event: Any, depth: int) -> Any:
+        is_items = depth == 1 and key == "items" and isinstance(event, yaml.SequenceStartEvent)
+        # An alias needs the values.
+        if is_items and not event.anchor:
+            return self._items(depth)
+        return self._value(event, depth)
+
+    def _items(self, depth: int) -> bytearray:
+        encoded, separator = bytearray(b"["), b""
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            encoded += separator + msgspec.json.encode(self._value(event, depth + 1))
+            separator = b","
+        encoded += b"]"
+        return encoded
 
 
 def _is_plain(event: Any) -> bool:

@@ -18,6 +18,10 @@ _ABSENT = ("", "<none>", "null", "none", "nan", "na", "n/a")
 _HEADER_WITHIN = 20
 _FEWEST_COLUMNS = 3
 _OPEN_QUOTE = "a quote opens a cell, and is not closed before the next row"
+MAX_BYTES = 64 * 2**20
+_LIMIT = documents.Limit(
+    MAX_BYTES, f"larger than {MAX_BYTES >> 20} MiB: leave out other columns, or the oldest pods"
+)
 _MAX_DAYS = 3 * 366
 # The year 3000, in seconds. Milliseconds since 1970 lie far beyond it.
 _LATEST = 32_503_680_000
@@ -36,7 +40,7 @@ def read(path: Path) -> Trace:
     with documents.naming_file(path):
         try:
             # Only pod names can be non-ASCII, and nothing reads them.
-            return _parse(documents.read_bytes(path).decode(errors="replace"))
+            return _parse(documents.read_bytes(path, _LIMIT).decode(errors="replace"))
         except csv.Error as error:
             raise BadInput(str(error)) from None
 

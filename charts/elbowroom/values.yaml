@@ -36,9 +36,12 @@ headroom:
   # More kinds for ProportionalScalers to scale, as {apiGroup: example.com, resource: widgets}.
   extraTargets: []
 
-# NodeGroups on CloudStack, and their autoscaling.
+# NodeGroups on CloudStack or Cluster API, and their autoscaling.
 nodes:
   enabled: false
+  # The rights to scale MachineDeployments in this cluster. A management cluster grants its own.
+  clusterAPI:
+    enabled: false
   # The externalgrpc service, for groups with `scaling.by: ClusterAutoscaler`.
   clusterAutoscaler:
     enabled: false

@@ -94,6 +94,18 @@ async def test_only_enabling_moves_gives_their_rights_and_the_agents_listener():
     assert "--move-bytes-per-second=100000000" in str(objects["Deployment/elbowroom"])
 
 
+async def test_cluster_api_is_reached_only_when_asked():
+    def example(name):
+        return rights(yamltext.load_all((ROOT / "examples" / name).read_text()))
+
+    off, on = enabling("nodes"), enabling("nodes", "nodes.clusterAPI")
+    granted = [rights(await rendered(*each, namespace="kube-system")) for each in (off, on)]
+    assert not [each for each in granted[0] if each[2].endswith("cluster.x-k8s.io")]
+    here, there = example("cluster-api-rbac.yaml"), example("cluster-api-management-rbac.yaml")
+    assert granted[1] - granted[0] == here
+    assert {each[2:] for each in there} == {each[2:] for each in here}
+
+
 async def test_only_node_groups_reach_secrets_that_are_not_ours():
     granted = rights(await rendered(*EVERYTHING, "nodes.enabled=false"))
     assert {x[4] for x in granted if x[3] == "secrets"} == {"elbowroom-authority"}

@@ -158,6 +158,16 @@ nodes:
     # Bootstrap tokens. RBAC cannot narrow this to a prefix of names.
     - {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}
 
+cluster-api:
+  cluster:
+    - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinedeployments], verbs: [get, list]}
+    - {apiGroups: [cluster.x-k8s.io], resources: [machinesets, machines], verbs: [list]}
+    - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments/scale], verbs: [patch]}
+    # For the pre-drain hook, and to choose the Machine that a scale-down removes.
+    - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [patch]}
+    # The capacity of a machine template. Each provider has a kind of its own.
+    - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [get]}
+
 certificates:
   own:
     - {apiGroups: [""], resources: [secrets], resourceNames: [elbowroom-authority], verbs: [list, watch, patch]}

@@ -9,6 +9,9 @@
 {{- if include "elbowroom.moves" . }}
 {{- $wanted = append $wanted "moves" }}
 {{- end }}
+{{- if and .Values.nodes.enabled (.Values.nodes.clusterAPI).enabled }}
+{{- $wanted = append $wanted "cluster-api" }}
+{{- end }}
 {{- if eq (include "elbowroom.certificates" .) "operator" }}
 {{- $wanted = append $wanted "certificates" }}
 {{- if include "elbowroom.webhook" . }}

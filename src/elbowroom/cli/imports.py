@@ -109,6 +109,42 @@ def topolvm(*, files: reading.Files, output: Output = "yaml") -> None:
     _print(importer.convert(importer.from_files(files)), output)
 
 
+@app.command(alias="capi")
+def cluster_api(
+    *,
+    files: reading.Files = (),
+    cluster_name: str = "",
+    namespace: Annotated[str, Parameter(alias="-n")] = "",
+    kubeconfig_secret: str = "",
+    output: Output = "yaml",
+    cluster: ClusterFlags = CURRENT_CLUSTER,
+) -> None:
+    """Print a NodeGroup for each MachineDeployment with cluster-autoscaler's annotations.
+
+    Example: `elbowroom import cluster-api --context management --kubeconfig-secret management`
+
+    Parameters
+    ----------
+    files
+        Files with the MachineDeployments and their Cluster, in place of a cluster. May be repeated.
+    cluster_name
+        The Cluster whose MachineDeployments to import. Needed if there are several.
+    namespace
+        Read only this namespace. Manifests with no namespace get it.
+    kubeconfig_secret
+        The operator's Secret for the management cluster. Needed unless the cluster manages itself.
+    """
+    from elbowroom.importers import cluster_api as importer
+    from elbowroom.importers import cluster_api_objects
+
+    if files:
+        found = cluster_api_objects.from_files(files, namespace)
+    else:
+        found = with_client(cluster, lambda x: cluster_api_objects.from_cluster(x, namespace))
+    choices = importer.ClusterApiImportOptions(namespace, cluster_name, kubeconfig_secret)
+    _print(importer.convert(found, choices), output)
+
+
 def _print(imported: "ImportResult", output: str) -> None:
     from elbowroom.cluster.wording import printable
     from elbowroom.kube import yamltext

@@ -35,6 +35,7 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   # Needed even without these CRDs, because a 403 does not reveal whether a kind exists.
   - {apiGroups: [networking.x-k8s.io], resources: [clustercidrs], verbs: [list, watch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list]}
   - apiGroups: [crd.projectcalico.org]
     resources: [ippools, ipamblocks, ipamconfigs, ipreservations]
     verbs: [list, watch]

@@ -198,6 +198,20 @@ def group(name="workers", most=None, status=None, cloud=None, **spec):
     return ours("NodeGroup", name, spec, status=status)
 
 
+def cluster_api_group(status=None, **reference):
+    spec = {"clusterAPI": {"machineDeployment": "md-0", "namespace": "prod"} | reference}
+    return ours("NodeGroup", "workers", spec, status=status)
+
+
+def capi_machine(name="m0", node="a", hooked=True, version="v1beta2"):
+    """Return a Machine of the MachineDeployment of `cluster_api_group`."""
+    hook = {"pre-drain.delete.hook.machine.cluster.x-k8s.io/elbowroom": "workers"}
+    labels = {"cluster.x-k8s.io/deployment-name": "md-0"}
+    fields = {"metadata": {"labels": labels, "annotations": hook if hooked else {}}}
+    status = {"nodeRef": {"name": node}}
+    return thing(f"cluster.x-k8s.io/{version}", "Machine", f"prod/{name}", **fields, status=status)
+
+
 def snapshot_header(*unreadable_pods):
     """Return the first item of a snapshot file that `doctor` can use."""
     snapshot = Snapshot(meta.utc_now())

@@ -494,6 +494,7 @@ def autoscaled(by="ClusterAutoscaler", pools=("ssd",)):
 OLD_AUTOSCALER = autoscaler(":v1.34.3")
 FOUR_BLOCKS = [pod_range("small", "10.1.0.0/22 by 24"), A]
 NODES = [
+    case("hook-orphaned", "Machine/prod/m0", [t.capi_machine()], A, [A, t.cluster_api_group()]),
     case(
         "pod-waits",
         "Pod/default/web",
@@ -679,6 +680,7 @@ LEAVING = [
         t.edited(CORDONED, annotations={"elbowroom.dev/cordoned": "true"}),
         CORDONED,
     ),
+    case("uninstall-hook", "Machine/prod/m0", [], t.capi_machine(), t.capi_machine(hooked=False)),
     case("uninstall-vms", "workers", [], t.group(status=JOINED), t.group()),
     case("uninstall-scaling", "workers", [], t.group(most=3), t.group()),
     case("uninstall-scaling", "Scaler/", [], t.scaler(), CPA),
@@ -823,7 +825,7 @@ IN_GOOD_USE = [
     t.group(most=300),
     t.autoscaler(),
 ]
-ONLY_WHERE_NEEDED = {"CSINode", "Service", "VolumeAttachment", "VolumeAttributesClass"}
+ONLY_WHERE_NEEDED = {"CSINode", "Machine", "Service", "VolumeAttachment", "VolumeAttributesClass"}
 
 
 @pytest.mark.api

@@ -16,7 +16,7 @@ from elbowroom.autoscaling.model import pending_pods
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.ipam.model import address_capacity, cluster_network
-from elbowroom.ipam.model.pod_ipam.reading import ONLY_WHERE_NEEDED
+from elbowroom.ipam.model.pod_ipam import reading
 from elbowroom.ipam.model.ranges import Range
 from elbowroom.ipam.model.widening import OtherAddresses
 from elbowroom.kube.cidr import Block, parse_valid
@@ -26,12 +26,15 @@ from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
+from elbowroom.reports.machines import MACHINES
 from elbowroom.reports.status import waiting_pods
 from elbowroom.scheduling.pods import is_placeholder
 
 # A state that controllers correct by themselves is a finding only after this long.
 GRACE_PERIOD = timedelta(minutes=2)
 _MOST_SUBJECTS = 3
+# If one of these cannot be read, only a check that needs it says so.
+ONLY_WHERE_NEEDED = reading.ONLY_WHERE_NEEDED | {*MACHINES}
 
 # These causes of a pod's wait end by themselves, or were not examined.
 _PASSING = (

@@ -12,6 +12,7 @@ from elbowroom.reports.doctor import (
     claims,
     evidence,
     groups,
+    hooks,
     network,
     operator,
     placeholders,
@@ -29,8 +30,9 @@ _CHECKS = [
     *check.checks_in(allocators, blocks, network, storage, claims, placeholders, sizing, groups),
     *check.checks_in(autoscaler, operator, evidence, unreadable, waiting),
     *check.checks_in(pools, calico, cilium, services),
+    hooks.orphaned,
 ]
-_UNINSTALL_CHECKS = check.checks_in(uninstall)
+_UNINSTALL_CHECKS = [*check.checks_in(uninstall), hooks.before_uninstall]
 QUERIES = tuple(
     dict.fromkeys(
         (

@@ -14,18 +14,18 @@ claim-stranded claim-waits claims-on-different-nodes class-binds-at-once class-i
 class-without-capacity class-without-pool cloud-may-allocate cloud-routes cni-ignores-blocks
 disk-degraded driver-misconfigured expendable-pods-hide-shortage flannel-family-disabled
 flannel-family-missing flannel-network group-beyond-addresses group-joins-cks group-not-ready
-group-provider-id group-warning headroom-cannot-shrink headroom-not-ready kindnet-pod-subnet
-kube-proxy-cluster-cidr kubeadm-would-allocate masquerade-range network-policy-range
-node-at-block-limit node-without-block object-unreadable operator-not-running orphaned-volumes
-overlapping-blocks overlapping-pools placeholder-blocks-scale-down placeholder-fits-no-node
-placeholder-not-preemptible placeholders-pending pod-tied-to-node pod-waits pool-not-ready
-range-invalid range-overlaps-machines range-overlaps-services range-selector-terms range-terminating
-scaler-not-ready service-range-full service-range-unknown setting-rejected thin-pool-near-full
-two-allocators two-scalers uninstall-class uninstall-cluster-cidr-lacks-family uninstall-finalizer
-uninstall-logical-volumes uninstall-move uninstall-no-allocator uninstall-node-marked
-uninstall-node-outside-cluster-cidrs uninstall-node-outside-range uninstall-placeholders
-uninstall-released-pod uninstall-scaling uninstall-shared-block uninstall-vms uninstall-volume
-volume-failed volume-lost volume-stranded
+group-provider-id group-warning headroom-cannot-shrink headroom-not-ready hook-orphaned
+kindnet-pod-subnet kube-proxy-cluster-cidr kubeadm-would-allocate masquerade-range
+network-policy-range node-at-block-limit node-without-block object-unreadable operator-not-running
+orphaned-volumes overlapping-blocks overlapping-pools placeholder-blocks-scale-down
+placeholder-fits-no-node placeholder-not-preemptible placeholders-pending pod-tied-to-node pod-waits
+pool-not-ready range-invalid range-overlaps-machines range-overlaps-services range-selector-terms
+range-terminating scaler-not-ready service-range-full service-range-unknown setting-rejected
+thin-pool-near-full two-allocators two-scalers uninstall-class uninstall-cluster-cidr-lacks-family
+uninstall-finalizer uninstall-hook uninstall-logical-volumes uninstall-move uninstall-no-allocator
+uninstall-node-marked uninstall-node-outside-cluster-cidrs uninstall-node-outside-range
+uninstall-placeholders uninstall-released-pod uninstall-scaling uninstall-shared-block uninstall-vms
+uninstall-volume volume-failed volume-lost volume-stranded
 """
 ALL = _IDS.split()
 

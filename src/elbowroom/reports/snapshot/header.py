@@ -15,6 +15,7 @@ from elbowroom.ipam.model.contradictions import SYSTEM_PODS
 from elbowroom.kube.meta import Object, ObjectMeta
 from elbowroom.kube.resource import Query
 from elbowroom.kube.unreadable import Unreadable
+from elbowroom.reports.machines import MACHINES
 
 
 class ClusterSnapshot(Object, kw_only=True):
@@ -33,9 +34,10 @@ class ClusterSnapshot(Object, kw_only=True):
 HEADERS = Query(our_resource(ClusterSnapshot, "clustersnapshots"))
 # Release 0.1.0 stored these views under other names.
 _FORMERLY = {"storage.k8s.io/v1 csidrivers as CsiDriver": "storage.k8s.io/v1 csidrivers as Driver"}
-# A snapshot without these counts as having none: its release had no VolumeMoves, the pods only
-# check the reading of the network, and Calico's pools are unknown without its blocks anyway.
-_OPTIONAL = (ALL_VOLUME_MOVES, SYSTEM_PODS, calico.V3.pools)
+# A snapshot without these counts as having none: its release had no VolumeMoves and no hooks on
+# Machines, the pods only check the reading of the network, and Calico's pools are unknown without
+# its blocks anyway.
+_OPTIONAL = (ALL_VOLUME_MOVES, SYSTEM_PODS, calico.V3.pools, *MACHINES)
 
 
 def header_of(snapshot: Snapshot, queries: Iterable[Query[Any]]) -> ClusterSnapshot:

@@ -19,6 +19,7 @@ class NodeReport(msgspec.Struct, rename="camel"):
     phase: str
     # `ADDRESS:PORT` on the public address.
     ssh: str | None
+    machine: str | None
 
 
 class NodeGroupReport(msgspec.Struct, rename="camel"):
@@ -35,6 +36,8 @@ class NodeGroupReport(msgspec.Struct, rename="camel"):
     message: str
     warning: str | None
     nodes: list[NodeReport]
+    # `NAMESPACE/NAME`.
+    machine_deployment: str | None
 
 
 def report(snapshot: Snapshot) -> list[NodeGroupReport] | None:
@@ -60,7 +63,12 @@ def _group_report(snapshot: Snapshot, group: NodeGroup) -> NodeGroupReport:
     if at_maximum and (idle := idle_cordoned(snapshot, group)):
         warnings.append(f"it is at its maximum: uncordon or remove {idle}")
     nodes = [
-        NodeReport(x.name, x.phase, f"{ssh.address}:{x.ssh_port}" if ssh and x.forwarded else None)
+        NodeReport(
+            x.name,
+            x.phase,
+            f"{ssh.address}:{x.ssh_port}" if ssh and x.forwarded else None,
+            x.machine or None,
+        )
         for x in status.members
     ]
     return NodeGroupReport(
@@ -77,4 +85,7 @@ def _group_report(snapshot: Snapshot, group: NodeGroup) -> NodeGroupReport:
         message=ready.message if ready else "no operator has acted on this spec yet",
         warning="; ".join(warnings) or None,
         nodes=nodes,
+        machine_deployment=f"{scaled.namespace}/{scaled.machine_deployment}"
+        if (scaled := group.spec.cluster_api)
+        else None,
     )

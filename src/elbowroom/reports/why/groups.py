@@ -18,12 +18,15 @@ from elbowroom.reports.plan import remedies
 from elbowroom.reports.why.why_report import GroupResult, WhyReport
 
 _MOST_NOTES = 5
+# The warnings that stop a roll or a scale-up.
+_WARNINGS = ("Rollout", "MachineHeld", "UnknownNodeSize")
 _WALLS: dict[str, Wall] = {
     "AwaitingPodBlock": "addresses",
     "NoPodBlock": "addresses",
     "NoNodeAddress": "addresses",
     "OutOfAddresses": "addresses",
     "LocalVolumes": "disk",
+    "MachineHeld": "disk",
     "VolumeMoveBlocked": "disk",
     "VolumeMoveFailed": "disk",
     "MovedPodNotReady": "disk",
@@ -31,6 +34,10 @@ _WALLS: dict[str, Wall] = {
     "DiskTooSmall": "disk",
     "Placement": "placement",
 }
+_REMOVE_REPLICAS = (
+    "If a manifest or topology sets `replicas`, remove that only while cluster-autoscaler's"
+    " min-size and max-size annotations are set. Otherwise Cluster API scales to 1."
+)
 # For the reasons whose message may not name the next step.
 _FIXES = {
     "DrainBlocked": "Let the pod's PodDisruptionBudget allow an eviction, or add a replica.",
@@ -40,6 +47,16 @@ _FIXES = {
     "RolloutPaused": "Set spec.rollout.paused to false.",
     "RolloutHalted": "Correct the template, since a VM that was made from it failed.",
     "QuotaExceeded": "Raise the account's limit in the cloud, or lower the group's size.",
+    "ClusterAPINotInstalled": "Set spec.clusterAPI.kubeconfigSecret for the management cluster.",
+    "NoMachineDeployment": "Create the MachineDeployment, or create the group again with its name.",
+    "AlreadyManaged": "Delete one of the two NodeGroups.",
+    "OtherCluster": "Create the group in the cluster that the MachineDeployment's nodes join.",
+    "Paused": "Unpause the MachineDeployment and its Cluster, once the work on them is done.",
+    "ReplicasSetByTopology": _REMOVE_REPLICAS,
+    "ScaledElsewhere": _REMOVE_REPLICAS,
+    "ClusterAutoscalerConflict": "Remove `replicas` from its manifest first, then the annotations.",
+    "OtherMachineMarked": "Remove the delete-machine annotation from that Machine.",
+    "ManagementClusterUnreachable": "Check the kubeconfig's server, and the network path to it.",
 }
 
 
@@ -62,7 +79,7 @@ def _waits(
     if ready and ready.reason not in IN_PROGRESS_REASONS:
         yield _of_condition(snapshot, group, limits, ready)
     warning = current_condition(group, conditions, "Warning")
-    if warning and warning.status == "True" and warning.reason.startswith("Rollout"):
+    if warning and warning.status == "True" and warning.reason.startswith(_WARNINGS):
         yield _of_condition(snapshot, group, limits, warning)
     blocked = current_condition(group, conditions, CAN_GROW)
     if found := _for_pods(snapshot, group, simulation):
@@ -86,7 +103,7 @@ def _of_condition(
 ) -> WhyReport:
     code, wall = condition.reason, _WALLS.get(condition.reason, "nodes")
     fix = _FIXES.get(code, f"See its Events and VMs: kubectl describe nodegroup {group.name}")
-    if code == "LocalVolumes" or "Move" in code:
+    if code in ("LocalVolumes", "MachineHeld", "UnknownNodeSize") or "Move" in code:
         fix = "Take the step with which the reason ends."
     if code == MOVING_VOLUMES:
         fix = "Nothing is wrong. Follow the moves: kubectl get volumemoves --watch"

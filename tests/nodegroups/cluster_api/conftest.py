@@ -2,6 +2,8 @@
 
 import pytest
 
+from elbowroom.kube import tasks
+from tests.nodegroups.cluster_api.site import Site
 from tests.nodegroups.volumes.conftest import machines, short_folder, ssd, whole_plane
 from tests.support import network
 from tests.support.cluster_api import real
@@ -18,7 +20,7 @@ __all__ = [
     "whole_plane",
 ]
 
-REAL = pytest.param("real", marks=[pytest.mark.root, pytest.mark.peer(real.PEER, real.SOURCE)])
+REAL = pytest.param("real", marks=[pytest.mark.root, real.ONLY_WITH_PEERS])
 
 
 @pytest.fixture(scope="module", params=["stand-in", REAL])
@@ -34,3 +36,14 @@ def core(request):
 def kube_bin(core, kube_bin):
     """Through this, each core controller gets an API server of its own, in its network."""
     return kube_bin
+
+
+@pytest.fixture
+async def site(cluster, machines):
+    made = Site(cluster, machines)
+    async with tasks.background(made.caches.run()):
+        yield made
+        made.kill_operators()
+        print((await cluster.kubectl("get", "nodegroups", "-o", "yaml")).out)
+        for operator in cluster.operators:
+            assert "forbidden" not in operator.log.read_text()

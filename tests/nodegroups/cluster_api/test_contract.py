@@ -4,6 +4,7 @@ import pytest
 
 from elbowroom.kube import errors, tasks
 from elbowroom.kube.cache import Caches
+from elbowroom.kube.managers import managers_of
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.sandbox.machines.kubelets import Kubelets
@@ -328,3 +329,24 @@ async def test_a_cluster_class_writes_replicas_back_only_while_the_cluster_sets_
     async with cluster_class.generating(capi, replicas=None):
         await capi.scale(2)
         await capi.running(2)
+
+
+@pytest.mark.parametrize(("bounded", "left"), [(False, 1), (True, 3)])
+async def test_replicas_that_leave_the_topology_become_one_unless_there_are_bounds(
+    capi, bounded, left
+):
+    if bounded and not capi.real:
+        pytest.skip("the stand-in has no defaulting webhook")
+    capi.infrastructure.faults[MD] = "hang"
+    async with cluster_class.generating(capi, replicas=3):
+        await capi.until(DEPLOYMENTS, MD, lambda x: x.spec["replicas"] == 3)
+        if bounded:
+            await capi.change(MD, {"metadata": {"annotations": kinds.BOUNDS}})
+        await cluster_class.set_replicas(capi, None)
+
+        async def released():
+            found = await capi.deployment()
+            return not await managers_of(capi.client, DEPLOYMENTS, found, "spec", "replicas")
+
+        await eventually(released)
+        assert (await capi.deployment()).spec["replicas"] == left

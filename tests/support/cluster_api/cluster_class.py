@@ -26,7 +26,7 @@ async def generating(capi, replicas):
         await _create_class(capi)
     else:
         spec["controlPlaneRef"] = kinds.reference(kinds.CONTROL_PLANES, kinds.CLUSTER)
-        made = await capi.add(replicas=replicas or 0, annotations=_CAPACITY, cluster=CLUSTER)
+        made = await capi.add(annotations=_CAPACITY, cluster=CLUSTER)
         await client.patch(DEPLOYMENTS, made, {"metadata": {"labels": LABELS}})
     cluster = await client.create(CLUSTERS, kinds.manifest(CLUSTER, spec))
     try:

@@ -17,6 +17,10 @@ DELETE_MACHINE = f"{GROUP}/delete-machine"
 REMEDIATE_MACHINE = f"{GROUP}/remediate-machine"
 PRE_DRAIN = f"pre-drain.delete.hook.machine.{GROUP}"
 PRE_TERMINATE = f"pre-terminate.delete.hook.machine.{GROUP}"
+BOUNDS = {
+    f"{GROUP}/cluster-api-autoscaler-node-group-min-size": "0",
+    f"{GROUP}/cluster-api-autoscaler-node-group-max-size": "9",
+}
 OUTDATED_TAINT = f"node.{GROUP}/outdated-revision"
 
 
@@ -87,11 +91,12 @@ def core_crds():
 
 def _crd(resource, versions, labels):
     subresources = {"status": {}}
+    anything = spec = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     if resource in (DEPLOYMENTS, SETS):
+        spec = anything | {"properties": {"replicas": {"type": "integer", "default": 1}}}
         paths = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
         subresources["scale"] = paths
-    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    schema = {"type": "object", "properties": {"spec": anything, "status": anything}}
+    schema = {"type": "object", "properties": {"spec": spec, "status": anything}}
     common = {"served": True, "subresources": subresources, "schema": {"openAPIV3Schema": schema}}
     return {
         "metadata": {"name": f"{resource.plural}.{resource.group}", "labels": labels},

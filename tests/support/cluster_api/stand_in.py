@@ -23,7 +23,7 @@ class StandIn:
     def __init__(self, management, workload):
         self._client, self._workload = management, workload
         self._machines = MachineController(management, workload)
-        # By UID: the labels and annotations that were last copied to the object.
+        # By UID: what was last applied to the object.
         self._propagated = {}
 
     async def run(self):
@@ -50,8 +50,17 @@ class StandIn:
         workers = cluster.spec.get("topology", {}).get("workers", {})
         name = deployment.metadata.labels.get(f"topology.{kinds.GROUP}/deployment-name")
         for entry in workers.get("machineDeployments", ()):
-            if entry["name"] == name and "replicas" in entry:
-                return await self._resize(DEPLOYMENTS, deployment, entry["replicas"])
+            if entry["name"] != name:
+                continue
+            # By server-side apply, so the field is removed when the entry no longer has it.
+            spec = {key: entry[key] for key in entry.keys() & {"replicas"}}
+            if self._propagated.get(deployment.uid) != spec or not (
+                spec.items() <= deployment.spec.items()
+            ):
+                self._propagated[deployment.uid] = spec
+                body = kinds.manifest(deployment.name, spec, uid=deployment.uid)
+                await self._client.apply(DEPLOYMENTS, body)
+                return True
         return False
 
     async def _reconcile_deployment(self, cluster, deployment, own, old, members):

@@ -1,10 +1,11 @@
-"""`auto` beside the best fixed size chosen in hindsight, at equal hit rate, on a recorded load."""
+"""`auto` beside the best fixed size chosen in hindsight, at equal hit rate."""
 
 import argparse
 import math
 import sys
 from pathlib import Path
 
+from benchmarks import headroom_loads
 from elbowroom.api.headroom import Auto, HeadroomSpec, Placeholder, Size
 from elbowroom.headroom.model import simulation
 from elbowroom.headroom.model.durations import DAY
@@ -36,13 +37,27 @@ def compare(replay, title, buffer, step=1):
     return auto.hit_rate, saving
 
 
+def synthetic(seeds, target, lead):
+    """Yield whether each load is within half a point of the target, and 10% of the fixed size."""
+    for name, shape in headroom_loads.SHAPES.items():
+        for seed in seeds:
+            replay = Replay(shape.pods(seed), lead, headroom_loads.SCORED_FROM_DAY * DAY)
+            reached, saving = compare(replay, f"{name}, seed {seed}", fluid_auto(replay, target))
+            yield report(abs(reached - target) <= 0.5, f"within half a point of {target:g}%")
+            yield report(saving >= -10, "idles at most 10% more")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trace", type=Path)
+    parser.add_argument("trace", type=Path, nargs="?", help="a CSV file. Default: synthetic loads")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102], help="of those loads")
+    parser.add_argument("--hit-rate", type=float, default=99, help="for those loads")
     parser.add_argument("--from-day", type=float, default=122, help="scoring starts here")
     parser.add_argument("--lead", type=int, default=300, help="the seconds that a node takes")
     parser.add_argument("--placeholder-cpu", type=int, default=8, help="for whole placeholders")
     flags = parser.parse_args()
+    if flags.trace is None:
+        return 0 if all(list(synthetic(flags.seeds, flags.hit_rate, flags.lead))) else 1
     replay = Replay(trace.read(flags.trace).pods, flags.lead, int(flags.from_day * DAY))
     if not replay.scored:
         parser.error("no pod arrives after --from-day")

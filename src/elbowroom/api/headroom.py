@@ -144,7 +144,7 @@ class DomainStatus(Struct):
     frozen_at: Annotated[
         int | None, doc("The count above which a rule that would run away is not followed.")
     ] = None
-    learnt: Annotated[str, doc("The last week's arrivals, packed. Not for reading.")] = ""
+    learnt: Annotated[str, doc("The last four weeks' arrivals, packed. Not for reading.")] = ""
 
 
 class HeadroomStatus(common.BaseStatus):

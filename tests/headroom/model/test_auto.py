@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from elbowroom.headroom.model import status_conditions
 from elbowroom.headroom.model.durations import DAY, HOUR
 from elbowroom.headroom.model.recommender import Recommender
 from elbowroom.headroom.model.replay import RecordedPod, Replay, value_at
@@ -57,13 +58,54 @@ def test_auto_does_not_see_the_future():
     assert len({size for _, size in part}) > 100
 
 
-def test_auto_remembers_for_a_week_and_in_any_unit():
+def test_auto_remembers_for_four_weeks_and_in_any_unit():
     packed = trained().packed()
     assert Recommender({"cpu": 1000}, packed).recommend(100, DAY) == 6
     assert Recommender({"cpu": 2000}, packed).recommend(100, DAY) == 3
-    assert Recommender({"cpu": 1000}, packed).recommend(100, 8 * DAY) > 0
-    assert Recommender({"cpu": 1000}, packed).recommend(100, 9 * DAY) == 0
+    assert Recommender({"cpu": 1000}, packed).recommend(100, 29 * DAY) > 0
+    assert Recommender({"cpu": 1000}, packed).recommend(100, 30 * DAY) == 0
     assert Recommender({"memory": 1}, packed).recommend(100, DAY) == 0
+
+
+def with_floods(recommender, *days, waited=0):
+    """Five days of single pods, with 100 pods at once on some. Return the time after them."""
+    demand = 0
+    for hour in range(5 * 24):
+        now, count = hour * HOUR, 100 if hour / 24 in days else 1
+        recommender.recommend(99, now - 300 - waited)
+        recommender.recommend(99, now - 300)
+        for _ in range(count):
+            demand += 1000
+            recommender.increase.observe(now, {"cpu": demand})
+            recommender.record_pod(now, 300, waited * (count > 1))
+    return 5 * DAY
+
+
+def test_a_flood_is_held_for_only_if_it_has_come_on_two_days():
+    once, twice = Recommender({"cpu": 1000}), Recommender({"cpu": 1000})
+    assert once.recommend(99, with_floods(once, 3)) == 1
+    assert twice.recommend(99, with_floods(twice, 1, 3)) > 50
+
+
+@pytest.mark.parametrize(
+    ("days", "waited", "warns"), [([3], 120, True), ([3], 0, False), ([], 0, False)]
+)
+def test_a_headroom_says_if_bursts_keep_it_from_its_hit_rate(days, waited, warns):
+    model = SizingModel(headroom({"auto": {}}), [machine(1)])
+    domain = model.tracker.domains[""]
+    domain.recommender = Recommender({"cpu": 1000})
+    now = with_floods(domain.recommender, *days, waited=waited)
+
+    def warnings(at):
+        found = status_conditions.conditions(model.tracker, model.tracker.decide(at), None)
+        return [(x.reason, x.message.split(":")[0]) for x in found if x.type == "Warning"]
+
+    said = (
+        "54.3% of the last week's pods waited for no node, which is below hitRate. They came in"
+        " bursts that earlier days did not foretell, of up to 100 placeholders"
+    )
+    assert warnings(now) == [("HitRateUnreachable", said)] * warns
+    assert warnings(now + 7 * DAY) == []
 
 
 @pytest.mark.parametrize("packed", ["?", "AAAA", trained().packed()[:24]])

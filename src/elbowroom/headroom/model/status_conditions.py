@@ -1,7 +1,11 @@
 """Builds a Headroom's conditions, each with the cause and the next step."""
 
+import math
+from collections.abc import Mapping
+
 from elbowroom.api.headroom import Headroom
 from elbowroom.cluster import wording
+from elbowroom.headroom.model.recommender import Shortfall
 from elbowroom.headroom.model.spare_disk import TOO_FEW_NODES, DiskPlan
 from elbowroom.headroom.model.tracker import MAX_DOMAINS, HeadroomTracker, SizingDecision
 from elbowroom.kube.meta import Condition, find_condition
@@ -48,7 +52,20 @@ def conditions(
     elif wanted and not any(each.totals.size.nodes for each in tracker.domains.values()):
         message = "no node is selected: placeholders wait until an autoscaler adds one"
         found.append(Condition.of("Warning", True, "NoNodes", message))
+    elif decision.shortfalls:
+        found.append(_hit_rate_unreachable(decision.shortfalls))
     return found
+
+
+def _hit_rate_unreachable(shortfalls: Mapping[str, Shortfall]) -> Condition:
+    name, worst = min(shortfalls.items(), key=lambda each: each[1])
+    message = (
+        f"{math.floor(worst.reached * 10) / 10:g}% of the last week's pods{name and f' in {name}'}"
+        " waited for no node, which is below hitRate. They came in bursts that earlier days did not"
+        f" foretell, of up to {wording.counted(worst.largest_need, 'placeholder')}: cover those"
+        " with spec.schedules or minReplicas, or lower hitRate"
+    )
+    return Condition.of("Warning", True, "HitRateUnreachable", message)
 
 
 def _fault(

@@ -1,7 +1,7 @@
 """Observes the NodeUsageIndex for one Headroom, and decides how many placeholders it keeps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -10,6 +10,7 @@ from elbowroom.headroom.model import sizing
 from elbowroom.headroom.model.lead_time import LeadTime
 from elbowroom.headroom.model.node_usage import NodeUsage, PodPlacement
 from elbowroom.headroom.model.policy import HeadroomPolicy
+from elbowroom.headroom.model.recommender import Shortfall
 from elbowroom.headroom.model.sizing import Domain
 from elbowroom.headroom.model.totals import NodeContribution
 from elbowroom.kube.objects.node import Node
@@ -28,6 +29,8 @@ class SizingDecision:
     unlimited: int
     # When the decision may change with no change to the cluster.
     until: float
+    # By domain, where `auto` has not reached its hit rate.
+    shortfalls: dict[str, Shortfall]
 
 
 class HeadroomTracker:
@@ -94,7 +97,13 @@ class HeadroomTracker:
                 del self.domains[name]
         most = MAX_PLACEHOLDERS if spec.max_replicas is None else spec.max_replicas
         wanted = sizing.limit_total(counts, min(most, MAX_PLACEHOLDERS))
-        return SizingDecision(wanted, sum(counts.values()), until)
+        return SizingDecision(wanted, sum(counts.values()), until, self._shortfalls(wanted, now))
+
+    def _shortfalls(self, names: Iterable[str], now: float) -> dict[str, Shortfall]:
+        if (auto := self.policy.spec.size.auto) is None:
+            return {}
+        found = ((x, self.domains[x].recommender.shortfall(auto.hit_rate, now)) for x in names)
+        return {name: each for name, each in found if each}
 
     def hit_rate(self, now: float) -> float | None:
         records = [domain.recommender.hits_and_pods(now) for domain in self.domains.values()]

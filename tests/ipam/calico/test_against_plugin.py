@@ -184,6 +184,15 @@ async def test_a_node_stops_at_twenty_blocks_without_borrowing(cluster, calico_c
     assert await calico.fill("a") == 12
 
 
+async def test_of_the_named_pools_those_that_are_not_for_pods_are_skipped(cluster, calico_crds):
+    calico = Calico(cluster, kinds.V1, {"ipv4_pools": ["tunnels", "pods"]})
+    await calico.start({"a": {}})
+    tunnels = c.ip_pool("tunnels", "10.9.0.0/29", 30, allowedUses=["Tunnel"])
+    for pool in (tunnels, c.ip_pool("pods", "10.8.0.0/30", 30, assignmentMode="Manual")):
+        await calico.create(kinds.V1.pools, pool)
+    assert (await calico.plan("a", "red")).count == await calico.fill("a") == 4
+
+
 async def test_both_families_and_the_free_addresses_of_status(cluster, calico_crds):
     calico = Calico(cluster, kinds.V1, {"assign_ipv4": "true", "assign_ipv6": "true"})
     await calico.start({"a": {}, "b": {}})

@@ -105,7 +105,9 @@ async def compare(cilium, mode):
     await cilium.restart()
     if mode == "multi-pool":
         pool = c.pod_ip_pool("default", ["10.8.0.0/25", "10.9.0.0/26"], 28)
-        await cilium.create(kinds.POOLS.resource, pool)
+        too_small = c.pod_ip_pool("broken", ["10.7.0.0/29"], 28)
+        for each in (too_small, pool):
+            await cilium.create(kinds.POOLS.resource, each)
     assert await cilium.join()
     predicted = await cilium.plan(50)
     assert (predicted.count, predicted.wall) == (await cilium.fill(), "addresses"), predicted

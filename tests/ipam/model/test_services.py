@@ -85,6 +85,21 @@ def test_a_full_range_is_the_wall_in_status_plan_and_doctor():
     assert (report.fits, report.wall, report.workloads[0].count) == (False, "services", 1)
 
 
+REFUSED = {
+    "is in use": service("taken", "10.96.0.1"),
+    "is in no Service range": service("outside", "10.97.0.1"),
+    "six needs IPv6": service("six", ipFamilies=["IPv6"]),
+    "both needs IPv6": service("both", ipFamilyPolicy="RequireDualStack"),
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_a_service_that_asks_for_what_the_ranges_lack_does_not_fit(reason):
+    fitting = service("fixed", "10.96.0.9"), service("any", ipFamilyPolicy="PreferDualStack")
+    report = plan(c.read(*filled(3)), REFUSED[reason], *fitting)
+    assert (report.fits, report.count) == (False, 2) and reason in report.reason
+
+
 def test_days_left_of_the_service_range():
     report = status(c.read(*filled(10), walls.history_of({"services": range(10)})))
     assert report.summary == "Service addresses run out in about 4 days."
@@ -117,6 +132,10 @@ async def test_the_api_server_gives_as_many_as_predicted_and_goes_on_after_the_f
         return await sources.from_cluster(client, queries.QUERIES)
 
     await cluster.until(SERVICES, "kubernetes", bool, "default")
+    for each in REFUSED.values():
+        assert plan(await read(), each).fits is False
+        with pytest.raises(errors.Invalid):
+            await client.create(SERVICES, each)
     assert services.report(await read()).free == await fill() == 13
     if not (await client.list(ALL_SERVICE_CIDRS)).items:
         pytest.skip("this Kubernetes has no ServiceCIDRs")

@@ -109,9 +109,9 @@ def own_ipams(snapshot: Snapshot) -> Iterator[CniIpam]:
         for ipam in calico_ipams(components.settings(config, "cni_network_config")):
             if ipam.get("type") == "calico-ipam":
                 yield CniIpam("Calico IPAM", f"ConfigMap/{config.key}", _TO_HOST_LOCAL, "calico")
-    for installation in snapshot[calico.INSTALLATIONS]:
-        plugin = installation.spec.cni
-        if (kind := plugin.ipam.type or plugin.type or "Calico") != "HostLocal":
+    if installations := calico.installations(snapshot):
+        installation = next((x for x in installations if x.ipam_type), installations[-1])
+        if (kind := installation.ipam_type or "Calico") != "HostLocal":
             change = "set spec.cni.ipam.type: HostLocal"
             where = f"Installation/{installation.name}"
             yield CniIpam(f"{kind} IPAM", where, change, "calico" if kind == "Calico" else None)

@@ -18,8 +18,9 @@ from elbowroom.reports.doctor.finding import error, named, warning
 # calico-kube-controllers releases a leaked address after this long.
 _LEAK_GRACE = timedelta(minutes=15)
 _RELEASE = (
-    "check that calico-kube-controllers runs. To release by hand: `calicoctl ipam check -o"
-    " report.json`, then `calicoctl ipam release --from-report report.json`"
+    "check that calico-kube-controllers runs. To release by hand: `calicoctl datastore migrate"
+    " lock`, which keeps new pods from starting, `calicoctl ipam check -o report.json`, `calicoctl"
+    " ipam release --from-report report.json`, and `calicoctl datastore migrate unlock`"
 )
 _RAISE_LIMIT = (
     "raise maxBlocksPerHost, which needs strictAffinity, or use a pool with larger blocks"
@@ -77,16 +78,24 @@ def leaked_addresses(ctx: CheckContext) -> Results:
     if why := ctx.snapshot.why_unknown(query) or ctx.snapshot.why_unknown(ALL_PODS):
         yield f"cannot check for addresses of pods that are gone: {why}"
         return
-    cidrs, pods = _blocks(ctx), {pod.key for pod in ctx.snapshot[ALL_PODS]}
+    cidrs, pods = _blocks(ctx), {pod.key: pod.spec.node_name for pod in ctx.snapshot[ALL_PODS]}
     for item in (each for each in ctx.snapshot[query] if each.name in cidrs):
         leaked = [
             f"{cidrs[item.name][0].address(offset)} of {owner.namespace}/{owner.pod}"
             for offset, owner in item.owners[: cidrs[item.name][0].size]
-            if owner.pod and f"{owner.namespace}/{owner.pod}" not in pods and _is_old(ctx, owner)
+            if _is_gone(owner, pods) and _is_old(ctx, owner)
         ]
         if leaked:
             message = f"it holds addresses of pods that do not exist: {wording.listed(leaked, 3)}"
             yield warning("address-of-missing-pod", named("IPAMBlock", item), message, _RELEASE)
+
+
+def _is_gone(owner: kinds.Owner, nodes_of_pods: dict[str, str]) -> bool:
+    """A pod of the same name on another node, as a StatefulSet makes, is another pod."""
+    if owner.vm or not (owner.namespace and owner.pod):
+        return False
+    node = nodes_of_pods.get(f"{owner.namespace}/{owner.pod}")
+    return node is None or bool(node and owner.node and node != owner.node)
 
 
 def _is_old(ctx: CheckContext, owner: kinds.Owner) -> bool:

@@ -23,7 +23,8 @@ QUERIES: tuple[Query[Any], ...] = (
     *cni.QUERIES,
 )
 
-_STRICT_EGRESS = "encryption-strict-egress-cidr"
+# The second is its name before Cilium 1.19.
+_STRICT_EGRESS = ("encryption-strict-egress-cidr", "encryption-strict-mode-cidr")
 _NO_MASQUERADE = "pods' traffic to there would not be masqueraded"
 # By the IPAM. NodeCIDR is right only where pods take their addresses from the Node's podCIDR.
 _DETECT_LOCAL = {
@@ -115,18 +116,21 @@ def _masquerade(snapshot: Snapshot) -> Iterator[Setting]:
 def _cilium(snapshot: Snapshot) -> Iterator[Setting]:
     for config in snapshot[cni.CILIUM_CONFIG]:
         data = config.data
-        if networks := parse_list(data.get(_STRICT_EGRESS)):
+        for key in filter(data.get, _STRICT_EGRESS):
             finding = warning(
                 "cilium-strict-encryption",
                 named("ConfigMap", config),
                 "Cilium enforces encryption only for {networks}, and not for pods in {outside}",
-                f"widen {_STRICT_EGRESS} to {{supernet}} and restart Cilium",
+                f"widen {key} to {{supernet}} and restart Cilium",
             )
-            yield Setting(networks, finding, _STRICT_EGRESS, "traffic to there would be dropped")
+            yield Setting(parse_list(data[key]), finding, key, "traffic to there would be dropped")
         tunnels = data.get("routing-mode") == "tunnel" or data.get("tunnel") in ("vxlan", "geneve")
         if tunnels or components.is_on(data.get("enable-ip-masq-agent")):
             continue
-        for key in ("ipv4-native-routing-cidr", "ipv6-native-routing-cidr"):
+        for family in ("ipv4", "ipv6"):
+            if not components.is_on(data.get(f"enable-{family}-masquerade", "true")):
+                continue
+            key = f"{family}-native-routing-cidr"
             finding = warning(
                 "cilium-native-routing",
                 named("ConfigMap", config),

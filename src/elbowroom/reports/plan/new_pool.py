@@ -3,7 +3,7 @@
 import itertools
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -29,6 +29,11 @@ from elbowroom.reports.plan.new_range import Remedy
 # A new CIDR is as large as today's, up to this prefix length, unless more is needed.
 _WIDEST_IPV4 = 16
 _MOST_INSTALLED_POOLS = 25
+_NEEDS_API_SERVER = (
+    "# The operator adds the pool only while `kubectl get tigerastatus apiserver` is available.\n"
+    "# Without Calico's API server, create a copy of today's IPPool with this name and CIDR\n"
+    "# instead, and leave out its labels and annotations.\n"
+)
 _ENCAPSULATION = {"Always": "", "CrossSubnet": "CrossSubnet"}
 
 
@@ -58,7 +63,9 @@ def remedy(snapshot: Snapshot, ipam: AddressCapacity, pools: CniPools, need: Nee
     additions: list[_Addition] = []
     for request in _short_requests(pools, need):
         usable = request.on(need.node)
-        family = (x for x in pools.pools if x.width == request.width)
+        family = [x for x in pools.pools if x.width == request.width]
+        # A pool for load balancers, or one that only exempts from NAT, has no tunnel to copy.
+        family.sort(key=lambda pool: not pool.has_pods)
         like = next(iter((*usable, *request.pools, *family)), None)
         if like is None:
             return Remedy(pools.refusal(Shortfall(request, (), Shortage.NO_POOL)).message, [])
@@ -67,6 +74,7 @@ def remedy(snapshot: Snapshot, ipam: AddressCapacity, pools: CniPools, need: Nee
         if (cidr := next(found, None)) is None:
             return Remedy("No private range of that size is free: use smaller blocks, or IPv6.", [])
         additions.append(_Addition(like, cidr, bool(usable)))
+        ipam = replace(ipam, known=ipam.known | {cidr})
     cidrs = [each.cidr for each in additions]
     steps = range_steps.for_new_pool(snapshot, cidrs)
     comment = f"# No known network overlaps {' or '.join(map(str, cidrs))}.\n"
@@ -103,16 +111,17 @@ def _without_new_addresses(pools: CniPools, shortfall: Shortfall, need: Need) ->
 
 
 def _short_requests(pools: CniPools, need: Need) -> list[Request]:
-    """Return the request of the IP family that runs out first, and of any that follows it."""
-    requests = pools.requests_of(need.pod)
-    served = {each: pools.nodes_served(each.on(need.node), need.node) for each in requests}
+    """Return the request whose pools run out first, and any that follows it."""
+    of_pod, served = pools.requests_of(need.pod), pools.nodes_served(need.node, need.pod)
+    if not pools.is_new(need.node):
+        served = {each: served[each] for each in of_pod}
     least = min(served.values())
     return [
         each
-        for each in requests
+        for each in served
         if served[each] < least + max(need.nodes, 1)
         or pools.ledger.shortage(need.node.name, each.on(need.node))
-        or sum(pool.unclaimed_addresses for pool in each.on(need.node)) < need.pods
+        or (each in of_pod and sum(x.unclaimed_addresses for x in each.on(need.node)) < need.pods)
     ]
 
 
@@ -142,15 +151,17 @@ def _for_calico(
     taken = {*pools.objects, *(each.name for each in entries)}
     names = (name for number in itertools.count(2) if (name := f"pool-{number}") not in taken)
     specs = {next(names): _calico_spec(pools, each) for each in additions}
-    requests = {each.width: each for each in pools.requests_of(need.pod)}
+    named = {pool for each in pools.requests_of(need.pod) if each.named for pool in each.pools}
     for name, each in zip(specs, additions, strict=True):
-        if requests[each.like.width].named:
+        if each.like in named:
             family = each.cidr.family.lower()
             steps.append(
                 f"add {name} where {each.like.name} is asked for by name: the annotation"
                 f" cni.projectcalico.org/{family}pools, or {family}_pools in the CNI configuration"
             )
-    owned = all(pools.objects[each.like.name].is_from_installation for each in additions)
+    owned = installation and all(
+        installation.manages(pools.objects[x.like.name]) for x in additions
+    )
     # An entry of the Installation has no namespaceSelector, and the operator keeps other IPPools.
     plain = any(spec.namespace_selector for spec in specs.values())
     if owned and not plain and 0 < len(entries) <= _MOST_INSTALLED_POOLS - len(specs):
@@ -159,6 +170,8 @@ def _for_calico(
         changes = [Change("append", "Installation", "default", body) for body in bodies]
         group = calico.INSTALLATIONS.resource.group
         also = "# With Helm, add the entry to the value installation.calicoNetwork.ipPools.\n"
+        if pools.group is calico.V1:
+            also += _NEEDS_API_SERVER
         return Remedy(
             comment + also + "\n".join(patch_command(x, group) for x in changes), steps, changes
         )
@@ -183,7 +196,7 @@ def _calico_spec(pools: CalicoPools, addition: _Addition) -> calico.PoolSpec:
         block_size=addition.like.mask,
         disabled=False,
         node_selector=old.node_selector or "all()",
-        allowed_uses=old.allowed_uses if old.allows("Workload") else (),
+        allowed_uses=old.allowed_uses if addition.same_selectors or old.allows("Workload") else (),
     )
     if not addition.same_selectors:
         spec.node_selector, spec.assignment_mode = "all()", ""

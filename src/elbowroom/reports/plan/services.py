@@ -40,22 +40,23 @@ def plan(
     stored = {each.key for each in snapshot[ALL_SERVICES] if each.spec.ips}
     keys = (f"{each.namespace or namespace}/{each.name}" for each in manifests)
     new = [x for x, key in zip(manifests, keys, strict=True) if key not in stored]
-    specs = [spec for x in new if (spec := sources.decode(x, ALL_SERVICES).spec).needs_ip]
+    specs = [(x.name, y) for x in new if (y := sources.decode(x, ALL_SERVICES).spec).needs_ip]
     found, wanted = services.report(snapshot), len(specs)
     what = wording.counted(wanted, "new ClusterIP Service")
-    needs = Counter(name for spec in specs for name in _families(spec, found.families))
+    needs = Counter(name for _, spec in specs for name in _families(spec, found.families))
     short = [each for each in found.families if needs[each.family] > each.free]
-    why = found.reason or (snapshot.why_unknown(ALL_SERVICES) if short else None)
+    refused = list(_refusals(snapshot, specs, found.families))
+    why = found.reason or (snapshot.why_unknown(ALL_SERVICES) if short or refused else None)
     if why and wanted:
         report = caveats.cannot_tell(what, wanted, why)
+    elif refused:
+        report = _not_fitting(what, wanted, len(refused), refused[0])
+        report.fix = "Change the Service's clusterIP, ipFamilies or ipFamilyPolicy."
     elif short:
-        count = wanted - max(needs[each.family] - each.free for each in short)
+        missing = max(needs[each.family] - each.free for each in short)
         free = wording.counted(short[0].free, f"free {short[0].family} ClusterIP")
-        reason = f"the Service ranges have {free}"
-        summary = f"{caveats.shortfall(count, wanted, what)}: {reason}."
-        report = PlanReport(summary=summary, fits=False, wanted=wanted, count=count)
-        report.wall, report.reason = "services", reason
-        caveats.add_remedy(report, remedy(snapshot, short, wanted - count))
+        report = _not_fitting(what, wanted, missing, f"the Service ranges have {free}")
+        caveats.add_remedy(report, remedy(snapshot, short, missing))
     else:
         summary = f"{what} {'fits' if wanted == 1 else 'fit'}."
         report = PlanReport(summary=summary, fits=True, wanted=wanted, count=wanted)
@@ -63,6 +64,31 @@ def plan(
         yield plan_report.about(
             report, "Service", "", wording.listed([x.name for x in manifests], 2)
         )
+
+
+def _not_fitting(what: str, wanted: int, missing: int, reason: str) -> PlanReport:
+    summary = f"{caveats.shortfall(wanted - missing, wanted, what)}: {reason}."
+    report = PlanReport(summary=summary, fits=False, wanted=wanted, count=wanted - missing)
+    report.wall, report.reason = "services", reason
+    return report
+
+
+def _refusals(
+    snapshot: Snapshot, specs: Sequence[tuple[str, ServiceSpec]], known: Sequence[FamilyUsage]
+) -> Iterator[str]:
+    """Say why the API server refuses each Service that it does, however much is free."""
+    taken, families = services.addresses_in_use(snapshot), {each.family for each in known}
+    ranges = parse_valid(cidr for each in known for cidr in each.cidrs)
+    for name, spec in specs:
+        both = ("IPv4", "IPv6") if spec.ip_family_policy == "RequireDualStack" else ()
+        if lacking := sorted({*both, *spec.ip_families} - families):
+            yield f"Service {name} needs {lacking[0]}, and no Service range has that family"
+        elif outside := [x for x in spec.ips if not any(each.contains(x) for each in ranges)]:
+            yield f"the clusterIP {outside[0].address()} of Service {name} is in no Service range"
+        elif used := [each for each in spec.ips if each in taken]:
+            yield f"the clusterIP {used[0].address()} of Service {name} is in use"
+        else:
+            taken.update(spec.ips)
 
 
 def _families(spec: ServiceSpec, known: Sequence[FamilyUsage]) -> Sequence[str]:

@@ -32,7 +32,10 @@ _CILIUM = (
     "enable-health-checking",
     "enable-endpoint-health-checking",
     "enable-envoy-config",
+    "enable-ipv4-masquerade",
+    "enable-ipv6-masquerade",
     "encryption-strict-egress-cidr",
+    "encryption-strict-mode-cidr",
     "ipam-default-ip-pool",
     "ipam-multi-pool-pre-allocation",
 )

@@ -15,6 +15,7 @@ from elbowroom.api.clustercidr import CLUSTER_CIDRS
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.autoscaling.model.consolidation import blockers
+from elbowroom.ipam.model.calico import kinds as calico
 from elbowroom.ipam.model.cilium import pools as cilium
 from elbowroom.kube.meta import Json, Object
 from elbowroom.kube.objects.cluster import ConfigMap
@@ -34,6 +35,7 @@ _KEYS = (
     *INJECTORS,
     *NAMESPACE_SELECTORS,
     *POOL_ANNOTATIONS,
+    *calico.WIREGUARD_ANNOTATIONS.values(),
     *cilium.ANNOTATIONS,
     "kubernetes.io/config.mirror",
     "volume.beta.kubernetes.io/storage-class",

@@ -8,7 +8,7 @@ import msgspec
 
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import intern
-from elbowroom.kube.cidr import Block, parse_valid
+from elbowroom.kube.cidr import IPV4, IPV6, Block, parse_valid
 from elbowroom.kube.meta import BuiltInCondition, Object, Struct
 from elbowroom.kube.resource import Gate, Query, Resource
 
@@ -17,6 +17,11 @@ T = TypeVar("T", bound=Object)
 HOST_PREFIX = "host:"
 # What stands for the node in the affinity of a block of load balancer addresses.
 LOAD_BALANCER = "load-balancer"
+# Set on a Node whose WireGuard interface has an address from a pool.
+WIREGUARD_ANNOTATIONS = {
+    IPV4: "projectcalico.org/IPv4WireguardInterfaceAddr",
+    IPV6: "projectcalico.org/IPv6WireguardInterfaceAddr",
+}
 _MANAGED_BY = "app.kubernetes.io/managed-by", "tigera-operator"
 
 
@@ -49,10 +54,6 @@ class _PoolStatus(Struct):
 class IpPool(Object):
     spec: PoolSpec = msgspec.field(default_factory=PoolSpec)
     status: _PoolStatus = msgspec.field(default_factory=_PoolStatus)
-
-    @property
-    def is_from_installation(self) -> bool:
-        return _MANAGED_BY in self.metadata.labels.items()
 
 
 class _BlockSpec(Struct):
@@ -88,6 +89,8 @@ class Owner(Struct):
     pod: str = ""
     # As Go prints it: "2026-01-02 03:04:05.6 +0000 UTC".
     timestamp: str = ""
+    # A KubeVirt VM keeps its address between its pods.
+    vm: str = msgspec.field(name="vmi-name", default="")
 
 
 class _Attribute(Struct):
@@ -170,6 +173,20 @@ class _InstallationSpec(Struct):
 class Installation(Object):
     spec: _InstallationSpec = msgspec.field(default_factory=_InstallationSpec)
 
+    @property
+    def ipam_type(self) -> str:
+        return self.spec.cni.ipam.type or self.spec.cni.type
+
+    def manages(self, pool: IpPool) -> bool:
+        """Whether the pool is from an entry, under a release of the operator that follows them.
+
+        Such a release names each entry and labels its pools. The label is missing from
+        crd.projectcalico.org once Calico's API server has written the pool.
+        """
+        labelled, cidrs = _MANAGED_BY in pool.metadata.labels.items(), parse_valid([pool.spec.cidr])
+        entries = self.spec.calico_network.ip_pools
+        return any(parse_valid([x.cidr]) == cidrs and (x.name or labelled) for x in entries)
+
 
 INSTALLATIONS = Query(
     Resource(
@@ -232,6 +249,12 @@ def merged(snapshot: Snapshot, *queries: Query[T]) -> list[T]:
     items = [each for query in reversed(queries) for each in snapshot[query]]
     by_name = {each.name: each for each in sorted(items, key=lambda x: not x.version)}
     return [by_name[name] for name in sorted(by_name)]
+
+
+def installations(snapshot: Snapshot) -> list[Installation]:
+    """Return the Installations that the operator reads. The first one's settings win."""
+    by_name = {each.name: each for each in snapshot[INSTALLATIONS]}
+    return [by_name[x] for x in ("overlay", "default") if x in by_name and "default" in by_name]
 
 
 def pools_of(snapshot: Snapshot) -> list[IpPool]:

@@ -57,6 +57,11 @@ class CalicoPools(CniPools):
         # By IP family, the pools that the CNI configuration names.
         self.configured = {x: _names(plugin.get(_plugin_key(x))) or [] for x in self.widths}
         self._namespaces = {each.name: each for each in snapshot[ALL_NAMESPACES]}
+        self._wireguard = {
+            width
+            for width, key in kinds.WIREGUARD_ANNOTATIONS.items()
+            if any(node.metadata.annotations.get(key) for node in self.nodes.values())
+        }
         self._requests: dict[object, Sequence[Request]] = {}
 
     def requests_of(self, pod: Pod | None) -> Sequence[Request]:
@@ -75,13 +80,13 @@ class CalicoPools(CniPools):
         return self._requests[key]
 
     def own_requests(self, node: Node) -> Sequence[Request]:
-        """A node takes an address for each kind of tunnel that a pool of it has."""
+        """A node takes an address for each kind of tunnel that a pool of it has, and WireGuard."""
         tunnels: dict[tuple[int, str], list[Pool]] = {}
         for pool in self.pools:
             spec = self.objects[pool.name].spec
             usable = spec.allows("Tunnel") and not _closed(self.objects[pool.name])
             if usable and pool.selects_node(node.metadata.labels):
-                for kind in spec.tunnels:
+                for kind in spec.tunnels + ["WireGuard"] * (pool.width in self._wireguard):
                     tunnels.setdefault((pool.width, kind), []).append(pool)
         return [Request(width, tuple(pools), named=True) for (width, _), pools in tunnels.items()]
 
@@ -102,14 +107,19 @@ class CalicoPools(CniPools):
     def _request(
         self, width: int, annotation: str, namespace: Object | None, *, ordinary: bool
     ) -> Request:
-        pools = [x for x in self.pools if x.width == width and not x.refusal]
         names = _names(_json(annotation)) if annotation else self.configured[width]
         if names is None:
             return Request(width, (), problem=f"{_ANNOTATIONS[width]} is not a JSON list of names")
         if names:
-            return _named(width, names, pools)
-        specs = {pool: self.objects[pool.name].spec for pool in pools}
+            return self._named(width, names)
+        family = (x for x in self.pools if x.width == width and x.has_pods)
+        specs = {pool: self.objects[pool.name].spec for pool in family}
         automatic = [pool for pool, spec in specs.items() if spec.assignment_mode != "Manual"]
+        used = tuple(pool for pool in specs if pool.blocks and not pool.refusal)
+        if ordinary and used and not automatic:
+            # Every pod that runs names its pool.
+            return Request(width, used, named=True)
+        automatic = [pool for pool in automatic if not pool.refusal]
         labels = namespace.metadata.labels if namespace else {}
         found = [x for x in automatic if selectors.parse(specs[x].namespace_selector)(labels)]
         if automatic and not (found or ordinary):
@@ -118,24 +128,24 @@ class CalicoPools(CniPools):
         # Where every pool is for some namespaces only, an ordinary pod is in one of those.
         return Request(width, tuple(found or automatic))
 
-
-def _named(width: int, names: Sequence[str], pools: Sequence[Pool]) -> Request:
-    found = []
-    for name in names:
-        cidrs = parse_valid([name])
-        pool = next((x for x in pools if x.name == name or x.cidrs == cidrs), None)
-        if pool is None:
-            shown = wording.printable(wording.shortened(name, 60))
-            return Request(
-                width, (), problem=f"the pod asks for IPPool {shown}, which is not usable"
-            )
-        found.append(pool)
-    return Request(width, tuple(dict.fromkeys(found)), named=True)
+    def _named(self, width: int, names: Sequence[str]) -> Request:
+        """Each pool must be enabled. Calico then skips those that are not for pods."""
+        enabled = [x for x in self.pools if x.width == width and not _closed(self.objects[x.name])]
+        found: dict[str, Pool | None] = {}
+        for name in names:
+            cidrs = parse_valid([name])
+            found[name] = next((x for x in enabled if x.name == name or x.cidrs == cidrs), None)
+        usable = tuple(dict.fromkeys(x for x in found.values() if x and not x.refusal))
+        if usable and all(found.values()):
+            return Request(width, usable, named=True)
+        name = next((name for name, pool in found.items() if not pool), names[0])
+        shown = wording.printable(wording.shortened(name, 60))
+        return Request(width, (), problem=f"the pod asks for IPPool {shown}, which is not usable")
 
 
 def _json(text: str) -> Any:
     try:
-        return msgspec.json.decode(text, type=list[str])
+        return msgspec.json.decode(text, type=list[str] | None) or []
     except msgspec.DecodeError:
         return text
 
@@ -244,14 +254,15 @@ def _reserved_in(block: Block, reserved: Sequence[Block]) -> Iterator[Block]:
 
 def _widths(snapshot: Snapshot, plugin: Json, pools: Sequence[Pool]) -> list[int]:
     """Return the IP families of which the plug-in asks for an address."""
-    if plugin:
+    if kinds.installations(snapshot):
+        # The operator turns on each family that has an enabled pool, even one that is not its own.
+        found = {pool.width for pool in pools if not pool.refusal}
+    elif plugin:
         asked = {
             IPV4: plugin.get("assign_ipv4") != "false",
             IPV6: plugin.get("assign_ipv6") == "true",
         }
         found = {width for width, is_asked in asked.items() if is_asked}
     else:
-        entries = (x.spec.calico_network.ip_pools for x in snapshot[kinds.INSTALLATIONS])
-        found = {x.width for x in parse_valid(each.cidr for listed in entries for each in listed)}
-        found |= {pool.width for pool in pools if pool.blocks and not pool.refusal}
+        found = {pool.width for pool in pools if pool.blocks and not pool.refusal}
     return sorted(found) or [min(pool.width for pool in pools)]

@@ -18,7 +18,18 @@ class _Allocation(Struct):
     cidrs: tuple[str, ...] = ()
 
 
+class _Demand(Struct):
+    ipv4: int = msgspec.field(name="ipv4-addrs", default=0)
+    ipv6: int = msgspec.field(name="ipv6-addrs", default=0)
+
+
+class _PoolRequest(Struct):
+    pool: str = ""
+    needed: _Demand = msgspec.field(default_factory=_Demand)
+
+
 class _NodePools(Struct):
+    requested: tuple[_PoolRequest, ...] = ()
     allocated: tuple[_Allocation, ...] = ()
 
 
@@ -61,9 +72,18 @@ class CiliumNode(Object):
         self.metadata.owner_references = ()
 
 
+class _ReservedRange(Struct):
+    start: str = ""
+
+
+class _CidrSettings(Struct):
+    reserved_ranges: tuple[_ReservedRange, ...] = ()
+
+
 class FamilySpec(Struct):
     cidrs: tuple[str, ...] = ()
     mask_size: int = 0
+    pool: tuple[_CidrSettings, ...] = ()
 
 
 class PodIpPoolSpec(Struct):

@@ -13,7 +13,7 @@ from elbowroom.ipam.model.pod_ipam.pool import Pool, UnknownPools
 from elbowroom.kube.cidr import IPV4, IPV6, Block, family_name, parse_list
 from elbowroom.kube.meta import Object
 from elbowroom.kube.objects.cluster import ConfigMap
-from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.scheduling.scheduler import ALL_NAMESPACES
 
@@ -26,6 +26,8 @@ ANNOTATIONS = (_POOL, _MUST_MATCH, *_POOL_OF.values())
 _DEFAULT_MASK = {IPV4: 24, IPV6: 112}
 # An IPv6 CIDR may have at most 2 to this power of blocks.
 MAX_IPV6_BITS = 16
+# The agent uses no more of an IPv6 block than this.
+_MOST_IN_IPV6_BLOCK = 65536
 
 
 def cidr_key(width: int) -> str:
@@ -46,8 +48,12 @@ class CiliumPools(CniPools):
         _check_complete(snapshot, multi_pool=self.is_multi_pool)
         self.objects = {x.name: x for x in snapshot[kinds.POOLS]} if self.is_multi_pool else {}
         self.default = data.get("ipam-default-ip-pool") or "default"
+        steps = self._steps() if self.is_multi_pool else {}
+        # By name, why a CiliumPodIPPool gives no addresses.
+        self._refused: dict[str, str] = {}
         if self.is_multi_pool:
-            pools = [x for each in self.objects.values() for x in _pools_of(each, self._steps())]
+            _check_default_pool(snapshot, self.default)
+            pools = list(self._multi_pools(steps))
         else:
             self.default, pools = kinds.CLUSTER_POOL, list(_cluster_pools(data))
         widths = _widths(data, {pool.width for pool in pools if pool.name == self.default})
@@ -60,11 +66,15 @@ class CiliumPools(CniPools):
             raise UnknownPools(f"ConfigMap {config.key} has no {cidr_key(lacking[0])}")
         ledger = Ledger(borrows=False, max_blocks=None if self.is_multi_pool else 1)
         super().__init__(snapshot, pools, widths, ledger)
+        self.notes += self._refused.values()
         self._namespaces = {each.name: each for each in snapshot[ALL_NAMESPACES]}
         self._selecting = [
             x for x in self.objects.values() if x.spec.pod_selector or x.spec.namespace_selector
         ]
         self._ordinary = list(map(self._default, widths))
+        # The agent does not start until it has a block of each pool that it pre-allocates from.
+        ahead = (name for name, step in steps.items() if step and name != self.default)
+        self._ahead = [self._named(width, name) for name in ahead for width in widths]
         # The router's address, and those of the health endpoint and of Envoy's ingress.
         health = data.get("enable-endpoint-health-checking", "true")
         health = health if components.is_on(data.get("enable-health-checking", "true")) else ""
@@ -86,7 +96,7 @@ class CiliumPools(CniPools):
         return [self._request(width, pod, namespace) for width in self.widths]
 
     def own_requests(self, node: Node) -> Sequence[Request]:
-        return self._ordinary * self.own_addresses
+        return self._ordinary * self.own_addresses + self._ahead
 
     def forget(self, pod: Pod) -> None:
         node = pod.spec.node_name
@@ -120,6 +130,19 @@ class CiliumPools(CniPools):
             raise UnknownPools("ipam-multi-pool-pre-allocation is not a list such as default=8")
         return {name: int(count) for name, _, count in pairs} or {self.default: 8}
 
+    def _multi_pools(self, steps: Mapping[str, int]) -> Iterator[Pool]:
+        """cilium-operator skips a pool that it cannot split, and serves the others."""
+        for item in self.objects.values():
+            families = filter(None, (item.spec.ipv4, item.spec.ipv6))
+            if any(each.reserved_ranges for family in families for each in family.pool):
+                raise UnknownPools(f"CiliumPodIPPool {item.name} has reservedRanges")
+            try:
+                yield from list(_pools_of(item, steps))
+            except UnknownPools as error:
+                if item.name == self.default:
+                    raise
+                self._refused[item.name] = str(error)
+
     def _default(self, width: int) -> Request:
         return self._named(width, self.default)
 
@@ -127,9 +150,8 @@ class CiliumPools(CniPools):
         if pool := self._by_name.get((name, width)):
             return Request(width, (pool,), named=True)
         shown = wording.printable(wording.shortened(name, 60))
-        return Request(
-            width, (), problem=f"no CiliumPodIPPool {shown} has {family_name(width)} CIDRs"
-        )
+        missing = f"no CiliumPodIPPool {shown} has {family_name(width)} CIDRs"
+        return Request(width, (), problem=self._refused.get(name, missing))
 
     def _request(self, width: int, pod: Pod, namespace: Object | None) -> Request:
         sources = [each.metadata.annotations for each in (pod, namespace) if each]
@@ -164,9 +186,10 @@ class CiliumPools(CniPools):
                 if pool and pool.contains(block):
                     lost = (1 << (pool.width - pool.mask)) - pool.block_addresses
                     pool.hold(block, item.name, 0, max(0, block.size - lost))
-                elif pool:
-                    # Its CIDR was taken off the list, and the node goes on using it.
-                    self.stray_blocks.append(block)
+                    continue
+                # Its CIDR was taken off the list, or its pool deleted. The node goes on using it.
+                self.stray_blocks.append(block)
+                if pool:
                     pool.held[item.name] += 1
                     pool.add_spare(item.name, max(0, block.size - 2))
             if item.was_refused and not held and item.name in self.nodes:
@@ -180,11 +203,24 @@ class CiliumPools(CniPools):
             )
         self.counts_addresses = snapshot.why_unlisted(ALL_PODS) is None
         self._wanted = self._in_use(snapshot[ALL_PODS])
-        for (pool, node), count in self._wanted.items():
+        for (pool, node), count in (self._wanted | self._proven(snapshot)).items():
             if pool.held.get(node):
                 used = min(count, pool.spare.get(node, 0))
                 pool.used[node] += used
                 pool.add_spare(node, -used)
+
+    def _proven(self, snapshot: Snapshot) -> Counter[tuple[Pool, str]]:
+        """Count the addresses that are in use for certain, by what each agent asks for.
+
+        A running pod's annotations and labels can be changed, and its address stays.
+        """
+        found: Counter[tuple[Pool, str]] = Counter()
+        for item in snapshot[kinds.NODES] if self.is_multi_pool else ():
+            for each in item.spec.ipam.pools.requested:
+                for width, needed in ((IPV4, each.needed.ipv4), (IPV6, each.needed.ipv6)):
+                    if pool := self._by_name.get((each.pool, width)):
+                        found[pool, item.name] = needed - max(0, 2 * pool.preallocated - 1)
+        return found
 
     def _in_use(self, pods: Iterable[Pod]) -> Counter[tuple[Pool, str]]:
         """Count the addresses by pool and node. Cilium keeps that count only on each node."""
@@ -238,6 +274,22 @@ def _check_complete(snapshot: Snapshot, *, multi_pool: bool) -> None:
             raise UnknownPools(f"there is no {resource.kind} in {resource.api_version}")
 
 
+def _check_default_pool(snapshot: Snapshot, default: str) -> None:
+    """Each running agent has its own addresses from its default pool."""
+    ready = {node.name for node in snapshot[ALL_NODES] if node.ready}
+    for item in snapshot[kinds.NODES]:
+        ipam = item.spec.ipam
+        if ipam.pod_cidrs and not ipam.pools.allocated:
+            raise UnknownPools(f"CiliumNode {item.name} still has the podCIDRs of another mode")
+        names = {each.pool for each in ipam.pools.allocated}
+        names.update(each.pool for each in ipam.pools.requested)
+        if ipam.pools.allocated and item.name in ready and default not in names:
+            raise UnknownPools(
+                f"node {item.name} does not use the pool {default}, as with a CiliumNodeConfig"
+                " that sets ipam-default-ip-pool"
+            )
+
+
 def _check_disjoint(pools: Sequence[Pool]) -> None:
     cidrs = sorted((cidr, pool.name) for pool in pools for cidr in pool.cidrs)
     for (one, _), (other, _) in itertools.pairwise(cidrs):
@@ -278,4 +330,5 @@ def _pool(kind: str, name: str, width: int, cidrs: tuple[Block, ...], mask: int,
         if cidr.width != width or not cidr.prefix <= mask <= width or too_many:
             raise UnknownPools(f"cilium-operator cannot split {cidr} by the mask size of {name}")
     size = 1 << (width - mask)
+    size = min(size, _MOST_IN_IPV6_BLOCK) if width == IPV6 else size
     return Pool(kind, name, width, cidrs, mask, size - lost if size > 2 else size)

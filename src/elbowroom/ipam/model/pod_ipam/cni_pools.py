@@ -136,10 +136,7 @@ class CniPools(abc.ABC):
         node = like or ANY_NODE
         if isinstance(answer := self.choose(node), Refusal):
             return 0, answer
-        count, request = min(
-            ((self._nodes_in(each, node), each) for each in self.requests_of(None)),
-            key=lambda pair: pair[0],
-        )
+        request, count = min(self.nodes_served(node).items(), key=lambda pair: pair[1])
         shortage = Shortage.NO_ADDRESS if self.ledger.borrows else Shortage.NO_BLOCK
         return max(count, 1), self.refusal(Shortfall(request, request.on(node), shortage))
 
@@ -200,14 +197,30 @@ class CniPools(abc.ABC):
         known = [count for name, count in totals.items() if count and name in self.nodes]
         return statistics.median_low(known) if known else 0
 
-    def nodes_served(self, pools: Sequence[Pool], node: Node) -> int:
-        """Count the nodes that the pools have room for."""
-        width = pools[0].width if pools else 0
-        least = self._least(width, node)
-        usual = self.demand([pool for pool in self.pools if pool.width == width])
+    def nodes_served(self, node: Node, pod: Pod | None = None) -> dict[Request, int]:
+        """Count the nodes that there is room for, by each request of a pod or a new node."""
+        served = {each: self._with_pods(each.on(node), node) for each in self.requests_of(pod)}
+        for_pods = {pool for each in served for pool in each.on(node)}
+        for request in self.own_requests(node):
+            if for_pods.isdisjoint(request.pools):
+                served[request] = self._without_pods(request.pools, node)
+        return served
+
+    def first_blocks(self, pool: Pool, node: Node) -> int:
+        """Count the blocks that a new node holds once it runs its first pod."""
+        least = 1 + self._own_addresses([pool], node)
+        return -(-(least + wanted_spare(pool, least)) // pool.block_addresses)
+
+    def _with_pods(self, pools: Sequence[Pool], node: Node) -> int:
+        if not pools:
+            return 0
+        least = 1 + self._own_addresses(pools, node)
+        # The pods of a disabled pool move to these. Those of other pools do not.
+        family = [pool for pool in self.pools if pool.width == pools[0].width and pool.has_pods]
+        usual = self.demand([x for x in family if x in pools or x.refusal]) or self.demand(family)
         if self.ledger.borrows:
             # Before any node has an address, a node is taken to need one block.
-            each = max(least, usual or min((x.block_addresses for x in pools), default=1))
+            each = max(least, usual or min(x.block_addresses for x in pools))
             return max(0, (sum(map(self._free_addresses, pools)) - least) // each + 1)
         count = rest = 0
         for pool in pools:
@@ -217,16 +230,17 @@ class CniPools(abc.ABC):
             rest += pool.free_blocks % blocks * pool.block_addresses
         return count + (rest >= least)
 
-    def first_blocks(self, pool: Pool, node: Node) -> int:
-        """Count the blocks that a new node holds once it runs its first pod."""
-        least = self._least(pool.width, node)
-        return -(-(least + wanted_spare(pool, least)) // pool.block_addresses)
+    def _without_pods(self, pools: Sequence[Pool], node: Node) -> int:
+        """Count for pools that a node needs only for itself, such as one for tunnels."""
+        own = self._own_addresses(pools, node)
+        if self.ledger.borrows:
+            return sum(x.unclaimed_addresses + sum(x.spare.values()) for x in pools) // (own or 1)
+        each = (-(-max(own, pool.preallocated) // pool.block_addresses) for pool in pools)
+        blocks = max(1, self.demand(pools), *each)
+        return -(-sum(pool.free_blocks for pool in pools) // blocks)
 
-    def _least(self, width: int, node: Node) -> int:
-        return 1 + sum(each.width == width for each in self.own_requests(node))
-
-    def _nodes_in(self, request: Request, node: Node) -> int:
-        return self.nodes_served(request.on(node), node)
+    def _own_addresses(self, pools: Sequence[Pool], node: Node) -> int:
+        return sum(any(x in pools for x in each.pools) for each in self.own_requests(node))
 
     def _start(self, node: Node) -> tuple[list[Assignment], Grant | Refusal]:
         own = self.own_requests(node) if self.is_new(node) else ()

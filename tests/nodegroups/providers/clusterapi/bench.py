@@ -15,7 +15,7 @@ from elbowroom.kube.objects.node import Node
 from elbowroom.nodegroups.cluster_cache import CORDONED, VM_ID, state_of
 from elbowroom.nodegroups.controllers import status_builder, volume_plan
 from elbowroom.nodegroups.providers.base import Progress, StepResult
-from elbowroom.nodegroups.providers.clusterapi import objects, planner
+from elbowroom.nodegroups.providers.clusterapi import objects, planner, sizing
 from elbowroom.nodegroups.providers.clusterapi.objects import DELETE_MACHINE, HOOK
 from elbowroom.nodegroups.providers.clusterapi.plan_input import PlanInput
 from elbowroom.nodegroups.providers.clusterapi.state import DeploymentState
@@ -191,6 +191,9 @@ class Bench:
         node = self.nodes.get(step.node, Node())
         match step.action:
             case "scale" if generation == self.deployment.metadata.generation:
+                spares = sizing.removes_only_marked(self.machines.values(), step.replicas)
+                if step.replicas < self.deployment.spec.replicas and not spares:
+                    return
                 self.scaled.append(step.replicas)
                 self.scale(step.replicas, "elbowroom")
             case "annotate":

@@ -51,6 +51,23 @@ def test_a_held_dead_node_is_replaced_at_once_and_goes_only_with_consent():
     assert bench.scaled == [3, 2]
 
 
+def test_a_hook_that_a_user_removes_from_a_held_machine_stays_removed():
+    bench = with_volume()
+    bench.delete("m1")
+    del bench.settle().notes("m1")[HOOK]
+    bench.once()
+    bench.once()
+    assert HOOK not in bench.notes("m1") and bench.phases["n1"] == "Destroying"
+
+
+def test_a_machine_that_is_deleted_before_it_is_adopted_is_held():
+    bench = Bench(1)
+    bench.volumes["n1"] = ["shop/data"]
+    bench.delete("m1")
+    bench.once()
+    assert bench.settle().phases == {"n1": "Draining"}
+
+
 def test_a_deleted_node_still_holds_its_machine():
     bench = with_volume()
     del bench.nodes["n1"]

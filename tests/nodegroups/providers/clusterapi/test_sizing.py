@@ -77,6 +77,16 @@ def test_a_mark_stays_once_replicas_is_lowered_though_more_nodes_are_wanted():
     assert (bench.settle().destroyed, [*bench.phases]) == (["n2"], ["n1", "n3", "n4"])
 
 
+def test_replicas_is_not_lowered_over_a_machine_that_came_after_the_plan():
+    bench = Bench(2, replicas=3)
+    bench.once()
+    bench.want(2)
+    bench.once(starts=lambda: False)
+    bench.reconcile()
+    bench.reconcile()
+    assert (bench.settle().destroyed, bench.drained) == (["n3"], {"n3"})
+
+
 def test_a_scale_down_waits_for_a_rollout_and_a_scale_up_does_not():
     bench = Bench(2, replicas=2).settle()
     bench.joins = False

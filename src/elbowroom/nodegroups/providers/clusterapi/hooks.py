@@ -16,11 +16,11 @@ def review_deleted(inputs: PlanInput, plan: GroupPlan, each: MachineMember) -> N
     """Put a deleted Machine into the phase Draining if it is held, and else Destroying."""
     member, group = each.member, inputs.group
     cause = OUTDATED if member.revision else MACHINE_DELETED
-    # A hook that comes late still stops a drain. After that the data is lost anyway.
-    can_hold = HOOK in each.machine.metadata.annotations or bool(each.node and each.node.ready)
-    if not (
-        can_hold and (blocker := scale_down.deletion_blocker(inputs.cluster, each.name, group))
-    ):
+    notes = each.machine.metadata.annotations
+    # A late hook still stops a drain. HELD without the hook means that a user has let it go.
+    can_hold = HOOK in notes or bool(each.node and each.node.ready and HELD not in notes)
+    blocker = scale_down.deletion_blocker(inputs.cluster, each.name, group) if can_hold else None
+    if blocker is None:
         member.phase, member.reason = "Destroying", (each.last and each.last.reason) or cause
         return
     member.phase, member.reason = "Draining", cause
@@ -45,4 +45,4 @@ def annotations(inputs: PlanInput, each: MachineMember) -> dict[str, str | None]
         return {HOOK: group.name, HELD: f"NodeGroup {group.name} holds the deletion: {why}"}
     # The cordon comes first, so that no volume lands between the last look and the drain.
     is_open = each.node is not None and not each.node.spec.unschedulable
-    return {} if hooked and is_open else {HOOK: None, HELD: None}
+    return {} if is_open or not hooked else {HOOK: None, HELD: None}

@@ -19,7 +19,14 @@ from elbowroom.nodegroups.model.state import InProgress
 from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.nodegroups.node_volumes import catch_up
 from elbowroom.nodegroups.providers.base import GroupPlan, Progress, Step
-from elbowroom.nodegroups.providers.clusterapi import conflicts, new_node, nodes, planner, state
+from elbowroom.nodegroups.providers.clusterapi import (
+    conflicts,
+    new_node,
+    nodes,
+    planner,
+    sizing,
+    state,
+)
 from elbowroom.nodegroups.providers.clusterapi.management import ManagementClients, calling
 from elbowroom.nodegroups.providers.clusterapi.objects import (
     DELETE_MACHINE,
@@ -87,7 +94,7 @@ class ClusterApiProvider:
         match step:
             case ScaleStep(replicas=replicas):
                 async with calling(_spec(group)):
-                    await _scale(observed.client, observed.state, replicas)
+                    await _scale(observed.client, _spec(group), observed.state, replicas)
             case AnnotateStep(node=name, machine=machine, annotations=annotations):
                 if HOOK in annotations and annotations[HOOK] is None:
                     await self._check_no_volumes(name)
@@ -215,10 +222,16 @@ async def _annotate(
         await client.patch(found.resources.machines, machine, patch)
 
 
-async def _scale(client: Client, found: DeploymentState, replicas: int) -> None:
+async def _scale(
+    client: Client, spec: ClusterApiSpec, found: DeploymentState, replicas: int
+) -> None:
     """Set `replicas`, unless the spec has changed since the plan: a rollout may have begun."""
     planned, resource = found.deployment, found.resources.deployments
     assert planned
+    if replicas < planned.spec.replicas:
+        machines = (await state.read(client, spec)).machines
+        if not sizing.removes_only_marked(machines, replicas):
+            return
     patch, scale = {"spec": {"replicas": replicas}}, resource.viewed_as(Scale)
     # Cluster API writes the status all the time, and that too changes the resourceVersion.
     for _ in range(_SCALE_ATTEMPTS):

@@ -5,13 +5,13 @@ annotation `delete-machine`, and then any. So `replicas` is lowered to the numbe
 are neither, and only while no other MachineSet could be the one that shrinks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import scale_down
 from elbowroom.nodegroups.providers.base import WHOLE_GROUP, GroupPlan
-from elbowroom.nodegroups.providers.clusterapi.objects import DELETE_MACHINE
+from elbowroom.nodegroups.providers.clusterapi.objects import DELETE_MACHINE, Machine
 from elbowroom.nodegroups.providers.clusterapi.plan_input import MachineMember, PlanInput
 
 
@@ -93,6 +93,14 @@ def next_replicas(
         and state.current_set.spec.replicas == replicas
     )
     return max(wanted, len(live) - (len(going) if exact else 0))
+
+
+def removes_only_marked(machines: Iterable[Machine], replicas: int) -> bool:
+    """Check a lower `replicas` against a fresh list: a Machine may have come since the plan."""
+    spared = (
+        x for x in machines if not (x.terminating or DELETE_MACHINE in x.metadata.annotations)
+    )
+    return sum(1 for _ in spared) <= replicas
 
 
 def progress_of(

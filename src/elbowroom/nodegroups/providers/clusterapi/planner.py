@@ -66,6 +66,7 @@ def _members(inputs: PlanInput) -> Iterator[MachineMember]:
         former = machine.status.node_ref.name
         name = node.name if node else former if former and former not in taken else machine.name
         member = Member(name, "Joining", machine=machine.name, vm_id=machine.spec.provider_id)
+        member.address = node.ips[0] if node and node.ips else ""
         member.created = machine.metadata.creation_timestamp
         member.revision = machine.machine_set if inputs.state.is_outdated(machine) else ""
         each = MachineMember(machine, node, member, last)

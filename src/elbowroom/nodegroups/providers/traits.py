@@ -87,7 +87,7 @@ def traits_of(group: NodeGroup) -> ProviderTraits:
             provider_id_prefix="",
             join_timeout=timedelta(seconds=cluster_api.join_timeout_seconds),
             adopted_size=_adopted_size(group),
-            defers_removals=any(member.revision for member in group.status.members),
+            defers_removals=(group.status.updated_replicas or 0) < (group.status.replicas or 0),
             why_size_unknown=(
                 f"has nodes of an unknown size: set the annotations {CAPACITY_PREFIX}cpu and"
                 f" {CAPACITY_PREFIX}memory on MachineDeployment"

@@ -2,7 +2,7 @@
 
 import json
 
-from elbowroom.nodegroups.providers.clusterapi.objects import MAX_SIZE, MIN_SIZE
+from elbowroom.nodegroups.providers.clusterapi.objects import HOOK, MAX_SIZE, MIN_SIZE
 from tests.support import commands
 from tests.support.cluster_api.fixtures import capi, core, core_api
 
@@ -21,3 +21,16 @@ async def test_imported_groups_are_accepted_and_equal_those_from_a_dump(capi, cl
     dump = await cluster.kubectl("get", older, "-A", "-o", "yaml")
     from_dump = await commands.elbowroom("import", "capi", "--from=-", "-o", "json", stdin=dump.out)
     assert from_dump == live
+
+
+async def test_an_orphaned_hook_is_found_in_the_cluster_and_in_its_snapshot(capi, cluster):
+    capi.infrastructure.assigns_pod_cidrs = True
+    await capi.add("md-0", replicas=1)
+    [machine] = (await capi.running(1, "md-0")).values()
+    await capi.annotate(machine, {HOOK: "gone"})
+    snapshot = await cluster.elbowroom("snapshot")
+    live = await cluster.elbowroom("doctor", "--before-uninstall", "-o", "json")
+    [finding] = json.loads(live.out)["findings"]
+    assert (finding["id"], finding["object"]) == ("uninstall-hook", f"Machine/{machine.key}")
+    words = "doctor", "--before-uninstall", "--from=-", "-o", "json"
+    assert await commands.elbowroom(*words, stdin=snapshot.out) == live

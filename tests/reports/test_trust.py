@@ -85,6 +85,8 @@ def test_every_query_for_components_is_confined_to_trusted_namespaces():
         "poddisruptionbudgets",
         "proportionalscalers",
         "services",
+        # Read only for our hook, which holds a Machine whoever wrote it there.
+        "machines",
         *("cronjobs", "deployments", "horizontalpodautoscalers", "jobs", "replicasets"),
         *("replicationcontrollers", "statefulsets"),
     }

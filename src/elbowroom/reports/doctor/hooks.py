@@ -63,7 +63,7 @@ def before_uninstall(ctx: CheckContext) -> Results:
 
 def _finding(key: str, message: str, fix: str, *, held: bool) -> Finding:
     if held:
-        message += ". It is on its way out, and would lose its local volumes without the hook"
+        message += ". The Machine waits to be deleted, and its local volumes would go with it"
         fix = f"first move its volumes with `elbowroom disks drain NODE`. Then {fix}"
     return error("uninstall-hook", f"Machine/{key}", message, fix)
 
@@ -82,7 +82,7 @@ def _out_of_sight(ctx: CheckContext) -> Results:
                 if member.machine and has_node and key not in keys:
                     yield _finding(key, _HANGS, _by_group(group), held=held)
             if spec.kubeconfig_secret:
-                yield f"cannot list the Machines of NodeGroup {group.name}: {_ELSEWHERE}"
+                yield f"cannot see hooks whose NodeGroup is gone: {_ELSEWHERE}"
     left = [
         name
         for name, node in ctx.nodes.items()

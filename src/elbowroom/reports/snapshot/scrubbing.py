@@ -22,6 +22,7 @@ from elbowroom.kube.objects.cluster import ConfigMap
 from elbowroom.kube.objects.pod import POOL_ANNOTATIONS
 from elbowroom.kube.objects.storage import DEFAULT_CLASS, SELECTED_NODE
 from elbowroom.kube.resource import Resource
+from elbowroom.nodegroups.providers.clusterapi import objects as cluster_api
 from elbowroom.reports.plan.assumptions import INJECTORS, NAMESPACE_SELECTORS
 from elbowroom.reports.snapshot import config_maps, programs
 from elbowroom.storage.model.volume_requests import FS_TYPE_PARAMETER
@@ -37,6 +38,8 @@ _KEYS = (
     *POOL_ANNOTATIONS,
     *calico.WIREGUARD_ANNOTATIONS.values(),
     *cilium.ANNOTATIONS,
+    cluster_api.HOOK,
+    cluster_api.NODE_CLUSTER_NAME,
     "kubernetes.io/config.mirror",
     "volume.beta.kubernetes.io/storage-class",
     "storageclass.beta.kubernetes.io/is-default-class",

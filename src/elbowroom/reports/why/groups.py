@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from elbowroom.api.nodegroup import NodeGroup
+from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW, IN_PROGRESS_REASONS, MOVING_VOLUMES
 from elbowroom.autoscaling.model import explanation
 from elbowroom.autoscaling.model.causes.answer import Answer, Explanation
@@ -38,6 +38,9 @@ _REMOVE_REPLICAS = (
     "If a manifest or topology sets `replicas`, remove that only while cluster-autoscaler's"
     " min-size and max-size annotations are set. Otherwise Cluster API scales to 1."
 )
+_TAKE_OVER = (
+    "If a manifest or topology sets `replicas`, remove that first. Then remove the two annotations."
+)
 # For the reasons whose message may not name the next step.
 _FIXES = {
     "DrainBlocked": "Let the pod's PodDisruptionBudget allow an eviction, or add a replica.",
@@ -54,7 +57,7 @@ _FIXES = {
     "Paused": "Unpause the MachineDeployment and its Cluster, once the work on them is done.",
     "ReplicasSetByTopology": _REMOVE_REPLICAS,
     "ScaledElsewhere": _REMOVE_REPLICAS,
-    "ClusterAutoscalerConflict": "Remove `replicas` from its manifest first, then the annotations.",
+    "ClusterAutoscalerConflict": _TAKE_OVER,
     "OtherMachineMarked": "Remove the delete-machine annotation from that Machine.",
     "ManagementClusterUnreachable": "Check the kubeconfig's server, and the network path to it.",
 }
@@ -68,6 +71,16 @@ def report(snapshot: Snapshot, group: NodeGroup) -> WhyReport:
     found.notes += _unserved(group, simulation, found.pod)
     found.groups = [GroupResult(group.name, found.reason)]
     return found
+
+
+def held_notes(snapshot: Snapshot, node: str) -> list[str]:
+    """Say that the node's Machine is to go. One that waits for its volumes need not be cordoned."""
+    return [
+        f"Its Machine {member.machine} waits to be deleted: see `elbowroom why nodegroup/{x.name}`."
+        for x in snapshot[ALL_NODE_GROUPS]
+        for member in x.status.members
+        if member.name == node and member.machine and member.phase == "Draining"
+    ]
 
 
 def _waits(

@@ -72,6 +72,7 @@ def why(snapshot: Snapshot, target: Target) -> WhyReport:
         found = claims.report(snapshot, item)
     elif query == ALL_NODES:
         found = nodes.report(snapshot, item)
+        found.notes += groups.held_notes(snapshot, item.name)
         found.notes += removal.notes(snapshot, item.name)
     elif query == ALL_NODE_GROUPS:
         found = groups.report(snapshot, item)

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
+import platform
 import socket
 import sys
 import uuid
@@ -33,6 +35,8 @@ _DRAIN_SECONDS = 1.5
 _SWITCH_INTERVAL_SECONDS = 0.0005
 # Nearly all garbage here has no cycle, and needs no collection (benchmark `start`).
 _OBJECTS_PER_COLLECTION = 10_000
+# From glibc's malloc.h.
+_M_ARENA_MAX = -8
 
 # Bounds the load on the API server if handlers fail again and again.
 _PAUSE_AFTER_FAILURE_SECONDS = 1
@@ -46,6 +50,9 @@ async def run(credentials: Credentials, settings: OperatorSettings) -> None:
     """Run the operator until SIGTERM or SIGINT."""
     sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    if platform.libc_ver()[0] == "glibc":
+        # With one heap for all threads, a simulation reuses what a list has freed (`memory`).
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     with tasks.stop_signal() as stop:
         async with connect(credentials, leadership.FIELD_MANAGER) as client:
             caches = Caches(client, (settings.namespace, *settings.trusted_namespaces))

@@ -3,6 +3,7 @@
 import asyncio
 
 from elbowroom.autoscaling.controllers.autoscaler import Autoscaler, index_pending
+from elbowroom.autoscaling.controllers.deletion_costs import with_our_cost
 from elbowroom.autoscaling.externalgrpc.capacity import TemplateCapacity
 from elbowroom.autoscaling.externalgrpc.protection import VolumeProtection
 from elbowroom.autoscaling.model import decision, scale_up_limits
@@ -21,6 +22,7 @@ class AutoscalingPart:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self._caches = caches
         index_pending(caches.of(ALL_PODS))
+        caches.of(ALL_PODS).index(with_our_cost)
         self._source = SnapshotSource(caches, dict.fromkeys((*decision.QUERIES, *planner.QUERIES)))
         self._capacity = TemplateCapacity(caches, namespace)
         self._protection = VolumeProtection(caches)

@@ -53,8 +53,8 @@ class _Subscription(Generic[T]):
         self.handler = handler
         # The keys of the objects on whose replay the handler has raised.
         self.rejected: set[str] = set()
-        # The UIDs of the objects that `subscribed_async` has yet to replay.
-        self.unreplayed: set[str] = set()
+        # By UID, what `subscribed_async` has yet to replay. None if it has been removed since.
+        self.unreplayed: dict[str, T | None] = {}
 
 
 class Store(Generic[T]):
@@ -107,12 +107,11 @@ class Store(Generic[T]):
     async def subscribed_async(self, handler: Handler[T]) -> AsyncIterator[None]:
         """Do as `subscribed`, but let other tasks run during the replay of a large store."""
         with self._subscription(handler) as subscription:
-            subscription.unreplayed = {each.metadata.uid for each in self}
-            async for before in tasks.paced(list(self)):
-                subscription.unreplayed.discard(uid := before.metadata.uid)
-                if (item := self._objects.get(before.key)) and item.metadata.uid == uid:
+            subscription.unreplayed = {each.metadata.uid: each for each in self}
+            async for uid in tasks.paced(list(subscription.unreplayed)):
+                if item := subscription.unreplayed.pop(uid):
                     self._replay(subscription, item)
-            # An emptied set keeps its size until it is cleared.
+            # An emptied dict keeps its size until it is cleared.
             subscription.unreplayed.clear()
             yield
 
@@ -180,8 +179,8 @@ class Store(Generic[T]):
                     self._readmit(index, key)
         for subscription in self._subscriptions:
             if changed.metadata.uid in subscription.unreplayed:
-                continue
-            if key not in subscription.rejected:
+                subscription.unreplayed[changed.metadata.uid] = new
+            elif key not in subscription.rejected:
                 try:
                     subscription.handler(old, new)
                 except Exception:

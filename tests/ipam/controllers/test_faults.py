@@ -64,6 +64,27 @@ async def test_a_late_patch_of_the_last_leader_cannot_land(cluster, proxy, fault
     await assert_no_overlap(cluster)
 
 
+async def test_a_late_patch_that_lands_just_before_the_fence_keeps_its_block(cluster, proxy):
+    flag = "--no-leader-elect"
+    old = await cluster.start_operator(flag, kubeconfig=proxy.kubeconfig).until_leading()
+    await add_range(cluster, "r", "10.1.0.0/23 by 24")
+    late = proxy.hold("PATCH", "/nodes/z", body=GRANT)
+    await cluster.create(NODES, node("z"))
+    await eventually(lambda: late.hits)
+    old.signal(signal.SIGKILL)
+    await cluster.create(NODES, node("a"))
+    fence = proxy.hold("PATCH", "/nodes/z", body=b"fence")
+    cluster.start_operator(flag, kubeconfig=proxy.kubeconfig)
+    await eventually(lambda: fence.hits)
+    proxy.mute_watches()
+    late.lift()
+    assert await eventually(lambda: late.statuses) == [200]
+    proxy.requests.clear()
+    fence.lift()
+    assert await blocks_of(cluster, "a") == ["10.1.1.0/24"]
+    assert not proxy.sent("GET", "/nodes\\?limit=500")
+
+
 async def test_a_clean_handover_needs_no_fence(cluster, proxy):
     old = await cluster.start_operator().until_leading()
     await add_range(cluster, "r", f"{ONLY_BLOCK} by 24")

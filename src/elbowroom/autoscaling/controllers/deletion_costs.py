@@ -17,6 +17,10 @@ from elbowroom.kube.objects.pod import PODS, Pod, node_of
 log = structlog.get_logger()
 
 
+def with_our_cost(pod: Pod) -> list[bool]:
+    return [True] if pod.metadata.annotations.get(DELETION_COST) == CANDIDATE_COST else []
+
+
 class DeletionCosts:
     """Its keys are those of pods."""
 
@@ -26,8 +30,11 @@ class DeletionCosts:
         self._controller = Controller("deletion-costs", self._reconcile, workers=2)
 
     async def run(self) -> None:
-        with self._nodes.subscribed(self._on_node, replay=False):
-            async with self._pods.subscribed_async(self._on_pod):
+        # Only a pod that has our cost, or is on a tainted node, can need a change.
+        with self._pods.subscribed(self._on_pod, replay=False):
+            for pod in self._pods.index(with_our_cost)[True]:
+                self._on_pod(None, pod)
+            async with self._nodes.subscribed_async(self._on_node):
                 await self._controller.run()
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:

@@ -32,14 +32,19 @@ async def bump_resource_version(client: Client, nodes: Cache[Node], node: Node) 
 
 
 async def fence(client: Client, events: Recorder, nodes: Cache[Node]) -> bool:
-    """Patch each Node without a podCIDR, then relist. Return whether no patch was refused."""
+    """Patch each Node without a podCIDR. Return whether no patch was refused.
+
+    A patch's reply shows a podCIDR that has landed first. Without every reply, a relist does.
+    """
     pending = [node for node in nodes if not node.pod_cidrs]
     refused: list[Node] = []
+    patched: list[Node] = []
 
     async def bump(node: Node) -> None:
         for failures in itertools.count(1):
             try:
                 await bump_resource_version(client, nodes, node)
+                patched.append(node)
             except (errors.NotFound, errors.Conflict):
                 pass
             except (errors.Forbidden, errors.Invalid) as error:
@@ -52,8 +57,8 @@ async def fence(client: Client, events: Recorder, nodes: Cache[Node]) -> bool:
                 continue
             return
 
-    if pending:
-        await tasks.for_each(pending, bump, _AT_ONCE)
+    await tasks.for_each(pending, bump, _AT_ONCE)
+    if len(patched) < len(pending):
         await nodes.refresh()
     log.info("fenced off the last leader", nodes=len(pending), refused=len(refused))
     return not refused

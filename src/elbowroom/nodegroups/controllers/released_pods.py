@@ -24,6 +24,10 @@ _POLL_SECONDS = 3
 _MAX_FAILURE = 400
 
 
+def if_released(pod: Pod) -> list[bool]:
+    return [True] if surge.is_released(pod) else []
+
+
 class ReleasedPods:
     """Its keys are those of Deployments."""
 
@@ -41,7 +45,9 @@ class ReleasedPods:
         self._controller = Controller("released-pods", self._reconcile, workers=4)
 
     async def run(self) -> None:
-        async with self._cluster.pods.subscribed_async(self._on_pod):
+        with self._cluster.pods.subscribed(self._on_pod, replay=False):
+            for pod in self._cluster.pods.index(if_released)[True]:
+                self._on_pod(None, pod)
             await self._controller.run()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:

@@ -19,12 +19,14 @@ from benchmarks import (
     harness,
     headroom_speed,
     io_limits,
+    memory,
     moves,
     nodes_scaling,
     scheduling,
     simulation,
     start,
     table,
+    takeover,
 )
 from benchmarks.consolidation import decision
 from benchmarks.world import cluster
@@ -54,6 +56,7 @@ ALONE = {
 # These share the large clusters. `real-start` and `status` leave real pods in them.
 IN_WORLDS = {
     "start": start.rows,
+    "memory": memory.rows,
     "churn": churn.rows,
     "idle": churn.idle_rows,
     "extender": extender.rows,
@@ -62,6 +65,7 @@ IN_WORLDS = {
     "questions": commands.question_rows,
     "consolidation": decision.rows,
     "calico-blocks": cni_pools.rows,
+    "takeover": takeover.rows,
     "real-start": start.real_rows,
     "status": commands.status_rows,
     "soak": churn.soak_rows,

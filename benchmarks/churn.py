@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import time
 
-from benchmarks import harness, start
+from benchmarks import harness, memory
 from benchmarks.table import REPLAYED, Row
 from benchmarks.world.cluster import FULL, TENTH
 
@@ -87,6 +87,6 @@ async def soak_rows(worlds):
         f"{figure} MiB at minute 1 / 10 / 20 / 30; peak {peak:.0f}; {events:,} events",
         f"{middle:.0f} MiB: mean of minutes 11 to 20",
         last / middle,
-        f"the last ten within 1.02; {start.MOST_MIB} MiB",
-        last <= 1.02 * middle and peak <= start.MOST_MIB,
+        f"the last ten within 1.02; {memory.MOST_MIB} MiB",
+        last <= 1.02 * middle and peak <= memory.MOST_MIB,
     )

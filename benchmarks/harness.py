@@ -55,12 +55,18 @@ async def changes(client, query, version, seconds=900):
 
 
 class Operator:
-    def __init__(self, plane, session, kubeconfig, flags):
+    def __init__(self, plane, session, kubeconfig, flags, name):
         listen = f"127.0.0.1:{free_port()}"
         self.url, self.session, self._plane = f"http://{listen}", session, plane
         flags = (f"--kubeconfig={kubeconfig}", f"--listen={listen}", *flags)
-        self.began = time.monotonic()
-        self.process = plane.run("operator", *python_module("elbowroom", "operator", *flags))
+        self._name, self.began = name, time.monotonic()
+        self.process = plane.run(name, *python_module("elbowroom", "operator", *flags))
+
+    async def end(self, number):
+        if self._plane.processes.pop(self._name, None):
+            self.process.signal(number)
+        while self.process.exit_code is None:
+            await asyncio.sleep(0.05)
 
     async def get(self, path):
         """The text, if the answer is 200."""
@@ -95,17 +101,14 @@ class Operator:
 
 
 @contextlib.asynccontextmanager
-async def operator(plane, *flags, kubeconfig=None):
+async def operator(plane, *flags, kubeconfig=None, name="operator"):
     """It is stopped cleanly, so that the next need neither wait for the Lease nor fence."""
     async with aiohttp.ClientSession() as session:
-        running = Operator(plane, session, kubeconfig or plane.kubeconfig, flags)
+        running = Operator(plane, session, kubeconfig or plane.kubeconfig, flags, name)
         try:
             yield running
         finally:
-            process = plane.processes.pop("operator")
-            process.signal(signal.SIGTERM)
-            while process.exit_code is None:
-                await asyncio.sleep(0.05)
+            await running.end(signal.SIGTERM)
 
 
 async def command(*words):

@@ -11,7 +11,6 @@ from benchmarks import bare_decode, harness
 from benchmarks.table import REAL, REPLAYED, Row
 from benchmarks.world.cluster import FULL, REAL_PODS, TENTH
 
-MOST_MIB = 400
 # A Lease is renewed every 2 s, and must be within 10.
 _LONGEST_STALL = 1
 
@@ -99,8 +98,6 @@ async def rows(worlds):
     slim = f"{bare['slim']:.1f} s, and {bare['fetch']:.1f} s to fetch"
     work = "The same, beside a decode into our structs"
     yield Row(work, REPLAYED, figure, slim, full.seconds / bare["slim"])
-    figure, target = f"{full.mib:.0f} MiB", f"{MOST_MIB} MiB"
-    yield Row("Peak memory, full size", REPLAYED, figure, target=target, met=full.mib <= MOST_MIB)
     for what, ours, small, unit in (
         ("Start to ready", full.seconds, tenth.seconds, "{:.1f} s"),
         ("Peak memory", full.mib, tenth.mib, "{:.0f} MiB"),

@@ -27,7 +27,7 @@ FULL, TENTH = 5000, 500
 REAL_PODS = 50_000
 # Claims that no pod uses yet, for calls to the extender.
 WAITING_CLAIMS = 50
-_MEMBERS = 3
+GROUP_NAME, MEMBERS = "extra", 3
 
 
 class World:
@@ -43,10 +43,10 @@ class World:
         self.kubeconfig = plane.kubeconfig.with_name("front.kubeconfig")
         plane.write_kubeconfig(self.kubeconfig, port=self._port)
 
-    async def replay(self, **orders):
-        """`churn` events a second, `strand` so many pods, or `expire` every watch of pods."""
+    async def replay(self, pods=None, **orders):
+        """Add waiting `pods`, `churn` events a second, `strand` so many, or `expire` watches."""
         url = f"https://127.0.0.1:{self._port}/replay"
-        async with self._session.post(url, params=orders, ssl=self._trust) as reply:
+        async with self._session.post(url, params=orders, json=pods, ssl=self._trust) as reply:
             return await reply.json()
 
     @contextlib.asynccontextmanager
@@ -57,8 +57,8 @@ class World:
         finally:
             await self.replay(churn=0)
 
-    def operator(self, *flags):
-        return harness.operator(self.plane, *flags, kubeconfig=self.kubeconfig)
+    def operator(self, *flags, name="operator"):
+        return harness.operator(self.plane, *flags, kubeconfig=self.kubeconfig, name=name)
 
     def pod(self, kind):
         """The JSON of a pod that awaits the scheduler."""
@@ -90,8 +90,8 @@ class World:
         await client.create(POD_RANGES, {"metadata": {"name": "all"}, "spec": spec})
         await client.create(HEADROOMS, headroom({"percentOfRequests": 5}, spreadBy=ZONE))
         await client.create(HEADROOMS, headroom({"auto": {"hitRate": 99}}, "learnt"))
-        spec = {"scaling": {"min": _MEMBERS, "max": 100}, "cloudstack": GROUP}
-        await client.create(NODE_GROUPS, {"metadata": {"name": "extra"}, "spec": spec})
+        spec = {"scaling": {"min": MEMBERS, "max": 100}, "cloudstack": GROUP}
+        await client.create(NODE_GROUPS, {"metadata": {"name": GROUP_NAME}, "spec": spec})
 
     async def _start_front(self):
         plane = self.plane
@@ -111,7 +111,7 @@ class World:
                 return await self.replay()
 
         async def joined():
-            return (await client.get(NODE_GROUPS, "extra")).status.ready_replicas == _MEMBERS
+            return (await client.get(NODE_GROUPS, GROUP_NAME)).status.ready_replicas == MEMBERS
 
         await plane.until("the front", listens)
         plane.start_machines()

@@ -53,6 +53,8 @@ class Front:
             self._churn = asyncio.create_task(replay.churn(rate)) if rate else None
         if "strand" in orders:
             replay.strand(int(orders["strand"]))
+        for pod in await request.json() if request.can_read_body else ():
+            replay.add_waiting(pod)
         if "expire" in orders:
             self._expiries += 1
             replay.changed.set()

@@ -45,12 +45,15 @@ class Replay:
             self._publish("DELETED", key, msgspec.json.decode(self.pods[key]))
         workload = self._population.workload("ReplicaSet")
         workload.values |= {b"namespace": b"default", b"cpu": b"500"}
-        refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
         for _ in range(count):
             pod = self._population.replica(workload)
-            body = msgspec.json.decode(pod.rendered(self._shapes, stages.PENDING, 0))
-            body["status"]["conditions"] = [refused | {"message": "5000 Insufficient cpu."}]
-            self._publish("ADDED", pod.key, body)
+            self.add_waiting(msgspec.json.decode(pod.rendered(self._shapes, stages.PENDING, 0)))
+
+    def add_waiting(self, pod):
+        """Adds a pod of the namespace `default` that the scheduler has refused."""
+        refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        pod["status"]["conditions"] = [refused | {"message": "5000 Insufficient cpu."}]
+        self._publish("ADDED", f"default/{pod['metadata']['name']}", pod)
 
     def _publish(self, event, key, body):
         body["metadata"]["resourceVersion"] = str(self.version + 1)

@@ -61,7 +61,8 @@ class ConsolidationReport(msgspec.Struct, rename="camel"):
         rows = []
         for each in self.removals:
             targets = Counter(move.to_node or "no node" for move in each.pods)
-            where = wording.listed([f"{name} ({count:,})" for name, count in targets.items()], 4)
+            shares = [f"{name}: {count:,}" for name, count in targets.items()]
+            where = wording.listed(shares if len(shares) > 1 else list(targets), 4)
             if each.moved_bytes:
                 where = f"{where or 'no pod'}, with {wording.size(each.moved_bytes)} of volumes"
             rows.append([each.name, f"{len(each.pods):,}", where])

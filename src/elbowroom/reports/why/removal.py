@@ -1,10 +1,11 @@
 """The note of `why node/NAME` on whether the node could go, and what keeps it."""
 
-from elbowroom.autoscaling.model.consolidation import planner, settings
+from elbowroom.autoscaling.model.consolidation import planner
 from elbowroom.autoscaling.model.consolidation.planner import Planner
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
+from elbowroom.reports.plan.consolidation import fates
 
 QUERIES = planner.QUERIES
 
@@ -19,10 +20,8 @@ def notes(snapshot: Snapshot, name: str) -> list[str]:
     candidate = search.candidates[name]
     keep = search.keeps.of(candidate)
     if keep is None and candidate in search.consolidate_all().leaving:
-        group = candidate.group
-        paused = settings.why_paused(group, snapshot.time) if group else "it is in no NodeGroup"
-        then = f"It stays, because {paused}" if paused else "The operator will remove it"
-        return [f"It could go: see `elbowroom plan --consolidate`. {then}."]
+        [then] = fates(snapshot, [candidate])
+        return [f"It could go: see `elbowroom plan --consolidate`. {then}"]
     keep = keep or search.why_kept(name)
     fix = f" To let it go: {keep.fix}" if keep.fix else ""
     # The report itself says so.

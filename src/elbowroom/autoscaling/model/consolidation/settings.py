@@ -1,12 +1,14 @@
 """Reads a NodeGroup's `scaling.consolidation`."""
 
+import math
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from elbowroom.api.consolidation import Consolidation
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.autoscaling.model.groups import scaling_of
 from elbowroom.headroom.model import durations, schedules
+from elbowroom.kube import meta
 from elbowroom.kube.errors import BadInput
 
 _LONGEST_WINDOW = 366 * durations.DAY
@@ -38,16 +40,31 @@ def problem(group: NodeGroup) -> str | None:
     return None
 
 
-def why_paused(group: NodeGroup, now: datetime) -> str | None:
-    """Say why the operator evicts no pod from the group's nodes at this time."""
+def why_off(group: NodeGroup) -> str | None:
+    """Say why the operator evicts no pod from the group's nodes until its spec changes."""
+    if scaling_of(group, "ClusterAutoscaler"):
+        return f"NodeGroup {group.name} is scaled by cluster-autoscaler"
+    if group.terminating:
+        return f"NodeGroup {group.name} is being deleted"
     if consolidation_of(group) is None:
         return f"NodeGroup {group.name} has no spec.scaling.consolidation"
     if not at_once(group, 1):
         return f"maxNodes of NodeGroup {group.name} is 0"
-    if mistake := problem(group):
-        return f"NodeGroup {group.name} is invalid: {mistake}"
-    states = [window.state(now.timestamp())[0] for window in _windows(group)]
-    return f"no window of NodeGroup {group.name} is open" if states and not any(states) else None
+    mistake = problem(group)
+    return mistake and f"NodeGroup {group.name} is invalid: {mistake}"
+
+
+def why_paused(group: NodeGroup, now: datetime) -> str | None:
+    """Say why the operator evicts no pod from the group's nodes at this time."""
+    if why := why_off(group):
+        return why
+    states = [window.state(now.timestamp()) for window in _windows(group)]
+    if not states or any(is_open for is_open, _ in states):
+        return None
+    closed, opens = f"no window of NodeGroup {group.name} is open", min(x for _, x in states)
+    if math.isinf(opens):
+        return closed
+    return f"{closed} until {meta.timestamp(datetime.fromtimestamp(opens, UTC))}"
 
 
 def _windows(group: NodeGroup) -> Iterator[schedules.Window]:

@@ -6,11 +6,13 @@ The drain has only the example's rights, and a clock that the test moves.
 
 import contextlib
 import itertools
+import json
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from elbowroom.api.consolidation import RECORD
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.kube import client, errors, meta, tasks
 from elbowroom.kube.cache import Caches
@@ -24,6 +26,7 @@ from elbowroom.kube.resource import Resource
 from elbowroom.nodegroups.cluster_cache import SURGE_PODS, CachedClusterState
 from elbowroom.nodegroups.controllers.released_pods import ReleasedPods
 from elbowroom.nodegroups.model.releases import PATIENCE, SURGING_DEPLOYMENTS
+from elbowroom.nodegroups.model.state import InProgress
 from elbowroom.nodegroups.node_steps import NodeSteps
 from elbowroom.scheduling import surge
 from elbowroom.scheduling.budgets import BUDGETS
@@ -213,6 +216,16 @@ async def test_a_spread_that_counts_the_released_pod_lets_the_new_one_start(drai
     await drain.start(topologySpreadConstraints=spread)
     await drain.finish()
     assert (drain.fewest_ready, drain.most_released) == (1, 1)
+
+
+async def test_a_consolidation_names_the_pod_that_waits_for_a_new_one(drain):
+    await drain.start()
+    [old], now = drain.old, meta.timestamp(drain.now)
+    record = {"began": now, "changed": now, "nodes": [drain.node], "evict": [old.uid]}
+    drain.group.metadata.annotations = {RECORD: json.dumps(record)}
+    await drain.release(consolidating=True)
+    with pytest.raises(InProgress, match=f"waits for Ready pods in place of {old.key}"):
+        await drain.steps.drain(drain.group, drain.node)
 
 
 async def test_several_replicas_go_within_max_surge(drain):

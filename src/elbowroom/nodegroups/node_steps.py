@@ -42,6 +42,12 @@ def _removed_as_empty(group: NodeGroup, name: str) -> bool:
     return scaling is not None and scaling.by == "Elbowroom" and name in group.nodes_to_remove
 
 
+def _wait_for_new_pods(node: str, pods: list[Pod]) -> None:
+    if released := [pod.key for pod in pods if surge.is_released(pod) and not pod.terminating]:
+        names = wording.listed(released, 3)
+        raise InProgress(f"{node} waits for Ready pods in place of {names}", "Draining")
+
+
 @dataclass
 class NodeSteps:
     _client: Client
@@ -64,8 +70,9 @@ class NodeSteps:
             return
         if (record := record_of(group)) and name in record.nodes:
             # The autoscaler names the pods in turns, and takes the node off its record at the end.
-            listed = (pod for pod in await self._pods_to_evict(node) if pod.uid in record.evict)
+            listed = [pod for pod in await self._pods_to_evict(node) if pod.uid in record.evict]
             await self._evict(node, [x for x in listed if not x.terminating], consolidating=True)
+            _wait_for_new_pods(name, listed)
             raise InProgress(f"{name} waits for its pods to get other nodes", "Draining")
         for pause in _PAUSES:
             pods = await self._pods_to_evict(node)
@@ -79,9 +86,7 @@ class NodeSteps:
                 raise ConditionError(f"{name} is no longer empty", "Draining")
             await self._evict(node, [pod for pod in pods if not pod.terminating])
             await asyncio.sleep(pause)
-        if released := [pod.key for pod in pods if surge.is_released(pod) and not pod.terminating]:
-            names = wording.listed(released, 3)
-            raise InProgress(f"{name} waits for Ready pods in place of {names}", "Draining")
+        _wait_for_new_pods(name, pods)
         names = wording.listed([pod.key for pod in pods], 3)
         raise ConditionError(f"{name} waits for its pods to end: {names}", "Draining")
 

@@ -1,12 +1,16 @@
 """Node selectors, node affinity and taints."""
 
 from elbowroom.api import volumemove
+from elbowroom.api.common import GROUP
 from elbowroom.kube import taints
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import PodSpec
 
 CORDON = taints.Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+# On a new node, until the nodes that were added with it in other zones have registered.
+AWAITING_ZONES = f"{GROUP}/awaiting-zones"
 _STARTUP_TAINTS = (
+    AWAITING_ZONES,
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/network-unavailable",

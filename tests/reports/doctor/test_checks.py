@@ -44,6 +44,7 @@ NEEDS_ITS_ONLY_POD = t.budget("b", "web", minAvailable=1) | {
     "status": {"expectedPods": 1, "desiredHealthy": 1}
 }
 CANDIDATE = {"key": "elbowroom.dev/consolidation-candidate", "effect": "PreferNoSchedule"}
+AWAITING = {"key": "elbowroom.dev/awaiting-zones", "effect": "NoSchedule"}
 CORDONED = A | {"spec": {"unschedulable": True}}
 FINALIZERS = {"finalizers": ["elbowroom.dev/blocks-in-use"]}
 
@@ -673,6 +674,7 @@ LEAVING = [
         "uninstall-released-pod", "Pod/default/web", [], t.pod("web", "a", metadata=RELEASED), WEB
     ),
     case("uninstall-node-marked", "Node/a", [], A | {"spec": {"taints": [CANDIDATE]}}, A),
+    case("uninstall-node-marked", "Node/a", [], A | {"spec": {"taints": [AWAITING]}}, A),
     case(
         "uninstall-node-marked",
         "Node/a",

@@ -16,6 +16,7 @@ from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.autoscaling.controllers import group_writer
 from elbowroom.autoscaling.controllers.consolidator import Consolidator
 from elbowroom.autoscaling.controllers.deletion_costs import DeletionCosts
+from elbowroom.autoscaling.controllers.node_taint import NodeTaint
 from elbowroom.autoscaling.controllers.unneeded_nodes import UnneededNodes
 from elbowroom.autoscaling.model import conditions, decision
 from elbowroom.autoscaling.model.annotations import keeping_node
@@ -33,7 +34,9 @@ from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import ALL_PODS, PODS, Pod
 from elbowroom.kube.store import Index, Store
+from elbowroom.kube.taints import Taint
 from elbowroom.nodegroups.cluster_cache import CachedClusterState, state_of
+from elbowroom.scheduling.placement import AWAITING_ZONES
 from elbowroom.scheduling.pods import leaves_on_drain, needs_scale_up
 
 _KEY = "cluster"
@@ -93,6 +96,8 @@ class Autoscaler:
             client, events, self._writer, self._cluster.nodes, self._snapshot, monotonic
         )
         self._deletion_costs = DeletionCosts(client, self._cluster.nodes, self._pods)
+        taint = Taint(AWAITING_ZONES, "NoSchedule")
+        self._awaiting_zones = NodeTaint("zone-taints", client, self._cluster.nodes, taint)
         self._controller = Controller("growth", self._reconcile)
         self._not_before = -math.inf
         self._scaled_up_for = self._groups.index(_scale_up_namespaces)
@@ -102,7 +107,9 @@ class Autoscaler:
     async def run(self) -> None:
         with self._subscribed():
             taints, costs = self._consolidator.taints, self._deletion_costs
-            await tasks.first(self._controller.run(), taints.run(), costs.run())
+            await tasks.first(
+                self._controller.run(), taints.run(), costs.run(), self._awaiting_zones.run()
+            )
 
     @contextlib.contextmanager
     def _subscribed(self) -> Iterator[None]:
@@ -166,6 +173,8 @@ class Autoscaler:
             decide = partial(decision.decide, self._snapshot(), candidates, placed)
             decided, busy = await tasks.timed_in_thread(decide)
             self._not_before = self._monotonic() + busy * _PAUSE_PER_BUSY_SECOND
+        if not decided.partial:
+            self._awaiting_zones.want(decided.awaiting_zones)
         for pod, found in decided.blocked_pods:
             message, cause = conditions.event_message(found), f"{found.wall} {found.code}"
             self._events.warning(PODS, pod, "GrowthBlocked", message, cause=cause)

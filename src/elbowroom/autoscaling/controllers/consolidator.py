@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from elbowroom.api.consolidation import KEEP_UNTIL, record_of
+from elbowroom.api.consolidation import CANDIDATE_TAINT, KEEP_UNTIL, record_of
 from elbowroom.api.nodegroup import NODE_GROUPS, NodeGroup
-from elbowroom.autoscaling.controllers.candidate_taints import CandidateTaints
 from elbowroom.autoscaling.controllers.group_writer import GroupWriter
+from elbowroom.autoscaling.controllers.node_taint import NodeTaint
 from elbowroom.autoscaling.model.consolidation import settings, steps
 from elbowroom.autoscaling.model.consolidation.changes import Changes, nodes_in_plans
 from elbowroom.autoscaling.model.consolidation.planner import BOUNDED_EFFORT, Planner, Proposal
@@ -20,10 +20,14 @@ from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
 from elbowroom.kube.objects.node import NODES, Node
+from elbowroom.kube.taints import Taint
 from elbowroom.scheduling.budgets import BUDGETS
 
 _SEARCHES_PER_SETTLE, _LEAST_SECONDS, _MOST_SECONDS = 4, 1, 30
 _STEP_SECONDS = 0.5
+# kube-scheduler prefers the emptiest nodes, which are the next to go. Without this taint, new and
+# evicted pods would land there and be evicted again. It never keeps a pod from running.
+_CANDIDATE = Taint(CANDIDATE_TAINT, "PreferNoSchedule")
 # Both pass over every pod, so in a large cluster the pauses grow with their cost.
 _SEARCH_PAUSE_PER_BUSY_SECOND, _STEP_PAUSE_PER_BUSY_SECOND = 10, 3
 
@@ -47,7 +51,7 @@ class Consolidator:
         snapshot: Callable[[], Snapshot],
         monotonic: Callable[[], float],
     ) -> None:
-        self.taints = CandidateTaints(client, nodes)
+        self.taints = NodeTaint("consolidation-taints", client, nodes, _CANDIDATE)
         self._client, self._events, self._writer, self._nodes = client, events, writer, nodes
         self._snapshot, self._monotonic = snapshot, monotonic
         self._settling = Settling()

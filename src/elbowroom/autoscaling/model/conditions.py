@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.autoscaling.model.causes.answer import Explanation
+from elbowroom.autoscaling.model.causes.nearest import sole_node
 from elbowroom.autoscaling.model.explanation import explain_each
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster import walls, wording
@@ -53,7 +54,8 @@ def explain(
             selected = why and why.rank > FailureRank.UNWANTED and group.status.new_node
             if not (why and selected) or any(each[key] is None for each in blockers.values()):
                 continue
-            if group.name not in conditions:
+            # No group is at fault for a pod that a volume ties to one node, as during its move.
+            if group.name not in conditions and not sole_node(simulator.scheduler, samples[key]):
                 pod, reason = samples[key].pod, _REASON_BY_WALL.get(why.wall, "NodeTooSmall")
                 if why == simulator.history.blocker(group.name, pod):
                     reason = "NodeDidNotHelp"

@@ -10,7 +10,7 @@ from elbowroom.api.consolidation import record_of
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
 from elbowroom.api.nodegroup_status import ScaleUpRecord
-from elbowroom.autoscaling.model import conditions, scale_up
+from elbowroom.autoscaling.model import conditions, scale_up, zone_wait
 from elbowroom.autoscaling.model.causes.answer import Explanation
 from elbowroom.autoscaling.model.consolidation.given_back import as_if_given_back
 from elbowroom.autoscaling.model.groups import (
@@ -53,6 +53,8 @@ class ScalingDecision:
     blocked_pods: list[tuple[Pod, Explanation]] = field(default_factory=list)
     # By group, the new `status.purchases` where it changes.
     purchases: dict[str, list[ScaleUpRecord]] = field(default_factory=dict)
+    # The new nodes that take no pod until another zone has a node.
+    awaiting_zones: set[str] = field(default_factory=set)
     # True if only min and max were enforced. The resizes cause another pass, for the pods.
     partial: bool = False
 
@@ -90,6 +92,7 @@ def decide(
         queue = scale_up.in_packing_order(map(simulator.scheduler.pending_pod, pods))
         needed |= ScaleUpOutcomes(snapshot, history, placed, simulator, queue).review(ours)
         left = simulator.place_all(queue)
+        decision.awaiting_zones = zone_wait.waiting_nodes(snapshot, simulator, queue)
         blocked, decision.blocked_pods = conditions.explain(simulator, scaling, left)
         decision.conditions |= blocked
         for group in ours:

@@ -6,7 +6,7 @@ from typing import Any
 from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
 from elbowroom.api.clustercidr import FINALIZER as CLUSTER_CIDR_FINALIZER
 from elbowroom.api.common import GROUP
-from elbowroom.api.consolidation import CANDIDATE_TAINT
+from elbowroom.api.consolidation import CANDIDATE_COST, CANDIDATE_TAINT, DELETION_COST, is_tainted
 from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.headroom import ALL_HEADROOMS
@@ -15,7 +15,6 @@ from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.api.podrange import ALL_POD_RANGES
 from elbowroom.api.scaler import ALL_SCALERS
 from elbowroom.api.volumemove import ALL_VOLUME_MOVES
-from elbowroom.autoscaling.model.consolidation.candidates import is_tainted
 from elbowroom.cluster import wording
 from elbowroom.ipam.model import address_capacity, controller_manager, node_ipam_controller
 from elbowroom.ipam.model.ranges import Range
@@ -30,6 +29,7 @@ from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import allocators, placeholders
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
+from elbowroom.scheduling.placement import AWAITING_ZONES
 
 _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
     ALL_POD_RANGES,
@@ -106,8 +106,14 @@ def marked_nodes(ctx: CheckContext) -> Results:
             yield warning("uninstall-node-marked", named("Node", node), message, fix)
         if is_tainted(node):
             message = f"its taint {CANDIDATE_TAINT} would stay, and new pods would avoid it"
+            message += f"; its pods would keep the annotation {DELETION_COST}: {CANDIDATE_COST}"
             fix = "remove spec.scaling.consolidation while the operator runs; or afterwards,"
-            fix += f" `kubectl taint node {name} {CANDIDATE_TAINT}-`"
+            fix += f" `kubectl taint node {name} {CANDIDATE_TAINT}-` and remove that annotation"
+            yield warning("uninstall-node-marked", named("Node", node), message, fix)
+        if any(each.key == AWAITING_ZONES for each in node.spec.taints):
+            message = f"its taint {AWAITING_ZONES} would stay, and it would get no pod"
+            fix = "wait up to five minutes while the operator runs; or afterwards,"
+            fix += f" `kubectl taint node {name} {AWAITING_ZONES}-`"
             yield warning("uninstall-node-marked", named("Node", node), message, fix)
 
 

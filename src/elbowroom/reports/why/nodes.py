@@ -32,9 +32,13 @@ _OTHER_TAINT: tuple[Wall, str] = (
     "Check the component that set the taint: it must remove it.",
 )
 # By taint, the wall and the fix.
-_PRESSURES: dict[str, tuple[Wall, str]] = {
+_KNOWN_TAINTS: dict[str, tuple[Wall, str]] = {
     "node.kubernetes.io/disk-pressure": ("disk", "Free space on the node's own file systems."),
     "node.kubernetes.io/memory-pressure": ("memory", "Stop or move what uses the node's memory."),
+    placement.AWAITING_ZONES: (
+        "nodes",
+        "Wait: the operator removes it once the other zones have a node, or after five minutes.",
+    ),
 }
 
 
@@ -138,7 +142,7 @@ def _faults(snapshot: Snapshot, node_info: NodeInfo) -> Iterator[Answer]:
     for key in dict.fromkeys(each.key for each in node.spec.taints):
         starts = placement.is_startup_taint(key) and not node.ready
         if placement.is_transient_taint(key) and key != placement.CORDON.key and not starts:
-            wall, fix = _PRESSURES.get(key, _OTHER_TAINT)
+            wall, fix = _KNOWN_TAINTS.get(key, _OTHER_TAINT)
             yield Answer(wall, Code.UntoleratedTaint.name, f"node {name} has the taint {key}", fix)
     if node_info.allocatable.get("pods") and node_info.free["pods"] <= 0:
         reason = f"all {node_info.allocatable['pods']:,} pod slots of node {name} are taken"

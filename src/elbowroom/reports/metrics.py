@@ -88,7 +88,7 @@ def _availability(report: StatusReport) -> Iterator[GaugeMetricFamily]:
 def _waiting(report: StatusReport) -> GaugeMetricFamily:
     family = GaugeMetricFamily(
         "elbowroom_pods_waiting",
-        "Pods that have no node, placeholders apart, by the wall that stops them, or other.",
+        "Pods without a node or an address, placeholders apart, by their wall, or other.",
         labels=["wall"],
     )
     if waiting := report.waiting_pods:

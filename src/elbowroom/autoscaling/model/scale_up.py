@@ -230,6 +230,9 @@ class ScaleUpSimulator:
         with self.scheduler.trial():
             node_info = self._install(group, self.limits.next_node(group))
             failure = self.scheduler.filter(pending, node_info)
+        # If the group's next node gets no addresses at all, `group_blocker` says so.
+        if failure and failure.code is Code.NoAddress and self.limits.blocker(group):
+            failure = None
         return failure.blocker if failure else self.history.blocker(group.name, pending.pod)
 
     def _refusal_by_template(self, group: NodeGroup, pod: Pod) -> FilterFailure | None:

@@ -122,6 +122,8 @@ def capacity_of(snapshot: Snapshot) -> AddressCapacity:
     by_pods = None if ipam else contradictions.from_pods(snapshot)
     contradiction = by_pods or (None if ipam or rejected else _contradiction(snapshot, ranges))
     unknown = unknown or contradiction or _why_no_ranges(snapshot, built_in, source)
+    if unknown and not ipam and (lacking := reading.lacking_in_file(snapshot)):
+        unknown = f"{unknown}; {lacking}"
     ignored = bool(ipam or by_pods)
     name: Ipam | None = ipam.id if ipam else "podCIDR" if source and not by_pods else None
     return AddressCapacity(

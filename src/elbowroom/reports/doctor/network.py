@@ -99,11 +99,24 @@ def uncovered(ctx: CheckContext, networks: Sequence[Block]) -> Iterator[Finding]
                 fix = setting.finding.fix.format(**words, supernet=supernet([*listed, *outside]))
                 if setting.harm and (taken := ctx.other_addresses.taken_in(listed, outside)):
                     fix = (
-                        f"{_another_range(ctx, setting, listed[0], outside)}. Do not make"
+                        f"{_without_widening(ctx, setting, listed, outside)}. Do not make"
                         f" {setting.name} hold {words['outside']}: it would take in {taken}, and"
                         f" {setting.harm}"
                     )
                 yield msgspec.structs.replace(setting.finding, message=message, fix=fix)
+
+
+def _without_widening(
+    ctx: CheckContext, setting: network_settings.Setting, listed: list[Block], outside: list[Block]
+) -> str:
+    """A CIDR of Cilium's own pools cannot be given up for another, as a PodRange can."""
+    if not (ctx.ipam.pools and setting.finding.id == "cilium-native-routing"):
+        return _another_range(ctx, setting, listed[0], outside)
+    cidrs = ",".join(map(str, outermost([*listed, *outside, *pod_networks(ctx)])))
+    return (
+        "set the Helm values bpf.masquerade=true, ipMasqAgent.enabled=true and"
+        f" ipMasqAgent.config.nonMasqueradeCIDRs={{{cidrs}}}, and restart Cilium"
+    )
 
 
 def _another_range(

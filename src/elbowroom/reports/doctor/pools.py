@@ -54,16 +54,17 @@ def other_networks(
     reserved = list(reserved)
     spared = {text for each in reserved for text in ctx.machines_in(each)}
     services = [x for x in ctx.services if not any(each.contains(x) for each in reserved)]
+    reserve = "create an IPReservation for that network, or " if ctx.ipam.name == "calico" else ""
     for cidr, owner in cidrs:
         if taken := [text for text in ctx.machines_in(cidr) if text not in spared]:
             message = (
                 f"{cidr} contains the address {wording.listed(taken, 3)}, which a pod may get too"
             )
-            fix = "move the pods to a pool that lies outside the machines' network"
+            fix = f"{reserve}move the pods to a pool that lies outside the machines' network"
             yield warning("range-overlaps-machines", owner, message, fix)
         for service in filter(cidr.overlaps, services):
             message = f"{cidr} overlaps the Service range {service}, so a pod may get a ClusterIP"
-            fix = "move the pods to a pool outside the Service range before blocks reach it"
+            fix = f"{reserve}move the pods to a pool outside the Service range before it is reached"
             yield warning("range-overlaps-services", owner, message, fix)
 
 

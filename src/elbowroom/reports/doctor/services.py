@@ -14,7 +14,12 @@ _NEARLY_FULL = 0.9
 @check("the Service range", *services.USE_QUERIES)
 def service_range(ctx: CheckContext) -> Results:
     names = sorted(each.name for each in ctx.snapshot[ALL_SERVICE_CIDRS])
-    for each in services.report(ctx.snapshot).families:
+    report = services.report(ctx.snapshot)
+    is_unread = any(query in ctx.snapshot.unknown for query in services.USE_QUERIES)
+    # A plain file without Services is not meant for this check.
+    if report.reason and (is_unread or ctx.snapshot[services.ALL_SERVICES]):
+        yield f"cannot check the Service range: {report.reason}"
+    for each in report.families:
         if each.used < _NEARLY_FULL * (each.used + each.free):
             continue
         fix = services.WITHOUT_SERVICE_CIDRS

@@ -54,7 +54,9 @@ def _stuck(ctx: CheckContext) -> Iterator[tuple[Pod, bool]]:
     now = snapshot.time if is_dated else max(born.values(), default=snapshot.time)
     for pod in ctx.pods:
         # In a cluster, any other pod has only just been created.
-        if pod.key in ctx.stuck_pods and (needs_scale_up(pod) or snapshot.is_preview(pod)):
+        if pod.key in ctx.stuck_pods and (
+            pod.spec.node_name or needs_scale_up(pod) or snapshot.is_preview(pod)
+        ):
             yield pod, pod.key not in born or now - born[pod.key] > LONG_WAIT
 
 

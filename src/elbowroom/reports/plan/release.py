@@ -38,6 +38,7 @@ _BUILT_IN_KINDS = {
     for version, names in kinds.BUILT_IN.items()
     for kind in names.split()
 }
+_ADDRESS_KINDS = ("IPPool", "CiliumPodIPPool", "ServiceCIDR")
 _PLANNED_FIELDS = (
     *("template", "podTemplate", "replicas", "volumeClaimTemplates"),
     *("strategy", "updateStrategy"),
@@ -89,9 +90,12 @@ def check(release: Release, count: int | None) -> None:
     has_services = any((each.group, each.kind) == ("", "Service") for each in release.others)
     if len(release.others) == len(release.manifests) and not has_services:
         held = sorted({f"{each.kind} in {each.api_version}" for each in release.manifests})
+        is_pool = any(each.kind in _ADDRESS_KINDS for each in release.manifests)
+        preview = ". To check it, give it to `status` or `doctor` with --from, after a snapshot"
         raise BadInput(
             f"it holds {wording.listed(held) or 'nothing'}, and plan needs a workload, a Pod,"
             f" a PersistentVolumeClaim, or a {', '.join(kind for _, kind in _QUERY_OF)}"
+            f"{preview if is_pool else ''}"
         )
     scalable = sum(each.kind != "DaemonSet" for each in release.workloads)
     if count is not None and scalable != 1:

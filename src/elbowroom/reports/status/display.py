@@ -184,7 +184,8 @@ def _range(report: RangeReport, unit: Unit, may_fill: bool) -> Row:
     gauge = Gauge("addresses", report.name, report.used_blocks, report.free_blocks, None)
     if unit == "addresses":
         gauge.used, gauge.free = report.used_addresses, report.free_addresses
-        remarks.append(f"{amount('addresses', report.free_blocks)} blocks free")
+        blocks = "block" if report.free_blocks == 1 else "blocks"
+        remarks.append(f"{amount('addresses', report.free_blocks)} {blocks} free")
     return Row(range_title(report), gauge, remarks, troubled=not report.ready, may_fill=may_fill)
 
 

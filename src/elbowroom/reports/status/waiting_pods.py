@@ -1,4 +1,4 @@
-"""Lists the pods that wait for a node, each with the cause that `why` gives for it."""
+"""Lists the pods that wait for a node or an address, each with its cause."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,9 +8,11 @@ import msgspec
 from elbowroom.autoscaling.model import pending_pods
 from elbowroom.autoscaling.model.causes.answer import Answer
 from elbowroom.autoscaling.model.pending_pods import PendingPods
-from elbowroom.cluster import components
+from elbowroom.cluster import components, wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
+from elbowroom.ipam.model.address_capacity import capacity_of
+from elbowroom.ipam.model.pod_ipam.address_filter import code_of
 from elbowroom.kube.objects.pod import ALL_PODS, Pod
 from elbowroom.scheduling.pods import is_pending, is_placeholder
 
@@ -42,12 +44,13 @@ class WaitingPods(msgspec.Struct):
 
 
 def report(snapshot: Snapshot) -> WaitingPods | None:
-    """Report the pods that kube-scheduler has refused, and those that a wall will stop."""
+    """Report the pods that kube-scheduler has refused, and those that a wall stops."""
     if snapshot.why_unlisted(ALL_PODS):
         return None
     simulation = PendingPods(snapshot)
     answers = ((pod, simulation.answer(pod)) for pod in _without_node(snapshot))
-    causes = by_cause((pod, found) for pod, found in answers if found.wall or pod.unschedulable)
+    refused = ((pod, found) for pod, found in answers if found.wall or pod.unschedulable)
+    causes = by_cause((*refused, *_without_address(snapshot)))
     walls = Counter(each.wall for each in causes if each.wall for _ in each.pods)
     keys = sorted(key for each in causes for key in each.pods)
     return WaitingPods(len(keys), dict(walls.most_common()), keys[:_EXAMPLES], causes)
@@ -60,6 +63,28 @@ def _without_node(snapshot: Snapshot) -> Iterator[Pod]:
         runs = pod.status.phase == "Running" or pod.key in running
         if (pod.unschedulable or not runs) and not is_placeholder(pod, snapshot.trust):
             yield pod
+
+
+def _without_address(snapshot: Snapshot) -> Iterator[tuple[Pod, Answer]]:
+    """kube-scheduler knows nothing of a CNI's pools, so these pods have a node."""
+    starting = [x for x in snapshot[ALL_PODS] if x.status.phase == "Pending" and _lacks_network(x)]
+    pods = [pod for pod in starting if not is_placeholder(pod, snapshot.trust)]
+    if not (pods and (pools := capacity_of(snapshot).pools)):
+        return
+    for pod in (each for each in pods if each.spec.node_name in pools.nodes):
+        pools.forget(pod)
+        shortfall = pools.shortfall(pools.nodes[pod.spec.node_name], pod)
+        # A pod that asks for a pool that does not exist says nothing of the cluster's addresses.
+        if shortfall and not shortfall.request.problem:
+            reason = f"the node has no address for the pod: {pools.cause(shortfall)}"
+            fix = wording.sentence(f"{pools.advice(shortfall)}; `elbowroom why POD` prints how")
+            yield pod, Answer("addresses", code_of(shortfall).name, reason, fix)
+
+
+def _lacks_network(pod: Pod) -> bool:
+    """Whether the kubelet reports that the pod's sandbox is not set up."""
+    false = (each.type for each in pod.status.conditions if each.status == "False")
+    return "PodReadyToStartContainers" in false and not (pod.spec.host_network or pod.terminating)
 
 
 def by_cause(answers: Iterable[tuple[Pod, Answer]]) -> list[WaitingCause]:

@@ -23,6 +23,19 @@ ONLY_WHERE_NEEDED = frozenset((*_OF_POOLS, *DOCTOR_QUERIES, *services.USE_QUERIE
 )
 
 
+def lacking_in_file(snapshot: Snapshot) -> str | None:
+    """Say what a file needs beside the objects of Calico or Cilium that it has."""
+    if snapshot.live or snapshot.recorded:
+        return None
+    if unread := next(filter(None, map(snapshot.unknown.get, _OF_POOLS)), None):
+        return unread
+    if snapshot[cilium.NODES] and not snapshot[cilium.CONFIG]:
+        return "the file has CiliumNodes, and no ConfigMap cilium-config in a trusted namespace"
+    if calico.pools_of(snapshot) and all(snapshot.why_unknown(x.blocks) for x in calico.GROUPS):
+        return "the file has IPPools, and no IPAMBlocks, which `kubectl get ipamblocks` lists"
+    return None
+
+
 def cni_pools(snapshot: Snapshot, ipam: cni.CniIpam) -> CniPools | str:
     """Return the pools, or say why they cannot be counted."""
     unknown = f"{ipam.name} gives pods their addresses, and ignores node blocks"

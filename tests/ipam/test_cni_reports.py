@@ -101,3 +101,18 @@ def test_a_node_inside_a_calico_pool_is_mended_by_a_reservation():
 def test_plan_says_how_a_pool_on_its_own_is_checked():
     with pytest.raises(BadInput, match="give it to `status` or `doctor` with --from"):
         plan(c.read(c.CALICO, A, POOL, FULL), c.ip_pool("second", "10.9.0.0/24"))
+
+
+def test_the_helm_command_names_the_release_also_from_a_snapshot():
+    config = c.cluster_pool("10.8.0.0/24")
+    config["metadata"]["annotations"] = {"meta.helm.sh/release-name": "cni"}
+    snapshot = through_a_file(c.read(config, A, c.cilium_node("a", "10.8.0.0/24")))
+    assert "helm upgrade cni cilium/cilium" in adding.add_nodes(snapshot, 1, None).fix
+
+
+def test_no_second_entry_is_proposed_while_the_first_has_no_pool():
+    entries = [{"name": "first", "cidr": "10.8.0.0/29"}, {"name": "pool-2", "cidr": "10.9.0.0/24"}]
+    spec = {"calicoNetwork": {"ipPools": entries}}
+    installation = thing("operator.tigera.io/v1", "Installation", "default", spec=spec)
+    report = adding.add_nodes(c.read(installation, A, POOL, FULL), 1, None)
+    assert report.fix.startswith("The Installation lists 10.9.0.0/24") and not report.changes

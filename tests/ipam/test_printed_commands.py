@@ -68,7 +68,7 @@ async def test_the_helm_command_makes_the_change_that_cilium_operator_is_tested_
             *("ipv6.enabled=true", "hubble.enabled=false"),
         ]
     )
-    install = "install", "cilium", folder, "-n=kube-system", *settings
+    install = "install", "cni", folder, "-n=kube-system", *settings
     assert (await chart.helm(*install, kubeconfig=kubeconfig)).code == 0
     before = await cluster.client.get(CONFIG_MAPS, "cilium-config", "kube-system")
     saved = await cluster.kubectl("get", "cm/cilium-config", "-n=kube-system", "-o=json")

@@ -13,13 +13,19 @@ from elbowroom.ipam.model.address_capacity import AddressCapacity
 from elbowroom.ipam.model.calico import kinds as calico
 from elbowroom.ipam.model.calico.pools import CalicoPools
 from elbowroom.ipam.model.cilium import kinds as cilium
-from elbowroom.ipam.model.cilium.pools import MAX_IPV6_BITS, CiliumPools, cidr_key, helm_key
+from elbowroom.ipam.model.cilium.pools import (
+    HELM_RELEASE,
+    MAX_IPV6_BITS,
+    CiliumPools,
+    cidr_key,
+    helm_key,
+)
 from elbowroom.ipam.model.free_cidrs import free_cidrs
 from elbowroom.ipam.model.pod_ipam.cni_pools import CniPools, Request, Shortfall
 from elbowroom.ipam.model.pod_ipam.ledger import Shortage
 from elbowroom.ipam.model.pod_ipam.pool import Pool
 from elbowroom.kube import yamltext
-from elbowroom.kube.cidr import IPV4, Block
+from elbowroom.kube.cidr import IPV4, Block, parse_valid
 from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.node import DEFAULT_MAX_PODS, Node
 from elbowroom.kube.objects.pod import Pod
@@ -60,6 +66,12 @@ def remedy(snapshot: Snapshot, ipam: AddressCapacity, pools: CniPools, need: Nee
     shortfall = pools.shortfall(need.node, need.pod)
     if shortfall and (other := _without_new_addresses(pools, shortfall, need)):
         return other
+    if isinstance(pools, CalicoPools) and (awaited := _entry_without_pool(snapshot, pools)):
+        return Remedy(
+            f"The Installation lists {awaited}, and the Tigera operator has not created its IPPool."
+            " `kubectl describe tigerastatus ippools` says why.",
+            [],
+        )
     additions: list[_Addition] = []
     for request in _short_requests(pools, need):
         usable = request.on(need.node)
@@ -108,6 +120,14 @@ def _without_new_addresses(pools: CniPools, shortfall: Shortfall, need: Need) ->
     if at_limit or shortfall.request.problem:
         return Remedy(f"{pools.advice(shortfall)[0].upper()}{pools.advice(shortfall)[1:]}.", [])
     return None
+
+
+def _entry_without_pool(snapshot: Snapshot, pools: CalicoPools) -> Block | None:
+    """Only a release of the operator that names its entries creates a pool for each."""
+    installed = (x.spec.calico_network.ip_pools for x in calico.installations(snapshot))
+    listed = parse_valid(each.cidr for each in next(filter(None, installed), ()) if each.name)
+    created = {cidr for pool in pools.pools for cidr in pool.cidrs}
+    return next((cidr for cidr in listed if cidr not in created), None)
 
 
 def _short_requests(pools: CniPools, need: Need) -> list[Request]:
@@ -240,7 +260,8 @@ def _for_cluster_pool(
     config, lists = pools.config, dict(_with_new(additions))
     namespace = config.metadata.namespace or "kube-system"
     values = (f"ipam.operator.{helm_key(width)}={{{','.join(x)}}}" for width, x in lists.items())
-    helm = ["helm", "upgrade", "cilium", "cilium/cilium", "-n", namespace, "--reuse-values"]
+    release = config.metadata.annotations.get(HELM_RELEASE) or "cilium"
+    helm = ["helm", "upgrade", release, "cilium/cilium", "-n", namespace, "--reuse-values"]
     helm += ["--version", "CURRENT_VERSION", *(x for value in values for x in ("--set", value))]
     data = {cidr_key(width): " ".join(cidrs) for width, cidrs in lists.items()}
     change = Change("patch", "ConfigMap", config.name, {"data": data}, namespace)

@@ -22,7 +22,8 @@ CLUSTER_POOL_KIND = "Cilium"
 _PREFIX = "ipam.cilium.io/"
 _POOL, _MUST_MATCH = f"{_PREFIX}ip-pool", f"{_PREFIX}require-pool-match"
 _POOL_OF = {IPV4: f"{_PREFIX}ipv4-pool", IPV6: f"{_PREFIX}ipv6-pool"}
-ANNOTATIONS = (_POOL, _MUST_MATCH, *_POOL_OF.values())
+HELM_RELEASE = "meta.helm.sh/release-name"
+ANNOTATIONS = (_POOL, _MUST_MATCH, *_POOL_OF.values(), HELM_RELEASE)
 _DEFAULT_MASK = {IPV4: 24, IPV6: 112}
 # An IPv6 CIDR may have at most 2 to this power of blocks.
 MAX_IPV6_BITS = 16

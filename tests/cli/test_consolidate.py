@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from elbowroom.api.consolidation import RECORD
+from elbowroom.api.consolidation import CANDIDATE_TAINT, RECORD
 from elbowroom.api.nodegroup import GROUP_LABEL
 from elbowroom.kube import meta
 from elbowroom.reports import metrics
@@ -74,6 +74,13 @@ async def test_status_has_one_line_and_why_says_what_keeps_a_node(ask):
     kept = await ask("why", "node/n0")
     assert kept.code == 0 and "cannot be removed, because pod default/debug" in kept.out
     assert "It could go" in (await ask("why", "node/n1")).out
+
+
+async def test_why_explains_the_taint_of_a_candidate_that_cannot_go_yet(ask):
+    marked = node("n0", taints=[{"key": CANDIDATE_TAINT, "effect": "PreferNoSchedule"}])
+    objects = marked, node("n1"), app("a", "n0", "3"), app("b", "n1", "3")
+    said = [(await ask("why", f"node/n{x}", objects=objects)).out for x in range(2)]
+    assert [f"It has the taint {CANDIDATE_TAINT}" in each for each in said] == [True, False]
 
 
 def planned(*manifests):

@@ -1,5 +1,6 @@
 """The note of `why node/NAME` on whether the node could go, and what keeps it."""
 
+from elbowroom.api.consolidation import CANDIDATE_TAINT, is_tainted
 from elbowroom.autoscaling.model.consolidation import planner
 from elbowroom.autoscaling.model.consolidation.planner import Planner
 from elbowroom.cluster import wording
@@ -27,4 +28,10 @@ def notes(snapshot: Snapshot, name: str) -> list[str]:
     # The report itself says so.
     if keep.code in ("Leaving", "NotReady"):
         return []
-    return [wording.sentence(f"It cannot be removed, because {keep.reason}") + fix]
+    found = [wording.sentence(f"It cannot be removed, because {keep.reason}") + fix]
+    if is_tainted(candidate.node_info.node):
+        found.append(
+            f"It has the taint {CANDIDATE_TAINT}, because consolidation would remove it next:"
+            " new pods prefer other nodes, and a scale-down deletes its pods first."
+        )
+    return found

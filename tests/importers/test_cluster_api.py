@@ -111,6 +111,9 @@ def test_what_the_autoscaler_does_not_scale_is_passed_over(run):
     ("given", "note"),
     [
         ({}, "to grow from zero"),
+        ({f"{CAPACITY_PREFIX}labels": "a=b,c"}, "'c' is not KEY=VALUE"),
+        ({f"{CAPACITY_PREFIX}taints": "a=b"}, "'a=b' is not KEY=VALUE:EFFECT"),
+        ({f"{CAPACITY_PREFIX}memory": "16GB"}, "/memory of MachineDeployment prod/a"),
         ({}, "min-size too, or it is scaled to 1"),
         ({f"{CAPACITY_PREFIX}dra-driver": "gpu"}, "dra-driver is not read"),
         ({f"{OPTION}scaledownunreadytime": "1m"}, "MachineHealthCheck"),

@@ -20,6 +20,7 @@ from elbowroom.importers.result import ImportResult, checked_name
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import ObjectMeta
 from elbowroom.nodegroups.model import template
+from elbowroom.nodegroups.providers.clusterapi import new_node
 from elbowroom.nodegroups.providers.clusterapi.objects import (
     API_GROUP,
     CAPACITY_PREFIX,
@@ -47,6 +48,8 @@ _ON_ALL_GROUPS = (
     "only empty nodes are removed. To remove underused nodes too, as cluster-autoscaler does, add"
     " `consolidation: {}` to spec.scaling",
     "cluster-autoscaler's flags, such as --expander and --max-nodes-total, are not carried over",
+    "cluster-autoscaler copies a running node's labels and taints, and a group does not: list those"
+    " that the bootstrap template sets in spec.nodeTemplate",
     "list the nodes' data disks in spec.nodeTemplate.disks, so that a group grows for a PVC."
     " Cluster API's rollouts will wait at a node with local volumes, unless spec.localVolumes is"
     " Move",
@@ -195,6 +198,12 @@ def _obstacles(
     """Yield what would keep the group from scaling as cluster-autoscaler did, or surprise."""
     given, scaling = deployment.metadata.annotations, group.spec.scaling
     assert scaling
+    try:
+        new_node.declared_labels(deployment)
+        new_node.declared_taints(deployment)
+        new_node.estimate(deployment, None)
+    except BadInput as error:
+        yield f"the group cannot describe a new node until this is corrected: {error}"
     for name, effect in _CAPACITY_LEFT_OUT.items():
         if given.get(CAPACITY_PREFIX + name):
             yield f"the annotation {CAPACITY_PREFIX}{name} is not read, so {effect}"

@@ -285,7 +285,7 @@ class _Run:
                 record.nodes.remove(each.name)
                 message = f"removes {each.name}, whose pods have other nodes"
                 message += f": that saves {Saving().add(each, change.group)}"
-                message += ", less the nodes that were added" if record.grows else ""
+                message += ". The plan has also added nodes" if record.grows else ""
                 change.events.append(Event("Consolidated", message, [each.name]))
                 self._changes.note_progress()
 

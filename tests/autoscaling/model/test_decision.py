@@ -7,7 +7,7 @@ from elbowroom.autoscaling.model import conditions, decision, explanation
 from elbowroom.autoscaling.model.groups import ScaleDownCandidates
 from elbowroom.kube import meta
 from tests.reports.plan.planning import OUR_DISKS
-from tests.support import disks, fleet, workloads
+from tests.support import cni_pools, disks, fleet, workloads
 from tests.support.headroom import headroom, machine, pod
 from tests.support.ranges import pod_range
 from tests.support.snapshots import snapshot_of
@@ -291,3 +291,18 @@ def test_a_new_nodes_own_taint_is_waited_out():
 
 def test_a_node_that_was_deleted_is_not_launching():
     assert sizes(decide(group(nodes=[1]), *waiting(1))) == {"w": (2,)}
+
+
+def test_a_pod_whose_own_calico_pool_is_full_waits_for_addresses_and_not_for_a_larger_node():
+    pools = (
+        cni_pools.ip_pool("small", "10.8.0.0/29", 29),
+        cni_pools.ip_pool("wide", "10.9.0.0/16", 26),
+    )
+    used = cni_pools.node("a", "192.168.1.1"), cni_pools.block("10.8.0.0/29", "a", 8)
+    [named] = waiting(1)
+    named["metadata"]["annotations"] = {"cni.projectcalico.org/ipv4pools": '["small"]'}
+    snapshot = snapshot_of(
+        decision.QUERIES, cni_pools.CALICO, *pools, *used, named, group(), live=True
+    )
+    decided = decision.decide(snapshot, ScaleDownCandidates())
+    assert (sizes(decided), reasons(decided)) == ({}, {"w": "OutOfAddresses"})

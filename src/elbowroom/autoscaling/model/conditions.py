@@ -57,6 +57,8 @@ def explain(
             # No group is at fault for a pod that a volume ties to one node, as during its move.
             if group.name not in conditions and not sole_node(simulator.scheduler, samples[key]):
                 pod, reason = samples[key].pod, _REASON_BY_WALL.get(why.wall, "NodeTooSmall")
+                if why.wall == "addresses" and simulator.limits.ipam.pools:
+                    reason = "OutOfAddresses"
                 if why == simulator.history.blocker(group.name, pod):
                     reason = "NodeDidNotHelp"
                 message = f"a new node would not help {pod.key}: it {why.reason}"

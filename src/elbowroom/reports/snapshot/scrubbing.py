@@ -14,7 +14,7 @@ from msgspec import inspect
 from elbowroom.api.clustercidr import CLUSTER_CIDRS
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskpool import DRIVER
-from elbowroom.autoscaling.model.consolidation import blockers
+from elbowroom.autoscaling.model.annotations import KEYS as SCALE_DOWN_ANNOTATIONS
 from elbowroom.ipam.model.calico import kinds as calico
 from elbowroom.ipam.model.cilium import pools as cilium
 from elbowroom.kube.meta import Json, Object
@@ -31,7 +31,7 @@ from elbowroom.storage.model.volume_requests import FS_TYPE_PARAMETER
 _KEYS = (
     SELECTED_NODE,
     DEFAULT_CLASS,
-    *blockers.ANNOTATIONS,
+    *SCALE_DOWN_ANNOTATIONS,
     FS_TYPE_PARAMETER,
     *INJECTORS,
     *NAMESPACE_SELECTORS,

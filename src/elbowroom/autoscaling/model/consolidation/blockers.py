@@ -25,8 +25,6 @@ from elbowroom.scheduling import placement, surge
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import leaves_on_drain
 
-# A snapshot keeps these.
-ANNOTATIONS = annotations.KEYS
 BUDGET = "DisruptionBudget"
 # The longest that a plan waits for pods to end, or for one Deployment's pods to be replaced.
 LONGEST_WAIT = timedelta(hours=1)

@@ -139,6 +139,11 @@ def test_one_cluster_must_be_chosen(run):
     assert list(run(*objects, namespace="test")[0]) == ["c"]
 
 
+def test_the_command_to_take_over_goes_to_the_cluster_that_was_read(run):
+    _, notes = run(deployment(), kubectl_flags=("--context", "my admin"))
+    assert "kubectl --context 'my admin' annotate machinedeployment -n prod a " in notes
+
+
 def test_a_namespace_is_never_guessed(run):
     with pytest.raises(BadInput, match="give --namespace"):
         run(deployment("a"))

@@ -141,7 +141,9 @@ def cluster_api(
         found = cluster_api_objects.from_files(files, namespace)
     else:
         found = with_client(cluster, lambda x: cluster_api_objects.from_cluster(x, namespace))
-    choices = importer.ClusterApiImportOptions(namespace, cluster_name, kubeconfig_secret)
+    given = {"--kubeconfig": cluster.kubeconfig, "--context": cluster.context}
+    flags = tuple(word for name, value in given.items() if value for word in (name, str(value)))
+    choices = importer.ClusterApiImportOptions(namespace, cluster_name, kubeconfig_secret, flags)
     _print(importer.convert(found, choices), output)
 
 

@@ -1,6 +1,7 @@
 """Converts the MachineDeployments that cluster-autoscaler scales to NodeGroups."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -61,6 +62,8 @@ class ClusterApiImportOptions:
     namespace: str = ""
     cluster_name: str = ""
     kubeconfig_secret: str = ""
+    # The flags with which kubectl reaches the cluster that was read.
+    kubectl_flags: tuple[str, ...] = ()
 
 
 def convert(found: ClusterApiObjects, options: ClusterApiImportOptions) -> ImportResult:
@@ -250,8 +253,9 @@ def _next_steps(
     if plain := [x.name for x in imported if TOPOLOGY_NAME_LABEL not in x.metadata.labels]:
         yield (
             "to take over, remove these two annotations, also from your manifests. Keep those for"
-            " capacity, labels and taints, which the operator reads:"
-            f" kubectl annotate machinedeployment -n {imported[0].metadata.namespace}"
+            " capacity, labels and taints, which the operator reads. On the management cluster:"
+            f" {shlex.join(['kubectl', *options.kubectl_flags])} annotate machinedeployment"
+            f" -n {imported[0].metadata.namespace}"
             f" {' '.join(plain)} {MIN_SIZE}- {MAX_SIZE}-"
         )
     if entries := [y for x in imported if (y := x.metadata.labels.get(TOPOLOGY_NAME_LABEL))]:

@@ -18,6 +18,7 @@ from elbowroom.kube.objects.pod import ALL_PODS, PODS
 from elbowroom.kube.term import Handover, Term
 from elbowroom.reports import history
 from elbowroom.reports.monitor import CapacityMonitor
+from elbowroom.reports.status.status_report import status
 from tests.support.headroom import add_machines, pod
 from tests.support.monitoring import dashboard_queries, rules
 from tests.support.ranges import config_map, pod_range
@@ -54,7 +55,7 @@ async def watching(client, calendar, *cached):
         await tasks.first(monitor.lead(client, events, Term(Handover.CLEAN)), events.run())
 
     async with tasks.background(tasks.first(caches.run(), lead())):
-        yield
+        yield caches
 
 
 def metric(name, wall, of=""):
@@ -192,3 +193,17 @@ async def test_status_understands_the_real_scheduler(whole_plane, cluster, one_n
     lines = (await cluster.elbowroom("status")).out.splitlines()
     assert lines[0] == "1 pod waits for CPU; 31 more nodes fit."
     assert any(x.startswith("✗ pod default/large waits: the pod needs 5 CPU") for x in lines)
+
+
+async def test_no_decision_can_run_beside_a_report(cluster, monkeypatch):
+    locked = []
+
+    def observed(snapshot):
+        locked.append(caches.snapshot_lock.locked())
+        return status(snapshot)
+
+    monkeypatch.setattr("elbowroom.reports.monitor.status", observed)
+    async with watching(cluster.client, Calendar(), ALL_NODES) as caches:
+        await two_readings()
+        async with caches.snapshot_lock:
+            assert set(locked) == {True}

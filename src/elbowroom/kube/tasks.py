@@ -2,18 +2,14 @@
 
 import asyncio
 import contextlib
-import contextvars
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _TURN_SECONDS = 0.005
-# One thread, because malloc keeps what a thread has freed for that thread (benchmark `memory`).
-_WORKER = ThreadPoolExecutor(1, "simulation")
 
 
 async def first(*work: Coroutine[Any, Any, object]) -> None:
@@ -43,13 +39,13 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]], at
 
 
 async def timed_in_thread(work: Callable[[], T]) -> tuple[T, float]:
-    """Run `work` in a thread, after earlier work. Return its result and its CPU seconds."""
+    """Run `work` in a thread. Return its result and its CPU seconds, to size a pause by."""
 
     def timed() -> tuple[T, float]:
         began = time.thread_time()
         return work(), time.thread_time() - began
 
-    return await asyncio.wrap_future(_WORKER.submit(contextvars.copy_context().run, timed))
+    return await asyncio.to_thread(timed)
 
 
 class LoopYielder:

@@ -44,7 +44,7 @@ class RelistDiff(Generic[T]):
     def changes(self) -> Iterator[tuple[str, T | None]]:
         """Yield what to set, or None to remove. An assumed object newer than the list stays."""
         unreadable = {each.key for each in self.unreadable}
-        yield from (each for each in self._changed.items() if self._differs(*each))
+        yield from ((key, x) for x in self._changed.objects() if self._differs(key := x.key, x))
         gone = (key for key in self._unseen if key not in unreadable)
         yield from ((key, None) for key in gone if self._differs(key, None))
         # A late reply may have brought back what the list no longer has.

@@ -67,7 +67,8 @@ class _BlockSpec(Struct):
     def node(self) -> str:
         """The node that holds the block, or "" if none does."""
         affinity = self.affinity or ""
-        return affinity[len(HOST_PREFIX) :] if affinity.startswith(HOST_PREFIX) else ""
+        # Interned, because each simulation keeps it for each block.
+        return intern.text(affinity[len(HOST_PREFIX) :]) if affinity.startswith(HOST_PREFIX) else ""
 
 
 class IpamBlock(Object):

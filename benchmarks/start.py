@@ -13,6 +13,7 @@ from benchmarks.world.cluster import FULL, REAL_PODS, TENTH
 
 # A Lease is renewed every 2 s, and must be within 10.
 _LONGEST_STALL = 1
+_LISTS = 'kube_cache_lists_total{query="pods"'
 
 
 @dataclass
@@ -60,10 +61,15 @@ async def after(operator, metric, count=1):
 
 
 async def relist(world, operator):
-    lists = asyncio.create_task(after(operator, 'kube_cache_lists_total{query="pods"'))
-    await asyncio.sleep(0.5)
-    await world.replay(expire=1)
-    await lists
+    before = await operator.metric(_LISTS)
+
+    async def listed():
+        # Again and again, because an expiry is lost if the operator has no watch at that moment.
+        if not (done := await operator.metric(_LISTS) > before):
+            await world.replay(expire=1)
+        return done
+
+    await operator.until("a relist", listed, every=0.5)
 
 
 async def measure(world):

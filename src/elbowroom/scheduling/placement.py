@@ -16,6 +16,7 @@ _STARTUP_TAINTS = (
     "node.kubernetes.io/network-unavailable",
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cilium.io/agent-not-ready",
+    "node.cluster.x-k8s.io/uninitialized",
 )
 _STATE_TAINT_PREFIXES = (
     "node.kubernetes.io/",

@@ -73,7 +73,11 @@ def test_slots_equal_the_placeholders_that_filter_capacity_admits():
 
 @pytest.mark.parametrize(
     ("key", "slots", "reason"),
-    [("node.cilium.io/agent-not-ready", 2, "Holding"), ("example.com/dedicated", 0, "FitsNoNode")],
+    [
+        ("node.cilium.io/agent-not-ready", 2, "Holding"),
+        ("node.cluster.x-k8s.io/uninitialized", 2, "Holding"),
+        ("example.com/dedicated", 0, "FitsNoNode"),
+    ],
 )
 def test_only_a_lasting_taint_makes_a_node_unable_to_hold_a_placeholder(key, slots, reason):
     node = machine(1, taints=[{"key": key, "value": "true", "effect": "NoExecute"}])

@@ -40,8 +40,8 @@ class ProviderTraits:
     finishes_steps: bool = False
     # Whether `plan` supports `localVolumes: Move`: see `NodeGroupProvider.plan`.
     can_move_volumes: bool = False
-    # Whether the provider's machines carry a hook of ours, which holds their deletion.
-    hooks_machines: bool = False
+    # NAMESPACE/NAME of the MachineDeployment whose Machines carry the group's hook, if any.
+    machine_deployment: str = ""
     # The commands that add and remove an external node, if the provider has its own.
     add_node_command: str = ""
     remove_node_command: str = ""
@@ -82,6 +82,7 @@ def traits_of(group: NodeGroup) -> ProviderTraits:
             remove_node_command=f"elbowroom cks remove-node {cks.cluster}",
         )
     if cluster_api := group.spec.cluster_api:
+        deployment = f"{cluster_api.namespace}/{cluster_api.machine_deployment}"
         return ProviderTraits(
             network_key=group.name,
             provider_id_prefix="",
@@ -90,14 +91,13 @@ def traits_of(group: NodeGroup) -> ProviderTraits:
             defers_removals=(group.status.updated_replicas or 0) < (group.status.replicas or 0),
             why_size_unknown=(
                 f"has nodes of an unknown size: set the annotations {CAPACITY_PREFIX}cpu and"
-                f" {CAPACITY_PREFIX}memory on MachineDeployment"
-                f" {cluster_api.namespace}/{cluster_api.machine_deployment}"
+                f" {CAPACITY_PREFIX}memory on MachineDeployment {deployment}"
             ),
             credentials_secret=cluster_api.kubeconfig_secret,
             # A hook that is being written would outlast the removal of the others.
             finishes_steps=True,
             can_move_volumes=True,
-            hooks_machines=True,
+            machine_deployment=deployment,
         )
     return ProviderTraits(network_key=group.name)
 

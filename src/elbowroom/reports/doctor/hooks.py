@@ -4,6 +4,7 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS, GROUP_LABEL, NodeGroup
 from elbowroom.cluster import wording
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.nodegroups.providers.clusterapi import objects
+from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor.check import CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
 from elbowroom.reports.machines import MACHINES, MachineNode
@@ -21,15 +22,9 @@ def _hooked(ctx: CheckContext) -> list[MachineNode]:
 
 def _group_of(ctx: CheckContext, machine: MachineNode) -> NodeGroup | None:
     """Return the group that would remove the Machine's hook."""
-    deployment = machine.metadata.labels.get(objects.DEPLOYMENT_LABEL)
-    for group in ctx.snapshot[ALL_NODE_GROUPS]:
-        spec = group.spec.cluster_api
-        if spec and (spec.namespace, spec.machine_deployment) == (
-            machine.metadata.namespace,
-            deployment,
-        ):
-            return group
-    return None
+    name = machine.metadata.labels.get(objects.DEPLOYMENT_LABEL)
+    key, groups = f"{machine.metadata.namespace}/{name}", ctx.snapshot[ALL_NODE_GROUPS]
+    return next((each for each in groups if traits_of(each).machine_deployment == key), None)
 
 
 def _by_group(group: NodeGroup) -> str:
@@ -74,14 +69,15 @@ def _out_of_sight(ctx: CheckContext) -> Results:
     keys, nodes = {x.key for x in seen}, {x.status.node_ref.name for x in seen}
     groups = {group.name: group for group in ctx.snapshot[ALL_NODE_GROUPS]}
     for group in groups.values():
-        if spec := group.spec.cluster_api:
+        traits = traits_of(group)
+        if namespace := traits.machine_deployment.partition("/")[0]:
             for member in group.status.members:
-                key, held = f"{spec.namespace}/{member.machine}", member.phase == "Draining"
+                key, held = f"{namespace}/{member.machine}", member.phase == "Draining"
                 # A Machine gets the hook once it has a Node.
                 has_node = member.name in ctx.nodes or member.phase in ("Joined", "Draining")
                 if member.machine and has_node and key not in keys:
                     yield _finding(key, _HANGS, _by_group(group), held=held)
-            if spec.kubeconfig_secret:
+            if traits.credentials_secret:
                 yield f"cannot see hooks whose NodeGroup is gone: {_ELSEWHERE}"
     left = [
         name

@@ -10,6 +10,7 @@ from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import find_condition
 from elbowroom.kube.objects.node import ALL_NODES
 from elbowroom.nodegroups.model import template
+from elbowroom.nodegroups.providers.traits import traits_of
 
 QUERIES = (ALL_NODES, ALL_NODE_GROUPS)
 
@@ -85,7 +86,5 @@ def _group_report(snapshot: Snapshot, group: NodeGroup) -> NodeGroupReport:
         message=ready.message if ready else "no operator has acted on this spec yet",
         warning="; ".join(warnings) or None,
         nodes=nodes,
-        machine_deployment=f"{scaled.namespace}/{scaled.machine_deployment}"
-        if (scaled := group.spec.cluster_api)
-        else None,
+        machine_deployment=traits_of(group).machine_deployment or None,
     )

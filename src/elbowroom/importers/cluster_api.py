@@ -201,9 +201,11 @@ def _obstacles(
     """Yield what would keep the group from scaling as cluster-autoscaler did, or surprise."""
     given, scaling = deployment.metadata.annotations, group.spec.scaling
     assert scaling
+    skipped: list[BadInput] = []
+    new_node.declared_labels(deployment, skipped)
+    new_node.declared_taints(deployment, skipped)
+    yield from (f"the group ignores an entry: {problem}" for problem in skipped)
     try:
-        new_node.declared_labels(deployment)
-        new_node.declared_taints(deployment)
         new_node.estimate(deployment, None)
     except BadInput as error:
         yield f"the group cannot describe a new node until this is corrected: {error}"

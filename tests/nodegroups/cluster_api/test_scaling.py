@@ -126,6 +126,7 @@ async def grows_and_removes_the_marked_node(cluster, site, capi, before_shrinkin
     assert not [key for key in machine.metadata.annotations if "elbowroom" in key]
 
 
+@ONLY_WITH_PEERS
 async def test_a_kill_after_each_write_adds_and_removes_the_same_nodes(cluster, site, capi, proxy):
     await site.start_operators(proxy)
     killed_at = at_each_new_write(proxy, site.restart_nodes_part, f"^/apis/{kinds.GROUP}/|/nodes/")

@@ -103,7 +103,8 @@ async def test_a_dead_node_is_remediated_only_once_its_volumes_are_given_up(clus
     assert await site.volume_nodes() == {node}
     marked = await cluster.elbowroom("nodes", "mark", node, "--destroy-local-volumes", "--yes")
     assert marked.code == 0, marked
-    await cluster.until_gone(NODES, node)
+    capi.seconds = 120
+    await cluster.until_gone(NODES, node, seconds=capi.seconds)
     await site.rests_at(capi, 2, without=[node])
 
     async def given_up():

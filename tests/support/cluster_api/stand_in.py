@@ -64,13 +64,20 @@ class StandIn:
         return False
 
     async def _reconcile_deployment(self, cluster, deployment, own, old, members):
+        if deployment.terminating:
+            return
         paused = is_paused(cluster, deployment)
-        if not paused:
+        source = deployment.spec["template"]["spec"]["infrastructureRef"]
+        template = await self._client.find(kinds.VM_TEMPLATES, source["name"], kinds.NAMESPACE)
+        # No MachineSet is made for a missing template, and the spec does not count as observed.
+        acts = not paused and (template or len(old) < len(own))
+        if acts:
             await self._size_sets(deployment, own, old, members)
         for each in own:
             if not is_paused(cluster, each):
-                await self._reconcile_set(each, members[each.name])
-        await self._report(deployment, paused, old, members)
+                grows = each not in old or "rollingUpdate" in deployment.spec["rollout"]["strategy"]
+                await self._reconcile_set(each, members[each.name], grows)
+        await self._report(deployment, paused, acts, template, old, members)
 
     async def _size_sets(self, deployment, own, old, members):
         wanted = deployment.spec["replicas"]
@@ -83,9 +90,10 @@ class StandIn:
         if new is None:
             await self._client.apply(SETS, body | {"spec": body["spec"] | {"replicas": 0}})
             return
-        limits = deployment.spec["rollout"]["strategy"]["rollingUpdate"]
+        # OnDelete has none.
+        limits = deployment.spec["rollout"]["strategy"].get("rollingUpdate")
         total = sum(max(x.spec["replicas"], len(members[x.name])) for x in own)
-        room = max(wanted + limits["maxSurge"] - total, 0)
+        room = max(wanted + (limits["maxSurge"] if limits else 0) - total, 0)
         body["spec"]["replicas"] = min(wanted, new.spec["replicas"] + room)
         if (
             self._propagated.get(new.uid) != body
@@ -93,6 +101,10 @@ class StandIn:
         ):
             self._propagated[new.uid] = body
             await self._client.apply(SETS, body)
+            return
+        if not limits:
+            for each in old:
+                await self._resize(SETS, each, min(each.spec["replicas"], len(members[each.name])))
             return
         leaving = sum(max(len(members[x.name]) - x.spec["replicas"], 0) for x in own)
         available = sum(x.condition("Available")[0] == "True" for x in members[new.name])
@@ -109,10 +121,10 @@ class StandIn:
             await self._client.patch(resource, item, patch, if_unchanged=True)
         return differs
 
-    async def _reconcile_set(self, machine_set, machines):
+    async def _reconcile_set(self, machine_set, machines, grows):
         """A Machine that is being deleted still counts, so its replacement waits for it."""
         surplus = len(machines) - machine_set.spec["replicas"]
-        for _ in range(-surplus):
+        for _ in range(-surplus if grows else 0):
             await self._create_machine(machine_set)
         doomed = sorted(machines, key=_deletion_order)[: max(surplus, 0)]
         for each in machines:
@@ -154,14 +166,13 @@ class StandIn:
             VMS, kinds.manifest(name, vm, labels=labels, ownerReferences=owners)
         )
 
-    async def _report(self, deployment, paused, old, members):
+    async def _report(self, deployment, paused, acts, template, old, members):
         machines = [machine for each in members.values() for machine in each]
         outdated = sum(len(members[each.name]) for each in old)
         wanted, count = deployment.spec["replicas"], len(machines)
         source = deployment.spec["template"]["spec"]["infrastructureRef"]
-        template = await self._client.find(kinds.VM_TEMPLATES, source["name"], kinds.NAMESPACE)
-        growth = f"Scaling up from {count} to {wanted} replicas"
-        growth += "" if template else f" is blocked because {source['kind']} does not exist"
+        missing = "" if template else f"blocked because {source['kind']} does not exist"
+        growth = f"Scaling up from {count} to {wanted} replicas" + (missing and f" is {missing}")
         remediating = any(x.condition("HealthCheckSucceeded")[0] == "False" for x in machines)
         states = {
             "RollingOut": (outdated, ""),
@@ -174,7 +185,11 @@ class StandIn:
             type: (True, type, message) if holds else (False, f"Not{type}")
             for type, (holds, message) in states.items()
         }
+        if missing and count >= wanted:
+            conditions["ScalingUp"] += (f"Scaling up would be {missing}",)
         fields = _counts(deployment, machines) | {"upToDateReplicas": count - outdated}
+        if not acts:
+            del fields["observedGeneration"]
         if paused:
             conditions = {type: _as_before(deployment, type) for type in states} | {
                 "Paused": conditions["Paused"]

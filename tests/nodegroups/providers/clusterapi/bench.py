@@ -35,7 +35,7 @@ class Bench:
         self.deployment = objects.MachineDeployment(ObjectMeta("md", "prod"))
         self.cluster = objects.Cluster(ObjectMeta("c", "prod"))
         self.sets, self.machines, self.nodes, self.volumes = [], {}, {}, {}
-        self.joins, self.manager = True, ""
+        self.joins, self.has_control_plane, self.manager = True, True, ""
         # What the group has written to `replicas`, and the Nodes that are drained, or destroyed.
         self.scaled, self.drained, self.destroyed = [], set(), []
         self._numbers = itertools.count(1)
@@ -106,7 +106,7 @@ class Bench:
         self.machines[machine].metadata.deletion_timestamp = self.now
 
     def reconcile(self):
-        """One pass of Cluster API's controllers. A rollout has a surge of one."""
+        """One pass of Cluster API's controllers. A RollingUpdate has a surge of one."""
         for name, machine in list(self.machines.items()):
             node = machine.status.node_ref.name
             if machine.terminating and not (node and HOOK in self.notes(name)):
@@ -122,9 +122,13 @@ class Bench:
         wanted = deployment.spec.replicas
         deployment.status.observed_generation = deployment.metadata.generation
         old = [x for x in self.machines.values() if x.machine_set != current.name]
-        current.spec.replicas = max(0, min(wanted, wanted + 1 - len(old)))
+        surge = 0 if deployment.rolls_on_delete else 1
+        current.spec.replicas = max(0, min(wanted, wanted + surge - len(old)))
         serving = sum(bool(x.status.node_ref.name) for x in self._live())
-        if serving > wanted and (shrinks := [each for each in older if each.spec.replicas]):
+        if deployment.rolls_on_delete:
+            for each in older:
+                each.spec.replicas = sum(x.machine_set == each.name for x in old)
+        elif serving > wanted and (shrinks := [each for each in older if each.spec.replicas]):
             shrinks[0].spec.replicas -= not any(each.terminating for each in old)
         for each in self.sets:
             self._sync(each)
@@ -171,7 +175,7 @@ class Bench:
         progress, group = Progress(frozenset(self.running), dict(self.results)), self.group
         machines = list(self.machines.values())
         state = DeploymentState(None, self.deployment, self.sets, machines, self.cluster)
-        state.replicas_managers = [self.manager]
+        state.replicas_managers, state.has_control_plane = [self.manager], self.has_control_plane
         names = {each.name: each.status.node_ref.name for each in machines}
         nodes = {key: self.nodes[name] for key, name in names.items() if name in self.nodes}
         plan = planner.plan(PlanInput(group, state, nodes, self, progress, self.now))

@@ -1,5 +1,8 @@
+import pytest
+
 from elbowroom.api.nodegroup import DESTROY_LOCAL_VOLUMES
-from elbowroom.nodegroups.providers.clusterapi.objects import HELD, HOOK
+from elbowroom.kube import meta
+from elbowroom.nodegroups.providers.clusterapi.objects import HELD, HOOK, ScalableSpec
 from tests.nodegroups.providers.clusterapi.bench import Bench
 
 
@@ -38,6 +41,32 @@ def test_a_rollout_with_move_goes_on_once_the_volumes_have_left():
     assert bench.says().startswith("MovingVolumes") and "being moved" in bench.notes("m1")[HELD]
     bench.volumes.clear()
     assert (bench.settle().destroyed, bench.scaled) == (["n1", "n2"], [])
+
+
+ON_DELETE = {"strategy": {"type": "OnDelete"}}
+
+
+@pytest.mark.parametrize("fields", [{"rollout": ON_DELETE}, ON_DELETE], ids=["v1beta2", "v1beta1"])
+def test_with_on_delete_a_held_machine_gets_a_node_for_its_volumes(fields):
+    bench = with_volume(replicas=2, localVolumes="Move")
+    bench.deployment.spec = meta.convert({"replicas": 2} | fields, ScalableSpec)
+    bench.roll()
+    assert "as you delete their Machines: 2 nodes to go" in bench.settle().says()
+    bench.delete("m1")
+    assert bench.settle().phases == {"n1": "Draining", "n2": "Joined", "n3": "Joined"}
+    bench.volumes = {"n2": ["shop/logs"], "n3": ["shop/data"]}
+    bench.settle().delete("m2")
+    assert bench.settle().phases == {"n2": "Draining", "n3": "Joined", "n4": "Joined"}
+    bench.volumes["n4"] = bench.volumes.pop("n2")
+    assert (bench.settle().phases, bench.scaled) == ({"n3": "Joined", "n4": "Joined"}, [3, 2])
+
+
+def test_a_cluster_that_ignores_the_hook_is_named_once_there_are_volumes():
+    bench = Bench(1)
+    bench.has_control_plane = False
+    assert bench.settle().says("Warning") == ""
+    bench.volumes["n1"] = ["shop/data"]
+    assert bench.settle().says("Warning").startswith("HookIgnored: Cluster prod/c has no")
 
 
 def test_a_held_dead_node_is_replaced_at_once_and_goes_only_with_consent():

@@ -84,3 +84,29 @@ def test_nodes_that_lack_a_taint_of_the_template_are_named():
     bench = Bench(2, nodeTemplate={"taints": [{"key": "db", "effect": "NoSchedule"}]})
     bench.nodes["n1"].spec.taints = (Taint("db", "NoSchedule"),)
     assert describe(bench, TEMPLATE)[1]["TaintsMissing"].startswith("n2: no taint db")
+
+
+def test_a_bad_entry_leaves_the_other_labels_and_taints_and_the_size():
+    notes = {"labels": "oops,rack=a", "taints": "gpu=1:NoSchedule,oops"}
+    node, warnings = describe(Bench(0, scaling={"max": 3}), TEMPLATE, **notes)
+    assert (node.metadata.labels["rack"], node.status.allocatable["cpu"]) == ("a", 4)
+    assert (node.spec.taints, [*warnings]) == (
+        (Taint("gpu", "NoSchedule", "1"),),
+        ["InvalidAnnotation"],
+    )
+
+
+def test_a_taint_that_only_the_bootstrap_template_sets_is_named():
+    bench, gpu = Bench(2, scaling={"max": 3}), Taint("gpu", "NoSchedule")
+    passing = (
+        Taint("node.kubernetes.io/unschedulable", "NoSchedule"),
+        Taint("node.cluster.x-k8s.io/uninitialized", "NoSchedule"),
+        Taint("node.cluster.x-k8s.io/outdated-revision", "PreferNoSchedule"),
+    )
+    bench.nodes["n1"].spec.taints, bench.nodes["n2"].spec.taints = (*passing, gpu), passing
+    assert describe(bench, TEMPLATE)[1] == {}
+    bench.nodes["n2"].spec.taints += (gpu,)
+    assert describe(bench, TEMPLATE)[1]["TaintsUndeclared"].startswith(
+        "every node has the taint gpu:"
+    )
+    assert describe(bench, TEMPLATE, taints="gpu:NoSchedule")[1] == {}

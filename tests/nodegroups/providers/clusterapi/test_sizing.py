@@ -5,7 +5,9 @@ import pytest
 from elbowroom.api.nodegroup import GROUP_LABEL
 from elbowroom.autoscaling.model.groups import is_changing
 from elbowroom.autoscaling.model.scale_up_limits import size_of
+from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.meta import BuiltInCondition
+from elbowroom.nodegroups.providers.base import WHOLE_GROUP, StepResult
 from elbowroom.nodegroups.providers.clusterapi.objects import DELETE_MACHINE
 from tests.nodegroups.providers.clusterapi.bench import Bench
 
@@ -148,6 +150,27 @@ def test_a_controller_that_does_not_run_is_noticed():
     bench = Bench(0, replicas=1)
     bench.reconcile = lambda: None
     assert "is Cluster API's controller running?" in bench.settle().wait(900).says()
+
+
+def test_a_missing_template_is_not_taken_for_a_controller_that_does_not_run():
+    bench = Bench(0, replicas=1)
+    bench.reconcile = lambda: None
+    cause = "Scaling up from 0 to 1 replicas is blocked because VMTemplate does not exist"
+    said = BuiltInCondition("ScalingUp", "True", "ScalingUp", cause)
+    bench.settle().deployment.status.conditions = (said,)
+    assert cause not in bench.settle().says()
+    said.observed_generation = bench.deployment.metadata.generation
+    assert cause in bench.settle().says()
+    assert bench.wait(900).group.status.setback.message.endswith(f"in 900 s ({cause})")
+
+
+def test_no_machine_is_awaited_for_a_size_that_could_not_be_written():
+    bench = Bench(1, replicas=1).settle()
+    bench.want(2)
+    refusal = ConditionError("may not scale", "Forbidden")
+    bench.results[WHOLE_GROUP, False] = StepResult("scale", refusal)
+    bench.once(lambda: False)
+    assert bench.says() == "Forbidden: may not scale"
 
 
 def test_a_group_without_a_size_reports_a_lost_machine_and_keeps_it():

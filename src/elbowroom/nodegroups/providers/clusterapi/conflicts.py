@@ -14,6 +14,7 @@ from elbowroom.nodegroups.model import template
 from elbowroom.nodegroups.providers.clusterapi import objects
 from elbowroom.nodegroups.providers.clusterapi.objects import MachineDeployment
 from elbowroom.nodegroups.providers.clusterapi.plan_input import PlanInput
+from elbowroom.nodegroups.providers.traits import traits_of
 
 SCALED_ELSEWHERE = "ScaledElsewhere"
 # Longer than a GitOps tool's interval, in which it writes the same number again.
@@ -28,13 +29,9 @@ _REMOVE_REPLICAS = (
 
 def rivals(group: NodeGroup, groups: Iterable[NodeGroup]) -> list[NodeGroup]:
     """Return the other NodeGroups that name this MachineDeployment, unless they are deleted."""
-
-    def target(of: NodeGroup) -> tuple[str, str] | None:
-        spec = of.spec.cluster_api
-        return (spec.namespace, spec.machine_deployment) if spec else None
-
+    target = traits_of(group).machine_deployment
     others = (each for each in groups if each.name != group.name and not each.terminating)
-    return [each for each in others if target(each) == target(group)]
+    return [each for each in others if traits_of(each).machine_deployment == target]
 
 
 def already_managed(group: NodeGroup, groups: Iterable[NodeGroup]) -> ConditionError | None:
@@ -107,8 +104,8 @@ def why_not_scaled(
         )
     if deployment.has_autoscaler_bounds:
         return ConditionError(
-            f"cluster-autoscaler may scale {name} too: remove its annotations {objects.MIN_SIZE}"
-            f" and {objects.MAX_SIZE}",
+            f"cluster-autoscaler may scale {name} too: first remove replicas from any manifest of"
+            f" it, and then its annotations {objects.MIN_SIZE} and {objects.MAX_SIZE}",
             "ClusterAutoscalerConflict",
         )
     return _scaled_elsewhere(inputs, name, seen.scaled_elsewhere)
@@ -127,7 +124,7 @@ def _scaled_elsewhere(
     if outside.generation is None or spec.replicas is None:
         return None
     if not spec.scaling:
-        advice = f"set spec.replicas to {count}, or to the size that you want now"
+        advice = f"set spec.replicas to {count}, or scale it back to {spec.replicas}"
     elif spec.scaling.min <= count <= spec.scaling.max:
         advice = "the group adopts that size"
     else:

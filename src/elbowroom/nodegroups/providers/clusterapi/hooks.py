@@ -4,6 +4,8 @@ Every Machine with a Node has the pre-drain hook, because a volume can land on a
 look at it and its Machine's deletion.
 """
 
+from collections.abc import Sequence
+
 from elbowroom.api.nodegroup_status import MACHINE_DELETED, OUTDATED
 from elbowroom.cluster import wording
 from elbowroom.nodegroups.model import scale_down
@@ -29,6 +31,21 @@ def review_deleted(inputs: PlanInput, plan: GroupPlan, each: MachineMember) -> N
     if not group.moves_volumes:
         # With Move, the evacuation says what the volumes wait for.
         plan.problems.append(blocker)
+
+
+def warn_if_ignored(inputs: PlanInput, plan: GroupPlan, machines: Sequence[MachineMember]) -> None:
+    """Warn if the group has or expects local volumes, and the hook would not guard them."""
+    cluster = inputs.state.cluster
+    if inputs.state.has_control_plane or cluster is None:
+        return
+    volumes = (inputs.cluster.local_volumes(each.name) for each in machines)
+    if inputs.group.spec.node_template.disks or any(volumes):
+        plan.warn(
+            f"Cluster {cluster.key} has no controlPlaneRef and no control-plane Machine, so Cluster"
+            " API ignores pre-drain hooks: a rollout or remediation destroys local volumes, unless"
+            " you first move them with `elbowroom disks drain NODE`",
+            "HookIgnored",
+        )
 
 
 def annotations(inputs: PlanInput, each: MachineMember) -> dict[str, str | None]:

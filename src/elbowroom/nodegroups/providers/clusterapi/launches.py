@@ -77,20 +77,22 @@ def _cause(inputs: PlanInput, lost: Sequence[MachineMember]) -> str:
     assert deployment
     if not lost:
         finding = f"MachineDeployment {deployment.key} has made no Machine in {seconds} s"
+        if obstacle := inputs.state.obstacle:
+            return quoting(finding, obstacle)
         if not inputs.state.is_observed:
             return f"{finding}: is Cluster API's controller running?"
         statuses = [each.status for each in (inputs.state.current_set, deployment) if each]
         found = (status.condition("ScalingUp") for status in statuses)
-        return _quoting(finding, next((x.message for x in found if x and x.message), ""))
+        return quoting(finding, next((x.message for x in found if x and x.message), ""))
     status, names = lost[0].machine.status, wording.listed([x.machine.name for x in lost], 3)
     if status.failure_message:
-        return _quoting(f"Machine {names} failed", status.failure_message)
+        return quoting(f"Machine {names} failed", status.failure_message)
     stages = filter(None, map(status.condition, _STAGES))
     stuck = next((each for each in stages if each.status != "True"), None)
     detail = f"{stuck.type}: {stuck.message or stuck.reason}" if stuck else ""
-    return _quoting(f"Machine {names} got no Node in {seconds} s", detail)
+    return quoting(f"Machine {names} got no Node in {seconds} s", detail)
 
 
-def _quoting(finding: str, detail: str) -> str:
+def quoting(finding: str, detail: str) -> str:
     line = wording.shortened(" ".join(detail.split()), _MAX_QUOTE)
     return f"{finding} ({line})" if line else finding

@@ -1,6 +1,6 @@
 """Describes a MachineDeployment's next node, from what it declares and from its Nodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -23,6 +23,7 @@ from elbowroom.nodegroups.providers.clusterapi.objects import (
 )
 from elbowroom.nodegroups.providers.clusterapi.state import DeploymentState
 from elbowroom.nodegroups.providers.traits import traits_of
+from elbowroom.scheduling.placement import is_transient_taint
 
 _RESOURCE_BY_ANNOTATION = {
     "cpu": "cpu",
@@ -62,8 +63,8 @@ def estimate(
     return new_node.from_capacity(capacity, info.architecture, info.operating_system)
 
 
-def declared_labels(deployment: MachineDeployment) -> dict[str, str]:
-    """Return the labels that a new node is said to get. Raise BadInput for a bad annotation."""
+def declared_labels(deployment: MachineDeployment, skipped: list[BadInput]) -> dict[str, str]:
+    """Return the labels that a new node is said to get. Each bad entry goes into `skipped`."""
     labels = {}
     for key, value in deployment.spec.template.metadata.labels.items():
         domain = key.partition("/")[0]
@@ -72,20 +73,22 @@ def declared_labels(deployment: MachineDeployment) -> dict[str, str]:
     for entry in _entries(deployment, "labels"):
         key, equals, value = entry.partition("=")
         if problem := label_problem(key, value) if equals else f"{entry!r} is not KEY=VALUE":
-            raise _bad(deployment, "labels", problem)
-        labels[key] = value
+            skipped.append(_bad(deployment, "labels", problem))
+        else:
+            labels[key] = value
     return labels
 
 
-def declared_taints(deployment: MachineDeployment) -> list[Taint]:
-    """Return the taints that a new node is said to get. Raise BadInput for a bad annotation."""
+def declared_taints(deployment: MachineDeployment, skipped: list[BadInput]) -> list[Taint]:
+    """Return the taints that a new node is said to get. Each bad entry goes into `skipped`."""
     taints = list(deployment.spec.template.spec.taints)
     for entry in _entries(deployment, "taints"):
         pair, _, effect = entry.partition(":")
         key, _, value = pair.partition("=")
         if effect not in EFFECTS or label_problem(key, value):
-            raise _bad(deployment, "taints", f"{entry!r} is not KEY=VALUE:EFFECT")
-        taints.append(Taint(key, effect, value))
+            skipped.append(_bad(deployment, "taints", f"{entry!r} is not KEY=VALUE:EFFECT"))
+        else:
+            taints.append(Taint(key, effect, value))
     return taints
 
 
@@ -106,12 +109,14 @@ def describe(
     samples = [nodes[x.name] for x in state.machines if x.name in nodes and x.machine_set in alike]
     if known and known.revision.split("/", 2)[-1] != spec.failure_domain:
         known = None
-    estimated, labels, taints = None, {}, []
+    estimated, skipped = None, list[BadInput]()
+    labels, taints = declared_labels(deployment, skipped), declared_taints(deployment, skipped)
     try:
-        labels, taints = declared_labels(deployment), declared_taints(deployment)
         estimated = estimate(deployment, None if isinstance(template, Failure) else template)
     except BadInput as error:
-        plan.warn(str(error), "InvalidAnnotation")
+        skipped.insert(0, error)
+    for problem in skipped:
+        plan.warn(str(problem), "InvalidAnnotation")
     if (found := new_node.describe(known, current, samples, estimated)) is None:
         plan.new_node = None
         if group.spec.scaling:
@@ -121,6 +126,13 @@ def describe(
     seen = {key: value for key, value in found.labels.items() if key in new_node.WELL_KNOWN_LABELS}
     labels = labels | seen if found.measured else seen | labels
     plan.new_node = replace(found, labels=labels, taints=taints, revision=current)
+    _compare_taints(group, plan, taints, samples)
+
+
+def _compare_taints(
+    group: NodeGroup, plan: GroupPlan, declared: Sequence[Taint], samples: Sequence[Node]
+) -> None:
+    """Warn where the Nodes' taints differ from those that the autoscaler expects of the next."""
     for taint in group.spec.node_template.taints:
         if lacking := [node.name for node in samples if taint not in node.spec.taints]:
             plan.warn(
@@ -128,6 +140,21 @@ def describe(
                 " describes: set it in the MachineDeployment's bootstrap template",
                 "TaintsMissing",
             )
+    ready = [node for node in samples if node.ready]
+    if not (ready and group.spec.scaling):
+        return
+    expected = {each.key for each in (*declared, *group.spec.node_template.taints)}
+    if unexpected := [
+        taint.key
+        for taint in ready[0].spec.taints
+        if taint.effect != "PreferNoSchedule" and all(taint in x.spec.taints for x in ready)
+        if not (taint.key in expected or is_transient_taint(taint.key))
+    ]:
+        plan.warn(
+            f"every node has the taint {wording.listed(unexpected, 3)}: if new nodes get it too,"
+            " add it to spec.nodeTemplate.taints, or the group grows for pods that it repels",
+            "TaintsUndeclared",
+        )
 
 
 def _annotation(deployment: MachineDeployment, key: str) -> str:

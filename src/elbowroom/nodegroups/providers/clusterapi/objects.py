@@ -19,7 +19,11 @@ VERSIONS = ("v1beta2", "v1beta1")
 DEPLOYMENT_LABEL = f"{API_GROUP}/deployment-name"
 # On a MachineDeployment that a ClusterClass generates: its name in the Cluster's topology.
 TOPOLOGY_NAME_LABEL = f"topology.{API_GROUP}/deployment-name"
+CLUSTER_LABEL = f"{API_GROUP}/cluster-name"
+CONTROL_PLANE_MACHINE_LABEL = f"{API_GROUP}/control-plane"
 PAUSED = f"{API_GROUP}/paused"
+# `clusterctl move` sets it before it deletes the original of an object that it has copied.
+DELETE_FOR_MOVE = f"clusterctl.{API_GROUP}/delete-for-move"
 REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 # Cluster API sets these on each Node.
 NODE_CLUSTER_NAME = f"{API_GROUP}/cluster-name"
@@ -90,11 +94,22 @@ class MachineTemplate(Object):
     spec: MachineSpec = field(default_factory=MachineSpec)
 
 
+class Strategy(Struct):
+    type: str = ""
+
+
+class Rollout(Struct):
+    strategy: Strategy = field(default_factory=Strategy)
+
+
 class ScalableSpec(Struct):
     cluster_name: str = ""
     replicas: int = 0
     paused: bool = False
     template: MachineTemplate = field(default_factory=MachineTemplate)
+    rollout: Rollout = field(default_factory=Rollout)
+    # Where v1beta1 has `rollout.strategy`.
+    strategy: Strategy = field(default_factory=Strategy)
 
 
 class MachineSet(Object):
@@ -118,6 +133,11 @@ class MachineDeployment(Object):
         # It takes a missing minimum for 0, and skips a maximum of 0.
         return self.metadata.annotations.get(MAX_SIZE, "0") != "0"
 
+    @property
+    def rolls_on_delete(self) -> bool:
+        """Whether a rollout replaces only the Machines that a user deletes, with no surge."""
+        return "OnDelete" in (self.spec.rollout.strategy.type, self.spec.strategy.type)
+
 
 class TopologyEntry(Struct):
     name: str = ""
@@ -134,6 +154,7 @@ class Topology(Struct):
 
 class ClusterSpec(Struct):
     paused: bool = False
+    control_plane_ref: Reference = field(default_factory=Reference)
     topology: Topology = field(default_factory=Topology)
 
 

@@ -39,13 +39,18 @@ def plan(inputs: PlanInput) -> GroupPlan:
     for each in machines:
         if each.machine.terminating:
             hooks.review_deleted(inputs, plan, each)
+    hooks.warn_if_ignored(inputs, plan, machines)
     if deployment:
         _resize(inputs, plan, deployment, machines)
     else:
         spec = group.spec.cluster_api
         assert spec
         name = f"{spec.namespace}/{spec.machine_deployment}"
-        _block(plan, ConditionError(f"there is no MachineDeployment {name}", "NoMachineDeployment"))
+        secret = spec.kubeconfig_secret
+        where = f"the management cluster of Secret {secret}" if secret else "this cluster"
+        advice = "create it, or create the group again with the right name and namespace"
+        message = f"there is no MachineDeployment {name} in {where}: {advice}"
+        _block(plan, ConditionError(message, "NoMachineDeployment"))
         plan.machine_deployment, plan.size_known = group.status.machine_deployment, False
     busy = inputs.progress.busy()
     plan.steps += filter(None, (_next_step(inputs, x) for x in machines if x.name not in busy))
@@ -109,9 +114,11 @@ def _resize(
     others = [each for each in live if each not in committed]
     if wanted < len(others) <= replicas and not inputs.state.rolling:
         sizing.choose_leaving(inputs, plan, others, len(others) - wanted)
-    plan.rollout = sizing.progress_of(inputs, machines, replicas, min(wanted, spec.replicas))
     error = inputs.progress.error(WHOLE_GROUP, "scale")
     plan.launch_blocked = error if isinstance(error, ConditionError) else None
+    # Cluster API creates nothing for a size that could not be written.
+    expected = min(wanted, spec.replicas, replicas if plan.launch_blocked else wanted)
+    plan.rollout = sizing.progress_of(inputs, machines, replicas, expected)
     if WHOLE_GROUP in inputs.progress.busy():
         last = inputs.group.status.machine_deployment
         seen.scaling_to = last.scaling_to if last and last.scaling_to != replicas else None

@@ -165,6 +165,10 @@ class ClusterApiProvider:
             async with calling(spec):
                 name = deployment.spec.cluster_name
                 found.cluster = await client.find(resources.clusters, name, spec.namespace)
+                if cluster := found.cluster:
+                    found.has_control_plane = await state.has_control_plane(
+                        client, resources, cluster
+                    )
         except ConditionError as error:
             found.cluster_error = error
         if last and last.generation != deployment.metadata.generation:

@@ -11,6 +11,7 @@ from elbowroom.cluster import wording
 from elbowroom.kube.errors import ConditionError
 from elbowroom.nodegroups.model import scale_down
 from elbowroom.nodegroups.providers.base import WHOLE_GROUP, GroupPlan
+from elbowroom.nodegroups.providers.clusterapi import launches
 from elbowroom.nodegroups.providers.clusterapi.objects import DELETE_MACHINE, Machine
 from elbowroom.nodegroups.providers.clusterapi.plan_input import MachineMember, PlanInput
 
@@ -33,10 +34,13 @@ def with_replacements(inputs: PlanInput, machines: Sequence[MachineMember], want
     """Add a replica for each held Machine, until its replacement exists.
 
     A MachineSet counts a Machine until it is gone, so the pods and volumes would have no new node.
-    Lowering `replicas` again removes no other Machine. A rollout has its own surge.
+    Lowering `replicas` again removes no other Machine. A RollingUpdate has its own `maxSurge`.
+    With OnDelete, the added replica stays until the rollout ends.
     """
     deleted = [each for each in machines if each.machine.terminating]
-    if inputs.state.rolling or len(machines) - len(deleted) >= wanted:
+    deployment = inputs.state.deployment
+    surges = inputs.state.rolling and not (deployment and deployment.rolls_on_delete)
+    if surges or len(machines) - len(deleted) >= wanted:
         return wanted
     return wanted + sum(each.member.phase == "Draining" for each in deleted)
 
@@ -108,10 +112,15 @@ def progress_of(
 ) -> ConditionError | None:
     """Describe the work that only Cluster API can finish."""
     state = inputs.state
+    if state.obstacle:
+        finding = "Cluster API cannot act on the MachineDeployment"
+        return ConditionError(launches.quoting(finding, state.obstacle), "Changing")
     if state.rolling:
         left = wording.counted(sum(map(state.is_outdated, state.machines)), "node")
         then = "; the scale-down waits for that" if wanted < replicas else ""
-        return ConditionError(f"Cluster API is replacing nodes: {left} to go{then}", "Rolling")
+        on_delete = state.deployment and state.deployment.rolls_on_delete
+        how = " as you delete their Machines" if on_delete else ""
+        return ConditionError(f"Cluster API is replacing nodes{how}: {left} to go{then}", "Rolling")
     if (missing := wanted - sum(not each.machine.terminating for each in machines)) > 0:
         text = wording.counted(missing, "Machine")
         return ConditionError(f"waiting for Cluster API to create {text}", "ScalingUp")

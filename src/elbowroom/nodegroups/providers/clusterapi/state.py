@@ -12,6 +12,9 @@ from elbowroom.kube.meta import Object
 from elbowroom.kube.resource import Query, Resource
 from elbowroom.nodegroups.providers.clusterapi.objects import (
     API_GROUP,
+    CLUSTER_LABEL,
+    CONTROL_PLANE_MACHINE_LABEL,
+    DELETE_FOR_MOVE,
     DEPLOYMENT_LABEL,
     VERSIONS,
     Cluster,
@@ -41,6 +44,8 @@ class DeploymentState:
     cluster: Cluster | None = None
     # Why the Cluster could not be read. That stops the scaling, but not the hooks.
     cluster_error: ConditionError | None = None
+    # Without one, Cluster API skips the drain, and the pre-drain hooks with it.
+    has_control_plane: bool = True
     # The field managers of `spec.replicas`. Read only after a change to the spec.
     replicas_managers: list[str] = field(default_factory=list)
 
@@ -62,6 +67,15 @@ class DeploymentState:
         found = self.deployment
         return found is not None and found.status.observed_generation >= found.metadata.generation
 
+    @property
+    def obstacle(self) -> str:
+        """Why Cluster API could not act on the present spec, such as a missing template."""
+        if not (found := self.deployment) or self.is_observed:
+            return ""
+        said = found.status.condition("ScalingUp")
+        current = said and said.observed_generation >= found.metadata.generation
+        return said.message if said and current else ""
+
 
 async def read(client: Client, spec: ClusterApiSpec) -> DeploymentState:
     """Read the owners first, so that no Machine is older news than the `replicas` that it obeys."""
@@ -75,6 +89,7 @@ async def read(client: Client, spec: ClusterApiSpec) -> DeploymentState:
         selector = f"{DEPLOYMENT_LABEL}={name}"
         sets = await _listed(client, Query(resources.sets, namespace, labels=selector))
         machines = await _listed(client, Query(resources.machines, namespace, labels=selector))
+        machines = [x for x in machines if not _has_moved(x)]
         machines.sort(key=lambda each: (str(each.metadata.creation_timestamp), each.name))
         return DeploymentState(resources, found[0] if found else None, sets, machines)
     if secret := spec.kubeconfig_secret:
@@ -83,6 +98,15 @@ async def read(client: Client, spec: ClusterApiSpec) -> DeploymentState:
         where, advice = "this cluster", "if another one manages it, set kubeconfigSecret"
     versions = " or ".join(VERSIONS)
     raise NotInstalled(f"{where} serves no MachineDeployments of {API_GROUP} {versions}: {advice}")
+
+
+async def has_control_plane(client: Client, resources: Resources, cluster: Cluster) -> bool:
+    """Whether the Cluster names a control plane, or else has control-plane Machines of its own."""
+    if cluster.spec.control_plane_ref.name:
+        return True
+    selector = f"{CLUSTER_LABEL}={cluster.name},{CONTROL_PLANE_MACHINE_LABEL}"
+    query = Query(resources.machines, cluster.metadata.namespace, labels=selector)
+    return any(not each.terminating for each in (await client.list(query)).items)
 
 
 async def template_resource(client: Client, ref: Reference) -> Resource[InfrastructureTemplate]:
@@ -95,6 +119,11 @@ async def template_resource(client: Client, ref: Reference) -> Resource[Infrastr
             if each.kind == ref.kind and "/" not in each.name:
                 return Resource(version, each.kind, each.name, InfrastructureTemplate, True)
     raise errors.BadInput(f"{ref.group} has no kind {ref.kind}")
+
+
+def _has_moved(machine: Machine) -> bool:
+    """Whether only the object is being deleted. Its VM stays, for another management cluster."""
+    return machine.terminating and DELETE_FOR_MOVE in machine.metadata.annotations
 
 
 async def _listed(client: Client, query: Query[T]) -> list[T]:

@@ -1,15 +1,19 @@
 import re
 
+import pytest
+
 from elbowroom.api.diskpool import TOPOLOGY_LABEL
+from elbowroom.reports import history
 from elbowroom.reports.doctor.finding import Diagnosis, Finding
 from elbowroom.reports.html import charts, range_map, render
 from elbowroom.reports.plan.outages.results import StrandedPod
 from elbowroom.reports.plan.plan_report import PlanReport, WorkloadPlan
-from elbowroom.reports.status import status_report
+from elbowroom.reports.status import display, status_report
+from elbowroom.reports.status.gauges import Gauge
 from tests.support.headroom import machine, pod
 from tests.support.ranges import node, pod_range
 from tests.support.snapshots import thing
-from tests.support.walls import busy_cluster, disk, disk_pool, machines, snapshot
+from tests.support.walls import busy_cluster, disk, disk_pool, history_of, machines, snapshot
 
 
 def maps(*manifests):
@@ -95,3 +99,26 @@ def test_a_release_gets_one_short_title_and_a_row_for_each_workload():
     assert re.findall("<h1>(.*)</h1>", page) == ["1 of 2 objects does not fit."]
     for words in ("1 of 4 fit", "no CPU", "<b>load</b>", "<td>shop/db-0</td>"):
         assert words in page
+
+
+@pytest.mark.parametrize(
+    ("wall", "rate", "text"),
+    [
+        ("memory", 728.46 * 2**20, "730Mi"),
+        ("disk", 1.234 * 2**30, "1.2Gi"),
+        ("cpu", 256.4, "0.26"),
+        ("services", 0.123, "0.12"),
+        ("pods", 1234.5, "1,200"),
+    ],
+)
+def test_a_trend_gives_its_rate_to_two_figures(wall, rate, text):
+    seen = snapshot(history_of({wall: [(1, 9), (2, 8)]}))
+    gauge = Gauge(wall, None, used=3, free=7, reason=None, growth_per_day=rate)
+    chart = charts.trend(display.Row("Title", gauge, []), history.of(seen), seen.time.date())
+    assert chart.rate == f"+{text} a day"
+
+
+def test_the_trends_that_rise_come_first():
+    past = history_of({"cpu": [0] * 9, "pods": range(9)})
+    page = render.status_page(snapshot(*machines(1), past))
+    assert re.findall("<h3><span>(CPU cores|Pod slots)", page) == ["Pod slots", "CPU cores"]

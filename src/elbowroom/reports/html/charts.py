@@ -65,8 +65,13 @@ def trend(row: Row, history: History, today: date) -> TrendChart | None:
 
 
 def _rate(row: Row, rate: float) -> str:
-    plain = row.gauge.wall in ("addresses", "pods", "nodes") and rate < 10
-    return f"{rate:.2g}" if plain else display.amount(row.gauge.wall, math.ceil(rate))
+    """Format the rate to two significant figures, because it is an estimate."""
+    wall = row.gauge.wall
+    is_size = wall in ("memory", "disk")
+    unit = 1024 ** max(0, int(math.log(rate, 1024))) if is_size else 1
+    rounded = float(f"{rate / unit:.2g}") * unit
+    is_fraction = rounded < 10 and not is_size and wall != "cpu"
+    return f"{rounded:g}" if is_fraction else display.amount(wall, math.ceil(rounded))
 
 
 def staircase(shares: Iterable[float]) -> str:

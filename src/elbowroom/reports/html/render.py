@@ -68,7 +68,7 @@ def _render(template: str, snapshot: Snapshot, by: str | None = None, **more: An
         walls=rows.walls,
         by_label=display.by_label(report),
         nodes=node_table.of(compute.node_loads(snapshot, usage_index)),
-        trends=list(filter(None, trends)),
+        trends=sorted(filter(None, trends), key=lambda chart: not chart.row.gauge.growth_per_day),
         ranges=maps,
         pools=[(row, x) for row in rows.pools if (x := by_node.get(row.gauge.name or ""))],
         **more,

@@ -316,3 +316,16 @@ def test_a_file_without_nodes_or_without_pods_gives_no_sure_answer():
     assert plan(cluster(deployment(name="default/old")), deployment(1)).fits is None
     empty = plan_report.finished(plan(cluster(node("a")), deployment(1)))
     assert (empty.fits, empty.sure) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("hook", "planned"),
+    [("test", False), ("test-success", False), ("pre-install", True), ("test, post-install", True)],
+)
+def test_a_helm_test_is_left_out_and_another_hook_is_planned(hook, planned):
+    large = thing("v1", "Pod", "default/check", spec=made.pod_spec("99"))
+    large["metadata"]["annotations"] = {"helm.sh/hook": hook}
+    answer = plan(cluster(*TWO), deployment(1), large)
+    assert answer.fits is not planned
+    assert ("Left out: 1 object that only `helm test` creates." in answer.notes) is not planned
+    assert plan(cluster(*TWO), large).fits is False

@@ -39,6 +39,7 @@ _BUILT_IN_KINDS = {
     for kind in names.split()
 }
 _ADDRESS_KINDS = ("IPPool", "CiliumPodIPPool", "ServiceCIDR")
+_HELM_TEST_HOOKS = {"test", "test-success"}
 _PLANNED_FIELDS = (
     *("template", "podTemplate", "replicas", "volumeClaimTemplates"),
     *("strategy", "updateStrategy"),
@@ -73,7 +74,11 @@ def of(manifests: Iterable[Manifest], namespace: str = "") -> Release:
         key = each.group, each.kind, each.namespace or namespace, each.name or index
         repeated += [str(each)] if key in named else []
         named[key] = each
-    release = Release(list(named.values()))
+    installed = [each for each in named.values() if not _is_helm_test(each)]
+    release = Release(installed or list(named.values()))
+    if tests := len(named) - len(release.manifests):
+        left_out = wording.counted(tests, "object")
+        release.notes.append(f"Left out: {left_out} that only `helm test` creates.")
     if repeated:
         release.notes.append(f"Given twice, so the later counts: {wording.listed(repeated)}.")
     for each in release.manifests:
@@ -100,6 +105,12 @@ def check(release: Release, count: int | None) -> None:
     scalable = sum(each.kind != "DaemonSet" for each in release.workloads)
     if count is not None and scalable != 1:
         raise BadInput(f"--replicas needs one workload, and it holds {scalable}")
+
+
+def _is_helm_test(manifest: Manifest) -> bool:
+    """`helm template` prints a chart's tests, but an install or an upgrade never creates them."""
+    hooks = dig(manifest.decode(Json), "metadata", "annotations", "helm.sh/hook")
+    return isinstance(hooks, str) and {x.strip() for x in hooks.split(",")} <= _HELM_TEST_HOOKS
 
 
 def _add(release: Release, manifest: Manifest) -> None:

@@ -144,3 +144,11 @@ async def test_the_api_server_refuses_the_same_changes(cluster):
     ]:
         applied = await kubectl("apply --dry-run=server", document)
         assert (applied.code == 0, plan(snapshot, document).fits) == (accepted, accepted), applied
+
+
+def test_a_disk_pool_names_the_volume_group_that_a_node_lacks():
+    nodes = cluster(*disk_node("a", 100))
+    assert plan(nodes, disks.pool("fast", "ssd")).fits
+    answer = plan(nodes, disks.pool("fast", "data"))
+    assert (answer.fits, answer.reason) == (False, "its volume group is not reported on a")
+    assert [each.reason for each in answer.nodes] == ["reports no volume group named data"]

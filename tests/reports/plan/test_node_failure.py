@@ -130,6 +130,14 @@ def test_each_value_of_a_label_is_tried():
         ({"lose": ["zone=a"]}, f"--lose: no node has the label 'zone'; did you mean {ZONE}?"),
         ({"lose": [f"{ZONE}=x"]}, f"--lose: no node has the label {ZONE}=x; its values are a, b"),
         ({"lose_any": "nodes"}, "--lose-any: no node has the label 'nodes'; did you mean node?"),
+        (
+            {"lose_any": "topology.kubernetes.io/rack"},
+            "--lose-any: no node has the label 'topology.kubernetes.io/rack'",
+        ),
+        (
+            {"lose_any": "k8s.io/zone"},
+            f"--lose-any: no node has the label 'k8s.io/zone'; did you mean {ZONE}?",
+        ),
         ({"lose_any": "a=b"}, "--lose-any takes `node` or a label's key: did you mean --lose a=b?"),
     ],
 )

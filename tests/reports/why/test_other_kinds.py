@@ -356,3 +356,17 @@ def test_a_missing_object_gets_a_suggestion(name, error):
 def test_an_object_of_a_forbidden_kind_is_not_said_to_be_missing():
     with pytest.raises(BadInput, match="cannot find Pod default/p: pods is forbidden"):
         ask("p", node("a"), refused(), forbidden=["pods"])
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        ("the disk is full", "it cannot grow from 1Gi to 5Gi: the disk is full"),
+        ("growing from 1Gi to 5Gi needs 4Gi more", "growing from 1Gi to 5Gi needs 4Gi more"),
+    ],
+)
+def test_a_claim_that_cannot_grow_gives_its_sizes_once(error, reason):
+    used, volume = growing()
+    condition = {"type": "ControllerResizeError", "status": "True", "message": error}
+    used["status"]["conditions"] = [condition]
+    assert ask("pvc/d", node("a"), used, volume).reason == reason

@@ -23,7 +23,7 @@ def disk_pool(snapshot: Snapshot, source: DiskPool) -> PlanReport:
     nodes = [
         NodePlacement(name, 1)
         if pool.name in capacity.node_pools(name)
-        else NodePlacement(name, 0, "disk", f"has no agent, or no volume group {group} yet")
+        else NodePlacement(name, 0, "disk", f"reports no volume group named {group}")
         for name, group in sorted(groups.items())
     ]
     totals = node_scoring.totals(capacity, pool.name)
@@ -37,8 +37,12 @@ def disk_pool(snapshot: Snapshot, source: DiskPool) -> PlanReport:
         unknown=caveats.unread(snapshot),
     )
     if lacking := [each.name for each in nodes if not each.count]:
-        plan.wall, plan.reason = "disk", f"no volume group is reported on {wording.listed(lacking)}"
-        plan.fix = "Create the volume group there, list `devices`, or narrow the nodeSelector."
+        plan.wall = "disk"
+        plan.reason = f"its volume group is not reported on {wording.listed(lacking)}"
+        plan.fix = (
+            "Run the agent there, and create the volume group with vgcreate or `devices`."
+            " Or narrow the nodeSelector."
+        )
     elif not groups:
         plan.wall, plan.reason = "placement", f"{what} selects no node"
         plan.fix = "Label the nodes, or change the nodeSelector."

@@ -99,7 +99,8 @@ def _modifying(claim: PersistentVolumeClaim, change: ModifyVolumeStatus) -> Answ
 
 def _growing(snapshot: Snapshot, claim: PersistentVolumeClaim) -> Answer:
     state = resizing.state_of(claim)
-    grow = f"grow from {wording.size(claim.capacity)} to {wording.size(claim.requested)}"
+    sizes = f"from {wording.size(claim.capacity)} to {wording.size(claim.requested)}"
+    grow = f"grow {sizes}"
     errors = [x.message for x in claim.status.conditions if x.type.endswith("Error") and x.message]
     errors += [
         x.message for x in events.about(snapshot, CLAIMS.kind, claim) if "Resize" in x.reason
@@ -114,7 +115,10 @@ def _growing(snapshot: Snapshot, claim: PersistentVolumeClaim) -> Answer:
     if not (errors or state.endswith("Infeasible")):
         return Answer(None, "Resizing", f"it waits for its driver to let it {grow}")
     fix = resizing.with_undo_advice("Free or add disk space where the volume is", claim)
-    return Answer("disk", "CannotGrow", ": ".join([f"it cannot {grow}", *errors[:1]]), f"{fix}.")
+    reason = ": ".join([f"it cannot {grow}", *errors[:1]])
+    if errors and sizes in errors[0]:
+        reason = errors[0]
+    return Answer("disk", "CannotGrow", reason, f"{fix}.")
 
 
 def _unbound(

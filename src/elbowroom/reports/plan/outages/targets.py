@@ -80,5 +80,8 @@ def _instead_of_node(name: str, nodes: Sequence[Node]) -> str:
 def _suggestion(word: str, known: Collection[str]) -> str:
     """Suggest a longer form, such as a label's key with its prefix, or else a similar word."""
     longer = [x for x in known if x.endswith(f"/{word}") or x.startswith(f"{word}.")]
-    close = sorted(longer, key=len) or difflib.get_close_matches(word, known, 1, cutoff=0.5)
+    # Most label keys share a prefix, so only the part after it tells whether two are alike.
+    names = {x.rpartition("/")[2]: x for x in sorted(known)}
+    alike = difflib.get_close_matches(word.rpartition("/")[2], names, 1)
+    close = sorted(longer, key=len) or [names[x] for x in alike]
     return f"; did you mean {close[0]}?" if close else ""

@@ -9,7 +9,9 @@ from tests.support.fleet import manifest
 
 CKS = {"cluster": "prod", "credentialsSecret": "cloudstack"}
 CLUSTER_API = {"cloudstack": None, "clusterAPI": {"machineDeployment": "md", "namespace": "prod"}}
+OFFERED = {"disks": [{"pool": "a", "size": "1Gi", "diskOffering": "o"}]}
 BAD = [
+    ({"spec": CLUSTER_API | {"nodeTemplate": OFFERED}}, "diskOffering does not go with"),
     ({"spec": CLUSTER_API | {"cks": CKS}}, "exactly one of"),
     ({"spec": CLUSTER_API | {"rollout": {"paused": True}}}, "not go with clusterAPI"),
     ({"spec": CLUSTER_API | {"repair": {"afterSeconds": 1}}}, "not go with clusterAPI"),

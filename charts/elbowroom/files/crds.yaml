@@ -2031,7 +2031,7 @@ spec:
                       description: The count above which a rule that would run away is not followed.
                     learnt:
                       type: string
-                      description: The last week's arrivals, packed. Not for reading.
+                      description: The last four weeks' arrivals, packed. Not for reading.
                 description: The same for each value of spreadBy.
               operatorNamespace:
                 type: string
@@ -2822,6 +2822,10 @@ spec:
             - rule: '!has(self.cloudstack) || !has(self.nodeTemplate) || !has(self.nodeTemplate.disks)
                 || self.nodeTemplate.disks.all(disk, has(disk.diskOffering))'
               message: each disk needs a diskOffering with cloudstack
+              fieldPath: .nodeTemplate
+            - rule: '!has(self.clusterAPI) || !has(self.nodeTemplate) || !has(self.nodeTemplate.disks)
+                || self.nodeTemplate.disks.all(disk, !has(disk.diskOffering))'
+              message: a diskOffering does not go with clusterAPI, whose template creates the disks
               fieldPath: .nodeTemplate
             - rule: has(self.cks) == has(oldSelf.cks)
               message: cannot be added or removed

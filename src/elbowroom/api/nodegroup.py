@@ -39,6 +39,7 @@ ONE_PROVIDER = "needs exactly one of cloudstack, cks and clusterAPI"
 NOT_WITH_CLUSTER_API = "does not go with clusterAPI, which rolls and repairs its own machines"
 RETAIN_WITH_CLUSTER_API = "must be Retain with clusterAPI: delete the MachineDeployment"
 NEEDS_DISK_OFFERING = "each disk needs a diskOffering with cloudstack"
+NO_DISK_OFFERING = "a diskOffering does not go with clusterAPI, whose template creates the disks"
 NO_MOVES_WITH_CKS = "must be Keep with cks: empty a node with `elbowroom disks drain`"
 CONSOLIDATED_BY_US = "needs by: Elbowroom, because cluster-autoscaler removes its nodes itself"
 _MONTH = 30 * 86400
@@ -362,6 +363,12 @@ class NodeGroup(Object, kw_only=True):
                 "!has(self.cloudstack) || !has(self.nodeTemplate) || !has(self.nodeTemplate.disks)"
                 " || self.nodeTemplate.disks.all(disk, has(disk.diskOffering))",
                 NEEDS_DISK_OFFERING,
+                "nodeTemplate",
+            ),
+            rule(
+                "!has(self.clusterAPI) || !has(self.nodeTemplate) || !has(self.nodeTemplate.disks)"
+                " || self.nodeTemplate.disks.all(disk, !has(disk.diskOffering))",
+                NO_DISK_OFFERING,
                 "nodeTemplate",
             ),
             rule("has(self.cks) == has(oldSelf.cks)", "cannot be added or removed", "cks"),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from elbowroom.api.nodegroup import (
     NEEDS_DISK_OFFERING,
+    NO_DISK_OFFERING,
     NO_MOVES_WITH_CKS,
     NOT_WITH_CLUSTER_API,
     ONE_PROVIDER,
@@ -29,6 +30,8 @@ def schema_errors(spec: NodeGroupSpec) -> Iterator[str]:
             yield f"spec.repair: {NOT_WITH_CLUSTER_API}"
         if spec.deletion_policy != "Retain":
             yield f"spec.deletionPolicy: {RETAIN_WITH_CLUSTER_API}"
+        if any(disk.disk_offering for disk in spec.node_template.disks):
+            yield f"spec.nodeTemplate: {NO_DISK_OFFERING}"
     if spec.cloudstack and (ssh := spec.cloudstack.ssh):
         if not ssh.source_cidrs:
             yield "spec.cloudstack.ssh.sourceCIDRs: needs at least one CIDR"

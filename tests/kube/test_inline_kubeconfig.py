@@ -33,7 +33,8 @@ def test_inline_credentials_are_read():
         (kubeconfig(cluster={"certificate-authority": "ca.crt"}), "has `certificate-authority`"),
         (kubeconfig({"token": ["hunter2"]}), "token"),
         (b"token: 'hunter2", "is not one YAML or JSON document"),
-        (b"hunter2", ""),
+        (b"hunter2", "base64-encoded twice"),
+        (kubeconfig().replace(b'"current-context": "a",', b""), "no current-context: set one"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -134,6 +134,10 @@ def inline_context(data: bytes, where: str) -> Context:
     except (BadInput, ValueError):
         # The parser's message can quote a key.
         raise NoCredentials(f"kubeconfig {where} is not one YAML or JSON document") from None
+    if not isinstance(document, dict):
+        raise NoCredentials(f"kubeconfig {where} is not a mapping: is it base64-encoded twice?")
+    if not document.get("current-context"):
+        raise NoCredentials(f"kubeconfig {where} has no current-context: set one")
     context = _merge([(Path(where), document)], None)
     user = context.user
     for key, value in (

@@ -90,12 +90,7 @@ async def calling(spec: ClusterApiSpec) -> AsyncIterator[None]:
         except TimeoutError:
             raise errors.OutcomeUnknown(f"no answer in {_TIMEOUT_SECONDS} s") from None
     except errors.Forbidden as error:
-        advice = (
-            f"grant that to the user of the kubeconfig in Secret {secret}"
-            if secret
-            else "set nodes.clusterAPI.enabled=true in the chart"
-        )
-        raise ConditionError(f"{error}: {advice}", "Forbidden") from None
+        raise _forbidden(spec, error) from None
     except (errors.Unauthorized, errors.OutcomeUnknown) as error:
         if not secret:
             raise
@@ -104,3 +99,21 @@ async def calling(spec: ClusterApiSpec) -> AsyncIterator[None]:
             raise ConditionError(f"{where}: {error}", "BadCredentials") from None
         message = f"cannot reach {where}: {error}"
         raise ConditionError(message, "ManagementClusterUnreachable") from None
+
+
+def _forbidden(spec: ClusterApiSpec, error: errors.Forbidden) -> ConditionError:
+    """RBAC answers first, so a 403 also hides a wrong namespace, and a kind that is not served."""
+    if not (secret := spec.kubeconfig_secret):
+        advice = (
+            "set nodes.clusterAPI.enabled=true in the chart if the MachineDeployment is in this"
+            " cluster, and else spec.clusterAPI.kubeconfigSecret"
+        )
+    elif 'User "system:anonymous"' in str(error):
+        message = f"the kubeconfig in Secret {secret} logs in as system:anonymous"
+        return ConditionError(message, "BadCredentials")
+    else:
+        advice = (
+            f"grant that to the user of the kubeconfig in Secret {secret}, if {spec.namespace} is"
+            " the right namespace"
+        )
+    return ConditionError(f"{error}: {advice}", "Forbidden")

@@ -73,7 +73,14 @@ def test_an_unknown_size_names_the_annotations():
 
 @pytest.mark.parametrize(
     ("key", "text"),
-    [("memory", "16 GB"), ("cpu", "-1"), ("labels", "a"), ("labels", "a=b c"), ("taints", "a=b")],
+    [
+        ("memory", "16 GB"),
+        ("memory", "16384"),
+        ("cpu", "-1"),
+        ("labels", "a"),
+        ("labels", "a=b c"),
+        ("taints", "a=b"),
+    ],
 )
 def test_a_bad_annotation_is_named(key, text):
     _, warnings = describe(Bench(0), TEMPLATE, **{key: text})

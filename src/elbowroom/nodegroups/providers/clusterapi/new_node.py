@@ -31,6 +31,7 @@ _RESOURCE_BY_ANNOTATION = {
     "ephemeral-disk": "ephemeral-storage",
     "maxPods": "pods",
 }
+_LEAST_MEMORY = 64 * 2**20
 # Cluster API copies a Machine's label to its Node only for these, and subdomains of the last two.
 _ROLE_DOMAIN = "node-role.kubernetes.io"
 _COPIED_DOMAINS = (".node-restriction.kubernetes.io", ".node.cluster.x-k8s.io")
@@ -56,6 +57,8 @@ def estimate(
                 raise _bad(deployment, key, str(error)) from None
             if amount < 0:
                 raise _bad(deployment, key, f"{text!r} is negative")
+            if key == "memory" and 0 < amount < _LEAST_MEMORY:
+                raise _bad(deployment, key, f"{text!r} is too few bytes: add a unit, as in 16Gi")
             capacity |= {resource: text} if amount else {}
     if not all(quantity.parse(capacity.get(name, 0)) > 0 for name in ("cpu", "memory")):
         return None

@@ -97,7 +97,7 @@ def mark(
 ) -> None:
     """Mark a node to be removed first when its NodeGroup scales down. Not for external nodes.
 
-    A group with `localVolumes: Move` replaces the node, unless you lower `replicas` at once.
+    On CloudStack, `localVolumes: Move` replaces the node, unless you lower `replicas` at once.
 
     Example: `elbowroom nodes mark workers-x7k2pq`
 

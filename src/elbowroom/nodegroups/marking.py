@@ -103,7 +103,8 @@ def when(group: NodeGroup, member: Member, node: Node) -> str:
         unless = "unless you lower replicas first, which removes it at once"
         return f"{who} replaces it in {seconds} s, {unless}"
     by_itself = ", which its autoscaler may do at any time" if spec.scaling else ""
-    return f"{who} removes it first when it next rolls its nodes or scales down{by_itself}"
+    rolls = "rolls its nodes or " if revision else ""
+    return f"{who} removes it first when it next {rolls}scales down{by_itself}"
 
 
 async def mark(client: Client, node: Node, loss: Loss | None) -> None:

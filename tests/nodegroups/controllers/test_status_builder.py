@@ -4,6 +4,13 @@ from datetime import timedelta
 
 import pytest
 
+from elbowroom.api.nodegroup_status import (
+    MACHINE_DELETED,
+    OUTDATED,
+    SCALED_DOWN,
+    Member,
+    NodeGroupStatus,
+)
 from elbowroom.cloudstack.errors import BadCredentials, NoReply
 from elbowroom.kube import errors
 from elbowroom.nodegroups.controllers import status_builder
@@ -83,3 +90,13 @@ async def test_a_failure_is_remembered_after_the_group_has_given_up_its_vms(ends
         assert fleet.group.status.last_failure == failed
     await fleet.settle()
     assert fleet.group.status.last_failure is None
+
+
+def test_a_held_machine_is_not_said_to_be_drained():
+    def events(reason):
+        member = Member("a", "Draining", machine="m0", vm_id="1", reason=reason)
+        after = NodeGroupStatus(members=[member])
+        return [*status_builder.member_events(NodeGroupStatus(), after)]
+
+    assert events(SCALED_DOWN) == [("Draining", "draining a")]
+    assert events(MACHINE_DELETED) == events(OUTDATED) == []

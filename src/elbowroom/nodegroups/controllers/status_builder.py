@@ -6,7 +6,14 @@ from datetime import datetime, timedelta
 import msgspec
 
 from elbowroom.api.nodegroup import NodeGroup
-from elbowroom.api.nodegroup_status import CAN_GROW, UNREADY, LaunchBackoff, NodeGroupStatus
+from elbowroom.api.nodegroup_status import (
+    CAN_GROW,
+    MACHINE_DELETED,
+    OUTDATED,
+    UNREADY,
+    LaunchBackoff,
+    NodeGroupStatus,
+)
 from elbowroom.cluster import wording
 from elbowroom.kube import meta
 from elbowroom.kube.errors import ConditionError, Failure
@@ -80,8 +87,11 @@ def status_after_error(group: NodeGroup, error: Failure, now: datetime) -> NodeG
     """Return the status after a reconcile that failed before it could store a plan."""
     problem = launch_backoff.with_reason(error)
     problems = [problem]
-    if problem.reason == "BadCredentials" and (secret := traits_of(group).credentials_secret):
+    traits = traits_of(group)
+    if problem.reason == "BadCredentials" and (secret := traits.credentials_secret):
         text = f"check the keys in Secret {secret}, and the operator's clock"
+        if traits.machine_deployment:
+            text = "give its kubeconfig a valid token or client certificate"
         problems.append(ConditionError(text, problem.reason))
     deleting = group.terminating and group.spec.deletion_policy == "Delete"
     if deleting and isinstance(error, ConditionError):
@@ -133,6 +143,8 @@ def member_events(before: NodeGroupStatus, after: NodeGroupStatus) -> Iterator[t
     old, new = ({x.machine or x.name: x for x in status.members} for status in (before, after))
     moved = [x for key, x in new.items() if key not in old or old[key].phase != x.phase]
     draining = [x for x in moved if x.phase == "Draining" and x.vm_id]
+    # A held Machine's node is not drained, and MachineHeld tells of it.
+    draining = [x for x in draining if not (x.machine and x.reason in (OUTDATED, MACHINE_DELETED))]
     gone = [member for key, member in old.items() if key not in new]
     unlisted = [member for member in gone if member.external]
     for reason, members, text in (

@@ -50,6 +50,13 @@ def test_nodes_that_stay_for_one_small_pod_each_go():
     assert search.why_kept("n0").code == "NoRoom"
 
 
+def test_a_group_that_cannot_be_scaled_is_not_said_to_be_scaling():
+    setback = {"reason": "Paused", "message": "", "failures": 0, "time": "2030-01-01T00:00:00Z"}
+    status = {"setback": setback | {"generation": 1}}
+    keep = kept("n1", *ANCHOR, group("w", range(2), status=status))
+    assert keep.reason == "NodeGroup w cannot be scaled for now (Paused)"
+
+
 def test_a_node_that_cannot_go_does_not_end_the_search():
     pinned = app("pinned", "n0", "10m", nodeSelector={HOST: "n0"})
     others = [app(f"a{x}", f"n{x}", "1") for x in (1, 2, 3)]

@@ -24,6 +24,7 @@ from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
 from elbowroom.cluster import wording
 from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube.objects.storage import CLAIMS
+from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.scheduling.failures import Code
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.node_info import NodeInfo
@@ -32,6 +33,7 @@ from elbowroom.storage.model.volume_binding import claims_of
 AnyAnswer = TypeVar("AnyAnswer", bound=Answer)
 
 ASK_WHY = "Run `elbowroom why` on the pod."
+_ASK_GROUP = "See what stops the group: elbowroom why nodegroup/{}"
 _ADD_ADDRESSES = "Add addresses: `elbowroom why` on the pod says how."
 
 # Each kind of pod costs a pass over the nodes, and the operator explains pods too.
@@ -93,6 +95,8 @@ def _with_groups(
             "addresses", "OutOfAddresses", reason, _ADD_ADDRESSES, blocked_groups=able_but
         )
     fix = f"Change the pod or NodeGroup {name}, so that its new nodes can take the pod."
+    if any(x.name == name and blocker.reason == traits_of(x).why_size_unknown for x in groups):
+        fix = _ASK_GROUP.format(name)
     return Explanation(blocker.wall, "NewNodeWouldNotHelp", reason, fix)
 
 
@@ -236,7 +240,7 @@ def _behind_limit(
     if limit.wall == "addresses":
         code, fix = "OutOfAddresses", _ADD_ADDRESSES
     elif group.status.setback or limits.by_maximum(group).count != 0:
-        code, fix = "VMsFail", f"See why its VMs fail: elbowroom why nodegroup/{group.name}"
+        code, fix = "VMsFail", _ASK_GROUP.format(group.name)
     else:
         code, fix = "AtMaximum", f"Raise spec.scaling.max of NodeGroup {group.name}."
     reason = (

@@ -233,6 +233,10 @@ class ScaleUpSimulator:
         # If the group's next node gets no addresses at all, `group_blocker` says so.
         if failure and failure.code is Code.NoAddress and self.limits.blocker(group):
             failure = None
+        if failure and failure.code is Code.NoDiskInPool and traits_of(group).machine_deployment:
+            # Its template is written by hand, and can lack a disk that the machines have.
+            reason = f"{failure.reason} (list the machines' disks in spec.nodeTemplate.disks)"
+            return failure.blocker._replace(reason=reason)
         return failure.blocker if failure else self.history.blocker(group.name, pending.pod)
 
     def _refusal_by_template(self, group: NodeGroup, pod: Pod) -> FilterFailure | None:
@@ -240,10 +244,12 @@ class ScaleUpSimulator:
         node = self.limits.templates[group.name].node
         with self.scheduler.trial():
             failures = list(filters.constraint_failures(pod, self.scheduler.add_node(node)))
+        # A MachineDeployment's own labels are stored together with the size.
+        has_more = bool(traits_of(group).machine_deployment)
         for each in failures:
             # The kubelet and the cloud add labels such as the zone, and affinity may name them.
             key = str(each.details.get("key", ""))
-            may_come = "kubernetes.io/" in key and key not in node.metadata.labels
+            may_come = (has_more or "kubernetes.io/" in key) and key not in node.metadata.labels
             if each.code is Code.UntoleratedTaint or (key and not may_come):
                 return each
         return None

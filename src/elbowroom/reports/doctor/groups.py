@@ -20,6 +20,7 @@ from elbowroom.reports.doctor.check import (
     not_ready,
 )
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
+from elbowroom.reports.group_fixes import fix_for
 from elbowroom.scheduling import budgets, pods, surge
 
 _CCM_PREFIX = "external-cloudstack://"
@@ -37,19 +38,26 @@ def conditions_of_groups(ctx: CheckContext) -> Results:
         for problem in template.schema_errors(group) if ctx.snapshot.is_preview(group) else ():
             raise BadInput(f"NodeGroup {group.name}: {problem}")
         name, conditions = named("NodeGroup", group), group.status.conditions
-        fix = f"`kubectl describe nodegroup {group.name}` shows its Events and each of its VMs"
         ready = not_ready(group, conditions)
         if ready and ready.reason not in IN_PROGRESS_REASONS:
             transient = ready.reason in _TRANSIENT_REASONS and not ctx.has_lasted(
                 ready.last_transition_time
             )
             if not transient:
+                fix = _fix(group, ready.reason)
                 yield error("group-not-ready", name, f"{ready.reason}: {ready.message}", fix)
         found = current_condition(group, conditions, "Warning")
         # A user may list an external VM only to get an SSH port for it.
         harmless = found and found.reason == "ExternalNodeNotJoined" and "; " not in found.message
         if found and found.status == "True" and not harmless:
+            fix = _fix(group, found.reason)
             yield warning("group-warning", name, f"{found.reason}: {found.message}", fix)
+
+
+def _fix(group: NodeGroup, reason: str) -> str:
+    """A finding's fix is a phrase, with no capital and no full stop."""
+    text = fix_for(group, reason).removesuffix(".")
+    return text[0].lower() + text[1:]
 
 
 @check("groups' maximums against the addresses", *scale_up_limits.QUERIES)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS, NodeGroup
-from elbowroom.api.nodegroup_status import CAN_GROW, IN_PROGRESS_REASONS, MOVING_VOLUMES
+from elbowroom.api.nodegroup_status import CAN_GROW, IN_PROGRESS_REASONS
 from elbowroom.autoscaling.model import explanation
 from elbowroom.autoscaling.model.causes.answer import Answer, Explanation
 from elbowroom.autoscaling.model.pending_pods import PendingPods
@@ -14,6 +14,7 @@ from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.cluster.walls import Wall
 from elbowroom.kube.meta import Condition, find_condition
 from elbowroom.reports.doctor.check import current_condition, not_ready
+from elbowroom.reports.group_fixes import fix_for
 from elbowroom.reports.plan import remedies
 from elbowroom.reports.why.why_report import GroupResult, WhyReport
 
@@ -33,33 +34,6 @@ _WALLS: dict[str, Wall] = {
     "NoDiskPool": "disk",
     "DiskTooSmall": "disk",
     "Placement": "placement",
-}
-_REMOVE_REPLICAS = (
-    "If a manifest or topology sets `replicas`, remove that only while cluster-autoscaler's"
-    " min-size and max-size annotations are set. Otherwise Cluster API scales to 1."
-)
-_TAKE_OVER = (
-    "If a manifest or topology sets `replicas`, remove that first. Then remove the two annotations."
-)
-# For the reasons whose message may not name the next step.
-_FIXES = {
-    "DrainBlocked": "Let the pod's PodDisruptionBudget allow an eviction, or add a replica.",
-    "NodesNotReady": "Run `elbowroom why node/NAME` on the nodes that are not Ready.",
-    "ManyNotReady": "Run `elbowroom why node/NAME` on the nodes that are not Ready.",
-    "NoNodeAddress": "Free an IP in the nodes' network, or set spec.rollout.maxUnavailable to 1.",
-    "RolloutPaused": "Set spec.rollout.paused to false.",
-    "RolloutHalted": "Correct the template, since a VM that was made from it failed.",
-    "QuotaExceeded": "Raise the account's limit in the cloud, or lower the group's size.",
-    "ClusterAPINotInstalled": "Set spec.clusterAPI.kubeconfigSecret for the management cluster.",
-    "NoMachineDeployment": "Create the MachineDeployment, or create the group again with its name.",
-    "AlreadyManaged": "Delete one of the two NodeGroups.",
-    "OtherCluster": "Create the group in the cluster that the MachineDeployment's nodes join.",
-    "Paused": "Unpause the MachineDeployment and its Cluster, once the work on them is done.",
-    "ReplicasSetByTopology": _REMOVE_REPLICAS,
-    "ScaledElsewhere": _REMOVE_REPLICAS,
-    "ClusterAutoscalerConflict": _TAKE_OVER,
-    "OtherMachineMarked": "Remove the delete-machine annotation from that Machine.",
-    "ManagementClusterUnreachable": "Check the kubeconfig's server, and the network path to it.",
 }
 
 
@@ -104,7 +78,8 @@ def _waits(
     stale = find_condition(conditions, "Ready") and not current_condition(
         group, conditions, "Ready"
     )
-    if stale or group.status.replicas is None:
+    # A group that fails before its nodes are counted has been seen.
+    if stale or (group.status.replicas is None and not ready):
         fix = "If this lasts, check that the operator runs with node groups turned on."
         yield WhyReport.of(
             Answer(None, "NotObserved", "the operator has not seen its spec yet", fix)
@@ -115,12 +90,7 @@ def _of_condition(
     snapshot: Snapshot, group: NodeGroup, limits: ScaleUpLimits, condition: Condition
 ) -> WhyReport:
     code, wall = condition.reason, _WALLS.get(condition.reason, "nodes")
-    fix = _FIXES.get(code, f"See its Events and VMs: kubectl describe nodegroup {group.name}")
-    if code in ("LocalVolumes", "MachineHeld", "UnknownNodeSize") or "Move" in code:
-        fix = "Take the step with which the reason ends."
-    if code == MOVING_VOLUMES:
-        fix = "Nothing is wrong. Follow the moves: kubectl get volumemoves --watch"
-    found = WhyReport.of(Answer(wall, code, condition.message, fix))
+    found = WhyReport.of(Answer(wall, code, condition.message, fix_for(group, code)))
     if code == "AwaitingPodBlock":
         return found.fixed_by(remedies.for_waiting_nodes(snapshot, limits))
     if code in ("NoPodBlock", "OutOfAddresses", "AtMaximum"):

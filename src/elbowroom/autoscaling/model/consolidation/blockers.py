@@ -85,6 +85,9 @@ class Blockers:
             return Keep("Cordoned", reason, f"kubectl uncordon {node.name}")
         if node.status.conditions and not node.ready:
             return Keep("NotReady", "it is not Ready")
+        if group and (setback := group.status.setback):
+            reason = f"NodeGroup {group.name} cannot be scaled for now ({setback.reason})"
+            return Keep("GroupChanging", reason, f"see `elbowroom why nodegroup/{group.name}`")
         if group and group.name in self._changing:
             return Keep("GroupChanging", f"NodeGroup {group.name} is adding or removing nodes")
         until = _parsed_time(node.metadata.annotations.get(KEEP_UNTIL, ""))

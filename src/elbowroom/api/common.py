@@ -1,11 +1,11 @@
 """Helpers for defining our kinds: field docs, CEL rules, the base status and CRD settings."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from msgspec import Meta
 
-from elbowroom.kube.meta import Condition, Json, Object, Struct
+from elbowroom.kube.meta import Condition, Json, Object, Struct, find_condition
 from elbowroom.kube.resource import Resource
 
 T = TypeVar("T", bound=Object)
@@ -25,6 +25,9 @@ def our_resource(type: type[T], plural: str, *, namespaced: bool = False) -> Res
 def rule(expression: str, message: str, field: str = "") -> Json:
     """Return a CEL rule for the API server to check. `field` is the child that the error names."""
     return {"rule": expression, "message": message} | ({"fieldPath": f".{field}"} if field else {})
+
+
+IMMUTABLE = rule("self == oldSelf", "cannot be changed")
 
 
 def doc(description: str, *rules: Json, **schema: object) -> Meta:
@@ -52,6 +55,23 @@ class BaseStatus(Struct):
     conditions: Annotated[
         list[Condition], doc("Ready, and anything else that needs attention.", **list_map("type"))
     ] = []
+
+
+class ReadyReporting(Object):
+    """An object whose Ready condition says what it does or waits for, or why it failed."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def status(self) -> BaseStatus: ...
+
+    @property
+    def reason(self) -> str:
+        return ready.reason if (ready := find_condition(self.status.conditions, "Ready")) else ""
+
+    @property
+    def message(self) -> str:
+        return ready.message if (ready := find_condition(self.status.conditions, "Ready")) else ""
 
 
 @dataclass(frozen=True)

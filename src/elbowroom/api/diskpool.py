@@ -7,6 +7,7 @@ from msgspec import field
 from elbowroom.api import common
 from elbowroom.api.common import GROUP, Column, bounded, doc, rule
 from elbowroom.kube.meta import Object, Struct
+from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
 from elbowroom.kube.selectors import LabelSelector
@@ -24,6 +25,10 @@ PROBE_ANNOTATION = f"{GROUP}/probe"
 LVM_NAME = r"^[A-Za-z0-9+_.][A-Za-z0-9+_.-]*$"
 STRIPE_SIZES = ("4Ki", "8Ki", "16Ki", "32Ki", "64Ki", "128Ki", "256Ki", "512Ki", "1Mi")
 _MAX_LABEL_LENGTH = 63
+
+
+def is_ours(pv: PersistentVolume) -> bool:
+    return pv.spec.csi is not None and pv.spec.csi.driver == DRIVER
 
 
 def topolvm_pool(device_class: str, option_class: str) -> str:

@@ -4,8 +4,18 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import field
 
-from elbowroom.api.common import GROUP, BaseStatus, Column, CrdDefinition, doc, our_resource, rule
-from elbowroom.kube.meta import Object, Struct, find_condition
+from elbowroom.api.common import (
+    GROUP,
+    IMMUTABLE,
+    BaseStatus,
+    Column,
+    CrdDefinition,
+    ReadyReporting,
+    doc,
+    our_resource,
+    rule,
+)
+from elbowroom.kube.meta import Struct
 from elbowroom.kube.resource import Query
 
 # `IfUnused` rolls back an unfinished provisioning, and keeps an LV that was ever used.
@@ -28,7 +38,6 @@ IO_LIMITED = "IOLimited"
 # An annotation: the SpecChange, as JSON, that the operator's next write to the DiskVolume makes.
 PENDING_CHANGE = f"{GROUP}/pending-change"
 
-_FIXED = rule("self == oldSelf", "cannot be changed")
 _SET_ONCE = rule("oldSelf == '' || self == oldSelf", "cannot be changed")
 
 
@@ -130,7 +139,7 @@ class DiskVolumeSpec(Struct):
         ),
     ]
     pool: Annotated[str, doc("The DiskPool that it came from.")]
-    volume_group: Annotated[str, doc("The LVM volume group.", _FIXED, maxLength=127)]
+    volume_group: Annotated[str, doc("The LVM volume group.", IMMUTABLE, maxLength=127)]
     size: Annotated[int, doc("The bytes that are promised to it.", minimum=0)]
     claim: Annotated[ClaimName | None, doc("The claim that it was made for.")] = None
     provisioned: Annotated[
@@ -144,7 +153,7 @@ class DiskVolumeSpec(Struct):
         doc(
             "The name of a volume that a silent agent may have made before its claim went"
             " elsewhere. The node takes no new volume until the agent has cleared it away.",
-            _FIXED,
+            IMMUTABLE,
             maxLength=127,
         ),
     ] = ""
@@ -185,7 +194,7 @@ class DiskVolumeStatus(BaseStatus):
     transfer: Annotated[TransferStatus | None, doc("The answer to spec.transfer.")] = None
 
 
-class DiskVolume(Object, kw_only=True):
+class DiskVolume(ReadyReporting, kw_only=True):
     spec: Annotated[DiskVolumeSpec, doc("What the operator asks of the node's agent.")]
     status: Annotated[DiskVolumeStatus, doc("What the agent found.")] = field(
         default_factory=DiskVolumeStatus
@@ -223,13 +232,10 @@ class DiskVolume(Object, kw_only=True):
             return False
         return ours.phase == "Done" and ours.seal == theirs.seal != ""
 
-    @property
-    def reason(self) -> str:
-        return ready.reason if (ready := find_condition(self.status.conditions, "Ready")) else ""
 
-    @property
-    def message(self) -> str:
-        return ready.message if (ready := find_condition(self.status.conditions, "Ready")) else ""
+def copied_from(volume: DiskVolume) -> list[str]:
+    """Return the source of a snapshot or a clone, as an index key."""
+    return [volume.spec.source] if volume.spec.source else []
 
 
 DISK_VOLUMES = our_resource(DiskVolume, "diskvolumes")

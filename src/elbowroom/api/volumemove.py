@@ -6,15 +6,17 @@ from msgspec import Meta, field
 
 from elbowroom.api.common import (
     GROUP,
+    IMMUTABLE,
     LIST_SET,
     BaseStatus,
     Column,
     CrdDefinition,
+    ReadyReporting,
     doc,
     our_resource,
     rule,
 )
-from elbowroom.kube.meta import Json, Object, Struct, find_condition
+from elbowroom.kube.meta import Json, Struct
 from elbowroom.kube.quantity import Quantity
 from elbowroom.kube.resource import Query
 
@@ -28,10 +30,13 @@ FINALIZER = f"{GROUP}/volume-move"
 # cluster-autoscaler copies a node's taints into its group's template, except those of this domain.
 TAINT_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/elbowroom-move-"
 MAX_CLAIMS = 64
+# The reasons of the Ready condition that other parts act on.
+DISRUPTION_BUDGET = "DisruptionBudget"
+NO_SPACE, POD_DOES_NOT_FIT, NO_OTHER_NODE = "NoSpace", "PodDoesNotFit", "NoOtherNode"
+NO_TARGET = (NO_SPACE, POD_DOES_NOT_FIT, NO_OTHER_NODE)
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NAME = rf"^{_LABEL}(\.{_LABEL})*$"
-_FIXED = rule("self == oldSelf", "cannot be changed")
 _RATE = rule(
     "type(self) == int ? self > 0"
     " : isQuantity(self) && quantity(self).compareTo(quantity('0')) > 0",
@@ -41,14 +46,14 @@ _RATE = rule(
 
 class VolumeMoveSpec(Struct):
     namespace: Annotated[
-        str, doc("The claims' namespace.", _FIXED, maxLength=63, pattern=f"^{_LABEL}$")
+        str, doc("The claims' namespace.", IMMUTABLE, maxLength=63, pattern=f"^{_LABEL}$")
     ]
     claims: Annotated[
         list[Annotated[str, Meta(extra_json_schema={"maxLength": 253, "pattern": _NAME})]],
         doc(
             "The PVCs to move. They move together, with every other PVC of ours that their pods"
             " use.",
-            _FIXED,
+            IMMUTABLE,
             minItems=1,
             maxItems=MAX_CLAIMS,
             **LIST_SET,
@@ -58,7 +63,7 @@ class VolumeMoveSpec(Struct):
         str,
         doc(
             "The target. Default: the best node that can also run the pods.",
-            _FIXED,
+            IMMUTABLE,
             maxLength=253,
             pattern=_NAME,
         ),
@@ -108,7 +113,7 @@ class VolumeMoveStatus(BaseStatus):
     switch_time: Annotated[datetime | None, doc("When the pods could start on the target.")] = None
 
 
-class VolumeMove(Object, kw_only=True):
+class VolumeMove(ReadyReporting, kw_only=True):
     spec: Annotated[
         VolumeMoveSpec,
         doc(
@@ -125,19 +130,14 @@ class VolumeMove(Object, kw_only=True):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def creation_order(self) -> tuple[str, str]:
+        return str(self.metadata.creation_timestamp), self.name
+
+    @property
     def claim_keys(self) -> list[str]:
         """The keys of the PVCs in the spec, and of those that move with them."""
         names = dict.fromkeys([*self.spec.claims, *(x.claim for x in self.status.volumes)])
         return [f"{self.spec.namespace}/{name}" for name in names]
-
-    @property
-    def reason(self) -> str:
-        return ready.reason if (ready := find_condition(self.status.conditions, "Ready")) else ""
-
-    @property
-    def message(self) -> str:
-        """What the move does or waits for, or why it failed."""
-        return ready.message if (ready := find_condition(self.status.conditions, "Ready")) else ""
 
 
 def manifest(namespace: str, claims: Iterable[str], to_node: str = "", **metadata: object) -> Json:

@@ -1,11 +1,9 @@
 """Decides which PVCs must move together, and why they cannot be moved."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
-from elbowroom.api.diskpool import DRIVER
+from elbowroom.api.diskpool import DRIVER, is_ours
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.api.nodestorage import NodeStorage
 from elbowroom.api.volumemove import VolumeMove
@@ -14,8 +12,6 @@ from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.objects.node import Node
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeClaim
-
-T = TypeVar("T")
 
 EPHEMERAL = "EphemeralVolume"
 
@@ -44,15 +40,6 @@ class StorageLookups:
     copies_of: Callable[[str], Iterable[DiskVolume]]
     # Whether another driver's PV is tied to one node.
     is_local: Callable[[PersistentVolume], bool]
-
-
-def grouped(items: Iterable[T], keys: Callable[[T], Iterable[str]]) -> Callable[[str], list[T]]:
-    """Index a list, for the look-ups that return several objects."""
-    found = defaultdict(list)
-    for item in items:
-        for key in keys(item):
-            found[key].append(item)
-    return lambda key: found.get(key, [])
 
 
 @dataclass(frozen=True)
@@ -157,18 +144,13 @@ def _goes_before(other: VolumeMove, move: VolumeMove) -> bool:
     """Whether `other` keeps the PVC: a move that has started does, or else the older."""
     if other.uid == move.uid or move.status.stage:
         return False
-    ages = [(str(each.metadata.creation_timestamp), each.name) for each in (other, move)]
-    return bool(other.status.stage) or ages[0] < ages[1]
-
-
-def _is_ours(pv: PersistentVolume) -> bool:
-    return pv.spec.csi is not None and pv.spec.csi.driver == DRIVER
+    return bool(other.status.stage) or other.creation_order < move.creation_order
 
 
 def _is_on_one_node(find: StorageLookups, key: str) -> bool:
     claim = find.claim(key)
     pv = find.persistent_volume(claim.spec.volume_name) if claim else None
-    return pv is not None and (_is_ours(pv) or find.is_local(pv))
+    return pv is not None and (is_ours(pv) or find.is_local(pv))
 
 
 def _bound_volume(find: StorageLookups, key: str) -> BoundVolume:
@@ -180,7 +162,7 @@ def _bound_volume(find: StorageLookups, key: str) -> BoundVolume:
         raise CannotMove(f"claim {key}, or its PersistentVolume, is being deleted", "ClaimDeleted")
     if not (pv and pv.spec.claim_ref and pv.spec.claim_ref.uid == claim.uid):
         raise CannotMove(f"claim {key} is not bound, so it has no volume to move", "ClaimNotBound")
-    if not (pv.spec.csi and _is_ours(pv)):
+    if not (pv.spec.csi and is_ours(pv)):
         whose = f"driver {pv.spec.csi.driver}" if pv.spec.csi else "another kind of storage"
         message = f"claim {key} has a volume of {whose}, and only those of {DRIVER} can be moved"
         raise CannotMove(message, "OtherDriver")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from elbowroom.api.diskpool import DRIVER, PROBE_ANNOTATION, TOPOLVM_DRIVERS
-from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume
+from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume, copied_from
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.api.volumemove import ALL_VOLUME_MOVES, VolumeMove
 from elbowroom.cluster import movable
@@ -64,10 +64,6 @@ def _controller_if_unready(pod: Pod) -> list[tuple[str, str]]:
     return [(pod.metadata.namespace, owner.uid)] if owner and waits else []
 
 
-def _copied_from(volume: DiskVolume) -> list[str]:
-    return [volume.spec.source] if volume.spec.source else []
-
-
 async def catch_up(*caches: Cache[Any]) -> None:
     """Wait until the caches show every write so far. One that cannot be listed would only wait."""
     await asyncio.gather(*(x.catch_up() for x in caches if x.installed and not x.forbidden))
@@ -95,8 +91,8 @@ class NodeVolumes:
             storage=self.storages.get,
             pods_using=caches.of(ALL_PODS).index(_claim_keys).__getitem__,
             moves_of=self.moves.index(_claim_keys).__getitem__,
-            copies_of=self.disk_volumes.index(_copied_from).__getitem__,
-            is_local=lambda pv: any(volume_affinity.local_labels(pv)),
+            copies_of=self.disk_volumes.index(copied_from).__getitem__,
+            is_local=volume_affinity.is_local,
         )
 
     def on(self, name: str) -> list[LocalVolume]:

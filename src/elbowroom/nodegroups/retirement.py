@@ -6,7 +6,7 @@ It runs only once the VM and its Node are gone. Until then the user can withdraw
 import asyncio
 import contextlib
 
-from elbowroom.api.diskpool import DRIVER
+from elbowroom.api.diskpool import is_ours
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodegroup_status import GivenUp
 from elbowroom.api.nodestorage import NODE_STORAGES
@@ -41,7 +41,7 @@ async def retire(client: Client, local: NodeVolumes, given_up: GivenUp, wait: bo
     await catch_up(local.persistent_volumes, local.claims)
     pvs = [pv for pv in local.pinned[node] if _id_of(pv) in ids and is_only_on(pv, node)]
     owners = [pv.spec.claim_ref for pv in pvs if pv.spec.claim_ref]
-    for pv in filter(_is_ours, pvs):
+    for pv in filter(is_ours, pvs):
         # Without Retain, an agent would wipe the LV if the VM were recovered.
         with contextlib.suppress(errors.NotFound):
             await client.patch(PERSISTENT_VOLUMES, pv, pv_deletion.RETAIN)
@@ -60,7 +60,7 @@ async def retire(client: Client, local: NodeVolumes, given_up: GivenUp, wait: bo
             raise ConditionError(message, "Draining")
     if wait:
         await _wait_until_bound(local, [owner.key for owner in owners])
-    await _delete_records(client, local, node, ids, list(filter(_is_ours, pvs)))
+    await _delete_records(client, local, node, ids, list(filter(is_ours, pvs)))
 
 
 async def _wait_until_bound(local: NodeVolumes, keys: list[str]) -> None:
@@ -92,7 +92,3 @@ async def _delete_records(
 
 def _id_of(pv: PersistentVolume) -> str:
     return (pv.spec.claim_ref and pv.spec.claim_ref.uid) or pv.uid
-
-
-def _is_ours(pv: PersistentVolume) -> bool:
-    return pv.spec.csi is not None and pv.spec.csi.driver == DRIVER

@@ -37,6 +37,10 @@ def names_a_node(key: str) -> bool:
     return key.rpartition("/")[2].lower() in _NODE_KEYS
 
 
+def is_local(volume: PersistentVolume) -> bool:
+    return any(local_labels(volume))
+
+
 def local_labels(volume: PersistentVolume) -> list[list[Label]]:
     """For each term of the PV's node affinity, return the labels of the nodes that hold its data.
 

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.api.nodegroup_status import MOVING_VOLUMES, Member
-from elbowroom.api.volumemove import VolumeMove
+from elbowroom.api.volumemove import DISRUPTION_BUDGET, VolumeMove
 from elbowroom.cluster import movable, wording
 from elbowroom.cluster.movable import VolumeSet
 from elbowroom.kube import meta
@@ -129,7 +129,7 @@ class Planner:
         if move_turns.has_no_target(move):
             message = f"{what} cannot leave {member.name}: {move.message}"
             return ConditionError(message, MOVING_VOLUMES if widens else BLOCKED), False
-        blocked = move.reason == move_turns.DISRUPTION_BUDGET
+        blocked = move.reason == DISRUPTION_BUDGET
         blocked |= move.status.stage is None and move_turns.is_stuck(move, self.now)
         message = f"{what}: {move.message or 'waiting for the disks part of the operator'}"
         wait = ConditionError(message, BLOCKED if blocked else MOVING_VOLUMES)

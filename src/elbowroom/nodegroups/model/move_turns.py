@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from elbowroom.api.volumemove import VolumeMove
+from elbowroom.api.volumemove import DISRUPTION_BUDGET, NO_TARGET, VolumeMove
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.nodegroups.model.move_records import MoveRecord
 from elbowroom.scheduling.eviction import is_healthy
 
-DISRUPTION_BUDGET = "DisruptionBudget"
 # After this long, a wait is reported, and holds up only its own namespace and group.
 _PATIENCE = timedelta(minutes=10)
 # How long a controller has to replace a stopped pod, and a pod that was not Ready has to start.
@@ -41,7 +40,7 @@ def is_refused(move: VolumeMove) -> bool:
 
 
 def has_no_target(move: VolumeMove) -> bool:
-    return move.status.stage is None and move.reason in ("NoSpace", "PodDoesNotFit", "NoOtherNode")
+    return move.status.stage is None and move.reason in NO_TARGET
 
 
 def is_stuck(move: VolumeMove, now: datetime) -> bool:

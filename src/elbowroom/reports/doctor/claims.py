@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 
-from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER, PROBE_ANNOTATION
+from elbowroom.api.diskpool import ALL_DISK_POOLS, DRIVER, PROBE_ANNOTATION, is_ours
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
-from elbowroom.api.volumemove import ALL_VOLUME_MOVES
+from elbowroom.api.volumemove import ALL_VOLUME_MOVES, DISRUPTION_BUDGET, NO_TARGET
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.meta import naming_object
@@ -23,7 +23,7 @@ _CLAIM = "PersistentVolumeClaim"
 # Longer than a node takes to boot.
 LONG_WAIT = timedelta(minutes=15)
 # A VolumeMove waits for these without limit.
-_MOVE_BLOCKERS = ("NoSpace", "PodDoesNotFit", "NoOtherNode", "DisruptionBudget")
+_MOVE_BLOCKERS = (*NO_TARGET, DISRUPTION_BUDGET)
 _FREE_SPACE = (storage.ALL_PERSISTENT_VOLUMES, ALL_DISK_POOLS, ALL_DISK_VOLUMES, ALL_NODE_STORAGES)
 
 
@@ -62,7 +62,7 @@ def stranded(ctx: CheckContext) -> Results:
             continue
         ref = volume.spec.claim_ref
         if ref and volume.status.phase not in ("Released", "Failed", "Available"):
-            ours = volume.spec.csi and volume.spec.csi.driver == DRIVER
+            ours = is_ours(volume)
             discard = f"run `elbowroom disks retire {node}`" if ours else "delete the claim and pod"
             yield error(
                 "claim-stranded",

@@ -149,7 +149,7 @@ class _Planner:
             return spec is not None and spec.node == name
         node, selector = self.listers.nodes.get(name), volume_affinity.required(pv)
         matches = node and selector and selector.matches(name, node.metadata.labels)
-        return bool(matches) and any(volume_affinity.local_labels(pv))
+        return bool(matches) and volume_affinity.is_local(pv)
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from elbowroom.api import diskpool
-from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume
+from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume, copied_from
 from elbowroom.api.nodestorage import ALL_NODE_STORAGES
 from elbowroom.api.volumemove import ALL_VOLUME_MOVES, VolumeMove
 from elbowroom.cluster.movable import StorageLookups
@@ -69,10 +69,6 @@ def _is_unfinished(move: VolumeMove) -> list[bool]:
     return [] if move.finished else [True]
 
 
-def _copied_from(volume: DiskVolume) -> list[str]:
-    return [volume.spec.source] if volume.spec.source else []
-
-
 def _taken_from(content: snapshots.VolumeSnapshotContent) -> list[str]:
     return [content.spec.source.volume_handle] if content.spec.driver == diskpool.DRIVER else []
 
@@ -113,7 +109,7 @@ class Listers:
         # By the name of a source or target: the DiskVolume with the record of its switch.
         self.switching = self.disk_volumes.cache.index(move_state.switching_volumes)
         self._moved_from = self.persistent_volumes.index(move_state.moved_from)
-        self._copies = self.disk_volumes.cache.index(_copied_from)
+        self._copies = self.disk_volumes.cache.index(copied_from)
         self._contents_of = self.contents.index(_taken_from)
 
     @property
@@ -127,7 +123,7 @@ class Listers:
             pods_using=self.pods_by_claim.__getitem__,
             moves_of=self.moves_by_claim.__getitem__,
             copies_of=self._copies_of,
-            is_local=lambda pv: any(volume_affinity.local_labels(pv)),
+            is_local=volume_affinity.is_local,
         )
 
     def _copies_of(self, name: str) -> list[DiskVolume]:

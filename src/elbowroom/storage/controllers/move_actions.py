@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from elbowroom.api.common import GROUP
 from elbowroom.api.diskvolume import DISK_VOLUMES, ClaimName, DiskVolume, DiskVolumeSpec, Transfer
-from elbowroom.api.volumemove import TAINT_PREFIX, MovedVolume, VolumeMove
+from elbowroom.api.volumemove import NO_SPACE, TAINT_PREFIX, MovedVolume, VolumeMove
 from elbowroom.cluster.movable import CannotMove
 from elbowroom.kube import errors, node_taints
 from elbowroom.kube.meta import Json
@@ -18,7 +18,6 @@ from elbowroom.kube.objects.storage import CLAIMS, PersistentVolume, PersistentV
 from elbowroom.storage import pv_replacement
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.controllers.move_status import MoveStatusWriter, with_reason
-from elbowroom.storage.controllers.move_targets import NO_SPACE
 from elbowroom.storage.controllers.node_hints import RECHECK
 from elbowroom.storage.model import move_state, node_scoring, persistent_volume
 from elbowroom.storage.model.move_state import MoveState

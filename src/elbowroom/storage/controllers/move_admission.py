@@ -4,7 +4,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from elbowroom.api.volumemove import FINALIZER, MovedVolume, VolumeMove, VolumeMoveStatus
+from elbowroom.api.volumemove import (
+    DISRUPTION_BUDGET,
+    FINALIZER,
+    MovedVolume,
+    VolumeMove,
+    VolumeMoveStatus,
+)
 from elbowroom.cluster import movable
 from elbowroom.cluster.movable import CannotMove, CannotMoveYet
 from elbowroom.kube import errors
@@ -34,7 +40,7 @@ async def evict(client: Client, pods: Iterable[Pod], dry_run: bool = False) -> W
                 f"pod {pod.key} may not be evicted: {str(error).rstrip('.')}. Make the other pods"
                 f" Ready, or loosen the budget: see `kubectl get pdb -n {pod.metadata.namespace}`"
             )
-            return Wait(move_steps.DISRUPTION_BUDGET, message)
+            return Wait(DISRUPTION_BUDGET, message)
         except errors.ApiError as error:
             # As for missing RBAC, an admission webhook, or a pod with two budgets.
             return move_steps.blocked(

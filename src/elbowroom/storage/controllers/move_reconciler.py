@@ -9,7 +9,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from elbowroom.api.diskvolume import DiskVolume
-from elbowroom.api.volumemove import FINALIZER, VolumeMove
+from elbowroom.api.volumemove import DISRUPTION_BUDGET, FINALIZER, VolumeMove
 from elbowroom.cluster.movable import CannotMove, CannotMoveYet
 from elbowroom.kube import errors
 from elbowroom.kube.controller import Controller
@@ -236,7 +236,7 @@ class MoveReconciler:
         if self._is_due(state.move, "evict"):
             if refusal := await evict(self._tracker.client, step.pods):
                 wait = move_steps.blocked(refusal.reason, refusal.message, move_steps.STOP_PATIENCE)
-        elif state.move.reason in (move_steps.DISRUPTION_BUDGET, move_steps.EVICTION_REFUSED):
+        elif state.move.reason in (DISRUPTION_BUDGET, move_steps.EVICTION_REFUSED):
             return _POLL_SECONDS
         return await self._wait(state, wait)
 

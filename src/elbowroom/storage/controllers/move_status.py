@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from elbowroom.api.diskvolume import DISK_VOLUMES
-from elbowroom.api.volumemove import VOLUME_MOVES, VolumeMove, VolumeMoveStatus
+from elbowroom.api.volumemove import DISRUPTION_BUDGET, VOLUME_MOVES, VolumeMove, VolumeMoveStatus
 from elbowroom.kube import meta
 from elbowroom.kube.meta import Condition, Json
 from elbowroom.kube.objects.storage import CLAIMS
@@ -14,7 +14,7 @@ from elbowroom.storage.model import move_state
 from elbowroom.storage.model.move_state import SWITCH
 
 # The reasons that get an Event on each PVC too, besides the outcome.
-_ON_CLAIMS = ("Copying", "DisruptionBudget", "StoppingPods")
+_ON_CLAIMS = ("Copying", DISRUPTION_BUDGET, "StoppingPods")
 
 
 def with_reason(status: VolumeMoveStatus, reason: str, message: str) -> VolumeMoveStatus:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from elbowroom.api.diskpool import POOL_PARAMETER
+from elbowroom.api.volumemove import NO_OTHER_NODE, NO_SPACE, POD_DOES_NOT_FIT
 from elbowroom.cluster import movable, wording
 from elbowroom.cluster.movable import BoundVolume, CannotMove, CannotMoveYet, VolumeSet
 from elbowroom.kube import managers, tasks
@@ -14,7 +15,6 @@ from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.model import node_scoring, volume_requests
 from elbowroom.storage.model.volume_requests import VolumeRequest
 
-NO_SPACE, POD_DOES_NOT_FIT = "NoSpace", "PodDoesNotFit"
 _RULES = "selectors, tolerations, requests, host ports, affinity or topology spread"
 
 
@@ -59,7 +59,7 @@ class MoveTargets:
         if not nodes:
             which = "node of candidateNodes" if among and not named else "other node"
             message = f"no {which} is Ready, has a DiskPool, and has moves enabled: add one"
-            raise refusal(message, "NoOtherNode")
+            raise refusal(message, NO_OTHER_NODE)
         if pods:
             allowed = self.candidates.allowed_for_move(pods, nodes)
         else:

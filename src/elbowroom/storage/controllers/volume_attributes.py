@@ -1,7 +1,7 @@
 """Keeps each volume's IO limits as its classes ask, and reports on its PVC."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from elbowroom.api.diskvolume import IO_LIMITED, DiskVolume, IoLimits
 from elbowroom.kube import meta
@@ -33,8 +33,15 @@ def _class_of(item: PersistentVolume | PersistentVolumeClaim | None) -> str:
     return (item.spec.volume_attributes_class_name or "") if item else ""
 
 
-def _not_enforced(reason: str, message: str) -> Condition:
-    return Condition.of(IO_LIMITED, False, reason, message)
+class _Outcome(NamedTuple):
+    """What one reconcile has found for a bound PVC."""
+
+    claim: PersistentVolumeClaim
+    pv: PersistentVolume
+    volume: DiskVolume
+    # Why the class that the PVC names cannot be used.
+    problem: BadInput | None
+    enforced: Condition | None
 
 
 class VolumeAttributesReconciler:
@@ -102,9 +109,9 @@ class VolumeAttributesReconciler:
                 volume = await self._set_limits(volume, pv, parameters)
             enforced = io_limits.enforcement(volume)
         except BadInput as error:
-            enforced = _not_enforced("Invalid", str(error))
+            enforced = Condition.of(IO_LIMITED, False, "Invalid", str(error))
         if claim and claim.status.phase == "Bound":
-            await self._report(claim, pv, volume, problem, enforced)
+            await self._report(_Outcome(claim, pv, volume, problem, enforced))
         # No event tells that the classes have become readable, or that the CRD was upgraded.
         is_invalid = enforced is not None and enforced.reason == "Invalid"
         return _RETRY_SECONDS if isinstance(problem, ClassMissing) or is_invalid else None
@@ -139,14 +146,8 @@ class VolumeAttributesReconciler:
             raise BadInput(_OLD_CRD)
         return volume
 
-    async def _report(
-        self,
-        claim: PersistentVolumeClaim,
-        pv: PersistentVolume,
-        volume: DiskVolume,
-        problem: BadInput | None,
-        enforced: Condition | None,
-    ) -> None:
+    async def _report(self, outcome: _Outcome) -> None:
+        claim, _, volume, _, enforced = outcome
         events, old = self._tracker.events, claim.status
         managed: list[str] = []
         wanted: list[BuiltInCondition] = []
@@ -159,7 +160,7 @@ class VolumeAttributesReconciler:
             events.warning(CLAIMS, claim, NOT_ENFORCED, message)
         if self._modifies:
             managed += [_MODIFYING, _MODIFY_ERROR]
-            current, status, conditions = await self._modify(claim, pv, volume, problem, enforced)
+            current, status, conditions = await self._modify(outcome)
             wanted += conditions
             if status != old.modify_volume_status:
                 fields["modifyVolumeStatus"] = status
@@ -173,14 +174,10 @@ class VolumeAttributesReconciler:
             await patch_status(self._tracker.client, claims, claim, fields, if_unchanged=True)
 
     async def _modify(
-        self,
-        claim: PersistentVolumeClaim,
-        pv: PersistentVolume,
-        volume: DiskVolume,
-        problem: BadInput | None,
-        enforced: Condition | None,
+        self, outcome: _Outcome
     ) -> tuple[str | None, ModifyVolumeStatus | None, list[BuiltInCondition]]:
         """Finish a change of class if possible. Return the PVC's class, status and conditions."""
+        claim, pv, volume, problem, enforced = outcome
         events, applied = self._tracker.events, _class_of(pv)
         target = _class_of(claim) or applied
         # A move makes the PVC Lost for a moment, and kube-controller-manager then drops its class.

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from elbowroom.api.volumemove import VolumeMove
+from elbowroom.api.volumemove import DISRUPTION_BUDGET, VolumeMove
 from elbowroom.cluster import wording
 from elbowroom.kube import quantity
-from elbowroom.storage.model.move_steps import DISRUPTION_BUDGET, Wait
+from elbowroom.storage.model.move_steps import Wait
 
 _QUEUED = "Queued"
 
@@ -19,7 +19,9 @@ def bytes_per_second(move: VolumeMove, default: int) -> int:
 
 def wait_to_start(move: VolumeMove, unfinished: Sequence[VolumeMove], most: int) -> Wait | None:
     """Return why a new move may not start yet. Moves start in the order of their creation."""
-    queued = (x for x in unfinished if x.reason == _QUEUED and _age(x) < _age(move))
+    queued = (
+        x for x in unfinished if x.reason == _QUEUED and x.creation_order < move.creation_order
+    )
     return _wait_for_slot([*filter(_is_running, unfinished), *queued], most)
 
 
@@ -51,7 +53,3 @@ def _is_running(move: VolumeMove) -> bool:
     if move.status.stage == "Copying":
         return move.reason not in (DISRUPTION_BUDGET, _QUEUED)
     return move.status.stage in ("Reserving", "Stopping", "Switching")
-
-
-def _age(move: VolumeMove) -> tuple[str, str]:
-    return str(move.metadata.creation_timestamp), move.name

@@ -14,8 +14,7 @@ from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolumeClaim
 from elbowroom.storage.model.move_state import COMMITTED, MoveState, VolumeState
 
-DISRUPTION_BUDGET, EVICTION_REFUSED = "DisruptionBudget", "EvictionRefused"
-REQUEST_REFUSED = "RequestRefused"
+EVICTION_REFUSED, REQUEST_REFUSED = "EvictionRefused", "RequestRefused"
 # How long a move waits without progress, in multiples of the operator's agent timeout: while its
 # pods run, while they are stopped, and for a pod to shut down.
 COPY_PATIENCE, STOP_PATIENCE, SHUTDOWN_PATIENCE = 5, 2, 30

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Mapping
 
-from elbowroom.api.diskpool import DRIVER
+from elbowroom.api.diskpool import is_ours
 from elbowroom.autoscaling.model.causes.answer import Explanation
 from elbowroom.cluster import wording
 from elbowroom.cluster.changes import Change, patch_command
@@ -86,9 +86,8 @@ def _out_of_reach(each: PodVolumeClaim, nodes: Collection[str]) -> Explanation:
         change = Change("patch", CLAIMS.kind, claim.name, body, claim.metadata.namespace)
         reason = f"claim {claim.name} has no volume yet, and its selected node {node} is gone"
         return Explanation("volumes", "SelectedNodeGone", reason, patch_command(change), (change,))
-    csi = each.volume and each.volume.spec.csi
     discard = f"delete claim {claim.name} and the pod"
-    if each.volume is None or (csi and csi.driver == DRIVER):
+    if each.volume is None or is_ours(each.volume):
         discard = f"run `elbowroom disks retire {shlex.quote(node)}`"
     fix = (
         f"Bring node {node} back under that name. Or, to lose the data and start again, {discard}."

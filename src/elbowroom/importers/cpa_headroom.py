@@ -32,7 +32,7 @@ def from_template(
 ) -> HeadroomSpec:
     pod, given = meta.convert(template, Pod).spec, template["spec"]
     placed = LabelSelector(dict(pod.node_selector or {}))
-    affinity = pod.affinity and pod.affinity.node_affinity and pod.affinity.node_affinity.required
+    affinity = pod.required_nodes
     terms = affinity.node_selector_terms if affinity else []
     if len(terms) == 1 and not terms[0].match_fields:
         placed.match_expressions = terms[0].match_expressions

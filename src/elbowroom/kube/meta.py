@@ -15,6 +15,8 @@ from elbowroom.kube.errors import BadInput
 T = TypeVar("T")
 AnyCondition = TypeVar("AnyCondition", bound="Condition")
 Json = dict[str, Any]
+# The start of the UID of an object that exists only in a simulation.
+PLANNED = "planned/"
 
 _TIME_FIELDS = {"creationTimestamp", "deletionTimestamp", "acquireTime", "renewTime"}
 _TIME_FIELDS |= {"lastTransitionTime", "lastPhaseTransitionTime"}
@@ -80,6 +82,10 @@ class Object(Struct):
     def version(self) -> int:
         """The resourceVersion as a number, which orders the writes to one resource."""
         return int(self.metadata.resource_version or 0)
+
+    @property
+    def is_planned(self) -> bool:
+        return self.metadata.uid.startswith(PLANNED)
 
     @property
     def terminating(self) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube import meta, quantity
 from elbowroom.kube.errors import BadInput
-from elbowroom.kube.meta import ObjectMeta
+from elbowroom.kube.meta import PLANNED, ObjectMeta
 from elbowroom.kube.objects import templates
 from elbowroom.kube.objects.pod import DEFAULT_SCHEDULER, Pod, PodSpec, Requirements
 from elbowroom.kube.objects.workloads import (
@@ -53,7 +53,7 @@ def admitted(template: templates.PodTemplate, namespace: str, name: str, snapsho
     metadata = ObjectMeta(
         name,
         namespace,
-        uid=f"planned/{namespace}/{name}",
+        uid=f"{PLANNED}{namespace}/{name}",
         labels=dict(template.metadata.labels),
         annotations=dict(template.metadata.annotations),
     )
@@ -118,7 +118,7 @@ def check(spec: templates.TemplateSpec) -> None:
                 f"topologySpreadConstraints[{index}].whenUnsatisfiable:"
                 f" {each.when_unsatisfiable!r} is neither DoNotSchedule nor ScheduleAnyway"
             )
-    nodes = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
+    nodes = spec.required_nodes
     for problem in nodes.problems("affinity.nodeAffinity") if nodes else ():
         raise BadInput(problem)
 

@@ -104,7 +104,7 @@ def _counted(budget: PodDisruptionBudget, pods: list[Pod]) -> BudgetCount:
     current = status.expected_pods > 0 and seen == (budget.metadata.generation, healthy)
     # A pod that a drain has released has its Deployment as controller, and is above the replicas.
     counted = (x for x in pods if x.controller and x.controller.kind != "Deployment")
-    living = (x for x in counted if not (x.terminating or x.status.finished))
+    living = (x for x in counted if x.is_live)
     expected = status.expected_pods if current else sum(1 for _ in living)
     scaled = _scaled(budget, amount, expected)
     desired = scaled if spec.max_unavailable is None else max(0, expected - scaled)

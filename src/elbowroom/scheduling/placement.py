@@ -38,7 +38,7 @@ def selects(pod: PodSpec, node: Node) -> bool:
 
 
 def meets_affinity(pod: PodSpec, node: Node) -> bool:
-    affinity = pod.affinity and pod.affinity.node_affinity and pod.affinity.node_affinity.required
+    affinity = pod.required_nodes
     return not affinity or affinity.matches(node.name, node.metadata.labels)
 
 

@@ -51,7 +51,7 @@ class DeletionCosts:
             pod.metadata.annotations.get(DELETION_COST),
             self._nodes.get(pod.spec.node_name),
         )
-        if node is None or pod.terminating or pod.status.finished:
+        if node is None or not pod.is_live:
             return {}
         if not is_tainted(node):
             return {DELETION_COST: None} if cost == CANDIDATE_COST else {}

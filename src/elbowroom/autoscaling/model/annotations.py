@@ -29,7 +29,7 @@ def keeping_node(node: Node) -> str | None:
 def keeping_pod(pod: Pod, now: datetime) -> str | None:
     """Return the pod's annotation that keeps its node. Karpenter's counts on DaemonSet pods too."""
     notes = pod.metadata.annotations
-    if not notes or pod.terminating or pod.status.finished:
+    if not notes or not pod.is_live:
         return None
     for key in _ON_PODS:
         if notes.get(key) == "true":

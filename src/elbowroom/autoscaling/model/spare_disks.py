@@ -12,7 +12,6 @@ from collections.abc import Collection
 from elbowroom.api.headroom import ALL_HEADROOMS
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.headroom.model.policy import HeadroomPolicy
-from elbowroom.headroom.model.proportional import is_schedulable
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import ALL_NODES
 
@@ -21,7 +20,7 @@ class SpareDisks:
     def __init__(self, snapshot: Snapshot, leaving: Collection[str]) -> None:
         # For each Headroom and domain: the number of nodes required, and the nodes that qualify.
         self._required: list[tuple[int, set[str]]] = []
-        nodes = [x for x in snapshot[ALL_NODES] if is_schedulable(x) and x.name not in leaving]
+        nodes = [x for x in snapshot[ALL_NODES] if x.is_schedulable and x.name not in leaving]
         for headroom in snapshot[ALL_HEADROOMS]:
             if disk := headroom.spec.disk:
                 by_domain = defaultdict(set)

@@ -18,6 +18,7 @@ from elbowroom.api.headroom import (
 from elbowroom.api.proportional import MAX_REPLICAS
 from elbowroom.headroom.model.spare_disk import DiskPlan
 from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.pod import REQUIRED_AFFINITY
 from elbowroom.kube.selectors import NodeSelectorTerm, Requirement
 from elbowroom.scheduling.pods import digest, owner_label
 
@@ -129,7 +130,7 @@ def _pod(headroom: Headroom, domain: str, resources: Json, avoid: list[str]) -> 
     }
     if requirements or fields:
         terms = {"nodeSelectorTerms": [msgspec.to_builtins(NodeSelectorTerm(requirements, fields))]}
-        required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        required = {REQUIRED_AFFINITY: terms}
         pod["affinity"] = {"nodeAffinity": required}
     return pod
 

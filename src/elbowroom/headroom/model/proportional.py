@@ -21,7 +21,7 @@ class ClusterSize:
         millicores = sign * quantity.milli(node.status.allocatable.get("cpu", 0))
         self.nodes += sign
         self.millicores += millicores
-        if is_schedulable(node):
+        if node.is_schedulable:
             self.schedulable_nodes += sign
             self.schedulable_millicores += millicores
 
@@ -31,10 +31,6 @@ class ClusterSize:
         if rule and rule.include_unschedulable_nodes:
             return self.nodes, -(-self.millicores // 1000)
         return self.schedulable_nodes, -(-self.schedulable_millicores // 1000)
-
-
-def is_schedulable(node: Node) -> bool:
-    return node.ready and not node.spec.unschedulable
 
 
 def replicas(size: ProportionalSize, cluster: ClusterSize) -> int:

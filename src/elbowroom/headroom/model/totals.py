@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from elbowroom.api.proportional import Linear
 from elbowroom.headroom.model.node_usage import NodeUsage
 from elbowroom.headroom.model.policy import HeadroomPolicy
-from elbowroom.headroom.model.proportional import ClusterSize, is_schedulable
+from elbowroom.headroom.model.proportional import ClusterSize
 from elbowroom.kube import quantity
 from elbowroom.kube.objects.node import Node
 
@@ -36,7 +36,7 @@ class NodeContribution:
             {name: load.started[name] for name in policy.unit},
             load.workloads["pods"] > 0,
             slots if node.status.allocatable else None,
-            policy.has_disk(node) if tolerated and is_schedulable(node) else None,
+            policy.has_disk(node) if tolerated and node.is_schedulable else None,
             _overhead(policy, load),
         )
 

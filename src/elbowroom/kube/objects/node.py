@@ -8,7 +8,8 @@ from elbowroom.kube.taints import Taint
 
 CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
-ZONE_LABEL = "topology.kubernetes.io/zone"
+ZONE_LABEL, REGION_LABEL = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
+OS_LABEL, ARCH_LABEL = "kubernetes.io/os", "kubernetes.io/arch"
 # The kubelet's default, for when there is no Node to read it from.
 DEFAULT_MAX_PODS = 110
 
@@ -59,6 +60,10 @@ class Node(Object):
     def ready(self) -> bool:
         condition = find_condition(self.status.conditions, "Ready")
         return condition is not None and condition.status == "True"
+
+    @property
+    def is_schedulable(self) -> bool:
+        return self.ready and not self.spec.unschedulable
 
 
 NODES = Resource("v1", "Node", "nodes", Node)

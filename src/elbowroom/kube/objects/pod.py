@@ -14,7 +14,7 @@ from elbowroom.kube.taints import Toleration
 DEFAULT_SCHEDULER = "default-scheduler"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNSCHEDULABLE = "Unschedulable"
 _AWAITED = ("Ready", "PodReadyToStartContainers")
 # CNI plugins put each pod's addresses under these prefixes, which would defeat interning.
@@ -54,7 +54,7 @@ class Container(Struct):
 
 
 class NodeAffinity(Struct):
-    required: NodeSelector | None = msgspec.field(name=_REQUIRED, default=None)
+    required: NodeSelector | None = msgspec.field(name=REQUIRED_AFFINITY, default=None)
 
 
 class PodAffinityTerm(Struct):
@@ -67,7 +67,7 @@ class PodAffinityTerm(Struct):
 
 
 class PodAffinity(Struct):
-    required: tuple[PodAffinityTerm, ...] = msgspec.field(name=_REQUIRED, default=())
+    required: tuple[PodAffinityTerm, ...] = msgspec.field(name=REQUIRED_AFFINITY, default=())
 
 
 class Affinity(Struct):
@@ -137,6 +137,12 @@ class PodSpec(Struct):
     # The names of the hostPath volumes, and of the emptyDir volumes that are on a disk.
     node_volumes: tuple[str, ...] = ()
 
+    @property
+    def required_nodes(self) -> NodeSelector | None:
+        """The required node affinity."""
+        affinity = self.affinity.node_affinity if self.affinity else None
+        return affinity.required if affinity else None
+
     def __post_init__(self) -> None:
         for each in self.volumes:
             if each.empty_dir:
@@ -189,6 +195,10 @@ class PodStatus(Struct):
 class Pod(Object):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.terminating or self.status.finished)
 
     def __post_init__(self) -> None:
         if self.status.start_time and DO_NOT_DISRUPT not in self.metadata.annotations:

@@ -10,6 +10,7 @@ import msgspec
 
 from elbowroom.kube import yamltext
 from elbowroom.kube.meta import Json
+from elbowroom.kube.objects.node import REGION_LABEL, ZONE_LABEL
 from elbowroom.kube.taints import Taint
 from elbowroom.nodegroups.bootstrap.discovery import JoinDiscovery
 
@@ -22,7 +23,7 @@ _SCRIPT = resources.files(__package__).joinpath("join.sh").read_text()
 # Our lists go after the user's, so that their commands run before the join.
 _MERGE = "list(append)+dict(no_replace,recurse_list)+str()"
 _KUBELET_NAMESPACES = (".kubelet.kubernetes.io", ".node.kubernetes.io")
-_KUBELET_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+_KUBELET_LABELS = (ZONE_LABEL, REGION_LABEL)
 
 
 @dataclass(frozen=True)

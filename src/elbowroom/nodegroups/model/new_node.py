@@ -4,23 +4,22 @@ from collections.abc import Iterable, Mapping
 
 from elbowroom.api.nodegroup_status import NewNode
 from elbowroom.kube import quantity
-from elbowroom.kube.objects.node import Node
+from elbowroom.kube.objects.node import ARCH_LABEL, OS_LABEL, REGION_LABEL, ZONE_LABEL, Node
 from elbowroom.kube.quantity import Quantity
 
 # What the kernel and the filesystem leave, less the kubelet's default eviction thresholds.
 _MEMORY_PERCENT, _EVICTION_MIB, _DISK_PERCENT = 97, 100, 85
-_OS, _ARCH = "kubernetes.io/os", "kubernetes.io/arch"
 # These labels outlast a change of a group's settings.
 _TOPOLOGY = (
-    "topology.kubernetes.io/zone",
-    "topology.kubernetes.io/region",
+    ZONE_LABEL,
+    REGION_LABEL,
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 )
 WELL_KNOWN_LABELS = (
     *_TOPOLOGY,
-    _OS,
-    _ARCH,
+    OS_LABEL,
+    ARCH_LABEL,
     "node.kubernetes.io/instance-type",
     "beta.kubernetes.io/os",
     "beta.kubernetes.io/arch",
@@ -35,7 +34,7 @@ def from_capacity(capacity: Mapping[str, Quantity], arch: str = "", os: str = ""
     allocatable["memory"] = f"{max(0, memory - _EVICTION_MIB)}Mi"
     if disk := quantity.value(capacity.get("ephemeral-storage", 0)):
         allocatable["ephemeral-storage"] = f"{disk * _DISK_PERCENT // 100 // 2**20}Mi"
-    return NewNode(allocatable, {_OS: os or "linux", _ARCH: arch or "amd64"})
+    return NewNode(allocatable, {OS_LABEL: os or "linux", ARCH_LABEL: arch or "amd64"})
 
 
 def describe(

@@ -131,7 +131,7 @@ def _why_no_new_pod(
     """Say why it is no use to wait. A pod that is ending may yet free a quota or a node."""
     if any(pod.terminating and (pod.metadata.deletion_timestamp or now) > now for pod in pods):
         return ""
-    unready = [x for x in pods if not (is_healthy(x) or x.terminating or x.status.finished)]
+    unready = [x for x in pods if x.is_live and not is_healthy(x)]
     if any(not (is_pending(x) and x.unschedulable) for x in unready if not surge.is_released(x)):
         return ""
     refused = meta.find_condition(deployment.status.conditions, "ReplicaFailure")

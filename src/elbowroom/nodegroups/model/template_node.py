@@ -10,7 +10,7 @@ import msgspec
 from elbowroom.api.diskpool import TOPOLOGY_LABEL, topology_value
 from elbowroom.api.nodegroup import GROUP_LABEL, POOL_LABEL_PREFIX, NodeGroup
 from elbowroom.kube import quantity
-from elbowroom.kube.meta import BuiltInCondition, ObjectMeta
+from elbowroom.kube.meta import PLANNED, BuiltInCondition, ObjectMeta
 from elbowroom.kube.objects.node import (
     CONTROL_PLANE_LABEL,
     DEFAULT_MAX_PODS,
@@ -46,7 +46,7 @@ class TemplateNode:
         if self.disks:
             labels[TOPOLOGY_LABEL] = topology_value(name)
         return Node(
-            ObjectMeta(name, uid=f"planned/{name}", labels=labels),
+            ObjectMeta(name, uid=f"{PLANNED}{name}", labels=labels),
             NodeSpec(taints=tuple(x for x in like.spec.taints if not is_transient_taint(x.key))),
             NodeStatus(like.status.capacity, like.status.allocatable, conditions=_READY),
         )

@@ -6,7 +6,7 @@ from typing import Any
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.manifests import Manifest
-from elbowroom.kube.meta import naming_object
+from elbowroom.kube.meta import PLANNED, naming_object
 from elbowroom.kube.objects.storage import (
     ALL_CLAIMS,
     ClaimStatus,
@@ -44,7 +44,7 @@ def apply_claims(
     for manifest in manifests:
         claim = sources.decode(manifest, ALL_CLAIMS)
         claim.metadata.namespace, claim.status = manifest.namespace or namespace, ClaimStatus()
-        claim.metadata.uid = f"planned/{claim.key}"
+        claim.metadata.uid = f"{PLANNED}{claim.key}"
         with naming_object(claim):
             if claim.requested <= 0:
                 raise BadInput("it needs spec.resources.requests.storage")

@@ -39,7 +39,7 @@ class DaemonSetPlan:
             refusal = simulation.refusal(self.replicas, pending, len(nodes) - index)
             self._refusal = self._refusal or refusal
             # The simulator gives a new node the pods of all DaemonSets that fit.
-            given = (x.pod for x in node_info.pods if x.pod.uid.startswith("planned/"))
+            given = (x.pod for x in node_info.pods if x.pod.is_planned)
             has_pod = any(self.replicas.key in workload_pods.owners(pod) for pod in given)
             failure = None if has_pod else scheduler.filter(pending, node_info)
             if failure and failure.code in _DOWN:

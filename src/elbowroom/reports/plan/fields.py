@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+from elbowroom.kube.objects.pod import REQUIRED_AFFINITY
+
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _OBJECT = "apiVersion kind metadata:Metadata status spec:"
 _REPLICATED = "minReadySeconds replicas selector template:Template"
@@ -56,8 +57,8 @@ _PARTS = {
     "Resources": "claims limits requests",
     "Port": "containerPort hostIP hostPort name protocol",
     "Affinity": "nodeAffinity:NodeAffinity podAffinity:PodAffinity podAntiAffinity:PodAffinity",
-    "NodeAffinity": f"{_REQUIRED} {_PREFERRED}",
-    "PodAffinity": f"{_REQUIRED}:Term {_PREFERRED}",
+    "NodeAffinity": f"{REQUIRED_AFFINITY} {_PREFERRED}",
+    "PodAffinity": f"{REQUIRED_AFFINITY}:Term {_PREFERRED}",
     "Term": "labelSelector:Selector matchLabelKeys mismatchLabelKeys namespaceSelector:Selector"
     " namespaces topologyKey",
     "Selector": "matchExpressions matchLabels",

@@ -81,7 +81,7 @@ def _claim_reports(
 ) -> Iterator[PlanReport]:
     """Yield a row for each PVC, except one that is planned as part of a pod and is accepted."""
     seen, served = (x.pod for x in simulation.pending_pods.values()), simulation.simulator.placed_on
-    planned = (pod for pod in seen if pod.uid.startswith("planned/") or pod.key in served)
+    planned = (pod for pod in seen if pod.is_planned or pod.key in served)
     mounted = {key for pod in planned for key in pod.claim_keys}
     mounted -= {key for each in pods if not each.wanted for key in each.pod.claim_keys}
     for each in claim_plans:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES, DiskVolume, DiskVolumeSpec
-from elbowroom.kube.meta import ObjectMeta
+from elbowroom.kube.meta import PLANNED, ObjectMeta
 from elbowroom.kube.objects import storage
 from elbowroom.kube.objects.node import ALL_NODES, HOSTNAME_LABEL, ZONE_LABEL, Node
 from elbowroom.kube.objects.pod import ALL_PODS, Pod, PodStatus
@@ -62,8 +62,8 @@ def _running(pod: Pod, node_info: NodeInfo, copy: int) -> Pod:
         workload, _, index = pod.name.rpartition("#")
         name = f"{workload}#{int(index) + copy - 1}" if index.isdecimal() else f"{pod.name} #{copy}"
         metadata = replace(metadata, name=name)
-    if pod.uid.startswith("planned/"):
-        metadata = replace(metadata, uid=f"planned/{metadata.namespace}/{metadata.name}")
+    if pod.is_planned:
+        metadata = replace(metadata, uid=f"{PLANNED}{metadata.namespace}/{metadata.name}")
     return Pod(metadata, replace(pod.spec, node_name=node_info.name), PodStatus("Running"))
 
 

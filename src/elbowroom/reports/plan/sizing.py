@@ -153,7 +153,7 @@ def _target_of(autoscaler: HorizontalPodAutoscaler) -> WorkloadKey:
 def _pods_by_owner(snapshot: Snapshot, namespaces: set[str]) -> dict[WorkloadKey, list[Pod]]:
     found = defaultdict(list)
     for pod in snapshot[ALL_PODS]:
-        if pod.metadata.namespace in namespaces and not (pod.terminating or pod.status.finished):
+        if pod.metadata.namespace in namespaces and pod.is_live:
             for key in replicas.owners(pod):
                 found[key].append(pod)
     return found

@@ -52,7 +52,7 @@ def report(snapshot: Snapshot, kind: str, workload: LiveWorkload) -> WhyReport:
 
 def _owns(kind: str, workload: LiveWorkload, pod: Pod) -> bool:
     namespace = workload.metadata.namespace
-    if pod.metadata.namespace != namespace or pod.terminating or pod.status.finished:
+    if pod.metadata.namespace != namespace or not pod.is_live:
         return False
     return (namespace, kind, workload.name) in replicas.owners(pod)
 

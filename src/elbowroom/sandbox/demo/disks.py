@@ -6,7 +6,7 @@ from elbowroom.api.diskpool import DISK_POOLS, FREE_ANNOTATION_PREFIX
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.podrange import POD_RANGES
 from elbowroom.kube.meta import Json
-from elbowroom.kube.objects.node import NODES
+from elbowroom.kube.objects.node import HOSTNAME_LABEL, NODES
 from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.kube.objects.storage import CLAIMS
 from elbowroom.sandbox.demo.objects import claim_spec, manifest
@@ -18,7 +18,6 @@ from elbowroom.sandbox.machines.registration import Machine, add_nodes
 _GIB = 2**30
 # An 18 GiB disk, less what LVM keeps for its metadata.
 _GROUP = 18 * _GIB - EXTENT
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 async def play(stage: Stage) -> None:
@@ -38,7 +37,7 @@ async def _two_nodes(stage: Stage) -> None:
     for group in groups.values():
         await add_nodes(stage.client, 1, Machine(volume_groups={group: _GROUP}))
     entries = [
-        {"name": x, "nodeSelector": {"matchLabels": {_HOSTNAME: n}}} for n, x in groups.items()
+        {"name": x, "nodeSelector": {"matchLabels": {HOSTNAME_LABEL: n}}} for n, x in groups.items()
     ]
     pool = manifest(DISK_POOLS, "ssd", {"volumeGroups": entries})
     await stage.apply(pool, pools.storage_class("ssd", "ssd"))
@@ -111,7 +110,7 @@ def _workload(name: str, size: str, node: str | None) -> list[Json]:
         "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}],
     }
     if node:
-        pod["nodeSelector"] = {_HOSTNAME: node}
+        pod["nodeSelector"] = {HOSTNAME_LABEL: node}
     return [
         manifest(CLAIMS, name, claim_spec(size), namespace="default"),
         manifest(PODS, name, pod, namespace="default"),

@@ -100,7 +100,7 @@ class Kubelets:
         if not pod or not node:
             return None
         host_ip = node.ips[0] if node.ips else "127.0.0.1"
-        if pod.terminating or pod.status.finished:
+        if not pod.is_live:
             await self._disks.unmount(node.name, pod.uid)
             if pod.terminating:
                 await self._stop(pod)

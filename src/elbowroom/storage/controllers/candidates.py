@@ -235,7 +235,7 @@ class CandidateNodes:
 
 
 def _is_schedulable(node: Node) -> bool:
-    return node.ready and not node.spec.unschedulable
+    return node.is_schedulable
 
 
 def _takes_any_pod(node: Node) -> bool:

@@ -73,10 +73,6 @@ def _taken_from(content: snapshots.VolumeSnapshotContent) -> list[str]:
     return [content.spec.source.volume_handle] if content.spec.driver == diskpool.DRIVER else []
 
 
-def is_live(pod: Pod) -> bool:
-    return not pod.terminating and not pod.status.finished
-
-
 class Listers:
     def __init__(self, caches: Caches, namespace: str) -> None:
         self.namespace = namespace
@@ -176,7 +172,7 @@ class Listers:
         return list(found.values())
 
     def users_of(self, claim_key: str) -> list[Pod]:
-        return list(filter(is_live, self.pods_by_claim[claim_key]))
+        return [pod for pod in self.pods_by_claim[claim_key] if pod.is_live]
 
     def disk_volume_of(self, claim: PersistentVolumeClaim) -> DiskVolume | None:
         """Return the DiskVolume of a PVC that is bound to one of our PVs."""

@@ -12,7 +12,6 @@ from elbowroom.kube.objects.pod import Pod
 from elbowroom.storage.controllers import node_hints
 from elbowroom.storage.controllers.candidates import CandidateNodes
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
-from elbowroom.storage.controllers.listers import is_live
 from elbowroom.storage.controllers.node_hints import NodeSearch, SelectedNodeHints
 from elbowroom.storage.controllers.pv_creation import PvCreator
 from elbowroom.storage.model.pending_claims import PendingClaim, has_copy, requests_of
@@ -105,7 +104,7 @@ class Provisioner:
         pod, claims = None, []
         if kind == "pod":
             pod = self._listers.pods.get(name)
-            pod = pod if pod and is_live(pod) else None
+            pod = pod if pod and pod.is_live else None
             claims = self._listers.claims_of(pod) if pod else []
         elif not self._listers.users_of(name):
             claims = list(filter(None, [self._listers.claims.get(name)]))

@@ -110,9 +110,7 @@ def sole_node(scheduler: Scheduler, pending: PendingPod) -> tuple[NodeInfo, str]
             where = "is" if volumes.node_of(claim) else "can only be used"
             return nodes[0], f"the volume of claim {name} {where} on node {nodes[0].name}"
     spec = pending.pod.spec
-    affinity = (
-        spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
-    )
+    affinity = spec.required_nodes
     names = [spec.node_name] if spec.node_name else []
     # The DaemonSet controller names each pod's node in this way.
     if affinity and not names and len(terms := affinity.node_selector_terms) == 1:

@@ -10,7 +10,7 @@ from elbowroom.autoscaling.model.causes.answer import Explanation
 from elbowroom.cluster import wording
 from elbowroom.cluster.changes import template_change
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.objects.pod import Pod
+from elbowroom.kube.objects.pod import REQUIRED_AFFINITY, Pod
 from elbowroom.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from elbowroom.scheduling.failures import Code
 
@@ -19,7 +19,6 @@ _Values = Mapping[str, Collection[str]]
 _SELECTOR, _AFFINITY = Code.NodeSelectorMismatch.name, Code.NodeAffinityMismatch.name
 # A tenant can write any number of rules and values, and each is compared with every label.
 _MOST_TRIED = 5
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def explain(pod: Pod, nodes: Collection[Node], templates: Iterable[Node]) -> Explanation:
@@ -37,8 +36,7 @@ def explain(pod: Pod, nodes: Collection[Node], templates: Iterable[Node]) -> Exp
     for key, value in selector.items():
         if not any(node.metadata.labels.get(key) == value for node in nodes):
             return _missing_label(pod, key, value, dict(values))
-    affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
-    required = affinity.required if affinity else None
+    required = pod.spec.required_nodes
     if required and not any(required.matches(x.name, x.metadata.labels) for x in nodes):
         return _unmet_affinity(pod, required, dict(values))
     rules = [f"{key}={value}" for key, value in selector.items()]
@@ -84,7 +82,9 @@ def _mistyped_affinity(
         )
         for term in required.node_selector_terms
     ]
-    body = {"affinity": {"nodeAffinity": {_REQUIRED: msgspec.to_builtins(NodeSelector(terms))}}}
+    body = {
+        "affinity": {"nodeAffinity": {REQUIRED_AFFINITY: msgspec.to_builtins(NodeSelector(terms))}}
+    }
     reason = f"no node has {rule.key}={' or '.join(rule.values)}{_question(rule.key, meant)}"
     fix = f"In the pod's node affinity, change {rule.key}={value} to {'='.join(meant)}."
     return Explanation("placement", _AFFINITY, reason, fix, (template_change(pod, body),))

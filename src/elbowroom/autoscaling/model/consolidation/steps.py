@@ -268,7 +268,7 @@ class _Run:
         # A Deployment's pods may be replaced one by one, and each new pod is progress.
         self._allow_until(replicas.newest)
         for pod in listed:
-            if not (pod.terminating or pod.status.finished):
+            if pod.is_live:
                 return f"the eviction of pod {pod.key}"
         ending = set(map(controller_of, listed))
         is_recent = self._now < self._last_step + _CONTROLLER_LAG

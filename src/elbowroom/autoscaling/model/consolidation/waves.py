@@ -34,7 +34,7 @@ class Replicas:
         found = cls()
         for pod in pods if controllers else ():
             uid = controller_of(pod)
-            if uid in controllers and not (pod.terminating or pod.status.finished):
+            if uid in controllers and pod.is_live:
                 found.total[uid] += 1
                 found.scheduled[uid] += bool(pod.spec.node_name)
                 found.healthy[uid] += is_healthy(pod)

@@ -12,7 +12,7 @@ from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model.calico import kinds, selectors
 from elbowroom.ipam.model.cluster_network import NetworkProblem
-from elbowroom.ipam.model.pod_ipam.cni_pools import CniPools, Request, Shortfall, is_planned
+from elbowroom.ipam.model.pod_ipam.cni_pools import CniPools, Request, Shortfall
 from elbowroom.ipam.model.pod_ipam.ledger import Ledger, Shortage
 from elbowroom.ipam.model.pod_ipam.pool import NOT_FOR_PODS, Pool, UnknownPools, outermost
 from elbowroom.kube.cidr import IPV4, IPV6, Block, family_name, parse_valid
@@ -92,7 +92,7 @@ class CalicoPools(CniPools):
 
     def is_new(self, node: Node) -> bool:
         # A real node without a block may have borrowed its tunnel's address.
-        return is_planned(node) and super().is_new(node)
+        return node.is_planned and super().is_new(node)
 
     def waits_for_block(self, node: Node) -> bool:
         return False

@@ -13,11 +13,11 @@ from elbowroom.ipam.model.pod_ipam.ledger import Assignment, Ledger, Shortage, w
 from elbowroom.ipam.model.pod_ipam.pool import Pool
 from elbowroom.ipam.model.pod_ipam.supply import Grant, Ipam, RangeReport, Refusal, Unit, Usage
 from elbowroom.kube.cidr import Block, family_name
-from elbowroom.kube.meta import ObjectMeta
+from elbowroom.kube.meta import PLANNED, ObjectMeta
 from elbowroom.kube.objects.node import ALL_NODES, Node
 from elbowroom.kube.objects.pod import Pod
 
-ANY_NODE = Node(ObjectMeta("(next)", uid="planned/(next)"))
+ANY_NODE = Node(ObjectMeta("(next)", uid=f"{PLANNED}(next)"))
 
 
 class Request(NamedTuple):
@@ -40,10 +40,6 @@ class Shortfall(NamedTuple):
     request: Request
     pools: Sequence[Pool]
     shortage: Shortage
-
-
-def is_planned(node: Node) -> bool:
-    return node.uid.startswith("planned/")
 
 
 class CniPools(abc.ABC):

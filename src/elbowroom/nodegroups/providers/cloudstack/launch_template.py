@@ -12,6 +12,7 @@ from elbowroom.cloudstack.client import CloudStackClient, Parameters
 from elbowroom.kube import quantity
 from elbowroom.kube.client import Client
 from elbowroom.kube.errors import ConditionError, Conflict, NotFound
+from elbowroom.kube.objects.node import OS_LABEL
 from elbowroom.nodegroups.bootstrap import discovery, userdata
 from elbowroom.nodegroups.model import template
 from elbowroom.nodegroups.model.template_node import labels_of
@@ -19,7 +20,7 @@ from elbowroom.nodegroups.providers.cloudstack import new_node
 from elbowroom.nodegroups.providers.cloudstack.cloud_state import Location
 
 _FIELD = "spec.cloudstack"
-_WELL_KNOWN_LABELS = {"kubernetes.io/os": "linux"}
+_WELL_KNOWN_LABELS = {OS_LABEL: "linux"}
 
 
 @dataclass(frozen=True)

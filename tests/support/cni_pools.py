@@ -1,7 +1,6 @@
 """Manifests of Calico's and Cilium's objects, and minimal CRDs for them."""
 
 from elbowroom.ipam.model.calico import kinds
-from elbowroom.ipam.model.cilium import kinds as cilium_kinds
 from elbowroom.kube.cidr import Block
 from elbowroom.reports import queries
 from tests.support.snapshots import calico, cilium, snapshot_of, thing
@@ -113,7 +112,3 @@ def crd(resource):
 
 def calico_crds(group=kinds.V1):
     return [crd(each.resource) for each in (*group.for_counting, group.affinities)]
-
-
-def cilium_crds():
-    return [crd(each.resource) for each in cilium_kinds.QUERIES]

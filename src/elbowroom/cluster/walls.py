@@ -16,6 +16,9 @@ Wall = Literal[
     "services",
 ]
 
+# The walls that are also the names of a node's resources.
+COMPUTE: tuple[Wall, ...] = ("cpu", "memory", "pods")
+
 NAMES: dict[Wall, str] = {
     "addresses": "pod addresses",
     "disk": "local disk",

@@ -47,10 +47,8 @@ class DeletionCosts:
             self._controller.queue.add(new.key)
 
     def _change(self, pod: Pod) -> dict[str, str | None]:
-        cost, node = (
-            pod.metadata.annotations.get(DELETION_COST),
-            self._nodes.get(pod.spec.node_name),
-        )
+        cost = pod.metadata.annotations.get(DELETION_COST)
+        node = self._nodes.get(pod.spec.node_name)
         if node is None or not pod.is_live:
             return {}
         if not is_tainted(node):

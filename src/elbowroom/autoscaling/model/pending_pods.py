@@ -72,7 +72,7 @@ class PendingPods:
         if held := self._held(pod):
             return held
         if self.unknown:
-            return _cannot_tell(pod, self.unknown)
+            return _by_last_message(pod, self.unknown)
         simulator = self.simulator
         pending, node = self._pending.get(pod.key), simulator.placed_on.get(pod.key)
         fits = node and self.is_real(node)
@@ -85,7 +85,7 @@ class PendingPods:
             self._answers[key] = first, pending
         found = explanation.with_claims_of(pending, *self._answers[key])
         if found.code in _NEED_ALL_PODS and (why := self._snapshot.why_unlisted(ALL_PODS)):
-            return _cannot_tell(pod, why)
+            return _by_last_message(pod, why)
         return self._unless_assumed(pending, found) if fits else found
 
     def left_like(self, pod: Pod) -> list[PendingPod]:
@@ -166,7 +166,7 @@ class PendingPods:
         if pod.unschedulable and any(map(_may_need_attaching, claims)):
             assumed += filter(None, map(self._snapshot.unknown.get, volume_limits.QUERIES))
         if assumed:
-            return _cannot_tell(pod, assumed[0])
+            return _by_last_message(pod, assumed[0])
         if not pod.unschedulable:
             return fits
         fix = "Wait: kube-scheduler tries again within five minutes. If not, read its message."
@@ -185,9 +185,13 @@ def _scheduler_message(pod: Pod) -> str:
     return wording.shortened(condition.message, 300) if condition else ""
 
 
-def _cannot_tell(pod: Pod, why: str) -> Answer:
+def cannot_tell(why: str | None) -> Answer:
+    return Answer(None, UNKNOWN, f"cannot tell, because {why}")
+
+
+def _by_last_message(pod: Pod, why: str) -> Answer:
     """Without an answer of our own, the only evidence is kube-scheduler's last message."""
     if said := _scheduler_message(pod):
         reason = f"cannot tell, because {why}; kube-scheduler last said: {said}"
         return Answer(fit_error.wall_in(said), UNKNOWN, reason)
-    return Answer(None, UNKNOWN, f"cannot tell, because {why}")
+    return cannot_tell(why)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from elbowroom.reports.status import compute, display, node_states
+from elbowroom.cluster.walls import COMPUTE
+from elbowroom.reports.status import display, node_states
 from elbowroom.reports.status.compute import NodeLoad
 from elbowroom.reports.status.display import Level
 from elbowroom.reports.status.headline import NEARLY_FULL
@@ -48,7 +49,7 @@ def of(loads: Sequence[NodeLoad]) -> NodeTable:
 
 def _row(load: NodeLoad) -> NodeRow:
     usages = []
-    for wall, each in zip(compute.WALLS, load.amounts, strict=True):
+    for wall, each in zip(COMPUTE, load.amounts, strict=True):
         requested, share = (None, None) if load.reason else (each.requested, each.share)
         text = f"{display.amount(wall, requested)} of {display.amount(wall, each.allocatable)}"
         level: Level = (

@@ -66,7 +66,7 @@ def within_limits(
         return caveats.cannot_tell(what, wanted, why)
     allows = "spec.scaling.max allows" if limit and limit.wall == "nodes" else "the addresses allow"
     most = f": {allows} {count:,}" if count is not None and limit else ""
-    plan.summary = f"{what} {'fits' if wanted == 1 else 'fit'}{most}."
+    plan.summary = f"{caveats.fitting(wanted, what)}{most}."
     return plan
 
 

@@ -44,10 +44,14 @@ def cannot_tell(what: str, wanted: int, why: str, snapshot: Snapshot | None = No
     return plan
 
 
+def fitting(count: int, what: str) -> str:
+    return f"{what} {'fits' if count == 1 else 'fit'}"
+
+
 def shortfall(count: int, wanted: int, what: str) -> str:
     """Say that only `count` of `what` fit. `what` names all that are wanted: "3 more nodes"."""
     if count:
-        return f"Only {count:,} of {what} {'fits' if count == 1 else 'fit'}"
+        return fitting(count, f"Only {count:,} of {what}")
     return f"{what} does not fit" if wanted == 1 else f"None of the {what} fit"
 
 

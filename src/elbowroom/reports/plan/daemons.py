@@ -2,6 +2,7 @@
 
 from elbowroom.autoscaling.model import explanation
 from elbowroom.cluster import wording
+from elbowroom.cluster.walls import COMPUTE
 from elbowroom.reports.plan import assumptions, caveats, replica_counts, workloads
 from elbowroom.reports.plan import replicas as workload_pods
 from elbowroom.reports.plan.plan_report import NodePlacement, PlanReport
@@ -63,9 +64,7 @@ class DaemonSetPlan:
         replicas.wanted = report.wanted
         found = assumptions.about_scheduling(self._pending, simulation)
         report.not_modelled = [*replicas.not_modelled, *dict.fromkeys(found)]
-        report.summary = (
-            f"{workloads.describe(replicas)} {'fits' if report.wanted == 1 else 'fit'}."
-        )
+        report.summary = f"{caveats.fitting(report.wanted, workloads.describe(replicas))}."
         if not report.wanted:
             report.notes.append(f"{replicas} selects no node that is Ready.")
         if self._refusal or self._failed:
@@ -91,7 +90,7 @@ class DaemonSetPlan:
             self._report.not_modelled.append(caveats.EVICTING)
         where = wording.listed(names, 5)
         fix = f"Lower the requests of {self.replicas}, or move other pods off {where}."
-        if cause.wall not in ("cpu", "memory", "pods"):
+        if cause.wall not in COMPUTE:
             fix = cause.fix or f"Keep {self.replicas} off {where} with a nodeSelector."
         return Refusal(cause.wall, f"on {where}, {cause.reason}", fix)
 

@@ -2,11 +2,12 @@
 
 import itertools
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 
+from elbowroom.cluster import wording
 from elbowroom.cluster.changes import Change, patch_command
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.ipam.model.address_capacity import AddressCapacity
@@ -60,6 +61,10 @@ class _Addition:
     # False if no pool selects the node today, so the new one must select more.
     same_selectors: bool
 
+    @property
+    def all_cidrs(self) -> list[str]:
+        return list(map(str, (*self.like.cidrs, self.cidr)))
+
 
 def remedy(snapshot: Snapshot, ipam: AddressCapacity, pools: CniPools, need: Need) -> Remedy:
     """Return the fix. `pools` is in the state in which the need arose."""
@@ -93,8 +98,10 @@ def remedy(snapshot: Snapshot, ipam: AddressCapacity, pools: CniPools, need: Nee
     if isinstance(pools, CalicoPools):
         return _for_calico(snapshot, pools, additions, comment, steps, need)
     assert isinstance(pools, CiliumPools)
-    build = _for_multi_pool if pools.is_multi_pool else _for_cluster_pool
-    fix, changes = build(pools, additions)
+    if pools.is_multi_pool:
+        fix, changes = _for_multi_pool(additions)
+    else:
+        fix, changes = _for_cluster_pool(pools, additions)
     return Remedy(comment + fix, steps, changes)
 
 
@@ -118,7 +125,7 @@ def _without_new_addresses(pools: CniPools, shortfall: Shortfall, need: Need) ->
     if isinstance(pools, CiliumPools) and pools.stalled:
         return Remedy(_restart(pools), [])
     if at_limit or shortfall.request.problem:
-        return Remedy(f"{pools.advice(shortfall)[0].upper()}{pools.advice(shortfall)[1:]}.", [])
+        return Remedy(wording.sentence(pools.advice(shortfall)), [])
     return None
 
 
@@ -242,14 +249,10 @@ def _entry(name: str, spec: calico.PoolSpec) -> Json:
     return entry | {key: value for key, value in optional.items() if value}
 
 
-def _with_new(additions: Sequence[_Addition]) -> Iterator[tuple[int, list[str]]]:
-    return ((x.like.width, [*map(str, x.like.cidrs), str(x.cidr)]) for x in additions)
-
-
-def _for_multi_pool(pools: CiliumPools, additions: Sequence[_Addition]) -> tuple[str, list[Change]]:
+def _for_multi_pool(additions: Sequence[_Addition]) -> tuple[str, list[Change]]:
     resource, specs = cilium.POOLS.resource, dict[str, Json]()
-    for each, (_, cidrs) in zip(additions, _with_new(additions), strict=True):
-        specs.setdefault(each.like.name, {})[each.cidr.family.lower()] = {"cidrs": cidrs}
+    for each in additions:
+        specs.setdefault(each.like.name, {})[each.cidr.family.lower()] = {"cidrs": each.all_cidrs}
     changes = [Change("patch", resource.kind, name, {"spec": x}) for name, x in specs.items()]
     return "\n".join(map(patch_command, changes)), changes
 
@@ -257,7 +260,7 @@ def _for_multi_pool(pools: CiliumPools, additions: Sequence[_Addition]) -> tuple
 def _for_cluster_pool(
     pools: CiliumPools, additions: Sequence[_Addition]
 ) -> tuple[str, list[Change]]:
-    config, lists = pools.config, dict(_with_new(additions))
+    config, lists = pools.config, {each.like.width: each.all_cidrs for each in additions}
     namespace = config.metadata.namespace or "kube-system"
     values = (f"ipam.operator.{helm_key(width)}={{{','.join(x)}}}" for width, x in lists.items())
     release = config.metadata.annotations.get(HELM_RELEASE) or "cilium"

@@ -181,7 +181,7 @@ class _Change:
         held = {name: blocker for name, blocker in found.items() if blocker}
         if not held:
             return []
-        bound = (each for each in self._snapshot[ALL_PERSISTENT_VOLUMES])
+        bound = self._snapshot[ALL_PERSISTENT_VOLUMES]
         claim_of = {x.name: x.spec.claim_ref.key for x in bound if x.spec.claim_ref}
         volumes = {
             x: sorted(claim_of.get(y, y) for y in self._cluster.local_volumes(x)) for x in held

@@ -58,7 +58,7 @@ def plan(
         report = _not_fitting(what, wanted, missing, f"the Service ranges have {free}")
         caveats.add_remedy(report, remedy(snapshot, short, missing))
     else:
-        summary = f"{what} {'fits' if wanted == 1 else 'fit'}."
+        summary = f"{caveats.fitting(wanted, what)}."
         report = PlanReport(summary=summary, fits=True, wanted=wanted, count=wanted)
     if always or report.fits is False:
         yield plan_report.about(

@@ -45,7 +45,7 @@ def plan(
         report.notes.append(f"{victims} would be preempted{purpose}.")
     if (queue.left or (alone and replicas.wanted)) and not refusal:
         _explain_nodes(report, simulation, replicas, queue.next)
-    report.summary = f"{describe(replicas)} {'fits' if replicas.wanted == 1 else 'fit'}."
+    report.summary = f"{caveats.fitting(replicas.wanted, describe(replicas))}."
     if refusal:
         refuse(report, replicas, refusal)
     elif queue.left:

@@ -7,7 +7,7 @@ import msgspec
 
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Wall
+from elbowroom.cluster.walls import COMPUTE, Wall
 from elbowroom.headroom.model.node_usage import NodeUsageIndex
 from elbowroom.kube import quantity
 from elbowroom.kube.errors import BadInput
@@ -17,7 +17,6 @@ from elbowroom.kube.resource import Query
 from elbowroom.reports.status.node_states import NodeState, Unavailable, states_of
 
 QUERIES: tuple[Query[Any], ...] = (ALL_NODES, ALL_PODS)
-WALLS: tuple[Wall, ...] = ("cpu", "memory", "pods")
 
 
 class ResourceUsage(msgspec.Struct, rename="camel"):
@@ -64,7 +63,7 @@ class Amounts(NamedTuple):
 class NodeLoad(NamedTuple):
     node: Node
     state: NodeState
-    # In the order of WALLS.
+    # In the order of COMPUTE.
     amounts: tuple[Amounts, ...]
     # Why the requests are unknown.
     reason: str | None
@@ -80,7 +79,7 @@ def node_loads(snapshot: Snapshot, usage_index: NodeUsageIndex) -> list[NodeLoad
                 load.workloads[name] + load.overhead[name],
                 load.placeholders[name],
             )
-            for name in WALLS
+            for name in COMPUTE
         )
         reason = snapshot.why_unknown_on(ALL_PODS, node.name)
         found.append(NodeLoad(node, states[node.name], amounts, reason))

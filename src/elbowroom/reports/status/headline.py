@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from elbowroom.cluster import walls, wording
-from elbowroom.cluster.walls import Wall
+from elbowroom.cluster.walls import COMPUTE, Wall
 from elbowroom.ipam.model.address_capacity import REJECTED_SETTING
 from elbowroom.reports.status.addresses import AddressReport
 from elbowroom.reports.status.disks import THIN_SUFFIX
@@ -20,7 +20,6 @@ from elbowroom.reports.status.waiting_pods import WaitingPods
 # A month of history cannot support a longer forecast.
 HORIZON_DAYS = 365
 NEARLY_FULL = 0.85
-_COMPUTE = ("cpu", "memory", "pods")
 # No amount of capacity helps the pods behind these.
 _NO_SHORTAGE = ("placement", "volumes", "quota")
 _AWAITED = walls.NAMES | {"placement": "a matching node", "nodes": "a new node"}
@@ -52,7 +51,7 @@ class HeadlineInput:
     def limiting(self) -> list[Gauge]:
         """The gauges in use. Compute is left out while a NodeGroup can still scale up."""
         elastic = any(each.count != 0 for each in self.scaling)
-        in_use = (x for x in self.gauges if x.used and not (elastic and x.wall in _COMPUTE))
+        in_use = (x for x in self.gauges if x.used and not (elastic and x.wall in COMPUTE))
         # Every cluster has a Service, so a small share of that range tells nothing.
         return [
             x
@@ -172,7 +171,7 @@ def _unknown(state: HeadlineInput) -> Headline:
         return Headline("the next wall is unknown, because the nodes are unknown")
     if state.nodes == 0:
         return Headline("there are no nodes, and how many would fit is unknown")
-    if any(each.wall in _COMPUTE and each.used is None for each in state.gauges):
+    if any(each.wall in COMPUTE and each.used is None for each in state.gauges):
         return Headline("the next wall is unknown: neither what pods use nor a node limit is known")
     return Headline("the next wall is unknown: nothing is in use, and no node limit is known")
 

@@ -7,7 +7,7 @@ from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import ALL_DISK_VOLUMES
 from elbowroom.autoscaling.model.causes import volumes
 from elbowroom.autoscaling.model.causes.answer import Answer
-from elbowroom.autoscaling.model.pending_pods import UNKNOWN, PendingPods
+from elbowroom.autoscaling.model.pending_pods import PendingPods, cannot_tell
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
 from elbowroom.kube.objects.pod import PODS, Pod
@@ -31,8 +31,7 @@ _VOLUME_EVENTS = ("FailedMount", "FailedAttachVolume", "FailedMapVolume")
 def report(snapshot: Snapshot, pod: Pod, simulation: PendingPods) -> WhyReport:
     name = pod.spec.node_name
     if simulation.unknown:
-        unknown = Answer(None, UNKNOWN, f"cannot tell, because {simulation.unknown}")
-        return WhyReport.of(_from_events(snapshot, pod) or unknown)
+        return WhyReport.of(_from_events(snapshot, pod) or cannot_tell(simulation.unknown))
     if (real := nodes.find(snapshot, name)) is None:
         fix = "Delete the pod, so that its controller makes another."
         return WhyReport.of(Answer("nodes", "NodeGone", f"its node {name} does not exist", fix))

@@ -12,7 +12,7 @@ from elbowroom.autoscaling.model.pending_pods import PendingPods
 from elbowroom.autoscaling.model.scale_up_limits import ScaleUpLimits
 from elbowroom.cluster import wording
 from elbowroom.cluster.snapshot import Snapshot
-from elbowroom.cluster.walls import Wall
+from elbowroom.cluster.walls import COMPUTE, Wall
 from elbowroom.ipam.model.address_capacity import capacity_of
 from elbowroom.ipam.model.pod_ipam.address_filter import code_of
 from elbowroom.kube.meta import find_condition
@@ -176,7 +176,7 @@ def _should_have_disks(snapshot: Snapshot, node: Node) -> bool:
 def _room(snapshot: Snapshot, node_info: NodeInfo) -> str:
     if snapshot.why_unknown_on(ALL_PODS, node_info.name):
         return "it is Ready and takes pods"
-    cpu, memory, pods = (max(0, node_info.free[each]) for each in ("cpu", "memory", "pods"))
+    cpu, memory, pods = (max(0, node_info.free[each]) for each in COMPUTE)
     return (
         f"it takes pods, and has {wording.cores(cpu)} CPU, {wording.size(memory)} of memory and"
         f" {wording.counted(pods, 'pod slot')} free"

@@ -37,8 +37,7 @@ def report(snapshot: Snapshot, kind: str, workload: LiveWorkload) -> WhyReport:
         if missing and missing.code != "WaitsForEarlierPod":
             found.notes.append(wording.sentence(f"also, {missing.reason}"))
     elif unread:
-        unknown = Answer(None, pending_pods.UNKNOWN, f"cannot tell, because {unread}")
-        found = WhyReport.of(unknown, waiting=None)
+        found = WhyReport.of(pending_pods.cannot_tell(unread), waiting=None)
     elif missing:
         unfit = _if_created(snapshot, kind, workload, own) if missing.code == _NOT_YET else None
         found = unfit or WhyReport.of(missing)
@@ -177,8 +176,7 @@ def _if_created(
 def _cron_job(snapshot: Snapshot, cron_job: LiveWorkload) -> WhyReport:
     """Report on the oldest Job of the CronJob that has not ended."""
     if unread := snapshot.why_unlisted(kinds.JOBS):
-        unknown = Answer(None, pending_pods.UNKNOWN, f"cannot tell, because {unread}")
-        return WhyReport.of(unknown, waiting=None)
+        return WhyReport.of(pending_pods.cannot_tell(unread), waiting=None)
     for job in snapshot[kinds.JOBS]:
         owner, here = job.controller, job.metadata.namespace == cron_job.metadata.namespace
         own = here and owner and (owner.kind, owner.name) == ("CronJob", cron_job.name)

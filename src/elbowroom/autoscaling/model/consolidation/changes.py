@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -42,12 +42,7 @@ class GroupChange:
 
     @property
     def is_empty(self) -> bool:
-        same = GroupChange.of(self.group)
-        return (self.replicas, self.remove, self.record) == (
-            same.replicas,
-            same.remove,
-            same.record,
-        )
+        return replace(self, events=[]) == GroupChange.of(self.group)
 
 
 class Changes:

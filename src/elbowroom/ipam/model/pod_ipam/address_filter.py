@@ -38,8 +38,7 @@ class AddressFilter:
         self._full_nodes: dict[tuple[Request, ...], int] = {}
 
     def pre_filter(self, pod: Pod, planned: Mapping[str, PersistentVolumeClaim]) -> PreFilterResult:
-        requests = () if pod.spec.host_network else self.pools.requests_of(pod)
-        key = [([pool.name for pool in x.pools], x.named, x.problem) for x in requests]
+        key = [([pool.name for pool in x.pools], x.named, x.problem) for x in self._requests(pod)]
         return PreFilterResult(None, key)
 
     def constraint_failures(self, pending: PendingPod, node: NodeInfo) -> Iterator[FilterFailure]:

@@ -153,8 +153,7 @@ class CniPools(abc.ABC):
 
     def shortfall(self, node: Node, pod: Pod | None = None) -> Shortfall | None:
         """Say why one more pod would get no address on the node."""
-        own = self.own_requests(node) if self.is_new(node) else ()
-        found = self.assign(node, [*own, *self.requests_of(pod)])
+        found = self._assign_to_pod(node, pod)
         if isinstance(found, Shortfall):
             return found
         self.release(found)
@@ -238,9 +237,12 @@ class CniPools(abc.ABC):
     def _own_addresses(self, pools: Sequence[Pool], node: Node) -> int:
         return sum(any(x in pools for x in each.pools) for each in self.own_requests(node))
 
-    def _start(self, node: Node) -> tuple[list[Assignment], Grant | Refusal]:
+    def _assign_to_pod(self, node: Node, pod: Pod | None) -> list[Assignment] | Shortfall:
         own = self.own_requests(node) if self.is_new(node) else ()
-        found = self.assign(node, [*own, *self.requests_of(None)])
+        return self.assign(node, [*own, *self.requests_of(pod)])
+
+    def _start(self, node: Node) -> tuple[list[Assignment], Grant | Refusal]:
+        found = self._assign_to_pod(node, None)
         if isinstance(found, Shortfall):
             return [], self.refusal(found)
         return found, Grant(found[-1].pool.name, self.allocator)

@@ -184,5 +184,5 @@ def _summary(outage: Outage, case: OutageCase) -> str:
             filter(None, (drained and f"draining {drained}", lost and f"losing {lost}"))
         )
         stranded = f"{len(case.stranded):,} of {wording.counted(case.wanted, 'pod')}"
-        return f"{subject[0].upper()}{subject[1:]} strands {stranded}."
+        return wording.sentence(f"{subject} strands {stranded}")
     return f"{caveats.shortfall(case.count, case.wanted, what)} on the other nodes."

@@ -55,7 +55,7 @@ class AutoResizer:
             watched = claim.capacity if policy else 0
             if volume.spec.watched_size != watched:
                 # The usage that answers this write is of the grown file system, never the old.
-                await self._tracker.patch_spec(volume, watchedSize=watched)
+                await self._tracker.volumes.patch_spec(volume, watchedSize=watched)
             elif policy and _is_due(claim, volume, policy):
                 await self._grow(claim, volume, policy)
         except (errors.BadInput, errors.Forbidden) as error:
@@ -85,7 +85,7 @@ class AutoResizer:
             if not resizing.has_allocation(stored):
                 await quota.check_quotas(self._tracker, claim, size)
             size = min(size, self._target(claim, volume, policy))
-            await self._tracker.resize(volume, size)
+            await self._tracker.volumes.resize(volume, size)
         message = f"{_usage(volume)}: growing it to {wording.size(size)}"
         self._tracker.events.normal(CLAIMS, claim, "AutoGrowth", message)
 

@@ -1,35 +1,28 @@
-"""Keeps the ClusterCapacity in step with the caches, and writes DiskVolumes, for one term."""
+"""Keeps the ClusterCapacity in step with the caches for one term."""
 
 import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
 
-from elbowroom.api import diskvolume
 from elbowroom.api.diskpool import DiskPool
 from elbowroom.api.diskvolume import (
-    ClaimName,
     DiskVolume,
-    DiskVolumeSpec,
-    IoLimits,
-    Removal,
-    SpecChange,
 )
 from elbowroom.api.nodestorage import NodeStorage
 from elbowroom.kube import meta
 from elbowroom.kube.client import Client
 from elbowroom.kube.events import Recorder
-from elbowroom.kube.meta import Json, ObjectMeta
 from elbowroom.kube.objects.node import Node
-from elbowroom.kube.status import replacing
 from elbowroom.kube.unreadable import Unreadable
 from elbowroom.storage.controllers.fence import FencedWrites
 from elbowroom.storage.controllers.listers import Listers
+from elbowroom.storage.controllers.volume_writer import VolumeWriter
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.pools import pool_of
-from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX, VolumeRequest
+from elbowroom.storage.model.volume_requests import VolumeRequest
 
 _SUSPEND_SECONDS = 60
 
@@ -48,6 +41,9 @@ class CapacityTracker:
         self.listers = listers
         self.capacity = ClusterCapacity()
         self.writes = FencedWrites(client, listers.disk_volumes.cache)
+        self.volumes = VolumeWriter(
+            client, listers.disk_volumes, self.writes, self.capacity, self.release
+        )
         # Called with the name of each node whose free space may have changed.
         self.listeners: list[Callable[[str], None]] = []
         self.clock, self.monotonic = clock, monotonic
@@ -105,85 +101,6 @@ class CapacityTracker:
         """Return how long this leader has waited for the agent to observe the volume's spec."""
         now = self.monotonic()
         return now - self._unanswered_since.get(volume.uid, now)
-
-    def spec_for(
-        self, node: str, request: VolumeRequest, claim: ClaimName | None
-    ) -> DiskVolumeSpec:
-        pool = self.capacity.node_pools(node)[request.pool]
-        place, size = (node, request.pool, pool.group), pool.rounded(request.size)
-        return DiskVolumeSpec(
-            *place,
-            size,
-            claim,
-            layout=pool.layout,
-            source=request.source,
-            io_limits=request.io_limits,
-        )
-
-    async def create_volume(self, name: str, spec: DiskVolumeSpec) -> DiskVolume:
-        """Create a DiskVolume, and hold its space meanwhile. Check for space just before."""
-        with self._holding(DiskVolume(ObjectMeta(name), spec=spec), spec.size):
-            return await self.writes.create(name, spec)
-
-    async def recover(
-        self, name: str, snapshot_removal: Removal | None = None
-    ) -> DiskVolume | None:
-        """Return the DiskVolume. If it is gone and a node reports its LV, create it again."""
-        self.writes.require_settled(name)
-        volume = self.listers.disk_volumes.get(name)
-        if volume is None and (place := self.capacity.locate(name)):
-            (node, group, size), snapshot = place, name.startswith(SNAPSHOT_PREFIX)
-            spec = DiskVolumeSpec(node, "", group, size, provisioned=True, snapshot=snapshot)
-            spec.removal = snapshot_removal if snapshot else None
-            volume = await self.writes.create(name, spec)
-        return volume
-
-    async def wait_for(
-        self, name: str, holds: Callable[[DiskVolume | None], bool]
-    ) -> DiskVolume | None:
-        """Wait for a state of the DiskVolume. Cancelling does not stop the agent's work."""
-        changed, volumes = asyncio.Event(), self.listers.disk_volumes
-        with volumes.subscribed(lambda *_: changed.set(), replay=False):
-            while not holds(volumes.get(name)):
-                changed.clear()
-                await changed.wait()
-        return volumes.get(name)
-
-    async def patch_spec(self, volume: DiskVolume, **spec: object) -> DiskVolume:
-        """Patch the spec without a fence. The change must take no space: it may land late."""
-        patch: Json = {"spec": spec}
-        stored = await self.client.patch(diskvolume.DISK_VOLUMES, volume, patch, if_unchanged=True)
-        self.listers.disk_volumes.cache.assume(stored)
-        return stored
-
-    async def set_io_limits(self, volume: DiskVolume, limits: IoLimits) -> DiskVolume:
-        if volume.spec.io_limits == limits:
-            return volume
-        return await self.patch_spec(volume, ioLimits=replacing(IoLimits(), limits))
-
-    async def set_removal(self, volume: DiskVolume, removal: Removal) -> None:
-        if volume.spec.removal == removal:
-            return
-        if removal == "IfUnused":
-            # If this landed late, it could remove a volume that is just getting its PV.
-            await self.writes.change(volume, SpecChange(removal=removal))
-        else:
-            await self.patch_spec(volume, removal=removal)
-
-    async def resize(self, volume: DiskVolume, size: int) -> None:
-        """Raise the size, and hold the space meanwhile. Check for space just before."""
-        with self._holding(volume, size):
-            await self.writes.change(volume, SpecChange(size=size))
-
-    @contextlib.contextmanager
-    def _holding(self, volume: DiskVolume, size: int) -> Iterator[None]:
-        """Hold space during a write. After that, its pending change or its spec reserves it."""
-        self.writes.require_settled(volume.name)
-        self.capacity.hold_volume(volume, size)
-        try:
-            yield
-        finally:
-            self.release([volume.name])
 
     def _on_pool(self, old: DiskPool | None, new: DiskPool | None) -> None:
         if pool := new or old:

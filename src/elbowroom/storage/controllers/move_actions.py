@@ -49,7 +49,7 @@ class MoveActions:
         for each, request in zip(missing, requests, strict=True):
             assert each.source
             uid = each.claim.uid if each.claim else ""
-            new = tracker.spec_for(node, request, None)
+            new = tracker.volumes.spec_for(node, request, None)
             if new.volume_group != each.entry.target_group:
                 raise CannotMove(f"DiskPool {new.pool} has changed on node {node}", "PoolChanged")
             # Any other field is a setting of the volume, and moves with it.
@@ -76,7 +76,7 @@ class MoveActions:
         values = zip(
             transfer.__struct_encode_fields__, msgspec.structs.astuple(transfer), strict=True
         )
-        await self._tracker.patch_spec(volume, transfer=dict(values))
+        await self._tracker.volumes.patch_spec(volume, transfer=dict(values))
 
     async def set_taint(self, node: Node, move_uid: str, present: bool) -> None:
         key, effect = TAINT_PREFIX + move_uid, "NoSchedule" if present else None
@@ -110,7 +110,7 @@ class MoveActions:
         for entry in move.status.volumes:
             target = self._listers.disk_volumes.get(entry.target)
             if target and target.spec.transfer:
-                await self._tracker.patch_spec(target, transfer=None, provisioned=True)
+                await self._tracker.volumes.patch_spec(target, transfer=None, provisioned=True)
         for index in range(len(move.status.volumes)):
             move = await self._replace_pv(move, index)
         entries = [replace(each, manifest="") for each in move.status.volumes]
@@ -158,7 +158,7 @@ class MoveActions:
         status = state.move.status
         for each in state.volumes:
             if each.source:
-                await self._tracker.set_removal(each.source, "Always")
+                await self._tracker.volumes.set_removal(each.source, "Always")
             elif state.from_node:
                 spec = DiskVolumeSpec(status.from_node, "", each.entry.source_group, 0)
                 spec.removal, spec.provisioned = "Always", True
@@ -194,7 +194,7 @@ class MoveActions:
             await self._discard_target(target)
         for volume in self._marked_by(move_uid):
             if not volume.spec.removal:
-                await self._tracker.patch_spec(volume, transfer=None)
+                await self._tracker.volumes.patch_spec(volume, transfer=None)
             elif not listers.nodes.exists(volume.spec.node):
                 await self._client.delete(DISK_VOLUMES, volume)
         for node in listers.tainted_by[move_uid]:
@@ -210,7 +210,7 @@ class MoveActions:
         if not (
             target.spec.provisioned or target.spec.removal or self._listers.by_handle[target.name]
         ):
-            await self._tracker.set_removal(target, "IfUnused")
+            await self._tracker.volumes.set_removal(target, "IfUnused")
 
 
 def _with_manifest(entry: MovedVolume, manifest: Json) -> MovedVolume:

@@ -226,7 +226,9 @@ class Provisioner:
         specs = []
         for each, request in zip(due, requests_of(due), strict=True):
             owner = ClaimName(each.claim.metadata.namespace, each.claim.name, each.claim.uid)
-            specs.append((each.claim, request.volume, self._tracker.spec_for(node, request, owner)))
+            specs.append(
+                (each.claim, request.volume, self._tracker.volumes.spec_for(node, request, owner))
+            )
         for claim, name, spec in specs:
             await self._tracker.writes.create(name, spec)
             message = f"making {wording.size(spec.size)} in {spec.volume_group} on node {node}"

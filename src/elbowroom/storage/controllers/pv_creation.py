@@ -74,7 +74,7 @@ class PvCreator:
                 # Read from the API server, because a PV whose reply was lost may exist.
                 if volume.spec.provisioned or await client.find(PERSISTENT_VOLUMES, volume.name):
                     continue
-                await self._tracker.set_removal(volume, "IfUnused")
+                await self._tracker.volumes.set_removal(volume, "IfUnused")
             node = self._listers.nodes.get(volume.spec.node) if volume else None
             if volume and (self.agent_timed_out(volume) or not node):
                 await self._replace_by_leftover(volume)

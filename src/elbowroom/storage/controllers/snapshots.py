@@ -31,7 +31,7 @@ def _handle_of(content: VolumeSnapshotContent) -> list[str]:
 
 
 async def take(tracker: CapacityTracker, name: str, source: DiskVolume) -> DiskVolume:
-    return await tracker.create_volume(name, copies.snapshot_spec(tracker.capacity, source))
+    return await tracker.volumes.create_volume(name, copies.snapshot_spec(tracker.capacity, source))
 
 
 class Snapshotter:
@@ -87,7 +87,7 @@ class Snapshotter:
 
     async def _ensure_snapshot(self, content: VolumeSnapshotContent, name: str) -> float | None:
         is_new = not (content.status.snapshot_handle or content.spec.source.snapshot_handle)
-        volume = self._volumes.get(name) if is_new else await self._tracker.recover(name)
+        volume = self._volumes.get(name) if is_new else await self._tracker.volumes.recover(name)
         if volume is None and is_new:
             return await self._take(content, name)
         if volume is None or not volume.spec.snapshot:
@@ -103,10 +103,10 @@ class Snapshotter:
         if volume.status.phase != "Ready":
             if not volume.spec.provisioned:
                 self._not_before[content.name] = self._tracker.monotonic() + _RETRY_SECONDS
-                await self._tracker.set_removal(volume, "Always")
+                await self._tracker.volumes.set_removal(volume, "Always")
             raise errors.BadInput(f"on node {volume.spec.node}: {volume.message}")
         if not volume.spec.provisioned:
-            await self._tracker.patch_spec(volume, provisioned=True)
+            await self._tracker.volumes.patch_spec(volume, provisioned=True)
         if not content.status.ready_to_use or content.status.error:
             made = volume.status.made or self._tracker.clock()
             status = {"snapshotHandle": name, "restoreSize": volume.status.size, "error": None}
@@ -145,12 +145,12 @@ class Snapshotter:
                 return False
         # A node may still report a snapshot that is gone. A DiskVolume that is made for it has
         # spec.removal from the start, since the content may not last until a second write.
-        volume = await self._tracker.recover(name, snapshot_removal="Always")
+        volume = await self._tracker.volumes.recover(name, snapshot_removal="Always")
         # A content that was written by hand may name a live volume.
         if not (volume and volume.spec.snapshot) or volume.status.phase == "Removed":
             return True
         if not volume.spec.removal:
-            await self._tracker.set_removal(volume, "Always")
+            await self._tracker.volumes.set_removal(volume, "Always")
         elif volume.status_is_current and volume.status.phase != "Removing":
             self._warn(content, "SnapshotDeleteError", volume.message)
         return False

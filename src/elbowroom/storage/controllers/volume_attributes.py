@@ -141,7 +141,7 @@ class VolumeAttributesReconciler:
             raise BadInput(f"volumeAttributes of PersistentVolume {pv.name}: {error}") from None
         if limits is None and volume.spec.io_limits is None:
             return volume
-        volume = await self._tracker.set_io_limits(volume, limits or IoLimits())
+        volume = await self._tracker.volumes.set_io_limits(volume, limits or IoLimits())
         if volume.spec.io_limits is None:
             raise BadInput(_OLD_CRD)
         return volume

@@ -28,7 +28,7 @@ async def expand(tracker: CapacityTracker, volume: DiskVolume, size: int) -> int
         if not (volume.status_is_current and volume.reason == GROWTH_FAILED):
             return None
         # Release the space that the agent could not add.
-        await tracker.patch_spec(volume, size=status.size)
+        await tracker.volumes.patch_spec(volume, size=status.size)
         raise CannotExpand(f"on node {spec.node}: {volume.message}")
     if status.size >= size:
         return status.size
@@ -51,5 +51,5 @@ async def expand(tracker: CapacityTracker, volume: DiskVolume, size: int) -> int
             f" {wording.size(max(0, largest - status.size))} free in {spec.volume_group}:"
             f" {resizing.with_undo_advice(remedy, tracker.listers.claim_on(volume.name))}"
         )
-    await tracker.resize(volume, wanted)
+    await tracker.volumes.resize(volume, wanted)
     return None

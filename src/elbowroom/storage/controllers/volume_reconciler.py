@@ -75,13 +75,13 @@ class VolumeReconciler:
         if volume is None:
             return _RETRY_SECONDS
         if not volume.spec.provisioned:
-            volume = await self._tracker.patch_spec(volume, provisioned=True, removal=None)
+            volume = await self._tracker.volumes.patch_spec(volume, provisioned=True, removal=None)
         self._warn_if_unhealthy(volume, pvs[0])
         ours = [x for x in pvs if x.metadata.annotations.get(PROVISIONED_BY) == DRIVER]
         kept = volume.status_is_current and volume.status.phase == "Ready"
         if not self._reclaims and volume.spec.removal and kept and not pvs[0].is_to_be_deleted:
             # A switch to Retain came in time, and CSI has no call to take a deletion back.
-            await self._tracker.patch_spec(volume, removal=None)
+            await self._tracker.volumes.patch_spec(volume, removal=None)
         if not self._reclaims or not ours:
             return None
         if volume.spec.transfer or self._listers.switching[name]:
@@ -118,7 +118,7 @@ class VolumeReconciler:
             # As when a dead leader's PV lands after its LV was removed.
             spec.size = 0
         tracker = self._tracker
-        return await (tracker.writes.create(name, spec) if spec else tracker.recover(name))
+        return await (tracker.writes.create(name, spec) if spec else tracker.volumes.recover(name))
 
     def _is_missing(self, name: str, spec: DiskVolumeSpec) -> bool:
         storage = self._listers.storages.get(spec.node)
@@ -141,7 +141,7 @@ class VolumeReconciler:
             and volume.status_is_current
             and volume.reason == HOLDS_DATA
         ):
-            await self._tracker.patch_spec(volume, provisioned=True, removal=None)
+            await self._tracker.volumes.patch_spec(volume, provisioned=True, removal=None)
         elif claim and not (volume.spec.provisioned or volume.spec.removal or volume.spec.transfer):
             cached = self._listers.claims.get(claim.key)
             if cached and cached.uid == claim.uid and not cached.spec.volume_name:
@@ -150,7 +150,7 @@ class VolumeReconciler:
             found = await self._client.find(CLAIMS, claim.name, claim.namespace)
             waits = found and found.uid == claim.uid and found.spec.volume_name in ("", volume.name)
             if not waits and not await self._client.find(PERSISTENT_VOLUMES, volume.name):
-                await self._tracker.set_removal(volume, "IfUnused")
+                await self._tracker.volumes.set_removal(volume, "IfUnused")
 
     async def _reclaim(
         self, volume: DiskVolume, pv: PersistentVolume, shared: bool
@@ -159,7 +159,7 @@ class VolumeReconciler:
         if not pv.is_to_be_deleted:
             if volume.spec.removal:
                 # A switch to Retain, or a new PVC, saves the data if the agent has not begun.
-                await self._tracker.patch_spec(volume, removal=None)
+                await self._tracker.volumes.patch_spec(volume, removal=None)
             deletes = pv.spec.persistent_volume_reclaim_policy == "Delete"
             wanted = deletes and not (pv.terminating and pv.spec.claim_ref is None)
             if not (wanted and pv.terminating):
@@ -178,7 +178,7 @@ class VolumeReconciler:
             # Read the PV again: the cache may not yet know of a switch to Retain.
             fresh = await self._client.get(PERSISTENT_VOLUMES, pv.name)
             if fresh.uid == pv.uid and fresh.is_to_be_deleted:
-                await self._tracker.set_removal(volume, "Always")
+                await self._tracker.volumes.set_removal(volume, "Always")
         elif volume.status.phase == "Removed":
             if not pv.terminating:
                 await self._client.delete(PERSISTENT_VOLUMES, pv)

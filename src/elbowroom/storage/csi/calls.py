@@ -40,7 +40,7 @@ async def find_created(tracker: CapacityTracker, name: str) -> DiskVolume | None
         removed = found and found.spec.removal and found.status.phase == "Removed"
         return bool(removed) and not tracker.listers.by_handle[name]
 
-    found = await tracker.wait_for(name, lambda x: not is_about_to_go(x))
+    found = await tracker.volumes.wait_for(name, lambda x: not is_about_to_go(x))
     if found and found.spec.removal:
         raise RpcError(StatusCode.ABORTED, f"{name} is being removed")
     return found
@@ -48,25 +48,27 @@ async def find_created(tracker: CapacityTracker, name: str) -> DiskVolume | None
 
 async def until_provisioned(tracker: CapacityTracker, name: str) -> DiskVolume:
     """Wait for the agent to create the LV, and mark it provisioned. Roll back if that fails."""
-    found = await tracker.wait_for(name, lambda x: not x or x.status.phase != "Pending")
+    found = await tracker.volumes.wait_for(name, lambda x: not x or x.status.phase != "Pending")
     if found is None:
         raise RpcError(StatusCode.ABORTED, f"DiskVolume {name} was deleted during the call")
     if found.status.phase != "Ready":
         if not found.spec.provisioned:
             tracker.suspend(found.spec.node)
-            await tracker.set_removal(found, "Always" if found.spec.snapshot else "IfUnused")
+            await tracker.volumes.set_removal(
+                found, "Always" if found.spec.snapshot else "IfUnused"
+            )
         raise RpcError(StatusCode.RESOURCE_EXHAUSTED, found.message)
     if not found.spec.provisioned:
-        await tracker.patch_spec(found, provisioned=True)
+        await tracker.volumes.patch_spec(found, provisioned=True)
     return found
 
 
 async def remove(tracker: CapacityTracker, name: str, *, snapshot: bool = False) -> None:
     """Ask the agent to remove the LV, and wait. Raise if the agent keeps it."""
-    found = await tracker.recover(name)
+    found = await tracker.volumes.recover(name)
     if found is not None and found.spec.snapshot == snapshot:
-        await tracker.set_removal(found, "Always")
-        left = await tracker.wait_for(
+        await tracker.volumes.set_removal(found, "Always")
+        left = await tracker.volumes.wait_for(
             name, lambda x: not x or (x.status_is_current and x.status.phase != "Removing")
         )
         if left and left.status.phase != "Removed":

@@ -170,9 +170,9 @@ class _VolumeCalls:
             if storage_class and storage_class.waits_for_pod and not wanted.node:
                 allowed = topology.preferred[:1] or allowed
         node = self._node_for(wanted, allowed, topology.preferred)
-        spec = self._tracker.spec_for(node, wanted, owner)
+        spec = self._tracker.volumes.spec_for(node, wanted, owner)
         _check_limit(spec.size, request.capacity_range)
-        return await self._tracker.create_volume(wanted.volume, spec)
+        return await self._tracker.volumes.create_volume(wanted.volume, spec)
 
     def _node_for(self, wanted: VolumeRequest, requisite: _Terms, preferred: _Terms) -> str:
         """Choose the node. Nothing is awaited, so the space is still free when it is reserved."""
@@ -212,7 +212,9 @@ class _VolumeCalls:
             except CannotExpand as error:
                 # The stock resizer counts only this code as "infeasible".
                 raise RpcError(StatusCode.OUT_OF_RANGE, str(error)) from None
-            await self._tracker.wait_for(volume.name, lambda x: not x or x.status_is_current)
+            await self._tracker.volumes.wait_for(
+                volume.name, lambda x: not x or x.status_is_current
+            )
 
     async def modify(self, request: pb.ControllerModifyVolumeRequest) -> None:
         services.require(request, "volume_id")
@@ -222,8 +224,8 @@ class _VolumeCalls:
             persistent_volume.attributes_of, self._tracker.listers.by_handle[volume.name]
         )
         limits = io_limits.limits_of(*defaults, overrides) or IoLimits()
-        await self._tracker.set_io_limits(volume, limits)
-        await self._tracker.wait_for(volume.name, lambda x: not x or x.status_is_current)
+        await self._tracker.volumes.set_io_limits(volume, limits)
+        await self._tracker.volumes.wait_for(volume.name, lambda x: not x or x.status_is_current)
 
     async def capacity(self, request: pb.GetCapacityRequest) -> pb.GetCapacityResponse:
         named = POOL_PARAMETER in request.parameters

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from elbowroom.cluster import wording
 from elbowroom.ipam.model.cilium import kinds
-from elbowroom.ipam.model.cilium.pools import CiliumPools, blocks_of, configured_cidrs
+from elbowroom.ipam.model.cilium.config import blocks_of, configured_cidrs
+from elbowroom.ipam.model.cilium.pools import CiliumPools
 from elbowroom.ipam.model.pod_ipam.pool import UnknownPools
 from elbowroom.kube.cidr import Block
 from elbowroom.kube.objects.node import ALL_NODES

@@ -14,13 +14,8 @@ from elbowroom.ipam.model.address_capacity import AddressCapacity
 from elbowroom.ipam.model.calico import kinds as calico
 from elbowroom.ipam.model.calico.pools import CalicoPools
 from elbowroom.ipam.model.cilium import kinds as cilium
-from elbowroom.ipam.model.cilium.pools import (
-    HELM_RELEASE,
-    MAX_IPV6_BITS,
-    CiliumPools,
-    cidr_key,
-    helm_key,
-)
+from elbowroom.ipam.model.cilium.config import MAX_IPV6_BITS, cidr_key, helm_key
+from elbowroom.ipam.model.cilium.pools import HELM_RELEASE, CiliumPools
 from elbowroom.ipam.model.free_cidrs import free_cidrs
 from elbowroom.ipam.model.pod_ipam.cni_pools import CniPools, Request, Shortfall
 from elbowroom.ipam.model.pod_ipam.ledger import Shortage

@@ -1,13 +1,10 @@
 """Prints the parts of a plan that only drains and outages have."""
 
-from collections.abc import Sequence
-
 from elbowroom.cli.screen import Screen
 from elbowroom.cluster import wording
 from elbowroom.reports.plan.outages.results import OutageCase
 from elbowroom.reports.plan.plan_report import PlanReport
 
-_MOST_ROWS = 50
 _MOST_CASES = 20
 
 
@@ -15,15 +12,15 @@ def show(screen: Screen, plan: PlanReport) -> None:
     cases = [_case_row(each) for each in plan.cases]
     names = "STRANDED PODS" if any(each.stranded for each in plan.cases) else ""
     headers = ["LOSING", ">PODS", ">STRANDED", ">DELAYED", ">BROKEN BUDGETS", names]
-    table(screen, headers, cases, _MOST_CASES)
+    screen.short_table(headers, cases, _MOST_CASES)
     stranded = [[x.pod, x.node, x.claim or "-", x.reason] for x in plan.stranded]
-    table(screen, ["STRANDED POD", "NODE", "CLAIM", "CAUSE"], stranded)
-    table(
-        screen, ["DELAYED POD", "NODE", "CAUSE"], [[x.pod, x.node, x.reason] for x in plan.delayed]
+    screen.short_table(["STRANDED POD", "NODE", "CLAIM", "CAUSE"], stranded)
+    screen.short_table(
+        ["DELAYED POD", "NODE", "CAUSE"], [[x.pod, x.node, x.reason] for x in plan.delayed]
     )
     effects = {"BlocksDrain": "blocks the drain", "Broken": "is broken"}
     budgets = [[x.name, f"{effects[x.effect]}: it {x.reason}"] for x in plan.budgets]
-    table(screen, ["BUDGET", "EFFECT"], budgets)
+    screen.short_table(["BUDGET", "EFFECT"], budgets)
 
 
 def _case_row(case: OutageCase) -> list[str]:
@@ -33,13 +30,3 @@ def _case_row(case: OutageCase) -> list[str]:
         f"{x.pod} (claim {x.claim.partition('/')[2]})" if x.claim else x.pod for x in case.stranded
     ]
     return [case.name, f"{case.wanted:,}", stranded, *counts, wording.listed(pods, 3)]
-
-
-def table(
-    screen: Screen, headers: Sequence[str], rows: list[list[str]], most: int = _MOST_ROWS
-) -> None:
-    if rows:
-        screen.line("")
-        screen.table(headers, rows[:most])
-    if len(rows) > most:
-        screen.line(f"  and {len(rows) - most:,} more: see -o json", "dim")

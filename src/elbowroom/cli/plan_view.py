@@ -53,12 +53,7 @@ def show(plan: PlanReport, *, strict: bool = False) -> None:
         "Not modelled:": plan.not_modelled,
         "Could not read:": plan.unknown,
     }
-    for title, lines in sections.items():
-        if lines:
-            screen.heading(title)
-        for line in lines:
-            # A manifest is not indented, so that it can be pasted.
-            screen.line(line if title in titles else f"  {line}")
+    screen.sections(sections, titles)
 
 
 def _name(row: WorkloadPlan) -> str:

@@ -1,6 +1,6 @@
 """Prints text from a cluster literally: no markup, no escape codes, and no truncation."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -51,3 +51,22 @@ class Screen:
     def table(self, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         for index, line in enumerate(aligned(headers, rows) if rows else ()):
             self.line(f"  {line}", "" if index else "dim")
+
+    def short_table(
+        self, headers: Sequence[str], rows: Sequence[Sequence[str]], most: int = 50, noun: str = ""
+    ) -> None:
+        """Print a blank line and the first rows, and count the others. No rows print nothing."""
+        if rows:
+            self.line("")
+        self.table(headers, rows[:most])
+        if rest := len(rows[most:]):
+            more = wording.counted(rest, f"more {noun}") if noun else f"{rest:,} more"
+            self.line(f"  and {more}: see -o json", "dim")
+
+    def sections(self, sections: Mapping[str, Sequence[str]], fixes: Container[str]) -> None:
+        """Print each title that has lines. `fixes` are not indented, so that they can be pasted."""
+        for title, lines in sections.items():
+            if lines:
+                self.heading(title)
+            for line in lines:
+                self.line(line if title in fixes else f"  {line}")

@@ -1,5 +1,6 @@
 """Prints the answer of `why` for a terminal."""
 
+import functools
 from collections import defaultdict
 
 from elbowroom.cli.screen import Screen
@@ -17,10 +18,11 @@ def show(report: WhyReport) -> None:
         screen.line(f"  {note}")
     causes = report.causes if len(report.causes) > 1 else []
     groups = report.groups if report.nodes else []
-    _table(screen, ["PODS", "CAUSE"], [[wording.listed(x.pods, 2), x.reason] for x in causes])
-    _table(screen, [">COUNT", "NODES", "WHY NOT THERE"], _node_rows(report.nodes))
-    _table(screen, ["CLAIM", "STATE", ""], [[x.name, x.state, x.message] for x in report.claims])
-    _table(screen, ["NODEGROUP", "GROWTH"], [[each.name, each.reason] for each in groups])
+    table = functools.partial(screen.short_table, most=_MOST_ROWS, noun="row")
+    table(["PODS", "CAUSE"], [[wording.listed(x.pods, 2), x.reason] for x in causes])
+    table([">COUNT", "NODES", "WHY NOT THERE"], _node_rows(report.nodes))
+    table(["CLAIM", "STATE", ""], [[x.name, x.state, x.message] for x in report.claims])
+    table(["NODEGROUP", "GROWTH"], [[each.name, each.reason] for each in groups])
     said = report.scheduler_message
     sections = {
         "kube-scheduler last said:": [said] if said and said not in report.reason else [],
@@ -29,12 +31,7 @@ def show(report: WhyReport) -> None:
         "Before you apply it:": [f"{n}. {step}" for n, step in enumerate(report.steps, start=1)],
         "Could not read:": report.unknown,
     }
-    for title, lines in sections.items():
-        if lines:
-            screen.heading(title)
-        for line in lines:
-            # A manifest is not indented, so that it can be pasted.
-            screen.line(line if title == "Fix:" else f"  {line}")
+    screen.sections(sections, ["Fix:"])
 
 
 def _headline(report: WhyReport) -> str:
@@ -52,11 +49,3 @@ def _node_rows(nodes: list[NodeResult]) -> list[list[str]]:
         [f"{len(names):,}", wording.listed(names, 3), "; ".join(messages) or "(the pod fits)"]
         for messages, names in sorted(alike.items(), key=lambda x: (len(x[0]), -len(x[1])))
     ]
-
-
-def _table(screen: Screen, headers: list[str], rows: list[list[str]]) -> None:
-    if rows:
-        screen.line("")
-    screen.table(headers, rows[:_MOST_ROWS])
-    if rest := len(rows[_MOST_ROWS:]):
-        screen.line(f"  and {wording.counted(rest, 'more row')}: see -o json", "dim")

@@ -130,10 +130,6 @@ class VolumeMove(ReadyReporting, kw_only=True):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
-    def creation_order(self) -> tuple[str, str]:
-        return str(self.metadata.creation_timestamp), self.name
-
-    @property
     def claim_keys(self) -> list[str]:
         """The keys of the PVCs in the spec, and of those that move with them."""
         names = dict.fromkeys([*self.spec.claims, *(x.claim for x in self.status.volumes)])

@@ -84,6 +84,11 @@ class Object(Struct):
         return int(self.metadata.resource_version or 0)
 
     @property
+    def creation_order(self) -> tuple[str, str]:
+        """A sort key that puts the oldest first."""
+        return str(self.metadata.creation_timestamp), self.name
+
+    @property
     def is_planned(self) -> bool:
         return self.metadata.uid.startswith(PLANNED)
 

@@ -76,7 +76,7 @@ class BudgetCounts:
 
     def guarding(self, pod: Pod) -> list[BudgetCount]:
         """Return the budgets that the eviction API checks. It refuses a pod that has several."""
-        exempt = pod.terminating or pod.status.finished or pod.status.phase == "Pending"
+        exempt = not pod.is_live or pod.status.phase == "Pending"
         return [] if exempt else self.of(pod)
 
     def _budgets_of(self, pod: Pod) -> Sequence[PodDisruptionBudget]:

@@ -114,7 +114,7 @@ class ProportionalScalerReconciler:
             return not_ready(INVALID_SPEC, problem)
         named = (x for x in self._by_target[_target_of(scaler)[0]] if _may_be_one_target(x, scaler))
         valid = (each for each in named if not validation.scaler_problem(each.spec))
-        first = min(valid, key=lambda each: (str(each.metadata.creation_timestamp), each.name))
+        first = min(valid, key=lambda each: each.creation_order)
         if first.uid != scaler.uid:
             message = f"ProportionalScaler {first.name} has the same target: delete one of the two"
             return not_ready("TargetTaken", f"spec.target: {message}")

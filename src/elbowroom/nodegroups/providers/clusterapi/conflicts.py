@@ -38,7 +38,7 @@ def already_managed(group: NodeGroup, groups: Iterable[NodeGroup]) -> ConditionE
     """The group that has taken the MachineDeployment keeps it. If none has, the oldest gets it."""
 
     def rank(of: NodeGroup) -> tuple[bool, str, str]:
-        return of.status.machine_deployment is None, str(of.metadata.creation_timestamp), of.name
+        return of.status.machine_deployment is None, *of.creation_order
 
     if (first := min([group, *rivals(group, groups)], key=rank)) is group:
         return None

@@ -90,7 +90,7 @@ async def read(client: Client, spec: ClusterApiSpec) -> DeploymentState:
         sets = await _listed(client, Query(resources.sets, namespace, labels=selector))
         machines = await _listed(client, Query(resources.machines, namespace, labels=selector))
         machines = [x for x in machines if not _has_moved(x)]
-        machines.sort(key=lambda each: (str(each.metadata.creation_timestamp), each.name))
+        machines.sort(key=lambda each: each.creation_order)
         return DeploymentState(resources, found[0] if found else None, sets, machines)
     if secret := spec.kubeconfig_secret:
         where, advice = f"the cluster of Secret {secret}", "is it the management cluster?"

@@ -16,8 +16,8 @@ from elbowroom.api.diskvolume import (
 from elbowroom.kube.client import Client
 from elbowroom.kube.meta import Json, ObjectMeta
 from elbowroom.kube.status import replacing
+from elbowroom.storage.controllers.disk_volume_lister import DiskVolumeLister
 from elbowroom.storage.controllers.fence import FencedWrites
-from elbowroom.storage.controllers.listers import DiskVolumeLister
 from elbowroom.storage.model.cluster_capacity import ClusterCapacity
 from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX, VolumeRequest
 

@@ -65,7 +65,7 @@ def test_every_report_answers(seed, tmp_path):
     pod = manifests.parse(msgspec.json.encode(disks.pod("new")))
     for plan in (
         adding.add_nodes(snapshot, 1, None),
-        node_failure.lose_nodes(snapshot, 1),
+        node_failure.plan_outage(snapshot, lose_busiest=1),
         files.plan_file(snapshot.copy(), pod, "default", None),
     ):
         assert "</html>" in render.plan_page(snapshot, plan)

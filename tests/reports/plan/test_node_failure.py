@@ -6,7 +6,7 @@ import random
 import pytest
 
 from elbowroom.kube.errors import BadInput
-from elbowroom.reports.plan.node_failure import lose_nodes, plan_outage
+from elbowroom.reports.plan.node_failure import plan_outage
 from elbowroom.reports.plan.outages import remarks
 from elbowroom.scheduling.scheduler import Scheduler
 from tests.reports.plan.planning import cluster
@@ -102,7 +102,7 @@ def test_drains_and_losses_share_the_other_nodes():
 
 def test_each_node_is_tried_where_the_busiest_gives_a_yes():
     objects = replica("busy", "a1", cpu="3"), *with_volume("db-0", "b1", HOST, "b1")
-    busiest = lose_nodes(cluster(*NODES, *objects), 1)
+    busiest = plan_outage(cluster(*NODES, *objects), lose_busiest=1)
     assert busiest.fits
     assert "Only the busiest node was tried" in busiest.summary
     answer = outage(*objects, lose_any="node")

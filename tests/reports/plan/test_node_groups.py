@@ -184,4 +184,4 @@ def test_an_outage_is_planned_with_the_release_in_place(workload, survives):
     snapshot = cluster(*OUR_DISKS, *disk_node("a", 10), *disk_node("b", 10))
     manifests = parse(json.dumps(workload).encode())
     assert files.plan_file(snapshot, manifests, "default", None, settle=True).fits
-    assert node_failure.lose_nodes(snapshot, 1).fits is survives
+    assert node_failure.plan_outage(snapshot, lose_busiest=1).fits is survives

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from elbowroom.kube import yamltext
 from elbowroom.kube.errors import BadInput
 from elbowroom.reports.plan.adding import add_nodes
-from elbowroom.reports.plan.node_failure import lose_nodes
+from elbowroom.reports.plan.node_failure import plan_outage
 from elbowroom.reports.plan.outages import remarks
 from tests.reports.plan.planning import OUR_DISKS, cluster, disk_node, group, member, outcome, plan
 from tests.reports.plan.test_workloads import bound_claim
@@ -147,28 +147,28 @@ def test_the_busiest_nodes_are_lost_and_only_their_workloads_move():
         pod("small", "a", cpu="2"),
         made.placeholder("spare", "c", cpu="4"),
     ]
-    answer = lose_nodes(cluster(*objects), 1)
+    answer = plan_outage(cluster(*objects), lose_busiest=1)
     assert (answer.fits, answer.wanted, answer.lost_nodes) == (True, 1, ["b"])
     assert [(each.name, each.count) for each in answer.nodes] == [("c", 1)]
-    answer = lose_nodes(cluster(*objects), 2)
+    answer = plan_outage(cluster(*objects), lose_busiest=2)
     assert (answer.wanted, *outcome(answer), answer.fix) == (2, 1, "cpu", "Add 1 node like c.")
     assert "No controller would recreate these pods: default/small." in answer.notes
-    assert outcome(lose_nodes(cluster(*objects), 9)) == (0, "nodes")
+    assert outcome(plan_outage(cluster(*objects), lose_busiest=9)) == (0, "nodes")
 
 
 @pytest.mark.parametrize(("owner", "assumed"), [(None, [remarks.BARE]), ("ReplicaSet/r", [])])
 def test_room_for_a_pod_that_nothing_creates_again_is_no_sure_yes(owner, assumed):
-    answer = lose_nodes(cluster(node("a"), node("b"), pod("p", "a", owner=owner)), 1)
+    answer = plan_outage(cluster(node("a"), node("b"), pod("p", "a", owner=owner)), lose_busiest=1)
     assert (answer.fits, answer.not_modelled) == (True, assumed)
 
 
 def test_a_pod_cannot_leave_its_local_volume_or_break_its_anti_affinity():
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
     objects = node("a"), node("b"), pod("db", "a", volumes=volumes), *bound_claim("data", "a")
-    assert outcome(lose_nodes(cluster(*objects), 1)) == (0, "disk")
+    assert outcome(plan_outage(cluster(*objects), lose_busiest=1)) == (0, "disk")
     apart = {"labels": {"app": "web"}, "affinity": made.pod_rule("podAntiAffinity", "web", HOST)}
     twins = node("a"), node("b"), pod("one", "a", **apart), pod("two", "b", **apart)
-    assert outcome(lose_nodes(cluster(*twins), 1)) == (0, "placement")
+    assert outcome(plan_outage(cluster(*twins), lose_busiest=1)) == (0, "placement")
 
 
 def test_a_lost_zone_still_counts_in_a_topology_spread():
@@ -176,11 +176,13 @@ def test_a_lost_zone_still_counts_in_a_topology_spread():
     for policy, count in (("Ignore", 0), ("Honor", 1)):
         rule = made.spread(made.ZONE, nodeTaintsPolicy=policy)
         pods = [pod(x, x, {"app": "web"}, topologySpreadConstraints=rule) for x in "abc"]
-        assert lose_nodes(cluster(*nodes, *pods), 1).count == count
+        assert plan_outage(cluster(*nodes, *pods), lose_busiest=1).count == count
 
 
 def test_a_file_that_lacks_a_kind_gives_no_confident_answer():
-    assert lose_nodes(cluster(node("a"), node("b")), 1).reason == "the file has no Pods"
+    assert (
+        plan_outage(cluster(node("a"), node("b")), lose_busiest=1).reason == "the file has no Pods"
+    )
     in_use = FOUR_BLOCKS | {"status": {"nodes": 4}}
     assert add_nodes(cluster(in_use), 1, None).reason == "the file has no Nodes"
     assert plan(cluster(pod("p", "a")), deployment()).reason == "the file has no Nodes"
@@ -196,12 +198,12 @@ def test_the_fix_tries_each_kind_of_node_on_all_the_pods():
         node("gpu", "5", labels=gpu),
         *(pod(x, x, cpu="4", owner="DaemonSet/d") for x in ("commonest", "gpu")),
     ]
-    assert lose_nodes(cluster(*objects), 1).fix == "Add 1 node like gpu."
+    assert plan_outage(cluster(*objects), lose_busiest=1).fix == "Add 1 node like gpu."
 
 
 @pytest.mark.parametrize(("priority", "evicts"), [(5, False), (4, True)])
 def test_evicting_is_named_only_where_a_pod_ranks_lower(priority, evicts):
     stay = pod("high", "b", priority=9), pod("low", "b", priority=priority)
     objects = node("a"), node("b"), pod("moves", "a", cpu="4", priority=5), *stay
-    answer = lose_nodes(cluster(*objects, made.placeholder("spare", "b")), 1)
+    answer = plan_outage(cluster(*objects, made.placeholder("spare", "b")), lose_busiest=1)
     assert any("evicting" in each for each in answer.not_modelled) == evicts

@@ -16,10 +16,6 @@ from elbowroom.reports.plan.plan_report import PlanReport
 from elbowroom.scheduling.pods import is_placeholder
 
 
-def lose_nodes(snapshot: Snapshot, how_many: int) -> PlanReport:
-    return plan_outage(snapshot, lose_busiest=how_many)
-
-
 def plan_outage(
     snapshot: Snapshot,
     *,

@@ -135,8 +135,7 @@ def _unbound(
         why = explanation.explain(simulator, alone)
         return WhyReport.of(replace(why, reason=why.reason.replace("the pod", "the claim")))
     if own.state is ClaimState.Unknown:
-        reason = f"cannot tell, because {own.assumption}"
-        return WhyReport.of(Answer(None, pending_pods.UNKNOWN, reason))
+        return WhyReport.of(pending_pods.cannot_tell(own.assumption))
     if own.state is ClaimState.WaitingForConsumer and not users:
         unread = snapshot.why_unknown(ALL_PODS)
         reason = f"its class binds it only with a pod, and {unread or 'no pod uses it'}"

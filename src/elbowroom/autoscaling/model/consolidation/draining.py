@@ -43,10 +43,8 @@ def drain(run: Run) -> str | None:
 
 def _check_waiting_pods(run: Run, *, patient: bool) -> str | None:
     """Give the nodes back if a pod needs one. Otherwise name a pod that is worth a wait."""
-    began, moves_of = (
-        min(x.began for x in run.records),
-        run.blockers.volumes.lookups.moves_of,
-    )
+    began = min(each.began for each in run.records)
+    moves_of = run.blockers.volumes.lookups.moves_of
     refused = {
         pod.key: pod
         for pod in filter(needs_scale_up, run.waiting)

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from elbowroom.cluster import wording
+from elbowroom.cluster.walls import COMPUTE
 from elbowroom.kube.errors import BadInput
 from elbowroom.kube.objects.node import Node
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pods import PodRole
 
 EACH_NODE = "node"
-_WEIGHED = ("cpu", "memory", "pods")
 
 
 def named(flag: str, targets: Iterable[str], nodes: Sequence[Node]) -> list[str]:
@@ -45,11 +45,11 @@ def cases(key: str, nodes: Sequence[Node]) -> dict[str, list[str]]:
 
 def busiest(node_infos: Collection[NodeInfo]) -> list[str]:
     """Sort the nodes by their workloads' largest share of the cluster's CPU, memory or pods."""
-    totals = {x: sum(each.allocatable.get(x, 0) for each in node_infos) or 1 for x in _WEIGHED}
+    totals = {x: sum(each.allocatable.get(x, 0) for each in node_infos) or 1 for x in COMPUTE}
 
     def load(node_info: NodeInfo) -> float:
         used = node_info.requested_by(PodRole.WORKLOAD)
-        return max(used[name] / totals[name] for name in _WEIGHED)
+        return max(used[name] / totals[name] for name in COMPUTE)
 
     return [each.name for each in sorted(node_infos, key=lambda node_info: -load(node_info))]
 

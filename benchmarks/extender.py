@@ -47,7 +47,7 @@ async def p99(session, urls, bodies, goes_on):
 
 
 async def until_it_scores(operator, body):
-    """A standby, or a leader that has no ledger yet, scores every node 0."""
+    """A standby, or a leader that has no ledger yet, scores no node."""
 
     async def scores():
         async with operator.session.post(f"{operator.url}/scheduler/prioritize", data=body) as x:

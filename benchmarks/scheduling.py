@@ -6,9 +6,10 @@ import contextlib
 import random
 import shutil
 import statistics
+import sys
 import time
 
-from benchmarks import harness
+from benchmarks import empty_handler, harness
 from benchmarks.table import REAL, Row
 from benchmarks.world import objects, restore
 from elbowroom.kube import tasks
@@ -24,7 +25,7 @@ from tests.support.headroom import pod
 
 _NODES = 500
 _PODS = 600
-_ROUNDS = 3
+_ROUNDS = 5
 _WEBHOOKS = Resource(
     "admissionregistration.k8s.io/v1",
     "MutatingWebhookConfiguration",
@@ -75,8 +76,8 @@ async def rate(plane, client, extenders, throttled):
     return (_PODS - 1) / (max(bound.values()) - min(bound.values()))
 
 
-def row(work, ours, theirs, least=None):
-    cells = f"{ours:.0f} a second", f"{theirs:.0f} without the extender", ours / theirs
+def row(work, ours, theirs, least=None, baseline=" without the extender"):
+    cells = f"{ours:.0f} a second", f"{theirs:.0f}{baseline}", ours / theirs
     verdict = (f"at least {least}", ours >= least * theirs) if least else ()
     return Row(f"Scheduling pods without volumes, {work}", REAL, *cells, *verdict)
 
@@ -91,6 +92,11 @@ async def rows():
         shutil.copy(plane.serving.certificate, folder / "tls.crt")
         shutil.copy(plane.serving.key, folder / "tls.key")
         flags = (f"--webhook-listen=127.0.0.1:{port}", f"--webhook-cert-dir={folder}")
+        empty_port = free_port()
+        plane.run("empty", sys.executable, "-m", empty_handler.__name__, empty_port)
+        # It is not ignorable, so that no pod is bound unless it answers.
+        empty = control_plane.extender(f"http://127.0.0.1:{empty_port}/empty")
+        empty["ignorable"] = False
         async with harness.operator(plane, *flags) as operator:
             await operator.until_settled()
             for_all = control_plane.extender(operator.url)
@@ -98,14 +104,19 @@ async def rows():
             yield row("default throttle", await rate(plane, client, [for_all], True), theirs, 0.95)
             calls = await operator.metric("elbowroom_disk_extender_pods_total")
             assert calls >= _PODS, "the scheduler did not call the extender"
-            stock, called, marked = [], [], []
+            stock, emptied, called, marked = [], [], [], []
             for _ in range(_ROUNDS):
                 stock.append(await rate(plane, client, [], throttled=False))
+                emptied.append(await rate(plane, client, [empty], throttled=False))
                 called.append(await rate(plane, client, [for_all], throttled=False))
                 webhook = await client.create(_WEBHOOKS, registration(plane, port))
                 for_marked = for_all | {"managedResources": [{"name": MARK}]}
                 marked.append(await rate(plane, client, [for_marked], throttled=False))
                 await client.delete(_WEBHOOKS, webhook)
+            calls = await operator.metric("elbowroom_disk_extender_pods_total") - calls
+            assert calls >= _ROUNDS * _PODS, "the unthrottled scheduler skipped the extender"
     theirs = statistics.median(stock)
-    yield row("unthrottled", statistics.median(called), theirs)
+    ours, least = statistics.median(called), statistics.median(emptied)
+    yield row("unthrottled", ours, theirs)
+    yield row("unthrottled, beside an empty extender", ours, least, 0.9, " with an empty extender")
     yield row("unthrottled, with the webhook", statistics.median(marked), theirs)

@@ -73,6 +73,12 @@ async def test_a_bad_body_gets_400_and_no_traceback(post, path, body, encoding):
     assert status == 400
 
 
+async def test_a_bad_whole_node_gets_400(post):
+    body = msgspec.json.encode({"Pod": {}, "Nodes": {"items": [{"metadata": 1}]}})
+    status, _ = await post(FILTER, body)
+    assert status == 400
+
+
 @pytest.mark.parametrize("odd", ODD_JSON)
 async def test_a_pod_that_kubernetes_accepts_is_answered(post, odd):
     pod = disks.pod("db", "data", cpu="1e1002")

@@ -13,7 +13,7 @@ from elbowroom.kube import meta
 from elbowroom.operator.bodies import bad_request_unless, json_response
 from elbowroom.operator.tls import ReloadingTlsContext
 from elbowroom.storage.part import StoragePart
-from elbowroom.storage.scheduler.extender import ExtenderArgs, filter_reply, prioritize_reply
+from elbowroom.storage.scheduler.extender import ExtenderArgs, filter_reply
 
 _FORWARDED = "X-Elbowroom-Forwarded"
 # Well inside the scheduler's own five seconds.
@@ -39,14 +39,15 @@ class ExtenderHandler:
         with bad_request_unless("an extender call"):
             body = await request.read()
             call = meta.decode(body, ExtenderArgs)
-            names = call.names
+            # Whole Nodes are decoded here, so that a bad one gets a 400 too.
+            _ = call.names
         if extender := self._storage and self._storage.extender:
             return json_response(extender.filter(call) if filtering else extender.prioritize(call))
         needs_leader = self._storage and call.pod.spec.volumes
         if needs_leader and (reply := await self._forward(request, body)):
             return reply
         # Pass every node. The provisioner still checks capacity before it creates a volume.
-        return json_response(filter_reply(call, {}) if filtering else prioritize_reply(names))
+        return json_response(filter_reply(call, {}) if filtering else [])
 
     async def _forward(self, request: web.Request, body: bytes) -> web.Response | None:
         leader = self._leader_url()

@@ -78,7 +78,9 @@ async def test_filter_on_the_sum_and_score_by_free_space(cluster, scoring, expec
     assert (await call(leader, "filter", disks.pod("plain"), ["diskless"]))["NodeNames"] == [
         "diskless"
     ]
+    assert await scores(leader, disks.pod("plain"), nodes) == []
     leader.kill()
+    assert await scores(standby, pod, nodes) == []
     assert (await call(standby, "filter", pod, nodes))["NodeNames"] == nodes
 
 

@@ -7,6 +7,7 @@ extender chooses one and holds the space there.
 """
 
 import asyncio
+import functools
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -30,14 +31,14 @@ class _NodeList(msgspec.Struct):
     items: list[msgspec.Raw] = []
 
 
-class ExtenderArgs(msgspec.Struct, rename="pascal"):
+class ExtenderArgs(msgspec.Struct, rename="pascal", dict=True):
     """The request. It has node names if `nodeCacheCapable` is set, and whole Nodes if not."""
 
     pod: Pod
     node_names: list[str] | None = None
     nodes: _NodeList | None = None
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         if self.node_names is not None or self.nodes is None:
             return self.node_names or []
@@ -45,18 +46,14 @@ class ExtenderArgs(msgspec.Struct, rename="pascal"):
 
 
 def filter_reply(call: ExtenderArgs, failed: dict[str, str]) -> Json:
-    names = call.names
+    """The reply must list each node that passes: kube-scheduler drops the others."""
     # Preempting a pod frees no disk.
     reply: Json = {"FailedNodes": {}, "FailedAndUnresolvableNodes": failed, "Error": ""}
+    names = call.names
     if call.node_names is None and call.nodes:
         pairs = zip(names, call.nodes.items, strict=True)
         return reply | {"Nodes": {"items": [node for name, node in pairs if name not in failed]}}
-    return reply | {"NodeNames": [name for name in names if name not in failed]}
-
-
-def prioritize_reply(names: list[str], scores: list[int] | None = None) -> list[Json]:
-    pairs = zip(names, scores or [0] * len(names), strict=True)
-    return [{"Host": name, "Score": score} for name, score in pairs]
+    return reply | {"NodeNames": [x for x in names if x not in failed] if failed else names}
 
 
 @dataclass
@@ -110,12 +107,16 @@ class Extender:
         return filter_reply(call, failed)
 
     def prioritize(self, call: ExtenderArgs) -> list[Json]:
-        names, capacity = call.names, self._capacity
-        requests = requests_of(self._unplaced(call.pod))
-        scores = node_scoring.scores(capacity, names, requests, self._scoring) if requests else None
-        return prioritize_reply(names, scores)
+        """kube-scheduler scores a node that is left out as 0, and then has less to decode."""
+        if not (requests := requests_of(self._unplaced(call.pod))):
+            return []
+        names = call.names
+        scores = node_scoring.scores(self._capacity, names, requests, self._scoring)
+        return [{"Host": name, "Score": score} for name, score in zip(names, scores, strict=True)]
 
     def _unplaced(self, pod: Pod) -> list[PendingClaim]:
+        if not pod.spec.volumes:
+            return []
         pending = self._listers.pending_claims(self._listers.claims_of(pod), self._capacity)
         return [each for each in pending if not each.disk_volume]
 

@@ -4,6 +4,7 @@ Each node has a slot, and a set of nodes is an integer with one bit for each slo
 filters over 5,000 nodes is one `&`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from elbowroom.kube import taints
@@ -38,15 +39,25 @@ class _Amounts:
                 self._digits[digit] ^= node
 
     def at_least(self, amount: int, nodes: NodeSet) -> NodeSet:
-        """Compare all the nodes' numbers with a positive amount, from the lowest digit up."""
+        """Compare the nodes' numbers with a positive amount, from the highest digit down.
+
+        Where every node has plenty, the first digit or two decide for all.
+        """
         if amount.bit_length() > len(self._digits):
             return 0
-        found, lowest = nodes, (amount & -amount).bit_length() - 1
-        amount >>= lowest
-        for ones in self._digits[lowest:]:
-            found = found & ones if amount & 1 else found | ones
-            amount >>= 1
-        return found & nodes
+        too_small, tied = 0, nodes
+        for digit in range(len(self._digits) - 1, (amount & -amount).bit_length() - 2, -1):
+            ones = tied & self._digits[digit]
+            if amount >> digit & 1:
+                too_small |= tied ^ ones
+                tied = ones
+            elif ones == tied:
+                break
+            elif ones:
+                tied ^= ones
+            if not tied:
+                break
+        return without(nodes, too_small)
 
 
 class NodeIndex:
@@ -61,6 +72,7 @@ class NodeIndex:
         self._node_infos: dict[int, NodeInfo] = {}
         self._by_label: dict[str, dict[str, NodeSet]] = {}
         self._with_label: dict[str, NodeSet] = {}
+        self._count_with_label: Counter[str] = Counter()
         # By key, effect and value.
         self._by_taint: dict[tuple[str, str, str], NodeSet] = {}
         self.lost: NodeSet = 0
@@ -106,7 +118,7 @@ class NodeIndex:
 
     def is_per_node(self, key: str) -> bool:
         """Whether no two nodes have the same value of the label."""
-        return len(self.domains(key)) == self._with_label[key].bit_count()
+        return len(self.domains(key)) == self._count_with_label[key]
 
     def matching(self, selector: NodeSelector | str) -> NodeSet:
         """Return the nodes that a selector matches, or the node with this name."""
@@ -135,14 +147,14 @@ class NodeIndex:
         nodes = self.all
         for taint, tainted in self._by_taint.items():
             if not taints.tolerates_all([taints.Taint(*taint)], spec.tolerations):
-                nodes &= ~tainted
+                nodes = without(nodes, tainted)
         return nodes
 
     def admitting(self, spec: PodSpec) -> NodeSet:
         """Return the nodes that pass `filter_constraints` and `filter_ready`."""
         nodes = self.selected_by(spec) & self.tolerated_by(spec)
         if down := self.lost if spec.host_network else self.lost | self._not_ready:
-            nodes &= ~down
+            nodes = without(nodes, down)
         return nodes & self.named(spec.node_name) if spec.node_name else nodes
 
     def with_room(
@@ -214,6 +226,7 @@ class NodeIndex:
         if (value := node_info.node.metadata.labels.get(key)) is not None:
             bit, domains = 1 << node_info.slot, self._by_label[key]
             self._with_label[key] ^= bit
+            self._count_with_label[key] += 1 if node_info.slot in self._node_infos else -1
             if nodes := domains.pop(value, 0) ^ bit:
                 domains[value] = nodes
 
@@ -221,16 +234,21 @@ class NodeIndex:
 def union(sets: Iterable[NodeSet]) -> NodeSet:
     found = 0
     for each in sets:
-        found |= each
+        found = found | each if found else each
     return found
+
+
+def without(nodes: NodeSet, others: NodeSet) -> NodeSet:
+    """Return `nodes & ~others`. Python needs several more passes over a negative number."""
+    return nodes ^ (nodes & others) if others else nodes
 
 
 def _bits(number: int) -> Iterator[int]:
     """Yield the position of each binary 1, the lowest first."""
     while number:
-        lowest = number & -number
-        yield lowest.bit_length() - 1
-        number ^= lowest
+        rest = number - 1
+        yield (number ^ rest).bit_length() - 1
+        number &= rest
 
 
 def _free_of(resource: str, preempting: bool) -> Callable[[NodeInfo], int]:

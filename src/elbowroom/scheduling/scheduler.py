@@ -18,7 +18,7 @@ from elbowroom.kube.selectors import Labels
 from elbowroom.scheduling import framework, pod_topology
 from elbowroom.scheduling.failures import FilterFailure
 from elbowroom.scheduling.framework import FilterPlugin, PendingPod, Undo, VolumeAffinity
-from elbowroom.scheduling.node_index import NodeIndex, NodeSet
+from elbowroom.scheduling.node_index import NodeIndex, NodeSet, without
 from elbowroom.scheduling.node_info import NodeInfo, PodInfo
 from elbowroom.scheduling.nominations import Nominations
 from elbowroom.scheduling.topology_index import IndexedTopology, TopologyIndex
@@ -110,10 +110,12 @@ class Scheduler:
             self._trial.stale_search = True
         if pending.cause:
             return None
-        for with_room in self._with_room(pending, self.admitting(pending) & ~search.rejected):
-            candidates = with_room and search.topology.allowed(with_room)
-            for nodes in (candidates & ~search.served, candidates & search.served):
-                for node_info in self._nodes.each(nodes & ~search.rejected):
+        untried = without(self.admitting(pending), search.rejected)
+        for with_room in self._with_room(pending, untried):
+            if not (candidates := with_room and search.topology.allowed(with_room)):
+                continue
+            for nodes in (without(candidates, search.served), candidates & search.served):
+                for node_info in self._nodes.each(without(nodes, search.rejected)):
                     if node_info.name in avoid:
                         continue
                     if framework.first_failure(pending, node_info, search.topology, self._plugins):

@@ -13,7 +13,7 @@ import msgspec
 from elbowroom.kube import intern
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.scheduling import pod_topology, volume_affinity
-from elbowroom.scheduling.node_index import NodeIndex, NodeSet, union
+from elbowroom.scheduling.node_index import NodeIndex, NodeSet, union, without
 from elbowroom.scheduling.node_info import NodeInfo
 from elbowroom.scheduling.pod_topology import (
     DomainCounts,
@@ -239,7 +239,7 @@ class IndexedTopology(PodTopology):
         for each in () if self.is_first_of_its_group else self._affinity:
             nodes &= self._above(each, 0)
         for spread in self._spreads:
-            nodes &= ~self._above(spread.counts, self._least(spread) + spread.slack)
+            nodes = without(nodes, self._above(spread.counts, self._least(spread) + spread.slack))
         return nodes
 
     def always_allowed(self, nodes: NodeSet) -> int:
@@ -255,7 +255,7 @@ class IndexedTopology(PodTopology):
         nodes = self._without_conflicts(nodes)
         for spread in self._spreads:
             if spread not in wide:
-                nodes &= ~self._above(spread.counts, spread.slack)
+                nodes = without(nodes, self._above(spread.counts, spread.slack))
         for spread in wide:
             # The emptiest domain always passes, and any of them may become the emptiest.
             scope, domains = self._in_scope(spread), self._nodes.domains(spread.counts.key)
@@ -267,7 +267,7 @@ class IndexedTopology(PodTopology):
         for each in (*self._affinity, *(spread.counts for spread in self._spreads)):
             nodes &= self._nodes.with_label(each.key)
         for each in (*self._anti_affinity, *self._avoiding):
-            nodes &= ~self._above(each, 0)
+            nodes = without(nodes, self._above(each, 0))
         return nodes
 
     def _above(self, counts: DomainCounts, most: int) -> NodeSet:
@@ -282,7 +282,7 @@ class IndexedTopology(PodTopology):
         if spread not in self._leasts or self._leasts[spread][0] != versions:
             assert isinstance(total, _Total)
             too_few = len(total.by_domain) < spread.constraint.min_domains
-            some_empty = too_few or self._in_scope(spread) & ~self._above(total, 0)
+            some_empty = too_few or without(self._in_scope(spread), self._above(total, 0))
             self._leasts[spread] = versions, 0 if some_empty else total.least(self._nodes)
         return self._leasts[spread][1]
 

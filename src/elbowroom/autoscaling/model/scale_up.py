@@ -320,15 +320,20 @@ class ScaleUpSimulator:
         scheduler = self.scheduler
         with scheduler.trial():
             new = self._install(group, self.limits.next_node(group))
+            # The node only fills up, so a kind of pod that it has refused needs no second try.
+            refused: set[bytes] = set()
             for each in pending_pods:
+                if each.equivalence_key in refused:
+                    continue
                 if each.equivalence_key == pending_pods[0].equivalence_key:
                     if not scheduler.filter(each, new):
                         scheduler.assume(each, new)
                 # The topology filters would cost a pass over the cluster for each kind of pod.
-                elif not (
-                    filters.filter_constraints(each.pod, new)
-                    or filters.filter_capacity(each.pod_info, new)
+                elif filters.filter_constraints(each.pod, new) or filters.filter_capacity(
+                    each.pod_info, new
                 ):
+                    refused.add(each.equivalence_key)
+                else:
                     scheduler.add_pod(msgspec.structs.replace(each.pod_info), new)
             disks = (x.free / max(x.size, 1) for x in scheduler.volumes.capacity.spaces(new.name))
             return round(_unused(new.free, new.allocatable) + sum(disks), 6)

@@ -87,9 +87,7 @@ async def backlog_rows():
             print(f"{allocator.__name__}: {results[-1][0]:.0f} nodes a second", flush=True)
     theirs, ours = (statistics.median(rate for rate, _ in each) for each in runs.values())
     cells = f"{ours:.0f} a second", f"{theirs:.0f}: the built-in allocator", ours / theirs
-    yield Row(
-        "Blocks for 5,000 waiting nodes", REAL, *cells, "at least 0.95", ours >= 0.95 * theirs
-    )
+    yield Row("Blocks for 5,000 waiting nodes", REAL, *cells, "at least 1.0", ours >= theirs)
     theirs, ours = (max(mib for _, mib in each) for each in runs.values())
     cells = f"{ours:.0f} MiB", f"{theirs:.0f} MiB", ours / theirs, "under 150 MiB", ours < 150
     yield Row("Peak memory for that, addresses alone", REAL, *cells)

@@ -46,7 +46,9 @@ class IpamPart:
             ranges.on_changes(changes)
 
         nodes = NodeCidrController(client, events, self._nodes, allocator, notify)
-        ranges = RangeReconciler(client, events, self._ranges, allocator, notify, self._namespace)
+        ranges = RangeReconciler(
+            client, events, self._ranges, allocator, notify, self._namespace, nodes.has_backlog
+        )
         detector = ConflictDetector(
             lambda node: managers_of(client, NODES, node, "spec", "podCIDR"),
             self._network,

@@ -13,7 +13,7 @@ from elbowroom.kube.meta import Json, Object, ObjectMeta
 from elbowroom.kube.objects.pod import PODS
 from elbowroom.kube.replies import Listing, WatchEvent
 from elbowroom.kube.resource import Query, Resource
-from elbowroom.kube.transport import JSON, ApiRequest, Transport, WriteGate
+from elbowroom.kube.transport import ApiRequest, Transport, WriteGate
 
 T = TypeVar("T", bound=Object)
 
@@ -29,6 +29,7 @@ _HUGE_PAGE_BYTES = 16 * 2**20
 # How long past a watch's own timeout a silent server is given.
 _WATCH_GRACE_SECONDS = 5
 _APPLY = "apply-patch+yaml"
+_STRATEGIC = "strategic-merge-patch+json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 
@@ -160,15 +161,19 @@ class Client:
         With `if_unchanged`, raise Conflict if the object has changed since it was read.
         """
         path = resource.path(target.metadata.namespace, target.name, subresource)
-        kind = "strategic-merge-patch+json" if strategic else "merge-patch+json"
+        kind = _STRATEGIC if strategic else "merge-patch+json"
         reply = await self._write("PATCH", path, _with_uid(patch, target, if_unchanged), kind)
         return replies.decode(reply, resource.type)
 
     async def patch_for_metadata(self, resource: Resource[T], target: T, patch: Json) -> ObjectMeta:
         """Send a strategic `patch` with `if_unchanged`. The reply holds only the metadata."""
         path = resource.path(target.metadata.namespace, target.name)
-        body, kind = _with_uid(patch, target, if_unchanged=True), "strategic-merge-patch+json"
-        reply = await self._write("PATCH", path, body, kind, accept=_METADATA_ONLY)
+        body = msgspec.json.encode(_with_uid(patch, target, if_unchanged=True))
+        # By default the server searches the whole object for unknown fields, only to warn of them.
+        parameters = {"fieldManager": self._manager, "fieldValidation": "Ignore"}
+        kind = f"application/{_STRATEGIC}"
+        request = ApiRequest("PATCH", path, parameters, body, kind, _METADATA_ONLY)
+        reply = await self._transport.call(request, self._gate)
         return replies.decode(reply, Object).metadata
 
     async def delete(
@@ -195,12 +200,10 @@ class Client:
         with contextlib.suppress(errors.NotFound, errors.Conflict):
             await self._transport.call(request, self._gate)
 
-    async def _write(
-        self, method: str, path: str, body: Json, kind: str = "json", accept: str = JSON
-    ) -> bytes:
+    async def _write(self, method: str, path: str, body: Json, kind: str = "json") -> bytes:
         parameters = {"fieldManager": self._manager} | ({"force": "true"} if kind == _APPLY else {})
         encoded = msgspec.json.encode(body)
-        request = ApiRequest(method, path, parameters, encoded, f"application/{kind}", accept)
+        request = ApiRequest(method, path, parameters, encoded, f"application/{kind}")
         return await self._transport.call(request, self._gate)
 
 

@@ -45,6 +45,9 @@ class NodeCidrController:
     async def run(self) -> None:
         await tasks.first(self._controller.run(), self.waiting.run())
 
+    def has_backlog(self) -> bool:
+        return len(self._controller.queue) > _PATCHES_AT_ONCE
+
     def on_node(self, old: Node | None, new: Node | None) -> None:
         node = new or old
         assert node

@@ -25,6 +25,8 @@ Source = PodRange | ClusterCidr
 
 # A burst of nodes costs each range a few status writes a second, not one for each node.
 _STATUS_DELAY_SECONDS = 0.2
+# While nodes queue for their patch, each status write would delay them (benchmark `blocks`).
+_BACKLOG_STATUS_DELAY_SECONDS = 2
 _REMIND_SECONDS = 20 * 60
 _INT64_MAX = 2**63 - 1
 
@@ -38,8 +40,10 @@ class RangeReconciler:
         allocator: CidrAllocator,
         changed: Callable[[], None],
         namespace: str,
+        has_backlog: Callable[[], bool],
     ) -> None:
         self._namespace = namespace
+        self._has_backlog = has_backlog
         self._client = client
         self._events = events
         self._caches = {cache.query.resource.kind: cache for cache in caches}
@@ -58,15 +62,19 @@ class RangeReconciler:
             if old is None or old.metadata.generation != new.metadata.generation:
                 self._controller.queue.add(range_key(new))
             else:
-                self._controller.queue.add_after(range_key(new), _STATUS_DELAY_SECONDS)
+                self._controller.queue.add_after(range_key(new), self._status_delay())
         elif old:
             self._finalizer_errors.pop(old.uid, None)
             self._allocator.remove_range(range_key(old))
             self._changed()
 
     def on_changes(self, changes: AllocatorChanges) -> None:
+        delay = _STATUS_DELAY_SECONDS if changes.config_changed else self._status_delay()
         for key in changes.ranges:
-            self._controller.queue.add_after(key, _STATUS_DELAY_SECONDS)
+            self._controller.queue.add_after(key, delay)
+
+    def _status_delay(self) -> float:
+        return _BACKLOG_STATUS_DELAY_SECONDS if self._has_backlog() else _STATUS_DELAY_SECONDS
 
     def _update_allocator(self, source: Source) -> None:
         range = range_of(source)

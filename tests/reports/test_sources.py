@@ -181,3 +181,10 @@ def test_a_bad_field_of_a_stored_object_hides_only_that_object(cpu):
 def test_a_misspelt_kind_is_an_error(kind):
     with pytest.raises(BadInput, match=f"unknown kind '{kind}' in v1: did you mean Node"):
         snapshot_of(QUERIES, node("a"), node("b") | {"kind": kind})
+
+
+def test_the_pods_of_a_workload_share_their_fields():
+    pods = [pod(f"shop/{name}", labels={"app": "web"}) for name in "ab"]
+    first, second = snapshot_of(QUERIES, *pods)[ALL_PODS]
+    assert first.metadata.labels is second.metadata.labels
+    assert first.spec.containers is second.spec.containers

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec import structs
 
 from elbowroom.kube import meta
 from elbowroom.kube.objects.node import Node
@@ -175,3 +176,16 @@ def test_replicas_go_to_the_nodes_in_turn():
     subject = scheduler.Scheduler(snapshot_of(scheduler.QUERIES, *nodes))
     pending = subject.pending_pod(meta.convert(made.pod("web"), Pod))
     assert "".join(subject.schedule(pending).name for _ in range(7)) == "abcabca"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pods_that_share_only_their_labels_are_counted_apart(seed):
+    chance = random.Random(seed)
+    subject, pods = random_scheduler(chance, 7), [random_pod(chance) for _ in range(12)]
+    for pod in pods:
+        pod.metadata.labels = pods[0].metadata.labels
+        pod.spec.affinity = chance.choice([pod, pods[0]]).spec.affinity
+        node_info = chance.choice(list(subject.node_infos.values()))
+        bound = Pod(pod.metadata, structs.replace(pod.spec, node_name=node_info.name))
+        subject.add_pod(PodInfo.of(bound), node_info)
+    change(subject, chance, pods, 20)

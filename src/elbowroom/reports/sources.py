@@ -132,6 +132,9 @@ class _Files:
             for query, items in self._by_kind.get((manifest.group, manifest.kind), ()):
                 if query.covers(manifest.namespace, manifest.name):
                     item = _decode_or_note(manifest, query, manifest.kind in dump.listed)
+                    if isinstance(item, Pod):
+                        # As in a list from a server, the pods of a workload share their fields.
+                        item.compact()
                     items[item.key] = item
                     seen[id(items)] = seen.get(id(items)) or bool(item.metadata.resource_version)
         for query, items in self.objects.items():

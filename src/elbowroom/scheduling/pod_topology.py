@@ -83,11 +83,13 @@ class SpreadScope(msgspec.Struct, gc=False):
         return cls([each.topology_key for each in spread_constraints(pod)], spec, honours_taints)
 
     def includes(self, node: Node) -> bool:
-        return (
-            all(key in node.metadata.labels for key in self.keys)
-            and placement.selects(self.spec, node)
-            and (not self.honours_taints or placement.tolerates(self.spec, node))
-        )
+        spec = self.spec
+        for key in self.keys:
+            if key not in node.metadata.labels:
+                return False
+        if (spec.node_selector or spec.affinity) and not placement.selects(spec, node):
+            return False
+        return not self.honours_taints or placement.tolerates(spec, node)
 
 
 class Rule(msgspec.Struct, gc=False):

@@ -89,6 +89,15 @@ class _PodGroup:
         self.nodes: dict[NodeInfo, int] = {}
         self.totals: list[_Total] = []
 
+    def shares_fields_with(self, pod: Pod) -> bool:
+        own, other = self.pod.metadata, pod.metadata
+        return (
+            own.labels is other.labels
+            and self.pod.spec.affinity is pod.spec.affinity
+            and own.namespace == other.namespace
+            and (own.deletion_timestamp is None) == (other.deletion_timestamp is None)
+        )
+
 
 class _Totals:
     """Totals by their rule, and by one label that the rule requires."""
@@ -125,6 +134,8 @@ class TopologyIndex:
         # Until some pod has a rule of its own, only the pods with anti-affinity are grouped.
         self._groups_all = False
         self._groups: dict[bytes, _PodGroup] = {}
+        # By the id() of the labels that a workload's pods share, which spares them a digest each.
+        self._by_labels_id: dict[int, _PodGroup] = {}
         self._in_namespace: dict[str | None, list[_PodGroup]] = defaultdict(list)
         # By namespace and label key, and then by value. Built for the keys that rules use.
         self._by_label: dict[tuple[str | None, str], dict[str, list[_PodGroup]]] = {}
@@ -139,14 +150,9 @@ class TopologyIndex:
         return len(self._holders.by_rule)
 
     def count_pod(self, pod: Pod, node_info: NodeInfo, step: int) -> None:
-        holds = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
-        if not (holds or self._groups_all):
+        if not (self._groups_all or (pod.spec.affinity and pod.spec.affinity.pod_anti_affinity)):
             return
-        meta = pod.metadata
-        fields = meta.namespace, meta.labels, holds, meta.deletion_timestamp is None
-        key = intern.digest_of(_encode(fields))
-        if (group := self._groups.get(key)) is None:
-            group = self._groups[key] = self._new_group(pod)
+        group = self._group_of(pod)
         if count := group.nodes.pop(node_info, 0) + step:
             group.nodes[node_info] = count
         for total in group.totals:
@@ -177,6 +183,20 @@ class TopologyIndex:
                 affinity = each.pod.spec.affinity
                 if bool(affinity and affinity.pod_anti_affinity) is with_anti_affinity:
                     self.count_pod(each.pod, node_info, 1)
+
+    def _group_of(self, pod: Pod) -> _PodGroup:
+        meta, affinity = pod.metadata, pod.spec.affinity
+        if (group := self._by_labels_id.get(id(meta.labels))) and group.shares_fields_with(pod):
+            return group
+        holds = affinity and affinity.pod_anti_affinity
+        fields = meta.namespace, meta.labels, holds, meta.deletion_timestamp is None
+        key = intern.digest_of(_encode(fields))
+        if (group := self._groups.get(key)) is None:
+            group = self._groups[key] = self._new_group(pod)
+            # The labels of a pod that is only planned may still change.
+            if pod.spec.node_name:
+                self._by_labels_id[id(meta.labels)] = group
+        return group
 
     def _new_group(self, pod: Pod) -> _PodGroup:
         group = _PodGroup(pod)

@@ -26,7 +26,7 @@ SURGE_PODS = f"{GROUP}/surge-pods"
 _UNREADABLE_NODE = NodeState(ready=True, has_pod_cidr=True, initialized=True)
 
 
-def state_of(node: Node) -> NodeState:
+def state_of(node: Node, unreported: bool = False) -> NodeState:
     annotations = node.metadata.annotations
     ready = find_condition(node.status.conditions, "Ready")
     return NodeState(
@@ -39,6 +39,7 @@ def state_of(node: Node) -> NodeState:
         cordoned=node.spec.unschedulable,
         unreachable=ready is not None and ready.status == "Unknown",
         revision=annotations.get(REVISION, ""),
+        unreported_since=node.metadata.creation_timestamp if unreported else None,
     )
 
 
@@ -68,7 +69,12 @@ class CachedClusterState:
         node = self.nodes.get(name)
         if node is None and self.nodes.unreadable.get(name):
             return _UNREADABLE_NODE
-        return state_of(node) if node else None
+        return state_of(node, self._is_unreported(name)) if node else None
+
+    def _is_unreported(self, name: str) -> bool:
+        storage = self.local.storages.get(name)
+        ready = find_condition(storage.status.conditions, "Ready") if storage else None
+        return len(self.local.storages) > 0 and not (ready and ready.status == "True")
 
     def failing_and_total(self) -> tuple[int, int]:
         return len(self._failing[True]), len(self.nodes)

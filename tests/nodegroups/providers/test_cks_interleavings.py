@@ -4,6 +4,7 @@ from elbowroom.api.nodegroup import ALL_NODE_GROUPS
 from elbowroom.autoscaling.model import scale_up_limits
 from elbowroom.autoscaling.model.scale_up_limits import ScaleUpLimits
 from elbowroom.kube.objects.node import ALL_NODES
+from tests.support.caches import put
 from tests.support.cks_fleet import CksFleet
 from tests.support.snapshots import snapshot_of
 
@@ -95,3 +96,36 @@ async def test_a_vm_that_a_failed_scale_left_is_not_on_its_way():
     await fleet.fail_scale_up()
     await fleet.reconcile(stored=False)
     assert [member.launching for member in fleet.plan.members] == [False, False]
+
+
+def report(fleet, name, *orphans):
+    ready = {"type": "Ready", "status": "True", "reason": "Reporting", "message": ""}
+    group = {"name": "ssd", "size": 2**33, "free": 0, "extentSize": 2**22}
+    group["volumes"] = dict.fromkeys(orphans, 2**30)
+    status = {"conditions": [ready], "volumeGroups": [group], "orphans": [*orphans]}
+    put(fleet.cluster_state.local.storages, {"metadata": {"name": name}, "status": status})
+
+
+async def with_a_worker_that_a_restore_forgot():
+    fleet = CksFleet(workers=2)
+    old, forgotten = fleet.names("worker")
+    report(fleet, old)
+    fleet.cluster_state.nodes.get(forgotten).metadata.creation_timestamp = fleet.now
+    fleet.set_replicas(1)
+    assert await fleet.reconcile() == []
+    assert f"waiting for the agent on {forgotten}" in fleet.ready.message
+    return fleet, old, forgotten
+
+
+async def test_a_worker_that_registers_again_keeps_the_volumes_that_it_then_reports():
+    fleet, old, forgotten = await with_a_worker_that_a_restore_forgot()
+    report(fleet, forgotten, "pvc-1")
+    await fleet.settle()
+    assert fleet.destroyed == [old]
+
+
+async def test_a_worker_without_an_agent_holds_up_a_scale_down_for_five_minutes():
+    fleet, _, forgotten = await with_a_worker_that_a_restore_forgot()
+    fleet.wait(300)
+    await fleet.settle()
+    assert fleet.destroyed == [forgotten]

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Protocol
 
 from elbowroom.api.nodegroup import NodeGroup
@@ -11,6 +12,8 @@ from elbowroom.kube.objects.pod import Pod
 from elbowroom.nodegroups.model.local_volumes import Consent, LocalVolume
 
 MOVES_NOT_ENABLED = "MovesNotEnabled"
+# How long the agent of a new Node may take to report. After that, the node is taken to have none.
+_REPORT_GRACE = timedelta(minutes=5)
 
 # Counts the podCIDRs that are left for a group's new nodes. None if that is unknown.
 FreePodCidrs = Callable[[NodeGroup], Awaitable[int | None]]
@@ -34,6 +37,12 @@ class NodeState:
     unreachable: bool = False
     # The revision that the node was made from, for a group that adopts it.
     revision: str = ""
+    # When the Node registered, if other nodes have an agent and this one's has not reported.
+    unreported_since: datetime | None = None
+
+    def awaits_report(self, now: datetime) -> bool:
+        """Whether it may hold LVs that the cluster does not know, as after a restore of etcd."""
+        return self.unreported_since is not None and now < self.unreported_since + _REPORT_GRACE
 
     @property
     def failing(self) -> bool:

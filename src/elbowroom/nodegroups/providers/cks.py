@@ -213,6 +213,8 @@ class CksProvider:
         if missing > 0:
             request = requests.scale_up(view, missing)
             checks.check_addresses(view, missing, observed.free_addresses)
+        elif self._waits_for_reports(plan, now):
+            return
         elif vm_ids := self._choose_to_remove(view, group, plan, -missing):
             request = requests.scale_without(view, vm_ids)
         else:
@@ -229,6 +231,15 @@ class CksProvider:
         plan.steps.append(_CallStep(action, WHOLE_GROUP, operation, targets=names))
         if missing > 0:
             plan.report(f"CKS adds {wording.counted(missing, 'node')}", "Changing")
+
+    def _waits_for_reports(self, plan: GroupPlan, now: datetime) -> bool:
+        """A restore of etcd lowers `replicas`, and forgets the volumes of the newer workers."""
+        nodes = {member.name: self.cluster.node(member.name) for member in plan.counted}
+        if names := [name for name, node in nodes.items() if node and node.awaits_report(now)]:
+            text = f"waiting for the agent on {wording.listed(names, 3)} to report its volumes"
+            plan.report(text, "Changing")
+            plan.deadlines.append(now + timedelta(seconds=10))
+        return bool(names)
 
     def _are_drained(self, names: frozenset[str], progress: Progress) -> bool:
         """Whether the nodes were drained and are still cordoned. A user may uncordon one since."""

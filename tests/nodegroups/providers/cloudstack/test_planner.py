@@ -169,18 +169,37 @@ async def test_a_node_that_registers_as_it_is_given_up_stays():
     assert (fleet.ready.status, fleet.vm_names()) == ("True", {"w-1"})
 
 
-async def test_a_restore_of_etcd_destroys_no_vm():
+async def restored_to_a_launch():
+    """The backup shows w-1 being deployed, and knows nothing of w-2."""
     fleet = Fleet()
     await fleet.reconcile_once()
     backup = copy.deepcopy(fleet.group)
     await fleet.scale(2)
-    rules = fleet.rules()
     fleet.group, fleet.nodes = backup, {}
     fleet.restart()
     fleet.wait(10_000)
+    return fleet
+
+
+async def test_a_restore_of_etcd_destroys_no_vm():
+    fleet = await restored_to_a_launch()
+    targets = fleet.ssh_targets(OFFICE)
     await fleet.settle()
-    assert (fleet.vm_names(), fleet.rules()) == ({"w-1", "w-2"}, rules)
-    assert "w-2" in fleet.group.status.conditions[1].message
+    assert fleet.vm_names() == {"w-1", "w-2", "w-3"}
+    assert "w-1, w-2: these VMs" in fleet.group.status.conditions[1].message
+    await fleet.scale(0)
+    assert (fleet.vm_names(), fleet.ssh_targets(OFFICE)) == ({"w-1", "w-2"}, targets)
+
+
+async def test_a_node_that_returns_after_a_restore_is_no_member_until_its_agent_reports():
+    fleet = await restored_to_a_launch()
+    fleet.nodes["w-1"] = NodeState(ready=True, has_pod_cidr=True, unreported_since=fleet.now)
+    await fleet.scale(0)
+    await fleet.scale(1)
+    assert [member.name for member in fleet.group.status.members] == ["w-3"]
+    fleet.alter("w-1", unreported_since=None)
+    await fleet.scale(2)
+    assert [member.name for member in fleet.group.status.members] == ["w-3", "w-1"]
 
 
 async def test_no_node_goes_in_place_of_a_marked_one_that_holds_volumes():

@@ -12,6 +12,16 @@ from elbowroom.nodegroups.providers.base import GroupPlan
 from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
 
 
+def is_forgotten(inputs: PlanInput, member: Member) -> bool:
+    """Whether a restore of etcd has lost the member's join, and so any record of its volumes.
+
+    A VM gets its tag only after the phase Joined is stored.
+    """
+    vm, node = inputs.cloud.vms.get(member.name), inputs.cluster.node(member.name)
+    went_back = (member.launching or _timed_out(member)) and vm and marks.JOINED in vm.tags
+    return bool(went_back) and (node is None or node.awaits_report(inputs.now))
+
+
 def advance(inputs: PlanInput, plan: GroupPlan, member: Member) -> None:
     vm, node = inputs.cloud.vms.get(member.name), inputs.cluster.node(member.name)
     if vm:
@@ -57,7 +67,7 @@ def _await_join(
     created = member.created or inputs.now
     deadline = created + timedelta(seconds=inputs.spec.join_timeout_seconds)
     error = inputs.progress.error(member.name, "deploy")
-    if member.vm_id and (registered or (vm and marks.JOINED in vm.tags)):
+    if member.vm_id and registered:
         member.phase = "Joined"
         if plan.setback and created > plan.setback.time:
             plan.setback = None

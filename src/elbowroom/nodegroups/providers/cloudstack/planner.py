@@ -17,7 +17,9 @@ from elbowroom.nodegroups.providers.cloudstack.plan_input import ChangeStep, Mem
 
 
 def plan(inputs: PlanInput) -> GroupPlan:
-    members = [replace(each, opening=list(each.opening)) for each in inputs.group.status.members]
+    # A forgotten member becomes an orphan, which no scale-down or roll destroys.
+    kept = (x for x in inputs.group.status.members if not membership.is_forgotten(inputs, x))
+    members = [replace(each, opening=list(each.opening)) for each in kept]
     plan = GroupPlan(members, launch_backoff.stored(inputs.group))
     plan.launch_blocked, plan.free_addresses = inputs.launch_blocked, inputs.cloud.free_addresses
     for member in plan.own:

@@ -71,7 +71,8 @@ def _readopt(inputs: PlanInput, plan: GroupPlan, most: int) -> None:
             taken += 1
     listed = {member.name for member in plan.members}
     for name in inputs.orphans(plan):
-        if taken < most and name not in listed and (node := inputs.cluster.node(name)):
+        node = inputs.cluster.node(name)
+        if taken < most and name not in listed and node and not node.awaits_report(inputs.now):
             revision, vm_id = node.revision or inputs.revision, inputs.cloud.vms[name].id
             plan.members.append(Member(name, "Joined", revision=revision, vm_id=vm_id))
             taken += 1

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 SEED ?= 1
 FAULTS ?= 100
+WITH ?= --cks --vpc --upgrade --restore
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -48,7 +49,7 @@ test-cloudstack: $(INSTALLED)
 	$(BIN)/pytest tests/cloudstack/contract --real-cloudstack
 
 chaos: $(INSTALLED)
-	$(BIN)/python -m tests.chaos --seed $(SEED) --faults $(FAULTS)
+	$(BIN)/python -m tests.chaos --seed $(SEED) --faults $(FAULTS) $(WITH)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.reference

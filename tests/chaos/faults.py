@@ -1,17 +1,20 @@
 """What goes wrong. A fault returns once it is over, though the cluster may not have recovered.
 
-One that lies in wait for a request or a command says whether it caught one.
+Each returns whether it met work under way: a write other than to a Lease or an Event, a command
+that changes a machine, or a VM that is coming or going.
 """
 
 import asyncio
 import contextlib
 import math
+import re
 import signal
 from dataclasses import dataclass
 
 from elbowroom.sandbox.cloud.simulator import Fault as CloudFault
 from tests.chaos.checker.api import Unavailable
-from tests.chaos.rig import LEASE_SECONDS, PATIENCE
+from tests.chaos.checker.world import at
+from tests.chaos.rig import PATIENCE
 from tests.support.waiting import eventually
 
 _WRITES = "POST|PUT|PATCH|DELETE"
@@ -27,6 +30,8 @@ _CLOUD_WRITES = (
     "deleteFirewallRule",
     "createTags",
 )
+_VPC_WRITES = ("createNetworkACL", "deleteNetworkACL")
+_CKS_WRITES = ("scaleKubernetesCluster", "deleteTags")
 
 
 async def kill_leader(rig, chance):
@@ -56,22 +61,28 @@ async def kill_leader_with_a_write_on_its_way(rig, chance):
 
 async def stop_leader(rig, chance):
     leader = await rig.leader()
-    assert await leader.stop() == 0, f"{leader.name} did not stop cleanly"
+    async with holding_a_write(rig.operators[leader]) as at_work:
+        stop = asyncio.create_task(leader.stop())
+        await asyncio.sleep(0)
+    assert await stop == 0, f"{leader.name} did not stop cleanly"
     leader.start()
+    return at_work
 
 
 async def freeze_leader(rig, chance):
     """Until the other has led for a while."""
     leader = await rig.leader()
-    leader.signal(signal.SIGSTOP)
+    async with holding_a_write(rig.operators[leader]) as at_work:
+        leader.signal(signal.SIGSTOP)
     try:
-        await asyncio.sleep(LEASE_SECONDS)
+        await asyncio.sleep(rig.lease_seconds)
         await rig.leader()
         await asyncio.sleep(chance.uniform(0, 1.5))
     finally:
         leader.signal(signal.SIGCONT)
     # Until it has noticed, it would pass for the leader.
     await asyncio.sleep(0.5)
+    return at_work
 
 
 async def kill_agent(rig, chance):
@@ -93,19 +104,19 @@ async def kill_agent(rig, chance):
 
 
 async def kill_api_server(rig, chance):
-    await _restart(rig, "kube-apiserver", 0)
+    return await _restart_under_a_write(rig, "kube-apiserver", 0)
 
 
 async def kill_etcd(rig, chance):
-    await _restart(rig, "etcd", chance.uniform(0, 1))
+    return await _restart_under_a_write(rig, "etcd", chance.uniform(0, 1))
 
 
 async def cut_leader_off(rig, chance):
-    await _cut(rig.operators[await rig.leader()], chance.uniform(0.2, LEASE_SECONDS))
+    return await _cut(rig.operators[await rig.leader()], chance.uniform(0.2, rig.lease_seconds))
 
 
 async def cut_agents_off(rig, chance):
-    await _cut(rig.agents_proxy, chance.uniform(0.2, 3))
+    return await _cut(rig.agents_proxy, chance.uniform(0.2, 3))
 
 
 async def lose_api_replies(rig, chance):
@@ -122,12 +133,13 @@ async def cut_cloud_off(rig, chance):
     with _in_the_cloud(rig, CloudFault("*", "lose-request", 10**6)) as trap:
         await _aim(lambda: trap.times < 10**6)
         await asyncio.sleep(chance.uniform(0.5, 3))
-    return trap.times < 10**6
+        return trap.times < 10**6 and await _a_vm_is_changing(rig)
 
 
 async def lose_a_cloud_reply(rig, chance):
     """Writes to the cloud are few, so this waits for one until the round is over."""
-    with _in_the_cloud(rig, CloudFault(chance.choice(_CLOUD_WRITES), "lose-reply")) as trap:
+    writes = _CLOUD_WRITES + _VPC_WRITES * rig.has_vpc + _CKS_WRITES * rig.has_cks
+    with _in_the_cloud(rig, CloudFault(chance.choice(writes), "lose-reply")) as trap:
         while trap.times and not rig.round_is_over:
             await asyncio.sleep(0.5)
     return not trap.times
@@ -139,7 +151,33 @@ async def _aim(probe):
             await eventually(probe, "the moment")
 
 
-async def _restart(rig, name, seconds):
+@contextlib.asynccontextmanager
+async def holding_a_write(*proxies):
+    """Yield whether a write came. It goes on to the API server when the block ends."""
+    traps = [proxy.hold(_WRITES, _OF_CONSEQUENCE) for proxy in proxies]
+    try:
+        await _aim(lambda: any(trap.hits for trap in traps))
+        yield any(trap.hits for trap in traps)
+    finally:
+        for trap in traps:
+            trap.lift()
+
+
+async def _a_vm_is_changing(rig):
+    with contextlib.suppress(Unavailable):
+        groups = (await rig.api.objects("groups")).values()
+        return any(x["phase"] != "Joined" for y in groups for x in at(y, "status.members", []))
+    return False
+
+
+async def _restart_under_a_write(rig, name, seconds):
+    async with holding_a_write(rig.agents_proxy, *rig.operators.values()) as at_work:
+        pass
+    await restart(rig, name, seconds)
+    return at_work
+
+
+async def restart(rig, name, seconds):
     async def serves():
         process.check()
         await asyncio.sleep(0.3)
@@ -158,6 +196,8 @@ async def _cut(proxy, seconds):
     proxy.cut_watches()
     await asyncio.sleep(seconds)
     trap.lift()
+    writes = (each for each in trap.hits if re.fullmatch(_WRITES, each.method))
+    return any(re.search(_OF_CONSEQUENCE, each.url) for each in writes)
 
 
 @contextlib.contextmanager
@@ -197,7 +237,8 @@ KINDS = (
 )
 
 
-def schedule(chance, count):
-    """Each kind once, so that a short run has them all, and then by weight."""
-    rest = chance.choices(KINDS, [kind.weight for kind in KINDS], k=count)
-    return [*chance.sample(KINDS, len(KINDS)), *rest][:count]
+def schedule(chance):
+    """Each kind once, so that a short run has them all, and then by weight, without end."""
+    yield from chance.sample(KINDS, len(KINDS))
+    while True:
+        yield from chance.choices(KINDS, [kind.weight for kind in KINDS])

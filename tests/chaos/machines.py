@@ -6,7 +6,6 @@ import inspect
 import json
 import pickle
 import random
-from pathlib import Path
 
 import grpc
 
@@ -17,11 +16,9 @@ from elbowroom.sandbox.disks.machines import DiskMachines
 from elbowroom.sandbox.disks.mounter import registered
 from elbowroom.sandbox.machines.kubelets import Kubelets
 from elbowroom.sandbox.machines.registration import VOLUME_GROUPS
-from elbowroom.sandbox.processes import Process, python_module
+from elbowroom.sandbox.processes import Process
 from tests.chaos.agent import HOST_SOCKET, folder_of
 
-_ROOT = Path(__file__).parents[2]
-_IMPORTS = {"PYTHONPATH": f"{_ROOT}:{_ROOT / 'src'}"}
 _READS = {"fullreport", "lvs", "blkid"}
 # A real command takes a while, which gives a kill the chance to land inside it.
 _COMMAND_SECONDS = 0.08
@@ -29,15 +26,24 @@ _RETRY_SECONDS = 0.3
 
 
 class Machine:
-    def __init__(self, name, groups, kubeconfig, logs):
+    def __init__(self, name, groups, kubeconfig, logs, release):
         self.name = name
         self.host = SimulatedHost(groups)
         self.refusals = []
         # Set when a command that changes the machine begins.
         self.busy = asyncio.Event()
-        command = python_module("tests.chaos.agent", name, kubeconfig)
-        self.agent = Process(f"agent-{name}", command, logs, _IMPORTS)
         self.powered = False
+        self._kubeconfig, self._logs = kubeconfig, logs
+        self.install(release)
+
+    def install(self, release):
+        """Replace the agent with that release's."""
+        if self.powered:
+            self.agent.kill()
+        command = *release.agent, self.name, self._kubeconfig
+        self.agent = Process(f"agent-{self.name}", command, self._logs, release.environment)
+        if self.powered:
+            self.agent.start()
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -52,6 +58,8 @@ class Machine:
             self.powered = False
             self.agent.kill()
             server.close()
+            for path in list(self.host.mounts):
+                await self.host.run("umount", path)
 
     def mounted(self, handle):
         """The volume as a pod has it."""
@@ -90,7 +98,9 @@ class _Disks(DiskMachines):
 
     async def _keep_running(self, node, earlier):
         groups = json.loads(node.metadata.annotations[VOLUME_GROUPS])
-        async with self._new_machine(node.name, groups).running() as folder:
+        if (machine := self._new_machine(node.name, groups)) is None:
+            return
+        async with machine.running() as folder:
             while True:
                 with contextlib.suppress(errors.Failure):
                     await self._serve(node, folder)
@@ -100,8 +110,11 @@ class _Disks(DiskMachines):
         async with registered(self._client, node, folder) as mounter:
             mounter._call = _insisting(mounter._call)
             self._mounters[node.name] = mounter
-            self._on_ready(node.name)
-            await asyncio.Event().wait()
+            try:
+                self._on_ready(node.name)
+                await asyncio.Event().wait()
+            finally:
+                del self._mounters[node.name]
 
 
 def _insisting(call):

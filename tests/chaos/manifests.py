@@ -2,7 +2,9 @@
 
 from elbowroom.sandbox.disks import pools
 from elbowroom.sandbox.machines.registration import Machine, node_manifest
-from tests.chaos.rig import PUBLIC_ADDRESS
+from tests.chaos.checker.cks import CKS
+from tests.chaos.checker.machines import TIER
+from tests.chaos.cloud import PUBLIC_ADDRESS, TIER_ADDRESS
 from tests.support import foreign_kinds
 
 GIB = 2**30
@@ -48,19 +50,20 @@ def snapshot(kind, name, **fields):
     return names | {"metadata": {"name": name}, **fields}
 
 
-def deployment(name, claims=(), **more):
+def deployment(name, claims=(), replicas=1, **more):
     volumes = [{"name": x, "persistentVolumeClaim": {"claimName": x}} for x in claims]
     pod = {"containers": [{"name": "app", "image": "example.test/app:1"}], "volumes": volumes}
     template = {"metadata": {"labels": {"app": name}}, "spec": pod | more}
-    spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
     return {"metadata": {"name": name}, "spec": spec}
 
 
-def tenants_of(group):
+def tenants_of(group, replicas=1):
     """Each of its pods needs a node of that group to itself."""
     container = {"name": "app", "image": "example.test/app:1"}
     return deployment(
         group,
+        replicas=replicas,
         containers=[container | {"resources": {"requests": {"cpu": "3"}}}],
         nodeSelector={"elbowroom.dev/node-group": group},
         tolerations=[{"key": _TAINT}],
@@ -90,6 +93,19 @@ def group(name, replicas, **template):
     }
     spec = {"replicas": replicas, "nodeTemplate": template, "cloudstack": cloudstack}
     return ours("NodeGroup", name, deletionPolicy="Delete", **spec)
+
+
+def tier_group():
+    made = group(TIER, 1)
+    made["spec"]["cloudstack"]["network"] = TIER
+    made["spec"]["cloudstack"]["ssh"]["publicIP"] = TIER_ADDRESS
+    return made
+
+
+def cks_group():
+    return ours(
+        "NodeGroup", CKS, replicas=1, cks={"cluster": CKS, "credentialsSecret": "cloudstack"}
+    )
 
 
 def data_group(name, disk):

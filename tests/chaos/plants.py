@@ -104,6 +104,18 @@ async def a_taint_that_a_consolidation_has_left(run):
     await _call(run, "PATCH", f"{PATHS['nodes']}/n1", {"spec": {"taints": taints}})
 
 
+@plant(kinds.UNSETTLED, "still waits for other zones")
+async def a_taint_that_a_scale_up_has_left(run):
+    taints = [{"key": "elbowroom.dev/awaiting-zones", "effect": "NoSchedule"}]
+    await _call(run, "PATCH", f"{PATHS['nodes']}/n2", {"spec": {"taints": taints}})
+
+
+@plant(kinds.UNSETTLED, "still has the deletion cost")
+async def a_deletion_cost_that_a_consolidation_has_left(run):
+    cost = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1001"}}}
+    await _call(run, "PATCH", f"{PATHS['pods']}/stuck", cost)
+
+
 @plant(kinds.UNSETTLED, "group packed has")
 async def a_node_more_than_the_pods_need(run):
     node = {"metadata": {"name": "idle", "labels": {"elbowroom.dev/node-group": "packed"}}}

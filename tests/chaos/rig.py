@@ -2,23 +2,20 @@
 
 import asyncio
 import contextlib
-import json
 import secrets
-from collections import defaultdict
 
 import msgspec
 
-from elbowroom.api.crds import all_crds
 from elbowroom.kube import tasks, yamltext
 from elbowroom.kube.cache import Caches
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS, VOLUME_SNAPSHOTS
 from elbowroom.sandbox import control_plane
-from elbowroom.sandbox.cloud import launch, seed, server
+from elbowroom.sandbox.cloud import launch, server
 from elbowroom.sandbox.cloud.boot import Booter
-from elbowroom.sandbox.cloud.network import add_firewall, store_forward
 from elbowroom.sandbox.cloud.simulator import Simulator
 from elbowroom.sandbox.cluster import is_leading
 from elbowroom.sandbox.processes import free_port
+from tests.chaos import cloud, releases
 from tests.chaos.checker.api import Api
 from tests.chaos.checker.world import DATABASE, World
 from tests.chaos.machines import KubeletsOfMachines, Machine
@@ -28,24 +25,36 @@ from tests.support.proxy import FaultProxy
 from tests.support.waiting import eventually
 
 SNAPSHOT_CRDS = [foreign_kinds._crd(each) for each in (VOLUME_SNAPSHOTS, SNAPSHOT_CONTENTS)]
-PUBLIC_ADDRESS = "203.0.113.7"
 # Every VM registers with it, though no template has it.
 LATE_LABEL = "example.test/spot"
 LEASE_SECONDS = 6
 PATIENCE = 300
-_DESTROYED = ("Destroyed", "Destroy")
-_CLOUD_TABLES = ("virtualmachine", "volume", "portforwardingrule", "firewallrule")
 
 
 class _LabellingBooter(Booter):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._registered = {}
+
     async def _join(self, vm, join):
         join.kubelet["node-labels"] = f"{join.kubelet.get('node-labels', '')},{LATE_LABEL}=true"
         await super()._join(vm, join)
 
+    async def _register(self, vm, *node):
+        self._registered[vm["id"]] = vm, *node
+        await super()._register(vm, *node)
+
+    async def reboot_all_but(self, names):
+        """A kubelet that starts registers its Node again, with the certificate that it has."""
+        for id, (vm, name, *node) in list(self._registered.items()):
+            if name not in names and self._nodes.get(id) == (name, True):
+                await self._register(vm, name, *node)
+
 
 class Rig:
-    def __init__(self, binaries, folder):
+    def __init__(self, binaries, folder, release=releases.CURRENT, cks=False, vpc=False):
         self.folder = folder
+        self.release, self.has_cks, self.has_vpc = release, cks, vpc
         self.plane = control_plane.ControlPlane(binaries, folder / "state", folder / "logs")
         # Each operator has a proxy of its own, and the agents share one.
         self.operators = {}
@@ -55,35 +64,48 @@ class Rig:
         self.cloud = Simulator(*self._keys)
         self.cloud.state.settings.deploy_seconds = 1
         self.cloud.state.settings.job_seconds = 0.1
-        _furnish(self.cloud.state)
-        self._cloud_at_first = self._cloud_tables()
+        cloud.furnish(self.cloud.state)
+        if vpc:
+            cloud.add_tier(self.cloud.state)
+        if cks:
+            cloud.add_cks_cluster(self.cloud.state)
+        self._cloud_at_first, _ = cloud.tables(self.cloud.state)
 
     @contextlib.asynccontextmanager
-    async def running(self, extender=False):
-        plane = self.plane
+    async def running(self, extender=False, lease_seconds=LEASE_SECONDS):
+        plane, self.lease_seconds = self.plane, lease_seconds
         async with contextlib.AsyncExitStack() as stack:
             enter, self._stack = stack.enter_async_context, stack
             stack.enter_context(contextlib.chdir(self.folder))
             stack.callback(plane.stop)
             stack.callback(self.kill_the_product)
             await plane.start_api_server()
-            client = await enter(plane.connect())
-            await plane.install(client, [*all_crds(), *SNAPSHOT_CRDS])
+            client = self.client = await enter(plane.connect())
+            await plane.install(client, [*await self.release.crds(), *SNAPSHOT_CRDS])
             plane.start_controller_manager()
             url = await enter(server.serving(self.cloud, free_port()))
             await launch.prepare(plane, client, url, *self._keys)
-            for _ in range(2):
-                proxy = await enter(self._proxy())
-                flag = f"--lease-seconds={LEASE_SECONDS}"
-                operator = Operator(proxy.kubeconfig, plane.logs, flag)
-                self.operators[operator] = proxy
-                operator.start()
-            plane.start_scheduler([control_plane.extender(operator.url)] if extender else [])
-            self.agents_proxy = await enter(self._proxy())
+            self.start_operators(self.release, [await enter(self._proxy(x)) for x in "ab"])
+            [*_, last] = self.operators
+            plane.start_scheduler([control_plane.extender(last.url)] if extender else [])
+            self.agents_proxy = await enter(self._proxy("agents"))
             await enter(tasks.background(self._simulate(client)))
             self.api = await enter(contextlib.aclosing(api_of(plane)))
+            if self.release is not releases.CURRENT:
+                self.api.not_installed.add("moves")
             await plane.until_controllers_run(client)
             yield self
+
+    def start_operators(self, release, proxies):
+        """Any earlier ones have stopped, and leave their ports to these, for the extender."""
+        flag, earlier = f"--lease-seconds={self.lease_seconds}", self.operators
+        self.operators = {}
+        for proxy in proxies:
+            port = next((old.port for old in earlier if earlier[old] is proxy), None)
+            options = {"environment": release.environment, "port": port}
+            operator = Operator(proxy.kubeconfig, self.plane.logs, flag, **options)
+            self.operators[operator] = proxy
+            operator.start()
 
     def api_with(self, token):
         api = Api(self.plane.port, self.plane.authority.pair.certificate, token)
@@ -104,8 +126,7 @@ class Rig:
 
     async def look(self, storage, moves):
         api = await self.api.everything()
-        cloud = self._cloud_tables()
-        vms = {vm["name"] for vm in cloud["virtualmachine"].values()}
+        tables, of_cks = cloud.tables(self.cloud.state)
         # A VM's disks go with it.
         lvm = {
             name: {
@@ -113,7 +134,7 @@ class Rig:
                 for group_name, group in machine.host.lvm.groups.items()
             }
             for name, machine in self.machines.items()
-            if name in vms or "-" not in name
+            if self.exists(name)
         }
         refusals = [each for machine in self.machines.values() for each in machine.refusals]
         written = {claim: dict(wrote) for claim, wrote in storage.written.items()}
@@ -123,13 +144,19 @@ class Rig:
             api,
             lvm,
             refusals,
-            cloud,
+            tables,
             self._cloud_at_first,
+            of_cks,
             written,
             {*storage.claims, *storage.snapshots},
             {place for name in lvm for place in self.machines[name].published()},
             {*moves.apps.values(), DATABASE},
         )
+
+    def exists(self, name):
+        """Whether the node's machine does. Only a VM has a dash in its name."""
+        vms = self.cloud.state.where("virtualmachine", name=name)
+        return "-" not in name or any(vm["state"] != "Destroyed" for vm in vms)
 
     @property
     def product(self):
@@ -147,8 +174,8 @@ class Rig:
                     yield f"{process.name}: {line[-300:]}"
                     break
 
-    def _proxy(self):
-        folder = self.folder / f"proxy-{len(self.operators)}"
+    def _proxy(self, name):
+        folder = self.folder / f"proxy-{name}"
         folder.mkdir()
         return FaultProxy(self.plane, folder)
 
@@ -156,34 +183,17 @@ class Rig:
         caches = Caches(client)
         kubelets = KubeletsOfMachines(client, caches, self._new_machine)
         authority = self.plane.authority.pair.certificate
-        booter = _LabellingBooter(self.cloud.state, client, self.plane.port, authority)
-        await tasks.first(caches.run(), kubelets.run(), booter.run())
+        self.booter = _LabellingBooter(self.cloud.state, client, self.plane.port, authority)
+        await tasks.first(caches.run(), kubelets.run(), self.booter.run())
 
     def _new_machine(self, name, groups):
-        self.machines[name] = Machine(name, groups, self.agents_proxy.kubeconfig, self.plane.logs)
-        return self.machines[name]
-
-    def _cloud_tables(self):
-        tables = defaultdict(dict, self.cloud.state.tables)
-        # CloudStack keeps a destroyed VM or volume until it expunges it, a day or two later.
-        kept = {
-            name: {id: x for id, x in tables[name].items() if x["state"] not in _DESTROYED}
-            for name in _CLOUD_TABLES
-        }
-        return json.loads(json.dumps(kept))
+        """A Node can come back with a restore of etcd: to its old disks, or to no machine."""
+        if name not in self.machines:
+            where = self.agents_proxy.kubeconfig, self.plane.logs
+            self.machines[name] = Machine(name, groups, *where, self.release)
+        return self.machines[name] if self.exists(name) else None
 
 
 def api_of(plane):
     [config] = yamltext.load_all(plane.kubeconfig.read_text())
     return Api(plane.port, plane.authority.pair.certificate, config["users"][0]["user"]["token"])
-
-
-def _furnish(state):
-    """With a VM and rules of the user's own, on a port among those that the groups use."""
-    seed.zone(state)
-    network = seed.add_network(state, "k8s", "172.29.0.0/22", PUBLIC_ADDRESS)
-    seed.add_vm(state, "spare", network)
-    vm = seed.add_vm(state, "mine", network)
-    [address] = state.where("publicipaddress")
-    store_forward(state, address, vm, range(2223, 2224), 22)
-    add_firewall(state, address, range(2223, 2224), ["198.51.100.0/24"])

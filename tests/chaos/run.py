@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import random
 import time
@@ -9,12 +10,13 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 
 from elbowroom.kube import tasks
-from tests.chaos import faults
+from tests.chaos import faults, releases, restore, upgrade
 from tests.chaos.checker.api import Unavailable
 from tests.chaos.checker.judge import Judge
 from tests.chaos.checker.world import Violation
 from tests.chaos.rig import PATIENCE
 from tests.chaos.workload import Workload
+from tests.support import commands
 
 ROUND = 50
 _LOOK_SECONDS = 1
@@ -25,11 +27,14 @@ _CRASH = "crash"
 @dataclass
 class Report:
     faults: Counter = field(default_factory=Counter)
-    caught: Counter = field(default_factory=Counter)
+    # Those that met work under way.
+    counted: Counter = field(default_factory=Counter)
     # Each with the second at which it was first seen.
     violations: dict = field(default_factory=dict)
     seconds_to_converge: list = field(default_factory=list)
     looks: int = 0
+    # In rounds of faults, with the rest after each.
+    seconds_in_rounds: float = 0
 
 
 class Run:
@@ -39,6 +44,8 @@ class Run:
         self.rig = rig
         self.workload = Workload(rig, random.Random(f"workload {seed}"))
         self.world = None
+        self.has_restored = False
+        self._schedule = enumerate(faults.schedule(random.Random(seed)), 1)
         self._judge = Judge()
         self._seed = seed
         self._say = say
@@ -46,32 +53,73 @@ class Run:
         self._began = time.monotonic()
 
     async def survive(self, count):
-        """Stops after the first round that does not come to rest."""
-        schedule = list(enumerate(faults.schedule(random.Random(self._seed), count), 1))
-        await self.workload.furnish()
+        """One round of that many faults, whether they meet work or not."""
+        await self._begin()
+        await self._round(count)
+        self._note_crashes()
+
+    async def soak(self, count, then_restore=False):
+        """Rounds until that many faults have met work, or a round does not come to rest."""
+        at_rest = await self._begin()
+        while at_rest and (missing := count - self.report.counted.total()) > 0:
+            at_rest = await self._round(min(ROUND, 2 * missing))
+        if at_rest and then_restore:
+            await restore.from_an_older_backup(self)
+        self._note_crashes()
+
+    def count(self, name, met_work):
+        self.report.faults[name] += 1
+        self.report.counted[name] += bool(met_work)
+
+    async def command(self, *arguments, codes=(0,)):
+        kubeconfig = f"--kubeconfig={self.rig.plane.kubeconfig}"
+        result = await commands.elbowroom(*arguments, kubeconfig)
+        (self.rig.plane.logs / f"{arguments[0]}.log").write_text(result.out + result.err)
+        if result.code not in codes or "Traceback" in result.err:
+            text = f"`{' '.join(arguments)}` exits with {result.code}: {result.err[-300:]}"
+            self.note([Violation(_CRASH, text)])
+
+    def looking(self):
+        return tasks.background(self._keep_looking())
+
+    @contextlib.asynccontextmanager
+    async def churning(self):
+        over = asyncio.Event()
+        async with self.looking(), asyncio.TaskGroup() as group:
+            churn = group.create_task(self._churn(over))
+            yield
+            over.set()
+            await asyncio.wait_for(churn, PATIENCE)
+
+    async def _begin(self):
+        if self.rig.release is releases.CURRENT:
+            await self.workload.furnish()
+        elif not await upgrade.from_the_old_release(self):
+            return False
+        await self.workload.use_new_features()
         # So that there is data to lose from the first fault on.
-        await self.settle()
+        at_rest = await self.settle()
         self.report.seconds_to_converge.clear()
-        # So that even a short run has a move, a roll and a consolidation under its faults.
-        await self.workload.moves.move_claim()
-        await self.workload.roll_database()
-        await self.workload.pass_a_peak()
-        for first in range(0, count, ROUND):
-            over = asyncio.Event()
-            async with tasks.background(self._keep_looking()), asyncio.TaskGroup() as group:
-                churn = group.create_task(self._churn(over))
-                await self._strike(schedule[first : first + ROUND])
-                over.set()
-                await asyncio.wait_for(churn, PATIENCE)
-            if not await self.settle():
-                break
-        self._note(Violation(_CRASH, text) for text in self.rig.crashes())
-        return self.report
+        return at_rest
+
+    async def _round(self, count):
+        began = time.monotonic()
+        await self.workload.make_work()
+        async with self.churning():
+            await self._strike(itertools.islice(self._schedule, count))
+        at_rest = await self.settle()
+        self.report.seconds_in_rounds += time.monotonic() - began
+        return at_rest
+
+    def _note_crashes(self):
+        self.note(Violation(_CRASH, text) for text in self.rig.crashes())
 
     async def judge(self):
         """What is wrong at any time, and what is wrong at rest."""
         self.world = await self.rig.look(self.workload.storage, self.workload.moves)
         self.report.looks += 1
+        if self.has_restored:
+            return self._judge.after_a_restore(self.world)
         return self._judge.always(self.world), self._judge.at_rest(self.world)
 
     async def save_last_look(self):
@@ -84,10 +132,8 @@ class Run:
 
         async def strike(number, kind, chance):
             try:
-                self._tell(f"fault {number}: {kind.name}")
-                if (caught := await kind.strike(self.rig, chance)) is not None:
-                    self.report.caught[kind.name] += caught
-                self.report.faults[kind.name] += 1
+                self.tell(f"fault {number}: {kind.name}")
+                self.count(kind.name, await kind.strike(self.rig, chance))
             finally:
                 turns[kind.target or number].release()
 
@@ -112,8 +158,9 @@ class Run:
         """What keeps the cluster from rest, or None if the API server does not answer."""
         with contextlib.suppress(Unavailable):
             wrong, unsettled = await self.judge()
-            self._note(wrong)
-            self.workload.storage.write(self.world)
+            self.note(wrong)
+            if not self.has_restored:
+                self.workload.storage.write(self.world)
             self.workload.moves.note(self.world)
             return unsettled
         return None
@@ -131,21 +178,21 @@ class Run:
             waited = time.monotonic() - began
             calm = [*calm, waited] if unsettled == [] else []
             if not calm and waited > PATIENCE:
-                self._note(unsettled or [Violation(_CRASH, "the API server does not answer")])
+                self.note(unsettled or [Violation(_CRASH, "the API server does not answer")])
                 return False
             if unsettled and unsettled != told:
                 told = unsettled
-                self._tell(f"not at rest: {'; '.join(each.text for each in unsettled)}"[:300])
+                self.tell(f"not at rest: {'; '.join(each.text for each in unsettled)}"[:300])
             await asyncio.sleep(_LOOK_SECONDS)
         self.report.seconds_to_converge.append(calm[0])
-        self._tell(f"at rest after {calm[0]:.1f} s")
+        self.tell(f"at rest after {calm[0]:.1f} s")
         return True
 
-    def _note(self, violations):
+    def note(self, violations):
         for violation in violations:
             if violation not in self.report.violations:
                 self.report.violations[violation] = time.monotonic() - self._began
-                self._tell(f"VIOLATION, {violation.kind}: {violation.text}")
+                self.tell(f"VIOLATION, {violation.kind}: {violation.text}")
 
-    def _tell(self, text):
+    def tell(self, text):
         self._say(f"{time.strftime('%H:%M:%S')} {text}")

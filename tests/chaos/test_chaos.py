@@ -23,7 +23,7 @@ def outcome(kube_bin, request):
 
     async def go(folder):
         async with Rig(kube_bin, folder).running() as rig:
-            run = Run(rig, seed=1, say=print, gap_seconds=0.5)
+            run = Run(rig, seed=1, say=print, gap_seconds=0.3)
             await run.survive(len(faults.KINDS))
             await run.save_last_look()
             rig.kill_the_product()
@@ -45,6 +45,7 @@ def test_nothing_is_lost_or_leaked_under_each_kind_of_fault(outcome):
     run, _ = outcome
     assert not run.report.violations
     assert run.report.faults.keys() == {kind.name for kind in faults.KINDS}
+    assert run.report.counted.total()
     assert len(run.report.seconds_to_converge) == 1
     assert run.workload.storage.written
     moves = run.world.api["moves"]

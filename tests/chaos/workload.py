@@ -4,6 +4,8 @@ import itertools
 from collections import Counter
 
 from tests.chaos import manifests, tenant
+from tests.chaos.checker.cks import CKS
+from tests.chaos.checker.machines import TIER
 from tests.chaos.checker.packing import PACKED
 from tests.chaos.checker.world import DATABASE
 from tests.chaos.moves import Moves
@@ -12,6 +14,7 @@ from tests.chaos.user import User
 
 _MOST_NODES = 6
 _MOST_RANGES = 4
+_DISK = {"pool": "ssd", "size": "10Gi", "diskOffering": "local-ssd"}
 
 
 class Workload:
@@ -25,6 +28,7 @@ class Workload:
         self.moves = Moves(self.user, storage, chance, self._numbers, self.done)
         self._editions = itertools.cycle("ab")
         self._loads = itertools.cycle((6, 2, 9, 3))
+        self._cks_sizes = itertools.cycle((3, 2, 4, 1))
         self._nodes = []
         self._ranges = []
         self._passing_group = self._passing_headroom = None
@@ -40,22 +44,18 @@ class Workload:
             storage.take_snapshot: 3,
             storage.restore_snapshot: 2,
             storage.delete_snapshot: 1.5,
-            self.moves.move_claim: 4,
-            self.moves.cancel_move: 1,
             self.resize_headroom: 1,
             self.swap_headroom: 1,
             self.scale_group: 4,
             self.change_demand: 1.5,
-            self.pass_a_peak: 1,
             self.change_sources: 1,
             self.roll_group: 0.3,
-            self.roll_database: 0.6,
             self.swap_group: 0.5,
-            self.act_as_hostile_tenant: 3,
+            self.change_tier: 2 * rig.has_vpc,
         }
 
     async def furnish(self):
-        disk = {"pool": "ssd", "size": "10Gi", "diskOffering": "local-ssd"}
+        """What every release can look after."""
         for kind, body in (
             ("ranges", manifests.pod_range("last", "10.1.0.0/16", 24)),
             ("pools", manifests.pool("ssd", reserve="1Gi")),
@@ -64,25 +64,52 @@ class Workload:
             ("classes", manifests.storage_class("thin")),
             ("nodes", manifests.node(1, ssd=10, thin=4)),
             ("nodes", manifests.node(2, ssd=8, thin=4)),
-            ("groups", manifests.group("store", 1, disks=[disk])),
-            ("groups", manifests.data_group(DATABASE, disk)),
+            ("groups", manifests.group("store", 1, disks=[_DISK])),
             ("groups", manifests.group("web", 1)),
             ("groups", manifests.growing_group("auto")),
-            ("groups", manifests.packed_group(PACKED)),
-            ("deployments", manifests.packed_pods(PACKED)),
             ("headrooms", manifests.headroom("spare", {"replicas": 1})),
             ("deployments", manifests.deployment("dns")),
             ("scalers", manifests.scaler("dns")),
         ):
             await self.user.create(kind, body)
+        if self._rig.has_vpc:
+            await self.user.create("groups", manifests.tier_group())
+        if self._rig.has_cks:
+            await self.user.create("groups", manifests.cks_group())
+        await self.user.create("deployments", manifests.tenants_of("auto", replicas=0))
+        for pool in ("ssd", "ssd", "thin"):
+            await self.storage.add_app(pool)
+
+    async def use_new_features(self):
+        """What 0.1.0 lacks or does not withstand, such as moves and the hostile tenant."""
+        await self.user.create("groups", manifests.data_group(DATABASE, _DISK))
+        await self.user.create("groups", manifests.packed_group(PACKED))
+        await self.user.create("deployments", manifests.packed_pods(PACKED))
+        if self._rig.has_cks:
+            server = f"{self._rig.cloud.state.settings.cks_management_address}/32"
+            await self.user.patch("groups", CKS, {"cks": {"managementCIDRs": [server]}})
         self._tenant = await tenant.admit(self.user, self._rig)
         for act in tenant.ACTS:
             await act(self._tenant)
         # After the tenant's acts, so that every run needs growth in spite of them.
-        await self.user.create("deployments", manifests.tenants_of("auto"))
-        for pool in ("ssd", "ssd", "thin"):
-            await self.storage.add_app(pool)
+        await self.user.patch("deployments", "auto", {"replicas": 1})
         await self.storage.add_database(DATABASE)
+        await self.pass_a_peak()
+        self._weights |= {
+            self.moves.move_claim: 4,
+            self.moves.cancel_move: 1,
+            self.pass_a_peak: 1,
+            self.scale_cks: 2 * self._rig.has_cks,
+            self.roll_database: 0.6,
+            self.act_as_hostile_tenant: 3,
+        }
+
+    async def make_work(self):
+        """Start a move, a roll, a consolidation and a scale of CKS."""
+        await self.moves.move_claim()
+        await self.roll_database()
+        if self._rig.has_cks:
+            await self.scale_cks()
         await self.pass_a_peak()
 
     async def step(self):
@@ -126,6 +153,14 @@ class Workload:
     async def scale_group(self):
         name, most = self._chance.choice((("web", 4), ("web", 4), ("store", 2)))
         return await self.user.patch("groups", name, {"replicas": self._chance.randint(0, most)})
+
+    async def scale_cks(self):
+        return await self.user.patch("groups", CKS, {"replicas": next(self._cks_sizes)})
+
+    async def change_tier(self):
+        ssh = {"sourceCIDRs": self._chance.sample(manifests.SOURCES, self._chance.randint(1, 2))}
+        spec = {"replicas": self._chance.randint(0, 2), "cloudstack": {"ssh": ssh}}
+        return await self.user.patch("groups", TIER, spec)
 
     async def change_demand(self):
         return await self.user.patch(

@@ -34,6 +34,7 @@ _AUTO = {
 async def _live_a_little(run):
     workload, user, storage = run.workload, run.workload.user, run.workload.storage
     await workload.furnish()
+    await workload.use_new_features()
     assert await run.settle()
     for step in (
         workload.add_range,

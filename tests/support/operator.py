@@ -12,11 +12,12 @@ from tests.support.waiting import eventually
 class Operator(Process):
     """`elbowroom operator`, as a process of its own."""
 
-    def __init__(self, kubeconfig, logs, *flags):
-        port = free_port()
+    def __init__(self, kubeconfig, logs, *flags, environment=None, port=None):
+        port = self.port = port or free_port()
         self.url = f"http://127.0.0.1:{port}"
         flags = (f"--kubeconfig={kubeconfig}", f"--listen=127.0.0.1:{port}", *flags)
-        super().__init__(f"operator-{port}", python_module("elbowroom", "operator", *flags), logs)
+        command = python_module("elbowroom", "operator", *flags)
+        super().__init__(f"operator-{port}", command, logs, environment)
 
     async def get(self, path):
         """Return the status and the text. The status is 0 while nothing listens."""

@@ -25,6 +25,7 @@ PATHS = {
     "ranges": f"{OURS}/podranges",
     "pools": f"{OURS}/diskpools",
     "records": f"{OURS}/diskvolumes",
+    "storages": f"{OURS}/nodestorages",
     "moves": f"{OURS}/volumemoves",
     "headrooms": f"{OURS}/headrooms",
     "scalers": f"{OURS}/namespaces/default/proportionalscalers",
@@ -38,6 +39,8 @@ class Unavailable(Exception):
 
 class Api:
     def __init__(self, port, authority, token):
+        # The keys of PATHS that the release under test has no CRD for.
+        self.not_installed = set()
         self._session = aiohttp.ClientSession(
             f"https://127.0.0.1:{port}",
             connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=authority)),
@@ -66,6 +69,8 @@ class Api:
 
     async def objects(self, kind):
         """By name."""
+        if kind in self.not_installed:
+            return {}
         status, listing = await self.call("GET", PATHS[kind])
         if status != 200:
             raise Unavailable(f"{status} {listing}")

@@ -1,6 +1,16 @@
 import time
 
-from tests.chaos.checker import blocks, machines, moves, packing, sizes, spending, volumes
+from tests.chaos.checker import (
+    blocks,
+    cks,
+    machines,
+    moves,
+    packing,
+    restored,
+    sizes,
+    spending,
+    volumes,
+)
 
 
 class Judge:
@@ -16,10 +26,15 @@ class Judge:
             *volumes.always(world),
             *moves.always(world),
             *machines.always(world, self._ports),
+            *cks.always(world),
             *spending.always(world, self._joined, time.monotonic() - self._began),
         ]
 
     def at_rest(self, world):
         """What may be so only while faults or changes go on."""
-        parts = (blocks, volumes, moves, machines, packing, sizes, spending)
+        parts = (blocks, volumes, moves, machines, cks, packing, sizes, spending)
         return [violation for part in parts for violation in part.at_rest(world)]
+
+    def after_a_restore(self, world):
+        """Both lists, for a cluster whose etcd was restored."""
+        return [*restored.always(world, self._ports)], [*restored.at_rest(world)]

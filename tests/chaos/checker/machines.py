@@ -16,6 +16,9 @@ from tests.chaos.checker.world import (
     label,
 )
 
+# The name of the VPC tier, and of the group on it.
+TIER = "tier"
+
 
 def always(world, ports):
     """`ports` remembers each VM's port from one look to the next."""
@@ -32,18 +35,20 @@ def always(world, ports):
 def at_rest(world):
     yield from _vms(world)
     yield from _rules(world)
+    yield from _acl(world)
     for name, group in world.api["groups"].items():
-        yield from _group(world, name, group)
+        if "cloudstack" in group["spec"]:
+            yield from _group(world, name, group)
 
 
-def _group_of(world, vm):
+def group_of(world, vm):
     return world.api["groups"].get(vm["name"].rpartition("-")[0])
 
 
 def _vms(world):
     vms = world.new_in_cloud("virtualmachine")
     for vm in vms:
-        members = at(_group_of(world, vm) or {}, "status.members", [])
+        members = at(group_of(world, vm) or {}, "status.members", [])
         known = any(member["name"] == vm["name"] for member in members)
         if not known or vm["name"] not in world.api["nodes"] or vm["state"] != "Running":
             yield Violation(LEAKED_VM, f"{vm['name']} is {vm['state']}, and no group's node")
@@ -66,11 +71,12 @@ def _rules(world):
     )
     wanted, used = Counter(), set()
     for vm in world.new_in_cloud("virtualmachine"):
-        ssh = at(_group_of(world, vm) or {}, "spec.cloudstack.ssh")
+        ssh = at(group_of(world, vm) or {}, "spec.cloudstack.ssh")
         rule = next((x for x in forwards if x["virtualmachineid"] == vm["id"]), None)
         if ssh and rule:
             used.add(rule["id"])
-            wanted.update((ssh["publicIP"], rule["publicport"], x) for x in ssh["sourceCIDRs"])
+            sources = () if vm["name"].startswith(f"{TIER}-") else ssh["sourceCIDRs"]
+            wanted.update((ssh["publicIP"], rule["publicport"], x) for x in sources)
         elif ssh:
             yield Violation(UNSETTLED, f"no port leads to {vm['name']}")
     for rule in forwards:
@@ -82,8 +88,20 @@ def _rules(world):
         yield Violation(UNSETTLED, f"port {port} is not open to {source}")
 
 
+def _acl(world):
+    """A VPC tier has no firewall rules. While it has a node, each source has one ACL item."""
+    has_node = any(x["name"].startswith(f"{TIER}-") for x in world.new_in_cloud("virtualmachine"))
+    sources = at(world.api["groups"].get(TIER, {}), "spec.cloudstack.ssh.sourceCIDRs", [])
+    wanted = Counter(("22", source) for source in sources if has_node)
+    items = Counter((str(x["startport"]), x["cidrlist"]) for x in world.new_in_cloud("networkacl"))
+    for port, source in items - wanted:
+        yield Violation(LEAKED_RULE, f"the ACL admits {source} to port {port} for no node")
+    for port, source in wanted - items:
+        yield Violation(UNSETTLED, f"the ACL does not admit {source} to port {port}")
+
+
 def _group(world, name, group):
-    vms = [x["name"] for x in world.new_in_cloud("virtualmachine") if _group_of(world, x) is group]
+    vms = [x["name"] for x in world.new_in_cloud("virtualmachine") if group_of(world, x) is group]
     with_data = {node for node, *_ in world.logical_volumes()}.intersection(vms)
     wanted = max(at(group, "spec.replicas", 0), len(with_data))
     if (scaling := at(group, "spec.scaling")) and name not in (TENANTS_GROUP, PACKED):

@@ -8,16 +8,24 @@ from tests.chaos.checker.world import UNSETTLED, Violation, annotation, at, is_g
 PACKED = "packed"
 PODS_PER_NODE = 3
 _TAINT = "elbowroom.dev/consolidation-candidate"
+_AWAITING_ZONES = "elbowroom.dev/awaiting-zones"
+_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 def at_rest(world):
     for name, group in world.api["groups"].items():
         if annotation(group, "elbowroom.dev/consolidating"):
             yield Violation(UNSETTLED, f"group {name} still consolidates")
+    # Only a group of ten or more nodes keeps a candidate that cannot go.
     for name, node in world.api["nodes"].items():
-        if any(each["key"] == _TAINT for each in at(node, "spec.taints", [])):
+        taints = {each["key"] for each in at(node, "spec.taints", [])}
+        if _AWAITING_ZONES in taints:
+            yield Violation(UNSETTLED, f"node {name} still waits for other zones")
+        if _TAINT in taints:
             yield Violation(UNSETTLED, f"node {name} still has the taint of a consolidation")
-    for name, pod in world.api["pods"].items():
+    for name, pod in (world.api["pods"] | world.api["tenant's pods"]).items():
+        if annotation(pod, _COST) and not is_going(pod):
+            yield Violation(UNSETTLED, f"pod {name} still has the deletion cost of a candidate")
         if annotation(pod, "elbowroom.dev/released") and not is_going(pod):
             yield Violation(UNSETTLED, f"pod {name} is still released from its ReplicaSet")
     nodes = world.api["nodes"]

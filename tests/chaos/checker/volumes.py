@@ -67,12 +67,18 @@ def _overbooked(world):
         yield Violation(OVERBOOKED, f"LVM had no room: {refusal}")
 
 
+def copies_of(world, claim):
+    """By place. Until a pod writes to a moved claim again, its data may be in the copy alone."""
+    wrote = world.written[claim]
+    last = wrote["node"], wrote["group"], wrote["volume"]
+    found = ((each[:3], each[3]) for each in world.logical_volumes())
+    return {place: x for place, x in found if place == last or claim_of(x) == claim}
+
+
 def _lost(world):
     found = {(node, group, name): x for node, group, name, x in world.logical_volumes()}
     for claim, wrote in world.written.items():
-        # Until a pod writes to a moved claim again, its data may be in the copy alone.
-        last = wrote["node"], wrote["group"], wrote["volume"]
-        places = [x for x, volume in found.items() if x == last or claim_of(volume) == claim]
+        places = copies_of(world, claim)
         intact = {x for x in places if found[x]["content"] == wrote["data"]}
         if not places:
             yield Violation(LOST_VOLUME, f"the logical volume of {claim} is gone")

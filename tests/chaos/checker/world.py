@@ -14,6 +14,7 @@ LEAKED_RULE = "leaked rule"
 HARM = "harm in the cloud"
 FOR_NOTHING = "VMs bought for nothing"
 HELD_UP = "another tenant held up"
+DISRUPTED = "disruption by an upgrade"
 UNSETTLED = "no convergence"
 
 # The name of an app with claims, and of the group that is rolled under it.
@@ -38,6 +39,8 @@ class World:
     # By table and id, now and before the operator first ran.
     cloud: dict
     cloud_at_first: dict
+    # By table and id: the CKS cluster with its VMs and rules, which `cloud` leaves out.
+    cks: dict
     # By claim or snapshot, until it is deleted: its `node`, `group`, `volume` and `data`.
     written: dict
     # The claims and snapshots that their user has not deleted.

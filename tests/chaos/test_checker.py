@@ -2,7 +2,6 @@
 
 import pytest
 
-from elbowroom.sandbox.cloud import seed
 from elbowroom.sandbox.cloud.state import CloudTables
 from tests.chaos import cloud, manifests, releases
 from tests.chaos.checker import cks, machines, restored
@@ -45,19 +44,18 @@ def test_damage_to_the_cks_cluster_is_found(state, table, change, words):
     assert words in said(cks.always(world_of(state)), cks.at_rest(world_of(state)))
 
 
-def test_an_acl_item_must_be_there_while_the_tier_has_a_node_and_no_longer(state):
+def test_each_source_must_have_exactly_one_acl_item(state):
     def found():
         world = world_of(state, at_first)
         world.api["groups"][machines.TIER] = manifests.tier_group()
         return said(machines.at_rest(world))
 
     at_first, _ = cloud.tables(state)
-    vm = seed.add_vm(state, "tier-a", state.named("network", machines.TIER))
     assert "the ACL does not admit" in found()
     state.add("networkacl", startport="22", cidrlist=manifests.SOURCES[0], state="Active")
     assert "ACL" not in found()
-    vm["state"] = "Destroyed"
-    assert "to port 22 for no node" in found()
+    state.add("networkacl", startport="22", cidrlist=manifests.SOURCES[0], state="Active")
+    assert "to port 22 for no group" in found()
 
 
 def test_after_a_restore_an_lv_may_be_an_orphan_but_not_unreported_or_changed(state):

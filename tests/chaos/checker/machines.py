@@ -89,13 +89,12 @@ def _rules(world):
 
 
 def _acl(world):
-    """A VPC tier has no firewall rules. While it has a node, each source has one ACL item."""
-    has_node = any(x["name"].startswith(f"{TIER}-") for x in world.new_in_cloud("virtualmachine"))
+    """A VPC tier has no firewall rules. Each source has one ACL item, even with no node."""
     sources = at(world.api["groups"].get(TIER, {}), "spec.cloudstack.ssh.sourceCIDRs", [])
-    wanted = Counter(("22", source) for source in sources if has_node)
+    wanted = Counter(("22", source) for source in sources)
     items = Counter((str(x["startport"]), x["cidrlist"]) for x in world.new_in_cloud("networkacl"))
     for port, source in items - wanted:
-        yield Violation(LEAKED_RULE, f"the ACL admits {source} to port {port} for no node")
+        yield Violation(LEAKED_RULE, f"the ACL admits {source} to port {port} for no group")
     for port, source in wanted - items:
         yield Violation(UNSETTLED, f"the ACL does not admit {source} to port {port}")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import structlog
 
 from elbowroom.sandbox import binaries
-from tests.chaos import releases
+from tests.chaos import faults, releases
 from tests.chaos.rig import LEASE_SECONDS, Rig
 from tests.chaos.run import Run
 
@@ -35,6 +35,10 @@ def _summarise(run, seconds):
     print(f"{'ran':>8}{'count':>8}")
     for name, count in sorted(report.faults.items()):
         print(f"{count:8,}{report.counted[name]:8,}  {name}")
+    # The upgrade and the restore are outside the rounds.
+    ran, counted = (
+        sum(x[kind.name] for kind in faults.KINDS) for x in (report.faults, report.counted)
+    )
     if counted and (spent := report.seconds_in_rounds):
         print(f"A fault took {spent / ran:.1f} s, and one that counts {spent / counted:.1f} s")
     _table("Changes by users", run.workload.done)

@@ -50,7 +50,9 @@ class ReleaseWorkloads:
             for x in snapshot[query]
         }
         self._autoscalers = {_target_of(each): each for each in snapshot[ALL_AUTOSCALERS]}
-        self._pods = _pods_by_owner(snapshot, {x.namespace or namespace for x in release.manifests})
+        names = {x.name for x in release.manifests} | {x[2] for x in self._autoscalers}
+        namespaces = {x.namespace or namespace for x in release.manifests}
+        self._pods = _pods_by_owner(snapshot, namespaces, names)
         keys = [
             (x.namespace or namespace, x.kind, x.name or "(unnamed)") for x in release.workloads
         ]
@@ -150,12 +152,15 @@ def _target_of(autoscaler: HorizontalPodAutoscaler) -> WorkloadKey:
     return autoscaler.metadata.namespace, target.kind, target.name
 
 
-def _pods_by_owner(snapshot: Snapshot, namespaces: set[str]) -> dict[WorkloadKey, list[Pod]]:
+def _pods_by_owner(
+    snapshot: Snapshot, namespaces: set[str], names: set[str]
+) -> dict[WorkloadKey, list[Pod]]:
     found = defaultdict(list)
     for pod in snapshot[ALL_PODS]:
         if pod.metadata.namespace in namespaces and pod.is_live:
             for key in replicas.owners(pod):
-                found[key].append(pod)
+                if key[2] in names:
+                    found[key].append(pod)
     return found
 
 

@@ -21,6 +21,7 @@ class Keeps:
     # The disruption that one node's saving justifies.
     justified: float
     _found: dict[str, Keep | None] = field(default_factory=dict)
+    _needed: dict[str, Keep | None] = field(default_factory=dict)
 
     def of(self, candidate: Candidate) -> Keep | None:
         if candidate.name not in self._found:
@@ -29,7 +30,8 @@ class Keeps:
         return self._found[candidate.name]
 
     def may_go(self, candidate: Candidate) -> bool:
-        return self.of(candidate) is None
+        """Waiting pods keep many nodes at once, which spares a check of each of their pods."""
+        return not (self._needed_by_waiting(candidate) or self.of(candidate))
 
     def _why_not_worth_it(self, candidate: Candidate) -> Keep | None:
         if candidate.disruption <= self.justified:
@@ -40,7 +42,11 @@ class Keeps:
 
     def _needed_by_waiting(self, candidate: Candidate) -> Keep | None:
         """Keep a node that a scale-up would add again."""
-        for pending in self.waiting[:_MOST_WAITING_KINDS]:
-            if self.packer.would_take(pending, candidate.node_info):
-                return Keep("PodsWait", f"pod {pending.pod.key} waits for a node like it")
-        return None
+        if candidate.name not in self._needed:
+            self._needed[candidate.name] = None
+            for pending in self.waiting[:_MOST_WAITING_KINDS]:
+                if self.packer.would_take(pending, candidate.node_info):
+                    reason = f"pod {pending.pod.key} waits for a node like it"
+                    self._needed[candidate.name] = Keep("PodsWait", reason)
+                    break
+        return self._needed[candidate.name]

@@ -136,8 +136,13 @@ class Packer:
 
     def would_take(self, pending: PendingPod, node_info: NodeInfo) -> bool:
         """Whether the node would take the pod, if it were empty and not cordoned."""
+        node, most = uncordoned(node_info.node), node_info.allocatable
+        too_large = any(x > most.get(name, 0) for name, x in pending.pod_info.requests.items())
+        # The trial takes out each of the node's pods, and puts it back.
+        if too_large or not placement.may_run_on(pending.pod.spec, node):
+            return False
         with self.scheduler.trial():
-            empty = self.scheduler.replace_node(node_info, uncordoned(node_info.node))
+            empty = self.scheduler.replace_node(node_info, node)
             for each in node_info.pods:
                 if not leaves_on_drain(each.pod):
                     self.scheduler.add_pod(each, empty)

@@ -33,7 +33,9 @@ class Storage:
         """Appends to each volume that a pod has mounted."""
         for name in list(self._awaited):
             if handle := at(world.api["contents"].get(name, {}), "status.snapshotHandle"):
-                self.written[name] = self._awaited.pop(name) | {"volume": handle}
+                # Its source may have moved while it waited for room.
+                node = next((x[0] for x in world.logical_volumes() if x[2] == handle), None)
+                self.written[name] = self._awaited.pop(name) | {"volume": handle, "node": node}
                 self._done["snapshot ready"] += 1
         paused = {self.snapshots[name] for name in self._awaited}
         for name in (each for each in self.claims if each not in paused):

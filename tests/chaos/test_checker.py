@@ -1,12 +1,15 @@
-"""The checks for a CKS cluster, a VPC tier and a restore, which the short run does not have."""
+"""The checks for what the short run does not have, such as CKS, a VPC tier and a restore."""
+
+from collections import Counter
 
 import pytest
 
 from elbowroom.sandbox.cloud.state import CloudTables
 from tests.chaos import cloud, manifests, releases
-from tests.chaos.checker import cks, machines, restored
+from tests.chaos.checker import cks, machines, restored, volumes
 from tests.chaos.checker.api import PATHS
 from tests.chaos.checker.world import World
+from tests.chaos.storage import Storage
 
 
 @pytest.fixture
@@ -67,6 +70,18 @@ def test_after_a_restore_an_lv_may_be_an_orphan_but_not_unreported_or_changed(st
     assert not said(restored.always(world, {}), restored.at_rest(world))
     volume["content"] = "ab"
     assert said(restored.always(world, {})) == "no logical volume holds the data of data"
+
+
+def test_a_snapshot_whose_source_moved_before_it_was_taken_is_not_lost(state):
+    world, storage = world_of(state), Storage(None, {}, None, None, Counter())
+    storage._awaited["late"] = {"node": "n1", "group": "thin", "volume": "lv", "data": "abc"}
+    world.api["contents"]["late"] = {"status": {"snapshotHandle": "snap"}}
+    taken = {"snap": {"kind": "thin", "tags": [], "content": "abc"}}
+    world.lvm, world.written = {"n2": {"thin": {"volumes": taken}}}, storage.written
+    storage.write(world)
+    assert not said(volumes._lost(world))
+    taken.clear()
+    assert said(volumes._lost(world)) == "the logical volume of late is gone"
 
 
 def test_a_commit_that_the_checkout_lacks_gives_no_release(tmp_path):

@@ -159,6 +159,16 @@ def test_no_node_is_added_for_a_claim_with_an_attributes_class(name, added):
     assert sizes(decide(growing, pending, claim, *OUR_DISKS)) == added
 
 
+def test_no_group_is_at_fault_for_a_pod_whose_claim_is_a_copy():
+    [pending] = waiting(1)
+    pending["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
+    source = {"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "s"}
+    claim = disks.claim("data", "1Gi", dataSourceRef=source)
+    decided = decide(group(), pending, claim, *OUR_DISKS)
+    assert (sizes(decided), len(decided.blocked_pods)) == ({}, 1)
+    assert reasons(decided) == {}
+
+
 def test_a_node_that_is_needed_after_all_is_kept():
     nodes, going = [machine(1), machine(2)], group(nodes=[1, 2], replicas=0, named="n1,n2")
     assert sizes(decide(going, *nodes)) == {}

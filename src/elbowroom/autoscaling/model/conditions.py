@@ -8,7 +8,7 @@ from elbowroom.api.nodegroup_status import CAN_GROW
 from elbowroom.autoscaling.model.causes.answer import Explanation
 from elbowroom.autoscaling.model.causes.nearest import sole_node
 from elbowroom.autoscaling.model.explanation import explain_each
-from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
+from elbowroom.autoscaling.model.scale_up import LACKS_COPY_SOURCE, ScaleUpSimulator
 from elbowroom.cluster import walls, wording
 from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube.meta import Condition
@@ -55,7 +55,8 @@ def explain(
             if not (why and selected) or any(each[key] is None for each in blockers.values()):
                 continue
             # No group is at fault for a pod that a volume ties to one node, as during its move.
-            if group.name not in conditions and not sole_node(simulator.scheduler, samples[key]):
+            is_tied = why == LACKS_COPY_SOURCE or sole_node(simulator.scheduler, samples[key])
+            if group.name not in conditions and not is_tied:
                 pod, reason = samples[key].pod, _REASON_BY_WALL.get(why.wall, "NodeTooSmall")
                 if why.wall == "addresses" and simulator.limits.ipam.pools:
                     reason = "OutOfAddresses"

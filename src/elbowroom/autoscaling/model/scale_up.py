@@ -38,6 +38,7 @@ QUERIES: tuple[Query[Any], ...] = tuple(
 
 # How far down the queue a trial looks for other pods that would share a new node.
 LOOKAHEAD = 500
+LACKS_COPY_SOURCE = Blocker("disk", "lacks the volume that the pod's PVC is copied from")
 
 
 def waiting_pods(snapshot: Snapshot) -> list[Pod]:
@@ -226,7 +227,7 @@ class ScaleUpSimulator:
             return Blocker("nodes", traits_of(group).why_size_unknown)
         claims = claims_of(pending)
         if any(x.request and x.claim.spec.data_source_ref and x.assumption for x in claims):
-            return Blocker("disk", "lacks the volume that the pod's PVC is copied from")
+            return LACKS_COPY_SOURCE
         with self.scheduler.trial():
             node_info = self._install(group, self.limits.next_node(group))
             failure = self.scheduler.filter(pending, node_info)

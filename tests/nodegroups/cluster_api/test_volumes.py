@@ -81,6 +81,19 @@ async def test_with_keep_a_rollout_waits_even_while_no_operator_runs(cluster, si
 
 
 @ONLY_WITH_PEERS
+async def test_a_rollout_ends_although_the_template_changes_again(site, capi):
+    await site.start_operators()
+    [node] = await site.with_database(capi, 1, 1, "Keep")
+    claims, capi.seconds = await site.claims(), 150
+    await capi.roll(cpu="8")
+    await held(capi, node, "default/data-db-0")
+    outdated = list(capi.infrastructure.created)
+    await capi.roll(cpu="16")
+    await site.groups.change(localVolumes="Move")
+    await has_kept(site, claims, await site.rests_at(capi, 1, without=outdated))
+
+
+@ONLY_WITH_PEERS
 @pytest.mark.parametrize("nodes", [2, 1], ids=["with-room", "with-no-other-node"])
 async def test_a_remediation_moves_the_volumes_first(site, capi, nodes):
     await site.start_operators()

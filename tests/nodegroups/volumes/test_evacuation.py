@@ -187,6 +187,14 @@ def test_an_outdated_node_is_the_last_resort_and_never_one_for_a_surge(world, re
     assert not plan.cordon
 
 
+def test_volumes_go_to_an_outdated_node_once_the_group_has_seen_that_it_has_no_other(world):
+    world.group.spec.node_template.labels = {"edition": "third"}
+    world.group.metadata.generation = world.group.status.observed_generation + 1
+    assert world.plan().create is None
+    world.group.status.observed_generation += 1
+    assert world.plan().create["spec"].candidate_nodes == ["new-1", "old-2"]
+
+
 @pytest.mark.parametrize("notes", [{SCALE_DOWN: "true"}, {DESTROY_LOCAL_VOLUMES: "true"}])
 def test_a_marked_or_given_up_node_gets_no_volume(world, notes):
     world.node("new-1", notes)

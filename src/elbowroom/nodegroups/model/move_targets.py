@@ -68,10 +68,14 @@ class MoveTargets:
         usable = (self.storages.keys() if has_pods else own & self.storages.keys()) - self.leaving
         current = usable - self.outdated
         lists = [current & own, current]
-        replicas = sum(member.is_replica for member in group.status.members)
+        replicas = [member.revision for member in group.status.members if member.is_replica]
+        # The settings have changed again, so the node's replacement is outdated too. The provider
+        # has its turn first, because it may replace that node instead.
+        seen = group.status.observed_generation >= group.metadata.generation
+        changed_again = seen and template.revision(group) not in replicas
         # If the node's replacement cannot take its volumes, the roll must halt, and not crowd the
         # old nodes while it destroys them.
-        if source.reason != OUTDATED or replicas < (group.spec.replicas or 0):
+        if source.reason != OUTDATED or changed_again or len(replicas) < (group.spec.replicas or 0):
             lists.append(usable)
         return [list(x) for x in dict.fromkeys(tuple(sorted(each)) for each in lists if each)]
 

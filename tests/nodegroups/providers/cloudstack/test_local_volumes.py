@@ -1,5 +1,7 @@
 """Which members leave, and when, in a group that moves its volumes."""
 
+import pytest
+
 from elbowroom.cluster.movable import CannotMove
 from elbowroom.nodegroups.model.local_volumes import Consent
 from tests.support.fleet import Fleet
@@ -33,6 +35,20 @@ async def test_volumes_wait_for_the_surge_node_and_their_node_for_them():
         del fleet.volumes[name]
     await fleet.settle()
     assert fleet.vm_names() == {"w-3", "w-4"}
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+async def test_a_surge_node_that_is_outdated_too_goes_first_unless_it_has_volumes(has_begun):
+    fleet = await with_volumes(1)
+    fleet.spec.service_offering = "large"
+    await fleet.settle()
+    assert (draining(fleet), fleet.vm_names()) == (["w-1"], {"w-1", "w-2"})
+    if has_begun:
+        fleet.volumes["w-2"] = ["shop/logs"]
+    fleet.group.spec.node_template.labels = {"edition": "third"}
+    await fleet.settle()
+    replacement = "w-2" if has_begun else "w-3"
+    assert (draining(fleet), fleet.vm_names()) == (["w-1"], {"w-1", replacement})
 
 
 async def test_without_an_address_for_a_surge_node_max_unavailable_still_applies():

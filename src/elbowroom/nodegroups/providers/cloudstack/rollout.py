@@ -31,6 +31,26 @@ def may_surge(group: NodeGroup, cloud: CloudState, cluster: ClusterState) -> boo
     return any(member.reason == OUTDATED or member.marked_since for member in members)
 
 
+def replace_surge_first(inputs: PlanInput, plan: GroupPlan) -> None:
+    """End the drain of a node with volumes, if its replacement is outdated too and still empty.
+
+    That node uses up `maxSurge`, and may be unable to take the volumes. It is drained next.
+    """
+    cluster, group = inputs.cluster, inputs.group
+    if group.spec.rollout.paused or inputs.launch_blocked:
+        return
+    outdated = (member for member in plan.counted if member.revision != inputs.revision)
+    empty = [member.revision for member in outdated if not cluster.local_volumes(member.name)]
+    for member in plan.own:
+        node = cluster.node(member.name)
+        if (member.phase, member.reason) != ("Draining", OUTDATED) or not (node and node.ready):
+            continue
+        other = next((revision for revision in empty if revision != member.revision), None)
+        if other is not None and cluster.local_volumes(member.name):
+            empty.remove(other)
+            member.phase, member.reason = "Joined", ""
+
+
 class RollingUpdate:
     def __init__(self, inputs: PlanInput, plan: GroupPlan, wanted: int) -> None:
         self._inputs, self._plan, self._wanted = inputs, plan, wanted

@@ -8,7 +8,7 @@ from elbowroom.nodegroups.model import launch_backoff, scale_down, template
 from elbowroom.nodegroups.providers.base import GroupPlan
 from elbowroom.nodegroups.providers.cloudstack import repair
 from elbowroom.nodegroups.providers.cloudstack.plan_input import PlanInput
-from elbowroom.nodegroups.providers.cloudstack.rollout import RollingUpdate
+from elbowroom.nodegroups.providers.cloudstack.rollout import RollingUpdate, replace_surge_first
 
 # These failures can leave a VM, which keeps its address until it is expunged a day or two later.
 _LEAVE_A_VM = ("NoCapacity", "CloudError", "DeployFailed", "NeverJoined")
@@ -22,6 +22,7 @@ def resize(inputs: PlanInput, plan: GroupPlan) -> None:
         _scale_down(inputs, plan, len(plan.counted) - wanted - surge)
         repair.replace_unready(inputs, plan)
         _readopt(inputs, plan, wanted - len(plan.counted))
+        replace_surge_first(inputs, plan)
         missing = RollingUpdate(inputs, plan, wanted).advance()
     refusal = scale_down.marked_external(inputs.cluster, plan.members)
     if refusal and not any(problem.reason == refusal.reason for problem in plan.problems):

@@ -15,6 +15,7 @@ BAD_SIZES = [{}, {"linear": {}}, {"linear": {"nodesPerReplica": 1, "min": 3, "ma
 V4, V6 = {"ipv4": {"cidr": "10.1.0.0/20"}}, {"ipv6": {"cidr": "fd00::/48"}}
 CLOUDSTACK = fleet.manifest()["spec"]["cloudstack"]
 CKS = {"cluster": "prod", "credentialsSecret": "cloudstack"}
+DISK = {"pool": "a", "size": "1Gi"}
 MOVE = {"namespace": "a", "claims": ["a"]}
 VOLUME = {"node": "a", "pool": "ssd", "volumeGroup": "a", "size": 1, "leftover": "a"}
 
@@ -37,6 +38,10 @@ def group(cloudstack=None, **spec):
 
 def cks(**fields):
     return {"cks": CKS | fields}
+
+
+def cluster_api(**fields):
+    return {"clusterAPI": {"machineDeployment": "a", "namespace": "a"} | fields}
 
 
 def schedule(size):
@@ -90,6 +95,11 @@ REFUSED = {
         (group(), group({"project": "a"})),
         (group({"project": "a"}), group({"project": "b", "zone": "b", "network": "b"})),
         (cks(), cks(project="a")),
+        cluster_api() | {"rollout": {}, "repair": {}, "deletionPolicy": "Delete"},
+        cluster_api() | {"nodeTemplate": {"disks": [DISK | {"diskOffering": "a"}]}},
+        group(nodeTemplate={"disks": [DISK]}),
+        (group(), cluster_api()),
+        (cluster_api(), cluster_api(machineDeployment="b", namespace="b")),
         (cks(project="a"), cks(project="b", cluster="b")),
     ],
 }

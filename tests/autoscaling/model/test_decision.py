@@ -83,6 +83,11 @@ def test_a_pod_that_no_new_node_would_hold_adds_none():
     assert reasons(decide(group(), group("big", cpu="8"), *waiting(1, cpu="5"))) == {}
 
 
+def test_a_group_that_does_not_know_its_nodes_size_cannot_grow():
+    decided = decide(group(status={"newNode": None}), *waiting(1))
+    assert (sizes(decided), reasons(decided)) == ({}, {"w": "UnknownNodeSize"})
+
+
 def test_an_event_has_the_explanation_and_beyond_the_budget_a_brief_one(monkeypatch):
     monkeypatch.setattr(explanation, "_MOST_NODE_CHECKS", 0)
     monkeypatch.setattr(explanation, "_FEWEST_KINDS", 1)

@@ -110,6 +110,17 @@ def test_a_groups_maximum_and_its_network_are_walls_too():
     assert outcome(add_nodes(cluster(WIDE, one, cramped), 5, None)) == (2, "addresses")
 
 
+def test_a_group_that_has_never_worked_adds_nothing_and_is_named():
+    setback = {"reason": "AlreadyManaged", "message": "NodeGroup w scales it", "failures": 0}
+    broken = group("twin", setback=setback | {"time": "2030-01-01T00:00:00Z", "generation": 1})
+    working = group(most=3, replicas=1, members=["w-1"])
+    answer = add_nodes(
+        cluster(WIDE, member("w-1", podCIDR="10.1.0.0/24"), working, broken), 5, None
+    )
+    assert outcome(answer) == (2, "nodes")
+    assert "NodeGroup twin fails to add nodes: NodeGroup w scales it." in answer.notes
+
+
 def test_a_node_group_is_planned_at_its_maximum():
     answer = plan(cluster(FOUR_BLOCKS, FIRST), group(most=10, replicas=1))
     assert (answer.wanted, *outcome(answer)) == (10, 3, "addresses")

@@ -13,6 +13,7 @@ from elbowroom.cluster import walls, wording
 from elbowroom.cluster.walls import Blocker, FailureRank
 from elbowroom.kube.meta import Condition
 from elbowroom.kube.objects.pod import Pod
+from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.scheduling.framework import PendingPod
 
 _REASON_BY_WALL = {"disk": "DiskTooSmall", "placement": "Placement", "nodes": "NodesNotReady"}
@@ -51,7 +52,9 @@ def explain(
             served.update(fitting)
     for group in groups:
         for key, why in blockers[group.name].items():
-            selected = why and why.rank > FailureRank.UNWANTED and group.status.new_node
+            # A group with a setback has not got as far as its nodes' size, and says why itself.
+            looked_up = group.status.new_node or not group.status.setback
+            selected = why and why.rank > FailureRank.UNWANTED and looked_up
             if not (why and selected) or any(each[key] is None for each in blockers.values()):
                 continue
             # No group is at fault for a pod that a volume ties to one node, as during its move.
@@ -63,6 +66,9 @@ def explain(
                 if why == simulator.history.blocker(group.name, pod):
                     reason = "NodeDidNotHelp"
                 message = f"a new node would not help {pod.key}: it {why.reason}"
+                if why.reason == traits_of(group).why_size_unknown:
+                    reason = "UnknownNodeSize"
+                    message = f"no node is added for {pod.key}: the group {why.reason}"
                 conditions[group.name] = Condition.of(CAN_GROW, False, reason, message)
     unserved = (each for each in left if each.equivalence_key not in served)
     by_name = sorted(groups, key=lambda group: group.name)

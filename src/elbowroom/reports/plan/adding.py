@@ -46,6 +46,10 @@ def add_nodes(snapshot: Snapshot, wanted: int, like_name: str | None) -> PlanRep
     if waiting := [node.name for node in limits.without_pod_cidr]:
         lacking = "address" if limits.ipam.pools else "podCIDR"
         plan.notes.append(f"No {lacking} is left for {wording.listed(waiting, 5)} either.")
+    for each in groups:
+        if setback := each.status.setback:
+            note = f"NodeGroup {each.name} fails to add nodes: {setback.message}"
+            plan.notes.append(wording.sentence(note))
     if len(snapshot[ALL_NODES]) + wanted > _SUPPORTED_NODES:
         plan.notes.append(f"Kubernetes supports at most {_SUPPORTED_NODES:,} nodes.")
     if not groups or any(each.status.free_addresses is None for each in groups):

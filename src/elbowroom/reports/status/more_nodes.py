@@ -43,9 +43,10 @@ def report(
     labels = typical.metadata.labels if typical else {}
     # If most nodes are in no NodeGroup, the groups' limits do not bound the cluster.
     grouped = typical is None or GROUP_LABEL in labels or CONTROL_PLANE_LABEL in labels
-    all_seen = bool(by_group) and ALL_NODE_GROUPS not in snapshot.unknown
-    if grouped and all_seen and all(each.count is not None for each in by_group.values()):
-        total = _together(list(by_group.values()), list(blocks.values()))
+    working = [name for name, group in limits.groups.items() if not _never_worked(group)]
+    all_seen = bool(working) and ALL_NODE_GROUPS not in snapshot.unknown
+    if grouped and all_seen and all(by_group[name].count is not None for name in working):
+        total = _together([by_group[x] for x in working], [blocks[x] for x in working])
         if total.count and (doubt := limits.ipam.contradiction or limits.ipam.unread_blocks):
             return MoreNodes(None, reason=doubt), by_group
         total.at_most = bool(total.count and limits.ipam.unknown)
@@ -56,7 +57,14 @@ def report(
     return _by_blocks(limits, typical), by_group
 
 
+def _never_worked(group: NodeGroup) -> bool:
+    """Whether it failed before it had counted its nodes, as a second group for them does."""
+    return group.status.replicas is None and group.status.setback is not None
+
+
 def _of_group(limits: ScaleUpLimits, group: NodeGroup, blocks: Remaining) -> MoreNodes:
+    if _never_worked(group):
+        return MoreNodes(None, reason="it is not Ready, and has not counted its nodes")
     remaining = limits.remaining_in(group)
     if remaining.limit is None:
         return MoreNodes(None, reason="it has no maximum, and no other limit is known")

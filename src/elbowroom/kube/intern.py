@@ -172,13 +172,14 @@ def with_shared_text(value: Any) -> Any:
     if kind is str:
         return text(value) if len(value) <= _MAX_TEXT_LENGTH else value
     if kind is dict:
-        if _is_small(value):
+        # msgspec omits only a plain empty dict as a default, and stored hashes are made from JSON.
+        if value and _is_small(value):
             return _small_map(tuple(value.items()))
         return dict(zip(map(text, value), map(with_shared_text, value.values()), strict=True))
     if kind is list or kind is tuple:
         return kind(tuple(map(with_shared_text, value)))
     if isinstance(value, msgspec.Struct) and not value.__struct_config__.frozen:
         for name in value.__struct_fields__:
-            if (field := getattr(value, name)) or type(field) is dict:
+            if field := getattr(value, name):
                 setattr(value, name, with_shared_text(field))
     return value

@@ -16,6 +16,7 @@ from elbowroom.kube.credentials import Credentials
 from elbowroom.sandbox.disks.machines import machine_folder
 from elbowroom.storage.agent import main
 from elbowroom.storage.agent.host import Host
+from elbowroom.storage.agent.io_limits_cgroup import IoController
 
 HOST_SOCKET = "host.sock"
 
@@ -26,14 +27,18 @@ def folder_of(node):
 
 
 class RemoteHost:
-    def __init__(self, path):
-        self._path = str(path)
+    def __init__(self, path, interface=Host, prefix=""):
+        self._path, self._interface, self._prefix = str(path), interface, prefix
+
+    @property
+    def io_controller(self):
+        return RemoteHost(self._path, IoController, "io_controller.")
 
     def __getattr__(self, method):
         def call(*arguments):
             with socket.socket(socket.AF_UNIX) as line:
                 line.connect(self._path)
-                line.sendall(pickle.dumps((method, arguments)))
+                line.sendall(pickle.dumps((self._prefix + method, arguments)))
                 line.shutdown(socket.SHUT_WR)
                 result, failure = pickle.load(line.makefile("rb"))
             if failure:
@@ -43,7 +48,7 @@ class RemoteHost:
                 raise error
             return result
 
-        if inspect.iscoroutinefunction(getattr(Host, method)):
+        if inspect.iscoroutinefunction(getattr(self._interface, method)):
             return lambda *arguments: asyncio.to_thread(call, *arguments)
         return call
 

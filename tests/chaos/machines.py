@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import json
+import operator
 import pickle
 import random
 
@@ -82,7 +83,7 @@ class Machine:
                 self.busy.set()
                 await asyncio.sleep(random.uniform(0, _COMMAND_SECONDS))
             try:
-                result = getattr(self.host, method)(*arguments)
+                result = operator.attrgetter(method)(self.host)(*arguments)
                 reply = await result if inspect.isawaitable(result) else result, None
             except (errors.Failure, OSError) as error:
                 if "insufficient" in str(error).lower():

@@ -35,6 +35,11 @@ def storage_class(name):
     return pools.storage_class(name, name)
 
 
+def limited_class(name):
+    made = storage_class(name)
+    return made | {"parameters": made["parameters"] | {"elbowroom.dev/read-iops": "5000"}}
+
+
 def request(gibibytes):
     return {"resources": {"requests": {"storage": f"{gibibytes}Gi"}}}
 

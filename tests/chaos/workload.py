@@ -80,17 +80,20 @@ class Workload:
         for pool in ("ssd", "ssd", "thin"):
             await self.storage.add_app(pool)
 
-    async def use_new_features(self):
+    async def use_new_features(self, hostile=True):
         """What 0.1.0 lacks or does not withstand, such as moves and the hostile tenant."""
+        await self.user.delete("classes", "ssd")
+        await self.user.create("classes", manifests.limited_class("ssd"))
         await self.user.create("groups", manifests.data_group(DATABASE, _DISK))
         await self.user.create("groups", manifests.packed_group(PACKED))
         await self.user.create("deployments", manifests.packed_pods(PACKED))
         if self._rig.has_cks:
             server = f"{self._rig.cloud.state.settings.cks_management_address}/32"
             await self.user.patch("groups", CKS, {"cks": {"managementCIDRs": [server]}})
-        self._tenant = await tenant.admit(self.user, self._rig)
-        for act in tenant.ACTS:
-            await act(self._tenant)
+        if hostile:
+            self._tenant = await tenant.admit(self.user, self._rig)
+            for act in tenant.ACTS:
+                await act(self._tenant)
         # After the tenant's acts, so that every run needs growth in spite of them.
         await self.user.patch("deployments", "auto", {"replicas": 1})
         await self.storage.add_database(DATABASE)
@@ -101,7 +104,7 @@ class Workload:
             self.pass_a_peak: 1,
             self.scale_cks: 2 * self._rig.has_cks,
             self.roll_database: 0.6,
-            self.act_as_hostile_tenant: 3,
+            self.act_as_hostile_tenant: 3 * hostile,
         }
 
     async def make_work(self):

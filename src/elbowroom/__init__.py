@@ -1,3 +1,3 @@
 """Removes the walls that a growing Kubernetes cluster hits, and says which comes next."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

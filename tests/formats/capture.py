@@ -4,6 +4,7 @@ The files of an earlier release are never edited: they stand for the clusters th
 """
 
 import asyncio
+import copy
 import json
 import socket
 import tempfile
@@ -18,7 +19,7 @@ from tests.chaos.checker.api import PATHS
 from tests.chaos.checker.world import at
 from tests.chaos.rig import Rig
 from tests.chaos.run import Run
-from tests.formats import stored
+from tests.formats import stored, under_way
 from tests.support import commands
 from tests.support.waiting import eventually
 
@@ -34,7 +35,7 @@ _AUTO = {
 async def _live_a_little(run):
     workload, user, storage = run.workload, run.workload.user, run.workload.storage
     await workload.furnish()
-    await workload.use_new_features()
+    await workload.use_new_features(hostile=False)
     assert await run.settle()
     for step in (
         workload.add_range,
@@ -42,15 +43,16 @@ async def _live_a_little(run):
         storage.grow_claim,
         storage.take_snapshot,
         storage.restore_snapshot,
+        workload.roll_database,
     ):
         await step()
         assert await run.settle()
     # It stays for as long as the node has its block.
     await workload.delete_range()
     # A retained volume, whose claim is gone.
-    volume = next(
-        x for x in run.world.api["volumes"].values() if x["spec"]["storageClassName"] == "ssd"
-    )
+    specs = ((x, x["spec"]) for x in run.world.api["volumes"].values())
+    of_apps = ((x, spec) for x, spec in specs if spec["claimRef"]["name"].startswith("app-"))
+    volume = next(x for x, spec in of_apps if spec["storageClassName"] == "ssd")
     await user.patch(
         "volumes", volume["metadata"]["name"], {"persistentVolumeReclaimPolicy": "Retain"}
     )
@@ -75,19 +77,33 @@ async def _until_still(rig, retained):
 
 
 async def _capture(folder):
-    async with Rig(await binaries.locate(), folder).running() as rig:
-        await _until_still(rig, await _live_a_little(Run(rig, seed=1, say=print)))
+    async with Rig(await binaries.locate(), folder, cks=True, vpc=True).running() as rig:
+        run = Run(rig, seed=1, say=print)
+        await _until_still(rig, await _live_a_little(run))
         dump = await commands.elbowroom("snapshot", "--kubeconfig", rig.plane.kubeconfig)
         assert dump.code == 0, dump.err
         files = await stored.objects(rig.api)
-    for item in (each for items in files.values() for each in items):
+        cloud = {
+            x: table for x, table in copy.deepcopy(rig.cloud.state.tables).items() if x != "job"
+        }
+        lvm = {name: msgspec.to_builtins(each.host.lvm) for name, each in rig.machines.items()}
+        passing = await under_way.capture(run)
+    for item in (each for items in (*files.values(), *passing.values()) for each in items):
         del item["metadata"]["resourceVersion"]
-    cloud = {name: table for name, table in rig.cloud.state.tables.items() if name != "job"}
     for vm in cloud["virtualmachine"].values():
         # It holds a bootstrap token.
         vm["_userdata"] = ""
-    lvm = {name: msgspec.to_builtins(each.host.lvm) for name, each in rig.machines.items()}
-    return {"objects": files, "cloud": cloud, "lvm": lvm, "snapshot": json.loads(dump.out)}
+    groups = (x for x in files["nodegroups"] if "cloudstack" in x["spec"])
+    members = ((x["spec"], member) for x in groups for member in at(x, "status.members", []))
+    revisions = {member["revision"]: spec for spec, member in members if "revision" in member}
+    return {
+        "objects": files,
+        "cloud": cloud,
+        "lvm": lvm,
+        "snapshot": json.loads(dump.out),
+        "revisions": revisions,
+        "under-way": passing,
+    }
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from elbowroom.api.crds import KINDS
 RELEASES = Path(__file__).parent / "releases"
 # Two VolumeMoves under way, in the form of a release's files. Never edit these either.
 MOVES = Path(__file__).parent / "moves"
-each_release = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda x: x.name)
 
 # By the name of its file: where the API lists it, and where etcd keeps it.
 OURS = {
@@ -38,6 +37,13 @@ PLACES |= {
     plural: (f"/apis/snapshot.storage.k8s.io/v1/{plural}", f"snapshot.storage.k8s.io/{plural}")
     for plural in ("volumesnapshots", "volumesnapshotcontents")
 }
+
+
+def each_release(name):
+    """Runs a test for each release that has this file. One that kept a format may leave it out."""
+    folders = sorted(path.parent for path in RELEASES.glob(f"*/{name}.json"))
+    assert folders, name
+    return pytest.mark.parametrize("release", folders, ids=lambda folder: folder.name)
 
 
 def read(release, name):

@@ -12,9 +12,8 @@ from tests.formats import stored
 from tests.support.cks import CksBench
 from tests.support.cloud import HOME, OFFICE
 
-pytestmark = stored.each_release
 
-
+@stored.each_release("adoption-journal")
 @pytest.mark.parametrize("moment", ["interrupted", "finished"])
 async def test_an_adoption_journal_is_read_updated_and_removed(release, cluster, moment):
     async def names():
@@ -36,6 +35,7 @@ async def test_an_adoption_journal_is_read_updated_and_removed(release, cluster,
     assert await names() == set()
 
 
+@stored.each_release("cks-journal")
 async def test_repair_restores_the_rules_that_a_killed_cks_scale_had_set_aside(release):
     bench = CksBench()
     for name, table in stored.read(release, "cks-journal").items():

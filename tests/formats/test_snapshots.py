@@ -9,7 +9,7 @@ from tests.formats import stored
 NO_LONGER_READ = {"storage.k8s.io/v1 csidrivers as DriverSettings", "v1 pods as RefusedPod"}
 
 
-@stored.each_release
+@stored.each_release("snapshot")
 def test_every_view_of_a_released_snapshot_is_still_known(release):
     path = release / "snapshot.json"
     snapshot = sources.from_files([path], queries.QUERIES)

@@ -63,7 +63,9 @@ async def taken_over(release, plane, folder):
         await plane.install(client, SNAPSHOT_CRDS)
         await stored.restore(plane, stored.read(release, "objects"))
         for node, host in hosts.items():
-            settings = agent.AgentSettings(node, folder / node, register=False)
+            settings = agent.AgentSettings(
+                node, folder / node, register=False, move_address="127.0.0.1"
+            )
             await stack.enter_async_context(tasks.background(agent.run(client, host, settings)))
         stack.callback(operator.kill)
         operator.start()
@@ -80,8 +82,9 @@ async def until_idle(operator, objects):
         await asyncio.sleep(0.5)
         _, text = await operator.get("/metrics")
         runs = dict(re.findall(r'reconciles_total{controller="(.*?)",result="done"} (\S+)', text))
-        before, last = last, runs
-        return before == runs and all(float(runs.get(x, 0)) >= n for x, n in least.items())
+        # Other controllers run on a timer.
+        before, last = last, {name: float(runs.get(name, 0)) for name in least}
+        return before == last and all(last[name] >= count for name, count in least.items())
 
     await eventually(idle)
 

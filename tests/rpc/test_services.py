@@ -1,5 +1,6 @@
 """What a caller gets from a gRPC handler that returns, fails or crashes."""
 
+import asyncio
 import tempfile
 from pathlib import Path
 
@@ -60,3 +61,22 @@ async def test_an_error_becomes_a_status(error, code, message):
     with pytest.raises(services.RpcError) as raised:
         await probe(fail)
     assert (raised.value.code, str(raised.value)) == (code, message)
+
+
+async def test_a_call_fails_if_another_task_closes_its_channel():
+    began, over = asyncio.Event(), asyncio.Event()
+
+    async def hang(request):
+        began.set()
+        await over.wait()
+
+    with tempfile.TemporaryDirectory() as folder:
+        socket = Path(folder, "csi.sock")
+        service = services.GrpcService(csi_pb2, "Identity", {"Probe": hang})
+        async with services.serving(socket, service):
+            async with services.calling(socket, csi_pb2, "Identity") as call:
+                waiting = asyncio.create_task(call("Probe"))
+                await began.wait()
+            [outcome] = await asyncio.gather(waiting, return_exceptions=True)
+            over.set()
+    assert isinstance(outcome, services.RpcError) and outcome.code == StatusCode.CANCELLED

@@ -20,7 +20,19 @@ async def first(*work: Coroutine[Any, Any, object]) -> None:
     finally:
         await cancel(running)
     for task in done:
+        _raise_if_cancelled(task)
         task.result()
+
+
+def _raise_if_cancelled(task: asyncio.Task[Any]) -> None:
+    """A task that awaits a cancelled future ends as cancelled, which would stop work in silence."""
+    if task.cancelled():
+        raise RuntimeError(f"{task.get_coro()} was cancelled from elsewhere")
+
+
+async def _watch(task: asyncio.Task[Any]) -> None:
+    await asyncio.wait([task])
+    _raise_if_cancelled(task)
 
 
 async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]], at_once: int) -> None:
@@ -85,7 +97,9 @@ async def background(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
     try:
         async with asyncio.TaskGroup() as group:
             task = group.create_task(work)
+            watcher = group.create_task(_watch(task))
             yield
+            watcher.cancel()
             task.cancel()
     except BaseExceptionGroup as failures:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__

@@ -1,5 +1,6 @@
 """Serves and calls gRPC services on Unix sockets."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -125,6 +126,11 @@ class Caller:
             response = await call(request, timeout=120)
         except grpc.aio.AioRpcError as error:
             raise RpcError(error.code(), error.details() or error.code().name) from None
+        except asyncio.CancelledError:
+            # gRPC also raises this in a task that nobody has cancelled, when the channel closes.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RpcError(StatusCode.CANCELLED, "the channel was closed") from None
         return GetMessageClass(declared.output_type).FromString(response)
 
 

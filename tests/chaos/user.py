@@ -27,7 +27,9 @@ class User:
                 status, reply = None, {}
             if status and (status < 300 or status == again):
                 return reply
+            # A move leaves its claim Lost for a moment, and only a Bound one can be expanded.
+            not_bound = status == 422 and "for bound claims" in reply["message"]
             # A server that is starting refuses what it cannot judge yet.
-            if status not in (None, 403, 404):
+            if status not in (None, 403, 404) and not not_bound:
                 raise AssertionError(f"{method} {path}: {reply['message']}")
             await asyncio.sleep(0.3)

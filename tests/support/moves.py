@@ -144,7 +144,7 @@ def at_each_new_write(proxy, strike, url=_OF_A_MOVE):
         seen.append(kind)
         response = await proxy._forward(request, sent, [])
         strike()
-        if request.transport:
+        if request.transport and not request.transport.is_closing():
             request.transport.abort()
         return response
 

@@ -163,6 +163,7 @@ class FaultProxy:
 
 
 def _hang_up(request):
-    if request.transport:
+    # asyncio cannot abort a TLS transport that has been closed twice.
+    if request.transport and not request.transport.is_closing():
         request.transport.abort()
     return web.Response()

@@ -13,6 +13,7 @@ from elbowroom.api.diskvolume import LINEAR, Layout
 from elbowroom.kube.errors import Failure
 from elbowroom.sandbox.disks.host import SimulatedHost
 from elbowroom.storage.agent import health, suspended
+from elbowroom.storage.agent.commands import CommandFailed
 from elbowroom.storage.agent.host_config import HostConfig
 from elbowroom.storage.agent.lvm import Lvm
 from elbowroom.storage.agent.volume_groups import VolumeGroupManager
@@ -55,6 +56,15 @@ async def test_an_lvextend_that_was_never_committed_is_not_resumed(rig, layout, 
     await suspended.resume(rig.volumes)
     assert rig.machine.mapped_size(device) == committed
     rig.machine.write(target, SECRET)
+
+
+async def test_a_second_umount_fails(rig):
+    """The first can be that of an agent which was killed, and whose command ran on."""
+    await rig.create("a", 32 * MIB)
+    target = str(await rig.use("a", "ext4"))
+    await rig.machine.host.run("umount", target)
+    with pytest.raises(CommandFailed, match="not mounted"):
+        await rig.machine.host.run("umount", target)
 
 
 async def test_the_tables_of_a_move_are_dropped_before_any_volume_is_resumed():

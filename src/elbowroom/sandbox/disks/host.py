@@ -136,6 +136,8 @@ class SimulatedHost:
                     raise CommandFailed(program, code, "it contains a file system with errors")
             case "mount":
                 self._mount(arguments)
+            case "umount" if last not in self.mounts:
+                raise CommandFailed(program, 32, f"{last}: not mounted.")
             case "umount":
                 device = self.mounts.pop(last).device
                 if volume := self.lvm.volume_at(device):

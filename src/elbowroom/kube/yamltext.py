@@ -39,6 +39,8 @@ def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 
 
 _Dumper.add_representer(str, _text)
+# The small maps that listed objects share are of a subclass.
+_Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 
 
 class _Source:

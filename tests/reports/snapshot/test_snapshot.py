@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from elbowroom import reports
+from elbowroom.api.clustercidr import ALL_CLUSTER_CIDRS, CLUSTER_CIDRS
 from elbowroom.cluster.components import COMPONENT_PODS
 from elbowroom.kube import yamltext
 from elbowroom.kube.errors import BadInput
@@ -79,6 +80,20 @@ def test_a_dump_that_is_cut_off_is_an_error(tmp_path, write):
         (tmp_path / "dump").write_text(whole[:length])
         with pytest.raises(BadInput):
             sources.from_files([tmp_path / "dump"], [ALL_NODES])
+
+
+@pytest.mark.parametrize("write", [writing.as_json, writing.as_yaml])
+def test_a_map_that_listed_objects_share_is_written(write):
+    terms = [{"matchExpressions": [{"key": "pool", "operator": "Exists"}]}]
+    spec = {
+        "perNodeHostBits": 8,
+        "ipv4": "10.1.0.0/16",
+        "nodeSelector": {"nodeSelectorTerms": terms},
+    }
+    live = stored(CLUSTER_CIDRS.type_meta | {"metadata": {"name": "a"}, "spec": spec})
+    live[ALL_CLUSTER_CIDRS][0].compact()
+    [written] = yamltext.load_all("".join(write(writing.items_of(live, [ALL_CLUSTER_CIDRS]))))
+    assert written["items"][-1]["spec"] == spec
 
 
 def test_an_open_field_of_a_later_view_is_left_out():

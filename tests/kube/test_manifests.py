@@ -18,6 +18,7 @@ FORMS = {
     "yaml list": yamltext.dump_all([LIST]),
     "yaml documents": "# größe\n---\n" + yamltext.dump_all(NODES) + "---\n",
     "json documents": "\n---\n".join(map(json.dumps, NODES)),
+    "json, then yaml": f"{json.dumps(NODES[0])}\n---\n# :-]\n{yamltext.dump_all(NODES[1:])}",
     "null fields": yamltext.dump_all([LIST | {"metadata": None}]),
 }
 

@@ -171,16 +171,13 @@ def as_json(data: bytes) -> list[msgspec.Raw]:
     if not _starts_as_json(start):
         return yamltext.as_json(data)
     try:
-        values = _json_values(data)
+        return _json_values(data)
     except RecursionError:
         raise BadInput(yamlvalues.TOO_DEEP) from None
     except ValueError as error:
         problem = f"not valid JSON, or cut off: {error}"
         if isinstance(error, json.JSONDecodeError) and _is_at_end(error):
             raise CutOff(problem) from None
-    else:
-        _check_json_depth(data)
-        return values
     try:
         # Flow-style YAML starts with a brace too.
         return yamltext.as_json(data)
@@ -196,7 +193,7 @@ def _is_at_end(error: json.JSONDecodeError) -> bool:
 
 def _json_values(data: bytes) -> list[msgspec.Raw]:
     with contextlib.suppress(msgspec.DecodeError):
-        return [msgspec.json.decode(data, type=msgspec.Raw)]
+        return [_one_value(data)]
     # It only finds the end of each value, or the line of an error, and so keeps no object.
     decoder = json.JSONDecoder(object_pairs_hook=len)
     text, values, position = data.decode(), list[msgspec.Raw](), 0
@@ -212,8 +209,14 @@ def _json_values(data: bytes) -> list[msgspec.Raw]:
 
 def _strict_json(text: str) -> msgspec.Raw:
     try:
-        return msgspec.json.decode(text.encode(), type=msgspec.Raw)
+        return _one_value(text.encode())
     except msgspec.DecodeError:
         # The standard library also takes NaN, which becomes null, and half a surrogate pair, which
         # nothing could print and which fails here.
-        return msgspec.Raw(msgspec.json.encode(json.loads(text)))
+        return _one_value(msgspec.json.encode(json.loads(text)))
+
+
+def _one_value(data: bytes) -> msgspec.Raw:
+    value = msgspec.json.decode(data, type=msgspec.Raw)
+    _check_json_depth(data)
+    return value

@@ -1,5 +1,7 @@
 """The controllers that replay no pods still find the work that the last leader has left."""
 
+import asyncio
+
 import pytest
 
 from elbowroom.api.consolidation import CANDIDATE_COST, CANDIDATE_TAINT, DELETION_COST
@@ -49,6 +51,25 @@ async def test_deletion_costs_are_set_and_removed(cluster, add_pod):
         await caches.until_loaded()
         async with tasks.background(DeletionCosts(cluster.client, nodes, pods).run()):
             await eventually(lambda: with_cost() == ["going"])
+
+
+async def test_a_cost_is_removed_if_the_taint_goes_while_nodes_are_replayed(
+    cluster, add_pod, monkeypatch
+):
+    taint = {"key": CANDIDATE_TAINT, "effect": "PreferNoSchedule"}
+    await cluster.create(NODES, machine(1))
+    last = await cluster.create(NODES, machine(2, taints=[taint]))
+    await add_pod("web", last.name, "ReplicaSet", {DELETION_COST: CANDIDATE_COST})
+    caches = Caches(cluster.client)
+    nodes, pods = caches.of(ALL_NODES), caches.of(ALL_PODS)
+    await tasks.first(caches.run(), caches.until_loaded())
+    untainted = await cluster.client.patch(NODES, last, {"spec": {"taints": None}})
+    # As in a large cluster, the replay pauses before it has reached the last node.
+    monkeypatch.setattr(tasks, "_TURN_SECONDS", -1)
+    async with tasks.background(DeletionCosts(cluster.client, nodes, pods).run()):
+        await asyncio.sleep(0)
+        nodes.assume(untainted)
+        await eventually(lambda: not pods.get("default/web").metadata.annotations)
 
 
 async def test_a_released_pod_whose_replica_set_is_gone_is_evicted(cluster, add_pod):

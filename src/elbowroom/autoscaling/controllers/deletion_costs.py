@@ -32,9 +32,10 @@ class DeletionCosts:
     async def run(self) -> None:
         # Only a pod that has our cost, or is on a tainted node, can need a change.
         with self._pods.subscribed(self._on_pod, replay=False):
-            for pod in self._pods.index(with_our_cost)[True]:
-                self._on_pod(None, pod)
             async with self._nodes.subscribed_async(self._on_node):
+                # After the replay, which does not report a taint that was removed during it.
+                for pod in self._pods.index(with_our_cost)[True]:
+                    self._on_pod(None, pod)
                 await self._controller.run()
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:

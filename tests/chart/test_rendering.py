@@ -60,6 +60,8 @@ async def test_by_default_there_are_only_the_current_crds_and_they_are_kept():
     objects = await rendered()
     assert [x["spec"] for x in objects] == [x["spec"] for x in all_crds()], STALE
     assert {x["metadata"]["annotations"]["helm.sh/resource-policy"] for x in objects} == {"keep"}
+    options = {x["metadata"]["annotations"]["argocd.argoproj.io/sync-options"] for x in objects}
+    assert options == {"Prune=false,Delete=false"}
 
 
 async def test_it_lints_renders_the_same_twice_and_has_the_products_version():

@@ -74,6 +74,10 @@ async def test_a_snapshots_life_and_a_thin_pool_that_fills_up(cluster, operator,
     await foreign_kinds.create_snapshot(cluster, "third", {"volumeHandle": source})
     await cluster.event("third", "SnapshotCreationFailed", "raise spec.thin.overcommit")
 
+    # Without its DiskVolume, only the node's report says where the snapshot is.
+    await cluster.until(
+        NODE_STORAGES, own.name, lambda x: dropped in x.status.volume_groups[0].volumes
+    )
     await cluster.kubectl("delete", "diskvolume", dropped)
     await delete_snapshot(cluster, "dropped")
     await cluster.until(SNAPSHOT_CONTENTS, "third", lambda x: x.status.ready_to_use)

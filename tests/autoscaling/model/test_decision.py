@@ -130,6 +130,14 @@ def test_a_group_whose_vms_fail_gives_way_and_at_last_gives_up_its_blocks():
     assert (sizes(alone), reasons(alone)) == ({}, {"w": "VMsFail"})
 
 
+def test_a_node_that_is_being_given_back_is_no_vm_that_failed():
+    """While the cloud is out of reach, the group cannot yet end the drain."""
+    failing = group(nodes=[1], replicas=3, status={"setback": SETBACK})
+    given_back = {"name": "n2", "phase": "Draining", "reason": "ScaleDown", "address": "a"}
+    failing["status"]["members"].append(given_back)
+    assert sizes(decide(failing, failed_groups={"w"})) == {"w": (2,)}
+
+
 def test_empty_nodes_are_removed_by_name_down_to_min_unless_a_waiting_pod_fits_there():
     nodes, every = [machine(1), machine(2), machine(3)], {"n1", "n2", "n3"}
     assert sizes(decide(group(nodes=[1, 2, 3]), *nodes, removable={"n1"})) == {"w": (2, "n1")}

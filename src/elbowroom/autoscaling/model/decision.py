@@ -20,6 +20,7 @@ from elbowroom.autoscaling.model.groups import (
     marked_for_deletion,
     min_size,
     scaling_of,
+    staying_members,
 )
 from elbowroom.autoscaling.model.outcomes import ScaleUpOutcomes
 from elbowroom.autoscaling.model.scale_up import ScaleUpSimulator
@@ -188,5 +189,5 @@ def _drop_stale_marks(group: NodeGroup) -> GroupResize | None:
 
 
 def _without_failed_vms(group: NodeGroup) -> NodeGroup:
-    replicas = min(size_of(group), max(counted_members(group), min_size(group)))
+    replicas = min(size_of(group), max(staying_members(group, set()), min_size(group)))
     return replace(group, spec=replace(group.spec, replicas=replicas))

@@ -7,10 +7,12 @@ The drain has only the example's rights, and a clock that the test moves.
 import contextlib
 import itertools
 import json
+import ssl
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from elbowroom.api.consolidation import RECORD
 from elbowroom.api.nodegroup import ALL_NODE_GROUPS
@@ -167,6 +169,22 @@ class Drain(Site):
     async def serving(self):
         endpoints = [x for each in await self.list(SLICES) for x in each.endpoints or ()]
         return {x["targetRef"]["name"] for x in endpoints if x["conditions"]["ready"]}
+
+
+@contextlib.asynccontextmanager
+async def serving_on_loopback(drain, *routes):
+    """Serve the routes with the control plane's certificate, and yield the port."""
+    app, pair = web.Application(), drain.cluster.plane.serving
+    app.add_routes(routes)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pair.certificate, pair.key)
+    runner = web.AppRunner(app)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
 
 
 @pytest.fixture

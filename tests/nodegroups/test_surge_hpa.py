@@ -4,7 +4,6 @@ The metrics API is the test's own. It shares one load among the Ready pods, as a
 """
 
 import contextlib
-import ssl
 
 import pytest
 from aiohttp import web
@@ -14,7 +13,7 @@ from elbowroom.kube.objects.workloads import DEPLOYMENTS
 from elbowroom.kube.resource import Resource
 from elbowroom.scheduling import surge
 from elbowroom.scheduling.eviction import is_healthy
-from tests.nodegroups.test_surge import drain
+from tests.nodegroups.test_surge import drain, serving_on_loopback
 from tests.support.snapshots import thing
 from tests.support.waiting import eventually
 
@@ -59,21 +58,14 @@ async def metrics_api(drain, millicores):
         ]
         return web.json_response({"apiVersion": METRICS, "kind": "PodMetricsList", "items": items})
 
-    app, pair = web.Application(), drain.cluster.plane.serving
-    app.router.add_get(f"/apis/{METRICS}", resources)
-    app.router.add_get(f"/apis/{METRICS}/namespaces/{drain.name}/pods", usage)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pair.certificate, pair.key)
-    runner = web.AppRunner(app)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    of_pods = web.get(f"/apis/{METRICS}/namespaces/{drain.name}/pods", usage)
+    async with serving_on_loopback(drain, web.get(f"/apis/{METRICS}", resources), of_pods) as port:
         local = {"type": "ExternalName", "externalName": "localhost"}
         await drain.apply(thing("v1", "Service", f"{drain.name}/metrics", spec=local))
         spec = {
             "group": "metrics.k8s.io",
             "version": "v1beta1",
-            "service": {"namespace": drain.name, "name": "metrics", "port": runner.addresses[0][1]},
+            "service": {"namespace": drain.name, "name": "metrics", "port": port},
             "insecureSkipTLSVerify": True,
             "groupPriorityMinimum": 100,
             "versionPriority": 100,
@@ -82,8 +74,6 @@ async def metrics_api(drain, millicores):
         await drain.apply(thing("apiregistration.k8s.io/v1", "APIService", name, spec=spec))
         yield
         await drain.cluster.kubectl("delete", "apiservice", name)
-    finally:
-        await runner.cleanup()
 
 
 async def test_an_hpa_ignores_the_extra_pod_and_scales_during_the_drain(drain):

@@ -1,11 +1,12 @@
 """Evicts each released pod once a new one is Ready, or gives it back to its ReplicaSet."""
 
+import contextlib
 from collections.abc import Callable
 from datetime import datetime
 
 from elbowroom.api.nodegroup import NodeGroup
 from elbowroom.cluster import wording
-from elbowroom.kube import errors, meta
+from elbowroom.kube import errors, meta, tasks
 from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
@@ -43,12 +44,14 @@ class ReleasedPods:
         self._groups, self._cluster = groups, cluster
         self._watched: set[str] = set()
         self._controller = Controller("released-pods", self._reconcile, workers=4)
+        # Its keys are those of pods. It has no debounce, since the pod is soon gone.
+        self._terminating = Controller("terminating-pods", self._restore_terminating, workers=4)
 
     async def run(self) -> None:
         with self._cluster.pods.subscribed(self._on_pod, replay=False):
             for pod in self._cluster.pods.index(if_released)[True]:
                 self._on_pod(None, pod)
-            await self._controller.run()
+            await tasks.first(self._controller.run(), self._terminating.run())
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
@@ -57,6 +60,22 @@ class ReleasedPods:
         key = surge.deployment_key(pod) if released or self._watched else None
         if key and (released or key in self._watched):
             self._controller.queue.add_after(key, _DEBOUNCE_SECONDS)
+        if new and released and new.terminating:
+            self._terminating.queue.add(new.key)
+
+    async def _restore_terminating(self, key: str) -> None:
+        """Give a terminating pod back, so that its ReplicaSet sees the deletion.
+
+        The ReplicaSet may have chosen the pod for a scale-down just before its release. It then
+        waits five minutes for an event of a pod that it controls, and creates no pod meanwhile.
+        """
+        pod = self._cluster.pods.get(key)
+        if pod and surge.is_released(pod) and releases.replica_set_of(pod):
+            with contextlib.suppress(errors.NotFound, errors.Forbidden, errors.Invalid):
+                patch = releases.restoring(pod, None)
+                self._cluster.pods.assume(
+                    await self._client.patch(PODS, pod, patch, strategic=True)
+                )
 
     async def _reconcile(self, key: str) -> float | None:
         if not releases.released_among(self._cluster.pods_of_deployment(key)):

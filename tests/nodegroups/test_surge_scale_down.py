@@ -1,0 +1,70 @@
+"""The real ReplicaSet controller deletes a pod just as a drain releases it."""
+
+import base64
+
+import pytest
+from aiohttp import web
+
+from elbowroom.kube.objects.pod import PODS
+from elbowroom.nodegroups.model import releases
+from elbowroom.nodegroups.model.releases import SURGING_DEPLOYMENTS, Release
+from elbowroom.scheduling import surge
+from tests.nodegroups.test_surge import drain, serving_on_loopback
+from tests.support.snapshots import thing
+from tests.support.waiting import eventually
+
+__all__ = ["drain"]
+pytestmark = pytest.mark.e2e
+
+ADMISSION = "admissionregistration.k8s.io/v1"
+
+
+def on_deletion(drain, port):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    authority = base64.b64encode(
+        drain.cluster.plane.authority.pair.certificate.read_bytes()
+    ).decode()
+    webhook = {
+        "name": "deletion.example.test",
+        "clientConfig": {"url": f"https://127.0.0.1:{port}/", "caBundle": authority},
+        "rules": [rule | {"operations": ["DELETE"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": drain.name}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "NoneOnDryRun",
+        "timeoutSeconds": 30,
+    }
+    return thing(ADMISSION, "ValidatingWebhookConfiguration", drain.name, webhooks=[webhook])
+
+
+async def test_the_replica_set_goes_on_creating_pods(drain):
+    await drain.start(2)
+    deployment = await drain.client.get(SURGING_DEPLOYMENTS, "web", drain.name)
+    dry_runs, released = [], []
+
+    async def release_first(request):
+        review = await request.json()
+        asked = review.pop("request")
+        if asked["dryRun"]:
+            dry_runs.append(asked)
+        elif not released:
+            pod = await drain.client.get(PODS, asked["name"], drain.name)
+            patch = releases.releasing(pod, deployment, Release(drain.now, 2))
+            # A real kubelet takes a while to stop the pod, and a simulated one does not.
+            patch["metadata"]["finalizers"] = ["example.test/stopping"]
+            released.append(await drain.client.patch(PODS, pod, patch, strategic=True))
+        return web.json_response(review | {"response": {"uid": asked["uid"], "allowed": True}})
+
+    async def is_called():
+        pod = ("pod", drain.old[0].name, "-n", drain.name)
+        await drain.cluster.kubectl("delete", *pod, "--dry-run=server")
+        return dry_runs
+
+    async with serving_on_loopback(drain, web.post("/", release_first)) as port:
+        await drain.apply(on_deletion(drain, port))
+        await eventually(is_called)
+        await drain.change(replicas=1)
+        await eventually(lambda: any(pod.terminating for pod in drain.pods))
+        assert surge.is_released(released[0])
+        await drain.change(replicas=2)
+        await eventually(lambda: sum(pod.is_live for pod in drain.pods) == 2)
+        await drain.cluster.kubectl("delete", "validatingwebhookconfiguration", drain.name)

@@ -54,7 +54,9 @@ def _overbooked(world):
     promised = Counter()
     for record in world.api["records"].values():
         spec = record["spec"]
-        if not spec.get("removal") and spec["node"] in world.lvm:
+        # A snapshot's DiskVolume without a pool was recovered from a report, and promises nothing.
+        recovered = spec.get("snapshot") and not spec.get("pool")
+        if not (spec.get("removal") or recovered) and spec["node"] in world.lvm:
             promised[spec["node"], spec["volumeGroup"]] += spec["size"]
     for (node, group), size in promised.items():
         if size > _limit(world, node, group):

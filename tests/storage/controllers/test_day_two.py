@@ -98,6 +98,20 @@ async def test_a_snapshots_life_and_a_thin_pool_that_fills_up(cluster, operator,
     await cluster.event("b-0", "ProvisioningFailed", "near full")
 
 
+async def test_a_disk_volume_that_was_recovered_for_a_deleted_snapshot_goes(cluster, operator, own):
+    await make_thin(cluster, own.name)
+    await foreign_kinds.create_snapshot(cluster, "named", {"snapshotHandle": "snap-named"})
+    await cluster.event("named", "SnapshotCreationFailed", "no node reports a snapshot")
+    spec = {"node": own.name, "pool": "", "volumeGroup": "ssd", "size": GIB}
+    for name, fields in (("snap-named", {}), ("snap-taken", {"pool": "ssd"}), ("snap-gone", {})):
+        stored = spec | {"snapshot": True, "provisioned": True} | fields
+        await cluster.create(DISK_VOLUMES, {"metadata": {"name": name}, "spec": stored})
+        if name != "snap-gone":
+            await cluster.until(DISK_VOLUMES, name, lambda x: x.status.phase == "Lost")
+    await cluster.until_gone(DISK_VOLUMES, "snap-gone")
+    assert {x.name for x in await cluster.all(DISK_VOLUMES)} == {"snap-named", "snap-taken"}
+
+
 async def test_a_claim_grows_by_steps_to_its_limit_and_its_spec_stays(cluster, operator, own):
     name = await own.used_volume("a")
     filesystem = own.volumes[name].filesystem

@@ -134,7 +134,8 @@ class VolumeReconciler:
 
     async def _reconcile_without_pv(self, volume: DiskVolume) -> None:
         claim = volume.spec.claim
-        if volume.status.phase == "Removed" and volume.spec.removal:
+        removed = volume.status.phase == "Removed" and volume.spec.removal
+        if removed or self._is_for_deleted_snapshot(volume):
             await self._client.delete(DISK_VOLUMES, volume)
         elif (
             volume.spec.removal == "IfUnused"
@@ -151,6 +152,18 @@ class VolumeReconciler:
             waits = found and found.uid == claim.uid and found.spec.volume_name in ("", volume.name)
             if not waits and not await self._client.find(PERSISTENT_VOLUMES, volume.name):
                 await self._tracker.volumes.set_removal(volume, "IfUnused")
+
+    def _is_for_deleted_snapshot(self, volume: DiskVolume) -> bool:
+        """Whether it was recovered from a node's stale report of a snapshot that is gone.
+
+        Release 0.1.0 left such DiskVolumes, and each reserves space. Deleting one removes no LV.
+        """
+        if not volume.spec.snapshot or volume.spec.pool or volume.status.phase != "Lost":
+            return False
+        return not any(
+            volume.name in (each.status.snapshot_handle, each.spec.source.snapshot_handle)
+            for each in self._listers.contents
+        )
 
     async def _reclaim(
         self, volume: DiskVolume, pv: PersistentVolume, shared: bool

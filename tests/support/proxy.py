@@ -69,6 +69,11 @@ class FaultProxy:
             x for x in self.requests if re.fullmatch(method, x.method) and re.search(url, x.url)
         ]
 
+    def unscheduled_writes(self):
+        """All writes but those that an idle operator makes too: its Lease and the daily history."""
+        scheduled = self.sent("PATCH", "/leases/|/configmaps/elbowroom-history")
+        return [x for x in self.sent("POST|PUT|PATCH|DELETE") if x not in scheduled]
+
     def answer(self, method, url, status, *, body=b"", times=1, headers=None):
         async def act(request, seen, fault):
             reply = {"kind": "Status", "code": status, "message": "injected"}

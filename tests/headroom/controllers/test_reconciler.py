@@ -182,4 +182,4 @@ async def test_a_lost_reply_is_survived_and_then_nothing_is_written(cluster, sta
 
     await renewals(2)
     await renewals(4)
-    assert proxy.sent("POST|PUT|PATCH|DELETE") == proxy.sent("PATCH", "/leases/")
+    assert proxy.unscheduled_writes() == []

@@ -168,11 +168,13 @@ async def test_an_edited_status_is_put_back(cluster):
     await range_shows(cluster, "r", nodes=0, free=16)
 
 
-async def test_an_idle_cluster_gets_no_write_but_the_lease(cluster, operator, proxy):
+async def test_an_idle_cluster_gets_no_write_but_the_lease_and_the_history(
+    cluster, operator, proxy
+):
     await cluster.create(POD_RANGES, pod_range("r", "10.1.0.0/20 by 24"))
     await join(cluster, "a")
     await range_shows(cluster, "r", nodes=1, free=15)
     await operator.stop()
     await cluster.start_operator("--lease-seconds=5", kubeconfig=proxy.kubeconfig).until_leading()
     await eventually(lambda: len(proxy.sent("PATCH", "/leases/")) >= 5)
-    assert proxy.sent("POST|PUT|PATCH|DELETE") == proxy.sent("PATCH", "/leases/")
+    assert proxy.unscheduled_writes() == []

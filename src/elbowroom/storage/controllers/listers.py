@@ -69,6 +69,14 @@ def _is_unfinished(move: VolumeMove) -> list[bool]:
     return [] if move.finished else [True]
 
 
+def snapshot_handle_of(content: snapshots.VolumeSnapshotContent) -> list[str]:
+    """Return the snapshot's handle. It is known beforehand, so a crash cannot lose the LV."""
+    if content.spec.driver != diskpool.DRIVER:
+        return []
+    known = content.status.snapshot_handle or content.spec.source.snapshot_handle
+    return [known or volume_requests.SNAPSHOT_PREFIX + content.uid]
+
+
 def _taken_from(content: snapshots.VolumeSnapshotContent) -> list[str]:
     return [content.spec.source.volume_handle] if content.spec.driver == diskpool.DRIVER else []
 
@@ -92,6 +100,7 @@ class Listers:
         self.namespaces = caches.of(ALL_NAMESPACES, optional=True)
         self.pods_by_claim = self.pods.index(lambda pod: pod.claim_keys)
         self.by_handle = self.persistent_volumes.index(handle_of)
+        self.contents_by_handle = self.contents.index(snapshot_handle_of)
         # Both by `source_key`.
         self.awaiting = self.claims.index(awaited_source)
         self.released = self.persistent_volumes.index(_released_by)

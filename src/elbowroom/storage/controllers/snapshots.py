@@ -6,7 +6,6 @@ status back, and deletes it. This writes that status, and removes the finalizer 
 
 import contextlib
 
-from elbowroom.api.diskpool import DRIVER
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.kube import errors, meta
 from elbowroom.kube.controller import Controller
@@ -15,19 +14,13 @@ from elbowroom.kube.meta import Json
 from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS, VolumeSnapshotContent
 from elbowroom.kube.status import patch_status
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.listers import snapshot_handle_of
 from elbowroom.storage.model import copies
-from elbowroom.storage.model.volume_requests import SNAPSHOT_PREFIX
 
 FINALIZER = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
 # Set by the snapshot controller once no VolumeSnapshot needs the content any more.
 BEING_DELETED = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
 _RETRY_SECONDS = 5
-
-
-def _handle_of(content: VolumeSnapshotContent) -> list[str]:
-    """Return the snapshot's handle. It is known beforehand, so a crash cannot lose the LV."""
-    known = content.status.snapshot_handle or content.spec.source.snapshot_handle
-    return [known or SNAPSHOT_PREFIX + content.uid] if content.spec.driver == DRIVER else []
 
 
 async def take(tracker: CapacityTracker, name: str, source: DiskVolume) -> DiskVolume:
@@ -40,7 +33,7 @@ class Snapshotter:
         self._tracker = tracker
         self._volumes = tracker.listers.disk_volumes
         self._contents = tracker.listers.contents
-        self._by_handle = self._contents.index(_handle_of)
+        self._by_handle = tracker.listers.contents_by_handle
         self._controller = Controller("disk-snapshots", self._reconcile, workers=8)
         # By content: when to try again after the agent has failed.
         self._not_before: dict[str, float] = {}
@@ -55,7 +48,7 @@ class Snapshotter:
     def _on_content(
         self, old: VolumeSnapshotContent | None, new: VolumeSnapshotContent | None
     ) -> None:
-        if new and _handle_of(new):
+        if new and snapshot_handle_of(new):
             self._controller.queue.add(new.name)
         elif old:
             self._not_before.pop(old.name, None)
@@ -67,9 +60,9 @@ class Snapshotter:
 
     async def _reconcile(self, key: str) -> float | None:
         content = self._contents.get(key)
-        if content is None or not _handle_of(content) or not self._volumes.installed:
+        if content is None or not snapshot_handle_of(content) or not self._volumes.installed:
             return None
-        [name] = _handle_of(content)
+        [name] = snapshot_handle_of(content)
         with contextlib.suppress(errors.NotFound):
             if content.terminating:
                 return await self._delete(content, name)

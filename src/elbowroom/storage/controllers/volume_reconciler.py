@@ -160,10 +160,7 @@ class VolumeReconciler:
         """
         if not volume.spec.snapshot or volume.spec.pool or volume.status.phase != "Lost":
             return False
-        return not any(
-            volume.name in (each.status.snapshot_handle, each.spec.source.snapshot_handle)
-            for each in self._listers.contents
-        )
+        return not self._listers.contents_by_handle[volume.name]
 
     async def _reclaim(
         self, volume: DiskVolume, pv: PersistentVolume, shared: bool

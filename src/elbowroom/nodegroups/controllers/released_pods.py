@@ -68,6 +68,8 @@ class ReleasedPods:
 
         The ReplicaSet may have chosen the pod for a scale-down just before its release. It then
         waits five minutes for an event of a pod that it controls, and creates no pod meanwhile.
+        That may also be true of a pod that we evicted. Unlike `_restore`, this patches whatever
+        version is stored, since a terminating pod changes often and may be gone before a retry.
         """
         pod = self._cluster.pods.get(key)
         if pod and surge.is_released(pod) and releases.replica_set_of(pod):

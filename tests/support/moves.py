@@ -17,6 +17,7 @@ from elbowroom.kube.resource import Resource
 from elbowroom.storage.model import tags
 from tests.support import disks, workloads
 from tests.support.disks import FaultyHost
+from tests.support.proxy import close_connection
 from tests.support.waiting import eventually
 
 STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", Object, namespaced=True)
@@ -144,8 +145,7 @@ def at_each_new_write(proxy, strike, url=_OF_A_MOVE):
         seen.append(kind)
         response = await proxy._forward(request, sent, [])
         strike()
-        if request.transport and not request.transport.is_closing():
-            request.transport.abort()
+        close_connection(request)
         return response
 
     proxy._add(_WRITES, url, b"", float("inf"), act)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import aiohttp
 from aiohttp import web
 
+from elbowroom.kube.meta import utc_now
 from elbowroom.sandbox.processes import free_port
 
 _FORWARDED = ("Authorization", "Content-Type", "Accept", "User-Agent", "Impersonate-User")
@@ -44,6 +45,7 @@ class FaultProxy:
         self._plane = plane
         self.port = free_port()
         self._faults = []
+        self._first_day = utc_now().date()
         self.streams = []
         self.kubeconfig = plane.write_kubeconfig(folder / "proxy.kubeconfig", port=self.port)
 
@@ -71,8 +73,11 @@ class FaultProxy:
 
     def unscheduled_writes(self):
         """All writes but those that an idle operator makes too: its Lease and the daily history."""
-        scheduled = self.sent("PATCH", "/leases/|/configmaps/elbowroom-history")
-        return [x for x in self.sent("POST|PUT|PATCH|DELETE") if x not in scheduled]
+        days = len({self._first_day, utc_now().date()})
+        history = self.sent("PATCH", "/configmaps/elbowroom-history")[:days]
+        scheduled = [*self.sent("PATCH", "/leases/"), *history]
+        writes = self.sent("POST|PUT|PATCH|DELETE")
+        return [x for x in writes if not any(x is each for each in scheduled)]
 
     def answer(self, method, url, status, *, body=b"", times=1, headers=None):
         async def act(request, seen, fault):
@@ -83,7 +88,7 @@ class FaultProxy:
 
     def lose_request(self, method, url, *, body=b"", times=1):
         async def act(request, seen, fault):
-            return _hang_up(request)
+            return close_connection(request)
 
         return self._add(method, url, body, times, act)
 
@@ -91,7 +96,7 @@ class FaultProxy:
         async def act(request, seen, fault):
             async with self._send(request, seen) as reply:
                 fault.statuses.append(reply.status)
-            return _hang_up(request)
+            return close_connection(request)
 
         return self._add(method, url, body, times, act)
 
@@ -102,7 +107,7 @@ class FaultProxy:
             async with self._send(request, seen) as reply:
                 fault.statuses.append(reply.status)
             await fault.release.wait()
-            return _hang_up(request)
+            return close_connection(request)
 
         return self._add(method, url, b"", 1, act)
 
@@ -111,7 +116,7 @@ class FaultProxy:
 
         async def act(request, seen, fault):
             if hang_up:
-                _hang_up(request)
+                close_connection(request)
             await fault.release.wait()
             return await self._forward(request, seen, fault.statuses)
 
@@ -123,7 +128,7 @@ class FaultProxy:
 
     def cut_watches(self):
         while self.streams:
-            _hang_up(self.streams.pop())
+            close_connection(self.streams.pop())
 
     def _add(self, *fields):
         self._faults.append(ProxyFault(*fields))
@@ -138,7 +143,7 @@ class FaultProxy:
                 fault.hits.append(seen)
                 with contextlib.suppress(aiohttp.ClientError):
                     return await fault.act(request, seen, fault)
-                return _hang_up(request)
+                return close_connection(request)
         return await self._forward(request, seen, [])
 
     def _send(self, request, seen):
@@ -153,7 +158,7 @@ class FaultProxy:
                 if "watch=true" not in seen.url or reply.status != 200:
                     return web.Response(status=reply.status, body=await reply.read())
                 return await self._stream(request, reply)
-        return _hang_up(request)
+        return close_connection(request)
 
     async def _stream(self, request, reply):
         response = web.StreamResponse()
@@ -167,7 +172,7 @@ class FaultProxy:
         return response
 
 
-def _hang_up(request):
+def close_connection(request):
     # asyncio cannot abort a TLS transport that has been closed twice.
     if request.transport and not request.transport.is_closing():
         request.transport.abort()

@@ -30,6 +30,8 @@ FINALIZER = f"{GROUP}/volume-move"
 # cluster-autoscaler copies a node's taints into its group's template, except those of this domain.
 TAINT_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/elbowroom-move-"
 MAX_CLAIMS = 64
+# On a PVC: the names of the other PVCs that a pod has used with it, with commas between them.
+USED_WITH = f"{GROUP}/used-with"
 # The reasons of the Ready condition that other parts act on.
 DISRUPTION_BUDGET = "DisruptionBudget"
 NO_SPACE, POD_DOES_NOT_FIT, NO_OTHER_NODE = "NoSpace", "PodDoesNotFit", "NoOtherNode"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from elbowroom.api.diskpool import DRIVER, is_ours
 from elbowroom.api.diskvolume import DiskVolume
 from elbowroom.api.nodestorage import NodeStorage
-from elbowroom.api.volumemove import VolumeMove
+from elbowroom.api.volumemove import MAX_CLAIMS, USED_WITH, VolumeMove
 from elbowroom.cluster import wording
 from elbowroom.kube.errors import ConditionError
 from elbowroom.kube.objects.node import Node
@@ -58,21 +58,46 @@ class VolumeSet:
     pods: list[Pod]
 
 
-def together(find: StorageLookups, keys: Iterable[str]) -> tuple[list[str], list[Pod]]:
-    """Return these PVCs with the other local ones that their pods use, and those pods.
+def recorded_with(find: StorageLookups, key: str) -> list[str]:
+    """Return the PVCs that this one names in its annotation `used-with`."""
+    if (claim := find.claim(key)) is None:
+        return []
+    names = claim.metadata.annotations.get(USED_WITH, "").split(",")[:MAX_CLAIMS]
+    return [f"{claim.metadata.namespace}/{name}" for name in names if name]
 
-    A pod's ephemeral volumes are left out: its replacement gets new ones.
+
+def used_with(find: StorageLookups, key: str) -> list[str]:
+    """Return the other PVCs that a pod uses with this one, or that the last pod did.
+
+    A pod's ephemeral volumes are left out: its replacement gets new ones. The record of an earlier
+    pod counts if each PVC names the other, until both have pods again.
     """
-    claims, pods = list(dict.fromkeys(keys)), {}
+    pods = _pods_using(find, key)
+    found = {
+        f"{pod.metadata.namespace}/{name}"
+        for pod in pods
+        for source in pod.spec.volumes
+        if not source.ephemeral and (name := pod.claim_name(source))
+    }
+    for other in recorded_with(find, key):
+        if key in recorded_with(find, other) and not (pods and _pods_using(find, other)):
+            found.add(other)
+    return sorted(found - {key})
+
+
+def together(find: StorageLookups, keys: Iterable[str]) -> tuple[list[str], list[Pod]]:
+    """Return these PVCs with the other local ones that are used with them, and their pods.
+
+    A PVC of ours that is on another node is left out, so that these can be moved to that node.
+    """
+    claims = list(dict.fromkeys(keys))
+    nodes = {_node_of(find, key) for key in claims}
     for key in claims:
-        for pod in find.pods_using(key):
-            if pod.status.finished or pod.uid in pods:
-                continue
-            pods[pod.uid] = pod
-            for source in pod.spec.volumes:
-                other = f"{pod.metadata.namespace}/{pod.claim_name(source)}"
-                if not source.ephemeral and other not in claims and _is_on_one_node(find, other):
-                    claims.append(other)
+        for other in used_with(find, key):
+            if other not in claims and _is_on_one_node(find, other):
+                node = _node_of(find, other)
+                claims += [other] if node in nodes or "" in (node, *nodes) else []
+    pods = {pod.uid: pod for key in claims for pod in _pods_using(find, key)}
     return sorted(claims), sorted(pods.values(), key=lambda pod: pod.name)
 
 
@@ -147,9 +172,24 @@ def _goes_before(other: VolumeMove, move: VolumeMove) -> bool:
     return bool(other.status.stage) or other.creation_order < move.creation_order
 
 
-def _is_on_one_node(find: StorageLookups, key: str) -> bool:
+def _pods_using(find: StorageLookups, key: str) -> list[Pod]:
+    return [pod for pod in find.pods_using(key) if not pod.status.finished]
+
+
+def _pv_of(find: StorageLookups, key: str) -> PersistentVolume | None:
     claim = find.claim(key)
-    pv = find.persistent_volume(claim.spec.volume_name) if claim else None
+    return find.persistent_volume(claim.spec.volume_name) if claim else None
+
+
+def _node_of(find: StorageLookups, key: str) -> str:
+    """Return the node of a PVC of ours. Empty if it is not known."""
+    pv = _pv_of(find, key)
+    volume = find.disk_volume(pv.spec.csi.volume_handle) if pv and pv.spec.csi else None
+    return volume.spec.node if volume else ""
+
+
+def _is_on_one_node(find: StorageLookups, key: str) -> bool:
+    pv = _pv_of(find, key)
     return pv is not None and (is_ours(pv) or find.is_local(pv))
 
 

@@ -12,6 +12,7 @@ from elbowroom.storage.controllers.auto_resizer import AutoResizer
 from elbowroom.storage.controllers.candidates import index_pods
 from elbowroom.storage.controllers.capacity_publisher import CapacityPublisher
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
+from elbowroom.storage.controllers.claim_links import ClaimLinker
 from elbowroom.storage.controllers.copy_sources import SourceReleaser
 from elbowroom.storage.controllers.listers import Listers
 from elbowroom.storage.controllers.missing_nodes import MissingNodeReporter
@@ -53,6 +54,7 @@ class StoragePart:
             work = [tracker.writes.run(), volumes.run(), StatusReconciler(tracker).run()]
             work += [MoveReconciler(tracker, settings).run(), MissingNodeReporter(tracker).run()]
             work.append(VolumeAttributesReconciler(tracker, settings.resizer).run())
+            work.append(ClaimLinker(tracker).run())
             if settings.provisioner:
                 work += [
                     Provisioner(tracker, settings).run(),

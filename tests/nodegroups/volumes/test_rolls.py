@@ -7,10 +7,10 @@ import pytest
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodegroup import NODE_GROUPS
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.api.volumemove import VOLUME_MOVES
+from elbowroom.api.volumemove import USED_WITH, VOLUME_MOVES
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
-from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
+from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from tests.support.moves import BUDGETS
 from tests.support.waiting import eventually
 
@@ -36,6 +36,44 @@ async def test_a_template_change_rolls_every_node_and_keeps_every_claim(cluster,
     assert [move.status.phase for move in database.moves] == ["Succeeded"] * 3
     assert (database.fewest_ready, database.most_moving) == (2, 1)
     await database.keeps_its_data()
+
+
+async def scale_to_zero(cluster, database):
+    for claim, other in (("data-db-0", "wal-db-0"), ("wal-db-0", "data-db-0")):
+
+        def is_linked(found, other=other):
+            return found.metadata.annotations.get(USED_WITH) == other
+
+        await cluster.until(CLAIMS, claim, is_linked, namespace="default")
+    await cluster.kubectl("scale", "statefulset/db", "--replicas=0")
+    await eventually(lambda: not len(database.pods))
+
+
+async def test_the_claims_of_a_pod_that_does_not_exist_move_together(cluster, groups, database):
+    await database.start(1, 1)
+    await scale_to_zero(cluster, database)
+    await groups.change(cloudstack=LARGE)
+    [new] = await groups.ready()
+    assert [move.spec.claims for move in database.moves] == [["data-db-0", "wal-db-0"]]
+    await cluster.kubectl("scale", "statefulset/db", "--replicas=1")
+    assert await database.machines.settled() == new
+
+
+async def test_a_leaving_nodes_claim_joins_its_pods_other_claim(cluster, groups, database):
+    nodes = await database.start(3, 1)
+    home = database.homes()["db-0"]
+    other = max({*nodes} - {home})
+    await scale_to_zero(cluster, database)
+    await cluster.kubectl("annotate", "pvc/wal-db-0", f"{USED_WITH}-")
+    await database.machines.move(claim="wal-db-0", to=other)
+    assert await database.machines.ended() == ("Succeeded", "Moved")
+    assert await database.volume_nodes() == {home, other}
+    await cluster.kubectl("scale", "statefulset/db", "--replicas=1")
+    await eventually(lambda: len(database.pods))
+    await cluster.elbowroom("nodes", "mark", home)
+    await groups.change(replicas=2)
+    assert {*await groups.ready()} == {*nodes} - {home}
+    assert await database.machines.settled() == other
 
 
 async def test_a_roll_without_a_budget_survives_a_kill_at_each_stage(cluster, groups, database):

@@ -4,7 +4,7 @@ import pytest
 
 from elbowroom.api.diskvolume import DISK_VOLUMES
 from elbowroom.api.nodestorage import NODE_STORAGES
-from elbowroom.api.volumemove import VOLUME_MOVES
+from elbowroom.api.volumemove import USED_WITH, VOLUME_MOVES
 from elbowroom.kube import errors, pv_deletion
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.pod import PODS
@@ -64,6 +64,25 @@ async def test_a_pod_moves_with_all_its_volumes_and_back_under_the_example_roles
     await disks.no_disk_volumes(cluster)
     assert (machines.lvs(), await cluster.all(PERSISTENT_VOLUMES)) == (set(), [])
     assert "forbidden" not in operator.log.read_text()
+
+
+async def test_claims_name_each_other_until_each_has_another_pod(cluster, old):
+    async def links_are(**wanted):
+        async def check():
+            found = {
+                x.name: x.metadata.annotations.get(USED_WITH) for x in await cluster.all(CLAIMS)
+            }
+            return found == {f"{name}-db-0": other for name, other in wanted.items()}
+
+        await eventually(check)
+
+    await links_are(data="wal-db-0", wal="data-db-0")
+    await cluster.kubectl("delete", "statefulset/db", "--cascade=foreground")
+    await cluster.create(PODS, disks.pod("first", "data-db-0"))
+    await disks.node_running(cluster, "first")
+    await links_are(data="wal-db-0", wal="data-db-0")
+    await cluster.create(PODS, disks.pod("second", "wal-db-0"))
+    await links_are(data=None, wal=None)
 
 
 async def test_a_budget_holds_the_stop_and_the_move_holds_a_resize_a_clone_and_a_snapshot(

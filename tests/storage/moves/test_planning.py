@@ -95,12 +95,48 @@ def test_claims_that_pods_link_move_together_and_network_volumes_stay(world):
     assert [pod.name for pod in sets[0].pods] == ["p", "q"]
 
 
+def linked(world, name, others, node="a"):
+    world.claim(name, node, names={"annotations": {volumemove.USED_WITH: others}})
+
+
+def claims_moving_with(world, name):
+    return [each.claim.name for each in world.moving(name).volumes]
+
+
+def test_claims_that_an_earlier_pod_used_move_together_until_each_has_another_pod(world):
+    linked(world, "x", "y,gone,unaware,far")
+    linked(world, "y", "x")
+    linked(world, "far", "x", node="b")
+    world.claim("unaware")
+    assert claims_moving_with(world, "x") == claims_moving_with(world, "y") == ["x", "y"]
+    world.pod("p", "x")
+    assert claims_moving_with(world, "x") == claims_moving_with(world, "y") == ["x", "y"]
+    assert [pod.name for pod in world.moving("y").pods] == ["p"]
+    world.pod("q", "y")
+    assert (claims_moving_with(world, "x"), claims_moving_with(world, "y")) == (["x"], ["y"])
+
+
+async def test_a_claim_moves_only_to_the_node_of_its_pods_other_claim(world):
+    world.node("b", 20)
+    world.node("c", 30)
+    world.claim("x")
+    world.claim("y", "b")
+    pod = world.pod("p", "x", "y", on="", phase="Pending")
+    assert (claims_moving_with(world, "x"), await world.target("x")) == (["x"], "b")
+    with pytest.raises(CannotMove, match=r"cannot run on node c: .* other volumes"):
+        await world.target("x", "c")
+    refusals = [world.targets.why_not_on(node, "a", [pod]) for node in "bc"]
+    assert [each and each.reason for each in refusals] == [None, "PodDoesNotFit"]
+    with pytest.raises(CannotMove, match="different nodes, a, b: use separate moves") as refusal:
+        movable.volume_set(world.listers.lookups, ["default/x", "default/y"])
+    assert refusal.value.reason == "DifferentNodes"
+
+
 OWNED_BY_POD = {"ownerReferences": [{"kind": "Pod", "name": "p", "controller": True}]}
 REFUSALS = {
     "BarePod": lambda x: x.pod("p", "c", owner=None),
     "HasSnapshots": lambda x: x.disk_volume("snap-1", source="c", snapshot=True),
     "OtherDriver": lambda x: (x.claim("o", driver="topolvm.io"), x.pod("p", "c", "o")),
-    "DifferentNodes": lambda x: (x.claim("o", "b"), x.pod("p", "c", "o", on="")),
     "EphemeralVolume": lambda x: x.claim("c", names=OWNED_BY_POD),
     "ClaimDeleted": lambda x: x.claim("c", names={"deletionTimestamp": "2026-01-01T00:00:00Z"}),
     "ClaimNotBound": lambda x: put(x.listers.claims, disks.claim("c", "1Gi")),

@@ -66,14 +66,17 @@ class CandidateNodes:
         nodes = filter(None, map(self._listers.nodes.get, names))
         return [node.name for node in nodes if placement.tolerates(pod, node)]
 
-    def allowed_for_move(self, pods: Sequence[Pod], names: Iterable[str]) -> list[str]:
-        """Return the nodes that the pods allow, once their volumes of ours have gone there."""
+    def allowed_for_move(self, pods: Sequence[Pod], source: str, names: Iterable[str]) -> list[str]:
+        """Return the nodes that the pods allow, once our volumes on `source` have gone there."""
         listers, checks = self._listers, []
+
+        def stays(claim: PersistentVolumeClaim) -> bool:
+            volume = listers.disk_volume_of(claim)
+            return volume is None or volume.spec.node != source
+
         for pod in pods:
             claims = (x for x in listers.claims_of(pod) if not movable.is_ephemeral(x))
-            checks.append(
-                self._placement(pod, [x for x in claims if not listers.disk_volume_of(x)])
-            )
+            checks.append(self._placement(pod, filter(stays, claims)))
         nodes = filter(None, map(listers.nodes.get, names))
         return [node.name for node in nodes if all(check(node) for check in checks)]
 

@@ -190,7 +190,9 @@ class MoveAdmission:
             return wait
         if wait := move_limits.wait_to_stop(move, listers.unfinished_moves[True], self._most):
             return wait
-        if refusal := self._targets.why_not_on(move.status.to_node, state.pods):
+        if refusal := self._targets.why_not_on(
+            move.status.to_node, move.status.from_node, state.pods
+        ):
             return move_steps.blocked(refusal.reason, str(refusal))
         await self._check_templates(pods)
         now = self._tracker.clock().replace(microsecond=0)

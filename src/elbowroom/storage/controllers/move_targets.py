@@ -15,7 +15,7 @@ from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
 from elbowroom.storage.model import node_scoring, volume_requests
 from elbowroom.storage.model.volume_requests import VolumeRequest
 
-_RULES = "selectors, tolerations, requests, host ports, affinity or topology spread"
+_RULES = "other volumes, selectors, tolerations, requests, host ports, affinity or topology spread"
 
 
 class MoveTargets:
@@ -61,7 +61,7 @@ class MoveTargets:
             message = f"no {which} is Ready, has a DiskPool, and has moves enabled: add one"
             raise refusal(message, NO_OTHER_NODE)
         if pods:
-            allowed = self.candidates.allowed_for_move(pods, nodes)
+            allowed = self.candidates.allowed_for_move(pods, moving.node, nodes)
         else:
             allowed = self.candidates.allowed_for_unused(moving.node, nodes)
         fitting = node_scoring.best_first(self._capacity, allowed, requests, self._scoring)
@@ -77,12 +77,12 @@ class MoveTargets:
         where = f"node {named}" if named else "every other node with space for the volumes"
         raise refusal(_does_not_fit(pods, where), POD_DOES_NOT_FIT)
 
-    def why_not_on(self, node: str, pods: Sequence[Pod]) -> CannotMove | None:
+    def why_not_on(self, node: str, source: str, pods: Sequence[Pod]) -> CannotMove | None:
         """Return why the pods could not start on the target now."""
         pods = [pod for pod in pods if not pod.terminating]
         if not self._takes_moves(node):
             return CannotMoveYet(f"node {node} is not Ready, or takes no moves", "NodeNotReady")
-        allowed = not pods or self.candidates.allowed_for_move(pods, [node])
+        allowed = not pods or self.candidates.allowed_for_move(pods, source, [node])
         if allowed and self.candidates.can_all_run(pods)(node):
             return None
         return CannotMoveYet(_does_not_fit(pods, f"node {node}"), POD_DOES_NOT_FIT)

@@ -96,7 +96,8 @@ def test_claims_that_pods_link_move_together_and_network_volumes_stay(world):
 
 
 def linked(world, name, others, node="a"):
-    world.claim(name, node, names={"annotations": {volumemove.USED_WITH: others}})
+    # Spelt out, because clusters have stored this key and its format.
+    world.claim(name, node, names={"annotations": {"elbowroom.dev/used-with": others}})
 
 
 def claims_moving_with(world, name):

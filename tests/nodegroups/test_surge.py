@@ -123,6 +123,7 @@ class Drain(Site):
         [old] = self.old
         alone = [(old.uid, old.controller)]
         await eventually(lambda: [(x.uid, x.controller) for x in self.pods] == alone)
+        await eventually(lambda: not self.pods[0].metadata.finalizers)
         [pod] = self.pods
         assert pod.metadata.owner_references == old.metadata.owner_references
         assert surge.RELEASED not in pod.metadata.annotations and self.fewest_ready == 1
@@ -387,6 +388,8 @@ async def test_if_a_policy_refuses_the_restore_the_pod_goes_once_it_is_replaced(
     drain.set_phase("Joined")
     await drain.cluster.event(drain.old[0].name, "SurgeFailed", "back to its ReplicaSet")
     await drain.cluster.kubectl("uncordon", drain.other)
+    await drain.cluster.event(drain.old[0].name, "SurgeFailed", "cannot remove the finalizer")
+    await drain.cluster.kubectl("delete", "validatingadmissionpolicybinding", drain.name)
     await drain.old_is_gone()
     assert drain.fewest_ready == 1
 

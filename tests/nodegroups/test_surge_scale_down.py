@@ -37,7 +37,8 @@ def on_deletion(drain, port):
 
 
 async def test_the_replica_set_goes_on_creating_pods(drain):
-    await drain.start(2)
+    # Without a grace period, only a finalizer keeps a deleted pod until it is given back.
+    await drain.start(2, terminationGracePeriodSeconds=0)
     deployment = await drain.client.get(SURGING_DEPLOYMENTS, "web", drain.name)
     dry_runs, released = [], []
 
@@ -49,8 +50,6 @@ async def test_the_replica_set_goes_on_creating_pods(drain):
         elif not released:
             pod = await drain.client.get(PODS, asked["name"], drain.name)
             patch = releases.releasing(pod, deployment, Release(drain.now, 2))
-            # A real kubelet takes a while to stop the pod, and a simulated one does not.
-            patch["metadata"]["finalizers"] = ["example.test/stopping"]
             released.append(await drain.client.patch(PODS, pod, patch, strategic=True))
         return web.json_response(review | {"response": {"uid": asked["uid"], "allowed": True}})
 
@@ -63,7 +62,7 @@ async def test_the_replica_set_goes_on_creating_pods(drain):
         await drain.apply(on_deletion(drain, port))
         await eventually(is_called)
         await drain.change(replicas=1)
-        await eventually(lambda: any(pod.terminating for pod in drain.pods))
+        await eventually(lambda: released and released[0].uid not in {x.uid for x in drain.pods})
         assert surge.is_released(released[0])
         await drain.change(replicas=2)
         await eventually(lambda: sum(pod.is_live for pod in drain.pods) == 2)

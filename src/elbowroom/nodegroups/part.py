@@ -11,7 +11,7 @@ from elbowroom.kube.term import Term
 from elbowroom.nodegroups import metrics
 from elbowroom.nodegroups.cluster_cache import CachedClusterState, deployment_of
 from elbowroom.nodegroups.controllers.reconciler import NodeGroupReconciler
-from elbowroom.nodegroups.controllers.released_pods import ReleasedPods, if_released
+from elbowroom.nodegroups.controllers.released_pods import ReleasedPods, if_released_or_held
 from elbowroom.nodegroups.model.state import FreePodCidrs
 from elbowroom.nodegroups.providers.registry import ProviderRegistry
 
@@ -23,7 +23,7 @@ class NodeGroupsPart:
         self._cluster = CachedClusterState(caches)
         # Indexed while the cache is empty, and only for this part.
         self._cluster.pods.index(deployment_of)
-        self._cluster.pods.index(if_released)
+        self._cluster.pods.index(if_released_or_held)
         self._free_pod_cidrs = free_pod_cidrs
 
     async def lead(self, client: Client, events: Recorder, term: Term) -> None:

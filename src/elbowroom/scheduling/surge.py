@@ -24,6 +24,8 @@ from elbowroom.scheduling.pods import only_pauses
 RELEASED = f"{GROUP}/released"
 # On a pod that went back to its ReplicaSet because no new pod became Ready: when that was.
 SURGE_FAILED = f"{GROUP}/surge-failed"
+# Keeps a released pod that is deleted until it has been given back to its ReplicaSet.
+FINALIZER = f"{GROUP}/released-pod"
 
 _RETRY_AFTER = timedelta(minutes=30)
 

@@ -28,6 +28,8 @@ def at_rest(world):
             yield Violation(UNSETTLED, f"pod {name} still has the deletion cost of a candidate")
         if annotation(pod, "elbowroom.dev/released") and not is_going(pod):
             yield Violation(UNSETTLED, f"pod {name} is still released from its ReplicaSet")
+        elif "elbowroom.dev/released-pod" in pod["metadata"].get("finalizers", ()):
+            yield Violation(UNSETTLED, f"pod {name} still has the finalizer of a released pod")
     nodes = world.api["nodes"]
     own = {name for name, x in nodes.items() if label(x, "elbowroom.dev/node-group") == PACKED}
     pods = [x for x in world.api["pods"].values() if label(x, "app") == PACKED and not is_going(x)]

@@ -669,6 +669,13 @@ LEAVING = [
         node("b", "10.1.1.0/25"),
     ),
     case("uninstall-finalizer", "first", t.manager(), t.edited(FIRST, **FINALIZERS), FIRST),
+    case(
+        "uninstall-finalizer",
+        "Pod/default/web",
+        [],
+        t.pod("web", "a", metadata={"finalizers": ["elbowroom.dev/released-pod"]}),
+        WEB,
+    ),
     case("uninstall-move", "VolumeMove/m", [], move("Copying"), move("Succeeded")),
     case(
         "uninstall-released-pod", "Pod/default/web", [], t.pod("web", "a", metadata=RELEASED), WEB

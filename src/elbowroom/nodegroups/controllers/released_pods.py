@@ -11,6 +11,7 @@ from elbowroom.kube.cache import Cache
 from elbowroom.kube.client import Client
 from elbowroom.kube.controller import Controller
 from elbowroom.kube.events import Recorder
+from elbowroom.kube.finalizers import set_finalizer
 from elbowroom.kube.objects.pod import PODS, Pod
 from elbowroom.nodegroups.cluster_cache import CachedClusterState
 from elbowroom.nodegroups.model import releases
@@ -25,8 +26,8 @@ _POLL_SECONDS = 3
 _MAX_FAILURE = 400
 
 
-def if_released(pod: Pod) -> list[bool]:
-    return [True] if surge.is_released(pod) else []
+def if_released_or_held(pod: Pod) -> list[bool]:
+    return [True] if surge.is_released(pod) or surge.FINALIZER in pod.metadata.finalizers else []
 
 
 class ReleasedPods:
@@ -44,14 +45,14 @@ class ReleasedPods:
         self._groups, self._cluster = groups, cluster
         self._watched: set[str] = set()
         self._controller = Controller("released-pods", self._reconcile, workers=4)
-        # Its keys are those of pods. It has no debounce, since the pod is soon gone.
-        self._terminating = Controller("terminating-pods", self._restore_terminating, workers=4)
+        # Its keys are those of pods.
+        self._finalizing = Controller("terminating-pods", self._finalize, workers=4)
 
     async def run(self) -> None:
         with self._cluster.pods.subscribed(self._on_pod, replay=False):
-            for pod in self._cluster.pods.index(if_released)[True]:
+            for pod in self._cluster.pods.index(if_released_or_held)[True]:
                 self._on_pod(None, pod)
-            await tasks.first(self._controller.run(), self._terminating.run())
+            await tasks.first(self._controller.run(), self._finalizing.run())
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
@@ -60,24 +61,38 @@ class ReleasedPods:
         key = surge.deployment_key(pod) if released or self._watched else None
         if key and (released or key in self._watched):
             self._controller.queue.add_after(key, _DEBOUNCE_SECONDS)
-        if new and released and new.terminating:
-            self._terminating.queue.add(new.key)
+        if new and (new.terminating if released else surge.FINALIZER in new.metadata.finalizers):
+            self._finalizing.queue.add(new.key)
 
-    async def _restore_terminating(self, key: str) -> None:
+    async def _finalize(self, key: str) -> None:
+        """Remove the finalizer from a pod that is back with its ReplicaSet, or is terminating."""
+        pod = self._cluster.pods.get(key)
+        if pod is None or (surge.is_released(pod) and not pod.terminating):
+            return
+        try:
+            pod = await self._restore_terminating(pod)
+            await set_finalizer(self._client, self._cluster.pods, pod, surge.FINALIZER, False)
+        except (errors.Conflict, errors.NotFound):
+            # The pod has changed, which queues it again.
+            return
+        except errors.Refused as error:
+            self._warn(pod, f"cannot remove the finalizer {surge.FINALIZER}", str(error))
+            raise
+
+    async def _restore_terminating(self, pod: Pod) -> Pod:
         """Give a terminating pod back, so that its ReplicaSet sees the deletion.
 
-        The ReplicaSet may have chosen the pod for a scale-down just before its release. It then
-        waits five minutes for an event of a pod that it controls, and creates no pod meanwhile.
-        That may also be true of a pod that we evicted. Unlike `_restore`, this patches whatever
-        version is stored, since a terminating pod changes often and may be gone before a retry.
+        The ReplicaSet may have chosen the pod for a scale-down just before its release, even if we
+        evicted it too. It then waits five minutes for an event of a pod that it controls, and
+        creates no pod meanwhile. Unlike `_restore`, this patches whatever version is stored, since
+        a terminating pod changes often.
         """
-        pod = self._cluster.pods.get(key)
-        if pod and surge.is_released(pod) and releases.replica_set_of(pod):
-            with contextlib.suppress(errors.NotFound, errors.Forbidden, errors.Invalid):
+        if surge.is_released(pod) and releases.replica_set_of(pod):
+            with contextlib.suppress(errors.Forbidden, errors.Invalid):
                 patch = releases.restoring(pod, None)
-                self._cluster.pods.assume(
-                    await self._client.patch(PODS, pod, patch, strategic=True)
-                )
+                pod = await self._client.patch(PODS, pod, patch, strategic=True)
+                self._cluster.pods.assume(pod)
+        return pod
 
     async def _reconcile(self, key: str) -> float | None:
         if not releases.released_among(self._cluster.pods_of_deployment(key)):

@@ -157,11 +157,16 @@ def releasing(pod: Pod, deployment: Workload, release: Release) -> Json:
         msgspec.to_builtins(DEPLOYMENTS.owner(deployment)),
     ]
     notes = {surge.RELEASED: msgspec.json.encode(release).decode(), surge.SURGE_FAILED: None}
-    return {"metadata": {"ownerReferences": owners, "annotations": notes}}
+    names = {"ownerReferences": owners, "annotations": notes, "finalizers": [surge.FINALIZER]}
+    return {"metadata": names}
 
 
 def restoring(pod: Pod, failed: datetime | None) -> Json:
-    """Return the patch that undoes `releasing`. The ReplicaSet then deletes its surplus pod."""
+    """Return the patch that undoes `releasing`. The ReplicaSet then deletes its surplus pod.
+
+    It keeps the finalizer. A patch that removes a deleted pod's last one is not stored, so the
+    ReplicaSet would not see it.
+    """
     replica_set = replica_set_of(pod)
     assert pod.controller and replica_set
     owners = [

@@ -29,6 +29,7 @@ from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import allocators, placeholders
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
+from elbowroom.scheduling import surge
 from elbowroom.scheduling.placement import AWAITING_ZONES
 
 _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
@@ -95,6 +96,10 @@ def released_pods(ctx: CheckContext) -> Results:
         message = "a drain has released it from its ReplicaSet, so it would stay as an extra pod"
         fix = "wait up to 10 minutes while the operator runs, or delete it once a new pod is Ready"
         yield warning("uninstall-released-pod", named("Pod", pod), message, fix)
+    for pod in (x for x in ctx.snapshot[ALL_PODS] if surge.FINALIZER in x.metadata.finalizers):
+        message = f"its finalizer {surge.FINALIZER} would keep it Terminating once it is deleted"
+        fix = "let the drain end while the operator runs, or remove the finalizer afterwards"
+        yield warning("uninstall-finalizer", named("Pod", pod), message, fix)
 
 
 @check("cordons and taints", ALL_NODES)

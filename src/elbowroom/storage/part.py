@@ -21,6 +21,7 @@ from elbowroom.storage.controllers.provisioner import Provisioner
 from elbowroom.storage.controllers.resizer import Resizer
 from elbowroom.storage.controllers.snapshots import Snapshotter
 from elbowroom.storage.controllers.status_reconciler import StatusReconciler
+from elbowroom.storage.controllers.stranded_pods import StrandedPodEvictor
 from elbowroom.storage.controllers.volume_attributes import VolumeAttributesReconciler
 from elbowroom.storage.controllers.volume_reconciler import VolumeReconciler
 from elbowroom.storage.scheduler.extender import Extender
@@ -54,7 +55,7 @@ class StoragePart:
             work = [tracker.writes.run(), volumes.run(), StatusReconciler(tracker).run()]
             work += [MoveReconciler(tracker, settings).run(), MissingNodeReporter(tracker).run()]
             work.append(VolumeAttributesReconciler(tracker, settings.resizer).run())
-            work.append(ClaimLinker(tracker).run())
+            work += [ClaimLinker(tracker).run(), StrandedPodEvictor(tracker).run()]
             if settings.provisioner:
                 work += [
                     Provisioner(tracker, settings).run(),

@@ -181,6 +181,21 @@ async def test_a_replica_set_s_pod_moves_though_its_replacement_is_bound_to_the_
     await cluster.kubectl("delete", "replicaset", "web")
 
 
+async def test_a_pod_that_is_bound_to_the_source_after_the_move_is_deleted_is_evicted(
+    cluster, machines, old
+):
+    await machines.add()
+    move = await machines.move()
+    assert await machines.ended() == MOVED
+    await cluster.client.delete(VOLUME_MOVES, move)
+    await cluster.until_gone(VOLUME_MOVES, move.name)
+    late = disks.pod("late", "data-db-0", nodeName=old)
+    owner = {"apiVersion": "example.test/v1", "kind": "App", "name": "a", "uid": "a"}
+    late["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    await cluster.create(PODS, late)
+    await cluster.until_gone(PODS, "late", "default")
+
+
 async def test_a_volume_that_a_second_pv_names_is_refused(cluster, machines, old):
     await machines.add()
     claim = await cluster.client.get(CLAIMS, "data-db-0", "default")

@@ -292,11 +292,14 @@ def test_the_source_is_kept_if_the_target_is_retired():
 
 
 def test_only_a_replacement_that_was_bound_to_the_source_during_the_stop_is_evicted():
-    found, later = released(), NOW + timedelta(minutes=2)
-    found.move.status.switch_time = NOW
+    later = NOW + timedelta(minutes=2)
+    spec = persistent_volume.location("a2", DiskVolumeSpec("new", "ssd", "ssd", 1), "")
+    pv = meta.convert({"metadata": {"creationTimestamp": NOW}, "spec": spec}, PersistentVolume)
     others = pod("Pending", "new"), pod("Pending", owned=False), pod("Pending", created=later)
-    found.pods.extend([pod("Pending"), *others])
-    assert stranded_pods(found) == found.pods[:1]
+    pods = [pod("Pending"), *others, pod("Pending", ""), pod("Running")]
+    assert stranded_pods(pv, pods) == []
+    pv.metadata.annotations = {"elbowroom.dev/moved-from": "a1"}
+    assert stranded_pods(pv, pods) == pods[:1]
 
 
 @pytest.mark.parametrize("stage", ["Stopping", "RollingBack"])

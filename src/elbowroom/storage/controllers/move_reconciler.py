@@ -1,7 +1,6 @@
 """Runs VolumeMoves: observes each, asks `next_step`, and takes that step."""
 
 import asyncio
-import contextlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import assert_never
@@ -117,7 +116,7 @@ class MoveReconciler:
             if move.status.stage in COMMITTED:
                 move = await self._status.save(move, move.status)
             state = self._admission.observe(move)
-            await self._help_pods_start(state)
+            await self._rebind(state)
             rate = move_limits.bytes_per_second(move, self._settings.move_bytes_per_second)
             step = move_steps.next_step(state, rate, self._other_traffic(move))
             return await self._try(state, step)
@@ -130,7 +129,7 @@ class MoveReconciler:
         again = False
         if move:
             await self._status.write_record(move)
-            again = await self._help_pods_start(self._admission.observe(move))
+            again = await self._rebind(self._admission.observe(move))
         has_leftovers = await self._actions.clean_up(uid)
         if move:
             await set_finalizer(self._tracker.client, self._listers.moves, move, FINALIZER, False)
@@ -240,15 +239,12 @@ class MoveReconciler:
             return _POLL_SECONDS
         return await self._wait(state, wait)
 
-    async def _help_pods_start(self, state: MoveState) -> bool:
-        """After the switch, bind the PVCs and free stranded pods. Return whether there were any."""
-        claims, pods = move_steps.lost_claims(state), move_steps.stranded_pods(state)
+    async def _rebind(self, state: MoveState) -> bool:
+        """After the switch, have the PVCs bound to their new PVs. Return whether any is not yet."""
+        claims = move_steps.lost_claims(state)
         if claims and self._is_due(state.move, "rebind"):
             await self._actions.rebind(claims)
-        if pods and self._is_due(state.move, "evict"):
-            with contextlib.suppress(errors.OutcomeUnknown):
-                await evict(self._tracker.client, pods)
-        return bool(claims or pods)
+        return bool(claims)
 
     def _is_due(self, move: VolumeMove, write: str) -> bool:
         now = self._tracker.monotonic()

@@ -1,6 +1,6 @@
 """Decides the next step of a VolumeMove that has its target node."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
@@ -11,8 +11,9 @@ from elbowroom.api.diskvolume import DiskVolume, Transfer
 from elbowroom.cluster import wording
 from elbowroom.cluster.movable import CannotMoveYet
 from elbowroom.kube.objects.pod import Pod
-from elbowroom.kube.objects.storage import PersistentVolumeClaim
-from elbowroom.storage.model.move_state import COMMITTED, MoveState, VolumeState
+from elbowroom.kube.objects.storage import PersistentVolume, PersistentVolumeClaim
+from elbowroom.storage.model.move_state import COMMITTED, MoveState, VolumeState, moved_from
+from elbowroom.storage.model.persistent_volume import attributes_of
 
 EVICTION_REFUSED, REQUEST_REFUSED = "EvictionRefused", "RequestRefused"
 # How long a move waits without progress, in multiples of the operator's agent timeout: while its
@@ -92,15 +93,17 @@ def next_step(state: MoveState, bytes_per_second: int, other_traffic: int = 0) -
     return _copying(state, other_traffic) if stage == "Copying" else _stopping(state)
 
 
-def stranded_pods(state: MoveState) -> list[Pod]:
-    """Return the pods that were bound to the source during the stop. They can never start there."""
-    switched = state.move.status.switch_time
-    if switched is None or not all(each.is_switched for each in state.volumes):
+def stranded_pods(pv: PersistentVolume, pods: Iterable[Pod]) -> list[Pod]:
+    """Return the PV's pods that were bound to its former node. They can never start there."""
+    # The switch creates the PV anew.
+    switched, node = pv.metadata.creation_timestamp, attributes_of(pv).get("node")
+    if not (switched and node and moved_from(pv)):
         return []
     return [
         pod
-        for pod in state.pods_on_source
-        if pod.status.phase == "Pending"
+        for pod in pods
+        if pod.spec.node_name not in ("", node)
+        and pod.status.phase == "Pending"
         and pod.controller
         and not pod.terminating
         and (pod.metadata.creation_timestamp or switched) <= switched + _STALE_SCHEDULER

@@ -91,12 +91,14 @@ def together(find: StorageLookups, keys: Iterable[str]) -> tuple[list[str], list
     A PVC of ours that is on another node is left out, so that these can be moved to that node.
     """
     claims = list(dict.fromkeys(keys))
-    nodes = {_node_of(find, key) for key in claims}
+    nodes = {_node_of(find, key) or "" for key in claims}
+    seen = set(claims)
     for key in claims:
-        for other in used_with(find, key):
-            if other not in claims and _is_on_one_node(find, other):
-                node = _node_of(find, other)
-                claims += [other] if node in nodes or "" in (node, *nodes) else []
+        for other in set(used_with(find, key)) - seen:
+            seen.add(other)
+            node = _node_of(find, other)
+            if node is not None and (node in nodes or "" in (node, *nodes)):
+                claims.append(other)
     pods = {pod.uid: pod for key in claims for pod in _pods_using(find, key)}
     return sorted(claims), sorted(pods.values(), key=lambda pod: pod.name)
 
@@ -176,21 +178,14 @@ def _pods_using(find: StorageLookups, key: str) -> list[Pod]:
     return [pod for pod in find.pods_using(key) if not pod.status.finished]
 
 
-def _pv_of(find: StorageLookups, key: str) -> PersistentVolume | None:
+def _node_of(find: StorageLookups, key: str) -> str | None:
+    """Return the node of a PVC's volume: empty if it is not known, None if it is not local."""
     claim = find.claim(key)
-    return find.persistent_volume(claim.spec.volume_name) if claim else None
-
-
-def _node_of(find: StorageLookups, key: str) -> str:
-    """Return the node of a PVC of ours. Empty if it is not known."""
-    pv = _pv_of(find, key)
-    volume = find.disk_volume(pv.spec.csi.volume_handle) if pv and pv.spec.csi else None
+    pv = find.persistent_volume(claim.spec.volume_name) if claim else None
+    if pv is None or not (is_ours(pv) or find.is_local(pv)):
+        return None
+    volume = find.disk_volume(pv.spec.csi.volume_handle) if pv.spec.csi else None
     return volume.spec.node if volume else ""
-
-
-def _is_on_one_node(find: StorageLookups, key: str) -> bool:
-    pv = _pv_of(find, key)
-    return pv is not None and (is_ours(pv) or find.is_local(pv))
 
 
 def _bound_volume(find: StorageLookups, key: str) -> BoundVolume:

@@ -30,6 +30,13 @@ def if_released_or_held(pod: Pod) -> list[bool]:
     return [True] if surge.is_released(pod) or surge.FINALIZER in pod.metadata.finalizers else []
 
 
+def _is_due_for_finalizing(pod: Pod) -> bool:
+    """Whether a released pod is terminating, or a pod that is back still has our finalizer."""
+    if surge.is_released(pod):
+        return pod.terminating
+    return surge.FINALIZER in pod.metadata.finalizers
+
+
 class ReleasedPods:
     """Its keys are those of Deployments."""
 
@@ -61,13 +68,13 @@ class ReleasedPods:
         key = surge.deployment_key(pod) if released or self._watched else None
         if key and (released or key in self._watched):
             self._controller.queue.add_after(key, _DEBOUNCE_SECONDS)
-        if new and (new.terminating if released else surge.FINALIZER in new.metadata.finalizers):
+        if new and _is_due_for_finalizing(new):
             self._finalizing.queue.add(new.key)
 
     async def _finalize(self, key: str) -> None:
         """Remove the finalizer from a pod that is back with its ReplicaSet, or is terminating."""
         pod = self._cluster.pods.get(key)
-        if pod is None or (surge.is_released(pod) and not pod.terminating):
+        if pod is None or not _is_due_for_finalizing(pod):
             return
         try:
             pod = await self._restore_terminating(pod)

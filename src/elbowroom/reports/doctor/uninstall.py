@@ -29,7 +29,6 @@ from elbowroom.nodegroups.providers.traits import traits_of
 from elbowroom.reports.doctor import allocators, placeholders
 from elbowroom.reports.doctor.check import RANGES, CheckContext, Results, check
 from elbowroom.reports.doctor.finding import Finding, error, named, warning
-from elbowroom.scheduling import surge
 from elbowroom.scheduling.placement import AWAITING_ZONES
 
 _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
@@ -40,6 +39,7 @@ _MAY_HAVE_FINALIZERS: tuple[Query[Any], ...] = (
     ALL_VOLUME_MOVES,
     ALL_CLAIMS,
     ALL_PERSISTENT_VOLUMES,
+    ALL_PODS,
 )
 
 
@@ -96,10 +96,6 @@ def released_pods(ctx: CheckContext) -> Results:
         message = "a drain has released it from its ReplicaSet, so it would stay as an extra pod"
         fix = "wait up to 10 minutes while the operator runs, or delete it once a new pod is Ready"
         yield warning("uninstall-released-pod", named("Pod", pod), message, fix)
-    for pod in (x for x in ctx.snapshot[ALL_PODS] if surge.FINALIZER in x.metadata.finalizers):
-        message = f"its finalizer {surge.FINALIZER} would keep it Terminating once it is deleted"
-        fix = "let the drain end while the operator runs, or remove the finalizer afterwards"
-        yield warning("uninstall-finalizer", named("Pod", pod), message, fix)
 
 
 @check("cordons and taints", ALL_NODES)
@@ -207,7 +203,8 @@ def finalizers(ctx: CheckContext) -> Results:
                 or (each == CLUSTER_CIDR_FINALIZER and name not in upstreams)
             ]
             if held:
-                message = f"its finalizer {held[0]} would make deleting it, or its CRD, hang"
+                what = "it, or its CRD," if query.resource.group else "it"
+                message = f"its finalizer {held[0]} would make deleting {what} hang"
                 fix = "once the operator has stopped, remove the finalizer with `kubectl edit`"
                 yield warning("uninstall-finalizer", name, message, fix)
 

@@ -53,6 +53,8 @@ class ClaimLinker:
         claim = claims.get(key)
         if claim is None or claim.status.phase != "Bound" or movable.is_ephemeral(claim):
             return None
+        if (own := pvs.get(claim.spec.volume_name)) and not is_ours(own):
+            return None
         others = list(filter(None, map(claims.get, movable.used_with(self._listers.lookups, key))))
         bound = [each for each in (claim, *others) if each.status.phase == "Bound"]
         volumes = {each.name: pvs.get(each.spec.volume_name) for each in bound}
@@ -61,7 +63,7 @@ class ClaimLinker:
             return _RETRY_SECONDS
         ours = sorted(name for name, pv in volumes.items() if pv and is_ours(pv))
         wanted = ",".join([name for name in ours if name != claim.name][:MAX_CLAIMS])
-        if claim.name in ours and wanted != claim.metadata.annotations.get(USED_WITH, ""):
+        if wanted != claim.metadata.annotations.get(USED_WITH, ""):
             for former in movable.recorded_with(self._listers.lookups, key):
                 self._controller.queue.add_after(former, _DEBOUNCE_SECONDS)
             patch = {"metadata": {"annotations": {USED_WITH: wanted or None}}}

@@ -1,4 +1,4 @@
-"""The real ReplicaSet controller deletes a pod just as a drain releases it."""
+"""A released pod is deleted, with the real ReplicaSet controller and admission webhooks."""
 
 import base64
 
@@ -19,15 +19,15 @@ pytestmark = pytest.mark.e2e
 ADMISSION = "admissionregistration.k8s.io/v1"
 
 
-def on_deletion(drain, port):
+def webhook_on(operation, drain, port):
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
     authority = base64.b64encode(
         drain.cluster.plane.authority.pair.certificate.read_bytes()
     ).decode()
     webhook = {
-        "name": "deletion.example.test",
+        "name": "pods.example.test",
         "clientConfig": {"url": f"https://127.0.0.1:{port}/", "caBundle": authority},
-        "rules": [rule | {"operations": ["DELETE"]}],
+        "rules": [rule | {"operations": [operation]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": drain.name}},
         "admissionReviewVersions": ["v1"],
         "sideEffects": "NoneOnDryRun",
@@ -59,11 +59,39 @@ async def test_the_replica_set_goes_on_creating_pods(drain):
         return dry_runs
 
     async with serving_on_loopback(drain, web.post("/", release_first)) as port:
-        await drain.apply(on_deletion(drain, port))
+        await drain.apply(webhook_on("DELETE", drain, port))
         await eventually(is_called)
         await drain.change(replicas=1)
         await eventually(lambda: released and released[0].uid not in {x.uid for x in drain.pods})
         assert surge.is_released(released[0])
         await drain.change(replicas=2)
         await eventually(lambda: sum(pod.is_live for pod in drain.pods) == 2)
+        await drain.cluster.kubectl("delete", "validatingwebhookconfiguration", drain.name)
+
+
+async def test_a_deleted_pod_goes_though_a_webhook_refuses_to_give_it_back(drain):
+    await drain.start()
+    await drain.release()
+    pod, denied = ("pod", drain.old[0].name, "-n", drain.name), []
+
+    async def deny_changes_to_annotations(request):
+        review = await request.json()
+        asked = review.pop("request")
+        old, new = (asked[x]["metadata"].get("annotations") for x in ("oldObject", "object"))
+        if old != new:
+            denied.append(asked["dryRun"])
+        # Without a code, the API server answers 400.
+        return web.json_response(
+            review | {"response": {"uid": asked["uid"], "allowed": old == new}}
+        )
+
+    async def refuses():
+        return (await drain.cluster.kubectl("annotate", *pod, "a=b", "--dry-run=server")).code != 0
+
+    async with serving_on_loopback(drain, web.post("/", deny_changes_to_annotations)) as port:
+        await drain.apply(webhook_on("UPDATE", drain, port))
+        await eventually(refuses)
+        await drain.cluster.kubectl("delete", *pod, "--wait=false")
+        await drain.old_is_gone()
+        assert False in denied
         await drain.cluster.kubectl("delete", "validatingwebhookconfiguration", drain.name)

@@ -59,7 +59,7 @@ class Expired(Refused):
 
 
 class Invalid(Refused):
-    """422: the object fails validation."""
+    """422: the object fails validation. Also 400 from an admission webhook."""
 
 
 class TooManyRequests(Refused):

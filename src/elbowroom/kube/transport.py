@@ -165,6 +165,9 @@ def status_error(body: bytes | msgspec.Raw, http_code: int = 500) -> errors.ApiE
     if any(cause.field == "metadata.uid" for cause in causes):
         # This is how a patch learns that the name now belongs to a new object.
         return errors.Conflict(code, message)
+    if code == 400 and message.startswith("admission webhook "):
+        # The API server gives this code to a denial for which the webhook set none.
+        return errors.Invalid(code, message)
     if code == 401:
         message = f"the API server did not accept the credentials: {message}"
     fallback = errors.ServerError if code >= 500 else errors.Refused

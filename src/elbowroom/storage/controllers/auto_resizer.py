@@ -58,7 +58,7 @@ class AutoResizer:
                 await self._tracker.volumes.patch_spec(volume, watchedSize=watched)
             elif policy and _is_due(claim, volume, policy):
                 await self._grow(claim, volume, policy)
-        except (errors.BadInput, errors.Forbidden) as error:
+        except (errors.BadInput, errors.Forbidden, errors.Invalid) as error:
             self._tracker.events.warning(CLAIMS, claim, "AutoGrowthFailed", str(error))
             return _RETRY_SECONDS
         return None

@@ -34,7 +34,7 @@ from elbowroom.scheduling import surge
 from elbowroom.scheduling.budgets import BUDGETS
 from elbowroom.scheduling.eviction import is_healthy
 from tests.scheduling.test_against_eviction import Site
-from tests.support import workloads
+from tests.support import admission, workloads
 from tests.support.caches import put
 from tests.support.fleet import manifest
 from tests.support.snapshots import thing
@@ -145,18 +145,8 @@ class Drain(Site):
         await self.client.patch(BUDGETS.resource, budget, {"spec": {"minAvailable": count}})
 
     async def forbid_changes_to_pods(self):
-        version = "admissionregistration.k8s.io/v1"
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
-        match = {
-            "resourceRules": [rule | {"operations": ["UPDATE"]}],
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}},
-        }
-        spec = {"matchConstraints": match, "validations": [{"expression": "false"}]}
-        kind = "ValidatingAdmissionPolicy"
-        policies = Resource(version, kind, "validatingadmissionpolicies", meta.Object, False)
-        await self.client.apply(policies, thing(version, kind, self.name, spec=spec))
-        spec = {"policyName": self.name, "validationActions": ["Deny"]}
-        await self.apply(thing(version, f"{kind}Binding", self.name, spec=spec))
+        rule = {"resources": ["pods"], "operations": ["UPDATE"]}
+        await admission.deny(self.cluster, self.name, self.name, **rule)
 
         async def refuses():
             change = ("pod", self.old[0].name, "-n", self.name, "a=b", "--dry-run=server")
@@ -389,7 +379,7 @@ async def test_if_a_policy_refuses_the_restore_the_pod_goes_once_it_is_replaced(
     await drain.cluster.event(drain.old[0].name, "SurgeFailed", "back to its ReplicaSet")
     await drain.cluster.kubectl("uncordon", drain.other)
     await drain.cluster.event(drain.old[0].name, "SurgeFailed", "cannot remove the finalizer")
-    await drain.cluster.kubectl("delete", "validatingadmissionpolicybinding", drain.name)
+    await admission.allow(drain.cluster, drain.name)
     await drain.old_is_gone()
     assert drain.fewest_ready == 1
 

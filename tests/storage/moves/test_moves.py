@@ -12,7 +12,7 @@ from elbowroom.kube.objects.snapshots import SNAPSHOT_CONTENTS
 from elbowroom.kube.objects.storage import CLAIMS, PERSISTENT_VOLUMES
 from elbowroom.storage import pv_replacement
 from elbowroom.storage.agent.commands import CommandFailed
-from tests.support import commands, disks, foreign_kinds, moves, workloads
+from tests.support import admission, commands, disks, foreign_kinds, moves, workloads
 from tests.support.moves import BUDGETS, REPLICA_SETS, STATEFUL_SETS
 from tests.support.waiting import eventually
 
@@ -82,6 +82,10 @@ async def test_claims_name_each_other_until_each_has_another_pod(cluster, old):
     await disks.node_running(cluster, "first")
     await links_are(data="wal-db-0", wal="data-db-0")
     await cluster.create(PODS, disks.pod("second", "wal-db-0"))
+    await links_are(data=None, wal=None)
+    await cluster.create(PODS, disks.pod("backup", "data-db-0", "wal-db-0"))
+    await links_are(data="wal-db-0", wal="data-db-0")
+    await cluster.kubectl("delete", "pod/backup")
     await links_are(data=None, wal=None)
 
 
@@ -182,8 +186,20 @@ async def test_a_replica_set_s_pod_moves_though_its_replacement_is_bound_to_the_
 
 
 async def test_a_pod_that_is_bound_to_the_source_after_the_move_is_deleted_is_evicted(
-    cluster, machines, old
+    cluster, machines, old, operator
 ):
+    rule = {"resources": ["pods/eviction"], "resourceNames": ["late"], "operations": ["CREATE"]}
+    await admission.deny(cluster, "late", "default", **rule)
+
+    async def is_denied():
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "late"}}
+        path = PODS.path("default", "late", "eviction")
+        return (
+            admission.KIND
+            in (await cluster.kubectl("create", "--raw", path, "-f-", stdin=eviction)).err
+        )
+
+    await eventually(is_denied)
     await machines.add()
     move = await machines.move()
     assert await machines.ended() == MOVED
@@ -193,6 +209,8 @@ async def test_a_pod_that_is_bound_to_the_source_after_the_move_is_deleted_is_ev
     owner = {"apiVersion": "example.test/v1", "kind": "App", "name": "a", "uid": "a"}
     late["metadata"]["ownerReferences"] = [owner | {"controller": True}]
     await cluster.create(PODS, late)
+    await eventually(lambda: "cannot evict pod default/late" in operator.log.read_text())
+    await admission.allow(cluster, "late")
     await cluster.until_gone(PODS, "late", "default")
 
 

@@ -32,8 +32,11 @@ class ClaimLinker:
                 await self._controller.run()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if new and (old is None or old.uid != new.uid):
-            self._enqueue_claims_of(new)
+        if old and new and (old.uid, old.status.finished) == (new.uid, new.status.finished):
+            return
+        # A pod's end matters too: a backup Job must not leave two workloads' PVCs linked.
+        for pod in filter(None, (old, new)):
+            self._enqueue_claims_of(pod)
 
     def _on_claim(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
@@ -64,9 +67,11 @@ class ClaimLinker:
         ours = sorted(name for name, pv in volumes.items() if pv and is_ours(pv))
         wanted = ",".join([name for name in ours if name != claim.name][:MAX_CLAIMS])
         if wanted != claim.metadata.annotations.get(USED_WITH, ""):
-            for former in movable.recorded_with(self._listers.lookups, key):
-                self._controller.queue.add_after(former, _DEBOUNCE_SECONDS)
+            formerly = list(movable.recorded_with(self._listers.lookups, key))
             patch = {"metadata": {"annotations": {USED_WITH: wanted or None}}}
             with contextlib.suppress(errors.NotFound):
                 claims.assume(await self._tracker.client.patch(CLAIMS, claim, patch))
+            # Not before the patch: two PVCs whose patches are refused would queue each other.
+            for former in formerly:
+                self._controller.queue.add_after(former, _DEBOUNCE_SECONDS)
         return None

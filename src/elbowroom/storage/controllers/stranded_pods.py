@@ -4,6 +4,7 @@ It reads only the PV, because the VolumeMove may be deleted before such a pod is
 """
 
 from elbowroom.kube.controller import Controller
+from elbowroom.kube.errors import Failure
 from elbowroom.kube.objects.pod import Pod
 from elbowroom.kube.objects.storage import PersistentVolume
 from elbowroom.storage.controllers.capacity_tracker import CapacityTracker
@@ -47,5 +48,7 @@ class StrandedPodEvictor:
 
     async def _reconcile(self, key: str) -> float | None:
         pods = self._stranded(key)
-        await evict(self._client, pods)
+        refusals = [await evict(self._client, [pod]) for pod in pods]
+        if refusal := next(filter(None, refusals), None):
+            raise Failure(refusal.message)
         return _RETRY_SECONDS if pods else None

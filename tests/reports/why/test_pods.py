@@ -358,3 +358,23 @@ def test_a_pod_that_has_started_does_not_wait(phase):
 )
 def test_the_wall_in_the_schedulers_message(message, wall):
     assert fit_error.wall_in(message) == wall
+
+
+def test_a_pod_on_the_node_that_its_volume_has_left_is_to_be_deleted():
+    objects = local_volume("d", "b", driver="lvm.elbowroom.dev")
+    [pv] = (each for each in objects if each["kind"] == "PersistentVolume")
+    pv["metadata"]["annotations"] = {"elbowroom.dev/moved-from": "a1"}
+    pod = bound("p", "a", "Pending", claims="d", owner="StatefulSet/db")
+    found = ask("p", pod, node("a"), node("b"), *objects)
+    assert found.reason.endswith("because the volume has moved")
+    assert found.fix == "kubectl delete pod p -n default"
+
+
+def test_a_deleted_pod_names_the_finalizer_of_a_released_pod():
+    pod = bound("p", "a")
+    pod["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert ask("p", pod, node("a")).fix is None
+    pod["metadata"]["finalizers"] = ["elbowroom.dev/released-pod"]
+    found = ask("p", pod, node("a"))
+    assert (found.waiting, found.code) == (False, "Terminating")
+    assert "elbowroom.dev/released-pod" in found.reason and "operator runs" in found.fix

@@ -94,7 +94,8 @@ def moves(ctx: CheckContext) -> Results:
 def released_pods(ctx: CheckContext) -> Results:
     for pod in releases.released_among(ctx.snapshot[ALL_PODS]):
         message = "a drain has released it from its ReplicaSet, so it would stay as an extra pod"
-        fix = "wait up to 10 minutes while the operator runs, or delete it once a new pod is Ready"
+        fix = "wait up to 10 minutes while the operator runs; or afterwards, delete it once a new"
+        fix += " pod is Ready, and remove its finalizer"
         yield warning("uninstall-released-pod", named("Pod", pod), message, fix)
 
 

@@ -15,6 +15,7 @@ from elbowroom.reports.why import events, nodes
 from elbowroom.reports.why.why_report import WhyReport
 from elbowroom.scheduling.failures import Code
 from elbowroom.scheduling.node_info import NodeInfo
+from elbowroom.storage.model.move_state import moved_from
 from elbowroom.storage.model.persistent_volume import handle_of
 from elbowroom.storage.model.pod_claims import ClaimState, PodVolumeClaim
 from elbowroom.storage.model.volume_binding import claims_of
@@ -76,6 +77,9 @@ def _volumes(snapshot: Snapshot, pod: Pod, simulation: PendingPods) -> Iterator[
         if not each.reaches(node.node):
             reason = f"the pod is on node {node.name}, which cannot reach the volume of {subject}"
             fix = "Recreate the pod without nodeName, so that it is scheduled to its volume."
+            if pod.controller and each.volume and moved_from(each.volume):
+                reason += ", because the volume has moved"
+                fix = f"kubectl delete pod {pod.name} -n {pod.metadata.namespace}"
             yield Answer("volumes", Code.VolumeNodeConflict.name, reason, fix)
         elif each.state is ClaimState.Bound:
             yield from faults_of(snapshot, each)

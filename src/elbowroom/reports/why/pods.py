@@ -18,7 +18,7 @@ from elbowroom.reports.why.why_report import (
     NodeResult,
     WhyReport,
 )
-from elbowroom.scheduling import fit_error
+from elbowroom.scheduling import fit_error, surge
 from elbowroom.scheduling.failures import Code, FilterFailure
 from elbowroom.scheduling.framework import PendingPod
 from elbowroom.scheduling.pods import is_pending, is_placeholder
@@ -82,6 +82,10 @@ def claim_result(each: PodVolumeClaim) -> ClaimResult:
 
 
 def _not_waiting(pod: Pod) -> WhyReport:
+    if pod.terminating and surge.FINALIZER in pod.metadata.finalizers:
+        reason = f"it is being deleted, and stays until the operator removes {surge.FINALIZER}"
+        fix = "If it stays, check that the operator runs, and read the pod's SurgeFailed Events."
+        return WhyReport.of(Answer(None, "Terminating", reason, fix), waiting=False)
     if pod.terminating:
         return WhyReport.not_waiting("Terminating", "it is being deleted")
     if pod.status.finished:

@@ -72,7 +72,7 @@ async def test_claims_name_each_other_until_each_has_another_pod(cluster, old):
             found = {
                 x.name: x.metadata.annotations.get(USED_WITH) for x in await cluster.all(CLAIMS)
             }
-            return found == {f"{name}-db-0": other for name, other in wanted.items()}
+            return all(found[f"{name}-db-0"] == other for name, other in wanted.items())
 
         await eventually(check)
 
@@ -85,6 +85,9 @@ async def test_claims_name_each_other_until_each_has_another_pod(cluster, old):
     await links_are(data=None, wal=None)
     await cluster.create(PODS, disks.pod("backup", "data-db-0", "wal-db-0"))
     await links_are(data="wal-db-0", wal="data-db-0")
+    # These are queued later, so once they are linked, only the pod's end can queue the others.
+    await disks.submit(cluster, "later", "4Mi", "4Mi")
+    await cluster.until(CLAIMS, "later-0", lambda x: USED_WITH in x.metadata.annotations, "default")
     await cluster.kubectl("delete", "pod/backup")
     await links_are(data=None, wal=None)
 

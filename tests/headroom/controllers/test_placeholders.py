@@ -154,9 +154,9 @@ async def add_class(cluster):
 
 
 async def test_a_probe_stays_pending_until_enough_nodes_have_disk(cluster, start):
-    await start()
     await publish(cluster, 1, 200)
     await publish(cluster, 2, 50)
+    await start()
     disk = {"pool": "ssd", "size": "100Gi", "nodes": 2}
     await cluster.create(HEADROOMS, headroom({"replicas": 0}, disk=disk))
     await shows(cluster, reason="NoStorageClass")

@@ -86,8 +86,8 @@ async def test_a_headroom_grows_at_once_and_shrinks_late_even_across_a_restart(c
 
 
 async def test_what_auto_has_learnt_survives_a_kill(cluster, start):
-    operator = await start()
     await add_machines(cluster, [1], cpu="64")
+    operator = await start()
     await cluster.create(HEADROOMS, headroom({"auto": {}}, settlingTime="0"))
     await shows(cluster, wanted=1, hit_rate=None)
     burst = await cluster.create(PODS, pod("burst", cpu="12", node="n1"))
@@ -116,8 +116,9 @@ async def test_a_window_that_opened_before_the_start_closes_by_the_clock(cluster
 
 
 async def test_a_rule_that_would_run_away_is_frozen_and_says_so(cluster, start):
-    operator = await start()
+    # The count freezes at the Nodes that the operator has seen, and a watch can be late.
     await add_machines(cluster, [1, 2], cpu="2")
+    operator = await start()
     made = await cluster.create(HEADROOMS, headroom({"linear": {"nodesPerReplica": 1}}))
     await shows(cluster, reason="Runaway", wanted=2)
     await cluster.event("spare", "Runaway", "scale-up would never end")

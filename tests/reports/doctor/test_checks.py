@@ -36,6 +36,8 @@ RELEASED = {
     "annotations": {"elbowroom.dev/released": "{}"},
     "ownerReferences": [{"kind": "Deployment", "name": "web", "controller": True}],
 }
+HELD = {"finalizers": ["elbowroom.dev/released-pod"]}
+DELETED = {"deletionTimestamp": t.LONG_AGO}
 REPLICA = {
     "labels": {"app": "web", "pod-template-hash": "abc"},
     "ownerReferences": [{"kind": "ReplicaSet", "name": "web-abc", "controller": True}],
@@ -585,6 +587,20 @@ NODES = [
         thing("apps/v1", "Deployment", "default/web", spec={"strategy": {"type": "Recreate"}}),
         thing("apps/v1", "Deployment", "default/web", spec={}),
     ),
+    *(
+        case(
+            "released-pod-terminating",
+            "Pod/default/web",
+            A,
+            t.pod("web", "a", metadata=HELD | DELETED),
+            t.pod("web", "a", metadata=near_miss),
+        )
+        for near_miss in (
+            HELD,
+            HELD | {"deletionTimestamp": "2999-01-01T00:00:00Z"},
+            DELETED | {"finalizers": ["example.test/backup"]},
+        )
+    ),
     case(
         "operator-not-running",
         "Lease/",
@@ -669,13 +685,7 @@ LEAVING = [
         node("b", "10.1.1.0/25"),
     ),
     case("uninstall-finalizer", "first", t.manager(), t.edited(FIRST, **FINALIZERS), FIRST),
-    case(
-        "uninstall-finalizer",
-        "Pod/default/web",
-        [],
-        t.pod("web", "a", metadata={"finalizers": ["elbowroom.dev/released-pod"]}),
-        WEB,
-    ),
+    case("uninstall-finalizer", "Pod/default/web", [], t.pod("web", "a", metadata=HELD), WEB),
     case("uninstall-move", "VolumeMove/m", [], move("Copying"), move("Succeeded")),
     case(
         "uninstall-released-pod", "Pod/default/web", [], t.pod("web", "a", metadata=RELEASED), WEB

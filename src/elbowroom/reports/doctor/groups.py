@@ -150,3 +150,13 @@ def drains(ctx: CheckContext) -> Results:
             continue
         message = f"{why}, so a node group can neither remove nor replace their nodes"
         yield warning("budget-blocks-drain", named("PodDisruptionBudget", found[0]), message, fix)
+
+
+@check("pods that a drain has released", ALL_PODS)
+def released_pods(ctx: CheckContext) -> Results:
+    for pod in ctx.snapshot[ALL_PODS]:
+        metadata = pod.metadata
+        if surge.FINALIZER in metadata.finalizers and ctx.has_lasted(metadata.deletion_timestamp):
+            message = f"it is deleted, but the operator has not removed {surge.FINALIZER}"
+            fix = "check that the operator runs, and read the pod's SurgeFailed Events"
+            yield warning("released-pod-terminating", named("Pod", pod), message, fix)

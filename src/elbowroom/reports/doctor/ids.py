@@ -20,12 +20,12 @@ network-policy-range node-at-block-limit node-without-block object-unreadable op
 orphaned-volumes overlapping-blocks overlapping-pools placeholder-blocks-scale-down
 placeholder-fits-no-node placeholder-not-preemptible placeholders-pending pod-tied-to-node pod-waits
 pool-not-ready range-invalid range-overlaps-machines range-overlaps-services range-selector-terms
-range-terminating scaler-not-ready service-range-full service-range-unknown setting-rejected
-thin-pool-near-full two-allocators two-scalers uninstall-class uninstall-cluster-cidr-lacks-family
-uninstall-finalizer uninstall-hook uninstall-logical-volumes uninstall-move uninstall-no-allocator
-uninstall-node-marked uninstall-node-outside-cluster-cidrs uninstall-node-outside-range
-uninstall-placeholders uninstall-released-pod uninstall-scaling uninstall-shared-block uninstall-vms
-uninstall-volume volume-failed volume-lost volume-stranded
+range-terminating released-pod-terminating scaler-not-ready service-range-full service-range-unknown
+setting-rejected thin-pool-near-full two-allocators two-scalers uninstall-class
+uninstall-cluster-cidr-lacks-family uninstall-finalizer uninstall-hook uninstall-logical-volumes
+uninstall-move uninstall-no-allocator uninstall-node-marked uninstall-node-outside-cluster-cidrs
+uninstall-node-outside-range uninstall-placeholders uninstall-released-pod uninstall-scaling
+uninstall-shared-block uninstall-vms uninstall-volume volume-failed volume-lost volume-stranded
 """
 ALL = _IDS.split()
 

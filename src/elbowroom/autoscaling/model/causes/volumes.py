@@ -62,7 +62,10 @@ def unreachable(claims: Collection[PodVolumeClaim], nodes: Collection[Node]) -> 
             return _out_of_reach(each, {node.name for node in nodes})
         places.append(f"claim {each.claim.name} on {wording.listed(reaching, 2)}")
     reason = f"the pod's volumes are on different nodes: {wording.listed(places, 4)}"
-    fix = "Move the volumes to one node, or use them from separate pods."
+    fix = (
+        "Move the volumes to one node, or use them from separate pods."
+        " To move an Elbowroom volume: elbowroom disks move PVC -n NAMESPACE --to NODE"
+    )
     return Explanation("volumes", "VolumesOnDifferentNodes", reason, fix)
 
 

@@ -65,6 +65,8 @@ async def test_pods_add_nodes_past_a_failing_group_and_empty_nodes_go(cluster, c
     await groups.says("NoWall", name="bad", type="CanGrow")
     small = await cluster.create(PODS, pod("small", "1"))
     [first] = await has(cluster, 1)
+    # While it is in the scheduler's backoff, a later pod could take its place.
+    assert await disks.node_running(cluster, "small") == first
     await cluster.event("bad", "NeverJoined")
     await groups.change("bad", scaling={"settleSeconds": 1})
     await has(cluster, 0, "bad")

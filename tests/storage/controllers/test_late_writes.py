@@ -192,6 +192,7 @@ async def test_space_stays_reserved_while_the_outcome_of_a_csi_call_is_unknown(
             unknown = create(call, "z", 5 * GIB)
         assert await code_of(unknown) == StatusCode.UNAVAILABLE
         assert await code_of(create(call, "a", 6 * GIB)) == StatusCode.RESOURCE_EXHAUSTED
+        await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.free == "4Gi")
         assert await land(cancel) == 200
         await cluster.until(NODE_STORAGES, own.name, lambda x: x.status.free == "9Gi")
         await create(call, "a", 6 * GIB)

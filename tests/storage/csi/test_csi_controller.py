@@ -130,6 +130,8 @@ async def test_snapshots_and_copies(cluster, call):
         assert await code_of(work) == code
 
     await call("DeleteSnapshot", snapshot_id=thick)
+    # The status is written late, and before the snapshot it had the figure that is awaited below.
+    await cluster.until(DISK_POOLS, "thin", lambda x: x.status.free.startswith("2."))
     await call("DeleteVolume", volume_id=source)
     await cluster.until(DISK_POOLS, "thin", lambda x: x.status.free.startswith("5."))
     copy = (await create(call, "b", 3 * GIB, **thin, **origin)).volume

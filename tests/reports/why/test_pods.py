@@ -146,7 +146,8 @@ def case(wall, reason, fix, *objects):
         case(
             "volumes",
             "the pod's volumes are on different nodes: claim d on n3, claim e on n4",
-            "elbowroom disks move PVC -n NAMESPACE --to NODE",
+            "Move the volumes to one node, or use them from separate pods."
+            " To move an Elbowroom volume: elbowroom disks move PVC -n NAMESPACE --to NODE",
             *(refused(claims="de"), *WEB, *local_volume("d", "n3"), *local_volume("e", "n4")),
         ),
         case(

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import copy
 import re
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
 
 from elbowroom.api.nodegroup import NODE_GROUPS
-from elbowroom.kube import tasks
+from elbowroom.api.volumemove import VOLUME_MOVES
+from elbowroom.kube import meta, tasks
 from elbowroom.kube.objects.node import NODES
 from elbowroom.kube.objects.storage import PERSISTENT_VOLUMES
 from elbowroom.sandbox.cloud import launch, server
@@ -28,6 +30,7 @@ from tests.support.waiting import eventually
 
 __all__ = ["api", "release"]
 
+_SETTLED = "elbowroom.dev/settled"
 _CONTROLLERS = {
     "pod-ranges": "podranges",
     "disk-pools": "diskpools",
@@ -45,8 +48,17 @@ def kube_bin(release, kube_bin):
     return kube_bin
 
 
+def with_recent_moves(objects):
+    """The operator deletes a node group's VolumeMove a day after it settled, so reset that time."""
+    for move in objects.get("volumemoves", ()):
+        annotations = move["metadata"].get("annotations", {})
+        if _SETTLED in annotations:
+            annotations[_SETTLED] = meta.timestamp(datetime.now(UTC))
+    return objects
+
+
 @contextlib.asynccontextmanager
-async def taken_over(release, plane, folder):
+async def taken_over(release, objects, plane, folder):
     """The stored cluster, disks and cloud, under a new operator and new agents."""
     cloud = Simulator("key", "secret")
     cloud.state.tables.update(stored.read(release, "cloud"))
@@ -61,7 +73,7 @@ async def taken_over(release, plane, folder):
         url = await stack.enter_async_context(server.serving(cloud, free_port()))
         await launch.prepare(plane, client, url, "key", "secret")
         await plane.install(client, SNAPSHOT_CRDS)
-        await stored.restore(plane, stored.read(release, "objects"))
+        await stored.restore(plane, objects)
         for node, host in hosts.items():
             settings = agent.AgentSettings(
                 node, folder / node, register=False, move_address="127.0.0.1"
@@ -90,10 +102,10 @@ async def until_idle(operator, objects):
 
 
 async def test_an_operator_and_agents_take_over(release, api_server, api, tmp_path_factory):
-    objects = stored.read(release, "objects")
+    objects = with_recent_moves(stored.read(release, "objects"))
     before = by_uid(objects)
     folder = tmp_path_factory.mktemp("run")
-    async with taken_over(release, api_server, folder) as (operator, client, hosts, cloud):
+    async with taken_over(release, objects, api_server, folder) as (operator, client, hosts, cloud):
         tables = copy.deepcopy(cloud.state.tables)
         await until_idle(operator, objects)
         now = await stored.objects(api)
@@ -113,6 +125,13 @@ async def test_an_operator_and_agents_take_over(release, api_server, api, tmp_pa
         group = await client.get(NODE_GROUPS, "web")
         sources = {"ssh": {"sourceCIDRs": [manifests.SOURCES[1]]}}
         await client.patch(NODE_GROUPS, group, {"spec": {"cloudstack": sources}})
+        long_ago = {_SETTLED: meta.timestamp(datetime.now(UTC) - timedelta(days=2))}
+        for each in now["volumemoves"]:
+            move = await client.get(VOLUME_MOVES, each["metadata"]["name"])
+            await client.patch(VOLUME_MOVES, move, {"metadata": {"annotations": long_ago}})
+
+        async def moves_are_deleted():
+            return not (await stored.objects(api))["volumemoves"]
 
         async def block():
             return (await client.get(NODES, "n99")).pod_cidrs
@@ -120,6 +139,7 @@ async def test_an_operator_and_agents_take_over(release, api_server, api, tmp_pa
         assert (await eventually(block))[0] not in {x["spec"]["podCIDR"] for x in objects["nodes"]}
         await eventually(lambda: any(host.ran("lvremove") for host in hosts.values()))
         await eventually(lambda: cloud.writes["deleteFirewallRule"] == len(group.status.members))
+        await eventually(moves_are_deleted)
         for table in ("virtualmachine", "portforwardingrule"):
             assert cloud.state.tables[table] == tables[table]
     assert "Traceback" not in operator.log.read_text()

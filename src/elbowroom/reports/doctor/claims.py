@@ -96,8 +96,8 @@ def tied_pods(ctx: CheckContext) -> Results:
         nodes = wording.listed(sorted(set().union(*tied)))
         if not set.intersection(*tied):
             message = f"its volumes are on different nodes ({nodes}), so it can run on none"
-            fix = "move its volumes to one node (Elbowroom's with `elbowroom disks move --to`),"
-            fix += " and use WaitForFirstConsumer classes"
+            fix = "move its volumes to one node (Elbowroom's with `elbowroom disks move --to`)"
+            fix += " or delete all but one node's claims, and use WaitForFirstConsumer classes"
             yield error("claims-on-different-nodes", named("Pod", pod), message, fix)
         elif _still_stuck(ctx, pod):
             cause = ctx.stuck_pods[pod.key]
